@@ -1,0 +1,107 @@
+"""The `agentctl` command: its families, and how errors become exit statuses."""
+
+import gc
+import io
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from agentctl import __version__
+from agentctl.cli import browsing, editing, project, running
+from agentctl.errors import BAD_INPUT, RecordingError
+
+app = typer.Typer(
+    name="agentctl",
+    help="Train and evaluate Stable-Baselines3 agents, and trace every reward to its run.",
+    epilog="Start with: agentctl train sb3 CartPole-v1",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+train = typer.Typer(help="Train an agent.", no_args_is_help=True)
+runs = typer.Typer(help="Browse, label and delete runs.", no_args_is_help=True)
+
+train.command("sb3")(running.train_sb3)
+runs.command("list")(browsing.list_runs)
+runs.command("show")(browsing.show)
+runs.command("tree")(browsing.tree)
+runs.command("episodes")(browsing.episodes)
+runs.command("metrics")(browsing.metrics)
+runs.command("new")(editing.new)
+runs.command("tag")(editing.tag)
+runs.command("rm")(editing.remove)
+app.add_typer(train, name="train")
+app.command("eval")(running.evaluate)
+app.command("resume")(running.resume)
+app.add_typer(runs, name="runs")
+app.command("leaderboard")(browsing.leaderboard)
+app.command("presets")(project.presets)
+app.command("init")(project.init)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"agentctl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    store: Annotated[str | None, typer.Option("--store", hidden=True)] = None,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Returns the exit status: 0 done, 1 the run failed, 2 bad input, 128 + N after signal N."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = app(list(arguments), prog_name="agentctl", standalone_mode=False)
+    except BAD_INPUT as error:
+        return _refuse(str(error), arguments, 2)
+    except RecordingError as error:
+        return _refuse(str(error), arguments, 1)
+    except typer.TyperException as error:
+        # A command given without arguments has printed its help, and has no more to say.
+        if not (message := error.format_message()):
+            return error.exit_code
+        command = getattr(getattr(error, "ctx", None), "command_path", "agentctl")
+        return _refuse(f"{message}\nSee: {command} --help", arguments, error.exit_code)
+    return status or 0
+
+
+def run() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Imports make a great many objects and no garbage. Collecting less often starts us sooner.
+    gc.set_threshold(50_000)
+    status = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
+
+
+def _refuse(message: str, arguments: Sequence[str], status: int) -> int:
+    from agentctl.views.documents import print_json
+    from agentctl.views.terminal import say
+
+    say(message, "error", "bold red")
+    if "--json" in arguments:
+        print_json({"error": message})
+    return status
+
+
+def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
+    from agentctl.views.terminal import say
+
+    # Gymnasium colours its warnings itself.
+    say(re.sub(r"\x1b\[[\d;]*m|WARN: ", "", str(message)), "warning", "yellow")

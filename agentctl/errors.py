@@ -1,0 +1,16 @@
+"""What the application raises."""
+
+from agentctl.agents.errors import SpecError
+from agentctl.store.errors import StoreError
+
+
+class InputError(Exception):
+    """A mistake of the user's. The message names the cause and the fix."""
+
+
+class RecordingError(Exception):
+    """A run had begun, and the store then stopped taking its data."""
+
+
+# Whichever of the three parts noticed it, nothing has been recorded.
+BAD_INPUT = (InputError, SpecError, StoreError)

@@ -1,0 +1,67 @@
+"""Describes a planned run in the store's terms."""
+
+from dataclasses import asdict
+from typing import Any
+
+from agentctl.agents.spec import EvalSpec, Placement, TrainSpec, identifier
+from agentctl.labels import Labels
+from agentctl.provenance import gather_provenance
+from agentctl.references import Model
+from agentctl.store.records import RunFacts
+
+
+def group_facts(labels: Labels) -> RunFacts:
+    return RunFacts(type="group", provenance=gather_provenance(), **asdict(labels))
+
+
+def training_facts(
+    spec: TrainSpec, model: Model | None, placement: Placement, labels: Labels
+) -> RunFacts:
+    setting = [spec.agent.identifier, spec.environment.identifier, spec.steps, _setting_of(model)]
+    return RunFacts(
+        type="learn",
+        algo=spec.agent.algo,
+        seed=spec.seed,
+        # A resumed run completes its parent's plan, so it is that same setting and seed.
+        setting_id=model.run.setting_id if model and spec.resume else identifier(setting),
+        **_shared_facts(spec, placement, labels),
+    )
+
+
+def evaluation_facts(
+    spec: EvalSpec, model: Model | None, placement: Placement, labels: Labels
+) -> RunFacts:
+    return RunFacts(
+        type="evaluate",
+        algo=spec.agent.algo if spec.agent else spec.baseline,
+        seed=spec.protocol.seed,
+        setting_id=identifier(_setting_of(model) or spec.baseline),
+        protocol_id=spec.protocol_id,
+        **_shared_facts(spec, placement, labels),
+    )
+
+
+def _setting_of(model: Model | None) -> list[Any] | None:
+    """`final` and `best` mean the same for every seed. Any other checkpoint is its step."""
+    if model is None:
+        return None
+    saved = model.checkpoint
+    return [model.run.setting_id, saved.name if saved.name in ("final", "best") else saved.step]
+
+
+def _shared_facts(
+    spec: TrainSpec | EvalSpec, placement: Placement, labels: Labels
+) -> dict[str, Any]:
+    source = spec.model_input
+    return {
+        **asdict(labels),
+        "env": spec.environment.id,
+        "engine": placement.engine,
+        "model_input_run": source and source.run,
+        "input_checkpoint": source and source.checkpoint,
+        "input_sha256": source and source.sha256,
+        "agent_id": spec.agent and spec.agent.identifier,
+        "environment_id": spec.environment.identifier,
+        "spec": spec.to_json(),
+        "provenance": gather_provenance() | asdict(placement),
+    }

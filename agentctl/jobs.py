@@ -1,0 +1,105 @@
+"""Carries out a plan: builds its job, records it, and follows a training with its evaluation."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.evaluation import EvaluationJob, TrainedAgent
+from agentctl.agents.spec import EVALUATION_SEED, EvalSpec, Placement, TrainSpec
+from agentctl.agents.training import TrainingJob
+from agentctl.errors import RecordingError
+from agentctl.facts import evaluation_facts, training_facts
+from agentctl.labels import Labels
+from agentctl.planning import Plan
+from agentctl.recording import Observer, record
+from agentctl.references import Model, find_model
+from agentctl.signals import StopRequest, stop_on_signals
+from agentctl.store.database import Store
+from agentctl.store.queries import get_run
+from agentctl.store.records import Run
+
+AnyJob = TypeVar("AnyJob", TrainingJob, EvaluationJob)
+
+
+@dataclass(frozen=True)
+class Result:
+    run: Run
+    # The signal that cut the work short, if one did.
+    signal: int | None
+
+    @property
+    def failed_run(self) -> Run | None:
+        runs = [self.run, self.run.evaluation]
+        return next((run for run in runs if run and run.status == "failed"), None)
+
+
+def check_training(plan: Plan[TrainSpec], observer: Observer) -> Placement:
+    """Builds everything as a real run would, and records nothing."""
+    with _closing(_training_job(plan)) as job:
+        for text in (*plan.remarks, *job.notices):
+            observer.remark(text)
+        return job.placement
+
+
+def run_training(store: Store, plan: Plan[TrainSpec], labels: Labels, observer: Observer) -> Result:
+    job = _training_job(plan)
+    with stop_on_signals() as stop:
+        with _closing(job):
+            for text in plan.remarks:
+                observer.remark(text)
+            facts = training_facts(plan.spec, plan.model, job.placement, labels)
+            run = get_run(store, record(store, job, facts, observer, stop.is_set))
+        # Its replay buffer can be gigabytes, which the evaluation has no use for.
+        del job
+        if run.status == "finished" and plan.spec.eval_episodes and not stop.is_set():
+            _evaluate_final(store, run, observer, stop)
+    return Result(get_run(store, run.id), stop.signal)
+
+
+def run_evaluation(
+    store: Store, plan: Plan[EvalSpec], labels: Labels, observer: Observer
+) -> Result:
+    with _closing(_evaluation_job(plan.spec, plan.model)) as job, stop_on_signals() as stop:
+        for text in plan.remarks:
+            observer.remark(text)
+        facts = evaluation_facts(plan.spec, plan.model, job.placement, labels)
+        run_id = record(store, job, facts, observer, stop.is_set)
+    return Result(get_run(store, run_id), stop.signal)
+
+
+def _evaluate_final(store: Store, run: Run, observer: Observer, stop: StopRequest) -> None:
+    """From the saved files, so that the reward is that of what a later command will load."""
+    model = find_model(store, run.id, "final")
+    spec = model.spec.evaluation(EVALUATION_SEED, model.pinned)
+    try:
+        job = _evaluation_job(spec, model)
+    except SpecError as error:
+        message = f"Run {run.short_id} is finished, but could not be evaluated. {error}"
+        raise RecordingError(message) from error
+    with _closing(job):
+        facts = evaluation_facts(spec, model, job.placement, Labels(outer_run=run.id))
+        record(store, job, facts, observer, stop.is_set, scores_run=run.id)
+
+
+def _training_job(plan: Plan[TrainSpec]) -> TrainingJob:
+    return TrainingJob(plan.spec, plan.model.checkpoint.path if plan.model else None)
+
+
+def _evaluation_job(spec: EvalSpec, model: Model | None) -> EvaluationJob:
+    saved = model and model.checkpoint
+    return EvaluationJob(spec, TrainedAgent.load(saved.path, saved.sha256) if saved else None)
+
+
+@contextmanager
+def _closing(job: AnyJob) -> Iterator[AnyJob]:
+    """By the time an env is closed its run is recorded, and a failure there changes nothing."""
+    try:
+        yield job
+    finally:
+        try:
+            job.close()
+        except Exception as error:
+            warnings.warn(f"Closing the env failed with {describe(error)}", stacklevel=1)

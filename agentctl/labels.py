@@ -1,0 +1,59 @@
+"""What a user may say about any new run: its name, its tags and the run it belongs in."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from agentctl.errors import InputError
+from agentctl.references import find_run
+from agentctl.settings import split_pair
+from agentctl.store.database import Store
+
+OUTER_RUN_VARIABLE = "AGENTCTL_OUTER_RUN"
+LONGEST_NAME = 250
+LONGEST_TAG_VALUE = 8000
+
+
+@dataclass(frozen=True)
+class Labels:
+    name: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    outer_run: str | None = None
+
+
+def make_labels(
+    store: Store, name: str | None, tags: Mapping[str, object] | None, outer: str | None
+) -> Labels:
+    outer = outer or os.environ.get(OUTER_RUN_VARIABLE)
+    outer_run = find_run(store, outer).id if outer else None
+    return Labels(None if name is None else checked_name(name), checked_tags(tags or {}), outer_run)
+
+
+def parse_tags(texts: Iterable[str] | None) -> dict[str, str]:
+    try:
+        return checked_tags(dict(map(split_pair, texts or ())))
+    except ValueError as error:
+        raise InputError(f"Cannot read a tag: {error}.") from None
+
+
+def checked_name(name: str) -> str:
+    if name == "last" or name.startswith("best:"):
+        raise InputError(f"{name!r} already has a meaning wherever a run is named. Pick another.")
+    return _checked_line("name", name)
+
+
+def checked_tags(tags: Mapping[str, object]) -> dict[str, str]:
+    checked = {_checked_line("tag's key", key): str(value) for key, value in tags.items()}
+    for key, value in checked.items():
+        is_text = value == value.encode(errors="ignore").decode()
+        if len(value) > LONGEST_TAG_VALUE or not is_text:
+            raise InputError(
+                f"The tag {key} must be valid text of at most {LONGEST_TAG_VALUE:,} characters."
+            )
+    return checked
+
+
+def _checked_line(what: str, text: str) -> str:
+    if not text.strip() or len(text) > LONGEST_NAME or not text.isprintable():
+        raise InputError(f"A {what} is one line of 1 to {LONGEST_NAME} printable characters.")
+    return text

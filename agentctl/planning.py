@@ -1,0 +1,151 @@
+"""Turns flags, variables, config, presets and a parent run into a spec."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+from agentctl import settings
+from agentctl.agents.environments import canonical_env_id
+from agentctl.agents.errors import unknown_choice
+from agentctl.agents.inheritance import (
+    check_overrides,
+    inherited_by_evaluation,
+    inherited_by_training,
+)
+from agentctl.agents.presets import find_preset
+from agentctl.agents.resolving import resolve_evaluation, resolve_training
+from agentctl.agents.spec import BASELINES, EvalSpec, TrainSpec
+from agentctl.errors import InputError
+from agentctl.references import Model, find_model, find_run
+from agentctl.settings import Layer, flag_layer, merge, read_layer, variable_layers
+from agentctl.workspace import Workspace
+
+DEFAULT_ALGO = "ppo"
+Spec = TypeVar("Spec", TrainSpec, EvalSpec)
+
+
+@dataclass(frozen=True)
+class Plan(Generic[Spec]):
+    """A spec, where its values came from, and what to tell the user before it runs."""
+
+    spec: Spec
+    model: Model | None = None
+    sources: Mapping[str, str] = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()
+
+
+def plan_training(
+    workspace: Workspace,
+    env: str | None,
+    flags: Mapping[str, Any],
+    from_run: str | None = None,
+    checkpoint: str | None = None,
+) -> Plan[TrainSpec]:
+    given = flag_layer(flags, settings.TRAIN)
+    model = _model(workspace, from_run, checkpoint)
+    env = env or (model.spec.environment.id if model else None)
+    if not env:
+        raise InputError("Name an environment, as in: agentctl train sb3 CartPole-v1")
+    env_id = _env_id(workspace, env)
+    layers = _on_parent(model, given) if model else _from_scratch(workspace, env_id, given)
+    merged = merge(layers)
+    algo = merged.values.get("algo", DEFAULT_ALGO)
+    spec = resolve_training(env_id, algo, merged.values, model.pinned if model else None)
+    if model:
+        check_overrides(model.spec.agent, spec.agent)
+    remarks = [model.choice] if model else []
+    return Plan(spec, model, merged.sources, (*remarks, *settings.replaced_lists(layers)))
+
+
+def plan_resume(workspace: Workspace, run: str, flags: Mapping[str, Any]) -> Plan[TrainSpec]:
+    """`flags` may say where it runs: engine, device and threads."""
+    given = flag_layer(flags, settings.TRAIN)
+    stopped = find_run(workspace.store, run, last_of_type="learn")
+    name = stopped.short_id
+    if stopped.type != "learn":
+        raise InputError(f"Only learn runs can be resumed, and {name} is of type {stopped.type}.")
+    if stopped.status == "running":
+        raise InputError(f"Run {name} is still running.")
+    if stopped.status == "finished":
+        raise InputError(f"Run {name} is finished. To go on: agentctl train sb3 --from {name}")
+    # A process can die between saving its final weights and saying so.
+    newest = stopped.checkpoint("final") or stopped.checkpoint("latest")
+    if newest is None:
+        is_resumed = TrainSpec.from_json(stopped.spec).resume
+        fix = f"Resume {(stopped.model_input_run or '')[:8]}." if is_resumed else "Train it anew."
+        raise InputError(f"Run {name} has no checkpoint to resume from. {fix}")
+    model = Model(stopped, newest, f"Resuming {name} from step {newest.step:,}.")
+    _env_id(workspace, model.spec.environment.id)
+    spec = replace(model.spec, model_input=model.pinned, resume=True, **given.values)
+    return Plan(spec, model, remarks=(model.choice,))
+
+
+def plan_evaluation(
+    workspace: Workspace,
+    flags: Mapping[str, Any],
+    *,
+    from_run: str | None = None,
+    checkpoint: str | None = None,
+    baseline: str | None = None,
+    env: str | None = None,
+) -> Plan[EvalSpec]:
+    given = flag_layer(flags, settings.EVAL)
+    if (from_run is None) == (baseline is None):
+        raise InputError("Say what to evaluate: either --from RUN, or --baseline random --env ENV.")
+    model = _model(workspace, from_run, checkpoint)
+    layers = [workspace.config.evaluation, *variable_layers(settings.EVAL), given]
+    if model:
+        env_id = _env_id(workspace, env or model.spec.environment.id)
+        layers.insert(0, Layer(f"run {model.run.short_id}", inherited_by_evaluation(model.spec)))
+        spec = resolve_evaluation(
+            env_id, merge(layers).values, agent=model.spec.agent, model_input=model.pinned
+        )
+        return Plan(spec, model, remarks=(model.choice, *settings.replaced_lists(layers)))
+
+    if baseline not in BASELINES:
+        raise unknown_choice("baseline", baseline or "", BASELINES)
+    if not env:
+        raise InputError("A baseline needs an environment. Add --env, such as --env CartPole-v1.")
+    env_id = _env_id(workspace, env)
+    # The env as training would make it, so that baseline and models play the same game.
+    training = merge(_from_scratch(workspace, env_id, Layer("flag", {}))).values
+    names = ("env_args", "wrappers", "eval_max_steps")
+    recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
+    values = merge([Layer("training settings", recipe), *layers]).values
+    return Plan(resolve_evaluation(env_id, values, baseline=baseline))
+
+
+def _model(workspace: Workspace, from_run: str | None, checkpoint: str | None) -> Model | None:
+    if from_run is not None:
+        return find_model(workspace.store, from_run, checkpoint)
+    if checkpoint is not None:
+        raise InputError("--checkpoint picks among the checkpoints of a run. Add --from RUN.")
+    return None
+
+
+def _env_id(workspace: Workspace, env: str) -> str:
+    workspace.make_user_code_importable()
+    return canonical_env_id(env)
+
+
+def _from_scratch(workspace: Workspace, env_id: str, given: Layer) -> list[Layer]:
+    above_config = [*variable_layers(settings.TRAIN), given]
+    general = merge([*workspace.config.training_layers(env_id, None), *above_config])
+    algo = general.values.get("algo", DEFAULT_ALGO)
+    layers = [*workspace.config.training_layers(env_id, algo), *above_config]
+    preset = find_preset(env_id, algo)
+    if preset and merge(layers).values.get("preset") != "none":
+        layers.insert(0, read_layer("preset", preset.settings, settings.TRAIN))
+    return layers
+
+
+def _on_parent(model: Model, given: Layer) -> list[Layer]:
+    parent, name = model.spec, model.run.short_id
+    if given.values.get("algo", parent.agent.algo) != parent.agent.algo:
+        raise InputError(
+            f"Run {name} is a {parent.agent.algo} model, and {given.values['algo']} cannot load "
+            "its weights. Drop --algo, or drop --from."
+        )
+    if given.values.get("preset") == "auto":
+        raise InputError(f"With --from, the settings are those of run {name}. Drop --preset.")
+    return [read_layer(f"run {name}", inherited_by_training(parent), settings.TRAIN), given]

@@ -1,0 +1,63 @@
+"""Notes who ran what, where, and with which code."""
+
+import getpass
+import platform
+import shlex
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from agentctl import __version__
+
+LIBRARIES = ("stable-baselines3", "gymnasium", "torch", "numpy", "ale-py", "mujoco", "box2d")
+GIT_SECONDS = 5
+
+
+def gather_provenance() -> dict[str, Any]:
+    program = Path(sys.argv[0]).name if sys.argv else ""
+    return {
+        "command": shlex.join(["agentctl" if program == "__main__.py" else program, *sys.argv[1:]]),
+        "user": _user(),
+        "host": socket.gethostname(),
+        "platform": f"{platform.system()} {platform.machine()}",
+        **_git_state(),
+        "versions": {"agentctl": __version__, "python": platform.python_version(), **_versions()},
+    }
+
+
+def _user() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
+
+
+def _git_state() -> dict[str, Any]:
+    try:
+        lines = subprocess.run(
+            ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"],
+            capture_output=True,
+            check=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=GIT_SECONDS,
+        ).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return {"git_commit": None, "git_dirty": None}
+    commit = next(line.split()[-1] for line in lines if line.startswith("# branch.oid"))
+    return {
+        "git_commit": None if commit == "(initial)" else commit,
+        "git_dirty": any(not line.startswith("#") for line in lines),
+    }
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions

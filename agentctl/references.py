@@ -1,0 +1,124 @@
+"""Turns what a user typed for RUN into a run: an id prefix, a name, `last` or `best:ENV`."""
+
+from dataclasses import dataclass
+
+from agentctl.agents.errors import did_you_mean
+from agentctl.agents.spec import ModelInput, TrainSpec
+from agentctl.errors import InputError
+from agentctl.store import queries
+from agentctl.store.database import Store
+from agentctl.store.ranking import leaderboards
+from agentctl.store.records import Checkpoint, Run
+
+FIRST_COMMAND = "agentctl train sb3 CartPole-v1"
+_CANDIDATES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checkpoint of a learn run. `choice` tells the user how it was picked."""
+
+    run: Run
+    checkpoint: Checkpoint
+    choice: str
+
+    @property
+    def spec(self) -> TrainSpec:
+        return TrainSpec.from_json(self.run.spec)
+
+    @property
+    def pinned(self) -> ModelInput:
+        saved = self.checkpoint
+        return ModelInput(self.run.id, saved.name, saved.step, saved.sha256)
+
+
+def find_run(store: Store, text: str, *, last_of_type: str | None = None) -> Run:
+    if text == "last":
+        return _newest(store, f"{last_of_type or ''} run".strip(), run_type=last_of_type)
+    if text.startswith("best:"):
+        evaluation, _ = _best_evaluation(store, text.removeprefix("best:"))
+        return queries.get_run(store, evaluation.model_input_run or "")
+    matches = queries.ids_matching(store, text, _CANDIDATES_SHOWN + 1) if _is_valid(text) else []
+    if len(matches) == 1:
+        return queries.get_run(store, matches[0])
+    if matches:
+        runs = list(queries.get_runs(store, matches[:_CANDIDATES_SHOWN]).values())
+        listed = ", ".join(f"{run.short_id} ({run.type})" for run in runs)
+        more = " and more" if len(matches) > len(runs) else ""
+        raise InputError(f"{text!r} matches several runs: {listed}{more}. Name one by its id.")
+    names = [*queries.known_values(store, "name"), "last"]
+    hint = did_you_mean(text, names, "`agentctl runs list` shows them all.")
+    raise InputError(f"No run in {store.folder} matches {text!r}.{hint}")
+
+
+def find_model(store: Store, text: str, checkpoint: str | None = None) -> Model:
+    """What follows `--from`. An evaluate run stands for the model that it scored."""
+    reason = ""
+    if text == "last":
+        run = _newest(store, "run with a checkpoint", with_checkpoint=True)
+        reason = "the newest run with a checkpoint"
+    elif text.startswith("best:"):
+        run, reason = _best_evaluation(store, text.removeprefix("best:"))
+    else:
+        run = find_run(store, text)
+
+    saved = None
+    if run.type == "evaluate" and run.model_input_run:
+        scored, run = run, queries.get_run(store, run.model_input_run)
+        reason = reason or f"the model that {scored.short_id} scored"
+        if checkpoint is None:
+            same = [each for each in run.checkpoints if each.sha256 == scored.input_sha256]
+            saved = next((each for each in same if each.name == scored.input_checkpoint), same[0])
+    saved = saved or _pick_checkpoint(run, checkpoint)
+    if checkpoint is None and saved.name == "latest":
+        reason = f"the run is {run.status}, and has no final checkpoint"
+    choice = f"Using {run.short_id}@{saved.name}, step {saved.step:,}"
+    return Model(run, saved, f"{choice}: {reason}." if reason else f"{choice}.")
+
+
+def _is_valid(text: str) -> bool:
+    return bool(text) and text.isprintable()
+
+
+def _newest(
+    store: Store, what: str, *, with_checkpoint: bool = False, run_type: str | None = None
+) -> Run:
+    run_id = queries.newest_run_id(store, with_checkpoint=with_checkpoint, run_type=run_type)
+    if run_id is None:
+        raise InputError(f"There is no {what} in {store.folder} yet. Try: {FIRST_COMMAND}")
+    return queries.get_run(store, run_id)
+
+
+def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
+    """Rewards under different protocols do not compare, so the most used protocol decides."""
+    boards = [
+        models
+        for board in leaderboards(store, env)
+        if (models := [run for run in board.evaluations if run.model_input_run])
+    ]
+    if not boards:
+        others = [each for each in queries.known_values(store, "env") if each != env]
+        hint = did_you_mean(env, others, "`agentctl leaderboard` shows those that have.")
+        raise InputError(f"No model has a finished evaluation on {env!r}.{hint}")
+    models = max(boards, key=lambda models: (len(models), models[0].reward))
+    among = f" under the most used of {len(boards)} protocols" if len(boards) > 1 else ""
+    return models[0], f"the best of {len(models)} on {env}{among}"
+
+
+def _pick_checkpoint(run: Run, wanted: str | None) -> Checkpoint:
+    if not run.checkpoints:
+        why = {
+            "group": "It is a group: name a run inside it.",
+            "evaluate": "It scored a baseline, which has no weights.",
+        }.get(run.type, f"It is {run.status}, and has saved none.")
+        raise InputError(f"Run {run.short_id} has no checkpoint. {why}")
+    step = (wanted or "").replace(",", "").replace("_", "")
+    for name in [wanted] if wanted else ["final", "latest"]:
+        for each in run.checkpoints:
+            if name == each.name or step == str(each.step):
+                return each
+    available = ", ".join(f"{each.name} (step {each.step})" for each in run.checkpoints)
+    raise InputError(
+        f"Run {run.short_id} has no checkpoint {wanted or 'final'!r}. "
+        f"Pass --checkpoint with one of: {available}."
+    )

@@ -1,0 +1,87 @@
+"""JSON and CSV for programs."""
+
+import csv
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from agentctl.store.lineage import Node
+    from agentctl.store.records import Run
+
+# A spreadsheet runs a cell that starts with one of these as a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(_finite(document), indent=2 if sys.stdout.isatty() else None))
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def print_forest_json(roots: Sequence["Node"]) -> None:
+    """Written piece by piece, since `json` recurses and a chain can be thousands deep."""
+    pending: list[Node | str] = ["]\n", *_separated(roots), "["]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            sys.stdout.write(item)
+        else:
+            fields = json.dumps(_finite(run_document(item.run, brief=True)))
+            pending += ["]}", *_separated(item.children), f'{fields[:-1]}, "children": [']
+
+
+def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
+    plain = (
+        "id name type status env algo seed engine outer_run model_input_run input_checkpoint "
+        "input_sha256 absent_outer_run absent_model_input_run agent_id environment_id setting_id "
+        "protocol_id reward error"
+    )
+    document = {name: getattr(run, name) for name in plain.split()} | {
+        "created_at": timestamp(run.created_at),
+        "ended_at": None if run.ended_at is None else timestamp(run.ended_at),
+        "tags": dict(run.tags),
+        "metrics": dict(run.metrics),
+        "notes": list(run.notes),
+        "evaluation": run.evaluation and run_document(run.evaluation, brief=brief),
+    }
+    if brief:
+        return document
+    checkpoints = [vars(each) | {"path": str(each.path)} for each in run.checkpoints]
+    return document | {"spec": run.spec, "provenance": run.provenance, "checkpoints": checkpoints}
+
+
+def timestamp(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")
+
+
+def _separated(nodes: Sequence["Node"]) -> "list[Node | str]":
+    """In reverse, for a stack, with commas in between."""
+    items: list[Node | str] = []
+    for node in reversed(nodes):
+        items += [node, ", "]
+    return items[:-1]
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, float):
+        # json.dumps spells these NaN, Infinity and -Infinity, but without the quotes JSON needs.
+        return value if math.isfinite(value) else json.dumps(value)
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    return [_finite(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return json.dumps(_finite(value), ensure_ascii=False)
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
+        return f"'{value}"
+    return _finite(value)

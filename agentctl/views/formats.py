@@ -1,0 +1,103 @@
+"""Numbers, times and settings as short text."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from rich.text import Text
+
+from agentctl.agents.literals import from_json_value, parse_call
+from agentctl.store.records import Run, short_id
+
+ABSENT = "–"
+STATUS_STYLES = {
+    "running": "cyan",
+    "finished": "green",
+    "failed": "red",
+    "interrupted": "yellow",
+    "lost": "magenta",
+}
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return ABSENT
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "inf" if value > 0 else "-inf"
+    return f"{int(value):,}" if value == int(value) and abs(value) < 1e12 else f"{value:.4g}"
+
+
+def reward(value: float | None, like: float | None = None) -> str:
+    """With as many decimals as `like` needs, so that a mean and its deviation agree."""
+    if value is None or not math.isfinite(value) or abs(value) >= 1e9:
+        return number(value)
+    size = abs(value if like is None else like)
+    if 0 < size < 0.01 and like is None:
+        return f"{value:.2g}"
+    return f"{value:,.{3 if 0 < size < 1 else 2 if 0 < size < 10 else 1}f}"
+
+
+def mean_and_deviation(metrics: Mapping[str, float]) -> str:
+    mean, deviation = metrics.get("mean_reward"), metrics.get("std_reward")
+    if mean is None or deviation is None or not math.isfinite(deviation):
+        return reward(mean)
+    return f"{reward(mean)} ± {reward(deviation, like=mean or deviation)}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{int(count):,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, hours = int(seconds // 60 % 60), int(seconds // 3600)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{int(seconds % 60):02}s"
+
+
+def age(moment: float) -> str:
+    seconds = max(time.time() - moment, 0)
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    return next((f"{seconds // size:.0f}{unit}" for unit, size in units if seconds >= size), "now")
+
+
+def status(run: Run) -> Text:
+    return Text(run.status, STATUS_STYLES.get(run.status, ""))
+
+
+def setting(value: Any) -> str:
+    """As it would be typed after `--set KEY=`."""
+    return value if isinstance(value, str) else repr(value)
+
+
+def env_recipe(run: Run) -> str:
+    """The env's id, with whatever sets it apart from the plain env."""
+    recipe = run.spec.get("environment", {})
+    args = from_json_value(recipe.get("args", {}))
+    extras = [f"{key}={setting(value)}" for key, value in args.items()]
+    for text in recipe.get("wrappers", []):
+        module = parse_call(text).name.rpartition(".")[0]
+        extras.append(text.removeprefix(f"{module}."))
+    return f"{run.env} ({', '.join(extras)})" if extras else run.env or ""
+
+
+def protocol(run: Run) -> str:
+    rules = run.spec["protocol"]
+    return (
+        f"{counted(rules['episodes'], 'episode')} from seed {rules['seed']}, "
+        f"{'deterministic' if rules['deterministic'] else 'sampled'}, "
+        f"at most {counted(rules['max_steps'], 'step')}"
+    )
+
+
+def model_input(run: Run) -> str:
+    if run.model_input_run:
+        return f"{short_id(run.model_input_run)}@{run.input_checkpoint}"
+    return f"{run.absent_model_input_run} (absent)" if run.absent_model_input_run else ""
+
+
+def outer_run(run: Run) -> str:
+    if run.outer_run:
+        return short_id(run.outer_run)
+    return f"{run.absent_outer_run} (absent)" if run.absent_outer_run else ""

@@ -1,0 +1,94 @@
+"""Tables that fit the terminal without ever cutting a number or an id."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.table import Table
+from rich.text import Text
+
+from agentctl.views.terminal import visible
+
+Cell = str | Text
+GAP = 2
+
+
+@dataclass(frozen=True)
+class Column:
+    header: str
+    right: bool = False
+    # When the table is too wide, text is first cut down to this width ...
+    shrink_to: int | None = None
+    # ... and then columns go, the highest of these numbers first.
+    drop_order: int = 0
+    # Text that would be cut goes on in the next line instead.
+    fold: bool = False
+
+
+def print_table(
+    console: Console, columns: Sequence[Column], rows: Iterable[Sequence[Cell]]
+) -> None:
+    """Columns with nothing in them are left out."""
+    cells = [[_as_text(cell) for cell in row] for row in rows]
+    natural = {
+        index: max(len(column.header), *(row[index].cell_len for row in cells))
+        for index, column in enumerate(columns)
+        if any(row[index].plain for row in cells)
+    }
+    widths = _fit(columns, natural, console.width)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for index, width in widths.items():
+        column = columns[index]
+        table.add_column(
+            column.header,
+            justify="right" if column.right else "left",
+            max_width=width,
+            no_wrap=not column.fold,
+            overflow="fold" if column.fold else "ellipsis",
+        )
+    for row in cells:
+        table.add_row(*(row[index] for index in widths))
+    _print_trimmed(console, table)
+
+
+def print_facts(console: Console, facts: Iterable[tuple[str, Cell]]) -> None:
+    """Labels and their values. Facts with no value are left out."""
+    grid = Table.grid(padding=(0, GAP))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in facts:
+        if value:
+            grid.add_row(label, _as_text(value))
+    _print_trimmed(console, grid)
+
+
+def _print_trimmed(console: Console, table: Table) -> None:
+    """Rich pads each line to the table's width, which would end up in files and clipboards."""
+    segments = []
+    for line in console.render_lines(table, pad=False):
+        while line and not line[-1].text.strip():
+            line.pop()
+        if line:
+            line[-1] = Segment(line[-1].text.rstrip(), line[-1].style)
+        segments += [*line, Segment.line()]
+    console.print(Segments(segments), end="")
+
+
+def _as_text(cell: Cell) -> Text:
+    return cell if isinstance(cell, Text) else Text(visible(cell))
+
+
+def _fit(columns: Sequence[Column], natural: dict[int, int], available: int) -> dict[int, int]:
+    def spare(widths: dict[int, int]) -> int:
+        return available - sum(widths.values()) - GAP * (len(widths) - 1)
+
+    widths = {i: min(width, columns[i].shrink_to or width) for i, width in natural.items()}
+    for index in sorted(widths, key=lambda i: -columns[i].drop_order):
+        if spare(widths) < 0 and columns[index].drop_order:
+            del widths[index]
+    # What is left goes to the shrunk columns in turn, so that one long name cannot take it all.
+    while spare(widths) > 0 and (cut := [i for i in widths if widths[i] < natural[i]]):
+        widths[min(cut, key=widths.__getitem__)] += 1
+    return widths

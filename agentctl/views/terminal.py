@@ -1,0 +1,47 @@
+"""The two consoles. No markup is read anywhere, so users' text stays text."""
+
+import os
+import re
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+# Piped output has no edge to fit, and a cut id or name would be of no use to the next program.
+UNBOUNDED_WIDTH = 240
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def stdout() -> Console:
+    return _console(to_stderr=False)
+
+
+def stderr() -> Console:
+    return _console(to_stderr=True)
+
+
+def visible(text: str) -> str:
+    """Spells out control characters, which a terminal would otherwise obey."""
+    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def visible_lines(text: str) -> str:
+    return "\n".join(map(visible, text.split("\n")))
+
+
+def say(text: str, label: str = "", style: str = "") -> None:
+    """A message on stderr, left to the terminal to wrap so that paths can be copied whole."""
+    prefix = (f"{label}: ", style) if label else ""
+    stderr().print(Text.assemble(prefix, visible_lines(text)), soft_wrap=True)
+
+
+def _console(*, to_stderr: bool) -> Console:
+    stream = sys.stderr if to_stderr else sys.stdout
+    has_edge = stream.isatty() or "COLUMNS" in os.environ
+    return Console(
+        stderr=to_stderr,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        width=None if has_edge else UNBOUNDED_WIDTH,
+    )

@@ -1,0 +1,1 @@
+"""All that touches Gymnasium or torch. Knows no database."""

@@ -1,0 +1,1 @@
+"""Named, timed, stateful steps between the environment and the model."""

@@ -1,0 +1,35 @@
+"""Built-in pieces that change the model's actions on their way to the env."""
+
+import numpy as np
+from gymnasium import spaces
+
+from agentctl.agents.connectors.base import ActionConnector
+
+
+class _ContinuousActions(ActionConnector):
+    def setup(self) -> None:
+        space = self.context.action_space
+        if not isinstance(space, spaces.Box):
+            raise ValueError("it needs continuous (Box) actions")
+        self.env_space = space
+
+
+class ClipActions(_ContinuousActions):
+    """Keeps actions within the env's bounds, whatever the pieces before it did."""
+
+    def transform(self, actions: np.ndarray) -> np.ndarray:
+        return np.asarray(np.clip(actions, self.env_space.low, self.env_space.high))
+
+
+class RescaleActions(_ContinuousActions):
+    """The model acts in [-1, 1], and that is stretched to the env's bounds."""
+
+    def setup(self) -> None:
+        super().setup()
+        if not self.env_space.is_bounded():
+            raise ValueError("it needs actions with finite bounds")
+        self.action_space = spaces.Box(-1.0, 1.0, self.env_space.shape)
+
+    def transform(self, actions: np.ndarray) -> np.ndarray:
+        low, high = self.env_space.low, self.env_space.high
+        return np.asarray(low + (actions + 1) / 2 * (high - low), self.env_space.dtype)

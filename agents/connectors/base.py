@@ -1,0 +1,118 @@
+"""What a connector piece is. Every array that a piece sees has one row per env."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from agentctl.agents.metrics.logger import MetricsLogger
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a piece stands. The spaces are those on its env side."""
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    n_envs: int
+    gamma: float
+    time_limit: int | None
+    # False in evaluation, where a piece must not change what it has learnt.
+    training: bool
+    metrics: MetricsLogger
+
+
+@dataclass(slots=True)
+class Step:
+    """One step of all envs.
+
+    Where `dones` is true, `observations` and `reset_infos` already belong to the next episode, and
+    the last observation is `infos[i]["terminal_observation"]`.
+    """
+
+    observations: Any
+    actions: np.ndarray
+    rewards: np.ndarray
+    dones: np.ndarray
+    infos: Sequence[dict[str, Any]]
+    reset_infos: Sequence[dict[str, Any]]
+
+
+class Connector:
+    """A piece's constructor takes its settings. `setup` then tells it about the env."""
+
+    context: Context
+
+    def setup(self) -> None:
+        """Called once `self.context` is there. Raise ValueError if the piece does not fit."""
+
+    def state(self) -> dict[str, np.ndarray]:
+        """What the piece has learnt, as arrays of numbers. Saved with every checkpoint."""
+        return {}
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        """Takes back what `state` returned."""
+
+
+class ObservationConnector(Connector):
+    """Env to module. Override `transform`, or `reset` and `step` to remember within an episode."""
+
+    # Set this in `setup` if the piece changes the space.
+    observation_space: Space[Any]
+
+    def transform(self, observations: Any) -> Any:
+        return observations
+
+    def reset(self, observations: Any) -> Any:
+        return self.transform(observations)
+
+    def step(self, step: Step) -> Any:
+        for index in step.dones.nonzero()[0].tolist():
+            info = step.infos[index]
+            last = self.transform(batch_of_one(info["terminal_observation"]))
+            info["terminal_observation"] = row(last, 0)
+        return self.transform(step.observations)
+
+
+class ActionConnector(Connector):
+    """Module to env."""
+
+    # Set this in `setup` if the model is to act in another space than the env's.
+    action_space: Space[Any]
+
+    def transform(self, actions: np.ndarray) -> np.ndarray:
+        return actions
+
+
+class RewardConnector(Connector):
+    """Learner: changes the rewards that are trained on, never those that are recorded."""
+
+    def reset(self, observations: Any, infos: Sequence[dict[str, Any]]) -> None:
+        """Called with the env's first observations."""
+
+    def transform(self, step: Step) -> np.ndarray:
+        """`step` has the env's own observations."""
+        return step.rewards
+
+
+def batch_of_one(observation: Any) -> Any:
+    return stack([observation])
+
+
+def stack(observations: Sequence[Any]) -> Any:
+    first = observations[0]
+    if isinstance(first, dict):
+        return {key: stack([each[key] for each in observations]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(stack(part) for part in zip(*observations, strict=True))
+    return np.array(observations)
+
+
+def row(batch: Any, index: int) -> Any:
+    if isinstance(batch, dict):
+        return {key: row(part, index) for key, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(row(part, index) for part in batch)
+    return batch[index]

@@ -1,0 +1,125 @@
+"""`normalize` and `scale_reward`: the two halves of SB3's VecNormalize, with its arithmetic."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+
+from agentctl.agents.connectors.base import ObservationConnector, RewardConnector, Step
+
+EPSILON = 1e-8
+WHOLE = ""  # The key of the statistics when the observation is no dict.
+
+
+class Normalize(ObservationConnector):
+    """Standardises observations. In a dict, it takes the Box entries that are not images."""
+
+    def __init__(self, clip: float = 10.0) -> None:
+        self.clip = _positive_clip(clip)
+        self.last_input: Any = None
+
+    def setup(self) -> None:
+        space = self.context.observation_space
+        parts = space.spaces if isinstance(space, spaces.Dict) else {WHOLE: space}
+        self.statistics = {
+            key: RunningMeanStd(shape=part.shape)
+            for key, part in parts.items()
+            if isinstance(part, spaces.Box) and not is_image_space(part)
+        }
+        if not self.statistics:
+            raise ValueError("it needs Box observations other than images, which the policy scales")
+
+    def transform(self, observations: Any) -> Any:
+        if WHOLE in self.statistics:
+            return self._standardised(observations, WHOLE)
+        return observations | {k: self._standardised(observations[k], k) for k in self.statistics}
+
+    def undo(self, observations: Any) -> Any:
+        if WHOLE in self.statistics:
+            return self._restored(observations, WHOLE)
+        return observations | {k: self._restored(observations[k], k) for k in self.statistics}
+
+    def reset(self, observations: Any) -> Any:
+        self._learn(observations)
+        return super().reset(observations)
+
+    def step(self, step: Step) -> Any:
+        self._learn(step.observations)
+        return super().step(step)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return {
+            name: array
+            for key, statistics in self.statistics.items()
+            for name, array in _moments(statistics, key).items()
+        }
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        for key, statistics in self.statistics.items():
+            _load_moments(statistics, key, state)
+
+    def _learn(self, observations: Any) -> None:
+        self.last_input = observations
+        if self.context.training:
+            for key, statistics in self.statistics.items():
+                statistics.update(observations if key == WHOLE else observations[key])
+
+    def _standardised(self, values: np.ndarray, key: str) -> np.ndarray:
+        statistics = self.statistics[key]
+        scaled: np.ndarray = (values - statistics.mean) / np.sqrt(statistics.var + EPSILON)
+        return scaled.clip(-self.clip, self.clip).astype(np.float32)
+
+    def _restored(self, values: np.ndarray, key: str) -> Any:
+        statistics = self.statistics[key]
+        return values * np.sqrt(statistics.var + EPSILON) + statistics.mean
+
+
+class ScaleReward(RewardConnector):
+    """Divides rewards by the running deviation of discounted returns."""
+
+    def __init__(self, clip: float = 10.0) -> None:
+        self.clip = _positive_clip(clip)
+        self.statistics = RunningMeanStd(shape=())
+        self.last_input = np.zeros(0, np.float32)
+
+    def reset(self, observations: Any, infos: Sequence[dict[str, Any]]) -> None:
+        self._returns = np.zeros(self.context.n_envs)
+
+    def transform(self, step: Step) -> np.ndarray:
+        self.last_input = step.rewards
+        self._returns = self._returns * self.context.gamma + step.rewards
+        self.statistics.update(self._returns)
+        self._returns[step.dones] = 0
+        return self.scale(step.rewards)
+
+    def scale(self, rewards: np.ndarray) -> np.ndarray:
+        scaled: np.ndarray = rewards / np.sqrt(self.statistics.var + EPSILON)
+        return scaled.clip(-self.clip, self.clip).astype(np.float32)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return _moments(self.statistics, WHOLE)
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        _load_moments(self.statistics, WHOLE, state)
+
+
+def _positive_clip(clip: float) -> float:
+    if not clip > 0:
+        raise ValueError("clip must be above 0")
+    return float(clip)
+
+
+def _moments(statistics: RunningMeanStd, key: str) -> dict[str, np.ndarray]:
+    prefix = f"{key}/" if key else ""
+    return {prefix + name: np.array(getattr(statistics, name)) for name in ("mean", "var", "count")}
+
+
+def _load_moments(statistics: RunningMeanStd, key: str, state: Mapping[str, np.ndarray]) -> None:
+    prefix = f"{key}/" if key else ""
+    if prefix + "mean" not in state or state[prefix + "mean"].shape != statistics.mean.shape:
+        raise ValueError("its saved statistics are for observations of another shape")
+    statistics.mean, statistics.var = state[prefix + "mean"].copy(), state[prefix + "var"].copy()
+    statistics.count = float(state[prefix + "count"])

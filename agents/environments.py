@@ -1,0 +1,152 @@
+"""Builds one environment from its recipe. Needs Gymnasium but not torch, so mistakes show fast."""
+
+import importlib.util
+import inspect
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+
+from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
+from agentctl.agents.importing import import_module, import_object
+from agentctl.agents.ledger import Env, EpisodeLedger, PayMeter
+from agentctl.agents.literals import Call, parse_call
+from agentctl.agents.spec import EnvRecipe
+
+_EXTRAS_BY_ENTRY_POINT = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+
+
+def canonical_env_id(text: str) -> str:
+    """Pins the version where none is given, so that the stored id keeps its meaning."""
+    module, _, _ = text.rpartition(":")
+    spec = _find_spec(text)
+    if spec.id == _UNREGISTERED:
+        return text
+    return f"{module}:{spec.id}" if module else spec.id
+
+
+def canonical_wrapper(text: str) -> str:
+    """Gymnasium's own wrappers can be named without their module."""
+    call = parse_call(text)
+    if "." not in call.name and ":" not in call.name:
+        if call.name not in gym.wrappers.__all__:
+            hint = did_you_mean(call.name, gym.wrappers.__all__, "Name your own as module.Class.")
+            raise SpecError(f"Gymnasium has no wrapper {call.name!r}.{hint}")
+        call = replace(call, name=f"gymnasium.wrappers.{call.name}")
+    return str(Call(call.name.replace(":", "."), call.args, dict(sorted(call.kwargs.items()))))
+
+
+def make_env(recipe: EnvRecipe, **extra_args: Any) -> EpisodeLedger:
+    meter = PayMeter(_make_bare_env(recipe.id, {**recipe.args, **extra_args}))
+    env: Env = meter
+    for text in recipe.wrappers:
+        env = _wrap(env, parse_call(text))
+    return EpisodeLedger(env, meter)
+
+
+def time_limit(env: Env) -> int | None:
+    """The tightest of the env's own limit and those of its wrappers."""
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
+
+
+_UNREGISTERED = "Unregistered"
+
+
+def _find_spec(env_id: str) -> EnvSpec:
+    module_name, _, name = env_id.rpartition(":")
+    if module_name:
+        if module_name.endswith(".py"):
+            raise SpecError(f"Name the module, not its file: {module_name[:-3]}:{name}")
+        creator = getattr(import_module(module_name), name, None)
+        if callable(creator):
+            return EnvSpec(_UNREGISTERED, entry_point=creator)
+    spec = _registered_spec(name)
+    if spec is None and importlib.util.find_spec("ale_py"):
+        _register_atari()
+        spec = _registered_spec(name)
+    if spec is None:
+        raise _unknown_env(module_name, name)
+    return spec
+
+
+def _registered_spec(name: str) -> EnvSpec | None:
+    if name in gym.registry:
+        return gym.registry[name]
+    try:
+        namespace, base, version = parse_env_id(name)
+    except gym.error.Error:
+        return None
+    if version is not None:
+        return None
+    return gym.registry.get(get_env_id(namespace, base, find_highest_version(namespace, base)))
+
+
+def _register_atari() -> None:
+    ale = import_module("ale_py")
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+
+
+def _unknown_env(module_name: str, name: str) -> SpecError:
+    looks_like_atari = name.startswith("ALE/") or "NoFrameskip" in name
+    if looks_like_atari and not importlib.util.find_spec("ale_py"):
+        return missing_extra(name, "atari")
+    if module_name:
+        choices = [*gym.registry, *dir(import_module(module_name))]
+        return SpecError(
+            f"{module_name} neither defines nor registers {name!r}.{did_you_mean(name, choices)}"
+        )
+    newest = _registered_spec(name.rpartition("-v")[0] or name)
+    own_env = "Name your own env as module:Class or module:Id."
+    hint = f" Did you mean {newest.id}?" if newest else did_you_mean(name, gym.registry, own_env)
+    return SpecError(f"Unknown environment {name!r}.{hint}")
+
+
+def _make_bare_env(env_id: str, args: dict[str, Any]) -> Env:
+    spec = _find_spec(env_id)
+    try:
+        return gym.make(spec, **args)
+    except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+        for prefix, extra in _EXTRAS_BY_ENTRY_POINT.items():
+            if str(spec.entry_point).startswith(prefix):
+                raise missing_extra(env_id, extra) from error
+        raise SpecError(f"{env_id} needs a package that is missing: {error}") from error
+    except Exception as error:
+        raise SpecError(_explain_failure(env_id, spec, args, error)) from error
+
+
+def _explain_failure(env_id: str, spec: EnvSpec, args: dict[str, Any], error: Exception) -> str:
+    if "unexpected keyword argument" in str(error):
+        entry_point = spec.entry_point
+        creator = import_object(entry_point) if isinstance(entry_point, str) else entry_point
+        known = [*inspect.signature(creator).parameters] if creator else []
+        known.append("max_episode_steps")
+        for key in args:
+            if f"argument {key!r}" in str(error):
+                hint = did_you_mean(key, known, f"It takes {', '.join(known)}.")
+                return f"{env_id} takes no argument {key!r}.{hint}"
+    newest = _registered_spec(get_env_id(spec.namespace, spec.name, None))
+    is_outdated = isinstance(error, ImportError) and newest and newest.id != spec.id
+    if is_outdated and newest:
+        return f"{env_id} can no longer be made. Use {newest.id}."
+    # Gymnasium re-raises a TypeError with every argument appended.
+    cause = error.__cause__ if isinstance(error.__cause__, TypeError) else error
+    return f"Making {env_id} failed with {describe(cause)}"
+
+
+def _wrap(env: Env, call: Call) -> Env:
+    wrapper = import_object(call.name)
+    if call.name.endswith(("AtariWrapper", "WarpFrame")) and not importlib.util.find_spec("cv2"):
+        raise missing_extra(call.name.rpartition(".")[2], "atari")
+    try:
+        wrapped = wrapper(env, *call.args, **call.kwargs)
+    except Exception as error:
+        raise SpecError(f"The wrapper {call} failed with {describe(error)}") from error
+    if not isinstance(wrapped, gym.Env):
+        raise SpecError(f"{call.name} is no Gymnasium wrapper: it should take and return an env.")
+    return wrapped

@@ -1,0 +1,39 @@
+"""What jobs raise, and the wording that their messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class SpecError(Exception):
+    """The request cannot run as given. The message names the cause and the fix."""
+
+
+class Stopped(Exception):
+    """The job was asked to stop, and did."""
+
+
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:
+    """A sentence to append to an error: the closest choice, or else `otherwise`."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    if close:
+        return f" Did you mean {by_lower_case[close[0]]}?"
+    return f" {otherwise}" if otherwise else ""
+
+
+def unknown_choice(what: str, word: str, choices: Iterable[str]) -> SpecError:
+    choices = list(choices)
+    hint = did_you_mean(word, choices, f"Choose from {', '.join(choices)}.")
+    return SpecError(f"Unknown {what} {word!r}.{hint}")
+
+
+def missing_extra(what: str, extra: str) -> SpecError:
+    return SpecError(
+        f'{what} needs the {extra} extra. In agentctl\'s folder, run: pip install ".[{extra}]"'
+    )
+
+
+def describe(error: BaseException) -> str:
+    """Someone else's exception as one line."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__

@@ -1,0 +1,59 @@
+"""What a job reports while it runs. Plain values, so they can cross between processes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """`done` and `total` count steps of the plan in training, and episodes in evaluation."""
+
+    done: int
+    total: int
+    step_count: int
+    recent_reward: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class EpisodeEnded:
+    step: int
+    reward: float
+    length: int
+    seed: int | None
+    ended_by: str
+    periodic: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class MetricsReported:
+    """`timers` has each timer's total seconds and call count since the job began."""
+
+    step: int
+    values: Mapping[str, float]
+    timers: Mapping[str, tuple[float, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class CheckpointSaved:
+    """The counts are of this job's own training behind the weights."""
+
+    names: tuple[str, ...]
+    step: int
+    step_count: int
+    episode_count: int
+    folder: Path
+    sha256: str
+    files: Mapping[str, tuple[str, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Something the user should know, now and when they look at the run later."""
+
+    text: str
+
+
+Event = Progress | EpisodeEnded | MetricsReported | CheckpointSaved | Notice
+Emit = Callable[[Event], None]
+ShouldStop = Callable[[], bool]

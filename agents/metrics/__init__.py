@@ -1,0 +1,1 @@
+"""The metrics logger, and the measurements that training feeds it."""

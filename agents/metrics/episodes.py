@@ -1,0 +1,31 @@
+"""The keys that describe episodes, the same in training and in evaluation."""
+
+from agentctl.agents.ledger import Outcome
+from agentctl.agents.metrics.logger import Counter, MetricsLogger
+from agentctl.agents.metrics.reducers import Reducer
+
+
+class EpisodeMetrics:
+    """Over the last `window` episodes, or without one over those since the last report."""
+
+    def __init__(self, metrics: MetricsLogger, prefix: str, window: int | None = None) -> None:
+        def reducer(name: str, reduce: str) -> Reducer:
+            return metrics.reducer(f"{prefix}/{name}_{reduce}", reduce, window=window)
+
+        self._returns = [reducer("episode_return", each) for each in ("mean", "min", "max")]
+        self._lengths = [reducer("episode_len", each) for each in ("mean", "min", "max")]
+        self._duration = reducer("episode_duration_sec", "mean")
+        self._episodes = Counter(metrics, f"{prefix}/num_episodes")
+
+    @property
+    def mean_return(self) -> float | None:
+        mean: float | None = self._returns[0].peek()
+        return mean
+
+    def add(self, episode: Outcome) -> None:
+        for reducer in self._returns:
+            reducer.push(episode.reward)
+        for reducer in self._lengths:
+            reducer.push(episode.length)
+        self._duration.push(episode.seconds)
+        self._episodes.add(1)

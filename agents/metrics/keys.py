@@ -1,0 +1,32 @@
+"""The keys that more than one module writes or reads. They follow RLlib's names."""
+
+ENV_STEP = "env_runners/env_step_timer"
+ENV_RESET = "env_runners/env_reset_timer"
+INFERENCE = "env_runners/rlmodule_inference_timer"
+SAMPLING = "timers/env_runner_sampling_timer"
+UPDATE = "timers/learner_update_timer"
+REPLAY_ADD = "timers/replay_buffer_add_data_timer"
+REPLAY_SAMPLE = "timers/replay_buffer_sampling_timer"
+EVALUATION = "timers/evaluation_iteration"
+CHECKPOINT = "timers/checkpoint"
+RECORDING = "timers/recording"
+
+TRAINING_RETURN = "env_runners/episode_return_mean"
+EVALUATION_RETURN = "evaluation/env_runners/episode_return_mean"
+THROUGHPUT = "env_runners/num_env_steps_sampled_lifetime_throughput"
+
+ENV_TO_MODULE = "env_runners/env_to_module_connector"
+MODULE_TO_ENV = "env_runners/module_to_env_connector"
+LEARNER = "learners/learner_connector"
+
+
+def pipeline_timer(pipeline: str) -> str:
+    return f"{pipeline}/connector_pipeline_timer"
+
+
+def piece_timer(pipeline: str, label: str) -> str:
+    return f"{pipeline}/timers/connectors/{label}"
+
+
+ADVANTAGES = piece_timer(LEARNER, "advantage_estimation")
+BATCHES = piece_timer(LEARNER, "batch_building")

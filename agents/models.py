@@ -1,0 +1,88 @@
+"""Builds SB3 models and policies from a recipe, so that no saved pickle is ever needed."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecEnv
+
+from agentctl.agents.connectors.base import Context
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.hyperparameters import algorithm_class, constructor_arguments, policy_class
+from agentctl.agents.ledger import Env
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.spec import AgentRecipe
+from agentctl.agents.vector_envs import blank_envs
+
+Weights = Mapping[str, torch.Tensor]
+
+
+def build_pipelines(
+    agent: AgentRecipe,
+    env: Env | VecEnv,
+    *,
+    n_envs: int,
+    time_limit: int | None,
+    metrics: MetricsLogger | None = None,
+) -> Pipelines:
+    """With `metrics` they are for training. Without, they are frozen."""
+    context = Context(
+        observation_space=env.observation_space,
+        action_space=env.action_space,
+        n_envs=n_envs,
+        gamma=agent.hyperparameters.get("gamma", 0.99),
+        time_limit=time_limit,
+        training=metrics is not None,
+        metrics=metrics or MetricsLogger(),
+    )
+    return Pipelines(agent.connectors, context)
+
+
+def build_model(agent: AgentRecipe, envs: VecEnv, device: str, **extra: Any) -> Any:
+    arguments = constructor_arguments(agent.hyperparameters, envs.action_space) | extra
+    policy = policy_class(agent.algo, agent.policy)
+    try:
+        model = algorithm_class(agent.algo)(policy, envs, device=device, **arguments)
+    except Exception as error:
+        raise SpecError(f"{agent.algo} refuses these settings: {describe(error)}") from error
+    # Without a logger of its own, every learn() leaves a temporary folder behind.
+    model.set_logger(Logger(folder=None, output_formats=[]))
+    return model
+
+
+def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, device: str) -> Any:
+    """The network alone, for acting: no buffers and no optimizer."""
+    envs = blank_envs(pipelines.observation_space, pipelines.action_space)
+    with warnings.catch_warnings(action="ignore"):
+        shell = build_model(agent, envs, device, _init_setup_model=False)
+    arguments = shell.policy_kwargs | {"optimizer_class": _NoOptimizer}
+    if shell.use_sde:
+        arguments["use_sde"] = True
+    spaces = shell.observation_space, shell.action_space
+    policy = shell.policy_class(*spaces, lambda _: 0.0, **arguments).to(device)
+    load_weights(policy, weights)
+    policy.set_training_mode(False)
+    return policy
+
+
+def load_weights(policy: torch.nn.Module, weights: Weights) -> None:
+    saved = {name: list(tensor.shape) for name, tensor in weights.items()}
+    built = {name: list(tensor.shape) for name, tensor in policy.state_dict().items()}
+    for name in [*saved, *built]:
+        if saved.get(name) != built.get(name):
+            raise SpecError(
+                f"These settings change the network's shape: {name} is {saved.get(name, 'absent')} "
+                f"in the checkpoint, and would be {built.get(name, 'absent')}. "
+                "Drop the override, or train a new model."
+            )
+    policy.load_state_dict(weights)
+
+
+class _NoOptimizer:
+    """The first real optimizer makes torch import its compiler, which takes over a second."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass

@@ -1,0 +1,44 @@
+"""Saves and restores a replay buffer as plain arrays."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+
+def buffer_state(buffer: Any) -> dict[str, np.ndarray]:
+    """The filled rows only. One more, since a buffer may keep the next observation there."""
+    rows = buffer.size() + 1
+    arrays = {
+        name: array[:rows] if len(array) == buffer.buffer_size else array
+        for name, array in _arrays(buffer)
+    }
+    return arrays | {"pos": np.array(buffer.pos), "full": np.array(buffer.full)}
+
+
+def load_buffer_state(buffer: Any, state: Mapping[str, np.ndarray]) -> None:
+    for name, array in _arrays(buffer):
+        saved = state[name]
+        array[: len(saved)] = saved
+    buffer.pos, buffer.full = int(state["pos"]), bool(state["full"])
+    if buffer.size():
+        _end_open_episodes(buffer)
+
+
+def _end_open_episodes(buffer: Any) -> None:
+    """The envs start over, so nothing that is added next continues the last transitions."""
+    if hasattr(buffer, "truncate_last_trajectory"):
+        buffer.truncate_last_trajectory()
+    elif buffer.handle_timeout_termination or buffer.optimize_memory_usage:
+        last = buffer.pos - 1
+        is_open = buffer.dones[last] == 0
+        buffer.dones[last, is_open] = 1
+        buffer.timeouts[last, is_open] = buffer.handle_timeout_termination
+
+
+def _arrays(buffer: Any) -> Iterator[tuple[str, np.ndarray]]:
+    for name, value in vars(buffer).items():
+        parts = value if isinstance(value, dict) else {"": value}
+        for key, part in parts.items():
+            if isinstance(part, np.ndarray) and part.ndim and not part.dtype.hasobject:
+                yield f"{name}/{key}".rstrip("/"), part

@@ -1,0 +1,191 @@
+"""Frozen, JSON-safe requests to train and to evaluate. Imports nothing heavy."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from agentctl.agents.literals import from_json_value, to_json_value
+
+ENGINES = ("auto", "stock")
+BASELINES = ("random",)
+DEFAULT_EPISODES = 20
+# Drawn training seeds stay below both ranges, and `best` is never scored on what picked it.
+EVALUATION_SEED = 1_000_000
+PERIODIC_EVALUATION_SEED = 2_000_000
+MAX_DRAWN_SEED = 900_000
+STEP_CAP_WITHOUT_TIME_LIMIT = 10_000
+WIDEST_EVALUATION = 32
+
+
+def identifier(content: Any) -> str:
+    """SHA-256 of canonical JSON: sorted keys, no spaces."""
+    text = json.dumps(to_json_value(content), sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def default_step_cap(time_limit: int | None) -> int:
+    return time_limit or STEP_CAP_WITHOUT_TIME_LIMIT
+
+
+def evaluation_width(episodes: int, requested: int | None) -> int:
+    return max(1, min(episodes, requested or WIDEST_EVALUATION))
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    id: str
+    args: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: tuple[str, ...] = ()
+
+    @property
+    def identifier(self) -> str:
+        return identifier(self.as_dict())
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"id": self.id, "args": dict(self.args), "wrappers": list(self.wrappers)}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return cls(data["id"], data["args"], tuple(data["wrappers"]))
+
+
+@dataclass(frozen=True)
+class AgentRecipe:
+    algo: str
+    policy: str
+    n_envs: int
+    hyperparameters: Mapping[str, Any]
+    connectors: tuple[str, ...] = ()
+
+    @property
+    def identifier(self) -> str:
+        return identifier(self.as_dict())
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"connectors": list(self.connectors)}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**{**data, "connectors": tuple(data["connectors"])})
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    """The checkpoint that a job starts from, pinned by its hash."""
+
+    run: str
+    checkpoint: str
+    step: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Which episodes an evaluation plays, and how. Episode i is reset with `seed + i`."""
+
+    episodes: int
+    seed: int
+    deterministic: bool
+    max_steps: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSpec:
+    environment: EnvRecipe
+    # The env's own limit on an episode's steps, as found when the spec was made.
+    time_limit: int | None
+    agent: AgentRecipe
+    steps: int
+    seed: int
+    eval_every: int
+    eval_episodes: int
+    eval_max_steps: int
+    eval_n_envs: int
+    checkpoint_every: int
+    subprocess: bool
+    engine: str
+    device: str
+    threads: int | str
+    model_input: ModelInput | None = None
+    # True: go on with the model input's plan. False: a new plan on its weights.
+    resume: bool = False
+
+    @property
+    def first_step(self) -> int:
+        return self.model_input.step if self.model_input and self.resume else 0
+
+    def evaluation(self, seed: int, model_input: ModelInput | None = None) -> "EvalSpec":
+        """How this training evaluates its own model."""
+        return EvalSpec(
+            environment=self.environment,
+            protocol=Protocol(self.eval_episodes, seed, True, self.eval_max_steps),
+            n_envs=self.eval_n_envs,
+            engine=self.engine,
+            device=self.device,
+            agent=self.agent,
+            model_input=model_input,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return _to_json(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**_parts_from_json(data))
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSpec:
+    """Scores either `agent` with the weights of `model_input`, or a `baseline`."""
+
+    environment: EnvRecipe
+    protocol: Protocol
+    n_envs: int
+    engine: str
+    device: str
+    agent: AgentRecipe | None = None
+    model_input: ModelInput | None = None
+    baseline: str | None = None
+
+    @property
+    def protocol_id(self) -> str:
+        """Equal for evaluations that play the same episodes by the same rules."""
+        return identifier([self.environment.as_dict(), asdict(self.protocol)])
+
+    def to_json(self) -> dict[str, Any]:
+        return _to_json(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        parts = _parts_from_json(data)
+        parts["protocol"] = Protocol(**data["protocol"])
+        return cls(**parts)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What `auto` came to mean for one job on one machine."""
+
+    engine: str
+    device: str
+    threads: int
+    engine_reason: str | None = None
+
+
+def _to_json(spec: TrainSpec | EvalSpec) -> dict[str, Any]:
+    recipes = {
+        "environment": spec.environment.as_dict(),
+        "agent": spec.agent and spec.agent.as_dict(),
+    }
+    return dict(to_json_value(asdict(spec) | recipes))
+
+
+def _parts_from_json(data: Mapping[str, Any]) -> dict[str, Any]:
+    parts: dict[str, Any] = from_json_value(dict(data))
+    return parts | {
+        "environment": EnvRecipe.from_dict(parts["environment"]),
+        "agent": parts["agent"] and AgentRecipe.from_dict(parts["agent"]),
+        "model_input": parts["model_input"] and ModelInput(**parts["model_input"]),
+    }

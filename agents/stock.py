@@ -1,0 +1,36 @@
+"""The stock engine: SB3's own `learn`, watched through a callback."""
+
+from stable_baselines3.common.callbacks import BaseCallback
+
+from agentctl.agents.algorithms import ALGORITHMS
+from agentctl.agents.connectors.vecnormalize import ReplayScaling
+from agentctl.agents.supervisor import Supervisor, Trainee
+
+
+def learn_with_sb3(trainee: Trainee, supervisor: Supervisor) -> None:
+    model = trainee.model
+    if ALGORITHMS[trainee.spec.agent.algo].off_policy:
+        ReplayScaling.install(trainee.envs.pipelines, model)
+    # SB3 adds the steps already taken, so its schedules run over the whole plan.
+    model.learn(
+        trainee.spec.steps - model.num_timesteps,
+        callback=_Supervision(supervisor),
+        log_interval=None,
+        reset_num_timesteps=False,
+    )
+
+
+class _Supervision(BaseCallback):
+    def __init__(self, supervisor: Supervisor) -> None:
+        super().__init__()
+        self._supervisor = supervisor
+
+    def _on_rollout_start(self) -> None:
+        self._supervisor.between_rollouts()
+
+    def _on_step(self) -> bool:
+        self._supervisor.stepped()
+        return True
+
+    def _on_rollout_end(self) -> None:
+        self._supervisor.rollout_ended()

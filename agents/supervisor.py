@@ -1,0 +1,175 @@
+"""All that happens around the updates: reports, periodic evaluation, checkpoints and stopping.
+
+It all happens between an update and the next rollout, where weights and step count agree.
+"""
+
+import math
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.algorithms import ALGORITHMS
+from agentctl.agents.checkpoints import MANIFEST, write_checkpoint
+from agentctl.agents.connectors.connected_envs import ConnectedEnvs
+from agentctl.agents.errors import Stopped
+from agentctl.agents.evaluation import EvaluationJob, TrainedAgent
+from agentctl.agents.events import CheckpointSaved, Emit, EpisodeEnded, ShouldStop
+from agentctl.agents.metrics import keys
+from agentctl.agents.metrics.episodes import EpisodeMetrics
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.metrics.loop import LoopMeter
+from agentctl.agents.spaces import describe_both
+from agentctl.agents.spec import PERIODIC_EVALUATION_SEED, TrainSpec
+
+# How long a stop waits for the rollout to end, before it gives up that rollout's steps.
+STOP_GRACE_SECONDS = 2.0
+LONGEST_UNSAVED_SECONDS = 600.0
+
+
+@dataclass(frozen=True)
+class Trainee:
+    spec: TrainSpec
+    model: Any
+    envs: ConnectedEnvs
+    metrics: MetricsLogger
+
+
+class Supervisor:
+    """An engine calls `between_rollouts`, `stepped` after each step, and `rollout_ended`."""
+
+    def __init__(self, trainee: Trainee, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        self._spec, self._model = trainee.spec, trainee.model
+        self._envs, self._metrics = trainee.envs, trainee.metrics
+        self._folder, self._emit, self._should_stop = folder, emit, should_stop
+        self._meter = LoopMeter(self._model, self._metrics, self._spec.steps, emit)
+        # Whoever counts for the report adds a function here.
+        self.gauges: list[Callable[[], dict[str, float]]] = []
+        self._is_sampling = False
+        self._stop_deadline = math.inf
+        self._best_reward = -math.inf
+        self._settled_step: int = self._model.num_timesteps
+        self._settled_episodes = 0
+        self._latest_step: int | None = None
+        self._save_deadline = monotonic() + LONGEST_UNSAVED_SECONDS
+
+    def supervise(self, learn: Callable[[], object]) -> None:
+        try:
+            learn()
+            self._after_update()
+            # `latest` follows along, so that no stale weights or buffer stay on the disk.
+            self._save("final", *(["latest"] if self._latest_step is not None else []))
+        except Stopped:
+            self._save_latest()
+            raise
+        except Exception:
+            # An env that raised has not harmed the weights, unless it fed them NaN first.
+            if self._is_sampling and self._settled_step > self._meter.first_step:
+                self._save_latest()
+            raise
+        finally:
+            if self._is_sampling:
+                self._meter.rollout_ended()
+            self._meter.finish(self._read_gauges())
+
+    def between_rollouts(self) -> None:
+        self._after_update()
+        if self._should_stop():
+            raise Stopped
+        self._is_sampling = True
+        self._meter.rollout_began()
+
+    def stepped(self) -> None:
+        self._meter.stepped(self._envs.ended)
+        if self._should_stop():
+            self._stop_deadline = min(self._stop_deadline, monotonic() + STOP_GRACE_SECONDS)
+            if monotonic() >= self._stop_deadline:
+                raise Stopped
+
+    def rollout_ended(self) -> None:
+        self._is_sampling = False
+        self._meter.rollout_ended()
+
+    def _after_update(self) -> None:
+        spec, step, before = self._spec, self._model.num_timesteps, self._settled_step
+        if step == before:
+            return
+        self._meter.update_ended()
+        self._settled_step, self._settled_episodes = step, self._meter.episode_count
+        evaluation = {}
+        if spec.eval_every and step // spec.eval_every > before // spec.eval_every:
+            evaluation = self._evaluate()
+        if evaluation or self._meter.is_report_due:
+            self._meter.report(self._read_gauges() | evaluation)
+        if spec.checkpoint_every and step < spec.steps:
+            has_crossed = step // spec.checkpoint_every > before // spec.checkpoint_every
+            if has_crossed or monotonic() > self._save_deadline:
+                self._save_latest()
+
+    def _read_gauges(self) -> dict[str, float]:
+        return {key: value for gauge in self.gauges for key, value in gauge().items()}
+
+    def _evaluate(self) -> dict[str, float]:
+        pipelines = self._envs.pipelines
+        with self._metrics.log_time(keys.EVALUATION):
+            with self._metrics.log_time("timers/synch_eval_env_connectors"):
+                connector_state = pipelines.state()
+            trained = TrainedAgent(
+                self._model.policy.state_dict(),
+                connector_state,
+                getattr(self._model, "exploration_rate", None),
+                describe_both(pipelines.observation_space, pipelines.action_space),
+            )
+            job = EvaluationJob(self._spec.evaluation(PERIODIC_EVALUATION_SEED), trained)
+            try:
+                episodes = list(job.episodes(self._should_stop))
+            finally:
+                job.close()
+
+        # A logger of its own, or its counts would be reported as 0 between evaluations.
+        metrics = MetricsLogger()
+        described = EpisodeMetrics(metrics, "evaluation/env_runners")
+        for episode in episodes:
+            described.add(episode)
+            self._emit(EpisodeEnded(self._settled_step, *episode[:4], periodic=True))
+        rewards = [episode.reward for episode in episodes]
+        # On a tie the later weights win. NaN never does.
+        if all(map(math.isfinite, rewards)) and statistics.fmean(rewards) >= self._best_reward:
+            self._best_reward = statistics.fmean(rewards)
+            self._save("best")
+        return {k: v for k, v in metrics.reduce().items() if not k.endswith("_lifetime")}
+
+    def _save_latest(self) -> None:
+        """Never trades a usable checkpoint for one that holds NaN."""
+        arrays = [each.detach().cpu().numpy() for each in self._model.policy.parameters()]
+        arrays += self._envs.pipelines.state().values()
+        is_usable = not any(a.dtype.kind == "f" and np.isnan(a).any() for a in arrays)
+        if is_usable and self._latest_step != self._settled_step:
+            self._save("latest", with_buffer=ALGORITHMS[self._spec.agent.algo].off_policy)
+            self._latest_step = self._settled_step
+        self._save_deadline = monotonic() + LONGEST_UNSAVED_SECONDS
+
+    def _save(self, *names: str, with_buffer: bool = False) -> None:
+        step, sampled = self._settled_step, self._model.num_timesteps
+        folder = self._folder / "checkpoints" / f"{names[0]}-{step}"
+        with self._metrics.log_time(keys.CHECKPOINT):
+            # The steps of an abandoned rollout are not behind these weights.
+            self._model.num_timesteps = step
+            try:
+                self._meter.count_steps()
+                self._read_gauges()
+                files = write_checkpoint(
+                    folder,
+                    self._model,
+                    self._envs.pipelines,
+                    self._metrics.state(),
+                    with_buffer=with_buffer,
+                )
+            finally:
+                self._model.num_timesteps = sampled
+        own = step - self._meter.first_step, self._settled_episodes
+        self._emit(CheckpointSaved(names, step, *own, folder, files[MANIFEST][0], files))

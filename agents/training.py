@@ -1,0 +1,96 @@
+"""The training job: builds envs, connectors and model from a spec, and runs an engine on them."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from agentctl.agents.checkpoints import SavedCheckpoint
+from agentctl.agents.connectors.connected_envs import ConnectedEnvs
+from agentctl.agents.continuing import start_from, take_up_plan
+from agentctl.agents.errors import SpecError
+from agentctl.agents.events import Emit, Notice, ShouldStop
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.models import build_model, build_pipelines
+from agentctl.agents.placement import choose_device, choose_threads, torch_threads
+from agentctl.agents.randomness import seed_global_generators
+from agentctl.agents.spaces import check_same_spaces
+from agentctl.agents.spec import Placement, TrainSpec
+from agentctl.agents.stock import learn_with_sb3
+from agentctl.agents.supervisor import Supervisor, Trainee
+from agentctl.agents.vector_envs import make_vector_env
+
+_FORGETFUL_WRAPPER = "gymnasium.wrappers.NormalizeObservation"
+
+
+class TrainingJob:
+    """Building one checks the request: whatever is wrong with it raises SpecError here.
+
+    Run it next, without drawing from a global random generator in between.
+    """
+
+    def __init__(self, spec: TrainSpec, checkpoint_folder: Path | None) -> None:
+        self.spec = spec
+        self.notices: list[str] = []
+        source = None
+        if spec.model_input and checkpoint_folder:
+            source = SavedCheckpoint.open(checkpoint_folder, spec.model_input.sha256)
+        device = choose_device(spec.device, spec.agent.policy)
+        # With the plan's own seed, a resumed run would meet the first run's episodes again.
+        seed = spec.seed
+        if spec.first_step:
+            seed = int(np.random.SeedSequence([seed, spec.first_step]).generate_state(1)[0] >> 1)
+
+        seed_global_generators(seed)
+        self._envs = make_vector_env(
+            spec.environment, spec.agent.n_envs, seed, subprocess=spec.subprocess
+        )
+        try:
+            self.trainee = self._build(source, device, seed)
+        except BaseException:
+            self.close()
+            raise
+        threads = choose_threads(spec.threads, spec.engine, self.trainee.model)
+        self.placement = Placement("stock", device, threads)
+
+    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        for text in self.notices:
+            emit(Notice(text))
+        supervisor = Supervisor(self.trainee, folder, emit, should_stop)
+        with torch_threads(self.placement.threads):
+            supervisor.supervise(partial(learn_with_sb3, self.trainee, supervisor))
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _build(self, source: SavedCheckpoint | None, device: str, seed: int) -> Trainee:
+        spec, metrics = self.spec, MetricsLogger()
+        pipelines = build_pipelines(
+            spec.agent,
+            self._envs,
+            n_envs=spec.agent.n_envs,
+            time_limit=spec.time_limit,
+            metrics=metrics,
+        )
+        if source:
+            spaces = pipelines.observation_space, pipelines.action_space
+            check_same_spaces(source.manifest["spaces"], spec.environment.id, *spaces)
+            pipelines.load_state(source.connector_state())
+        envs = ConnectedEnvs(self._envs, pipelines, metrics)
+        # Orthogonal initialisation rounds differently on several threads.
+        with torch_threads(1):
+            model = build_model(spec.agent, envs, device, seed=seed)
+        frequency = getattr(model, "train_freq", None)
+        if frequency and frequency.unit.value == "episode" and spec.agent.n_envs > 1:
+            raise SpecError("A train_freq in episodes works with one env only. Use --n-envs 1.")
+        if source:
+            self.notices += start_from(model, source)
+        if source and spec.resume:
+            self.notices += take_up_plan(model, source)
+            metrics.load_state(source.metrics_state())
+        if any(each.startswith(_FORGETFUL_WRAPPER) for each in spec.environment.wrappers):
+            self.notices.append(
+                "Checkpoints cannot hold the statistics of NormalizeObservation, so evaluations "
+                "will start without them. --connector normalize keeps them."
+            )
+        return Trainee(spec, model, envs, metrics)

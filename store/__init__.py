@@ -1,0 +1,1 @@
+"""Runs in SQLite, and their files in folders. Knows no RL library."""

@@ -1,0 +1,98 @@
+"""Follows the two relations between runs. Nothing here recurses: chains can be very deep."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, or_
+from sqlalchemy.orm import aliased
+from sqlmodel import Session, col, select
+
+from agentctl.store.database import Store
+from agentctl.store.queries import NEWEST_FIRST
+from agentctl.store.records import Run
+from agentctl.store.snapshots import among, snapshots
+from agentctl.store.tables import RunRow
+
+
+@dataclass(frozen=True)
+class Node:
+    run: Run
+    children: list["Node"] = field(default_factory=list)
+
+
+def parent_id(run: Run, by: str | None) -> str | None:
+    """Where a tree hangs a run: `by` one relation, or by default its outer run, else its model."""
+    if by is None:
+        return run.outer_run or run.model_input_run
+    return run.outer_run if by == "outer" else run.model_input_run
+
+
+def run_forest(
+    store: Store,
+    *,
+    root_id: str | None = None,
+    by: str | None = None,
+    limit: int | None = None,
+    all_metrics: bool = False,
+) -> list[Node]:
+    """The tree under one run, or under each of the newest `limit` roots. Oldest first."""
+    is_root = col(RunRow.id) == root_id if root_id else _has_no_parent(by)
+    with store.reading() as session:
+        newest = select(RunRow.id).where(is_root).order_by(*NEWEST_FIRST).limit(limit)
+        root_ids = set(session.exec(newest))
+        wanted = among(RunRow.id, _reachable(session, list(root_ids), by or "default"))
+        query = select(RunRow).where(wanted).order_by(col(RunRow.created_at), col(RunRow.number))
+        runs = snapshots(store, session, session.exec(query).all(), all_metrics=all_metrics)
+    nodes = {run.id: Node(run) for run in runs}
+    for run in runs:
+        if run.id not in root_ids:
+            nodes[parent_id(run, by) or ""].children.append(nodes[run.id])
+    return [nodes[run.id] for run in runs if run.id in root_ids]
+
+
+def count_roots(store: Store, by: str | None) -> int:
+    with store.reading() as session:
+        query = select(func.count()).select_from(RunRow).where(_has_no_parent(by))
+        return session.exec(query).one()
+
+
+def dependant_ids(session: Session, run_ids: Sequence[str]) -> list[str]:
+    """Every other run that is inside these or uses their weights, however indirectly."""
+    named = set(run_ids)
+    return [each for each in _reachable(session, run_ids, "either") if each not in named]
+
+
+def model_chain(store: Store, run_id: str) -> list[Run]:
+    """The learn runs behind a run's weights, first to last, ending with the run itself."""
+    chain = select(RunRow.id, RunRow.model_input_run).where(RunRow.id == run_id).cte(recursive=True)
+    parent = aliased(RunRow)
+    chain = chain.union(
+        select(parent.id, parent.model_input_run).where(parent.id == chain.c.model_input_run)
+    )
+    with store.reading() as session:
+        rows = session.exec(select(RunRow).where(col(RunRow.id).in_(select(chain.c.id)))).all()
+        runs = {run.id: run for run in snapshots(store, session, rows)}
+    ordered = [runs[run_id]]
+    while source := ordered[-1].model_input_run:
+        ordered.append(runs[source])
+    return ordered[::-1]
+
+
+def _has_no_parent(by: str | None) -> ColumnElement[bool]:
+    no_outer, no_model = col(RunRow.outer_run).is_(None), col(RunRow.model_input_run).is_(None)
+    return {"outer": no_outer, "model": no_model, None: no_outer & no_model}[by]
+
+
+def _reachable(session: Session, run_ids: Sequence[str], relation: str) -> list[str]:
+    found = select(RunRow.id).where(among(RunRow.id, run_ids)).cte(recursive=True)
+    child = aliased(RunRow)
+    inside, built_on = col(child.outer_run) == found.c.id, col(child.model_input_run) == found.c.id
+    links: dict[str, Any] = {
+        "outer": inside,
+        "model": built_on,
+        "either": or_(inside, built_on),
+        "default": or_(inside, built_on & col(child.outer_run).is_(None)),
+    }
+    found = found.union(select(child.id).where(links[relation]))
+    return list(session.exec(select(found.c.id)))
