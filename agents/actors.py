@@ -59,10 +59,10 @@ class PolicyActor:
         self._generators[slot] = episode_generator(seed)
 
     def act(self, observations: Any, restarted: np.ndarray) -> np.ndarray:
-        actions: np.ndarray
-        actions, self._memory = self._policy.predict(
+        likeliest, self._memory = self._policy.predict(
             observations, self._memory, restarted, deterministic=True
         )
+        actions: np.ndarray = likeliest
         if self._deterministic:
             return actions
         space = self._policy.action_space

@@ -12,6 +12,10 @@ class Stopped(Exception):
     """The job was asked to stop, and did."""
 
 
+class Diverged(Exception):
+    """Training has put NaN into the model."""
+
+
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     """A sentence to append to an error: the closest choice, or else `otherwise`."""
     by_lower_case = {choice.lower(): choice for choice in choices}

@@ -16,7 +16,7 @@ import numpy as np
 from agentctl.agents.algorithms import ALGORITHMS
 from agentctl.agents.checkpoints import MANIFEST, write_checkpoint
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
-from agentctl.agents.errors import Stopped
+from agentctl.agents.errors import Diverged, Stopped
 from agentctl.agents.evaluation import EvaluationJob, TrainedAgent
 from agentctl.agents.events import CheckpointSaved, Emit, EpisodeEnded, ShouldStop
 from agentctl.agents.metrics import keys
@@ -68,7 +68,8 @@ class Supervisor:
             raise
         except Exception:
             # An env that raised has not harmed the weights, unless it fed them NaN first.
-            if self._is_sampling and self._settled_step > self._meter.first_step:
+            has_trained = self._settled_step > self._meter.first_step
+            if self._is_sampling and has_trained and self._is_sound():
                 self._save_latest()
             raise
         finally:
@@ -114,6 +115,7 @@ class Supervisor:
         return {key: value for gauge in self.gauges for key, value in gauge().items()}
 
     def _evaluate(self) -> dict[str, float]:
+        self._require_sound()
         pipelines = self._envs.pipelines
         with self._metrics.log_time(keys.EVALUATION):
             with self._metrics.log_time("timers/synch_eval_env_connectors"):
@@ -143,17 +145,27 @@ class Supervisor:
             self._save("best")
         return {k: v for k, v in metrics.reduce().items() if not k.endswith("_lifetime")}
 
-    def _save_latest(self) -> None:
-        """Never trades a usable checkpoint for one that holds NaN."""
+    def _is_sound(self) -> bool:
         arrays = [each.detach().cpu().numpy() for each in self._model.policy.parameters()]
         arrays += self._envs.pipelines.state().values()
-        is_usable = not any(a.dtype.kind == "f" and np.isnan(a).any() for a in arrays)
-        if is_usable and self._latest_step != self._settled_step:
+        return not any(each.dtype.kind == "f" and np.isnan(each).any() for each in arrays)
+
+    def _require_sound(self) -> None:
+        """Some algorithms train on with NaN weights, and would replace good checkpoints."""
+        if not self._is_sound():
+            raise Diverged(
+                f"the model holds NaN by step {self._settled_step:,}. Look for NaN in the env's "
+                "observations and rewards, or lower the learning rate."
+            )
+
+    def _save_latest(self) -> None:
+        if self._latest_step != self._settled_step:
             self._save("latest", with_buffer=ALGORITHMS[self._spec.agent.algo].off_policy)
             self._latest_step = self._settled_step
         self._save_deadline = monotonic() + LONGEST_UNSAVED_SECONDS
 
     def _save(self, *names: str, with_buffer: bool = False) -> None:
+        self._require_sound()
         step, sampled = self._settled_step, self._model.num_timesteps
         folder = self._folder / "checkpoints" / f"{names[0]}-{step}"
         with self._metrics.log_time(keys.CHECKPOINT):

@@ -21,8 +21,10 @@ class LoopMeter:
     def __init__(self, model: Any, metrics: MetricsLogger, total_steps: int, emit: Emit) -> None:
         self.episode_count = 0
         self.first_step: int = model.num_timesteps
-        self._model, self._metrics = model, metrics
-        self._total_steps, self._emit = total_steps, emit
+        self._model = model
+        self._metrics = metrics
+        self._total_steps = total_steps
+        self._emit = emit
         self._report_every = -(-total_steps // MOST_REPORTS)
         self._reported_step = self._counted_step = self.first_step
         self._next_progress = 0.0
@@ -80,7 +82,7 @@ class LoopMeter:
     @property
     def is_report_due(self) -> bool:
         step: int = self._model.num_timesteps
-        return step // self._report_every > self._reported_step // self._report_every
+        return bool(step // self._report_every > self._reported_step // self._report_every)
 
     def count_steps(self) -> None:
         self._steps.add(self._model.num_timesteps - self._counted_step)
