@@ -1,5 +1,8 @@
 """What the application raises."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from agentctl.agents.errors import SpecError
 from agentctl.store.errors import StoreError
 
@@ -14,3 +17,12 @@ class RecordingError(Exception):
 
 # Whichever of the three parts noticed it, nothing has been recorded.
 BAD_INPUT = (InputError, SpecError, StoreError)
+
+
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """For the Python API, whose users should have one class to catch."""
+    try:
+        yield
+    except (SpecError, StoreError) as error:
+        raise InputError(str(error)) from error

@@ -9,7 +9,7 @@ from agentctl.agents.literals import parse_count
 from agentctl.errors import InputError
 from agentctl.store import queries
 from agentctl.store.database import Store
-from agentctl.store.queries import Condition, RunFilter
+from agentctl.store.queries import Condition, Order, RunFilter
 from agentctl.store.records import RUN_TYPES, STATUSES, SUMMARY_METRICS, Run
 
 _ALIASES = {"steps": "step_count", "episodes": "episode_count", "created_at": "created"}
@@ -37,7 +37,13 @@ def make_filter(
     return RunFilter(env, algo and algo.lower(), type, status, tags or {}, conditions)
 
 
-def known_key(store: Store, text: str) -> str:
+def make_order(store: Store, sort: str, reverse: bool) -> Order:
+    """Text from A to Z, and numbers from the largest down."""
+    key = _known_key(store, sort)
+    return Order(key, ascending=reverse != (key in TEXT_KEYS))
+
+
+def _known_key(store: Store, text: str) -> str:
     """A misspelt key must not look like a key that no run passes."""
     if text in _ALWAYS_KNOWN or (text.isprintable() and queries.has_metric(store, text)):
         return _ALIASES.get(text, text)
@@ -66,7 +72,7 @@ def _condition(store: Store, text: str) -> Condition:
     value = _number(match[3]) if match else math.nan
     if not match or math.isnan(value):
         raise InputError(f"Cannot read --where {text!r}. Write it like 'mean_reward>400'.")
-    return Condition(known_key(store, match[1]), match[2], value)
+    return Condition(_known_key(store, match[1]), match[2], value)
 
 
 def _number(text: str) -> float:

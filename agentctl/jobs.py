@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from agentctl.agents.errors import SpecError, describe
@@ -60,9 +61,15 @@ def run_training(store: Store, plan: Plan[TrainSpec], labels: Labels, observer: 
 
 
 def run_evaluation(
-    store: Store, plan: Plan[EvalSpec], labels: Labels, observer: Observer
+    store: Store,
+    plan: Plan[EvalSpec],
+    labels: Labels,
+    observer: Observer,
+    video: Path | None = None,
+    trace: Path | None = None,
 ) -> Result:
-    with _closing(_evaluation_job(plan.spec, plan.model)) as job, stop_on_signals() as stop:
+    job = EvaluationJob(plan.spec, _trained(plan.model), video, trace)
+    with _closing(job), stop_on_signals() as stop:
         for text in plan.remarks:
             observer.remark(text)
         facts = evaluation_facts(plan.spec, plan.model, job.placement, labels)
@@ -75,7 +82,7 @@ def _evaluate_final(store: Store, run: Run, observer: Observer, stop: StopReques
     model = find_model(store, run.id, "final")
     spec = model.spec.evaluation(EVALUATION_SEED, model.pinned)
     try:
-        job = _evaluation_job(spec, model)
+        job = EvaluationJob(spec, _trained(model))
     except SpecError as error:
         message = f"Run {run.short_id} is finished, but could not be evaluated. {error}"
         raise RecordingError(message) from error
@@ -88,9 +95,8 @@ def _training_job(plan: Plan[TrainSpec]) -> TrainingJob:
     return TrainingJob(plan.spec, plan.model.checkpoint.path if plan.model else None)
 
 
-def _evaluation_job(spec: EvalSpec, model: Model | None) -> EvaluationJob:
-    saved = model and model.checkpoint
-    return EvaluationJob(spec, TrainedAgent.load(saved.path, saved.sha256) if saved else None)
+def _trained(model: Model | None) -> TrainedAgent | None:
+    return TrainedAgent.load(model.checkpoint.path, model.checkpoint.sha256) if model else None
 
 
 @contextmanager

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from agentctl.errors import InputError
-from agentctl.references import find_run
+from agentctl.references import RunName, find_run
 from agentctl.settings import split_pair
 from agentctl.store.database import Store
+from agentctl.workspace import enclosing_run
 
 OUTER_RUN_VARIABLE = "AGENTCTL_OUTER_RUN"
 LONGEST_NAME = 250
@@ -22,9 +23,9 @@ class Labels:
 
 
 def make_labels(
-    store: Store, name: str | None, tags: Mapping[str, object] | None, outer: str | None
+    store: Store, name: str | None, tags: Mapping[str, object] | None, outer: RunName | None
 ) -> Labels:
-    outer = outer or os.environ.get(OUTER_RUN_VARIABLE)
+    outer = outer or enclosing_run(store) or os.environ.get(OUTER_RUN_VARIABLE)
     outer_run = find_run(store, outer).id if outer else None
     return Labels(None if name is None else checked_name(name), checked_tags(tags or {}), outer_run)
 

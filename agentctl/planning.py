@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from agentctl import settings
-from agentctl.agents.environments import canonical_env_id
+from agentctl.agents.environments import canonical_env_id, is_atari
 from agentctl.agents.errors import unknown_choice
 from agentctl.agents.inheritance import (
     check_overrides,
@@ -16,9 +17,10 @@ from agentctl.agents.presets import find_preset
 from agentctl.agents.resolving import resolve_evaluation, resolve_training
 from agentctl.agents.spec import BASELINES, EvalSpec, TrainSpec
 from agentctl.errors import InputError
-from agentctl.references import Model, find_model, find_run
+from agentctl.references import Model, RunName, find_model, find_run
 from agentctl.settings import Layer, flag_layer, merge, read_layer, variable_layers
 from agentctl.workspace import Workspace
+from agentctl.zoo import zoo_layer
 
 DEFAULT_ALGO = "ppo"
 Spec = TypeVar("Spec", TrainSpec, EvalSpec)
@@ -38,16 +40,21 @@ def plan_training(
     workspace: Workspace,
     env: str | None,
     flags: Mapping[str, Any],
-    from_run: str | None = None,
-    checkpoint: str | None = None,
+    from_run: RunName | None = None,
+    checkpoint: str | int | None = None,
+    zoo_file: Path | None = None,
 ) -> Plan[TrainSpec]:
     given = flag_layer(flags, settings.TRAIN)
     model = _model(workspace, from_run, checkpoint)
-    env = env or (model.spec.environment.id if model else None)
+    if model and zoo_file:
+        raise InputError("With --from, the settings are those of that run. Drop --zoo-config.")
+    env = _env_of(model, env) if model else env
     if not env:
         raise InputError("Name an environment, as in: agentctl train sb3 CartPole-v1")
     env_id = _env_id(workspace, env)
-    layers = _on_parent(model, given) if model else _from_scratch(workspace, env_id, given)
+    layers = (
+        _on_parent(model, given) if model else _from_scratch(workspace, env_id, given, zoo_file)
+    )
     merged = merge(layers)
     algo = merged.values.get("algo", DEFAULT_ALGO)
     spec = resolve_training(env_id, algo, merged.values, model.pinned if model else None)
@@ -57,7 +64,7 @@ def plan_training(
     return Plan(spec, model, merged.sources, (*remarks, *settings.replaced_lists(layers)))
 
 
-def plan_resume(workspace: Workspace, run: str, flags: Mapping[str, Any]) -> Plan[TrainSpec]:
+def plan_resume(workspace: Workspace, run: RunName, flags: Mapping[str, Any]) -> Plan[TrainSpec]:
     """`flags` may say where it runs: engine, device and threads."""
     given = flag_layer(flags, settings.TRAIN)
     stopped = find_run(workspace.store, run, last_of_type="learn")
@@ -83,9 +90,8 @@ def plan_resume(workspace: Workspace, run: str, flags: Mapping[str, Any]) -> Pla
 def plan_evaluation(
     workspace: Workspace,
     flags: Mapping[str, Any],
-    *,
-    from_run: str | None = None,
-    checkpoint: str | None = None,
+    from_run: RunName | None = None,
+    checkpoint: str | int | None = None,
     baseline: str | None = None,
     env: str | None = None,
 ) -> Plan[EvalSpec]:
@@ -95,7 +101,7 @@ def plan_evaluation(
     model = _model(workspace, from_run, checkpoint)
     layers = [workspace.config.evaluation, *variable_layers(settings.EVAL), given]
     if model:
-        env_id = _env_id(workspace, env or model.spec.environment.id)
+        env_id = _env_id(workspace, _env_of(model, env))
         layers.insert(0, Layer(f"run {model.run.short_id}", inherited_by_evaluation(model.spec)))
         spec = resolve_evaluation(
             env_id, merge(layers).values, agent=model.spec.agent, model_input=model.pinned
@@ -115,7 +121,9 @@ def plan_evaluation(
     return Plan(resolve_evaluation(env_id, values, baseline=baseline))
 
 
-def _model(workspace: Workspace, from_run: str | None, checkpoint: str | None) -> Model | None:
+def _model(
+    workspace: Workspace, from_run: RunName | None, checkpoint: str | int | None
+) -> Model | None:
     if from_run is not None:
         return find_model(workspace.store, from_run, checkpoint)
     if checkpoint is not None:
@@ -123,13 +131,29 @@ def _model(workspace: Workspace, from_run: str | None, checkpoint: str | None) -
     return None
 
 
+def _env_of(model: Model, named: str | None) -> str:
+    if model.spec.env_gaps and not named:
+        raise InputError(
+            f"A script made run {model.run.short_id}, and its spec lacks {model.spec.env_gaps[0]}. "
+            "Name the env, with any --env-arg and --wrapper that it needs."
+        )
+    return named or model.spec.environment.id
+
+
 def _env_id(workspace: Workspace, env: str) -> str:
     workspace.make_user_code_importable()
     return canonical_env_id(env)
 
 
-def _from_scratch(workspace: Workspace, env_id: str, given: Layer) -> list[Layer]:
+def _from_scratch(
+    workspace: Workspace, env_id: str, given: Layer, zoo_file: Path | None = None
+) -> list[Layer]:
     above_config = [*variable_layers(settings.TRAIN), given]
+    if zoo_file:
+        algo_flag = given.values.get("algo")
+        above_config.insert(
+            -1, zoo_layer(zoo_file, env_id, is_atari=is_atari(env_id), algo=algo_flag)
+        )
     general = merge([*workspace.config.training_layers(env_id, None), *above_config])
     algo = general.values.get("algo", DEFAULT_ALGO)
     layers = [*workspace.config.training_layers(env_id, algo), *above_config]

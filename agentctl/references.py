@@ -1,6 +1,7 @@
 """Turns what a user typed for RUN into a run: an id prefix, a name, `last` or `best:ENV`."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from agentctl.agents.errors import did_you_mean
 from agentctl.agents.spec import ModelInput, TrainSpec
@@ -12,6 +13,14 @@ from agentctl.store.records import Checkpoint, Run
 
 FIRST_COMMAND = "agentctl train sb3 CartPole-v1"
 _CANDIDATES_SHOWN = 5
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+RunName = str | _HasId
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,8 @@ class Model:
         return ModelInput(self.run.id, saved.name, saved.step, saved.sha256)
 
 
-def find_run(store: Store, text: str, *, last_of_type: str | None = None) -> Run:
+def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) -> Run:
+    text = name if isinstance(name, str) else name.id
     if text == "last":
         return _newest(store, f"{last_of_type or ''} run".strip(), run_type=last_of_type)
     if text.startswith("best:"):
@@ -51,9 +61,9 @@ def find_run(store: Store, text: str, *, last_of_type: str | None = None) -> Run
     raise InputError(f"No run in {store.folder} matches {text!r}.{hint}")
 
 
-def find_model(store: Store, text: str, checkpoint: str | None = None) -> Model:
+def find_model(store: Store, name: RunName, checkpoint: str | int | None = None) -> Model:
     """What follows `--from`. An evaluate run stands for the model that it scored."""
-    reason = ""
+    text, reason = name if isinstance(name, str) else name.id, ""
     if text == "last":
         run = _newest(store, "run with a checkpoint", with_checkpoint=True)
         reason = "the newest run with a checkpoint"
@@ -69,7 +79,7 @@ def find_model(store: Store, text: str, checkpoint: str | None = None) -> Model:
         if checkpoint is None:
             same = [each for each in run.checkpoints if each.sha256 == scored.input_sha256]
             saved = next((each for each in same if each.name == scored.input_checkpoint), same[0])
-    saved = saved or _pick_checkpoint(run, checkpoint)
+    saved = saved or _pick_checkpoint(run, None if checkpoint is None else str(checkpoint))
     if checkpoint is None and saved.name == "latest":
         reason = f"the run is {run.status}, and has no final checkpoint"
     choice = f"Using {run.short_id}@{saved.name}, step {saved.step:,}"

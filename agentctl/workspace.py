@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from agentctl.store.database import Store
 from agentctl.store.liveness import mark_lost_runs
 
 STORE_NAME = ".agentctl"
+# The store and the run of the innermost `api.open_run` block.
+_open_run: ContextVar[tuple[Path, str] | None] = ContextVar("open_run", default=None)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,23 @@ def open_workspace(store_folder: str | os.PathLike[str] | None = None) -> Iterat
         store.close()
 
 
+@contextmanager
+def nesting_in(store: Store, run_id: str) -> Iterator[None]:
+    token = _open_run.set((store.folder, run_id))
+    try:
+        yield
+    finally:
+        _open_run.reset(token)
+
+
+def enclosing_run(store: Store) -> str | None:
+    block = _open_run.get()
+    return block[1] if block and block[0] == store.folder else None
+
+
 def _find_store(named: str | os.PathLike[str] | None, config: Config) -> Path:
+    if not named and (block := _open_run.get()):
+        return block[0]
     if named := named or os.environ.get("AGENTCTL_STORE"):
         return Path(named).expanduser()
     if config.file:

@@ -14,13 +14,15 @@ from stable_baselines3.common import distributions
 from agentctl.agents.errors import SpecError
 
 Generators = Sequence[np.random.Generator]
+# Which actions are legal, a row per slot.
+Masks = np.ndarray | None
 
 
 class Actor(Protocol):
     def begin(self, slot: int, seed: int) -> None:
         """A new episode starts in this slot."""
 
-    def act(self, observations: Any, restarted: np.ndarray) -> np.ndarray:
+    def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> np.ndarray:
         """`restarted` marks the slots whose env was reset since the last call."""
 
 
@@ -36,8 +38,20 @@ class RandomActor:
     def begin(self, slot: int, seed: int) -> None:
         self._spaces[slot].seed(int(episode_generator(seed).integers(2**32)))
 
-    def act(self, observations: Any, restarted: np.ndarray) -> Any:
-        return [space.sample() for space in self._spaces]
+    def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> Any:
+        if masks is None:
+            return [space.sample() for space in self._spaces]
+        return [_sample_legal(*each) for each in zip(self._spaces, masks, strict=True)]
+
+
+def _sample_legal(space: Any, mask: np.ndarray) -> Any:
+    """Masks as sb3-contrib lays them out: the choices of each part of an action, end to end."""
+    legal = mask.astype(np.int8).ravel()
+    if isinstance(space, spaces.Discrete):
+        return space.sample(legal)
+    sizes = space.nvec if isinstance(space, spaces.MultiDiscrete) else np.full(space.n, 2)
+    parts = np.split(legal, np.cumsum(sizes)[:-1])
+    return np.array([space.np_random.choice(part.nonzero()[0]) for part in parts], space.dtype)
 
 
 class PolicyActor:
@@ -58,9 +72,10 @@ class PolicyActor:
     def begin(self, slot: int, seed: int) -> None:
         self._generators[slot] = episode_generator(seed)
 
-    def act(self, observations: Any, restarted: np.ndarray) -> np.ndarray:
+    def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> np.ndarray:
+        legal = {} if masks is None else {"action_masks": masks}
         likeliest, self._memory = self._policy.predict(
-            observations, self._memory, restarted, deterministic=True
+            observations, self._memory, restarted, deterministic=True, **legal
         )
         actions: np.ndarray = likeliest
         if self._deterministic:
@@ -98,7 +113,7 @@ def bounded(actions: np.ndarray, space: spaces.Box, squash: bool) -> np.ndarray:
 
 
 def _sample(head: Any, generators: Generators) -> np.ndarray:
-    found = head.distribution
+    found = getattr(head, "distributions", None) or head.distribution
     if isinstance(found, list):
         columns = [sample_categories(_array(each.probs), generators) for each in found]
         return np.stack(columns, axis=1)

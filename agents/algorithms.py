@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from agentctl.agents.errors import unknown_choice
 
 ANY_ACTIONS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+# The method by which an env says which actions are legal now.
+MASKS = "action_masks"
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,11 @@ class Algorithm:
     path: str
     action_spaces: tuple[str, ...]
     off_policy: bool = False
+    # The extra that installs it.
+    extra: str | None = None
+    # What SB3 puts between Mlp, Cnn or MultiInput and Policy in its policies' names.
+    policy_infix: str = ""
+    uses_masks: bool = False
 
 
 ALGORITHMS = {
@@ -21,6 +28,15 @@ ALGORITHMS = {
     "sac": Algorithm("stable_baselines3.SAC", ("Box",), off_policy=True),
     "td3": Algorithm("stable_baselines3.TD3", ("Box",), off_policy=True),
     "ddpg": Algorithm("stable_baselines3.DDPG", ("Box",), off_policy=True),
+    "maskable_ppo": Algorithm(
+        "sb3_contrib.MaskablePPO", ANY_ACTIONS[1:], extra="contrib", uses_masks=True
+    ),
+    "recurrent_ppo": Algorithm(
+        "sb3_contrib.RecurrentPPO", ANY_ACTIONS, extra="contrib", policy_infix="Lstm"
+    ),
+    "tqc": Algorithm("sb3_contrib.TQC", ("Box",), off_policy=True, extra="contrib"),
+    "qrdqn": Algorithm("sb3_contrib.QRDQN", ("Discrete",), off_policy=True, extra="contrib"),
+    "trpo": Algorithm("sb3_contrib.TRPO", ANY_ACTIONS, extra="contrib"),
 }
 
 

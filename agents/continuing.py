@@ -1,13 +1,10 @@
 """Puts a checkpoint into a freshly built model, for a new plan or for the rest of an old one."""
 
 from collections.abc import Mapping
-from operator import attrgetter
 from typing import Any
 
-import torch
-
 from agentctl.agents.checkpoints import SavedCheckpoint
-from agentctl.agents.models import load_weights
+from agentctl.agents.models import load_weights, optimizers
 from agentctl.agents.replay import load_buffer_state
 
 
@@ -16,10 +13,7 @@ def start_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
     state_dicts, variables = checkpoint.tensors
     load_weights(model.policy, state_dicts["policy"])
     notices = []
-    for name in model._get_torch_save_params()[0]:
-        part = attrgetter(name)(model)
-        if not isinstance(part, torch.optim.Optimizer):
-            continue
+    for name, part in optimizers(model):
         if name in state_dicts and _settings(state_dicts[name]) == _settings(part.state_dict()):
             part.load_state_dict(state_dicts[name])
         else:

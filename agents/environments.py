@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from agentctl.agents.ledger import Env, EpisodeLedger, PayMeter
 from agentctl.agents.literals import Call, parse_call
 from agentctl.agents.spec import EnvRecipe
 
+_UNREGISTERED = "Unregistered"
 _EXTRAS_BY_ENTRY_POINT = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 
 
@@ -37,12 +39,21 @@ def canonical_wrapper(text: str) -> str:
     return str(Call(call.name.replace(":", "."), call.args, dict(sorted(call.kwargs.items()))))
 
 
-def make_env(recipe: EnvRecipe, **extra_args: Any) -> EpisodeLedger:
+def make_env(
+    recipe: EnvRecipe,
+    ledger: Callable[[Env, PayMeter], EpisodeLedger] = EpisodeLedger,
+    /,
+    **extra_args: Any,
+) -> EpisodeLedger:
     meter = PayMeter(_make_bare_env(recipe.id, {**recipe.args, **extra_args}))
     env: Env = meter
     for text in recipe.wrappers:
         env = _wrap(env, parse_call(text))
-    return EpisodeLedger(env, meter)
+    return ledger(env, meter)
+
+
+def is_atari(env_id: str) -> bool:
+    return str(_find_spec(env_id).entry_point).startswith("ale_py")
 
 
 def time_limit(env: Env) -> int | None:
@@ -53,9 +64,6 @@ def time_limit(env: Env) -> int | None:
             limits.append(env._max_episode_steps)
         env = env.env
     return min(limits, default=None)
-
-
-_UNREGISTERED = "Unregistered"
 
 
 def _find_spec(env_id: str) -> EnvSpec:

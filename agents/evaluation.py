@@ -1,27 +1,33 @@
 """The evaluation job. A periodic evaluation during training is this same job."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 
-from agentctl.agents.actors import Actor, PolicyActor, RandomActor
+from agentctl.agents.actors import PolicyActor, RandomActor
+from agentctl.agents.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.checkpoints import SavedCheckpoint
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.environments import make_env, time_limit
+from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, EpisodeEnded, MetricsReported, Notice, Progress, ShouldStop
-from agentctl.agents.ledger import Outcome
+from agentctl.agents.ledger import Env, EpisodeLedger, Outcome
+from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.models import Weights, build_pipelines, build_policy
 from agentctl.agents.placement import choose_device, torch_threads
-from agentctl.agents.playing import Table
+from agentctl.agents.playing import Player, Table
 from agentctl.agents.randomness import separate_randomness
 from agentctl.agents.spaces import check_same_spaces
 from agentctl.agents.spec import EvalSpec, Placement
+from agentctl.agents.watching import Trace, Video, WatchedLedger, Watcher
 
 
 @dataclass(frozen=True)
@@ -44,27 +50,77 @@ class TrainedAgent:
         )
 
 
+def build_player(
+    spec: EvalSpec, trained: TrainedAgent | None, env: Env, device: str, metrics: MetricsLogger
+) -> Player:
+    width, has_masks = spec.n_envs, env.has_wrapper_attr(MASKS)
+    if spec.agent is None or trained is None:
+        context = Context(env.observation_space, env.action_space, width, 1.0, None, False, metrics)
+        return Player(RandomActor(env.action_space, width), Pipelines([], context), has_masks)
+    pipelines = build_pipelines(spec.agent, env, width, time_limit(env), metrics, training=False)
+    check_same_spaces(
+        trained.spaces, spec.environment.id, pipelines.observation_space, pipelines.action_space
+    )
+    uses_masks = ALGORITHMS[spec.agent.algo].uses_masks
+    if uses_masks and not has_masks:
+        raise SpecError(
+            f"The model needs an env with {MASKS}(), and {spec.environment.id} has none."
+        )
+    pipelines.load_state(trained.connector_state)
+    actor = PolicyActor(
+        build_policy(spec.agent, pipelines, trained.weights, device),
+        width,
+        deterministic=spec.protocol.deterministic,
+        exploration_rate=trained.exploration_rate,
+    )
+    return Player(actor, pipelines, uses_masks)
+
+
 class EvaluationJob:
     """Building one checks the request: whatever is wrong with it raises SpecError here."""
 
-    def __init__(self, spec: EvalSpec, trained: TrainedAgent | None) -> None:
+    def __init__(
+        self,
+        spec: EvalSpec,
+        trained: TrainedAgent | None,
+        video: Path | None = None,
+        trace: Path | None = None,
+    ) -> None:
         self.spec = spec
         device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
         self.placement = Placement("stock", device, threads=1)
-        with separate_randomness(spec.protocol.seed):
-            self._table = Table(partial(make_env, spec.environment), spec.protocol, spec.n_envs)
+        self._metrics = MetricsLogger()
+        seed = spec.protocol.seed
+        self._watchers: list[Watcher] = [Trace(trace, seed)] if trace else []
+        self._watchers += [Video(video, seed, spec.environment)] if video else []
+        ledger = (
+            partial(WatchedLedger, watchers=self._watchers) if self._watchers else EpisodeLedger
+        )
+        rendering = {"render_mode": "rgb_array"} if video else {}
+        with separate_randomness(seed):
+            make = partial(make_env, spec.environment, ledger, **rendering)
+            self._table = Table(make, spec.protocol, spec.n_envs)
             try:
-                self._pipelines, self._actor = self._build_player(trained)
+                self._player = build_player(
+                    spec, trained, self._table.envs[0], device, self._metrics
+                )
             except BaseException:
                 self.close()
                 raise
 
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
-        with separate_randomness(self.spec.protocol.seed), torch_threads(self.placement.threads):
-            yield from self._table.play(self._actor, self._pipelines, should_stop)
+        with ExitStack() as during:
+            during.enter_context(separate_randomness(self.spec.protocol.seed))
+            during.enter_context(torch_threads(self.placement.threads))
+            for watcher in self._watchers:
+                during.callback(watcher.close)
+            for episode in self._table.play(self._player, self._metrics, should_stop):
+                for watcher in self._watchers:
+                    watcher.ended(episode)
+                yield episode
 
     def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
-        protocol, metrics = self.spec.protocol, MetricsLogger()
+        protocol, metrics, began = self.spec.protocol, self._metrics, perf_counter()
         episodes = EpisodeMetrics(metrics, "env_runners")
         steps = capped = 0
         emit(Progress(0, protocol.episodes, 0, None))
@@ -76,7 +132,8 @@ class EvaluationJob:
                 EpisodeEnded(steps, episode.reward, episode.length, episode.seed, episode.ended_by)
             )
             emit(Progress(done, protocol.episodes, steps, episodes.mean_return))
-        emit(MetricsReported(steps, metrics.reduce(), metrics.timer_totals()))
+        timers = metrics.timer_totals() | {keys.WALL: (perf_counter() - began, 1)}
+        emit(MetricsReported(steps, metrics.reduce(), timers))
         if capped:
             emit(
                 Notice(
@@ -87,23 +144,3 @@ class EvaluationJob:
 
     def close(self) -> None:
         self._table.close()
-
-    def _build_player(self, trained: TrainedAgent | None) -> tuple[Pipelines, Actor]:
-        spec, env, width = self.spec, self._table.envs[0], self.spec.n_envs
-        if spec.agent is None or trained is None:
-            spaces = env.observation_space, env.action_space
-            context = Context(*spaces, width, 1.0, None, False, MetricsLogger())
-            return Pipelines([], context), RandomActor(env.action_space, width)
-        pipelines = build_pipelines(spec.agent, env, n_envs=width, time_limit=time_limit(env))
-        check_same_spaces(
-            trained.spaces, spec.environment.id, pipelines.observation_space, pipelines.action_space
-        )
-        pipelines.load_state(trained.connector_state)
-        policy = build_policy(spec.agent, pipelines, trained.weights, self.placement.device)
-        actor = PolicyActor(
-            policy,
-            width,
-            deterministic=spec.protocol.deterministic,
-            exploration_rate=trained.exploration_rate,
-        )
-        return pipelines, actor

@@ -1,5 +1,6 @@
 """Checks hyperparameters against SB3's own signatures, and turns them into its arguments."""
 
+import importlib.util
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckA
 from stable_baselines3.common.utils import LinearSchedule
 
 from agentctl.agents.algorithms import ALGORITHMS
-from agentctl.agents.errors import SpecError, did_you_mean, unknown_choice
+from agentctl.agents.errors import SpecError, did_you_mean, missing_extra, unknown_choice
 from agentctl.agents.importing import import_object
 from agentctl.agents.typecheck import checked
 
@@ -65,7 +66,10 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
 
 
 def algorithm_class(algo: str) -> Any:
-    return import_object(ALGORITHMS[algo].path)
+    entry = ALGORITHMS[algo]
+    if entry.extra and not importlib.util.find_spec(entry.path.partition(".")[0]):
+        raise missing_extra(algo, entry.extra)
+    return import_object(entry.path)
 
 
 def policy_class(algo: str, policy: str) -> Any:

@@ -57,7 +57,7 @@ class EpisodeLedger(gym.Wrapper[Any, Any, Any, Any]):
         self.meter = meter
         self.length = 0
         self._terminated = False
-        self._seed: int | None = None
+        self.episode_seed: int | None = None
         self._began = 0.0
 
     def step(self, action: Any) -> Any:
@@ -73,11 +73,11 @@ class EpisodeLedger(gym.Wrapper[Any, Any, Any, Any]):
         ended = None
         if paid is not None:
             ended = self.outcome()._replace(reward=paid) if self.length else None
-            self.length, self._seed, self._began = 0, seed, began
+            self.length, self.episode_seed, self._began = 0, seed, began
         return observation, {**info, LEDGER_KEY: LedgerEntry(ended, perf_counter() - began)}
 
     def outcome(self) -> Outcome:
         """The episode so far, as if it ended here."""
         ended_by = "terminated" if self._terminated else "truncated"
         seconds = perf_counter() - self._began
-        return Outcome(self.meter.paid, self.length, self._seed, ended_by, seconds)
+        return Outcome(self.meter.paid, self.length, self.episode_seed, ended_by, seconds)

@@ -1,7 +1,8 @@
 """Builds SB3 models and policies from a recipe, so that no saved pickle is ever needed."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -23,20 +24,20 @@ Weights = Mapping[str, torch.Tensor]
 def build_pipelines(
     agent: AgentRecipe,
     env: Env | VecEnv,
-    *,
     n_envs: int,
     time_limit: int | None,
-    metrics: MetricsLogger | None = None,
+    metrics: MetricsLogger,
+    *,
+    training: bool,
 ) -> Pipelines:
-    """With `metrics` they are for training. Without, they are frozen."""
     context = Context(
         observation_space=env.observation_space,
         action_space=env.action_space,
         n_envs=n_envs,
         gamma=agent.hyperparameters.get("gamma", 0.99),
         time_limit=time_limit,
-        training=metrics is not None,
-        metrics=metrics or MetricsLogger(),
+        training=training,
+        metrics=metrics,
     )
     return Pipelines(agent.connectors, context)
 
@@ -79,6 +80,12 @@ def load_weights(policy: torch.nn.Module, weights: Weights) -> None:
                 "Drop the override, or train a new model."
             )
     policy.load_state_dict(weights)
+
+
+def optimizers(model: Any) -> Iterator[tuple[str, torch.optim.Optimizer]]:
+    for name in model._get_torch_save_params()[0]:
+        if isinstance(part := attrgetter(name)(model), torch.optim.Optimizer):
+            yield name, part
 
 
 class _NoOptimizer:

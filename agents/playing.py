@@ -3,17 +3,29 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from copy import deepcopy
+from dataclasses import dataclass
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from agentctl.agents.actors import Actor
-from agentctl.agents.connectors.base import Step, stack
+from agentctl.agents.algorithms import MASKS
+from agentctl.agents.connectors.base import Step, in_declared_types, stack
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.errors import Stopped
 from agentctl.agents.events import ShouldStop
 from agentctl.agents.ledger import LEDGER_KEY, EpisodeLedger, Outcome
+from agentctl.agents.metrics import keys
+from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.spec import Protocol
+
+
+@dataclass(frozen=True)
+class Player:
+    actor: Actor
+    pipelines: Pipelines
+    uses_masks: bool
 
 
 class Table:
@@ -33,10 +45,13 @@ class Table:
             env.close()
 
     def play(
-        self, actor: Actor, pipelines: Pipelines, should_stop: ShouldStop
+        self, player: Player, metrics: MetricsLogger, should_stop: ShouldStop
     ) -> Iterator[Outcome]:
         """Yields episodes in their order, so a stopped evaluation does not favour short ones."""
-        self._actor = actor
+        self._actor, pipelines = player.actor, player.pipelines
+        inference, stepping = metrics.timer(keys.INFERENCE), metrics.timer(keys.ENV_STEP)
+        self._resetting = resetting = metrics.timer(keys.ENV_RESET)
+        masks: list[Any] = [None] * len(self.envs)
         width, max_steps = len(self.envs), self._protocol.max_steps
         self._observations: list[Any] = [None] * width
         self._reset_infos: list[dict[str, Any]] = [{}] * width
@@ -53,8 +68,16 @@ class Table:
         while self._playing:
             if should_stop():
                 raise Stopped
-            actions = pipelines.to_env(actor.act(seen, restarted))
+            for slot in self._playing if player.uses_masks else ():
+                masks[slot] = self.envs[slot].get_wrapper_attr(MASKS)()
+            began = perf_counter()
+            chosen = self._actor.act(
+                seen, restarted, np.array(masks) if player.uses_masks else None
+            )
+            inference.add(perf_counter() - began)
+            actions = pipelines.to_env(chosen)
             restarted = np.zeros(width, bool)
+            began = perf_counter() - resetting.seconds
             for slot in self._playing:
                 env = self.envs[slot]
                 observations[slot], rewards[slot], terminated, truncated, infos[slot] = env.step(
@@ -65,6 +88,7 @@ class Table:
                     last = deepcopy(observations[slot])
                     infos[slot] = {**infos[slot], "terminal_observation": last}
                     self._restart(slot, is_done=terminated or truncated)
+            stepping.add(perf_counter() - resetting.seconds - began)
             seen = self._batch()
             if pipelines.env_to_module:
                 paid = np.array(rewards, np.float32)
@@ -76,7 +100,7 @@ class Table:
                 awaited += 1
 
     def _batch(self) -> Any:
-        return _in_declared_types(stack(self._observations), self.envs[0].observation_space)
+        return in_declared_types(stack(self._observations), self.envs[0].observation_space)
 
     def _restart(self, slot: int, *, is_done: bool) -> None:
         env = self.envs[slot]
@@ -105,17 +129,9 @@ class Table:
         """Offers the next episode's seed. False if the wrappers kept the reset from the env."""
         env = self.envs[slot]
         self._observations[slot], self._reset_infos[slot] = env.reset(seed=self._next_seed)
+        self._resetting.add(self._reset_infos[slot][LEDGER_KEY].reset_seconds)
         if env.length:
             return False
         self._actor.begin(slot, self._next_seed)
         self._next_seed += 1
         return True
-
-
-def _in_declared_types(batch: Any, space: Any) -> Any:
-    """Training sees observations in the dtypes of their space, whatever the env really returns."""
-    if isinstance(batch, dict):
-        return {key: _in_declared_types(batch[key], space[key]) for key in space}
-    if isinstance(batch, tuple):
-        return tuple(_in_declared_types(*pair) for pair in zip(batch, space, strict=True))
-    return batch.astype(space.dtype, copy=False)

@@ -6,8 +6,10 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from agentctl.agents.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.environments import canonical_wrapper, make_env, time_limit
 from agentctl.agents.errors import SpecError
+from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.spec import (
     DEFAULT_EPISODES,
     EVALUATION_SEED,
@@ -104,7 +106,11 @@ def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any
     agent = AgentRecipe(algo, "", settings.get("n_envs", 1), {}, connectors)
     with closing(make_env(environment)) as env:
         check_not_nested(environment.id, env.observation_space)
-        pipelines = build_pipelines(agent, env, n_envs=1, time_limit=time_limit(env))
+        pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
+        if ALGORITHMS[algo].uses_masks and not env.has_wrapper_attr(MASKS):
+            raise SpecError(
+                f"{algo} needs an env with a method {MASKS}(), and {environment.id} has none."
+            )
     check_spaces(algo, environment.id, pipelines.observation_space, pipelines.action_space)
     suitable = choose_policy(algo, pipelines.observation_space)
     policy = settings.get("policy", suitable)

@@ -25,8 +25,10 @@ def check_spaces(algo: str, env_id: str, observations: Space[Any], actions: Spac
     if isinstance(observations, spaces.Tuple):
         raise SpecError(f"SB3 cannot take {env_id}'s Tuple observations. Add --connector flatten.")
     if not _fits(algo, actions):
-        fitting = [name for name in ALGORITHMS if _fits(name, actions)]
-        fix = f"Try --algo {', '.join(fitting[:5])}." if fitting else "No SB3 algorithm takes them."
+        fitting = [
+            name for name, each in ALGORITHMS.items() if _fits(name, actions) and not each.extra
+        ]
+        fix = f"Try --algo {', '.join(fitting)}." if fitting else "No SB3 algorithm takes them."
         needed = " or ".join(ALGORITHMS[algo].action_spaces)
         raise SpecError(
             f"{algo} needs {needed} actions, but {env_id} has {describe(actions)}. {fix}"
@@ -45,7 +47,7 @@ def choose_policy(algo: str, observations: Space[Any]) -> str:
         kind = "Cnn"
     else:
         kind = "Mlp"
-    return f"{kind}Policy"
+    return f"{kind}{ALGORITHMS[algo].policy_infix}Policy"
 
 
 def describe(space: Space[Any]) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -98,7 +98,8 @@ class TrainSpec:
     time_limit: int | None
     agent: AgentRecipe
     steps: int
-    seed: int
+    # None only in a run that a user's own script made without one.
+    seed: int | None
     eval_every: int
     eval_episodes: int
     eval_max_steps: int
@@ -111,6 +112,8 @@ class TrainSpec:
     model_input: ModelInput | None = None
     # True: go on with the model input's plan. False: a new plan on its weights.
     resume: bool = False
+    # What a user's own script did to its env that `environment` could not capture.
+    env_gaps: Sequence[str] = ()
 
     @property
     def first_step(self) -> int:
@@ -179,7 +182,8 @@ def _to_json(spec: TrainSpec | EvalSpec) -> dict[str, Any]:
         "environment": spec.environment.as_dict(),
         "agent": spec.agent and spec.agent.as_dict(),
     }
-    return dict(to_json_value(asdict(spec) | recipes))
+    gaps = {"env_gaps": list(spec.env_gaps)} if isinstance(spec, TrainSpec) else {}
+    return dict(to_json_value(asdict(spec) | recipes | gaps))
 
 
 def _parts_from_json(data: Mapping[str, Any]) -> dict[str, Any]:

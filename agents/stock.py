@@ -4,6 +4,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from agentctl.agents.algorithms import ALGORITHMS
 from agentctl.agents.connectors.vecnormalize import ReplayScaling
+from agentctl.agents.metrics.probes import Probes
 from agentctl.agents.supervisor import Supervisor, Trainee
 
 
@@ -11,6 +12,7 @@ def learn_with_sb3(trainee: Trainee, supervisor: Supervisor) -> None:
     model = trainee.model
     if ALGORITHMS[trainee.spec.agent.algo].off_policy:
         ReplayScaling.install(trainee.envs.pipelines, model)
+    Probes(model, supervisor.learner)
     # SB3 adds the steps already taken, so its schedules run over the whole plan.
     model.learn(
         trainee.spec.steps - model.num_timesteps,

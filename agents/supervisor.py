@@ -21,6 +21,7 @@ from agentctl.agents.evaluation import EvaluationJob, TrainedAgent
 from agentctl.agents.events import CheckpointSaved, Emit, EpisodeEnded, ShouldStop
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
+from agentctl.agents.metrics.learner import LearnerMeter
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.metrics.loop import LoopMeter
 from agentctl.agents.spaces import describe_both
@@ -46,9 +47,10 @@ class Supervisor:
         self._spec, self._model = trainee.spec, trainee.model
         self._envs, self._metrics = trainee.envs, trainee.metrics
         self._folder, self._emit, self._should_stop = folder, emit, should_stop
-        self._meter = LoopMeter(self._model, self._metrics, self._spec.steps, emit)
-        # Whoever counts for the report adds a function here.
-        self.gauges: list[Callable[[], dict[str, float]]] = []
+        self.learner = LearnerMeter(self._model, self._envs.pipelines, self._metrics)
+        self._meter = LoopMeter(
+            self._model, self._metrics, self._spec.steps, emit, self.learner.report
+        )
         self._is_sampling = False
         self._stop_deadline = math.inf
         self._best_reward = -math.inf
@@ -75,7 +77,7 @@ class Supervisor:
         finally:
             if self._is_sampling:
                 self._meter.rollout_ended()
-            self._meter.finish(self._read_gauges())
+            self._meter.finish()
 
     def between_rollouts(self) -> None:
         self._after_update()
@@ -101,18 +103,14 @@ class Supervisor:
             return
         self._meter.update_ended()
         self._settled_step, self._settled_episodes = step, self._meter.episode_count
-        evaluation = {}
         if spec.eval_every and step // spec.eval_every > before // spec.eval_every:
-            evaluation = self._evaluate()
-        if evaluation or self._meter.is_report_due:
-            self._meter.report(self._read_gauges() | evaluation)
+            self._meter.emit_values(self._evaluate())
+        if self._meter.is_report_due:
+            self._meter.report()
         if spec.checkpoint_every and step < spec.steps:
             has_crossed = step // spec.checkpoint_every > before // spec.checkpoint_every
             if has_crossed or monotonic() > self._save_deadline:
                 self._save_latest()
-
-    def _read_gauges(self) -> dict[str, float]:
-        return {key: value for gauge in self.gauges for key, value in gauge().items()}
 
     def _evaluate(self) -> dict[str, float]:
         self._require_sound()
@@ -173,7 +171,6 @@ class Supervisor:
             self._model.num_timesteps = step
             try:
                 self._meter.count_steps()
-                self._read_gauges()
                 files = write_checkpoint(
                     folder,
                     self._model,

@@ -37,7 +37,7 @@ class TrainingJob:
             source = SavedCheckpoint.open(checkpoint_folder, spec.model_input.sha256)
         device = choose_device(spec.device, spec.agent.policy)
         # With the plan's own seed, a resumed run would meet the first run's episodes again.
-        seed = spec.seed
+        seed = spec.seed or 0
         if spec.first_step:
             seed = int(np.random.SeedSequence([seed, spec.first_step]).generate_state(1)[0] >> 1)
 
@@ -66,11 +66,7 @@ class TrainingJob:
     def _build(self, source: SavedCheckpoint | None, device: str, seed: int) -> Trainee:
         spec, metrics = self.spec, MetricsLogger()
         pipelines = build_pipelines(
-            spec.agent,
-            self._envs,
-            n_envs=spec.agent.n_envs,
-            time_limit=spec.time_limit,
-            metrics=metrics,
+            spec.agent, self._envs, spec.agent.n_envs, spec.time_limit, metrics, training=True
         )
         if source:
             spaces = pipelines.observation_space, pipelines.action_space

@@ -41,6 +41,14 @@ class Condition(NamedTuple):
     value: float
 
 
+class Order(NamedTuple):
+    key: str
+    ascending: bool
+
+
+NEWEST = Order("created", ascending=False)
+
+
 @dataclass(frozen=True)
 class RunFilter:
     env: str | None = None
@@ -65,18 +73,17 @@ def get_runs(store: Store, run_ids: Iterable[str]) -> dict[str, Run]:
 def list_runs(
     store: Store,
     wanted: RunFilter,
-    *,
-    sort: str = "created",
-    ascending: bool = False,
+    order: Order = NEWEST,
     limit: int | None = None,
+    *,
     all_metrics: bool = False,
 ) -> list[Run]:
     """Runs without the sort key, or with NaN for it, come last in either direction."""
-    key = _value_of(sort)
-    order = key.asc() if ascending else key.desc()
-    if sort != "created":
-        order = order.nulls_last()
-    query = select(RunRow).where(*_clauses(wanted)).order_by(order, NEWEST_FIRST[1]).limit(limit)
+    key = _value_of(order.key)
+    key = key.asc() if order.ascending else key.desc()
+    # No run lacks `created`, and only a bare column lets SQLite use its index.
+    key = key if order.key == "created" else key.nulls_last()
+    query = select(RunRow).where(*_clauses(wanted)).order_by(key, NEWEST_FIRST[1]).limit(limit)
     with store.reading() as session:
         return snapshots(store, session, session.exec(query).all(), all_metrics=all_metrics)
 

@@ -56,17 +56,16 @@ def list_runs(
             tags=parse_tags(tags),
             where=where or (),
         )
-        sort = filters.known_key(workspace.store, sort)
+        order = filters.make_order(workspace.store, sort, reverse)
         shown_anyway = ("created", "reward", "mean_reward", "step_count", *filters.TEXT_KEYS)
-        keys = dict.fromkeys([sort, *(condition.key for condition in wanted.conditions)])
+        keys = dict.fromkeys([order.key, *(condition.key for condition in wanted.conditions)])
         extra_keys = [key for key in keys if key not in shown_anyway]
         most = row_limit(limit, output, for_tables=30)
         runs = queries.list_runs(
             workspace.store,
             wanted,
-            sort=sort,
-            ascending=reverse != (sort in filters.TEXT_KEYS),
-            limit=most,
+            order,
+            most,
             all_metrics=as_json or bool(extra_keys),
         )
         if output == "json":
@@ -88,9 +87,10 @@ def show(
     run: options.RunArgument, store: options.Store = None, as_json: options.Json = False
 ) -> None:
     """Show one run: rewards, lineage, settings, provenance and checkpoints."""
+    from agentctl.curves import own_curves
     from agentctl.references import find_run
     from agentctl.store.lineage import model_chain
-    from agentctl.views import documents, report
+    from agentctl.views import documents, plots, report
     from agentctl.workspace import open_workspace
 
     with open_workspace(store) as workspace:
@@ -98,7 +98,9 @@ def show(
         if as_json:
             documents.print_json(documents.run_document(found))
         else:
-            report.print_run(found, model_chain(workspace.store, found.id))
+            curves = own_curves(workspace.store, found, list(plots.TITLES))
+            chain = model_chain(workspace.store, found.id)
+            report.print_run(found, chain, plots.sparkline_facts(curves))
 
 
 def tree(

@@ -68,12 +68,7 @@ def tag(
 
 
 def remove(
-    runs: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="RUN...", help=options.RUN_HELP, autocompletion=options.complete_run
-        ),
-    ],
+    runs: options.RunArguments,
     cascade: Annotated[
         bool, switch("--cascade", "Also delete the runs inside them or built on them.")
     ] = False,

@@ -9,12 +9,22 @@ from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
+import typer.core
 
 from agentctl import __version__
-from agentctl.cli import browsing, editing, project, running
+from agentctl.cli import browsing, editing, inspecting, project, running
 from agentctl.errors import BAD_INPUT, RecordingError
 
+
+class _FamiliesFirst(typer.core.TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        """Typer lists families last, but `train` is where a user starts."""
+        return sorted(super().list_commands(ctx), key=lambda name: _ORDER.get(name, len(_ORDER)))
+
+
+_ORDER = {name: rank for rank, name in enumerate(["train", "eval", "resume", "runs"])}
 app = typer.Typer(
+    cls=_FamiliesFirst,
     name="agentctl",
     help="Train and evaluate Stable-Baselines3 agents, and trace every reward to its run.",
     epilog="Start with: agentctl train sb3 CartPole-v1",
@@ -31,6 +41,9 @@ runs.command("show")(browsing.show)
 runs.command("tree")(browsing.tree)
 runs.command("episodes")(browsing.episodes)
 runs.command("metrics")(browsing.metrics)
+runs.command("plot")(inspecting.plot)
+runs.command("profile")(inspecting.profile)
+runs.command("watch")(inspecting.watch)
 runs.command("new")(editing.new)
 runs.command("tag")(editing.tag)
 runs.command("rm")(editing.remove)

@@ -42,7 +42,7 @@ def option(name: str, metavar: str, help: str, panel: str | None = None) -> type
 
 
 def switch(name: str, help: str, panel: str | None = None) -> typer.models.OptionInfo:
-    return typer.Option(name, help=help, rich_help_panel=panel)  # type: ignore[no-any-return]
+    return typer.Option(name, metavar=" ", help=help, rich_help_panel=panel)  # type: ignore[no-any-return]
 
 
 def run_option(name: str, help: str, panel: str | None = None) -> typer.models.OptionInfo:
@@ -53,6 +53,9 @@ def run_option(name: str, help: str, panel: str | None = None) -> typer.models.O
 
 RunArgument = Annotated[
     str, typer.Argument(metavar="RUN", help=RUN_HELP, autocompletion=complete_run)
+]
+RunArguments = Annotated[
+    list[str], typer.Argument(metavar="RUN...", help=RUN_HELP, autocompletion=complete_run)
 ]
 Store = Annotated[
     str | None,

@@ -5,13 +5,14 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agentctl.agents.algorithms import ALGORITHMS
 from agentctl.cli import options
-from agentctl.cli.options import ENVIRONMENT, option, run_option, switch
+from agentctl.cli.options import ENVIRONMENT, OUTPUT, option, run_option, switch
 
 if TYPE_CHECKING:
     from agentctl.jobs import Result
@@ -42,6 +43,9 @@ def train_sb3(
     ] = None,
     preset: Annotated[
         Text, option("--preset", "NAME", "auto, or none for SB3's defaults.", AGENT)
+    ] = None,
+    zoo_config: Annotated[
+        Path | None, option("--zoo-config", "FILE", "Take settings from an RL Zoo file.", AGENT)
     ] = None,
     policy: Annotated[
         Text, option("--policy", "NAME", "Chosen from the observations if omitted.", AGENT)
@@ -108,7 +112,7 @@ def train_sb3(
     with open_workspace(store) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with _prints_sent_to_stderr(as_json):
-            plan = plan_training(workspace, env, flags, from_run, checkpoint)
+            plan = plan_training(workspace, env, flags, from_run, checkpoint, zoo_config)
             from agentctl import jobs
             from agentctl.views import documents, plans, progress
 
@@ -136,6 +140,12 @@ def evaluate(
         switch("--stochastic/--deterministic", "Sample actions, or take the likeliest."),
     ] = None,
     max_steps: Annotated[Text, option("--max-steps", "N", "Cut episodes off here.")] = None,
+    video: Annotated[
+        Path | None, option("--video", "FILE", "Film the first episode: .gif or .mp4.", OUTPUT)
+    ] = None,
+    trace: Annotated[
+        Path | None, option("--trace", "FILE", "Write every step as JSON Lines.", OUTPUT)
+    ] = None,
     env: Annotated[
         Text, option("--env", "ENV", "For a baseline, or to try a model elsewhere.", ENVIRONMENT)
     ] = None,
@@ -171,18 +181,11 @@ def evaluate(
     with open_workspace(store) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with _prints_sent_to_stderr(as_json):
-            plan = plan_evaluation(
-                workspace,
-                flags,
-                from_run=from_run,
-                checkpoint=checkpoint,
-                baseline=baseline,
-                env=env,
-            )
+            plan = plan_evaluation(workspace, flags, from_run, checkpoint, baseline, env)
             from agentctl.jobs import run_evaluation
             from agentctl.views.progress import TerminalObserver
 
-            result = run_evaluation(workspace.store, plan, labels, TerminalObserver())
+            result = run_evaluation(workspace.store, plan, labels, TerminalObserver(), video, trace)
         _conclude(workspace.store, result, as_json)
 
 

@@ -56,6 +56,19 @@ def duration(seconds: float) -> str:
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{int(seconds % 60):02}s"
 
 
+def short_time(seconds: float) -> str:
+    if seconds >= 60:
+        return duration(seconds)
+    size, unit = (1, "s") if seconds >= 1 else (1e-3, "ms") if seconds >= 1e-3 else (1e-6, "µs")
+    return f"{seconds / size:.{1 if seconds / size < 100 else 0}f}{unit}"
+
+
+def compact(value: float) -> str:
+    """For an axis: 25k, 1.5M."""
+    size, unit = next((each for each in ((1e6, "M"), (1e3, "k")) if abs(value) >= each[0]), (1, ""))
+    return f"{value / size:.6g}{unit}" if abs(value) < 1e12 else f"{value:.3g}"
+
+
 def age(moment: float) -> str:
     seconds = max(time.time() - moment, 0)
     units = (("d", 86400), ("h", 3600), ("m", 60))

@@ -23,9 +23,9 @@ _COLUMNS = [
     Column("name", shrink_to=8),
     Column("algo"),
     Column("eval reward", right=True),
-    Column("training steps", right=True),
-    Column("episodes", right=True, drop_order=1),
-    Column("forked from", drop_order=2),
+    Column("train steps", right=True),
+    Column("train episodes", right=True, drop_order=2),
+    Column("forked from", drop_order=1),
     Column("evaluation", drop_order=3),
 ]
 

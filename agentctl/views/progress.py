@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
 
+from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -28,9 +29,9 @@ class TerminalObserver(Observer):
     def following(self, run_id: str, facts: RunFacts) -> Iterator[events.Emit]:
         if facts.type == "learn":
             say(_announcement(run_id, facts))
-        meter = _Meter(facts.type == "learn")
+        meter = Meter(facts.type == "learn")
         console = stderr()
-        if console.is_terminal and not console.is_dumb_terminal:
+        if is_live(console):
             live = Live(meter, console=console, transient=True, refresh_per_second=4)
             live.start()
             try:
@@ -43,6 +44,10 @@ class TerminalObserver(Observer):
             yield meter.take_and_print
 
 
+def is_live(console: Console) -> bool:
+    return console.is_terminal and not console.is_dumb_terminal
+
+
 def _announcement(run_id: str, facts: RunFacts) -> str:
     where = facts.provenance
     threads = formats.counted(where["threads"], "thread")
@@ -53,33 +58,39 @@ def _announcement(run_id: str, facts: RunFacts) -> str:
     )
 
 
-class _Meter:
-    def __init__(self, is_training: bool) -> None:
+class Meter:
+    def __init__(self, is_training: bool, elapsed: float = 0.0) -> None:
         self._is_training = is_training
-        self._began = self._printed_at = monotonic()
+        self._began = self._printed_at = monotonic() - elapsed
         self._printed_share = 0.0
         self._progress: events.Progress | None = None
         self._seconds = 0.0
-        self._evaluation_reward: float | None = None
+        self.evaluation_reward: float | None = None
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.Progress):
             self._progress, self._seconds = event, monotonic() - self._began
         elif isinstance(event, events.MetricsReported):
-            self._evaluation_reward = event.values.get(
-                keys.EVALUATION_RETURN, self._evaluation_reward
+            self.evaluation_reward = event.values.get(
+                keys.EVALUATION_RETURN, self.evaluation_reward
             )
         elif isinstance(event, events.Notice):
             with suppress(OSError):
                 say(event.text, "note", "yellow")
 
     def take_and_print(self, event: events.Event) -> None:
-        """A line for each tenth of the work, but neither a flood nor a long silence."""
         self.take(event)
-        if not isinstance(event, events.Progress) or self._printed_share >= 1:
+        if isinstance(event, events.Progress):
+            self.print_if_due()
+
+    def print_if_due(self) -> None:
+        """A line for each tenth of the work, but neither a flood nor a long silence."""
+        event = self._progress
+        if event is None or self._printed_share >= 1:
             return
         share, gap = event.done / event.total, monotonic() - self._printed_at
-        is_due = share - self._printed_share >= 0.1 and gap >= SHORTEST_GAP_SECONDS
+        has_advanced = share - self._printed_share >= 0.1 or not self._printed_share
+        is_due = has_advanced and gap >= SHORTEST_GAP_SECONDS
         if is_due or gap >= LONGEST_GAP_SECONDS or (share >= 1 and self._is_training):
             self._printed_share, self._printed_at = share, monotonic()
             # A closed pipe is no reason to fail a run.
@@ -107,5 +118,5 @@ class _Meter:
 
     def _rewards(self, progress: events.Progress) -> list[str]:
         own = "recent reward" if self._is_training else "eval reward"
-        rewards = {own: progress.recent_reward, "eval": self._evaluation_reward}
+        rewards = {own: progress.recent_reward, "eval": self.evaluation_reward}
         return [f"{k} {formats.reward(v)}" for k, v in rewards.items() if v is not None]

@@ -22,16 +22,19 @@ LONGEST_CHAIN_SHOWN = 6
 def print_result(run: Run, chain: Sequence[Run]) -> None:
     """`chain` is the run's model-input chain, ending with the run itself."""
     console = stdout()
-    _print_heading(console, run)
+    console.print(heading(run))
     _print_rewards(console, run)
     console.print()
     print_facts(console, [*_lineage_facts(run, chain), ("next", _next_command(run))])
 
 
-def print_run(run: Run, chain: Sequence[Run]) -> None:
+def print_run(run: Run, chain: Sequence[Run], sparklines: Sequence[tuple[str, str]]) -> None:
     console = stdout()
-    _print_heading(console, run)
+    console.print(heading(run))
     _print_rewards(console, run)
+    if sparklines:
+        console.print()
+        print_facts(console, sparklines)
     console.print()
     print_facts(
         console,
@@ -52,13 +55,15 @@ def print_run(run: Run, chain: Sequence[Run]) -> None:
             Column("checkpoint"),
             Column("step", right=True),
             Column("sha256"),
-            Column("folder", shrink_to=30, fold=True),
+            Column("folder"),
         ]
         rows = [
-            [each.name, f"{each.step:,}", each.sha256[:8], _nearby(each.path)]
+            [each.name, f"{each.step:,}", each.sha256[:8], each.path.name]
             for each in run.checkpoints
         ]
         print_table(console, columns, rows)
+        where = visible(f"in {_nearby(run.checkpoints[0].path.parent)}")
+        console.print(Text(where, "dim"), soft_wrap=True)
     if run.error:
         console.print()
         console.print(Text(visible_lines(run.error.rstrip()), "red"), soft_wrap=True)
@@ -75,17 +80,15 @@ def failure_message(run: Run) -> str:
     )
 
 
-def _print_heading(console: Console, run: Run) -> None:
+def heading(run: Run) -> Text:
     what = " ".join(filter(None, [run.type, run.algo, formats.env_recipe(run)]))
     name = f'  "{run.name}"' if run.name else ""
-    heading = Text.assemble(
-        (run.short_id, "bold"), visible(f" {what}{name}  "), formats.status(run)
-    )
+    line = Text.assemble((run.short_id, "bold"), visible(f" {what}{name}  "), formats.status(run))
     if run.type != "group":
         seconds = (run.ended_at or time.time()) - run.created_at
-        heading.append(f" {'for' if run.status == 'running' else 'after'} ")
-        heading.append(formats.duration(seconds))
-    console.print(heading)
+        line.append(f" {'for' if run.status == 'running' else 'after'} ")
+        line.append(formats.duration(seconds))
+    return line
 
 
 def _print_rewards(console: Console, run: Run) -> None:

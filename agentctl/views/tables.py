@@ -54,6 +54,10 @@ def print_table(
 
 
 def print_facts(console: Console, facts: Iterable[tuple[str, Cell]]) -> None:
+    _print_trimmed(console, facts_grid(facts))
+
+
+def facts_grid(facts: Iterable[tuple[str, Cell]]) -> Table:
     """Labels and their values. Facts with no value are left out."""
     grid = Table.grid(padding=(0, GAP))
     grid.add_column(style="dim", no_wrap=True)
@@ -61,7 +65,7 @@ def print_facts(console: Console, facts: Iterable[tuple[str, Cell]]) -> None:
     for label, value in facts:
         if value:
             grid.add_row(label, _as_text(value))
-    _print_trimmed(console, grid)
+    return grid
 
 
 def _print_trimmed(console: Console, table: Table) -> None:

@@ -3,6 +3,8 @@
 import os
 import re
 import sys
+import textwrap
+from functools import partial
 
 from rich.console import Console
 from rich.text import Text
@@ -30,9 +32,15 @@ def visible_lines(text: str) -> str:
 
 
 def say(text: str, label: str = "", style: str = "") -> None:
-    """A message on stderr, left to the terminal to wrap so that paths can be copied whole."""
-    prefix = (f"{label}: ", style) if label else ""
-    stderr().print(Text.assemble(prefix, visible_lines(text)), soft_wrap=True)
+    """A message on stderr. It breaks between words only, so that paths can be copied whole."""
+    console = stderr()
+    lines = visible_lines(f"{label}: {text}" if label else text).split("\n")
+    if console.is_terminal:
+        wrap = partial(textwrap.fill, break_long_words=False, break_on_hyphens=False)
+        lines = [wrap(line, console.width) for line in lines]
+    message = Text("\n".join(lines))
+    message.stylize(style, 0, len(label) and len(label) + 1)
+    console.print(message, soft_wrap=True)
 
 
 def _console(*, to_stderr: bool) -> Console:

@@ -116,3 +116,12 @@ def row(batch: Any, index: int) -> Any:
     if isinstance(batch, tuple):
         return tuple(row(part, index) for part in batch)
     return batch[index]
+
+
+def in_declared_types(batch: Any, space: Any) -> Any:
+    """Training sees observations in the dtypes of their space, whatever the env really returns."""
+    if isinstance(batch, dict):
+        return {key: in_declared_types(batch[key], space[key]) for key in space}
+    if isinstance(batch, tuple):
+        return tuple(in_declared_types(*pair) for pair in zip(batch, space, strict=True))
+    return batch.astype(space.dtype, copy=False)

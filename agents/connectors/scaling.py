@@ -54,7 +54,7 @@ class Normalize(ObservationConnector):
         return {
             name: array
             for key, statistics in self.statistics.items()
-            for name, array in _moments(statistics, key).items()
+            for name, array in moments(statistics, key).items()
         }
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
@@ -100,7 +100,7 @@ class ScaleReward(RewardConnector):
         return scaled.clip(-self.clip, self.clip).astype(np.float32)
 
     def state(self) -> dict[str, np.ndarray]:
-        return _moments(self.statistics, WHOLE)
+        return moments(self.statistics, WHOLE)
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
         _load_moments(self.statistics, WHOLE, state)
@@ -112,7 +112,7 @@ def _positive_clip(clip: float) -> float:
     return float(clip)
 
 
-def _moments(statistics: RunningMeanStd, key: str) -> dict[str, np.ndarray]:
+def moments(statistics: RunningMeanStd, key: str) -> dict[str, np.ndarray]:
     prefix = f"{key}/" if key else ""
     return {prefix + name: np.array(getattr(statistics, name)) for name in ("mean", "var", "count")}
 

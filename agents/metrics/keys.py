@@ -10,6 +10,9 @@ REPLAY_SAMPLE = "timers/replay_buffer_sampling_timer"
 EVALUATION = "timers/evaluation_iteration"
 CHECKPOINT = "timers/checkpoint"
 RECORDING = "timers/recording"
+TRAINING_STEP = "timers/training_step"
+# Only among the totals: the whole of a job's time so far.
+WALL = "wall"
 
 TRAINING_RETURN = "env_runners/episode_return_mean"
 EVALUATION_RETURN = "evaluation/env_runners/episode_return_mean"

@@ -1,6 +1,7 @@
 """Measures the loop that every algorithm shares: sample a rollout, then update."""
 
 import numbers
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -18,7 +19,16 @@ PROGRESS_SECONDS = 0.2
 class LoopMeter:
     """An engine calls `rollout_began`, `stepped`, `rollout_ended` and `update_ended`, in turn."""
 
-    def __init__(self, model: Any, metrics: MetricsLogger, total_steps: int, emit: Emit) -> None:
+    def __init__(
+        self,
+        model: Any,
+        metrics: MetricsLogger,
+        total_steps: int,
+        emit: Emit,
+        more_values: Callable[[], dict[str, float]] = dict,
+    ) -> None:
+        self._began = perf_counter()
+        self._more_values = more_values
         self.episode_count = 0
         self.first_step: int = model.num_timesteps
         self._model = model
@@ -28,6 +38,7 @@ class LoopMeter:
         self._report_every = -(-total_steps // MOST_REPORTS)
         self._reported_step = self._counted_step = self.first_step
         self._next_progress = 0.0
+        self._update_ended = self._began
         self._update_count = model._n_updates
         self._rollout_began = self._rollout_ended = self._recorded_before = 0.0
 
@@ -37,7 +48,7 @@ class LoopMeter:
         self._sampling = [metrics.timer(keys.SAMPLING), metrics.timer("env_runners/sample")]
         self._between_sampling = metrics.timer("env_runners/time_between_sampling")
         self._update = metrics.timer(keys.UPDATE)
-        self._training_step = metrics.timer("timers/training_step")
+        self._training_step = metrics.timer(keys.TRAINING_STEP)
         self._iteration = metrics.timer("timers/training_iteration")
         self._recording = metrics.timer(keys.RECORDING)
 
@@ -45,7 +56,6 @@ class LoopMeter:
         now = perf_counter()
         if self._rollout_began:
             self._between_sampling.add(now - self._rollout_ended)
-            self._iteration.add(now - self._rollout_began)
         self._rollout_began, self._recorded_before = now, self._recording.seconds
 
     def stepped(self, ended: list[Outcome]) -> None:
@@ -73,6 +83,8 @@ class LoopMeter:
     def update_ended(self) -> None:
         now = perf_counter()
         self._training_step.add(now - self._rollout_began)
+        self._iteration.add(now - self._update_ended)
+        self._update_ended = now
         # An off-policy algorithm makes no update while it fills its buffer.
         if self._model._n_updates != self._update_count:
             self._update_count = self._model._n_updates
@@ -88,19 +100,23 @@ class LoopMeter:
         self._steps.add(self._model.num_timesteps - self._counted_step)
         self._counted_step = self._model.num_timesteps
 
-    def report(self, extra: dict[str, float]) -> None:
+    def report(self) -> None:
         began = perf_counter()
         self.count_steps()
         self._reported_step = self._model.num_timesteps
-        values = self._metrics.reduce() | self._take_sb3_values() | extra
-        self._emit(MetricsReported(self._reported_step, values, self._metrics.timer_totals()))
+        values = self._more_values() | self._metrics.reduce() | self._take_sb3_values()
+        self.emit_values(values)
         self._recording.add(perf_counter() - began)
 
-    def finish(self, extra: dict[str, float]) -> None:
+    def emit_values(self, values: dict[str, float]) -> None:
+        timers = self._metrics.timer_totals() | {keys.WALL: (perf_counter() - self._began, 1)}
+        self._emit(MetricsReported(self._model.num_timesteps, values, timers))
+
+    def finish(self) -> None:
         """Reports what is left, and the timers' last totals."""
         if self._model.num_timesteps > self._reported_step:
-            self.report(extra)
-        self._emit(MetricsReported(self._reported_step, {}, self._metrics.timer_totals()))
+            self.report()
+        self.emit_values({})
         self._emit_progress()
 
     def _emit_progress(self) -> None:

@@ -1,0 +1,60 @@
+"""Follows a run that another process is making, by looking at the store."""
+
+import time
+from collections.abc import Iterator
+
+from rich.console import Group
+from rich.live import Live
+
+from agentctl.agents.events import Progress
+from agentctl.agents.metrics import keys
+from agentctl.curves import first_step, own_curves
+from agentctl.store.database import Store
+from agentctl.store.liveness import mark_lost_runs
+from agentctl.store.queries import get_run
+from agentctl.store.records import Run
+from agentctl.store.series import read_episodes
+from agentctl.views import plots, report
+from agentctl.views.progress import Meter, is_live
+from agentctl.views.tables import facts_grid
+from agentctl.views.terminal import stderr
+
+POLL_SECONDS = 1.0
+RECENT_EPISODES = 100
+
+
+def watch_run(store: Store, run: Run) -> Run:
+    """Returns the run once it has ended."""
+    meter = Meter(run.type == "learn", elapsed=time.time() - run.created_at)
+    console = stderr()
+    if not is_live(console):
+        for now in _while_running(store, run.id):
+            _update(store, now, meter)
+            meter.print_if_due()
+        return get_run(store, run.id)
+    with Live(console=console, transient=True, auto_refresh=False) as live:
+        for now in _while_running(store, run.id):
+            _update(store, now, meter)
+            curves = plots.sparkline_facts(own_curves(store, now, list(plots.TITLES)))
+            live.update(Group(report.heading(now), "", meter, "", facts_grid(curves)), refresh=True)
+    return get_run(store, run.id)
+
+
+def _while_running(store: Store, run_id: str) -> Iterator[Run]:
+    while (run := get_run(store, run_id)).status == "running":
+        yield run
+        time.sleep(POLL_SECONDS)
+        mark_lost_runs(store)
+
+
+def _update(store: Store, run: Run, meter: Meter) -> None:
+    steps = int(run.metrics.get("step_count", 0))
+    if run.type == "learn":
+        done, total = first_step(run) + steps, run.spec["steps"]
+    elif run.type == "evaluate":
+        done, total = int(run.metrics.get("episode_count", 0)), run.spec["protocol"]["episodes"]
+    else:
+        return
+    rewards = [each.reward for each in read_episodes(store, run.id, last=RECENT_EPISODES)]
+    meter.take(Progress(done, total, steps, sum(rewards) / len(rewards) if rewards else None))
+    meter.evaluation_reward = run.metrics.get(keys.EVALUATION_RETURN)

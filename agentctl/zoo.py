@@ -1,0 +1,144 @@
+"""Reads an entry of an RL Zoo settings file as a layer of our settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from agentctl import settings
+from agentctl.agents.algorithms import ALGORITHMS
+from agentctl.agents.errors import SpecError, did_you_mean
+from agentctl.agents.literals import Call, parse_value
+from agentctl.config import read_text
+from agentctl.errors import InputError
+from agentctl.settings import Layer, read_layer
+
+# The Zoo names each file after its algorithm.
+_ALGORITHMS_BY_FILE = {"ppo_lstm": "recurrent_ppo", **{name: name for name in ALGORITHMS}}
+_UNSUPPORTED_FILES = ("ars", "crossq")
+_RENAMED = {"n_timesteps": "steps", "policy": "policy", "n_envs": "n_envs"}
+_REFUSED = {
+    "callback": "agentctl runs no callbacks. To keep it, use RecordingCallback in a script",
+    "model_class": "SB3 no longer has HER as an algorithm. Use replay_buffer_class: HerReplayBuffer",
+}
+# Equivalents in Gymnasium, so that these need no rl_zoo3.
+_WRAPPERS = {
+    "rl_zoo3.wrappers.FrameSkip": lambda skip=4: Call("RepeatAction", (), {"num_repeats": skip}),
+    "rl_zoo3.wrappers.YAMLCompatResizeObservation": lambda shape: Call(
+        "ResizeObservation", (), {"shape": tuple(shape)}
+    ),
+}
+
+
+def zoo_layer(file: Path, env_id: str, *, is_atari: bool, algo: str | None) -> Layer:
+    """`algo` is the one that a flag names. Otherwise the file's name may name it."""
+    if algo is None and file.stem in _UNSUPPORTED_FILES:
+        raise InputError(f"{file} is for the algorithm {file.stem}, which agentctl does not have.")
+    name, entry = _find_entry(file, _read_entries(file), env_id, is_atari)
+    source = f"{file.name} [{name}]"
+    try:
+        values = _translate(entry)
+    except (ValueError, TypeError, SpecError) as error:
+        raise InputError(f"{source}: {str(error).rstrip('.')}.") from None
+    # What an entry leaves out is SB3's default in the Zoo, and must not become a preset's value.
+    values |= {"preset": "none", "algo": _ALGORITHMS_BY_FILE.get(file.stem)}
+    return read_layer(source, values, settings.TRAIN)
+
+
+def _read_entries(file: Path) -> Mapping[str, Any]:
+    try:
+        entries = yaml.safe_load(read_text(file))
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise InputError(f"{file} is not plain YAML{where}: {problem}.") from None
+    if not isinstance(entries, dict):
+        raise InputError(f"{file} should map env ids to their settings, as the Zoo's files do.")
+    return entries
+
+
+def _find_entry(
+    file: Path, entries: Mapping[str, Any], env_id: str, is_atari: bool
+) -> tuple[str, Mapping[str, Any]]:
+    registered_id = env_id.rpartition(":")[2]
+    for name in (env_id, registered_id, "atari" if is_atari else "default"):
+        if name in entries:
+            if not isinstance(entries[name], dict):
+                raise InputError(f"{file}: the entry {name} should hold `key: value` lines.")
+            return name, entries[name]
+    hint = did_you_mean(registered_id, map(str, entries))
+    raise InputError(f"{file} has no entry for {registered_id}, and none to fall back on.{hint}")
+
+
+def _translate(entry: Mapping[str, Any]) -> dict[str, Any]:
+    rest = {str(key): value for key, value in entry.items()}
+    for key in rest.keys() & _REFUSED.keys():
+        raise ValueError(f"{key}: {_REFUSED[key]}")
+    # It only says what the Zoo's own log files hold.
+    rest.pop("monitor_kwargs", None)
+    connectors = [
+        *(each for call in _calls(rest.pop("vec_env_wrapper", None)) for each in _as_pieces(call)),
+        *_scaling_pieces(rest.pop("normalize", False)),
+        *([f"frame_stack({frames})"] if (frames := rest.pop("frame_stack", None)) else []),
+    ]
+    return {
+        "n_envs": 1,
+        **{ours: rest.pop(theirs) for theirs, ours in _RENAMED.items() if theirs in rest},
+        "wrappers": [str(_as_wrapper(call)) for call in _calls(rest.pop("env_wrapper", None))],
+        "connectors": connectors,
+        "env_args": _parsed(rest.pop("env_kwargs", None)),
+        "set": rest or None,
+    }
+
+
+def _parsed(value: Any) -> Any:
+    return parse_value(value) if isinstance(value, str) else value
+
+
+def _calls(value: Any) -> list[Call]:
+    """A dotted name, or a list of names and of `{name: kwargs}`."""
+    calls = []
+    for item in value if isinstance(value, list) else [value] if value else []:
+        if isinstance(item, dict) and len(item) != 1:
+            raise ValueError(f"indent the arguments of {next(iter(item), 'a wrapper')} further")
+        ((name, kwargs),) = item.items() if isinstance(item, dict) else [(item, None)]
+        calls.append(Call(str(name), (), dict(kwargs or {})))
+    return calls
+
+
+def _as_wrapper(call: Call) -> Call:
+    if call.name in _WRAPPERS:
+        return _WRAPPERS[call.name](**call.kwargs)  # type: ignore[operator,no-any-return]
+    # Gymnasium has since moved these between its modules.
+    if call.name.startswith("gymnasium.wrappers."):
+        return Call(call.name.rpartition(".")[2], (), call.kwargs)
+    return call
+
+
+def _as_pieces(call: Call) -> list[str]:
+    name = call.name.rpartition(".")[2]
+    if name == "VecFrameStack" and call.kwargs.keys() == {"n_stack"}:
+        return [f"frame_stack({call.kwargs['n_stack']})"]
+    if name == "VecNormalize":
+        return _scaling_pieces(call.kwargs)
+    if name == "VecMonitor":
+        return []
+    raise ValueError(f"vec_env_wrapper: agentctl has no connector that does what {call} does")
+
+
+def _scaling_pieces(value: Any) -> list[str]:
+    value = _parsed(value)
+    if value is False or value is None:
+        return []
+    if not isinstance(value, bool | dict):
+        raise ValueError(f"normalize should be true, false or a dict, not {value!r}")
+    options = {} if isinstance(value, bool) else value
+    for key in options.keys() - {"norm_obs", "norm_reward", "clip_obs", "clip_reward"}:
+        raise ValueError(f"normalize: agentctl's connectors have nothing like {key}")
+    return [
+        f"{piece}(clip={options[f'clip_{part}']!r})" if f"clip_{part}" in options else piece
+        for part, piece in (("obs", "normalize"), ("reward", "scale_reward"))
+        if options.get(f"norm_{part}", True)
+    ]

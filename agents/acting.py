@@ -1,0 +1,54 @@
+"""A trained agent for a loop of the user's own: one env, connectors included."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.connectors.base import Step, batch_of_one, in_declared_types
+from agentctl.agents.environments import make_env
+from agentctl.agents.evaluation import TrainedAgent, build_player
+from agentctl.agents.ledger import Env
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.placement import choose_device
+from agentctl.agents.spec import EvalSpec
+
+
+class Policy:
+    """Call `reset` at the start of each episode, and `act` once for each observation."""
+
+    def __init__(self, spec: EvalSpec, trained: TrainedAgent) -> None:
+        self._environment = spec.environment
+        device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
+        with closing(make_env(spec.environment)) as env:
+            self._observation_space = env.observation_space
+            self._player = build_player(spec, trained, env, device, MetricsLogger())
+        self.reset()
+
+    def make_env(self, **env_args: Any) -> Env:
+        """The env of the training, with its wrappers. `env_args` add to its arguments."""
+        return make_env(self._environment, **env_args).env
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the last episode. `seed` fixes sampled actions, as in an evaluation."""
+        self._actions: Any = None
+        drawn = int(np.random.default_rng().integers(2**32))
+        self._player.actor.begin(0, drawn if seed is None else seed)
+
+    def act(self, observation: Any, reward: float = 0.0, action_masks: Any = None) -> Any:
+        """`reward` is that of the last step, and matters to `prev_action_reward` alone."""
+        pipelines, actor = self._player.pipelines, self._player.actor
+        if self._player.uses_masks and action_masks is None:
+            raise ValueError("This policy was trained with masks: pass action_masks.")
+        seen = in_declared_types(batch_of_one(observation), self._observation_space)
+        is_first = self._actions is None
+        if is_first:
+            seen = pipelines.reset(seen, [{}])
+        else:
+            paid = np.array([reward], np.float32)
+            step = Step(seen, self._actions, paid, np.zeros(1, bool), [{}], [{}])
+            pipelines.to_module(step)
+            seen = step.observations
+        masks = np.array([action_masks]) if self._player.uses_masks else None
+        self._actions = pipelines.to_env(actor.act(seen, np.array([is_first]), masks))
+        return self._actions[0]
