@@ -4,11 +4,12 @@ Importing this, and reading runs with it, loads neither torch nor Gymnasium.
 """
 
 import importlib
+import operator
 import os
 import signal
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -17,9 +18,9 @@ from agentctl.errors import InputError, as_input_errors
 from agentctl.facts import group_facts
 from agentctl.labels import checked_tags, make_labels
 from agentctl.recording import Observer
-from agentctl.references import RunName, find_model, find_run
+from agentctl.references import RunName, find_run
 from agentctl.store import queries
-from agentctl.store.records import Checkpoint, Episode, Run
+from agentctl.store.records import Checkpoint, Episode, Run, short_id
 from agentctl.store.series import read_episodes, read_series
 from agentctl.store.writer import RunWriter
 from agentctl.workspace import Workspace, nesting_in, open_workspace
@@ -66,6 +67,7 @@ _HEAVY = {
         "agentctl.agents.connectors.base",
     ),
 }
+_LAST_STEP = 2**63 - 1  # SQLite's largest integer.
 
 _Path = str | os.PathLike[str]
 _Count = int | float | str
@@ -82,7 +84,7 @@ class _Placement(_Machine, total=False):
 
 class _Environment(TypedDict, total=False):
     env_args: Mapping[str, Any]
-    wrappers: Sequence[str]
+    wrappers: Sequence[str | type]
     n_envs: int
     seed: int
 
@@ -92,8 +94,8 @@ class _Training(_Placement, _Environment, total=False):
     steps: _Count
     set: Mapping[str, Any]
     preset: str
-    policy: str
-    connectors: Sequence[str]
+    policy: str | type
+    connectors: Sequence[str | type]
     subprocess: bool
     eval_every: _Count
     eval_episodes: int
@@ -115,6 +117,10 @@ class RunFailed(Exception):
         super().__init__(f"Run {run.short_id} failed.\n{run.error}")
         self.run = run
 
+    def __reduce__(self) -> tuple[type["RunFailed"], tuple[Run]]:
+        """So that it can come back from a process pool."""
+        return type(self), (self.run,)
+
 
 class OpenRun:
     """A group that is running, as `open_run` yields it."""
@@ -122,10 +128,23 @@ class OpenRun:
     def __init__(self, writer: RunWriter) -> None:
         self.id = writer.id
         self._writer = writer
+        self._has_ended = False
 
     def log(self, values: Mapping[str, float], step: int = 0) -> None:
         """Adds a point to each of these metrics."""
-        self._writer.add_metrics(step, {str(key): float(value) for key, value in values.items()})
+        if self._has_ended:
+            raise InputError(f"Run {short_id(self.id)} has ended. Log inside its `with` block.")
+        # The writing happens later, on a thread, where one bad point would end the recording.
+        for key in values:
+            if not (isinstance(key, str) and key.strip() and key.isprintable()):
+                raise InputError(f"A metric's key is one line of text, not {key!r}.")
+        try:
+            step, numbers = operator.index(step), {k: float(v) for k, v in values.items()}
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"log takes numbers, and a whole step: {error}.") from None
+        if not 0 <= step <= _LAST_STEP:
+            raise InputError(f"A step is from 0 to {_LAST_STEP:,}, not {step:,}.")
+        self._writer.add_metrics(step, numbers)
 
 
 def train(
@@ -149,7 +168,9 @@ def train(
     with _workspace(store) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         flags = plain(dict(settings))
-        plan = plan_training(workspace, env, flags, from_run, checkpoint, _path(zoo_config))
+        plan = plan_training(
+            workspace, _env_name(env), flags, from_run, checkpoint, _path(zoo_config)
+        )
         result = run_training(workspace.store, plan, labels, _observer(progress))
     return _unpacked(result)
 
@@ -177,7 +198,7 @@ def evaluate(
     with _workspace(store) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         plan = plan_evaluation(
-            workspace, plain(dict(settings)), from_run, checkpoint, baseline, env
+            workspace, plain(dict(settings)), from_run, checkpoint, baseline, _env_name(env)
         )
         result = run_evaluation(
             workspace.store, plan, labels, _observer(progress), _path(video), _path(trace)
@@ -196,6 +217,8 @@ def resume(
     **settings: Unpack[_Placement],
 ) -> Run:
     """As `agentctl resume`."""
+    for key in settings.keys() - _Placement.__optional_keys__:
+        raise InputError(f"resume keeps the plan, so it takes no {key}. Use train(from_run=...).")
     from agentctl.jobs import run_training
     from agentctl.planning import plan_resume
 
@@ -226,6 +249,8 @@ def list_runs(
     store: _Path | None = None,
 ) -> list[Run]:
     """As `agentctl runs list`."""
+    if limit is not None and limit < 0:
+        raise InputError(f"limit must be 0 or more, not {limit}.")
     with _workspace(store) as workspace:
         wanted = filters.make_filter(
             workspace.store,
@@ -262,18 +287,24 @@ def load_policy(
     checkpoint: str | int | None = None,
     stochastic: bool = False,
     device: str = "cpu",
+    env: str | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[str | type] | None = None,
     store: _Path | None = None,
 ) -> "Policy":
     """A run's model, ready to act on the env's own observations. Records nothing."""
     from agentctl.agents.acting import Policy
     from agentctl.agents.evaluation import TrainedAgent
+    from agentctl.agents.introspection import plain
     from agentctl.planning import plan_evaluation
 
     with _workspace(store) as workspace:
         flags = {"n_envs": 1, "stochastic": stochastic, "device": device}
-        saved = find_model(workspace.store, run, checkpoint).checkpoint
-        spec = plan_evaluation(workspace, flags, run, checkpoint).spec
-        return Policy(spec, TrainedAgent.load(saved.path, saved.sha256))
+        recipe = plain({"env_args": env_args, "wrappers": wrappers})
+        plan = plan_evaluation(workspace, flags | recipe, run, checkpoint, env=_env_name(env))
+        assert plan.model
+        saved = plan.model.checkpoint
+        return Policy(plan.spec, TrainedAgent.load(saved.path, saved.sha256))
 
 
 @contextmanager
@@ -285,20 +316,22 @@ def open_run(
     store: _Path | None = None,
 ) -> Iterator[OpenRun]:
     """A group that lasts as long as the block. Runs that the block makes are nested in it."""
-    with as_input_errors(), open_workspace(store) as workspace:
+    with _workspace(store) as workspace:
         facts = group_facts(make_labels(workspace.store, name, tags, outer))
         writer = RunWriter(workspace.store, facts)
-    status, error = "interrupted", None
+    group, status, error = OpenRun(writer), "interrupted", None
     try:
         with nesting_in(workspace.store, writer.id):
-            yield OpenRun(writer)
+            yield group
         status = "finished"
-    except Exception:
-        status, error = "failed", traceback.format_exc()
+    except (Exception, SystemExit) as cause:
+        is_clean_exit = isinstance(cause, SystemExit) and not cause.code
+        status, error = ("finished", None) if is_clean_exit else ("failed", traceback.format_exc())
         raise
     finally:
-        writer.end(status, error)
-        workspace.store.close()
+        group._has_ended = True
+        with closing(workspace.store):
+            writer.end(status, error)
 
 
 if not TYPE_CHECKING:
@@ -313,6 +346,15 @@ if not TYPE_CHECKING:
 def _workspace(store: _Path | None) -> Iterator[Workspace]:
     with as_input_errors(), open_workspace(store) as workspace:
         yield workspace
+
+
+def _env_name(env: object) -> str | None:
+    if env is None or isinstance(env, str):
+        return env
+    raise InputError(
+        "Name the env as text, such as 'CartPole-v1' or 'module:Class', so that it can be made "
+        "again. To train on an env object, use RecordingCallback."
+    )
 
 
 def _path(name: _Path | None) -> Path | None:

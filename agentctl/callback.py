@@ -3,34 +3,36 @@
 import atexit
 import os
 import sys
-import threading
 import traceback
+import warnings
 import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from types import FrameType
 from typing import Any
 
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
+from agentctl.agents.errors import describe
 from agentctl.agents.events import Notice
-from agentctl.agents.introspection import describe_model
-from agentctl.agents.onlooking import Onlooker
+from agentctl.agents.introspection import describe_model, weights_digest
+from agentctl.agents.onlooking import Onlooker, reporting_failures
 from agentctl.agents.spec import Placement
-from agentctl.errors import as_input_errors
+from agentctl.errors import InputError, as_input_errors
 from agentctl.facts import training_facts
 from agentctl.labels import make_labels
 from agentctl.recording import Recorder
 from agentctl.references import Model, RunName, find_model
 from agentctl.store.database import Store
 from agentctl.store.queries import ids_matching
+from agentctl.store.records import short_id
 from agentctl.workspace import open_workspace
 
-WATCH_SECONDS = 0.5
-# For each model: its last recorded run, and its update count at the end of that run.
-_last_runs: weakref.WeakKeyDictionary[Any, tuple[str, int]] = weakref.WeakKeyDictionary()
+# For each model: its last finished run, and the digest of the weights that this run left.
+_last_runs: weakref.WeakKeyDictionary[Any, tuple[str, str]] = weakref.WeakKeyDictionary()
+# For each model, the recording that has not ended.
+_recordings: dict[Any, "_Recording"] = {}
 
 
 class RecordingCallback(BaseCallback):
@@ -45,24 +47,25 @@ class RecordingCallback(BaseCallback):
         store: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__()
-        self.run_id: str | None = None
+        self.run_id = ""
         self._labels, self._store = (name, tags, outer), store
-        self._recording: _Recording | None = None
 
     def _on_training_start(self) -> None:
-        if self._recording:
-            self._recording.end_abandoned()
         model = self.model
+        if earlier := _recordings.get(model):
+            earlier.end_abandoned()
+            if earlier.learn_locals is self.locals:
+                raise InputError("One learn() takes one RecordingCallback. Drop the others.")
         with as_input_errors(), ExitStack() as resources:
             store = resources.enter_context(open_workspace(self._store)).store
-            spec, notices = describe_model(model, model._total_timesteps - model.num_timesteps)
+            spec, notices = describe_model(model, int(model._total_timesteps - model.num_timesteps))
             source = _earlier_training(store, model, notices)
             spec = replace(spec, model_input=source.pinned if source else None)
             placement = Placement("stock", str(model.device), torch.get_num_threads())
             facts = training_facts(spec, source, placement, make_labels(store, *self._labels))
             recorder = Recorder(store, facts)
             self._onlooker = Onlooker(model, spec, recorder.emit)
-            self._recording = _Recording(recorder, self._onlooker, resources.pop_all())
+            self._recording = _Recording(self, recorder, self._onlooker, resources.pop_all())
         for text in notices:
             recorder.emit(Notice(text))
         self.run_id = recorder.writer.id
@@ -78,15 +81,23 @@ class RecordingCallback(BaseCallback):
         self._onlooker.rollout_ended()
 
     def _on_training_end(self) -> None:
-        if self._recording and self.run_id:
+        try:
             self._onlooker.save_final(self._recording.recorder.writer.folder)
+        except BaseException as error:
+            self._recording.end_by(error)
+            if not isinstance(error, Exception):
+                raise
+            # Raising would cost the script the model that it has just trained.
+            message = f"Run {short_id(self.run_id)} could not save the model: {describe(error)}"
+            warnings.warn(message, stacklevel=1)
+        else:
             self._recording.end("finished")
-            _last_runs[self.model] = self.run_id, self.model._n_updates
+            _last_runs[self.model] = self.run_id, weights_digest(self.model)
 
 
 def _earlier_training(store: Store, model: Any, notices: list[str]) -> Model | None:
-    run_id, updates = _last_runs.get(model, (None, 0))
-    if run_id and updates == model._n_updates and ids_matching(store, run_id, 1):
+    run_id, digest = _last_runs.get(model, (None, None))
+    if run_id and digest == weights_digest(model) and ids_matching(store, run_id, 1):
         return find_model(store, run_id, "final")
     if model._n_updates:
         notices.append("The model had been trained before, and that training is not counted here.")
@@ -94,44 +105,41 @@ def _earlier_training(store: Store, model: Any, notices: list[str]) -> Model | N
 
 
 class _Recording:
-    """SB3 tells a callback nothing when `learn` raises. So this watches for `learn` to be gone."""
+    """Ends a run once, however its `learn` ends."""
 
-    def __init__(self, recorder: Recorder, onlooker: Onlooker, resources: ExitStack) -> None:
-        self.recorder, self._onlooker, self._resources = recorder, onlooker, resources
-        self._lock = threading.Lock()
-        self._ended = threading.Event()
-        self._thread_id = threading.get_ident()
-        stack = _frames(sys._getframe())
-        self._learn = next((frame for frame in stack if frame.f_code.co_name == "learn"), stack[-1])
+    def __init__(
+        self, callback: BaseCallback, recorder: Recorder, onlooker: Onlooker, resources: ExitStack
+    ) -> None:
+        self.recorder, self.learn_locals = recorder, callback.locals
+        self._model, self._onlooker, self._resources = callback.model, onlooker, resources
+        self._earlier_uncaught = _last_uncaught()
+        resources.enter_context(reporting_failures(self._model, self.end_by))
+        _recordings[self._model] = self
         atexit.register(self.end_abandoned)
-        threading.Thread(target=self._watch, daemon=True).start()
 
     def end(self, status: str, error: str | None = None) -> None:
-        with self._lock:
-            if self._ended.is_set():
-                return
-            self._ended.set()
-            with self._resources:
+        if _recordings.get(self._model) is not self:
+            return
+        del _recordings[self._model]
+        atexit.unregister(self.end_abandoned)
+        with self._resources:
+            try:
                 self._onlooker.finish()
+            finally:
                 self.recorder.end(status, error)
-            atexit.unregister(self.end_abandoned)
 
-    def end_abandoned(self) -> None:
-        """Python and notebooks keep the last exception that nothing caught."""
-        error = getattr(sys, "last_value", None)
-        passed = [frame for frame, _ in traceback.walk_tb(error.__traceback__ if error else None)]
-        if isinstance(error, Exception) and self._learn in passed:
+    def end_by(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception):
             self.end("failed", "".join(traceback.format_exception(error)))
         else:
             self.end("interrupted")
 
-    def _watch(self) -> None:
-        while not self._ended.wait(WATCH_SECONDS):
-            if self._learn not in _frames(sys._current_frames().get(self._thread_id)):
-                # The exception may still be on its way up.
-                self._ended.wait(WATCH_SECONDS)
-                self.end_abandoned()
+    def end_abandoned(self) -> None:
+        """For a `learn` that raised outside rollouts and updates, as in another callback's end."""
+        uncaught = _last_uncaught()
+        self.end_by(None if uncaught is self._earlier_uncaught else uncaught)
 
 
-def _frames(innermost: FrameType | None) -> list[FrameType]:
-    return [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
+def _last_uncaught() -> BaseException | None:
+    """Python and notebooks keep the last exception that nothing caught."""
+    return getattr(sys, "last_value", None)

@@ -1,37 +1,91 @@
 """Follows a training that someone else's script runs, and changes nothing in it."""
 
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecMonitor, is_vecenv_wrapped
 
 from agentctl.agents.checkpoints import MANIFEST, write_checkpoint
 from agentctl.agents.events import CheckpointSaved, Emit
-from agentctl.agents.introspection import scaling_state
+from agentctl.agents.introspection import is_monitored, script_pipelines
 from agentctl.agents.ledger import Outcome
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.metrics.loop import LoopMeter
-from agentctl.agents.models import build_pipelines
 from agentctl.agents.spec import TrainSpec
+
+# All that `learn` does between its start and its end.
+_LOOP_METHODS = ("collect_rollouts", "train", "dump_logs")
+
+
+@contextmanager
+def reporting_failures(model: Any, report: Callable[[BaseException], None]) -> Iterator[None]:
+    """SB3 tells a callback nothing when `learn` raises, so this wraps the loop's methods."""
+
+    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return method(*args, **kwargs)
+            except BaseException as error:
+                report(error)
+                raise
+
+        return call
+
+    stand_ins = {name: guarded(getattr(model, name)) for name in _LOOP_METHODS}
+    # `save` pickles the model's attributes, and its zip must load where agentctl is absent.
+    unsaved = model._excluded_save_params
+    stand_ins["_excluded_save_params"] = lambda: [*unsaved(), *stand_ins]
+    attributes = vars(model)
+    scripts_own = {name: attributes[name] for name in stand_ins.keys() & attributes.keys()}
+    attributes.update(stand_ins)
+    try:
+        yield
+    finally:
+        for name in stand_ins:
+            attributes.pop(name, None)
+        attributes.update(scripts_own)
+
+
+@dataclass
+class _OpenEpisodes:
+    rewards: np.ndarray
+    lengths: np.ndarray
+    began: list[float]
+    # The model's last observation as `learn` ended. Any reset or step since then replaces it.
+    left_at: Any = None
+
+
+_open_episodes: weakref.WeakKeyDictionary[Any, _OpenEpisodes] = weakref.WeakKeyDictionary()
 
 
 class Onlooker:
     def __init__(self, model: Any, spec: TrainSpec, emit: Emit) -> None:
         self._model, self._spec, self._emit = model, spec, emit
         self._metrics = MetricsLogger()
-        self._meter = LoopMeter(model, self._metrics, model._total_timesteps, emit)
-        self._awaits_update = False
-        envs = model.env
-        self._is_monitored = is_vecenv_wrapped(envs, VecMonitor) or envs.env_is_wrapped(Monitor)[0]
-        self._rewards = np.zeros(envs.num_envs)
-        self._lengths = np.zeros(envs.num_envs, int)
-        self._began = [perf_counter()] * envs.num_envs
+        self._meter = LoopMeter(model, self._metrics, int(model._total_timesteps), emit)
+        self._is_sampling = self._awaits_update = False
+        self._is_monitored = is_monitored(model.env)
+        # With `reset_num_timesteps=False`, episodes go on from the last `learn`.
+        episodes, width = _open_episodes.get(model), model.n_envs
+        if episodes is None or episodes.left_at is not model._last_obs:
+            episodes = _OpenEpisodes(
+                np.zeros(width), np.zeros(width, int), [perf_counter()] * width
+            )
+        self._open = _open_episodes[model] = episodes
+        self._rewards, self._lengths, self._began = (
+            episodes.rewards,
+            episodes.lengths,
+            episodes.began,
+        )
 
     def rollout_began(self) -> None:
         self._after_update()
+        self._is_sampling = True
         self._meter.rollout_began()
 
     def stepped(self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
@@ -48,24 +102,23 @@ class Onlooker:
 
     def rollout_ended(self) -> None:
         self._meter.rollout_ended()
-        self._awaits_update = True
+        self._is_sampling, self._awaits_update = False, True
 
-    def save_final(self, run_folder: Path) -> str:
-        """Returns the checkpoint's hash."""
+    def save_final(self, run_folder: Path) -> None:
         self._after_update()
-        model, spec = self._model, self._spec
-        pipelines = build_pipelines(
-            spec.agent, model.env.unwrapped, 1, spec.time_limit, MetricsLogger(), training=True
-        )
-        pipelines.load_state(scaling_state(model))
+        self._meter.count_steps()
+        model = self._model
+        pipelines = script_pipelines(model, self._spec.agent)
         step = model.num_timesteps
         folder = run_folder / "checkpoints" / f"final-{step}"
         files = write_checkpoint(folder, model, pipelines, self._metrics.state(), with_buffer=False)
         own = step - self._meter.first_step, self._meter.episode_count
         self._emit(CheckpointSaved(("final",), step, *own, folder, files[MANIFEST][0], files))
-        return files[MANIFEST][0]
 
     def finish(self) -> None:
+        self._open.left_at = self._model._last_obs
+        if self._is_sampling:
+            self._meter.rollout_ended()
         self._meter.finish()
 
     def _after_update(self) -> None:
