@@ -1,6 +1,6 @@
 """Reads an entry of an RL Zoo settings file as a layer of our settings."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import yaml
 
 from agentctl import settings
 from agentctl.agents.algorithms import ALGORITHMS
-from agentctl.agents.errors import SpecError, did_you_mean
+from agentctl.agents.errors import SpecError, describe, did_you_mean
 from agentctl.agents.literals import Call, parse_value
 from agentctl.config import read_text
 from agentctl.errors import InputError
@@ -20,14 +20,25 @@ _UNSUPPORTED_FILES = ("ars", "crossq")
 _RENAMED = {"n_timesteps": "steps", "policy": "policy", "n_envs": "n_envs"}
 _REFUSED = {
     "callback": "agentctl runs no callbacks. To keep it, use RecordingCallback in a script",
-    "model_class": "SB3 no longer has HER as an algorithm. Use replay_buffer_class: HerReplayBuffer",
+    "model_class": "HER is no longer an algorithm. Use replay_buffer_class: HerReplayBuffer",
 }
+_CONNECTOR_KEYS = {"vec_env_wrapper", "normalize", "frame_stack"}
+MOST_VALUES = 10_000
+DEEPEST_NESTING = 20
+
+
+def _repeat_action(skip: int = 4) -> Call:
+    return Call("RepeatAction", (), {"num_repeats": skip})
+
+
+def _resize_observation(shape: list[int]) -> Call:
+    return Call("ResizeObservation", (), {"shape": tuple(shape)})
+
+
 # Equivalents in Gymnasium, so that these need no rl_zoo3.
-_WRAPPERS = {
-    "rl_zoo3.wrappers.FrameSkip": lambda skip=4: Call("RepeatAction", (), {"num_repeats": skip}),
-    "rl_zoo3.wrappers.YAMLCompatResizeObservation": lambda shape: Call(
-        "ResizeObservation", (), {"shape": tuple(shape)}
-    ),
+_WRAPPERS: dict[str, Callable[..., Call]] = {
+    "rl_zoo3.wrappers.FrameSkip": _repeat_action,
+    "rl_zoo3.wrappers.YAMLCompatResizeObservation": _resize_observation,
 }
 
 
@@ -38,21 +49,30 @@ def zoo_layer(file: Path, env_id: str, *, is_atari: bool, algo: str | None) -> L
     name, entry = _find_entry(file, _read_entries(file), env_id, is_atari)
     source = f"{file.name} [{name}]"
     try:
+        _check_size(entry)
         values = _translate(entry)
-    except (ValueError, TypeError, SpecError) as error:
+    except (ValueError, SpecError) as error:
         raise InputError(f"{source}: {str(error).rstrip('.')}.") from None
     # What an entry leaves out is SB3's default in the Zoo, and must not become a preset's value.
     values |= {"preset": "none", "algo": _ALGORITHMS_BY_FILE.get(file.stem)}
-    return read_layer(source, values, settings.TRAIN)
+    theirs = {ours: key for key, ours in _RENAMED.items()} | {"env_args": "env_kwargs"}
+    return read_layer(
+        source,
+        values,
+        settings.TRAIN,
+        lambda key: source if key == "set" else f"{source}: {theirs.get(key, key)}",
+    )
 
 
 def _read_entries(file: Path) -> Mapping[str, Any]:
+    text = read_text(file)
     try:
-        entries = yaml.safe_load(read_text(file))
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        entries = yaml.safe_load(text)
+    # A value that does not fit its tag, as in `!!bool maybe`, raises whatever PyYAML trips over.
+    except Exception as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+        problem = getattr(error, "problem", None) or describe(error)
         raise InputError(f"{file} is not plain YAML{where}: {problem}.") from None
     if not isinstance(entries, dict):
         raise InputError(f"{file} should map env ids to their settings, as the Zoo's files do.")
@@ -72,23 +92,36 @@ def _find_entry(
     raise InputError(f"{file} has no entry for {registered_id}, and none to fall back on.{hint}")
 
 
+def _check_size(entry: Mapping[str, Any]) -> None:
+    """YAML aliases let a few lines stand for billions of values, or a list that holds itself."""
+    waiting: list[tuple[Any, int]] = [(entry, 0)]
+    for value, depth in waiting:
+        if isinstance(value, dict | list | tuple):
+            items = value.values() if isinstance(value, dict) else value
+            waiting += [(item, depth + 1) for item in items]
+        if len(waiting) > MOST_VALUES or depth > DEEPEST_NESTING:
+            raise ValueError("it is too large or too deeply nested. Check its *aliases")
+
+
 def _translate(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """What the entry does not mention is None, which leaves it to the layers below."""
     rest = {str(key): value for key, value in entry.items()}
-    for key in rest.keys() & _REFUSED.keys():
-        raise ValueError(f"{key}: {_REFUSED[key]}")
+    for key, reason in _REFUSED.items():
+        if rest.pop(key, None):
+            raise ValueError(f"{key}: {reason}")
     # It only says what the Zoo's own log files hold.
     rest.pop("monitor_kwargs", None)
     connectors = [
         *(each for call in _calls(rest.pop("vec_env_wrapper", None)) for each in _as_pieces(call)),
         *_scaling_pieces(rest.pop("normalize", False)),
-        *([f"frame_stack({frames})"] if (frames := rest.pop("frame_stack", None)) else []),
+        *_stacking_pieces(rest.pop("frame_stack", None)),
     ]
+    wrappers = [str(_as_wrapper(call)) for call in _calls(rest.pop("env_wrapper", None))]
     return {
-        "n_envs": 1,
         **{ours: rest.pop(theirs) for theirs, ours in _RENAMED.items() if theirs in rest},
-        "wrappers": [str(_as_wrapper(call)) for call in _calls(rest.pop("env_wrapper", None))],
-        "connectors": connectors,
-        "env_args": _parsed(rest.pop("env_kwargs", None)),
+        "wrappers": wrappers if "env_wrapper" in entry else None,
+        "connectors": connectors if entry.keys() & _CONNECTOR_KEYS else None,
+        "env_args": _parsed(rest.pop("env_kwargs", None)) or None,
         "set": rest or None,
     }
 
@@ -104,13 +137,18 @@ def _calls(value: Any) -> list[Call]:
         if isinstance(item, dict) and len(item) != 1:
             raise ValueError(f"indent the arguments of {next(iter(item), 'a wrapper')} further")
         ((name, kwargs),) = item.items() if isinstance(item, dict) else [(item, None)]
-        calls.append(Call(str(name), (), dict(kwargs or {})))
+        if not isinstance(kwargs, dict | None):
+            raise ValueError(f"the arguments of {name} should be `key: value` lines")
+        calls.append(Call(str(name), (), kwargs or {}))
     return calls
 
 
 def _as_wrapper(call: Call) -> Call:
     if call.name in _WRAPPERS:
-        return _WRAPPERS[call.name](**call.kwargs)  # type: ignore[operator,no-any-return]
+        try:
+            return _WRAPPERS[call.name](**call.kwargs)
+        except TypeError:
+            raise ValueError(f"env_wrapper: {call} has the wrong arguments") from None
     # Gymnasium has since moved these between its modules.
     if call.name.startswith("gymnasium.wrappers."):
         return Call(call.name.rpartition(".")[2], (), call.kwargs)
@@ -120,12 +158,16 @@ def _as_wrapper(call: Call) -> Call:
 def _as_pieces(call: Call) -> list[str]:
     name = call.name.rpartition(".")[2]
     if name == "VecFrameStack" and call.kwargs.keys() == {"n_stack"}:
-        return [f"frame_stack({call.kwargs['n_stack']})"]
+        return _stacking_pieces(call.kwargs["n_stack"])
     if name == "VecNormalize":
         return _scaling_pieces(call.kwargs)
     if name == "VecMonitor":
         return []
     raise ValueError(f"vec_env_wrapper: agentctl has no connector that does what {call} does")
+
+
+def _stacking_pieces(frames: Any) -> list[str]:
+    return [f"frame_stack({_parsed(frames)!r})"] if frames else []
 
 
 def _scaling_pieces(value: Any) -> list[str]:
@@ -138,7 +180,10 @@ def _scaling_pieces(value: Any) -> list[str]:
     for key in options.keys() - {"norm_obs", "norm_reward", "clip_obs", "clip_reward"}:
         raise ValueError(f"normalize: agentctl's connectors have nothing like {key}")
     return [
-        f"{piece}(clip={options[f'clip_{part}']!r})" if f"clip_{part}" in options else piece
-        for part, piece in (("obs", "normalize"), ("reward", "scale_reward"))
-        if options.get(f"norm_{part}", True)
+        f"{piece}(clip={_parsed(options[clip])!r})" if clip in options else piece
+        for piece, switch, clip in (
+            ("normalize", "norm_obs", "clip_obs"),
+            ("scale_reward", "norm_reward", "clip_reward"),
+        )
+        if _parsed(options.get(switch, True))
     ]

@@ -70,6 +70,8 @@ class Trace:
     """JSON Lines, an episode at a time. A step's reward is what the env itself paid."""
 
     def __init__(self, file: Path, first_seed: int) -> None:
+        if file.suffix.lower() in _VIDEO_FORMATS:
+            raise SpecError(f"A trace is text, and needs a file of its own, as {file.stem}.jsonl.")
         _check_writable(file)
         self._file, self._first_seed = file, first_seed
         self._stream: TextIO | None = None
@@ -84,13 +86,16 @@ class Trace:
         seed = env.episode_seed
         paid = env.meter.paid - self._paid.get(seed, 0.0)
         self._paid[seed] = env.meter.paid
+        # Where no wrapper changed it, the reward itself has none of a difference's rounding. And
+        # once the total is not finite, its differences say nothing.
+        if not math.isfinite(paid) or math.isclose(paid, float(shown), abs_tol=1e-9):
+            paid = float(shown)
         step = {
             "episode": (seed or 0) - self._first_seed,
             "seed": seed,
             "step": env.length - 1,
             "action": action,
-            # Where no wrapper changed it, the reward itself has none of a difference's rounding.
-            "reward": shown if math.isclose(paid, float(shown), abs_tol=1e-9) else paid,
+            "reward": paid,
             "terminated": terminated,
             "truncated": truncated,
             "info": info,
@@ -103,8 +108,11 @@ class Trace:
             self._stream.writelines(self._lines.pop(episode.seed))
 
     def close(self) -> None:
+        """Episodes that a failure or a signal cut short are written too: they show the cause."""
         if self._stream:
-            self._stream.close()
+            with self._stream:
+                for seed in sorted(self._lines, key=lambda seed: seed or 0):
+                    self._stream.writelines(self._lines.pop(seed))
 
 
 class Video:
@@ -177,17 +185,21 @@ def _check_renders(recipe: EnvRecipe) -> None:
 
 
 def _check_writable(file: Path) -> None:
-    if file.is_dir() or not file.parent.is_dir():
-        problem = "it is a folder" if file.is_dir() else f"there is no folder {file.parent}"
-        raise SpecError(f"Cannot write {file}: {problem}.")
-    if not os.access(file if file.exists() else file.parent, os.W_OK):
-        raise SpecError(f"Cannot write {file}: permission denied.")
+    try:
+        if file.is_dir() or not file.parent.is_dir():
+            problem = "it is a folder" if file.is_dir() else f"there is no folder {file.parent}"
+            raise SpecError(f"Cannot write {file}: {problem}.")
+        if not os.access(file if file.exists() else file.parent, os.W_OK):
+            raise SpecError(f"Cannot write {file}: permission denied.")
+    except OSError as error:
+        raise SpecError(f"Cannot write {file}: {error.strerror}.") from None
 
 
 def _plain(value: Any) -> Any:
     """Anything as JSON. What JSON has no form for becomes its `repr`."""
     if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
+        # `tolist` leaves a long double as it is.
+        value = float(value) if isinstance(value, np.floating) else value.tolist()
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):

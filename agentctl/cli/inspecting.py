@@ -60,6 +60,8 @@ def plot(
     from agentctl.curves import joined_curves, own_curves
     from agentctl.filters import matching_keys
     from agentctl.references import find_run
+    from agentctl.store.lineage import model_chain
+    from agentctl.store.queries import get_run
     from agentctl.views import documents, plots, terminal
     from agentctl.workspace import open_workspace
 
@@ -67,9 +69,13 @@ def plot(
     if picture:
         plots.check_picture(picture)
     with open_workspace(store) as workspace:
-        found = [find_run(workspace.store, each) for each in runs]
+        named = [find_run(workspace.store, each) for each in runs]
+        found = list({run.id: run for run in named}.values())
+        behind = [link for run in found if chain for link in model_chain(workspace.store, run.id)]
+        # The links of a chain come with their summary metrics only.
+        sources = [get_run(workspace.store, link.id) for link in behind] or found
         keys = list(
-            dict.fromkeys(key for text in wanted or () for key in matching_keys(found, text))
+            dict.fromkeys(key for text in wanted or () for key in matching_keys(sources, text))
         )
         if len(keys) > MOST_PLOTS:
             raise InputError(f"That matches {len(keys)} metrics, such as {keys[0]}. Be more exact.")

@@ -29,7 +29,8 @@ PICTURE_SUFFIXES = (".png", ".svg")
 PLOT_HEIGHT = 16
 WIDEST_PLOT = 140
 PICTURE_POINTS = 4000
-TICKS = 5
+TICKS = 6
+LONGEST_NAME = 32
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _COLOURS = ("cyan", "magenta", "green", "red", "blue", "white")
 # Without colour, only the marker tells curves apart.
@@ -39,7 +40,7 @@ _MARKERS = "•x+o*#@"
 def sparkline(points: Series, width: int) -> str:
     values = [value for _, value in _thinned(_finite(points), width)]
     low, high = min(values, default=0), max(values, default=0)
-    if high == low:
+    if math.isclose(low, high):
         return _BLOCKS[3] * len(values)
     return "".join(_BLOCKS[round((v - low) / (high - low) * (len(_BLOCKS) - 1))] for v in values)
 
@@ -50,7 +51,7 @@ def sparkline_facts(curves: Sequence[Curve]) -> list[tuple[str, str]]:
         (
             TITLES[curve.key],
             f"{sparkline(curve.points, 32):32}  "
-            + " → ".join(formats.number(curve.points[end][1]) for end in (0, -1)),
+            + " → ".join(_figure(curve.points[end][1]) for end in (0, -1)),
         )
         for curve in curves
         if len(curve.points) > 1
@@ -66,6 +67,9 @@ def print_plots(curves: Sequence[Curve]) -> None:
     run_ids = list(dict.fromkeys(curve.run.id for curve in curves))
     looks = dict(zip(run_ids, zip(cycle(_COLOURS), cycle(_MARKERS)), strict=False))
     is_fine = len(run_ids) == 1 or (has_colour and len(run_ids) <= len(_COLOURS))
+    # One range of steps for all, so that what is above each other happened at the same time.
+    steps = [step for curve in curves for step, _ in curve.points]
+    span = [min(steps), max(steps)] if min(steps) < max(steps) else [0, 2 * steps[0] or 1]
 
     for key, panel in _panels(curves):
         console.print(Text(visible(_title(key)), "bold"))
@@ -80,9 +84,14 @@ def print_plots(curves: Sequence[Curve]) -> None:
                 if each:
                     shape = "braille" if is_fine and len(each) > 1 else marker
                     plotext.plot(*zip(*each, strict=True), color=colour, marker=shape)
-            steps, values = zip(*points, strict=True)
-            plotext.xticks(*_ticks(steps))
+            values = [value for _, value in points]
+            plotext.xlim(*span)
+            plotext.xticks(*_ticks(span))
             plotext.yticks(*_ticks(values))
+            if math.isclose(min(values), max(values)):
+                # Left alone, plotext would stretch rounding errors over the whole height.
+                margin = abs(values[0]) or 1
+                plotext.ylim(values[0] - margin, values[0] + margin)
             for line in Text.from_ansi(plotext.build().rstrip("\n")).split():
                 line.rstrip()
                 console.print(line, soft_wrap=True)
@@ -109,9 +118,14 @@ def save_picture(curves: Sequence[Curve], file: Path) -> None:
 
     panels = _panels(curves)
     run_ids = list(dict.fromkeys(curve.run.id for curve in curves))
-    # Otherwise a name with two dollar signs would be read as a formula.
     with rc_context(
-        {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+        {
+            # Otherwise a name with two dollar signs would be read as a formula.
+            "text.parse_math": False,
+            "svg.fonttype": "none",
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+        }
     ):
         figure = Figure(figsize=(8, 0.5 + 3 * len(panels)), dpi=150, layout="constrained")
         grid = figure.subplots(len(panels), squeeze=False, sharex=True)[:, 0]
@@ -151,8 +165,14 @@ def _label(curve: Curve) -> str:
     run = curve.run
     skipped = len(curve.points) - len(_finite(curve.points))
     note = skipped and f"({formats.counted(skipped, 'non-finite point')} left out)"
-    parts = [run.short_id, run.name or run.algo, None if run.name else run.env, note]
-    return visible(" ".join(str(part) for part in parts if part))
+    name = Text(visible(run.name or " ".join(filter(None, [run.algo, run.env]))))
+    # A legend that is wider than its plot would squeeze the curves out of the picture.
+    name.truncate(LONGEST_NAME, overflow="ellipsis")
+    return " ".join(str(part) for part in (run.short_id, name.plain, note) if part)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else formats.number(value)
 
 
 def _finite(points: Series) -> Series:

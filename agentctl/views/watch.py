@@ -21,10 +21,28 @@ from agentctl.views.terminal import stderr
 
 POLL_SECONDS = 1.0
 RECENT_EPISODES = 100
+# How long after a training's end its evaluation may still begin.
+HANDOVER_SECONDS = 10.0
 
 
 def watch_run(store: Store, run: Run) -> Run:
-    """Returns the run once it has ended."""
+    """Returns the run once it has ended, and with it the evaluation that ends a training."""
+    run = _follow(store, run)
+    while _awaits_evaluation(run):
+        time.sleep(POLL_SECONDS / 5)
+        run = get_run(store, run.id)
+    if run.evaluation:
+        _follow(store, get_run(store, run.evaluation.id))
+    return get_run(store, run.id)
+
+
+def _awaits_evaluation(run: Run) -> bool:
+    is_planned = run.status == "finished" and bool(run.spec.get("eval_episodes"))
+    is_recent = abs(time.time() - (run.ended_at or 0)) < HANDOVER_SECONDS
+    return is_planned and is_recent and not run.evaluation
+
+
+def _follow(store: Store, run: Run) -> Run:
     meter = Meter(run.type == "learn", elapsed=time.time() - run.created_at)
     console = stderr()
     if not is_live(console):

@@ -1,0 +1,111 @@
+"""Puts every entry of rl_zoo3's settings files through `train --dry-run`, and counts the outcomes.
+
+    python benchmarks/zoo_census.py [--verbose]
+
+The exit status is 1 if an entry ends in a traceback, or in a message of no known cause.
+"""
+
+import argparse
+import io
+import multiprocessing
+import os
+import re
+import sys
+import tempfile
+import traceback
+from collections import Counter
+from contextlib import chdir, redirect_stderr, redirect_stdout
+from importlib.metadata import distribution
+from json import loads
+from pathlib import Path
+
+import yaml
+
+from agentctl.cli.main import main as agentctl
+
+RESOLVES, UNEXPLAINED = "resolves", "UNEXPLAINED"
+CAUSES = {
+    "agentctl lacks the algorithm": r"which agentctl does not have",
+    "the env's version is retired": r"can no longer be made|'(.+)-v\d+'. Did you mean \1-v",
+    "the env's package is not installed": r"Unknown environment",
+    "the entry names a policy that its algorithm lacks": r"Unknown \w+ policy",
+    "an extra is not installed": r"needs the \w+ extra",
+    "a wrapper's package is not installed": r"No module named",
+    "a key that agentctl does not support": r"\]: (callback|model_class|vec_env_wrapper|normalize)",
+}
+# Envs that no entry names, so that `default` applies.
+OWN_ENVS = """
+import gymnasium as gym
+Discrete = lambda: gym.make("CartPole-v1")
+Continuous = lambda: gym.make("Pendulum-v1")
+"""
+
+
+def dry_run(*arguments: str) -> str | None:
+    """The refusal, if there is one."""
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()):
+        status = agentctl(["train", "sb3", *arguments, "--dry-run", "--json"])
+    return loads(out.getvalue())["error"] if status else None
+
+
+def env_for(file: Path, name: str) -> str:
+    if name == "atari":
+        return "BreakoutNoFrameskip-v4"
+    if name == "default":
+        return "own_envs:Discrete" if "dqn" in file.stem else "own_envs:Continuous"
+    # The Zoo registers these itself.
+    return f"rl_zoo3.import_envs:{name}" if "NoVel" in name else name
+
+
+def outcome(entry: tuple[Path, str]) -> tuple[str, str]:
+    file, name = entry
+    arguments = (env_for(file, name), "--zoo-config", str(file))
+    try:
+        message = dry_run(*arguments)
+        # Whether a buffer of 50 GB fits says something about this machine, not about the entry.
+        if message and "MemoryError" in message:
+            message = dry_run(*arguments, "--set", "buffer_size=1000")
+    except Exception:
+        return UNEXPLAINED, traceback.format_exc()
+    if message is None:
+        return RESOLVES, ""
+    return next((c for c, text in CAUSES.items() if re.search(text, message)), UNEXPLAINED), message
+
+
+def silence_libraries() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--verbose", action="store_true", help="print each refusal")
+    verbose = parser.parse_args().verbose
+    # Found without importing rl_zoo3, which would replace Gymnasium's TimeLimit.
+    zoo = distribution("rl_zoo3")
+    files = sorted(Path(str(zoo.locate_file("rl_zoo3/hyperparams"))).glob("*.yml"))
+    entries = [(file, name) for file in files for name in yaml.safe_load(file.read_bytes())]
+
+    counts: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        Path("own_envs.py").write_text(OWN_ENVS)
+        # Each entry gets a process of its own, so that neither its imports nor its buffer outlive
+        # it. Forking after these dry runs spares each the slow imports.
+        for env in ("LunarLander-v3", "Hopper-v5", "ALE/Pong-v5"):
+            dry_run(env, "--algo", "trpo", "--preset", "none")
+        context = multiprocessing.get_context("fork")
+        with context.Pool(1, silence_libraries, maxtasksperchild=1) as pool:
+            outcomes = pool.imap(outcome, entries)
+            for (file, name), (cause, message) in zip(entries, outcomes, strict=True):
+                counts[cause] += 1
+                if cause == UNEXPLAINED or (verbose and message):
+                    print(f"{file.name} [{name}] {cause}: {message}", flush=True)
+
+    print(f"{len(entries):4}  entries in {len(files)} files of rl_zoo3 {zoo.version}")
+    print(f"{counts.pop(RESOLVES, 0):4}  resolve")
+    for cause, count in counts.most_common():
+        print(f"{count:4}  refused: {cause}")
+    return int(UNEXPLAINED in counts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
