@@ -1,5 +1,6 @@
 """Finds agentctl.toml, checks all of it, and hands out its tables as layers of settings."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from agentctl.agents.errors import did_you_mean
 from agentctl.errors import InputError
 from agentctl.settings import Layer, read_layer
 
+STORE_NAME = ".agentctl"
 FILE_NAME = "agentctl.toml"
 LARGEST_FILE = 1_000_000
 _TABLES = ("store", "train", "eval", "env")
@@ -86,6 +88,16 @@ def read_text(file: Path) -> str:
     if match is None:
         raise InputError(f"{file} is not text in a known encoding. Save it as UTF-8.")
     return str(match)
+
+
+def default_store(config: Config) -> Path:
+    if named := os.environ.get("AGENTCTL_STORE"):
+        return Path(named).expanduser()
+    if config.file:
+        return config.store_path or config.file.parent / STORE_NAME
+    here = Path.cwd()
+    nearest = (folder / STORE_NAME for folder in (here, *here.parents))
+    return next((each for each in nearest if each.is_dir()), here / STORE_NAME)
 
 
 def write_template(folder: Path, *, overwrite: bool) -> Path:

@@ -1,9 +1,9 @@
 """Carries out a plan: builds its job, records it, and follows a training with its evaluation."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,14 +14,16 @@ from agentctl.agents.training import TrainingJob
 from agentctl.errors import RecordingError
 from agentctl.facts import evaluation_facts, training_facts
 from agentctl.labels import Labels
-from agentctl.planning import Plan
+from agentctl.planning import Plan, Spec
 from agentctl.recording import Observer, record
 from agentctl.references import Model, find_model
 from agentctl.signals import StopRequest, stop_on_signals
 from agentctl.store.database import Store
+from agentctl.store.errors import StoreError
 from agentctl.store.queries import get_run
 from agentctl.store.records import Run
 
+MOST_RETRIES = 10
 AnyJob = TypeVar("AnyJob", TrainingJob, EvaluationJob)
 
 
@@ -46,6 +48,58 @@ def check_training(plan: Plan[TrainSpec], observer: Observer) -> Placement:
 
 
 def run_training(store: Store, plan: Plan[TrainSpec], labels: Labels, observer: Observer) -> Result:
+    return _keeping_up(store, plan, lambda current: _train(store, current, labels, observer))
+
+
+def run_evaluation(
+    store: Store,
+    plan: Plan[EvalSpec],
+    labels: Labels,
+    observer: Observer,
+    video: Path | None = None,
+    trace: Path | None = None,
+) -> Result:
+    def evaluate(plan: Plan[EvalSpec]) -> Result:
+        job = EvaluationJob(plan.spec, _trained(plan.model), video, trace)
+        with _closing(job), stop_on_signals() as stop:
+            for text in plan.remarks:
+                observer.remark(text)
+            facts = evaluation_facts(plan.spec, plan.model, job.placement, labels)
+            run_id = record(store, job, facts, observer, stop.is_set, _unscored_run(plan))
+        return Result(get_run(store, run_id), stop.signal)
+
+    return _keeping_up(store, plan, evaluate)
+
+
+def _keeping_up(store: Store, plan: Plan[Spec], start: Callable[[Plan[Spec]], Result]) -> Result:
+    """A run that is still training may replace the checkpoint while we get ready to load it."""
+    for _ in range(MOST_RETRIES):
+        model = plan.model
+        if model is None or model.run.status != "running":
+            break
+        try:
+            return start(plan)
+        except (SpecError, StoreError, OSError):
+            listed = get_run(store, model.run.id).checkpoints
+            if any(each.sha256 == model.checkpoint.sha256 for each in listed):
+                raise
+        newer = find_model(store, model.run.id, model.checkpoint.name)
+        remarks = tuple(newer.choice if text == model.choice else text for text in plan.remarks)
+        plan = Plan(replace(plan.spec, model_input=newer.pinned), newer, plan.sources, remarks)
+    return start(plan)
+
+
+def _unscored_run(plan: Plan[EvalSpec]) -> str | None:
+    """The learn run that lacks its final evaluation, if this evaluation is just that."""
+    model = plan.model
+    if model is None or model.checkpoint.name != "final":
+        return None
+    own = model.run.evaluation
+    is_same = model.spec.evaluation(EVALUATION_SEED).protocol_id == plan.spec.protocol_id
+    return model.run.id if is_same and not (own and own.status in ("running", "finished")) else None
+
+
+def _train(store: Store, plan: Plan[TrainSpec], labels: Labels, observer: Observer) -> Result:
     job = _training_job(plan)
     with stop_on_signals() as stop:
         with _closing(job):
@@ -58,23 +112,6 @@ def run_training(store: Store, plan: Plan[TrainSpec], labels: Labels, observer: 
         if run.status == "finished" and plan.spec.eval_episodes and not stop.is_set():
             _evaluate_final(store, run, observer, stop)
     return Result(get_run(store, run.id), stop.signal)
-
-
-def run_evaluation(
-    store: Store,
-    plan: Plan[EvalSpec],
-    labels: Labels,
-    observer: Observer,
-    video: Path | None = None,
-    trace: Path | None = None,
-) -> Result:
-    job = EvaluationJob(plan.spec, _trained(plan.model), video, trace)
-    with _closing(job), stop_on_signals() as stop:
-        for text in plan.remarks:
-            observer.remark(text)
-        facts = evaluation_facts(plan.spec, plan.model, job.placement, labels)
-        run_id = record(store, job, facts, observer, stop.is_set)
-    return Result(get_run(store, run_id), stop.signal)
 
 
 def _evaluate_final(store: Store, run: Run, observer: Observer, stop: StopRequest) -> None:

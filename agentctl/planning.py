@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from agentctl import settings
-from agentctl.agents.environments import canonical_env_id, is_atari
-from agentctl.agents.errors import unknown_choice
+from agentctl.agents.environments import canonical_env_id, is_atari, is_registered
+from agentctl.agents.errors import did_you_mean, unknown_choice
 from agentctl.agents.inheritance import (
     check_overrides,
     inherited_by_evaluation,
@@ -16,6 +16,7 @@ from agentctl.agents.inheritance import (
 from agentctl.agents.presets import find_preset
 from agentctl.agents.resolving import resolve_evaluation, resolve_training
 from agentctl.agents.spec import BASELINES, EvalSpec, TrainSpec
+from agentctl.config import FILE_NAME, Config
 from agentctl.errors import InputError
 from agentctl.references import Model, RunName, find_model, find_run
 from agentctl.settings import Layer, flag_layer, merge, read_layer, variable_layers
@@ -48,6 +49,7 @@ def plan_training(
     model = _model(workspace, from_run, checkpoint)
     if model and zoo_file:
         raise InputError("With --from, the settings are those of that run. Drop --zoo-config.")
+    is_inherited = not env
     env = _env_of(model, env) if model else env
     if not env:
         raise InputError("Name an environment, as in: agentctl train sb3 CartPole-v1")
@@ -60,8 +62,9 @@ def plan_training(
     spec = resolve_training(env_id, algo, merged.values, model.pinned if model else None)
     if model:
         check_overrides(model.spec.agent, spec.agent)
-    remarks = [model.choice] if model else []
-    return Plan(spec, model, merged.sources, (*remarks, *settings.replaced_lists(layers)))
+    remarks = [model.choice] if model else _near_misses(workspace.config, env_id)
+    sources = {**merged.sources, "env": layers[0].source if is_inherited else "argument"}
+    return Plan(spec, model, sources, (*remarks, *settings.replaced_lists(layers)))
 
 
 def plan_resume(workspace: Workspace, run: RunName, flags: Mapping[str, Any]) -> Plan[TrainSpec]:
@@ -143,6 +146,17 @@ def _env_of(model: Model, named: str | None) -> str:
 def _env_id(workspace: Workspace, env: str) -> str:
     workspace.make_user_code_importable()
     return canonical_env_id(env)
+
+
+def _near_misses(config: Config, env_id: str) -> list[str]:
+    """A table whose header was meant for this env would otherwise be ignored without a word."""
+    bare_id = env_id.rpartition(":")[2]
+    return [
+        f'{FILE_NAME}: [env."{name}"] does not apply here. Did you mean [env."{env_id}"]?'
+        for name in dict.fromkeys(name for name, _ in config.training if name and name != env_id)
+        if name == bare_id or (did_you_mean(name, [env_id, bare_id]) and not is_registered(name))
+        if ":" not in name or did_you_mean(name.rpartition(":")[2], [bare_id])
+    ]
 
 
 def _from_scratch(

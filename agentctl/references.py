@@ -9,7 +9,7 @@ from agentctl.errors import InputError
 from agentctl.store import queries
 from agentctl.store.database import Store
 from agentctl.store.ranking import leaderboards
-from agentctl.store.records import Checkpoint, Run
+from agentctl.store.records import Checkpoint, Run, short_id
 
 FIRST_COMMAND = "agentctl train sb3 CartPole-v1"
 _CANDIDATES_SHOWN = 5
@@ -110,9 +110,22 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
         others = [each for each in queries.known_values(store, "env") if each != env]
         hint = did_you_mean(env, others, "`agentctl leaderboard` shows those that have.")
         raise InputError(f"No model has a finished evaluation on {env!r}.{hint}")
-    models = max(boards, key=lambda models: (len(models), models[0].reward))
+    models, *rivals = sorted(boards, key=_standing, reverse=True)
+    tied = [each[0] for each in [models, *rivals] if _standing(each) == _standing(models)]
+    if len({run.model_input_run for run in tied}) > 1:
+        winners = ", ".join(dict.fromkeys(short_id(run.model_input_run or "") for run in tied))
+        raise InputError(
+            f"{env} has {len(tied)} equally used protocols, whose rewards do not compare. "
+            f"Name one of their best models: {winners}."
+        )
     among = f" under the most used of {len(boards)} protocols" if len(boards) > 1 else ""
     return models[0], f"the best of {len(models)} on {env}{among}"
+
+
+def _standing(evaluations: list[Run]) -> tuple[int, bool]:
+    """How many models a protocol has, and whether it is on the plain env."""
+    recipe = evaluations[0].spec["environment"]
+    return len(evaluations), not recipe["args"] and not recipe["wrappers"]
 
 
 def _pick_checkpoint(run: Run, wanted: str | None) -> Checkpoint:

@@ -65,12 +65,18 @@ def _texts(value: Any) -> list[str]:
     return [_text(item) for item in items if _text(item).lower() != "none"]
 
 
+class _Whole(dict[str, Any]):
+    """A table that replaces those of the layers below, as `--env-arg none` does."""
+
+
 def _pairs(value: Any) -> dict[str, Any]:
     """A table, or the KEY=VALUE texts of a repeated flag."""
     if isinstance(value, Mapping):
         pairs = dict(value)
     elif isinstance(value, str | list | tuple):
         pairs = {key: parse_value(text) for key, text in map(split_pair, _texts(value))}
+        if len(_texts(value)) < (1 if isinstance(value, str) else len(value)):
+            pairs = _Whole(pairs)
     else:
         raise ValueError(f"expected a table of KEY = VALUE, not {value!r}")
     to_json_value(pairs)
@@ -79,11 +85,14 @@ def _pairs(value: Any) -> dict[str, Any]:
 
 def _hyperparameters(value: Any) -> dict[str, Any]:
     """Flat, with dotted keys inside policy_kwargs, so that layers merge key by key."""
-    flat = {}
-    for key, item in _pairs(value).items():
+    pairs = _pairs(value)
+    flat = type(pairs)()
+    for key, item in pairs.items():
         item = parse_value(item) if isinstance(item, str) else item
         if key != "policy_kwargs":
             flat[key] = item
+        elif item is None or item == {}:
+            flat[key] = {}
         elif isinstance(item, Mapping):
             flat |= {f"{key}.{inner}": each for inner, each in item.items()}
         else:
@@ -201,11 +210,15 @@ def merge(layers: Iterable[Layer]) -> Merged:
     for layer in layers:
         for key, value in layer.values.items():
             if isinstance(value, dict):
-                # An empty table clears, as `--env-arg none` does.
-                values[key] = values.get(key, {}) | value if value else {}
+                below = {} if isinstance(value, _Whole) else values.get(key, {})
+                parents = tuple(f"{inner}." for inner in value)
+                values[key] = {k: v for k, v in below.items() if not k.startswith(parents)} | value
                 sources |= {f"{key}.{inner}": layer.source for inner in value}
             else:
                 values[key], sources[key] = value, layer.source
+    tables = [key for key, value in values.items() if isinstance(value, dict)]
+    kept = {*values, *(f"{key}.{inner}" for key in tables for inner in values[key])}
+    sources = {key: source for key, source in sources.items() if key in kept}
     if "set" in values:
         values["set"] = _nested(values["set"])
     return Merged(values, sources)
@@ -217,7 +230,7 @@ def replaced_lists(layers: Sequence[Layer]) -> list[str]:
     return [
         f"--{singular} replaces the list ({below.sources[key]}), and drops {', '.join(gone)}."
         for singular, key in _PLURALS.items()
-        if key != "env_args" and flags.get(key)
+        if key != "env_args" and key in flags
         if (gone := [each for each in below.values.get(key, []) if each not in flags[key]])
     ]
 

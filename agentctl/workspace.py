@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentctl.agents.importing import add_user_folder
-from agentctl.config import Config, find_config
+from agentctl.config import Config, default_store, find_config
 from agentctl.store.database import Store
 from agentctl.store.liveness import mark_lost_runs
 
-STORE_NAME = ".agentctl"
 # The store and the run of the innermost `api.open_run` block.
 _open_run: ContextVar[tuple[Path, str] | None] = ContextVar("open_run", default=None)
 
@@ -34,7 +33,7 @@ class Workspace:
 @contextmanager
 def open_workspace(store_folder: str | os.PathLike[str] | None = None) -> Iterator[Workspace]:
     config = find_config(Path.cwd())
-    store = Store(_find_store(store_folder, config))
+    store = Store(find_store(store_folder, config))
     try:
         if store.file.exists():
             mark_lost_runs(store)
@@ -57,13 +56,7 @@ def enclosing_run(store: Store) -> str | None:
     return block[1] if block and block[0] == store.folder else None
 
 
-def _find_store(named: str | os.PathLike[str] | None, config: Config) -> Path:
+def find_store(named: str | os.PathLike[str] | None, config: Config) -> Path:
     if not named and (block := _open_run.get()):
         return block[0]
-    if named := named or os.environ.get("AGENTCTL_STORE"):
-        return Path(named).expanduser()
-    if config.file:
-        return config.store_path or config.file.parent / STORE_NAME
-    here = Path.cwd()
-    nearest = (folder / STORE_NAME for folder in (here, *here.parents))
-    return next((each for each in nearest if each.is_dir()), here / STORE_NAME)
+    return Path(named).expanduser() if named else default_store(config)

@@ -30,6 +30,7 @@ def take_up_plan(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
     for name, value in checkpoint.manifest["counters"].items():
         setattr(model, name, value)
     lost = ["the episodes that were under way", "the state of the random generators"]
+    lost.append("the best score, so this run picks a `best` of its own")
     if getattr(model, "replay_buffer", None) is not None:
         if (arrays := checkpoint.replay_buffer()) is None:
             lost.append("the replay buffer, whose file is gone")

@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,17 @@ from agentctl.agents.spec import EnvRecipe
 
 _UNREGISTERED = "Unregistered"
 _EXTRAS_BY_ENTRY_POINT = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+# Envs of RL Zoo's files that another package registers, by a pattern of their ids.
+_REGISTERING_MODULES = {
+    "Bullet": "pybullet_envs_gymnasium",
+    "^MiniGrid-": "minigrid",
+    "^Fetch": "gymnasium_robotics",
+    "^Panda": "panda_gym",
+    "^parking-": "highway_env",
+    "^donkey-": "gym_donkeycar",
+    "^RocketLander": "rocket_lander_gym",
+    "NoVel-": "rl_zoo3.import_envs",
+}
 
 
 def canonical_env_id(text: str) -> str:
@@ -50,6 +62,10 @@ def make_env(
     for text in recipe.wrappers:
         env = _wrap(env, parse_call(text))
     return ledger(env, meter)
+
+
+def is_registered(env_id: str) -> bool:
+    return env_id.rpartition(":")[2] in gym.registry
 
 
 def is_atari(env_id: str) -> bool:
@@ -109,6 +125,12 @@ def _unknown_env(module_name: str, name: str) -> SpecError:
         return SpecError(
             f"{module_name} neither defines nor registers {name!r}.{did_you_mean(name, choices)}"
         )
+    for pattern, module in _REGISTERING_MODULES.items():
+        if re.search(pattern, name):
+            return SpecError(
+                f"Unknown environment {name!r}. Install the package of {module}, "
+                f"and name the env {module}:{name}."
+            )
     newest = _registered_spec(name.rpartition("-v")[0] or name)
     own_env = "Name your own env as module:Class or module:Id."
     hint = f" Did you mean {newest.id}?" if newest else did_you_mean(name, gym.registry, own_env)

@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import math
+import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
@@ -23,6 +24,7 @@ SHORT_NAMES = {
     "RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmsprop_tf_like.RMSpropTFLike",
     "HerReplayBuffer": "stable_baselines3.HerReplayBuffer",
 }
+_LEARNT = {"ent_coef": r"auto(_[\d.e+-]+)?", "target_entropy": "auto"}
 _SHORT_MODULES = {"nn.": "torch.nn.", "th.": "torch.", "optim.": "torch.optim."}
 
 # Constructor arguments that are agentctl's to give.
@@ -159,6 +161,8 @@ def _checked_value(name: str, value: Any, annotation: Any) -> Any:
         _load_class(name, value)
         return value
     value = checked(name, value, annotation)
+    if name in _LEARNT and isinstance(value, str) and not re.fullmatch(_LEARNT[name], value):
+        raise SpecError(f"{name} must be a number or auto, not {value!r}.")
     if name == "train_freq" and isinstance(value, list):
         if len(value) != 2 or value[1] not in ("step", "episode"):
             raise SpecError(f"train_freq must be N, [N, step] or [N, episode], not {value!r}.")

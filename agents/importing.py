@@ -37,6 +37,10 @@ def import_module(name: str) -> ModuleType:
                 f"No module named {name!r}. Run from the folder that holds it, or install it."
             ) from error
         raise SpecError(f"{name} imports {error.name!r}, which is not installed.") from error
+    except SystemExit as error:
+        raise SpecError(
+            f"{name} exits when it is imported. Put its script under `if __name__ == '__main__':`."
+        ) from error
     except Exception as error:
         raise SpecError(f"Importing {name} failed with {describe(error)}") from error
 

@@ -13,7 +13,7 @@ from agentctl.agents.actors import Actor
 from agentctl.agents.algorithms import MASKS
 from agentctl.agents.connectors.base import Step, in_declared_types, stack
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.errors import Stopped
+from agentctl.agents.errors import SpecError, Stopped
 from agentctl.agents.events import ShouldStop
 from agentctl.agents.ledger import LEDGER_KEY, EpisodeLedger, Outcome
 from agentctl.agents.metrics import keys
@@ -37,7 +37,14 @@ class Table:
         self._next_seed = protocol.seed
         self._finished: dict[int | None, Outcome] = {}
         with ExitStack() as made:
-            self.envs = [made.enter_context(make_env()) for _ in range(width)]
+            self.envs = [made.enter_context(make_env())]
+            try:
+                self.envs += [made.enter_context(make_env()) for _ in range(width - 1)]
+            except SpecError as error:
+                raise SpecError(
+                    f"{str(error).rstrip('.')}. Only the first of {width} could be made: "
+                    "use --n-envs 1 in eval, or --eval-n-envs 1 in train."
+                ) from error
             made.pop_all()
 
     def close(self) -> None:

@@ -116,6 +116,9 @@ def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any
     policy = settings.get("policy", suitable)
     is_own_class = "." in policy or ":" in policy
     hyperparameters = resolve_hyperparameters(algo, policy, settings.get("set", {}))
-    if not is_own_class and policy.startswith("MultiInput") != suitable.startswith("MultiInput"):
+    # Any image can be flattened for an MLP. Otherwise only the suitable kind works.
+    fits = policy == suitable or (policy.startswith("Mlp") and suitable.startswith("Cnn"))
+    has_own_extractor = "features_extractor_class" in hyperparameters["policy_kwargs"]
+    if not (fits or is_own_class or has_own_extractor):
         raise SpecError(f"{policy} does not fit the observations here. Use --policy {suitable}.")
     return replace(agent, policy=policy, hyperparameters=hyperparameters)

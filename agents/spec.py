@@ -20,9 +20,15 @@ WIDEST_EVALUATION = 32
 
 
 def identifier(content: Any) -> str:
-    """SHA-256 of canonical JSON: sorted keys, no spaces."""
-    text = json.dumps(to_json_value(content), sort_keys=True, separators=(",", ":"))
+    """SHA-256 of canonical JSON: sorted keys, no spaces, and 3 for 3.0."""
+    canonical = json.loads(json.dumps(to_json_value(content)), parse_float=_whole_or_float)
+    text = json.dumps(canonical, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _whole_or_float(text: str) -> float:
+    value = float(text)
+    return int(value) if value.is_integer() else value
 
 
 def default_step_cap(time_limit: int | None) -> int:

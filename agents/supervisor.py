@@ -16,9 +16,9 @@ import numpy as np
 from agentctl.agents.algorithms import ALGORITHMS
 from agentctl.agents.checkpoints import MANIFEST, write_checkpoint
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
-from agentctl.agents.errors import Diverged, Stopped
+from agentctl.agents.errors import Diverged, SpecError, Stopped
 from agentctl.agents.evaluation import EvaluationJob, TrainedAgent
-from agentctl.agents.events import CheckpointSaved, Emit, EpisodeEnded, ShouldStop
+from agentctl.agents.events import CheckpointSaved, Emit, EpisodeEnded, Notice, ShouldStop
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.learner import LearnerMeter
@@ -51,11 +51,12 @@ class Supervisor:
         self._meter = LoopMeter(
             self._model, self._metrics, self._spec.steps, emit, self.learner.report
         )
-        self._is_sampling = False
+        self._is_sampling = self._is_updating = False
         self._stop_deadline = math.inf
         self._best_reward = -math.inf
         self._settled_step: int = self._model.num_timesteps
         self._settled_episodes = 0
+        self._first_update_count: int = self._model._n_updates
         self._latest_step: int | None = None
         self._save_deadline = monotonic() + LONGEST_UNSAVED_SECONDS
 
@@ -63,6 +64,9 @@ class Supervisor:
         try:
             learn()
             self._after_update()
+            has_sampled = self._settled_step > self._meter.first_step
+            if has_sampled and self._model._n_updates == self._first_update_count:
+                self._emit(Notice("No update was made: the run ended before learning_starts."))
             # `latest` follows along, so that no stale weights or buffer stay on the disk.
             self._save("final", *(["latest"] if self._latest_step is not None else []))
         except Stopped:
@@ -71,7 +75,7 @@ class Supervisor:
         except Exception:
             # An env that raised has not harmed the weights, unless it fed them NaN first.
             has_trained = self._settled_step > self._meter.first_step
-            if self._is_sampling and has_trained and self._is_sound():
+            if not self._is_updating and has_trained and self._is_sound():
                 self._save_latest()
             raise
         finally:
@@ -94,10 +98,11 @@ class Supervisor:
                 raise Stopped
 
     def rollout_ended(self) -> None:
-        self._is_sampling = False
+        self._is_sampling, self._is_updating = False, True
         self._meter.rollout_ended()
 
     def _after_update(self) -> None:
+        self._is_updating = False
         spec, step, before = self._spec, self._model.num_timesteps, self._settled_step
         if step == before:
             return
@@ -124,7 +129,11 @@ class Supervisor:
                 getattr(self._model, "exploration_rate", None),
                 describe_both(pipelines.observation_space, pipelines.action_space),
             )
-            job = EvaluationJob(self._spec.evaluation(PERIODIC_EVALUATION_SEED), trained)
+            try:
+                job = EvaluationJob(self._spec.evaluation(PERIODIC_EVALUATION_SEED), trained)
+            except SpecError as error:
+                hint = "If the env cannot exist beside the one in training, use --eval-every 0."
+                raise SpecError(f"{str(error).rstrip('.')}. {hint}") from error
             try:
                 episodes = list(job.episodes(self._should_stop))
             finally:

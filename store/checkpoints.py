@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from sqlalchemy import delete, exists
+from sqlalchemy import delete, exists, update
 from sqlmodel import Session, col, select
 
 from agentctl.store.records import Artifact, Checkpoint
@@ -23,6 +23,12 @@ def register_checkpoint(
     if replaced and _is_model_input(session, run, replaced):
         # Another run's reward traces back to these weights, so they stay, named by their step.
         replaced.name = f"{replaced.name}-{replaced.step}"
+        users = update(RunRow).where(
+            col(RunRow.model_input_run) == run.id,
+            col(RunRow.input_sha256) == replaced.sha256,
+            col(RunRow.input_checkpoint) == checkpoint.name,
+        )
+        session.exec(users.values(input_checkpoint=replaced.name))
         replaced = None
     elif replaced:
         session.delete(replaced)

@@ -10,7 +10,7 @@ from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
 from agentctl.store.database import Store
-from agentctl.store.records import REWARD_METRICS, Run
+from agentctl.store.records import REWARD_METRICS, SHORT_ID_LENGTH, Run
 from agentctl.store.snapshots import among, run_row, snapshots
 from agentctl.store.tables import CheckpointRow, RunRow, SeriesRow, TagRow
 
@@ -94,12 +94,17 @@ def count_runs(store: Store, wanted: RunFilter) -> int:
 
 
 def ids_matching(store: Store, text: str, limit: int) -> list[str]:
-    """Runs with exactly this name, or whose id starts with it."""
+    """Runs with exactly this name, or else those whose id starts with it."""
     prefix = text.lower()
     has_prefix = (col(RunRow.id) >= prefix) & (col(RunRow.id) < prefix + "\uffff")
-    query = select(RunRow.id).where(has_prefix | (col(RunRow.name) == text)).limit(limit)
     with store.reading() as session:
-        return list(session.exec(query))
+
+        def ids(condition: ColumnElement[bool]) -> list[str]:
+            return list(session.exec(select(RunRow.id).where(condition).limit(limit)))
+
+        # Printed ids and those of our own code must mean their run, whatever others are named.
+        is_id = len(text) >= SHORT_ID_LENGTH
+        return (is_id and ids(has_prefix)) or ids(col(RunRow.name) == text) or ids(has_prefix)
 
 
 def newest_run_id(
@@ -107,7 +112,10 @@ def newest_run_id(
 ) -> str | None:
     """The newest run that a user started: a training's own final evaluation is part of it."""
     trainer = aliased(RunRow)
-    query = select(RunRow.id).where(~exists().where(col(trainer.evaluation_run) == RunRow.id))
+    is_part_of_training = exists().where(
+        col(trainer.evaluation_run) == RunRow.id, col(trainer.id) == RunRow.outer_run
+    )
+    query = select(RunRow.id).where(~is_part_of_training)
     if with_checkpoint:
         query = query.where(exists().where(col(CheckpointRow.run) == RunRow.number))
     if run_type:

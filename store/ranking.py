@@ -35,7 +35,8 @@ def leaderboards(store: Store, env: str | None = None, limit: int | None = None)
     newer = aliased(RunRow)
     is_repeated = exists().where(
         col(newer.model_input_run).is_not_distinct_from(RunRow.model_input_run),
-        col(newer.input_sha256).is_not_distinct_from(RunRow.input_sha256),
+        # Not by hash: `best` and `final` of the same step are two folders with the same weights.
+        col(newer.prior_step_count) == RunRow.prior_step_count,
         col(newer.algo) == RunRow.algo,
         # The concatenation keeps SQLite on the model's index rather than the whole protocol's.
         col(newer.protocol_id) + "" == RunRow.protocol_id,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+SHORT_ID_LENGTH = 8
 RUN_TYPES = ("learn", "evaluate", "group")
 STATUSES = ("running", "finished", "failed", "interrupted", "lost")
 COUNT_METRICS = ("episode_count", "step_count", "training_step_count", "training_episode_count")
@@ -19,7 +20,7 @@ def stored_number(value: float | None) -> float:
 
 
 def short_id(run_id: str) -> str:
-    return run_id[:8]
+    return run_id[:SHORT_ID_LENGTH]
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,11 @@ QUICK = {
         "policy_kwargs.net_arch=[16]",
     ],
 }
-QUICK["td3"] = QUICK["ddpg"] = QUICK["sac"]
+QUICK["td3"] = QUICK["ddpg"] = QUICK["tqc"] = QUICK["sac"]
+QUICK["maskable_ppo"] = QUICK["ppo"]
+QUICK["recurrent_ppo"] = [*QUICK["ppo"], "policy_kwargs.lstm_hidden_size=8"]
+QUICK["qrdqn"] = [*QUICK["dqn"], "policy_kwargs.n_quantiles=5"]
+QUICK["trpo"] = ["n_steps=32", "batch_size=16", "n_critic_updates=2"]
 
 
 def strict_json(text):

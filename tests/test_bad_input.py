@@ -20,6 +20,7 @@ TOY = "train sb3 toy_envs:Toy"
         ("train sb3 LunarLander-v2", "Did you mean LunarLander-v3?"),
         ("train sb3 Hopper-v2", "Use Hopper-v5"),
         ("train sb3 'no such thing'", "Unknown environment"),
+        ("train sb3 MiniGrid-Empty-5x5-v0", "name the env minigrid:MiniGrid-Empty-5x5-v0"),
         ("train sb3 absent:Env", "No module named 'absent'"),
         ("train sb3 toy_envs.py:Toy", "toy_envs:Toy"),
         ("train sb3 toy_envs:Gradd", "Did you mean Graded?"),
@@ -72,6 +73,10 @@ TOY = "train sb3 toy_envs:Toy"
         (f"{CARTPOLE} --outer absent", "matches 'absent'"),
         (f"{CARTPOLE} --checkpoint best", "Add --from"),
         (f"{CARTPOLE} --stpes 5", "--steps"),
+        (f"{CARTPOLE} --policy CnnPolicy", "--policy MlpPolicy"),
+        ("train sb3 Pendulum-v1 --algo sac --set ent_coef=atuo", "a number or auto"),
+        ("train CartPole-v1 --steps 5", "agentctl train sb3 CartPole-v1 --steps 5"),
+        ("eval mine", "agentctl eval --from mine"),
         ("eval", "--from RUN"),
         ("eval --from last", "no run with a checkpoint"),
         ("eval --from ''", "matches ''"),
@@ -106,6 +111,8 @@ def test_runs_that_cannot_be_a_model(cli):
 def test_a_users_module_that_fails_to_import(cli):
     Path("needy.py").write_text("import absent_package")
     Path("faulty.py").write_text("def broken(:")
+    Path("script.py").write_text("raise SystemExit(3)")
+    assert "script exits when it is imported" in cli.refusal("train", "sb3", "script:Env")
     assert "needy imports 'absent_package'" in cli.refusal("train", "sb3", "needy:Env")
     assert "SyntaxError" in cli.refusal("train", "sb3", "faulty:Env")
 

@@ -147,3 +147,9 @@ def test_only_unfinished_training_resumes(cli):
     failed = cli.train("--env-arg", "fail_at=3", status=1)
     assert "no checkpoint to resume from" in cli.refusal("resume", failed["id"])
     assert "has no checkpoint" in cli.refusal("eval", "--from", failed["id"])
+
+
+def test_dropping_a_parents_connector_is_pointed_out(cli):
+    cli.train("--connector", "normalize", episodes=0)
+    outcome = cli.run("train", "sb3", "--from", "last", "--connector", "none", "--dry-run")
+    assert "drops normalize" in outcome.err

@@ -209,3 +209,30 @@ def test_from_takes_names_prefixes_last_best_and_evaluations(cli):
     of_best = cli.json("eval", "--from", "try 0", "--checkpoint", "best")
     assert model(of_best["id"]) == (runs[0]["id"], "best")
     assert f"Using {runs[2]['id'][:8]}@final" in cli.run("eval", "--from", "last").err
+
+
+def test_a_later_evaluation_stands_in_for_a_missing_final_one(cli):
+    run = cli.train()
+    cli.json("runs", "rm", run["evaluation"]["id"])
+    cli.json("eval", "--from", "last", "--episodes", 3)
+    assert cli.json("runs", "show", run["id"])["reward"] is None
+    again = cli.json("eval", "--from", "last", "--episodes", 2)
+    assert cli.json("runs", "show", "last")["id"] == again["id"]
+    cli.json("eval", "--from", "last", "--episodes", 2)
+    assert cli.json("runs", "show", run["id"])["evaluation"]["id"] == again["id"]
+
+
+def test_best_never_compares_rewards_across_protocols(cli):
+    rich, richer = (cli.train("--env-arg", f"pay={pay}") for pay in (5, 9))
+    message = cli.refusal("runs", "show", "best:toy_envs:Toy")
+    assert rich["id"][:8] in message
+    assert richer["id"][:8] in message
+    plain = cli.train()
+    assert cli.json("runs", "show", "best:toy_envs:Toy")["id"] == plain["id"]
+
+
+def test_equal_weights_and_equal_numbers_are_one_entry_on_one_board(cli):
+    run = cli.train("--eval-every", 64, "--env-arg", "pay=3")
+    flags = ["--checkpoint", "best", "--episodes", 2, "--env-arg", "pay=3.0"]
+    scored = cli.json("eval", "--from", run["id"], *flags)
+    assert [row["run"] for row in cli.json("leaderboard")] == [scored["id"]]

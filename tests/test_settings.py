@@ -217,3 +217,42 @@ def test_presets_cover_the_four_families_with_credit(cli):
     assert "RL Baselines3 Zoo" in cli.text("presets")
     plan = cli.json("train", "sb3", "CarRacing-v3", "--dry-run", "--n-envs", 1)
     assert plan["spec"]["agent"]["policy"] == "CnnPolicy"
+
+
+@pytest.mark.parametrize("table", ["set = {}", "env_args = {}", "set = { policy_kwargs = {} }"])
+def test_an_empty_table_leaves_the_other_settings_alone(cli, table):
+    arguments = ["train", "sb3", "CartPole-v1", "--algo", "dqn", "--dry-run"]
+    expected = cli.json(*arguments)["spec"]["agent"]["hyperparameters"]
+    assert expected["policy_kwargs"] == {"net_arch": [256, 256]}
+    Path("agentctl.toml").write_text(f"[train]\n{table}")
+    plan = cli.json(*arguments)
+    if "policy_kwargs" in table:
+        expected["policy_kwargs"] = {}
+    assert plan["spec"]["agent"]["hyperparameters"] == expected
+    assert plan["sources"]["set.learning_rate"] == "preset"
+
+
+def test_none_clears_a_table_and_its_sources(cli):
+    Path("agentctl.toml").write_text("[train]\nenv_args = { g = 3 }\nset = { gamma = 0.5 }")
+    flags = ["--env-arg", "none", "--env-arg", "max_episode_steps=9", "--set", "none"]
+    plan = cli.json("train", "sb3", "Pendulum-v1", "--dry-run", *flags)
+    assert plan["spec"]["environment"]["args"] == {"max_episode_steps": 9}
+    assert plan["spec"]["agent"]["hyperparameters"]["gamma"] == 0.99
+    assert plan["sources"]["set.gamma"] == "SB3 default"
+
+
+@pytest.mark.parametrize(
+    ("name", "is_slip"),
+    [("CartPole", True), ("cartpole-v1", True), ("CartPole-v0", False), ("my:Walker", False)],
+)
+def test_a_table_that_nearly_names_the_env_is_pointed_out(cli, name, is_slip):
+    Path("agentctl.toml").write_text(f'[env."{name}"]\nsteps = 5')
+    outcome = cli.run("train", "sb3", "CartPole-v1", "--dry-run")
+    assert ('Did you mean [env."CartPole-v1"]?' in outcome.err) == is_slip
+
+
+def test_init_says_when_it_hides_a_store_further_up(cli, monkeypatch):
+    cli.json("runs", "new", "earlier")
+    Path("below").mkdir()
+    monkeypatch.chdir("below")
+    assert "To keep using the runs in" in cli.run("init").err

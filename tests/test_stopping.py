@@ -141,3 +141,39 @@ main({[*quick(steps=500), "--checkpoint-every", "32"]!r})
     assert cli.json("eval", "--from", "last")["metrics"]["mean_reward"] == 10
     with closing(sqlite3.connect(".agentctl/agentctl.db")) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+@pytest.mark.parametrize("output", [[], ["--json"]])
+def test_a_reader_that_has_left_changes_neither_run_nor_status(cli, output):
+    for env, status in (("toy_envs:Toy", 0), ("toy_envs:Signalling", 130)):
+        at = ["--env-arg", "at=40"] * bool(status)
+        process = cli.start(*quick(env, steps=128), *at, *output, stderr=subprocess.STDOUT)
+        process.stdout.close()
+        assert process.wait(60) == status
+        assert cli.json("runs", "show", "last")["status"] == (
+            "interrupted" if status else "finished"
+        )
+
+
+def test_a_run_in_training_can_be_scored_although_it_keeps_replacing_its_checkpoint(cli):
+    cli.start(*ENDLESS, "--checkpoint-every", 256)
+    run = running_with(cli, lambda run: run["checkpoints"])
+    scored = cli.json_from_process("eval", "--from", run["id"], "--episodes", 1)
+    assert scored["metrics"]["training_step_count"] > run["checkpoints"][0]["step"]
+
+    def kept_name():
+        name = cli.json("runs", "show", scored["id"])["input_checkpoint"]
+        return name != "latest" and name
+
+    kept = wait_for(kept_name)
+    assert (
+        checkpoint_of(cli.json("runs", "show", run["id"]), kept)["sha256"] == scored["input_sha256"]
+    )
+
+
+def test_a_periodic_evaluation_that_fails_keeps_the_weights_and_names_the_way_out(cli):
+    run = cli.train("--eval-every", 32, env="toy_envs:Exclusive", status=1)
+    assert "--eval-every 0" in run["error"]
+    assert checkpoint_of(run, "latest")["step"] == 32
+    assert "--n-envs 1" in cli.refusal("eval", "--from", "last")
+    assert cli.json("eval", "--from", "last", "--n-envs", 1)["reward"] == 10

@@ -306,3 +306,8 @@ def test_training_leaves_no_temporary_folder(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     cli.train("--engine", "stock")
     assert [each.name for each in tmp_path.iterdir() if "torch" not in each.name] == [".agentctl"]
+
+
+def test_a_run_that_ends_before_its_first_update_says_so(cli):
+    assert "No update was made" in cli.train(algo="dqn", steps=12)["notes"][0]
+    assert cli.train(algo="dqn", steps=24)["notes"] == []

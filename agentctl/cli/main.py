@@ -3,6 +3,7 @@
 import gc
 import io
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Sequence
@@ -88,7 +89,8 @@ def main(arguments: Sequence[str]) -> int:
         if not (message := error.format_message()):
             return error.exit_code
         command = getattr(getattr(error, "ctx", None), "command_path", "agentctl")
-        return _refuse(f"{message}\nSee: {command} --help", arguments, error.exit_code)
+        fix = _likely_meant(command, message, arguments) or f"See: {command} --help"
+        return _refuse(f"{message}\n{fix}", arguments, error.exit_code)
     return status or 0
 
 
@@ -101,6 +103,17 @@ def run() -> None:
     status = main(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
+
+
+def _likely_meant(command: str, message: str, arguments: Sequence[str]) -> str | None:
+    """The two slips that everyone makes once: no `sb3`, and no `--from`."""
+    name = command.split()[-1]
+    rest = shlex.join(arguments[list(arguments).index(name) + 1 :]) if name in arguments else ""
+    if message.startswith("No such command") and "Did you mean" not in message and name == "train":
+        return f"Did you mean: {command} sb3 {rest}"
+    if "extra argument" in message and name == "eval" and not rest.startswith("-"):
+        return f"Did you mean: {command} --from {rest}"
+    return None
 
 
 def _refuse(message: str, arguments: Sequence[str], status: int) -> int:

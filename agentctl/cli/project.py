@@ -15,10 +15,19 @@ def init(
     as_json: options.Json = False,
 ) -> None:
     """Write a commented agentctl.toml in this folder."""
-    from agentctl.config import write_template
+    from agentctl.config import Config, default_store, find_config, write_template
     from agentctl.views.documents import print_json
+    from agentctl.views.terminal import say
 
+    used = default_store(Config() if force else find_config(Path.cwd()))
     file = write_template(Path.cwd(), overwrite=force)
+    if used.is_dir() and used.parent != file.parent:
+        say(
+            f"This folder now has a store of its own. To keep using the runs in {used}, "
+            "set [store] path to that folder.",
+            "note",
+            "yellow",
+        )
     if as_json:
         print_json({"path": str(file)})
     else:

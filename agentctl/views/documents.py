@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from agentctl.views.terminal import discard_output
+
 if TYPE_CHECKING:
     from agentctl.store.lineage import Node
     from agentctl.store.records import Run
@@ -17,7 +19,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def print_json(document: Any) -> None:
-    print(json.dumps(_finite(document), indent=2 if sys.stdout.isatty() else None))
+    try:
+        print(json.dumps(_finite(document), indent=2 if sys.stdout.isatty() else None), flush=True)
+    except BrokenPipeError:
+        discard_output(sys.stdout)
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

@@ -25,7 +25,8 @@ def number(value: float | None) -> str:
         return ABSENT
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "inf" if value > 0 else "-inf"
-    return f"{int(value):,}" if value == int(value) and abs(value) < 1e12 else f"{value:.4g}"
+    is_whole = value == int(value) or abs(value) >= 1000
+    return f"{round(value):,}" if is_whole and abs(value) < 1e12 else f"{value:.4g}"
 
 
 def reward(value: float | None, like: float | None = None) -> str:

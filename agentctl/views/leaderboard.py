@@ -25,7 +25,7 @@ _COLUMNS = [
     Column("eval reward", right=True),
     Column("train steps", right=True),
     Column("train episodes", right=True, drop_order=2),
-    Column("forked from", drop_order=1),
+    Column("started from", drop_order=1),
     Column("evaluation", drop_order=3),
 ]
 

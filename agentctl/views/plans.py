@@ -85,7 +85,7 @@ def _explained(spec: TrainSpec, sources: Mapping[str, str]) -> list[tuple[str, A
     hyperparameters = settings["set"]
     policy_kwargs = hyperparameters.pop("policy_kwargs")
     hyperparameters |= {f"policy_kwargs.{key}": value for key, value in policy_kwargs.items()}
-    rows = [("env", spec.environment.id, "argument")]
+    rows = [("env", spec.environment.id, sources["env"])]
     for key, value in settings.items():
         if not isinstance(value, dict):
             rows.append((key, value, sources.get(key, _UNSET_SOURCES.get(key, "default"))))

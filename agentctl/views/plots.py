@@ -51,7 +51,7 @@ def sparkline_facts(curves: Sequence[Curve]) -> list[tuple[str, str]]:
         (
             TITLES[curve.key],
             f"{sparkline(curve.points, 32):32}  "
-            + " → ".join(_figure(curve.points[end][1]) for end in (0, -1)),
+            + " → ".join(formats.number(curve.points[end][1]) for end in (0, -1)),
         )
         for curve in curves
         if len(curve.points) > 1
@@ -169,10 +169,6 @@ def _label(curve: Curve) -> str:
     # A legend that is wider than its plot would squeeze the curves out of the picture.
     name.truncate(LONGEST_NAME, overflow="ellipsis")
     return " ".join(str(part) for part in (run.short_id, name.plain, note) if part)
-
-
-def _figure(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else formats.number(value)
 
 
 def _finite(points: Series) -> Series:

@@ -5,6 +5,8 @@ import re
 import sys
 import textwrap
 from functools import partial
+from pathlib import Path
+from typing import IO
 
 from rich.console import Console
 from rich.text import Text
@@ -12,6 +14,17 @@ from rich.text import Text
 # Piped output has no edge to fit, and a cut id or name would be of no use to the next program.
 UNBOUNDED_WIDTH = 240
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class _SteadyConsole(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit. But a reader that has left must not end a run or change its status."""
+        discard_output(self.file)
+
+
+def discard_output(stream: IO[str]) -> None:
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def stdout() -> Console:
@@ -46,7 +59,7 @@ def say(text: str, label: str = "", style: str = "") -> None:
 def _console(*, to_stderr: bool) -> Console:
     stream = sys.stderr if to_stderr else sys.stdout
     has_edge = stream.isatty() or "COLUMNS" in os.environ
-    return Console(
+    return _SteadyConsole(
         stderr=to_stderr,
         markup=False,
         emoji=False,
