@@ -14,7 +14,6 @@ from agentctl.agents.errors import SpecError
 from agentctl.agents.evaluation import TrainedAgent, build_player
 from agentctl.agents.ledger import Env
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.placement import choose_device
 from agentctl.agents.randomness import separate_randomness
 from agentctl.agents.spec import EvalSpec
 
@@ -24,11 +23,10 @@ class Policy:
 
     def __init__(self, spec: EvalSpec, trained: TrainedAgent) -> None:
         self._environment = spec.environment
-        device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
         # Building a network draws weights, and the caller may be in a seeded training of its own.
         with separate_randomness(spec.protocol.seed), closing(make_env(spec.environment)) as env:
             self._observation_space = env.observation_space
-            self._player = build_player(spec, trained, env, device, MetricsLogger())
+            self._player, _ = build_player(spec, trained, env, MetricsLogger())
         pieces = [stage.piece for stage in self._player.pipelines.env_to_module]
         self._sees_rewards = any(isinstance(piece, PrevActionReward) for piece in pieces)
         self.reset()

@@ -17,12 +17,14 @@ from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.environments import make_env, time_limit
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, EpisodeEnded, MetricsReported, Notice, Progress, ShouldStop
+from agentctl.agents.fast.actor import FastActor
+from agentctl.agents.fast.coverage import acting_obstacle
 from agentctl.agents.ledger import Env, EpisodeLedger, Outcome
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.models import Weights, build_pipelines, build_policy
-from agentctl.agents.placement import choose_device, torch_threads
+from agentctl.agents.placement import choose_device, choose_engine, using_threads
 from agentctl.agents.playing import Player, Table
 from agentctl.agents.randomness import separate_randomness
 from agentctl.agents.spaces import check_same_spaces
@@ -51,12 +53,15 @@ class TrainedAgent:
 
 
 def build_player(
-    spec: EvalSpec, trained: TrainedAgent | None, env: Env, device: str, metrics: MetricsLogger
-) -> Player:
+    spec: EvalSpec, trained: TrainedAgent | None, env: Env, metrics: MetricsLogger
+) -> tuple[Player, Placement]:
+    device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
     width, has_masks = spec.n_envs, env.has_wrapper_attr(MASKS)
     if spec.agent is None or trained is None:
         context = Context(env.observation_space, env.action_space, width, 1.0, None, False, metrics)
-        return Player(RandomActor(env.action_space, width), Pipelines([], context), has_masks)
+        engine, _ = choose_engine(spec.engine, "runs networks, and a baseline has none")
+        player = Player(RandomActor(env.action_space, width), Pipelines([], context), has_masks)
+        return player, Placement(engine, device, 1)
     pipelines = build_pipelines(spec.agent, env, width, time_limit(env), metrics, training=False)
     check_same_spaces(
         trained.spaces, spec.environment.id, pipelines.observation_space, pipelines.action_space
@@ -67,13 +72,15 @@ def build_player(
             f"The model needs an env with {MASKS}(), and {spec.environment.id} has none."
         )
     pipelines.load_state(trained.connector_state)
-    actor = PolicyActor(
-        build_policy(spec.agent, pipelines, trained.weights, device),
+    policy = build_policy(spec.agent, pipelines, trained.weights, device)
+    engine, reason = choose_engine(spec.engine, acting_obstacle(spec.agent.algo, policy))
+    actor = (FastActor if engine == "fast" else PolicyActor)(
+        policy,
         width,
         deterministic=spec.protocol.deterministic,
         exploration_rate=trained.exploration_rate,
     )
-    return Player(actor, pipelines, uses_masks)
+    return Player(actor, pipelines, uses_masks), Placement(engine, device, 1, reason)
 
 
 class EvaluationJob:
@@ -87,8 +94,6 @@ class EvaluationJob:
         trace: Path | None = None,
     ) -> None:
         self.spec = spec
-        device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
-        self.placement = Placement("stock", device, threads=1)
         self._metrics = MetricsLogger()
         seed = spec.protocol.seed
         self._watchers: list[Watcher] = [Trace(trace, seed)] if trace else []
@@ -101,8 +106,8 @@ class EvaluationJob:
             make = partial(make_env, spec.environment, ledger, **rendering)
             self._table = Table(make, spec.protocol, spec.n_envs)
             try:
-                self._player = build_player(
-                    spec, trained, self._table.envs[0], device, self._metrics
+                self._player, self.placement = build_player(
+                    spec, trained, self._table.envs[0], self._metrics
                 )
             except BaseException:
                 self.close()
@@ -111,7 +116,7 @@ class EvaluationJob:
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
         with ExitStack() as during:
             during.enter_context(separate_randomness(self.spec.protocol.seed))
-            during.enter_context(torch_threads(self.placement.threads))
+            during.enter_context(using_threads(self.placement.threads))
             for watcher in self._watchers:
                 during.callback(watcher.close)
             for episode in self._table.play(self._player, self._metrics, should_stop):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any
 
@@ -55,15 +56,16 @@ def build_model(agent: AgentRecipe, envs: VecEnv, device: str, **extra: Any) -> 
 
 
 def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, device: str) -> Any:
-    """The network alone, for acting: no buffers and no optimizer."""
+    """The network alone, for acting, without the buffers of training."""
     envs = blank_envs(pipelines.observation_space, pipelines.action_space)
     with warnings.catch_warnings(action="ignore"):
         shell = build_model(agent, envs, device, _init_setup_model=False)
-    arguments = shell.policy_kwargs | {"optimizer_class": _NoOptimizer}
+    arguments = dict(shell.policy_kwargs)
     if shell.use_sde:
         arguments["use_sde"] = True
     spaces = shell.observation_space, shell.action_space
-    policy = shell.policy_class(*spaces, lambda _: 0.0, **arguments).to(device)
+    with optimizers_without_compiler():
+        policy = shell.policy_class(*spaces, lambda _: 0.0, **arguments).to(device)
     load_weights(policy, weights)
     policy.set_training_mode(False)
     return policy
@@ -88,8 +90,18 @@ def optimizers(model: Any) -> Iterator[tuple[str, torch.optim.Optimizer]]:
             yield name, part
 
 
-class _NoOptimizer:
-    """The first real optimizer makes torch import its compiler, which takes over a second."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
+@contextmanager
+def optimizers_without_compiler() -> Iterator[None]:
+    """These methods tell torch's compiler to leave them alone, and import it for that: 1.5 s."""
+    base = torch.optim.Optimizer
+    methods = {
+        name: vars(base)[name] for name in ("add_param_group", "state_dict", "load_state_dict")
+    }
+    guarded = {name: method for name, method in methods.items() if hasattr(method, "__wrapped__")}
+    for name, method in guarded.items():
+        setattr(base, name, method.__wrapped__)
+    try:
+        yield
+    finally:
+        for name, method in guarded.items():
+            setattr(base, name, method)

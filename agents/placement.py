@@ -1,11 +1,13 @@
-"""Decides what `auto` means for the device and the number of threads."""
+"""Decides what `auto` means for the engine, the device and the number of threads."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from agentctl.agents.errors import SpecError
 
@@ -13,6 +15,17 @@ MOST_THREADS = 4
 # Weights of the largest layer times rows per batch. Below this, a second thread gains nothing.
 # PPO's default is 0.3 million, and SAC's 17 million.
 WORK_WORTH_THREADS = 16_000_000
+
+
+def choose_engine(requested: str, obstacle: str | None) -> tuple[str, str | None]:
+    """The engine, and the reason for a fallback."""
+    if requested == "stock":
+        return "stock", None
+    if obstacle is None:
+        return "fast", None
+    if requested == "fast":
+        raise SpecError(f"The fast engine {obstacle}. Use --engine auto.")
+    return "stock", f"the fast engine {obstacle}"
 
 
 def choose_device(requested: str, policy: str) -> str:
@@ -52,10 +65,17 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def torch_threads(count: int) -> Iterator[None]:
+def using_threads(count: int) -> Iterator[None]:
+    """For torch, and for the BLAS behind NumPy."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
-        yield
+        with _blas().limit(limits=count):
+            yield
     finally:
         torch.set_num_threads(before)
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from agentctl.agents.literals import from_json_value, to_json_value
 
-ENGINES = ("auto", "stock")
+ENGINES = ("auto", "fast", "stock")
 BASELINES = ("random",)
 DEFAULT_EPISODES = 20
 # Drawn training seeds stay below both ranges, and `best` is never scored on what picked it.

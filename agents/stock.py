@@ -8,18 +8,28 @@ from agentctl.agents.metrics.probes import Probes
 from agentctl.agents.supervisor import Supervisor, Trainee
 
 
-def learn_with_sb3(trainee: Trainee, supervisor: Supervisor) -> None:
-    model = trainee.model
-    if ALGORITHMS[trainee.spec.agent.algo].off_policy:
-        ReplayScaling.install(trainee.envs.pipelines, model)
-    Probes(model, supervisor.learner)
-    # SB3 adds the steps already taken, so its schedules run over the whole plan.
-    model.learn(
-        trainee.spec.steps - model.num_timesteps,
-        callback=_Supervision(supervisor),
-        log_interval=None,
-        reset_num_timesteps=False,
-    )
+class StockEngine:
+    def __init__(self, trainee: Trainee) -> None:
+        self._trainee = trainee
+
+    def learn(self, supervisor: Supervisor) -> None:
+        model, spec = self._trainee.model, self._trainee.spec
+        if ALGORITHMS[spec.agent.algo].off_policy:
+            ReplayScaling.install(self._trainee.envs.pipelines, model)
+        Probes(model, supervisor.learner)
+        # SB3 adds the steps already taken, so its schedules run over the whole plan.
+        model.learn(
+            spec.steps - model.num_timesteps,
+            callback=_Supervision(supervisor),
+            log_interval=None,
+            reset_num_timesteps=False,
+        )
+
+    def publish(self) -> None:
+        pass
+
+    def logged(self) -> dict[str, float]:
+        return {}
 
 
 class _Supervision(BaseCallback):

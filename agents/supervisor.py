@@ -5,11 +5,10 @@ It all happens between an update and the next rollout, where weights and step co
 
 import math
 import statistics
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -40,17 +39,27 @@ class Trainee:
     metrics: MetricsLogger
 
 
-class Supervisor:
-    """An engine calls `between_rollouts`, `stepped` after each step, and `rollout_ended`."""
+class Engine(Protocol):
+    def learn(self, supervisor: "Supervisor") -> None:
+        """Calls `between_rollouts`, `stepped` after each step, and `rollout_ended`, in turn."""
 
-    def __init__(self, trainee: Trainee, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+    def publish(self) -> None:
+        """Brings the SB3 model's weights and optimizer up to date."""
+
+    def logged(self) -> dict[str, float]:
+        """What SB3 logs about the last update, unless it is in SB3's logger."""
+
+
+class Supervisor:
+    def __init__(
+        self, trainee: Trainee, engine: Engine, folder: Path, emit: Emit, should_stop: ShouldStop
+    ) -> None:
+        self._engine = engine
         self._spec, self._model = trainee.spec, trainee.model
         self._envs, self._metrics = trainee.envs, trainee.metrics
         self._folder, self._emit, self._should_stop = folder, emit, should_stop
         self.learner = LearnerMeter(self._model, self._envs.pipelines, self._metrics)
-        self._meter = LoopMeter(
-            self._model, self._metrics, self._spec.steps, emit, self.learner.report
-        )
+        self._meter = LoopMeter(self._model, self._metrics, self._spec.steps, emit, self._values)
         self._is_sampling = self._is_updating = False
         self._stop_deadline = math.inf
         self._best_reward = -math.inf
@@ -60,9 +69,9 @@ class Supervisor:
         self._latest_step: int | None = None
         self._save_deadline = monotonic() + LONGEST_UNSAVED_SECONDS
 
-    def supervise(self, learn: Callable[[], object]) -> None:
+    def supervise(self) -> None:
         try:
-            learn()
+            self._engine.learn(self)
             self._after_update()
             has_sampled = self._settled_step > self._meter.first_step
             if has_sampled and self._model._n_updates == self._first_update_count:
@@ -100,6 +109,9 @@ class Supervisor:
     def rollout_ended(self) -> None:
         self._is_sampling, self._is_updating = False, True
         self._meter.rollout_ended()
+
+    def _values(self) -> dict[str, float]:
+        return self.learner.report() | self._engine.logged()
 
     def _after_update(self) -> None:
         self._is_updating = False
@@ -153,6 +165,8 @@ class Supervisor:
         return {k: v for k, v in metrics.reduce().items() if not k.endswith("_lifetime")}
 
     def _is_sound(self) -> bool:
+        """Every use of the model's weights asks this first, so they are fetched here."""
+        self._engine.publish()
         arrays = [each.detach().cpu().numpy() for each in self._model.policy.parameters()]
         arrays += self._envs.pipelines.state().values()
         return not any(each.dtype.kind == "f" and np.isnan(each).any() for each in arrays)

@@ -1,6 +1,6 @@
 """The training job: builds envs, connectors and model from a spec, and runs an engine on them."""
 
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +10,21 @@ from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.continuing import start_from, take_up_plan
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
+from agentctl.agents.fast.a2c import A2c
+from agentctl.agents.fast.coverage import training_obstacle
+from agentctl.agents.fast.dqn import Dqn
+from agentctl.agents.fast.ppo import Ppo
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.models import build_model, build_pipelines
-from agentctl.agents.placement import choose_device, choose_threads, torch_threads
+from agentctl.agents.models import build_model, build_pipelines, optimizers_without_compiler
+from agentctl.agents.placement import choose_device, choose_engine, choose_threads, using_threads
 from agentctl.agents.randomness import seed_global_generators
 from agentctl.agents.spaces import check_same_spaces
 from agentctl.agents.spec import Placement, TrainSpec
-from agentctl.agents.stock import learn_with_sb3
-from agentctl.agents.supervisor import Supervisor, Trainee
+from agentctl.agents.stock import StockEngine
+from agentctl.agents.supervisor import Engine, Supervisor, Trainee
 from agentctl.agents.vector_envs import make_vector_env
 
+FAST_ENGINES: dict[str, Callable[[Trainee], Engine]] = {"ppo": Ppo, "a2c": A2c, "dqn": Dqn}
 _FORGETFUL_WRAPPER = "gymnasium.wrappers.NormalizeObservation"
 
 
@@ -46,19 +51,23 @@ class TrainingJob:
             spec.environment, spec.agent.n_envs, seed, subprocess=spec.subprocess
         )
         try:
-            self.trainee = self._build(source, device, seed)
+            with optimizers_without_compiler():
+                self.trainee = self._build(source, device, seed)
+            obstacle = training_obstacle(spec.agent.algo, self.trainee.model)
+            engine, reason = choose_engine(spec.engine, obstacle)
         except BaseException:
             self.close()
             raise
         threads = choose_threads(spec.threads, spec.engine, self.trainee.model)
-        self.placement = Placement("stock", device, threads)
+        self.placement = Placement(engine, device, threads, reason)
 
     def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
         for text in self.notices:
             emit(Notice(text))
-        supervisor = Supervisor(self.trainee, folder, emit, should_stop)
-        with torch_threads(self.placement.threads):
-            supervisor.supervise(partial(learn_with_sb3, self.trainee, supervisor))
+        is_fast = self.placement.engine == "fast"
+        engine = (FAST_ENGINES[self.spec.agent.algo] if is_fast else StockEngine)(self.trainee)
+        with using_threads(self.placement.threads), optimizers_without_compiler():
+            Supervisor(self.trainee, engine, folder, emit, should_stop).supervise()
 
     def close(self) -> None:
         self._envs.close()
@@ -74,7 +83,7 @@ class TrainingJob:
             pipelines.load_state(source.connector_state())
         envs = ConnectedEnvs(self._envs, pipelines, metrics)
         # Orthogonal initialisation rounds differently on several threads.
-        with torch_threads(1):
+        with using_threads(1):
             model = build_model(spec.agent, envs, device, seed=seed)
         frequency = getattr(model, "train_freq", None)
         if frequency and frequency.unit.value == "episode" and spec.agent.n_envs > 1:

@@ -28,7 +28,7 @@ from stable_baselines3.common.vec_env import (
 from toy_envs import Arcade, Signalling, Toy
 
 from agentctl import api
-from agentctl.agents.placement import torch_threads
+from agentctl.agents.placement import using_threads
 from agentctl.api import RecordingCallback
 
 ON = {"n_steps": 32, "batch_size": 16, "n_epochs": 2}
@@ -44,7 +44,7 @@ def small():
 def plain_script(monkeypatch, tmp_path):
     # SB3 makes a log folder for each learn().
     monkeypatch.setenv("SB3_LOGDIR", str(tmp_path / "logs"))
-    with torch_threads(1):
+    with using_threads(1):
         yield
 
 

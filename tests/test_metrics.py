@@ -12,7 +12,7 @@ from agentctl.api import get_run
 UPDATES = "learners/num_grad_updates_lifetime"
 TARGET_UPDATES = "learners/num_target_updates"
 CONTINUOUS = ["--env-arg", "acts=vector"]
-ENGINES = ["stock"]
+ENGINES = ["stock", "fast"]
 
 
 def expand(patterns):
@@ -77,7 +77,7 @@ def values(cli, run, key):
 
 @pytest.mark.parametrize(
     ("algo", "engine"),
-    [(algo, "stock") for algo in ALGORITHMS],
+    [(algo, "stock") for algo in ALGORITHMS] + [(algo, "fast") for algo in ("ppo", "a2c", "dqn")],
 )
 def test_every_key_is_there_where_it_has_a_meaning_and_is_documented(cli, algo, engine):
     entry = ALGORITHMS[algo]

@@ -14,11 +14,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from agentctl.agents.placement import torch_threads, usable_cores
+from agentctl.agents.placement import usable_cores, using_threads
 
 
 def plain_script(algo, env_id, n_envs, steps, wrap=lambda env: env, **settings):
-    with torch_threads(1):
+    with using_threads(1):
         env = wrap(make_vec_env(env_id, n_envs, seed=7))
         return getattr(sb3, algo.upper())("MlpPolicy", env, seed=7, **settings).learn(steps)
 

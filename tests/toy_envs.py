@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 SPACES = {
     "vector": lambda: spaces.Box(-1, 1, (3,)),
+    "matrix": lambda: spaces.Box(-1, 1, (2, 2), np.float64),
     "discrete": lambda: spaces.Discrete(3),
     "offset": lambda: spaces.Discrete(3, start=5),
     "multi_discrete": lambda: spaces.MultiDiscrete([2, 3]),

@@ -3,6 +3,9 @@
 import time
 
 import numpy as np
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from agentctl.api import ActionConnector, ObservationConnector, RewardConnector
 
@@ -40,3 +43,15 @@ class Tally(ObservationConnector):
 
     def load_state(self, state):
         self.seen = int(state["seen"])
+
+
+class OwnPolicy(ActorCriticPolicy):
+    pass
+
+
+class OwnBuffer(RolloutBuffer):
+    pass
+
+
+class OwnExtractor(FlattenExtractor):
+    pass

@@ -93,7 +93,7 @@ Wrappers = Annotated[
     list[str] | None,
     option("--wrapper", "CALL", "A wrapper, as 'pkg.Class(k=v)'. Repeatable.", ENVIRONMENT),
 ]
-Engine = Annotated[str | None, option("--engine", "NAME", "auto or stock.", MACHINE)]
+Engine = Annotated[str | None, option("--engine", "NAME", "auto, fast or stock.", MACHINE)]
 Device = Annotated[str | None, option("--device", "NAME", "auto, cpu, cuda or cuda:N.", MACHINE)]
 Threads = Annotated[str | None, option("--threads", "N", "Torch threads, or auto.", MACHINE)]
 

@@ -27,17 +27,18 @@ class LearnerMeter:
         )
         self._parameters = _count_parameters(model)
         self._reported_step = model.num_timesteps
-        self._rows_built = self._rows = self._updates = 0
+        self._rows_built = self._rows = self._updates = self.last_batch_rows = 0
 
-    def batches_built(self, rows: int, seconds: float, count: int = 1) -> None:
+    def batches_built(self, rows: int, seconds: float) -> None:
         self._rows_built += rows
-        self.batches.add(seconds, count)
+        self.last_batch_rows = rows
+        self.batches.add(seconds)
 
-    def gradients_applied(self, rows: int, updates: int = 1) -> None:
+    def gradients_applied(self, rows: int) -> None:
         self._rows += rows
-        self._updates += updates
+        self._updates += 1
         self._rows_trained.add(rows)
-        self._gradient_updates.push(updates)
+        self._gradient_updates.push(1)
 
     def target_updated(self) -> None:
         self._metrics.log_value("learners/num_target_updates", 1, reduce="lifetime_sum")

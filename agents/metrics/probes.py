@@ -10,19 +10,18 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+import torch
 
 from agentctl.agents.metrics.learner import LearnerMeter
 from agentctl.agents.metrics.reducers import Timer
-from agentctl.agents.metrics.replay import ReplayMeter
 
 
 class Probes:
     def __init__(self, model: Any, meter: LearnerMeter) -> None:
         self._meter = meter
-        self._batch_rows = 0
         if meter.replay:
             _time(model.policy, "predict", meter.inference)
-            self._watch_replay_buffer(model.replay_buffer, meter.replay)
+            watch_replay_buffer(model.replay_buffer, meter)
         else:
             _time(model.policy, "forward", meter.inference)
             _time(model.policy, "predict_values", meter.inference)
@@ -30,7 +29,7 @@ class Probes:
             _wrap(model.rollout_buffer, "_get_samples", self._build_minibatch)
         # The critic's optimizer steps once in every update. The actor's may wait, as in TD3.
         optimizer = getattr(model, "critic", model.policy).optimizer
-        optimizer.register_step_post_hook(lambda *_: meter.gradients_applied(self._batch_rows))
+        optimizer.register_step_post_hook(lambda *_: meter.gradients_applied(meter.last_batch_rows))
         for name in ("critic_target", "q_net_target", "quantile_net_target"):
             if hasattr(model, name):
                 self._watch_target(getattr(model, name))
@@ -38,7 +37,6 @@ class Probes:
     def _build_minibatch(self, build: Callable[..., Any], rows: Any, *more: Any) -> Any:
         began = perf_counter()
         batch = build(rows, *more)
-        self._batch_rows = len(rows)
         self._meter.batches_built(len(rows), perf_counter() - began)
         return batch
 
@@ -51,33 +49,37 @@ class Probes:
 
         _wrap(target, "parameters", parameters)
 
-    def _watch_replay_buffer(self, buffer: Any, replay: ReplayMeter) -> None:
-        def add(original: Callable[..., Any], *transition: Any) -> None:
-            replay.adding(int(np.count_nonzero(transition[4])))
-            began = perf_counter()
-            original(*transition)
-            replay.add_timer.add(perf_counter() - began)
 
-        def sample(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            began = perf_counter()
-            batch = original(*args, **kwargs)
-            seconds = perf_counter() - began
-            self._batch_rows = len(batch.rewards)
-            replay.sample_timer.add(seconds)
-            self._meter.batches_built(self._batch_rows, seconds)
-            if getattr(batch, "discounts", None) is not None and 0 < buffer.gamma < 1:
-                replay.looked_ahead(float(batch.discounts.log().mean()) / math.log(buffer.gamma))
-            return batch
+def watch_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
+    """Its batches may be tensors or arrays."""
+    replay = meter.replay
+    assert replay
 
-        def gather(original: Callable[..., Any], positions: np.ndarray, **kwargs: Any) -> Any:
-            replay.drawn(
-                positions * buffer.n_envs + _next_env_indices(buffer.n_envs, len(positions))
+    def add(original: Callable[..., Any], *transition: Any) -> None:
+        replay.adding(int(np.count_nonzero(transition[4])))
+        began = perf_counter()
+        original(*transition)
+        replay.add_timer.add(perf_counter() - began)
+
+    def sample(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        began = perf_counter()
+        batch = original(*args, **kwargs)
+        seconds = perf_counter() - began
+        replay.sample_timer.add(seconds)
+        meter.batches_built(len(batch.rewards), seconds)
+        if getattr(batch, "discounts", None) is not None and 0 < buffer.gamma < 1:
+            replay.looked_ahead(
+                float(torch.as_tensor(batch.discounts).log().mean()) / math.log(buffer.gamma)
             )
-            return original(positions, **kwargs)
+        return batch
 
-        _wrap(buffer, "add", add)
-        _wrap(buffer, "sample", sample)
-        _wrap(buffer, "_get_samples", gather)
+    def gather(original: Callable[..., Any], positions: np.ndarray, **kwargs: Any) -> Any:
+        replay.drawn(positions * buffer.n_envs + _next_env_indices(buffer.n_envs, len(positions)))
+        return original(positions, **kwargs)
+
+    _wrap(buffer, "add", add)
+    _wrap(buffer, "sample", sample)
+    _wrap(buffer, "_get_samples", gather)
 
 
 def _next_env_indices(n_envs: int, count: int) -> Any:

@@ -1,0 +1,121 @@
+"""Multilayer perceptrons in NumPy, forwards and backwards, over one flat array of weights.
+
+A batch has a column per sample, and a last row of ones. A layer's bias is the last column of its
+matrix, so each layer is one product in either direction, and every array stays contiguous.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import nn
+
+ACTIVATIONS = (nn.Tanh, nn.ReLU)
+# NumPy converts a Python number anew in every call, which costs as much as a small operation.
+ZERO, ONE = np.zeros((), np.float32), np.ones((), np.float32)
+
+
+class Parameters:
+    """A copy of a module's weights, and room for their gradients."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._shapes: dict[Any, tuple[int, ...]] = {
+            layer: (layer.out_features, layer.in_features + 1)
+            for layer in module.modules()
+            if isinstance(layer, nn.Linear)
+        }
+        self._shapes |= {each: tuple(each.shape) for each in module.parameters(recurse=False)}
+        size = sum(int(np.prod(shape)) for shape in self._shapes.values())
+        self.values, self.gradients = np.zeros(size, np.float32), np.zeros(size, np.float32)
+        for tensor, view in self.by_tensor(self.values):
+            view[...] = tensor.detach().numpy()
+
+    def of(self, owner: nn.Module | torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The values and the gradients of a layer, or of a tensor outside any layer."""
+        return self._blocks(self.values)[owner], self._blocks(self.gradients)[owner]
+
+    def by_tensor(self, flat: np.ndarray) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
+        """Each of the module's tensors, with its part of an array that is laid out as `values`."""
+        for owner, block in self._blocks(flat).items():
+            if isinstance(owner, nn.Linear):
+                yield from ((owner.weight, block[:, :-1]), (owner.bias, block[:, -1]))
+            else:
+                yield owner, block
+
+    def publish(self) -> None:
+        """Writes the weights back into the module."""
+        for tensor, view in self.by_tensor(self.values):
+            tensor.detach().numpy()[...] = view
+
+    def _blocks(self, flat: np.ndarray) -> dict[Any, np.ndarray]:
+        ends = np.cumsum([np.prod(shape) for shape in self._shapes.values()])
+        parts = zip(self._shapes.items(), np.split(flat, ends[:-1]), strict=True)
+        return {owner: part.reshape(shape) for (owner, shape), part in parts}
+
+
+class Inputs:
+    """Turns SB3's batches of observations into ours, for one size of batch."""
+
+    def __init__(self, space: Space[Any], width: int) -> None:
+        self._columns = np.arange(width) if isinstance(space, spaces.Discrete) else None
+        self._batch = np.ones((spaces.flatdim(space) + 1, width), np.float32)
+        self._rows = self._batch[:-1].T
+
+    def encode(self, observations: np.ndarray) -> np.ndarray:
+        """The next call overwrites the result."""
+        rows = self._rows
+        if self._columns is not None:
+            rows.fill(0)
+            rows[self._columns, observations.ravel().astype(np.intp, copy=False)] = 1
+        else:
+            rows[...] = observations if observations.ndim == 2 else observations.reshape(rows.shape)
+        return self._batch
+
+
+class Mlp:
+    """`modules` are linear layers, with one of ACTIVATIONS between each two."""
+
+    def __init__(self, parameters: Parameters, modules: Iterable[nn.Module]) -> None:
+        modules = list(modules)
+        self._weights, self._gradients = zip(*map(parameters.of, modules[::2]), strict=True)
+        self._is_tanh = any(isinstance(each, nn.Tanh) for each in modules)
+        self._layers_by_width: dict[int, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {}
+
+    def forward(self, inputs: np.ndarray) -> np.ndarray:
+        self._inputs = inputs
+        self._layers = self._layers_by_width.get(inputs.shape[1]) or self._allocate(inputs.shape[1])
+        for weights, units, with_ones in self._layers:
+            weights.dot(inputs, units)
+            if self._is_tanh:
+                np.tanh(units, units)
+            else:
+                np.maximum(units, ZERO, out=units)
+            inputs = with_ones
+        outputs: np.ndarray = self._weights[-1].dot(inputs)
+        return outputs
+
+    @property
+    def features(self) -> np.ndarray:
+        """What the last layer saw in the last forward pass."""
+        return self._layers[-1][1] if self._layers else self._inputs[:-1]
+
+    def backward(self, slopes: np.ndarray) -> None:
+        """From the loss's gradient at the last pass's outputs, sets those of the weights."""
+        for index in range(len(self._layers), 0, -1):
+            _, units, with_ones = self._layers[index - 1]
+            slopes.dot(with_ones.T, self._gradients[index])
+            slopes = self._weights[index].T.dot(slopes)[:-1]
+            # The activations have had their last use, and make room for their derivative.
+            if self._is_tanh:
+                np.subtract(ONE, np.square(units, units), units)
+                slopes *= units
+            else:
+                slopes *= units > ZERO
+        slopes.dot(self._inputs.T, self._gradients[0])
+
+    def _allocate(self, width: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        batches = [np.ones((len(each) + 1, width), np.float32) for each in self._weights[:-1]]
+        layers = [(w, batch[:-1], batch) for w, batch in zip(self._weights, batches, strict=False)]
+        return self._layers_by_width.setdefault(width, layers)
