@@ -13,6 +13,8 @@ from gymnasium import spaces
 from agentctl.agents.fast.network import Mlp, Parameters
 
 LOG_TAU = math.log(math.tau)
+# torch fills a contiguous tensor of this size or more by another method, with other numbers.
+BULK_NORMAL_SIZE = 16
 
 
 class Distribution(Protocol):
@@ -83,17 +85,14 @@ class Categorical:
 class Gaussian:
     def __init__(self, log_std: np.ndarray, log_std_gradient: np.ndarray, n_envs: int) -> None:
         self._log_std, self._gradient = log_std, log_std_gradient
-        self._noise = torch.empty(n_envs, len(log_std))
-        self._noise_array = self._noise.numpy()
+        self._shape = n_envs, len(log_std)
         self._halves = np.full(len(log_std), -0.5, np.float32)
 
     def start_rollout(self, steps: int) -> None:
-        self._std = np.exp(self._log_std)
+        self._noise = _normal_draws(steps, self._shape) * np.exp(self._log_std)
 
     def sample(self, outputs: np.ndarray, step: int) -> np.ndarray:
-        # A step at a time: torch fills a larger tensor by another method, with other numbers.
-        self._noise.normal_()
-        actions: np.ndarray = self._noise_array * self._std
+        actions: np.ndarray = self._noise[step]
         actions += outputs.T
         return actions
 
@@ -182,3 +181,11 @@ class StateDependent:
         lone = torch.empty(1, *self._shape).normal_()
         several = torch.empty(self._n_envs, *self._shape).normal_()
         self._maps = (lone if self._n_envs == 1 else several).numpy() * self._deviations()[0]
+
+
+def _normal_draws(count: int, shape: tuple[int, int]) -> np.ndarray:
+    """The numbers of `count` calls of `normal_` on a tensor of this shape."""
+    if math.prod(shape) < BULK_NORMAL_SIZE:
+        strided = torch.empty(count, *shape, 2)[..., 0]
+        return strided.normal_().numpy()
+    return np.array([torch.empty(shape).normal_().numpy() for _ in range(count)])

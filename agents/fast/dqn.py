@@ -6,9 +6,9 @@ import numpy as np
 from stable_baselines3.common.utils import should_collect_more_steps
 
 from agentctl.agents.connectors.vecnormalize import ReplayScaling
-from agentctl.agents.fast.network import Inputs, Mlp, Parameters
+from agentctl.agents.fast.network import MINUS_ONE, ONE, ZERO, Inputs, Mlp, Parameters
 from agentctl.agents.fast.optimizers import optimizer_for
-from agentctl.agents.metrics.probes import watch_replay_buffer
+from agentctl.agents.fast.replay import replay_for
 from agentctl.agents.supervisor import Supervisor, Trainee
 
 
@@ -30,8 +30,7 @@ class Dqn:
     def learn(self, supervisor: Supervisor) -> None:
         model, self._meter = self._model, supervisor.learner
         ReplayScaling.install(self._envs.pipelines, model)
-        model.replay_buffer.to_torch = np.asarray
-        watch_replay_buffer(model.replay_buffer, self._meter)
+        self._replay = replay_for(model, self._meter)
         model._setup_learn(self._steps - model.num_timesteps, reset_num_timesteps=False)
         while model.num_timesteps < self._steps:
             supervisor.between_rollouts()
@@ -66,11 +65,9 @@ class Dqn:
             observations, rewards, dones, infos = self._envs.step(actions)
             model.num_timesteps += model.n_envs
             supervisor.stepped()
-            model._store_transition(
-                model.replay_buffer, actions, observations, rewards, dones, infos
-            )
+            self._replay.add(actions, observations, rewards, dones, infos)
             steps += 1
-            episodes += int(np.count_nonzero(dones))
+            episodes += sum(dones.tolist())
             model._n_calls += 1
             if model._n_calls % target_period == 0:
                 self._target_parameters.values *= 1 - model.tau
@@ -96,15 +93,15 @@ class Dqn:
     def _update(self) -> float:
         """One step on the Huber loss of the temporal-difference errors. Returns that loss."""
         model, size = self._model, int(self._model.batch_size)
-        batch = model.replay_buffer.sample(size, model._vec_normalize_env)
+        batch = self._replay.sample(size)
         discounts = model.gamma if batch.discounts is None else batch.discounts.ravel()
         best = np.maximum.reduce(self._target.forward(self._batch.encode(batch.next_observations)))
-        targets = batch.rewards.ravel() + (1 - batch.dones.ravel()) * discounts * best
+        targets = batch.rewards.ravel() + np.where(batch.dones.ravel(), ZERO, discounts * best)
 
         is_taken = batch.actions.ravel() == self._choices
         values = self._network.forward(self._batch.encode(batch.observations))
         errors = (values - targets.astype(np.float32, copy=False)) * is_taken
-        slopes = np.minimum(np.maximum(errors, -1), 1)
+        slopes = np.minimum(np.maximum(errors, MINUS_ONE), ONE)
         loss = float(np.vdot(slopes, errors) - np.vdot(slopes, slopes) / 2) / size
         slopes /= size
         self._network.backward(slopes)

@@ -4,8 +4,9 @@ A batch has a column per sample, and a last row of ones. A layer's bias is the l
 matrix, so each layer is one product in either direction, and every array stays contiguous.
 """
 
+import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +15,16 @@ from torch import nn
 
 ACTIVATIONS = (nn.Tanh, nn.ReLU)
 # NumPy converts a Python number anew in every call, which costs as much as a small operation.
-ZERO, ONE = np.zeros((), np.float32), np.ones((), np.float32)
+MINUS_ONE, ZERO, ONE = (np.array(number, np.float32) for number in (-1, 0, 1))
+CACHE_LINE = 64
+
+
+def aligned(shape: tuple[int, ...], value: float) -> np.ndarray:
+    """Starts on a cache line. NumPy's own arrays may not, and are then half as fast."""
+    size = math.prod(shape)
+    room = np.full(size + CACHE_LINE, value, np.float32)
+    start = -room.ctypes.data % CACHE_LINE // room.itemsize
+    return room[start : start + size].reshape(shape)
 
 
 class Parameters:
@@ -27,8 +37,8 @@ class Parameters:
             if isinstance(layer, nn.Linear)
         }
         self._shapes |= {each: tuple(each.shape) for each in module.parameters(recurse=False)}
-        size = sum(int(np.prod(shape)) for shape in self._shapes.values())
-        self.values, self.gradients = np.zeros(size, np.float32), np.zeros(size, np.float32)
+        size = sum(math.prod(shape) for shape in self._shapes.values())
+        self.values, self.gradients = aligned((size,), 0), aligned((size,), 0)
         for tensor, view in self.by_tensor(self.values):
             view[...] = tensor.detach().numpy()
 
@@ -50,7 +60,7 @@ class Parameters:
             tensor.detach().numpy()[...] = view
 
     def _blocks(self, flat: np.ndarray) -> dict[Any, np.ndarray]:
-        ends = np.cumsum([np.prod(shape) for shape in self._shapes.values()])
+        ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
         parts = zip(self._shapes.items(), np.split(flat, ends[:-1]), strict=True)
         return {owner: part.reshape(shape) for (owner, shape), part in parts}
 
@@ -74,6 +84,16 @@ class Inputs:
         return self._batch
 
 
+class _Hidden(NamedTuple):
+    """A hidden layer's working memory for one size of batch. `units` is a view of `with_ones`."""
+
+    weights: np.ndarray
+    units: np.ndarray
+    with_ones: np.ndarray
+    zeros: np.ndarray
+    slopes: np.ndarray
+
+
 class Mlp:
     """`modules` are linear layers, with one of ACTIVATIONS between each two."""
 
@@ -81,17 +101,17 @@ class Mlp:
         modules = list(modules)
         self._weights, self._gradients = zip(*map(parameters.of, modules[::2]), strict=True)
         self._is_tanh = any(isinstance(each, nn.Tanh) for each in modules)
-        self._layers_by_width: dict[int, list[tuple[np.ndarray, np.ndarray, np.ndarray]]] = {}
+        self._layers_by_width: dict[int, list[_Hidden]] = {}
 
     def forward(self, inputs: np.ndarray) -> np.ndarray:
         self._inputs = inputs
         self._layers = self._layers_by_width.get(inputs.shape[1]) or self._allocate(inputs.shape[1])
-        for weights, units, with_ones in self._layers:
+        for weights, units, with_ones, zeros, _ in self._layers:
             weights.dot(inputs, units)
             if self._is_tanh:
                 np.tanh(units, units)
             else:
-                np.maximum(units, ZERO, out=units)
+                np.maximum(units, zeros, out=units)
             inputs = with_ones
         outputs: np.ndarray = self._weights[-1].dot(inputs)
         return outputs
@@ -99,14 +119,14 @@ class Mlp:
     @property
     def features(self) -> np.ndarray:
         """What the last layer saw in the last forward pass."""
-        return self._layers[-1][1] if self._layers else self._inputs[:-1]
+        return self._layers[-1].units if self._layers else self._inputs[:-1]
 
     def backward(self, slopes: np.ndarray) -> None:
         """From the loss's gradient at the last pass's outputs, sets those of the weights."""
         for index in range(len(self._layers), 0, -1):
-            _, units, with_ones = self._layers[index - 1]
+            _, units, with_ones, _, room = self._layers[index - 1]
             slopes.dot(with_ones.T, self._gradients[index])
-            slopes = self._weights[index].T.dot(slopes)[:-1]
+            slopes = self._weights[index].T.dot(slopes, room)[:-1]
             # The activations have had their last use, and make room for their derivative.
             if self._is_tanh:
                 np.subtract(ONE, np.square(units, units), units)
@@ -115,7 +135,9 @@ class Mlp:
                 slopes *= units > ZERO
         slopes.dot(self._inputs.T, self._gradients[0])
 
-    def _allocate(self, width: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        batches = [np.ones((len(each) + 1, width), np.float32) for each in self._weights[:-1]]
-        layers = [(w, batch[:-1], batch) for w, batch in zip(self._weights, batches, strict=False)]
+    def _allocate(self, width: int) -> list[_Hidden]:
+        layers = []
+        for weights in self._weights[:-1]:
+            with_ones, zeros, slopes = (aligned((len(weights) + 1, width), v) for v in (1, 0, 0))
+            layers.append(_Hidden(weights, with_ones[:-1], with_ones, zeros[:-1], slopes))
         return self._layers_by_width.setdefault(width, layers)

@@ -9,7 +9,7 @@ import torch
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from agentctl.agents.errors import Diverged
-from agentctl.agents.fast.network import Parameters
+from agentctl.agents.fast.network import Parameters, aligned
 
 # The moments of a dead unit decay into denormal numbers, on which many CPUs are very slow.
 NEGLIGIBLE = 1e-30
@@ -26,8 +26,8 @@ class Optimizer(ABC):
         self._original, self._parameters = original, parameters
         (self._settings,) = original.param_groups
         self.learning_rate: float = self._settings["lr"]
-        self._scratch = np.empty_like(parameters.values)
-        self._moments = {k: np.full_like(parameters.values, v) for k, v in self.MOMENTS.items()}
+        self._scratch = aligned(parameters.values.shape, 0)
+        self._moments = {k: aligned(parameters.values.shape, v) for k, v in self.MOMENTS.items()}
         self._steps = max((int(state["step"]) for state in original.state.values()), default=0)
         for name, flat in self._moments.items() if self._steps else ():
             for tensor, view in parameters.by_tensor(flat):
