@@ -13,6 +13,7 @@ from stable_baselines3.common import distributions
 
 from agentctl.agents.errors import SpecError
 
+NO_DISTRIBUTION = "This algorithm's policy has no distribution. Drop --stochastic."
 Generators = Sequence[np.random.Generator]
 # Which actions are legal, a row per slot.
 Masks = np.ndarray | None
@@ -67,7 +68,7 @@ class PolicyActor:
         self._generators = [episode_generator(0) for _ in range(width)]
         self._memory = None
         if not deterministic and self._head is None and exploration_rate is None:
-            raise SpecError("This algorithm's policy has no distribution. Drop --stochastic.")
+            raise SpecError(NO_DISTRIBUTION)
 
     def begin(self, slot: int, seed: int) -> None:
         self._generators[slot] = episode_generator(seed)

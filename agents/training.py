@@ -14,6 +14,8 @@ from agentctl.agents.fast.a2c import A2c
 from agentctl.agents.fast.coverage import training_obstacle
 from agentctl.agents.fast.dqn import Dqn
 from agentctl.agents.fast.ppo import Ppo
+from agentctl.agents.fast.sac import Sac
+from agentctl.agents.fast.td3 import Td3
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.models import build_model, build_pipelines, optimizers_without_compiler
 from agentctl.agents.placement import choose_device, choose_engine, choose_threads, using_threads
@@ -24,7 +26,14 @@ from agentctl.agents.stock import StockEngine
 from agentctl.agents.supervisor import Engine, Supervisor, Trainee
 from agentctl.agents.vector_envs import make_vector_env
 
-FAST_ENGINES: dict[str, Callable[[Trainee], Engine]] = {"ppo": Ppo, "a2c": A2c, "dqn": Dqn}
+FAST_ENGINES: dict[str, Callable[[Trainee], Engine]] = {
+    "ppo": Ppo,
+    "a2c": A2c,
+    "dqn": Dqn,
+    "sac": Sac,
+    "td3": Td3,
+    "ddpg": Td3,
+}
 _FORGETFUL_WRAPPER = "gymnasium.wrappers.NormalizeObservation"
 
 

@@ -1,4 +1,4 @@
-"""Times agentctl, with recording on, against plain SB3 on one thread.
+"""Times agentctl, with recording on, against plain SB3.
 
     python benchmarks/speed.py [--repeats 3] [--only WORD]
 
@@ -28,6 +28,7 @@ CARTPOLE_PRESET = {
     "clip_range": lambda remaining: remaining * 0.2,
 }
 EPISODES = 100
+SMALL_NETWORK = 64 * (4 + 64 + 2)
 
 
 @dataclass(frozen=True)
@@ -37,19 +38,29 @@ class Work:
     steps: int
     n_envs: int = 1
     preset: dict = field(default_factory=dict)
+    # For plain SB3. agentctl picks its own count.
+    threads: int = 1
 
-    def passes_per_step(self):
-        """Forward passes through one network that a step needs. A backward pass counts as two."""
+    def products_per_step(self):
+        """Multiplications in the networks. A backward pass costs two forward ones."""
         epochs = self.preset.get("n_epochs", 10)
-        return {"ppo": 2 + epochs * 2 * 3, "a2c": 2 + 2 * 3, "dqn": 1 + 32 / 4 * 4}[self.algo]
+        return {
+            "ppo": (2 + epochs * 2 * 3) * SMALL_NETWORK,
+            "a2c": (2 + 2 * 3) * SMALL_NETWORK,
+            "dqn": (1 + 32 / 4 * 4) * SMALL_NETWORK,
+            "sac": 16 * 256 * 256 * (4 + 256 + 1),
+            "td3": 11.5 * 256 * (400 * (4 + 300) + 300),
+        }[self.algo]
 
 
 TRAINING = {
-    "PPO, defaults, CartPole-v1": Work("ppo", "CartPole-v1", 40_960),
-    "PPO, defaults, Pendulum-v1": Work("ppo", "Pendulum-v1", 40_960),
+    "PPO, defaults, CartPole-v1": Work("ppo", "CartPole-v1", 30_720),
+    "PPO, defaults, Pendulum-v1": Work("ppo", "Pendulum-v1", 30_720),
     "PPO, preset, CartPole-v1": Work("ppo", "CartPole-v1", 100_096, 8, CARTPOLE_PRESET),
-    "A2C, defaults, CartPole-v1": Work("a2c", "CartPole-v1", 40_000),
-    "DQN, defaults, CartPole-v1": Work("dqn", "CartPole-v1", 50_000),
+    "A2C, defaults, CartPole-v1": Work("a2c", "CartPole-v1", 25_000),
+    "DQN, defaults, CartPole-v1": Work("dqn", "CartPole-v1", 30_000),
+    "SAC, defaults, Pendulum-v1, 2 threads": Work("sac", "Pendulum-v1", 1_200, threads=2),
+    "TD3, defaults, Pendulum-v1, 2 threads": Work("td3", "Pendulum-v1", 1_200, threads=2),
 }
 EVALUATION = f"Evaluating {EPISODES} episodes"
 WHOLE_PROCESS = "Whole process, against RL Zoo"
@@ -59,7 +70,7 @@ def train_plainly(library, work):
     import torch
     from stable_baselines3.common.env_util import make_vec_env
 
-    torch.set_num_threads(1)
+    torch.set_num_threads(work.threads)
     algorithm = getattr(importlib.import_module(library), work.algo.upper())
     # The first optimizer imports torch's compiler, and imports are not being timed.
     torch.optim.Adam([torch.zeros(1)])
@@ -83,7 +94,7 @@ def train_with_agentctl(work):
     return seconds
 
 
-def limit(env_id, steps, passes_per_step):
+def limit(env_id, steps, products, threads=1):
     """The bare env's time, plus that of the arithmetic at the speed of large matrix products."""
     import gymnasium
     import numpy as np
@@ -99,13 +110,12 @@ def limit(env_id, steps, passes_per_step):
     env_seconds = perf_counter() - began
 
     matrix = np.ones((512, 512), np.float32)
-    with threadpool_limits(1):
+    with threadpool_limits(threads):
         began = perf_counter()
         for _ in range(50):
             matrix @ matrix
     seconds_per_product = (perf_counter() - began) / (50 * 512**3)
-    products_per_pass = 64 * (env.observation_space.shape[0] + 64 + 2)
-    return env_seconds + steps * passes_per_step * products_per_pass * seconds_per_product
+    return env_seconds + products * seconds_per_product
 
 
 def evaluate(contender):
@@ -119,7 +129,7 @@ def evaluate(contender):
     from agentctl import api
 
     if contender == "limit":
-        return limit("CartPole-v1", EPISODES * 500, 1)
+        return limit("CartPole-v1", EPISODES * 500, EPISODES * 500 * SMALL_NETWORK)
     torch.set_num_threads(1)
     run = api.train("CartPole-v1", steps=30_000, seed=0, eval_episodes=0)
     model = PPO.load(run.checkpoints[0].path / "model.zip", device="cpu")
@@ -150,7 +160,8 @@ def measure(name, contender):
         return evaluate(contender)
     work = TRAINING[name]
     if contender == "limit":
-        return limit(work.env, work.steps, work.passes_per_step())
+        learning_steps = work.steps - (100 if work.algo in ("dqn", "sac", "td3") else 0)
+        return limit(work.env, work.steps, learning_steps * work.products_per_step(), work.threads)
     if contender == "agentctl":
         return train_with_agentctl(work)
     return train_plainly({"sb3": "stable_baselines3", "sbx": "sbx"}[contender], work)
@@ -164,7 +175,7 @@ def in_new_process(name, contender):
 
 
 def contenders_for(name):
-    has_sbx = name.startswith(("PPO", "DQN")) and importlib.util.find_spec("sbx")
+    has_sbx = name.startswith(("PPO", "DQN", "SAC", "TD3")) and importlib.util.find_spec("sbx")
     return ["sb3", "agentctl"] + ["limit"] * (name != WHOLE_PROCESS) + ["sbx"] * bool(has_sbx)
 
 

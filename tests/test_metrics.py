@@ -7,6 +7,7 @@ import pytest
 from conftest import ROOT, each, quick
 
 from agentctl.agents.algorithms import ALGORITHMS
+from agentctl.agents.training import FAST_ENGINES
 from agentctl.api import get_run
 
 UPDATES = "learners/num_grad_updates_lifetime"
@@ -77,7 +78,7 @@ def values(cli, run, key):
 
 @pytest.mark.parametrize(
     ("algo", "engine"),
-    [(algo, "stock") for algo in ALGORITHMS] + [(algo, "fast") for algo in ("ppo", "a2c", "dqn")],
+    [(algo, "stock") for algo in ALGORITHMS] + [(algo, "fast") for algo in FAST_ENGINES],
 )
 def test_every_key_is_there_where_it_has_a_meaning_and_is_documented(cli, algo, engine):
     entry = ALGORITHMS[algo]

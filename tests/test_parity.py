@@ -73,6 +73,24 @@ GRID = [
     ),
     ("dqn", LAKE, "learning_rate=lin_1e-3 policy_kwargs.activation_fn=nn.Tanh", "--n-envs 2"),
     ("dqn", "toy_envs:GlobalDice", EAGER, "--env-arg sees=matrix"),
+    ("sac", PENDULUM, "", SHORT),
+    ("sac", PENDULUM, "ent_coef=0.2 target_update_interval=2 gradient_steps=3 train_freq=4", SHORT),
+    (
+        "sac",
+        PENDULUM,
+        "ent_coef=auto_0.1 n_steps=2 policy_kwargs.n_critics=3",
+        f"--n-envs 2 {SHORT}",
+    ),
+    ("sac", PENDULUM, "learning_rate=lin_1e-3", f"--connector normalize {SHORT}"),
+    ("sac", GRADED, "policy_kwargs.activation_fn=nn.Tanh", "--env-arg acts=matrix"),
+    ("td3", PENDULUM, "noise_type=normal noise_std=0.3 policy_delay=3", SHORT),
+    (
+        "td3",
+        GRADED,
+        "policy_kwargs.net_arch=[9,7]",
+        "--env-arg acts=vector --env-arg sees=discrete",
+    ),
+    ("ddpg", PENDULUM, "noise_type=ornstein-uhlenbeck noise_std=0.5", f"--n-envs 2 {SHORT}"),
 ]
 
 
@@ -84,7 +102,9 @@ def optimizer_state(run):
     from stable_baselines3.common.save_util import load_from_zip_file
 
     file = folder_of(run) / "model.zip"
-    return load_from_zip_file(file, load_data=False)[1]["policy.optimizer"]
+    saved = load_from_zip_file(file, load_data=False)[1]
+    optimizers = [saved[name] for name in sorted(saved) if name.endswith("optimizer")]
+    return {key: [each[key] for each in optimizers] for key in ("state", "param_groups")}
 
 
 def assert_same_episodes(first, second):
@@ -112,7 +132,7 @@ def test_the_engines_train_alike(cli, algo, env, settings, flags):
     assert_same_episodes(cli.episodes(fast), cli.episodes(stock))
     assert_close(weights(fast), weights(stock))
     ours, theirs = optimizer_state(fast), optimizer_state(stock)
-    assert theirs["state"]
+    assert all(theirs["state"])
     assert_close(ours["state"], theirs["state"])
     assert ours["param_groups"] == theirs["param_groups"]
 
@@ -200,6 +220,7 @@ def test_gradients_are_those_of_autograd(env, settings):
         ("ppo", PENDULUM, "policy_kwargs.log_std_init=1"),
         ("ppo", PENDULUM, f"{SDE} policy_kwargs=dict(squash_output=True,log_std_init=-1)"),
         ("dqn", CARTPOLE, "exploration_final_eps=0.4"),
+        ("sac", PENDULUM, ""),
     ],
 )
 def test_the_engines_evaluate_alike(cli, algo, env, settings, sampling):
@@ -213,10 +234,11 @@ def test_the_engines_evaluate_alike(cli, algo, env, settings, sampling):
     assert_same_episodes(cli.episodes(fast), cli.episodes(stock))
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn"])
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "sac", "td3"])
 @pytest.mark.parametrize("first", ["fast", "stock"])
 def test_either_engine_resumes_and_continues_the_run_of_the_other(cli, algo, first):
     failing = ["--env-arg", "fail_at=150", "--engine", first]
+    failing += ["--env-arg", "acts=vector"] * (algo != "dqn")
     stopped = cli.train(*failing, algo=algo, env=GRADED, steps=224, episodes=0, status=1)
     more = ["train", "sb3", "--from", stopped["id"], "--steps", 64, "--seed", 1]
     for command in (["resume", stopped["id"]], more):
@@ -252,7 +274,8 @@ for name, file in {files!r}.items():
 @pytest.mark.parametrize(
     ("algo", "flags", "reason"),
     [
-        ("sac", "--env-arg acts=vector", "not sac"),
+        ("trpo", "", "not trpo"),
+        ("sac", "--env-arg acts=vector --set use_sde=True", "sac with use_sde"),
         ("ppo", "--env-arg sees=dict", "Dict observations"),
         ("ppo", "--env-arg sees=image", "image observations"),
         ("a2c", "--env-arg acts=multi_discrete", "MultiDiscrete actions"),

@@ -1,11 +1,15 @@
 """Acts with a trained network in NumPy. It samples from the same generators as PolicyActor."""
 
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, SACPolicy
+from stable_baselines3.td3.policies import TD3Policy
 
 from agentctl.agents import actors
+from agentctl.agents.errors import SpecError
 from agentctl.agents.fast.network import Inputs, Mlp, Parameters
 
 
@@ -18,7 +22,8 @@ class FastActor:
         self._network = Mlp(Parameters(policy), acting_layers(policy))
         self._inputs = Inputs(policy.observation_space, width)
         self._generators = [actors.episode_generator(0) for _ in range(width)]
-        self._std = np.ones(0)
+        if isinstance(policy, TD3Policy) and not deterministic:
+            raise SpecError(actors.NO_DISTRIBUTION)
         if hasattr(policy, "log_std"):
             log_std = policy.log_std.detach()
             std = policy.action_dist.get_std(log_std) if policy.use_sde else log_std.exp()
@@ -34,9 +39,10 @@ class FastActor:
         space = self._policy.action_space
         if isinstance(space, spaces.Discrete):
             return self._choose(outputs)
+        actions, log_std = np.hsplit(outputs, [math.prod(space.shape)])
         if not self._deterministic:
-            outputs = actors.sample_normal(outputs, self._deviations(), self._generators)
-        actions = np.ascontiguousarray(outputs).reshape(-1, *space.shape)
+            actions = actors.sample_normal(actions, self._deviations(log_std), self._generators)
+        actions = np.ascontiguousarray(actions).reshape(-1, *space.shape)
         return actors.bounded(actions, space, self._policy.squash_output)
 
     def _choose(self, outputs: np.ndarray) -> np.ndarray:
@@ -48,14 +54,21 @@ class FastActor:
         odds = np.exp(outputs - outputs.max(1, keepdims=True))
         return actors.sample_categories(odds, self._generators)
 
-    def _deviations(self) -> np.ndarray:
+    def _deviations(self, log_std: np.ndarray) -> np.ndarray:
+        """Only SAC's network has outputs for `log_std`."""
+        if log_std.size:
+            return np.asarray(np.exp(log_std.clip(LOG_STD_MIN, LOG_STD_MAX)))
         if not self._policy.use_sde:
-            return self._std
+            return np.asarray(self._std)
         variance = np.square(self._network.features.T) @ np.square(self._std)
         return np.asarray(np.sqrt(variance + self._policy.action_dist.epsilon))
 
 
 def acting_layers(policy: Any) -> list[Any]:
+    if isinstance(policy, SACPolicy):
+        return [*policy.actor.latent_pi, (policy.actor.mu, policy.actor.log_std)]
+    if isinstance(policy, TD3Policy):
+        return list(policy.actor.mu)[:-1]
     if hasattr(policy, "q_net"):
         return list(policy.q_net.q_net)
     return [*policy.mlp_extractor.policy_net, policy.action_net]

@@ -12,13 +12,22 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.dqn.policies import DQNPolicy
+from stable_baselines3.sac.policies import SACPolicy
+from stable_baselines3.td3.policies import TD3Policy
 
 from agentctl.agents.fast.network import ACTIVATIONS
 from agentctl.agents.fast.optimizers import OPTIMIZERS
 
 # Add a version once tests/test_parity.py passes with it.
 TESTED_SB3_VERSIONS = ("2.9.2",)
-POLICIES = {"ppo": ActorCriticPolicy, "a2c": ActorCriticPolicy, "dqn": DQNPolicy}
+POLICIES = {
+    "ppo": ActorCriticPolicy,
+    "a2c": ActorCriticPolicy,
+    "dqn": DQNPolicy,
+    "sac": SACPolicy,
+    "td3": TD3Policy,
+    "ddpg": TD3Policy,
+}
 BUFFERS = (RolloutBuffer, ReplayBuffer, NStepReplayBuffer)
 
 
@@ -43,6 +52,8 @@ def acting_obstacle(algo: str, policy: Any) -> str | None:
         return f"does not cover the policy {type(policy).__name__}"
     if policy.features_extractor_class is not FlattenExtractor:
         return f"does not cover the features extractor {policy.features_extractor_class.__name__}"
+    if algo == "sac" and policy.actor.use_sde:
+        return "does not cover sac with use_sde"
     if policy.activation_fn not in ACTIVATIONS:
         return f"covers Tanh and ReLU, not {_name(policy.activation_fn)}"
     return None
@@ -51,10 +62,10 @@ def acting_obstacle(algo: str, policy: Any) -> str | None:
 def training_obstacle(algo: str, model: Any) -> str | None:
     if obstacle := acting_obstacle(algo, model.policy):
         return obstacle
-    buffer = model.replay_buffer if algo == "dqn" else model.rollout_buffer
+    buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
     if type(buffer) not in BUFFERS:
         return f"does not cover the buffer {type(buffer).__name__}"
-    optimizer = model.policy.optimizer
+    optimizer = getattr(model, "critic", model.policy).optimizer
     if type(optimizer) not in OPTIMIZERS:
         return f"does not cover the optimizer {type(optimizer).__name__}"
     # `foreach` only chooses among torch's kernels for the same arithmetic.

@@ -30,21 +30,36 @@ def aligned(shape: tuple[int, ...], value: float) -> np.ndarray:
 class Parameters:
     """A copy of a module's weights, and room for their gradients."""
 
-    def __init__(self, module: nn.Module) -> None:
-        self._shapes: dict[Any, tuple[int, ...]] = {
-            layer: (layer.out_features, layer.in_features + 1)
-            for layer in module.modules()
-            if isinstance(layer, nn.Linear)
-        }
-        self._shapes |= {each: tuple(each.shape) for each in module.parameters(recurse=False)}
+    def __init__(self, source: nn.Module | torch.Tensor) -> None:
+        self._shapes: dict[Any, tuple[int, ...]] = {}
+        for module in source.modules() if isinstance(source, nn.Module) else ():
+            if isinstance(module, nn.Linear):
+                self._shapes[module] = module.out_features, module.in_features + 1
+            else:
+                self._shapes |= {each: each.shape for each in module.parameters(recurse=False)}
+        if isinstance(source, torch.Tensor):
+            self._shapes[source] = source.shape
         size = sum(math.prod(shape) for shape in self._shapes.values())
         self.values, self.gradients = aligned((size,), 0), aligned((size,), 0)
         for tensor, view in self.by_tensor(self.values):
             view[...] = tensor.detach().numpy()
 
-    def of(self, owner: nn.Module | torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
-        """The values and the gradients of a layer, or of a tensor outside any layer."""
-        return self._blocks(self.values)[owner], self._blocks(self.gradients)[owner]
+    def of(self, owner: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The values and the gradients of a layer, or of a tensor outside any layer.
+
+        A tuple of layers that follow each other and share their input counts as one taller layer.
+        """
+        owners = owner if isinstance(owner, tuple) else (owner,)
+        shapes = list(self._shapes.values())
+        first = [id(each) for each in self._shapes].index(id(owners[0]))
+        start, end = (sum(map(math.prod, shapes[:count])) for count in (first, first + len(owners)))
+        shape = -1, *shapes[first][1:]
+        return self.values[start:end].reshape(shape), self.gradients[start:end].reshape(shape)
+
+    def move_towards(self, other: "Parameters", rate: float) -> None:
+        """Polyak averaging. A target network has no use for its gradients, so they lend room."""
+        self.values *= 1 - rate
+        self.values += np.multiply(other.values, rate, self.gradients)
 
     def by_tensor(self, flat: np.ndarray) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
         """Each of the module's tensors, with its part of an array that is laid out as `values`."""
@@ -68,10 +83,10 @@ class Parameters:
 class Inputs:
     """Turns SB3's batches of observations into ours, for one size of batch."""
 
-    def __init__(self, space: Space[Any], width: int) -> None:
+    def __init__(self, space: Space[Any], width: int, spare_rows: int = 0) -> None:
         self._columns = np.arange(width) if isinstance(space, spaces.Discrete) else None
-        self._batch = np.ones((spaces.flatdim(space) + 1, width), np.float32)
-        self._rows = self._batch[:-1].T
+        self._batch = np.ones((spaces.flatdim(space) + spare_rows + 1, width), np.float32)
+        self._rows = self._batch[: -1 - spare_rows].T
 
     def encode(self, observations: np.ndarray) -> np.ndarray:
         """The next call overwrites the result."""
@@ -97,7 +112,7 @@ class _Hidden(NamedTuple):
 class Mlp:
     """`modules` are linear layers, with one of ACTIVATIONS between each two."""
 
-    def __init__(self, parameters: Parameters, modules: Iterable[nn.Module]) -> None:
+    def __init__(self, parameters: Parameters, modules: Iterable[Any]) -> None:
         modules = list(modules)
         self._weights, self._gradients = zip(*map(parameters.of, modules[::2]), strict=True)
         self._is_tanh = any(isinstance(each, nn.Tanh) for each in modules)
@@ -124,16 +139,26 @@ class Mlp:
     def backward(self, slopes: np.ndarray) -> None:
         """From the loss's gradient at the last pass's outputs, sets those of the weights."""
         for index in range(len(self._layers), 0, -1):
-            _, units, with_ones, _, room = self._layers[index - 1]
-            slopes.dot(with_ones.T, self._gradients[index])
-            slopes = self._weights[index].T.dot(slopes, room)[:-1]
-            # The activations have had their last use, and make room for their derivative.
-            if self._is_tanh:
-                np.subtract(ONE, np.square(units, units), units)
-                slopes *= units
-            else:
-                slopes *= units > ZERO
+            slopes.dot(self._layers[index - 1].with_ones.T, self._gradients[index])
+            slopes = self._back_through(index, slopes)
         slopes.dot(self._inputs.T, self._gradients[0])
+
+    def input_slopes(self, slopes: np.ndarray) -> np.ndarray:
+        """From the gradient at the last pass's outputs, returns that at its inputs."""
+        for index in range(len(self._layers), 0, -1):
+            slopes = self._back_through(index, slopes)
+        return np.asarray(self._weights[0].T.dot(slopes)[:-1])
+
+    def _back_through(self, index: int, slopes: np.ndarray) -> np.ndarray:
+        """Through the layer `index` and the activation before it, whose values are then spent."""
+        _, units, _, _, room = self._layers[index - 1]
+        self._weights[index].T.dot(slopes, room)
+        slopes = room[:-1]
+        if self._is_tanh:
+            slopes *= np.subtract(ONE, np.square(units, units), units)
+        else:
+            slopes *= units > ZERO
+        return slopes
 
     def _allocate(self, width: int) -> list[_Hidden]:
         layers = []

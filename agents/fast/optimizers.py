@@ -33,7 +33,7 @@ class Optimizer(ABC):
             for tensor, view in parameters.by_tensor(flat):
                 view[...] = original.state[tensor][name].numpy()
 
-    def step(self, max_norm: float) -> None:
+    def step(self, max_norm: float = math.inf) -> None:
         """Clips the gradients as `clip_grad_norm_` does, and applies them."""
         weights, gradients = self._parameters.values, self._parameters.gradients
         norm = math.sqrt(gradients.dot(gradients))

@@ -38,6 +38,7 @@ class PlainReplay:
         buffer = self._buffer
         rows = math.prod(buffer.rewards.shape)
         self._observations = buffer.observations.reshape(rows, -1)
+        self._actions = buffer.actions.reshape(rows, -1)
         self._next_observations = buffer.next_observations.reshape(rows, -1)
 
     def add(
@@ -57,7 +58,7 @@ class PlainReplay:
             following = info["terminal_observation"] if done else observations[index]
             self._observations[row] = model._last_obs[index].ravel()
             self._next_observations[row] = np.ravel(following) if done else following.ravel()
-            buffer.actions[position, index, 0] = actions[index]
+            self._actions[row] = actions[index].ravel()
             buffer.rewards[position, index] = rewards[index]
             buffer.dones[position, index] = done
             is_timeout = buffer.handle_timeout_termination and info["TimeLimit.truncated"]
@@ -76,7 +77,7 @@ class PlainReplay:
         self._meter.drawn(rows)
         parts: Any = (
             self._observations.take(rows, 0),
-            buffer.actions.take(rows),
+            self._actions.take(rows, 0),
             self._next_observations.take(rows, 0),
             buffer.dones.take(rows) > buffer.timeouts.take(rows),
             buffer.rewards.take(rows),
