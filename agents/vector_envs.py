@@ -55,12 +55,15 @@ class LocalEnvs(DummyVecEnv):
     """DummyVecEnv without its deep copy of every info, which costs more than a cheap env's step."""
 
     def step_wait(self) -> VecEnvStepReturn:
+        return self.step(self.actions)
+
+    def step(self, actions: np.ndarray) -> VecEnvStepReturn:
         rewards = np.empty(self.num_envs, np.float32)
         dones = np.zeros(self.num_envs, bool)
         infos = []
         batch = self.buf_obs.get(None)  # type: ignore[call-overload]
         for index, env in enumerate(self.envs):
-            observation, rewards[index], terminated, truncated, info = env.step(self.actions[index])
+            observation, rewards[index], terminated, truncated, info = env.step(actions[index])
             info = {**info, "TimeLimit.truncated": truncated and not terminated}
             if terminated or truncated:
                 dones[index] = True

@@ -3,8 +3,8 @@
     python benchmarks/speed.py [--repeats 3] [--only WORD]
 
 Each measurement is a process of its own, and the contenders take turns. A ratio is the median of
-the ratios within a turn. Times leave out imports, except in the whole-process row. SBX joins in
-when it is installed.
+the ratios within a turn. Times leave out imports, except in the whole-process row. The limit, and SBX
+when it is installed, are measured once.
 """
 
 import argparse
@@ -174,9 +174,20 @@ def in_new_process(name, contender):
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def contenders_for(name):
+def measure_row(name, repeats):
+    turns = [
+        {contender: in_new_process(name, contender) for contender in ("sb3", "agentctl")}
+        for _ in range(repeats)
+    ]
+    ratios = [turn["sb3"] / turn["agentctl"] for turn in turns]
     has_sbx = name.startswith(("PPO", "DQN", "SAC", "TD3")) and importlib.util.find_spec("sbx")
-    return ["sb3", "agentctl"] + ["limit"] * (name != WHOLE_PROCESS) + ["sbx"] * bool(has_sbx)
+    return [
+        name,
+        *(f"{statistics.median(turn[key] for turn in turns):.1f} s" for key in turns[0]),
+        f"{statistics.median(ratios):.1f}× ({min(ratios):.1f}–{max(ratios):.1f})",
+        f"{in_new_process(name, 'sbx'):.1f} s" if has_sbx else "",
+        f"{in_new_process(name, 'limit'):.1f} s" if name != WHOLE_PROCESS else "",
+    ]
 
 
 def main():
@@ -190,15 +201,7 @@ def main():
         return
     print("| Work | SB3 | agentctl | Ratio (range) | SBX | Limit |\n|---|---:|---:|---:|---:|---:|")
     for name in (each for each in [*TRAINING, EVALUATION, WHOLE_PROCESS] if options.only in each):
-        turns = [
-            {contender: in_new_process(name, contender) for contender in contenders_for(name)}
-            for _ in range(options.repeats)
-        ]
-        cells = {key: f"{statistics.median(t[key] for t in turns):.2f} s" for key in turns[0]}
-        ratios = [turn["sb3"] / turn["agentctl"] for turn in turns]
-        ratio = f"{statistics.median(ratios):.1f}× ({min(ratios):.1f}–{max(ratios):.1f})"
-        row = name, cells["sb3"], cells["agentctl"], ratio, cells.get("sbx"), cells.get("limit")
-        print("|", " | ".join(cell or "" for cell in row), "|", flush=True)
+        print("|", " | ".join(measure_row(name, options.repeats)), "|", flush=True)
 
 
 if __name__ == "__main__":

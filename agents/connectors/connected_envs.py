@@ -35,11 +35,15 @@ class ConnectedEnvs(VecEnvWrapper):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        actions = self.pipelines.to_env(self._actions) if self._has_pieces else self._actions
+        return self.step(self._actions)
+
+    def step(self, actions: np.ndarray) -> VecEnvStepReturn:
+        if self._has_pieces:
+            actions = self.pipelines.to_env(actions)
         began = perf_counter()
         observations, rewards, dones, infos = self.venv.step(actions)
         seconds = perf_counter() - began
-        if np.count_nonzero(dones):
+        if True in dones.tolist():
             seconds -= self._read_ledgers(dones, seconds)
         self._step_timer.add(seconds)
         if not self._has_pieces:

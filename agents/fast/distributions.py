@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from agentctl.agents.fast.network import Mlp, Parameters
+from agentctl.agents.fast.network import ONE, Mlp, Parameters
 
 LOG_TAU = math.log(math.tau)
 # torch fills a contiguous tensor of this size or more by another method, with other numbers.
@@ -53,7 +53,7 @@ class Categorical:
     def start_rollout(self, steps: int) -> None:
         # torch samples the largest of probability / exponential noise: the Gumbel-max trick.
         noise = torch.empty(steps, *self._shape).exponential_().numpy()
-        self._gumbel = -np.log(noise).transpose(0, 2, 1)
+        self._gumbel = np.ascontiguousarray(-np.log(noise).transpose(0, 2, 1))
 
     def sample(self, outputs: np.ndarray, step: int) -> np.ndarray:
         outputs += self._gumbel[step]
@@ -107,7 +107,7 @@ class Gaussian:
         return self._halves.dot(self._squares) - log_scale, log_scale + len(outputs) / 2
 
     def backward(self, log_prob_slopes: np.ndarray, entropy_slope: float) -> np.ndarray:
-        self._squares -= 1
+        self._squares -= ONE
         np.add(self._squares.dot(log_prob_slopes), entropy_slope, self._gradient)
         slopes: np.ndarray = self._scores * log_prob_slopes
         slopes *= self._precision

@@ -11,12 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from gymnasium import Space, spaces
+from numpy.lib.introspect import opt_func_info
 from torch import nn
 
 ACTIVATIONS = (nn.Tanh, nn.ReLU)
 # NumPy converts a Python number anew in every call, which costs as much as a small operation.
-MINUS_ONE, ZERO, ONE = (np.array(number, np.float32) for number in (-1, 0, 1))
+MINUS_ONE, ZERO, ONE, TWO = (np.array(number, np.float32) for number in (-1, 0, 1, 2))
 CACHE_LINE = 64
+# With AVX2 and no AVX-512, NumPy's tanh is slower than its exp and four more passes together.
+_TANH_KERNEL = opt_func_info("^tanh$", "float32").get("tanh", {}).get("ff", {}).get("current")
+FEWEST_UNITS_FOR_EXP = 4096 if _TANH_KERNEL in ("X86_V3", "AVX2") else math.inf
 
 
 def aligned(shape: tuple[int, ...], value: float) -> np.ndarray:
@@ -123,10 +127,12 @@ class Mlp:
         self._layers = self._layers_by_width.get(inputs.shape[1]) or self._allocate(inputs.shape[1])
         for weights, units, with_ones, zeros, _ in self._layers:
             weights.dot(inputs, units)
-            if self._is_tanh:
+            if not self._is_tanh:
+                np.maximum(units, zeros, out=units)
+            elif units.size < FEWEST_UNITS_FOR_EXP:
                 np.tanh(units, units)
             else:
-                np.maximum(units, zeros, out=units)
+                _tanh_by_exp(units)
             inputs = with_ones
         outputs: np.ndarray = self._weights[-1].dot(inputs)
         return outputs
@@ -166,3 +172,11 @@ class Mlp:
             with_ones, zeros, slopes = (aligned((len(weights) + 1, width), v) for v in (1, 0, 0))
             layers.append(_Hidden(weights, with_ones[:-1], with_ones, zeros[:-1], slopes))
         return self._layers_by_width.setdefault(width, layers)
+
+
+@np.errstate(over="ignore")
+def _tanh_by_exp(units: np.ndarray) -> None:
+    """In place: 1 - 2 / (exp(2x) + 1)."""
+    np.exp(np.add(units, units, units), units)
+    np.divide(TWO, np.add(units, ONE, units), units)
+    np.subtract(ONE, units, units)

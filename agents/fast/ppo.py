@@ -5,6 +5,7 @@ from time import perf_counter
 
 import numpy as np
 
+from agentctl.agents.fast.network import ONE
 from agentctl.agents.fast.on_policy import OnPolicyEngine, Rollout, standardised
 
 LOGGED = ("policy_gradient_loss", "value_loss", "entropy_loss", "clip_fraction", "approx_kl")
@@ -86,6 +87,6 @@ class Ppo(OnPolicyEngine):
             float(errors.dot(errors)) / size,
             -entropy,
             np.count_nonzero(ratios != clipped_ratios) / size,
-            float(np.add.reduce(ratios - 1 - log_ratios)) / size,
+            float(np.add.reduce(ratios - ONE - log_ratios)) / size,
         )
         return log_prob_slopes, sloping_errors, losses
