@@ -224,7 +224,9 @@ def resume(
 
     with _workspace(store) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
-        plan = plan_resume(workspace, run, settings)
+        plan = plan_resume(
+            workspace, find_run(workspace.store, run, last_of_type="learn"), settings
+        )
         result = run_training(workspace.store, plan, labels, _observer(progress))
     return _unpacked(result)
 

@@ -17,7 +17,7 @@ from agentctl.settings import Layer, read_layer
 STORE_NAME = ".agentctl"
 FILE_NAME = "agentctl.toml"
 LARGEST_FILE = 1_000_000
-_TABLES = ("store", "train", "eval", "env")
+_TABLES = ("store", "train", "eval", "env", "sweep", "tune")
 
 # The env and the algorithm that a table is for. None stands for any.
 Scope = tuple[str | None, str | None]
@@ -29,6 +29,10 @@ class Config:
     store_path: Path | None = None
     evaluation: Layer = field(default_factory=lambda: Layer(FILE_NAME, {}))
     training: Mapping[Scope, Layer] = field(default_factory=dict)
+    # By header: `sweep`, `sweep.NAME`, `tune` and `tune.NAME`.
+    experiments: Mapping[str, Layer] = field(default_factory=dict)
+    # The training settings in the table of the experiment that is being run.
+    topmost: tuple[Layer, ...] = ()
 
     def training_layers(self, env_id: str, algo: str | None) -> list[Layer]:
         """The most specific table comes last. Without `algo`, only the tables that can name one."""
@@ -39,7 +43,15 @@ class Config:
         }
         scopes = dict.fromkeys([(None, None), (None, algo), (env_id, None), (env_id, algo)])
         tables = [self.training[scope] for scope in scopes if scope in self.training]
-        return [Layer(self.evaluation.source, shared), *tables]
+        return [Layer(self.evaluation.source, shared), *tables, *self.topmost]
+
+    def experiment(self, kind: str, name: str | None) -> Layer:
+        if name is None:
+            return self.experiments.get(kind, Layer(FILE_NAME, {}))
+        if (header := f"{kind}.{name}") not in self.experiments:
+            hint = did_you_mean(header, self.experiments.keys() - {kind})
+            raise InputError(f"{self.file or FILE_NAME} has no table [{header}].{hint}")
+        return self.experiments[header]
 
 
 def find_config(start: Path) -> Config:
@@ -70,6 +82,8 @@ def read_config(file: Path) -> Config:
         store_path=_store_path(file, _table(file, document, "store")),
         evaluation=read_layer(f"{FILE_NAME} [eval]", _table(file, document, "eval"), settings.EVAL),
         training=training,
+        experiments=_experiment_tables("sweep", _table(file, document, "sweep"), settings.SWEEP)
+        | _experiment_tables("tune", _table(file, document, "tune"), settings.TUNE),
     )
 
 
@@ -146,6 +160,20 @@ def _training_tables(
             raise InputError(f"{layer.source} is for {algo} alone. Put algo under [{header}].")
         layers[env_id, algo.lower()] = layer
     return layers
+
+
+def _experiment_tables(
+    kind: str, table: Mapping[str, Any], schema: settings.Schema
+) -> dict[str, Layer]:
+    named = {
+        name: value
+        for name, value in table.items()
+        if isinstance(value, dict)
+        and settings.setting_name(name) not in ("grid", "space", "set", "env_args")
+    }
+    tables = {f"{kind}.{name}": value for name, value in named.items()}
+    tables[kind] = {key: value for key, value in table.items() if key not in named}
+    return {h: read_layer(f"{FILE_NAME} [{h}]", each, schema) for h, each in tables.items()}
 
 
 def _store_path(file: Path, table: Mapping[str, Any]) -> Path | None:

@@ -1,10 +1,14 @@
 """Gathers the curves that a plot or a sparkline shows."""
 
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from agentctl.store.database import Store
-from agentctl.store.lineage import model_chain
+from agentctl.store.lineage import model_chain, runs_inside
 from agentctl.store.records import Run
 from agentctl.store.series import Series, read_series
 
@@ -14,6 +18,9 @@ class Curve:
     run: Run
     key: str
     points: Series
+    # For the mean of several seeds: how many, and the lowest and the highest at each step.
+    seed_count: int = 1
+    band: tuple[Series, Series] | None = None
 
 
 def own_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
@@ -36,6 +43,55 @@ def joined_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
                 if user is None or step + offset <= user.prior_step_count
             ]
     return [Curve(run, key, points) for key, points in joined.items() if points]
+
+
+def group_curves(store: Store, group: Run, keys: Sequence[str], *, chain: bool) -> list[Curve]:
+    """For each setting in the group, the mean over its finished seeds, or all if none is."""
+    inside = {run.id: run for run in runs_inside(store, group.id)} | {group.id: group}
+    settings: defaultdict[str | None, list[Run]] = defaultdict(list)
+    for run in inside.values():
+        if run.type == "learn" and "trial" not in run.provenance:
+            settings[run.setting_id].append(run)
+    homes = Counter(runs[0].outer_run for runs in settings.values())
+    curves = own_curves(store, group, keys)
+    for runs in settings.values():
+        finished = [run for run in runs if run.status == "finished"]
+        seeds = {run.id if run.seed is None else run.seed: run for run in finished or runs}
+        each = [
+            curve
+            for run in seeds.values()
+            for curve in (joined_curves if chain or run.spec["resume"] else own_curves)(
+                store, run, keys
+            )
+        ]
+        home = inside[runs[0].outer_run or ""] if homes[runs[0].outer_run] == 1 else runs[0]
+        for key in keys:
+            finite = [finite_points(curve.points) for curve in each if curve.key == key]
+            if any(finite):
+                curves.append(_mean_curve(home, key, list(filter(None, finite))))
+    return curves
+
+
+def finite_points(points: Series) -> Series:
+    return [point for point in points if math.isfinite(point[1])]
+
+
+def _mean_curve(run: Run, key: str, seeds: Sequence[Series]) -> Curve:
+    """At the steps of the longest, each from the seeds that have data around that step."""
+    columns = [
+        (step, [_value_at(each, step) for each in seeds if each[0][0] <= step <= each[-1][0]])
+        for step, _ in max(seeds, key=len)
+    ]
+    mean, low, high = ([(step, of(values)) for step, values in columns] for of in (fmean, min, max))
+    return Curve(run, key, mean, len(seeds), (low, high) if len(seeds) > 1 else None)
+
+
+def _value_at(points: Series, step: int) -> float:
+    index = bisect_left(points, step, key=lambda point: point[0])
+    if points[index][0] == step:
+        return points[index][1]
+    (before, earlier), (after, later) = points[index - 1 : index + 1]
+    return earlier + (later - earlier) * (step - before) / (after - before)
 
 
 def first_step(run: Run) -> int:

@@ -17,13 +17,11 @@ def group_facts(labels: Labels) -> RunFacts:
 def training_facts(
     spec: TrainSpec, model: Model | None, placement: Placement, labels: Labels
 ) -> RunFacts:
-    setting = [spec.agent.identifier, spec.environment.identifier, spec.steps, _setting_of(model)]
     return RunFacts(
         type="learn",
         algo=spec.agent.algo,
         seed=spec.seed,
-        # A resumed run completes its parent's plan, so it is that same setting and seed.
-        setting_id=model.run.setting_id if model and spec.resume else identifier(setting),
+        setting_id=setting_identifier(spec, model),
         **_shared_facts(spec, placement, labels),
     )
 
@@ -39,6 +37,14 @@ def evaluation_facts(
         protocol_id=spec.protocol_id,
         **_shared_facts(spec, placement, labels),
     )
+
+
+def setting_identifier(spec: TrainSpec, model: Model | None) -> str | None:
+    """A resumed run completes its parent's plan, so it is that same setting and seed."""
+    if model and spec.resume:
+        return model.run.setting_id
+    recipes = spec.agent.identifier, spec.environment.identifier
+    return identifier([*recipes, spec.steps, _setting_of(model)])
 
 
 def _setting_of(model: Model | None) -> list[Any] | None:

@@ -24,7 +24,7 @@ from agentctl.store.queries import get_run
 from agentctl.store.records import Run
 
 MOST_RETRIES = 10
-AnyJob = TypeVar("AnyJob", TrainingJob, EvaluationJob)
+AnyJob = TypeVar("AnyJob", bound=TrainingJob | EvaluationJob)
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class Result:
     @property
     def failed_run(self) -> Run | None:
         runs = [self.run, self.run.evaluation]
-        return next((run for run in runs if run and run.status == "failed"), None)
+        return next((run for run in runs if run and run.status in ("failed", "lost")), None)
 
 
 def check_training(plan: Plan[TrainSpec], observer: Observer) -> Placement:
     """Builds everything as a real run would, and records nothing."""
-    with _closing(_training_job(plan)) as job:
+    with closing_job(_training_job(plan)) as job:
         for text in (*plan.remarks, *job.notices):
             observer.remark(text)
         return job.placement
@@ -61,7 +61,7 @@ def run_evaluation(
 ) -> Result:
     def evaluate(plan: Plan[EvalSpec]) -> Result:
         job = EvaluationJob(plan.spec, _trained(plan.model), video, trace)
-        with _closing(job), stop_on_signals() as stop:
+        with closing_job(job), stop_on_signals() as stop:
             for text in plan.remarks:
                 observer.remark(text)
             facts = evaluation_facts(plan.spec, plan.model, job.placement, labels)
@@ -102,7 +102,7 @@ def _unscored_run(plan: Plan[EvalSpec]) -> str | None:
 def _train(store: Store, plan: Plan[TrainSpec], labels: Labels, observer: Observer) -> Result:
     job = _training_job(plan)
     with stop_on_signals() as stop:
-        with _closing(job):
+        with closing_job(job):
             for text in plan.remarks:
                 observer.remark(text)
             facts = training_facts(plan.spec, plan.model, job.placement, labels)
@@ -123,7 +123,7 @@ def _evaluate_final(store: Store, run: Run, observer: Observer, stop: StopReques
     except SpecError as error:
         message = f"Run {run.short_id} is finished, but could not be evaluated. {error}"
         raise RecordingError(message) from error
-    with _closing(job):
+    with closing_job(job):
         facts = evaluation_facts(spec, model, job.placement, Labels(outer_run=run.id))
         record(store, job, facts, observer, stop.is_set, scores_run=run.id)
 
@@ -137,7 +137,7 @@ def _trained(model: Model | None) -> TrainedAgent | None:
 
 
 @contextmanager
-def _closing(job: AnyJob) -> Iterator[AnyJob]:
+def closing_job(job: AnyJob) -> Iterator[AnyJob]:
     """By the time an env is closed its run is recorded, and a failure there changes nothing."""
     try:
         yield job

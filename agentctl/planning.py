@@ -18,8 +18,9 @@ from agentctl.agents.resolving import resolve_evaluation, resolve_training
 from agentctl.agents.spec import BASELINES, EvalSpec, TrainSpec
 from agentctl.config import FILE_NAME, Config
 from agentctl.errors import InputError
-from agentctl.references import Model, RunName, find_model, find_run
+from agentctl.references import Model, RunName, find_model
 from agentctl.settings import Layer, flag_layer, merge, read_layer, variable_layers
+from agentctl.store.records import Run
 from agentctl.workspace import Workspace
 from agentctl.zoo import zoo_layer
 
@@ -35,6 +36,20 @@ class Plan(Generic[Spec]):
     model: Model | None = None
     sources: Mapping[str, str] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    """A training as the command line gives it."""
+
+    env: str | None
+    flags: Mapping[str, Any]
+    from_run: RunName | None = None
+    checkpoint: str | int | None = None
+    zoo_file: Path | None = None
+
+    def plan(self, workspace: Workspace) -> Plan[TrainSpec]:
+        return plan_training(workspace, **vars(self))
 
 
 def plan_training(
@@ -55,7 +70,9 @@ def plan_training(
         raise InputError("Name an environment, as in: agentctl train sb3 CartPole-v1")
     env_id = _env_id(workspace, env)
     layers = (
-        _on_parent(model, given) if model else _from_scratch(workspace, env_id, given, zoo_file)
+        _on_parent(model, given, workspace.config)
+        if model
+        else _from_scratch(workspace, env_id, given, zoo_file)
     )
     merged = merge(layers)
     algo = merged.values.get("algo", DEFAULT_ALGO)
@@ -67,24 +84,20 @@ def plan_training(
     return Plan(spec, model, sources, (*remarks, *settings.replaced_lists(layers)))
 
 
-def plan_resume(workspace: Workspace, run: RunName, flags: Mapping[str, Any]) -> Plan[TrainSpec]:
+def plan_resume(workspace: Workspace, stopped: Run, flags: Mapping[str, Any]) -> Plan[TrainSpec]:
     """`flags` may say where it runs: engine, device and threads."""
     given = flag_layer(flags, settings.TRAIN)
-    stopped = find_run(workspace.store, run, last_of_type="learn")
     name = stopped.short_id
     if stopped.type != "learn":
-        raise InputError(f"Only learn runs can be resumed, and {name} is of type {stopped.type}.")
+        raise InputError(f"Only learn runs and experiments can be resumed, and {name} is neither.")
     if stopped.status == "running":
         raise InputError(f"Run {name} is still running.")
     if stopped.status == "finished":
         raise InputError(f"Run {name} is finished. To go on: agentctl train sb3 --from {name}")
-    # A process can die between saving its final weights and saying so.
-    newest = stopped.checkpoint("final") or stopped.checkpoint("latest")
-    if newest is None:
+    if (model := Model.to_resume(stopped)) is None:
         is_resumed = TrainSpec.from_json(stopped.spec).resume
         fix = f"Resume {(stopped.model_input_run or '')[:8]}." if is_resumed else "Train it anew."
         raise InputError(f"Run {name} has no checkpoint to resume from. {fix}")
-    model = Model(stopped, newest, f"Resuming {name} from step {newest.step:,}.")
     _env_id(workspace, model.spec.environment.id)
     spec = replace(model.spec, model_input=model.pinned, resume=True, **given.values)
     return Plan(spec, model, remarks=(model.choice,))
@@ -177,13 +190,18 @@ def _from_scratch(
     return layers
 
 
-def _on_parent(model: Model, given: Layer) -> list[Layer]:
+def _on_parent(model: Model, given: Layer, config: Config) -> list[Layer]:
     parent, name = model.spec, model.run.short_id
-    if given.values.get("algo", parent.agent.algo) != parent.agent.algo:
+    algo = merge([*config.topmost, given]).values.get("algo", parent.agent.algo)
+    if algo != parent.agent.algo:
         raise InputError(
-            f"Run {name} is a {parent.agent.algo} model, and {given.values['algo']} cannot load "
+            f"Run {name} is a {parent.agent.algo} model, and {algo} cannot load "
             "its weights. Drop --algo, or drop --from."
         )
     if given.values.get("preset") == "auto":
         raise InputError(f"With --from, the settings are those of run {name}. Drop --preset.")
-    return [read_layer(f"run {name}", inherited_by_training(parent), settings.TRAIN), given]
+    return [
+        read_layer(f"run {name}", inherited_by_training(parent), settings.TRAIN),
+        *config.topmost,
+        given,
+    ]

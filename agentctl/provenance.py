@@ -25,7 +25,7 @@ def gather_provenance() -> dict[str, Any]:
         "host": socket.gethostname(),
         "platform": f"{platform.system()} {platform.machine()}",
         **_git_state(),
-        "versions": {"agentctl": __version__, "python": platform.python_version(), **_versions()},
+        "versions": library_versions(),
     }
 
 
@@ -55,8 +55,8 @@ def _git_state() -> dict[str, Any]:
     }
 
 
-def _versions() -> dict[str, str]:
-    versions = {}
+def library_versions() -> dict[str, str]:
+    versions = {"agentctl": __version__, "python": platform.python_version()}
     for name in LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)

@@ -33,8 +33,14 @@ class Observer:
 class Recorder:
     """Translates a job's events into the store's terms."""
 
-    def __init__(self, store: Store, facts: RunFacts, scores_run: str | None = None) -> None:
-        self.writer = RunWriter(store, facts, scores_run=scores_run)
+    def __init__(
+        self,
+        store: Store,
+        facts: RunFacts,
+        scores_run: str | None = None,
+        run_id: str | None = None,
+    ) -> None:
+        self.writer = RunWriter(store, facts, scores_run=scores_run, run_id=run_id)
 
     def emit(self, event: events.Event) -> None:
         writer = self.writer

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from agentctl.agents.errors import did_you_mean
-from agentctl.agents.spec import ModelInput, TrainSpec
+from agentctl.agents.spec import TUNING_SEED, ModelInput, TrainSpec
 from agentctl.errors import InputError
 from agentctl.store import queries
 from agentctl.store.database import Store
@@ -31,6 +31,14 @@ class Model:
     checkpoint: Checkpoint
     choice: str
 
+    @classmethod
+    def to_resume(cls, run: Run) -> "Model | None":
+        # A process can die between saving its final weights and saying so.
+        newest = run.checkpoint("final") or run.checkpoint("latest")
+        if newest is None:
+            return None
+        return cls(run, newest, f"Resuming {run.short_id} from step {newest.step:,}.")
+
     @property
     def spec(self) -> TrainSpec:
         return TrainSpec.from_json(self.run.spec)
@@ -44,7 +52,9 @@ class Model:
 def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) -> Run:
     text = name if isinstance(name, str) else name.id
     if text == "last":
-        return _newest(store, f"{last_of_type or ''} run".strip(), run_type=last_of_type)
+        newest = _newest(store, f"{last_of_type or ''} run".strip(), run_type=last_of_type)
+        experiment = newest.provenance.get("experiment")
+        return queries.get_run(store, experiment) if experiment else newest
     if text.startswith("best:"):
         evaluation, _ = _best_evaluation(store, text.removeprefix("best:"))
         return queries.get_run(store, evaluation.model_input_run or "")
@@ -86,6 +96,17 @@ def find_model(store: Store, name: RunName, checkpoint: str | int | None = None)
     return Model(run, saved, f"{choice}: {reason}." if reason else f"{choice}.")
 
 
+def pinned_model(store: Store, pinned: ModelInput) -> Model:
+    """By its hash, since a checkpoint is renamed when a newer one takes its name."""
+    run = queries.get_run(store, pinned.run)
+    same = [each for each in run.checkpoints if each.sha256 == pinned.sha256]
+    if not same:
+        raise InputError(
+            f"Run {run.short_id} no longer has its checkpoint of step {pinned.step:,}."
+        )
+    return Model(run, next((each for each in same if each.name == pinned.checkpoint), same[0]), "")
+
+
 def _is_valid(text: str) -> bool:
     return bool(text) and text.isprintable()
 
@@ -104,7 +125,7 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
     boards = [
         models
         for board in leaderboards(store, env)
-        if (models := [run for run in board.evaluations if run.model_input_run])
+        if (models := [seeds[0] for seeds in board.entries if seeds[0].model_input_run])
     ]
     if not boards:
         others = [each for each in queries.known_values(store, "env") if each != env]
@@ -122,10 +143,14 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
     return models[0], f"the best of {len(models)} on {env}{among}"
 
 
-def _standing(evaluations: list[Run]) -> tuple[int, bool]:
-    """How many models a protocol has, and whether it is on the plain env."""
-    recipe = evaluations[0].spec["environment"]
-    return len(evaluations), not recipe["args"] and not recipe["wrappers"]
+def _standing(evaluations: list[Run]) -> tuple[bool, int, bool]:
+    """That a protocol is not for trials, how many settings it has, and that its env is plain."""
+    recipe, protocol = evaluations[0].spec["environment"], evaluations[0].spec["protocol"]
+    return (
+        protocol["seed"] != TUNING_SEED,
+        len(evaluations),
+        not recipe["args"] and not recipe["wrappers"],
+    )
 
 
 def _pick_checkpoint(run: Run, wanted: str | None) -> Checkpoint:

@@ -1,6 +1,7 @@
 """The settings that flags, variables and agentctl.toml share: their types, and how layers merge."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ Schema = Mapping[str, Parser]
 MOST_ENVS = 4096
 MOST_EPISODES = 1_000_000
 MOST_THREADS = 1024
+MOST_RUNS = 100_000
 LARGEST_SEED = 2**32 - 1
 # A flag is repeated, so its name is singular. Its key holds a list or a table.
 _PLURALS = {"wrapper": "wrappers", "connector": "connectors", "env_arg": "env_args"}
@@ -100,6 +102,38 @@ def _hyperparameters(value: Any) -> dict[str, Any]:
     return flat
 
 
+def _seeds(value: Any) -> list[int]:
+    """A count from seed 0, or a list of seeds and of ranges with both ends."""
+    text = ",".join(map(str, [*value, ""])) if isinstance(value, list) else str(value).strip()
+    if not re.search(r"[,\[]|\d *(-|\.\.)", text):
+        return list(range(_count(1, MOST_RUNS)(text)))
+    seeds: list[int] = []
+    for part in text.removeprefix("[").removesuffix("]").removesuffix(",").split(","):
+        ends = [
+            _count(0, LARGEST_SEED)(end)
+            for end in re.split(r"(?<=\d) *(?:-|\.\.)", part, maxsplit=1)
+        ]
+        if ends[0] > ends[-1]:
+            raise ValueError(f"the range {part.strip()} runs backwards")
+        if len(seeds) + ends[-1] - ends[0] >= MOST_RUNS:
+            raise ValueError(f"expected at most {MOST_RUNS:,} seeds")
+        seeds += range(ends[0], ends[-1] + 1)
+    if len(set(seeds)) < len(seeds):
+        raise ValueError("a seed is listed twice")
+    return seeds
+
+
+def _varied(value: Any) -> list[tuple[str, Any]]:
+    """Pairs with dotted keys, however the table nests them. The values are read later."""
+    if not isinstance(value, Mapping):
+        raise ValueError(f"expected a table of KEY = VALUES, not {value!r}")
+    pairs = []
+    for key, item in value.items():
+        inner = _varied(item) if isinstance(item, Mapping) else [("", item)]
+        pairs += [(f"{key}.{rest}".removesuffix("."), each) for rest, each in inner]
+    return pairs
+
+
 _SHARED: Schema = {
     "env_args": _pairs,
     "wrappers": _texts,
@@ -130,6 +164,9 @@ EVAL: Schema = {
     "stochastic": _switch,
     "max_steps": _count(1),
 }
+POOL: Schema = {"seeds": _seeds, "jobs": _count(1, MOST_THREADS)}
+SWEEP: Schema = {**TRAIN, **POOL, "env": _text, "grid": _varied}
+TUNE: Schema = {**TRAIN, **POOL, "env": _text, "space": _varied, "trials": _count(1, MOST_RUNS)}
 # Settings of `eval` that are also the defaults of the evaluations inside `train`.
 EVAL_IN_TRAIN = {name: f"eval_{name}" for name in ("episodes", "max_steps", "n_envs")}
 
@@ -148,6 +185,11 @@ class Merged:
     sources: Mapping[str, str]
 
 
+def setting_name(spelling: str) -> str:
+    key = spelling.replace("-", "_")
+    return _PLURALS.get(key, key)
+
+
 def split_pair(text: str) -> tuple[str, str]:
     key, separator, value = text.partition("=")
     if not separator or not key.strip():
@@ -161,8 +203,7 @@ def read_layer(
     """Checks and types the values that were given. `label` says how errors name a key."""
     values: dict[str, Any] = {}
     for spelling, value in raw.items():
-        key = spelling.replace("-", "_")
-        key = _PLURALS.get(key, key)
+        key = setting_name(spelling)
         where = label(spelling) if label else f"{source}: {spelling}"
         if key not in schema:
             under_set = "Hyperparameters go in its `set` table." if "set" in schema else ""

@@ -63,6 +63,21 @@ def parse_call(text: str) -> Call:
         raise SpecError(f"Cannot read {_excerpt(text)}: {error}.") from None
 
 
+def split_values(text: str) -> list[str]:
+    """At each comma outside brackets and quotes: `[64,64],[32]` has two values."""
+    values, depth, quote = [""], 0, ""
+    for character in text:
+        if quote or character in "'\"":
+            quote = "" if character == quote else quote or character
+        else:
+            depth += (character in "([{") - (character in ")]}")
+        if character == "," and not (depth or quote):
+            values.append("")
+        else:
+            values[-1] += character
+    return [value.strip() for value in values]
+
+
 def parse_count(value: object) -> int:
     """A whole number, not below zero, written as 100000, 1e5, 100_000 or 100k."""
     match = _COUNT.fullmatch(str(value).strip().replace("_", ""))

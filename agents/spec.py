@@ -11,9 +11,10 @@ from agentctl.agents.literals import from_json_value, to_json_value
 ENGINES = ("auto", "fast", "stock")
 BASELINES = ("random",)
 DEFAULT_EPISODES = 20
-# Drawn training seeds stay below both ranges, and `best` is never scored on what picked it.
+# Drawn training seeds stay below these ranges. Nothing is scored on the episodes that picked it.
 EVALUATION_SEED = 1_000_000
 PERIODIC_EVALUATION_SEED = 2_000_000
+TUNING_SEED = 3_000_000
 MAX_DRAWN_SEED = 900_000
 STEP_CAP_WITHOUT_TIME_LIMIT = 10_000
 WIDEST_EVALUATION = 32

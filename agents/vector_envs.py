@@ -68,7 +68,10 @@ class LocalEnvs(DummyVecEnv):
             if terminated or truncated:
                 dones[index] = True
                 # An env may hand out one array again and again, and the reset would overwrite it.
-                info["terminal_observation"] = deepcopy(observation)
+                is_array = isinstance(observation, np.ndarray)
+                info["terminal_observation"] = (
+                    observation.copy() if is_array else deepcopy(observation)
+                )
                 observation, self.reset_infos[index] = env.reset()
             infos.append(info)
             if batch is None:

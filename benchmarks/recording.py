@@ -1,15 +1,17 @@
 """Measures what recording costs the stock engine, and whether memory grows with the steps.
 
-python benchmarks/recording.py [--repeats 8]
+python benchmarks/recording.py
+
+It needs Linux.
 """
 
-import argparse
 import os
-import statistics
 import tempfile
 import threading
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import stable_baselines3
 import torch
@@ -19,7 +21,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from agentctl import api
 
 ENV = "CartPole-v1"
-STEPS = {"ppo": 4096, "dqn": 4000}
+STEPS = {"ppo": 51_200, "dqn": 50_000}
 
 
 def plain(algo):
@@ -34,22 +36,27 @@ def recorded(algo):
     return load_from_zip_file(file, load_data=False)[1]["policy"]
 
 
-def timed(train, algo):
-    began = perf_counter()
-    return train(algo), perf_counter() - began
+def timed(train, algo, core):
+    # Imports are not being timed, and the first optimizer imports torch's compiler.
+    import agentctl.jobs  # noqa: F401
+
+    torch.optim.Adam([torch.zeros(1)])
+    torch.set_num_threads(1)
+    os.sched_setaffinity(0, [core])
+    began = process_time()
+    weights = train(algo)
+    return {name: tensor.tolist() for name, tensor in weights.items()}, process_time() - began
 
 
-def overhead(algo, repeats):
-    ratios = []
-    # Short turns, in alternating order, so that a drifting machine favours neither.
-    for turn in range(repeats + 1):
-        results = {train: timed(train, algo) for train in (plain, recorded)[:: (-1) ** turn]}
-        (ours, our_seconds), (theirs, their_seconds) = results[recorded], results[plain]
-        assert all(ours[name].equal(theirs[name]) for name in theirs), "The weights differ."
-        ratios.append(our_seconds / their_seconds - 1)
-    # The first turn pays for imports.
-    low, median, high = statistics.quantiles(ratios[1:], n=4)
-    print(f"{algo}: {median:+.1%} (quartiles {low:+.1%} to {high:+.1%}), identical weights")
+def overhead(algo):
+    """Both run at once on one core, so that a machine whose speed drifts slows them alike."""
+    core = max(os.sched_getaffinity(0))
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        results = pool.map(timed, (recorded, plain), [algo] * 2, [core] * 2)
+        (ours, our_seconds), (theirs, their_seconds) = results
+    assert ours == theirs, "The weights differ."
+    times = f"{our_seconds:.1f} s of CPU against {their_seconds:.1f} s"
+    print(f"{algo}: {times}, {our_seconds / their_seconds - 1:+.1%}, identical weights", flush=True)
 
 
 def memory():
@@ -69,14 +76,10 @@ def memory():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=8)
-    repeats = parser.parse_args().repeats
-    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["AGENTCTL_STORE"] = folder
         for algo in STEPS:
-            overhead(algo, repeats)
+            overhead(algo)
         memory()
 
 

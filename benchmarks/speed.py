@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [--repeats 3] [--only WORD]
 
-Each measurement is a process of its own, and the contenders take turns. A ratio is the median of
-the ratios within a turn. Times leave out imports, except in the whole-process row. The limit, and SBX
+Each measurement is a process of its own, and the two take turns. A ratio is the median of the
+ratios within a turn. Times leave out imports, except in the whole-process row. The limit, and SBX
 when it is installed, are measured once.
 """
 
@@ -58,9 +58,9 @@ TRAINING = {
     "PPO, defaults, Pendulum-v1": Work("ppo", "Pendulum-v1", 30_720),
     "PPO, preset, CartPole-v1": Work("ppo", "CartPole-v1", 100_096, 8, CARTPOLE_PRESET),
     "A2C, defaults, CartPole-v1": Work("a2c", "CartPole-v1", 25_000),
-    "DQN, defaults, CartPole-v1": Work("dqn", "CartPole-v1", 30_000),
+    "DQN, defaults, CartPole-v1": Work("dqn", "CartPole-v1", 100_000),
     "SAC, defaults, Pendulum-v1, 2 threads": Work("sac", "Pendulum-v1", 1_200, threads=2),
-    "TD3, defaults, Pendulum-v1, 2 threads": Work("td3", "Pendulum-v1", 1_200, threads=2),
+    "TD3, defaults, Pendulum-v1, 2 threads": Work("td3", "Pendulum-v1", 3_000, threads=2),
 }
 EVALUATION = f"Evaluating {EPISODES} episodes"
 WHOLE_PROCESS = "Whole process, against RL Zoo"

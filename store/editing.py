@@ -48,6 +48,12 @@ def create_group(store: Store, facts: RunFacts) -> str:
         return row.id
 
 
+def reopen_group(session: Session, run_id: str) -> RunRow:
+    row = run_row(session, run_id)
+    row.status, row.ended_at, row.error, row.heartbeat_at = "running", None, None, time.time()
+    return row
+
+
 def relabel(
     store: Store, run_id: str, tags: Mapping[str, str], removed: Iterable[str], name: str | None
 ) -> None:

@@ -51,6 +51,14 @@ def run_forest(
     return [nodes[run.id] for run in runs if run.id in root_ids]
 
 
+def runs_inside(store: Store, run_id: str) -> list[Run]:
+    """All that is nested in a run, however deeply. Oldest first."""
+    with store.reading() as session:
+        inside = [each for each in _reachable(session, [run_id], "outer") if each != run_id]
+        query = select(RunRow).where(among(RunRow.id, inside)).order_by(col(RunRow.number))
+        return snapshots(store, session, session.exec(query).all())
+
+
 def count_roots(store: Store, by: str | None) -> int:
     with store.reading() as session:
         query = select(func.count()).select_from(RunRow).where(_has_no_parent(by))

@@ -12,10 +12,10 @@ from sqlmodel import Session, select
 
 from agentctl.store.checkpoints import register_checkpoint
 from agentctl.store.database import Store
-from agentctl.store.editing import insert_run, new_run_id
+from agentctl.store.editing import insert_run, new_run_id, reopen_group
 from agentctl.store.errors import StoreBusyError
 from agentctl.store.liveness import run_lock
-from agentctl.store.records import Artifact, Checkpoint, RunFacts
+from agentctl.store.records import Artifact, Checkpoint, Run, RunFacts
 from agentctl.store.snapshots import run_row
 from agentctl.store.summary import UPSERT_SERIES, end_run, write_counts
 from agentctl.store.tables import RunRow, SeriesRow
@@ -27,9 +27,20 @@ Item = TypeVar("Item")
 class RunWriter:
     """Creates a run and takes its data until `end`. The `add_*` methods only queue."""
 
-    def __init__(self, store: Store, facts: RunFacts, *, scores_run: str | None = None) -> None:
-        """`scores_run` is the learn run whose final evaluation this is."""
-        self.id = new_run_id()
+    def __init__(
+        self,
+        store: Store,
+        facts: RunFacts,
+        *,
+        scores_run: str | None = None,
+        run_id: str | None = None,
+    ) -> None:
+        """Given a group that has ended, it opens that again.
+
+        `scores_run` is the learn run whose final evaluation this is.
+        """
+        reopened = facts if isinstance(facts, Run) else None
+        self.id = reopened.id if reopened else run_id or new_run_id()
         self.folder = store.run_folder(self.id)
         self.step_count = 0
         self.timers: Mapping[str, Any] = {}
@@ -37,7 +48,7 @@ class RunWriter:
         self._reports: deque[tuple[int, Mapping[str, float]]] = deque()
         self._episodes: deque[tuple[Any, ...]] = deque()
         self._checkpoints: deque[tuple[Checkpoint, Sequence[Artifact]]] = deque()
-        self._notes: list[str] = []
+        self._notes = list(reopened.notes if reopened else ())
         self._episode_counts = {False: 0, True: 0}
         self._report_count = 0
         self._failure: Exception | None = None
@@ -49,15 +60,20 @@ class RunWriter:
         try:
             # The lock comes first, or a reader could see a running run that nobody holds.
             with store.translating_errors():
-                self.folder.mkdir(parents=True)
+                self.folder.mkdir(parents=True, exist_ok=True)
                 self._lock.acquire()
             with store.writing() as session:
-                row = insert_run(session, self.id, facts)
+                row = (
+                    reopen_group(session, self.id)
+                    if reopened
+                    else insert_run(session, self.id, facts)
+                )
                 if scores_run:
                     run_row(session, scores_run).evaluation_run = self.id
         except BaseException:
             self._lock.release()
-            shutil.rmtree(self.folder, ignore_errors=True)
+            if not reopened:
+                shutil.rmtree(self.folder, ignore_errors=True)
             raise
         self._number = row.number
         self.prior_step_count = row.prior_step_count

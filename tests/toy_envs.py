@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -173,3 +174,23 @@ class Arcade(gym.Wrapper):
 
 
 gym.register("Registered-v0", entry_point=Toy, kwargs={"length": 7})
+
+
+class Gated(Toy):
+    """Crawls from its 100th step on, for as long as the file `gate` exists.
+
+    It leaves its process id in a file beside the gate, so that a test can find whom to kill.
+    """
+
+    def __init__(self, gate, **arguments):
+        super().__init__(**arguments)
+        self.gate = Path(gate)
+
+    def step(self, action):
+        if self.total_steps >= 100 and self.gate.exists():
+            self.gate.with_name(f"{self.gate.name}-{os.getpid()}").touch()
+            time.sleep(0.05)
+        return super().step(action)
+
+    def reward(self, action):
+        return float(action)

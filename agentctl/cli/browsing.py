@@ -6,12 +6,10 @@ import typer
 
 from agentctl.agents.errors import did_you_mean, unknown_choice
 from agentctl.cli import options
-from agentctl.cli.options import option, output_format, row_limit, switch
+from agentctl.cli.options import Text, Texts, option, output_format, row_limit, switch
 from agentctl.errors import InputError
 
 FILTERS = "Filters"
-Text = str | None
-Texts = list[str] | None
 
 
 def list_runs(
@@ -101,6 +99,10 @@ def show(
             curves = own_curves(workspace.store, found, list(plots.TITLES))
             chain = model_chain(workspace.store, found.id)
             report.print_run(found, chain, plots.sparkline_facts(curves))
+            if "experiment" in found.spec or "variation" in found.spec:
+                from agentctl.views.experiment import print_results
+
+                print_results(workspace.store, found)
 
 
 def tree(
@@ -111,6 +113,7 @@ def tree(
         ),
     ] = None,
     by: Annotated[Text, option("--by", "RELATION", "Follow only outer, or only model.")] = None,
+    unfold: Annotated[bool, switch("--all", "Open large groups too.")] = False,
     limit: options.Limit = None,
     store: options.Store = None,
     as_json: options.Json = False,
@@ -131,7 +134,7 @@ def tree(
         if as_json:
             documents.print_forest_json(roots)
         elif roots:
-            print_tree(roots, by)
+            print_tree(roots, by, opened=lambda group: unfold or group.id == root_id)
             if len(roots) == most and run is None:
                 listings.print_rest(count_roots(workspace.store, by) - len(roots), "tree")
         else:
@@ -211,7 +214,7 @@ def leaderboard(
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """Rank evaluations, per env and protocol."""
+    """Rank settings by their evaluations, per env and protocol."""
     from agentctl.store import queries
     from agentctl.store.ranking import leaderboards
     from agentctl.views import documents, listings, terminal
@@ -221,8 +224,11 @@ def leaderboard(
     output = output_format(as_json, as_csv)
     with open_workspace(store) as workspace:
         boards = leaderboards(workspace.store, env, row_limit(limit, output, for_tables=10))
-        model_ids = {run.model_input_run or "" for board in boards for run in board.evaluations}
+        model_ids = {run.model_input_run or "" for board in boards for run, *_ in board.entries}
         models = queries.get_runs(workspace.store, model_ids)
+        models |= queries.get_runs(
+            workspace.store, {run.outer_run or "" for run in models.values()}
+        )
         envs = [] if boards else queries.known_values(workspace.store, "env")
     if env and envs and env not in envs:
         raise InputError(f"No run is on {env!r}.{did_you_mean(env, envs)}")

@@ -1,5 +1,6 @@
 """The commands that look inside a run: profile, plot and watch."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -55,12 +56,12 @@ def plot(
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """Plot the curves of one run or several."""
+    """Plot the curves of runs, or the mean over the seeds of groups."""
     from agentctl.agents.metrics.keys import EVALUATION_RETURN, TRAINING_RETURN
-    from agentctl.curves import joined_curves, own_curves
+    from agentctl.curves import group_curves, joined_curves, own_curves
     from agentctl.filters import matching_keys
     from agentctl.references import find_run
-    from agentctl.store.lineage import model_chain
+    from agentctl.store.lineage import model_chain, runs_inside
     from agentctl.store.queries import get_run
     from agentctl.views import documents, plots, terminal
     from agentctl.workspace import open_workspace
@@ -72,8 +73,11 @@ def plot(
         named = [find_run(workspace.store, each) for each in runs]
         found = list({run.id: run for run in named}.values())
         behind = [link for run in found if chain for link in model_chain(workspace.store, run.id)]
-        # The links of a chain come with their summary metrics only.
-        sources = [get_run(workspace.store, link.id) for link in behind] or found
+        groups = (runs_inside(workspace.store, run.id) for run in found if run.type == "group")
+        by_algo = {run.algo: run for inside in groups for run in inside if run.checkpoints}
+        # These come with their summary metrics only.
+        others = [get_run(workspace.store, run.id) for run in (*behind, *by_algo.values())]
+        sources = [*found, *others]
         keys = list(
             dict.fromkeys(key for text in wanted or () for key in matching_keys(sources, text))
         )
@@ -87,6 +91,8 @@ def plot(
                     "--chain plots the training behind it."
                 )
             gather = joined_curves if chain else own_curves
+            if run.type == "group":
+                gather = partial(group_curves, chain=chain)
             own = gather(workspace.store, run, keys or [TRAINING_RETURN, EVALUATION_RETURN])
             if not own and len(found) > 1:
                 terminal.say(f"Run {run.short_id} has no such curve.", "note", "yellow")
@@ -99,7 +105,7 @@ def plot(
         plots.save_picture(curves, picture)
         terminal.say(f"Wrote {picture}.")
     if output == "json":
-        documents.print_json([{"run": c.run.id, "key": c.key, "points": c.points} for c in curves])
+        documents.print_json(list(map(plots.curve_document, curves)))
     elif output == "csv":
         columns = ("run", "key", "step", "value")
         rows = ((curve.run.id, curve.key, *point) for curve in curves for point in curve.points)

@@ -13,7 +13,7 @@ import typer
 import typer.core
 
 from agentctl import __version__
-from agentctl.cli import browsing, editing, inspecting, project, running
+from agentctl.cli import browsing, comparing, editing, experimenting, inspecting, project, running
 from agentctl.errors import BAD_INPUT, RecordingError
 
 
@@ -23,7 +23,9 @@ class _FamiliesFirst(typer.core.TyperGroup):
         return sorted(super().list_commands(ctx), key=lambda name: _ORDER.get(name, len(_ORDER)))
 
 
-_ORDER = {name: rank for rank, name in enumerate(["train", "eval", "resume", "runs"])}
+_ORDER = {
+    name: rank for rank, name in enumerate(["train", "eval", "resume", "sweep", "tune", "runs"])
+}
 app = typer.Typer(
     cls=_FamiliesFirst,
     name="agentctl",
@@ -34,9 +36,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 train = typer.Typer(help="Train an agent.", no_args_is_help=True)
+sweep = typer.Typer(help="Train every combination of some settings.", no_args_is_help=True)
+tune = typer.Typer(help="Search for good settings.", no_args_is_help=True)
 runs = typer.Typer(help="Browse, label and delete runs.", no_args_is_help=True)
 
 train.command("sb3")(running.train_sb3)
+sweep.command("sb3")(experimenting.sweep_sb3)
+tune.command("sb3")(experimenting.tune_sb3)
 runs.command("list")(browsing.list_runs)
 runs.command("show")(browsing.show)
 runs.command("tree")(browsing.tree)
@@ -51,7 +57,10 @@ runs.command("rm")(editing.remove)
 app.add_typer(train, name="train")
 app.command("eval")(running.evaluate)
 app.command("resume")(running.resume)
+app.add_typer(sweep, name="sweep")
+app.add_typer(tune, name="tune")
 app.add_typer(runs, name="runs")
+app.command("compare")(comparing.compare)
 app.command("leaderboard")(browsing.leaderboard)
 app.command("presets")(project.presets)
 app.command("init")(project.init)
@@ -109,7 +118,11 @@ def _likely_meant(command: str, message: str, arguments: Sequence[str]) -> str |
     """The two slips that everyone makes once: no `sb3`, and no `--from`."""
     name = command.split()[-1]
     rest = shlex.join(arguments[list(arguments).index(name) + 1 :]) if name in arguments else ""
-    if message.startswith("No such command") and "Did you mean" not in message and name == "train":
+    if (
+        message.startswith("No such command")
+        and "Did you mean" not in message
+        and name in ("train", "sweep", "tune")
+    ):
         return f"Did you mean: {command} sb3 {rest}"
     if "extra argument" in message and name == "eval" and not rest.startswith("-"):
         return f"Did you mean: {command} --from {rest}"

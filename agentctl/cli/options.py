@@ -12,6 +12,8 @@ ENVIRONMENT = "Environment"
 MACHINE = "Machine"
 RUN_HELP = "An id or its start, a name, last, or best:ENV."
 COMPLETIONS = 30
+Text = str | None
+Texts = list[str] | None
 
 
 def complete_run(incomplete: str) -> list[tuple[str, str]]:
@@ -95,7 +97,11 @@ Wrappers = Annotated[
 ]
 Engine = Annotated[str | None, option("--engine", "NAME", "auto, fast or stock.", MACHINE)]
 Device = Annotated[str | None, option("--device", "NAME", "auto, cpu, cuda or cuda:N.", MACHINE)]
-Threads = Annotated[str | None, option("--threads", "N", "Torch threads, or auto.", MACHINE)]
+Threads = Annotated[str | None, option("--threads", "N", "Threads per run, or auto.", MACHINE)]
+Jobs = Annotated[
+    str | None, option("--jobs", "N", "Runs at once; one per core if omitted.", MACHINE)
+]
+Ray = Annotated[str | None, option("--ray", "ADDRESS", "Run on this Ray cluster.", MACHINE)]
 
 
 def output_format(as_json: bool, as_csv: bool) -> Literal["json", "csv", "table"]:

@@ -1,132 +1,51 @@
 """The commands that make runs: train, eval and resume."""
 
-import os
 import signal
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentctl.agents.algorithms import ALGORITHMS
-from agentctl.cli import options
-from agentctl.cli.options import ENVIRONMENT, OUTPUT, option, run_option, switch
+from agentctl.cli import experimenting, options
+from agentctl.cli.options import ENVIRONMENT, OUTPUT, Text, option, run_option, switch
+from agentctl.cli.output import prints_sent_to_stderr
+from agentctl.cli.training_options import Training, with_training_options
+from agentctl.errors import InputError
 
 if TYPE_CHECKING:
+    from agentctl.agents.spec import TrainSpec
+    from agentctl.experiments.launching import Pool
     from agentctl.jobs import Result
+    from agentctl.labels import Labels
+    from agentctl.planning import Plan
     from agentctl.store.database import Store
 
-AGENT = "Agent"
-EVALUATION = "Evaluation and checkpoints"
-Text = str | None
-Texts = list[str] | None
 
-
-def train_sb3(
-    env: Annotated[
-        Text, typer.Argument(metavar="ENV", help="A registered id, module:Id or module:Class.")
-    ] = None,
-    algo: Annotated[Text, option("--algo", "NAME", f"{', '.join(ALGORITHMS)}.", AGENT)] = None,
-    steps: Annotated[Text, option("--steps", "N", "How long to train, as 100000 or 100k.")] = None,
-    seed: Annotated[Text, option("--seed", "N", "Drawn and stored if omitted.")] = None,
-    from_run: Annotated[
-        Text, run_option("--from", "Start from this run's weights and settings.")
-    ] = None,
-    checkpoint: options.Checkpoint = None,
-    dry_run: Annotated[
-        bool, switch("--dry-run", "Show each setting and its source; record nothing.")
-    ] = False,
-    hyperparameters: Annotated[
-        Texts, option("--set", "K=V", "A hyperparameter, as gamma=0.98. Repeatable.", AGENT)
-    ] = None,
-    preset: Annotated[
-        Text, option("--preset", "NAME", "auto, or none for SB3's defaults.", AGENT)
-    ] = None,
-    zoo_config: Annotated[
-        Path | None, option("--zoo-config", "FILE", "Take settings from an RL Zoo file.", AGENT)
-    ] = None,
-    policy: Annotated[
-        Text, option("--policy", "NAME", "Chosen from the observations if omitted.", AGENT)
-    ] = None,
-    connectors: Annotated[
-        Texts, option("--connector", "CALL", "As normalize or 'frame_stack(4)'. Repeatable.", AGENT)
-    ] = None,
-    env_args: options.EnvArgs = None,
-    wrappers: options.Wrappers = None,
-    n_envs: Annotated[Text, option("--n-envs", "N", "Envs to sample from.", ENVIRONMENT)] = None,
-    subprocess: Annotated[
-        bool, switch("--subprocess", "Step each env in a process of its own.", ENVIRONMENT)
-    ] = False,
-    eval_every: Annotated[
-        Text, option("--eval-every", "N", "Steps between evaluations; 0 for none.", EVALUATION)
-    ] = None,
-    eval_episodes: Annotated[
-        Text, option("--eval-episodes", "N", "Episodes in each; 0 for no evaluation.", EVALUATION)
-    ] = None,
-    eval_max_steps: Annotated[
-        Text, option("--eval-max-steps", "N", "Cut their episodes off here.", EVALUATION)
-    ] = None,
-    eval_n_envs: Annotated[
-        Text, option("--eval-n-envs", "N", "Episodes played side by side.", EVALUATION)
-    ] = None,
-    checkpoint_every: Annotated[
-        Text, option("--checkpoint-every", "N", "Steps between saves of latest.", EVALUATION)
-    ] = None,
-    engine: options.Engine = None,
-    device: options.Device = None,
-    threads: options.Threads = None,
-    name: options.Name = None,
-    tags: options.Tags = None,
-    outer: options.Outer = None,
-    store: options.Store = None,
-    as_json: options.Json = False,
-) -> None:
+@with_training_options
+def train_sb3(given: Training) -> None:
     """Train a Stable-Baselines3 agent, then evaluate it."""
-    from agentctl.labels import make_labels, parse_tags
-    from agentctl.planning import plan_training
     from agentctl.workspace import open_workspace
 
-    flags = {
-        "algo": algo,
-        "steps": steps,
-        "seed": seed,
-        "set": hyperparameters,
-        "preset": preset,
-        "policy": policy,
-        "connectors": connectors,
-        "env_args": env_args,
-        "wrappers": wrappers,
-        "n_envs": n_envs,
-        "subprocess": subprocess or None,
-        "eval_every": eval_every,
-        "eval_episodes": eval_episodes,
-        "eval_max_steps": eval_max_steps,
-        "eval_n_envs": eval_n_envs,
-        "checkpoint_every": checkpoint_every,
-        "engine": engine,
-        "device": device,
-        "threads": threads,
-    }
-    with open_workspace(store) as workspace:
-        labels = make_labels(workspace.store, name, parse_tags(tags), outer)
-        with _prints_sent_to_stderr(as_json):
-            plan = plan_training(workspace, env, flags, from_run, checkpoint, zoo_config)
+    if given.seeds is not None:
+        return experimenting.run_sweep(given, {}, None)
+    with open_workspace(given.store) as workspace:
+        labels, pool = given.labels(workspace.store), experimenting.read_pool(given.jobs, given.ray)
+        with prints_sent_to_stderr(given.as_json):
+            plan = given.request().plan(workspace)
             from agentctl import jobs
             from agentctl.views import documents, plans, progress
 
-            observer = progress.TerminalObserver()
-            if dry_run:
-                placement = jobs.check_training(plan, observer)
+            if given.dry_run:
+                placement = jobs.check_training(plan, progress.TerminalObserver())
             else:
-                result = jobs.run_training(workspace.store, plan, labels, observer)
-        if not dry_run:
-            _conclude(workspace.store, result, as_json)
-        elif as_json:
+                result = _train(workspace.store, plan, labels, pool)
+        if not given.dry_run:
+            _conclude(workspace.store, result, given.as_json)
+        elif given.as_json:
             documents.print_json(plans.plan_document(plan.spec, plan.sources, placement))
         else:
             plans.print_plan(plan.spec, plan.sources, placement)
+    return None
 
 
 def evaluate(
@@ -180,7 +99,7 @@ def evaluate(
     }
     with open_workspace(store) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
-        with _prints_sent_to_stderr(as_json):
+        with prints_sent_to_stderr(as_json):
             plan = plan_evaluation(workspace, flags, from_run, checkpoint, baseline, env)
             from agentctl.jobs import run_evaluation
             from agentctl.views.progress import TerminalObserver
@@ -194,28 +113,55 @@ def resume(
     engine: options.Engine = None,
     device: options.Device = None,
     threads: options.Threads = None,
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
     name: options.Name = None,
     tags: options.Tags = None,
     outer: options.Outer = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Finish the plan of a run that was interrupted, failed or lost."""
+    """Finish a run or an experiment that was interrupted, failed or lost."""
     from agentctl.labels import make_labels, parse_tags
     from agentctl.planning import plan_resume
+    from agentctl.references import find_run
     from agentctl.workspace import open_workspace
 
+    flags = {"engine": engine, "device": device, "threads": threads}
     with open_workspace(store) as workspace:
-        labels = make_labels(workspace.store, name, parse_tags(tags), outer)
-        with _prints_sent_to_stderr(as_json):
-            plan = plan_resume(
-                workspace, run, {"engine": engine, "device": device, "threads": threads}
-            )
-            from agentctl.jobs import run_training
-            from agentctl.views.progress import TerminalObserver
+        stopped = find_run(workspace.store, run, last_of_type="learn")
+        pool = experimenting.read_pool(jobs, ray)
+        if "experiment" in stopped.spec:
+            for flag in (
+                k for k, v in (flags | {"name": name, "tag": tags, "outer": outer}).items() if v
+            ):
+                raise InputError(f"An experiment goes on as it was planned. Drop --{flag}.")
+            workspace.make_user_code_importable()
+            return experimenting.carry_out(workspace.store, stopped, pool, as_json)
+        if stopped.type == "group" and "experiment" in stopped.provenance:
+            whole = stopped.provenance["experiment"][:8]
+            raise InputError(f"That is a part of an experiment. Use: agentctl resume {whole}")
+        # One seed of an experiment stays in its group, where it will be counted.
+        home = stopped.outer_run if "experiment" in stopped.provenance else None
+        labels = make_labels(workspace.store, name, parse_tags(tags), outer or home)
+        with prints_sent_to_stderr(as_json):
+            result = _train(workspace.store, plan_resume(workspace, stopped, flags), labels, pool)
+        return _conclude(workspace.store, result, as_json)
 
-            result = run_training(workspace.store, plan, labels, TerminalObserver())
-        _conclude(workspace.store, result, as_json)
+
+def _train(store: "Store", plan: "Plan[TrainSpec]", labels: "Labels", pool: "Pool") -> "Result":
+    from agentctl import jobs
+    from agentctl.experiments.designs import check
+    from agentctl.experiments.launching import run_remotely
+    from agentctl.views.pool import following_pool
+    from agentctl.views.progress import TerminalObserver
+
+    if pool.ray is None:
+        return jobs.run_training(store, plan, labels, TerminalObserver())
+    check(plan, TerminalObserver(), is_remote=True)
+    with following_pool() as observer:
+        outcome = run_remotely(store, plan, labels, pool, observer)
+    return jobs.Result(outcome.run, outcome.signal)
 
 
 def _conclude(store: "Store", result: "Result", as_json: bool) -> None:
@@ -233,21 +179,3 @@ def _conclude(store: "Store", result: "Result", as_json: bool) -> None:
         raise typer.Exit(1)
     if result.signal or run.status == "interrupted":
         raise typer.Exit(128 + (result.signal or signal.SIGINT))
-
-
-@contextmanager
-def _prints_sent_to_stderr(wanted: bool) -> Iterator[None]:
-    """Keeps stdout for the JSON document, even from C libraries and worker processes."""
-    if not wanted:
-        yield
-        return
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)

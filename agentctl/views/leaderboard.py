@@ -1,6 +1,8 @@
-"""Evaluations ranked per env and protocol, with what each model cost to train."""
+"""Settings ranked per env and protocol, over their seeds, with what each cost to train."""
 
+import math
 from collections.abc import Mapping, Sequence
+from statistics import fmean, median
 from typing import Any
 
 from rich.text import Text
@@ -12,7 +14,7 @@ from agentctl.views.tables import Column, print_table
 from agentctl.views.terminal import stdout, visible
 
 CSV_COLUMNS = (
-    *("env", "protocol_id", "rank", "run", "model_input_run", "checkpoint", "name", "algo"),
+    *("env", "protocol_id", "rank", "run", "model_input_run", "checkpoint", "name", "algo", "n"),
     *REWARD_METRICS,
     *("episode_count", "training_step_count", "training_episode_count"),
     *("environment", "protocol"),
@@ -22,11 +24,13 @@ _COLUMNS = [
     Column("model"),
     Column("name", shrink_to=8),
     Column("algo"),
+    Column("seeds", right=True),
     Column("eval reward", right=True),
+    Column("worst to best seed", right=True, drop_order=3),
     Column("train steps", right=True),
     Column("train episodes", right=True, drop_order=2),
     Column("started from", drop_order=1),
-    Column("evaluation", drop_order=3),
+    Column("evaluation", drop_order=4),
 ]
 
 
@@ -39,14 +43,18 @@ def board_rows(boards: Sequence[Board], models: Mapping[str, Run]) -> list[dict[
             "run": run.id,
             "model_input_run": run.model_input_run,
             "checkpoint": run.input_checkpoint,
-            "name": models.get(run.model_input_run or "", run).name,
+            "name": _name(run, models),
             "algo": run.algo,
-            **run.metrics,
+            "n": len(seeds),
+            "runs": [each.id for each in seeds],
+            "scores": [each.reward for each in seeds],
+            **_pooled(seeds),
             "environment": run.spec["environment"],
             "protocol": run.spec["protocol"],
         }
         for board in boards
-        for rank, run in enumerate(board.evaluations, start=1)
+        for rank, seeds in enumerate(board.entries, start=1)
+        for run in seeds[:1]
     ]
 
 
@@ -58,17 +66,22 @@ def print_boards(boards: Sequence[Board], models: Mapping[str, Run]) -> None:
         console.print(Text(visible(formats.env_recipe(board.example)), "bold"))
         console.print(Text(formats.protocol(board.example), "dim"))
         rows = []
-        for rank, run in enumerate(board.evaluations, start=1):
+        has_pools = any(len(seeds) > 1 for seeds in board.entries)
+        for rank, seeds in enumerate(board.entries, start=1):
+            run, pooled = seeds[0], _pooled(seeds)
+            spread = " to ".join(formats.reward(each.reward) for each in (seeds[-1], run))
             model = models.get(run.model_input_run or "")
             rows.append(
                 [
                     str(rank),
                     formats.model_input(run) or "baseline",
-                    (model or run).name or "",
+                    _name(run, models) or "",
                     run.algo or "",
-                    formats.mean_and_deviation(run.metrics),
-                    formats.number(run.metrics.get("training_step_count")),
-                    formats.number(run.metrics.get("training_episode_count")),
+                    str(len(seeds)) * has_pools,
+                    formats.mean_and_deviation(pooled),
+                    spread * (len(seeds) > 1),
+                    formats.number(pooled.get("training_step_count")),
+                    formats.number(pooled.get("training_episode_count")),
                     formats.model_input(model) if model else "",
                     run.short_id,
                 ]
@@ -81,9 +94,34 @@ def print_boards(boards: Sequence[Board], models: Mapping[str, Run]) -> None:
 
 def left_out(board: Board) -> str:
     counts = {
-        "ranked lower (--limit 0 shows all)": board.ranked_count - len(board.evaluations),
+        "ranked lower (--limit 0 shows all)": board.ranked_count - len(board.entries),
         "unfinished": board.unfinished_count,
         "with a reward that is NaN or infinite": board.non_finite_count,
     }
     parts = [f"{count:,} {what}" for what, count in counts.items() if count]
     return f"Left out: {', '.join(parts)}." if parts else ""
+
+
+def _name(run: Run, models: Mapping[str, Run]) -> str | None:
+    """A run of an experiment goes by the name of its group."""
+    model = models.get(run.model_input_run or "", run)
+    is_member = "experiment" in model.provenance and model.outer_run in models
+    return model.name or (models[model.outer_run or ""].name if is_member else None)
+
+
+def _pooled(seeds: Sequence[Run]) -> Mapping[str, float]:
+    """Every seed played the same number of episodes. Training costs are per seed."""
+    if len(seeds) == 1:
+        return seeds[0].metrics
+    each = {key: [run.metrics[key] for run in seeds] for key in seeds[0].metrics}
+    mean = fmean(each["mean_reward"])
+    pairs = zip(each["mean_reward"], each["std_reward"], strict=True)
+    return {
+        "mean_reward": mean,
+        "std_reward": math.sqrt(fmean(std**2 + (own - mean) ** 2 for own, std in pairs)),
+        "median_reward": median(each["median_reward"]),
+        "min_reward": min(each["min_reward"]),
+        "max_reward": max(each["max_reward"]),
+        **{key: sum(each[key]) for key in ("episode_count", "step_count")},
+        **{key: round(fmean(each[key])) for key in each if key.startswith("training_")},
+    }

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from agentctl.agents.errors import missing_extra
 from agentctl.agents.metrics import keys
-from agentctl.curves import Curve
+from agentctl.curves import Curve, finite_points
 from agentctl.errors import InputError
 from agentctl.store.series import Series
 from agentctl.views import formats
@@ -34,11 +34,12 @@ LONGEST_NAME = 32
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _COLOURS = ("cyan", "magenta", "green", "red", "blue", "white")
 # Without colour, only the marker tells curves apart.
+_BAND_MARKER = "·"
 _MARKERS = "•x+o*#@"
 
 
 def sparkline(points: Series, width: int) -> str:
-    values = [value for _, value in _thinned(_finite(points), width)]
+    values = [value for _, value in _thinned(finite_points(points), width)]
     low, high = min(values, default=0), max(values, default=0)
     if math.isclose(low, high):
         return _BLOCKS[3] * len(values)
@@ -58,6 +59,13 @@ def sparkline_facts(curves: Sequence[Curve]) -> list[tuple[str, str]]:
     ]
 
 
+def curve_document(curve: Curve) -> dict[str, object]:
+    band = (
+        {"n": curve.seed_count, "low": curve.band[0], "high": curve.band[1]} if curve.band else {}
+    )
+    return {"run": curve.run.id, "key": curve.key, "points": curve.points, **band}
+
+
 def print_plots(curves: Sequence[Curve]) -> None:
     import plotext
 
@@ -73,12 +81,15 @@ def print_plots(curves: Sequence[Curve]) -> None:
 
     for key, panel in _panels(curves):
         console.print(Text(visible(_title(key)), "bold"))
-        drawn = [(each.run.id, _thinned(_finite(each.points), 2 * width)) for each in panel]
-        if points := [point for _, each in drawn for point in each]:
+        drawn = [(each.run.id, _thinned(finite_points(each.points), 2 * width)) for each in panel]
+        edges = [(c.run.id, _thinned(edge, width // 2)) for c in panel for edge in c.band or ()]
+        if points := [point for _, each in drawn + edges for point in each]:
             plotext.clear_figure()
             plotext.theme("clear")
             plotext.limit_size(False, False)
             plotext.plot_size(width, PLOT_HEIGHT)
+            for run_id, each in edges:
+                plotext.plot(*zip(*each, strict=True), color=looks[run_id][0], marker=_BAND_MARKER)
             for run_id, each in drawn:
                 colour, marker = looks[run_id]
                 if each:
@@ -131,7 +142,7 @@ def save_picture(curves: Sequence[Curve], file: Path) -> None:
         grid = figure.subplots(len(panels), squeeze=False, sharex=True)[:, 0]
         for axes, (key, panel) in zip(grid, panels, strict=True):
             for curve in panel:
-                points = _thinned(_finite(curve.points), PICTURE_POINTS)
+                points = _thinned(finite_points(curve.points), PICTURE_POINTS)
                 axes.plot(
                     [step for step, _ in points],
                     [value for _, value in points],
@@ -140,6 +151,16 @@ def save_picture(curves: Sequence[Curve], file: Path) -> None:
                     color=f"C{run_ids.index(curve.run.id)}",
                     label=_label(curve),
                 )
+                if curve.band:
+                    low, high = (_thinned(edge, PICTURE_POINTS) for edge in curve.band)
+                    axes.fill_between(
+                        [step for step, _ in low],
+                        [value for _, value in low],
+                        [value for _, value in high],
+                        color=f"C{run_ids.index(curve.run.id)}",
+                        alpha=0.2,
+                        linewidth=0,
+                    )
             axes.set_title(visible(_title(key)), loc="left", fontsize=10)
             axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: formats.compact(step)))
             axes.grid(alpha=0.3)
@@ -163,16 +184,13 @@ def _title(key: str) -> str:
 
 def _label(curve: Curve) -> str:
     run = curve.run
-    skipped = len(curve.points) - len(_finite(curve.points))
+    skipped = len(curve.points) - len(finite_points(curve.points))
     note = skipped and f"({formats.counted(skipped, 'non-finite point')} left out)"
     name = Text(visible(run.name or " ".join(filter(None, [run.algo, run.env]))))
     # A legend that is wider than its plot would squeeze the curves out of the picture.
     name.truncate(LONGEST_NAME, overflow="ellipsis")
-    return " ".join(str(part) for part in (run.short_id, name.plain, note) if part)
-
-
-def _finite(points: Series) -> Series:
-    return [point for point in points if math.isfinite(point[1])]
+    band = curve.band and f"(mean and range of {curve.seed_count} seeds)"
+    return " ".join(str(part) for part in (run.short_id, name.plain, band, note) if part)
 
 
 def _thinned(points: Series, most: int) -> Series:

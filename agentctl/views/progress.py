@@ -63,13 +63,13 @@ class Meter:
         self._is_training = is_training
         self._began = self._printed_at = monotonic() - elapsed
         self._printed_share = 0.0
-        self._progress: events.Progress | None = None
+        self.progress: events.Progress | None = None
         self._seconds = 0.0
         self.evaluation_reward: float | None = None
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.Progress):
-            self._progress, self._seconds = event, monotonic() - self._began
+            self.progress, self._seconds = event, monotonic() - self._began
         elif isinstance(event, events.MetricsReported):
             self.evaluation_reward = event.values.get(
                 keys.EVALUATION_RETURN, self.evaluation_reward
@@ -85,7 +85,7 @@ class Meter:
 
     def print_if_due(self) -> None:
         """A line for each tenth of the work, but neither a flood nor a long silence."""
-        event = self._progress
+        event = self.progress
         if event is None or self._printed_share >= 1:
             return
         share, gap = event.done / event.total, monotonic() - self._printed_at
@@ -97,8 +97,14 @@ class Meter:
             with suppress(OSError):
                 say("  ".join([*self._position(event), *self._rewards(event)]))
 
+    def brief(self) -> str:
+        """For a row among many: the speed, and the most telling reward."""
+        if not self.progress or not self._is_training:
+            return "evaluating"
+        return "  ".join([*self._position(self.progress)[1:2], *self._rewards(self.progress)[-1:]])
+
     def __rich__(self) -> Table:
-        progress, grid = self._progress, Table.grid(padding=(0, 2))
+        progress, grid = self.progress, Table.grid(padding=(0, 2))
         if progress:
             bar = ProgressBar(progress.total, progress.done, width=18)
             grid.add_row(bar, Text("  ".join(self._position(progress))))

@@ -72,6 +72,8 @@ def print_run(run: Run, chain: Sequence[Run], sparklines: Sequence[tuple[str, st
 def failure_message(run: Run) -> str:
     """The exception, and the place that raised it."""
     lines = (run.error or "").strip().splitlines()
+    if run.status == "lost":
+        return f"Run {run.short_id} is lost. {run.error or ''}"
     last_frame = max((i for i, line in enumerate(lines) if line.startswith("  File ")), default=0)
     cause = next((line for line in lines[last_frame:] if not line.startswith(" ")), "")
     return (

@@ -1,6 +1,8 @@
 """Draws runs beneath their outer run or their model input, and marks the other relation."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 
 from rich.text import Text
 
@@ -10,10 +12,12 @@ from agentctl.views import formats
 from agentctl.views.terminal import stdout, visible
 
 DEEPEST_INDENT = 8
+MOST_RUNS_UNFOLDED = 12
 
 
-def print_tree(roots: Sequence[Node], by: str | None) -> None:
-    console = stdout()
+def print_tree(roots: Sequence[Node], by: str | None, opened: Callable[[Run], bool]) -> None:
+    """A large group is folded into one line, unless it is `opened`."""
+    console, has_folded = stdout(), False
     lines: list[Text] = []
     # Each entry: the node, its parent, the guides of the levels above, and whether it is the last.
     pending: list[tuple[Node, Run | None, tuple[str, ...], bool]] = [
@@ -26,14 +30,43 @@ def print_tree(roots: Sequence[Node], by: str | None) -> None:
             is_inside = by != "model" and node.run.outer_run == parent.id
             branch = ("└─" if is_last else "├─") + ("─ " if is_inside else "▶ ")
         below = (*guides, "    " if is_last else "│   ") if parent else ()
-        hanging = "".join(below) + ("│ " if node.children else "  ")
         parts = _parts(node.run, parent, by)
+        inside = _descendants(node) if node.run.type == "group" and not opened(node.run) else []
+        if len(inside) > MOST_RUNS_UNFOLDED:
+            node, has_folded = Node(node.run), True
+            parts += _summary(inside)
+        hanging = "".join(below) + ("│ " if node.children else "  ")
         lines += _wrapped("".join(guides) + branch, hanging, parts, console.width)
         if len(below) > DEEPEST_INDENT:
             below = ("┄   ", *below[2:])
         last_child = node.children[-1] if node.children else None
         pending += [(each, node.run, below, each is last_child) for each in reversed(node.children)]
     console.print(Text("\n").join(lines), soft_wrap=True)
+    if has_folded:
+        console.print(
+            Text("▸ marks a folded group: `runs tree GROUP` opens one, --all all.", "dim")
+        )
+
+
+def _descendants(node: Node) -> list[Run]:
+    nodes = list(node.children)
+    for each in nodes:
+        nodes += each.children
+    return [each.run for each in nodes]
+
+
+def _summary(inside: Sequence[Run]) -> list[Text]:
+    counted = [run for run in inside if run.type == "learn"] or inside
+    kinds = {run.type for run in counted}
+    noun = f"{kinds.pop()} run" if len(kinds) == 1 else "run"
+    statuses = Counter(run.status for run in counted)
+    parts = [Text(f"▸ {formats.counted(len(counted), noun)}:")]
+    parts += [Text(f"{n:,} {name}", formats.STATUS_STYLES[name]) for name, n in statuses.items()]
+    scored = [run.scored_run for run in counted if run.scored_run]
+    rewards = [run.reward for run in scored if run.reward is not None and math.isfinite(run.reward)]
+    if rewards and len({run.protocol_id for run in scored}) == 1:
+        parts.append(Text(f"eval {formats.reward(min(rewards))} to {formats.reward(max(rewards))}"))
+    return parts
 
 
 def _wrapped(first: str, hanging: str, parts: Sequence[Text], width: int) -> Iterator[Text]:

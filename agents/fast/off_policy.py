@@ -6,7 +6,6 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.utils import should_collect_more_steps
 
 from agentctl.agents.connectors.vecnormalize import ReplayScaling
 from agentctl.agents.fast.network import ZERO, Inputs, Parameters
@@ -24,6 +23,7 @@ class OffPolicyEngine(ABC):
         self.model = model = trainee.model
         self.inputs = Inputs(model.observation_space, model.batch_size)
         self._one_step = Inputs(model.observation_space, model.n_envs)
+        self._counts_episodes = model.train_freq.unit.value == "episode"
         self._losses: dict[str, list[float]] = {}
 
     @abstractmethod
@@ -95,7 +95,7 @@ class OffPolicyEngine(ABC):
     def _collect(self, supervisor: Supervisor) -> int:
         """Returns the number of transitions."""
         model, steps, episodes = self.model, 0, 0
-        while should_collect_more_steps(model.train_freq, steps, episodes):
+        while (episodes if self._counts_episodes else steps) < model.train_freq.frequency:
             actions, stored_actions = self.choose_actions()
             observations, rewards, dones, infos = self._envs.step(actions)
             model.num_timesteps += model.n_envs

@@ -1,6 +1,5 @@
 """Fills and samples SB3's replay buffer in place, with the same draws and far fewer calls."""
 
-import math
 from time import perf_counter
 from typing import Any
 
@@ -36,10 +35,14 @@ class PlainReplay:
         self._model, self._buffer = model, model.replay_buffer
         self._learner_meter, self._meter = meter, meter.replay
         buffer = self._buffer
-        rows = math.prod(buffer.rewards.shape)
-        self._observations = buffer.observations.reshape(rows, -1)
-        self._actions = buffer.actions.reshape(rows, -1)
-        self._next_observations = buffer.next_observations.reshape(rows, -1)
+        # Two views of each array: shaped as the envs' steps are, and with a row per transition.
+        spaces = model.observation_space, model.action_space, model.observation_space
+        arrays = buffer.observations, buffer.actions, buffer.next_observations
+        pairs = zip(arrays, spaces, strict=True)
+        self._by_step = [
+            array.reshape(buffer.rewards.shape + space.shape) for array, space in pairs
+        ]
+        self._by_row = [array.reshape(buffer.rewards.size, -1) for array in arrays]
 
     def add(
         self,
@@ -52,17 +55,18 @@ class PlainReplay:
         model, buffer, began = self._model, self._buffer, perf_counter()
         ends = dones.tolist()
         self._meter.adding(sum(ends))
-        position = buffer.pos
-        for index, done in enumerate(ends):
-            row, info = position * len(ends) + index, infos[index]
-            following = info["terminal_observation"] if done else observations[index]
-            self._observations[row] = model._last_obs[index].ravel()
-            self._next_observations[row] = np.ravel(following) if done else following.ravel()
-            self._actions[row] = actions[index].ravel()
-            buffer.rewards[position, index] = rewards[index]
-            buffer.dones[position, index] = done
-            is_timeout = buffer.handle_timeout_termination and info["TimeLimit.truncated"]
-            buffer.timeouts[position, index] = is_timeout
+        position, (seen, taken, following) = buffer.pos, self._by_step
+        seen[position] = model._last_obs
+        taken[position] = actions
+        following[position] = observations
+        buffer.rewards[position] = rewards
+        # An unused row holds zeros already.
+        if buffer.full or True in ends:
+            buffer.dones[position] = dones
+            if buffer.handle_timeout_termination:
+                buffer.timeouts[position] = [info["TimeLimit.truncated"] for info in infos]
+            for index in (index for index, done in enumerate(ends) if done):
+                following[position, index] = infos[index]["terminal_observation"]
         buffer.pos = (position + 1) % buffer.buffer_size
         buffer.full = buffer.full or buffer.pos == 0
         model._last_obs = observations
@@ -76,9 +80,7 @@ class PlainReplay:
             rows = rows * buffer.n_envs + np.random.randint(0, buffer.n_envs, size)
         self._meter.drawn(rows)
         parts: Any = (
-            self._observations.take(rows, 0),
-            self._actions.take(rows, 0),
-            self._next_observations.take(rows, 0),
+            *[array.take(rows, 0) for array in self._by_row],
             buffer.dones.take(rows) > buffer.timeouts.take(rows),
             buffer.rewards.take(rows),
         )

@@ -1,0 +1,1 @@
+"""Many runs at once: seeds, sweeps and tuning, the workers that do them, and their comparison."""

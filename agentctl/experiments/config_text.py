@@ -1,0 +1,43 @@
+"""Writes a training's settings as a table for agentctl.toml."""
+
+import json
+import math
+from typing import Any
+
+from agentctl.agents.hyperparameters import resolve_hyperparameters
+from agentctl.agents.spec import TrainSpec
+
+
+def config_text(spec: TrainSpec) -> str:
+    """It stands without a preset, so it leaves out only what equals SB3's default."""
+    agent, env = spec.agent, spec.environment
+    plain = {
+        "preset": "none",
+        "steps": spec.steps,
+        "policy": agent.policy,
+        "n_envs": agent.n_envs,
+        "connectors": list(agent.connectors),
+        "wrappers": list(env.wrappers),
+        "env_args": [f"{key}={value!r}" for key, value in env.args.items()],
+    }
+    defaults = resolve_hyperparameters(agent.algo, agent.policy, {})
+    own = {k: v for k, v in agent.hyperparameters.items() if k not in defaults or v != defaults[k]}
+    header = f"env.{_literal(env.id)}.{agent.algo}"
+    return "\n".join(
+        [
+            f"[{header}]",
+            *(f"{key} = {_literal(value)}" for key, value in plain.items() if value),
+            f"\n[{header}.set]",
+            *(f"{key} = {_hyperparameter(value)}" for key, value in own.items()),
+        ]
+    )
+
+
+def _hyperparameter(value: Any) -> str:
+    """TOML has no None and no tuple, but text in a `set` table is read as after --set."""
+    is_native = isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+    return _literal(value if is_native else repr(value))
+
+
+def _literal(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,125 @@
+"""The settings and seeds of an experiment, resolved and checked before any run starts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.spec import TrainSpec, identifier
+from agentctl.errors import InputError
+from agentctl.experiments import grids
+from agentctl.planning import Plan, Request
+from agentctl.recording import Observer
+from agentctl.workspace import Workspace
+
+Change = tuple[list[str], Any]
+
+
+@dataclass(frozen=True)
+class Setting:
+    variation: grids.Variation
+    spec: TrainSpec
+
+
+@dataclass(frozen=True)
+class Design:
+    """`kind` is `seeds` for one setting, and `sweep` for a group per setting."""
+
+    kind: str
+    settings: Sequence[Setting]
+    seeds: Sequence[int]
+
+    def to_json(self) -> dict[str, Any]:
+        """Each setting as its changes to the first, which keeps a large grid small."""
+        base = self.settings[0].spec.to_json()
+        settings = [
+            {"variation": dict(each.variation), "changes": _changes(base, each.spec.to_json(), [])}
+            for each in self.settings
+        ]
+        return {"experiment": self.kind, "seeds": [*self.seeds], "base": base, "settings": settings}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        settings = [
+            Setting(each["variation"], TrainSpec.from_json(_changed(data["base"], each["changes"])))
+            for each in data["settings"]
+        ]
+        return cls(data["experiment"], settings, data["seeds"])
+
+
+def design_sweep(
+    workspace: Workspace,
+    request: Request,
+    grid: grids.Grid,
+    seeds: Sequence[int],
+    observer: Observer,
+    *,
+    is_remote: bool,
+) -> Design:
+    """An empty grid gives the seeds of one setting."""
+    grids.refuse_overlap(request.flags, grid)
+    if request.env and "env" in grid:
+        raise InputError("env is both named and varied. Drop one of the two.")
+    settings: dict[str, Setting] = {}
+    remarks = _FirstTimeOnly(observer)
+    for variation in grids.variations(grid, len(seeds)):
+        flags = grids.varied_flags(request.flags, variation) | {"seed": seeds[0]}
+        with naming(variation):
+            plan = replace(request, env=variation.get("env", request.env), flags=flags).plan(
+                workspace
+            )
+            check(plan, remarks, is_remote=is_remote)
+        setting = Setting(variation, plan.spec)
+        if (first := settings.setdefault(identifier(plan.spec.to_json()), setting)) is not setting:
+            twins = f"{grids.describe(first.variation)} and {grids.describe(variation)}"
+            raise InputError(f"{twins} are the same setting. Drop one.")
+    return Design("sweep" if grid else "seeds", list(settings.values()), seeds)
+
+
+def check(plan: Plan[TrainSpec], observer: Observer, *, is_remote: bool) -> None:
+    from agentctl.jobs import check_training
+
+    # A cluster may have a device that this machine lacks.
+    spec = replace(plan.spec, device="cpu") if is_remote else plan.spec
+    check_training(replace(plan, spec=spec), observer)
+
+
+@contextmanager
+def naming(variation: grids.Variation) -> Iterator[None]:
+    """Says which combination an error is about."""
+    try:
+        yield
+    except (InputError, SpecError) as error:
+        if not variation:
+            raise
+        raise InputError(f"With {grids.describe(variation)}: {error}") from None
+
+
+class _FirstTimeOnly(Observer):
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._said: set[str] = set()
+
+    def remark(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._observer.remark(text)
+
+
+def _changes(base: Any, other: Any, path: list[str]) -> list[Change]:
+    if isinstance(base, dict) and isinstance(other, dict) and base.keys() == other.keys():
+        return [each for key in base for each in _changes(base[key], other[key], [*path, key])]
+    # By text, since Python holds 1, 1.0 and True to be equal.
+    return [] if repr(base) == repr(other) else [(path, other)]
+
+
+def _changed(base: dict[str, Any], changes: Sequence[Change]) -> dict[str, Any]:
+    result = deepcopy(base)
+    for (*parents, key), value in changes:
+        table = result
+        for parent in parents:
+            table = table[parent]
+        table[key] = value
+    return result

@@ -1,0 +1,101 @@
+"""Reads what a sweep or a search varies, and puts one combination of it into the flags."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from typing import Any
+
+from agentctl import settings
+from agentctl.agents.literals import split_values
+from agentctl.errors import InputError
+
+Grid = Mapping[str, list[str]]
+# Each key with one of its values, as they would be typed.
+Variation = Mapping[str, str]
+_TABLES = ("set", "env_args")
+
+
+def canonical_key(text: str) -> str:
+    """`env`, a setting of `train`, `env_args.NAME`, or else a hyperparameter."""
+    head, dot, rest = text.strip().partition(".")
+    head = settings.setting_name(head)
+    if head in ("seed", "seeds"):
+        raise InputError("The seed is not a setting to vary. Use --seeds.")
+    if head in _TABLES and not rest:
+        raise InputError(f"Name one entry of {head} to vary, as in {head}.NAME=A,B.")
+    return rest if head == "set" else head + dot + rest
+
+
+def keyed(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for text, value in pairs:
+        if (key := canonical_key(text)) in found:
+            raise InputError(f"{key} is varied twice. Put all its values in one list.")
+        found[key] = value
+    return found
+
+
+def flag_pairs(flag: str, texts: Iterable[str]) -> list[tuple[str, str]]:
+    try:
+        return [settings.split_pair(text) for text in texts]
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}.") from None
+
+
+def read_grid(pairs: Iterable[tuple[str, Any]]) -> Grid:
+    return {key: read_values(key, values) for key, values in keyed(pairs).items()}
+
+
+def read_values(key: str, given: Any) -> list[str]:
+    """From text with commas, or from a list in agentctl.toml."""
+    if isinstance(given, str):
+        values = split_values(given)
+    else:
+        listed = given if isinstance(given, list) else [given]
+        values = [each if isinstance(each, str) else repr(each) for each in listed]
+    if not values or not all(values):
+        problem = "an empty value" if any(values) else "no values"
+        raise InputError(f"{key} has {problem}. Write them as in {key}=A,B.")
+    return values
+
+
+def variations(grid: Grid, seed_count: int) -> Iterator[Variation]:
+    runs = math.prod(map(len, grid.values())) * seed_count
+    if runs > settings.MOST_RUNS:
+        raise InputError(f"That is {runs:,} runs. One sweep takes at most {settings.MOST_RUNS:,}.")
+    return (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
+
+
+def describe(variation: Variation) -> str:
+    return " ".join(f"{key}={value}" for key, value in variation.items())
+
+
+def as_flags(variation: Variation) -> dict[str, Any]:
+    """All but `env`, in the form in which the command line gives them."""
+    flags: dict[str, Any] = {}
+    for key, value in variation.items():
+        if key in ("connectors", "wrappers"):
+            is_list = value.startswith("[") and value.endswith("]")
+            names = split_values(value[1:-1]) if is_list else [value]
+            flags[key] = [name[1:-1] if name[:1] in "'\"" else name for name in names if name]
+        elif key in settings.TRAIN:
+            flags[key] = value
+        elif key.startswith("env_args."):
+            flags.setdefault("env_args", []).append(f"{key.partition('.')[2]}={value}")
+        elif key != "env":
+            flags.setdefault("set", []).append(f"{key}={value}")
+    return flags
+
+
+def varied_flags(flags: Mapping[str, Any], variation: Variation) -> dict[str, Any]:
+    varied = as_flags(variation)
+    tables = {key: [*(flags.get(key) or ()), *varied[key]] for key in _TABLES if key in varied}
+    return {**flags, **varied, **tables}
+
+
+def refuse_overlap(flags: Mapping[str, Any], keys: Iterable[str]) -> None:
+    """A flag whose value every combination would replace is a mistake."""
+    given = settings.flag_layer(flags, settings.TRAIN).values
+    fixed = {*given, *given.get("set", ()), *(f"env_args.{k}" for k in given.get("env_args", ()))}
+    for key in (key for key in keys if key in fixed):
+        raise InputError(f"{key} is both fixed by a flag and varied. Drop one of the two.")

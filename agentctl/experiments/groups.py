@@ -1,0 +1,144 @@
+"""Runs what is left of a design inside its group, so that starting and resuming are one thing."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from agentctl.agents.spec import TrainSpec
+from agentctl.experiments import grids
+from agentctl.experiments.designs import Design, Setting
+from agentctl.experiments.dispatching import Dispatcher, Member, is_complete
+from agentctl.facts import group_facts, setting_identifier
+from agentctl.labels import LONGEST_NAME, Labels
+from agentctl.references import Model, pinned_model
+from agentctl.store.lineage import runs_inside
+from agentctl.store.records import Run, RunFacts
+from agentctl.store.writer import RunWriter
+
+
+class OpenGroup:
+    """Running while it is open. It ends as finished only if `left` has reached 0."""
+
+    def __init__(self, dispatcher: Dispatcher, facts: RunFacts | Run, left: int = 1) -> None:
+        self.writer = RunWriter(dispatcher.store, facts)
+        self.id, self.left = self.writer.id, left
+        self._stop, self._is_open = dispatcher.stop, True
+
+    def close(self) -> None:
+        if not self._is_open:
+            return
+        self._is_open = False
+        if not self.left or self._stop.is_set():
+            self.writer.end("interrupted" if self.left else "finished")
+        else:
+            self.writer.end("failed", "Some of its runs did not finish.")
+
+
+def experiment_facts(
+    labels: Labels, specs: Sequence[TrainSpec], spec: Mapping[str, Any]
+) -> RunFacts:
+    envs, algos = {each.environment.id for each in specs}, {each.agent.algo for each in specs}
+    env, algo = (shared.pop() if len(shared) == 1 else None for shared in (envs, algos))
+    return replace(group_facts(labels), env=env, algo=algo, spec=spec)
+
+
+def design_facts(design: Design, labels: Labels) -> RunFacts:
+    return experiment_facts(labels, [each.spec for each in design.settings], design.to_json())
+
+
+def run_design(
+    dispatcher: Dispatcher, group: OpenGroup, design: Design, experiment_id: str
+) -> None:
+    """`experiment_id` is the group that the user started: this one, or one around it."""
+    earlier: defaultdict[str | None, list[Run]] = defaultdict(list)
+    for run in runs_inside(dispatcher.store, group.id):
+        earlier[run.outer_run].append(run)
+    inner_groups = {
+        grids.describe(run.spec["variation"]): run
+        for run in earlier[group.id]
+        if run.type == "group" and "variation" in run.spec
+    }
+    first_input = design.settings[0].spec.model_input
+    model = pinned_model(dispatcher.store, first_input) if first_input else None
+
+    todo = []
+    for setting in design.settings:
+        inner = inner_groups.get(grids.describe(setting.variation))
+        home = group.id if design.kind == "seeds" else inner.id if inner else ""
+        members = list(_members_left(setting, design.seeds, model, earlier[home]))
+        if members or (inner and inner.status != "finished"):
+            todo.append((setting, inner, members))
+    group.left = sum(len(members) for _, _, members in todo)
+
+    def start(still_open: ExitStack) -> Iterator[Member]:
+        for setting, inner, members in todo:
+            home = group
+            if design.kind == "sweep":
+                facts = inner or _setting_facts(setting, group.id, experiment_id)
+                home = OpenGroup(dispatcher, facts, len(members))
+                still_open.callback(home.close)
+            shared = {
+                "labels": Labels(outer_run=home.id),
+                "provenance": {"experiment": experiment_id},
+                "when_over": partial(_count_off, group, home, [len(members)]),
+            }
+            yield from (replace(member, **shared) for member in members)  # type: ignore[arg-type]
+
+    # Groups whose runs had all ended when the last driver died need only their status.
+    for _, inner, _ in (each for each in todo if not each[2]):
+        assert inner
+        OpenGroup(dispatcher, inner, left=0).close()
+    todo = [each for each in todo if each[2]]
+    with ExitStack() as still_open:
+        dispatcher.run(start(still_open), group.left)
+
+
+@contextmanager
+def open_group(dispatcher: Dispatcher, facts: RunFacts | Run) -> Iterator[OpenGroup]:
+    group = OpenGroup(dispatcher, facts)
+    try:
+        yield group
+    finally:
+        group.close()
+
+
+def _count_off(group: OpenGroup, home: OpenGroup, pending: list[int], run: Run) -> None:
+    for each in {group, home}:
+        each.left -= is_complete(run)
+    pending[0] -= 1
+    if not pending[0] and home is not group:
+        home.close()
+
+
+def _setting_facts(setting: Setting, outer_run: str, experiment_id: str) -> RunFacts:
+    name = " ".join(grids.describe(setting.variation).split())[:LONGEST_NAME]
+    spec = {"variation": dict(setting.variation)}
+    facts = experiment_facts(Labels(name, outer_run=outer_run), [setting.spec], spec)
+    return replace(facts, provenance={**facts.provenance, "experiment": experiment_id})
+
+
+def _members_left(
+    setting: Setting, seeds: Sequence[int], model: Model | None, earlier: Sequence[Run]
+) -> Iterator[Member]:
+    setting_id = setting_identifier(setting.spec, model)
+    tries: defaultdict[int | None, list[Run]] = defaultdict(list)
+    for run in reversed(earlier):
+        if run.type == "learn" and run.setting_id == setting_id:
+            tries[run.seed].append(run)
+    for seed in seeds:
+        label = f"{grids.describe(setting.variation)} seed {seed}".strip()
+        member = Member(label, replace(setting.spec, seed=seed), model, Labels())
+        trained = next((run for run in tries[seed] if run.status == "finished"), None)
+        saved = next(filter(None, map(Model.to_resume, tries[seed])), None)
+        if any(map(is_complete, tries[seed])):
+            continue
+        if trained:
+            yield replace(member, trained=trained.id)
+        elif saved:
+            spec = replace(member.spec, model_input=saved.pinned, resume=True)
+            yield replace(member, spec=spec, model=saved)
+        else:
+            yield member
