@@ -1,7 +1,7 @@
 """Carries out a plan: builds its job, records it, and follows a training with its evaluation."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.evaluation import EvaluationJob, TrainedAgent
 from agentctl.agents.spec import EVALUATION_SEED, EvalSpec, Placement, TrainSpec
 from agentctl.agents.training import TrainingJob
+from agentctl.agents.watching import Watcher
 from agentctl.errors import RecordingError
 from agentctl.facts import evaluation_facts, training_facts
 from agentctl.labels import Labels
@@ -58,9 +59,10 @@ def run_evaluation(
     observer: Observer,
     video: Path | None = None,
     trace: Path | None = None,
+    watchers: Sequence[Watcher] = (),
 ) -> Result:
     def evaluate(plan: Plan[EvalSpec]) -> Result:
-        job = EvaluationJob(plan.spec, _trained(plan.model), video, trace)
+        job = EvaluationJob(plan.spec, _trained(plan.model), video, trace, watchers)
         with closing_job(job), stop_on_signals() as stop:
             for text in plan.remarks:
                 observer.remark(text)

@@ -15,7 +15,7 @@ from agentctl.agents.inheritance import (
 )
 from agentctl.agents.presets import find_preset
 from agentctl.agents.resolving import resolve_evaluation, resolve_training
-from agentctl.agents.spec import BASELINES, EvalSpec, TrainSpec
+from agentctl.agents.spec import BASELINES, TABLE_SUMMARY, EvalSpec, TrainSpec
 from agentctl.config import FILE_NAME, Config
 from agentctl.errors import InputError
 from agentctl.references import Model, RunName, find_model
@@ -25,6 +25,7 @@ from agentctl.workspace import Workspace
 from agentctl.zoo import zoo_layer
 
 DEFAULT_ALGO = "ppo"
+DEFAULT_ALGOS = {TABLE_SUMMARY: "maskable_ppo"}
 Spec = TypeVar("Spec", TrainSpec, EvalSpec)
 
 
@@ -75,9 +76,10 @@ def plan_training(
         else _from_scratch(workspace, env_id, given, zoo_file)
     )
     merged = merge(layers)
-    algo = merged.values.get("algo", DEFAULT_ALGO)
+    algo = merged.values.get("algo", DEFAULT_ALGOS.get(env_id, DEFAULT_ALGO))
     spec = resolve_training(env_id, algo, merged.values, model.pinned if model else None)
     if model:
+        model.spec.environment.check_same_data(spec.environment.facts)
         check_overrides(model.spec.agent, spec.agent)
     remarks = [model.choice] if model else _near_misses(workspace.config, env_id)
     sources = {**merged.sources, "env": layers[0].source if is_inherited else "argument"}
@@ -122,6 +124,7 @@ def plan_evaluation(
         spec = resolve_evaluation(
             env_id, merge(layers).values, agent=model.spec.agent, model_input=model.pinned
         )
+        model.spec.environment.check_same_data(spec.environment.facts)
         return Plan(spec, model, remarks=(model.choice, *settings.replaced_lists(layers)))
 
     if baseline not in BASELINES:
@@ -182,7 +185,7 @@ def _from_scratch(
             -1, zoo_layer(zoo_file, env_id, is_atari=is_atari(env_id), algo=algo_flag)
         )
     general = merge([*workspace.config.training_layers(env_id, None), *above_config])
-    algo = general.values.get("algo", DEFAULT_ALGO)
+    algo = general.values.get("algo", DEFAULT_ALGOS.get(env_id, DEFAULT_ALGO))
     layers = [*workspace.config.training_layers(env_id, algo), *above_config]
     preset = find_preset(env_id, algo)
     if preset and merge(layers).values.get("preset") != "none":

@@ -26,7 +26,7 @@ class Policy:
         # Building a network draws weights, and the caller may be in a seeded training of its own.
         with separate_randomness(spec.protocol.seed), closing(make_env(spec.environment)) as env:
             self._observation_space = env.observation_space
-            self._player, _ = build_player(spec, trained, env, MetricsLogger())
+            self._player, _ = build_player(spec, trained, [env], MetricsLogger())
         pieces = [stage.piece for stage in self._player.pipelines.env_to_module]
         self._sees_rewards = any(isinstance(piece, PrevActionReward) for piece in pieces)
         self.reset()

@@ -12,7 +12,9 @@ from gymnasium import Space, spaces
 from stable_baselines3.common import distributions
 
 from agentctl.agents.errors import SpecError
+from agentctl.agents.ledger import Env
 
+GREEDY = "greedy_action"
 NO_DISTRIBUTION = "This algorithm's policy has no distribution. Drop --stochastic."
 Generators = Sequence[np.random.Generator]
 # Which actions are legal, a row per slot.
@@ -43,6 +45,21 @@ class RandomActor:
         if masks is None:
             return [space.sample() for space in self._spaces]
         return [_sample_legal(*each) for each in zip(self._spaces, masks, strict=True)]
+
+
+class GreedyActor:
+    """For envs that can tell which action pays most now. `envs` has one for each slot."""
+
+    def __init__(self, envs: Sequence[Env]) -> None:
+        if not envs[0].has_wrapper_attr(GREEDY):
+            raise SpecError(f"The greedy baseline needs an env with a method {GREEDY}().")
+        self._envs = envs
+
+    def begin(self, slot: int, seed: int) -> None:
+        pass
+
+    def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> Any:
+        return [env.get_wrapper_attr(GREEDY)() for env in self._envs]
 
 
 def _sample_legal(space: Any, mask: np.ndarray) -> Any:

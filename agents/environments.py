@@ -3,18 +3,19 @@
 import importlib.util
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
+from agentctl.agents import table_summary  # noqa: F401  It registers its env.
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
 from agentctl.agents.importing import import_module, import_object
 from agentctl.agents.ledger import Env, EpisodeLedger, PayMeter
 from agentctl.agents.literals import Call, parse_call
-from agentctl.agents.spec import EnvRecipe
+from agentctl.agents.spec import TABLE_SUMMARY, EnvRecipe
 
 _UNREGISTERED = "Unregistered"
 _EXTRAS_BY_ENTRY_POINT = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
@@ -58,10 +59,16 @@ def make_env(
     **extra_args: Any,
 ) -> EpisodeLedger:
     meter = PayMeter(_make_bare_env(recipe.id, {**recipe.args, **extra_args}))
+    recipe.check_same_data(data_facts(meter))
     env: Env = meter
     for text in recipe.wrappers:
         env = _wrap(env, parse_call(text))
     return ledger(env, meter)
+
+
+def data_facts(env: Env) -> Mapping[str, Any]:
+    bare: Any = env.unwrapped
+    return bare.data_facts() if getattr(bare.spec, "id", None) == TABLE_SUMMARY else {}
 
 
 def is_registered(env_id: str) -> bool:
@@ -141,6 +148,8 @@ def _make_bare_env(env_id: str, args: dict[str, Any]) -> Env:
     spec = _find_spec(env_id)
     try:
         return gym.make(spec, **args)
+    except SpecError:
+        raise
     except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         for prefix, extra in _EXTRAS_BY_ENTRY_POINT.items():
             if str(spec.entry_point).startswith(prefix):

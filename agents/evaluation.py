@@ -1,6 +1,6 @@
 """The evaluation job. A periodic evaluation during training is this same job."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,7 @@ from time import perf_counter
 
 import numpy as np
 
-from agentctl.agents.actors import PolicyActor, RandomActor
+from agentctl.agents.actors import GreedyActor, PolicyActor, RandomActor
 from agentctl.agents.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.checkpoints import SavedCheckpoint
 from agentctl.agents.connectors.base import Context
@@ -53,14 +53,17 @@ class TrainedAgent:
 
 
 def build_player(
-    spec: EvalSpec, trained: TrainedAgent | None, env: Env, metrics: MetricsLogger
+    spec: EvalSpec, trained: TrainedAgent | None, envs: Sequence[Env], metrics: MetricsLogger
 ) -> tuple[Player, Placement]:
     device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
+    env = envs[0]
     width, has_masks = spec.n_envs, env.has_wrapper_attr(MASKS)
     if spec.agent is None or trained is None:
         context = Context(env.observation_space, env.action_space, width, 1.0, None, False, metrics)
         engine, _ = choose_engine(spec.engine, "runs networks, and a baseline has none")
-        player = Player(RandomActor(env.action_space, width), Pipelines([], context), has_masks)
+        is_greedy = spec.baseline == "greedy"
+        baseline = GreedyActor(envs) if is_greedy else RandomActor(env.action_space, width)
+        player = Player(baseline, Pipelines([], context), has_masks)
         return player, Placement(engine, device, 1)
     pipelines = build_pipelines(spec.agent, env, width, time_limit(env), metrics, training=False)
     check_same_spaces(
@@ -92,11 +95,12 @@ class EvaluationJob:
         trained: TrainedAgent | None,
         video: Path | None = None,
         trace: Path | None = None,
+        watchers: Sequence[Watcher] = (),
     ) -> None:
         self.spec = spec
         self._metrics = MetricsLogger()
         seed = spec.protocol.seed
-        self._watchers: list[Watcher] = [Trace(trace, seed)] if trace else []
+        self._watchers: list[Watcher] = [*watchers, *([Trace(trace, seed)] if trace else [])]
         self._watchers += [Video(video, seed, spec.environment)] if video else []
         ledger = (
             partial(WatchedLedger, watchers=self._watchers) if self._watchers else EpisodeLedger
@@ -107,7 +111,7 @@ class EvaluationJob:
             self._table = Table(make, spec.protocol, spec.n_envs)
             try:
                 self._player, self.placement = build_player(
-                    spec, trained, self._table.envs[0], self._metrics
+                    spec, trained, self._table.envs, self._metrics
                 )
             except BaseException:
                 self.close()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentctl.agents.algorithms import ALGORITHMS, MASKS
-from agentctl.agents.environments import canonical_wrapper, make_env, time_limit
+from agentctl.agents.environments import canonical_wrapper, data_facts, make_env, time_limit
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.spec import (
@@ -37,13 +37,13 @@ def resolve_evaluation(
     model_input: ModelInput | None = None,
     baseline: str | None = None,
 ) -> EvalSpec:
-    environment = _resolve_environment(env_id, settings)
+    environment, limit = _resolve_environment(env_id, settings)
     episodes = settings.get("episodes", DEFAULT_EPISODES)
     protocol = Protocol(
         episodes=episodes,
         seed=settings.get("seed", EVALUATION_SEED),
         deterministic=not settings.get("stochastic", False),
-        max_steps=settings.get("max_steps", default_step_cap(_time_limit(environment))),
+        max_steps=settings.get("max_steps", default_step_cap(limit)),
     )
     return EvalSpec(
         environment=environment,
@@ -60,8 +60,7 @@ def resolve_evaluation(
 def resolve_training(
     env_id: str, algo: str, settings: Mapping[str, Any], model_input: ModelInput | None
 ) -> TrainSpec:
-    environment = _resolve_environment(env_id, settings)
-    limit = _time_limit(environment)
+    environment, limit = _resolve_environment(env_id, settings)
     steps = settings.get("steps", DEFAULT_STEPS)
     milestone = max(steps // MILESTONES, FEWEST_STEPS_BETWEEN_MILESTONES)
     episodes = settings.get("eval_episodes", DEFAULT_EPISODES)
@@ -85,14 +84,12 @@ def resolve_training(
     )
 
 
-def _resolve_environment(env_id: str, settings: Mapping[str, Any]) -> EnvRecipe:
+def _resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRecipe, int | None]:
+    """The recipe, and the env's time limit."""
     wrappers = tuple(map(canonical_wrapper, settings.get("wrappers", ())))
-    return EnvRecipe(env_id, settings.get("env_args", {}), wrappers)
-
-
-def _time_limit(environment: EnvRecipe) -> int | None:
-    with closing(make_env(environment)) as env:
-        return time_limit(env)
+    recipe = EnvRecipe(env_id, settings.get("env_args", {}), wrappers)
+    with closing(make_env(recipe)) as env:
+        return replace(recipe, facts=data_facts(env)), time_limit(env)
 
 
 def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any]) -> AgentRecipe:

@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from agentctl.agents.errors import SpecError
 from agentctl.agents.literals import from_json_value, to_json_value
 
 ENGINES = ("auto", "fast", "stock")
-BASELINES = ("random",)
+BASELINES = ("random", "greedy")
+TABLE_SUMMARY = "agentctl/TableSummary-v0"
 DEFAULT_EPISODES = 20
 # Drawn training seeds stay below these ranges. Nothing is scored on the episodes that picked it.
 EVALUATION_SEED = 1_000_000
@@ -45,17 +47,46 @@ class EnvRecipe:
     id: str
     args: Mapping[str, Any] = field(default_factory=dict)
     wrappers: tuple[str, ...] = ()
+    # From an env that reads data. Its `data` has to stay the same; `derived` is for the record.
+    facts: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def identifier(self) -> str:
-        return identifier(self.as_dict())
+        return identifier(self.identity)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self.as_dict() | ({"facts": self.facts["data"]} if self.facts else {})
 
     def as_dict(self) -> dict[str, Any]:
-        return {"id": self.id, "args": dict(self.args), "wrappers": list(self.wrappers)}
+        facts = {"facts": dict(self.facts)} if self.facts else {}
+        return {"id": self.id, "args": dict(self.args), "wrappers": list(self.wrappers), **facts}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return cls(data["id"], data["args"], tuple(data["wrappers"]))
+        return cls(data["id"], data["args"], tuple(data["wrappers"]), data.get("facts", {}))
+
+    def check_same_data(self, facts: Mapping[str, Any]) -> None:
+        if not (self.facts and facts):
+            return
+        before, now = self.facts["data"], facts["data"]
+        changes = [
+            _change(key, before.get(key), now.get(key))
+            for key in {**before, **now}
+            if before.get(key) != now.get(key)
+        ]
+        if changes:
+            more = f" and {len(changes) - 4} more" if len(changes) > 4 else ""
+            raise SpecError(
+                f"The data has changed since that run, in: {', '.join(changes[:4])}{more}.\n"
+                "Use the original data and settings, or train anew."
+            )
+
+
+def _change(key: str, before: Any, now: Any) -> str:
+    if before is None or now is None:
+        return f"{key} ({'new' if before is None else 'gone'})"
+    return f"{key} ({before:,}, now {now:,})" if isinstance(before, int) else key
 
 
 @dataclass(frozen=True)
@@ -162,7 +193,7 @@ class EvalSpec:
     @property
     def protocol_id(self) -> str:
         """Equal for evaluations that play the same episodes by the same rules."""
-        return identifier([self.environment.as_dict(), asdict(self.protocol)])
+        return identifier([self.environment.identity, asdict(self.protocol)])
 
     def to_json(self) -> dict[str, Any]:
         return _to_json(self)

@@ -13,7 +13,16 @@ import typer
 import typer.core
 
 from agentctl import __version__
-from agentctl.cli import browsing, comparing, editing, experimenting, inspecting, project, running
+from agentctl.cli import (
+    browsing,
+    comparing,
+    editing,
+    experimenting,
+    inspecting,
+    project,
+    running,
+    summarizing,
+)
 from agentctl.errors import BAD_INPUT, RecordingError
 
 
@@ -62,6 +71,7 @@ app.add_typer(tune, name="tune")
 app.add_typer(runs, name="runs")
 app.command("compare")(comparing.compare)
 app.command("leaderboard")(browsing.leaderboard)
+app.command("summarize")(summarizing.summarize)
 app.command("presets")(project.presets)
 app.command("init")(project.init)
 

@@ -51,7 +51,9 @@ def train_sb3(given: Training) -> None:
 def evaluate(
     from_run: Annotated[Text, run_option("--from", "The run whose model to score.")] = None,
     checkpoint: options.Checkpoint = None,
-    baseline: Annotated[Text, option("--baseline", "NAME", "Score random instead.")] = None,
+    baseline: Annotated[
+        Text, option("--baseline", "NAME", "Score random or greedy instead.")
+    ] = None,
     episodes: Annotated[Text, option("--episodes", "N", "How many to play; 20 if omitted.")] = None,
     seed: Annotated[Text, option("--seed", "BASE", "Episode i gets seed BASE + i.")] = None,
     stochastic: Annotated[
@@ -174,8 +176,14 @@ def _conclude(store: "Store", result: "Result", as_json: bool) -> None:
     else:
         terminal.say("")
         report.print_result(run, model_chain(store, run.id))
+    exit_unless_finished(result)
+
+
+def exit_unless_finished(result: "Result") -> None:
+    from agentctl.views import report, terminal
+
     if failed := result.failed_run:
         terminal.say(report.failure_message(failed), "error", "bold red")
         raise typer.Exit(1)
-    if result.signal or run.status == "interrupted":
+    if result.signal or result.run.status == "interrupted":
         raise typer.Exit(128 + (result.signal or signal.SIGINT))

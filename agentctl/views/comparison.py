@@ -19,9 +19,10 @@ CSV_COLUMNS = (
     *("beats_best", "training_step_count", "training_seconds", "settings", "scores"),
 )
 LARGEST_MATRIX = 6
+LONGEST_LABEL = 24
+LONGEST_MATRIX_LABEL = 9
 _COLUMNS = [
-    Column("run"),
-    Column("name", shrink_to=10, drop_order=5),
+    Column("run", shrink_to=8),
     Column("seeds", right=True),
     Column("mean", right=True),
     Column("median", right=True, drop_order=1),
@@ -102,11 +103,17 @@ def print_comparison(comparison: Comparison) -> None:
         print_table(console, _COLUMNS, [_cells(row, rows[0]) for row in rows])
         if any(row.settings for row in rows):
             console.print("\nSettings that differ", style="bold")
-            print_facts(console, [(row.run.short_id, _settings(row)) for row in rows])
+            print_facts(console, [(_label(row)[:LONGEST_LABEL], _settings(row)) for row in rows])
         if 2 < len(rows) <= LARGEST_MATRIX:
             console.print("\nChance that a seed of the row beats one of the column", style="bold")
-            columns = [Column(""), *(Column(row.run.short_id, right=True) for row in rows)]
-            matrix = [[row.run.short_id, *(_chance(row, other) for other in rows)] for row in rows]
+            columns = [
+                Column(""),
+                *(Column(visible(_label(row)[:LONGEST_MATRIX_LABEL]), right=True) for row in rows),
+            ]
+            matrix = [
+                [_label(row)[:LONGEST_MATRIX_LABEL], *(_chance(row, other) for other in rows)]
+                for row in rows
+            ]
             print_table(console, columns, matrix)
     if remarks := notes(comparison):
         console.print(Text("\n" + "\n".join(remarks), "dim"))
@@ -141,8 +148,7 @@ def _cells(row: Row, best: Row) -> list[str]:
         return formats.reward(value, like=0.5 if len(row.cells) > 1 else best.iqm or None)
 
     return [
-        row.run.short_id,
-        row.run.name or "",
+        _label(row),
         "+".join(str(len(cell)) for cell in row.cells),
         *map(figure, (row.mean, row.median, row.iqm)),
         " to ".join(map(figure, row.interval)) if row.interval else formats.ABSENT,
@@ -150,6 +156,11 @@ def _cells(row: Row, best: Row) -> list[str]:
         formats.compact(float(f"{row.training_steps:.3g}")),
         formats.duration(row.training_seconds),
     ]
+
+
+def _label(row: Row) -> str:
+    """The name of a sweep's group is long, and only repeats its settings."""
+    return row.run.name if row.run.name and "variation" not in row.run.spec else row.run.short_id
 
 
 def _chance(row: Row, other: Row) -> str:

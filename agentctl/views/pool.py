@@ -71,7 +71,7 @@ class PoolTable(PoolObserver):
     def __rich__(self) -> Group:
         grid = Table.grid(padding=(0, 2))
         grid.add_column(
-            no_wrap=True, overflow="ellipsis", max_width=max(self.console.width - 56, 12)
+            no_wrap=True, overflow="ellipsis", max_width=max(self.console.width - 50, 12)
         )
         grid.add_column()
         grid.add_column(no_wrap=True)

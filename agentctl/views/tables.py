@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
@@ -42,7 +42,7 @@ def print_table(
     for index, width in widths.items():
         column = columns[index]
         table.add_column(
-            column.header,
+            Text(column.header),
             justify="right" if column.right else "left",
             max_width=width,
             no_wrap=not column.fold,
@@ -50,11 +50,11 @@ def print_table(
         )
     for row in cells:
         table.add_row(*(row[index] for index in widths))
-    _print_trimmed(console, table)
+    print_trimmed(console, table)
 
 
 def print_facts(console: Console, facts: Iterable[tuple[str, Cell]]) -> None:
-    _print_trimmed(console, facts_grid(facts))
+    print_trimmed(console, facts_grid(facts))
 
 
 def facts_grid(facts: Iterable[tuple[str, Cell]]) -> Table:
@@ -64,11 +64,11 @@ def facts_grid(facts: Iterable[tuple[str, Cell]]) -> Table:
     grid.add_column(overflow="fold")
     for label, value in facts:
         if value:
-            grid.add_row(label, _as_text(value))
+            grid.add_row(_as_text(label), _as_text(value))
     return grid
 
 
-def _print_trimmed(console: Console, table: Table) -> None:
+def print_trimmed(console: Console, table: RenderableType) -> None:
     """Rich pads each line to the table's width, which would end up in files and clipboards."""
     segments = []
     for line in console.render_lines(table, pad=False):
