@@ -52,7 +52,12 @@ class Model:
 def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) -> Run:
     text = name if isinstance(name, str) else name.id
     if text == "last":
-        newest = _newest(store, f"{last_of_type or ''} run".strip(), run_type=last_of_type)
+        newest = _newest(store, "run")
+        # An experiment can be stopped before its first learn run begins.
+        if last_of_type and not any(
+            "experiment" in each for each in (newest.spec, newest.provenance)
+        ):
+            newest = _newest(store, f"{last_of_type} run", run_type=last_of_type)
         experiment = newest.provenance.get("experiment")
         return queries.get_run(store, experiment) if experiment else newest
     if text.startswith("best:"):

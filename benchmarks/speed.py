@@ -58,7 +58,7 @@ TRAINING = {
     "PPO, defaults, Pendulum-v1": Work("ppo", "Pendulum-v1", 30_720),
     "PPO, preset, CartPole-v1": Work("ppo", "CartPole-v1", 100_096, 8, CARTPOLE_PRESET),
     "A2C, defaults, CartPole-v1": Work("a2c", "CartPole-v1", 25_000),
-    "DQN, defaults, CartPole-v1": Work("dqn", "CartPole-v1", 100_000),
+    "DQN, defaults, CartPole-v1": Work("dqn", "CartPole-v1", 50_000),
     "SAC, defaults, Pendulum-v1, 2 threads": Work("sac", "Pendulum-v1", 1_200, threads=2),
     "TD3, defaults, Pendulum-v1, 2 threads": Work("td3", "Pendulum-v1", 3_000, threads=2),
 }

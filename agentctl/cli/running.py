@@ -134,9 +134,8 @@ def resume(
         stopped = find_run(workspace.store, run, last_of_type="learn")
         pool = experimenting.read_pool(jobs, ray)
         if "experiment" in stopped.spec:
-            for flag in (
-                k for k, v in (flags | {"name": name, "tag": tags, "outer": outer}).items() if v
-            ):
+            changes = flags | {"name": name, "tag": tags, "outer": outer}
+            if flag := next((key for key, value in changes.items() if value), None):
                 raise InputError(f"An experiment goes on as it was planned. Drop --{flag}.")
             workspace.make_user_code_importable()
             return experimenting.carry_out(workspace.store, stopped, pool, as_json)

@@ -24,7 +24,9 @@ class OpenGroup:
 
     def __init__(self, dispatcher: Dispatcher, facts: RunFacts | Run, left: int = 1) -> None:
         self.writer = RunWriter(dispatcher.store, facts)
-        self.id, self.left = self.writer.id, left
+        self.id = self.writer.id
+        # Members that are not complete, and of those the ones that may still become so.
+        self.left = self.unended = left
         self._stop, self._is_open = dispatcher.stop, True
 
     def close(self) -> None:
@@ -69,8 +71,11 @@ def run_design(
         inner = inner_groups.get(grids.describe(setting.variation))
         home = group.id if design.kind == "seeds" else inner.id if inner else ""
         members = list(_members_left(setting, design.seeds, model, earlier[home]))
-        if members or (inner and inner.status != "finished"):
+        if members:
             todo.append((setting, inner, members))
+        elif inner and inner.status != "finished":
+            # Its runs are all done, and only its status lags behind.
+            OpenGroup(dispatcher, inner, left=0).close()
     group.left = sum(len(members) for _, _, members in todo)
 
     def start(still_open: ExitStack) -> Iterator[Member]:
@@ -80,18 +85,11 @@ def run_design(
                 facts = inner or _setting_facts(setting, group.id, experiment_id)
                 home = OpenGroup(dispatcher, facts, len(members))
                 still_open.callback(home.close)
-            shared = {
-                "labels": Labels(outer_run=home.id),
-                "provenance": {"experiment": experiment_id},
-                "when_over": partial(_count_off, group, home, [len(members)]),
-            }
-            yield from (replace(member, **shared) for member in members)  # type: ignore[arg-type]
+            labels, provenance = Labels(outer_run=home.id), {"experiment": experiment_id}
+            for member in members:
+                count_off = partial(_count_off, group, home)
+                yield replace(member, labels=labels, provenance=provenance, when_over=count_off)
 
-    # Groups whose runs had all ended when the last driver died need only their status.
-    for _, inner, _ in (each for each in todo if not each[2]):
-        assert inner
-        OpenGroup(dispatcher, inner, left=0).close()
-    todo = [each for each in todo if each[2]]
     with ExitStack() as still_open:
         dispatcher.run(start(still_open), group.left)
 
@@ -105,11 +103,11 @@ def open_group(dispatcher: Dispatcher, facts: RunFacts | Run) -> Iterator[OpenGr
         group.close()
 
 
-def _count_off(group: OpenGroup, home: OpenGroup, pending: list[int], run: Run) -> None:
+def _count_off(group: OpenGroup, home: OpenGroup, run: Run) -> None:
     for each in {group, home}:
         each.left -= is_complete(run)
-    pending[0] -= 1
-    if not pending[0] and home is not group:
+    home.unended -= 1
+    if home is not group and not home.unended:
         home.close()
 
 

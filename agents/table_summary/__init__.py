@@ -1,5 +1,7 @@
-"""Summarising a table as an RL problem, after Youngmann et al., "Guided Exploration of Data
-Summaries" (EDA4Sum, 2022). Importing this registers the env."""
+"""Summarising a table as an RL problem, after "Guided Exploration of Data Summaries" (EDA4Sum).
+
+Importing this registers the env.
+"""
 
 import gymnasium
 

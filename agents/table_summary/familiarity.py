@@ -36,7 +36,7 @@ def target_choices(targets: Targets, label: BinnedColumn | None, rows: int) -> l
 
 
 class Familiarity:
-    """As in DORA (Personnaz et al., 2021): each target keeps the best purity it was shown in."""
+    """As in DORA: each target keeps the best purity it was shown in."""
 
     def __init__(self, targets: np.ndarray, rows: int) -> None:
         is_target = np.zeros(rows, bool)
