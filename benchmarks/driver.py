@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 WORKLOADS = {
-    "PPO preset, 100,000 steps a run": "--seeds 6",
-    "PPO preset, 1,000,000 steps a run": "--seeds 2 --steps 1M",
+    "PPO preset, 100,000 steps a run": "--seeds 4",
+    "PPO preset, 400,000 steps a run": "--seeds 2 --steps 400k",
 }
 
 

@@ -118,7 +118,8 @@ def test_a_deep_tree_and_an_absent_parent_display(cli, store):
         for index in range(1200):
             row = insert_run(session, f"{index:032x}", RunFacts(type="group", outer_run=outer))
             row.status, outer = "finished", row.id
-    lines = cli.text("runs", "tree").splitlines()
+    assert "1,200 group runs" in cli.text("runs", "tree")
+    lines = cli.text("runs", "tree", "--all").splitlines()
     assert len(lines) == 1201
     assert "in spec:abc (absent)" in lines[0]
     assert max(map(len, lines)) < 80

@@ -231,8 +231,10 @@ def test_best_never_compares_rewards_across_protocols(cli):
     assert cli.json("runs", "show", "best:toy_envs:Toy")["id"] == plain["id"]
 
 
-def test_equal_weights_and_equal_numbers_are_one_entry_on_one_board(cli):
+def test_equal_numbers_share_a_board_where_each_named_checkpoint_counts_once(cli):
     run = cli.train("--eval-every", 64, "--env-arg", "pay=3")
-    flags = ["--checkpoint", "best", "--episodes", 2, "--env-arg", "pay=3.0"]
-    scored = cli.json("eval", "--from", run["id"], *flags)
-    assert [row["run"] for row in cli.json("leaderboard")] == [scored["id"]]
+    flags = ["eval", "--from", run["id"], "--episodes", 2, "--env-arg", "pay=3.0"]
+    best, final = cli.json(*flags, "--checkpoint", "best"), cli.json(*flags)
+    board = cli.json("leaderboard")
+    assert {row["run"] for row in board} == {best["id"], final["id"]}
+    assert [row["rank"] for row in board] == [1, 2]

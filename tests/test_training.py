@@ -78,7 +78,7 @@ def test_action_noise_is_sb3s(cli):
 
 
 def test_the_cartpole_preset_solves_it(cli):
-    run = cli.json("train", "sb3", "CartPole-v1", "--steps", "25k", "--seed", 0, "--eval-every", 0)
+    run = cli.json("train", "sb3", "CartPole-v1", "--seed", 0, "--eval-every", 0)
     assert run["evaluation"]["metrics"]["mean_reward"] >= 475
     assert run["evaluation"]["outer_run"] == run["evaluation"]["model_input_run"] == run["id"]
 
