@@ -14,7 +14,6 @@ from pathlib import Path
 
 WORKLOADS = {
     "PPO preset, 100,000 steps a run": "--seeds 4",
-    "PPO preset, 400,000 steps a run": "--seeds 2 --steps 400k",
 }
 
 

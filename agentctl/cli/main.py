@@ -120,6 +120,9 @@ def run() -> None:
     # Imports make a great many objects and no garbage. Collecting less often starts us sooner.
     gc.set_threshold(50_000)
     status = main(sys.argv[1:])
+    if "gymnasium" in sys.modules:
+        # An env's C library may complain at exit about objects that were never collected.
+        gc.collect()
     gc.freeze()
     sys.exit(status)
 
