@@ -20,8 +20,8 @@ from agentctl.labels import checked_tags, make_labels
 from agentctl.recording import Observer
 from agentctl.references import RunName, find_run
 from agentctl.store import queries
-from agentctl.store.records import Checkpoint, Episode, Run, short_id
 from agentctl.store.series import read_episodes, read_series
+from agentctl.store.values import Checkpoint, Episode, Run, short_id
 from agentctl.store.writer import RunWriter
 from agentctl.workspace import Workspace, nesting_in, open_workspace
 
@@ -158,6 +158,7 @@ def train(
     outer: RunName | None = None,
     store: _Path | None = None,
     progress: bool = False,
+    trust: bool = False,
     **settings: Unpack[_Training],
 ) -> Run:
     """As `agentctl train sb3`. The settings are named as in agentctl.toml."""
@@ -165,7 +166,7 @@ def train(
     from agentctl.jobs import run_training
     from agentctl.planning import plan_training
 
-    with _workspace(store) as workspace:
+    with _workspace(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         flags = plain(dict(settings))
         plan = plan_training(
@@ -188,6 +189,7 @@ def evaluate(
     outer: RunName | None = None,
     store: _Path | None = None,
     progress: bool = False,
+    trust: bool = False,
     **settings: Unpack[_Evaluation],
 ) -> Run:
     """As `agentctl eval`."""
@@ -195,7 +197,7 @@ def evaluate(
     from agentctl.jobs import run_evaluation
     from agentctl.planning import plan_evaluation
 
-    with _workspace(store) as workspace:
+    with _workspace(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         plan = plan_evaluation(
             workspace, plain(dict(settings)), from_run, checkpoint, baseline, _env_name(env)
@@ -214,6 +216,7 @@ def resume(
     outer: RunName | None = None,
     store: _Path | None = None,
     progress: bool = False,
+    trust: bool = False,
     **settings: Unpack[_Placement],
 ) -> Run:
     """As `agentctl resume`."""
@@ -222,7 +225,7 @@ def resume(
     from agentctl.jobs import run_training
     from agentctl.planning import plan_resume
 
-    with _workspace(store) as workspace:
+    with _workspace(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         plan = plan_resume(
             workspace, find_run(workspace.store, run, last_of_type="learn"), settings
@@ -293,6 +296,7 @@ def load_policy(
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[str | type] | None = None,
     store: _Path | None = None,
+    trust: bool = False,
 ) -> "Policy":
     """A run's model, ready to act on the env's own observations. Records nothing."""
     from agentctl.agents.acting import Policy
@@ -300,7 +304,7 @@ def load_policy(
     from agentctl.agents.introspection import plain
     from agentctl.planning import plan_evaluation
 
-    with _workspace(store) as workspace:
+    with _workspace(store, trust) as workspace:
         flags = {"n_envs": 1, "stochastic": stochastic, "device": device}
         recipe = plain({"env_args": env_args, "wrappers": wrappers})
         plan = plan_evaluation(workspace, flags | recipe, run, checkpoint, env=_env_name(env))
@@ -345,8 +349,8 @@ if not TYPE_CHECKING:
 
 
 @contextmanager
-def _workspace(store: _Path | None) -> Iterator[Workspace]:
-    with as_input_errors(), open_workspace(store) as workspace:
+def _workspace(store: _Path | None, trust: bool = False) -> Iterator[Workspace]:
+    with as_input_errors(), open_workspace(store, trust=trust) as workspace:
         yield workspace
 
 

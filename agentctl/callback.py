@@ -3,7 +3,6 @@
 import atexit
 import os
 import sys
-import traceback
 import warnings
 import weakref
 from collections.abc import Mapping
@@ -14,19 +13,20 @@ from typing import Any
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
+from agentctl.agents.checkpoints import weights_digest
 from agentctl.agents.errors import describe
 from agentctl.agents.events import Notice
-from agentctl.agents.introspection import describe_model, weights_digest
+from agentctl.agents.introspection import describe_model
 from agentctl.agents.onlooking import Onlooker, reporting_failures
 from agentctl.agents.spec import Placement
 from agentctl.errors import InputError, as_input_errors
 from agentctl.facts import training_facts
 from agentctl.labels import make_labels
-from agentctl.recording import Recorder
+from agentctl.recording import Recorder, ending_by
 from agentctl.references import Model, RunName, find_model
 from agentctl.store.database import Store
 from agentctl.store.queries import ids_matching
-from agentctl.store.records import short_id
+from agentctl.store.values import short_id
 from agentctl.workspace import open_workspace
 
 # For each model: its last finished run, and the digest of the weights that this run left.
@@ -92,12 +92,16 @@ class RecordingCallback(BaseCallback):
             warnings.warn(message, stacklevel=1)
         else:
             self._recording.end("finished")
-            _last_runs[self.model] = self.run_id, weights_digest(self.model)
+            _last_runs[self.model] = self.run_id, weights_digest(self.model.policy.state_dict())
 
 
 def _earlier_training(store: Store, model: Any, notices: list[str]) -> Model | None:
     run_id, digest = _last_runs.get(model, (None, None))
-    if run_id and digest == weights_digest(model) and ids_matching(store, run_id, 1):
+    if (
+        run_id
+        and digest == weights_digest(model.policy.state_dict())
+        and ids_matching(store, run_id, 1)
+    ):
         return find_model(store, run_id, "final")
     if model._n_updates:
         notices.append("The model had been trained before, and that training is not counted here.")
@@ -130,7 +134,7 @@ class _Recording:
 
     def end_by(self, error: BaseException | None) -> None:
         if isinstance(error, Exception):
-            self.end("failed", "".join(traceback.format_exception(error)))
+            self.end(*ending_by(error))
         else:
             self.end("interrupted")
 

@@ -12,11 +12,11 @@ from agentctl import settings
 from agentctl.agents.algorithms import ALGORITHMS
 from agentctl.agents.errors import did_you_mean
 from agentctl.errors import InputError
+from agentctl.files import read_text
 from agentctl.settings import Layer, read_layer
 
 STORE_NAME = ".agentctl"
 FILE_NAME = "agentctl.toml"
-LARGEST_FILE = 1_000_000
 _TABLES = ("store", "train", "eval", "env", "sweep", "tune")
 
 # The env and the algorithm that a table is for. None stands for any.
@@ -85,23 +85,6 @@ def read_config(file: Path) -> Config:
         experiments=_experiment_tables("sweep", _table(file, document, "sweep"), settings.SWEEP)
         | _experiment_tables("tune", _table(file, document, "tune"), settings.TUNE),
     )
-
-
-def read_text(file: Path) -> str:
-    """In any encoding that a Windows editor saves: UTF-8, UTF-16 or the Western code page."""
-    from charset_normalizer import from_bytes
-
-    try:
-        with file.open("rb") as stream:
-            content = stream.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
-    if len(content) > LARGEST_FILE:
-        raise InputError(f"{file} is larger than {LARGEST_FILE:,} bytes, the limit for settings.")
-    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if match is None:
-        raise InputError(f"{file} is not text in a known encoding. Save it as UTF-8.")
-    return str(match)
 
 
 def default_store(config: Config) -> Path:

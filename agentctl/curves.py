@@ -9,8 +9,9 @@ from statistics import fmean
 
 from agentctl.store.database import Store
 from agentctl.store.lineage import model_chain, runs_inside
-from agentctl.store.records import Run
+from agentctl.store.queries import get_runs
 from agentctl.store.series import Series, read_series
+from agentctl.store.values import Run
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,18 @@ class Curve:
     # For the mean of several seeds: how many, and the lowest and the highest at each step.
     seed_count: int = 1
     band: tuple[Series, Series] | None = None
+
+
+def runs_with_keys(store: Store, runs: Sequence[Run], *, chain: bool) -> list[Run]:
+    """The runs, and enough of those behind and inside them to know every key they can plot."""
+    behind = [link for run in runs if chain for link in model_chain(store, run.id)]
+    inside = [each for run in runs if run.type == "group" for each in runs_inside(store, run.id)]
+    # Our own runs of one algorithm have the same keys. Another tool's can have any.
+    alike = {
+        run.id if run.source else run.algo: run for run in inside if run.checkpoints or run.source
+    }
+    others = get_runs(store, [run.id for run in (*behind, *alike.values())], all_metrics=True)
+    return [*runs, *others.values()]
 
 
 def own_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
@@ -45,22 +58,24 @@ def joined_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
     return [Curve(run, key, points) for key, points in joined.items() if points]
 
 
-def group_curves(store: Store, group: Run, keys: Sequence[str], *, chain: bool) -> list[Curve]:
+def group_curves(
+    store: Store, group: Run, keys: Sequence[str], *, chain: bool, most_settings: int | None = None
+) -> list[Curve]:
     """For each setting in the group, the mean over its finished seeds, or all if none is."""
     inside = {run.id: run for run in runs_inside(store, group.id)} | {group.id: group}
-    settings: defaultdict[str | None, list[Run]] = defaultdict(list)
+    settings: defaultdict[str, list[Run]] = defaultdict(list)
     for run in inside.values():
         if run.type == "learn" and "trial" not in run.provenance:
-            settings[run.setting_id].append(run)
+            settings[run.setting_id or run.id].append(run)
     homes = Counter(runs[0].outer_run for runs in settings.values())
     curves = own_curves(store, group, keys)
-    for runs in settings.values():
+    for runs in list(settings.values())[:most_settings]:
         finished = [run for run in runs if run.status == "finished"]
-        seeds = {run.id if run.seed is None else run.seed: run for run in finished or runs}
+        seeds = {run.replicate: run for run in finished or runs}
         each = [
             curve
             for run in seeds.values()
-            for curve in (joined_curves if chain or run.spec["resume"] else own_curves)(
+            for curve in (joined_curves if chain or run.spec.get("resume") else own_curves)(
                 store, run, keys
             )
         ]

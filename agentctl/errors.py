@@ -11,6 +11,10 @@ class InputError(Exception):
     """A mistake of the user's. The message names the cause and the fix."""
 
 
+class UnknownRunError(InputError):
+    """No run goes by the name that was given."""
+
+
 class RecordingError(Exception):
     """A run had begun, and the store then stopped taking its data."""
 

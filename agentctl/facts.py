@@ -7,7 +7,7 @@ from agentctl.agents.spec import EvalSpec, Placement, TrainSpec, identifier
 from agentctl.labels import Labels
 from agentctl.provenance import gather_provenance
 from agentctl.references import Model
-from agentctl.store.records import RunFacts
+from agentctl.store.values import RunFacts
 
 
 def group_facts(labels: Labels) -> RunFacts:

@@ -10,7 +10,7 @@ from agentctl.errors import InputError
 from agentctl.store import queries
 from agentctl.store.database import Store
 from agentctl.store.queries import Condition, Order, RunFilter
-from agentctl.store.records import RUN_TYPES, STATUSES, SUMMARY_METRICS, Run
+from agentctl.store.values import RUN_TYPES, STATUSES, SUMMARY_METRICS, Run
 
 _ALIASES = {"steps": "step_count", "episodes": "episode_count", "created_at": "created"}
 _ALWAYS_KNOWN = (*queries.FIELD_KEYS, *queries.REWARD_KEYS, *SUMMARY_METRICS, *_ALIASES)

@@ -1,13 +1,11 @@
 """Carries out a plan: builds its job, records it, and follows a training with its evaluation."""
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
-from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.errors import SpecError
 from agentctl.agents.evaluation import EvaluationJob, TrainedAgent
 from agentctl.agents.spec import EVALUATION_SEED, EvalSpec, Placement, TrainSpec
 from agentctl.agents.training import TrainingJob
@@ -15,17 +13,16 @@ from agentctl.agents.watching import Watcher
 from agentctl.errors import RecordingError
 from agentctl.facts import evaluation_facts, training_facts
 from agentctl.labels import Labels
-from agentctl.planning import Plan, Spec
+from agentctl.planning import Plan, Spec, plan_final_evaluation
 from agentctl.recording import Observer, record
 from agentctl.references import Model, find_model
 from agentctl.signals import StopRequest, stop_on_signals
 from agentctl.store.database import Store
 from agentctl.store.errors import StoreError
 from agentctl.store.queries import get_run
-from agentctl.store.records import Run
+from agentctl.store.values import Run, RunFacts
 
 MOST_RETRIES = 10
-AnyJob = TypeVar("AnyJob", bound=TrainingJob | EvaluationJob)
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Result:
 
 def check_training(plan: Plan[TrainSpec], observer: Observer) -> Placement:
     """Builds everything as a real run would, and records nothing."""
-    with closing_job(_training_job(plan)) as job:
+    with closing(_training_job(plan)) as job:
         for text in (*plan.remarks, *job.notices):
             observer.remark(text)
         return job.placement
@@ -63,10 +60,10 @@ def run_evaluation(
 ) -> Result:
     def evaluate(plan: Plan[EvalSpec]) -> Result:
         job = EvaluationJob(plan.spec, _trained(plan.model), video, trace, watchers)
-        with closing_job(job), stop_on_signals() as stop:
+        with closing(job), stop_on_signals() as stop:
             for text in plan.remarks:
                 observer.remark(text)
-            facts = evaluation_facts(plan.spec, plan.model, job.placement, labels)
+            facts = _marked(evaluation_facts(plan.spec, plan.model, job.placement, labels), plan)
             run_id = record(store, job, facts, observer, stop.is_set, _unscored_run(plan))
         return Result(get_run(store, run_id), stop.signal)
 
@@ -87,7 +84,8 @@ def _keeping_up(store: Store, plan: Plan[Spec], start: Callable[[Plan[Spec]], Re
                 raise
         newer = find_model(store, model.run.id, model.checkpoint.name)
         remarks = tuple(newer.choice if text == model.choice else text for text in plan.remarks)
-        plan = Plan(replace(plan.spec, model_input=newer.pinned), newer, plan.sources, remarks)
+        spec = replace(plan.spec, model_input=newer.pinned)
+        plan = replace(plan, spec=spec, model=newer, remarks=remarks)
     return start(plan)
 
 
@@ -104,30 +102,42 @@ def _unscored_run(plan: Plan[EvalSpec]) -> str | None:
 def _train(store: Store, plan: Plan[TrainSpec], labels: Labels, observer: Observer) -> Result:
     job = _training_job(plan)
     with stop_on_signals() as stop:
-        with closing_job(job):
+        with closing(job):
             for text in plan.remarks:
                 observer.remark(text)
-            facts = training_facts(plan.spec, plan.model, job.placement, labels)
+            facts = _marked(training_facts(plan.spec, plan.model, job.placement, labels), plan)
             run = get_run(store, record(store, job, facts, observer, stop.is_set))
         # Its replay buffer can be gigabytes, which the evaluation has no use for.
         del job
         if run.status == "finished" and plan.spec.eval_episodes and not stop.is_set():
-            _evaluate_final(store, run, observer, stop)
+            _evaluate_final(store, run, _evaluation_seed(plan), observer, stop)
     return Result(get_run(store, run.id), stop.signal)
 
 
-def _evaluate_final(store: Store, run: Run, observer: Observer, stop: StopRequest) -> None:
-    """From the saved files, so that the reward is that of what a later command will load."""
-    model = find_model(store, run.id, "final")
-    spec = model.spec.evaluation(EVALUATION_SEED, model.pinned)
+def _evaluate_final(
+    store: Store, run: Run, seed: int, observer: Observer, stop: StopRequest
+) -> None:
+    plan = plan_final_evaluation(store, run.id, seed)
     try:
-        job = EvaluationJob(spec, _trained(model))
+        job = EvaluationJob(plan.spec, _trained(plan.model))
     except SpecError as error:
         message = f"Run {run.short_id} is finished, but could not be evaluated. {error}"
         raise RecordingError(message) from error
-    with closing_job(job):
-        facts = evaluation_facts(spec, model, job.placement, Labels(outer_run=run.id))
+    with closing(job):
+        facts = evaluation_facts(plan.spec, plan.model, job.placement, Labels(outer_run=run.id))
         record(store, job, facts, observer, stop.is_set, scores_run=run.id)
+
+
+def _evaluation_seed(plan: Plan[TrainSpec]) -> int:
+    """A tuning trial was scored on other episodes, and so is its rerun."""
+    scored = plan.original and plan.original.evaluation
+    return int(scored.spec["protocol"]["seed"]) if scored else EVALUATION_SEED
+
+
+def _marked(facts: RunFacts, plan: Plan[Spec]) -> RunFacts:
+    if plan.original is None:
+        return facts
+    return replace(facts, provenance={**facts.provenance, "rerun_of": plan.original.id})
 
 
 def _training_job(plan: Plan[TrainSpec]) -> TrainingJob:
@@ -136,15 +146,3 @@ def _training_job(plan: Plan[TrainSpec]) -> TrainingJob:
 
 def _trained(model: Model | None) -> TrainedAgent | None:
     return TrainedAgent.load(model.checkpoint.path, model.checkpoint.sha256) if model else None
-
-
-@contextmanager
-def closing_job(job: AnyJob) -> Iterator[AnyJob]:
-    """By the time an env is closed its run is recorded, and a failure there changes nothing."""
-    try:
-        yield job
-    finally:
-        try:
-            job.close()
-        except Exception as error:
-            warnings.warn(f"Closing the env failed with {describe(error)}", stacklevel=1)

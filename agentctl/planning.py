@@ -18,9 +18,11 @@ from agentctl.agents.resolving import resolve_evaluation, resolve_training
 from agentctl.agents.spec import BASELINES, TABLE_SUMMARY, EvalSpec, TrainSpec
 from agentctl.config import FILE_NAME, Config
 from agentctl.errors import InputError
-from agentctl.references import Model, RunName, find_model
+from agentctl.references import Model, RunName, find_model, pinned_model
 from agentctl.settings import Layer, flag_layer, merge, read_layer, variable_layers
-from agentctl.store.records import Run
+from agentctl.store.database import Store
+from agentctl.store.values import Run
+from agentctl.trust import require_trust
 from agentctl.workspace import Workspace
 from agentctl.zoo import zoo_layer
 
@@ -37,6 +39,8 @@ class Plan(Generic[Spec]):
     model: Model | None = None
     sources: Mapping[str, str] = field(default_factory=dict)
     remarks: tuple[str, ...] = ()
+    # The run that this one repeats.
+    original: Run | None = None
 
 
 @dataclass(frozen=True)
@@ -97,12 +101,40 @@ def plan_resume(workspace: Workspace, stopped: Run, flags: Mapping[str, Any]) ->
     if stopped.status == "finished":
         raise InputError(f"Run {name} is finished. To go on: agentctl train sb3 --from {name}")
     if (model := Model.to_resume(stopped)) is None:
-        is_resumed = TrainSpec.from_json(stopped.spec).resume
+        is_resumed = stopped.spec.get("resume")
         fix = f"Resume {(stopped.model_input_run or '')[:8]}." if is_resumed else "Train it anew."
         raise InputError(f"Run {name} has no checkpoint to resume from. {fix}")
+    require_trust(stopped, is_given=workspace.trust)
     _env_id(workspace, model.spec.environment.id)
     spec = replace(model.spec, model_input=model.pinned, resume=True, **given.values)
     return Plan(spec, model, remarks=(model.choice,))
+
+
+def plan_rerun(workspace: Workspace, original: Run, device: str | None) -> Plan[Any]:
+    """The stored spec, with the number of threads that `auto` came to then."""
+    name = original.short_id
+    if original.type == "group":
+        raise InputError(f"Run {name} is a group. Rerun a run inside it: agentctl runs tree {name}")
+    if original.status == "running":
+        raise InputError(f"Run {name} is still running.")
+    if original.source or not original.spec:
+        raise InputError(f"Another tool made run {name}, so agentctl cannot repeat it.")
+    require_trust(original, is_given=workspace.trust)
+    spec = (TrainSpec if original.type == "learn" else EvalSpec).from_json(original.spec)
+    if isinstance(spec, TrainSpec):
+        if gaps := [*spec.env_gaps, *["a seed"] * (spec.seed is None)]:
+            raise InputError(f"A script made run {name}, and its spec lacks {gaps[0]}.")
+        spec = replace(spec, threads=original.provenance.get("threads", spec.threads))
+    _env_id(workspace, spec.environment.id)
+    model = pinned_model(workspace.store, spec.model_input) if spec.model_input else None
+    spec = replace(spec, device=device or spec.device, model_input=model.pinned if model else None)
+    return Plan(spec, model, remarks=(f"Repeating {name}.",), original=original)
+
+
+def plan_final_evaluation(store: Store, run_id: str, seed: int) -> Plan[EvalSpec]:
+    """From the saved files, so that the reward is that of what a later command will load."""
+    model = find_model(store, run_id, "final")
+    return Plan(model.spec.evaluation(seed, model.pinned), model)
 
 
 def plan_evaluation(
@@ -144,7 +176,9 @@ def _model(
     workspace: Workspace, from_run: RunName | None, checkpoint: str | int | None
 ) -> Model | None:
     if from_run is not None:
-        return find_model(workspace.store, from_run, checkpoint)
+        model = find_model(workspace.store, from_run, checkpoint)
+        require_trust(model.run, is_given=workspace.trust)
+        return model
     if checkpoint is not None:
         raise InputError("--checkpoint picks among the checkpoints of a run. Add --from RUN.")
     return None

@@ -24,6 +24,7 @@ def gather_provenance() -> dict[str, Any]:
         "user": _user(),
         "host": socket.gethostname(),
         "platform": f"{platform.system()} {platform.machine()}",
+        "processor": _processor(),
         **_git_state(),
         "versions": library_versions(),
     }
@@ -34,6 +35,15 @@ def _user() -> str | None:
         return getpass.getuser()
     except (KeyError, OSError):
         return None
+
+
+def _processor() -> str:
+    """Matrix products round differently on different ones."""
+    with suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor()
 
 
 def _git_state() -> dict[str, Any]:

@@ -11,7 +11,7 @@ from agentctl.agents.errors import Stopped
 from agentctl.errors import RecordingError
 from agentctl.store.database import Store
 from agentctl.store.errors import StoreError
-from agentctl.store.records import Artifact, Checkpoint, RunFacts, short_id
+from agentctl.store.values import Artifact, Checkpoint, RunFacts, short_id
 from agentctl.store.writer import RunWriter
 
 
@@ -75,8 +75,17 @@ class Recorder:
         )
         files = [Artifact(saved.folder / name, *facts) for name, facts in saved.files.items()]
         for name in saved.names:
-            checkpoint = Checkpoint(name, saved.step, saved.folder, saved.sha256, *behind)
+            checkpoint = Checkpoint(
+                name, saved.step, saved.folder, saved.sha256, *behind, saved.weights_sha256
+            )
             writer.add_checkpoint(checkpoint, files)
+
+
+def ending_by(cause: BaseException) -> tuple[str, str | None]:
+    """The status and the error of a run that an exception has ended."""
+    if isinstance(cause, Stopped | KeyboardInterrupt):
+        return "interrupted", None
+    return "failed", "".join(traceback.format_exception(cause))
 
 
 def record(
@@ -99,10 +108,8 @@ def record(
 
             job.run(recorder.writer.folder, emit, should_stop)
         status = "finished"
-    except (Stopped, KeyboardInterrupt):
-        pass
-    except (Exception, SystemExit):
-        status, error = "failed", traceback.format_exc()
+    except (Exception, SystemExit, KeyboardInterrupt) as cause:
+        status, error = ending_by(cause)
     finally:
         recorder.end(status, error)
     return recorder.writer.id

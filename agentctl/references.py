@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from agentctl.agents.errors import did_you_mean
-from agentctl.agents.spec import TUNING_SEED, ModelInput, TrainSpec
-from agentctl.errors import InputError
+from agentctl.agents.spec import BASELINES, TUNING_SEED, ModelInput, TrainSpec
+from agentctl.errors import InputError, UnknownRunError
 from agentctl.store import queries
 from agentctl.store.database import Store
-from agentctl.store.ranking import leaderboards
-from agentctl.store.records import Checkpoint, Run, short_id
+from agentctl.store.ranking import Board, leaderboards
+from agentctl.store.values import Checkpoint, Run, short_id
 
 FIRST_COMMAND = "agentctl train sb3 CartPole-v1"
 _CANDIDATES_SHOWN = 5
@@ -58,8 +58,10 @@ def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) ->
             "experiment" in each for each in (newest.spec, newest.provenance)
         ):
             newest = _newest(store, f"{last_of_type} run", run_type=last_of_type)
-        experiment = newest.provenance.get("experiment")
-        return queries.get_run(store, experiment) if experiment else newest
+        # An imported run can be here without its experiment.
+        experiment = newest.provenance.get("experiment", "")
+        is_here = experiment and queries.ids_matching(store, experiment, 1)
+        return queries.get_run(store, experiment) if is_here else newest
     if text.startswith("best:"):
         evaluation, _ = _best_evaluation(store, text.removeprefix("best:"))
         return queries.get_run(store, evaluation.model_input_run or "")
@@ -73,7 +75,7 @@ def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) ->
         raise InputError(f"{text!r} matches several runs: {listed}{more}. Name one by its id.")
     names = [*queries.known_values(store, "name"), "last"]
     hint = did_you_mean(text, names, "`agentctl runs list` shows them all.")
-    raise InputError(f"No run in {store.folder} matches {text!r}.{hint}")
+    raise UnknownRunError(f"No run in {store.folder} matches {text!r}.{hint}")
 
 
 def find_model(store: Store, name: RunName, checkpoint: str | int | None = None) -> Model:
@@ -92,8 +94,7 @@ def find_model(store: Store, name: RunName, checkpoint: str | int | None = None)
         scored, run = run, queries.get_run(store, run.model_input_run)
         reason = reason or f"the model that {scored.short_id} scored"
         if checkpoint is None:
-            same = [each for each in run.checkpoints if each.sha256 == scored.input_sha256]
-            saved = next((each for each in same if each.name == scored.input_checkpoint), same[0])
+            saved = _checkpoint_with(run, scored.input_sha256, scored.input_checkpoint)
     saved = saved or _pick_checkpoint(run, None if checkpoint is None else str(checkpoint))
     if checkpoint is None and saved.name == "latest":
         reason = f"the run is {run.status}, and has no final checkpoint"
@@ -102,14 +103,9 @@ def find_model(store: Store, name: RunName, checkpoint: str | int | None = None)
 
 
 def pinned_model(store: Store, pinned: ModelInput) -> Model:
-    """By its hash, since a checkpoint is renamed when a newer one takes its name."""
-    run = queries.get_run(store, pinned.run)
-    same = [each for each in run.checkpoints if each.sha256 == pinned.sha256]
-    if not same:
-        raise InputError(
-            f"Run {run.short_id} no longer has its checkpoint of step {pinned.step:,}."
-        )
-    return Model(run, next((each for each in same if each.name == pinned.checkpoint), same[0]), "")
+    if not (run := queries.get_runs(store, [pinned.run]).get(pinned.run)):
+        raise InputError(f"The model of run {short_id(pinned.run)} is not in this store.")
+    return Model(run, _checkpoint_with(run, pinned.sha256, pinned.checkpoint), "")
 
 
 def _is_valid(text: str) -> bool:
@@ -121,23 +117,26 @@ def _newest(
 ) -> Run:
     run_id = queries.newest_run_id(store, with_checkpoint=with_checkpoint, run_type=run_type)
     if run_id is None:
-        raise InputError(f"There is no {what} in {store.folder} yet. Try: {FIRST_COMMAND}")
+        raise UnknownRunError(f"There is no {what} in {store.folder} yet. Try: {FIRST_COMMAND}")
     return queries.get_run(store, run_id)
 
 
 def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
     """Rewards under different protocols do not compare, so the most used protocol decides."""
-    boards = [
-        models
-        for board in leaderboards(store, env)
-        if (models := [seeds[0] for seeds in board.entries if seeds[0].model_input_run])
-    ]
+    # However the baselines rank, the best model is among so many.
+    boards = [b for b in leaderboards(store, env, len(BASELINES) + 1) if b.model_count]
     if not boards:
         others = [each for each in queries.known_values(store, "env") if each != env]
         hint = did_you_mean(env, others, "`agentctl leaderboard` shows those that have.")
         raise InputError(f"No model has a finished evaluation on {env!r}.{hint}")
-    models, *rivals = sorted(boards, key=_standing, reverse=True)
-    tied = [each[0] for each in [models, *rivals] if _standing(each) == _standing(models)]
+    top = max(boards, key=_standing)
+    tied = [
+        next(seeds[0] for seeds in board.entries if seeds[0].replicate)
+        for board in boards
+        if _standing(board) == _standing(top)
+    ]
+    if absent := tied[0].absent_model_input_run:
+        raise InputError(f"The best model on {env}, {short_id(absent)}, is not in this store.")
     if len({run.model_input_run for run in tied}) > 1:
         winners = ", ".join(dict.fromkeys(short_id(run.model_input_run or "") for run in tied))
         raise InputError(
@@ -145,26 +144,44 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
             f"Name one of their best models: {winners}."
         )
     among = f" under the most used of {len(boards)} protocols" if len(boards) > 1 else ""
-    return models[0], f"the best of {len(models)} on {env}{among}"
+    return tied[0], f"the best of {top.model_count} on {env}{among}"
 
 
-def _standing(evaluations: list[Run]) -> tuple[bool, int, bool]:
-    """That a protocol is not for trials, how many settings it has, and that its env is plain."""
-    recipe, protocol = evaluations[0].spec["environment"], evaluations[0].spec["protocol"]
-    return (
-        protocol["seed"] != TUNING_SEED,
-        len(evaluations),
-        not recipe["args"] and not recipe["wrappers"],
-    )
+def _standing(board: Board) -> tuple[bool, int, bool]:
+    """That a protocol is not for trials, how many models it has, and that its env is plain."""
+    recipe, protocol = board.example.spec["environment"], board.example.spec["protocol"]
+    is_plain = not recipe["args"] and not recipe["wrappers"]
+    return protocol["seed"] != TUNING_SEED, board.model_count, is_plain
+
+
+def _checkpoint_with(run: Run, sha256: str | None, name: str | None) -> Checkpoint:
+    """By its hash, since a checkpoint is renamed when a newer one takes its name."""
+    same = [each for each in run.checkpoints if each.sha256 == sha256]
+    if not same:
+        _require_checkpoints(run)
+        raise InputError(f"Run {run.short_id} no longer has the checkpoint {name} that was used.")
+    return next((each for each in same if each.name == name), same[0])
+
+
+def _require_checkpoints(run: Run) -> None:
+    if run.checkpoints:
+        return
+    why = f"It is {run.status}, and has saved none."
+    if run.type == "group":
+        why = "It is a group: name a run inside it."
+    elif run.absent_checkpoints:
+        why = "It came without its weights. Import or pull it again, with them."
+    elif run.source:
+        why = f"It was imported without a model: `agentctl runs show {run.short_id}` has more."
+    elif run.absent_model_input_run:
+        why = f"It scored run {short_id(run.absent_model_input_run)}, which is not in this store."
+    elif run.type == "evaluate":
+        why = "It scored a baseline, which has no weights."
+    raise InputError(f"Run {run.short_id} has no checkpoint. {why}")
 
 
 def _pick_checkpoint(run: Run, wanted: str | None) -> Checkpoint:
-    if not run.checkpoints:
-        why = {
-            "group": "It is a group: name a run inside it.",
-            "evaluate": "It scored a baseline, which has no weights.",
-        }.get(run.type, f"It is {run.status}, and has saved none.")
-        raise InputError(f"Run {run.short_id} has no checkpoint. {why}")
+    _require_checkpoints(run)
     step = (wanted or "").replace(",", "").replace("_", "")
     for name in [wanted] if wanted else ["final", "latest"]:
         for each in run.checkpoints:

@@ -27,12 +27,12 @@ class StopRequest:
 
 
 @contextmanager
-def stop_on_signals() -> Iterator[StopRequest]:
+def stop_on_signals(*, hang_up: bool = True) -> Iterator[StopRequest]:
     """A second signal raises KeyboardInterrupt, for an env that hangs or an update that drags."""
     request = StopRequest()
     numbers = [signal.SIGINT, signal.SIGTERM]
     # Under nohup a hang-up is ignored, and has to stay so.
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+    if hang_up and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
     if threading.current_thread() is not threading.main_thread():
         numbers = []

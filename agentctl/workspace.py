@@ -20,6 +20,8 @@ _open_run: ContextVar[tuple[Path, str] | None] = ContextVar("open_run", default=
 class Workspace:
     config: Config
     store: Store
+    # That the user vouches for whatever an imported run names.
+    trust: bool = False
 
     def make_user_code_importable(self) -> None:
         """The project's top folder too, so that an env is found from any folder below it."""
@@ -31,13 +33,15 @@ class Workspace:
 
 
 @contextmanager
-def open_workspace(store_folder: str | os.PathLike[str] | None = None) -> Iterator[Workspace]:
+def open_workspace(
+    store_folder: str | os.PathLike[str] | None = None, *, trust: bool = False
+) -> Iterator[Workspace]:
     config = find_config(Path.cwd())
     store = Store(find_store(store_folder, config))
     try:
         if store.file.exists():
             mark_lost_runs(store)
-        yield Workspace(config, store)
+        yield Workspace(config, store, trust)
     finally:
         store.close()
 

@@ -4,18 +4,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from agentctl import settings
 from agentctl.agents.algorithms import ALGORITHMS
-from agentctl.agents.errors import SpecError, describe, did_you_mean
+from agentctl.agents.errors import SpecError, did_you_mean
 from agentctl.agents.literals import Call, parse_value
-from agentctl.config import read_text
 from agentctl.errors import InputError
+from agentctl.files import parse_yaml, read_text
 from agentctl.settings import Layer, read_layer
 
 # The Zoo names each file after its algorithm.
-_ALGORITHMS_BY_FILE = {"ppo_lstm": "recurrent_ppo", **{name: name for name in ALGORITHMS}}
+ALGORITHMS_BY_ZOO_NAME = {"ppo_lstm": "recurrent_ppo", **{name: name for name in ALGORITHMS}}
 _UNSUPPORTED_FILES = ("ars", "crossq")
 _RENAMED = {"n_timesteps": "steps", "policy": "policy", "n_envs": "n_envs"}
 _REFUSED = {
@@ -23,8 +21,6 @@ _REFUSED = {
     "model_class": "HER is no longer an algorithm. Use replay_buffer_class: HerReplayBuffer",
 }
 _CONNECTOR_KEYS = {"vec_env_wrapper", "normalize", "frame_stack"}
-MOST_VALUES = 10_000
-DEEPEST_NESTING = 20
 
 
 def _repeat_action(skip: int = 4) -> Call:
@@ -47,14 +43,16 @@ def zoo_layer(file: Path, env_id: str, *, is_atari: bool, algo: str | None) -> L
     if algo is None and file.stem in _UNSUPPORTED_FILES:
         raise InputError(f"{file} is for the algorithm {file.stem}, which agentctl does not have.")
     name, entry = _find_entry(file, _read_entries(file), env_id, is_atari)
-    source = f"{file.name} [{name}]"
+    return entry_layer(f"{file.name} [{name}]", entry, ALGORITHMS_BY_ZOO_NAME.get(file.stem))
+
+
+def entry_layer(source: str, entry: Mapping[str, Any], algo: str | None) -> Layer:
     try:
-        _check_size(entry)
         values = _translate(entry)
     except (ValueError, SpecError) as error:
         raise InputError(f"{source}: {str(error).rstrip('.')}.") from None
     # What an entry leaves out is SB3's default in the Zoo, and must not become a preset's value.
-    values |= {"preset": "none", "algo": _ALGORITHMS_BY_FILE.get(file.stem)}
+    values |= {"preset": "none", "algo": algo}
     theirs = {ours: key for key, ours in _RENAMED.items()} | {"env_args": "env_kwargs"}
     return read_layer(
         source,
@@ -65,15 +63,7 @@ def zoo_layer(file: Path, env_id: str, *, is_atari: bool, algo: str | None) -> L
 
 
 def _read_entries(file: Path) -> Mapping[str, Any]:
-    text = read_text(file)
-    try:
-        entries = yaml.safe_load(text)
-    # A value that does not fit its tag, as in `!!bool maybe`, raises whatever PyYAML trips over.
-    except Exception as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f" at line {mark.line + 1}" if mark else ""
-        problem = getattr(error, "problem", None) or describe(error)
-        raise InputError(f"{file} is not plain YAML{where}: {problem}.") from None
+    entries = parse_yaml(read_text(file), file)
     if not isinstance(entries, dict):
         raise InputError(f"{file} should map env ids to their settings, as the Zoo's files do.")
     return entries
@@ -90,17 +80,6 @@ def _find_entry(
             return name, entries[name]
     hint = did_you_mean(registered_id, map(str, entries))
     raise InputError(f"{file} has no entry for {registered_id}, and none to fall back on.{hint}")
-
-
-def _check_size(entry: Mapping[str, Any]) -> None:
-    """YAML aliases let a few lines stand for billions of values, or a list that holds itself."""
-    waiting: list[tuple[Any, int]] = [(entry, 0)]
-    for value, depth in waiting:
-        if isinstance(value, dict | list | tuple):
-            items = value.values() if isinstance(value, dict) else value
-            waiting += [(item, depth + 1) for item in items]
-        if len(waiting) > MOST_VALUES or depth > DEEPEST_NESTING:
-            raise ValueError("it is too large or too deeply nested. Check its *aliases")
 
 
 def _translate(entry: Mapping[str, Any]) -> dict[str, Any]:

@@ -32,6 +32,28 @@ COUNTERS = ("_n_updates", "_n_calls", "_episode_num", "exploration_rate")
 FileHashes = dict[str, tuple[str, int]]
 
 
+def weights_digest(weights: Mapping[str, Any]) -> str:
+    """SHA-256 of a policy's tensors, in their order."""
+    digest = hashlib.sha256()
+    for tensor in weights.values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def manifest_text(
+    step: int, pipelines: Pipelines, attributes: Mapping[str, Any], hashes: Mapping[str, str]
+) -> str:
+    """`attributes` are those of the SB3 model, and `hashes` those of the other files."""
+    manifest = {
+        "format": FORMAT,
+        "step": step,
+        "spaces": describe_both(pipelines.observation_space, pipelines.action_space),
+        "counters": {name: attributes[name] for name in COUNTERS if name in attributes},
+        "files": hashes,
+    }
+    return json.dumps(manifest, indent=2)
+
+
 def write_checkpoint(
     folder: Path,
     model: Any,
@@ -53,14 +75,10 @@ def write_checkpoint(
             np.savez(draft / REPLAY_BUFFER, allow_pickle=False, **buffer_state(model.replay_buffer))
         (draft / METRICS).write_text(json.dumps(metrics_state))
         files = {file.name: _synced_hash(file) for file in sorted(draft.iterdir())}
-        manifest = {
-            "format": FORMAT,
-            "step": model.num_timesteps,
-            "spaces": describe_both(pipelines.observation_space, pipelines.action_space),
-            "counters": {name: getattr(model, name) for name in COUNTERS if hasattr(model, name)},
-            "files": {name: sha256 for name, (sha256, _) in files.items()},
-        }
-        (draft / MANIFEST).write_text(json.dumps(manifest, indent=2))
+        hashes = {name: sha256 for name, (sha256, _) in files.items()}
+        (draft / MANIFEST).write_text(
+            manifest_text(model.num_timesteps, pipelines, vars(model), hashes)
+        )
         files[MANIFEST] = _synced_hash(draft / MANIFEST)
         draft.rename(folder)
     except BaseException:
@@ -84,6 +102,8 @@ class SavedCheckpoint:
         if manifest["format"] > FORMAT:
             raise SpecError(f"{folder} was written by a newer agentctl. Upgrade agentctl.")
         for name, file_sha256 in manifest["files"].items():
+            if Path(name).name != name:
+                raise SpecError(f"The checkpoint {folder} names a file outside itself: {name!r}.")
             # The buffer can be gigabytes, and only a resume needs it.
             if name != REPLAY_BUFFER:
                 _verify(folder / name, file_sha256)
@@ -92,9 +112,14 @@ class SavedCheckpoint:
     @cached_property
     def tensors(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """State dicts by attribute name, and lone tensors. SB3 reads both with `weights_only`."""
-        _, state_dicts, variables = load_from_zip_file(
-            self.folder / MODEL, load_data=False, device="cpu"
-        )
+        file = self.folder / MODEL
+        try:
+            _, state_dicts, variables = load_from_zip_file(file, load_data=False, device="cpu")
+        except Exception as error:
+            # Torch's own message would advise loading the file unsafely.
+            raise SpecError(f"{file} holds something other than plain tensors.") from error
+        if "policy" not in state_dicts:
+            raise SpecError(f"{file} holds no policy.")
         return state_dicts, variables or {}
 
     def connector_state(self) -> dict[str, np.ndarray]:

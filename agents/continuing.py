@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agentctl.agents.checkpoints import SavedCheckpoint
+from agentctl.agents.checkpoints import COUNTERS, SavedCheckpoint
 from agentctl.agents.models import load_weights, optimizers
 from agentctl.agents.replay import load_buffer_state
 
@@ -27,8 +27,8 @@ def start_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
 def take_up_plan(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
     """After `start_from`: the clock, counters and buffer go on where they stopped."""
     model.num_timesteps = checkpoint.manifest["step"]
-    for name, value in checkpoint.manifest["counters"].items():
-        setattr(model, name, value)
+    for name in checkpoint.manifest["counters"].keys() & COUNTERS:
+        setattr(model, name, checkpoint.manifest["counters"][name])
     lost = ["the episodes that were under way", "the state of the random generators"]
     lost.append("the best score, so this run picks a `best` of its own")
     if getattr(model, "replay_buffer", None) is not None:

@@ -44,6 +44,7 @@ class CheckpointSaved:
     episode_count: int
     folder: Path
     sha256: str
+    weights_sha256: str
     files: Mapping[str, tuple[str, int]]
 
 

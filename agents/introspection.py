@@ -1,6 +1,5 @@
 """Works out the spec of a model that someone else's script has built."""
 
-import hashlib
 import inspect
 import sys
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,8 @@ from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, Line
 from agentctl.agents.algorithms import ALGORITHMS
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.registry import canonical_connector
-from agentctl.agents.connectors.scaling import EPSILON, WHOLE, moments
+from agentctl.agents.connectors.scaling import EPSILON
+from agentctl.agents.connectors.vecnormalize import scaling_state
 from agentctl.agents.environments import time_limit
 from agentctl.agents.errors import SpecError
 from agentctl.agents.hyperparameters import NOISES, SCHEDULED, resolve_hyperparameters
@@ -92,7 +92,7 @@ def describe_model(model: Any, steps: int) -> tuple[TrainSpec, list[str]]:
 def script_pipelines(model: Any, agent: AgentRecipe) -> Pipelines:
     """The connectors that stand for the script's wrappers, with their present statistics."""
     pipelines = build_pipelines(agent, model.env.unwrapped, 1, None, MetricsLogger(), training=True)
-    pipelines.load_state(_scaling_state(model))
+    pipelines.load_state(scaling_state(model.get_vec_normalize_env()))
     return pipelines
 
 
@@ -100,25 +100,6 @@ def is_monitored(envs: Any) -> bool:
     """Whether infos hold a Monitor's episodes. A VecMonitor overwrites them with its own sums."""
     has_monitor = envs.env_is_wrapped(Monitor)[0]
     return bool(has_monitor) and not vec_env.is_vecenv_wrapped(envs, vec_env.VecMonitor)
-
-
-def weights_digest(model: Any) -> str:
-    digest = hashlib.sha256()
-    for tensor in model.policy.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    return digest.hexdigest()
-
-
-def _scaling_state(model: Any) -> dict[str, np.ndarray]:
-    """VecNormalize's statistics, as the state of our two connectors."""
-    wrapper = model.get_vec_normalize_env()
-    if wrapper is None:
-        return {}
-    state = {f"scale_reward/{k}": v for k, v in moments(wrapper.ret_rms, WHOLE).items()}
-    found = wrapper.obs_rms if wrapper.norm_obs else {}
-    for key, statistics in (found if isinstance(found, dict) else {WHOLE: found}).items():
-        state |= {f"normalize/{k}": v for k, v in moments(statistics, key).items()}
-    return state
 
 
 def plain(value: Any) -> Any:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from agentctl.agents.closing import close_in_time
+
 Env = gym.Env[Any, Any]
 LEDGER_KEY = "agentctl/ledger"
 
@@ -75,6 +77,9 @@ class EpisodeLedger(gym.Wrapper[Any, Any, Any, Any]):
             ended = self.outcome()._replace(reward=paid) if self.length else None
             self.length, self.episode_seed, self._began = 0, seed, began
         return observation, {**info, LEDGER_KEY: LedgerEntry(ended, perf_counter() - began)}
+
+    def close(self) -> None:
+        close_in_time(self.env.close, type(self.unwrapped))
 
     def outcome(self) -> Outcome:
         """The episode so far, as if it ended here."""

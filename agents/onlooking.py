@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.checkpoints import MANIFEST, write_checkpoint
+from agentctl.agents.checkpoints import MANIFEST, weights_digest, write_checkpoint
 from agentctl.agents.events import CheckpointSaved, Emit
 from agentctl.agents.introspection import is_monitored, script_pipelines
 from agentctl.agents.ledger import Outcome
@@ -113,7 +113,8 @@ class Onlooker:
         folder = run_folder / "checkpoints" / f"final-{step}"
         files = write_checkpoint(folder, model, pipelines, self._metrics.state(), with_buffer=False)
         own = step - self._meter.first_step, self._meter.episode_count
-        self._emit(CheckpointSaved(("final",), step, *own, folder, files[MANIFEST][0], files))
+        hashes = files[MANIFEST][0], weights_digest(model.policy.state_dict())
+        self._emit(CheckpointSaved(("final",), step, *own, folder, *hashes, files))
 
     def finish(self) -> None:
         self._open.left_at = self._model._last_obs

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from agentctl.agents.algorithms import ALGORITHMS
-from agentctl.agents.checkpoints import MANIFEST, write_checkpoint
+from agentctl.agents.checkpoints import MANIFEST, weights_digest, write_checkpoint
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.errors import Diverged, SpecError, Stopped
 from agentctl.agents.evaluation import EvaluationJob, TrainedAgent
@@ -204,4 +204,5 @@ class Supervisor:
             finally:
                 self._model.num_timesteps = sampled
         own = step - self._meter.first_step, self._settled_episodes
-        self._emit(CheckpointSaved(names, step, *own, folder, files[MANIFEST][0], files))
+        hashes = files[MANIFEST][0], weights_digest(self._model.policy.state_dict())
+        self._emit(CheckpointSaved(names, step, *own, folder, *hashes, files))

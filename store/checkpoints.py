@@ -6,8 +6,8 @@ from pathlib import Path
 from sqlalchemy import delete, exists, update
 from sqlmodel import Session, col, select
 
-from agentctl.store.records import Artifact, Checkpoint
 from agentctl.store.tables import ArtifactRow, CheckpointRow, RunRow
+from agentctl.store.values import Artifact, Checkpoint
 
 
 def register_checkpoint(
@@ -41,6 +41,7 @@ def register_checkpoint(
             step=checkpoint.step,
             folder=checkpoint.path.relative_to(run_folder).as_posix(),
             sha256=checkpoint.sha256,
+            weights_sha256=checkpoint.weights_sha256,
             training_step_count=checkpoint.training_step_count,
             training_episode_count=checkpoint.training_episode_count,
         )
@@ -49,7 +50,7 @@ def register_checkpoint(
         relative = path.relative_to(run_folder).as_posix()
         session.merge(ArtifactRow(run=number, path=relative, sha256=sha256, size=size))
 
-    if replaced is None or _is_listed(session, number, replaced.folder):
+    if not (replaced and replaced.folder) or _is_listed(session, number, replaced.folder):
         return None
     inside = col(ArtifactRow.path).startswith(f"{replaced.folder}/", autoescape=True)
     session.exec(delete(ArtifactRow).where(col(ArtifactRow.run) == number, inside))

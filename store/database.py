@@ -1,20 +1,26 @@
 """Opens and creates the SQLite file, and owns transactions and error translation."""
 
+import errno
+import json
 import sqlite3
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Engine, NullPool, QueuePool
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
 
-from agentctl.store.errors import StoreBusyError, StoreError
+from agentctl.store import disks
+from agentctl.store.errors import DamagedStoreError, StoreBusyError, StoreError
 from agentctl.store.tables import SCHEMA_VERSION, Table
 
 APPLICATION_ID = 0x4143544C  # "ACTL"
 PATIENCE_SECONDS = 120.0
+DATABASE_NAME = "agentctl.db"
 
 
 class Store:
@@ -22,11 +28,13 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self.file = self.folder / "agentctl.db"
+        self.file = self.folder / DATABASE_NAME
         # Dead runs that we could not mark, because the store was locked or is read-only.
         self.unmarked_lost_runs: set[str] = set()
-        if self.folder.exists() and not self.folder.is_dir():
-            raise StoreError(f"The store {self.folder} is a file. Name a folder instead.")
+        self._has_written = False
+        with self.translating_errors():
+            if not self.file.exists() and self.folder.is_file():
+                raise StoreError(f"The store {self.folder} is a file. Name a folder instead.")
 
     def run_folder(self, run_id: str) -> Path:
         return self.folder / "runs" / run_id
@@ -46,9 +54,28 @@ class Store:
             yield session
 
     def create(self) -> None:
-        """Makes the store if it is absent. No other process ever sees half a schema."""
-        if self.file.exists():
+        """Makes the store ready for writing. No other process ever sees half a schema."""
+        if self._has_written:
             return
+        if not self.file.exists():
+            self._create_database()
+        if not disks.is_writable(self.file):
+            raise self._read_only_error()
+        disks.keep_reserve(self.folder)
+        self._has_written = True
+        if kind := disks.network_kind(self.folder):
+            warnings.warn(
+                f"The store is on a {kind} file system, so its write-ahead log stays off. Readers "
+                "and writers wait for each other, and rely on the server's file locks.",
+                stacklevel=1,
+            )
+
+    def check_room(self) -> None:
+        with self.translating_errors():
+            if disks.free_bytes(self.folder) < disks.NEARLY_FULL:
+                raise self._full_error()
+
+    def _create_database(self) -> None:
         from filelock import FileLock
 
         with self.translating_errors():
@@ -61,7 +88,7 @@ class Store:
                 if not self.file.exists():
                     draft = self.file.with_suffix(".draft")
                     draft.unlink(missing_ok=True)
-                    _write_schema(draft)
+                    write_schema(draft)
                     draft.replace(self.file)
 
     def close(self) -> None:
@@ -79,13 +106,31 @@ class Store:
                 raise StoreBusyError(
                     f"Another process keeps {self.file} locked. Try again when it is done."
                 ) from error
-            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise StoreError(
-                    f"{self.file} is damaged ({cause}). Restore a copy, or pass another --store."
-                ) from error
+            is_garbled = "Could not decode" in str(cause)
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or is_garbled:
+                raise DamagedStoreError(self.file, str(cause)) from error
+            if code == sqlite3.SQLITE_READONLY:
+                raise self._read_only_error() from error
+            if code == sqlite3.SQLITE_FULL:
+                raise self._full_error() from error
             raise StoreError(f"Cannot use {self.file}: {cause}.") from error
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise self._full_error() from error
             raise StoreError(f"Cannot use the store {self.folder}: {error}.") from error
+
+    def _read_only_error(self) -> StoreError:
+        return StoreError(
+            f"The store {self.folder} is read-only. It can be browsed and exported; "
+            "to record runs, pass another --store."
+        )
+
+    def _full_error(self) -> StoreError:
+        disks.release_reserve(self.folder)
+        return StoreError(
+            f"The disk of {self.folder} is full. Free some space: "
+            "`agentctl doctor` says what can go, and `agentctl runs rm` deletes runs."
+        )
 
     @contextmanager
     def _transaction(self, engine: Engine, begin: str, patience: float) -> Iterator[Session]:
@@ -98,18 +143,63 @@ class Store:
 
     @cached_property
     def _engine(self) -> Engine:
-        return create_engine("sqlite://", creator=self._connect, poolclass=QueuePool)
+        # A connection that takes the file to be unchanging must not outlast its transaction.
+        is_writable = disks.is_writable(self.file)
+        return create_engine(
+            "sqlite://",
+            creator=self._connect if is_writable else self._connect_read_only,
+            json_deserializer=self.read_json,
+            **(
+                {"poolclass": QueuePool, "max_overflow": -1}
+                if is_writable
+                else {"poolclass": NullPool}
+            ),
+        )
+
+    def read_json(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise DamagedStoreError(self.file, str(error)) from error
 
     def _connect(self) -> sqlite3.Connection:
+        if disks.free_bytes(self.folder) < disks.NEARLY_FULL:
+            # Even reading needs room, for the index of the write-ahead log.
+            disks.release_reserve(self.folder)
+        try:
+            connection = self._open("mode=rw")
+        except sqlite3.OperationalError:
+            if self._has_written or disks.free_bytes(self.folder) >= disks.NEARLY_FULL:
+                raise
+            return self._connect_read_only()
+        connection.execute("PRAGMA foreign_keys = ON")
+        if disks.network_kind(self.folder):
+            # It may have been moved here. It is never switched back: the machine that serves
+            # the disk sees it as local, while others may be using it.
+            connection.execute("PRAGMA journal_mode = DELETE")
+        return connection
+
+    def _connect_read_only(self) -> sqlite3.Connection:
+        """Without a log beside it, nobody is writing, and SQLite could not make one."""
+        log = self.file.with_name(f"{DATABASE_NAME}-wal")
+        with self.file.open("rb") as stream:
+            uses_log = stream.read(19)[18:] == b"\x02"
+        has_log = log.exists() and log.stat().st_size > 0
+        return self._open("immutable=1" if uses_log and not has_log else "mode=ro")
+
+    def _open(self, how: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self.file, timeout=PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+            f"{self.file.as_uri()}?{how}",
+            uri=True,
+            timeout=PATIENCE_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             self._check_version(connection)
         except BaseException:
             connection.close()
             raise
-        connection.execute("PRAGMA foreign_keys = ON")
         return connection
 
     def _check_version(self, connection: sqlite3.Connection) -> None:
@@ -124,7 +214,7 @@ class Store:
             raise StoreError(f"{self.file} is not an agentctl database. Pass another --store.")
 
 
-def _write_schema(file: Path) -> None:
+def write_schema(file: Path) -> None:
     engine = create_engine(
         "sqlite://", creator=lambda: sqlite3.connect(file, isolation_level=None), poolclass=NullPool
     )
@@ -134,7 +224,8 @@ def _write_schema(file: Path) -> None:
         connection.exec_driver_sql(f"PRAGMA user_version = {SCHEMA_VERSION}")
         connection.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")
         connection.commit()
-        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        if not disks.network_kind(file.parent):
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
 
 
 def _empty_engine() -> Engine:

@@ -12,14 +12,19 @@ from sqlmodel import Session, select
 from agentctl.store.database import Store
 from agentctl.store.errors import StoreError
 from agentctl.store.lineage import dependant_ids
-from agentctl.store.records import Run, RunFacts, short_id
+from agentctl.store.records import seal_opening
 from agentctl.store.snapshots import among, run_row, snapshots
 from agentctl.store.summary import end_run
 from agentctl.store.tables import CheckpointRow, RunRow, TagRow
+from agentctl.store.values import Run, RunFacts, short_id
 
 
 def new_run_id() -> str:
     return uuid.uuid4().hex
+
+
+def replicate_of(learn_run_id: str, seed: int | None) -> str:
+    return learn_run_id if seed is None else str(seed)
 
 
 def insert_run(session: Session, run_id: str, facts: RunFacts) -> RunRow:
@@ -29,11 +34,18 @@ def insert_run(session: Session, run_id: str, facts: RunFacts) -> RunRow:
     tags = columns.pop("tags")
     row = RunRow(**columns, id=run_id, status="running", created_at=now, heartbeat_at=now)
     if facts.outer_run:
-        run_row(session, facts.outer_run)
+        row.outer_record = run_row(session, facts.outer_run).opening_id
     if facts.model_input_run:
-        source = _input_checkpoint(session, facts.model_input_run, facts.input_sha256)
+        trainer = run_row(session, facts.model_input_run)
+        source = _input_checkpoint(session, trainer, facts.input_sha256)
         row.prior_step_count = source.training_step_count
         row.prior_episode_count = source.training_episode_count
+        # A run that is still training has no closing record yet.
+        row.model_input_record = trainer.record_id or trainer.opening_id
+        row.replicate = trainer.replicate
+    if facts.type == "learn":
+        row.replicate = replicate_of(run_id, facts.seed)
+    seal_opening(row)
     session.add(row)
     session.flush()
     _set_tags(session, row, tags)
@@ -103,13 +115,14 @@ def _refusal(session: Session, dependants: Sequence[str]) -> str:
     )
 
 
-def _input_checkpoint(session: Session, run_id: str, sha256: str | None) -> CheckpointRow:
+def _input_checkpoint(session: Session, trainer: RunRow, sha256: str | None) -> CheckpointRow:
     query = select(CheckpointRow).where(
-        CheckpointRow.run == run_row(session, run_id).number, CheckpointRow.sha256 == sha256
+        CheckpointRow.run == trainer.number, CheckpointRow.sha256 == sha256
     )
     checkpoint = session.exec(query).first()
     if checkpoint is None:
-        raise StoreError(f"Run {short_id(run_id)} has just replaced that checkpoint. Try again.")
+        name = short_id(trainer.id)
+        raise StoreError(f"Run {name} has just replaced that checkpoint. Try again.")
     return checkpoint
 
 

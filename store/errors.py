@@ -1,5 +1,7 @@
 """What the store raises."""
 
+from pathlib import Path
+
 
 class StoreError(Exception):
     """The store cannot do what was asked. The message names the cause and the fix."""
@@ -7,3 +9,14 @@ class StoreError(Exception):
 
 class StoreBusyError(StoreError):
     """Another process held the write lock for longer than we would wait."""
+
+
+class DamagedStoreError(StoreError):
+    """SQLite cannot make sense of the database file."""
+
+    def __init__(self, file: Path, cause: str) -> None:
+        super().__init__(
+            f"{file} is damaged ({cause}).\n"
+            "Restore a copy, or rescue what is readable with: agentctl doctor --repair"
+        )
+        self.cause = cause

@@ -10,9 +10,9 @@ from sqlmodel import Session, col, select
 
 from agentctl.store.database import Store
 from agentctl.store.queries import NEWEST_FIRST
-from agentctl.store.records import Run
 from agentctl.store.snapshots import among, snapshots
 from agentctl.store.tables import RunRow
+from agentctl.store.values import Run
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def run_forest(
     with store.reading() as session:
         newest = select(RunRow.id).where(is_root).order_by(*NEWEST_FIRST).limit(limit)
         root_ids = set(session.exec(newest))
-        wanted = among(RunRow.id, _reachable(session, list(root_ids), by or "default"))
+        wanted = among(RunRow.id, reachable(session, list(root_ids), by or "default"))
         query = select(RunRow).where(wanted).order_by(col(RunRow.created_at), col(RunRow.number))
         runs = snapshots(store, session, session.exec(query).all(), all_metrics=all_metrics)
     nodes = {run.id: Node(run) for run in runs}
@@ -54,7 +54,7 @@ def run_forest(
 def runs_inside(store: Store, run_id: str) -> list[Run]:
     """All that is nested in a run, however deeply. Oldest first."""
     with store.reading() as session:
-        inside = [each for each in _reachable(session, [run_id], "outer") if each != run_id]
+        inside = [each for each in reachable(session, [run_id], "outer") if each != run_id]
         query = select(RunRow).where(among(RunRow.id, inside)).order_by(col(RunRow.number))
         return snapshots(store, session, session.exec(query).all())
 
@@ -68,7 +68,7 @@ def count_roots(store: Store, by: str | None) -> int:
 def dependant_ids(session: Session, run_ids: Sequence[str]) -> list[str]:
     """Every other run that is inside these or uses their weights, however indirectly."""
     named = set(run_ids)
-    return [each for each in _reachable(session, run_ids, "either") if each not in named]
+    return [each for each in reachable(session, run_ids, "either") if each not in named]
 
 
 def model_chain(store: Store, run_id: str) -> list[Run]:
@@ -92,7 +92,7 @@ def _has_no_parent(by: str | None) -> ColumnElement[bool]:
     return {"outer": no_outer, "model": no_model, None: no_outer & no_model}[by]
 
 
-def _reachable(session: Session, run_ids: Sequence[str], relation: str) -> list[str]:
+def reachable(session: Session, run_ids: Sequence[str], relation: str) -> list[str]:
     found = select(RunRow.id).where(among(RunRow.id, run_ids)).cte(recursive=True)
     child = aliased(RunRow)
     inside, built_on = col(child.outer_run) == found.c.id, col(child.model_input_run) == found.c.id

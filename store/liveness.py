@@ -6,6 +6,7 @@ ends, so neither a reused process id nor a paused process can mislead us.
 
 import socket
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlmodel import select
@@ -21,12 +22,22 @@ if TYPE_CHECKING:
 
 # Locks may not reach across machines, so a run of another host must also have gone quiet.
 OTHER_HOST_SILENCE_SECONDS = 300
+LOCK_NAME = "running.lock"
 
 
-def run_lock(store: Store, run_id: str) -> "BaseFileLock":
+def folder_lock(folder: Path) -> "BaseFileLock":
+    """Held by whichever process is filling the folder."""
     from filelock import FileLock
 
-    return FileLock(store.run_folder(run_id) / "running.lock", timeout=0, thread_local=False)
+    return FileLock(folder / LOCK_NAME, timeout=0, thread_local=False)
+
+
+def is_held(folder: Path) -> bool:
+    """Also if we cannot tell."""
+    try:
+        return _is_locked(folder)
+    except OSError:
+        return True
 
 
 def mark_lost_runs(store: Store) -> None:
@@ -50,10 +61,17 @@ def _is_alive(store: Store, row: RunRow) -> bool:
     if is_elsewhere and time.time() - row.heartbeat_at < OTHER_HOST_SILENCE_SECONDS:
         return True
     try:
-        with run_lock(store, row.id):
-            return False
-    except TimeoutError:
-        return True
+        return _is_locked(store.run_folder(row.id))
     except OSError:
         # We may not open the lock file, which leaves only the heartbeat to go by.
         return time.time() - row.heartbeat_at < OTHER_HOST_SILENCE_SECONDS
+
+
+def _is_locked(folder: Path) -> bool:
+    if not (folder / LOCK_NAME).exists():
+        return False
+    try:
+        with folder_lock(folder):
+            return False
+    except TimeoutError:
+        return True

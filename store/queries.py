@@ -10,9 +10,10 @@ from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
 from agentctl.store.database import Store
-from agentctl.store.records import REWARD_METRICS, SHORT_ID_LENGTH, Run
+from agentctl.store.records import REFERENCE_PREFIX
 from agentctl.store.snapshots import among, run_row, snapshots
 from agentctl.store.tables import CheckpointRow, RunRow, SeriesRow, TagRow
+from agentctl.store.values import REWARD_METRICS, SHORT_ID_LENGTH, Run
 
 COMPARISONS = {
     ">=": operator.ge,
@@ -64,10 +65,10 @@ def get_run(store: Store, run_id: str) -> Run:
         return snapshots(store, session, [run_row(session, run_id)], all_metrics=True)[0]
 
 
-def get_runs(store: Store, run_ids: Iterable[str]) -> dict[str, Run]:
+def get_runs(store: Store, run_ids: Iterable[str], *, all_metrics: bool = False) -> dict[str, Run]:
     with store.reading() as session:
         rows = session.exec(select(RunRow).where(among(RunRow.id, run_ids))).all()
-        return {run.id: run for run in snapshots(store, session, rows)}
+        return {run.id: run for run in snapshots(store, session, rows, all_metrics=all_metrics)}
 
 
 def list_runs(
@@ -76,6 +77,7 @@ def list_runs(
     order: Order = NEWEST,
     limit: int | None = None,
     *,
+    offset: int = 0,
     all_metrics: bool = False,
 ) -> list[Run]:
     """Runs without the sort key, or with NaN for it, come last in either direction."""
@@ -83,7 +85,8 @@ def list_runs(
     key = key.asc() if order.ascending else key.desc()
     # No run lacks `created`, and only a bare column lets SQLite use its index.
     key = key if order.key == "created" else key.nulls_last()
-    query = select(RunRow).where(*_clauses(wanted)).order_by(key, NEWEST_FIRST[1]).limit(limit)
+    query = select(RunRow).where(*_clauses(wanted)).order_by(key, NEWEST_FIRST[1])
+    query = query.offset(offset).limit(limit)
     with store.reading() as session:
         return snapshots(store, session, session.exec(query).all(), all_metrics=all_metrics)
 
@@ -94,7 +97,7 @@ def count_runs(store: Store, wanted: RunFilter) -> int:
 
 
 def ids_matching(store: Store, text: str, limit: int) -> list[str]:
-    """Runs with exactly this name, or else those whose id starts with it."""
+    """Runs with exactly this name or record identifier, or else those whose id starts with it."""
     prefix = text.lower()
     has_prefix = (col(RunRow.id) >= prefix) & (col(RunRow.id) < prefix + "\uffff")
     with store.reading() as session:
@@ -104,7 +107,12 @@ def ids_matching(store: Store, text: str, limit: int) -> list[str]:
 
         # Printed ids and those of our own code must mean their run, whatever others are named.
         is_id = len(text) >= SHORT_ID_LENGTH
-        return (is_id and ids(has_prefix)) or ids(col(RunRow.name) == text) or ids(has_prefix)
+        return (
+            (is_id and ids(has_prefix))
+            or ids(col(RunRow.record_id) == prefix.removeprefix(REFERENCE_PREFIX))
+            or ids(col(RunRow.name) == text)
+            or ids(has_prefix)
+        )
 
 
 def newest_run_id(

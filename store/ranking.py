@@ -1,17 +1,27 @@
 """Ranks finished evaluations, and only against others that played the same episodes."""
 
-from collections import defaultdict
 from dataclasses import dataclass
-from statistics import fmean
 from typing import NamedTuple
 
-from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from agentctl.store.database import Store
-from agentctl.store.records import Run
 from agentctl.store.snapshots import among, snapshots
 from agentctl.store.tables import RunRow
+from agentctl.store.values import Run
+
+# A seed counts once, by its newest finished evaluation: the best of several rewards luck.
+# SQLite takes the bare columns from the row that has the maximum.
+_SEEDS = """
+    SELECT number, setting_id, replicate, status, reward, prior_step_count, created_at,
+        max((status = 'finished') * 1e10 + created_at)
+    FROM run WHERE protocol_id = ? {} GROUP BY setting_id, replicate
+"""
+_SETTINGS = f"""
+    SELECT setting_id, avg(reward), min(prior_step_count), min(created_at), count(*),
+        count(reward), sum(status != 'finished'), max(replicate) != '', min(number)
+    FROM ({_SEEDS.format("")}) GROUP BY setting_id
+"""
 
 
 @dataclass(frozen=True)
@@ -24,20 +34,27 @@ class Board:
     # The best settings in order, each as one evaluation per training seed, the best first.
     entries: list[list[Run]]
     ranked_count: int
+    # Of those, the ones that are no baseline.
+    model_count: int
     unfinished_count: int
     non_finite_count: int
 
 
-class _Result(NamedTuple):
+class _Setting(NamedTuple):
     id: str
-    status: str
-    reward: float | None
+    reward: float
     training_steps: int
+    created_at: float
+    seeds: int
+    scored: int
+    unfinished: int
+    is_model: bool
+    example: int
 
 
 def leaderboards(store: Store, env: str | None = None, limit: int | None = None) -> list[Board]:
     """By env, then the protocol with the most entries first."""
-    protocols = select(RunRow.env, RunRow.protocol_id).where(col(RunRow.protocol_id).is_not(None))
+    protocols = select(RunRow.env, RunRow.protocol_id).where(col(RunRow.protocol_id) > "")
     if env is not None:
         protocols = protocols.where(RunRow.env == env)
     with store.reading() as session:
@@ -51,41 +68,22 @@ def leaderboards(store: Store, env: str | None = None, limit: int | None = None)
 def _board(
     store: Store, session: Session, env: str, protocol_id: str | None, limit: int | None
 ) -> Board:
-    settings = _results_by_setting(session, protocol_id)
-    results = [result for seeds in settings for result in seeds]
-    ranked = [
-        scored for seeds in settings if (scored := [r for r in seeds if r.reward is not None])
-    ]
-    for seeds in ranked:
-        seeds.sort(key=lambda result: -(result.reward or 0))
-    ranked.sort(key=lambda seeds: (-fmean(r.reward or 0 for r in seeds), seeds[0].training_steps))
-    shown = [results[0].id, *(result.id for seeds in ranked[:limit] for result in seeds)]
-    rows = session.exec(select(RunRow).where(among(RunRow.id, shown))).all()
-    runs = {run.id: run for run in snapshots(store, session, rows)}
-    unfinished = sum(result.status != "finished" for result in results)
+    execute = session.connection().exec_driver_sql
+    settings = list(map(_Setting._make, execute(_SETTINGS, (protocol_id,)).all()))
+    ranked = [each for each in settings if each.scored]
+    ranked.sort(key=lambda each: (-each.reward, each.training_steps, each.created_at))
+    best_first = "SELECT number FROM ({}) WHERE reward NOT NULL ORDER BY reward DESC, created_at"
+    query = best_first.format(_SEEDS.format("AND setting_id = ?"))
+    entries = [execute(query, (protocol_id, each.id)).scalars().all() for each in ranked[:limit]]
+    shown = [settings[0].example, *(number for seeds in entries for number in seeds)]
+    rows = session.exec(select(RunRow).where(among(RunRow.number, shown))).all()
+    runs = dict(zip([row.number for row in rows], snapshots(store, session, rows), strict=True))
     return Board(
         env=env,
         example=runs[shown[0]],
-        entries=[[runs[result.id] for result in seeds] for seeds in ranked[:limit]],
+        entries=[[runs[number] for number in seeds] for seeds in entries],
         ranked_count=len(ranked),
-        unfinished_count=unfinished,
-        non_finite_count=len(results) - unfinished - sum(map(len, ranked)),
+        model_count=sum(each.is_model for each in ranked),
+        unfinished_count=sum(each.unfinished for each in settings),
+        non_finite_count=sum(each.seeds - each.scored - each.unfinished for each in settings),
     )
-
-
-def _results_by_setting(session: Session, protocol_id: str | None) -> list[list[_Result]]:
-    """A seed counts once, by its newest finished evaluation: the best of several rewards luck."""
-    model = aliased(RunRow)
-    columns = RunRow.id, RunRow.status, RunRow.reward, RunRow.prior_step_count
-    query = (
-        select(RunRow.setting_id, model.seed, model.id)
-        .add_columns(*map(col, columns))
-        .select_from(RunRow)
-        .outerjoin(model, col(model.id) == RunRow.model_input_run)
-        .where(col(RunRow.protocol_id) == protocol_id)
-        .order_by(col(RunRow.status) == "finished", col(RunRow.number))
-    )
-    settings: defaultdict[str, dict[int | str | None, _Result]] = defaultdict(dict)
-    for setting, seed, model_id, *result in session.connection().execute(query):
-        settings[setting][model_id if seed is None else seed] = _Result(*result)
-    return [list(seeds.values()) for seeds in settings.values()]

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from sqlmodel import col, select
 
 from agentctl.store.database import Store
-from agentctl.store.records import Episode, stored_number
 from agentctl.store.snapshots import among, run_row
 from agentctl.store.tables import SeriesRow
+from agentctl.store.values import Episode, stored_number
 
 Series = list[tuple[int, float]]
 

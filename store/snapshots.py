@@ -11,7 +11,8 @@ from sqlmodel import Session, col, select
 
 from agentctl.store.database import Store
 from agentctl.store.errors import StoreError
-from agentctl.store.records import (
+from agentctl.store.tables import CheckpointRow, RunRow, SeriesRow, TagRow
+from agentctl.store.values import (
     COUNT_METRICS,
     SUMMARY_METRICS,
     Checkpoint,
@@ -19,7 +20,6 @@ from agentctl.store.records import (
     short_id,
     stored_number,
 )
-from agentctl.store.tables import CheckpointRow, RunRow, SeriesRow, TagRow
 
 _COPIED_FIELDS = {each.name for each in fields(Run)} & set(RunRow.model_fields) - {
     "status",
@@ -59,15 +59,18 @@ def snapshots(
     if not all_metrics:
         last_values = last_values.where(col(SeriesRow.key).in_(SUMMARY_METRICS))
     for number, key, value in session.exec(last_values.where(among(SeriesRow.run, ids))):
-        is_count = key in COUNT_METRICS and value is not None
+        is_count = key in COUNT_METRICS and stored_number(value).is_integer()
         metrics[number][key] = int(value or 0) if is_count else stored_number(value)
 
     checkpoints: defaultdict[int | None, list[Checkpoint]] = defaultdict(list)
+    absent: defaultdict[int | None, list[Checkpoint]] = defaultdict(list)
     saved = select(CheckpointRow).where(among(CheckpointRow.run, ids))
     for each in session.exec(saved.order_by(col(CheckpointRow.step), CheckpointRow.name)):
-        path = store.run_folder(ids[each.run]) / each.folder
+        path = store.run_folder(ids[each.run]) / (each.folder or "")
         counts = each.training_step_count, each.training_episode_count
-        checkpoints[each.run].append(Checkpoint(each.name, each.step, path, each.sha256, *counts))
+        (checkpoints if each.folder else absent)[each.run].append(
+            Checkpoint(each.name, each.step, path, each.sha256, *counts, each.weights_sha256)
+        )
 
     def snapshot(row: RunRow, evaluation: Run | None) -> Run:
         is_lost = row.status == "running" and row.id in store.unmarked_lost_runs
@@ -78,6 +81,7 @@ def snapshots(
             tags=tags[row.number],
             metrics=metrics[row.number],
             checkpoints=tuple(checkpoints[row.number]),
+            absent_checkpoints=tuple(absent[row.number]),
             evaluation=evaluation,
         )
 

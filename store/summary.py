@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from sqlmodel import Session
 
-from agentctl.store.records import REWARD_METRICS, stored_number
+from agentctl.store.records import seal_closing
 from agentctl.store.tables import RunRow
+from agentctl.store.values import REWARD_METRICS, stored_number
 
 UPSERT_SERIES = (
     "INSERT INTO series (run, key, step, value) VALUES (?, ?, ?, ?)"
@@ -45,18 +46,21 @@ def write_counts(session: Session, row: RunRow, episode_count: int) -> None:
 def end_run(session: Session, row: RunRow, status: str, ended_at: float) -> None:
     """Gives a run its last status, and the summary of whatever it had stored by then."""
     row.status, row.ended_at = status, ended_at
-    if row.type == "group":
-        return
-    stored = session.connection().exec_driver_sql(
-        "SELECT reward FROM episode WHERE run = ? AND periodic = 0", (row.number,)
-    )
-    rewards = [stored_number(reward) for reward in stored.scalars()]
-    summary = reward_statistics(rewards)
-    write_counts(session, row, len(rewards))
-    _write(session, row, summary)
-    mean = summary.get("mean_reward", math.nan)
-    if row.type == "evaluate" and status == "finished" and math.isfinite(mean):
-        row.reward = mean
+    if row.type != "group":
+        stored = session.connection().exec_driver_sql(
+            "SELECT reward FROM episode WHERE run = ? AND periodic = 0", (row.number,)
+        )
+        rewards = [stored_number(reward) for reward in stored.scalars()]
+        summary = reward_statistics(rewards)
+        write_counts(session, row, len(rewards))
+        _write(session, row, summary)
+        rank_by(row, summary.get("mean_reward"))
+    seal_closing(session, row)
+
+
+def rank_by(row: RunRow, mean_reward: float | None) -> None:
+    is_scored = row.type == "evaluate" and row.status == "finished"
+    row.reward = mean_reward if is_scored and math.isfinite(stored_number(mean_reward)) else None
 
 
 def _write(session: Session, row: RunRow, values: Mapping[str, float]) -> None:

@@ -6,11 +6,12 @@ A figure that does not exist has no row.
 
 from typing import Any
 
-from sqlalchemy import JSON, Index
+from sqlalchemy import JSON, Index, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 SCHEMA_VERSION = 1
+HAS_ABSENT_PARENT = "absent_outer_run IS NOT NULL OR absent_model_input_run IS NOT NULL"
 
 
 class Table(SQLModel, registry=registry()):
@@ -21,8 +22,15 @@ class RunRow(Table, table=True):
     __tablename__ = "run"
     __table_args__ = (
         Index("run_by_parents", "outer_run", "model_input_run", "created_at"),
-        Index("run_by_rank", "protocol_id", "reward"),
+        # These two hold all that a leaderboard reads of the runs that it does not show.
         Index("run_by_env", "env", "protocol_id"),
+        Index(
+            "run_by_rank",
+            *("protocol_id", "setting_id", "replicate", "status", "created_at"),
+            *("reward", "prior_step_count"),
+            sqlite_where=text("protocol_id IS NOT NULL"),
+        ),
+        Index("run_with_absent_parent", "id", sqlite_where=text(HAS_ABSENT_PARENT)),
     )
 
     # The bulky tables refer to this small key instead of the 32-digit id.
@@ -55,6 +63,9 @@ class RunRow(Table, table=True):
     environment_id: str | None = None
     setting_id: str | None = None
     protocol_id: str | None = None
+    # Runs of one setting that share this are one sample: the training seed, or else the learn
+    # run's id. An evaluation has that of its model.
+    replicate: str = ""
     # A finished evaluation's mean reward, if finite. Repeated here so that an index can rank it.
     reward: float | None = None
 
@@ -63,7 +74,17 @@ class RunRow(Table, table=True):
     prior_episode_count: int = 0
     step_count: int = 0
 
+    # Record identifiers: its own two, and those by which it refers to its parents.
+    opening_id: str = Field(default="", index=True)
+    record_id: str | None = Field(default=None, index=True)
+    outer_record: str | None = None
+    model_input_record: str | None = None
+    figures_sha256: str | None = None
+    # False for an imported run, until the user vouches for the names in its spec.
+    is_trusted: bool = True
     error: str | None = None
+    # For a run that another tool made: its `format`, and its settings as they were written.
+    source: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
     spec: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
     provenance: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
     notes: list[str] = Field(default_factory=list, sa_type=JSON)
@@ -126,8 +147,11 @@ class CheckpointRow(Table, table=True):
     run: int = _run_key()
     name: str = Field(primary_key=True)
     step: int
-    folder: str
+    # None if the run was imported without its weights.
+    folder: str | None
     sha256: str
+    # Of the policy's tensors alone. Unlike the files, they hold no time of day.
+    weights_sha256: str | None
     training_step_count: int
     training_episode_count: int
 

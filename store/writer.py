@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,12 +14,12 @@ from sqlmodel import Session, select
 from agentctl.store.checkpoints import register_checkpoint
 from agentctl.store.database import Store
 from agentctl.store.editing import insert_run, new_run_id, reopen_group
-from agentctl.store.errors import StoreBusyError
-from agentctl.store.liveness import run_lock
-from agentctl.store.records import Artifact, Checkpoint, Run, RunFacts
+from agentctl.store.errors import StoreBusyError, StoreError
+from agentctl.store.liveness import folder_lock
 from agentctl.store.snapshots import run_row
 from agentctl.store.summary import UPSERT_SERIES, end_run, write_counts
 from agentctl.store.tables import RunRow, SeriesRow
+from agentctl.store.values import Artifact, Checkpoint, Run, RunFacts
 
 FLUSH_SECONDS = 1.0
 Item = TypeVar("Item")
@@ -56,7 +57,8 @@ class RunWriter:
         self._wake = threading.Event()
 
         store.create()
-        self._lock = run_lock(store, self.id)
+        store.check_room()
+        self._lock = folder_lock(self.folder)
         try:
             # The lock comes first, or a reader could see a running run that nobody holds.
             with store.translating_errors():
@@ -117,11 +119,26 @@ class RunWriter:
         self._ending = True
         self._wake.set()
         self._thread.join()
+        # SQLite takes only valid Unicode, and a traceback can name a file that is not.
+        error = error and error.encode(errors="backslashreplace").decode()
         try:
-            self._flush(status, error)
+            self._flush_last(status, error)
         finally:
             self._lock.release()
         Path(self._lock.lock_file).unlink(missing_ok=True)
+
+    def _flush_last(self, status: str, error: str | None) -> None:
+        with suppress(StoreError):
+            self._store.check_room()
+        try:
+            self._flush(status, error)
+        except StoreBusyError:
+            raise
+        except StoreError as failure:
+            # There may still be room for a true status, and for the weights that are on disk.
+            self._reports.clear()
+            self._episodes.clear()
+            self._flush("failed", f"{error or ''}Its last data could not be stored. {failure}")
 
     def _keep_flushing(self) -> None:
         while True:
@@ -130,6 +147,7 @@ class RunWriter:
             if self._ending:
                 return
             try:
+                self._store.check_room()
                 self._flush()
             except StoreBusyError:
                 continue
@@ -147,6 +165,9 @@ class RunWriter:
             )
             row = run_row(session, self.id)
             row.heartbeat_at, row.step_count = time.time(), int(self.step_count)
+            if row.status == "lost":
+                # Another host took a long pause for death.
+                row.status, row.ended_at, row.record_id = "running", None, None
             row.notes, row.timers = list(self._notes), dict(self.timers)
             self._write_reports(session, reports)
             if episodes:

@@ -2,9 +2,13 @@
 
 import json
 import os
+import signal
+import sqlite3
 import subprocess
 import sys
+import threading
 import time
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +22,9 @@ ROOT = TESTS.parent
 TOY = "toy_envs:Toy"
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# A shell starts a background job with Ctrl-C ignored, and the tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Settings under which each algorithm makes real updates within a few dozen steps.
 QUICK = {
@@ -73,6 +80,15 @@ def checkpoint_of(run, name):
 
 def folder_of(run, checkpoint="final"):
     return Path(checkpoint_of(run, checkpoint)["path"])
+
+
+def contents(store=".agentctl"):
+    """All rows and checkpoint files of a store, to tell that it has not changed."""
+    if not Path(store).exists():
+        return None
+    with closing(sqlite3.connect(Path(store, "agentctl.db"))) as database:
+        rows = list(database.iterdump())
+    return rows, sorted(each for each in Path(store).glob("*/*/**/*") if each.is_file())
 
 
 def wait_for(condition, seconds=60):
@@ -133,6 +149,17 @@ class Cli:
         assert self.run("runs", "list", "--csv").out.count("\n") == before
         return outcome.err
 
+    def portrait(self, run_id, store=".agentctl"):
+        """All that can be seen of a run, apart from where its store is."""
+        shown = self.json("runs", "show", run_id, "--store", store)
+        for saved in shown["checkpoints"]:
+            saved["path"] = sorted(file.name for file in Path(saved["path"]).iterdir())
+        views = (["metrics"], ["episodes"], ["episodes", "--periodic"], ["show", "--record"])
+        return [shown, *(self.json("runs", *view, run_id, "--store", store) for view in views)]
+
+    def ids(self, store=".agentctl"):
+        return {run["id"] for run in self.json("runs", "list", "--store", store)}
+
     def start(self, *arguments, **options):
         """A real process, in a process group of its own like a shell's job."""
         process = subprocess.Popen(
@@ -167,6 +194,30 @@ def cli(capfd):
     for process in runner.processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def serve():
+    """Starts a real server on loopback, in a thread, and returns its URL."""
+    import uvicorn
+
+    from agentctl.store.database import Store
+    from agentctl.web.access import Access
+    from agentctl.web.server import listening, make_app
+
+    def start(folder=".agentctl", token=None, names=(), max_upload=10**8):
+        access = Access("127.0.0.1", token, names, max_upload)
+        store = running.enter_context(closing(Store(Path(folder))))
+        listener, url = running.enter_context(listening(access, 0))
+        server = uvicorn.Server(uvicorn.Config(make_app(store, access), log_config=None))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        running.callback(thread.join)
+        running.callback(setattr, server, "should_exit", True)
+        return url
+
+    with ExitStack() as running:
+        yield start
 
 
 @pytest.fixture

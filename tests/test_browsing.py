@@ -9,8 +9,8 @@ import sys
 import pytest
 from conftest import TOY, each, folder_of, quick
 
-from agentctl.store.editing import create_group, insert_run
-from agentctl.store.records import RunFacts
+from agentctl.store.editing import insert_run
+from agentctl.store.values import RunFacts
 from agentctl.store.writer import RunWriter
 
 AWKWARD = "[bold]x[/] :smile: '; DROP TABLE run; -- é日本"
@@ -113,8 +113,9 @@ def test_the_tree_hangs_runs_by_outer_then_model_and_marks_the_other(cli, monkey
 
 
 def test_a_deep_tree_and_an_absent_parent_display(cli, store):
-    outer = create_group(store, RunFacts(type="group", absent_outer_run="spec:abc"))
     with store.writing() as session:
+        top = insert_run(session, "f" * 32, RunFacts(type="group"))
+        top.status, top.absent_outer_run, outer = "finished", "spec:abc", top.id
         for index in range(1200):
             row = insert_run(session, f"{index:032x}", RunFacts(type="group", outer_run=outer))
             row.status, outer = "finished", row.id

@@ -14,7 +14,7 @@ from conftest import checkpoint_of, quick, strict_json, wait_for
 from PIL import Image
 
 from agentctl.agents.metrics.keys import EVALUATION_RETURN, THROUGHPUT, TRAINING_RETURN
-from agentctl.store.records import RunFacts
+from agentctl.store.values import RunFacts
 from agentctl.store.writer import RunWriter
 from agentctl.views.plots import sparkline
 

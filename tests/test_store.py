@@ -14,15 +14,15 @@ from sqlmodel import Field, SQLModel
 from agentctl.store.editing import create_group
 from agentctl.store.liveness import mark_lost_runs
 from agentctl.store.queries import get_run
-from agentctl.store.records import Artifact, Checkpoint, RunFacts
 from agentctl.store.series import read_episodes, read_series
+from agentctl.store.values import Artifact, Checkpoint, RunFacts
 from agentctl.store.writer import RunWriter
 
 WRITER = """
 import sys, time
 from pathlib import Path
 from agentctl.store.database import Store
-from agentctl.store.records import RunFacts
+from agentctl.store.values import RunFacts
 from agentctl.store.writer import RunWriter
 print("ready", flush=True)
 sys.stdin.readline()

@@ -82,18 +82,29 @@ def list_runs(
 
 
 def show(
-    run: options.RunArgument, store: options.Store = None, as_json: options.Json = False
+    run: options.RunArgument,
+    record: Annotated[
+        bool, switch("--record", "Print its content-addressed record, as JSON.")
+    ] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show one run: rewards, lineage, settings, provenance and checkpoints."""
     from agentctl.curves import own_curves
     from agentctl.references import find_run
     from agentctl.store.lineage import model_chain
+    from agentctl.store.records import find_record
     from agentctl.views import documents, plots, report
     from agentctl.workspace import open_workspace
 
     with open_workspace(store) as workspace:
         found = find_run(workspace.store, run)
-        if as_json:
+        if record:
+            if not found.record_id:
+                raise InputError(f"Run {found.short_id} has not ended, so it has no record yet.")
+            body = find_record(workspace.store, found.record_id)
+            documents.print_json({"identifier": found.record_id, "body": body})
+        elif as_json:
             documents.print_json(documents.run_document(found))
         else:
             curves = own_curves(workspace.store, found, list(plots.TITLES))
@@ -224,11 +235,7 @@ def leaderboard(
     output = output_format(as_json, as_csv)
     with open_workspace(store) as workspace:
         boards = leaderboards(workspace.store, env, row_limit(limit, output, for_tables=10))
-        model_ids = {run.model_input_run or "" for board in boards for run, *_ in board.entries}
-        models = queries.get_runs(workspace.store, model_ids)
-        models |= queries.get_runs(
-            workspace.store, {run.outer_run or "" for run in models.values()}
-        )
+        models = view.models_behind(workspace.store, boards)
         envs = [] if boards else queries.known_values(workspace.store, "env")
     if env and envs and env not in envs:
         raise InputError(f"No run is on {env!r}.{did_you_mean(env, envs)}")

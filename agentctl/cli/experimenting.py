@@ -14,10 +14,10 @@ from agentctl.cli.training_options import Training, with_training_options
 from agentctl.errors import InputError
 
 if TYPE_CHECKING:
-    from agentctl.experiments.launching import Pool
+    from agentctl.experiments.messages import Pool
     from agentctl.planning import Request
     from agentctl.store.database import Store
-    from agentctl.store.records import Run, RunFacts
+    from agentctl.store.values import Run, RunFacts
     from agentctl.workspace import Workspace
 
 WINNER_SEEDS = (0, 1, 2)
@@ -51,7 +51,7 @@ def tune_sb3(
 
     own = dict(settings.flag_layer({"trials": trials}, settings.TUNE).values)
     own |= {"space": flag_pairs("--space", space)} if space else {}
-    with open_workspace(given.store) as opened:
+    with open_workspace(given.store, trust=given.trust) as opened:
         workspace, request, values = _with_table(opened, given, own, ("tune", use))
         if "trials" not in values:
             raise InputError("Say how many settings to try, as in --trials 30.")
@@ -81,7 +81,7 @@ def run_sweep(given: Training, own: Mapping[str, Any], table: tuple[str, Text] |
 
     if given.seed is not None and given.seeds is not None:
         raise InputError("Choose one of --seed and --seeds.")
-    with open_workspace(given.store) as opened:
+    with open_workspace(given.store, trust=given.trust) as opened:
         workspace, request, values = _with_table(opened, given, own, table)
         grid = read_grid(values.get("grid", ()))
         if table and not grid:
@@ -101,7 +101,7 @@ def run_sweep(given: Training, own: Mapping[str, Any], table: tuple[str, Text] |
 
 
 def read_pool(jobs: str | int | None, ray: Text) -> "Pool":
-    from agentctl.experiments.launching import Pool
+    from agentctl.experiments.messages import Pool
 
     return Pool(settings.flag_layer({"jobs": jobs}, settings.POOL).values.get("jobs"), ray)
 

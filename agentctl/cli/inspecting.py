@@ -58,11 +58,9 @@ def plot(
 ) -> None:
     """Plot the curves of runs, or the mean over the seeds of groups."""
     from agentctl.agents.metrics.keys import EVALUATION_RETURN, TRAINING_RETURN
-    from agentctl.curves import group_curves, joined_curves, own_curves
+    from agentctl.curves import group_curves, joined_curves, own_curves, runs_with_keys
     from agentctl.filters import matching_keys
     from agentctl.references import find_run
-    from agentctl.store.lineage import model_chain, runs_inside
-    from agentctl.store.queries import get_run
     from agentctl.views import documents, plots, terminal
     from agentctl.workspace import open_workspace
 
@@ -72,12 +70,7 @@ def plot(
     with open_workspace(store) as workspace:
         named = [find_run(workspace.store, each) for each in runs]
         found = list({run.id: run for run in named}.values())
-        behind = [link for run in found if chain for link in model_chain(workspace.store, run.id)]
-        groups = (runs_inside(workspace.store, run.id) for run in found if run.type == "group")
-        by_algo = {run.algo: run for inside in groups for run in inside if run.checkpoints}
-        # These come with their summary metrics only.
-        others = [get_run(workspace.store, run.id) for run in (*behind, *by_algo.values())]
-        sources = [*found, *others]
+        sources = runs_with_keys(workspace.store, found, chain=chain)
         keys = list(
             dict.fromkeys(key for text in wanted or () for key in matching_keys(sources, text))
         )
@@ -135,3 +128,5 @@ def watch(
             documents.print_json(documents.run_document(ended))
         else:
             report.print_result(ended, model_chain(workspace.store, ended.id))
+    if ended.status in ("failed", "lost"):
+        raise typer.Exit(1)

@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -16,27 +16,33 @@ from agentctl import __version__
 from agentctl.cli import (
     browsing,
     comparing,
+    doctoring,
     editing,
     experimenting,
     inspecting,
     project,
     running,
+    sharing,
     summarizing,
 )
 from agentctl.errors import BAD_INPUT, RecordingError
 
 
-class _FamiliesFirst(typer.core.TyperGroup):
+class _InOurOrder(typer.core.TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         """Typer lists families last, but `train` is where a user starts."""
-        return sorted(super().list_commands(ctx), key=lambda name: _ORDER.get(name, len(_ORDER)))
+        return list(_PANELS)
 
 
-_ORDER = {
-    name: rank for rank, name in enumerate(["train", "eval", "resume", "sweep", "tune", "runs"])
+_PANELS = {
+    **dict.fromkeys(["train", "eval", "resume", "rerun", "sweep", "tune", "summarize"], "Run"),
+    **dict.fromkeys(["runs", "leaderboard", "compare", "serve"], "Look"),
+    **dict.fromkeys(["export", "import", "publish", "pull"], "Share"),
+    **dict.fromkeys(["init", "presets", "doctor"], "Set up"),
 }
+
 app = typer.Typer(
-    cls=_FamiliesFirst,
+    cls=_InOurOrder,
     name="agentctl",
     help="Train and evaluate Stable-Baselines3 agents, and trace every reward to its run.",
     epilog="Start with: agentctl train sb3 CartPole-v1",
@@ -63,17 +69,26 @@ runs.command("watch")(inspecting.watch)
 runs.command("new")(editing.new)
 runs.command("tag")(editing.tag)
 runs.command("rm")(editing.remove)
-app.add_typer(train, name="train")
-app.command("eval")(running.evaluate)
-app.command("resume")(running.resume)
-app.add_typer(sweep, name="sweep")
-app.add_typer(tune, name="tune")
-app.add_typer(runs, name="runs")
-app.command("compare")(comparing.compare)
-app.command("leaderboard")(browsing.leaderboard)
-app.command("summarize")(summarizing.summarize)
-app.command("presets")(project.presets)
-app.command("init")(project.init)
+for name, family in {"train": train, "sweep": sweep, "tune": tune, "runs": runs}.items():
+    app.add_typer(family, name=name, rich_help_panel=_PANELS[name])
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "eval": running.evaluate,
+    "resume": running.resume,
+    "rerun": running.rerun,
+    "summarize": summarizing.summarize,
+    "leaderboard": browsing.leaderboard,
+    "compare": comparing.compare,
+    "serve": sharing.serve,
+    "export": sharing.export,
+    "import": sharing.import_runs,
+    "publish": sharing.publish,
+    "pull": sharing.pull,
+    "init": project.init,
+    "presets": project.presets,
+    "doctor": doctoring.doctor,
+}
+for name, command in _COMMANDS.items():
+    app.command(name, rich_help_panel=_PANELS[name])(command)
 
 
 def _print_version(wanted: bool) -> None:

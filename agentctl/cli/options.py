@@ -95,6 +95,7 @@ Wrappers = Annotated[
     list[str] | None,
     option("--wrapper", "CALL", "A wrapper, as 'pkg.Class(k=v)'. Repeatable.", ENVIRONMENT),
 ]
+Trust = Annotated[bool, switch("--trust", "Let an imported run use any code that it names.")]
 Engine = Annotated[str | None, option("--engine", "NAME", "auto, fast or stock.", MACHINE)]
 Device = Annotated[str | None, option("--device", "NAME", "auto, cpu, cuda or cuda:N.", MACHINE)]
 Threads = Annotated[str | None, option("--threads", "N", "Threads per run, or auto.", MACHINE)]

@@ -1,6 +1,7 @@
-"""The commands that make runs: train, eval and resume."""
+"""The commands that make runs: train, eval, resume and rerun."""
 
 import signal
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +15,7 @@ from agentctl.errors import InputError
 
 if TYPE_CHECKING:
     from agentctl.agents.spec import TrainSpec
-    from agentctl.experiments.launching import Pool
+    from agentctl.experiments.messages import Pool
     from agentctl.jobs import Result
     from agentctl.labels import Labels
     from agentctl.planning import Plan
@@ -28,7 +29,7 @@ def train_sb3(given: Training) -> None:
 
     if given.seeds is not None:
         return experimenting.run_sweep(given, {}, None)
-    with open_workspace(given.store) as workspace:
+    with open_workspace(given.store, trust=given.trust) as workspace:
         labels, pool = given.labels(workspace.store), experimenting.read_pool(given.jobs, given.ray)
         with prints_sent_to_stderr(given.as_json):
             plan = given.request().plan(workspace)
@@ -51,6 +52,7 @@ def train_sb3(given: Training) -> None:
 def evaluate(
     from_run: Annotated[Text, run_option("--from", "The run whose model to score.")] = None,
     checkpoint: options.Checkpoint = None,
+    trust: options.Trust = False,
     baseline: Annotated[
         Text, option("--baseline", "NAME", "Score random or greedy instead.")
     ] = None,
@@ -99,7 +101,7 @@ def evaluate(
         "engine": engine,
         "device": device,
     }
-    with open_workspace(store) as workspace:
+    with open_workspace(store, trust=trust) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
             plan = plan_evaluation(workspace, flags, from_run, checkpoint, baseline, env)
@@ -112,6 +114,7 @@ def evaluate(
 
 def resume(
     run: options.RunArgument,
+    trust: options.Trust = False,
     engine: options.Engine = None,
     device: options.Device = None,
     threads: options.Threads = None,
@@ -130,13 +133,17 @@ def resume(
     from agentctl.workspace import open_workspace
 
     flags = {"engine": engine, "device": device, "threads": threads}
-    with open_workspace(store) as workspace:
+    with open_workspace(store, trust=trust) as workspace:
         stopped = find_run(workspace.store, run, last_of_type="learn")
         pool = experimenting.read_pool(jobs, ray)
         if "experiment" in stopped.spec:
             changes = flags | {"name": name, "tag": tags, "outer": outer}
             if flag := next((key for key, value in changes.items() if value), None):
                 raise InputError(f"An experiment goes on as it was planned. Drop --{flag}.")
+            from agentctl.experiments.launching import names_needing_trust
+            from agentctl.trust import require_trust
+
+            require_trust(stopped, is_given=trust, names=names_needing_trust(stopped.spec))
             workspace.make_user_code_importable()
             return experimenting.carry_out(workspace.store, stopped, pool, as_json)
         if stopped.type == "group" and "experiment" in stopped.provenance:
@@ -150,15 +157,52 @@ def resume(
         return _conclude(workspace.store, result, as_json)
 
 
+def rerun(
+    run: options.RunArgument,
+    trust: options.Trust = False,
+    device: options.Device = None,
+    name: options.Name = None,
+    tags: options.Tags = None,
+    outer: options.Outer = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Repeat a run from its spec and seed, and say whether it came out the same."""
+    from agentctl.labels import make_labels, parse_tags
+    from agentctl.planning import plan_rerun
+    from agentctl.references import find_run
+    from agentctl.workspace import open_workspace
+
+    with open_workspace(store, trust=trust) as workspace:
+        original = find_run(workspace.store, run)
+        labels = make_labels(workspace.store, name, parse_tags(tags), outer)
+        with prints_sent_to_stderr(as_json):
+            plan = plan_rerun(workspace, original, device)
+            from agentctl import jobs
+            from agentctl.reproducing import compare_runs
+            from agentctl.views import documents, progress, reproduction, terminal
+
+            carry_out = jobs.run_training if original.type == "learn" else jobs.run_evaluation
+            result = carry_out(workspace.store, plan, labels, progress.TerminalObserver())
+        verdict = compare_runs(workspace.store, original, result.run)
+    if as_json:
+        documents.print_json(documents.run_document(result.run) | {"rerun": asdict(verdict)})
+    else:
+        terminal.say("")
+        reproduction.print_verdict(result.run, verdict)
+    exit_unless_finished(result)
+
+
 def _train(store: "Store", plan: "Plan[TrainSpec]", labels: "Labels", pool: "Pool") -> "Result":
     from agentctl import jobs
-    from agentctl.experiments.designs import check
-    from agentctl.experiments.launching import run_remotely
-    from agentctl.views.pool import following_pool
     from agentctl.views.progress import TerminalObserver
 
     if pool.ray is None:
         return jobs.run_training(store, plan, labels, TerminalObserver())
+    from agentctl.experiments.designs import check
+    from agentctl.experiments.launching import run_remotely
+    from agentctl.views.pool import following_pool
+
     check(plan, TerminalObserver(), is_remote=True)
     with following_pool() as observer:
         outcome = run_remotely(store, plan, labels, pool, observer)

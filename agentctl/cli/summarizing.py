@@ -21,6 +21,7 @@ def summarize(
     table: Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV or Parquet file.")],
     from_run: Annotated[Text, run_option("--from", "Let this trained run pick the moves.")] = None,
     checkpoint: options.Checkpoint = None,
+    trust: options.Trust = False,
     steps: Annotated[
         Number, option("--steps", "N", f"Moves to make; {DEFAULT_STEPS}, or as in training.")
     ] = None,
@@ -77,7 +78,7 @@ def summarize(
     }
     env_args = {key: value for key, value in given.items() if value is not None}
     flags = {"env_args": env_args, "episodes": 1, "seed": seed}
-    with open_workspace(store) as workspace:
+    with open_workspace(store, trust=trust) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         if from_run and (run := find_model(workspace.store, from_run).run).env != TABLE_SUMMARY:
             raise InputError(f"Run {run.short_id} was trained on {run.env}, not on a table.")

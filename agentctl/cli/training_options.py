@@ -38,6 +38,7 @@ class Training:
         Text, run_option("--from", "Start from this run's weights and settings.")
     ] = None
     checkpoint: options.Checkpoint = None
+    trust: options.Trust = False
     dry_run: Annotated[
         bool, switch("--dry-run", "Show each setting and its source; record nothing.")
     ] = False

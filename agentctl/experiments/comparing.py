@@ -12,10 +12,10 @@ from agentctl.agents.inheritance import settings_of
 from agentctl.agents.spec import TrainSpec
 from agentctl.errors import InputError
 from agentctl.experiments import estimates
-from agentctl.experiments.pooling import Cell, Contender, Score, gather
+from agentctl.experiments.pooling import Cell, Contender, gather
 from agentctl.store.database import Store
 from agentctl.store.lineage import model_chain
-from agentctl.store.records import Run
+from agentctl.store.values import Run, short_id
 
 # Chances are given against so many of the best rows: all pairs of a large sweep would be too many.
 MOST_RIVALS = 50
@@ -121,7 +121,7 @@ def _seconds(store: Store, model: Run | None) -> float:
 
 
 def _settings(cells: Sequence[Cell]) -> dict[str, Any]:
-    each_env = [_flat_settings(cell[0]) for cell in cells]
+    each_env = [_flat_settings(cell) for cell in cells]
     return {
         key: value if all(other.get(key) == value for other in each_env) else "by env"
         for settings in each_env
@@ -129,7 +129,8 @@ def _settings(cells: Sequence[Cell]) -> dict[str, Any]:
     }
 
 
-def _flat_settings(score: Score) -> dict[str, Any]:
+def _flat_settings(cell: Cell) -> dict[str, Any]:
+    score = cell[0]
     if score.model is None:
         return {"algo": score.evaluation.algo}
     spec = TrainSpec.from_json(score.model.spec)
@@ -138,7 +139,9 @@ def _flat_settings(score: Score) -> dict[str, Any]:
     flat |= {f"policy_kwargs.{key}": value for key, value in flat.pop("policy_kwargs").items()}
     flat |= {f"env_args.{key}": value for key, value in given.pop("env_args").items()}
     plain = {key: value for key, value in given.items() if not key.startswith(_NOT_OF_THE_SETTING)}
-    origin = spec.model_input.run[:8] if spec.model_input and not spec.resume else None
+    models = (each.model for each in cell if each.model and not each.model.spec["resume"])
+    parents = (short_id(each.model_input_run) for each in models if each.model_input_run)
+    origin = ",".join(dict.fromkeys(parents)) or None
     facts = {"engine": score.model.engine, "checkpoint": score.evaluation.input_checkpoint}
     return plain | flat | facts | {"from": origin}
 

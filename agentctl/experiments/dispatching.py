@@ -21,14 +21,15 @@ from agentctl.experiments.messages import (
 )
 from agentctl.facts import evaluation_facts, training_facts
 from agentctl.labels import Labels
+from agentctl.planning import plan_final_evaluation
 from agentctl.recording import Observer, Recorder
-from agentctl.references import Model, find_model
+from agentctl.references import Model
 from agentctl.signals import StopRequest
 from agentctl.store.database import Store
 from agentctl.store.editing import delete_runs, new_run_id
 from agentctl.store.errors import StoreError
 from agentctl.store.queries import get_run
-from agentctl.store.records import Run
+from agentctl.store.values import Run
 
 POLL_SECONDS = 0.1
 MOST_FAILED_STARTS = 3
@@ -133,8 +134,8 @@ class Dispatcher:
     def _first_task(self, member: Member) -> _Task:
         if not member.trained:
             return _Task(member, member.spec, member.model)
-        model = find_model(self.store, member.trained, "final")
-        return _Task(member, member.spec.evaluation(member.evaluation_seed, model.pinned), model)
+        plan = plan_final_evaluation(self.store, member.trained, member.evaluation_seed)
+        return _Task(member, plan.spec, plan.model)
 
     def _assign(self, worker: Worker, task: _Task) -> None:
         self._busy[worker] = task

@@ -15,7 +15,7 @@ from agentctl.facts import group_facts, setting_identifier
 from agentctl.labels import LONGEST_NAME, Labels
 from agentctl.references import Model, pinned_model
 from agentctl.store.lineage import runs_inside
-from agentctl.store.records import Run, RunFacts
+from agentctl.store.values import Run, RunFacts
 from agentctl.store.writer import RunWriter
 
 
@@ -124,7 +124,8 @@ def _members_left(
     setting_id = setting_identifier(setting.spec, model)
     tries: defaultdict[int | None, list[Run]] = defaultdict(list)
     for run in reversed(earlier):
-        if run.type == "learn" and run.setting_id == setting_id:
+        # Anyone can send a run that claims to be a seed of this group.
+        if run.type == "learn" and run.setting_id == setting_id and _has_recipes(run, setting.spec):
             tries[run.seed].append(run)
     for seed in seeds:
         label = f"{grids.describe(setting.variation)} seed {seed}".strip()
@@ -140,3 +141,8 @@ def _members_left(
             yield replace(member, spec=spec, model=saved)
         else:
             yield member
+
+
+def _has_recipes(run: Run, spec: TrainSpec) -> bool:
+    own = spec.to_json()
+    return all(run.spec.get(part) == own[part] for part in ("agent", "environment"))

@@ -1,33 +1,28 @@
 """Starts or resumes an experiment on local workers or on a cluster."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from agentctl.agents.errors import SpecError
+from agentctl.agents.allowed import unlisted_names
+from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.spec import TrainSpec
 from agentctl.errors import InputError, RecordingError
 from agentctl.experiments.designs import Design
 from agentctl.experiments.dispatching import Dispatcher, Member, PoolObserver
 from agentctl.experiments.groups import open_group, run_design
 from agentctl.experiments.local import LocalPool
-from agentctl.experiments.messages import Executor
+from agentctl.experiments.messages import Executor, Pool
+from agentctl.experiments.search_spaces import extremes, read_space
 from agentctl.labels import Labels
 from agentctl.planning import Plan
 from agentctl.signals import stop_on_signals
 from agentctl.store.database import Store
 from agentctl.store.errors import StoreError
 from agentctl.store.queries import get_run
-from agentctl.store.records import Run, RunFacts
-
-
-@dataclass(frozen=True)
-class Pool:
-    """Where to run. Without `jobs`, a worker for each core."""
-
-    jobs: int | None = None
-    ray: str | None = None
+from agentctl.store.values import Run, RunFacts
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,26 @@ def run_experiment(
             except (StoreError, SpecError) as error:
                 raise RecordingError(f"Group {group.id[:8]} could not go on. {error}") from error
         return Outcome(get_run(store, group.id), dispatcher.shortfalls, dispatcher.stop.signal)
+
+
+def names_needing_trust(spec: Mapping[str, Any]) -> list[str]:
+    """Those that an experiment's settings hold, and any text that its search could pick."""
+    try:
+        if spec["experiment"] == "tune":
+            specs = [TrainSpec.from_json(spec["base"])]
+            space = read_space(spec["space"].items())
+        else:
+            specs, space = [each.spec for each in Design.from_json(spec).settings], {}
+        names = [name for each in specs for name in unlisted_names(each.environment, each.agent)]
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"The experiment's spec cannot be read: {describe(error)}") from None
+    names += [
+        f"{key}={value}"
+        for key, dimension in space.items()
+        for value in extremes(dimension)
+        if not re.fullmatch(r"[\d\s.,e+\[\]-]*|True|False|None", value)
+    ]
+    return list(dict.fromkeys(names))
 
 
 def run_remotely(

@@ -10,6 +10,14 @@ from agentctl.agents.spec import EvalSpec, Placement, TrainSpec
 
 
 @dataclass(frozen=True)
+class Pool:
+    """Where the workers are. Without `jobs`, there is one for each core."""
+
+    jobs: int | None = None
+    ray: str | None = None
+
+
+@dataclass(frozen=True)
 class Assignment:
     """`checkpoint` is the folder of the spec's model input, and `folder` the new run's own."""
 

@@ -1,14 +1,14 @@
 """Finds the scores behind a run or a group, and sorts them into settings, one score per seed."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from agentctl.store.database import Store
 from agentctl.store.lineage import runs_inside
 from agentctl.store.queries import get_runs
-from agentctl.store.records import Run
+from agentctl.store.values import Run
 
 
 @dataclass(frozen=True)
@@ -57,22 +57,24 @@ def gather(store: Store, named: Run) -> tuple[list[Contender], dict[str, str]]:
         model = models.get(run.model_input_run or "")
         if run.status != "finished":
             left_out[run.id] = f"evaluation {run.status}"
+        elif run.protocol_id is None:
+            left_out[run.id] = "imported without a protocol"
         elif not math.isfinite(run.reward if run.reward is not None else math.nan):
             left_out[(model or run).id] = "reward NaN or infinite"
         else:
-            seed = model and (model.id if model.seed is None else model.seed)
-            cells[run.setting_id, run.protocol_id][seed] = Score(run, model)
+            cells[run.setting_id, run.protocol_id][run.replicate] = Score(run, model)
     by_seed = [sorted(cell.values(), key=_training_seed) for cell in cells.values()]
     methods = _across_envs(by_seed, runs)
     homes = [named if len(methods) == 1 else _home(method, runs) for method in methods]
+    tenants = Counter(home.id for home in homes)
     contenders = [
-        Contender(home if sum(each is home for each in homes) == 1 else _first(method), method)
+        Contender(home if tenants[home.id] == 1 else _first(method), method)
         for home, method in zip(homes, methods, strict=True)
     ]
     return contenders, left_out
 
 
-def variation_of(score: Score, runs: Mapping[str, Run]) -> Mapping[str, str]:
+def _variation_of(score: Score, runs: Mapping[str, Run]) -> Mapping[str, str]:
     group = runs.get((score.model or score.evaluation).outer_run or "")
     return dict(group.spec.get("variation", {})) if group else {}
 
@@ -85,7 +87,9 @@ def _across_envs(cells: Sequence[Cell], runs: Mapping[str, Run]) -> list[list[Ce
     """Presets differ by env, so the coarsest likeness that is unambiguous joins the cells."""
     likenesses: list[Callable[[Score], Hashable]] = [
         lambda score: score.evaluation.algo,
-        lambda score: str([item for item in variation_of(score, runs).items() if item[0] != "env"]),
+        lambda score: str(
+            [item for item in _variation_of(score, runs).items() if item[0] != "env"]
+        ),
         lambda score: score.evaluation.agent_id,
     ]
     for likeness in likenesses:

@@ -27,8 +27,8 @@ from agentctl.planning import Plan, Request
 from agentctl.recording import Observer
 from agentctl.references import pinned_model
 from agentctl.store.lineage import runs_inside
-from agentctl.store.records import Run, RunFacts
 from agentctl.store.series import read_series
+from agentctl.store.values import Run, RunFacts
 from agentctl.workspace import Workspace
 
 try:

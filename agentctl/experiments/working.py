@@ -2,20 +2,19 @@
 
 import os
 import socket
-import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 
 from agentctl.agents import events
-from agentctl.agents.errors import Stopped
 from agentctl.agents.evaluation import EvaluationJob, TrainedAgent
 from agentctl.agents.metrics.keys import EVALUATION_RETURN
 from agentctl.agents.spec import TrainSpec
 from agentctl.agents.training import TrainingJob
 from agentctl.experiments.messages import Assignment, Ended, Message, Started
-from agentctl.jobs import closing_job
 from agentctl.provenance import library_versions
+from agentctl.recording import ending_by
 
 
 def perform(
@@ -37,14 +36,12 @@ def perform(
         # The driver has built this job too, to check it, and has shown these warnings.
         with warnings.catch_warnings(action="ignore"):
             job = _build(assignment)
-        with closing_job(job):
+        with closing(job):
             where = {"worker_host": socket.gethostname(), "worker_pid": os.getpid()}
             emit(Started(job.placement, where | {"versions": library_versions()}))
             job.run(assignment.folder, emit, should_stop)
-    except (Stopped, KeyboardInterrupt):
-        ended = Ended("interrupted")
-    except (Exception, SystemExit):
-        ended = Ended("failed", traceback.format_exc())
+    except (Exception, SystemExit, KeyboardInterrupt) as cause:
+        ended = Ended(*ending_by(cause))
     emit(ended)
 
 

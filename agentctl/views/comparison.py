@@ -9,7 +9,7 @@ from rich.text import Text
 
 from agentctl.agents.literals import to_json_value
 from agentctl.experiments.comparing import Arena, Comparison, Row
-from agentctl.store.records import short_id
+from agentctl.store.values import short_id
 from agentctl.views import formats
 from agentctl.views.tables import Column, print_facts, print_table
 from agentctl.views.terminal import stdout, visible

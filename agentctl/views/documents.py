@@ -6,13 +6,13 @@ import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from agentctl.views.terminal import discard_output
 
 if TYPE_CHECKING:
     from agentctl.store.lineage import Node
-    from agentctl.store.records import Run
+    from agentctl.store.values import Run
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -20,13 +20,19 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def print_json(document: Any) -> None:
     try:
-        print(json.dumps(_finite(document), indent=2 if sys.stdout.isatty() else None), flush=True)
+        print(
+            json.dumps(json_safe(document), indent=2 if sys.stdout.isatty() else None), flush=True
+        )
     except BrokenPipeError:
         discard_output(sys.stdout)
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    write_csv(sys.stdout, columns, rows)
+
+
+def write_csv(stream: IO[str], columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    writer = csv.writer(stream, lineterminator="\n")
     writer.writerow(columns)
     writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)
 
@@ -39,7 +45,7 @@ def print_forest_json(roots: Sequence["Node"]) -> None:
         if isinstance(item, str):
             sys.stdout.write(item)
         else:
-            fields = json.dumps(_finite(run_document(item.run, brief=True)))
+            fields = json.dumps(json_safe(run_document(item.run, brief=True)))
             pending += ["]}", *_separated(item.children), f'{fields[:-1]}, "children": [']
 
 
@@ -47,7 +53,7 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
     plain = (
         "id name type status env algo seed engine outer_run model_input_run input_checkpoint "
         "input_sha256 absent_outer_run absent_model_input_run agent_id environment_id setting_id "
-        "protocol_id reward error"
+        "protocol_id record_id reward error"
     )
     document = {name: getattr(run, name) for name in plain.split()} | {
         "created_at": timestamp(run.created_at),
@@ -60,7 +66,12 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
     if brief:
         return document
     checkpoints = [vars(each) | {"path": str(each.path)} for each in run.checkpoints]
-    return document | {"spec": run.spec, "provenance": run.provenance, "checkpoints": checkpoints}
+    return document | {
+        "spec": run.spec,
+        "provenance": run.provenance,
+        "source": run.source or None,
+        "checkpoints": checkpoints,
+    }
 
 
 def timestamp(moment: float) -> str:
@@ -75,18 +86,18 @@ def _separated(nodes: Sequence["Node"]) -> "list[Node | str]":
     return items[:-1]
 
 
-def _finite(value: Any) -> Any:
+def json_safe(value: Any) -> Any:
     if isinstance(value, float):
         # json.dumps spells these NaN, Infinity and -Infinity, but without the quotes JSON needs.
         return value if math.isfinite(value) else json.dumps(value)
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    return [_finite(item) for item in value] if isinstance(value, list | tuple) else value
+        return {key: json_safe(item) for key, item in value.items()}
+    return [json_safe(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, dict | list):
-        return json.dumps(_finite(value), ensure_ascii=False)
+        return json.dumps(json_safe(value), ensure_ascii=False)
     if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
         return f"'{value}"
-    return _finite(value)
+    return json_safe(value)

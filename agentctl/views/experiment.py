@@ -10,7 +10,7 @@ from agentctl.experiments.dispatching import PRUNED
 from agentctl.experiments.grids import describe
 from agentctl.store.database import Store
 from agentctl.store.lineage import runs_inside
-from agentctl.store.records import Run
+from agentctl.store.values import Run
 from agentctl.views import formats, report
 from agentctl.views.documents import run_document
 from agentctl.views.tables import Column, print_facts, print_table

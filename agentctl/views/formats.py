@@ -1,6 +1,7 @@
 """Numbers, times and settings as short text."""
 
 import math
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from agentctl.agents.literals import from_json_value, parse_call
-from agentctl.store.records import Run, short_id
+from agentctl.store.values import Run, short_id
 
 ABSENT = "–"
 STATUS_STYLES = {
@@ -47,7 +48,7 @@ def mean_and_deviation(metrics: Mapping[str, float]) -> str:
 
 
 def counted(count: float, noun: str) -> str:
-    return f"{int(count):,} {noun}{'' if count == 1 else 's'}"
+    return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
@@ -68,6 +69,14 @@ def compact(value: float) -> str:
     """For an axis: 25k, 1.5M."""
     size, unit = next((each for each in ((1e6, "M"), (1e3, "k")) if abs(value) >= each[0]), (1, ""))
     return f"{value / size:.6g}{unit}" if abs(value) < 1e12 else f"{value:.3g}"
+
+
+def size(byte_count: int) -> str:
+    units = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
+    scaled = (
+        f"{byte_count / factor:,.1f} {unit}" for factor, unit in units if byte_count >= factor
+    )
+    return next(scaled, counted(byte_count, "byte"))
 
 
 def age(moment: float) -> str:
@@ -107,11 +116,17 @@ def protocol(run: Run) -> str:
 
 def model_input(run: Run) -> str:
     if run.model_input_run:
-        return f"{short_id(run.model_input_run)}@{run.input_checkpoint}"
-    return f"{run.absent_model_input_run} (absent)" if run.absent_model_input_run else ""
+        return "@".join(filter(None, [short_id(run.model_input_run), run.input_checkpoint]))
+    return _absent(run.absent_model_input_run)
 
 
 def outer_run(run: Run) -> str:
     if run.outer_run:
         return short_id(run.outer_run)
-    return f"{run.absent_outer_run} (absent)" if run.absent_outer_run else ""
+    return _absent(run.absent_outer_run)
+
+
+def _absent(reference: str | None) -> str:
+    """An id or an identifier is shortened as usual. A path is not."""
+    shortened = re.sub(r"^((spec:)?[0-9a-f]{8})[0-9a-f]{24,}$", r"\1", reference or "")
+    return shortened and f"{shortened} (absent)"

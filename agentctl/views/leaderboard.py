@@ -7,8 +7,10 @@ from typing import Any
 
 from rich.text import Text
 
+from agentctl.store.database import Store
+from agentctl.store.queries import get_runs
 from agentctl.store.ranking import Board
-from agentctl.store.records import REWARD_METRICS, Run
+from agentctl.store.values import REWARD_METRICS, Run
 from agentctl.views import formats
 from agentctl.views.tables import Column, print_table
 from agentctl.views.terminal import stdout, visible
@@ -19,7 +21,7 @@ CSV_COLUMNS = (
     *("episode_count", "training_step_count", "training_episode_count"),
     *("environment", "protocol"),
 )
-_COLUMNS = [
+COLUMNS = [
     Column("#", right=True),
     Column("model"),
     Column("name", shrink_to=8),
@@ -58,6 +60,39 @@ def board_rows(boards: Sequence[Board], models: Mapping[str, Run]) -> list[dict[
     ]
 
 
+def models_behind(store: Store, boards: Sequence[Board]) -> dict[str, Run]:
+    """The models that the boards show, and the groups that hold them."""
+    ids = {run.model_input_run or "" for board in boards for run, *_ in board.entries}
+    models = get_runs(store, ids)
+    return models | get_runs(store, {run.outer_run or "" for run in models.values()})
+
+
+def board_cells(board: Board, models: Mapping[str, Run]) -> list[list[str]]:
+    """A row of text for each entry, under `COLUMNS`."""
+    rows = []
+    has_pools = any(len(seeds) > 1 for seeds in board.entries)
+    for rank, seeds in enumerate(board.entries, start=1):
+        run, pooled = seeds[0], _pooled(seeds)
+        spread = " to ".join(formats.reward(each.reward) for each in (seeds[-1], run))
+        model = models.get(run.model_input_run or "")
+        rows.append(
+            [
+                str(rank),
+                formats.model_input(run) or "baseline",
+                _name(run, models) or "",
+                run.algo or "",
+                str(len(seeds)) * has_pools,
+                formats.mean_and_deviation(pooled),
+                spread * (len(seeds) > 1),
+                formats.number(pooled.get("training_step_count")),
+                formats.number(pooled.get("training_episode_count")),
+                formats.model_input(model) if model else "",
+                run.short_id,
+            ]
+        )
+    return rows
+
+
 def print_boards(boards: Sequence[Board], models: Mapping[str, Run]) -> None:
     console = stdout()
     for index, board in enumerate(boards):
@@ -65,29 +100,8 @@ def print_boards(boards: Sequence[Board], models: Mapping[str, Run]) -> None:
             console.print()
         console.print(Text(visible(formats.env_recipe(board.example)), "bold"))
         console.print(Text(formats.protocol(board.example), "dim"))
-        rows = []
-        has_pools = any(len(seeds) > 1 for seeds in board.entries)
-        for rank, seeds in enumerate(board.entries, start=1):
-            run, pooled = seeds[0], _pooled(seeds)
-            spread = " to ".join(formats.reward(each.reward) for each in (seeds[-1], run))
-            model = models.get(run.model_input_run or "")
-            rows.append(
-                [
-                    str(rank),
-                    formats.model_input(run) or "baseline",
-                    _name(run, models) or "",
-                    run.algo or "",
-                    str(len(seeds)) * has_pools,
-                    formats.mean_and_deviation(pooled),
-                    spread * (len(seeds) > 1),
-                    formats.number(pooled.get("training_step_count")),
-                    formats.number(pooled.get("training_episode_count")),
-                    formats.model_input(model) if model else "",
-                    run.short_id,
-                ]
-            )
-        if rows:
-            print_table(console, _COLUMNS, rows)
+        if board.entries:
+            print_table(console, COLUMNS, board_cells(board, models))
         if omissions := left_out(board):
             console.print(Text(omissions, "dim"))
 

@@ -7,8 +7,8 @@ from typing import Any
 from rich.text import Text
 
 from agentctl.references import FIRST_COMMAND
-from agentctl.store.records import COUNT_METRICS, REWARD_METRICS, Episode, Run
 from agentctl.store.series import Series
+from agentctl.store.values import COUNT_METRICS, REWARD_METRICS, Episode, Run
 from agentctl.views import formats
 from agentctl.views.documents import run_document
 from agentctl.views.tables import Cell, Column, print_table

@@ -39,7 +39,7 @@ _MARKERS = "•x+o*#@"
 
 
 def sparkline(points: Series, width: int) -> str:
-    values = [value for _, value in _thinned(finite_points(points), width)]
+    values = [value for _, value in thinned(finite_points(points), width)]
     low, high = min(values, default=0), max(values, default=0)
     if math.isclose(low, high):
         return _BLOCKS[3] * len(values)
@@ -81,8 +81,8 @@ def print_plots(curves: Sequence[Curve]) -> None:
 
     for key, panel in _panels(curves):
         console.print(Text(visible(_title(key)), "bold"))
-        drawn = [(each.run.id, _thinned(finite_points(each.points), 2 * width)) for each in panel]
-        edges = [(c.run.id, _thinned(edge, width // 2)) for c in panel for edge in c.band or ()]
+        drawn = [(each.run.id, thinned(finite_points(each.points), 2 * width)) for each in panel]
+        edges = [(c.run.id, thinned(edge, width // 2)) for c in panel for edge in c.band or ()]
         if points := [point for _, each in drawn + edges for point in each]:
             plotext.clear_figure()
             plotext.theme("clear")
@@ -97,8 +97,8 @@ def print_plots(curves: Sequence[Curve]) -> None:
                     plotext.plot(*zip(*each, strict=True), color=colour, marker=shape)
             values = [value for _, value in points]
             plotext.xlim(*span)
-            plotext.xticks(*_ticks(span))
-            plotext.yticks(*_ticks(values))
+            plotext.xticks(*ticks(span))
+            plotext.yticks(*ticks(values))
             if math.isclose(min(values), max(values)):
                 # Left alone, plotext would stretch rounding errors over the whole height.
                 margin = abs(values[0]) or 1
@@ -142,7 +142,7 @@ def save_picture(curves: Sequence[Curve], file: Path) -> None:
         grid = figure.subplots(len(panels), squeeze=False, sharex=True)[:, 0]
         for axes, (key, panel) in zip(grid, panels, strict=True):
             for curve in panel:
-                points = _thinned(finite_points(curve.points), PICTURE_POINTS)
+                points = thinned(finite_points(curve.points), PICTURE_POINTS)
                 axes.plot(
                     [step for step, _ in points],
                     [value for _, value in points],
@@ -152,7 +152,7 @@ def save_picture(curves: Sequence[Curve], file: Path) -> None:
                     label=_label(curve),
                 )
                 if curve.band:
-                    low, high = (_thinned(edge, PICTURE_POINTS) for edge in curve.band)
+                    low, high = (thinned(edge, PICTURE_POINTS) for edge in curve.band)
                     axes.fill_between(
                         [step for step, _ in low],
                         [value for _, value in low],
@@ -193,7 +193,7 @@ def _label(curve: Curve) -> str:
     return " ".join(str(part) for part in (run.short_id, name.plain, band, note) if part)
 
 
-def _thinned(points: Series, most: int) -> Series:
+def thinned(points: Series, most: int) -> Series:
     """Means of equal stretches, when there are more points than could be told apart."""
     if len(points) <= most:
         return points
@@ -204,7 +204,7 @@ def _thinned(points: Series, most: int) -> Series:
     ]
 
 
-def _ticks(values: Sequence[float]) -> tuple[list[float], list[str]]:
+def ticks(values: Sequence[float]) -> tuple[list[float], list[str]]:
     """Round numbers within the range."""
     low, high = min(values), max(values)
     if math.isclose(low, high, rel_tol=1e-9):
@@ -212,5 +212,5 @@ def _ticks(values: Sequence[float]) -> tuple[list[float], list[str]]:
     rough = (high - low) / TICKS
     power = 10 ** math.floor(math.log10(rough))
     gap = next(factor * power for factor in (1, 2, 2.5, 5, 10) if factor * power >= rough)
-    ticks = [index * gap for index in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
-    return ticks, [formats.compact(tick) for tick in ticks]
+    places = [index * gap for index in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
+    return places, [formats.compact(place) for place in places]

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from agentctl.agents import events
 from agentctl.experiments.dispatching import PRUNED, PoolObserver
-from agentctl.store.records import Run, RunFacts
+from agentctl.store.values import Run, RunFacts
 from agentctl.views import formats
 from agentctl.views.progress import LONGEST_GAP_SECONDS, Meter, is_live
 from agentctl.views.terminal import stderr, visible

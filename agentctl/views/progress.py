@@ -13,7 +13,7 @@ from rich.text import Text
 from agentctl.agents import events
 from agentctl.agents.metrics import keys
 from agentctl.recording import Observer
-from agentctl.store.records import RunFacts, short_id
+from agentctl.store.values import RunFacts, short_id
 from agentctl.views import formats
 from agentctl.views.terminal import say, stderr
 

@@ -11,12 +11,13 @@ from rich.console import Console
 from rich.text import Text
 
 from agentctl.agents.literals import from_json_value
-from agentctl.store.records import Run
+from agentctl.store.values import SUMMARY_METRICS, Run, short_id
 from agentctl.views import formats
 from agentctl.views.tables import Cell, Column, print_facts, print_table
 from agentctl.views.terminal import stdout, visible, visible_lines
 
 LONGEST_CHAIN_SHOWN = 6
+SOURCE_NAMES = {"agentos": "AgentOS", "mlflow": "MLflow", "rl_zoo": "RL Zoo"}
 
 
 def print_result(run: Run, chain: Sequence[Run]) -> None:
@@ -40,13 +41,12 @@ def print_run(run: Run, chain: Sequence[Run], sparklines: Sequence[tuple[str, st
         console,
         [
             ("id", run.id),
+            ("record", run.record_id or ""),
             ("tags", "  ".join(f"{key}={value}" for key, value in run.tags.items())),
             ("outer run", formats.outer_run(run)),
             ("model input", formats.model_input(run)),
             *_lineage_facts(run, chain),
-            *_setting_facts(run),
-            *_provenance_facts(run),
-            *(("note", note) for note in run.notes),
+            *details(run),
         ],
     )
     if run.checkpoints:
@@ -67,6 +67,17 @@ def print_run(run: Run, chain: Sequence[Run], sparklines: Sequence[tuple[str, st
     if run.error:
         console.print()
         console.print(Text(visible_lines(run.error.rstrip()), "red"), soft_wrap=True)
+
+
+def details(run: Run) -> list[tuple[str, str]]:
+    """Its settings and provenance, and what else there is to know."""
+    absent = ", ".join(each.name for each in run.absent_checkpoints)
+    return [
+        *_setting_facts(run),
+        *_provenance_facts(run),
+        ("weights", absent and f"not imported ({absent})"),
+        *(("note", note) for note in run.notes),
+    ]
 
 
 def failure_message(run: Run) -> str:
@@ -106,7 +117,7 @@ def _print_rewards(console: Console, run: Run) -> None:
             formats.number(each.metrics.get("step_count")),
         ]
         for label, each in scored
-        if each.type != "group"
+        if each.type != "group" and each.metrics.keys() & SUMMARY_METRICS
     ]
     if rows:
         console.print()
@@ -126,7 +137,7 @@ def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, Cell]]:
         taken = formats.number(run.metrics.get("step_count", 0))
         why = ", to end on a whole rollout" if run.status == "finished" else ""
         facts.append(("steps", f"{planned:,} asked for, {taken} taken{why}"))
-    if run.model_input_run:
+    if run.model_input_run and (run.spec or run.prior_step_count):
         steps = formats.counted(run.metrics.get("training_step_count", 0), "step")
         episodes = formats.counted(run.metrics.get("training_episode_count", 0), "episode")
         facts.append(("training", f"{steps} and {episodes} behind these weights"))
@@ -152,10 +163,10 @@ def _next_command(run: Run) -> str:
     return f"agentctl resume {run.short_id}" if run.checkpoint("latest") else ""
 
 
-def _setting_facts(run: Run) -> list[tuple[str, Cell]]:
+def _setting_facts(run: Run) -> list[tuple[str, str]]:
     agent = run.spec.get("agent")
     if run.type != "learn" or not agent:
-        return []
+        return [("settings", _pairs(run.source.get("settings", {})))]
     given = from_json_value(agent["hyperparameters"])
     envs = formats.counted(agent["n_envs"], "env")
     return [
@@ -168,19 +179,23 @@ def _setting_facts(run: Run) -> list[tuple[str, Cell]]:
     ]
 
 
-def _provenance_facts(run: Run) -> list[tuple[str, Cell]]:
+def _provenance_facts(run: Run) -> list[tuple[str, str]]:
     facts = run.provenance
     started = f"{datetime.fromtimestamp(run.created_at):%Y-%m-%d %H:%M:%S}"
-    if "host" in facts:
-        started += f" by {facts.get('user')} on {facts['host']}"
+    for word, key in (("by", "user"), ("on", "host")):
+        started += f" {word} {facts[key]}" if facts.get(key) else ""
     engine = ""
     if "threads" in facts:
-        engine = f"{run.engine}, {facts['device']}, {formats.counted(facts['threads'], 'thread')}"
+        engine = (
+            f"{run.engine}, {facts.get('device')}, {formats.counted(facts['threads'], 'thread')}"
+        )
         engine += f" ({facts['engine_reason']})" if facts.get("engine_reason") else ""
     commit = (facts.get("git_commit") or "")[:12]
     return [
         ("engine", engine),
         ("started", started),
+        ("imported from", SOURCE_NAMES.get(run.source.get("format", ""), "")),
+        ("rerun of", short_id(facts.get("rerun_of", ""))),
         ("command", facts.get("command", "")),
         ("git", commit and commit + (" with changes" if facts.get("git_dirty") else "")),
         ("versions", _pairs(facts.get("versions", {}))),

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from agentctl.store.records import Run, short_id
+from agentctl.store.values import Run, short_id
 from agentctl.views import formats
 from agentctl.views.tables import print_trimmed
 from agentctl.views.terminal import stdout, visible

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.text import Text
 
 from agentctl.store.lineage import Node
-from agentctl.store.records import Run
+from agentctl.store.values import Run
 from agentctl.views import formats
 from agentctl.views.terminal import stdout, visible
 
@@ -85,7 +85,7 @@ def _parts(run: Run, parent: Run | None, by: str | None) -> list[Text]:
     scores_parent = run.type == "evaluate" and parent and run.model_input_run == parent_id
     is_same_env = parent and run.environment_id == parent.environment_id
     what = [run.type, None if scores_parent else run.algo]
-    head = Text.assemble((run.short_id, "bold"), " ", " ".join(filter(None, what)))
+    head = Text.assemble((run.short_id, "bold"), " ", visible(" ".join(filter(None, what))))
     parts = [head]
     if run.env and not (scores_parent and is_same_env):
         head.append(" " + visible(run.env))
@@ -95,11 +95,12 @@ def _parts(run: Run, parent: Run | None, by: str | None) -> list[Text]:
         parts.append(Text(visible(f'"{run.name}"'), "italic"))
 
     if run.type == "learn":
-        parts += [Text(_steps(run)), formats.status(run)]
+        parts += [Text(_steps(run))] if "step_count" in run.metrics else []
+        parts.append(formats.status(run))
     elif run.type == "evaluate":
-        episodes = formats.counted(run.metrics.get("episode_count", 0), "episode")
-        mean = (formats.mean_and_deviation(run.metrics), "bold")
-        parts.append(Text.assemble(mean, f" ({episodes})"))
+        count = run.metrics.get("episode_count")
+        episodes = "" if count is None else f" ({formats.counted(count, 'episode')})"
+        parts.append(Text.assemble((formats.mean_and_deviation(run.metrics), "bold"), episodes))
     if run.type != "learn" and run.status != "finished":
         parts.append(formats.status(run))
 
@@ -114,6 +115,7 @@ def _parts(run: Run, parent: Run | None, by: str | None) -> list[Text]:
 
 def _steps(run: Run) -> str:
     own = formats.counted(run.metrics.get("step_count", 0), "step")
-    if not run.model_input_run:
+    # Other tools count the training behind a run in their own way, if at all.
+    if not run.prior_step_count:
         return own
     return f"+{own} ({formats.number(run.metrics.get('training_step_count'))} in all)"

@@ -12,8 +12,8 @@ from agentctl.curves import first_step, own_curves
 from agentctl.store.database import Store
 from agentctl.store.liveness import mark_lost_runs
 from agentctl.store.queries import get_run
-from agentctl.store.records import Run
 from agentctl.store.series import read_episodes
+from agentctl.store.values import Run
 from agentctl.views import plots, report
 from agentctl.views.progress import Meter, is_live
 from agentctl.views.tables import facts_grid

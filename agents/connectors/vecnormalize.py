@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.connectors.scaling import WHOLE, Normalize, ScaleReward
+from agentctl.agents.connectors.scaling import WHOLE, Normalize, ScaleReward, moments
 from agentctl.agents.vector_envs import blank_envs
 
 
@@ -32,6 +32,17 @@ def as_vecnormalize(pipelines: Pipelines) -> VecNormalize | None:
     if scale:
         wrapper.ret_rms, wrapper.clip_reward = scale.statistics, scale.clip
     return cast(VecNormalize, wrapper)
+
+
+def scaling_state(wrapper: Any) -> dict[str, np.ndarray]:
+    """The other way round: a VecNormalize's statistics, as the state of our two connectors."""
+    if wrapper is None:
+        return {}
+    state = {f"scale_reward/{k}": v for k, v in moments(wrapper.ret_rms, WHOLE).items()}
+    found = wrapper.obs_rms if wrapper.norm_obs else {}
+    for key, statistics in (found if isinstance(found, dict) else {WHOLE: found}).items():
+        state |= {f"normalize/{k}": v for k, v in moments(statistics, key).items()}
+    return state
 
 
 class ReplayScaling:

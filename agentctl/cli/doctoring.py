@@ -1,0 +1,53 @@
+"""The doctor command."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agentctl.cli import options
+from agentctl.cli.options import switch
+
+
+def doctor(
+    repair: Annotated[
+        bool, switch("--repair", "Remove half-written files, and rescue a damaged database.")
+    ] = False,
+    reclaim: Annotated[
+        bool, switch("--reclaim", "Delete all that is listed as spare, and compact the database.")
+    ] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check the store's database and files, and what is installed."""
+    from agentctl.config import find_config
+    from agentctl.store import examining, repairing
+    from agentctl.store.database import Store
+    from agentctl.store.liveness import mark_lost_runs
+    from agentctl.views import documents, formats, health
+    from agentctl.workspace import find_store
+
+    done = []
+    # Not as a workspace: opening one would stop at a damaged database.
+    with closing(Store(find_store(store, find_config(Path.cwd())))) as opened:
+        is_sound = not examining.database_faults(opened)
+        if repair and not is_sound:
+            count, kept = repairing.rescue(opened)
+            done.append(f"Rescued {formats.counted(count, 'run')}. The old database is {kept}.")
+            is_sound = True
+        if is_sound and opened.file.exists():
+            mark_lost_runs(opened)
+            if repair or reclaim:
+                kinds = examining.SPARE_KINDS if reclaim else ["leftover"]
+                gone = repairing.remove_spares(opened, kinds)
+                freed = sum(each.size for each in gone)
+                freed += repairing.compact(opened) if reclaim else 0
+                done.append(f"Deleted {formats.counted(len(gone), 'item')}: {formats.size(freed)}.")
+        found = examining.examine(opened)
+    if as_json:
+        documents.print_json(health.health_document(opened, found, done))
+    else:
+        health.print_health(opened, found, done)
+    if not found.is_healthy:
+        raise typer.Exit(1)

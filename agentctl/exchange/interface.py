@@ -1,0 +1,44 @@
+"""What a format's module offers. `transfers.py` lists the modules."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from agentctl.errors import InputError
+from agentctl.store.database import Store
+from agentctl.store.portable import Parcel
+
+LARGEST_UNPACKED = 50 * 10**9
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One import, as a reader sees it."""
+
+    trust: bool = False
+    max_size: int = LARGEST_UNPACKED
+    # What the user should know.
+    notes: list[str] = field(default_factory=list)
+    # For what has to stay open until the parcels have been taken in.
+    resources: ExitStack = field(default_factory=ExitStack)
+
+
+class Reader(Protocol):
+    def recognises(self, path: Path) -> bool: ...
+
+    def read(self, path: Path, reading: Reading) -> list[Parcel]:
+        """Changes nothing at `path`, and runs nothing from there unless it is trusted."""
+
+
+class Writer(Protocol):
+    def write(self, store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
+        """Returns where the runs are now. Writing a run again updates it."""
+
+
+def own_file(folder: Path, file: Path) -> Path:
+    """A link in a stranger's folder could draw the user's own files into the store."""
+    if not (file.resolve().is_relative_to(folder.resolve()) and file.is_file()):
+        raise InputError(f"{file} is not a plain file inside {folder}. Put a copy in its place.")
+    return file

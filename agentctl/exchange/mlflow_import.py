@@ -1,0 +1,192 @@
+"""Reads MLflow's database and its `mlruns` folders directly, without MLflow."""
+
+import math
+import re
+import sqlite3
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from agentctl.errors import InputError
+from agentctl.exchange import tracking
+from agentctl.exchange.checking import naming_faults
+from agentctl.exchange.interface import Reading, own_file
+from agentctl.files import parse_yaml, read_text
+from agentctl.store.portable import Figures, Parcel, PortableRun
+
+DATABASE_NAME = "mlflow.db"
+OUR_ID_TAG = "agentctl.run_id"
+LARGEST_METRIC_FILE = 512 * 10**6
+_TABLES = {"experiments", "runs", "tags", "params", "metrics"}
+_STATUS_NAMES = dict(enumerate(["RUNNING", "SCHEDULED", "FINISHED", "FAILED", "KILLED"], start=1))
+_PARAMS = {"env": ("env", "env_id", "env_name"), "algo": ("algo", "algorithm"), "seed": ("seed",)}
+
+# Key, step, time and value.
+Logged = tuple[str, int, int, float]
+
+
+@dataclass(frozen=True)
+class _Tracked:
+    id: str
+    experiment: str | None
+    info: Mapping[str, Any]
+    tags: Mapping[str, str]
+    params: Mapping[str, str]
+    has_metrics: bool
+    metrics: Callable[[], Iterable[Logged]]
+
+
+def recognises(path: Path) -> bool:
+    return bool(_database(path) or next(_run_folders(path), None))
+
+
+def read(path: Path, reading: Reading) -> list[Parcel]:
+    with naming_faults(path):
+        found = [_from_folder(folder) for folder in _run_folders(path)]
+        if database := _database(path):
+            with _as_input_error(database):
+                found += _from_database(database, reading)
+        active = {run.id: run for run in found if run.info.get("lifecycle_stage") != "deleted"}
+        if deleted := len({run.id for run in found}) - len(active):
+            reading.notes.append(f"Left out: {deleted:,} deleted in MLflow.")
+        if any(run.info.get("artifact_uri") for run in active.values()):
+            reading.notes.append("MLflow's artifacts were not copied. Each run notes their place.")
+        outers = {run.tags.get(tracking.OUTER_TAG) for run in active.values()}
+        return [_parcel(run, is_outer=run.id in outers) for run in active.values()]
+
+
+def _parcel(run: _Tracked, *, is_outer: bool) -> Parcel:
+    fields = tracking.tracked_fields(run.info, run.tags)
+    if is_outer and not run.has_metrics and "run_type" not in run.tags:
+        fields["type"] = "group"
+    if run.experiment and OUR_ID_TAG not in run.tags:
+        fields["tags"].setdefault("experiment", run.experiment)
+    for field, keys in _PARAMS.items():
+        fields[field] = next((run.params[key] for key in keys if key in run.params), None)
+    seed, algo = fields["seed"] or "", fields["algo"]
+    fields["seed"] = int(seed) if seed.isdecimal() and len(seed) < 19 else None
+    outer, trainer = (run.tags.get(tag) for tag in (tracking.OUTER_TAG, tracking.MODEL_INPUT_TAG))
+    with naming_faults(f"MLflow's run {run.id}"):
+        portable = PortableRun(
+            **fields | {"algo": algo and algo.lower()},
+            id=tracking.run_id_for(run.id),
+            outer_run=tracking.run_id_for(outer) if outer else None,
+            model_input_run=tracking.run_id_for(trainer) if trainer else None,
+            source={"format": "mlflow", "settings": dict(run.params)},
+        )
+    return Parcel(portable, partial(_figures, run), copy_of=run.tags.get(OUR_ID_TAG))
+
+
+def _figures(run: _Tracked) -> Figures:
+    points = defaultdict(list)
+    with naming_faults(f"the metrics of MLflow's run {run.id}"), _as_input_error("the database"):
+        for key, step, _, value in sorted(run.metrics(), key=lambda each: each[:3]):
+            # MLflow's database holds infinity as the largest number.
+            is_infinite = abs(value) == sys.float_info.max
+            points[key].append(tracking.point(step, value * math.inf if is_infinite else value))
+        return Figures(points=points)
+
+
+@contextmanager
+def _as_input_error(database: object) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise InputError(f"Cannot read {database}: {error}.") from None
+
+
+def _database(path: Path) -> Path | None:
+    file = path / DATABASE_NAME if path.is_dir() else path
+    if not file.is_file():
+        return None
+    with file.open("rb") as stream:
+        return file if stream.read(16) == b"SQLite format 3\0" else None
+
+
+def is_mlflow_database(file: Path) -> bool:
+    with _as_input_error(file), closing(_connect(file)) as connection:
+        tables = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        return {name for (name,) in tables} >= _TABLES
+
+
+def _connect(file: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)
+
+
+def _from_database(file: Path, reading: Reading) -> list[_Tracked]:
+    if not is_mlflow_database(file):
+        raise InputError(f"{file} is a database, but not MLflow's.")
+    query = reading.resources.enter_context(closing(_connect(file))).execute
+    tags: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    params: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for pairs, table in ((tags, "tags"), (params, "params")):
+        for run_id, key, value in query(f"SELECT run_uuid, key, value FROM {table}"):
+            pairs[run_id][key] = value or ""
+    measured = {run_id for (run_id,) in query("SELECT DISTINCT run_uuid FROM metrics")}
+    experiments = dict(query("SELECT experiment_id, name FROM experiments").fetchall())
+
+    def metrics(run_id: str) -> Iterator[Logged]:
+        columns = "key, step, timestamp, value, is_nan"
+        rows = query(f"SELECT {columns} FROM metrics WHERE run_uuid = ?", (run_id,))
+        return ((key, step, at, math.nan if nan else value) for key, step, at, value, nan in rows)
+
+    rows = query("SELECT * FROM runs")
+    names = [column[0] for column in rows.description]
+    return [
+        _Tracked(
+            run_id,
+            experiments.get(info["experiment_id"]),
+            info | {"run_name": info.get("name")},
+            tags[run_id],
+            params[run_id],
+            run_id in measured,
+            partial(metrics, run_id),
+        )
+        for info in (dict(zip(names, row, strict=True)) for row in rows.fetchall())
+        for run_id in [info["run_uuid"]]
+    ]
+
+
+def _run_folders(path: Path) -> Iterator[Path]:
+    """`path` can be a run, an experiment, `mlruns`, or the folder that holds that."""
+    for pattern in ("", "*/", "*/*/", "mlruns/*/*/") if path.is_dir() else ():
+        for meta in sorted(path.glob(f"{pattern}meta.yaml")):
+            is_run = re.fullmatch(r"[0-9a-f]{32}", meta.parent.resolve().name)
+            if is_run and ".trash" not in meta.relative_to(path).parts:
+                yield meta.parent
+
+
+def _from_folder(folder: Path) -> _Tracked:
+    def files(kind: str) -> dict[str, Path]:
+        """A key with slashes is a path."""
+        found = (each for each in (folder / kind).rglob("*") if not each.is_dir())
+        return {
+            each.relative_to(folder / kind).as_posix(): own_file(folder, each)
+            for each in found
+            if each.name != ".DS_Store" and not each.name.startswith("._")
+        }
+
+    def metrics() -> Iterator[Logged]:
+        for key, file in files("metrics").items():
+            for line in read_text(file, LARGEST_METRIC_FILE).splitlines():
+                # The oldest files have no step, and the newest have more after it.
+                if len(words := line.split()) > 1:
+                    yield key, int(words[2]) if words[2:] else 0, int(words[0]), float(words[1])
+
+    meta, experiment = own_file(folder, folder / "meta.yaml"), folder.resolve().parent / "meta.yaml"
+    info = parse_yaml(read_text(meta), meta)
+    around = parse_yaml(read_text(experiment), experiment) if experiment.is_file() else {}
+    return _Tracked(
+        folder.resolve().name,
+        str(around["name"]) if "name" in around else None,
+        info | {"status": _STATUS_NAMES.get(info.get("status"), info.get("status"))},
+        {key: read_text(file) for key, file in files("tags").items()},
+        {key: read_text(file) for key, file in files("params").items()},
+        bool(files("metrics")),
+        metrics,
+    )

@@ -1,0 +1,104 @@
+"""Gives an RL Zoo run a spec and checkpoints, so that it can be evaluated and continued."""
+
+import hashlib
+import io
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any
+
+from agentctl.agents.allowed import unlisted_names
+from agentctl.agents.spec import AgentRecipe, EnvRecipe, TrainSpec
+from agentctl.errors import InputError
+from agentctl.exchange.interface import own_file
+from agentctl.exchange.zoo_logs import ZooLog
+from agentctl.settings import TRAIN, merge, read_layer
+from agentctl.store.portable import PortableCheckpoint
+from agentctl.zoo import ALGORITHMS_BY_ZOO_NAME, entry_layer
+
+STATISTICS_FILE = "vecnormalize.pkl"
+
+
+@dataclass(frozen=True)
+class Converted:
+    spec: TrainSpec
+    checkpoints: list[PortableCheckpoint]
+    hashes: dict[str, tuple[str, int]]
+    files: dict[str, Callable[[], IO[bytes]]]
+    has_statistics: bool
+
+
+def convert(log: ZooLog, prior: tuple[int, int], *, trust: bool) -> Converted:
+    """`prior` is the steps and episodes behind its model input. An error says why it cannot."""
+    if (algo := ALGORITHMS_BY_ZOO_NAME.get(log.args["algo"])) is None:
+        raise InputError(f"agentctl does not have the algorithm {log.args['algo']}.")
+    values, packages = _settings(log, algo), log.args.get("gym_packages") or []
+    connectors = tuple(values.get("connectors", ()))
+    has_statistics = any(each.startswith(("normalize", "scale_reward")) for each in connectors)
+    needs_trust = unlisted_names(
+        EnvRecipe(log.args["env"], values.get("env_args", {}), tuple(values.get("wrappers", ()))),
+        AgentRecipe(algo, values.get("policy", "MlpPolicy"), 1, values.get("set", {}), connectors),
+    )
+    needs_trust += [*packages, *[f"the pickle {STATISTICS_FILE}"] * has_statistics]
+    if needs_trust and not trust:
+        raise InputError(
+            f"It needs {', '.join(needs_trust)}. If you trust that, import it again with --trust."
+        )
+    from agentctl.agents.adopting import Adopter
+    from agentctl.agents.checkpoints import MANIFEST, MODEL
+    from agentctl.agents.resolving import resolve_training
+
+    spec = resolve_training(_env_id(log.args["env"], packages), algo, values, None)
+    statistics = log.settings_folder / STATISTICS_FILE
+    adopter = Adopter(spec, own_file(log.folder, statistics) if has_statistics else None)
+    converted = Converted(spec, [], {}, {}, has_statistics)
+    for name, model in log.models.items():
+        folder = f"checkpoints/{name}"
+        converted.hashes[f"{folder}/{MODEL}"] = model.sha256, model.file.stat().st_size
+        converted.files[f"{folder}/{MODEL}"] = model.open
+        for file, content in adopter.files_around(model.sha256, model.attributes).items():
+            converted.hashes[f"{folder}/{file}"] = hashlib.sha256(content).hexdigest(), len(content)
+            converted.files[f"{folder}/{file}"] = partial(io.BytesIO, content)
+        converted.checkpoints.append(
+            PortableCheckpoint(
+                name=name,
+                step=model.step,
+                folder=folder,
+                sha256=converted.hashes[f"{folder}/{MANIFEST}"][0],
+                training_step_count=prior[0] + model.step,
+                training_episode_count=prior[1] + log.episodes_until(model.step),
+            )
+        )
+    return converted
+
+
+def planned_steps(log: ZooLog) -> int:
+    flagged = log.args.get("n_timesteps") or -1
+    return int(float(flagged if flagged > 0 else log.config.get("n_timesteps", 0)))
+
+
+def _settings(log: ZooLog, algo: str) -> Mapping[str, Any]:
+    # Callbacks have done their work, and the model does not depend on them.
+    entry = {key: value for key, value in log.config.items() if key != "callback"}
+    if log.args.get("trained_agent"):
+        # The Zoo builds such a model from its parent's file, whatever its own settings say.
+        entry["policy_kwargs"] = next(iter(log.models.values())).policy_kwargs
+    flags = {
+        "steps": planned_steps(log),
+        "seed": log.args.get("seed"),
+        "env_args": log.args.get("env_kwargs"),
+    }
+    layers = [entry_layer("config.yml", entry, algo), read_layer("args.yml", flags, TRAIN)]
+    return merge(layers).values
+
+
+def _env_id(env: str, packages: list[str]) -> str:
+    """With the one of the Zoo's `--gym-packages` that registers it."""
+    from agentctl.agents.environments import canonical_env_id, is_registered
+    from agentctl.agents.importing import import_module
+
+    for package in packages:
+        import_module(package)
+        if is_registered(env):
+            return canonical_env_id(f"{package}:{env}")
+    return canonical_env_id(env)

@@ -1,0 +1,22 @@
+"""Which optional parts are installed, found without importing them."""
+
+from importlib.util import find_spec
+
+MODULES = {
+    "atari": ("ale_py", "cv2"),
+    "box2d": ("Box2D",),
+    "contrib": ("sb3_contrib",),
+    "mlflow": ("mlflow", "alembic"),
+    "mujoco": ("mujoco",),
+    "plots": ("matplotlib",),
+    "ray": ("ray",),
+    "serve": ("fastapi", "jinja2", "uvicorn"),
+    "tables": ("duckdb", "sb3_contrib"),
+    "tensorboard": ("tensorboard",),
+    "tune": ("optuna",),
+    "video": ("imageio_ffmpeg", "pygame"),
+}
+
+
+def is_installed(extra: str) -> bool:
+    return all(map(find_spec, MODULES[extra]))

@@ -1,0 +1,120 @@
+"""What the doctor has found, and what would help."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich.text import Text
+
+from agentctl import extras
+from agentctl.provenance import library_versions
+from agentctl.store import disks
+from agentctl.store.database import Store
+from agentctl.store.examining import Examination
+from agentctl.store.values import short_id
+from agentctl.views import formats
+from agentctl.views.tables import Cell, print_facts
+from agentctl.views.terminal import stdout, visible
+
+MOST_LINES = 8
+_SPARE_WORDS = {
+    "leftover": "left over from killed commands",
+    "unlisted": "in checkpoint folders that no run lists",
+    "buffer": "in replay buffers of runs that were resumed to their end",
+}
+
+
+def health_document(store: Store, found: Examination, done: Sequence[str]) -> dict[str, Any]:
+    return {
+        "store": str(store.folder),
+        "healthy": found.is_healthy,
+        "runs": found.run_count,
+        "files": found.file_count,
+        "database_faults": found.database_faults,
+        "altered_runs": found.altered_runs,
+        "damaged_files": {str(file): fault for file, fault in found.damaged_files.items()},
+        "spare": [vars(each) | {"path": str(each.path)} for each in found.spares],
+        "unused_database_bytes": found.unused_database_bytes,
+        "free_bytes": disks.free_bytes(store.folder),
+        "network": disks.network_kind(store.folder),
+        "read_only": _is_read_only(store),
+        "extras": {name: extras.is_installed(name) for name in extras.MODULES},
+        "versions": library_versions(),
+        "done": list(done),
+    }
+
+
+def print_health(store: Store, found: Examination, done: Sequence[str]) -> None:
+    console = stdout()
+    for line in done:
+        console.print(visible(line))
+    installed = [name for name in extras.MODULES if extras.is_installed(name)]
+    facts: list[tuple[str, Cell]] = [
+        ("store", str(store.folder) + ("" if store.file.exists() else " (not made yet)")),
+        ("disk", _disk(store)),
+        *(_findings(store, found) if store.file.exists() else ()),
+        ("extras", ", ".join(installed) or "none"),
+        ("not installed", ", ".join(name for name in extras.MODULES if name not in installed)),
+        ("versions", "  ".join(f"{key}={value}" for key, value in library_versions().items())),
+    ]
+    print_facts(console, facts)
+    console.print()
+    for line in _advice(found):
+        console.print(line)
+
+
+def _is_read_only(store: Store) -> bool:
+    return store.file.exists() and not disks.is_writable(store.file)
+
+
+def _disk(store: Store) -> str:
+    kind = disks.network_kind(store.folder)
+    where = f"{kind} file system, so the write-ahead log stays off" if kind else "local"
+    room = "read-only" if _is_read_only(store) else formats.size(disks.free_bytes(store.folder))
+    return f"{where}; {room}{'' if _is_read_only(store) else ' free'}"
+
+
+def _findings(store: Store, found: Examination) -> list[tuple[str, Cell]]:
+    def verdict(label: str, fine: str, faults: Sequence[str]) -> list[tuple[str, Cell]]:
+        lines = [
+            *faults[:MOST_LINES],
+            *[f"and {len(faults) - MOST_LINES:,} more"] * bool(faults[MOST_LINES:]),
+        ]
+        cells = [Text(visible(line), "red") for line in lines] or [Text(fine, "green")]
+        return [(label * (not index), cell) for index, cell in enumerate(cells)]
+
+    size = formats.size(store.file.stat().st_size)
+    faults = [line for fault in found.database_faults for line in fault.splitlines()]
+    facts = verdict("database", f"sound, {size}", faults)
+    if faults:
+        return facts
+    altered = [f"{short_id(each)} does not match its record" for each in found.altered_runs]
+    damaged = [
+        f"{file.relative_to(store.folder)} {why}" for file, why in found.damaged_files.items()
+    ]
+    files = f"{found.file_count:,} match their hashes, {formats.size(found.file_bytes)}"
+    facts += verdict("runs", f"{found.run_count:,}, with no data changed", altered)
+    facts += verdict("files", files, damaged)
+    spare = [
+        f"{formats.size(sum(sizes))} {words}"
+        for kind, words in _SPARE_WORDS.items()
+        if (sizes := [each.size for each in found.spares if each.kind == kind])
+    ]
+    if found.unused_database_bytes:
+        spare.append(f"{formats.size(found.unused_database_bytes)} unused in the database")
+    return facts + [("spare" * (not index), line) for index, line in enumerate(spare)]
+
+
+def _advice(found: Examination) -> list[str]:
+    advice = {
+        "`agentctl doctor --repair` rescues what is readable, and keeps the old file.": (
+            found.database_faults
+        ),
+        "Restore what is marked from a copy, or delete those runs and import them again.": (
+            found.altered_runs or found.damaged_files
+        ),
+        "The store is healthy.": found.is_healthy,
+        "`agentctl doctor --reclaim` deletes what is spare. --json lists it first.": (
+            found.spares or found.unused_database_bytes
+        ),
+    }
+    return [text for text, applies in advice.items() if applies]

@@ -1,0 +1,142 @@
+"""The pages: the leaderboard, the list of runs, one run, and the API's description."""
+
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from typing import Any
+
+import jinja2
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse
+
+from agentctl.agents.metrics.keys import EVALUATION_RETURN, TRAINING_RETURN
+from agentctl.curves import group_curves, own_curves
+from agentctl.exchange.registry import API
+from agentctl.store import queries
+from agentctl.store.database import Store
+from agentctl.store.lineage import Node, parent_id, run_forest
+from agentctl.store.ranking import leaderboards
+from agentctl.store.series import read_episodes
+from agentctl.store.values import RUN_TYPES, STATUSES, SUMMARY_METRICS, Run
+from agentctl.views import formats, leaderboard, plots, report
+from agentctl.views.documents import timestamp
+from agentctl.web import charts
+from agentctl.web.shared import PAGE_SIZE, TheListing, ThePage, TheRun, TheStore
+
+BOARD_ROWS = 10
+ANCESTORS_SHOWN = 4
+TREE_ROWS = 60
+DEEPEST_INDENT = 8
+EPISODE_ROWS = 20
+MOST_CHARTS = 8
+MOST_LINES = 8
+
+router = APIRouter(default_response_class=HTMLResponse)
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals |= {"formats": formats, "timestamp": timestamp, "frame": charts, "API": API}
+
+
+def render(
+    name: str, status: int = 200, headers: Mapping[str, str] | None = None, /, **values: Any
+) -> HTMLResponse:
+    text = _templates.get_template(name).render(page=name, **values)
+    return HTMLResponse(text.encode(errors="backslashreplace"), status, headers)
+
+
+@router.get("/")
+def leaderboard_page(store: TheStore, env: str = "") -> HTMLResponse:
+    boards = leaderboards(store, env or None, PAGE_SIZE if env else BOARD_ROWS)
+    models = leaderboard.models_behind(store, boards)
+    tables = [(board, leaderboard.board_cells(board, models)) for board in boards]
+    return render("leaderboard.html", tables=tables, columns=leaderboard.COLUMNS, env=env)
+
+
+@router.get("/runs")
+def runs_page(request: Request, listing: TheListing, paging: ThePage) -> HTMLResponse:
+    choices = {
+        "env": sorted(queries.known_values(listing.store, "env")),
+        "algo": sorted(queries.known_values(listing.store, "algo")),
+        "type": RUN_TYPES,
+        "status": STATUSES,
+    }
+    return render(
+        "runs.html",
+        runs=listing.runs(paging.offset, PAGE_SIZE),
+        links=paging.links(listing.count()),
+        listing=listing,
+        choices=choices,
+        query=request.url.query,
+    )
+
+
+@router.get("/runs/{run}")
+def run_page(store: TheStore, found: TheRun) -> HTMLResponse:
+    scored = found.evaluation or found
+    (root,) = run_forest(store, root_id=found.id)
+    tree = list(_rows(_with_ancestors(store, root)))
+    return render(
+        "run.html",
+        run=found,
+        rewards=[
+            each for each in (found.evaluation, found) if each and "mean_reward" in each.metrics
+        ],
+        charts=_charts(store, found),
+        tree=tree[:TREE_ROWS],
+        unshown=len(tree[TREE_ROWS:]),
+        scored=scored,
+        episodes=read_episodes(store, scored.id, last=EPISODE_ROWS),
+        details=report.details(found),
+        files={
+            each.name: {file.name for file in each.path.glob("*")} for each in found.checkpoints
+        },
+    )
+
+
+@router.get("/docs")
+def openapi_page(request: Request) -> HTMLResponse:
+    return render("openapi.html", schema=request.app.openapi())
+
+
+@router.get("/style.css")
+def style() -> Response:
+    sheet = resources.files(__package__).joinpath("templates", "style.css").read_bytes()
+    return Response(sheet, media_type="text/css")
+
+
+def _charts(store: Store, run: Run) -> list[charts.Chart]:
+    if run.type == "evaluate":
+        return []
+    # Another tool's run, or a user's group, has keys of its own.
+    keys = [key for key in plots.TITLES if key in run.metrics]
+    keys = keys or sorted(run.metrics.keys() - set(SUMMARY_METRICS))[:MOST_CHARTS]
+    if run.type == "group":
+        keys = [TRAINING_RETURN, EVALUATION_RETURN, *keys]
+        curves = group_curves(store, run, keys, chain=False, most_settings=MOST_LINES)
+    else:
+        curves = own_curves(store, run, keys)
+    drawn = (
+        charts.chart(plots.TITLES.get(key, key), [each for each in curves if each.key == key])
+        for key in keys
+    )
+    return [each for each in drawn if each]
+
+
+def _with_ancestors(store: Store, node: Node) -> Node:
+    for _ in range(ANCESTORS_SHOWN):
+        if above := parent_id(node.run, None):
+            node = Node(queries.get_run(store, above), [node])
+    return node
+
+
+def _rows(root: Node) -> Iterator[tuple[int, bool, Run]]:
+    """Each run with its depth, and whether it hangs by its model input."""
+    pending = [(root, 0)]
+    while pending:
+        node, depth = pending.pop()
+        yield min(depth, DEEPEST_INDENT), not node.run.outer_run, node.run
+        pending += [(child, depth + 1) for child in reversed(node.children)]

@@ -1,0 +1,84 @@
+"""Holds the files of arriving runs aside, until the transaction that lists them."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from agentctl.store import disks
+from agentctl.store.database import Store
+from agentctl.store.errors import StoreError
+from agentctl.store.liveness import folder_lock
+from agentctl.store.portable import Parcel
+from agentctl.store.values import short_id
+
+FOLDER_NAME = "incoming"
+_CHUNK = 1 << 20
+
+
+class Staging:
+    def __init__(self, store: Store, folder: Path) -> None:
+        self._store, self._folder = store, folder
+        self._placed: list[Path] = []
+
+    def copy(self, parcels: list[Parcel]) -> None:
+        needed = sum(size for each in parcels for _, size in each.run.files.values())
+        if needed > (free := disks.free_bytes(self._folder) - disks.NEARLY_FULL):
+            raise StoreError(
+                f"The checkpoints take {needed:,} bytes, and the disk of {self._store.folder} "
+                f"has {max(free, 0):,} free."
+            )
+        for parcel in parcels:
+            for path in parcel.run.files:
+                self._copy_file(parcel, path)
+
+    def place(self, run_id: str) -> None:
+        """Only under the write lock, so that no other import or tidying is at the same folder."""
+        target = self._store.run_folder(run_id) / "checkpoints"
+        # The store lists no file of this run, so anything here is from an import that died.
+        shutil.rmtree(target, ignore_errors=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self._placed.append(target.parent)
+        (self._folder / run_id / "checkpoints").rename(target)
+
+    @contextmanager
+    def taken_back_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.take_back()
+            raise
+
+    def take_back(self) -> None:
+        while self._placed:
+            shutil.rmtree(self._placed.pop(), ignore_errors=True)
+
+    def _copy_file(self, parcel: Parcel, path: str) -> None:
+        file = self._folder / parcel.run.id / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        digest = hashlib.sha256()
+        with parcel.files[path]() as source, file.open("wb") as target:
+            while chunk := source.read(_CHUNK):
+                digest.update(chunk)
+                target.write(chunk)
+            target.flush()
+            os.fsync(target.fileno())
+            if (digest.hexdigest(), target.tell()) != parcel.run.files[path]:
+                name = short_id(parcel.run.id)
+                raise StoreError(f"{path} of run {name} is not the file that the run saved.")
+
+
+@contextmanager
+def staging(store: Store) -> Iterator[Staging]:
+    store.create()
+    folder = store.folder / FOLDER_NAME / uuid.uuid4().hex
+    try:
+        with store.translating_errors():
+            folder.mkdir(parents=True)
+            with folder_lock(folder):
+                yield Staging(store, folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
