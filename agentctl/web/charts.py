@@ -38,7 +38,8 @@ def chart(title: str, curves: list[Curve]) -> Chart | None:
     everything = [point for _, own, band in shapes for edge in (own, *band) for point in edge]
     if not everything:
         return None
-    steps, values = [float(step) for step, _ in everything], [value for _, value in everything]
+    steps = [0.0, *(float(step) for step, _ in everything)]
+    values = [value for _, value in everything]
     x, y = _scale(steps, LEFT, WIDTH - RIGHT), _scale(values, HEIGHT - BOTTOM, TOP)
 
     def spelled(points: Series) -> str:

@@ -26,7 +26,7 @@ BOARD_ROWS = 10
 ANCESTORS_SHOWN = 4
 TREE_ROWS = 60
 DEEPEST_INDENT = 8
-EPISODE_ROWS = 20
+EPISODE_ROWS = 10
 MOST_CHARTS = 8
 MOST_LINES = 8
 
@@ -35,8 +35,6 @@ _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
 )
 _templates.globals |= {"formats": formats, "timestamp": timestamp, "frame": charts, "API": API}
 
