@@ -104,6 +104,10 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> int:
                     insert(table, old.execute(query, (number,)))
                     break
 
+    try:
+        old.execute("SELECT * FROM run LIMIT 0")
+    except sqlite3.DatabaseError:
+        return 0
     new.execute("BEGIN")
     for table in ("run", "series", "checkpoint", "artifact"):
         insert(table, _readable_rows(old, table))

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium as gym
@@ -194,3 +195,29 @@ class Gated(Toy):
 
     def reward(self, action):
         return float(action)
+
+
+class Hungry(Toy):
+    """Fills the disk of `file` at its 100th step."""
+
+    def __init__(self, file):
+        super().__init__(sleep=0.001)
+        self.file = file
+
+    def step(self, action):
+        if self.total_steps == 100 and self.file:
+            with suppress(OSError), Path(self.file).open("ab", buffering=0) as stream:
+                while stream.write(bytes(4096)):
+                    pass
+        return super().step(action)
+
+
+class Stubborn(Toy):
+    def __init__(self, how):
+        super().__init__()
+        self.how = how
+
+    def close(self):
+        if self.how == "raises":
+            raise OSError("the simulator is gone")
+        time.sleep(600)

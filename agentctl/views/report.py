@@ -17,6 +17,7 @@ from agentctl.views.tables import Cell, Column, print_facts, print_table
 from agentctl.views.terminal import stdout, visible, visible_lines
 
 LONGEST_CHAIN_SHOWN = 6
+_FULL_DISK = ("No space left on device", "Disk quota exceeded", "is full. Free some space")
 SOURCE_NAMES = {"agentos": "AgentOS", "mlflow": "MLflow", "rl_zoo": "RL Zoo"}
 
 
@@ -85,6 +86,9 @@ def failure_message(run: Run) -> str:
     lines = (run.error or "").strip().splitlines()
     if run.status == "lost":
         return f"Run {run.short_id} is lost. {run.error or ''}"
+    if any(words in (run.error or "") for words in _FULL_DISK):
+        fix = f"`agentctl resume {run.short_id}`" if run.checkpoint("latest") else "start anew"
+        return f"Run {run.short_id} failed, since the disk is full.\nFree some space, then {fix}."
     last_frame = max((i for i, line in enumerate(lines) if line.startswith("  File ")), default=0)
     cause = next((line for line in lines[last_frame:] if not line.startswith(" ")), "")
     return (
