@@ -23,5 +23,7 @@ lint: setup
 	"$(BIN)/mypy" -p agentctl
 	"$(BIN)/lint-imports"
 
+# The tests start many processes, and each would compile the source anew where Python keeps no cache.
 test: lint
+	"$(BIN)/python" -m compileall -q agentctl store agents
 	"$(BIN)/pytest" -n 2

@@ -1,6 +1,6 @@
 """Gathers the curves that a plot or a sparkline shows."""
 
-import math
+import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from statistics import fmean
 from agentctl.store.database import Store
 from agentctl.store.lineage import model_chain, runs_inside
 from agentctl.store.queries import get_runs
-from agentctl.store.series import Series, read_series
-from agentctl.store.values import Run
+from agentctl.store.series import LARGEST_DRAWN, Series, read_series
+from agentctl.store.values import SUMMARY_METRICS, Run
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,17 @@ def runs_with_keys(store: Store, runs: Sequence[Run], *, chain: bool) -> list[Ru
     return [*runs, *others.values()]
 
 
-def own_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
-    found = read_series(store, run.id, keys)
+def default_keys(runs: Sequence[Run], usual: Sequence[str], most: int) -> list[str]:
+    """Another tool's run, or a user's group, has keys of its own. Rewards come first."""
+    keys = {key for run in runs for key in run.metrics} - set(SUMMARY_METRICS)
+    if keys & set(usual) or not any(run.source or run.type == "group" for run in runs):
+        return list(usual)
+    return sorted(keys, key=lambda key: (not re.search("rew|return", key), key))[:most]
+
+
+def own_curves(store: Store, run: Run, keys: Sequence[str], *, exact: bool = False) -> list[Curve]:
+    """Unless `exact`, a very long series comes as fewer points that look the same."""
+    found = read_series(store, run.id, keys, for_drawing=not exact)
     return [Curve(run, key, found[key]) for key in keys if key in found]
 
 
@@ -59,7 +68,13 @@ def joined_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
 
 
 def group_curves(
-    store: Store, group: Run, keys: Sequence[str], *, chain: bool, most_settings: int | None = None
+    store: Store,
+    group: Run,
+    keys: Sequence[str],
+    *,
+    chain: bool,
+    exact: bool = False,
+    most_settings: int | None = None,
 ) -> list[Curve]:
     """For each setting in the group, the mean over its finished seeds, or all if none is."""
     inside = {run.id: run for run in runs_inside(store, group.id)} | {group.id: group}
@@ -68,15 +83,17 @@ def group_curves(
         if run.type == "learn" and "trial" not in run.provenance:
             settings[run.setting_id or run.id].append(run)
     homes = Counter(runs[0].outer_run for runs in settings.values())
-    curves = own_curves(store, group, keys)
+    curves = own_curves(store, group, keys, exact=exact)
     for runs in list(settings.values())[:most_settings]:
         finished = [run for run in runs if run.status == "finished"]
         seeds = {run.replicate: run for run in finished or runs}
         each = [
             curve
             for run in seeds.values()
-            for curve in (joined_curves if chain or run.spec.get("resume") else own_curves)(
-                store, run, keys
+            for curve in (
+                joined_curves(store, run, keys)
+                if chain or run.spec.get("resume")
+                else own_curves(store, run, keys, exact=exact)
             )
         ]
         home = inside[runs[0].outer_run or ""] if homes[runs[0].outer_run] == 1 else runs[0]
@@ -88,7 +105,7 @@ def group_curves(
 
 
 def finite_points(points: Series) -> Series:
-    return [point for point in points if math.isfinite(point[1])]
+    return [point for point in points if abs(point[1]) < LARGEST_DRAWN]
 
 
 def _mean_curve(run: Run, key: str, seeds: Sequence[Series]) -> Curve:

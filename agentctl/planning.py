@@ -121,14 +121,20 @@ def plan_rerun(workspace: Workspace, original: Run, device: str | None) -> Plan[
         raise InputError(f"Another tool made run {name}, so agentctl cannot repeat it.")
     require_trust(original, is_given=workspace.trust)
     spec = (TrainSpec if original.type == "learn" else EvalSpec).from_json(original.spec)
+    remarks = [f"Repeating {name}."]
     if isinstance(spec, TrainSpec):
         if gaps := [*spec.env_gaps, *["a seed"] * (spec.seed is None)]:
             raise InputError(f"A script made run {name}, and its spec lacks {gaps[0]}.")
         spec = replace(spec, threads=original.provenance.get("threads", spec.threads))
+        # Only a user's script runs on SB3's own code under `auto` without a reason.
+        is_scripts = (spec.engine, original.engine) == ("auto", "stock")
+        if is_scripts and not original.provenance.get("engine_reason"):
+            spec = replace(spec, engine="stock")
+            remarks += original.notes
     _env_id(workspace, spec.environment.id)
     model = pinned_model(workspace.store, spec.model_input) if spec.model_input else None
     spec = replace(spec, device=device or spec.device, model_input=model.pinned if model else None)
-    return Plan(spec, model, remarks=(f"Repeating {name}.",), original=original)
+    return Plan(spec, model, remarks=tuple(remarks), original=original)
 
 
 def plan_final_evaluation(store: Store, run_id: str, seed: int) -> Plan[EvalSpec]:

@@ -204,9 +204,8 @@ def long_series():
     with api.open_run("long", store="long") as run:
         for step in range(1_000_000):
             run.log({"loss": generator.random() / (1 + step / 1e5)}, step)
-    print(
-        f"plot of a million points {in_turns(('runs plot long --metric loss --store long',))[0]:.2f} s"
-    )
+    (taken,) = in_turns(("runs plot long --metric loss --store long",))
+    print(f"plot of a million points {taken:.2f} s")
 
 
 TASKS = {"mlflow": beside_mlflow, "size": at_size, "shapes": shapes, "plot": long_series}

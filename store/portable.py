@@ -98,6 +98,11 @@ class PortableRun(_Data):
         tuple[Sha256, Whole],
     ] = {}
 
+    @property
+    def copy_of(self) -> str | None:
+        """For another tool's copy of one of our runs: the id of the original."""
+        return self.source.get("copy_of")
+
     @model_validator(mode="after")
     def _has_its_files(self) -> Self:
         folders = {each.folder for each in self.checkpoints if each.folder}
@@ -122,5 +127,3 @@ class Parcel:
     run: PortableRun
     figures: Callable[[], Figures]
     files: Mapping[str, Callable[[], IO[bytes]]] = field(default_factory=dict)
-    # For another tool's copy of one of our runs: the id of the original.
-    copy_of: str | None = None

@@ -45,7 +45,7 @@ class Receipt:
 
 
 def receive(store: Store, parcels: Sequence[Parcel], *, trust: bool) -> Receipt:
-    ids = [each for parcel in parcels for each in (parcel.run.id, parcel.copy_of) if each]
+    ids = [each for parcel in parcels for each in (parcel.run.id, parcel.run.copy_of) if each]
     with staging(store) as staged:
         held = holdings(store, ids)
         staged.copy([each for each in parcels if _brings_files(each.run, held)])
@@ -75,15 +75,16 @@ def _receive(
         run = parcel.run
         if run.id in held:
             receipt.skipped.append(run.id)
-            if not parcel.copy_of and _catch_up(session, run, held, staged):
-                receipt.updated.append(run.id)
+            if run.id != run.copy_of:
+                _catch_up(session, run, held, staged, receipt)
         else:
             _add(session, parcel, staged, trust)
             added.append(run)
     if trust:
         trust_runs(session, receipt.skipped)
     receipt.imported = [run.id for run in added]
-    receipt.notes = _link_absent_parents(session, set(receipt.imported))
+    receipt.notes += _link_absent_parents(session, set(receipt.imported))
+    receipt.notes += _notes_on_copies(session, receipt.imported)
     for run in added:
         if run.is_final_evaluation and run.type == "evaluate":
             _score(session, run)
@@ -96,7 +97,7 @@ def _brings_files(run: PortableRun, held: Mapping[str, Holding]) -> bool:
 
 def _parents_first(parcels: Sequence[Parcel], held: Mapping[str, Holding]) -> Iterator[Parcel]:
     """Where parents form a cycle, one comes too late, and stays absent."""
-    originals = {each.run.id: each.copy_of for each in parcels if each.copy_of in held}
+    originals = {p.run.id: p.run.copy_of for p in parcels if p.run.copy_of in held}
     waiting = {each.run.id: each for each in sorted(parcels, key=lambda p: -p.run.created_at)}
     while waiting:
         path = [waiting.popitem()[1]]
@@ -108,12 +109,7 @@ def _parents_first(parcels: Sequence[Parcel], held: Mapping[str, Holding]) -> It
                 continue
             names = {name: getattr(run, name) for name in ("id", *RELATIONS)}
             renamed = {name: originals[old] for name, old in names.items() if old in originals}
-            parcel = path.pop()
-            yield replace(
-                parcel,
-                run=run.model_copy(update=renamed),
-                copy_of=parcel.copy_of if run.id in originals else None,
-            )
+            yield replace(path.pop(), run=run.model_copy(update=renamed))
 
 
 def _add(session: Session, parcel: Parcel, staged: Staging, trust: bool) -> None:
@@ -188,31 +184,53 @@ def _add_checkpoints(session: Session, row: RunRow, run: PortableRun, staged: St
 
 
 def _catch_up(
-    session: Session, run: PortableRun, held: Mapping[str, Holding], staged: Staging
-) -> bool:
+    session: Session,
+    run: PortableRun,
+    held: Mapping[str, Holding],
+    staged: Staging,
+    receipt: Receipt,
+) -> None:
     """Names and tags stay as they are here."""
-    row = _find(session, run.id)
+    row, name = _find(session, run.id), short_id(run.id)
     assert row
-    is_foreign = bool(row.source and run.source)
-    if not is_foreign and run.record_id != (row.record_id or run.record_id):
-        raise StoreError(f"Run {short_id(run.id)} differs from the run of that id in this store.")
-    if row.type == "group" and run.ended_at > held[run.id].ended_at and not row.source:
-        for name in ("status", "ended_at", "error", "notes"):
-            setattr(row, name, getattr(run, name))
-        return True
-    if not (_brings_files(run, held) and row.record_id):
-        return False
-    if is_foreign:
-        for name in _TRANSLATED:
-            setattr(row, name, getattr(run, name))
-        # The user has vouched for the old spec at most.
-        row.is_trusted = False
-    _add_checkpoints(session, row, run, staged)
-    sealed = row.record_id
-    seal_closing(session, row)
-    if row.record_id != sealed:
-        raise StoreError(f"These are not the checkpoints that run {short_id(run.id)} saved.")
-    return True
+    if row.source and run.source:
+        if _has_moved_on(row, run):
+            receipt.notes.append(
+                f"Run {name} has gone on or found its parent since it was imported. "
+                f"To take that in, import it again after: agentctl runs rm {name}"
+            )
+            return
+        if not held[run.id].checkpoint_count and (run.files or not run.record_id):
+            # The user has vouched for the old spec at most.
+            row.is_trusted &= row.spec == run.spec
+            for column in _TRANSLATED:
+                setattr(row, column, getattr(run, column))
+    elif run.record_id != (row.record_id or run.record_id):
+        raise StoreError(f"Run {name} differs from the run of that id in this store.")
+    elif row.type == "group" and run.ended_at > held[run.id].ended_at:
+        for column in ("status", "ended_at", "error", "notes"):
+            setattr(row, column, getattr(run, column))
+        receipt.updated.append(run.id)
+    if _brings_files(run, held) and (sealed := row.record_id):
+        _add_checkpoints(session, row, run, staged)
+        seal_closing(session, row)
+        if row.record_id != sealed:
+            raise StoreError(f"These are not the checkpoints that run {name} saved.")
+        receipt.updated.append(run.id)
+
+
+def _has_moved_on(row: RunRow, run: PortableRun) -> bool:
+    """Its record has been made, and others may refer to that, so it cannot follow its source."""
+    is_further = run.step_count > row.step_count or run.prior_step_count > row.prior_step_count
+    return is_further or (row.status == "lost" and run.status != "lost")
+
+
+def _notes_on_copies(session: Session, new_ids: Sequence[str]) -> list[str]:
+    is_copy = among(col(RunRow.source)["copy_of"].as_string(), new_ids)
+    if not (copies := new_ids and session.exec(select(RunRow.id).where(is_copy)).all()):
+        return []
+    command = " ".join(["agentctl runs rm", *map(short_id, copies)])
+    return [f"Another tool's copies of these runs are here too. To drop them: {command}"]
 
 
 def _score(session: Session, evaluation: PortableRun) -> None:

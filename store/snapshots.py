@@ -30,7 +30,8 @@ _COPIED_FIELDS = {each.name for each in fields(Run)} & set(RunRow.model_fields) 
 def among(column: Any, values: Iterable[int | str]) -> ColumnElement[bool]:
     """`column IN values`, without SQLite's limit on the number of parameters."""
     table = func.json_each(json.dumps(list(values))).table_valued("value")
-    return col(column).in_(select(table.c.value))
+    is_among: ColumnElement[bool] = column.in_(select(table.c.value))
+    return is_among
 
 
 def run_row(session: Session, run_id: str) -> RunRow:

@@ -132,3 +132,8 @@ def test_an_export_is_a_registry_whose_references_resolve(cli, file):
     (copy,) = study["children"]
     assert (copy["name"], copy["env"], copy["record_id"]) == ("new", run["env"], run["record_id"])
     assert [each["reward"] for each in copy["children"]] == [10]
+
+    cli.json("export", "study", "-o", "x.zip")
+    (note,) = cli.json("import", "x.zip", "--store", "there")["notes"]
+    cli.json(*note.partition(": agentctl ")[2].split(), "--store", "there")
+    assert cli.ids("there") == cli.ids()

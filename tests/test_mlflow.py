@@ -40,6 +40,8 @@ def source(request, empty_database, monkeypatch):
 
 
 def test_runs_come_with_their_relations_and_curves(cli, source):
+    from mlflow.entities import Dataset, DatasetInput
+
     path, client = source
     experiment = client.create_experiment("control")
 
@@ -63,6 +65,9 @@ def test_runs_come_with_their_relations_and_curves(cli, source):
         client.log_metric(trained, "train/loss", value, step=step)
     client.log_metric(trained, "step_count", 7.5)
     client.log_metric(scored, "mean_reward", -3.25)
+    client.log_metric(orphan, "huge", -1e308)
+    client.log_metric(orphan, "huge", 1e308, step=1)
+    client.log_inputs(trained, [DatasetInput(Dataset("table", "digest", "local", "{}"))])
     before = {file: file.read_bytes() for file in path.parent.rglob("*") if file.is_file()}
 
     receipt = cli.json("import", path)
@@ -97,11 +102,18 @@ def test_runs_come_with_their_relations_and_curves(cli, source):
     assert runs["orphan"]["absent_outer_run"] == deleted
     assert len(cli.text("runs", "tree").splitlines()) == 6
     assert "lr=3e-4" in cli.text("runs", "show", trained)
-    assert "train/loss" in cli.text("runs", "plot", "study", "--metric", "loss")
+    assert "train/loss" in cli.text("runs", "plot", "study")
+    assert "2 non-finite points left out" in cli.text("runs", "plot", orphan)
     assert cli.json("import", "project")["imported"] == []
     assert {file: file.read_bytes() for file in path.parent.rglob("*") if file.is_file()} == before
 
     if path.name == "mlruns":
+        (path / experiment / first / "meta.yaml").write_text("")
+        with (path / experiment / scored / "metrics" / "mean_reward").open("a") as stream:
+            stream.write("1700000 1e")
+        receipt = cli.json("import", path / experiment, "--store", "worn")
+        assert set(receipt["imported"]) == {outer, trained, scored, second, orphan}
+        assert all(each in " ".join(receipt["notes"]) for each in ("is damaged", "was torn"))
         Path("secret").write_text("mine")
         (path / experiment / trained / "tags" / "leak").symlink_to(Path("secret").absolute())
         assert "not a plain file inside" in cli.refusal("import", path, "--store", "other")

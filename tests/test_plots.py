@@ -200,3 +200,18 @@ def test_watch_ends_when_the_process_is_killed(cli):
     trainer, watcher = start_watched_training(cli, 1)
     trainer.kill()
     assert strict_json(watcher.communicate(timeout=30)[0])["status"] == "lost"
+
+
+def test_a_long_series_is_drawn_from_means_and_exported_whole(cli, store):
+    from agentctl import api
+    from agentctl.store.series import read_series
+
+    with api.open_run("long") as run:
+        for step in range(9000):
+            run.log({"x": {5: float("nan"), 6: float("inf"), 7: 1e308}.get(step, step)}, step)
+    drawn = read_series(store, run.id, for_drawing=True)["x"]
+    assert (drawn[0], drawn[2], drawn[-1]) == ((0, 0), (5, 2.5), (8999, 8999))
+    assert len(drawn) < 2000
+    assert all(step - value == 2 for step, value in drawn[6:-2])
+    assert "3 non-finite points left out" in cli.text("runs", "plot", "long", "--metric", "x")
+    assert len(cli.json("runs", "plot", "long", "--metric", "x")[0]["points"]) == 9000

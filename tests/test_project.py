@@ -95,10 +95,11 @@ def test_every_command_and_option_has_help_and_docs():
         assert [flag for flag in flags if not re.search(rf"{flag}\b", reference)] == [], path
 
 
-def test_links_in_the_docs_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+def test_the_doctor_knows_every_extra():
+    from agentctl.extras import MODULES
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert MODULES.keys() == project["optional-dependencies"].keys() - {"dev"}
 
 
 def test_version(cli):

@@ -130,6 +130,18 @@ def test_an_interrupted_run_is_compared_as_far_as_it_got(cli):
     assert cli.json("rerun", resumed["id"])["rerun"]["same_weights"] is True
 
 
+def test_a_scripts_run_is_repeated_on_sb3s_own_code(cli):
+    from stable_baselines3 import PPO
+
+    from agentctl.agents.placement import using_threads
+
+    with using_threads(1):
+        model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1, seed=1)
+        model.learn(128, callback=api.RecordingCallback())
+    again = cli.json("rerun", "last")
+    assert (again["engine"], again["rerun"]["same_weights"]) == ("stock", True)
+
+
 def test_what_cannot_be_repeated(cli):
     cli.json("runs", "new", "folder")
     assert "is a group" in cli.refusal("rerun", "folder")

@@ -30,7 +30,11 @@ small = ["-params", "n_envs:2", "n_steps:32", "batch_size:32", "n_epochs:1"]
 shape = "policy_kwargs:dict(net_arch=[8],activation_fn=__import__('torch').nn.ReLU)"
 zoo("ppo", "CartPole-v1", *small, shape)
 zoo("ppo", "CartPole-v1", *small, "-i", "logs/ppo/CartPole-v1_1/CartPole-v1.zip")
-zoo("ppo", "Pendulum-v1", *small, "normalize:True", "--env-kwargs", "g:3.0", "max_episode_steps:20")
+lighter = ["--env-kwargs", "g:3.0", "max_episode_steps:20"]
+zoo("ppo", "Pendulum-v1", *small, "normalize:dict(clip_obs=1.0)", *lighter)
+parent = ["-i", "logs/ppo/Pendulum-v1_1/best_model.zip"]
+zoo("ppo", "Pendulum-v1", *small, *lighter, *parent, "-f", "more")
+zoo("ppo", "CartPoleNoVel-v1", *small, "-f", "more")
 zoo("dqn", "CartPole-v1", "--save-freq", "200", "-params", "policy_kwargs:dict(net_arch=[8])")
 
 folder = "logs/ppo/Pendulum-v1_1"
@@ -116,6 +120,28 @@ def test_normalisation_is_converted_once_under_trust(cli, logs):
     scored = cli.json("eval", "--from", name, "--episodes", 1, "--engine", "stock")
     assert scored["reward"] == pytest.approx(expected, abs=1e-5)
     assert cli.json("train", "sb3", "--from", name, "--steps", 64)["status"] == "finished"
+
+
+def test_a_continued_run_has_the_normalisation_that_its_settings_omit(cli, originals):
+    child = originals.parent / "more" / "ppo" / "Pendulum-v1_1"
+    assert "vecnormalize.pkl" in cli.json("import", child)["notes"][0]
+    cli.json("import", child, "--trust")
+    run = cli.json("runs", "show", "last")
+    assert run["spec"]["agent"]["connectors"] == ["normalize(clip=1.0)", "scale_reward"]
+    notes = cli.json("import", originals.parent)["notes"]
+    assert f"agentctl runs rm {run['id'][:8]}" in " ".join(notes)
+    assert "needs rl_zoo3.import_envs" in " ".join(notes)
+    cli.json("runs", "rm", run["id"])
+    cli.json("import", originals.parent)
+    assert cli.json("runs", "show", run["id"])["input_checkpoint"] == "best"
+
+
+def test_a_run_that_has_finished_since_is_not_half_updated(cli, logs, originals):
+    (logs / "dqn" / "CartPole-v1_1" / "CartPole-v1.zip").unlink()
+    cli.json("import", logs / "dqn")
+    before = contents()
+    assert "has gone on" in cli.json("import", originals / "dqn")["notes"][0]
+    assert contents() == before
 
 
 class Bomb:

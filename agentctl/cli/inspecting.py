@@ -58,7 +58,13 @@ def plot(
 ) -> None:
     """Plot the curves of runs, or the mean over the seeds of groups."""
     from agentctl.agents.metrics.keys import EVALUATION_RETURN, TRAINING_RETURN
-    from agentctl.curves import group_curves, joined_curves, own_curves, runs_with_keys
+    from agentctl.curves import (
+        default_keys,
+        group_curves,
+        joined_curves,
+        own_curves,
+        runs_with_keys,
+    )
     from agentctl.filters import matching_keys
     from agentctl.references import find_run
     from agentctl.views import documents, plots, terminal
@@ -76,6 +82,7 @@ def plot(
         )
         if len(keys) > MOST_PLOTS:
             raise InputError(f"That matches {len(keys)} metrics, such as {keys[0]}. Be more exact.")
+        keys = keys or default_keys(sources, [TRAINING_RETURN, EVALUATION_RETURN], 2)
         curves = []
         for run in found:
             if run.type == "evaluate" and not chain:
@@ -83,10 +90,11 @@ def plot(
                     f"Run {run.short_id} is an evaluation, and has no curve. "
                     "--chain plots the training behind it."
                 )
-            gather = joined_curves if chain else own_curves
+            exact = output != "table"
+            gather = joined_curves if chain else partial(own_curves, exact=exact)
             if run.type == "group":
-                gather = partial(group_curves, chain=chain)
-            own = gather(workspace.store, run, keys or [TRAINING_RETURN, EVALUATION_RETURN])
+                gather = partial(group_curves, chain=chain, exact=exact)
+            own = gather(workspace.store, run, keys)
             if not own and len(found) > 1:
                 terminal.say(f"Run {run.short_id} has no such curve.", "note", "yellow")
             curves += own

@@ -133,7 +133,7 @@ def run() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     # Imports make a great many objects and no garbage. Collecting less often starts us sooner.
-    gc.set_threshold(50_000)
+    gc.set_threshold(300_000)
     status = main(sys.argv[1:])
     if "gymnasium" in sys.modules:
         # An env's C library may complain at exit about objects that were never collected.

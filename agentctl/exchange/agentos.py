@@ -164,12 +164,13 @@ def _parcel(identifier: str, body: Body, ids: Mapping[str, str], name: str | Non
         found = ids.get(fields[record] or "") or ids.get(tags.get(tag, ""))
         fields[relation] = found or body.get(relation) or tags.get(tag)
     fields["name"] = name or fields["name"]
+    original = {"copy_of": _their_id(body, "")} if _is_ours(body) else {}
     run = PortableRun(
         **fields,
         id=ids[identifier],
         record_id=identifier,
-        source={"format": "agentos", "record": body},
+        source={"format": "agentos", "record": body, **original},
     )
     metrics = data.get("metrics", {})
     figures = Figures(last={key: tracking.point(0, float(metrics[key])) for key in metrics})
-    return Parcel(run, lambda: figures, copy_of=_their_id(body, "") if _is_ours(body) else None)
+    return Parcel(run, lambda: figures)

@@ -40,6 +40,7 @@ class _Provenance(BaseModel):
 
 class _Source(BaseModel):
     format: str = ""
+    copy_of: str = ""
     settings: dict[str, Any] = {}
     record: dict[str, Any] = {}
 

@@ -47,7 +47,7 @@ def recognises(path: Path) -> bool:
 
 def read(path: Path, reading: Reading) -> list[Parcel]:
     with naming_faults(path):
-        found = [_from_folder(folder) for folder in _run_folders(path)]
+        found = [run for each in _run_folders(path) if (run := _from_folder(each, reading))]
         if database := _database(path):
             with _as_input_error(database):
                 found += _from_database(database, reading)
@@ -70,6 +70,8 @@ def _parcel(run: _Tracked, *, is_outer: bool) -> Parcel:
         fields[field] = next((run.params[key] for key in keys if key in run.params), None)
     seed, algo = fields["seed"] or "", fields["algo"]
     fields["seed"] = int(seed) if seed.isdecimal() and len(seed) < 19 else None
+    source = {"format": "mlflow", "settings": dict(run.params)}
+    source |= {"copy_of": run.tags[OUR_ID_TAG]} if OUR_ID_TAG in run.tags else {}
     outer, trainer = (run.tags.get(tag) for tag in (tracking.OUTER_TAG, tracking.MODEL_INPUT_TAG))
     with naming_faults(f"MLflow's run {run.id}"):
         portable = PortableRun(
@@ -77,9 +79,9 @@ def _parcel(run: _Tracked, *, is_outer: bool) -> Parcel:
             id=tracking.run_id_for(run.id),
             outer_run=tracking.run_id_for(outer) if outer else None,
             model_input_run=tracking.run_id_for(trainer) if trainer else None,
-            source={"format": "mlflow", "settings": dict(run.params)},
+            source=source,
         )
-    return Parcel(portable, partial(_figures, run), copy_of=run.tags.get(OUR_ID_TAG))
+    return Parcel(portable, partial(_figures, run))
 
 
 def _figures(run: _Tracked) -> Figures:
@@ -161,7 +163,7 @@ def _run_folders(path: Path) -> Iterator[Path]:
                 yield meta.parent
 
 
-def _from_folder(folder: Path) -> _Tracked:
+def _from_folder(folder: Path, reading: Reading) -> _Tracked | None:
     def files(kind: str) -> dict[str, Path]:
         """A key with slashes is a path."""
         found = (each for each in (folder / kind).rglob("*") if not each.is_dir())
@@ -173,14 +175,29 @@ def _from_folder(folder: Path) -> _Tracked:
 
     def metrics() -> Iterator[Logged]:
         for key, file in files("metrics").items():
-            for line in read_text(file, LARGEST_METRIC_FILE).splitlines():
-                # The oldest files have no step, and the newest have more after it.
-                if len(words := line.split()) > 1:
-                    yield key, int(words[2]) if words[2:] else 0, int(words[0]), float(words[1])
+            lines = read_text(file, LARGEST_METRIC_FILE).splitlines(keepends=True)
+            for line in filter(str.strip, lines):
+                try:
+                    # The oldest files have no step, and the newest have more after it.
+                    time, value, step, *_ = *line.split(), "0"
+                    yield key, int(step), int(time), float(value)
+                except ValueError:
+                    if line.endswith("\n"):
+                        raise InputError(f"{file} has a line that is no point: {line!r}") from None
+                    reading.notes.append(f"The last line of {file} was torn, and is left out.")
 
-    meta, experiment = own_file(folder, folder / "meta.yaml"), folder.resolve().parent / "meta.yaml"
-    info = parse_yaml(read_text(meta), meta)
-    around = parse_yaml(read_text(experiment), experiment) if experiment.is_file() else {}
+    def described(meta: Path) -> dict[str, Any]:
+        found = parse_yaml(read_text(meta), meta) if meta.is_file() else None
+        return found if isinstance(found, dict) else {}
+
+    info = described(own_file(folder, folder / "meta.yaml"))
+    # Datasets and their links have folders of the same shape.
+    if not info.keys() & {"run_id", "run_uuid"}:
+        if (folder / "metrics").is_dir():
+            reading.notes.append(f"Left out: {folder}, whose meta.yaml is damaged.")
+        return None
+    around = described(folder.resolve().parent / "meta.yaml")
+    info["run_name"] = info.get("run_name") or info.get("name")
     return _Tracked(
         folder.resolve().name,
         str(around["name"]) if "name" in around else None,

@@ -128,7 +128,7 @@ def _import(log: ZooLog, parent: _Imported | None, reading: Reading) -> _Importe
     files = {}
     try:
         if log.models:
-            converted = convert(log, prior, trust=reading.trust)
+            converted = convert(log, parent.log if parent else None, prior, trust=reading.trust)
             spec, files = converted.spec, converted.files
             setting = setting_identifier(spec, None)
             if fields["model_input_run"]:

@@ -28,15 +28,23 @@ class Converted:
     has_statistics: bool
 
 
-def convert(log: ZooLog, prior: tuple[int, int], *, trust: bool) -> Converted:
+def convert(
+    log: ZooLog, parent: ZooLog | None, prior: tuple[int, int], *, trust: bool
+) -> Converted:
     """`prior` is the steps and episodes behind its model input. An error says why it cannot."""
     if (algo := ALGORITHMS_BY_ZOO_NAME.get(log.args["algo"])) is None:
         raise InputError(f"agentctl does not have the algorithm {log.args['algo']}.")
-    values, packages = _settings(log, algo), log.args.get("gym_packages") or []
+    env, values = log.args["env"], _settings(log, algo, None)
+    packages = [*["rl_zoo3.import_envs"] * ("NoVel-" in env), *(log.args.get("gym_packages") or [])]
     connectors = tuple(values.get("connectors", ()))
-    has_statistics = any(each.startswith(("normalize", "scale_reward")) for each in connectors)
+    # A continued run takes over its parent's statistics, whatever its own settings say.
+    pickles = [each.settings_folder / STATISTICS_FILE for each in (log, parent) if each]
+    has_statistics = bool(log.config.get("normalize")) or any(file.exists() for file in pickles)
+    has_statistics |= any(each.startswith(("normalize", "scale_reward")) for each in connectors)
+    if has_statistics and not pickles[0].exists():
+        raise InputError(f"It was trained with normalisation, and has no {STATISTICS_FILE}.")
     needs_trust = unlisted_names(
-        EnvRecipe(log.args["env"], values.get("env_args", {}), tuple(values.get("wrappers", ()))),
+        EnvRecipe(env, values.get("env_args", {}), tuple(values.get("wrappers", ()))),
         AgentRecipe(algo, values.get("policy", "MlpPolicy"), 1, values.get("set", {}), connectors),
     )
     needs_trust += [*packages, *[f"the pickle {STATISTICS_FILE}"] * has_statistics]
@@ -44,13 +52,15 @@ def convert(log: ZooLog, prior: tuple[int, int], *, trust: bool) -> Converted:
         raise InputError(
             f"It needs {', '.join(needs_trust)}. If you trust that, import it again with --trust."
         )
-    from agentctl.agents.adopting import Adopter
+    from agentctl.agents.adopting import Adopter, Statistics
     from agentctl.agents.checkpoints import MANIFEST, MODEL
     from agentctl.agents.resolving import resolve_training
 
-    spec = resolve_training(_env_id(log.args["env"], packages), algo, values, None)
-    statistics = log.settings_folder / STATISTICS_FILE
-    adopter = Adopter(spec, own_file(log.folder, statistics) if has_statistics else None)
+    statistics = Statistics.unpickle(own_file(log.folder, pickles[0])) if has_statistics else None
+    if statistics and not any(each.startswith(("normalize", "scale_")) for each in connectors):
+        values = _settings(log, algo, statistics.arguments)
+    spec = resolve_training(_env_id(env, packages), algo, values, None)
+    adopter = Adopter(spec, statistics)
     converted = Converted(spec, [], {}, {}, has_statistics)
     for name, model in log.models.items():
         folder = f"checkpoints/{name}"
@@ -77,9 +87,10 @@ def planned_steps(log: ZooLog) -> int:
     return int(float(flagged if flagged > 0 else log.config.get("n_timesteps", 0)))
 
 
-def _settings(log: ZooLog, algo: str) -> Mapping[str, Any]:
+def _settings(log: ZooLog, algo: str, normalize: dict[str, Any] | None) -> Mapping[str, Any]:
     # Callbacks have done their work, and the model does not depend on them.
     entry = {key: value for key, value in log.config.items() if key != "callback"}
+    entry["normalize"] = normalize
     if log.args.get("trained_agent"):
         # The Zoo builds such a model from its parent's file, whatever its own settings say.
         entry["policy_kwargs"] = next(iter(log.models.values())).policy_kwargs

@@ -2,10 +2,10 @@
 
 import math
 import shutil
-import statistics
 from collections.abc import Sequence
 from itertools import cycle, groupby, pairwise
 from pathlib import Path
+from statistics import fmean
 
 from rich.text import Text
 
@@ -76,7 +76,7 @@ def print_plots(curves: Sequence[Curve]) -> None:
     looks = dict(zip(run_ids, zip(cycle(_COLOURS), cycle(_MARKERS)), strict=False))
     is_fine = len(run_ids) == 1 or (has_colour and len(run_ids) <= len(_COLOURS))
     # One range of steps for all, so that what is above each other happened at the same time.
-    steps = [step for curve in curves for step, _ in curve.points]
+    steps = [end(curve.points)[0] for curve in curves for end in (min, max)]
     span = [min(steps), max(steps)] if min(steps) < max(steps) else [0, 2 * steps[0] or 1]
 
     for key, panel in _panels(curves):
@@ -199,7 +199,7 @@ def thinned(points: Series, most: int) -> Series:
         return points
     edges = [len(points) * index // most for index in range(most + 1)]
     return [
-        (points[end - 1][0], statistics.fmean(value for _, value in points[start:end]))
+        (points[end - 1][0], fmean(value for _, value in points[start:end]))
         for start, end in pairwise(edges)
     ]
 

@@ -1,9 +1,10 @@
 """Tables that fit the terminal without ever cutting a number or an id."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
 from rich.table import Table
@@ -33,24 +34,47 @@ def print_table(
     """Columns with nothing in them are left out."""
     cells = [[_as_text(cell) for cell in row] for row in rows]
     natural = {
-        index: max(len(column.header), *(row[index].cell_len for row in cells))
+        index: max(cell_len(visible(column.header)), *(row[index].cell_len for row in cells))
         for index, column in enumerate(columns)
         if any(row[index].plain for row in cells)
     }
     widths = _fit(columns, natural, console.width)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    headers = [Text(visible(column.header), "bold") for column in columns]
+    width = sum(widths.values()) + GAP * (len(widths) - 1)
+    rule = [Segment(("-" if console.options.ascii_only else "─") * width), Segment.line()]
+    head, *body = (_lines(console, columns, widths, row) for row in (headers, *cells))
+    console.print(Segments(chain(head, rule, *body)), end="", crop=False)
+
+
+def _lines(
+    console: Console, columns: Sequence[Column], widths: dict[int, int], row: Sequence[Text]
+) -> Iterator[Segment]:
+    """Rich's own tables take two seconds for a thousand rows."""
+    pieces = {index: [row[index]] for index in widths}
     for index, width in widths.items():
-        column = columns[index]
-        table.add_column(
-            Text(column.header),
-            justify="right" if column.right else "left",
-            max_width=width,
-            no_wrap=not column.fold,
-            overflow="fold" if column.fold else "ellipsis",
-        )
-    for row in cells:
-        table.add_row(*(row[index] for index in widths))
-    print_trimmed(console, table)
+        if row[index].cell_len > width and columns[index].fold:
+            pieces[index] = list(row[index].wrap(console, width, overflow="fold"))
+            for piece in pieces[index]:
+                piece.rstrip()
+        elif row[index].cell_len > width:
+            pieces[index] = [row[index].copy()]
+            pieces[index][0].truncate(width, overflow="ellipsis")
+    for level in range(max(map(len, pieces.values()), default=0)):
+        # Spaces are written only once text follows them.
+        owed = 0
+        for index, width in widths.items():
+            text = pieces[index][level] if level < len(pieces[index]) else Text()
+            spare = width - text.cell_len
+            before = spare if columns[index].right else 0
+            if text.plain:
+                yield Segment(" " * (owed + before))
+                if text.spans:
+                    yield from text.render(console)
+                else:
+                    yield Segment(text.plain, console.get_style(text.style) if text.style else None)
+                owed = -before
+            owed += spare + GAP
+        yield Segment.line()
 
 
 def print_facts(console: Console, facts: Iterable[tuple[str, Cell]]) -> None:

@@ -8,15 +8,14 @@ import jinja2
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
-from agentctl.agents.metrics.keys import EVALUATION_RETURN, TRAINING_RETURN
-from agentctl.curves import group_curves, own_curves
+from agentctl.curves import default_keys, group_curves, own_curves, runs_with_keys
 from agentctl.exchange.registry import API
 from agentctl.store import queries
 from agentctl.store.database import Store
 from agentctl.store.lineage import Node, parent_id, run_forest
 from agentctl.store.ranking import leaderboards
 from agentctl.store.series import read_episodes
-from agentctl.store.values import RUN_TYPES, STATUSES, SUMMARY_METRICS, Run
+from agentctl.store.values import RUN_TYPES, STATUSES, Run
 from agentctl.views import formats, leaderboard, plots, report
 from agentctl.views.documents import timestamp
 from agentctl.web import charts
@@ -109,11 +108,8 @@ def style() -> Response:
 def _charts(store: Store, run: Run) -> list[charts.Chart]:
     if run.type == "evaluate":
         return []
-    # Another tool's run, or a user's group, has keys of its own.
-    keys = [key for key in plots.TITLES if key in run.metrics]
-    keys = keys or sorted(run.metrics.keys() - set(SUMMARY_METRICS))[:MOST_CHARTS]
+    keys = default_keys(runs_with_keys(store, [run], chain=False), list(plots.TITLES), MOST_CHARTS)
     if run.type == "group":
-        keys = [TRAINING_RETURN, EVALUATION_RETURN, *keys]
         curves = group_curves(store, run, keys, chain=False, most_settings=MOST_LINES)
     else:
         curves = own_curves(store, run, keys)
