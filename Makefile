@@ -1,15 +1,17 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: setup demo lint test
+.PHONY: setup demo lint pytest test
 
 setup: .venv/.installed
 
 # torch comes first and pinned, so that pip never looks for a newer, larger build.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	"$(BIN)/python" -m pip install --quiet -c constraints.txt torch==2.13.0
-	"$(BIN)/python" -m pip install --quiet -c constraints.txt -e ".[dev]"
+	"$(BIN)/python" -m pip install --quiet --no-compile -c constraints.txt torch==2.13.0
+	"$(BIN)/python" -m pip install --quiet --no-compile -c constraints.txt -e ".[dev]"
+	@# On all cores, which pip would not use. A few files of the libraries are for other Pythons.
+	"$(BIN)/python" -W ignore -m compileall -qq -j 0 .venv/lib || true
 	touch $@
 
 demo: setup
@@ -24,6 +26,9 @@ lint: setup
 	"$(BIN)/lint-imports"
 
 # The tests start many processes, and each would compile the source anew where Python keeps no cache.
-test: lint
+pytest: setup
 	"$(BIN)/python" -m compileall -q agentctl store agents
 	"$(BIN)/pytest" -n 2
+
+test: setup
+	$(MAKE) -j 2 lint pytest

@@ -50,7 +50,6 @@ def parse_yaml(text: str, where: object, *, python_tags: bool = False) -> Any:
     import yaml
 
     loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
-    loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
     if python_tags:
         loader.add_multi_constructor("tag:yaml.org,2002:python/", _as_data)
     try:

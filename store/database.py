@@ -23,6 +23,22 @@ PATIENCE_SECONDS = 120.0
 DATABASE_NAME = "agentctl.db"
 
 
+class _GarbledJson(Exception):
+    pass
+
+
+def read_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise _GarbledJson(str(error)) from error
+
+
+# Each call of the Python API opens a store, and would otherwise compile its queries anew.
+_SQLITE = create_engine("sqlite://", json_deserializer=read_json)
+_SHARED_CACHE: dict[str, Any] = {"compiled_cache": {}}
+
+
 class Store:
     """A store folder. It reads as empty until the first write creates it."""
 
@@ -114,6 +130,8 @@ class Store:
             if code == sqlite3.SQLITE_FULL:
                 raise self._full_error() from error
             raise StoreError(f"Cannot use {self.file}: {cause}.") from error
+        except _GarbledJson as error:
+            raise DamagedStoreError(self.file, str(error)) from error
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise self._full_error() from error
@@ -145,22 +163,9 @@ class Store:
     def _engine(self) -> Engine:
         # A connection that takes the file to be unchanging must not outlast its transaction.
         is_writable = disks.is_writable(self.file)
-        return create_engine(
-            "sqlite://",
-            creator=self._connect if is_writable else self._connect_read_only,
-            json_deserializer=self.read_json,
-            **(
-                {"poolclass": QueuePool, "max_overflow": -1}
-                if is_writable
-                else {"poolclass": NullPool}
-            ),
-        )
-
-    def read_json(self, text: str) -> Any:
-        try:
-            return json.loads(text)
-        except ValueError as error:
-            raise DamagedStoreError(self.file, str(error)) from error
+        connect: Any = self._connect if is_writable else self._connect_read_only
+        pool = QueuePool(connect, max_overflow=-1) if is_writable else NullPool(connect)
+        return Engine(pool, _SQLITE.dialect, _SQLITE.url, execution_options=_SHARED_CACHE)
 
     def _connect(self) -> sqlite3.Connection:
         if disks.free_bytes(self.folder) < disks.NEARLY_FULL:

@@ -11,7 +11,7 @@ from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from agentctl.store import staging
-from agentctl.store.database import Store
+from agentctl.store.database import Store, read_json
 from agentctl.store.errors import DamagedStoreError
 from agentctl.store.liveness import LOCK_NAME, is_held
 from agentctl.store.records import is_intact
@@ -89,7 +89,7 @@ def database_faults(store: Store) -> list[str]:
             columns = ("spec", "provenance", "notes", "timers", "source")
             for texts in pragma(f"SELECT {', '.join(columns)} FROM run"):
                 for text in texts:
-                    store.read_json(text)
+                    read_json(text)
     except DamagedStoreError as error:
         return [error.cause]
     return faults + [f"rows of {table} refer to rows that are gone" for table in sorted(orphaned)]

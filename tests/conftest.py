@@ -1,6 +1,7 @@
 """Every test runs in an empty folder of its own, against the real command line."""
 
 import json
+import multiprocessing
 import os
 import signal
 import sqlite3
@@ -16,6 +17,7 @@ import pytest
 from hypothesis import settings
 
 from agentctl.cli.main import main
+from agentctl.garbage import collect_rarely
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -23,6 +25,9 @@ TOY = "toy_envs:Toy"
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# Two test processes share the cores, and idle threads that spin would slow both.
+os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+collect_rarely()
 # A shell starts a background job with Ctrl-C ignored, and the tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -185,6 +190,15 @@ def empty_folder(tmp_path, monkeypatch):
     for name in ("COLUMNS", "FORCE_COLOR", "GITHUB_ACTIONS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def warm_workers():
+    """Pools of this process fork their workers from one import of torch. Real commands spawn."""
+    from agentctl.experiments import local
+
+    multiprocessing.set_forkserver_preload(["conftest", "agentctl.experiments.working"])
+    local.START_METHOD = "forkserver"
 
 
 @pytest.fixture

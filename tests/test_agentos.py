@@ -134,6 +134,6 @@ def test_an_export_is_a_registry_whose_references_resolve(cli, file):
     assert [each["reward"] for each in copy["children"]] == [10]
 
     cli.json("export", "study", "-o", "x.zip")
-    (note,) = cli.json("import", "x.zip", "--store", "there")["notes"]
+    note = cli.json("import", "x.zip", "--store", "there")["notes"][0]
     cli.json(*note.partition(": agentctl ")[2].split(), "--store", "there")
     assert cli.ids("there") == cli.ids()

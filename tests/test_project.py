@@ -15,14 +15,14 @@ import typer
 from conftest import ROOT, TESTS, quick
 
 from agentctl import __version__
-from agentctl.cli.main import app
+from agentctl.cli.main import build_app
 
 SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
 SOURCES = ("agentctl", "store", "agents")
 
 
 def commands(group=None, path="agentctl"):
-    for name, command in (group or typer.main.get_command(app)).commands.items():
+    for name, command in (group or typer.main.get_command(build_app())).commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, f"{path} {name}")
         else:

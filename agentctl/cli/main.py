@@ -6,8 +6,8 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Annotated, Any, NamedTuple
 
 import typer
 import typer.core
@@ -26,69 +26,95 @@ from agentctl.cli import (
     summarizing,
 )
 from agentctl.errors import BAD_INPUT, RecordingError
+from agentctl.garbage import collect_rarely
+
+_Command = Callable[..., None]
+_Commands = Mapping[str, _Command]
+
+
+class _Family(NamedTuple):
+    help: str
+    commands: _Commands
+
+
+# In the order of the help page, under its headings.
+_PANELS: dict[str, dict[str, _Command | _Family]] = {
+    "Run": {
+        "train": _Family("Train an agent.", {"sb3": running.train_sb3}),
+        "eval": running.evaluate,
+        "resume": running.resume,
+        "rerun": running.rerun,
+        "sweep": _Family(
+            "Train every combination of some settings.", {"sb3": experimenting.sweep_sb3}
+        ),
+        "tune": _Family("Search for good settings.", {"sb3": experimenting.tune_sb3}),
+        "summarize": summarizing.summarize,
+    },
+    "Look": {
+        "runs": _Family(
+            "Browse, label and delete runs.",
+            {
+                "list": browsing.list_runs,
+                "show": browsing.show,
+                "tree": browsing.tree,
+                "episodes": browsing.episodes,
+                "metrics": browsing.metrics,
+                "plot": inspecting.plot,
+                "profile": inspecting.profile,
+                "watch": inspecting.watch,
+                "new": editing.new,
+                "tag": editing.tag,
+                "rm": editing.remove,
+            },
+        ),
+        "leaderboard": browsing.leaderboard,
+        "compare": comparing.compare,
+        "serve": sharing.serve,
+    },
+    "Share": {
+        "export": sharing.export,
+        "import": sharing.import_runs,
+        "publish": sharing.publish,
+        "pull": sharing.pull,
+    },
+    "Set up": {"init": project.init, "presets": project.presets, "doctor": doctoring.doctor},
+}
+_ENTRIES = {name: (panel, entry) for panel in _PANELS for name, entry in _PANELS[panel].items()}
 
 
 class _InOurOrder(typer.core.TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         """Typer lists families last, but `train` is where a user starts."""
-        return list(_PANELS)
+        return [name for name in _ENTRIES if name in self.commands]
 
 
-_PANELS = {
-    **dict.fromkeys(["train", "eval", "resume", "rerun", "sweep", "tune", "summarize"], "Run"),
-    **dict.fromkeys(["runs", "leaderboard", "compare", "serve"], "Look"),
-    **dict.fromkeys(["export", "import", "publish", "pull"], "Share"),
-    **dict.fromkeys(["init", "presets", "doctor"], "Set up"),
-}
+def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """With only the command that the arguments begin with, if any: Typer is slow to build all."""
 
-app = typer.Typer(
-    cls=_InOurOrder,
-    name="agentctl",
-    help="Train and evaluate Stable-Baselines3 agents, and trace every reward to its run.",
-    epilog="Start with: agentctl train sb3 CartPole-v1",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-train = typer.Typer(help="Train an agent.", no_args_is_help=True)
-sweep = typer.Typer(help="Train every combination of some settings.", no_args_is_help=True)
-tune = typer.Typer(help="Search for good settings.", no_args_is_help=True)
-runs = typer.Typer(help="Browse, label and delete runs.", no_args_is_help=True)
+    def wanted(names: Collection[str], position: int) -> list[str]:
+        return [word for word in arguments[position : position + 1] if word in names] or [*names]
 
-train.command("sb3")(running.train_sb3)
-sweep.command("sb3")(experimenting.sweep_sb3)
-tune.command("sb3")(experimenting.tune_sb3)
-runs.command("list")(browsing.list_runs)
-runs.command("show")(browsing.show)
-runs.command("tree")(browsing.tree)
-runs.command("episodes")(browsing.episodes)
-runs.command("metrics")(browsing.metrics)
-runs.command("plot")(inspecting.plot)
-runs.command("profile")(inspecting.profile)
-runs.command("watch")(inspecting.watch)
-runs.command("new")(editing.new)
-runs.command("tag")(editing.tag)
-runs.command("rm")(editing.remove)
-for name, family in {"train": train, "sweep": sweep, "tune": tune, "runs": runs}.items():
-    app.add_typer(family, name=name, rich_help_panel=_PANELS[name])
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "eval": running.evaluate,
-    "resume": running.resume,
-    "rerun": running.rerun,
-    "summarize": summarizing.summarize,
-    "leaderboard": browsing.leaderboard,
-    "compare": comparing.compare,
-    "serve": sharing.serve,
-    "export": sharing.export,
-    "import": sharing.import_runs,
-    "publish": sharing.publish,
-    "pull": sharing.pull,
-    "init": project.init,
-    "presets": project.presets,
-    "doctor": doctoring.doctor,
-}
-for name, command in _COMMANDS.items():
-    app.command(name, rich_help_panel=_PANELS[name])(command)
+    app = typer.Typer(
+        cls=_InOurOrder,
+        name="agentctl",
+        help="Train and evaluate Stable-Baselines3 agents, and trace every reward to its run.",
+        epilog="Start with: agentctl train sb3 CartPole-v1",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_global_options)
+    names = wanted(_ENTRIES, 0)
+    for name in names:
+        panel, entry = _ENTRIES[name]
+        if not isinstance(entry, _Family):
+            app.command(name, rich_help_panel=panel)(entry)
+            continue
+        family = typer.Typer(help=entry.help, no_args_is_help=True)
+        for inner in wanted(entry.commands, 1) if names == [name] else entry.commands:
+            family.command(inner)(entry.commands[inner])
+        app.add_typer(family, name=name, rich_help_panel=panel)
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -97,7 +123,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _global_options(
     store: Annotated[str | None, typer.Option("--store", hidden=True)] = None,
     version: Annotated[
@@ -113,7 +138,9 @@ def main(arguments: Sequence[str]) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            status = app(list(arguments), prog_name="agentctl", standalone_mode=False)
+            status = build_app(arguments)(
+                list(arguments), prog_name="agentctl", standalone_mode=False
+            )
     except BAD_INPUT as error:
         return _refuse(str(error), arguments, 2)
     except RecordingError as error:
@@ -132,8 +159,7 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # Imports make a great many objects and no garbage. Collecting less often starts us sooner.
-    gc.set_threshold(300_000)
+    collect_rarely()
     status = main(sys.argv[1:])
     if "gymnasium" in sys.modules:
         # An env's C library may complain at exit about objects that were never collected.

@@ -201,7 +201,7 @@ def _from_folder(folder: Path, reading: Reading) -> _Tracked | None:
     return _Tracked(
         folder.resolve().name,
         str(around["name"]) if "name" in around else None,
-        info | {"status": _STATUS_NAMES.get(info.get("status"), info.get("status"))},
+        info | {"status": _STATUS_NAMES.get(info.get("status", 0), info.get("status"))},
         {key: read_text(file) for key, file in files("tags").items()},
         {key: read_text(file) for key, file in files("params").items()},
         bool(files("metrics")),

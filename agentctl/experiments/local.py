@@ -10,16 +10,20 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from queue import SimpleQueue
+from typing import Any
 
 from agentctl.agents.importing import add_user_folder, user_folders
 from agentctl.experiments.messages import Assignment, Died, Message, Ready, Worker
+from agentctl.garbage import collect_rarely
 from agentctl.signals import stop_on_signals
+
+# Not fork: the driver has threads and open database connections.
+START_METHOD = "spawn"
 
 
 class LocalWorker:
     def __init__(self) -> None:
-        # Not fork: the driver has threads and open database connections.
-        context = multiprocessing.get_context("spawn")
+        context: Any = multiprocessing.get_context(START_METHOD)
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, user_folders()))
         with _interrupts_held_back():
@@ -101,6 +105,7 @@ def _interrupts_held_back() -> Iterator[None]:
 
 
 def _serve(pipe: Connection, folders: list[Path]) -> None:
+    collect_rarely()
     assignments: SimpleQueue[Assignment] = SimpleQueue()
     stopped_runs: set[str] = set()
 
