@@ -4,12 +4,10 @@ Importing this, and reading runs with it, loads neither torch nor Gymnasium.
 """
 
 import importlib
-import operator
 import os
 import signal
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -17,13 +15,14 @@ from agentctl import filters
 from agentctl.errors import InputError, as_input_errors
 from agentctl.facts import group_facts
 from agentctl.labels import checked_tags, make_labels
+from agentctl.open_runs import OpenRun, running_group
 from agentctl.recording import Observer
 from agentctl.references import RunName, find_run
 from agentctl.store import queries
 from agentctl.store.series import read_episodes, read_series
-from agentctl.store.values import Checkpoint, Episode, Run, short_id
+from agentctl.store.values import Checkpoint, Episode, Run
 from agentctl.store.writer import RunWriter
-from agentctl.workspace import Workspace, nesting_in, open_workspace
+from agentctl.workspace import Workspace, open_workspace
 
 if TYPE_CHECKING:
     from agentctl.agents.acting import Policy
@@ -67,7 +66,6 @@ _HEAVY = {
         "agentctl.agents.connectors.base",
     ),
 }
-_LAST_STEP = 2**63 - 1  # SQLite's largest integer.
 
 _Path = str | os.PathLike[str]
 _Count = int | float | str
@@ -122,31 +120,6 @@ class RunFailed(Exception):
         return type(self), (self.run,)
 
 
-class OpenRun:
-    """A group that is running, as `open_run` yields it."""
-
-    def __init__(self, writer: RunWriter) -> None:
-        self.id = writer.id
-        self._writer = writer
-        self._has_ended = False
-
-    def log(self, values: Mapping[str, float], step: int = 0) -> None:
-        """Adds a point to each of these metrics."""
-        if self._has_ended:
-            raise InputError(f"Run {short_id(self.id)} has ended. Log inside its `with` block.")
-        # The writing happens later, on a thread, where one bad point would end the recording.
-        for key in values:
-            if not (isinstance(key, str) and key.strip() and key.isprintable()):
-                raise InputError(f"A metric's key is one line of text, not {key!r}.")
-        try:
-            step, numbers = operator.index(step), {k: float(v) for k, v in values.items()}
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InputError(f"log takes numbers, and a whole step: {error}.") from None
-        if not 0 <= step <= _LAST_STEP:
-            raise InputError(f"A step is from 0 to {_LAST_STEP:,}, not {step:,}.")
-        self._writer.add_metrics(step, numbers)
-
-
 def train(
     env: str | None = None,
     *,
@@ -162,7 +135,7 @@ def train(
     **settings: Unpack[_Training],
 ) -> Run:
     """As `agentctl train sb3`. The settings are named as in agentctl.toml."""
-    from agentctl.agents.introspection import plain
+    from agentctl.agents.findings import plain
     from agentctl.jobs import run_training
     from agentctl.planning import plan_training
 
@@ -193,7 +166,7 @@ def evaluate(
     **settings: Unpack[_Evaluation],
 ) -> Run:
     """As `agentctl eval`."""
-    from agentctl.agents.introspection import plain
+    from agentctl.agents.findings import plain
     from agentctl.jobs import run_evaluation
     from agentctl.planning import plan_evaluation
 
@@ -301,7 +274,7 @@ def load_policy(
     """A run's model, ready to act on the env's own observations. Records nothing."""
     from agentctl.agents.acting import Policy
     from agentctl.agents.evaluation import TrainedAgent
-    from agentctl.agents.introspection import plain
+    from agentctl.agents.findings import plain
     from agentctl.planning import plan_evaluation
 
     with _workspace(store, trust) as workspace:
@@ -325,19 +298,8 @@ def open_run(
     with _workspace(store) as workspace:
         facts = group_facts(make_labels(workspace.store, name, tags, outer))
         writer = RunWriter(workspace.store, facts)
-    group, status, error = OpenRun(writer), "interrupted", None
-    try:
-        with nesting_in(workspace.store, writer.id):
-            yield group
-        status = "finished"
-    except (Exception, SystemExit) as cause:
-        is_clean_exit = isinstance(cause, SystemExit) and not cause.code
-        status, error = ("finished", None) if is_clean_exit else ("failed", traceback.format_exc())
-        raise
-    finally:
-        group._has_ended = True
-        with closing(workspace.store):
-            writer.end(status, error)
+    with running_group(workspace.store, writer) as group:
+        yield group
 
 
 if not TYPE_CHECKING:

@@ -72,6 +72,11 @@ CLASSES = {
         *_within("stable_baselines3.common.buffers", "DictReplayBuffer ReplayBuffer"),
     },
 }
+# As Python itself spells a wrapper. Under `vector`, the same names mean other classes.
+_GYMNASIUM_MODULE = re.compile(
+    r"^gymnasium\.wrappers\.(atari_preprocessing|common|rendering"
+    r"|(stateful|transform)_(action|observation|reward))\."
+)
 # Registered ids that make whatever env their arguments name.
 _DOORS = re.compile(r"GymV2\dEnvironment|compatibility-env", re.IGNORECASE)
 _PLAIN_WORD = re.compile(r"[\w -]*")
@@ -87,7 +92,8 @@ def unlisted_names(environment: EnvRecipe, agent: AgentRecipe | None) -> list[st
             if not _PLAIN_WORD.fullmatch(text)
         ]
     for call in map(parse_call, environment.wrappers):
-        if not {call.name, f"gymnasium.wrappers.{call.name}"} & WRAPPERS:
+        short = _GYMNASIUM_MODULE.sub("", call.name)
+        if not {call.name, f"gymnasium.wrappers.{short}"} & WRAPPERS:
             names.append(call.name)
     if agent:
         names += [agent.policy] if agent.policy not in POLICIES else []

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.checkpoints import MANIFEST, weights_digest, write_checkpoint
+from agentctl.agents.env_introspection import is_monitored
 from agentctl.agents.events import CheckpointSaved, Emit
-from agentctl.agents.introspection import is_monitored, script_pipelines
+from agentctl.agents.introspection import script_pipelines
 from agentctl.agents.ledger import Outcome
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.metrics.loop import LoopMeter

@@ -1,6 +1,9 @@
 """The store beside MLflow on SQLite, and at sizes that weeks of work reach.
 
-python benchmarks/scale.py [mlflow] [size] [shapes] [plot]
+python benchmarks/scale.py [mlflow] [size] [shapes] [plot] [--mlflow PATH]
+
+The dev extra has only mlflow-skinny, which starts sooner than the usual package. To time that one
+too, `pip install mlflow` in another venv, and give the PATH of its `mlflow` command.
 """
 
 import argparse
@@ -93,7 +96,7 @@ def fill(folder, run_count):
         return database.execute("SELECT count(*) FROM point").fetchone()[0]
 
 
-def beside_mlflow():
+def beside_mlflow(other_commands):
     from mlflow import MlflowClient
     from mlflow.entities import Metric
 
@@ -138,12 +141,15 @@ def beside_mlflow():
     fill("listing", 1000)
     os.environ["MLFLOW_TRACKING_URI"] = uri
     ways = ("", "--limit 0", "--json", "--csv")
-    slow, *ours = in_turns(
-        (f"runs list --experiment-id {experiment}", "mlflow"),
+    commands = [BIN / "mlflow", *other_commands]
+    times = in_turns(
         *((f"runs list --store listing {way}",) for way in ways),
+        *((f"runs list --experiment-id {experiment}", each) for each in commands),
     )
-    for way, fast in zip(ways, ours, strict=True):
-        print(f"runs list {way:10} MLflow {slow:.2f} s  ours {fast:.2f} s  {slow / fast:.1f}x")
+    for command, slow in zip(commands, times[len(ways) :], strict=True):
+        print(f"{command} runs list: {slow:.2f} s")
+        for way, fast in zip(ways, times, strict=False):
+            print(f"  runs list {way:10} {fast:.2f} s  {slow / fast:.1f}x")
 
 
 def at_size():
@@ -208,14 +214,20 @@ def long_series():
     print(f"plot of a million points {taken:.2f} s")
 
 
-TASKS = {"mlflow": beside_mlflow, "size": at_size, "shapes": shapes, "plot": long_series}
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", metavar="|".join(TASKS))
+    parser.add_argument("tasks", nargs="*")
+    parser.add_argument("--mlflow", type=lambda text: Path(text).absolute(), action="append")
+    options = parser.parse_args()
+    tasks = {
+        "mlflow": lambda: beside_mlflow(options.mlflow or []),
+        "size": at_size,
+        "shapes": shapes,
+        "plot": long_series,
+    }
     # As pip does for an installed package, MLflow's included.
     for part in ("", "store", "agents"):
         compileall.compile_dir(Path(agentctl.__file__).parent.joinpath(part).resolve(), quiet=1)
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        for task in parser.parse_args().tasks or TASKS:
-            TASKS[task]()
+        for task in options.tasks or tasks:
+            tasks[task]()

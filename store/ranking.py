@@ -1,7 +1,6 @@
 """Ranks finished evaluations, and only against others that played the same episodes."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from sqlmodel import Session, col, select
 
@@ -17,10 +16,27 @@ _SEEDS = """
         max((status = 'finished') * 1e10 + created_at)
     FROM run WHERE protocol_id = ? {} GROUP BY setting_id, replicate
 """
-_SETTINGS = f"""
-    SELECT setting_id, avg(reward), min(prior_step_count), min(created_at), count(*),
-        count(reward), sum(status != 'finished'), max(replicate) != '', min(number)
-    FROM ({_SEEDS.format("")}) GROUP BY setting_id
+# A row for each of the best settings, with the board's totals. One row if none is ranked.
+_RANKING = f"""
+    WITH setting AS (
+        SELECT setting_id, avg(reward) AS reward, min(prior_step_count) AS steps,
+            min(created_at) AS created_at, max(replicate) != '' AS is_model, min(number) AS example,
+            sum(status != 'finished') AS unfinished,
+            sum(status = 'finished' AND reward IS NULL) AS non_finite
+        FROM ({_SEEDS.format("")}) GROUP BY setting_id
+    ), totals AS (
+        SELECT min(example) AS example, count(reward) AS ranked_count,
+            sum(is_model AND reward NOT NULL) AS model_count,
+            sum(unfinished) AS unfinished_count, sum(non_finite) AS non_finite_count
+        FROM setting
+    ), best AS (
+        SELECT * FROM setting WHERE reward NOT NULL ORDER BY reward DESC, steps, created_at LIMIT ?
+    )
+    SELECT totals.*, setting_id FROM totals LEFT JOIN best ORDER BY reward DESC, steps, created_at
+"""
+_BEST_SEED_FIRST = f"""
+    SELECT number FROM ({_SEEDS.format("AND setting_id = ?")})
+    WHERE reward NOT NULL ORDER BY reward DESC, created_at
 """
 
 
@@ -40,18 +56,6 @@ class Board:
     non_finite_count: int
 
 
-class _Setting(NamedTuple):
-    id: str
-    reward: float
-    training_steps: int
-    created_at: float
-    seeds: int
-    scored: int
-    unfinished: int
-    is_model: bool
-    example: int
-
-
 def leaderboards(store: Store, env: str | None = None, limit: int | None = None) -> list[Board]:
     """By env, then the protocol with the most entries first."""
     protocols = select(RunRow.env, RunRow.protocol_id).where(col(RunRow.protocol_id) > "")
@@ -69,21 +73,21 @@ def _board(
     store: Store, session: Session, env: str, protocol_id: str | None, limit: int | None
 ) -> Board:
     execute = session.connection().exec_driver_sql
-    settings = list(map(_Setting._make, execute(_SETTINGS, (protocol_id,)).all()))
-    ranked = [each for each in settings if each.scored]
-    ranked.sort(key=lambda each: (-each.reward, each.training_steps, each.created_at))
-    best_first = "SELECT number FROM ({}) WHERE reward NOT NULL ORDER BY reward DESC, created_at"
-    query = best_first.format(_SEEDS.format("AND setting_id = ?"))
-    entries = [execute(query, (protocol_id, each.id)).scalars().all() for each in ranked[:limit]]
-    shown = [settings[0].example, *(number for seeds in entries for number in seeds)]
+    ranking = execute(_RANKING, (protocol_id, -1 if limit is None else limit)).all()
+    totals = ranking[0]
+    entries = [
+        execute(_BEST_SEED_FIRST, (protocol_id, each.setting_id)).scalars().all()
+        for each in ranking[: totals.ranked_count]
+    ]
+    shown = [totals.example, *(number for seeds in entries for number in seeds)]
     rows = session.exec(select(RunRow).where(among(RunRow.number, shown))).all()
     runs = dict(zip([row.number for row in rows], snapshots(store, session, rows), strict=True))
     return Board(
         env=env,
-        example=runs[shown[0]],
+        example=runs[totals.example],
         entries=[[runs[number] for number in seeds] for seeds in entries],
-        ranked_count=len(ranked),
-        model_count=sum(each.is_model for each in ranked),
-        unfinished_count=sum(each.unfinished for each in settings),
-        non_finite_count=sum(each.seeds - each.scored - each.unfinished for each in settings),
+        ranked_count=totals.ranked_count,
+        model_count=totals.model_count,
+        unfinished_count=totals.unfinished_count,
+        non_finite_count=totals.non_finite_count,
     )

@@ -367,3 +367,13 @@ def test_the_list_has_our_connectors_and_presets_and_only_names_that_exist():
     # Importing the Zoo would register its envs for every other test.
     assert all(import_object(name) for name in allowed.WRAPPERS if "rl_zoo3" not in name)
     assert all(_load_class(key, name) for key, names in allowed.CLASSES.items() for name in names)
+
+
+def test_a_listed_wrapper_is_listed_as_a_recorded_script_spells_it():
+    from agentctl.agents.importing import import_object
+
+    kinds = [import_object(name) for name in allowed.WRAPPERS if "rl_zoo3" not in name]
+    spelled = tuple(f"{kind.__module__}.{kind.__name__}" for kind in kinds)
+    others = ("gymnasium.wrappers.rendering.RecordVideo", "gymnasium.wrappers.vector.ClipAction")
+    env = EnvRecipe("CartPole-v1", {}, spelled + others)
+    assert allowed.unlisted_names(env, None) == list(others)

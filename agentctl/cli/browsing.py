@@ -94,7 +94,7 @@ def show(
     from agentctl.references import find_run
     from agentctl.store.lineage import model_chain
     from agentctl.store.records import find_record
-    from agentctl.views import documents, plots, report
+    from agentctl.views import documents, drawing, plots, report
     from agentctl.workspace import open_workspace
 
     with open_workspace(store) as workspace:
@@ -107,7 +107,7 @@ def show(
         elif as_json:
             documents.print_json(documents.run_document(found))
         else:
-            curves = own_curves(workspace.store, found, list(plots.TITLES))
+            curves = own_curves(workspace.store, found, list(drawing.TITLES))
             chain = model_chain(workspace.store, found.id)
             report.print_run(found, chain, plots.sparkline_facts(curves))
             if "experiment" in found.spec or "variation" in found.spec:

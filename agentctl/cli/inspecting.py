@@ -67,12 +67,12 @@ def plot(
     )
     from agentctl.filters import matching_keys
     from agentctl.references import find_run
-    from agentctl.views import documents, plots, terminal
+    from agentctl.views import documents, pictures, plots, terminal
     from agentctl.workspace import open_workspace
 
     output = output_format(as_json, as_csv)
     if picture:
-        plots.check_picture(picture)
+        pictures.check_picture(picture)
     with open_workspace(store) as workspace:
         named = [find_run(workspace.store, each) for each in runs]
         found = list({run.id: run for run in named}.values())
@@ -103,10 +103,10 @@ def plot(
             "There is no such curve yet. `agentctl runs metrics RUN` lists the others."
         )
     if picture:
-        plots.save_picture(curves, picture)
+        pictures.save_picture(curves, picture)
         terminal.say(f"Wrote {picture}.")
     if output == "json":
-        documents.print_json(list(map(plots.curve_document, curves)))
+        documents.print_json(list(map(documents.curve_document, curves)))
     elif output == "csv":
         columns = ("run", "key", "step", "value")
         rows = ((curve.run.id, curve.key, *point) for curve in curves for point in curve.points)

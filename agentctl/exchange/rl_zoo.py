@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.metrics.keys import EVALUATION_RETURN, TRAINING_RETURN
+from agentctl.agents.metrics.keys import EPISODE_WINDOW, EVALUATION_RETURN, TRAINING_RETURN
 from agentctl.agents.spec import identifier
 from agentctl.errors import InputError
 from agentctl.exchange.checking import naming_faults
@@ -22,7 +22,6 @@ from agentctl.store.summary import reward_statistics
 from agentctl.zoo import ALGORITHMS_BY_ZOO_NAME
 
 CURVE_POINTS = 500
-CURVE_WINDOW = 100
 _STATISTICS_NOTE = "The Zoo keeps only its last normalisation statistics. All checkpoints use them."
 
 
@@ -164,7 +163,7 @@ def _figures(log: ZooLog, run: PortableRun) -> Figures:
         ends = reversed(range(len(played), 0, -(len(played) // CURVE_POINTS + 1)))
         curves = {
             TRAINING_RETURN: [
-                point(played[end - 1].step, fmean(rewards[max(end - CURVE_WINDOW, 0) : end]))
+                point(played[end - 1].step, fmean(rewards[max(end - EPISODE_WINDOW, 0) : end]))
                 for end in ends
             ],
             EVALUATION_RETURN: [

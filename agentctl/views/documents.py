@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any
 from agentctl.views.terminal import discard_output
 
 if TYPE_CHECKING:
+    from agentctl.curves import Curve
     from agentctl.store.lineage import Node
     from agentctl.store.values import Run
 
@@ -101,3 +102,10 @@ def _csv_cell(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
         return f"'{value}"
     return json_safe(value)
+
+
+def curve_document(curve: "Curve") -> dict[str, object]:
+    band = (
+        {"n": curve.seed_count, "low": curve.band[0], "high": curve.band[1]} if curve.band else {}
+    )
+    return {"run": curve.run.id, "key": curve.key, "points": curve.points, **band}

@@ -14,13 +14,12 @@ from agentctl.store.liveness import mark_lost_runs
 from agentctl.store.queries import get_run
 from agentctl.store.series import read_episodes
 from agentctl.store.values import Run
-from agentctl.views import plots, report
+from agentctl.views import drawing, plots, report
 from agentctl.views.progress import Meter, is_live
 from agentctl.views.tables import facts_grid
 from agentctl.views.terminal import stderr
 
 POLL_SECONDS = 1.0
-RECENT_EPISODES = 100
 # How long after a training's end its evaluation may still begin.
 HANDOVER_SECONDS = 10.0
 
@@ -53,7 +52,7 @@ def _follow(store: Store, run: Run) -> Run:
     with Live(console=console, transient=True, auto_refresh=False) as live:
         for now in _while_running(store, run.id):
             _update(store, now, meter)
-            curves = plots.sparkline_facts(own_curves(store, now, list(plots.TITLES)))
+            curves = plots.sparkline_facts(own_curves(store, now, list(drawing.TITLES)))
             live.update(Group(report.heading(now), "", meter, "", facts_grid(curves)), refresh=True)
     return get_run(store, run.id)
 
@@ -73,6 +72,6 @@ def _update(store: Store, run: Run, meter: Meter) -> None:
         done, total = int(run.metrics.get("episode_count", 0)), run.spec["protocol"]["episodes"]
     else:
         return
-    rewards = [each.reward for each in read_episodes(store, run.id, last=RECENT_EPISODES)]
+    rewards = [each.reward for each in read_episodes(store, run.id, last=keys.EPISODE_WINDOW)]
     meter.take(Progress(done, total, steps, sum(rewards) / len(rewards) if rewards else None))
     meter.evaluation_reward = run.metrics.get(keys.EVALUATION_RETURN)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from agentctl.curves import Curve, finite_points
 from agentctl.store.series import Series
-from agentctl.views import plots
+from agentctl.views import drawing
 
 WIDTH, HEIGHT = 480, 220
 LEFT, RIGHT, TOP, BOTTOM = 56, 18, 10, 26
@@ -32,7 +32,7 @@ class Chart:
 
 def chart(title: str, curves: list[Curve]) -> Chart | None:
     def drawn(points: Series) -> Series:
-        return plots.thinned(finite_points(points), MOST_POINTS)
+        return drawing.thinned(finite_points(points), MOST_POINTS)
 
     shapes = [(each, drawn(each.points), [*map(drawn, each.band or ())]) for each in curves]
     everything = [point for _, own, band in shapes for edge in (own, *band) for point in edge]
@@ -54,7 +54,7 @@ def chart(title: str, curves: list[Curve]) -> Chart | None:
             for curve, own, band in shapes
         ],
         *(
-            [(round(scale(at), 1), label) for at, label in zip(*plots.ticks(seen), strict=True)]
+            [(round(scale(at), 1), label) for at, label in zip(*drawing.ticks(seen), strict=True)]
             for scale, seen in ((x, steps), (y, values))
         ),
     )

@@ -16,7 +16,7 @@ from agentctl.store.lineage import Node, parent_id, run_forest
 from agentctl.store.ranking import leaderboards
 from agentctl.store.series import read_episodes
 from agentctl.store.values import RUN_TYPES, STATUSES, Run
-from agentctl.views import formats, leaderboard, plots, report
+from agentctl.views import drawing, formats, leaderboard, report
 from agentctl.views.documents import timestamp
 from agentctl.web import charts
 from agentctl.web.shared import PAGE_SIZE, TheListing, ThePage, TheRun, TheStore
@@ -108,13 +108,15 @@ def style() -> Response:
 def _charts(store: Store, run: Run) -> list[charts.Chart]:
     if run.type == "evaluate":
         return []
-    keys = default_keys(runs_with_keys(store, [run], chain=False), list(plots.TITLES), MOST_CHARTS)
+    keys = default_keys(
+        runs_with_keys(store, [run], chain=False), list(drawing.TITLES), MOST_CHARTS
+    )
     if run.type == "group":
         curves = group_curves(store, run, keys, chain=False, most_settings=MOST_LINES)
     else:
         curves = own_curves(store, run, keys)
     drawn = (
-        charts.chart(plots.TITLES.get(key, key), [each for each in curves if each.key == key])
+        charts.chart(drawing.TITLES.get(key, key), [each for each in curves if each.key == key])
         for key in keys
     )
     return [each for each in drawn if each]

@@ -14,6 +14,8 @@ TRAINING_STEP = "timers/training_step"
 # Only among the totals: the whole of a job's time so far.
 WALL = "wall"
 
+# The training return is the mean over so many of the latest episodes, as in SB3.
+EPISODE_WINDOW = 100
 TRAINING_RETURN = "env_runners/episode_return_mean"
 EVALUATION_RETURN = "evaluation/env_runners/episode_return_mean"
 THROUGHPUT = "env_runners/num_env_steps_sampled_lifetime_throughput"

@@ -11,7 +11,6 @@ from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
 
-EPISODE_WINDOW = 100
 MOST_REPORTS = 500
 PROGRESS_SECONDS = 0.2
 
@@ -42,7 +41,7 @@ class LoopMeter:
         self._update_count = model._n_updates
         self._rollout_began = self._rollout_ended = self._recorded_before = 0.0
 
-        self._episodes = EpisodeMetrics(metrics, "env_runners", EPISODE_WINDOW)
+        self._episodes = EpisodeMetrics(metrics, "env_runners", keys.EPISODE_WINDOW)
         self._steps = Counter(metrics, "env_runners/num_env_steps_sampled", throughput=True)
         self._weights_version = metrics.reducer("env_runners/weights_seq_no", "lifetime_sum")
         self._sampling = [metrics.timer(keys.SAMPLING), metrics.timer("env_runners/sample")]
