@@ -18,7 +18,7 @@ from agentctl.agents.resolving import resolve_evaluation, resolve_training
 from agentctl.agents.spec import BASELINES, TABLE_SUMMARY, EvalSpec, TrainSpec
 from agentctl.config import FILE_NAME, Config
 from agentctl.errors import InputError
-from agentctl.references import Model, RunName, find_model, pinned_model
+from agentctl.references import Model, RunName, find_model, pinned_model, resumed_remarks
 from agentctl.settings import Layer, flag_layer, merge, read_layer, variable_layers
 from agentctl.store.database import Store
 from agentctl.store.values import Run
@@ -107,7 +107,7 @@ def plan_resume(workspace: Workspace, stopped: Run, flags: Mapping[str, Any]) ->
     require_trust(stopped, is_given=workspace.trust)
     _env_id(workspace, model.spec.environment.id)
     spec = replace(model.spec, model_input=model.pinned, resume=True, **given.values)
-    return Plan(spec, model, remarks=(model.choice,))
+    return Plan(spec, model, remarks=(model.choice, *resumed_remarks(workspace.store, stopped)))
 
 
 def plan_rerun(workspace: Workspace, original: Run, device: str | None) -> Plan[Any]:

@@ -8,6 +8,7 @@ from agentctl.agents.spec import BASELINES, TUNING_SEED, ModelInput, TrainSpec
 from agentctl.errors import InputError, UnknownRunError
 from agentctl.store import queries
 from agentctl.store.database import Store
+from agentctl.store.lineage import resumption
 from agentctl.store.ranking import Board, leaderboards
 from agentctl.store.values import Checkpoint, Run, short_id
 
@@ -99,7 +100,14 @@ def find_model(store: Store, name: RunName, checkpoint: str | int | None = None)
     if checkpoint is None and saved.name == "latest":
         reason = f"the run is {run.status}, and has no final checkpoint"
     choice = f"Using {run.short_id}@{saved.name}, step {saved.step:,}"
-    return Model(run, saved, f"{choice}: {reason}." if reason else f"{choice}.")
+    choice += f": {reason}." if reason else "."
+    return Model(run, saved, " ".join([choice, *resumed_remarks(store, run)]))
+
+
+def resumed_remarks(store: Store, run: Run) -> tuple[str, ...]:
+    """A name stays with the part that stopped, but the user may mean the part that went on."""
+    heir = resumption(store, run)
+    return (f"It was resumed as {heir.short_id}, which is {heir.status}.",) if heir else ()
 
 
 def pinned_model(store: Store, pinned: ModelInput) -> Model:

@@ -87,6 +87,19 @@ def model_chain(store: Store, run_id: str) -> list[Run]:
     return ordered[::-1]
 
 
+def resumption(store: Store, run: Run) -> Run | None:
+    """The run that last took up this one's plan, however often that was stopped in between."""
+    if run.type != "learn" or run.status == "finished":
+        return None
+    is_resume = col(RunRow.spec)["resume"].as_boolean()
+    newest = select(RunRow).where(is_resume).order_by(*NEWEST_FIRST).limit(1)
+    heir, run_id = None, run.id
+    with store.reading() as session:
+        while row := session.exec(newest.where(RunRow.model_input_run == run_id)).first():
+            heir, run_id = row, row.id
+        return snapshots(store, session, [heir])[0] if heir else None
+
+
 def _has_no_parent(by: str | None) -> ColumnElement[bool]:
     no_outer, no_model = col(RunRow.outer_run).is_(None), col(RunRow.model_input_run).is_(None)
     return {"outer": no_outer, "model": no_model, None: no_outer & no_model}[by]

@@ -112,6 +112,20 @@ def test_a_resumed_runs_schedules_match_an_unbroken_one(cli, algo, settings, key
     assert "Not restored: the episodes that were under way" in resumed["notes"][0]
 
 
+def test_the_name_of_a_stopped_run_leads_to_the_run_that_finished_it(cli, tmp_path):
+    cli.train("--env-arg", "at=100", "--name", "long", env=STOPS, steps=280, status=130)
+    cli.json("train", "sb3", "--from", "long", "--steps", 32, "--eval-episodes", 0)
+    assert "resumed as" not in cli.text("runs", "show", "long")
+
+    (tmp_path / "signalled").unlink()
+    cli.json("resume", "long", status=130)
+    heir = cli.json("resume", "last")["id"][:8]
+    assert [row["name"] for row in cli.json("leaderboard")] == ["long"]
+    assert f"{heir}, finished" in cli.text("runs", "show", "long")
+    for command in (["eval", "--from", "long"], ["resume", "long"]):
+        assert f"It was resumed as {heir}, which is finished." in cli.run(*command).err
+
+
 def test_sac_resumes_with_its_buffer_and_without_a_second_warm_up(cli, tmp_path):
     flags = [*each("--env-arg", ["at=500", "acts=vector"]), "--set", "learning_starts=490"]
     stopped = cli.train(*flags, env=STOPS, algo="sac", steps=1020, episodes=0, status=130)

@@ -95,6 +95,15 @@ def test_every_command_and_option_has_help_and_docs():
         assert [flag for flag in flags if not re.search(rf"{flag}\b", reference)] == [], path
 
 
+def test_help_pages_are_free_of_pythons_notation(cli):
+    for path in ["agentctl", "agentctl runs", *dict(commands())]:
+        page = cli.text(*path.split()[1:], "--help")
+        assert f"Usage: {path} [OPTIONS]" in page
+        assert not re.search(r"<[\w\[\]]+>|x[<>]=|[{}]", page), page
+    assert "[OPTIONS] RUN... " in cli.text("export", "--help")
+    assert re.search(r"--limit +N ", cli.text("runs", "list", "--help"))
+
+
 def test_the_doctor_knows_every_extra():
     from agentctl.extras import MODULES
 

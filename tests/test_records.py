@@ -147,3 +147,10 @@ def test_what_cannot_be_repeated(cli):
     assert "is a group" in cli.refusal("rerun", "folder")
     cli.json("import", TESTS / "data" / "agentos-components.json")
     assert "Another tool" in cli.refusal("rerun", "2db95e8e")
+
+
+def test_a_rerun_takes_its_originals_place_and_name_on_the_leaderboard(cli):
+    cli.train("--name", "first")
+    again = cli.json("rerun", "first")
+    (row,) = cli.json("leaderboard")
+    assert (row["model_input_run"], row["name"], row["n"]) == (again["id"], "first", 1)

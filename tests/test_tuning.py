@@ -20,7 +20,7 @@ def test_a_search_prunes_and_retrains_its_winner_on_fresh_seeds_and_episodes(cli
     command = unseeded("tune", steps=640)
     space = ["--space", "env_args.pay=uniform(0,10)", "--space", "gamma=0.5,0.9"]
     flags = ["--trials", 12, "--seed", 1, "--seeds", 2, "--jobs", 1, "--eval-every", 64]
-    printed = cli.text(*command, *space, *flags, "--env-arg", "sleep=0.0003")
+    printed = cli.text(*command, *space, *flags, "--env-arg", "sleep=0.0003", "--name", "pay")
     trials = trials_of(cli)
     assert len(trials) == 12
     pruned = [run for run in trials if run["status"] == "interrupted"]
@@ -35,6 +35,8 @@ def test_a_search_prunes_and_retrains_its_winner_on_fresh_seeds_and_episodes(cli
     episodes = [{e["seed"] for e in cli.episodes(run["evaluation"])} for run in (best, winners[0])]
     episodes.append({each["seed"] for each in cli.episodes(best, "--periodic")})
     assert len(set.union(*episodes)) == 6
+    assert cli.json("runs", "show", "pay-winner")["id"] == winners[0]["outer_run"]
+    assert cli.text("leaderboard").count("(for tuning)") == len(trials) - len(pruned)
     (row,) = cli.json("compare", "last")["rows"]
     assert row["evaluations"] == [run["evaluation"]["id"] for run in winners]
 

@@ -92,7 +92,7 @@ def show(
     """Show one run: rewards, lineage, settings, provenance and checkpoints."""
     from agentctl.curves import own_curves
     from agentctl.references import find_run
-    from agentctl.store.lineage import model_chain
+    from agentctl.store.lineage import model_chain, resumption
     from agentctl.store.records import find_record
     from agentctl.views import documents, drawing, plots, report
     from agentctl.workspace import open_workspace
@@ -109,7 +109,8 @@ def show(
         else:
             curves = own_curves(workspace.store, found, list(drawing.TITLES))
             chain = model_chain(workspace.store, found.id)
-            report.print_run(found, chain, plots.sparkline_facts(curves))
+            resumed_as = resumption(workspace.store, found)
+            report.print_run(found, chain, plots.sparkline_facts(curves), resumed_as)
             if "experiment" in found.spec or "variation" in found.spec:
                 from agentctl.views.experiment import print_results
 

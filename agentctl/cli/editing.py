@@ -35,7 +35,7 @@ def new(
 
 def tag(
     run: options.RunArgument,
-    tags: Annotated[list[str] | None, typer.Argument(metavar="K=V...", help="Tags to set.")] = None,
+    tags: Annotated[list[str] | None, typer.Argument(metavar="K=V", help="Tags to set.")] = None,
     removed: Annotated[
         list[str] | None, option("--remove", "KEY", "Remove this tag. Repeatable.")
     ] = None,

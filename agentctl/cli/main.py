@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import typer
-import typer.core
 
 from agentctl import __version__
 from agentctl.cli import (
@@ -25,6 +24,7 @@ from agentctl.cli import (
     sharing,
     summarizing,
 )
+from agentctl.cli.help_pages import PlainCommand, PlainGroup
 from agentctl.errors import BAD_INPUT, RecordingError
 from agentctl.garbage import collect_rarely
 
@@ -82,7 +82,7 @@ _PANELS: dict[str, dict[str, _Command | _Family]] = {
 _ENTRIES = {name: (panel, entry) for panel in _PANELS for name, entry in _PANELS[panel].items()}
 
 
-class _InOurOrder(typer.core.TyperGroup):
+class _InOurOrder(PlainGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         """Typer lists families last, but `train` is where a user starts."""
         return [name for name in _ENTRIES if name in self.commands]
@@ -108,11 +108,11 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
     for name in names:
         panel, entry = _ENTRIES[name]
         if not isinstance(entry, _Family):
-            app.command(name, rich_help_panel=panel)(entry)
+            app.command(name, cls=PlainCommand, rich_help_panel=panel)(entry)
             continue
-        family = typer.Typer(help=entry.help, no_args_is_help=True)
+        family = typer.Typer(cls=PlainGroup, help=entry.help, no_args_is_help=True)
         for inner in wanted(entry.commands, 1) if names == [name] else entry.commands:
-            family.command(inner)(entry.commands[inner])
+            family.command(inner, cls=PlainCommand)(entry.commands[inner])
         app.add_typer(family, name=name, rich_help_panel=panel)
     return app
 

@@ -44,7 +44,7 @@ def option(name: str, metavar: str, help: str, panel: str | None = None) -> type
 
 
 def switch(name: str, help: str, panel: str | None = None) -> typer.models.OptionInfo:
-    return typer.Option(name, metavar=" ", help=help, rich_help_panel=panel)  # type: ignore[no-any-return]
+    return typer.Option(name, help=help, rich_help_panel=panel)  # type: ignore[no-any-return]
 
 
 def run_option(name: str, help: str, panel: str | None = None) -> typer.models.OptionInfo:
@@ -57,7 +57,7 @@ RunArgument = Annotated[
     str, typer.Argument(metavar="RUN", help=RUN_HELP, autocompletion=complete_run)
 ]
 RunArguments = Annotated[
-    list[str], typer.Argument(metavar="RUN...", help=RUN_HELP, autocompletion=complete_run)
+    list[str], typer.Argument(metavar="RUN", help=RUN_HELP, autocompletion=complete_run)
 ]
 Store = Annotated[
     str | None,

@@ -93,7 +93,7 @@ class Dispatcher:
         self.store, self.stop = store, stop
         # The members that ended neither complete nor pruned.
         self.shortfalls: list[Run] = []
-        self._executor, self._observer = executor, observer
+        self._executor, self.observer = executor, observer
         self._starting: set[Worker] = set()
         self._idle: list[Worker] = []
         self._busy: dict[Worker, _Task] = {}
@@ -102,7 +102,7 @@ class Dispatcher:
 
     def run(self, members: Iterator[Member], count: int) -> None:
         """Takes each of the `count` members only when a worker is free for it."""
-        self._observer.expect(count)
+        self.observer.expect(count)
         try:
             while not self.stop.is_set() and (count or self._waiting or self._busy):
                 self._hire(count + len(self._waiting) + len(self._busy))
@@ -175,8 +175,8 @@ class Dispatcher:
         task.recorder = Recorder(self.store, facts, member.trained, task.run_id)
         if task.attempt > 1:
             task.recorder.writer.add_note(f"Attempt {task.attempt}: earlier workers died.")
-        self._observer.member_began(task.run_id, member.label)
-        task.show = task.following.enter_context(self._observer.following(task.run_id, facts))
+        self.observer.member_began(task.run_id, member.label)
+        task.show = task.following.enter_context(self.observer.following(task.run_id, facts))
         return task.recorder
 
     def _record(self, worker: Worker, task: _Task, event: events.Event) -> None:
@@ -207,7 +207,7 @@ class Dispatcher:
         if not (is_complete(run) or is_pruned):
             self.shortfalls.append(run)
         member.when_over(run)
-        self._observer.member_ended(member.label, run)
+        self.observer.member_ended(member.label, run)
 
     def _bury(self, worker: Worker, cause: str) -> None:
         self._idle = [each for each in self._idle if each is not worker]
@@ -222,7 +222,7 @@ class Dispatcher:
             self._end(task, Ended("lost", f"Its worker {cause}."))
             return
         # From the start, so that the result is that of an undisturbed run, and is there once.
-        self._observer.remark(f"{task.member.label}: its worker {cause}. Starting it again.")
+        self.observer.remark(f"{task.member.label}: its worker {cause}. Starting it again.")
         if task.recorder:
             task.following.close()
             task.recorder.end("lost", f"Its worker {cause}.")

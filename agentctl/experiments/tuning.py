@@ -27,8 +27,9 @@ from agentctl.planning import Plan, Request
 from agentctl.recording import Observer
 from agentctl.references import pinned_model
 from agentctl.store.lineage import runs_inside
+from agentctl.store.queries import get_run
 from agentctl.store.series import read_series
-from agentctl.store.values import Run, RunFacts
+from agentctl.store.values import Run, RunFacts, short_id
 from agentctl.workspace import Workspace
 
 try:
@@ -80,23 +81,26 @@ class Search:
             dispatcher.run(study.members(left), left)
             if dispatcher.stop.is_set():
                 return
-        facts = winner or self._winner_facts(inside(), group.id)
+        facts = winner or self._winner_facts(inside(), get_run(dispatcher.store, group.id))
+        trial = short_id(facts.spec["trial_run"])
+        dispatcher.observer.remark(f"Training the winner, {trial}, on fresh seeds.")
         with open_group(dispatcher, facts) as seeds:
             run_design(dispatcher, seeds, Design.from_json(facts.spec), group.id)
         group.left = seeds.left
 
-    def _winner_facts(self, runs: Sequence[Run], group_id: str) -> RunFacts:
+    def _winner_facts(self, runs: Sequence[Run], group: Run) -> RunFacts:
         scored = [run for run in runs if "trial" in run.provenance and _score(run) is not None]
         if not scored:
-            raise RecordingError(f"No trial has a score. See: agentctl runs tree {group_id[:8]}")
+            raise RecordingError(f"No trial has a score. See: agentctl runs tree {group.short_id}")
         best = max(scored, key=lambda run: run.reward or 0.0)
         spec = self.spec_for(best.provenance["variation"])
         design = Design("seeds", [Setting({}, spec)], self.seeds)
-        facts = design_facts(design, Labels("winner", outer_run=group_id))
+        name = f"{group.name}-winner" if group.name else "winner"
+        facts = design_facts(design, Labels(name, outer_run=group.id))
         return replace(
             facts,
             spec={**facts.spec, "trial_run": best.id, "config": config_text(spec)},
-            provenance={**facts.provenance, "experiment": group_id},
+            provenance={**facts.provenance, "experiment": group.id},
         )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from agentctl.agents.literals import from_json_value, parse_call
+from agentctl.agents.spec import TUNING_SEED
 from agentctl.store.values import Run, short_id
 
 ABSENT = "–"
@@ -107,8 +108,9 @@ def env_recipe(run: Run) -> str:
 
 def protocol(run: Run) -> str:
     rules = run.spec["protocol"]
+    purpose = " (for tuning)" * (rules["seed"] == TUNING_SEED)
     return (
-        f"{counted(rules['episodes'], 'episode')} from seed {rules['seed']}, "
+        f"{counted(rules['episodes'], 'episode')} from seed {rules['seed']}{purpose}, "
         f"{'deterministic' if rules['deterministic'] else 'sampled'}, "
         f"at most {counted(rules['max_steps'], 'step')}"
     )

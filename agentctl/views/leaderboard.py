@@ -24,7 +24,7 @@ CSV_COLUMNS = (
 COLUMNS = [
     Column("#", right=True),
     Column("model"),
-    Column("name", shrink_to=8),
+    Column("name", shrink_to=8, fold=True),
     Column("algo"),
     Column("seeds", right=True),
     Column("eval reward", right=True),
@@ -61,9 +61,13 @@ def board_rows(boards: Sequence[Board], models: Mapping[str, Run]) -> list[dict[
 
 
 def models_behind(store: Store, boards: Sequence[Board]) -> dict[str, Run]:
-    """The models that the boards show, and the groups that hold them."""
+    """The models that the boards show, the runs that they resume or repeat, and their groups."""
     ids = {run.model_input_run or "" for board in boards for run, *_ in board.entries}
-    models = get_runs(store, ids)
+    models: dict[str, Run] = {}
+    while ids:
+        found = get_runs(store, ids)
+        models |= found
+        ids = set(map(_origin, found.values())) - models.keys()
     return models | get_runs(store, {run.outer_run or "" for run in models.values()})
 
 
@@ -117,10 +121,20 @@ def left_out(board: Board) -> str:
 
 
 def _name(run: Run, models: Mapping[str, Run]) -> str | None:
-    """A run of an experiment goes by the name of its group."""
-    model = models.get(run.model_input_run or "", run)
+    """A run without a name goes by that of its origin, or else by its experiment's group."""
+    model, seen = models.get(run.model_input_run or "", run), set[str]()
+    # Imported runs could name each other.
+    while not model.name and (origin := _origin(model)) in models and origin not in seen:
+        model = models[origin]
+        seen.add(origin)
     is_member = "experiment" in model.provenance and model.outer_run in models
     return model.name or (models[model.outer_run or ""].name if is_member else None)
+
+
+def _origin(run: Run) -> str:
+    """The id of the run that it repeats or resumes, if any."""
+    resumed = run.model_input_run if run.spec.get("resume") else None
+    return str(run.provenance.get("rerun_of") or resumed or "")
 
 
 def _pooled(seeds: Sequence[Run]) -> Mapping[str, float]:

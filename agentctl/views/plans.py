@@ -60,7 +60,8 @@ def preset_rows(presets: Sequence[tuple[str, Preset]]) -> list[dict[str, Any]]:
 def print_presets(presets: Sequence[tuple[str, Preset]], *, in_full: bool) -> None:
     console = stdout()
     if in_full:
-        rows = [[preset.algo, _in_one_line(preset.settings)] for _, preset in presets]
+        tuned = [preset for _, preset in presets if preset.envs != ("*",)]
+        rows = [[preset.algo, _in_one_line(preset.settings)] for preset in tuned]
         print_table(console, [Column("algo"), Column("settings", shrink_to=30, fold=True)], rows)
     else:
         budgets: dict[str, list[str]] = {}

@@ -59,13 +59,13 @@ class PoolTable(PoolObserver):
 
     def member_ended(self, label: str, run: Run) -> None:
         self._ended += 1
-        status = Text("pruned", "dim") if PRUNED in run.notes else formats.status(run)
-        line = Text.assemble(f"[{self._ended}/{self._expected}] ", (run.short_id, "bold"))
-        line += Text.assemble(f"  {visible(label)}  ", status)
+        outcome = Text("pruned", "dim") if PRUNED in run.notes else formats.status(run)
         if run.scored_run:
-            line.append(f"  eval {formats.mean_and_deviation(run.scored_run.metrics)}")
+            outcome = Text(f"eval {formats.mean_and_deviation(run.scored_run.metrics)}")
         elif run.evaluation:
-            line.append(f"  evaluation {run.evaluation.status}")
+            outcome.append(f"  evaluation {run.evaluation.status}")
+        line = Text.assemble(f"[{self._ended}/{self._expected}] ", (run.short_id, "bold"))
+        line += Text.assemble(f"  {visible(label)}  ", outcome)
         self._print(line)
 
     def __rich__(self) -> Group:

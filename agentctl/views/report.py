@@ -30,7 +30,9 @@ def print_result(run: Run, chain: Sequence[Run]) -> None:
     print_facts(console, [*_lineage_facts(run, chain), ("next", _next_command(run))])
 
 
-def print_run(run: Run, chain: Sequence[Run], sparklines: Sequence[tuple[str, str]]) -> None:
+def print_run(
+    run: Run, chain: Sequence[Run], sparklines: Sequence[tuple[str, str]], resumed_as: Run | None
+) -> None:
     console = stdout()
     console.print(heading(run))
     _print_rewards(console, run)
@@ -46,6 +48,7 @@ def print_run(run: Run, chain: Sequence[Run], sparklines: Sequence[tuple[str, st
             ("tags", "  ".join(f"{key}={value}" for key, value in run.tags.items())),
             ("outer run", formats.outer_run(run)),
             ("model input", formats.model_input(run)),
+            ("resumed as", f"{resumed_as.short_id}, {resumed_as.status}" if resumed_as else ""),
             *_lineage_facts(run, chain),
             *details(run),
         ],

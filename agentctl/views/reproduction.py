@@ -45,5 +45,7 @@ def _in_words(episodes: Episodes) -> str:
     if episodes.first_difference is not None:
         return f"rewards differ from episode {episodes.first_difference:,} on"
     shared = formats.counted(min(episodes.original, episodes.rerun), "episode")
+    if episodes.original == episodes.rerun == 1:
+        return "the same reward in its one episode"
     which = "all" if episodes.original == episodes.rerun else "the first"
     return f"the same rewards in {which} {shared}"
