@@ -192,3 +192,15 @@ def test_one_damaged_file_keeps_all_out(cli, logs, file):
     (logs / "dqn" / "CartPole-v1_1" / file).write_text("PK, and no more")
     assert file in cli.refusal("import", logs)
     assert contents() == before
+
+
+def test_a_monitor_file_that_was_saved_again_gives_the_same_episodes(cli, logs):
+    folder = logs / "dqn" / "CartPole-v1_1"
+    first, _, *rows = (folder / "0.monitor.csv").read_text().splitlines()
+    cells = [row.split(",") for row in rows]
+    saved = [f'"{seconds}", "{reward}", {length}.0' for reward, length, seconds in cells]
+    (folder / "0.monitor.csv").write_text("\r\n".join([first, '"T", "R", L', ",,", *saved]))
+    cli.json("import", folder)
+    episodes = cli.episodes(cli.json("runs", "show", "last"))
+    expected = [(float(reward), int(length)) for reward, length, _ in cells]
+    assert [(each["reward"], each["length"]) for each in episodes] == expected != []

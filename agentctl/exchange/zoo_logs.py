@@ -1,5 +1,6 @@
 """Reads the files of one RL Zoo log folder as plain data."""
 
+import csv
 import hashlib
 import json
 import re
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from io import BufferedReader
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -145,14 +147,18 @@ class ZooLog:
         return parse_json(lines[0][1:], f"The first line of {file}") if lines else None
 
     def _rows(self, file: Path) -> Iterator[tuple[float, int, float]]:
-        lines = [line for line in self._lines(file)[1:] if line.strip()]
-        if lines and not lines[0].startswith("r,l,t"):
+        lines = [line for line in self._lines(file)[1:] if line.strip(", \r\n")]
+        if not lines:
+            return
+        names = [name.strip().lower() for name in _cells(lines[0])]
+        if not {*"rlt"} <= {*names}:
             raise InputError(f"{file} lacks the columns r,l,t of SB3's Monitor. Use the original.")
+        pick = itemgetter(*map(names.index, "rlt"))
         for number, line in enumerate(lines[1:], start=2):
             try:
-                reward, length, seconds = line.split(",")[:3]
-                yield float(reward), int(length), float(seconds)
-            except ValueError:
+                reward, length, seconds = pick(_cells(line))
+                yield float(reward), int(length.strip().removesuffix(".0")), float(seconds)
+            except (ValueError, IndexError):
                 if number < len(lines):
                     raise InputError(f"{file} has a row that is not r,l,t: {line!r}") from None
                 self.notes.append(f"The last line of {file.name} was torn, and is left out.")
@@ -180,3 +186,10 @@ class ZooLog:
         }
         numbers = {key: value for key, value in saved.items() if isinstance(value, int | float)}
         return SavedModel(file, numbers, policy_kwargs)
+
+
+def _cells(line: str) -> list[str]:
+    try:
+        return next(csv.reader([line], skipinitialspace=True))
+    except csv.Error:
+        return []
