@@ -50,7 +50,9 @@ def leaderboard_page(store: TheStore, env: str = "") -> HTMLResponse:
     boards = leaderboards(store, env or None, PAGE_SIZE if env else BOARD_ROWS)
     models = leaderboard.models_behind(store, boards)
     tables = [(board, leaderboard.board_cells(board, models)) for board in boards]
-    return render("leaderboard.html", tables=tables, columns=leaderboard.COLUMNS, env=env)
+    return render(
+        "leaderboard.html", tables=tables, columns=leaderboard.COLUMNS, models=models, env=env
+    )
 
 
 @router.get("/runs")
