@@ -113,4 +113,7 @@ def _check_extent(events: Iterator[Any], most_values: int, where: object) -> Non
         if opened:
             opened[-1][2] = max(opened[-1][2], height)
         if count > most_values or len(opened) + height > DEEPEST_YAML:
-            raise InputError(f"{where} is too large or too deeply nested. Check its *aliases.")
+            raise InputError(
+                f"{where} is past the limit of {DEEPEST_YAML} levels or {most_values:,} values. "
+                "Check its *aliases."
+            )

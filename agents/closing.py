@@ -22,7 +22,7 @@ def close_in_time(close: Callable[[], None], kind: type) -> None:
     def close_or_warn() -> None:
         try:
             close()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             warnings.warn(f"Closing the env failed with {describe(error)}", stacklevel=1)
 
     seconds = SECONDS_AFTER_A_HANG if kind in _hung else CLOSE_SECONDS

@@ -1,6 +1,7 @@
 """What jobs raise, and the wording that their messages share."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 
@@ -41,3 +42,8 @@ def describe(error: BaseException) -> str:
     """Someone else's exception as one line."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
+
+
+def plain_warnings() -> None:
+    """For worker processes, whose warnings would come with a line of our source."""
+    warnings.formatwarning = lambda message, *where, **more: f"warning: {message}\n"

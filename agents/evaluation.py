@@ -143,6 +143,8 @@ class EvaluationJob:
             emit(Progress(done, protocol.episodes, steps, episodes.mean_return))
         timers = metrics.timer_totals() | {keys.WALL: (perf_counter() - began, 1)}
         emit(MetricsReported(steps, metrics.reduce(), timers))
+        if self._table.has_seen_nan:
+            emit(Notice("Observations held NaN, so some actions meant nothing."))
         if capped:
             emit(
                 Notice(

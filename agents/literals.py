@@ -32,7 +32,7 @@ class Call:
 
 def parse_value(text: str) -> Any:
     """A Python-like constant. Names, and text that opens no bracket or quote, stay text."""
-    text = text.strip()
+    text = _within_limit(text.strip())
     try:
         node = _parse(text)
         is_cut_short = ast.get_source_segment(text, node) != text and not text.startswith("(")
@@ -48,7 +48,7 @@ def parse_value(text: str) -> Any:
 
 
 def parse_call(text: str) -> Call:
-    name, bracket, rest = text.strip().partition("(")
+    name, bracket, rest = _within_limit(text.strip()).partition("(")
     name = name.strip()
     try:
         if not re.fullmatch(r"[\w.]+(:[\w.]+)?", name):
@@ -97,7 +97,7 @@ def to_json_value(value: Any) -> Any:
     if value is None or isinstance(value, str | int) or is_finite_float:
         return value
     try:
-        is_faithful = _constant(_parse(repr(value))) == value
+        is_faithful = _constant(_parse(_within_limit(repr(value)))) == value
     except ValueError:
         is_faithful = False
     if not is_faithful:
@@ -115,9 +115,13 @@ def from_json_value(value: Any) -> Any:
     return [from_json_value(item) for item in value] if isinstance(value, list) else value
 
 
-def _parse(text: str) -> ast.expr:
+def _within_limit(text: str) -> str:
     if len(text) > MAX_LENGTH:
-        raise ValueError(f"it is longer than {MAX_LENGTH:,} characters")
+        raise SpecError(f"{_excerpt(text)} is longer than {MAX_LENGTH:,} characters, the limit.")
+    return text
+
+
+def _parse(text: str) -> ast.expr:
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text, mode="eval").body

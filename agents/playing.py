@@ -1,5 +1,6 @@
 """Plays a protocol's episodes side by side. Episode i is the same at any width."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from copy import deepcopy
@@ -35,6 +36,7 @@ class Table:
         self._make_env = make_env
         self._protocol = protocol
         self._next_seed = protocol.seed
+        self.has_seen_nan = False
         self._finished: dict[int | None, Outcome] = {}
         with ExitStack() as made:
             self.envs = [made.enter_context(make_env())]
@@ -77,6 +79,7 @@ class Table:
                 raise Stopped
             for slot in self._playing if player.uses_masks else ():
                 masks[slot] = self.envs[slot].get_wrapper_attr(MASKS)()
+            self.has_seen_nan = self.has_seen_nan or _holds_nan(seen)
             began = perf_counter()
             chosen = self._actor.act(
                 seen, restarted, np.array(masks) if player.uses_masks else None
@@ -142,3 +145,13 @@ class Table:
         self._actor.begin(slot, self._next_seed)
         self._next_seed += 1
         return True
+
+
+def _holds_nan(batch: Any) -> bool:
+    if isinstance(batch, dict):
+        return any(map(_holds_nan, batch.values()))
+    return (
+        isinstance(batch, np.ndarray)
+        and batch.dtype.kind == "f"
+        and math.isnan(batch.max(initial=0))
+    )

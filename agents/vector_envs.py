@@ -18,6 +18,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
 from agentctl.agents.environments import make_env
+from agentctl.agents.errors import plain_warnings
 from agentctl.agents.importing import add_user_folder, user_folders
 from agentctl.agents.ledger import Env
 from agentctl.agents.randomness import seed_global_generators
@@ -149,6 +150,7 @@ def _start_in_worker(make: Callable[[], Env], seed: int, folders: list[Path], re
     # Ctrl-C reaches every process of the group. The parent needs its envs to stop in good order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    plain_warnings()
     for folder in folders:
         add_user_folder(folder)
     seed_global_generators(seed)

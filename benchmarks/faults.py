@@ -120,7 +120,7 @@ def kill_commands(kills, generator):
         if others := check_store(bundled):
             outcomes.update(run.status for run in others if run.type == "learn")
             command(f"runs rm {' '.join(run.id for run in others)}")
-    before, after = command("doctor"), command("doctor --reclaim")
+    before, after = command("doctor"), command("doctor --reclaim --delete-unknown")
     assert not after["spare"]
     check_store(bundled)
     return {"kills": landed, "trainings": outcomes, "spare_paths_reclaimed": len(before["spare"])}

@@ -15,12 +15,16 @@ from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
 
 from agentctl.store import disks
-from agentctl.store.errors import DamagedStoreError, StoreBusyError, StoreError
+from agentctl.store.errors import DamagedStoreError, LostDatabaseError, StoreBusyError, StoreError
 from agentctl.store.tables import SCHEMA_VERSION, Table
 
 APPLICATION_ID = 0x4143544C  # "ACTL"
 PATIENCE_SECONDS = 120.0
 DATABASE_NAME = "agentctl.db"
+# The store may share its folder with a `runs` or an `incoming` of the user's own.
+OWN_FOLDERS = "[0-9a-f]" * 32
+# Without room for its log, the database fails to open, or is opened for reading only.
+_SIGNS_OF_NO_ROOM = (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY)
 
 
 class _GarbledJson(Exception):
@@ -58,7 +62,7 @@ class Store:
     @contextmanager
     def reading(self) -> Iterator[Session]:
         """A consistent snapshot, which never blocks a writer."""
-        engine = self._engine if self.file.exists() else _empty_engine()
+        engine = self._engine if self._is_made() else _empty_engine()
         with self._transaction(engine, "BEGIN", PATIENCE_SECONDS) as session:
             yield session
 
@@ -73,7 +77,7 @@ class Store:
         """Makes the store ready for writing. No other process ever sees half a schema."""
         if self._has_written:
             return
-        if not self.file.exists():
+        if not self._is_made():
             self._create_database()
         if not disks.is_writable(self.file):
             raise self._read_only_error()
@@ -90,6 +94,18 @@ class Store:
         with self.translating_errors():
             if disks.free_bytes(self.folder) < disks.NEARLY_FULL:
                 raise self._full_error()
+
+    def _is_made(self) -> bool:
+        """A new database beside the remains of an old one would hide the loss."""
+        if self.file.exists():
+            return True
+        has_remains = any(self.folder.glob(f"runs/{OWN_FOLDERS}/checkpoints")) or any(
+            self.folder.glob(f"{DATABASE_NAME}-wal")
+        )
+        # Another process may have made all of that since the first look.
+        if has_remains and not self.file.exists():
+            raise LostDatabaseError(self.file, "missing")
+        return has_remains
 
     def _create_database(self) -> None:
         from filelock import FileLock
@@ -125,10 +141,12 @@ class Store:
             is_garbled = "Could not decode" in str(cause)
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or is_garbled:
                 raise DamagedStoreError(self.file, str(cause)) from error
+            has_no_room = disks.free_bytes(self.folder) < disks.NEARLY_FULL
+            is_full = code in _SIGNS_OF_NO_ROOM and has_no_room and disks.is_writable(self.file)
+            if code == sqlite3.SQLITE_FULL or is_full:
+                raise self._full_error() from error
             if code == sqlite3.SQLITE_READONLY:
                 raise self._read_only_error() from error
-            if code == sqlite3.SQLITE_FULL:
-                raise self._full_error() from error
             raise StoreError(f"Cannot use {self.file}: {cause}.") from error
         except _GarbledJson as error:
             raise DamagedStoreError(self.file, str(error)) from error
@@ -145,10 +163,10 @@ class Store:
 
     def _full_error(self) -> StoreError:
         disks.release_reserve(self.folder)
-        return StoreError(
-            f"The disk of {self.folder} is full. Free some space: "
-            "`agentctl doctor` says what can go, and `agentctl runs rm` deletes runs."
-        )
+        how = "`agentctl doctor` says what can go, and `agentctl runs rm` deletes runs"
+        if disks.free_bytes(self.folder) < disks.NEARLY_FULL:
+            how = "first 1 MB outside the store, which even deleting runs needs"
+        return StoreError(f"The disk of {self.folder} is full. Free some space: {how}.")
 
     @contextmanager
     def _transaction(self, engine: Engine, begin: str, patience: float) -> Iterator[Session]:
@@ -216,6 +234,8 @@ class Store:
                 f"up to {SCHEMA_VERSION}). Upgrade agentctl. The store was left untouched."
             )
         if application != APPLICATION_ID:
+            if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
+                raise LostDatabaseError(self.file, "empty")
             raise StoreError(f"{self.file} is not an agentctl database. Pass another --store.")
 
 

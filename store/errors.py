@@ -20,3 +20,14 @@ class DamagedStoreError(StoreError):
             "Restore a copy, or rescue what is readable with: agentctl doctor --repair"
         )
         self.cause = cause
+
+
+class LostDatabaseError(StoreError):
+    """Nothing is left of a store's database."""
+
+    def __init__(self, file: Path, state: str) -> None:
+        super().__init__(
+            f"{file} is {state}. Restore a copy of it, or move the store aside to start anew. "
+            f"The checkpoints in {file.parent / 'runs'} still load in plain SB3."
+        )
+        self.cause = f"it is {state}"

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 
@@ -32,3 +33,8 @@ def _spelled(value: Any) -> str:
         case list():
             return "list:" + ",".join(sorted(set(map(agentos_hash, value))))
     raise TypeError(f"a {type(value).__name__} has no identifier")
+
+
+def file_hash(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

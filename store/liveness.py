@@ -5,6 +5,7 @@ ends, so neither a reused process id nor a paused process can mislead us.
 """
 
 import socket
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -75,3 +76,19 @@ def _is_locked(folder: Path) -> bool:
             return False
     except TimeoutError:
         return True
+    except OSError:
+        return _is_locked_for_readers(folder / LOCK_NAME)
+
+
+def _is_locked_for_readers(file: Path) -> bool:
+    """filelock opens its file for writing, which a read-only store does not allow."""
+    if sys.platform == "win32":
+        raise PermissionError(file)
+    import fcntl
+
+    with file.open("rb") as stream:
+        try:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False

@@ -11,6 +11,7 @@ from agentctl.store.database import Store
 from agentctl.store.editing import replicate_of
 from agentctl.store.errors import StoreError
 from agentctl.store.lineage import dependant_ids
+from agentctl.store.listed_files import listed_files
 from agentctl.store.portable import Figures, Parcel, PortableRun
 from agentctl.store.records import REFERENCE_PREFIX, seal_closing, seal_opening
 from agentctl.store.sending import Holding, holdings, holdings_in
@@ -52,11 +53,14 @@ def receive(store: Store, parcels: Sequence[Parcel], *, trust: bool) -> Receipt:
         try:
             with store.writing() as session, staged.taken_back_on_failure():
                 held = holdings_in(session, ids)
-                return _receive(session, _parents_first(parcels, held), held, staged, trust)
+                listed = set(listed_files(store, session, among(RunRow.id, held)))
+                receipt = _receive(session, _parents_first(parcels, held), held, staged, trust)
         except StoreError:
             # The commit has failed. After any other error out here, it may have been made.
             staged.take_back()
             raise
+        receipt.updated += [each.run.id for each in parcels if staged.restore(each, listed)]
+        return receipt
 
 
 def trust_runs(session: Session, run_ids: Sequence[str]) -> None:

@@ -6,16 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from pydantic import ValidationError
 from sqlalchemy import exists, func, or_
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from agentctl.store.database import Store
+from agentctl.store.errors import StoreError
 from agentctl.store.lineage import reachable
 from agentctl.store.portable import Figures, Parcel, PortableCheckpoint, PortableRun
+from agentctl.store.records import is_intact
 from agentctl.store.snapshots import among
 from agentctl.store.tables import CheckpointRow, RunRow
-from agentctl.store.values import DISPENSABLE_FILE
+from agentctl.store.values import DISPENSABLE_FILE, short_id
 
 _BATCH = 500
 _COPIED_FIELDS = set(PortableRun.model_fields) & set(RunRow.model_fields)
@@ -71,7 +74,9 @@ def holdings_in(session: Session, run_ids: Sequence[str]) -> dict[str, Holding]:
     }
 
 
-def parcels(store: Store, run_ids: Sequence[str], *, weights: bool) -> Iterator[Parcel]:
+def parcels(
+    store: Store, run_ids: Sequence[str], *, weights: bool, only_intact: bool = True
+) -> Iterator[Parcel]:
     """A parcel's figures can be read until the next parcel is taken."""
     trainer = aliased(RunRow)
     is_final = exists().where(col(trainer.evaluation_run) == RunRow.id)
@@ -80,10 +85,21 @@ def parcels(store: Store, run_ids: Sequence[str], *, weights: bool) -> Iterator[
         query = select(RunRow, is_final).where(batch, RunRow.status != "running")
         with store.reading() as session:
             for row, is_final_evaluation in session.exec(query.order_by("number")).all():
-                run = _portable(store, session, row, is_final_evaluation, weights)
+                try:
+                    run = _portable(store, session, row, is_final_evaluation, weights)
+                except ValidationError as error:
+                    raise _damaged(
+                        row, error.errors()[0]["msg"].removeprefix("Value error, ")
+                    ) from None
+                if only_intact and not is_intact(session, row):
+                    raise _damaged(row, "it does not match its record, so no store would take it")
                 folder = store.run_folder(row.id)
                 files = {path: partial(_open, folder / path) for path in run.files}
-                yield Parcel(run, partial(_figures, session, row.number), files)
+                yield Parcel(run, partial(_figures, store, session, row.number), files)
+
+
+def _damaged(row: RunRow, why: str) -> StoreError:
+    return StoreError(f"Run {short_id(row.id)} cannot be sent: {why}. See: agentctl doctor")
 
 
 def _portable(
@@ -114,9 +130,11 @@ def _portable(
     )
 
 
-def _figures(session: Session, run: int | None) -> Figures:
+def _figures(store: Store, session: Session, run: int | None) -> Figures:
     def rows(query: str, key: int | None) -> list[Any]:
-        return list(map(tuple, session.connection().exec_driver_sql(query, (key,)).all()))
+        # The caller is outside the generator whose transaction would translate them.
+        with store.translating_errors():
+            return list(map(tuple, session.connection().exec_driver_sql(query, (key,)).all()))
 
     series = rows("SELECT number, key, step, value FROM series WHERE run = ? ORDER BY key", run)
     points = {

@@ -4,13 +4,14 @@ import hashlib
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from agentctl.store import disks
 from agentctl.store.database import Store
 from agentctl.store.errors import StoreError
+from agentctl.store.listed_files import ListedFile
 from agentctl.store.liveness import folder_lock
 from agentctl.store.portable import Parcel
 from agentctl.store.values import short_id
@@ -26,14 +27,28 @@ class Staging:
 
     def copy(self, parcels: list[Parcel]) -> None:
         needed = sum(size for each in parcels for _, size in each.run.files.values())
-        if needed > (free := disks.free_bytes(self._folder) - disks.NEARLY_FULL):
+        if needed > (free := max(disks.free_bytes(self._folder) - disks.NEARLY_FULL, 0)):
             raise StoreError(
                 f"The checkpoints take {needed:,} bytes, and the disk of {self._store.folder} "
-                f"has {max(free, 0):,} free."
+                f"has {free:,} free."
             )
         for parcel in parcels:
             for path in parcel.run.files:
                 self._copy_file(parcel, path)
+
+    def restore(self, parcel: Parcel, listed: Collection[ListedFile]) -> bool:
+        """Puts back the files that the store lists with the same hash, but lacks."""
+        folder = self._store.run_folder(parcel.run.id)
+        missing = [
+            path
+            for path, facts in parcel.run.files.items()
+            if ListedFile(folder / path, *facts) in listed and not (folder / path).exists()
+        ]
+        for path in missing:
+            self._copy_file(parcel, path)
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(self._folder / parcel.run.id / path, folder / path)
+        return bool(missing)
 
     def place(self, run_id: str) -> None:
         """Only under the write lock, so that no other import or tidying is at the same folder."""

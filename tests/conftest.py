@@ -96,6 +96,11 @@ def contents(store=".agentctl"):
     return rows, sorted(each for each in Path(store).glob("*/*/**/*") if each.is_file())
 
 
+def sql(store, statement):
+    with closing(sqlite3.connect(store.file)) as database, database:
+        return database.execute(statement).fetchall()
+
+
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import subprocess
+import sys
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
@@ -64,7 +65,20 @@ assert run("runs", "rm", doomed["id"])[0] == {"deleted": [doomed["id"]]}
 Path("disk/filler").unlink()
 assert is_intact(earlier)
 
+# The reserve is spent, and someone else has taken that room too.
+fill()
+run("runs", "list")
+fill()
+for change in (["runs", "rm", earlier["id"], "--cascade"], ["doctor", "--reclaim"]):
+    assert "outside the store" in " ".join(run(*change, status=2)[1].split())
+Path("disk/filler").unlink()
+
+# The run's process ends without a word, and the disk is protected before anyone looks.
+vanish = "import os; from agentctl import api; block = api.open_run('killed'); block.__enter__()"
+subprocess.run([sys.executable, "-c", f"{vanish}; os._exit(0)"], check=True)
+
 mount("-o", "remount,ro")
+assert run("runs", "show", "killed")[0]["status"] == "lost"
 assert is_intact(earlier)
 assert run("doctor")[0]["read_only"]
 for view in ("list", "tree", "plot last", "episodes last", "metrics last", "show last --record"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import folder_of, wait_for
+from conftest import folder_of, sql, wait_for
 from sqlmodel import Field, SQLModel
 
 from agentctl.store.editing import create_group
@@ -129,7 +129,7 @@ def test_a_newer_store_is_refused_and_left_untouched(cli, store):
     assert {file: file.read_bytes() for file in store.folder.iterdir()} == before
 
 
-@pytest.mark.parametrize(("content", "message"), [(b"x" * 5000, "is damaged"), (b"", "is not an")])
+@pytest.mark.parametrize(("content", "message"), [(b"x" * 5000, "is damaged"), (b"", "is empty")])
 def test_a_file_that_is_not_our_database_is_named(cli, store, content, message):
     store.folder.mkdir()
     store.file.write_bytes(content)
@@ -157,3 +157,12 @@ def test_a_host_program_can_have_a_table_of_the_same_name():
         id: int = Field(primary_key=True)
 
     assert list(SQLModel.metadata.tables) == ["run"]
+
+
+def test_another_programs_database_is_left_alone(cli, store):
+    store.folder.mkdir()
+    sql(store, "CREATE TABLE theirs (x)")
+    before = store.file.read_bytes()
+    for command in (["runs", "new", "x"], ["doctor", "--repair"]):
+        assert "is not an agentctl database" in cli.refusal(*command)
+    assert store.file.read_bytes() == before

@@ -220,4 +220,12 @@ class Stubborn(Toy):
     def close(self):
         if self.how == "raises":
             raise OSError("the simulator is gone")
+        if self.how == "exits":
+            raise SystemExit(0)
         time.sleep(600)
+
+
+class Blind(Toy):
+    def step(self, action):
+        observation, *rest = super().step(action)
+        return observation * np.nan, *rest

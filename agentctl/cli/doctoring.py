@@ -15,14 +15,17 @@ def doctor(
         bool, switch("--repair", "Remove half-written files, and rescue a damaged database.")
     ] = False,
     reclaim: Annotated[
-        bool, switch("--reclaim", "Delete all that is listed as spare, and compact the database.")
+        bool, switch("--reclaim", "Delete what is spare, and compact the database.")
+    ] = False,
+    delete_unknown: Annotated[
+        bool, switch("--delete-unknown", "Delete weights that the database does not know.")
     ] = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Check the store's database and files, and what is installed."""
     from agentctl.config import find_config
-    from agentctl.store import examining, repairing
+    from agentctl.store import examining, reclaiming, rescuing
     from agentctl.store.database import Store
     from agentctl.store.liveness import mark_lost_runs
     from agentctl.views import documents, formats, health
@@ -33,16 +36,16 @@ def doctor(
     with closing(Store(find_store(store, find_config(Path.cwd())))) as opened:
         is_sound = not examining.database_faults(opened)
         if repair and not is_sound:
-            count, kept = repairing.rescue(opened)
-            done.append(f"Rescued {formats.counted(count, 'run')}. The old database is {kept}.")
+            done += health.rescue_lines(rescuing.rescue(opened))
             is_sound = True
         if is_sound and opened.file.exists():
             mark_lost_runs(opened)
-            if repair or reclaim:
-                kinds = examining.SPARE_KINDS if reclaim else ["leftover"]
-                gone = repairing.remove_spares(opened, kinds)
+            wanted = {"leftover": repair or reclaim, "unlisted": reclaim, "buffer": reclaim}
+            wanted["unknown"] = delete_unknown
+            if kinds := [kind for kind in wanted if wanted[kind]]:
+                gone = reclaiming.remove_spares(opened, kinds)
                 freed = sum(each.size for each in gone)
-                freed += repairing.compact(opened) if reclaim else 0
+                freed += reclaiming.compact(opened) if reclaim else 0
                 done.append(f"Deleted {formats.counted(len(gone), 'item')}: {formats.size(freed)}.")
         found = examining.examine(opened)
     if as_json:

@@ -50,7 +50,7 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -
         )
         theirs = {run.data.tags.get(OUR_ID_TAG): run for run in _runs_in(client, experiment)}
         runs = []
-        for parcel in parcels(store, run_ids, weights=weights):
+        for parcel in parcels(store, run_ids, weights=weights, only_intact=False):
             runs.append(run := parcel.run)
             if run.id not in theirs:
                 started = int(run.created_at * 1000)

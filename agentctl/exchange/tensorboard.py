@@ -28,7 +28,7 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -
     if root.exists() and not root.is_dir():
         raise InputError(f"TensorBoard reads a folder, and {root} is a file.")
     earlier = {file.suffix[1:]: file for file in root.glob("*/events.out.tfevents.*")}
-    for parcel in parcels(store, run_ids, weights=False):
+    for parcel in parcels(store, run_ids, weights=False, only_intact=False):
         run, (first, *rest) = parcel.run, _events(parcel)
         if not rest:
             continue

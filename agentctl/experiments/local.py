@@ -12,6 +12,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from agentctl.agents.errors import plain_warnings
 from agentctl.agents.importing import add_user_folder, user_folders
 from agentctl.experiments.messages import Assignment, Died, Message, Ready, Worker
 from agentctl.garbage import collect_rarely
@@ -106,6 +107,7 @@ def _interrupts_held_back() -> Iterator[None]:
 
 def _serve(pipe: Connection, folders: list[Path]) -> None:
     collect_rarely()
+    plain_warnings()
     assignments: SimpleQueue[Assignment] = SimpleQueue()
     stopped_runs: set[str] = set()
 

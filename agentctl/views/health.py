@@ -10,6 +10,7 @@ from agentctl.provenance import library_versions
 from agentctl.store import disks
 from agentctl.store.database import Store
 from agentctl.store.examining import Examination
+from agentctl.store.rescuing import Rescue
 from agentctl.store.values import short_id
 from agentctl.views import formats
 from agentctl.views.tables import Cell, print_facts
@@ -18,9 +19,19 @@ from agentctl.views.terminal import stdout, visible
 MOST_LINES = 8
 _SPARE_WORDS = {
     "leftover": "left over from killed commands",
-    "unlisted": "in checkpoint folders that no run lists",
+    "unlisted": "in surplus checkpoints of sound runs",
     "buffer": "in replay buffers of runs that were resumed to their end",
+    "unknown": "in weights that the database does not know",
 }
+
+
+def rescue_lines(rescue: Rescue) -> list[str]:
+    count = formats.counted(rescue.run_count, "run")
+    lines = [f"Rescued {count}. The old database is {rescue.old_file}."]
+    if lost := rescue.lost_ids:
+        names = ", ".join(map(short_id, lost[:MOST_LINES])) + " and more" * bool(lost[MOST_LINES:])
+        lines.append(f"It has lost at least {formats.counted(len(lost), 'run')}: {names}.")
+    return lines
 
 
 def health_document(store: Store, found: Examination, done: Sequence[str]) -> dict[str, Any]:
@@ -48,10 +59,11 @@ def print_health(store: Store, found: Examination, done: Sequence[str]) -> None:
     for line in done:
         console.print(visible(line))
     installed = [name for name in extras.MODULES if extras.is_installed(name)]
+    is_made = store.file.exists() or found.database_faults
     facts: list[tuple[str, Cell]] = [
-        ("store", str(store.folder) + ("" if store.file.exists() else " (not made yet)")),
+        ("store", str(store.folder) + ("" if is_made else " (not made yet)")),
         ("disk", _disk(store)),
-        *(_findings(store, found) if store.file.exists() else ()),
+        *(_findings(store, found) if is_made else ()),
         ("extras", ", ".join(installed) or "none"),
         ("not installed", ", ".join(name for name in extras.MODULES if name not in installed)),
         ("versions", "  ".join(f"{key}={value}" for key, value in library_versions().items())),
@@ -82,11 +94,10 @@ def _findings(store: Store, found: Examination) -> list[tuple[str, Cell]]:
         cells = [Text(visible(line), "red") for line in lines] or [Text(fine, "green")]
         return [(label * (not index), cell) for index, cell in enumerate(cells)]
 
-    size = formats.size(store.file.stat().st_size)
     faults = [line for fault in found.database_faults for line in fault.splitlines()]
-    facts = verdict("database", f"sound, {size}", faults)
     if faults:
-        return facts
+        return verdict("database", "", faults)
+    facts = verdict("database", f"sound, {formats.size(store.file.stat().st_size)}", [])
     altered = [f"{short_id(each)} does not match its record" for each in found.altered_runs]
     damaged = [
         f"{file.relative_to(store.folder)} {why}" for file, why in found.damaged_files.items()
@@ -95,26 +106,33 @@ def _findings(store: Store, found: Examination) -> list[tuple[str, Cell]]:
     facts += verdict("runs", f"{found.run_count:,}, with no data changed", altered)
     facts += verdict("files", files, damaged)
     spare = [
-        f"{formats.size(sum(sizes))} {words}"
+        ("unknown" if kind == "unknown" else "spare", f"{formats.size(sum(sizes))} {words}")
         for kind, words in _SPARE_WORDS.items()
         if (sizes := [each.size for each in found.spares if each.kind == kind])
     ]
     if found.unused_database_bytes:
-        spare.append(f"{formats.size(found.unused_database_bytes)} unused in the database")
-    return facts + [("spare" * (not index), line) for index, line in enumerate(spare)]
+        unused = f"{formats.size(found.unused_database_bytes)} unused in the database"
+        spare.insert(0, ("spare", unused))
+    return [*facts, *spare]
 
 
 def _advice(found: Examination) -> list[str]:
+    kinds = {each.kind for each in found.spares}
     advice = {
-        "`agentctl doctor --repair` rescues what is readable, and keeps the old file.": (
+        "Restore a copy, or rescue what is readable with `agentctl doctor --repair`.": (
             found.database_faults
         ),
-        "Restore what is marked from a copy, or delete those runs and import them again.": (
-            found.altered_runs or found.damaged_files
+        "Restore those runs from a copy of the store, or delete them and import them again.": (
+            found.altered_runs
+        ),
+        "Restore those files from a copy. Importing a bundle restores those that are missing.": (
+            found.damaged_files
         ),
         "The store is healthy.": found.is_healthy,
         "`agentctl doctor --reclaim` deletes what is spare. --json lists it first.": (
-            found.spares or found.unused_database_bytes
+            kinds - {"unknown"} or found.unused_database_bytes
         ),
+        "Unknown weights are left by a killed command, or are of runs that the database has lost. "
+        "--json lists them, and --delete-unknown deletes them.": "unknown" in kinds,
     }
     return [text for text, applies in advice.items() if applies]

@@ -108,7 +108,8 @@ def _refusal(request: Request, error: Exception) -> Response:
     elif isinstance(error, UnknownRunError | StoreBusyError):
         status = 404 if isinstance(error, UnknownRunError) else 503
     # Where the store lies is nothing that a client needs to know.
-    message = message.replace(str(request.app.state.store.folder), "the store")
+    folder = str(request.app.state.store.folder)
+    message = message.replace(f"store {folder} ", "store ").replace(folder, "the store")
     if request.scope["path"].startswith(API):
         return Document({"error": message}, status, headers)
     return pages.render("error.html", status, headers, message=message)

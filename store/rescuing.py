@@ -1,17 +1,23 @@
-"""Frees space, and rescues what is readable from a damaged database."""
+"""Rescues what is readable from a damaged database."""
 
 import json
 import shutil
 import sqlite3
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from agentctl.store.database import DATABASE_NAME, PATIENCE_SECONDS, Store, write_schema
-from agentctl.store.errors import StoreError
-from agentctl.store.examining import Spare, spares
+from agentctl.store.database import (
+    DATABASE_NAME,
+    OWN_FOLDERS,
+    PATIENCE_SECONDS,
+    Store,
+    write_schema,
+)
+from agentctl.store.errors import LostDatabaseError, StoreError
+from agentctl.store.hashing import file_hash
 from agentctl.store.liveness import is_held
 
 DAMAGED_PREFIX = f"{DATABASE_NAME}.damaged-"
@@ -26,37 +32,18 @@ _JSON_COLUMNS: dict[str, Any] = {
 }
 
 
-def remove_spares(store: Store, kinds: Collection[str]) -> list[Spare]:
-    """Under the write lock, and after a fresh look, so that no import is placing files."""
-    with store.writing() as session:
-        doomed = [each for each in spares(store, session) if each.kind in kinds]
-        if any(each.kind == "unlisted" for each in doomed):
-            for copy in store.folder.glob(f"{DAMAGED_PREFIX}*"):
-                raise StoreError(
-                    "Unlisted folders may hold the weights of runs that a damaged database lost. "
-                    f"If you need none of them, delete {copy} and try again."
-                )
-        for each in doomed:
-            if each.path.is_dir() and not each.path.is_symlink():
-                shutil.rmtree(each.path)
-            else:
-                each.path.unlink(missing_ok=True)
-    return doomed
+class Rescue(NamedTuple):
+    run_count: int
+    # Of the runs that are gone, as far as any trace of them is left.
+    lost_ids: list[str]
+    old_file: Path
 
 
-def compact(store: Store) -> int:
-    """Returns the bytes that the database has shrunk by."""
+def rescue(store: Store) -> Rescue:
+    """Rebuilds the database from its readable rows."""
     store.close()
-    before = store.file.stat().st_size
-    with store.translating_errors(), closing(_connect(store.file)) as connection:
-        connection.execute("VACUUM")
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    return max(before - store.file.stat().st_size, 0)
-
-
-def rescue(store: Store) -> tuple[int, Path]:
-    """Rebuilds the database from its readable rows. Returns how many runs, and the old file."""
-    store.close()
+    if not store.file.exists():
+        raise LostDatabaseError(store.file, "missing")
     if any(map(is_held, (store.folder / "runs").glob("*"))):
         raise StoreError("Runs are still being recorded in this store. Stop them first.")
     draft = store.file.with_suffix(".rescue")
@@ -68,12 +55,12 @@ def rescue(store: Store) -> tuple[int, Path]:
             with closing(_connect(store.file)) as old, closing(_connect(draft)) as new:
                 # Lets SQLite read a file that is shorter than its header says.
                 old.execute("PRAGMA writable_schema = ON")
-                count = _copy(old, new)
-            if not count:
-                raise StoreError(
-                    f"Nothing in {store.file} is readable. Restore a copy of it. "
-                    f"The checkpoints in {store.folder / 'runs'} still load in plain SB3."
-                )
+                if not (count := _copy(old, new)):
+                    raise LostDatabaseError(store.file, "unreadable")
+                lost_ids = _lost_ids(store, old, new)
+                _mend_runs(new)
+                _relist_files(store, new)
+                new.execute("COMMIT")
             shutil.copy2(store.file, kept)
             for suffix in ("-wal", "-shm", "-journal"):
                 with suppress(FileNotFoundError):
@@ -81,7 +68,7 @@ def rescue(store: Store) -> tuple[int, Path]:
             draft.replace(store.file)
         finally:
             draft.unlink(missing_ok=True)
-    return count, kept
+    return Rescue(count, lost_ids, kept)
 
 
 def _connect(file: Path) -> sqlite3.Connection:
@@ -116,8 +103,6 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> int:
     copy_of_each("tag", "run", "run")
     copy_of_each("episode", "run", "run")
     copy_of_each("point", "series", "series")
-    _mend_runs(new)
-    new.execute("COMMIT")
     return int(new.execute("SELECT count(*) FROM run").fetchone()[0])
 
 
@@ -138,6 +123,34 @@ def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[tuple[Any, .
             return
         position, misses = max(row[0], position + 1), 0
         yield row[1:]
+
+
+def _lost_ids(store: Store, old: sqlite3.Connection, new: sqlite3.Connection) -> list[str]:
+    traces = {each.name for each in (store.folder / "runs").glob(OWN_FOLDERS)}
+    traces.update(*new.execute("SELECT outer_run, model_input_run, evaluation_run FROM run"))
+    with suppress(sqlite3.DatabaseError):
+        # SQLite answers this from an index, which may have survived.
+        traces.update(run_id for (run_id,) in old.execute("SELECT id FROM run"))
+    here = {run_id for (run_id,) in new.execute("SELECT id FROM run")}
+    return sorted(each for each in traces - here if isinstance(each, str))
+
+
+def _relist_files(store: Store, new: sqlite3.Connection) -> None:
+    """A checkpoint's hash is that of its manifest, which holds those of its other files."""
+    query = "SELECT number, id, folder, sha256 FROM run JOIN checkpoint ON run = number"
+    for number, run_id, folder, sha256 in new.execute(f"{query} WHERE folder NOT NULL").fetchall():
+        paths = new.execute("SELECT path FROM artifact WHERE run = ?", (number,))
+        listed = {path for (path,) in paths}
+        place = store.run_folder(run_id) / folder
+        files = {f"{folder}/{each.name}": each for each in place.glob("*") if each.is_file()}
+        if files.keys() <= listed:
+            continue
+        hashes = {path: file_hash(file) for path, file in files.items()}
+        manifest = "".join(files[path].read_text() for path in files if hashes[path] == sha256)
+        for path, own in hashes.items():
+            if own == sha256 or own in manifest:
+                row = number, path, own, files[path].stat().st_size
+                new.execute("INSERT OR IGNORE INTO artifact VALUES (?, ?, ?, ?)", row)
 
 
 def _mend_runs(new: sqlite3.Connection) -> None:
