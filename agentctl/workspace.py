@@ -39,8 +39,7 @@ def open_workspace(
     config = find_config(Path.cwd())
     store = Store(find_store(store_folder, config))
     try:
-        if store.file.exists():
-            mark_lost_runs(store)
+        mark_lost_runs(store)
         yield Workspace(config, store, trust)
     finally:
         store.close()

@@ -10,7 +10,7 @@ from agentctl.store.errors import DamagedStoreError, LostDatabaseError
 from agentctl.store.listed_files import listed_files
 from agentctl.store.records import is_intact
 from agentctl.store.spares import Spare, spares
-from agentctl.store.tables import RunRow
+from agentctl.store.tables import JSON_COLUMNS, RunRow
 
 
 @dataclass
@@ -31,9 +31,10 @@ class Examination:
         return not (self.database_faults or self.altered_runs or self.damaged_files)
 
 
-def examine(store: Store) -> Examination:
-    found = Examination(database_faults=database_faults(store))
-    if found.database_faults:
+def examine(store: Store, faults: list[str]) -> Examination:
+    """`faults` are those of `database_faults`, which reads the whole file."""
+    found = Examination(database_faults=faults)
+    if faults:
         return found
     with store.reading() as session:
         for row in session.exec(select(RunRow).execution_options(yield_per=500)):
@@ -58,8 +59,7 @@ def database_faults(store: Store) -> list[str]:
             faults = [line for (line,) in pragma("PRAGMA integrity_check(5)") if line != "ok"]
             orphaned = {row[0] for row in pragma("PRAGMA foreign_key_check")}
             # SQLite does not look inside text.
-            columns = ("spec", "provenance", "notes", "timers", "source")
-            for texts in pragma(f"SELECT {', '.join(columns)} FROM run"):
+            for texts in pragma(f"SELECT {', '.join(JSON_COLUMNS)} FROM run"):
                 for text in texts:
                     read_json(text)
     except (DamagedStoreError, LostDatabaseError) as error:

@@ -1,9 +1,11 @@
-"""The two hashes of a record. Stored identifiers depend on them, so neither can ever change."""
+"""The hashes of records and files. Stored identifiers depend on them, so none can ever change."""
 
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+_CHUNK = 1 << 20
 
 
 def content_hash(value: Any) -> str:
@@ -38,3 +40,11 @@ def _spelled(value: Any) -> str:
 def file_hash(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def copy_and_hash(source: IO[bytes], target: IO[bytes]) -> str:
+    digest = hashlib.sha256()
+    while chunk := source.read(_CHUNK):
+        digest.update(chunk)
+        target.write(chunk)
+    return digest.hexdigest()

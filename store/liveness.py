@@ -42,6 +42,8 @@ def is_held(folder: Path) -> bool:
 
 
 def mark_lost_runs(store: Store) -> None:
+    if not store.file.exists():
+        return
     with store.reading() as session:
         running = session.exec(select(RunRow).where(RunRow.status == "running")).all()
     dead = {row.id for row in running if not _is_alive(store, row)}

@@ -19,17 +19,11 @@ from agentctl.store.database import (
 from agentctl.store.errors import LostDatabaseError, StoreError
 from agentctl.store.hashing import file_hash
 from agentctl.store.liveness import is_held
+from agentctl.store.tables import JSON_COLUMNS
 
 DAMAGED_PREFIX = f"{DATABASE_NAME}.damaged-"
 # After so many unreadable rows in a row, the rest of a table is taken to be gone.
 MOST_MISSES = 100_000
-_JSON_COLUMNS: dict[str, Any] = {
-    "spec": {},
-    "provenance": {},
-    "timers": {},
-    "source": {},
-    "notes": [],
-}
 
 
 class Rescue(NamedTuple):
@@ -159,7 +153,7 @@ def _mend_runs(new: sqlite3.Connection) -> None:
         changes = f"absent_{relation} = {relation}, {relation} = NULL"
         new.execute(f"UPDATE run SET {changes} WHERE {is_gone.format(relation)}")
     new.execute(f"UPDATE run SET evaluation_run = NULL WHERE {is_gone.format('evaluation_run')}")
-    for column, empty in _JSON_COLUMNS.items():
+    for column, kind in JSON_COLUMNS.items():
         for number, text in new.execute(f"SELECT number, {column} FROM run").fetchall():
             try:
                 json.loads(text)
@@ -167,5 +161,5 @@ def _mend_runs(new: sqlite3.Connection) -> None:
                 # Without its spec, an evaluation has no protocol to be ranked under.
                 changes = f"{column} = ?" + ", protocol_id = NULL" * (column == "spec")
                 new.execute(
-                    f"UPDATE run SET {changes} WHERE number = ?", (json.dumps(empty), number)
+                    f"UPDATE run SET {changes} WHERE number = ?", (json.dumps(kind()), number)
                 )

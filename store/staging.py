@@ -1,6 +1,5 @@
 """Holds the files of arriving runs aside, until the transaction that lists them."""
 
-import hashlib
 import os
 import shutil
 import uuid
@@ -11,13 +10,13 @@ from pathlib import Path
 from agentctl.store import disks
 from agentctl.store.database import Store
 from agentctl.store.errors import StoreError
+from agentctl.store.hashing import copy_and_hash
 from agentctl.store.listed_files import ListedFile
 from agentctl.store.liveness import folder_lock
 from agentctl.store.portable import Parcel
 from agentctl.store.values import short_id
 
 FOLDER_NAME = "incoming"
-_CHUNK = 1 << 20
 
 
 class Staging:
@@ -74,14 +73,11 @@ class Staging:
     def _copy_file(self, parcel: Parcel, path: str) -> None:
         file = self._folder / parcel.run.id / path
         file.parent.mkdir(parents=True, exist_ok=True)
-        digest = hashlib.sha256()
         with parcel.files[path]() as source, file.open("wb") as target:
-            while chunk := source.read(_CHUNK):
-                digest.update(chunk)
-                target.write(chunk)
+            sha256 = copy_and_hash(source, target)
             target.flush()
             os.fsync(target.fileno())
-            if (digest.hexdigest(), target.tell()) != parcel.run.files[path]:
+            if (sha256, target.tell()) != parcel.run.files[path]:
                 name = short_id(parcel.run.id)
                 raise StoreError(f"{path} of run {name} is not the file that the run saved.")
 

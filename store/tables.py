@@ -12,6 +12,7 @@ from sqlmodel import Field, SQLModel
 
 SCHEMA_VERSION = 1
 HAS_ABSENT_PARENT = "absent_outer_run IS NOT NULL OR absent_model_input_run IS NOT NULL"
+JSON_COLUMNS = {"spec": dict, "provenance": dict, "timers": dict, "source": dict, "notes": list}
 
 
 class Table(SQLModel, registry=registry()):

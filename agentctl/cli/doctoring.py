@@ -34,11 +34,11 @@ def doctor(
     done = []
     # Not as a workspace: opening one would stop at a damaged database.
     with closing(Store(find_store(store, find_config(Path.cwd())))) as opened:
-        is_sound = not examining.database_faults(opened)
-        if repair and not is_sound:
+        faults = examining.database_faults(opened)
+        if repair and faults:
             done += health.rescue_lines(rescuing.rescue(opened))
-            is_sound = True
-        if is_sound and opened.file.exists():
+            faults = []
+        if not faults and opened.file.exists():
             mark_lost_runs(opened)
             wanted = {"leftover": repair or reclaim, "unlisted": reclaim, "buffer": reclaim}
             wanted["unknown"] = delete_unknown
@@ -47,7 +47,7 @@ def doctor(
                 freed = sum(each.size for each in gone)
                 freed += reclaiming.compact(opened) if reclaim else 0
                 done.append(f"Deleted {formats.counted(len(gone), 'item')}: {formats.size(freed)}.")
-        found = examining.examine(opened)
+        found = examining.examine(opened, examining.database_faults(opened) if done else faults)
     if as_json:
         documents.print_json(health.health_document(opened, found, done))
     else:

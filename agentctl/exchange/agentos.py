@@ -18,6 +18,7 @@ from agentctl.store.hashing import agentos_hash
 from agentctl.store.portable import Figures, Parcel, PortableRun
 from agentctl.store.records import REFERENCE_PREFIX, Body, find_record
 from agentctl.store.sending import parcels
+from agentctl.store.values import short_id
 
 LARGEST_FILE = 256 * 10**6
 _RUN_TYPES = ("Output", "AgentRun")
@@ -63,7 +64,9 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -
     aliases = {k: v for k, v in (registry.get("aliases") or {}).items() if v not in names}
     for identifier, run in names.items():
         if run.name:
-            aliases[f"{run.name} {run.id[:8]}" if run.name in aliases else run.name] = identifier
+            aliases[f"{run.name} {short_id(run.id)}" if run.name in aliases else run.name] = (
+                identifier
+            )
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
     with writing_whole(file) as stream:
         content = registry | {"aliases": aliases}

@@ -18,9 +18,10 @@ from agentctl.exchange.checking import naming_faults
 from agentctl.exchange.interface import Reading
 from agentctl.files import parse_json, writing_whole
 from agentctl.store.database import Store
+from agentctl.store.hashing import copy_and_hash
 from agentctl.store.portable import Figures, Parcel, PortableRun, RunId
 from agentctl.store.sending import parcels
-from agentctl.store.values import DISPENSABLE_FILE
+from agentctl.store.values import DISPENSABLE_FILE, short_id
 
 FORMAT = "agentctl-bundle"
 VERSION = 1
@@ -28,7 +29,6 @@ MANIFEST = "manifest.json"
 LARGEST_DOCUMENT = 256 * 10**6
 # Beyond the size of one document, an archive may unpack to so many times its own size.
 HIGHEST_COMPRESSION = 100
-_CHUNK = 1 << 20
 # What file managers add when a bundle is unpacked and zipped again.
 _LITTER = {"__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -118,17 +118,14 @@ def _add_document(archive: zipfile.ZipFile, name: str, text: str) -> str:
 
 
 def _add_file(archive: zipfile.ZipFile, name: str, parcel: Parcel, path: str) -> None:
-    damaged = f"{path} of run {parcel.run.id[:8]} {{}}. Restore it, or add --no-weights."
+    damaged = f"{path} of run {short_id(parcel.run.id)} {{}}. Restore it, or add --no-weights."
     try:
         source = parcel.files[path]()
     except OSError as error:
         raise InputError(damaged.format(f"cannot be read ({error.strerror})")) from None
-    digest = hashlib.sha256()
     with source, archive.open(_entry(name), "w", force_zip64=True) as target:
-        while chunk := source.read(_CHUNK):
-            digest.update(chunk)
-            target.write(chunk)
-    if digest.hexdigest() != parcel.run.files[path][0]:
+        sha256 = copy_and_hash(source, target)
+    if sha256 != parcel.run.files[path][0]:
         raise InputError(damaged.format("has changed since it was saved"))
 
 

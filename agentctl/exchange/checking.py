@@ -16,6 +16,7 @@ from agentctl.agents.spec import EvalSpec, TrainSpec
 from agentctl.errors import InputError
 from agentctl.settings import MOST_ENVS
 from agentctl.store.portable import PortableRun
+from agentctl.store.values import short_id
 from agentctl.trust import names_needing_trust
 
 _DATA_FAULTS = (
@@ -74,7 +75,7 @@ def naming_faults(where: object) -> Iterator[None]:
 
 def check_run(run: PortableRun) -> list[str]:
     """Returns the names in its spec that need the user's trust."""
-    with naming_faults(f"run {run.id[:8]}"):
+    with naming_faults(f"run {short_id(run.id)}"):
         _Provenance.model_validate(run.provenance)
         _Source.model_validate(run.source)
         if run.type == "group":

@@ -18,7 +18,7 @@ from agentctl.store.database import Store
 from agentctl.store.portable import Parcel, PortableRun
 from agentctl.store.records import MLFLOW_STATUSES
 from agentctl.store.sending import parcels
-from agentctl.store.values import DISPENSABLE_FILE, stored_number
+from agentctl.store.values import DISPENSABLE_FILE, short_id, stored_number
 
 # Without this, MLflow reports on its use to its makers.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -131,7 +131,7 @@ def _write_labels(client: MlflowClient, run: PortableRun, theirs: Mapping[str, A
         "mlflow.user": run.provenance.get("user"),
         "mlflow.source.name": run.provenance.get("command"),
         "mlflow.source.git.commit": run.provenance.get("git_commit"),
-        tracking.NAME_TAG: (run.name or f"{run.type} {run.id[:8]}")[:LONGEST_KEY],
+        tracking.NAME_TAG: (run.name or f"{run.type} {short_id(run.id)}")[:LONGEST_KEY],
         tracking.OUTER_TAG: their_id(run.outer_run),
         tracking.MODEL_INPUT_TAG: their_id(run.model_input_run),
         KEYS_TAG: ",".join(own),

@@ -1,7 +1,6 @@
 """Reads the files of one RL Zoo log folder as plain data."""
 
 import csv
-import hashlib
 import json
 import re
 import zipfile
@@ -17,7 +16,7 @@ from typing import Any, NamedTuple
 from agentctl.errors import InputError
 from agentctl.exchange.interface import own_file
 from agentctl.files import parse_json, parse_yaml, read_text
-from agentctl.store.hashing import content_hash
+from agentctl.store.hashing import content_hash, file_hash
 
 LARGEST_MONITOR_FILE = 512 * 10**6
 LARGEST_UNPACKED_MODEL = 8 * 10**9
@@ -46,8 +45,7 @@ class SavedModel:
 
     @cached_property
     def sha256(self) -> str:
-        with self.open() as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+        return file_hash(self.file)
 
 
 class ZooLog:

@@ -28,8 +28,7 @@ class Document(JSONResponse):
 
 def _store(request: Request) -> Store:
     store: Store = request.app.state.store
-    if store.file.exists():
-        mark_lost_runs(store)
+    mark_lost_runs(store)
     return store
 
 
