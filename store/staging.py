@@ -17,12 +17,13 @@ from agentctl.store.portable import Parcel
 from agentctl.store.values import short_id
 
 FOLDER_NAME = "incoming"
+_DISPLACED = "displaced"
 
 
 class Staging:
     def __init__(self, store: Store, folder: Path) -> None:
         self._store, self._folder = store, folder
-        self._placed: list[Path] = []
+        self._placed: list[str] = []
 
     def copy(self, parcels: list[Parcel]) -> None:
         needed = sum(size for each in parcels for _, size in each.run.files.values())
@@ -52,10 +53,11 @@ class Staging:
     def place(self, run_id: str) -> None:
         """Only under the write lock, so that no other import or tidying is at the same folder."""
         target = self._store.run_folder(run_id) / "checkpoints"
-        # The store lists no file of this run, so anything here is from an import that died.
-        shutil.rmtree(target, ignore_errors=True)
+        # The store lists no file of this run, but those here may be all that is left of it.
+        if target.exists():
+            target.rename(self._folder / run_id / _DISPLACED)
         target.parent.mkdir(parents=True, exist_ok=True)
-        self._placed.append(target.parent)
+        self._placed.append(run_id)
         (self._folder / run_id / "checkpoints").rename(target)
 
     @contextmanager
@@ -68,7 +70,13 @@ class Staging:
 
     def take_back(self) -> None:
         while self._placed:
-            shutil.rmtree(self._placed.pop(), ignore_errors=True)
+            run_id = self._placed.pop()
+            folder, displaced = self._store.run_folder(run_id), self._folder / run_id / _DISPLACED
+            if displaced.exists():
+                shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+                displaced.rename(folder / "checkpoints")
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _copy_file(self, parcel: Parcel, path: str) -> None:
         file = self._folder / parcel.run.id / path

@@ -1,13 +1,20 @@
 import json
 import os
 import random
+import shutil
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from conftest import folder_of, quick, sql
+from conftest import contents, folder_of, quick, sql
 
 from agentctl import api
+from agentctl.store.database import Store
 from agentctl.store.editing import create_group
+from agentctl.store.errors import StoreError
+from agentctl.store.receiving import receive
+from agentctl.store.sending import parcels
 from agentctl.store.values import RunFacts
 from agentctl.store.writer import RunWriter
 
@@ -186,3 +193,20 @@ def test_export_names_damage_among_the_figures(cli, store, table):
         stream.write(bytes(4096))
     for name in ("bundle", "tensorboard"):
         assert "is damaged" in cli.refusal("export", run["id"], "-o", name, "--format", name)
+
+
+def test_a_refused_import_leaves_unknown_weights_where_they_were(cli, store):
+    run = cli.train("--store", "other", episodes=0)
+    cli.json("runs", "new", "here")
+    shutil.copytree(Path("other/runs", run["id"]), store.run_folder(run["id"]))
+    before = contents()
+    with closing(Store(Path("other"))) as other:
+        for parcel in parcels(other, [run["id"]], weights=True):
+            altered = replace(parcel, run=parcel.run.model_copy(update={"seed": 9}))
+            with pytest.raises(StoreError, match="has been altered"):
+                receive(store, [altered], trust=False)
+            store.close()
+            assert contents() == before
+            assert receive(store, [parcel], trust=False).imported == [run["id"]]
+    report = cli.json("doctor")
+    assert (report["healthy"], report["files"], report["spare"]) == (True, 3, [])
