@@ -69,5 +69,5 @@ def _shared_facts(
         "agent_id": spec.agent and spec.agent.identifier,
         "environment_id": spec.environment.identifier,
         "spec": spec.to_json(),
-        "provenance": gather_provenance() | asdict(placement),
+        "provenance": gather_provenance() | placement.as_dict(),
     }

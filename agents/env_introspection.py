@@ -12,13 +12,14 @@ from stable_baselines3.common.monitor import Monitor
 
 from agentctl.agents.environments import time_limit
 from agentctl.agents.findings import Findings, is_storable, plain
+from agentctl.agents.ledger import PayMeter
 from agentctl.agents.literals import Call
 from agentctl.agents.spec import (
     EnvRecipe,
 )
 
 _SCRIPT = "__main__"
-# These only watch, or else `gymnasium.make` adds them again.
+# These only watch, or else making the env adds them again.
 _PLAIN_WRAPPERS = {
     "Monitor",
     "OrderEnforcing",
@@ -26,6 +27,8 @@ _PLAIN_WRAPPERS = {
     "RecordEpisodeStatistics",
     "RecordVideo",
     "TimeLimit",
+    # Our own, which is in the env of `Policy.make_env`.
+    PayMeter.__name__,
 }
 _KEEP_REWARDS = (gym.ObservationWrapper, gym.ActionWrapper, gym.wrappers.FrameStackObservation)
 

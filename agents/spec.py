@@ -1,10 +1,15 @@
-"""Frozen, JSON-safe requests to train and to evaluate. Imports nothing heavy."""
+"""Frozen, JSON-safe requests to train and to evaluate. Imports nothing heavy.
+
+Stored specs and their identifiers are made from these classes. Each lists in `ALWAYS_STORED` the
+keys that it was first released with, and that list never changes. Any other field needs a default,
+and is stored and hashed only when it has another value, so existing runs keep their identifiers.
+"""
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, ClassVar, Self
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.literals import from_json_value, to_json_value
@@ -42,8 +47,44 @@ def evaluation_width(episodes: int, requested: int | None) -> int:
     return max(1, min(episodes, requested or WIDEST_EVALUATION))
 
 
+def refuse_unknown_keys(data: Mapping[str, Any], known: Iterable[str], prefix: str = "") -> None:
+    """Raises if a stored spec has a key that is not `known`: ignoring it would run another job."""
+    if unknown := sorted(data.keys() - set(known)):
+        raise SpecError(
+            f"The spec was written by a newer agentctl: this one does not know its key "
+            f"{prefix + unknown[0][:100]!r}. Upgrade agentctl."
+        )
+
+
 @dataclass(frozen=True)
-class EnvRecipe:
+class _Stored:
+    """A spec, or a part of one."""
+
+    ALWAYS_STORED: ClassVar[tuple[str, ...]]
+
+    def as_dict(self) -> dict[str, Any]:
+        """The stored keys and their values, with each part as a dict of its own."""
+        stored = {key: getattr(self, key) for key in self.ALWAYS_STORED}
+        for each in fields(self):
+            default = each.default if each.default_factory is MISSING else each.default_factory()
+            if each.name not in stored and getattr(self, each.name) != default:
+                stored[each.name] = getattr(self, each.name)
+        return {
+            key: value.as_dict() if isinstance(value, _Stored) else value
+            for key, value in stored.items()
+        }
+
+    @classmethod
+    def _arguments(cls, data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+        """The constructor's arguments, from what `as_dict` gave."""
+        refuse_unknown_keys(data, (each.name for each in fields(cls)), prefix)
+        return dict(data)
+
+
+@dataclass(frozen=True)
+class EnvRecipe(_Stored):
+    ALWAYS_STORED = ("id", "args", "wrappers")
+
     id: str
     args: Mapping[str, Any] = field(default_factory=dict)
     wrappers: tuple[str, ...] = ()
@@ -60,11 +101,13 @@ class EnvRecipe:
 
     def as_dict(self) -> dict[str, Any]:
         facts = {"facts": dict(self.facts)} if self.facts else {}
-        return {"id": self.id, "args": dict(self.args), "wrappers": list(self.wrappers), **facts}
+        return super().as_dict() | {"args": dict(self.args), "wrappers": [*self.wrappers], **facts}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return cls(data["id"], data["args"], tuple(data["wrappers"]), data.get("facts", {}))
+        arguments = cls._arguments(data, "environment.")
+        arguments.update(args=data["args"], wrappers=tuple(data["wrappers"]))
+        return cls(**arguments)
 
     def check_same_data(self, facts: Mapping[str, Any]) -> None:
         if not (self.facts and facts):
@@ -90,7 +133,9 @@ def _change(key: str, before: Any, now: Any) -> str:
 
 
 @dataclass(frozen=True)
-class AgentRecipe:
+class AgentRecipe(_Stored):
+    ALWAYS_STORED = ("algo", "policy", "n_envs", "hyperparameters", "connectors")
+
     algo: str
     policy: str
     n_envs: int
@@ -102,35 +147,55 @@ class AgentRecipe:
         return identifier(self.as_dict())
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"connectors": list(self.connectors)}
+        return super().as_dict() | {"connectors": list(self.connectors)}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**{**data, "connectors": tuple(data["connectors"])})
+        arguments = cls._arguments(data, "agent.")
+        arguments.update(connectors=tuple(data["connectors"]))
+        return cls(**arguments)
 
 
 @dataclass(frozen=True)
-class ModelInput:
+class ModelInput(_Stored):
     """The checkpoint that a job starts from, pinned by its hash."""
+
+    ALWAYS_STORED = ("run", "checkpoint", "step", "sha256")
 
     run: str
     checkpoint: str
     step: int
     sha256: str
 
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**cls._arguments(data, "model_input."))
+
 
 @dataclass(frozen=True)
-class Protocol:
+class Protocol(_Stored):
     """Which episodes an evaluation plays, and how. Episode i is reset with `seed + i`."""
+
+    ALWAYS_STORED = ("episodes", "seed", "deterministic", "max_steps")
 
     episodes: int
     seed: int
     deterministic: bool
     max_steps: int
 
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**cls._arguments(data, "protocol."))
+
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSpec:
+class TrainSpec(_Stored):
+    ALWAYS_STORED = (
+        *("environment", "time_limit", "agent", "steps", "seed"),
+        *("eval_every", "eval_episodes", "eval_max_steps", "eval_n_envs", "checkpoint_every"),
+        *("subprocess", "engine", "device", "threads", "model_input", "resume", "env_gaps"),
+    )
+
     environment: EnvRecipe
     # The env's own limit on an episode's steps, as found when the spec was made.
     time_limit: int | None
@@ -170,16 +235,21 @@ class TrainSpec:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return _to_json(self)
+        return dict(to_json_value(self.as_dict() | {"env_gaps": list(self.env_gaps)}))
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**_parts_from_json(data))
+        return cls(**_parts_from_json(cls._arguments(data)))
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalSpec:
+class EvalSpec(_Stored):
     """Scores either `agent` with the weights of `model_input`, or a `baseline`."""
+
+    ALWAYS_STORED = (
+        *("environment", "protocol", "n_envs", "engine", "device"),
+        *("agent", "model_input", "baseline"),
+    )
 
     environment: EnvRecipe
     protocol: Protocol
@@ -193,21 +263,23 @@ class EvalSpec:
     @property
     def protocol_id(self) -> str:
         """Equal for evaluations that play the same episodes by the same rules."""
-        return identifier([self.environment.identity, asdict(self.protocol)])
+        return identifier([self.environment.identity, self.protocol.as_dict()])
 
     def to_json(self) -> dict[str, Any]:
-        return _to_json(self)
+        return dict(to_json_value(self.as_dict()))
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        parts = _parts_from_json(data)
-        parts["protocol"] = Protocol(**data["protocol"])
+        parts = _parts_from_json(cls._arguments(data))
+        parts["protocol"] = Protocol.from_dict(parts["protocol"])
         return cls(**parts)
 
 
 @dataclass(frozen=True)
-class Placement:
-    """What `auto` came to mean for one job on one machine."""
+class Placement(_Stored):
+    """What `auto` came to mean for one job on one machine. Stored in a run's provenance."""
+
+    ALWAYS_STORED = ("engine", "device", "threads", "engine_reason")
 
     engine: str
     device: str
@@ -215,19 +287,10 @@ class Placement:
     engine_reason: str | None = None
 
 
-def _to_json(spec: TrainSpec | EvalSpec) -> dict[str, Any]:
-    recipes = {
-        "environment": spec.environment.as_dict(),
-        "agent": spec.agent and spec.agent.as_dict(),
-    }
-    gaps = {"env_gaps": list(spec.env_gaps)} if isinstance(spec, TrainSpec) else {}
-    return dict(to_json_value(asdict(spec) | recipes | gaps))
-
-
 def _parts_from_json(data: Mapping[str, Any]) -> dict[str, Any]:
     parts: dict[str, Any] = from_json_value(dict(data))
     return parts | {
         "environment": EnvRecipe.from_dict(parts["environment"]),
         "agent": parts["agent"] and AgentRecipe.from_dict(parts["agent"]),
-        "model_input": parts["model_input"] and ModelInput(**parts["model_input"]),
+        "model_input": parts["model_input"] and ModelInput.from_dict(parts["model_input"]),
     }

@@ -16,7 +16,7 @@ from sqlmodel import Session, col, select
 from agentctl.store.database import Store
 from agentctl.store.hashing import agentos_hash, content_hash
 from agentctl.store.tables import CheckpointRow, RunRow
-from agentctl.store.values import SUMMARY_METRICS, stored_number
+from agentctl.store.values import stored_number
 
 REFERENCE_PREFIX = "spec:"
 MLFLOW_STATUSES = {
@@ -25,6 +25,11 @@ MLFLOW_STATUSES = {
     "interrupted": "KILLED",
     "lost": "KILLED",
 }
+# The metrics that a record holds. One more would change the record of every run that logged it.
+RECORDED_METRICS = (
+    *("episode_count", "step_count", "training_step_count", "training_episode_count"),
+    *("mean_reward", "std_reward", "median_reward", "min_reward", "max_reward"),
+)
 
 Body = dict[str, Any]
 
@@ -105,7 +110,7 @@ def _closing_body(session: Session, row: RunRow) -> Body:
     last_values = session.connection().exec_driver_sql(
         "SELECT key, value FROM series WHERE run = ? ORDER BY key", (row.number,)
     )
-    summary = {key: stored_number(value) for key, value in last_values if key in SUMMARY_METRICS}
+    summary = {key: stored_number(value) for key, value in last_values if key in RECORDED_METRICS}
     if summary:
         body["data"]["metrics"] = {
             key: value if math.isfinite(value) else json.dumps(value)
@@ -118,10 +123,38 @@ def _closing_body(session: Session, row: RunRow) -> Body:
     }
     if not row.source:
         saved = session.exec(select(CheckpointRow).where(CheckpointRow.run == row.number))
-        body["results"]["checkpoints"] = {
-            each.name: each.model_dump(exclude={"run", "name", "folder"}) for each in saved
-        }
+        body["results"]["checkpoints"] = {each.name: _checkpoint(each) for each in saved}
     return _sealed(body)
+
+
+def _checkpoint(row: CheckpointRow) -> Body:
+    """What a record says of a checkpoint. A column that is added later stays out of it."""
+    return {
+        "step": row.step,
+        "sha256": row.sha256,
+        "weights_sha256": row.weights_sha256,
+        "training_step_count": row.training_step_count,
+        "training_episode_count": row.training_episode_count,
+    }
+
+
+def _facts(row: RunRow) -> Body:
+    facts: Body = {
+        "env": row.env,
+        "algo": row.algo,
+        "seed": row.seed,
+        "replicate": row.replicate,
+        "prior_step_count": row.prior_step_count,
+        "prior_episode_count": row.prior_episode_count,
+    }
+    if not row.source:
+        facts |= {
+            "engine": row.engine,
+            "setting_id": row.setting_id,
+            "protocol_id": row.protocol_id,
+            "input_sha256": row.input_sha256,
+        }
+    return facts
 
 
 def _opening(row: RunRow) -> Body:
@@ -134,11 +167,9 @@ def _opening(row: RunRow) -> Body:
         "mlflow.parentRunId": row.outer_run or row.absent_outer_run,
         "model_input_run_id": row.model_input_run or row.absent_model_input_run,
     }
-    facts = ["env", "algo", "seed", "replicate", "prior_step_count", "prior_episode_count"]
     # The spec and the checkpoints of another tool's run are our translation, which can come later.
     if not row.source:
         tags |= {"agent_identifier": row.agent_id, "environment_identifier": row.environment_id}
-        facts += ["engine", "setting_id", "protocol_id", "input_sha256"]
     return {
         "type": "Output",
         "experiment_id": "0",
@@ -153,7 +184,7 @@ def _opening(row: RunRow) -> Body:
             "start_time": int(row.created_at * 1000),
         },
         "data": {"tags": {key: value for key, value in tags.items() if value}},
-        "facts": {name: getattr(row, name) for name in facts},
+        "facts": _facts(row),
         "settings": row.source or row.spec,
         "provenance": row.provenance,
     }

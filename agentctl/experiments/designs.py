@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.spec import TrainSpec, identifier
+from agentctl.agents.spec import TrainSpec, identifier, refuse_unknown_keys
 from agentctl.errors import InputError
 from agentctl.experiments import grids
 from agentctl.planning import Plan, Request
@@ -42,6 +42,10 @@ class Design:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
+        # The last two are those of a search's winner.
+        refuse_unknown_keys(
+            data, ("experiment", "seeds", "base", "settings", "trial_run", "config")
+        )
         settings = [
             Setting(each["variation"], TrainSpec.from_json(_changed(data["base"], each["changes"])))
             for each in data["settings"]
@@ -116,10 +120,12 @@ def _changes(base: Any, other: Any, path: list[str]) -> list[Change]:
 
 
 def _changed(base: dict[str, Any], changes: Sequence[Change]) -> dict[str, Any]:
-    result = deepcopy(base)
-    for (*parents, key), value in changes:
-        table = result
+    # The path is empty where two specs differ in their keys, and the whole spec is replaced.
+    root = {"spec": deepcopy(base)}
+    for path, value in changes:
+        *parents, key = "spec", *path
+        table = root
         for parent in parents:
             table = table[parent]
         table[key] = value
-    return result
+    return root["spec"]

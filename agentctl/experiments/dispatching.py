@@ -33,7 +33,8 @@ from agentctl.store.values import Run
 
 POLL_SECONDS = 0.1
 MOST_FAILED_STARTS = 3
-PRUNED = "Pruned: its periodic evaluations fell behind those of other trials."
+# A stored value, not only a message: this note is all that marks a run as pruned. Never reword it.
+PRUNED_NOTE = "Pruned: its periodic evaluations fell behind those of other trials."
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ class _Task:
 def is_complete(run: Run) -> bool:
     """Trained, and scored if that was asked for."""
     return run.status == "finished" and bool(run.scored_run or not run.spec["eval_episodes"])
+
+
+def was_pruned(run: Run) -> bool:
+    """Whether a search stopped this trial for falling behind."""
+    return PRUNED_NOTE in run.notes
 
 
 class Dispatcher:
@@ -197,7 +203,7 @@ class Dispatcher:
         )
         is_pruned = task.is_pruned and ended.status == "interrupted"
         if is_pruned:
-            recorder.writer.add_note(PRUNED)
+            recorder.writer.add_note(PRUNED_NOTE)
         task.following.close()
         recorder.end(ended.status, ended.error)
         if ended.status == "finished" and not member.trained and member.spec.eval_episodes:

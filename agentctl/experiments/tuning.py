@@ -14,12 +14,12 @@ from agentctl.agents.errors import SpecError, missing_extra
 from agentctl.agents.inheritance import inherited_by_training
 from agentctl.agents.metrics.keys import EVALUATION_RETURN
 from agentctl.agents.resolving import resolve_training
-from agentctl.agents.spec import MAX_DRAWN_SEED, TUNING_SEED, TrainSpec
+from agentctl.agents.spec import MAX_DRAWN_SEED, TUNING_SEED, TrainSpec, refuse_unknown_keys
 from agentctl.errors import InputError, RecordingError
 from agentctl.experiments import grids
 from agentctl.experiments.config_text import config_text
 from agentctl.experiments.designs import Design, Setting, check, naming
-from agentctl.experiments.dispatching import PRUNED, Dispatcher, Member
+from agentctl.experiments.dispatching import Dispatcher, Member, was_pruned
 from agentctl.experiments.groups import OpenGroup, design_facts, open_group, run_design
 from agentctl.experiments.search_spaces import BUILT_IN, Range, extremes, read_space
 from agentctl.labels import Labels
@@ -55,10 +55,18 @@ class Search:
     seeds: Sequence[int]
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"experiment": "tune", "base": self.base.to_json()}
+        return {
+            "base": self.base.to_json(),
+            "space": self.space,
+            "trials": self.trials,
+            "seed": self.seed,
+            "seeds": self.seeds,
+            "experiment": "tune",
+        }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
+        refuse_unknown_keys(data, ("base", "space", "trials", "seed", "seeds", "experiment"))
         rest = (data[key] for key in ("space", "trials", "seed", "seeds"))
         return cls(TrainSpec.from_json(data["base"]), *rest)
 
@@ -214,7 +222,7 @@ def _score(run: Run) -> float | None:
 def _state(run: Run) -> optuna.trial.TrialState | None:
     if _score(run) is not None:
         return State.COMPLETE
-    if PRUNED in run.notes:
+    if was_pruned(run):
         return State.PRUNED
     return State.FAIL if run.status == "failed" or run.scored_run else None
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
-from agentctl.experiments.dispatching import PRUNED
+from agentctl.experiments.dispatching import was_pruned
 from agentctl.experiments.grids import describe
 from agentctl.store.database import Store
 from agentctl.store.lineage import runs_inside
@@ -79,7 +79,7 @@ def _winner(inside: Sequence[Run]) -> Run | None:
 
 def _print_trials(trials: Sequence[Run]) -> None:
     console = stdout()
-    states = Counter("pruned" if PRUNED in run.notes else run.status for run in trials)
+    states = Counter("pruned" if was_pruned(run) else run.status for run in trials)
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     console.print(f"\n{formats.counted(len(trials), 'trial')}: {counts}")
     # NaN is the one reward that differs from itself.

@@ -1,7 +1,6 @@
 """What would run: a resolved spec with the source of each value, and the presets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from rich.text import Text
@@ -23,7 +22,7 @@ def plan_document(
     spec: TrainSpec, sources: Mapping[str, str], placement: Placement
 ) -> dict[str, Any]:
     every_source = {key: source for key, _, source in _explained(spec, sources)}
-    return {"spec": spec.to_json(), "sources": every_source, **asdict(placement)}
+    return {"spec": spec.to_json(), "sources": every_source, **placement.as_dict()}
 
 
 def print_plan(spec: TrainSpec, sources: Mapping[str, str], placement: Placement) -> None:

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agentctl.agents import events
-from agentctl.experiments.dispatching import PRUNED, PoolObserver
+from agentctl.experiments.dispatching import PoolObserver, was_pruned
 from agentctl.store.values import Run, RunFacts
 from agentctl.views import formats
 from agentctl.views.progress import LONGEST_GAP_SECONDS, Meter, is_live
@@ -59,7 +59,7 @@ class PoolTable(PoolObserver):
 
     def member_ended(self, label: str, run: Run) -> None:
         self._ended += 1
-        outcome = Text("pruned", "dim") if PRUNED in run.notes else formats.status(run)
+        outcome = Text("pruned", "dim") if was_pruned(run) else formats.status(run)
         if run.scored_run:
             outcome = Text(f"eval {formats.mean_and_deviation(run.scored_run.metrics)}")
         elif run.evaluation:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from copy import deepcopy
 from time import perf_counter
 from typing import Any, cast
 
@@ -109,9 +108,9 @@ class MetricsLogger:
         }
 
     def state(self) -> dict[str, Any]:
-        """All but the timers, which describe one process's wall time."""
+        """A checkpoint's `metrics.json`: all but the timers, which describe one process's time."""
         return {
-            path: {"rule": list(self._rules[path]), "state": deepcopy(vars(reducer))}
+            path: {"rule": list(self._rules[path]), "state": reducer.state()}
             for path, reducer in self._reducers.items()
             if not isinstance(reducer, Timer)
         }
@@ -120,7 +119,7 @@ class MetricsLogger:
         for path, saved in state.items():
             reduce, window, throughput = saved["rule"]
             reducer = self.reducer(path, reduce, window=window, throughput=throughput)
-            vars(reducer).update(deepcopy(saved["state"]))
+            reducer.load_state(saved["state"])
 
 
 class Counter:

@@ -5,8 +5,9 @@ A *period* is the time between two reports. All reducers skip NaN, and count how
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,10 +16,22 @@ PERCENTILES = (0, 50, 75, 90, 95, 99, 100)
 
 
 class Reducer(ABC):
-    """Its attributes are its whole state, and are all JSON values."""
+    """Reduces the values of one key."""
+
+    # The attributes that a checkpoint's `metrics.json` holds, under these names. All are JSON
+    # values. Released checkpoints have these keys, so none can be renamed.
+    STORED: ClassVar[tuple[str, ...]]
 
     def __init__(self) -> None:
         self.nan_count = 0
+
+    def state(self) -> dict[str, Any]:
+        return {key: copy(getattr(self, key)) for key in self.STORED}
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        """Takes back what `state` gave. An attribute that is newer than it keeps its value."""
+        for key in state.keys() & self.STORED:
+            setattr(self, key, copy(state[key]))
 
     def push(self, value: float) -> None:
         if value != value:
@@ -41,6 +54,8 @@ class Reducer(ABC):
 
 
 class Mean(Reducer):
+    STORED = ("nan_count", "total", "count")
+
     def __init__(self) -> None:
         super().__init__()
         self.total = 0.0
@@ -63,6 +78,8 @@ class Mean(Reducer):
 
 
 class Extreme(Reducer):
+    STORED = ("nan_count", "kind", "value")
+
     def __init__(self, kind: str) -> None:
         super().__init__()
         self.kind = kind
@@ -101,6 +118,8 @@ _OF_VALUES: dict[str, Callable[[list[float]], Any]] = {
 class Window(Reducer):
     """Of the last `size` values, across periods. Without a size, of the period's values."""
 
+    STORED = ("nan_count", "kind", "size", "values")
+
     def __init__(self, kind: str, size: int | None) -> None:
         super().__init__()
         self.kind = kind
@@ -126,6 +145,8 @@ class Window(Reducer):
 
 
 class Sum(Reducer):
+    STORED = ("nan_count", "lifetime", "throughput", "before_period", "in_period")
+
     def __init__(self, lifetime: bool, throughput: bool) -> None:
         super().__init__()
         self.lifetime = lifetime
@@ -150,6 +171,8 @@ class Sum(Reducer):
 
 
 class Ema(Reducer):
+    STORED = ("nan_count", "value", "count")
+
     def __init__(self) -> None:
         super().__init__()
         self.value = 0.0
@@ -176,6 +199,8 @@ class Ema(Reducer):
 
 class Timer(Reducer):
     """Reports seconds per call in the period, and keeps the totals for the profile."""
+
+    STORED = ()
 
     def __init__(self) -> None:
         super().__init__()
