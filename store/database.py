@@ -14,9 +14,16 @@ from sqlalchemy import Engine, NullPool, QueuePool
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
 
-from agentctl.store import disks
-from agentctl.store.errors import DamagedStoreError, LostDatabaseError, StoreBusyError, StoreError
-from agentctl.store.tables import SCHEMA_VERSION, Table
+from agentctl.store import disks, migrations
+from agentctl.store.errors import (
+    DamagedStoreError,
+    LostDatabaseError,
+    NewerStoreError,
+    StoreBusyError,
+    StoreError,
+)
+from agentctl.store.read_only import ReadOnlyDatabase
+from agentctl.store.tables import Table
 
 APPLICATION_ID = 0x4143544C  # "ACTL"
 PATIENCE_SECONDS = 120.0
@@ -52,6 +59,7 @@ class Store:
         # Dead runs that we could not mark, because the store was locked or is read-only.
         self.unmarked_lost_runs: set[str] = set()
         self._has_written = False
+        self._read_only = ReadOnlyDatabase(self.file, self._open)
         with self.translating_errors():
             if not self.file.exists() and self.folder.is_file():
                 raise StoreError(f"The store {self.folder} is a file. Name a folder instead.")
@@ -95,6 +103,10 @@ class Store:
             if disks.free_bytes(self.folder) < disks.NEARLY_FULL:
                 raise self._full_error()
 
+    def catch_up(self) -> None:
+        """Makes the next read current. One through a migrated copy can otherwise lag."""
+        self._read_only.catch_up()
+
     def _is_made(self) -> bool:
         """A new database beside the remains of an old one would hide the loss."""
         if self.file.exists():
@@ -126,6 +138,7 @@ class Store:
     def close(self) -> None:
         if engine := self.__dict__.pop("_engine", None):
             engine.dispose()
+        self._read_only.remove_copy()
 
     @contextmanager
     def translating_errors(self) -> Iterator[None]:
@@ -181,7 +194,7 @@ class Store:
     def _engine(self) -> Engine:
         # A connection that takes the file to be unchanging must not outlast its transaction.
         is_writable = disks.is_writable(self.file)
-        connect: Any = self._connect if is_writable else self._connect_read_only
+        connect: Any = self._connect if is_writable else self._read_only.connect
         pool = QueuePool(connect, max_overflow=-1) if is_writable else NullPool(connect)
         return Engine(pool, _SQLITE.dialect, _SQLITE.url, execution_options=_SHARED_CACHE)
 
@@ -190,25 +203,38 @@ class Store:
             # Even reading needs room, for the index of the write-ahead log.
             disks.release_reserve(self.folder)
         try:
-            connection = self._open("mode=rw")
-        except sqlite3.OperationalError:
-            if self._has_written or disks.free_bytes(self.folder) >= disks.NEARLY_FULL:
+            return self._open_for_writing()
+        except sqlite3.OperationalError as error:
+            is_full = getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL
+            has_room = not is_full and disks.free_bytes(self.folder) >= disks.NEARLY_FULL
+            if self._has_written or has_room:
                 raise
-            return self._connect_read_only()
-        connection.execute("PRAGMA foreign_keys = ON")
-        if disks.network_kind(self.folder):
-            # It may have been moved here. It is never switched back: the machine that serves
-            # the disk sees it as local, while others may be using it.
-            connection.execute("PRAGMA journal_mode = DELETE")
+            return self._read_only.connect()
+
+    def _open_for_writing(self) -> sqlite3.Connection:
+        connection = self._open("mode=rw")
+        try:
+            connection.execute("PRAGMA foreign_keys = ON")
+            if disks.network_kind(self.folder):
+                # It may have been moved here. It is never switched back: the machine that serves
+                # the disk sees it as local, while others may be using it.
+                connection.execute("PRAGMA journal_mode = DELETE")
+            self._migrate(connection)
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
-    def _connect_read_only(self) -> sqlite3.Connection:
-        """Without a log beside it, nobody is writing, and SQLite could not make one."""
-        log = self.file.with_name(f"{DATABASE_NAME}-wal")
-        with self.file.open("rb") as stream:
-            uses_log = stream.read(19)[18:] == b"\x02"
-        has_log = log.exists() and log.stat().st_size > 0
-        return self._open("immutable=1" if uses_log and not has_log else "mode=ro")
+    def _migrate(self, connection: sqlite3.Connection) -> None:
+        version = migrations.user_version(connection)
+        if migrations.needs_migration(version):
+            # Writing to a damaged file could cost rows that a rescue would still find.
+            (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise DamagedStoreError(self.file, verdict.splitlines()[-1])
+            migrations.migrate(connection)
+        elif version < 0:
+            migrations.close_to_older_versions(connection)
 
     def _open(self, how: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -226,13 +252,10 @@ class Store:
         return connection
 
     def _check_version(self, connection: sqlite3.Connection) -> None:
-        (version,) = connection.execute("PRAGMA user_version").fetchone()
+        version = migrations.user_version(connection)
         (application,) = connection.execute("PRAGMA application_id").fetchone()
-        if version > SCHEMA_VERSION:
-            raise StoreError(
-                f"{self.file} was written by a newer agentctl (schema {version}; this one reads "
-                f"up to {SCHEMA_VERSION}). Upgrade agentctl. The store was left untouched."
-            )
+        if version > migrations.schema_version():
+            raise NewerStoreError(self.file, version, migrations.schema_version())
         if application != APPLICATION_ID:
             if not connection.execute("SELECT 1 FROM sqlite_master").fetchone():
                 raise LostDatabaseError(self.file, "empty")
@@ -246,7 +269,7 @@ def write_schema(file: Path) -> None:
     with engine.connect() as connection:
         connection.exec_driver_sql("BEGIN")
         Table.metadata.create_all(connection)
-        connection.exec_driver_sql(f"PRAGMA user_version = {SCHEMA_VERSION}")
+        connection.exec_driver_sql(f"PRAGMA user_version = {migrations.schema_version()}")
         connection.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")
         connection.commit()
         if not disks.network_kind(file.parent):

@@ -11,6 +11,16 @@ class StoreBusyError(StoreError):
     """Another process held the write lock for longer than we would wait."""
 
 
+class NewerStoreError(StoreError):
+    """A later release has written or migrated the database."""
+
+    def __init__(self, file: Path, version: int, own_version: int) -> None:
+        super().__init__(
+            f"{file} was written by a newer agentctl (schema {version}; this one reads "
+            f"up to {own_version}). Upgrade agentctl. The store was left untouched."
+        )
+
+
 class DamagedStoreError(StoreError):
     """SQLite cannot make sense of the database file."""
 

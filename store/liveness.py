@@ -47,6 +47,8 @@ def mark_lost_runs(store: Store) -> None:
     with store.reading() as session:
         running = session.exec(select(RunRow).where(RunRow.status == "running")).all()
     dead = {row.id for row in running if not _is_alive(store, row)}
+    # A group that was lost can be resumed, while a server goes on reading.
+    store.unmarked_lost_runs &= dead
     if not dead:
         return
     try:
@@ -56,6 +58,9 @@ def mark_lost_runs(store: Store) -> None:
             for row in session.exec(query).all():
                 end_run(session, row, "lost", row.heartbeat_at)
     except StoreError:
+        if not dead <= store.unmarked_lost_runs:
+            # They may have ended properly since the rows above were copied.
+            store.catch_up()
         store.unmarked_lost_runs |= dead
 
 

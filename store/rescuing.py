@@ -4,11 +4,14 @@ import json
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sqlalchemy import Table as SqlTable
+
+from agentctl.store import migrations
 from agentctl.store.database import (
     DATABASE_NAME,
     OWN_FOLDERS,
@@ -16,10 +19,10 @@ from agentctl.store.database import (
     Store,
     write_schema,
 )
-from agentctl.store.errors import LostDatabaseError, StoreError
+from agentctl.store.errors import LostDatabaseError, NewerStoreError, StoreError
 from agentctl.store.hashing import file_hash
 from agentctl.store.liveness import is_held
-from agentctl.store.tables import JSON_COLUMNS
+from agentctl.store.tables import JSON_COLUMNS, Table
 
 DAMAGED_PREFIX = f"{DATABASE_NAME}.damaged-"
 # After so many unreadable rows in a row, the rest of a table is taken to be gone.
@@ -34,7 +37,7 @@ class Rescue(NamedTuple):
 
 
 def rescue(store: Store) -> Rescue:
-    """Rebuilds the database from its readable rows."""
+    """Rebuilds the database from its readable rows, in the current schema whatever its own."""
     store.close()
     if not store.file.exists():
         raise LostDatabaseError(store.file, "missing")
@@ -49,10 +52,12 @@ def rescue(store: Store) -> Rescue:
             with closing(_connect(store.file)) as old, closing(_connect(draft)) as new:
                 # Lets SQLite read a file that is shorter than its header says.
                 old.execute("PRAGMA writable_schema = ON")
+                _refuse_newer(store, old)
                 if not (count := _copy(old, new)):
                     raise LostDatabaseError(store.file, "unreadable")
                 lost_ids = _lost_ids(store, old, new)
                 _mend_runs(new)
+                _mend_references(new)
                 _relist_files(store, new)
                 new.execute("COMMIT")
             shutil.copy2(store.file, kept)
@@ -71,47 +76,76 @@ def _connect(file: Path) -> sqlite3.Connection:
     return connection
 
 
+def _refuse_newer(store: Store, old: sqlite3.Connection) -> None:
+    """Raises for a later schema, whose additions a rescue would drop."""
+    with suppress(sqlite3.DatabaseError):
+        version = abs(migrations.user_version(old))
+        if version > migrations.schema_version():
+            raise NewerStoreError(store.file, version, migrations.schema_version())
+
+
 def _copy(old: sqlite3.Connection, new: sqlite3.Connection) -> int:
-    def insert(table: str, rows: Iterator[tuple[Any, ...]]) -> None:
-        places = ", ".join("?" * len(new.execute(f"PRAGMA table_info({table})").fetchall()))
-        new.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({places})", rows)
-
-    def copy_of_each(table: str, owner: str, owners: str) -> None:
-        """Owner by owner, so that a bad page costs only the rows that it held."""
-        for (number,) in new.execute(f"SELECT number FROM {owners}").fetchall():
-            for order in ("", " ORDER BY 1 DESC, 2 DESC"):
-                with suppress(sqlite3.DatabaseError):
-                    query = f"SELECT * FROM {table} WHERE {owner} = ?{order}"
-                    insert(table, old.execute(query, (number,)))
-                    break
-
+    """Copies every table of the schema, and returns the number of runs."""
     try:
         old.execute("SELECT * FROM run LIMIT 0")
     except sqlite3.DatabaseError:
         return 0
     new.execute("BEGIN")
-    for table in ("run", "series", "checkpoint", "artifact"):
-        insert(table, _readable_rows(old, table))
-    for table in ("series", "checkpoint", "artifact"):
-        new.execute(f"DELETE FROM {table} WHERE run NOT IN (SELECT number FROM run)")
-    copy_of_each("tag", "run", "run")
-    copy_of_each("episode", "run", "run")
-    copy_of_each("point", "series", "series")
+    for table in Table.metadata.sorted_tables:
+        # An older database lacks some tables, and some columns, which then take their defaults.
+        present = {row[1] for row in old.execute(f'PRAGMA table_info("{table.name}")')}
+        names = [column.name for column in table.columns if column.name in present]
+        if not names:
+            continue
+        columns, places = _quoted(names), ", ".join("?" * len(names))
+        if table.dialect_options["sqlite"]["with_rowid"]:
+            rows = _rows_by_rowid(old, table.name, columns)
+        else:
+            rows = _rows_by_owner(old, new, table, columns)
+        new.executemany(f'INSERT OR IGNORE INTO "{table.name}" ({columns}) VALUES ({places})', rows)
     return int(new.execute("SELECT count(*) FROM run").fetchone()[0])
 
 
-def _readable_rows(old: sqlite3.Connection, table: str) -> Iterator[tuple[Any, ...]]:
-    """Without the indexes, which may be what is damaged, and stepping over bad pages."""
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
+
+def _rows_by_owner(
+    old: sqlite3.Connection, new: sqlite3.Connection, table: SqlTable, columns: str
+) -> Iterator[tuple[Any, ...]]:
+    """The readable rows of a table without rowids, some of them twice.
+
+    The owner is what the key's first column refers to. Each owner's rows are read from both ends,
+    so that a bad page costs only the rows that it held.
+    """
+    key = list(table.primary_key)
+    query = f'SELECT {columns} FROM "{table.name}"'
+    owners: list[tuple[Any, ...]] = [()]
+    if reference := next(iter(key[0].foreign_keys), None):
+        owner = reference.column
+        owners = new.execute(f'SELECT "{owner.name}" FROM "{owner.table.name}"').fetchall()
+        query += f' WHERE "{key[0].name}" = ?'
+    backwards = ", ".join(f'"{column.name}" DESC' for column in key)
+    for parameters in owners:
+        for order in ("", f" ORDER BY {backwards}"):
+            with suppress(sqlite3.DatabaseError):
+                yield from old.execute(query + order, parameters)
+                break
+
+
+def _rows_by_rowid(old: sqlite3.Connection, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
+    """The readable rows, stepping over bad pages. It uses no index, which may be the damage."""
     position = misses = 0
     while misses < MOST_MISSES:
         try:
-            query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
+            query = f'SELECT rowid, {columns} FROM "{table}" WHERE rowid > ? ORDER BY rowid LIMIT 1'
             row = old.execute(query, (position,)).fetchone()
         except sqlite3.DatabaseError:
             # Asking for what follows a row reads that row's own page, which may be the bad one.
             position, misses = position + 1, misses + 1
             with suppress(sqlite3.DatabaseError):
-                yield from old.execute(f"SELECT * FROM {table} WHERE rowid = ?", (position,))
+                query = f'SELECT {columns} FROM "{table}" WHERE rowid = ?'
+                yield from old.execute(query, (position,))
             continue
         if row is None:
             return
@@ -144,7 +178,28 @@ def _relist_files(store: Store, new: sqlite3.Connection) -> None:
         for path, own in hashes.items():
             if own == sha256 or own in manifest:
                 row = number, path, own, files[path].stat().st_size
-                new.execute("INSERT OR IGNORE INTO artifact VALUES (?, ?, ?, ?)", row)
+                new.execute(
+                    "INSERT OR IGNORE INTO artifact (run, path, sha256, size) VALUES (?, ?, ?, ?)",
+                    row,
+                )
+
+
+def _mend_references(new: sqlite3.Connection) -> None:
+    """Deletes the rows that belong to a lost row, and clears optional references to one."""
+    for table in Table.metadata.sorted_tables:
+        for key in table.foreign_key_constraints:
+            columns = _quoted(column.name for column in key.columns)
+            targets = _quoted(element.column.name for element in key.elements)
+            conditions = [f'"{column.name}" IS NOT NULL' for column in key.columns]
+            conditions.append(
+                f'({columns}) NOT IN (SELECT {targets} FROM "{key.referred_table.name}")'
+            )
+            is_orphan = " AND ".join(conditions)
+            if key.ondelete != "CASCADE" and all(column.nullable for column in key.columns):
+                cleared = ", ".join(f'"{column.name}" = NULL' for column in key.columns)
+                new.execute(f'UPDATE "{table.name}" SET {cleared} WHERE {is_orphan}')
+            else:
+                new.execute(f'DELETE FROM "{table.name}" WHERE {is_orphan}')
 
 
 def _mend_runs(new: sqlite3.Connection) -> None:
@@ -152,7 +207,6 @@ def _mend_runs(new: sqlite3.Connection) -> None:
     for relation in ("outer_run", "model_input_run"):
         changes = f"absent_{relation} = {relation}, {relation} = NULL"
         new.execute(f"UPDATE run SET {changes} WHERE {is_gone.format(relation)}")
-    new.execute(f"UPDATE run SET evaluation_run = NULL WHERE {is_gone.format('evaluation_run')}")
     for column, kind in JSON_COLUMNS.items():
         for number, text in new.execute(f"SELECT number, {column} FROM run").fetchall():
             try:

@@ -1,4 +1,4 @@
-"""The schema.
+"""The schema. A change here needs a step in `migrations.py`.
 
 SQLite turns NaN into NULL, so in `value` and `reward` columns NULL means NaN, on purpose.
 A figure that does not exist has no row.
@@ -10,7 +10,6 @@ from sqlalchemy import JSON, Index, text
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-SCHEMA_VERSION = 1
 HAS_ABSENT_PARENT = "absent_outer_run IS NOT NULL OR absent_model_input_run IS NOT NULL"
 JSON_COLUMNS = {"spec": dict, "provenance": dict, "timers": dict, "source": dict, "notes": list}
 
