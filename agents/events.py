@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,3 +59,11 @@ class Notice:
 Event = Progress | EpisodeEnded | MetricsReported | CheckpointSaved | Notice
 Emit = Callable[[Event], None]
 ShouldStop = Callable[[], bool]
+
+
+class Outcome(NamedTuple):
+    reward: float
+    length: int
+    seed: int | None
+    ended_by: str
+    seconds: float

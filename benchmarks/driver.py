@@ -38,7 +38,7 @@ def drive(address):
 
 
 def main():
-    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
     from loopback_cluster import LoopbackCluster
 
     with LoopbackCluster() as cluster:

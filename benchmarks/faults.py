@@ -21,12 +21,13 @@ from pathlib import Path
 
 import torch
 
-from agentctl import api, jobs  # noqa: F401  The forks then need not import it.
-from agentctl.agents.evaluation import TrainedAgent
+from agentctl import api
+from agentctl.agents.jobs import training  # noqa: F401  The forks then need not import it.
+from agentctl.agents.jobs.evaluation import TrainedAgent
 from agentctl.cli.main import main
-from agentctl.store.database import Store
-from agentctl.store.values import RunFacts
-from agentctl.store.writer import RunWriter
+from agentctl.store.db.connection import Store
+from agentctl.store.types import RunFacts
+from agentctl.store.write.writer import RunWriter
 
 QUICK = "train sb3 CartPole-v1 --preset none --eval-episodes 1 --eval-max-steps 20 --threads 1"
 TRAININGS = [

@@ -24,11 +24,11 @@ from pathlib import Path
 
 import agentctl
 from agentctl import api
-from agentctl.store.database import Store
-from agentctl.store.editing import insert_run, new_run_id
-from agentctl.store.summary import end_run
-from agentctl.store.tables import CheckpointRow
-from agentctl.store.values import RunFacts
+from agentctl.store.db.connection import Store
+from agentctl.store.db.tables import CheckpointRow
+from agentctl.store.types import RunFacts
+from agentctl.store.write.edits import insert_run, new_run_id
+from agentctl.store.write.summary import end_run
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 BIN = Path(sys.executable).parent

@@ -12,21 +12,21 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from agentctl import __version__
-from agentctl.cli import (
-    browsing,
-    comparing,
-    doctoring,
-    editing,
-    experimenting,
-    inspecting,
+from agentctl.cli.commands import (
+    compare,
+    curves,
+    doctor,
+    edits,
+    exchange,
+    experiments,
     project,
-    running,
-    sharing,
-    summarizing,
+    runs,
+    summarize,
+    train,
 )
 from agentctl.cli.help_pages import PlainCommand, PlainGroup
 from agentctl.errors import BAD_INPUT, RecordingError
-from agentctl.garbage import collect_rarely
+from agentctl.system.garbage import collect_rarely
 
 _Command = Callable[..., None]
 _Commands = Mapping[str, _Command]
@@ -40,44 +40,44 @@ class _Family(NamedTuple):
 # In the order of the help page, under its headings.
 _PANELS: dict[str, dict[str, _Command | _Family]] = {
     "Run": {
-        "train": _Family("Train an agent.", {"sb3": running.train_sb3}),
-        "eval": running.evaluate,
-        "resume": running.resume,
-        "rerun": running.rerun,
+        "train": _Family("Train an agent.", {"sb3": train.train_sb3}),
+        "eval": train.evaluate,
+        "resume": train.resume,
+        "rerun": train.rerun,
         "sweep": _Family(
-            "Train every combination of some settings.", {"sb3": experimenting.sweep_sb3}
+            "Train every combination of some settings.", {"sb3": experiments.sweep_sb3}
         ),
-        "tune": _Family("Search for good settings.", {"sb3": experimenting.tune_sb3}),
-        "summarize": summarizing.summarize,
+        "tune": _Family("Search for good settings.", {"sb3": experiments.tune_sb3}),
+        "summarize": summarize.summarize,
     },
     "Look": {
         "runs": _Family(
             "Browse, label and delete runs.",
             {
-                "list": browsing.list_runs,
-                "show": browsing.show,
-                "tree": browsing.tree,
-                "episodes": browsing.episodes,
-                "metrics": browsing.metrics,
-                "plot": inspecting.plot,
-                "profile": inspecting.profile,
-                "watch": inspecting.watch,
-                "new": editing.new,
-                "tag": editing.tag,
-                "rm": editing.remove,
+                "list": runs.list_runs,
+                "show": runs.show,
+                "tree": runs.tree,
+                "episodes": runs.episodes,
+                "metrics": runs.metrics,
+                "plot": curves.plot,
+                "profile": curves.profile,
+                "watch": curves.watch,
+                "new": edits.new,
+                "tag": edits.tag,
+                "rm": edits.remove,
             },
         ),
-        "leaderboard": browsing.leaderboard,
-        "compare": comparing.compare,
-        "serve": sharing.serve,
+        "leaderboard": runs.leaderboard,
+        "compare": compare.compare,
+        "serve": exchange.serve,
     },
     "Share": {
-        "export": sharing.export,
-        "import": sharing.import_runs,
-        "publish": sharing.publish,
-        "pull": sharing.pull,
+        "export": exchange.export,
+        "import": exchange.import_runs,
+        "publish": exchange.publish,
+        "pull": exchange.pull,
     },
-    "Set up": {"init": project.init, "presets": project.presets, "doctor": doctoring.doctor},
+    "Set up": {"init": project.init, "presets": project.presets, "doctor": doctor.doctor},
 }
 _ENTRIES = {name: (panel, entry) for panel in _PANELS for name, entry in _PANELS[panel].items()}
 

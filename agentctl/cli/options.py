@@ -17,8 +17,8 @@ Texts = list[str] | None
 
 
 def complete_run(incomplete: str) -> list[tuple[str, str]]:
-    from agentctl.store.queries import RunFilter, list_runs
-    from agentctl.workspace import open_workspace
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.store.read.queries import RunFilter, list_runs
 
     try:
         with open_workspace() as workspace:

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agentctl import settings
-from agentctl.agents.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.cli import options
 from agentctl.cli.options import ENVIRONMENT, Text, Texts, option, run_option, switch
+from agentctl.config import settings
 
 if TYPE_CHECKING:
-    from agentctl.labels import Labels
-    from agentctl.planning import Request
-    from agentctl.store.database import Store
+    from agentctl.runs.labels import Labels
+    from agentctl.runs.plans import Request
+    from agentctl.store.db.connection import Store
 
 AGENT = "Agent"
 EVALUATION = "Evaluation and checkpoints"
@@ -90,14 +90,14 @@ class Training:
     as_json: options.Json = False
 
     def request(self) -> "Request":
-        from agentctl.planning import Request
+        from agentctl.runs.plans import Request
 
         flags = {key: value for key, value in vars(self).items() if key in settings.TRAIN}
         flags |= {"set": self.hyperparameters, "subprocess": self.subprocess or None}
         return Request(self.env, flags, self.from_run, self.checkpoint, self.zoo_config)
 
     def labels(self, store: "Store") -> "Labels":
-        from agentctl.labels import make_labels, parse_tags
+        from agentctl.runs.labels import make_labels, parse_tags
 
         return make_labels(store, self.name, parse_tags(self.tags), self.outer)
 

@@ -1,1 +1,1 @@
-"""Moves runs in and out of a store. Each format is a module that follows `interface.py`."""
+"""Moves runs in and out of a store: as files of any format, or through a server."""

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Protocol
 
 from agentctl.errors import InputError
-from agentctl.store.database import Store
-from agentctl.store.portable import Parcel
+from agentctl.store.db.connection import Store
+from agentctl.store.transfer.portable import RunExport
 
-LARGEST_UNPACKED = 50 * 10**9
+MAX_UNPACKED_BYTES = 50 * 10**9
 
 
 @dataclass(frozen=True)
-class Reading:
+class ImportContext:
     """One import, as a reader sees it."""
 
     trust: bool = False
-    max_size: int = LARGEST_UNPACKED
+    max_size: int = MAX_UNPACKED_BYTES
     # What the user should know.
     notes: list[str] = field(default_factory=list)
     # For what has to stay open until the parcels have been taken in.
@@ -28,7 +28,7 @@ class Reading:
 class Reader(Protocol):
     def recognises(self, path: Path) -> bool: ...
 
-    def read(self, path: Path, reading: Reading) -> list[Parcel]:
+    def read(self, path: Path, reading: ImportContext) -> list[RunExport]:
         """Changes nothing at `path`, and runs nothing from there unless it is trusted."""
 
 

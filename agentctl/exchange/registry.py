@@ -17,19 +17,20 @@ from urllib.parse import quote, urlsplit
 from pydantic import BaseModel, ValidationError
 
 from agentctl.errors import InputError
-from agentctl.exchange import bundle
-from agentctl.exchange.interface import Reading
+from agentctl.exchange.formats import bundle
+from agentctl.exchange.interface import ImportContext
 from agentctl.exchange.transfers import import_bundle
-from agentctl.store.database import Store
-from agentctl.store.portable import RunId
-from agentctl.store.receiving import Receipt, trust_runs
-from agentctl.store.sending import Holding, holdings, parcels
+from agentctl.store.db.connection import Store
+from agentctl.store.transfer.exports import Holding, holdings, parcels
+from agentctl.store.transfer.imports import trust_runs
+from agentctl.store.transfer.portable import RunId
+from agentctl.store.types import ImportResult
 
 API = "/api/v1"
 CONNECT_SECONDS = 30
 # The server packs or takes in a whole bundle before it answers.
 TRANSFER_SECONDS = 1800
-LARGEST_ANSWER = 64 * 10**6
+MAX_ANSWER_BYTES = 64 * 10**6
 _CHUNK = 1 << 20
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -83,10 +84,10 @@ class Registry:
         ):
             self._opener.add_handler(handler)
 
-    def publish(self, store: Store, run_ids: Sequence[str], *, weights: bool) -> Receipt:
+    def publish(self, store: Store, run_ids: Sequence[str], *, weights: bool) -> ImportResult:
         theirs = self._ask(Inventory, "/inventory/", Selection(runs=list(run_ids)))
         lacking = _lacking(holdings(store, run_ids), theirs.runs, weights)
-        receipt = Receipt()
+        receipt = ImportResult()
         if lacking:
             with scratch_file() as file, file.open("w+b") as stream:
                 bundle.pack(parcels(store, lacking, weights=weights), stream)
@@ -96,15 +97,17 @@ class Registry:
                         f"{theirs.max_upload:,}. Add --no-weights, or raise its --max-size."
                     )
                 stream.seek(0)
-                receipt = Receipt(**self._ask(Delivered, "/bundles/", stream).model_dump())
+                receipt = ImportResult(**self._ask(Delivered, "/bundles/", stream).model_dump())
         receipt.skipped += sorted(set(run_ids) - set(lacking))
         return receipt
 
-    def pull(self, store: Store, name: str, reading: Reading, *, weights: bool) -> Receipt:
+    def pull(
+        self, store: Store, name: str, reading: ImportContext, *, weights: bool
+    ) -> ImportResult:
         theirs = self._ask(Inventory, f"/inventory/?run={quote(name, errors='replace')}")
         reading.notes.extend(theirs.notes)
         lacking = _lacking(theirs.runs, holdings(store, list(theirs.runs)), weights)
-        receipt = Receipt(notes=reading.notes)
+        receipt = ImportResult(notes=reading.notes)
         if lacking:
             with scratch_file() as file:
                 with file.open("wb") as stream:
@@ -121,7 +124,7 @@ class Registry:
         self, kind: type[Answer], path: str, body: Selection | IO[bytes] | None = None
     ) -> Answer:
         answer = io.BytesIO()
-        self._call(path, body, answer, LARGEST_ANSWER)
+        self._call(path, body, answer, MAX_ANSWER_BYTES)
         try:
             return kind.model_validate_json(answer.getvalue())
         except ValidationError:

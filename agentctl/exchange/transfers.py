@@ -6,14 +6,14 @@ from pathlib import Path
 
 from agentctl.agents.errors import unknown_choice
 from agentctl.errors import InputError
-from agentctl.exchange import agentos, bundle, mlflow_import, rl_zoo
-from agentctl.exchange.checking import check_run, naming_faults
-from agentctl.exchange.interface import Reader, Reading, Writer
-from agentctl.store.database import DATABASE_NAME, Store
-from agentctl.store.portable import Parcel
-from agentctl.store.receiving import Receipt, receive
-from agentctl.store.sending import travelling_ids
-from agentctl.store.values import Run, short_id
+from agentctl.exchange.formats import agentos, bundle, mlflow_import, rl_zoo
+from agentctl.exchange.interface import ImportContext, Reader, Writer
+from agentctl.exchange.validation import check_run, naming_faults
+from agentctl.store.db.connection import DATABASE_NAME, Store
+from agentctl.store.transfer.exports import travelling_ids
+from agentctl.store.transfer.imports import receive
+from agentctl.store.transfer.portable import RunExport
+from agentctl.store.types import ImportResult, Run, short_id
 
 READERS: list[Reader] = [bundle, mlflow_import, rl_zoo, agentos]
 # By the module's name, since some need an extra.
@@ -23,10 +23,10 @@ WRITERS = {
     "mlflow": "mlflow_export",
     "tensorboard": "tensorboard",
 }
-MOST_NOTES = 12
+MAX_NOTES = 12
 
 
-def import_path(store: Store, path: Path, reading: Reading) -> Receipt:
+def import_path(store: Store, path: Path, reading: ImportContext) -> ImportResult:
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
     if path.name == DATABASE_NAME or (path / DATABASE_NAME).is_file():
@@ -42,7 +42,7 @@ def import_path(store: Store, path: Path, reading: Reading) -> Receipt:
         return _take_in(store, parcels, reading)
 
 
-def import_bundle(store: Store, file: Path, reading: Reading) -> Receipt:
+def import_bundle(store: Store, file: Path, reading: ImportContext) -> ImportResult:
     with reading.resources:
         return _take_in(store, bundle.read(file, reading), reading)
 
@@ -50,7 +50,7 @@ def import_bundle(store: Store, file: Path, reading: Reading) -> Receipt:
 def find_writer(format_name: str) -> Writer:
     if format_name not in WRITERS:
         raise unknown_choice("format", format_name, WRITERS)
-    return import_module(f"{__package__}.{WRITERS[format_name]}")
+    return import_module(f"{__package__}.formats.{WRITERS[format_name]}")
 
 
 def select_runs(store: Store, named: Sequence[Run]) -> tuple[list[str], list[str]]:
@@ -62,12 +62,12 @@ def select_runs(store: Store, named: Sequence[Run]) -> tuple[list[str], list[str
     return ended, [f"Left out, since still running: {names}."] * bool(running)
 
 
-def _take_in(store: Store, parcels: Sequence[Parcel], reading: Reading) -> Receipt:
+def _take_in(store: Store, parcels: Sequence[RunExport], reading: ImportContext) -> ImportResult:
     unlisted = {each.run.id: check_run(each.run) for each in parcels}
     receipt = receive(store, parcels, trust=reading.trust)
     notes = [*reading.notes, *receipt.notes]
-    if notes[MOST_NOTES + 1 :]:
-        notes[MOST_NOTES:] = [f"{len(notes) - MOST_NOTES:,} more. `runs show` has each run's."]
+    if notes[MAX_NOTES + 1 :]:
+        notes[MAX_NOTES:] = [f"{len(notes) - MAX_NOTES:,} more. `runs show` has each run's."]
     names = dict.fromkeys(name for run_id in receipt.imported for name in unlisted.get(run_id, ()))
     if names and not reading.trust:
         notes.append(f"Running some of these needs --trust, since they name: {', '.join(names)}.")

@@ -1,1 +1,1 @@
-"""Many runs at once: seeds, sweeps and tuning, the workers that do them, and their comparison."""
+"""Many runs at once: seeds, sweeps and tuning, and the workers that do them."""

@@ -4,8 +4,8 @@ import json
 import math
 from typing import Any
 
-from agentctl.agents.hyperparameters import resolve_hyperparameters
-from agentctl.agents.spec import TrainSpec
+from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
+from agentctl.agents.specs.training import TrainSpec
 
 
 def config_text(spec: TrainSpec) -> str:

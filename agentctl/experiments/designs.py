@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.spec import TrainSpec, identifier, refuse_unknown_keys
+from agentctl.agents.specs.training import TrainSpec, identifier, refuse_unknown_keys
 from agentctl.errors import InputError
 from agentctl.experiments import grids
-from agentctl.planning import Plan, Request
-from agentctl.recording import Observer
-from agentctl.workspace import Workspace
+from agentctl.runs.plans import Plan, Request
+from agentctl.runs.recorder import Observer
+from agentctl.runs.workspace import Workspace
 
 Change = tuple[list[str], Any]
 
@@ -83,7 +83,7 @@ def design_sweep(
 
 
 def check(plan: Plan[TrainSpec], observer: Observer, *, is_remote: bool) -> None:
-    from agentctl.jobs import check_training
+    from agentctl.runs.execution import check_training
 
     # A cluster may have a device that this machine lacks.
     spec = replace(plan.spec, device="cpu") if is_remote else plan.spec

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from agentctl import settings
-from agentctl.agents.literals import split_values
+from agentctl.agents.specs.literals import split_values
+from agentctl.config import settings
 from agentctl.errors import InputError
 
 Grid = Mapping[str, list[str]]
@@ -61,8 +61,8 @@ def read_values(key: str, given: Any) -> list[str]:
 
 def variations(grid: Grid, seed_count: int) -> Iterator[Variation]:
     runs = math.prod(map(len, grid.values())) * seed_count
-    if runs > settings.MOST_RUNS:
-        raise InputError(f"That is {runs:,} runs. One sweep takes at most {settings.MOST_RUNS:,}.")
+    if runs > settings.MAX_RUNS:
+        raise InputError(f"That is {runs:,} runs. One sweep takes at most {settings.MAX_RUNS:,}.")
     return (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
 
 

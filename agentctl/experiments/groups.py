@@ -7,27 +7,27 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from agentctl.agents.spec import TrainSpec
+from agentctl.agents.specs.training import TrainSpec
 from agentctl.experiments import grids
 from agentctl.experiments.designs import Design, Setting
-from agentctl.experiments.dispatching import Dispatcher, Member, is_complete
-from agentctl.facts import group_facts, setting_identifier
-from agentctl.labels import LONGEST_NAME, Labels
-from agentctl.references import Model, pinned_model
-from agentctl.store.lineage import runs_inside
-from agentctl.store.values import Run, RunFacts
-from agentctl.store.writer import RunWriter
+from agentctl.experiments.scheduler import Member, Scheduler, is_complete
+from agentctl.runs.facts import group_facts, setting_identifier
+from agentctl.runs.labels import MAX_NAME_LENGTH, Labels
+from agentctl.runs.references import Model, pinned_model
+from agentctl.store.read.lineage import runs_inside
+from agentctl.store.types import Run, RunFacts
+from agentctl.store.write.writer import RunWriter
 
 
 class OpenGroup:
     """Running while it is open. It ends as finished only if `left` has reached 0."""
 
-    def __init__(self, dispatcher: Dispatcher, facts: RunFacts | Run, left: int = 1) -> None:
-        self.writer = RunWriter(dispatcher.store, facts)
+    def __init__(self, scheduler: Scheduler, facts: RunFacts | Run, left: int = 1) -> None:
+        self.writer = RunWriter(scheduler.store, facts)
         self.id = self.writer.id
         # Members that are not complete, and of those the ones that may still become so.
         self.left = self.unended = left
-        self._stop, self._is_open = dispatcher.stop, True
+        self._stop, self._is_open = scheduler.stop, True
 
     def close(self) -> None:
         if not self._is_open:
@@ -51,12 +51,10 @@ def design_facts(design: Design, labels: Labels) -> RunFacts:
     return experiment_facts(labels, [each.spec for each in design.settings], design.to_json())
 
 
-def run_design(
-    dispatcher: Dispatcher, group: OpenGroup, design: Design, experiment_id: str
-) -> None:
+def run_design(scheduler: Scheduler, group: OpenGroup, design: Design, experiment_id: str) -> None:
     """`experiment_id` is the group that the user started: this one, or one around it."""
     earlier: defaultdict[str | None, list[Run]] = defaultdict(list)
-    for run in runs_inside(dispatcher.store, group.id):
+    for run in runs_inside(scheduler.store, group.id):
         earlier[run.outer_run].append(run)
     inner_groups = {
         grids.describe(run.spec["variation"]): run
@@ -64,7 +62,7 @@ def run_design(
         if run.type == "group" and "variation" in run.spec
     }
     first_input = design.settings[0].spec.model_input
-    model = pinned_model(dispatcher.store, first_input) if first_input else None
+    model = pinned_model(scheduler.store, first_input) if first_input else None
 
     todo = []
     for setting in design.settings:
@@ -75,7 +73,7 @@ def run_design(
             todo.append((setting, inner, members))
         elif inner and inner.status != "finished":
             # Its runs are all done, and only its status lags behind.
-            OpenGroup(dispatcher, inner, left=0).close()
+            OpenGroup(scheduler, inner, left=0).close()
     group.left = sum(len(members) for _, _, members in todo)
 
     def start(still_open: ExitStack) -> Iterator[Member]:
@@ -83,7 +81,7 @@ def run_design(
             home = group
             if design.kind == "sweep":
                 facts = inner or _setting_facts(setting, group.id, experiment_id)
-                home = OpenGroup(dispatcher, facts, len(members))
+                home = OpenGroup(scheduler, facts, len(members))
                 still_open.callback(home.close)
             labels, provenance = Labels(outer_run=home.id), {"experiment": experiment_id}
             for member in members:
@@ -91,12 +89,12 @@ def run_design(
                 yield replace(member, labels=labels, provenance=provenance, when_over=count_off)
 
     with ExitStack() as still_open:
-        dispatcher.run(start(still_open), group.left)
+        scheduler.run(start(still_open), group.left)
 
 
 @contextmanager
-def open_group(dispatcher: Dispatcher, facts: RunFacts | Run) -> Iterator[OpenGroup]:
-    group = OpenGroup(dispatcher, facts)
+def open_group(scheduler: Scheduler, facts: RunFacts | Run) -> Iterator[OpenGroup]:
+    group = OpenGroup(scheduler, facts)
     try:
         yield group
     finally:
@@ -112,7 +110,7 @@ def _count_off(group: OpenGroup, home: OpenGroup, run: Run) -> None:
 
 
 def _setting_facts(setting: Setting, outer_run: str, experiment_id: str) -> RunFacts:
-    name = " ".join(grids.describe(setting.variation).split())[:LONGEST_NAME]
+    name = " ".join(grids.describe(setting.variation).split())[:MAX_NAME_LENGTH]
     spec = {"variation": dict(setting.variation)}
     facts = experiment_facts(Labels(name, outer_run=outer_run), [setting.spec], spec)
     return replace(facts, provenance={**facts.provenance, "experiment": experiment_id})

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from agentctl.agents.literals import parse_call
+from agentctl.agents.specs.literals import parse_call
 from agentctl.errors import InputError
 from agentctl.experiments import grids
 

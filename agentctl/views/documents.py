@@ -11,9 +11,8 @@ from typing import IO, TYPE_CHECKING, Any
 from agentctl.views.terminal import discard_output
 
 if TYPE_CHECKING:
-    from agentctl.curves import Curve
-    from agentctl.store.lineage import Node
-    from agentctl.store.values import Run
+    from agentctl.analysis.curves import Curve
+    from agentctl.store.types import Node, Run
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

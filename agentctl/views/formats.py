@@ -8,9 +8,9 @@ from typing import Any
 
 from rich.text import Text
 
-from agentctl.agents.literals import from_json_value, parse_call
-from agentctl.agents.spec import TUNING_SEED
-from agentctl.store.values import Run, short_id
+from agentctl.agents.specs.literals import from_json_value, parse_call
+from agentctl.agents.specs.training import TUNING_SEED
+from agentctl.store.types import Run, short_id
 
 ABSENT = "–"
 STATUS_STYLES = {

@@ -1,7 +1,7 @@
 """The store over HTTP: an API, and pages that need no script and no other host."""
 
 from agentctl.agents.errors import missing_extra
-from agentctl.extras import is_installed
+from agentctl.system.extras import is_installed
 
 if not is_installed("serve"):
     raise missing_extra("serve", "serve")

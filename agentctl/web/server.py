@@ -13,12 +13,12 @@ from starlette.exceptions import HTTPException
 from agentctl import __version__
 from agentctl.errors import BAD_INPUT, InputError, UnknownRunError
 from agentctl.exchange.registry import API
-from agentctl.signals import stop_on_signals
-from agentctl.store.database import Store
+from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreBusyError
-from agentctl.web import pages, reading, transferring
+from agentctl.system.signals import stop_on_signals
 from agentctl.web.access import Access
-from agentctl.web.shared import Document
+from agentctl.web.routes import bundles, pages, runs
+from agentctl.web.routes.dependencies import Document
 
 SHUTDOWN_SECONDS = 5
 _HEADERS = {
@@ -41,8 +41,8 @@ def make_app(store: Store, access: Access) -> FastAPI:
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.store, app.state.access = store, access
-    app.include_router(reading.router, prefix=API)
-    app.include_router(transferring.router, prefix=API)
+    app.include_router(runs.router, prefix=API)
+    app.include_router(bundles.router, prefix=API)
     app.include_router(pages.router, include_in_schema=False)
     for kind in (HTTPException, RequestValidationError, *BAD_INPUT):
         app.add_exception_handler(kind, _refusal)
@@ -51,7 +51,7 @@ def make_app(store: Store, access: Access) -> FastAPI:
     async def guard(request: Request, go_on: Callable[[Request], Awaitable[Response]]) -> Response:
         try:
             access.check_read(request)
-            transferring.check_length(request, access)
+            bundles.check_length(request, access)
         except HTTPException as error:
             response = _refusal(request, error)
         else:

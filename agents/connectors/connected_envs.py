@@ -9,7 +9,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from agentctl.agents.connectors.base import Step
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.ledger import LEDGER_KEY, Outcome
+from agentctl.agents.envs.monitors import RESET_INFO_KEY
+from agentctl.agents.events import Outcome
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
 
@@ -54,7 +55,7 @@ class ConnectedEnvs(VecEnvWrapper):
 
     def _read_ledgers(self, dones: np.ndarray, step_seconds: float) -> float:
         """Returns the part of the step's time that went into resets."""
-        entries = [self.venv.reset_infos[index][LEDGER_KEY] for index in dones.nonzero()[0]]
+        entries = [self.venv.reset_infos[index][RESET_INFO_KEY] for index in dones.nonzero()[0]]
         self.ended += [entry.ended for entry in entries if entry.ended]
         # Workers reset at the same time, so their sum can exceed the time that passed here.
         seconds: float = min(sum(entry.reset_seconds for entry in entries), step_seconds)

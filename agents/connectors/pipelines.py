@@ -16,11 +16,11 @@ from agentctl.agents.connectors.base import (
     RewardConnector,
     Step,
 )
-from agentctl.agents.connectors.registry import make_piece
+from agentctl.agents.connectors.registry import make_connector
 from agentctl.agents.errors import SpecError, describe
-from agentctl.agents.literals import parse_call
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.reducers import Timer
+from agentctl.agents.specs.literals import parse_call
 
 Piece = TypeVar("Piece", bound=Connector)
 
@@ -48,7 +48,7 @@ class Pipelines:
             seen[name] += 1
             label = name if seen[name] == 1 else f"{name}_{seen[name]}"
             try:
-                self._add(label, make_piece(call), context.training)
+                self._add(label, make_connector(call), context.training)
             except SpecError:
                 raise
             except Exception as error:
@@ -139,7 +139,7 @@ class Pipelines:
 
     def _add(self, label: str, piece: Connector, training: bool) -> None:
         def stage(pipeline: str, typed: Piece) -> Stage[Piece]:
-            return Stage(label, typed, self._metrics.timer(keys.piece_timer(pipeline, label)))
+            return Stage(label, typed, self._metrics.timer(keys.connector_timer(pipeline, label)))
 
         if isinstance(piece, ObservationConnector):
             self.env_to_module.append(stage(keys.ENV_TO_MODULE, piece))

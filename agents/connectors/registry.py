@@ -18,9 +18,9 @@ from agentctl.agents.connectors.observations import (
 from agentctl.agents.connectors.rewards import ClipReward, CountCuriosity
 from agentctl.agents.connectors.scaling import Normalize, ScaleReward
 from agentctl.agents.errors import SpecError, did_you_mean, unknown_choice
-from agentctl.agents.importing import import_object
-from agentctl.agents.literals import Call, parse_call
-from agentctl.agents.typecheck import checked
+from agentctl.agents.specs.imports import import_object
+from agentctl.agents.specs.literals import Call, parse_call
+from agentctl.agents.specs.typecheck import checked
 
 BUILT_IN: dict[str, type[Connector]] = {
     "normalize": Normalize,
@@ -41,7 +41,7 @@ def canonical_connector(text: str) -> str:
     """Arguments by name and defaults left out, so that equal pieces are equal text."""
     call = parse_call(text)
     name = call.name.replace(":", ".")
-    signature = inspect.signature(_piece_class(name))
+    signature = inspect.signature(_connector_class(name))
     known = signature.parameters
     takes_any = any(each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL) for each in known.values())
     if takes_any:
@@ -57,11 +57,11 @@ def canonical_connector(text: str) -> str:
     return str(Call(name, (), {k: v for k, v in arguments.items() if v != known[k].default}))
 
 
-def make_piece(call: Call) -> Connector:
-    return _piece_class(call.name)(*call.args, **call.kwargs)
+def make_connector(call: Call) -> Connector:
+    return _connector_class(call.name)(*call.args, **call.kwargs)
 
 
-def _piece_class(name: str) -> type[Connector]:
+def _connector_class(name: str) -> type[Connector]:
     if name in BUILT_IN:
         return BUILT_IN[name]
     if "." not in name:

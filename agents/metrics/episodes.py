@@ -1,6 +1,6 @@
 """The keys that describe episodes, the same in training and in evaluation."""
 
-from agentctl.agents.ledger import Outcome
+from agentctl.agents.events import Outcome
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
 from agentctl.agents.metrics.reducers import Reducer
 

@@ -29,9 +29,9 @@ def pipeline_timer(pipeline: str) -> str:
     return f"{pipeline}/connector_pipeline_timer"
 
 
-def piece_timer(pipeline: str, label: str) -> str:
+def connector_timer(pipeline: str, label: str) -> str:
     return f"{pipeline}/timers/connectors/{label}"
 
 
-ADVANTAGES = piece_timer(LEARNER, "advantage_estimation")
-BATCHES = piece_timer(LEARNER, "batch_building")
+ADVANTAGES = connector_timer(LEARNER, "advantage_estimation")
+BATCHES = connector_timer(LEARNER, "batch_building")

@@ -3,8 +3,4 @@
 Importing this registers the env.
 """
 
-import gymnasium
-
-from agentctl.agents.spec import TABLE_SUMMARY
-
-gymnasium.register(TABLE_SUMMARY, f"{__name__}.env:TableSummary")
+from agentctl.agents.envs import factory  # noqa: F401

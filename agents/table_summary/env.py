@@ -11,17 +11,17 @@ import gymnasium as gym
 import numpy as np
 
 from agentctl.agents.errors import SpecError, unknown_choice
-from agentctl.agents.table_summary import observing
+from agentctl.agents.table_summary import observations
 from agentctl.agents.table_summary.familiarity import (
     Familiarity,
     LabelPurity,
     Targets,
     target_choices,
 )
+from agentctl.agents.table_summary.loading.columns import Notation
 from agentctl.agents.table_summary.moves import OPERATORS, K, Summary, operator_of
-from agentctl.agents.table_summary.preparing import TableChoices, prepare
-from agentctl.agents.table_summary.reading import Notation
 from agentctl.agents.table_summary.sets import count_bits
+from agentctl.agents.table_summary.table import TableChoices, prepare
 
 SCORES = ("uniformity", "diversity", "novelty")
 STARTS = ("swap", "random", "whole")
@@ -84,11 +84,11 @@ class TableSummary(gym.Env[np.ndarray, Any]):
         self._targets = (
             [] if targets is None else target_choices(targets, labels, self._sets.row_count)
         )
-        self._layout = observing.Layout(len(self._sets.columns))
+        self._layout = observations.Layout(len(self._sets.columns))
         self.action_space = gym.spaces.Discrete(self._layout.actions)
         self.observation_space = gym.spaces.Box(0, 1, (sum(self._layout.parts),), np.float32)
         self.summary: Summary = ()
-        self._predictions = np.zeros((len(observing.ACTION_FEATURES), self._layout.actions))
+        self._predictions = np.zeros((len(observations.ACTION_FEATURES), self._layout.actions))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -191,7 +191,9 @@ class TableSummary(gym.Env[np.ndarray, Any]):
         self._predictions = self._predict()
         slots = np.zeros((K, self._layout.slot_features))
         for slot, (description, key) in enumerate(zip(self.summary, self._keys, strict=True)):
-            slots[slot] = observing.slot_features(self._sets, description, self._times_shown[key])
+            slots[slot] = observations.slot_features(
+                self._sets, description, self._times_shown[key]
+            )
         seen = len(self._times_shown) / (K * (self._steps + 1))
         episode = [self._time / self._steps, *self._weights(), seen]
         parts = np.concatenate(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from agentctl.agents.errors import SpecError, unknown_choice
-from agentctl.agents.table_summary.binning import BinnedColumn
+from agentctl.agents.table_summary.loading.binned_columns import BinnedColumn
 from agentctl.agents.table_summary.sets import bitset, count_bits, rows_in
 
 SCATTERED_PER_LABEL = 100

@@ -7,7 +7,7 @@ from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from torch import nn
 
 from agentctl.agents.table_summary.moves import K, move_count
-from agentctl.agents.table_summary.observing import ACTION_FEATURES, EPISODE_FEATURES, Layout
+from agentctl.agents.table_summary.observations import ACTION_FEATURES, EPISODE_FEATURES, Layout
 
 ILLEGAL = -1e4
 # Untrained, the likeliest action is the greedy one. Training learns when to depart from it.

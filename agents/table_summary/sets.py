@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from agentctl.agents.table_summary.binning import BinnedColumn
+from agentctl.agents.table_summary.loading.binned_columns import BinnedColumn
 
 Description = tuple[int, ...]
 CLIP = 5.0

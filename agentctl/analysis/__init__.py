@@ -1,0 +1,1 @@
+"""Comparisons, curves and estimates: what the commands, the API and the pages all show."""

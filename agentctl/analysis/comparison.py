@@ -1,0 +1,158 @@
+"""Compares settings over their training seeds, and only where they played the same episodes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.specs.inheritance import settings_of
+from agentctl.agents.specs.training import TrainSpec
+from agentctl.analysis import estimates
+from agentctl.analysis.scores import Cell, Method, gather
+from agentctl.errors import InputError
+from agentctl.store.db.connection import Store
+from agentctl.store.read.lineage import model_chain
+from agentctl.store.types import Run, short_id
+
+# Chances are given against so many of the best rows: all pairs of a large sweep would be too many.
+MAX_RIVALS = 50
+_NOT_OF_THE_SETTING = ("seed", "eval_", "checkpoint_every", "subprocess", "threads", "device")
+ScoreRange = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class ComparisonRow:
+    run: Run
+    cells: list[Cell]
+    scores: list[float]
+    mean: float
+    median: float
+    iqm: float
+    interval: tuple[float, float] | None
+    # By the other row's run id.
+    beats: Mapping[str, float]
+    # Those that are not the same in all rows.
+    settings: Mapping[str, Any]
+    training_steps: float
+    training_seconds: float
+
+
+@dataclass(frozen=True)
+class ComparisonTable:
+    """Rows that share a protocol for each env. Only normalised scores have `ranges`."""
+
+    rows: list[ComparisonRow]
+    ranges: Mapping[str, ScoreRange]
+
+    @property
+    def examples(self) -> list[Run]:
+        return [cell[0].evaluation for cell in self.rows[0].cells]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    tables: list[ComparisonTable]
+    left_out: Mapping[str, str]
+
+
+def compare(store: Store, named: Sequence[Run], ranges: Mapping[str, ScoreRange]) -> Comparison:
+    by_protocols: defaultdict[tuple[str | None, ...], dict[str, Method]] = defaultdict(dict)
+    left_out: dict[str, str] = {}
+    for run in named:
+        methods, omitted = gather(store, run)
+        left_out |= omitted
+        for each in methods:
+            protocols = tuple(cell[0].evaluation.protocol_id for cell in each.cells)
+            by_protocols[protocols][each.run.id] = each
+    tables = [_table(store, list(each.values()), ranges) for each in by_protocols.values()]
+    for env in ranges.keys() - {env for table in tables for env in table.ranges}:
+        raise InputError(f"--range names {env}, and no row here spans it and another env.")
+    return Comparison(tables, left_out)
+
+
+def _table(store: Store, methods: list[Method], given: Mapping[str, ScoreRange]) -> ComparisonTable:
+    envs = [cell[0].evaluation.env or "" for cell in methods[0].cells]
+    strata = [[np.array([s.value for s in cell]) for cell in each.cells] for each in methods]
+    ranges = {}
+    for index, env in enumerate(envs) if len(envs) > 1 else ():
+        seen = np.concatenate([each[index] for each in strata])
+        ranges[env] = given.get(env, (float(seen.min()), float(seen.max())))
+        for each in strata:
+            each[index] = estimates.normalised(each[index], *ranges[env])
+
+    iqms = list(map(estimates.interquartile_mean, strata))
+    rivals = sorted(range(len(strata)), key=lambda index: -iqms[index])[:MAX_RIVALS]
+    settings = _differing([_settings(each.cells) for each in methods])
+    rows = []
+    for index, (method, own) in enumerate(zip(methods, strata, strict=True)):
+        scores = [score for cell in method.cells for score in cell]
+        beats = {
+            methods[rival].run.id: estimates.chance_to_beat(own, strata[rival])
+            for rival in rivals
+            if rival != index
+        }
+        rows.append(
+            ComparisonRow(
+                run=method.run,
+                cells=method.cells,
+                scores=np.concatenate(own).tolist(),
+                mean=estimates.mean(own),
+                median=estimates.median(own),
+                iqm=iqms[index],
+                interval=estimates.interval(own),
+                beats=beats,
+                settings=settings[index],
+                training_steps=fmean(score.evaluation.prior_step_count for score in scores),
+                training_seconds=fmean(_seconds(store, score.model) for score in scores),
+            )
+        )
+    return ComparisonTable(rows, ranges)
+
+
+def _seconds(store: Store, model: Run | None) -> float:
+    """The wall time of the learn runs behind a model."""
+    if model is None:
+        return 0.0
+    chain = model_chain(store, model.id) if model.model_input_run else [model]
+    return sum((run.ended_at or run.created_at) - run.created_at for run in chain)
+
+
+def _settings(cells: Sequence[Cell]) -> dict[str, Any]:
+    each_env = [_flat_settings(cell) for cell in cells]
+    return {
+        key: value if all(other.get(key) == value for other in each_env) else "by env"
+        for settings in each_env
+        for key, value in settings.items()
+    }
+
+
+def _flat_settings(cell: Cell) -> dict[str, Any]:
+    score = cell[0]
+    if score.model is None:
+        return {"algo": score.evaluation.algo}
+    spec = TrainSpec.from_json(score.model.spec)
+    given = settings_of(spec)
+    flat: dict[str, Any] = given.pop("set")
+    flat |= {f"policy_kwargs.{key}": value for key, value in flat.pop("policy_kwargs").items()}
+    flat |= {f"env_args.{key}": value for key, value in given.pop("env_args").items()}
+    plain = {key: value for key, value in given.items() if not key.startswith(_NOT_OF_THE_SETTING)}
+    models = (each.model for each in cell if each.model and not each.model.spec["resume"])
+    parents = (short_id(each.model_input_run) for each in models if each.model_input_run)
+    origin = ",".join(dict.fromkeys(parents)) or None
+    facts = {"engine": score.model.engine, "checkpoint": score.evaluation.input_checkpoint}
+    return plain | flat | facts | {"from": origin}
+
+
+def _differing(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A hyperparameter that another algorithm merely lacks is no difference of its own."""
+    seen: defaultdict[str, set[str]] = defaultdict(set)
+    by_algo: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+    for row in rows:
+        by_algo[row["algo"]].append(row)
+    for alike in by_algo.values():
+        for key in {key for row in alike for key in row}:
+            seen[key] |= {repr(row.get(key)) for row in alike}
+    return [{key: value for key, value in row.items() if len(seen[key]) > 1} for row in rows]

@@ -1,0 +1,134 @@
+"""Gathers the curves that a plot or a sparkline shows."""
+
+import re
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from agentctl.store.db.connection import Store
+from agentctl.store.read.lineage import model_chain, runs_inside
+from agentctl.store.read.queries import get_runs
+from agentctl.store.read.series import read_series
+from agentctl.store.types import MAX_DRAWN_VALUE, SUMMARY_METRICS, Run, Series
+
+
+@dataclass(frozen=True)
+class Curve:
+    run: Run
+    key: str
+    points: Series
+    # For the mean of several seeds: how many, and the lowest and the highest at each step.
+    seed_count: int = 1
+    band: tuple[Series, Series] | None = None
+
+
+def runs_with_keys(store: Store, runs: Sequence[Run], *, chain: bool) -> list[Run]:
+    """The runs, and enough of those behind and inside them to know every key they can plot."""
+    behind = [link for run in runs if chain for link in model_chain(store, run.id)]
+    inside = [each for run in runs if run.type == "group" for each in runs_inside(store, run.id)]
+    # Our own runs of one algorithm have the same keys. Another tool's can have any.
+    alike = {
+        run.id if run.source else run.algo: run for run in inside if run.checkpoints or run.source
+    }
+    others = get_runs(store, [run.id for run in (*behind, *alike.values())], all_metrics=True)
+    return [*runs, *others.values()]
+
+
+def default_keys(runs: Sequence[Run], usual: Sequence[str], most: int) -> list[str]:
+    """Another tool's run, or a user's group, has keys of its own. Rewards come first."""
+    keys = {key for run in runs for key in run.metrics} - set(SUMMARY_METRICS)
+    if keys & set(usual) or not any(run.source or run.type == "group" for run in runs):
+        return list(usual)
+    return sorted(keys, key=lambda key: (not re.search("rew|return", key), key))[:most]
+
+
+def own_curves(store: Store, run: Run, keys: Sequence[str], *, exact: bool = False) -> list[Curve]:
+    """Unless `exact`, a very long series comes as fewer points that look the same."""
+    found = read_series(store, run.id, keys, for_drawing=not exact)
+    return [Curve(run, key, found[key]) for key in keys if key in found]
+
+
+def joined_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
+    """Over all the training behind the run: each ancestor up to the checkpoint taken from it."""
+    chain = model_chain(store, run.id)
+    joined: dict[str, Series] = {key: [] for key in keys}
+    for link, user in zip(chain, [*chain[1:], None], strict=True):
+        if link.type != "learn":
+            continue
+        offset = link.prior_step_count - first_step(link)
+        for key, points in read_series(store, link.id, keys).items():
+            joined[key] += [
+                (step + offset, value)
+                for step, value in points
+                if user is None or step + offset <= user.prior_step_count
+            ]
+    return [Curve(run, key, points) for key, points in joined.items() if points]
+
+
+def group_curves(
+    store: Store,
+    group: Run,
+    keys: Sequence[str],
+    *,
+    chain: bool,
+    exact: bool = False,
+    most_settings: int | None = None,
+) -> list[Curve]:
+    """For each setting in the group, the mean over its finished seeds, or all if none is."""
+    inside = {run.id: run for run in runs_inside(store, group.id)} | {group.id: group}
+    settings: defaultdict[str, list[Run]] = defaultdict(list)
+    for run in inside.values():
+        if run.type == "learn" and "trial" not in run.provenance:
+            settings[run.setting_id or run.id].append(run)
+    homes = Counter(runs[0].outer_run for runs in settings.values())
+    curves = own_curves(store, group, keys, exact=exact)
+    for runs in list(settings.values())[:most_settings]:
+        finished = [run for run in runs if run.status == "finished"]
+        seeds = {run.replicate: run for run in finished or runs}
+        each = [
+            curve
+            for run in seeds.values()
+            for curve in (
+                joined_curves(store, run, keys)
+                if chain or run.spec.get("resume")
+                else own_curves(store, run, keys, exact=exact)
+            )
+        ]
+        home = inside[runs[0].outer_run or ""] if homes[runs[0].outer_run] == 1 else runs[0]
+        for key in keys:
+            finite = [finite_points(curve.points) for curve in each if curve.key == key]
+            if any(finite):
+                curves.append(_mean_curve(home, key, list(filter(None, finite))))
+    return curves
+
+
+def finite_points(points: Series) -> Series:
+    return [point for point in points if abs(point[1]) < MAX_DRAWN_VALUE]
+
+
+def _mean_curve(run: Run, key: str, seeds: Sequence[Series]) -> Curve:
+    """At the steps of the longest, each from the seeds that have data around that step."""
+    columns = [
+        (step, [_value_at(each, step) for each in seeds if each[0][0] <= step <= each[-1][0]])
+        for step, _ in max(seeds, key=len)
+    ]
+    mean, low, high = ([(step, of(values)) for step, values in columns] for of in (fmean, min, max))
+    return Curve(run, key, mean, len(seeds), (low, high) if len(seeds) > 1 else None)
+
+
+def _value_at(points: Series, step: int) -> float:
+    index = bisect_left(points, step, key=lambda point: point[0])
+    if points[index][0] == step:
+        return points[index][1]
+    (before, earlier), (after, later) = points[index - 1 : index + 1]
+    return earlier + (later - earlier) * (step - before) / (after - before)
+
+
+def first_step(run: Run) -> int:
+    """A run that takes up a plan goes on counting the plan's steps."""
+    final = run.checkpoint("final")
+    if final:
+        return final.step - (final.training_step_count - run.prior_step_count)
+    return int(run.spec["model_input"]["step"]) if run.spec.get("resume") else 0

@@ -1,0 +1,77 @@
+"""Compares a rerun with the run that it repeats."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from agentctl.store.db.connection import Store
+from agentctl.store.read.series import read_episodes
+from agentctl.store.types import Run
+
+_CIRCUMSTANCES = ("git_commit", "git_dirty", "device", "threads", "platform", "processor")
+
+
+@dataclass(frozen=True)
+class Episodes:
+    original: int
+    rerun: int
+    # The index of the first whose reward or length differs, or that only one of the runs played.
+    first_difference: int | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """None means that there was nothing to compare."""
+
+    of: str
+    same_weights: bool | None
+    same_rewards: bool | None
+    original_reward: float | None
+    # By `training` and `evaluation`.
+    episodes: Mapping[str, Episodes]
+    # Each with the original's value and the rerun's.
+    differences: Mapping[str, tuple[Any, Any]]
+
+
+def compare_runs(store: Store, original: Run, rerun: Run) -> Verdict:
+    pairs = {"training" if original.type == "learn" else "evaluation": (original, rerun)}
+    if original.evaluation and rerun.evaluation:
+        pairs["evaluation"] = original.evaluation, rerun.evaluation
+    compared = {kind: _episodes(store, *pair) for kind, pair in pairs.items()}
+    episodes = {kind: each for kind, each in compared.items() if each}
+    weights = _final_weights(original), _final_weights(rerun)
+    then, now = _circumstances(original), _circumstances(rerun)
+    are_equal = [each.first_difference is None for each in episodes.values()]
+    return Verdict(
+        of=original.id,
+        same_weights=weights[0] == weights[1] if all(weights) else None,
+        same_rewards=all(are_equal) if are_equal else None,
+        original_reward=original.reward,
+        episodes=episodes,
+        differences={k: (then.get(k), now.get(k)) for k in then | now if then.get(k) != now.get(k)},
+    )
+
+
+def _episodes(store: Store, original: Run, rerun: Run) -> Episodes | None:
+    """A run that was cut short is compared as far as it got."""
+    # By their text, since NaN is not equal to itself.
+    then, now = (
+        [(repr(each.reward), each.length) for each in read_episodes(store, run.id)]
+        for run in (original, rerun)
+    )
+    shared = min(len(then), len(now))
+    first = next((index for index in range(shared) if then[index] != now[index]), None)
+    if first is None and len(then) != len(now):
+        shorter = original if len(then) < len(now) else rerun
+        first = shared if shorter.status == "finished" else None
+    return Episodes(len(then), len(now), first) if shared or first is not None else None
+
+
+def _final_weights(run: Run) -> str | None:
+    saved = (*run.checkpoints, *run.absent_checkpoints)
+    return next((each.weights_sha256 for each in saved if each.name == "final"), None)
+
+
+def _circumstances(run: Run) -> dict[str, Any]:
+    facts = {key: run.provenance.get(key) for key in _CIRCUMSTANCES}
+    return {"engine": run.engine, **facts, **run.provenance.get("versions", {})}

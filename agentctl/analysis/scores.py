@@ -1,0 +1,114 @@
+"""Finds the scores behind a run or a group, and sorts them into settings, one score per seed."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from agentctl.store.db.connection import Store
+from agentctl.store.read.lineage import runs_inside
+from agentctl.store.read.queries import get_runs
+from agentctl.store.types import Run
+
+
+@dataclass(frozen=True)
+class Score:
+    evaluation: Run
+    # None for a baseline.
+    model: Run | None
+
+    @property
+    def value(self) -> float:
+        return self.evaluation.metrics["mean_reward"]
+
+
+# The seeds of one setting under one protocol.
+Cell = list[Score]
+
+
+@dataclass(frozen=True)
+class Method:
+    """One way of training, with a cell for each env. `run` stands for it in tables."""
+
+    run: Run
+    cells: list[Cell]
+
+
+def gather(store: Store, named: Run) -> tuple[list[Method], dict[str, str]]:
+    """Also returns the runs that were left out, each with the reason."""
+    runs = {run.id: run for run in runs_inside(store, named.id)} if named.type == "group" else {}
+    runs[named.id] = named
+    # A search is represented by its winner. The trials' scores are those that picked it.
+    trials = {run.id for run in runs.values() if "trial" in run.provenance} - {named.id}
+    candidates = [run for run in runs.values() if not {run.id, run.outer_run} & trials]
+    left_out = {}
+    evaluations = {run.id: run for run in candidates if run.type == "evaluate"}
+    for run in (run for run in candidates if run.type == "learn"):
+        if run.status != "finished":
+            left_out[run.id] = run.status
+        elif run.evaluation:
+            evaluations[run.evaluation.id] = run.evaluation
+        else:
+            left_out[run.id] = "not evaluated"
+    models = get_runs(store, {run.model_input_run or "" for run in evaluations.values()})
+
+    cells: defaultdict[Hashable, dict[Hashable, Score]] = defaultdict(dict)
+    for run in sorted(evaluations.values(), key=lambda run: run.created_at):
+        model = models.get(run.model_input_run or "")
+        if run.status != "finished":
+            left_out[run.id] = f"evaluation {run.status}"
+        elif run.protocol_id is None:
+            left_out[run.id] = "imported without a protocol"
+        elif not math.isfinite(run.reward if run.reward is not None else math.nan):
+            left_out[(model or run).id] = "reward NaN or infinite"
+        else:
+            cells[run.setting_id, run.protocol_id][run.replicate] = Score(run, model)
+    by_seed = [sorted(cell.values(), key=_training_seed) for cell in cells.values()]
+    methods = _across_envs(by_seed, runs)
+    homes = [named if len(methods) == 1 else _home(method, runs) for method in methods]
+    tenants = Counter(home.id for home in homes)
+    contenders = [
+        Method(home if tenants[home.id] == 1 else _first(method), method)
+        for home, method in zip(homes, methods, strict=True)
+    ]
+    return contenders, left_out
+
+
+def _variation_of(score: Score, runs: Mapping[str, Run]) -> Mapping[str, str]:
+    group = runs.get((score.model or score.evaluation).outer_run or "")
+    return dict(group.spec.get("variation", {})) if group else {}
+
+
+def _training_seed(score: Score) -> int:
+    return (score.model and score.model.seed) or 0
+
+
+def _across_envs(cells: Sequence[Cell], runs: Mapping[str, Run]) -> list[list[Cell]]:
+    """Presets differ by env, so the coarsest likeness that is unambiguous joins the cells."""
+    likenesses: list[Callable[[Score], Hashable]] = [
+        lambda score: score.evaluation.algo,
+        lambda score: str(
+            [item for item in _variation_of(score, runs).items() if item[0] != "env"]
+        ),
+        lambda score: score.evaluation.agent_id,
+    ]
+    for likeness in likenesses:
+        methods: defaultdict[Hashable, list[Cell]] = defaultdict(list)
+        for cell in sorted(cells, key=lambda cell: cell[0].evaluation.env or ""):
+            methods[cell[0].evaluation.algo, likeness(cell[0])].append(cell)
+        if all(len({c[0].evaluation.env for c in each}) == len(each) for each in methods.values()):
+            return list(methods.values())
+    return [[cell] for cell in cells]
+
+
+def _home(cells: Sequence[Cell], runs: Mapping[str, Run]) -> Run:
+    """The group that holds these runs, or else the first of them."""
+    outers = {(score.model or score.evaluation).outer_run for score in cells[0]}
+    is_shared = len(outers) == 1 and (outer := outers.pop()) in runs
+    return runs[outer or ""] if is_shared else _first(cells)
+
+
+def _first(cells: Sequence[Cell]) -> Run:
+    score = cells[0][0]
+    is_final = score.model and score.model.evaluation == score.evaluation
+    return score.model if score.model and is_final else score.evaluation

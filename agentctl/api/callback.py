@@ -1,0 +1,153 @@
+"""An SB3 callback that records a user's own training script as a learn run."""
+
+import atexit
+import os
+import sys
+import warnings
+import weakref
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+
+from agentctl.agents.errors import describe
+from agentctl.agents.events import Notice
+from agentctl.agents.jobs.script_monitor import ScriptMonitor, reporting_failures
+from agentctl.agents.sb3.checkpoints import weights_digest
+from agentctl.agents.sb3.introspection import describe_model
+from agentctl.agents.specs.training import Placement
+from agentctl.errors import InputError, as_input_errors
+from agentctl.runs.facts import training_facts
+from agentctl.runs.labels import make_labels
+from agentctl.runs.recorder import Recorder, ending_by
+from agentctl.runs.references import Model, RunName, find_model
+from agentctl.runs.workspace import open_workspace
+from agentctl.store.db.connection import Store
+from agentctl.store.read.queries import ids_matching
+from agentctl.store.types import short_id
+
+# For each model: its last finished run, and the digest of the weights that this run left.
+_last_runs: weakref.WeakKeyDictionary[Any, tuple[str, str]] = weakref.WeakKeyDictionary()
+# For each model, the recording that has not ended.
+_recordings: dict[Any, "_Recording"] = {}
+
+
+class RecordingCallback(BaseCallback):
+    """`model.learn(steps, callback=RecordingCallback())`. Each `learn` makes one run, `run_id`."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        tags: Mapping[str, object] | None = None,
+        outer: RunName | None = None,
+        store: str | os.PathLike[str] | None = None,
+    ) -> None:
+        super().__init__()
+        self.run_id = ""
+        self._labels, self._store = (name, tags, outer), store
+
+    def _on_training_start(self) -> None:
+        model = self.model
+        if earlier := _recordings.get(model):
+            earlier.end_abandoned()
+            if earlier.learn_locals is self.locals:
+                raise InputError("One learn() takes one RecordingCallback. Drop the others.")
+        with as_input_errors(), ExitStack() as resources:
+            store = resources.enter_context(open_workspace(self._store)).store
+            spec, notices = describe_model(model, int(model._total_timesteps - model.num_timesteps))
+            source = _earlier_training(store, model, notices)
+            spec = replace(spec, model_input=source.pinned if source else None)
+            placement = Placement("stock", str(model.device), torch.get_num_threads())
+            facts = training_facts(spec, source, placement, make_labels(store, *self._labels))
+            recorder = Recorder(store, facts)
+            self._monitor = ScriptMonitor(model, spec, recorder.emit)
+            self._recording = _Recording(self, recorder, self._monitor, resources.pop_all())
+        for text in notices:
+            recorder.emit(Notice(text))
+        self.run_id = recorder.writer.id
+
+    def _on_rollout_start(self) -> None:
+        self._monitor.rollout_began()
+
+    def _on_step(self) -> bool:
+        self._monitor.stepped(self.locals["rewards"], self.locals["dones"], self.locals["infos"])
+        return True
+
+    def _on_rollout_end(self) -> None:
+        self._monitor.rollout_ended()
+
+    def _on_training_end(self) -> None:
+        try:
+            self._monitor.save_final(self._recording.recorder.writer.folder)
+        except BaseException as error:
+            self._recording.end_by(error)
+            if not isinstance(error, Exception):
+                raise
+            # Raising would cost the script the model that it has just trained.
+            message = f"Run {short_id(self.run_id)} could not save the model: {describe(error)}"
+            warnings.warn(message, stacklevel=1)
+        else:
+            self._recording.end("finished")
+            _last_runs[self.model] = self.run_id, weights_digest(self.model.policy.state_dict())
+
+
+def _earlier_training(store: Store, model: Any, notices: list[str]) -> Model | None:
+    run_id, digest = _last_runs.get(model, (None, None))
+    if (
+        run_id
+        and digest == weights_digest(model.policy.state_dict())
+        and ids_matching(store, run_id, 1)
+    ):
+        return find_model(store, run_id, "final")
+    if model._n_updates:
+        notices.append("The model had been trained before, and that training is not counted here.")
+    return None
+
+
+class _Recording:
+    """Ends a run once, however its `learn` ends."""
+
+    def __init__(
+        self,
+        callback: BaseCallback,
+        recorder: Recorder,
+        monitor: ScriptMonitor,
+        resources: ExitStack,
+    ) -> None:
+        self.recorder, self.learn_locals = recorder, callback.locals
+        self._model, self._monitor, self._resources = callback.model, monitor, resources
+        self._earlier_uncaught = _last_uncaught()
+        resources.enter_context(reporting_failures(self._model, self.end_by))
+        _recordings[self._model] = self
+        atexit.register(self.end_abandoned)
+
+    def end(self, status: str, error: str | None = None) -> None:
+        if _recordings.get(self._model) is not self:
+            return
+        del _recordings[self._model]
+        atexit.unregister(self.end_abandoned)
+        with self._resources:
+            try:
+                self._monitor.finish()
+            finally:
+                self.recorder.end(status, error)
+
+    def end_by(self, error: BaseException | None) -> None:
+        if isinstance(error, Exception):
+            self.end(*ending_by(error))
+        else:
+            self.end("interrupted")
+
+    def end_abandoned(self) -> None:
+        """For a `learn` that raised outside rollouts and updates, as in another callback's end."""
+        uncaught = _last_uncaught()
+        self.end_by(None if uncaught is self._earlier_uncaught else uncaught)
+
+
+def _last_uncaught() -> BaseException | None:
+    """Python and notebooks keep the last exception that nothing caught."""
+    return getattr(sys, "last_value", None)

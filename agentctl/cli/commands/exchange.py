@@ -1,0 +1,177 @@
+"""The commands that move runs: export, import, publish, pull and serve."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agentctl.cli import options
+from agentctl.cli.options import Text, Texts, option, switch
+from agentctl.cli.output import prints_sent_to_stderr
+from agentctl.errors import InputError
+
+DEFAULT_PORT = 8000
+MAX_UPLOAD_BYTES = "2GB"
+MIN_TOKEN_LENGTH = 8
+TOKEN_VARIABLE = "AGENTCTL_TOKEN"
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+
+NoWeights = Annotated[bool, switch("--no-weights", "Leave the checkpoints' files out.")]
+Trust = Annotated[bool, switch("--trust", "Vouch for the code and the pickles that it names.")]
+MaxSize = Annotated[
+    Text, option("--max-size", "SIZE", "The most that a bundle may unpack to; 50GB if omitted.")
+]
+Token = Annotated[
+    Text, option("--token", "TEXT", f"The server's token. {TOKEN_VARIABLE} keeps it out of sight.")
+]
+
+
+def export(
+    runs: options.RunArguments,
+    target: Annotated[
+        str, typer.Option("--output", "-o", metavar="PATH", help="The file or folder to write.")
+    ],
+    format_name: Annotated[
+        str, option("--format", "NAME", "bundle, agentos, mlflow or tensorboard.")
+    ] = "bundle",
+    no_weights: NoWeights = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write runs, with all that is inside or behind them, for a colleague or another tool."""
+    from agentctl.exchange.transfers import find_writer, select_runs
+    from agentctl.runs.references import find_run
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.views.reports import transfers
+
+    with open_workspace(store) as workspace, prints_sent_to_stderr(as_json):
+        named = [find_run(workspace.store, each) for each in runs]
+        run_ids, notes = select_runs(workspace.store, named)
+        writer = find_writer(format_name.lower())
+        place = writer.write(workspace.store, run_ids, target, weights=not no_weights)
+    transfers.print_export(run_ids, place, notes, as_json)
+
+
+def import_runs(
+    path: Annotated[
+        Path,
+        typer.Argument(
+            metavar="PATH", help="A bundle, AgentOS records, mlflow.db, mlruns or RL Zoo logs."
+        ),
+    ],
+    trust: Trust = False,
+    max_size: MaxSize = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Bring in runs from agentctl, AgentOS, MLflow or RL Zoo."""
+    from agentctl.exchange.interface import MAX_UNPACKED_BYTES, ImportContext
+    from agentctl.exchange.transfers import import_path
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.views.reports import transfers
+
+    reading = ImportContext(trust, _size(max_size) if max_size else MAX_UNPACKED_BYTES)
+    with open_workspace(store) as workspace, prints_sent_to_stderr(as_json):
+        workspace.make_user_code_importable()
+        receipt = import_path(workspace.store, path.expanduser(), reading)
+    transfers.print_receipt(receipt, "Imported", "here", as_json)
+
+
+def publish(
+    runs: options.RunArguments,
+    url: Annotated[str, option("--to", "URL", "Where `agentctl serve` listens.")],
+    token: Token = None,
+    no_weights: NoWeights = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Send runs and their ancestors to a server, as far as it lacks them."""
+    from agentctl.exchange.registry import Registry
+    from agentctl.exchange.transfers import select_runs
+    from agentctl.runs.references import find_run
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.views.reports import transfers
+
+    registry = Registry(url, _token(token))
+    with open_workspace(store) as workspace:
+        named = [find_run(workspace.store, each) for each in runs]
+        run_ids, notes = select_runs(workspace.store, named)
+        receipt = registry.publish(workspace.store, run_ids, weights=not no_weights)
+    receipt.notes += notes
+    transfers.print_receipt(receipt, "Published", "there", as_json)
+
+
+def pull(
+    run: Annotated[
+        str, typer.Argument(metavar="ID", help="A run's id, name or record identifier there.")
+    ],
+    url: Annotated[str, option("--from", "URL", "Where `agentctl serve` listens.")],
+    token: Token = None,
+    no_weights: NoWeights = False,
+    trust: Trust = False,
+    max_size: MaxSize = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Fetch a run and its ancestors from a server, as far as they are not here."""
+    from agentctl.exchange.interface import MAX_UNPACKED_BYTES, ImportContext
+    from agentctl.exchange.registry import Registry
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.views.reports import transfers
+
+    registry = Registry(url, _token(token))
+    reading = ImportContext(trust, _size(max_size) if max_size else MAX_UNPACKED_BYTES)
+    with open_workspace(store) as workspace:
+        receipt = registry.pull(workspace.store, run, reading, weights=not no_weights)
+    transfers.print_receipt(receipt, "Pulled", "here", as_json)
+
+
+def serve(
+    port: Annotated[
+        int, typer.Option("--port", metavar="P", min=0, max=65535, help="0 picks a free one.")
+    ] = DEFAULT_PORT,
+    host: Annotated[
+        str, option("--host", "ADDRESS", "Where to listen. Beyond loopback needs a token.")
+    ] = "127.0.0.1",
+    token: Annotated[
+        Text, option("--token", "TEXT", f"Take uploads that bring it. Or set {TOKEN_VARIABLE}.")
+    ] = None,
+    names: Annotated[
+        Texts, option("--allow-host", "NAME", "Another name that clients use. Repeatable.")
+    ] = None,
+    max_size: Annotated[
+        str, option("--max-size", "SIZE", "The largest upload.")
+    ] = MAX_UPLOAD_BYTES,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Serve the store as web pages and as an API."""
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.views.reports import transfers
+    from agentctl.web import server
+    from agentctl.web.access import Access
+
+    token = _token(token)
+    if token and len(token) < MIN_TOKEN_LENGTH:
+        raise InputError(f"A token has at least {MIN_TOKEN_LENGTH} characters.")
+    access = Access(host, token, tuple(names or ()), _size(max_size))
+    with open_workspace(store) as workspace, server.listening(access, port) as (listener, url):
+        transfers.print_address(url, workspace.store.folder, bool(token), as_json)
+        if number := server.serve(workspace.store, access, listener):
+            raise typer.Exit(128 + number)
+
+
+def _token(given: str | None) -> str | None:
+    token = (given or os.environ.get(TOKEN_VARIABLE, "")).strip()
+    if not re.fullmatch(r"[!-~]*", token):
+        raise InputError("A token has only ASCII letters, digits and punctuation.")
+    return token or None
+
+
+def _size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)b?", text.strip().lower())
+    if not match:
+        raise InputError(f"--max-size: expected a size such as 500MB or 2GB, not {text!r}.")
+    return int(float(match[1]) * _UNITS[match[2]])

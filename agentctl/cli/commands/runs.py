@@ -1,0 +1,263 @@
+"""The commands that only read: lists, trees, one run, and the leaderboard."""
+
+from typing import Annotated
+
+import typer
+
+from agentctl.agents.errors import did_you_mean, unknown_choice
+from agentctl.cli import options
+from agentctl.cli.options import Text, Texts, option, output_format, row_limit, switch
+from agentctl.errors import InputError
+
+FILTERS = "Filters"
+
+
+def list_runs(
+    env: Annotated[Text, option("--env", "ENV", "Only runs on this env.", FILTERS)] = None,
+    algo: Annotated[Text, option("--algo", "NAME", "Only this algorithm.", FILTERS)] = None,
+    run_type: Annotated[
+        Text, option("--type", "TYPE", "learn, evaluate or group.", FILTERS)
+    ] = None,
+    status: Annotated[
+        Text, option("--status", "STATUS", "running, finished, failed, interrupted, lost.", FILTERS)
+    ] = None,
+    tags: Annotated[
+        Texts, option("--tag", "K=V", "Only with this tag. Repeatable.", FILTERS)
+    ] = None,
+    where: Annotated[
+        Texts, option("--where", "TEST", "As 'mean_reward>400'. Repeatable.", FILTERS)
+    ] = None,
+    sort: Annotated[
+        str, option("--sort", "KEY", "reward, training_reward, steps, env or any metric.")
+    ] = "created",
+    reverse: Annotated[bool, switch("--reverse", "Smallest or oldest first.")] = False,
+    limit: options.Limit = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+) -> None:
+    """List runs, newest first."""
+    from agentctl.runs import filters
+    from agentctl.runs.labels import parse_tags
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.store.read import queries
+    from agentctl.views import documents
+    from agentctl.views.runs import listings
+
+    output = output_format(as_json, as_csv)
+    with open_workspace(store) as workspace:
+        wanted = filters.make_filter(
+            workspace.store,
+            env=env,
+            algo=algo,
+            type=run_type,
+            status=status,
+            tags=parse_tags(tags),
+            where=where or (),
+        )
+        order = filters.make_order(workspace.store, sort, reverse)
+        shown_anyway = ("created", "reward", "mean_reward", "step_count", *filters.TEXT_KEYS)
+        keys = dict.fromkeys([order.key, *(condition.key for condition in wanted.conditions)])
+        extra_keys = [key for key in keys if key not in shown_anyway]
+        most = row_limit(limit, output, for_tables=30)
+        runs = queries.list_runs(
+            workspace.store,
+            wanted,
+            order,
+            most,
+            all_metrics=as_json or bool(extra_keys),
+        )
+        if output == "json":
+            documents.print_json([documents.run_document(run, brief=True) for run in runs])
+        elif output == "csv":
+            documents.print_csv(listings.RUN_CSV_COLUMNS, map(listings.run_csv_row, runs))
+        elif runs:
+            listings.print_runs(runs, extra_keys)
+            if len(runs) == most:
+                listings.print_rest(queries.count_runs(workspace.store, wanted) - len(runs), "run")
+        elif queries.newest_run_id(workspace.store):
+            hint = did_you_mean(env, queries.known_values(workspace.store, "env")) if env else ""
+            print(f"No run matches.{'' if f' {env}?' in hint else hint}")
+        else:
+            listings.print_empty(workspace.store.folder)
+
+
+def show(
+    run: options.RunArgument,
+    record: Annotated[
+        bool, switch("--record", "Print its content-addressed record, as JSON.")
+    ] = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show one run: rewards, lineage, settings, provenance and checkpoints."""
+    from agentctl.analysis.curves import own_curves
+    from agentctl.runs.references import find_run
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.store.read.lineage import model_chain, resumption
+    from agentctl.store.records.bodies import find_record
+    from agentctl.views import documents
+    from agentctl.views.charts import layout, plots
+    from agentctl.views.runs import report
+
+    with open_workspace(store) as workspace:
+        found = find_run(workspace.store, run)
+        if record:
+            if not found.record_id:
+                raise InputError(f"Run {found.short_id} has not ended, so it has no record yet.")
+            body = find_record(workspace.store, found.record_id)
+            documents.print_json({"identifier": found.record_id, "body": body})
+        elif as_json:
+            documents.print_json(documents.run_document(found))
+        else:
+            curves = own_curves(workspace.store, found, list(layout.TITLES))
+            chain = model_chain(workspace.store, found.id)
+            resumed_as = resumption(workspace.store, found)
+            report.print_run(found, chain, plots.sparkline_facts(curves), resumed_as)
+            if "experiment" in found.spec or "variation" in found.spec:
+                from agentctl.views.reports.experiment import print_results
+
+                print_results(workspace.store, found)
+
+
+def tree(
+    run: Annotated[
+        Text,
+        typer.Argument(
+            metavar="RUN", help="Only what hangs beneath it.", autocompletion=options.complete_run
+        ),
+    ] = None,
+    by: Annotated[Text, option("--by", "RELATION", "Follow only outer, or only model.")] = None,
+    unfold: Annotated[bool, switch("--all", "Open large groups too.")] = False,
+    limit: options.Limit = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+) -> None:
+    """Draw runs beneath their outer run (──) or their model input (─▶)."""
+    from agentctl.runs.references import find_run
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.store.read.lineage import count_roots, run_forest
+    from agentctl.views import documents
+    from agentctl.views.runs import listings
+    from agentctl.views.runs.tree import print_tree
+
+    if by not in (None, "outer", "model"):
+        raise unknown_choice("relation", by or "", ("outer", "model"))
+    with open_workspace(store) as workspace:
+        most = row_limit(limit, output_format(as_json, False), for_tables=20)
+        root_id = None if run is None else find_run(workspace.store, run).id
+        roots = run_forest(workspace.store, root_id=root_id, by=by, limit=most, all_metrics=as_json)
+        if as_json:
+            documents.print_forest_json(roots)
+        elif roots:
+            print_tree(roots, by, opened=lambda group: unfold or group.id == root_id)
+            if len(roots) == most and run is None:
+                listings.print_rest(count_roots(workspace.store, by) - len(roots), "tree")
+        else:
+            listings.print_empty(workspace.store.folder)
+
+
+def episodes(
+    run: options.RunArgument,
+    periodic: Annotated[
+        bool, switch("--periodic", "Those of a training's periodic evaluations.")
+    ] = False,
+    limit: options.Limit = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+) -> None:
+    """List a run's episodes. A limit keeps the last ones."""
+    from agentctl.runs.references import find_run
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.store.read.series import read_episodes
+    from agentctl.views import documents
+    from agentctl.views.runs import listings
+
+    output = output_format(as_json, as_csv)
+    with open_workspace(store) as workspace:
+        found = find_run(workspace.store, run)
+        most = row_limit(limit, output, for_tables=50)
+        played = read_episodes(workspace.store, found.id, periodic=periodic, last=most)
+    if output == "json":
+        documents.print_json([vars(episode) for episode in played])
+    elif output == "csv":
+        documents.print_csv(listings.EPISODE_CSV_COLUMNS, map(vars, played))
+    elif played:
+        listings.print_episodes(played, "eval" if periodic or found.type != "learn" else "training")
+        listings.print_rest(played[0].index, "episode")
+    else:
+        print(f"Run {found.short_id} has no {'periodic evaluation' if periodic else 'episode'}.")
+
+
+def metrics(
+    run: options.RunArgument,
+    wanted: Annotated[
+        Texts, option("--metric", "KEY", "Only keys that hold this text. Repeatable.")
+    ] = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+) -> None:
+    """List a run's metrics, or every point of one of them."""
+    from agentctl.runs.filters import matching_keys
+    from agentctl.runs.references import find_run
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.store.read.series import read_series
+    from agentctl.views import documents
+    from agentctl.views.runs import listings
+
+    output = output_format(as_json, as_csv)
+    with open_workspace(store) as workspace:
+        found = find_run(workspace.store, run)
+        keys = [key for text in wanted for key in matching_keys([found], text)] if wanted else None
+        series = read_series(workspace.store, found.id, keys)
+    if output == "json":
+        documents.print_json(series)
+    elif output == "csv":
+        rows = ({"key": k, "step": s, "value": v} for k in series for s, v in series[k])
+        documents.print_csv(("key", "step", "value"), rows)
+    elif wanted and len(series) == 1:
+        listings.print_points(*next(iter(series.items())))
+    elif series:
+        listings.print_metric_overview(series)
+    else:
+        print(f"Run {found.short_id} has no metrics.")
+
+
+def leaderboard(
+    env: Annotated[Text, typer.Argument(metavar="ENV", help="Only this env.")] = None,
+    limit: options.Limit = None,
+    store: options.Store = None,
+    as_json: options.Json = False,
+    as_csv: options.Csv = False,
+) -> None:
+    """Rank settings by their evaluations, per env and protocol."""
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.store.read import queries
+    from agentctl.store.read.leaderboards import leaderboards
+    from agentctl.views import documents, terminal
+    from agentctl.views.reports import leaderboard as view
+    from agentctl.views.runs import listings
+
+    output = output_format(as_json, as_csv)
+    with open_workspace(store) as workspace:
+        boards = leaderboards(workspace.store, env, row_limit(limit, output, for_tables=10))
+        models = view.models_behind(workspace.store, boards)
+        envs = [] if boards else queries.known_values(workspace.store, "env")
+    if env and envs and env not in envs:
+        raise InputError(f"No run is on {env!r}.{did_you_mean(env, envs)}")
+    if output != "table":
+        for board in boards:
+            if omissions := view.left_out(board):
+                terminal.say(f"{board.env}. {omissions}")
+    if output == "json":
+        documents.print_json(view.board_rows(boards, models))
+    elif output == "csv":
+        documents.print_csv(view.CSV_COLUMNS, view.board_rows(boards, models))
+    elif boards:
+        view.print_boards(boards, models)
+    elif envs:
+        print("No model has been evaluated yet. Try: agentctl eval --from last")
+    else:
+        listings.print_empty(workspace.store.folder)

@@ -1,0 +1,1 @@
+"""Turns agentctl.toml, flags, environment variables and Zoo files into settings."""

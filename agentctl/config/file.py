@@ -1,0 +1,175 @@
+"""Finds agentctl.toml, checks all of it, and hands out its tables as layers of settings."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from agentctl.agents.errors import did_you_mean
+from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.config import settings
+from agentctl.config.settings import Layer, read_layer
+from agentctl.errors import InputError
+from agentctl.system.files import read_text
+
+STORE_NAME = ".agentctl"
+FILE_NAME = "agentctl.toml"
+_TABLES = ("store", "train", "eval", "env", "sweep", "tune")
+
+# The env and the algorithm that a table is for. None stands for any.
+Scope = tuple[str | None, str | None]
+
+
+@dataclass(frozen=True)
+class Config:
+    file: Path | None = None
+    store_path: Path | None = None
+    evaluation: Layer = field(default_factory=lambda: Layer(FILE_NAME, {}))
+    training: Mapping[Scope, Layer] = field(default_factory=dict)
+    # By header: `sweep`, `sweep.NAME`, `tune` and `tune.NAME`.
+    experiments: Mapping[str, Layer] = field(default_factory=dict)
+    # The training settings in the table of the experiment that is being run.
+    topmost: tuple[Layer, ...] = ()
+
+    def training_layers(self, env_id: str, algo: str | None) -> list[Layer]:
+        """The most specific table comes last. Without `algo`, only the tables that can name one."""
+        shared = {
+            in_train: self.evaluation.values[key]
+            for key, in_train in settings.EVAL_IN_TRAIN.items()
+            if key in self.evaluation.values
+        }
+        scopes = dict.fromkeys([(None, None), (None, algo), (env_id, None), (env_id, algo)])
+        tables = [self.training[scope] for scope in scopes if scope in self.training]
+        return [Layer(self.evaluation.source, shared), *tables, *self.topmost]
+
+    def experiment(self, kind: str, name: str | None) -> Layer:
+        if name is None:
+            return self.experiments.get(kind, Layer(FILE_NAME, {}))
+        if (header := f"{kind}.{name}") not in self.experiments:
+            hint = did_you_mean(header, self.experiments.keys() - {kind})
+            raise InputError(f"{self.file or FILE_NAME} has no table [{header}].{hint}")
+        return self.experiments[header]
+
+
+def find_config(start: Path) -> Config:
+    for folder in (start, *start.parents):
+        if (folder / FILE_NAME).is_file():
+            return read_config(folder / FILE_NAME)
+    return Config()
+
+
+def read_config(file: Path) -> Config:
+    try:
+        document = tomllib.loads(read_text(file))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = " Put a Windows path in 'single quotes'." if _is_about_escapes(error) else ""
+        raise InputError(f"{file} is not valid TOML: {error}.{hint}") from None
+    for name in document:
+        if name not in _TABLES:
+            hint = did_you_mean(name, _TABLES, "Put it under [store], [train] or [eval].")
+            raise InputError(f"{file}: {name} is not a table that agentctl knows.{hint}")
+    training = _training_tables(file, None, "train", _table(file, document, "train"))
+    environments = _table(file, document, "env")
+    for env_id in environments:
+        training |= _training_tables(
+            file, env_id, f'env."{env_id}"', _table(file, environments, env_id)
+        )
+    return Config(
+        file=file,
+        store_path=_store_path(file, _table(file, document, "store")),
+        evaluation=read_layer(f"{FILE_NAME} [eval]", _table(file, document, "eval"), settings.EVAL),
+        training=training,
+        experiments=_experiment_tables("sweep", _table(file, document, "sweep"), settings.SWEEP)
+        | _experiment_tables("tune", _table(file, document, "tune"), settings.TUNE),
+    )
+
+
+def default_store(config: Config) -> Path:
+    if named := os.environ.get("AGENTCTL_STORE"):
+        return Path(named).expanduser()
+    if config.file:
+        return config.store_path or config.file.parent / STORE_NAME
+    here = Path.cwd()
+    nearest = (folder / STORE_NAME for folder in (here, *here.parents))
+    return next((each for each in nearest if each.is_dir()), here / STORE_NAME)
+
+
+def write_template(folder: Path, *, overwrite: bool) -> Path:
+    file = folder / FILE_NAME
+    template = resources.files(__package__).joinpath("template.toml").read_bytes()
+    try:
+        with file.open("wb" if overwrite else "xb") as stream:
+            stream.write(template)
+    except FileExistsError:
+        raise InputError(f"{file} exists already. --force replaces it.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror}.") from None
+    return file
+
+
+def _is_about_escapes(error: Exception) -> bool:
+    return any(words in str(error) for words in ("Unescaped", "hex value", "Escaped character"))
+
+
+def _table(file: Path, parent: Mapping[str, Any], name: str) -> dict[str, Any]:
+    table = parent.get(name, {})
+    if not isinstance(table, dict):
+        raise InputError(f"{file}: {name} should be a table, with a [header] of its own.")
+    return table
+
+
+def _training_tables(
+    file: Path, env_id: str | None, header: str, table: Mapping[str, Any]
+) -> dict[Scope, Layer]:
+    algos = [name for name in table if name.lower() in ALGORITHMS]
+    own = {key: value for key, value in table.items() if key not in algos}
+    for key, value in own.items():
+        is_table_of_ours = key.replace("-", "_") in ("set", "env_arg", "env_args")
+        if isinstance(value, dict) and not is_table_of_ours:
+            quoting = "Put an env id that has dots in quotes." if env_id else ""
+            hint = did_you_mean(key, [*ALGORITHMS, "set", "env_args"], quoting)
+            raise InputError(f"{file}: [{header}.{key}] names no algorithm.{hint}")
+    layers: dict[Scope, Layer] = {
+        (env_id, None): read_layer(f"{FILE_NAME} [{header}]", own, settings.TRAIN)
+    }
+    for algo in algos:
+        layer = read_layer(
+            f"{FILE_NAME} [{header}.{algo}]", _table(file, table, algo), settings.TRAIN
+        )
+        if "algo" in layer.values:
+            raise InputError(f"{layer.source} is for {algo} alone. Put algo under [{header}].")
+        layers[env_id, algo.lower()] = layer
+    return layers
+
+
+def _experiment_tables(
+    kind: str, table: Mapping[str, Any], schema: settings.Schema
+) -> dict[str, Layer]:
+    named = {
+        name: value
+        for name, value in table.items()
+        if isinstance(value, dict)
+        and settings.setting_name(name) not in ("grid", "space", "set", "env_args")
+    }
+    tables = {f"{kind}.{name}": value for name, value in named.items()}
+    tables[kind] = {key: value for key, value in table.items() if key not in named}
+    return {h: read_layer(f"{FILE_NAME} [{h}]", each, schema) for h, each in tables.items()}
+
+
+def _store_path(file: Path, table: Mapping[str, Any]) -> Path | None:
+    for key in table.keys() - {"path"}:
+        raise InputError(f"{file}: [store] has no setting {key}. It takes only path.")
+    if "path" not in table:
+        return None
+    path = table["path"]
+    if not isinstance(path, str) or not path.strip():
+        raise InputError(f"{file}: [store] path should name a folder, not {path!r}.")
+    if any(character < " " for character in path):
+        raise InputError(
+            f"{file}: a backslash in [store] path was read as an escape, giving {path!r}. "
+            "Put a Windows path in 'single quotes'."
+        )
+    return file.parent / Path(path).expanduser()

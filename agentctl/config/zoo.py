@@ -1,0 +1,168 @@
+"""Reads an entry of an RL Zoo settings file as a layer of our settings."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from agentctl.agents.errors import SpecError, did_you_mean
+from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.literals import Call, parse_value
+from agentctl.config import settings
+from agentctl.config.settings import Layer, read_layer
+from agentctl.errors import InputError
+from agentctl.system.files import parse_yaml, read_text
+
+# The Zoo names each file after its algorithm.
+ALGORITHMS_BY_ZOO_NAME = {"ppo_lstm": "recurrent_ppo", **{name: name for name in ALGORITHMS}}
+_UNSUPPORTED_FILES = ("ars", "crossq")
+_RENAMED = {"n_timesteps": "steps", "policy": "policy", "n_envs": "n_envs"}
+_REFUSED = {
+    "callback": "agentctl runs no callbacks. To keep it, use RecordingCallback in a script",
+    "model_class": "HER is no longer an algorithm. Use replay_buffer_class: HerReplayBuffer",
+}
+_CONNECTOR_KEYS = {"vec_env_wrapper", "normalize", "frame_stack"}
+
+
+def _repeat_action(skip: int = 4) -> Call:
+    return Call("RepeatAction", (), {"num_repeats": skip})
+
+
+def _resize_observation(shape: list[int]) -> Call:
+    return Call("ResizeObservation", (), {"shape": tuple(shape)})
+
+
+# Equivalents in Gymnasium, so that these need no rl_zoo3.
+_WRAPPERS: dict[str, Callable[..., Call]] = {
+    "rl_zoo3.wrappers.FrameSkip": _repeat_action,
+    "rl_zoo3.wrappers.YAMLCompatResizeObservation": _resize_observation,
+}
+
+
+def zoo_layer(file: Path, env_id: str, *, is_atari: bool, algo: str | None) -> Layer:
+    """`algo` is the one that a flag names. Otherwise the file's name may name it."""
+    if algo is None and file.stem in _UNSUPPORTED_FILES:
+        raise InputError(f"{file} is for the algorithm {file.stem}, which agentctl does not have.")
+    name, entry = _find_entry(file, _read_entries(file), env_id, is_atari)
+    return entry_layer(f"{file.name} [{name}]", entry, ALGORITHMS_BY_ZOO_NAME.get(file.stem))
+
+
+def entry_layer(source: str, entry: Mapping[str, Any], algo: str | None) -> Layer:
+    try:
+        values = _translate(entry)
+    except (ValueError, SpecError) as error:
+        raise InputError(f"{source}: {str(error).rstrip('.')}.") from None
+    # What an entry leaves out is SB3's default in the Zoo, and must not become a preset's value.
+    values |= {"preset": "none", "algo": algo}
+    theirs = {ours: key for key, ours in _RENAMED.items()} | {"env_args": "env_kwargs"}
+    return read_layer(
+        source,
+        values,
+        settings.TRAIN,
+        lambda key: source if key == "set" else f"{source}: {theirs.get(key, key)}",
+    )
+
+
+def _read_entries(file: Path) -> Mapping[str, Any]:
+    entries = parse_yaml(read_text(file), file)
+    if not isinstance(entries, dict):
+        raise InputError(f"{file} should map env ids to their settings, as the Zoo's files do.")
+    return entries
+
+
+def _find_entry(
+    file: Path, entries: Mapping[str, Any], env_id: str, is_atari: bool
+) -> tuple[str, Mapping[str, Any]]:
+    registered_id = env_id.rpartition(":")[2]
+    for name in (env_id, registered_id, "atari" if is_atari else "default"):
+        if name in entries:
+            if not isinstance(entries[name], dict):
+                raise InputError(f"{file}: the entry {name} should hold `key: value` lines.")
+            return name, entries[name]
+    hint = did_you_mean(registered_id, map(str, entries))
+    raise InputError(f"{file} has no entry for {registered_id}, and none to fall back on.{hint}")
+
+
+def _translate(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """What the entry does not mention is None, which leaves it to the layers below."""
+    rest = {str(key): value for key, value in entry.items()}
+    for key, reason in _REFUSED.items():
+        if rest.pop(key, None):
+            raise ValueError(f"{key}: {reason}")
+    # It only says what the Zoo's own log files hold.
+    rest.pop("monitor_kwargs", None)
+    connectors = [
+        *(each for call in _calls(rest.pop("vec_env_wrapper", None)) for each in _as_pieces(call)),
+        *_scaling_pieces(rest.pop("normalize", False)),
+        *_stacking_pieces(rest.pop("frame_stack", None)),
+    ]
+    wrappers = [str(_as_wrapper(call)) for call in _calls(rest.pop("env_wrapper", None))]
+    return {
+        **{ours: rest.pop(theirs) for theirs, ours in _RENAMED.items() if theirs in rest},
+        "wrappers": wrappers if "env_wrapper" in entry else None,
+        "connectors": connectors if entry.keys() & _CONNECTOR_KEYS else None,
+        "env_args": _parsed(rest.pop("env_kwargs", None)) or None,
+        "set": rest or None,
+    }
+
+
+def _parsed(value: Any) -> Any:
+    return parse_value(value) if isinstance(value, str) else value
+
+
+def _calls(value: Any) -> list[Call]:
+    """A dotted name, or a list of names and of `{name: kwargs}`."""
+    calls = []
+    for item in value if isinstance(value, list) else [value] if value else []:
+        if isinstance(item, dict) and len(item) != 1:
+            raise ValueError(f"indent the arguments of {next(iter(item), 'a wrapper')} further")
+        ((name, kwargs),) = item.items() if isinstance(item, dict) else [(item, None)]
+        if not isinstance(kwargs, dict | None):
+            raise ValueError(f"the arguments of {name} should be `key: value` lines")
+        calls.append(Call(str(name), (), kwargs or {}))
+    return calls
+
+
+def _as_wrapper(call: Call) -> Call:
+    if call.name in _WRAPPERS:
+        try:
+            return _WRAPPERS[call.name](**call.kwargs)
+        except TypeError:
+            raise ValueError(f"env_wrapper: {call} has the wrong arguments") from None
+    # Gymnasium has since moved these between its modules.
+    if call.name.startswith("gymnasium.wrappers."):
+        return Call(call.name.rpartition(".")[2], (), call.kwargs)
+    return call
+
+
+def _as_pieces(call: Call) -> list[str]:
+    name = call.name.rpartition(".")[2]
+    if name == "VecFrameStack" and call.kwargs.keys() == {"n_stack"}:
+        return _stacking_pieces(call.kwargs["n_stack"])
+    if name == "VecNormalize":
+        return _scaling_pieces(call.kwargs)
+    if name == "VecMonitor":
+        return []
+    raise ValueError(f"vec_env_wrapper: agentctl has no connector that does what {call} does")
+
+
+def _stacking_pieces(frames: Any) -> list[str]:
+    return [f"frame_stack({_parsed(frames)!r})"] if frames else []
+
+
+def _scaling_pieces(value: Any) -> list[str]:
+    value = _parsed(value)
+    if value is False or value is None:
+        return []
+    if not isinstance(value, bool | dict):
+        raise ValueError(f"normalize should be true, false or a dict, not {value!r}")
+    options = {} if isinstance(value, bool) else value
+    for key in options.keys() - {"norm_obs", "norm_reward", "clip_obs", "clip_reward"}:
+        raise ValueError(f"normalize: agentctl's connectors have nothing like {key}")
+    return [
+        f"{piece}(clip={_parsed(options[clip])!r})" if clip in options else piece
+        for piece, switch, clip in (
+            ("normalize", "norm_obs", "clip_obs"),
+            ("scale_reward", "norm_reward", "clip_reward"),
+        )
+        if _parsed(options.get(switch, True))
+    ]

@@ -1,0 +1,181 @@
+"""AgentOS's records: pages of its web API, pasted records, and registry files."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from agentctl.errors import InputError
+from agentctl.exchange.formats import mlflow_fields
+from agentctl.exchange.interface import ImportContext
+from agentctl.exchange.validation import naming_faults
+from agentctl.store.db.connection import Store
+from agentctl.store.records.bodies import REFERENCE_PREFIX, Body, find_record
+from agentctl.store.records.hashes import agentos_hash
+from agentctl.store.transfer.exports import parcels
+from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
+from agentctl.store.types import short_id
+from agentctl.system.files import parse_json, parse_yaml, read_text, writing_whole
+
+MAX_FILE_BYTES = 256 * 10**6
+_RUN_TYPES = ("Output", "AgentRun")
+_COUNTS_NOTE = "AgentOS sums its training counts over the whole experiment, not along the chain."
+
+
+def recognises(path: Path) -> bool:
+    """Any file that is neither a zip nor a database: people paste records into any kind."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return not stream.read(16).startswith((b"PK", b"SQLite format"))
+
+
+def read(path: Path, reading: ImportContext) -> list[RunExport]:
+    document = _load(path)
+    with naming_faults(path):
+        bodies, names = _components(document, path, reading)
+        runs = {key: body for key, body in bodies.items() if body.get("type") in _RUN_TYPES}
+        if others := len(bodies) - len(runs):
+            reading.notes.append(f"Left out: {others:,} of the records describe code, not runs.")
+        ids = {key: _run_id(body, key) for key, body in runs.items()}
+        # A run can have several records. The one that knows most stands for it.
+        newest = {ids[key]: key for key in sorted(runs, key=lambda key: _standing(runs[key]))}
+        # References can use a name, or the run id of a record that is not in this file.
+        ids |= {name: ids[key] for name, key in names.items() if key in ids}
+        ids |= {_their_id(runs[key], key): ids[key] for key in runs}
+        named = {key: name for name, key in names.items()}
+        return [_parcel(key, runs[key], ids, named.get(key)) for key in newest.values()]
+
+
+def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
+    file = Path(target).expanduser()
+    registry = (_load(file) if file.exists() else None) or {"specs": {}}
+    if not isinstance(registry, dict) or not isinstance(registry.get("specs"), dict):
+        raise InputError(f"{file} exists, and is not an AgentOS registry. Name another file.")
+    names = {}
+    for run in (parcel.run for parcel in parcels(store, run_ids, weights=False)):
+        names[run.record_id or ""] = run
+        for identifier in filter(None, [run.outer_record, run.model_input_record, run.record_id]):
+            if identifier not in registry["specs"] and (body := find_record(store, identifier)):
+                registry["specs"][identifier] = body
+    aliases = {k: v for k, v in (registry.get("aliases") or {}).items() if v not in names}
+    for identifier, run in names.items():
+        if run.name:
+            aliases[f"{run.name} {short_id(run.id)}" if run.name in aliases else run.name] = (
+                identifier
+            )
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    with writing_whole(file) as stream:
+        content = registry | {"aliases": aliases}
+        if file.suffix == ".json":
+            stream.write(json.dumps(content, indent=1).encode())
+        else:
+            yaml.dump(content, stream, dumper, encoding="utf-8", sort_keys=False)
+    return str(file)
+
+
+def _load(file: Path) -> Any:
+    text = read_text(file, MAX_FILE_BYTES)
+    # YAML would read JSON's 1e-05 as text, and so change the identifier.
+    is_json = re.match(r'\s*(\[\s*)?\{\s*"', text)
+    return parse_json(text, file) if is_json else parse_yaml(text, file)
+
+
+def _components(
+    document: Any, path: Path, reading: ImportContext
+) -> tuple[dict[str, Body], dict[str, str]]:
+    """Bodies by their checked identifiers, and identifiers by name."""
+    is_registry = isinstance(document, dict) and "specs" in document
+    listed = (document["specs"] or {}).items() if is_registry else _records(document, path, reading)
+    aliases = (document.get("aliases") or {}) if is_registry else {}
+    bodies, names = {}, {str(name): str(key) for name, key in aliases.items()}
+    for key, body in ((str(key), body) for key, body in listed):
+        if agentos_hash(body) != key:
+            body = _without_empties(body)
+        identifier = agentos_hash(body)
+        if is_registry and not re.fullmatch(r"[0-9a-f]{40}", key):
+            names[key] = identifier
+        elif key != identifier:
+            raise InputError(
+                f"{path}: the record {key[:100]} does not match its identifier. It was edited, or "
+                "saved by a tool that writes 4.0 as 4."
+            )
+        bodies[identifier] = body
+    return bodies, names
+
+
+def _records(document: Any, path: Path, reading: ImportContext) -> Iterator[tuple[str, Body]]:
+    for item in document if isinstance(document, list) else [document]:
+        is_page = isinstance(item, dict) and isinstance(item.get("results"), list)
+        if is_page and item is document and (item.get("next") or item.get("previous")):
+            reading.notes.append("This is one page of a longer list. Import the others too.")
+        for record in item["results"] if is_page else [item]:
+            if not (isinstance(record, dict) and {"identifier", "body"} <= record.keys()):
+                raise InputError(
+                    f"{path} is not a bundle, an MLflow database, or AgentOS records "
+                    "(each with `identifier` and `body`)."
+                )
+            yield record["identifier"], record["body"]
+
+
+def _without_empties(value: Any) -> Any:
+    if isinstance(value, list):
+        return [item for item in map(_without_empties, value) if item not in ({}, [])]
+    if not isinstance(value, dict):
+        return value
+    items = ((key, _without_empties(item)) for key, item in value.items())
+    return {key: item for key, item in items if item not in ({}, [])}
+
+
+def _is_ours(body: Body) -> bool:
+    return "sha256" in body and "facts" in body
+
+
+def _their_id(body: Body, identifier: str) -> str:
+    return str(body.get("info", {}).get("run_id") or identifier)
+
+
+def _run_id(body: Body, identifier: str) -> str:
+    """The record of one of our runs is only its summary, and must not take the run's place."""
+    return mlflow_fields.run_id_for(
+        ("record " if _is_ours(body) else "") + _their_id(body, identifier)
+    )
+
+
+def _standing(body: Body) -> tuple[int, int]:
+    return _RUN_TYPES.index(body["type"]), body.get("info", {}).get("end_time") or 0
+
+
+def _parcel(identifier: str, body: Body, ids: Mapping[str, str], name: str | None) -> RunExport:
+    data = body.get("data", {})
+    tags = {str(key): str(value) for key, value in data.get("tags", {}).items()}
+    fields = mlflow_fields.tracked_fields(body.get("info", {}), tags)
+    if _is_ours(body):
+        fields |= {key: body["facts"].get(key) for key in ("env", "algo", "seed")}
+        if fields["type"] == "group":
+            fields |= {"status": "finished", "notes": []}
+    elif body["type"] == "AgentRun":
+        fields["notes"].append(_COUNTS_NOTE)
+    if body["type"] == "Output":
+        fields["type"] = "group"
+    for relation, record, tag in (
+        ("outer_run", "outer_record", mlflow_fields.OUTER_TAG),
+        ("model_input_run", "model_input_record", mlflow_fields.MODEL_INPUT_TAG),
+    ):
+        fields[record] = (body.get(relation) or "").removeprefix(REFERENCE_PREFIX) or None
+        found = ids.get(fields[record] or "") or ids.get(tags.get(tag, ""))
+        fields[relation] = found or body.get(relation) or tags.get(tag)
+    fields["name"] = name or fields["name"]
+    original = {"copy_of": _their_id(body, "")} if _is_ours(body) else {}
+    run = PortableRun(
+        **fields,
+        id=ids[identifier],
+        record_id=identifier,
+        source={"format": "agentos", "record": body, **original},
+    )
+    metrics = data.get("metrics", {})
+    figures = Figures(last={key: mlflow_fields.point(0, float(metrics[key])) for key in metrics})
+    return RunExport(run, lambda: figures)

@@ -1,0 +1,231 @@
+"""agentctl's own format: a zip of runs with all their data, and a manifest of hashes."""
+
+import hashlib
+import json
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import IO
+
+from pydantic import BaseModel
+
+from agentctl import __version__
+from agentctl.errors import InputError
+from agentctl.exchange.interface import ImportContext
+from agentctl.exchange.validation import naming_faults
+from agentctl.store.db.connection import Store
+from agentctl.store.records.hashes import copy_and_hash
+from agentctl.store.transfer.exports import parcels
+from agentctl.store.transfer.portable import Figures, PortableRun, RunExport, RunId
+from agentctl.store.types import DISPENSABLE_FILE, short_id
+from agentctl.system.files import parse_json, writing_whole
+
+FORMAT = "agentctl-bundle"
+VERSION = 1
+MANIFEST = "manifest.json"
+MAX_DOCUMENT_BYTES = 256 * 10**6
+# Beyond the size of one document, an archive may unpack to so many times its own size.
+MAX_COMPRESSION = 100
+# What file managers add when a bundle is unpacked and zipped again.
+_LITTER = {"__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+class _Manifest(BaseModel):
+    runs: list[RunId]
+    # Each entry's SHA-256.
+    files: dict[str, str]
+
+
+def recognises(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(2) == b"PK"
+
+
+def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
+    file = Path(target).expanduser()
+    if file.exists() and not _is_replaceable(file):
+        raise InputError(f"{file} exists, and is not a bundle. Name another file.")
+    with writing_whole(file) as stream:
+        pack(parcels(store, run_ids, weights=weights), stream)
+    return str(file)
+
+
+def pack(contents: Iterable[RunExport], stream: IO[bytes]) -> None:
+    run_ids, hashes = [], {}
+    with zipfile.ZipFile(stream, "w") as archive:
+        for parcel in contents:
+            run, folder = parcel.run, f"runs/{parcel.run.id}"
+            run_ids.append(run.id)
+            documents = {
+                f"{folder}/run.json": json.dumps(run.model_dump()),
+                f"{folder}/figures.json": parcel.figures().model_dump_json(),
+            }
+            for name, text in documents.items():
+                hashes[name] = _add_document(archive, name, text)
+            for path, (sha256, _) in run.files.items():
+                hashes[f"{folder}/{path}"] = sha256
+                _add_file(archive, f"{folder}/{path}", parcel, path)
+        manifest = {"format": FORMAT, "version": VERSION, "written_by": f"agentctl {__version__}"}
+        _add_document(archive, MANIFEST, json.dumps(manifest | {"runs": run_ids, "files": hashes}))
+
+
+def read(path: Path, reading: ImportContext) -> list[RunExport]:
+    """Every hash has been checked by the time this returns."""
+    with naming_faults(path), _noticing_damage():
+        archive = reading.resources.enter_context(zipfile.ZipFile(path))
+        if all(entry.header_offset for entry in archive.infolist()):
+            # Without its own end, the end of a model inside it is what has been found.
+            raise zipfile.BadZipFile("its end is missing")
+        entries = _entries(archive)
+        unpacked = sum(entry.file_size for entry in entries.values())
+        _check_size(unpacked, path, reading)
+        manifest = _read_manifest(archive, entries)
+        for name in sorted(entries.keys() ^ {MANIFEST, *manifest.files}):
+            problem = "is not in its manifest" if name in entries else "is missing"
+            raise _altered(f"{name} {problem}")
+        for name, sha256 in manifest.files.items():
+            with archive.open(name) as stream:
+                if hashlib.file_digest(stream, "sha256").hexdigest() != sha256:  # type: ignore[call-overload]
+                    raise _altered(f"{name} does not match its hash")
+            if name.endswith((".zip", ".npz")):
+                # Loading a model unpacks these in turn.
+                with archive.open(name) as stream, zipfile.ZipFile(stream) as inner:
+                    inside = sum(each.file_size for each in inner.infolist())
+                unpacked += max(inside - entries[name].file_size, 0)
+                _check_size(unpacked, path, reading)
+        return [_parcel(archive, run_id, manifest) for run_id in dict.fromkeys(manifest.runs)]
+
+
+def _is_replaceable(file: Path) -> bool:
+    try:
+        with zipfile.ZipFile(file) as archive, archive.open(MANIFEST) as manifest:
+            return FORMAT.encode() in manifest.read(100)
+    except (OSError, KeyError, zipfile.BadZipFile):
+        return file.is_file() and not file.stat().st_size
+
+
+def _add_document(archive: zipfile.ZipFile, name: str, text: str) -> str:
+    content = text.encode()
+    if len(content) > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{name} would take more than {MAX_DOCUMENT_BYTES:,} bytes, the limit.")
+    archive.writestr(_entry(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+    return hashlib.sha256(content).hexdigest()
+
+
+def _add_file(archive: zipfile.ZipFile, name: str, parcel: RunExport, path: str) -> None:
+    damaged = f"{path} of run {short_id(parcel.run.id)} {{}}. Restore it, or add --no-weights."
+    try:
+        source = parcel.files[path]()
+    except OSError as error:
+        raise InputError(damaged.format(f"cannot be read ({error.strerror})")) from None
+    with source, archive.open(_entry(name), "w", force_zip64=True) as target:
+        sha256 = copy_and_hash(source, target)
+    if sha256 != parcel.run.files[path][0]:
+        raise InputError(damaged.format("has changed since it was saved"))
+
+
+def _entry(name: str) -> zipfile.ZipInfo:
+    """Without a time of day, so that the same runs give the same bytes."""
+    entry = zipfile.ZipInfo(name)
+    entry.external_attr = 0o644 << 16
+    return entry
+
+
+@contextmanager
+def _noticing_damage() -> Iterator[None]:
+    try:
+        yield
+    # zipfile raises RuntimeError for a password, and its subclass for an unknown compression.
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"The bundle is cut short or damaged ({error}). Copy it again.") from None
+
+
+def _altered(problem: str) -> InputError:
+    return InputError(f"The bundle has been altered: {problem}.")
+
+
+def _entries(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+    entries = {}
+    for entry in archive.infolist():
+        name, as_on_windows = entry.filename, PureWindowsPath(entry.filename)
+        is_link = entry.external_attr >> 28 == 0o12
+        if as_on_windows.anchor or ".." in as_on_windows.parts or is_link:
+            raise InputError(f"The bundle's entry {name!r} points outside its folder.")
+        if name in entries:
+            raise _altered(f"it has {name} twice")
+        # Other methods unpack a whole chunk before its size can be checked.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise _altered(f"{name} is compressed in another way than deflate")
+        if not entry.is_dir() and _LITTER.isdisjoint(PurePosixPath(name).parts):
+            entries[name] = entry
+    return entries
+
+
+def _check_size(unpacked: int, path: Path, reading: ImportContext) -> None:
+    if unpacked > reading.max_size:
+        raise InputError(
+            f"The bundle unpacks to {unpacked:,} bytes, and the limit is {reading.max_size:,}. "
+            "--max-size sets it."
+        )
+    if unpacked > (limit := MAX_DOCUMENT_BYTES + MAX_COMPRESSION * path.stat().st_size):
+        raise InputError(
+            f"The bundle unpacks to {unpacked:,} bytes, and the limit for a file of its size is "
+            f"{limit:,}."
+        )
+
+
+def _read_document(archive: zipfile.ZipFile, name: str) -> bytes:
+    size = archive.getinfo(name).file_size
+    if size > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{name} unpacks to more than {MAX_DOCUMENT_BYTES:,} bytes, the limit.")
+    with archive.open(name) as stream:
+        return stream.read(size)
+
+
+def _read_manifest(archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]) -> _Manifest:
+    found = parse_json(_read_document(archive, MANIFEST), MANIFEST) if MANIFEST in entries else None
+    if not isinstance(found, dict) or found.get("format") != FORMAT:
+        is_model = "policy.pth" in entries
+        what = "an SB3 model. Name its RL Zoo log folder" if is_model else "not a bundle. Unpack it"
+        raise InputError(f"That zip is {what}, and import that.")
+    if found["version"] > VERSION:
+        raise InputError(
+            f"The bundle has version {found['version']}, and this agentctl reads up to {VERSION}. "
+            "Upgrade agentctl."
+        )
+    return _Manifest.model_validate(found)
+
+
+def _parcel(archive: zipfile.ZipFile, run_id: str, manifest: _Manifest) -> RunExport:
+    folder = f"runs/{run_id}"
+    name = f"{folder}/run.json"
+    with naming_faults(name):
+        run = PortableRun.model_validate(parse_json(_read_document(archive, name), name))
+    if run.id != run_id or not run.record_id:
+        raise _altered(f"{name} is not the run that its folder names")
+    for path, (sha256, size) in run.files.items():
+        entry = f"{folder}/{path}"
+        if manifest.files.get(entry) != sha256 or archive.getinfo(entry).file_size != size:
+            raise _altered(f"{entry} is not the file that the run saved")
+    for saved in (each for each in run.checkpoints if each.folder):
+        # The record pins the checkpoint's manifest, and that pins each of its files.
+        own = f"{saved.folder}/{MANIFEST}"
+        listed = parse_json(_read_document(archive, f"{folder}/{own}"), own)["files"]
+        expected = {f"{saved.folder}/{file}": sha256 for file, sha256 in listed.items()}
+        expected[own] = saved.sha256
+        present = {k: v for k, (v, _) in run.files.items() if k.startswith(f"{saved.folder}/")}
+        for path, _ in sorted(expected.items() ^ present.items()):
+            if path in present or not path.endswith(f"/{DISPENSABLE_FILE}"):
+                raise _altered(f"{folder}/{path} is not the file that the run saved")
+    files = {path: partial(archive.open, f"{folder}/{path}") for path in run.files}
+    return RunExport(run, partial(_figures, archive, f"{folder}/figures.json"), files)
+
+
+def _figures(archive: zipfile.ZipFile, name: str) -> Figures:
+    with naming_faults(name), _noticing_damage():
+        return Figures.model_validate_json(_read_document(archive, name))

@@ -1,0 +1,112 @@
+"""Checks that an arriving run has the shape that the rest of agentctl relies on."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.specs.algorithms import algorithm_name
+from agentctl.agents.specs.literals import from_json_value
+from agentctl.agents.specs.training import EvalSpec, TrainSpec
+from agentctl.config.settings import MAX_ENVS
+from agentctl.errors import InputError
+from agentctl.runs.trust import names_needing_trust
+from agentctl.store.transfer.portable import PortableRun
+from agentctl.store.types import short_id
+
+_DATA_FAULTS = (
+    *(ArithmeticError, AttributeError, EOFError, LookupError, TypeError, ValueError),
+    *(zipfile.BadZipFile, zlib.error),
+)
+
+
+class _Provenance(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    command: str = ""
+    user: str | None = None
+    git_commit: str | None = None
+    versions: dict[str, str] = {}
+    threads: int = 1
+    experiment: str = ""
+    rerun_of: str = ""
+    trial: int = 0
+    variation: dict[str, str] = {}
+
+
+class _Source(BaseModel):
+    format: str = ""
+    copy_of: str = ""
+    settings: dict[str, Any] = {}
+    record: dict[str, Any] = {}
+
+
+class _GroupSpec(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    experiment: str = ""
+    variation: dict[str, str] = {}
+    config: str = ""
+
+
+@contextmanager
+def naming_faults(where: object) -> Iterator[None]:
+    """Whatever trips over a stranger's data is a fault of that data, and is told in one line."""
+    try:
+        yield
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = ".".join(map(str, first["loc"]))[:200] or "its content"
+        raise InputError(f"Cannot import {where}: {place}: {first['msg']}.") from None
+    except SpecError as error:
+        raise InputError(f"Cannot import {where}: {error}") from None
+    except _DATA_FAULTS as error:
+        raise InputError(f"Cannot import {where}: {describe(error)}.") from None
+    except RecursionError:
+        raise InputError(f"Cannot import {where}: it is too deeply nested.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename or where}: {describe(error)}.") from None
+
+
+def check_run(run: PortableRun) -> list[str]:
+    """Returns the names in its spec that need the user's trust."""
+    with naming_faults(f"run {short_id(run.id)}"):
+        _Provenance.model_validate(run.provenance)
+        _Source.model_validate(run.source)
+        if run.type == "group":
+            _GroupSpec.model_validate(run.spec)
+        elif run.spec:
+            _check_spec(run)
+        is_ours = run.spec and not run.source
+        if run.protocol_id and not (is_ours and run.type == "evaluate"):
+            raise ValueError("only an evaluation by agentctl has a protocol")
+        if run.checkpoints and not (run.spec and run.type == "learn"):
+            raise ValueError("only a learn run with a spec has checkpoints")
+        return names_needing_trust(run.type, run.spec)
+
+
+def _check_spec(run: PortableRun) -> None:
+    kind = TrainSpec if run.type == "learn" else EvalSpec
+    spec = kind.from_json(run.spec)
+    # Validation converts what it can, such as "5" to 5, and the stored spec would keep the text.
+    if _adapter(kind).validate_python(from_json_value(run.spec)).to_json() != spec.to_json():
+        raise ValueError("its spec has values of the wrong type")
+    widths = [spec.eval_n_envs if isinstance(spec, TrainSpec) else spec.n_envs]
+    if spec.agent:
+        widths.append(spec.agent.n_envs)
+        if algorithm_name(spec.agent.algo) != spec.agent.algo:
+            raise ValueError(f"{spec.agent.algo!r} is no algorithm's name")
+        if not isinstance(spec.agent.hyperparameters["policy_kwargs"], dict):
+            raise ValueError("policy_kwargs is no dict")
+    if not all(1 <= width <= MAX_ENVS for width in widths):
+        raise ValueError(f"a run has 1 to {MAX_ENVS:,} envs")
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)

@@ -1,0 +1,1 @@
+"""Workers that do an experiment's jobs: local processes, or actors of a Ray cluster."""

@@ -1,0 +1,78 @@
+"""What a driver and its workers say to each other. Only the driver touches the store."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from agentctl.agents.events import Event
+from agentctl.agents.specs.training import EvalSpec, Placement, TrainSpec
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Where the workers are. Without `jobs`, there is one for each core."""
+
+    jobs: int | None = None
+    ray: str | None = None
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """`checkpoint` is the folder of the spec's model input, and `folder` the new run's own."""
+
+    run_id: str
+    spec: TrainSpec | EvalSpec
+    checkpoint: Path | None
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Ready:
+    """The worker can take an assignment."""
+
+
+@dataclass(frozen=True)
+class Started:
+    placement: Placement
+    provenance: Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Ended:
+    status: str
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Died:
+    """Said for a worker that is gone. Nothing follows it."""
+
+    cause: str
+
+
+Message = Ready | Started | Event | Ended | Died
+
+
+class Worker(Protocol):
+    def assign(self, assignment: Assignment) -> None: ...
+
+    def ask_to_stop(self, run_id: str) -> None: ...
+
+
+class Executor(Protocol):
+    @property
+    def size(self) -> int:
+        """The most workers to have at once."""
+
+    @property
+    def attempts(self) -> int:
+        """How often to start a job whose worker dies."""
+
+    def start_worker(self) -> Worker: ...
+
+    def receive(self, seconds: float) -> list[tuple[Worker, Message]]:
+        """Whatever has arrived, waiting at most `seconds` for the first of it."""
+
+    def close(self) -> None:
+        """Ends all workers, busy or not."""

@@ -1,0 +1,85 @@
+"""Packs checkpoints and the user's modules as bytes, for machines that share no disk."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from agentctl.agents.events import CheckpointSaved
+from agentctl.agents.specs.imports import user_folders
+from agentctl.agents.specs.training import TrainSpec
+from agentctl.errors import InputError
+from agentctl.experiments.executors.messages import Assignment
+
+MAX_USER_CODE_BYTES = 100_000_000
+# Contents by relative path.
+Files = dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """A checkpoint on its way to the driver."""
+
+    saved: CheckpointSaved
+    files: Files
+
+    @classmethod
+    def pack(cls, saved: CheckpointSaved) -> Self:
+        files = {name: (saved.folder / name).read_bytes() for name in saved.files}
+        shutil.rmtree(saved.folder)
+        return cls(saved, files)
+
+    def unpack(self, run_folder: Path) -> CheckpointSaved:
+        """The store lists a checkpoint only after this, so it never lists half of one."""
+        folder = run_folder / "checkpoints" / self.saved.folder.name
+        write_files(folder, self.files)
+        return replace(self.saved, folder=folder)
+
+
+def pack_checkpoint(assignment: Assignment) -> Files:
+    from agentctl.agents.sb3.checkpoints import REPLAY_BUFFER
+
+    assert assignment.checkpoint
+    is_resume = isinstance(assignment.spec, TrainSpec) and assignment.spec.resume
+    files = assignment.checkpoint.glob("*")
+    return {
+        file.name: file.read_bytes() for file in files if is_resume or file.name != REPLAY_BUFFER
+    }
+
+
+def pack_user_code() -> Files:
+    """The `.py` files of the user's folders, and their packages that have been imported."""
+    found = {
+        file.relative_to(folder).as_posix(): file
+        for folder in user_folders()
+        for file in (*folder.glob("*.py"), *_imported_package_files(folder))
+        if file.is_file()
+    }
+    if (size := sum(file.stat().st_size for file in found.values())) > MAX_USER_CODE_BYTES:
+        raise InputError(
+            f"Your modules and their data take {size:,} bytes, and at most "
+            f"{MAX_USER_CODE_BYTES:,} are sent to a cluster. Install them on its nodes instead."
+        )
+    return {name: file.read_bytes() for name, file in found.items()}
+
+
+def write_files(folder: Path, files: Files) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+def _imported_package_files(folder: Path) -> Iterator[Path]:
+    for package in (each for each in folder.iterdir() if each.name != "agentctl"):
+        if str(package) in getattr(sys.modules.get(package.name), "__path__", ()):
+            for file in package.rglob("*"):
+                parts = file.relative_to(package).parts
+                if not any(part.startswith(".") or part == "__pycache__" for part in parts):
+                    yield file

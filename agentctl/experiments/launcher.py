@@ -1,0 +1,111 @@
+"""Starts or resumes an experiment on local workers or on a cluster."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.specs.allowlist import unlisted_names
+from agentctl.agents.specs.training import TrainSpec
+from agentctl.errors import InputError, RecordingError
+from agentctl.experiments.designs import Design
+from agentctl.experiments.executors.local import LocalPool
+from agentctl.experiments.executors.messages import Executor, Pool
+from agentctl.experiments.groups import open_group, run_design
+from agentctl.experiments.scheduler import Member, PoolObserver, Scheduler
+from agentctl.experiments.search_spaces import extremes, read_space
+from agentctl.runs.labels import Labels
+from agentctl.runs.plans import Plan
+from agentctl.store.db.connection import Store
+from agentctl.store.errors import StoreError
+from agentctl.store.read.queries import get_run
+from agentctl.store.types import Run, RunFacts
+from agentctl.system.signals import stop_on_signals
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: Run
+    shortfalls: list[Run]
+    signal: int | None
+
+
+def run_experiment(
+    store: Store, facts: RunFacts | Run, pool: Pool, observer: PoolObserver
+) -> Outcome:
+    """`facts` describe a new group, or are the group to resume. Its spec says what to do."""
+    if isinstance(facts, Run) and facts.status in ("running", "finished"):
+        raise InputError(f"Run {facts.short_id} is {facts.status}, so there is nothing to resume.")
+    carry_out = _procedure(facts.spec)
+    device = facts.spec["base"]["device"]
+    with _scheduling(store, pool, device, observer) as scheduler:
+        with open_group(scheduler, facts) as group, suppress(KeyboardInterrupt):
+            observer.remark(f"Group {group.id[:8]}")
+            try:
+                carry_out(scheduler, group)
+            except (StoreError, SpecError) as error:
+                raise RecordingError(f"Group {group.id[:8]} could not go on. {error}") from error
+        return Outcome(get_run(store, group.id), scheduler.shortfalls, scheduler.stop.signal)
+
+
+def names_needing_trust(spec: Mapping[str, Any]) -> list[str]:
+    """Those that an experiment's settings hold, and any text that its search could pick."""
+    try:
+        if spec["experiment"] == "tune":
+            specs = [TrainSpec.from_json(spec["base"])]
+            space = read_space(spec["space"].items())
+        else:
+            specs, space = [each.spec for each in Design.from_json(spec).settings], {}
+        names = [name for each in specs for name in unlisted_names(each.environment, each.agent)]
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"The experiment's spec cannot be read: {describe(error)}") from None
+    names += [
+        f"{key}={value}"
+        for key, dimension in space.items()
+        for value in extremes(dimension)
+        if not re.fullmatch(r"[\d\s.,e+\[\]-]*|True|False|None", value)
+    ]
+    return list(dict.fromkeys(names))
+
+
+def run_remotely(
+    store: Store, plan: Plan[TrainSpec], labels: Labels, pool: Pool, observer: PoolObserver
+) -> Outcome:
+    """One training, with no group around it."""
+    over: list[Run] = []
+    member = Member(f"seed {plan.spec.seed}", plan.spec, plan.model, labels, when_over=over.append)
+    with _scheduling(store, pool, plan.spec.device, observer) as scheduler:
+        scheduler.run(iter([member]), 1)
+    if not over:
+        raise KeyboardInterrupt
+    return Outcome(over[0], scheduler.shortfalls, scheduler.stop.signal)
+
+
+def _procedure(spec: Mapping[str, Any]) -> Callable[..., None]:
+    if spec["experiment"] == "tune":
+        from agentctl.experiments.search import Search
+
+        return Search.from_json(spec).run
+    design = Design.from_json(spec)
+    return lambda scheduler, group: run_design(scheduler, group, design, group.id)
+
+
+@contextmanager
+def _scheduling(
+    store: Store, pool: Pool, device: str, observer: PoolObserver
+) -> Iterator[Scheduler]:
+    # Ray installs signal handlers when it connects, so ours come after.
+    with closing(_executor(pool, device)) as executor, stop_on_signals() as stop:
+        yield Scheduler(store, executor, observer, stop)
+
+
+def _executor(pool: Pool, device: str) -> Executor:
+    if pool.ray is not None:
+        from agentctl.experiments.executors.ray_cluster import Cluster
+
+        return Cluster(pool.ray, pool.jobs, needs_gpu=device.startswith("cuda"))
+    from agentctl.agents.sb3.devices import usable_cores
+
+    return LocalPool(pool.jobs or usable_cores())

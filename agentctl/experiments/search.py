@@ -1,0 +1,246 @@
+"""Searches settings with Optuna, then trains the winner anew for a score that luck has not picked.
+
+The store is the only record: on resuming, the study is rebuilt from the trials' runs.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+from agentctl.agents.errors import SpecError, missing_extra
+from agentctl.agents.jobs.resolution import resolve_training
+from agentctl.agents.metrics.keys import EVALUATION_RETURN
+from agentctl.agents.specs.inheritance import inherited_by_training
+from agentctl.agents.specs.training import (
+    MAX_DRAWN_SEED,
+    TUNING_SEED,
+    TrainSpec,
+    refuse_unknown_keys,
+)
+from agentctl.config import settings
+from agentctl.errors import InputError, RecordingError
+from agentctl.experiments import grids
+from agentctl.experiments.config_text import config_text
+from agentctl.experiments.designs import Design, Setting, check, naming
+from agentctl.experiments.groups import OpenGroup, design_facts, open_group, run_design
+from agentctl.experiments.scheduler import Member, Scheduler, was_pruned
+from agentctl.experiments.search_spaces import BUILT_IN, Range, extremes, read_space
+from agentctl.runs.labels import Labels
+from agentctl.runs.plans import Plan, Request
+from agentctl.runs.recorder import Observer
+from agentctl.runs.references import pinned_model
+from agentctl.runs.workspace import Workspace
+from agentctl.store.read.lineage import runs_inside
+from agentctl.store.read.queries import get_run
+from agentctl.store.read.series import read_series
+from agentctl.store.types import Run, RunFacts, short_id
+
+try:
+    import optuna
+except ImportError:
+    raise missing_extra("tune", "tune") from None
+
+FIRST_TRIAL_SEED = MAX_DRAWN_SEED
+# So many trials are drawn at random and run to their end, before any is guided or pruned.
+OPENING_TRIALS = 5
+SAFE_SHARE_OF_STEPS = 1 / 3
+State = optuna.trial.TrialState
+
+
+@dataclass(frozen=True)
+class Search:
+    """`seed` is the sampler's, and `seeds` are the winner's."""
+
+    base: TrainSpec
+    space: Mapping[str, Any]
+    trials: int
+    seed: int
+    seeds: Sequence[int]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "base": self.base.to_json(),
+            "space": self.space,
+            "trials": self.trials,
+            "seed": self.seed,
+            "seeds": self.seeds,
+            "experiment": "tune",
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        refuse_unknown_keys(data, ("base", "space", "trials", "seed", "seeds", "experiment"))
+        rest = (data[key] for key in ("space", "trials", "seed", "seeds"))
+        return cls(TrainSpec.from_json(data["base"]), *rest)
+
+    def spec_for(self, variation: grids.Variation) -> TrainSpec:
+        base = settings.read_layer("search", inherited_by_training(self.base), settings.TRAIN)
+        varied = settings.flag_layer(grids.as_flags(variation), settings.TRAIN)
+        values = {**settings.merge([base, varied]).values, "seed": self.seeds[0]}
+        env, algo = self.base.environment.id, self.base.agent.algo
+        return resolve_training(env, algo, values, self.base.model_input)
+
+    def run(self, scheduler: Scheduler, group: OpenGroup) -> None:
+        def inside() -> list[Run]:
+            runs = runs_inside(scheduler.store, group.id)
+            return [run for run in runs if run.outer_run == group.id]
+
+        winner = next((run for run in inside() if "config" in run.spec), None)
+        if winner is None:
+            study = _Study(self, scheduler, group, inside())
+            left = self.trials - len(study.optuna.trials)
+            scheduler.run(study.members(left), left)
+            if scheduler.stop.is_set():
+                return
+        facts = winner or self._winner_facts(inside(), get_run(scheduler.store, group.id))
+        trial = short_id(facts.spec["trial_run"])
+        scheduler.observer.remark(f"Training the winner, {trial}, on fresh seeds.")
+        with open_group(scheduler, facts) as seeds:
+            run_design(scheduler, seeds, Design.from_json(facts.spec), group.id)
+        group.left = seeds.left
+
+    def _winner_facts(self, runs: Sequence[Run], group: Run) -> RunFacts:
+        scored = [run for run in runs if "trial" in run.provenance and _score(run) is not None]
+        if not scored:
+            raise RecordingError(f"No trial has a score. See: agentctl runs tree {group.short_id}")
+        best = max(scored, key=lambda run: run.reward or 0.0)
+        spec = self.spec_for(best.provenance["variation"])
+        design = Design("seeds", [Setting({}, spec)], self.seeds)
+        name = f"{group.name}-winner" if group.name else "winner"
+        facts = design_facts(design, Labels(name, outer_run=group.id))
+        return replace(
+            facts,
+            spec={**facts.spec, "trial_run": best.id, "config": config_text(spec)},
+            provenance={**facts.provenance, "experiment": group.id},
+        )
+
+
+def plan_search(
+    workspace: Workspace,
+    request: Request,
+    space: Mapping[str, Any],
+    trials: int,
+    seeds: Sequence[int],
+    observer: Observer,
+    *,
+    is_remote: bool,
+) -> Search:
+    """Without a `space`, the algorithm's own, less what flags have fixed."""
+    grids.refuse_overlap(request.flags, read_space(space.items()))
+    plan = request.plan(workspace)
+    base = plan.spec
+    if not base.eval_episodes:
+        raise InputError("Trials are judged by their evaluation. Drop --eval-episodes 0.")
+    if max(seeds) >= FIRST_TRIAL_SEED:
+        raise InputError(f"--seeds must be below {FIRST_TRIAL_SEED:,}, where the trials' begin.")
+    fixed = settings.flag_layer(request.flags, settings.TRAIN).values.get("set", {})
+    space = space or {k: v for k, v in BUILT_IN.get(base.agent.algo, {}).items() if k not in fixed}
+    if not space:
+        raise InputError("There is nothing to search. Add --space KEY=A,B.")
+    check(plan, observer, is_remote=is_remote)
+    search = Search(base, dict(space), trials, base.seed or 0, list(seeds))
+    for key, dimension in read_space(space.items()).items():
+        for variation in ({key: value} for value in extremes(dimension)):
+            with naming(variation):
+                check(Plan(search.spec_for(variation), plan.model), Observer(), is_remote=is_remote)
+    return search
+
+
+class _Study:
+    def __init__(
+        self, search: Search, scheduler: Scheduler, group: OpenGroup, earlier: Sequence[Run]
+    ) -> None:
+        self._search, self._group, self._store = search, group, scheduler.store
+        space = read_space(search.space.items())
+        self._distributions = {key: _distribution(dimension) for key, dimension in space.items()}
+        trials = [run for run in earlier if "trial" in run.provenance]
+        self._first_number = max((run.provenance["trial"] + 1 for run in trials), default=0)
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        # A resumed sampler with the same seed would draw the first trials again.
+        seed = (search.seed + self._first_number) % 2**32
+        safe = self._milestone(int(search.base.steps * SAFE_SHARE_OF_STEPS))
+        self.optuna = optuna.create_study(
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(n_startup_trials=OPENING_TRIALS, seed=seed),
+            pruner=optuna.pruners.MedianPruner(OPENING_TRIALS, n_warmup_steps=safe),
+        )
+        for run in trials:
+            self._recall(run)
+
+    def members(self, count: int) -> Iterator[Member]:
+        source = self._search.base.model_input
+        model = pinned_model(self._store, source) if source else None
+        for number in range(self._first_number, self._first_number + count):
+            trial = self.optuna.ask(self._distributions)
+            variation = {key: _typed(value) for key, value in trial.params.items()}
+            try:
+                spec = replace(self._search.spec_for(variation), seed=FIRST_TRIAL_SEED + number)
+            except (InputError, SpecError) as error:
+                self._group.writer.add_note(f"Skipped {grids.describe(variation)}: {error}")
+                self.optuna.tell(trial, state=State.FAIL)
+                continue
+            yield Member(
+                f"trial {number}",
+                spec,
+                model,
+                Labels(outer_run=self._group.id),
+                {"experiment": self._group.id, "trial": number, "variation": variation}
+                | {"parameters": trial.params},
+                TUNING_SEED,
+                should_prune=partial(self._should_prune, trial),
+                when_over=partial(self._tell, trial),
+            )
+
+    def _milestone(self, step: int) -> int:
+        """Trials with rollouts of different lengths are evaluated at slightly different steps."""
+        return step // (self._search.base.eval_every or 1)
+
+    def _should_prune(self, trial: optuna.Trial, step: int, score: float) -> bool:
+        trial.report(score, self._milestone(step))
+        return step < self._search.base.steps and trial.should_prune()
+
+    def _tell(self, trial: optuna.Trial, run: Run) -> None:
+        self.optuna.tell(trial, _score(run), _state(run) or State.FAIL)
+
+    def _recall(self, run: Run) -> None:
+        """A trial that was cut short says nothing about its settings, and a new one replaces it."""
+        if state := _state(run):
+            scores = read_series(self._store, run.id, [EVALUATION_RETURN]).get(
+                EVALUATION_RETURN, []
+            )
+            trial = optuna.trial.create_trial(
+                state=state,
+                value=_score(run),
+                params=run.provenance["parameters"],
+                distributions=self._distributions,
+                intermediate_values={self._milestone(step): score for step, score in scores},
+            )
+            self.optuna.add_trial(trial)
+
+
+def _score(run: Run) -> float | None:
+    return run.reward if run.reward is not None and math.isfinite(run.reward) else None
+
+
+def _state(run: Run) -> optuna.trial.TrialState | None:
+    if _score(run) is not None:
+        return State.COMPLETE
+    if was_pruned(run):
+        return State.PRUNED
+    return State.FAIL if run.status == "failed" or run.scored_run else None
+
+
+def _typed(value: Any) -> str:
+    """Four digits are more than a search can tell apart, and keep the settings readable."""
+    return repr(float(f"{value:.4g}")) if isinstance(value, float) else str(value)
+
+
+def _distribution(dimension: Range | list[str]) -> optuna.distributions.BaseDistribution:
+    kinds = optuna.distributions
+    if not isinstance(dimension, Range):
+        return kinds.CategoricalDistribution(dimension)
+    if dimension.kind == "int":
+        return kinds.IntDistribution(int(dimension.low), int(dimension.high))
+    return kinds.FloatDistribution(dimension.low, dimension.high, log=dimension.kind == "log")

@@ -1,0 +1,1 @@
+"""Plans, carries out, records and finds runs."""

@@ -1,0 +1,85 @@
+"""Reads the filters and the sort key of a listing."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+
+from agentctl.agents.errors import SpecError, did_you_mean, unknown_choice
+from agentctl.agents.specs.literals import parse_count
+from agentctl.errors import InputError
+from agentctl.store.db.connection import Store
+from agentctl.store.read import queries
+from agentctl.store.read.queries import Condition, Order, RunFilter
+from agentctl.store.types import RUN_TYPES, STATUSES, SUMMARY_METRICS, Run
+
+_ALIASES = {"steps": "step_count", "episodes": "episode_count", "created_at": "created"}
+_ALWAYS_KNOWN = (*queries.FIELD_KEYS, *queries.REWARD_KEYS, *SUMMARY_METRICS, *_ALIASES)
+_CONDITION = re.compile(r"\s*([^<>=!\s]+)\s*(>=|<=|!=|==|=|>|<)\s*(\S+)\s*")
+TEXT_KEYS = ("name", "env", "algo", "status")
+
+
+def make_filter(
+    store: Store,
+    *,
+    env: str | None = None,
+    algo: str | None = None,
+    type: str | None = None,
+    status: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    where: Iterable[str] = (),
+) -> RunFilter:
+    if type is not None and type not in RUN_TYPES:
+        raise unknown_choice("type", type, RUN_TYPES)
+    if status is not None and status not in STATUSES:
+        raise unknown_choice("status", status, STATUSES)
+    parts = [part for text in where for part in re.split(r"\s+and\s+", text, flags=re.IGNORECASE)]
+    conditions = tuple(_condition(store, part) for part in parts)
+    return RunFilter(env, algo and algo.lower(), type, status, tags or {}, conditions)
+
+
+def make_order(store: Store, sort: str, reverse: bool) -> Order:
+    """Text from A to Z, and numbers from the largest down."""
+    key = _known_key(store, sort)
+    return Order(key, ascending=reverse != (key in TEXT_KEYS))
+
+
+def _known_key(store: Store, text: str) -> str:
+    """A misspelt key must not look like a key that no run passes."""
+    if text in _ALWAYS_KNOWN or (text.isprintable() and queries.has_metric(store, text)):
+        return _ALIASES.get(text, text)
+    choices = [*_ALWAYS_KNOWN, *queries.known_values(store, "metric")]
+    hint = did_you_mean(text, choices, "`agentctl runs metrics RUN` lists a run's keys.")
+    raise InputError(f"No run has a metric {text!r}.{hint}")
+
+
+def matching_keys(runs: Iterable[Run], text: str) -> list[str]:
+    """The key itself if one of the runs has it, or else all their keys that hold the text."""
+    keys = sorted({key for run in runs for key in run.metrics})
+    found = [text] if text in keys else [key for key in keys if text in key]
+    if not found:
+        short_names = {key.rpartition("/")[2] for key in keys}
+        hint = did_you_mean(text, [*keys, *short_names], "`agentctl runs metrics RUN` lists them.")
+        raise InputError(f"No metric here matches {text!r}.{hint}")
+    return found
+
+
+def _condition(store: Store, text: str) -> Condition:
+    match = _CONDITION.fullmatch(text)
+    if match and match[1] in TEXT_KEYS:
+        raise InputError(
+            "--where compares numbers. For text, use --env, --algo, --status or --tag."
+        )
+    value = _number(match[3]) if match else math.nan
+    if not match or math.isnan(value):
+        raise InputError(f"Cannot read --where {text!r}. Write it like 'mean_reward>400'.")
+    return Condition(_known_key(store, match[1]), match[2], value)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(parse_count(text))
+    except SpecError:
+        try:
+            return float(text)
+        except ValueError:
+            return math.nan

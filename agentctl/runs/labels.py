@@ -1,0 +1,60 @@
+"""What a user may say about any new run: its name, its tags and the run it belongs in."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from agentctl.config.settings import split_pair
+from agentctl.errors import InputError
+from agentctl.runs.references import RunName, find_run
+from agentctl.runs.workspace import enclosing_run
+from agentctl.store.db.connection import Store
+
+OUTER_RUN_VARIABLE = "AGENTCTL_OUTER_RUN"
+MAX_NAME_LENGTH = 250
+MAX_TAG_VALUE_LENGTH = 8000
+
+
+@dataclass(frozen=True)
+class Labels:
+    name: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    outer_run: str | None = None
+
+
+def make_labels(
+    store: Store, name: str | None, tags: Mapping[str, object] | None, outer: RunName | None
+) -> Labels:
+    outer = outer or enclosing_run(store) or os.environ.get(OUTER_RUN_VARIABLE)
+    outer_run = find_run(store, outer).id if outer else None
+    return Labels(None if name is None else checked_name(name), checked_tags(tags or {}), outer_run)
+
+
+def parse_tags(texts: Iterable[str] | None) -> dict[str, str]:
+    try:
+        return checked_tags(dict(map(split_pair, texts or ())))
+    except ValueError as error:
+        raise InputError(f"Cannot read a tag: {error}.") from None
+
+
+def checked_name(name: str) -> str:
+    if name == "last" or name.startswith("best:"):
+        raise InputError(f"{name!r} already has a meaning wherever a run is named. Pick another.")
+    return _checked_line("name", name)
+
+
+def checked_tags(tags: Mapping[str, object]) -> dict[str, str]:
+    checked = {_checked_line("tag's key", key): str(value) for key, value in tags.items()}
+    for key, value in checked.items():
+        is_text = value == value.encode(errors="ignore").decode()
+        if len(value) > MAX_TAG_VALUE_LENGTH or not is_text:
+            raise InputError(
+                f"The tag {key} must be valid text of at most {MAX_TAG_VALUE_LENGTH:,} characters."
+            )
+    return checked
+
+
+def _checked_line(what: str, text: str) -> str:
+    if not text.strip() or len(text) > MAX_NAME_LENGTH or not text.isprintable():
+        raise InputError(f"A {what} is one line of 1 to {MAX_NAME_LENGTH} printable characters.")
+    return text

@@ -1,0 +1,250 @@
+"""Turns flags, variables, config, presets and a parent run into a spec."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from agentctl.agents.envs.factory import canonical_env_id, is_atari, is_registered
+from agentctl.agents.errors import did_you_mean, unknown_choice
+from agentctl.agents.jobs.resolution import resolve_evaluation, resolve_training
+from agentctl.agents.specs.inheritance import (
+    check_overrides,
+    inherited_by_evaluation,
+    inherited_by_training,
+)
+from agentctl.agents.specs.presets import find_preset
+from agentctl.agents.specs.training import BASELINES, TABLE_SUMMARY, EvalSpec, TrainSpec
+from agentctl.config import settings
+from agentctl.config.file import FILE_NAME, Config
+from agentctl.config.settings import Layer, flag_layer, merge, read_layer, variable_layers
+from agentctl.config.zoo import zoo_layer
+from agentctl.errors import InputError
+from agentctl.runs.references import Model, RunName, find_model, pinned_model, resumed_remarks
+from agentctl.runs.trust import require_trust
+from agentctl.runs.workspace import Workspace
+from agentctl.store.db.connection import Store
+from agentctl.store.types import Run
+
+DEFAULT_ALGO = "ppo"
+DEFAULT_ALGOS = {TABLE_SUMMARY: "maskable_ppo"}
+Spec = TypeVar("Spec", TrainSpec, EvalSpec)
+
+
+@dataclass(frozen=True)
+class Plan(Generic[Spec]):
+    """A spec, where its values came from, and what to tell the user before it runs."""
+
+    spec: Spec
+    model: Model | None = None
+    sources: Mapping[str, str] = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()
+    # The run that this one repeats.
+    original: Run | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """A training as the command line gives it."""
+
+    env: str | None
+    flags: Mapping[str, Any]
+    from_run: RunName | None = None
+    checkpoint: str | int | None = None
+    zoo_file: Path | None = None
+
+    def plan(self, workspace: Workspace) -> Plan[TrainSpec]:
+        return plan_training(workspace, **vars(self))
+
+
+def plan_training(
+    workspace: Workspace,
+    env: str | None,
+    flags: Mapping[str, Any],
+    from_run: RunName | None = None,
+    checkpoint: str | int | None = None,
+    zoo_file: Path | None = None,
+) -> Plan[TrainSpec]:
+    given = flag_layer(flags, settings.TRAIN)
+    model = _model(workspace, from_run, checkpoint)
+    if model and zoo_file:
+        raise InputError("With --from, the settings are those of that run. Drop --zoo-config.")
+    is_inherited = not env
+    env = _env_of(model, env) if model else env
+    if not env:
+        raise InputError("Name an environment, as in: agentctl train sb3 CartPole-v1")
+    env_id = _env_id(workspace, env)
+    layers = (
+        _on_parent(model, given, workspace.config)
+        if model
+        else _from_scratch(workspace, env_id, given, zoo_file)
+    )
+    merged = merge(layers)
+    algo = merged.values.get("algo", DEFAULT_ALGOS.get(env_id, DEFAULT_ALGO))
+    spec = resolve_training(env_id, algo, merged.values, model.pinned if model else None)
+    if model:
+        model.spec.environment.check_same_data(spec.environment.facts)
+        check_overrides(model.spec.agent, spec.agent)
+    remarks = [model.choice] if model else _near_misses(workspace.config, env_id)
+    sources = {**merged.sources, "env": layers[0].source if is_inherited else "argument"}
+    return Plan(spec, model, sources, (*remarks, *settings.replaced_lists(layers)))
+
+
+def plan_resume(workspace: Workspace, stopped: Run, flags: Mapping[str, Any]) -> Plan[TrainSpec]:
+    """`flags` may say where it runs: engine, device and threads."""
+    given = flag_layer(flags, settings.TRAIN)
+    name = stopped.short_id
+    if stopped.type != "learn":
+        raise InputError(f"Only learn runs and experiments can be resumed, and {name} is neither.")
+    if stopped.status == "running":
+        raise InputError(f"Run {name} is still running.")
+    if stopped.status == "finished":
+        raise InputError(f"Run {name} is finished. To go on: agentctl train sb3 --from {name}")
+    if (model := Model.to_resume(stopped)) is None:
+        is_resumed = stopped.spec.get("resume")
+        fix = f"Resume {(stopped.model_input_run or '')[:8]}." if is_resumed else "Train it anew."
+        raise InputError(f"Run {name} has no checkpoint to resume from. {fix}")
+    require_trust(stopped, is_given=workspace.trust)
+    _env_id(workspace, model.spec.environment.id)
+    spec = replace(model.spec, model_input=model.pinned, resume=True, **given.values)
+    return Plan(spec, model, remarks=(model.choice, *resumed_remarks(workspace.store, stopped)))
+
+
+def plan_rerun(workspace: Workspace, original: Run, device: str | None) -> Plan[Any]:
+    """The stored spec, with the number of threads that `auto` came to then."""
+    name = original.short_id
+    if original.type == "group":
+        raise InputError(f"Run {name} is a group. Rerun a run inside it: agentctl runs tree {name}")
+    if original.status == "running":
+        raise InputError(f"Run {name} is still running.")
+    if original.source or not original.spec:
+        raise InputError(f"Another tool made run {name}, so agentctl cannot repeat it.")
+    require_trust(original, is_given=workspace.trust)
+    spec = (TrainSpec if original.type == "learn" else EvalSpec).from_json(original.spec)
+    remarks = [f"Repeating {name}."]
+    if isinstance(spec, TrainSpec):
+        if gaps := [*spec.env_gaps, *["a seed"] * (spec.seed is None)]:
+            raise InputError(f"A script made run {name}, and its spec lacks {gaps[0]}.")
+        spec = replace(spec, threads=original.provenance.get("threads", spec.threads))
+        # Only a user's script runs on SB3's own code under `auto` without a reason.
+        is_scripts = (spec.engine, original.engine) == ("auto", "stock")
+        if is_scripts and not original.provenance.get("engine_reason"):
+            spec = replace(spec, engine="stock")
+            remarks += original.notes
+    _env_id(workspace, spec.environment.id)
+    model = pinned_model(workspace.store, spec.model_input) if spec.model_input else None
+    spec = replace(spec, device=device or spec.device, model_input=model.pinned if model else None)
+    return Plan(spec, model, remarks=tuple(remarks), original=original)
+
+
+def plan_final_evaluation(store: Store, run_id: str, seed: int) -> Plan[EvalSpec]:
+    """From the saved files, so that the reward is that of what a later command will load."""
+    model = find_model(store, run_id, "final")
+    return Plan(model.spec.evaluation(seed, model.pinned), model)
+
+
+def plan_evaluation(
+    workspace: Workspace,
+    flags: Mapping[str, Any],
+    from_run: RunName | None = None,
+    checkpoint: str | int | None = None,
+    baseline: str | None = None,
+    env: str | None = None,
+) -> Plan[EvalSpec]:
+    given = flag_layer(flags, settings.EVAL)
+    if (from_run is None) == (baseline is None):
+        raise InputError("Say what to evaluate: either --from RUN, or --baseline random --env ENV.")
+    model = _model(workspace, from_run, checkpoint)
+    layers = [workspace.config.evaluation, *variable_layers(settings.EVAL), given]
+    if model:
+        env_id = _env_id(workspace, _env_of(model, env))
+        layers.insert(0, Layer(f"run {model.run.short_id}", inherited_by_evaluation(model.spec)))
+        spec = resolve_evaluation(
+            env_id, merge(layers).values, agent=model.spec.agent, model_input=model.pinned
+        )
+        model.spec.environment.check_same_data(spec.environment.facts)
+        return Plan(spec, model, remarks=(model.choice, *settings.replaced_lists(layers)))
+
+    if baseline not in BASELINES:
+        raise unknown_choice("baseline", baseline or "", BASELINES)
+    if not env:
+        raise InputError("A baseline needs an environment. Add --env, such as --env CartPole-v1.")
+    env_id = _env_id(workspace, env)
+    # The env as training would make it, so that baseline and models play the same game.
+    training = merge(_from_scratch(workspace, env_id, Layer("flag", {}))).values
+    names = ("env_args", "wrappers", "eval_max_steps")
+    recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
+    values = merge([Layer("training settings", recipe), *layers]).values
+    return Plan(resolve_evaluation(env_id, values, baseline=baseline))
+
+
+def _model(
+    workspace: Workspace, from_run: RunName | None, checkpoint: str | int | None
+) -> Model | None:
+    if from_run is not None:
+        model = find_model(workspace.store, from_run, checkpoint)
+        require_trust(model.run, is_given=workspace.trust)
+        return model
+    if checkpoint is not None:
+        raise InputError("--checkpoint picks among the checkpoints of a run. Add --from RUN.")
+    return None
+
+
+def _env_of(model: Model, named: str | None) -> str:
+    if model.spec.env_gaps and not named:
+        raise InputError(
+            f"A script made run {model.run.short_id}, and its spec lacks {model.spec.env_gaps[0]}. "
+            "Name the env, with any --env-arg and --wrapper that it needs."
+        )
+    return named or model.spec.environment.id
+
+
+def _env_id(workspace: Workspace, env: str) -> str:
+    workspace.make_user_code_importable()
+    return canonical_env_id(env)
+
+
+def _near_misses(config: Config, env_id: str) -> list[str]:
+    """A table whose header was meant for this env would otherwise be ignored without a word."""
+    bare_id = env_id.rpartition(":")[2]
+    return [
+        f'{FILE_NAME}: [env."{name}"] does not apply here. Did you mean [env."{env_id}"]?'
+        for name in dict.fromkeys(name for name, _ in config.training if name and name != env_id)
+        if name == bare_id or (did_you_mean(name, [env_id, bare_id]) and not is_registered(name))
+        if ":" not in name or did_you_mean(name.rpartition(":")[2], [bare_id])
+    ]
+
+
+def _from_scratch(
+    workspace: Workspace, env_id: str, given: Layer, zoo_file: Path | None = None
+) -> list[Layer]:
+    above_config = [*variable_layers(settings.TRAIN), given]
+    if zoo_file:
+        algo_flag = given.values.get("algo")
+        above_config.insert(
+            -1, zoo_layer(zoo_file, env_id, is_atari=is_atari(env_id), algo=algo_flag)
+        )
+    general = merge([*workspace.config.training_layers(env_id, None), *above_config])
+    algo = general.values.get("algo", DEFAULT_ALGOS.get(env_id, DEFAULT_ALGO))
+    layers = [*workspace.config.training_layers(env_id, algo), *above_config]
+    preset = find_preset(env_id, algo)
+    if preset and merge(layers).values.get("preset") != "none":
+        layers.insert(0, read_layer("preset", preset.settings, settings.TRAIN))
+    return layers
+
+
+def _on_parent(model: Model, given: Layer, config: Config) -> list[Layer]:
+    parent, name = model.spec, model.run.short_id
+    algo = merge([*config.topmost, given]).values.get("algo", parent.agent.algo)
+    if algo != parent.agent.algo:
+        raise InputError(
+            f"Run {name} is a {parent.agent.algo} model, and {algo} cannot load "
+            "its weights. Drop --algo, or drop --from."
+        )
+    if given.values.get("preset") == "auto":
+        raise InputError(f"With --from, the settings are those of run {name}. Drop --preset.")
+    return [
+        read_layer(f"run {name}", inherited_by_training(parent), settings.TRAIN),
+        *config.topmost,
+        given,
+    ]

@@ -1,0 +1,202 @@
+"""Turns what a user typed for RUN into a run: an id prefix, a name, `last` or `best:ENV`."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from agentctl.agents.errors import did_you_mean
+from agentctl.agents.specs.training import BASELINES, TUNING_SEED, ModelInput, TrainSpec
+from agentctl.errors import InputError, UnknownRunError
+from agentctl.store.db.connection import Store
+from agentctl.store.read import queries
+from agentctl.store.read.leaderboards import leaderboards
+from agentctl.store.read.lineage import resumption
+from agentctl.store.types import Board, Checkpoint, Run, short_id
+
+FIRST_COMMAND = "agentctl train sb3 CartPole-v1"
+_CANDIDATES_SHOWN = 5
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+RunName = str | _HasId
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checkpoint of a learn run. `choice` tells the user how it was picked."""
+
+    run: Run
+    checkpoint: Checkpoint
+    choice: str
+
+    @classmethod
+    def to_resume(cls, run: Run) -> "Model | None":
+        # A process can die between saving its final weights and saying so.
+        newest = run.checkpoint("final") or run.checkpoint("latest")
+        if newest is None:
+            return None
+        return cls(run, newest, f"Resuming {run.short_id} from step {newest.step:,}.")
+
+    @property
+    def spec(self) -> TrainSpec:
+        return TrainSpec.from_json(self.run.spec)
+
+    @property
+    def pinned(self) -> ModelInput:
+        saved = self.checkpoint
+        return ModelInput(self.run.id, saved.name, saved.step, saved.sha256)
+
+
+def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) -> Run:
+    text = name if isinstance(name, str) else name.id
+    if text == "last":
+        newest = _newest(store, "run")
+        # An experiment can be stopped before its first learn run begins.
+        if last_of_type and not any(
+            "experiment" in each for each in (newest.spec, newest.provenance)
+        ):
+            newest = _newest(store, f"{last_of_type} run", run_type=last_of_type)
+        # An imported run can be here without its experiment.
+        experiment = newest.provenance.get("experiment", "")
+        is_here = experiment and queries.ids_matching(store, experiment, 1)
+        return queries.get_run(store, experiment) if is_here else newest
+    if text.startswith("best:"):
+        evaluation, _ = _best_evaluation(store, text.removeprefix("best:"))
+        return queries.get_run(store, evaluation.model_input_run or "")
+    matches = queries.ids_matching(store, text, _CANDIDATES_SHOWN + 1) if _is_valid(text) else []
+    if len(matches) == 1:
+        return queries.get_run(store, matches[0])
+    if matches:
+        runs = list(queries.get_runs(store, matches[:_CANDIDATES_SHOWN]).values())
+        listed = ", ".join(f"{run.short_id} ({run.type})" for run in runs)
+        more = " and more" if len(matches) > len(runs) else ""
+        raise InputError(f"{text!r} matches several runs: {listed}{more}. Name one by its id.")
+    names = [*queries.known_values(store, "name"), "last"]
+    hint = did_you_mean(text, names, "`agentctl runs list` shows them all.")
+    raise UnknownRunError(f"No run in {store.folder} matches {text!r}.{hint}")
+
+
+def find_model(store: Store, name: RunName, checkpoint: str | int | None = None) -> Model:
+    """What follows `--from`. An evaluate run stands for the model that it scored."""
+    text, reason = name if isinstance(name, str) else name.id, ""
+    if text == "last":
+        run = _newest(store, "run with a checkpoint", with_checkpoint=True)
+        reason = "the newest run with a checkpoint"
+    elif text.startswith("best:"):
+        run, reason = _best_evaluation(store, text.removeprefix("best:"))
+    else:
+        run = find_run(store, text)
+
+    saved = None
+    if run.type == "evaluate" and run.model_input_run:
+        scored, run = run, queries.get_run(store, run.model_input_run)
+        reason = reason or f"the model that {scored.short_id} scored"
+        if checkpoint is None:
+            saved = _checkpoint_with(run, scored.input_sha256, scored.input_checkpoint)
+    saved = saved or _pick_checkpoint(run, None if checkpoint is None else str(checkpoint))
+    if checkpoint is None and saved.name == "latest":
+        reason = f"the run is {run.status}, and has no final checkpoint"
+    choice = f"Using {run.short_id}@{saved.name}, step {saved.step:,}"
+    choice += f": {reason}." if reason else "."
+    return Model(run, saved, " ".join([choice, *resumed_remarks(store, run)]))
+
+
+def resumed_remarks(store: Store, run: Run) -> tuple[str, ...]:
+    """A name stays with the part that stopped, but the user may mean the part that went on."""
+    heir = resumption(store, run)
+    return (f"It was resumed as {heir.short_id}, which is {heir.status}.",) if heir else ()
+
+
+def pinned_model(store: Store, pinned: ModelInput) -> Model:
+    if not (run := queries.get_runs(store, [pinned.run]).get(pinned.run)):
+        raise InputError(f"The model of run {short_id(pinned.run)} is not in this store.")
+    return Model(run, _checkpoint_with(run, pinned.sha256, pinned.checkpoint), "")
+
+
+def _is_valid(text: str) -> bool:
+    return bool(text) and text.isprintable()
+
+
+def _newest(
+    store: Store, what: str, *, with_checkpoint: bool = False, run_type: str | None = None
+) -> Run:
+    run_id = queries.newest_run_id(store, with_checkpoint=with_checkpoint, run_type=run_type)
+    if run_id is None:
+        raise UnknownRunError(f"There is no {what} in {store.folder} yet. Try: {FIRST_COMMAND}")
+    return queries.get_run(store, run_id)
+
+
+def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
+    """Rewards under different protocols do not compare, so the most used protocol decides."""
+    # However the baselines rank, the best model is among so many.
+    boards = [b for b in leaderboards(store, env, len(BASELINES) + 1) if b.model_count]
+    if not boards:
+        others = [each for each in queries.known_values(store, "env") if each != env]
+        hint = did_you_mean(env, others, "`agentctl leaderboard` shows those that have.")
+        raise InputError(f"No model has a finished evaluation on {env!r}.{hint}")
+    top = max(boards, key=_standing)
+    tied = [
+        next(seeds[0] for seeds in board.entries if seeds[0].replicate)
+        for board in boards
+        if _standing(board) == _standing(top)
+    ]
+    if absent := tied[0].absent_model_input_run:
+        raise InputError(f"The best model on {env}, {short_id(absent)}, is not in this store.")
+    if len({run.model_input_run for run in tied}) > 1:
+        winners = ", ".join(dict.fromkeys(short_id(run.model_input_run or "") for run in tied))
+        raise InputError(
+            f"{env} has {len(tied)} equally used protocols, whose rewards do not compare. "
+            f"Name one of their best models: {winners}."
+        )
+    among = f" under the most used of {len(boards)} protocols" if len(boards) > 1 else ""
+    return tied[0], f"the best of {top.model_count} on {env}{among}"
+
+
+def _standing(board: Board) -> tuple[bool, int, bool]:
+    """That a protocol is not for trials, how many models it has, and that its env is plain."""
+    recipe, protocol = board.example.spec["environment"], board.example.spec["protocol"]
+    is_plain = not recipe["args"] and not recipe["wrappers"]
+    return protocol["seed"] != TUNING_SEED, board.model_count, is_plain
+
+
+def _checkpoint_with(run: Run, sha256: str | None, name: str | None) -> Checkpoint:
+    """By its hash, since a checkpoint is renamed when a newer one takes its name."""
+    same = [each for each in run.checkpoints if each.sha256 == sha256]
+    if not same:
+        _require_checkpoints(run)
+        raise InputError(f"Run {run.short_id} no longer has the checkpoint {name} that was used.")
+    return next((each for each in same if each.name == name), same[0])
+
+
+def _require_checkpoints(run: Run) -> None:
+    if run.checkpoints:
+        return
+    why = f"It is {run.status}, and has saved none."
+    if run.type == "group":
+        why = "It is a group: name a run inside it."
+    elif run.absent_checkpoints:
+        why = "It came without its weights. Import or pull it again, with them."
+    elif run.source:
+        why = f"It was imported without a model: `agentctl runs show {run.short_id}` has more."
+    elif run.absent_model_input_run:
+        why = f"It scored run {short_id(run.absent_model_input_run)}, which is not in this store."
+    elif run.type == "evaluate":
+        why = "It scored a baseline, which has no weights."
+    raise InputError(f"Run {run.short_id} has no checkpoint. {why}")
+
+
+def _pick_checkpoint(run: Run, wanted: str | None) -> Checkpoint:
+    _require_checkpoints(run)
+    step = (wanted or "").replace(",", "").replace("_", "")
+    for name in [wanted] if wanted else ["final", "latest"]:
+        for each in run.checkpoints:
+            if name == each.name or step == str(each.step):
+                return each
+    available = ", ".join(f"{each.name} (step {each.step})" for each in run.checkpoints)
+    raise InputError(
+        f"Run {run.short_id} has no checkpoint {wanted or 'final'!r}. "
+        f"Pass --checkpoint with one of: {available}."
+    )

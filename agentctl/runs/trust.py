@@ -1,0 +1,27 @@
+"""Keeps an imported run from running anything that its user has not vouched for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentctl.agents.specs.allowlist import unlisted_names
+from agentctl.agents.specs.training import EvalSpec, TrainSpec
+from agentctl.errors import InputError
+from agentctl.store.types import Run
+
+
+def names_needing_trust(run_type: str, spec: Mapping[str, Any]) -> list[str]:
+    if run_type == "group" or not spec:
+        return []
+    job = (TrainSpec if run_type == "learn" else EvalSpec).from_json(spec)
+    return unlisted_names(job.environment, job.agent)
+
+
+def require_trust(run: Run, *, is_given: bool, names: Sequence[str] | None = None) -> None:
+    """`names` are those of an experiment's settings. Other runs have theirs in their spec."""
+    if run.is_trusted or is_given:
+        return
+    if names := names or names_needing_trust(run.type, run.spec):
+        raise InputError(
+            f"Run {run.short_id} was imported, and names what agentctl does not know to be safe: "
+            f"{', '.join(names)}.\nIf you trust its author with this machine, add --trust."
+        )

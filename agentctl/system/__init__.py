@@ -1,0 +1,1 @@
+"""The process and the machine: signals, files, extras and provenance."""

@@ -1,0 +1,1 @@
+"""Curves in the terminal, in image files and on pages."""

@@ -1,0 +1,128 @@
+"""Progress on stderr: a live bar on a terminal, and plain lines anywhere else."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from agentctl.agents import events
+from agentctl.agents.metrics import keys
+from agentctl.runs.recorder import Observer
+from agentctl.store.types import RunFacts, short_id
+from agentctl.views import formats
+from agentctl.views.terminal import say, stderr
+
+MIN_GAP_SECONDS = 2.0
+MAX_GAP_SECONDS = 60.0
+
+
+class TerminalObserver(Observer):
+    def remark(self, text: str) -> None:
+        say(text)
+
+    @contextmanager
+    def following(self, run_id: str, facts: RunFacts) -> Iterator[events.Emit]:
+        if facts.type == "learn":
+            say(_announcement(run_id, facts))
+        meter = Meter(facts.type == "learn")
+        console = stderr()
+        if is_live(console):
+            live = Live(meter, console=console, transient=True, refresh_per_second=4)
+            live.start()
+            try:
+                yield meter.take
+            finally:
+                # After a hang-up there is no terminal left, and the run must still be ended.
+                with suppress(OSError):
+                    live.stop()
+        else:
+            yield meter.take_and_print
+
+
+def is_live(console: Console) -> bool:
+    return console.is_terminal and not console.is_dumb_terminal
+
+
+def _announcement(run_id: str, facts: RunFacts) -> str:
+    where = facts.provenance
+    threads = formats.counted(where["threads"], "thread")
+    reason = f" ({where['engine_reason']})" if where.get("engine_reason") else ""
+    return (
+        f"Run {short_id(run_id)}: {facts.algo} on {facts.env}, {facts.spec['steps']:,} steps, "
+        f"seed {facts.seed}\nEngine: {facts.engine}, {where['device']}, {threads}{reason}"
+    )
+
+
+class Meter:
+    def __init__(self, is_training: bool, elapsed: float = 0.0) -> None:
+        self._is_training = is_training
+        self._began = self._printed_at = monotonic() - elapsed
+        self._printed_share = 0.0
+        self.progress: events.Progress | None = None
+        self._seconds = 0.0
+        self.evaluation_reward: float | None = None
+
+    def take(self, event: events.Event) -> None:
+        if isinstance(event, events.Progress):
+            self.progress, self._seconds = event, monotonic() - self._began
+        elif isinstance(event, events.MetricsReported):
+            self.evaluation_reward = event.values.get(
+                keys.EVALUATION_RETURN, self.evaluation_reward
+            )
+        elif isinstance(event, events.Notice):
+            with suppress(OSError):
+                say(event.text, "note", "yellow")
+
+    def take_and_print(self, event: events.Event) -> None:
+        self.take(event)
+        if isinstance(event, events.Progress):
+            self.print_if_due()
+
+    def print_if_due(self) -> None:
+        """A line for each tenth of the work, but neither a flood nor a long silence."""
+        event = self.progress
+        if event is None or self._printed_share >= 1:
+            return
+        share, gap = event.done / event.total, monotonic() - self._printed_at
+        has_advanced = share - self._printed_share >= 0.1 or not self._printed_share
+        is_due = has_advanced and gap >= MIN_GAP_SECONDS
+        if is_due or gap >= MAX_GAP_SECONDS or (share >= 1 and self._is_training):
+            self._printed_share, self._printed_at = share, monotonic()
+            # A closed pipe is no reason to fail a run.
+            with suppress(OSError):
+                say("  ".join([*self._position(event), *self._rewards(event)]))
+
+    def brief(self) -> str:
+        """For a row among many: the speed, and the most telling reward."""
+        if not self.progress or not self._is_training:
+            return "evaluating"
+        return "  ".join([*self._position(self.progress)[1:2], *self._rewards(self.progress)[-1:]])
+
+    def __rich__(self) -> Table:
+        progress, grid = self.progress, Table.grid(padding=(0, 2))
+        if progress:
+            bar = ProgressBar(progress.total, progress.done, width=18)
+            grid.add_row(bar, Text("  ".join(self._position(progress))))
+            grid.add_row("", Text("  ".join(self._rewards(progress))))
+        return grid
+
+    def _position(self, progress: events.Progress) -> list[str]:
+        unit = "steps" if self._is_training else "episodes"
+        parts = [f"{progress.done:,}/{progress.total:,} {unit}"]
+        own = progress.step_count if self._is_training else progress.done
+        # The very first step has paid for all the setting up, and says nothing about speed.
+        if own and (self._seconds > 0.5 or progress.done >= progress.total):
+            left = max(progress.total - progress.done, 0) * self._seconds / own
+            parts.append(f"{progress.step_count / self._seconds:,.0f} steps/s")
+            parts += [f"{formats.duration(left)} left"] if left else []
+        return parts
+
+    def _rewards(self, progress: events.Progress) -> list[str]:
+        own = "recent reward" if self._is_training else "eval reward"
+        rewards = {own: progress.recent_reward, "eval": self.evaluation_reward}
+        return [f"{k} {formats.reward(v)}" for k, v in rewards.items() if v is not None]

@@ -1,0 +1,1 @@
+"""Results that span runs: leaderboards, comparisons, experiments, transfers, the store's health."""

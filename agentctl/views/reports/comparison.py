@@ -1,0 +1,179 @@
+"""A comparison as tables for the terminal, as Markdown, and as documents."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from rich.text import Text
+
+from agentctl.agents.specs.literals import to_json_value
+from agentctl.analysis.comparison import Comparison, ComparisonRow, ComparisonTable
+from agentctl.store.types import short_id
+from agentctl.views import formats
+from agentctl.views.tables import Column, print_facts, print_table
+from agentctl.views.terminal import stdout, visible
+
+CSV_COLUMNS = (
+    *("table", "run", "name", "algo", "envs", "n", "mean", "median", "iqm", "ci_low", "ci_high"),
+    *("beats_best", "training_step_count", "training_seconds", "settings", "scores"),
+)
+MAX_MATRIX_ROWS = 6
+MAX_LABEL_LENGTH = 24
+MAX_MATRIX_LABEL_LENGTH = 9
+_COLUMNS = [
+    Column("run", shrink_to=8),
+    Column("seeds", right=True),
+    Column("mean", right=True),
+    Column("median", right=True, drop_order=1),
+    Column("IQM", right=True),
+    Column("95% interval", right=True),
+    Column("beats 1st", right=True, drop_order=2),
+    Column("steps", right=True, drop_order=3),
+    Column("time", right=True, drop_order=4),
+]
+
+
+def comparison_document(comparison: Comparison) -> dict[str, Any]:
+    left_out = [{"run": run, "reason": reason} for run, reason in comparison.left_out.items()]
+    return {"rows": row_documents(comparison), "left_out": left_out, "notes": notes(comparison)}
+
+
+def row_documents(comparison: Comparison) -> list[dict[str, Any]]:
+    return [
+        {
+            "table": number,
+            "run": row.run.id,
+            "name": row.run.name,
+            "algo": row.cells[0][0].evaluation.algo,
+            "envs": [run.env for run in table.examples],
+            "protocol_ids": [run.protocol_id for run in table.examples],
+            "ranges": table.ranges,
+            "n": len(row.scores),
+            "scores": row.scores,
+            "evaluations": [score.evaluation.id for cell in row.cells for score in cell],
+            "mean": row.mean,
+            "median": row.median,
+            "iqm": row.iqm,
+            "ci_low": row.interval[0] if row.interval else None,
+            "ci_high": row.interval[1] if row.interval else None,
+            "beats": row.beats,
+            "beats_best": row.beats.get(best),
+            "settings": to_json_value(dict(row.settings)),
+            "training_step_count": row.training_steps,
+            "training_seconds": row.training_seconds,
+        }
+        for number, table in enumerate(comparison.tables, start=1)
+        for best in [_ranked(table)[0].run.id]
+        for row in table.rows
+    ]
+
+
+def notes(comparison: Comparison) -> list[str]:
+    rows = [row for table in comparison.tables for row in table.rows]
+    fewest = {min(map(len, row.cells)) for row in rows}
+    remarks = {
+        "One seed gives no interval: it cannot show how much training varies. Use --seeds 5.": 1
+        in fewest,
+        "With fewer than 5 seeds, an interval is usually too narrow.": fewest & {2, 3, 4},
+        "The tables differ in env or protocol, so their rewards do not compare.": (
+            len(comparison.tables) > 1
+        ),
+        left_out(comparison): comparison.left_out,
+    }
+    return [text for text, applies in remarks.items() if applies]
+
+
+def left_out(comparison: Comparison) -> str:
+    parts = []
+    for reason, count in Counter(comparison.left_out.values()).items():
+        ids = [short_id(run) for run, why in comparison.left_out.items() if why == reason]
+        parts.append(f"{count:,} {reason} ({', '.join(ids[:3] + ['…'] * (count > 3))})")
+    return f"Left out: {'; '.join(parts)}." if parts else ""
+
+
+def print_comparison(comparison: Comparison) -> None:
+    console = stdout()
+    for index, table in enumerate(comparison.tables):
+        rows = _ranked(table)
+        if index:
+            console.print()
+        for title, detail in _headings(table):
+            console.print(Text(visible(title), "bold"), Text(visible(detail), "dim"), sep="\n")
+        print_table(console, _COLUMNS, [_cells(row, rows[0]) for row in rows])
+        if any(row.settings for row in rows):
+            console.print("\nSettings that differ", style="bold")
+            print_facts(console, [(_label(row)[:MAX_LABEL_LENGTH], _settings(row)) for row in rows])
+        if 2 < len(rows) <= MAX_MATRIX_ROWS:
+            console.print("\nChance that a seed of the row beats one of the column", style="bold")
+            columns = [
+                Column(""),
+                *(
+                    Column(visible(_label(row)[:MAX_MATRIX_LABEL_LENGTH]), right=True)
+                    for row in rows
+                ),
+            ]
+            matrix = [
+                [_label(row)[:MAX_MATRIX_LABEL_LENGTH], *(_chance(row, other) for other in rows)]
+                for row in rows
+            ]
+            print_table(console, columns, matrix)
+    if remarks := notes(comparison):
+        console.print(Text("\n" + "\n".join(remarks), "dim"))
+
+
+def print_markdown(comparison: Comparison) -> None:
+    headers = [*(column.header for column in _COLUMNS), "settings that differ"]
+    rules = [*("---:" if column.right else "---" for column in _COLUMNS), "---"]
+    blocks = []
+    for table in comparison.tables:
+        rows = _ranked(table)
+        blocks += [f"**{_escaped(title)}**: {_escaped(more)}" for title, more in _headings(table)]
+        body = [list(map(_escaped, [*_cells(row, rows[0]), _settings(row)])) for row in rows]
+        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in (headers, rules, *body)))
+    print("\n\n".join([*blocks, *notes(comparison)]))
+
+
+def _ranked(table: ComparisonTable) -> list[ComparisonRow]:
+    return sorted(table.rows, key=lambda row: -row.iqm)
+
+
+def _headings(table: ComparisonTable) -> Iterator[tuple[str, str]]:
+    for run in table.examples:
+        scale = ""
+        if ends := table.ranges.get(run.env or ""):
+            scale = f"; {formats.reward(ends[0])} counts as 0, {formats.reward(ends[1])} as 1"
+        yield formats.env_recipe(run), formats.protocol(run) + scale
+
+
+def _cells(row: ComparisonRow, best: ComparisonRow) -> list[str]:
+    def figure(value: float) -> str:
+        return formats.reward(value, like=0.5 if len(row.cells) > 1 else best.iqm or None)
+
+    return [
+        _label(row),
+        "+".join(str(len(cell)) for cell in row.cells),
+        *map(figure, (row.mean, row.median, row.iqm)),
+        " to ".join(map(figure, row.interval)) if row.interval else formats.ABSENT,
+        _chance(row, best),
+        formats.compact(float(f"{row.training_steps:.3g}")),
+        formats.duration(row.training_seconds),
+    ]
+
+
+def _label(row: ComparisonRow) -> str:
+    """The name of a sweep's group is long, and only repeats its settings."""
+    return row.run.name if row.run.name and "variation" not in row.run.spec else row.run.short_id
+
+
+def _chance(row: ComparisonRow, other: ComparisonRow) -> str:
+    return "" if row is other else f"{row.beats[other.run.id]:.0%}"
+
+
+def _settings(row: ComparisonRow) -> str:
+    return "  ".join(f"{key}={formats.setting(value)}" for key, value in row.settings.items())
+
+
+def _escaped(text: str) -> str:
+    """An underscore inside a word has no meaning in Markdown, and is common in settings."""
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", visible(text))

@@ -1,0 +1,97 @@
+"""What would run: a resolved spec with the source of each value, and the presets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.text import Text
+
+from agentctl.agents.specs.inheritance import settings_of
+from agentctl.agents.specs.literals import parse_count
+from agentctl.agents.specs.presets import Preset
+from agentctl.agents.specs.training import Placement, TrainSpec
+from agentctl.views import formats
+from agentctl.views.tables import Column, print_table
+from agentctl.views.terminal import stdout, visible
+
+PRESET_CSV_COLUMNS = ("env", "algo", "steps", "n_envs", "settings")
+CREDIT = "Except for tables, the values are RL Baselines3 Zoo's (MIT licence)."
+_UNSET_SOURCES = {"seed": "drawn at random", "policy": "chosen from the observations"}
+
+
+def plan_document(
+    spec: TrainSpec, sources: Mapping[str, str], placement: Placement
+) -> dict[str, Any]:
+    every_source = {key: source for key, _, source in _explained(spec, sources)}
+    return {"spec": spec.to_json(), "sources": every_source, **placement.as_dict()}
+
+
+def print_plan(spec: TrainSpec, sources: Mapping[str, str], placement: Placement) -> None:
+    rows = []
+    for key, value, source in _explained(spec, sources):
+        text = ", ".join(value) or "none" if key in ("wrappers", "connectors") else None
+        text = text or formats.setting(value)
+        if value == "auto" and hasattr(placement, key):
+            text = f"auto: {getattr(placement, key)}"
+        style = "dim" if source.endswith("default") else ""
+        rows.append([Text(visible(each), style) for each in (key, text, source)])
+    console = stdout()
+    headers = {"setting": 20, "value": 24, "from": 20}
+    columns = [Column(name, shrink_to=width, fold=True) for name, width in headers.items()]
+    print_table(console, columns, rows)
+    if placement.engine_reason:
+        console.print(visible(f"\nEngine {placement.engine}: {placement.engine_reason}."))
+    console.print("\nThis was a dry run. Nothing was recorded.")
+
+
+def preset_rows(presets: Sequence[tuple[str, Preset]]) -> list[dict[str, Any]]:
+    return [
+        {
+            "env": env,
+            "algo": preset.algo,
+            "steps": parse_count(preset.settings["steps"]) if "steps" in preset.settings else None,
+            "n_envs": preset.settings.get("n_envs", 1),
+            "settings": dict(preset.settings),
+        }
+        for env, preset in presets
+    ]
+
+
+def print_presets(presets: Sequence[tuple[str, Preset]], *, in_full: bool) -> None:
+    console = stdout()
+    if in_full:
+        tuned = [preset for _, preset in presets if preset.envs != ("*",)]
+        rows = [[preset.algo, _in_one_line(preset.settings)] for preset in tuned]
+        print_table(console, [Column("algo"), Column("settings", shrink_to=30, fold=True)], rows)
+    else:
+        budgets: dict[str, list[str]] = {}
+        for env, preset in presets:
+            budgets.setdefault(env, []).append(
+                f"{preset.algo}:{preset.settings.get('steps', 'any')}"
+            )
+        rows = [["any other" if env == "*" else env, "  ".join(budgets[env])] for env in budgets]
+        columns = [Column("env"), Column("algorithm:steps", shrink_to=30, fold=True)]
+        print_table(console, columns, rows)
+    hint = "" if in_full else " `agentctl presets ENV` shows them."
+    console.print(Text(f"\n{CREDIT}{hint}", "dim"))
+
+
+def _in_one_line(settings: Mapping[str, Any]) -> str:
+    flat = {**settings, **settings.get("set", {})}
+    return "  ".join(f"{k}={formats.setting(v)}" for k, v in flat.items() if k != "set")
+
+
+def _explained(spec: TrainSpec, sources: Mapping[str, str]) -> list[tuple[str, Any, str]]:
+    settings = settings_of(spec)
+    hyperparameters = settings["set"]
+    policy_kwargs = hyperparameters.pop("policy_kwargs")
+    hyperparameters |= {f"policy_kwargs.{key}": value for key, value in policy_kwargs.items()}
+    rows = [("env", spec.environment.id, sources["env"])]
+    for key, value in settings.items():
+        if not isinstance(value, dict):
+            rows.append((key, value, sources.get(key, _UNSET_SOURCES.get(key, "default"))))
+            continue
+        for inner, item in value.items():
+            path = f"{key}.{inner}"
+            found = [v for k, v in sources.items() if k == path or k.startswith(f"{path}.")]
+            rows.append((path, item, found[-1] if found else "SB3 default"))
+    return rows

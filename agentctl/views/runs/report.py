@@ -1,0 +1,217 @@
+"""One run: the reward table that ends a command, and the full page of `runs show`."""
+
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from agentctl.agents.specs.literals import from_json_value
+from agentctl.store.types import SUMMARY_METRICS, Run, short_id
+from agentctl.views import formats
+from agentctl.views.tables import Cell, Column, print_facts, print_table
+from agentctl.views.terminal import stdout, visible, visible_lines
+
+MAX_CHAIN_SHOWN = 6
+_FULL_DISK = ("No space left on device", "Disk quota exceeded", "is full. Free some space")
+SOURCE_NAMES = {"agentos": "AgentOS", "mlflow": "MLflow", "rl_zoo": "RL Zoo"}
+
+
+def print_result(run: Run, chain: Sequence[Run]) -> None:
+    """`chain` is the run's model-input chain, ending with the run itself."""
+    console = stdout()
+    console.print(heading(run))
+    _print_rewards(console, run)
+    console.print()
+    print_facts(console, [*_lineage_facts(run, chain), ("next", _next_command(run))])
+
+
+def print_run(
+    run: Run, chain: Sequence[Run], sparklines: Sequence[tuple[str, str]], resumed_as: Run | None
+) -> None:
+    console = stdout()
+    console.print(heading(run))
+    _print_rewards(console, run)
+    if sparklines:
+        console.print()
+        print_facts(console, sparklines)
+    console.print()
+    print_facts(
+        console,
+        [
+            ("id", run.id),
+            ("record", run.record_id or ""),
+            ("tags", "  ".join(f"{key}={value}" for key, value in run.tags.items())),
+            ("outer run", formats.outer_run(run)),
+            ("model input", formats.model_input(run)),
+            ("resumed as", f"{resumed_as.short_id}, {resumed_as.status}" if resumed_as else ""),
+            *_lineage_facts(run, chain),
+            *details(run),
+        ],
+    )
+    if run.checkpoints:
+        console.print()
+        columns = [
+            Column("checkpoint"),
+            Column("step", right=True),
+            Column("sha256"),
+            Column("folder"),
+        ]
+        rows = [
+            [each.name, f"{each.step:,}", each.sha256[:8], each.path.name]
+            for each in run.checkpoints
+        ]
+        print_table(console, columns, rows)
+        where = visible(f"in {_nearby(run.checkpoints[0].path.parent)}")
+        console.print(Text(where, "dim"), soft_wrap=True)
+    if run.error:
+        console.print()
+        console.print(Text(visible_lines(run.error.rstrip()), "red"), soft_wrap=True)
+
+
+def details(run: Run) -> list[tuple[str, str]]:
+    """Its settings and provenance, and what else there is to know."""
+    absent = ", ".join(each.name for each in run.absent_checkpoints)
+    return [
+        *_setting_facts(run),
+        *_provenance_facts(run),
+        ("weights", absent and f"not imported ({absent})"),
+        *(("note", note) for note in run.notes),
+    ]
+
+
+def failure_message(run: Run) -> str:
+    """The exception, and the place that raised it."""
+    lines = (run.error or "").strip().splitlines()
+    if run.status == "lost":
+        return f"Run {run.short_id} is lost. {run.error or ''}"
+    if any(words in (run.error or "") for words in _FULL_DISK):
+        fix = f"`agentctl resume {run.short_id}`" if run.checkpoint("latest") else "start anew"
+        return f"Run {run.short_id} failed, since the disk is full.\nFree some space, then {fix}."
+    last_frame = max((i for i, line in enumerate(lines) if line.startswith("  File ")), default=0)
+    cause = next((line for line in lines[last_frame:] if not line.startswith(" ")), "")
+    return (
+        f"Run {run.short_id} failed with {cause}\n{lines[last_frame]}\n"
+        f"The traceback is in: agentctl runs show {run.short_id}"
+    )
+
+
+def heading(run: Run) -> Text:
+    what = " ".join(filter(None, [run.type, run.algo, formats.env_recipe(run)]))
+    name = f'  "{run.name}"' if run.name else ""
+    line = Text.assemble((run.short_id, "bold"), visible(f" {what}{name}  "), formats.status(run))
+    if run.type != "group":
+        seconds = (run.ended_at or time.time()) - run.created_at
+        line.append(f" {'for' if run.status == 'running' else 'after'} ")
+        line.append(formats.duration(seconds))
+    return line
+
+
+def _print_rewards(console: Console, run: Run) -> None:
+    scored = [("training" if run.type == "learn" else "evaluation", run)]
+    if run.evaluation:
+        scored.insert(0, ("evaluation", run.evaluation))
+    rows: list[list[Cell]] = [
+        [
+            label if each is run or each.status == "finished" else f"{label} ({each.status})",
+            formats.number(each.metrics.get("episode_count")),
+            Text(formats.mean_and_deviation(each.metrics), "bold" * (label == "evaluation")),
+            *(formats.reward(each.metrics.get(f"{k}_reward")) for k in ("median", "min", "max")),
+            formats.number(each.metrics.get("step_count")),
+        ]
+        for label, each in scored
+        if each.type != "group" and each.metrics.keys() & SUMMARY_METRICS
+    ]
+    if rows:
+        console.print()
+        headers = {"episodes": 0, "mean ± std": 0, "median": 1, "min": 0, "max": 0, "steps": 2}
+        columns = [Column(name, right=True, drop_order=order) for name, order in headers.items()]
+        print_table(console, [Column("reward in"), *columns], rows)
+
+
+def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, Cell]]:
+    facts: list[tuple[str, Cell]] = []
+    if run.evaluation:
+        facts.append(("evaluate run", run.evaluation.short_id))
+    if "protocol" in (scored := run.evaluation or run).spec:
+        facts.append(("protocol", formats.protocol(scored)))
+    planned = run.spec.get("steps")
+    if planned and not run.spec.get("resume") and planned != run.metrics.get("step_count"):
+        taken = formats.number(run.metrics.get("step_count", 0))
+        why = ", to end on a whole rollout" if run.status == "finished" else ""
+        facts.append(("steps", f"{planned:,} asked for, {taken} taken{why}"))
+    if run.model_input_run and (run.spec or run.prior_step_count):
+        steps = formats.counted(run.metrics.get("training_step_count", 0), "step")
+        episodes = formats.counted(run.metrics.get("training_episode_count", 0), "episode")
+        facts.append(("training", f"{steps} and {episodes} behind these weights"))
+        links = list(pairwise(chain))
+        if len(links) > MAX_CHAIN_SHOWN:
+            facts.append(("", f"after {len(links) - MAX_CHAIN_SHOWN:,} earlier runs:"))
+        facts += [("", _link(*link)) for link in links[-MAX_CHAIN_SHOWN:]]
+    return facts
+
+
+def _link(trainer: Run, user: Run) -> str:
+    """What `trainer` had added to the weights by the checkpoint that `user` took."""
+    steps = formats.counted(user.prior_step_count - trainer.prior_step_count, "step")
+    what = f"{trainer.algo} {formats.env_recipe(trainer)}"
+    return f"{formats.model_input(user)}  {what}  {steps}  seed {trainer.seed}"
+
+
+def _next_command(run: Run) -> str:
+    if run.type != "learn" or not run.checkpoints:
+        return ""
+    if run.status == "finished":
+        return f"agentctl eval --from {run.short_id}"
+    return f"agentctl resume {run.short_id}" if run.checkpoint("latest") else ""
+
+
+def _setting_facts(run: Run) -> list[tuple[str, str]]:
+    agent = run.spec.get("agent")
+    if run.type != "learn" or not agent:
+        return [("settings", _pairs(run.source.get("settings", {})))]
+    given = from_json_value(agent["hyperparameters"])
+    envs = formats.counted(agent["n_envs"], "env")
+    return [
+        ("agent", f"{agent['policy']}, {envs}, seed {run.seed}"),
+        ("connectors", ", ".join(agent["connectors"])),
+        (
+            "settings",
+            _pairs({key: value for key, value in given.items() if value not in (None, {})}),
+        ),
+    ]
+
+
+def _provenance_facts(run: Run) -> list[tuple[str, str]]:
+    facts = run.provenance
+    started = f"{datetime.fromtimestamp(run.created_at):%Y-%m-%d %H:%M:%S}"
+    for word, key in (("by", "user"), ("on", "host")):
+        started += f" {word} {facts[key]}" if facts.get(key) else ""
+    engine = ""
+    if "threads" in facts:
+        engine = (
+            f"{run.engine}, {facts.get('device')}, {formats.counted(facts['threads'], 'thread')}"
+        )
+        engine += f" ({facts['engine_reason']})" if facts.get("engine_reason") else ""
+    commit = (facts.get("git_commit") or "")[:12]
+    return [
+        ("engine", engine),
+        ("started", started),
+        ("imported from", SOURCE_NAMES.get(run.source.get("format", ""), "")),
+        ("rerun of", short_id(facts.get("rerun_of", ""))),
+        ("command", facts.get("command", "")),
+        ("git", commit and commit + (" with changes" if facts.get("git_dirty") else "")),
+        ("versions", _pairs(facts.get("versions", {}))),
+    ]
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return "  ".join(f"{key}={formats.setting(value)}" for key, value in values.items())
+
+
+def _nearby(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,52 @@
+"""Whether a rerun came out as its original did."""
+
+from rich.text import Text
+
+from agentctl.analysis.reproduction import Episodes, Verdict
+from agentctl.store.types import Run, short_id
+from agentctl.views import formats
+from agentctl.views.runs import report
+from agentctl.views.tables import Cell, Column, print_facts, print_table
+from agentctl.views.terminal import stdout
+
+
+def print_verdict(rerun: Run, verdict: Verdict) -> None:
+    console, original = stdout(), short_id(verdict.of)
+    console.print(report.heading(rerun), end="\n\n")
+    results = [each for each in (verdict.same_weights, verdict.same_rewards) if each is not None]
+    if not results:
+        console.print(f"There is nothing to compare with {original}.", style="bold")
+    elif all(results):
+        console.print(f"It came out the same as {original}.", style="bold green")
+    else:
+        console.print(f"It came out different from {original}.", style="bold yellow")
+    weights = {True: "the same, bit for bit", False: "different", None: "not compared: none final"}
+    rewards = " then, ".join(map(formats.reward, (verdict.original_reward, rerun.reward)))
+    facts: list[tuple[str, Cell]] = [
+        ("weights", weights[verdict.same_weights] * (rerun.type == "learn")),
+        *((kind, _in_words(episodes)) for kind, episodes in verdict.episodes.items()),
+        ("eval reward", f"{rewards} now" * (rerun.reward is not None)),
+    ]
+    print_facts(console, facts)
+    console.print()
+    if verdict.differences:
+        columns = [Column(name, shrink_to=20, fold=True) for name in ("differs", "then", "now")]
+        rows = [
+            [key, *(formats.ABSENT if value is None else str(value) for value in pair)]
+            for key, pair in verdict.differences.items()
+        ]
+        print_table(console, columns, rows)
+    else:
+        console.print(Text("Versions, commit, engine, device and processor are the same.", "dim"))
+    if not all(results) and not verdict.differences:
+        console.print("So the env's code has changed, or it uses randomness that no seed reaches.")
+
+
+def _in_words(episodes: Episodes) -> str:
+    if episodes.first_difference is not None:
+        return f"rewards differ from episode {episodes.first_difference:,} on"
+    shared = formats.counted(min(episodes.original, episodes.rerun), "episode")
+    if episodes.original == episodes.rerun == 1:
+        return "the same reward in its one episode"
+    which = "all" if episodes.original == episodes.rerun else "the first"
+    return f"the same rewards in {which} {shared}"

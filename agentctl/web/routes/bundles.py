@@ -1,0 +1,111 @@
+"""The API's routes that move bundles, which `publish` and `pull` use."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
+
+from agentctl.exchange.formats import bundle
+from agentctl.exchange.interface import MAX_UNPACKED_BYTES, ImportContext
+from agentctl.exchange.registry import API, Delivered, Inventory, Selection, scratch_file
+from agentctl.exchange.transfers import import_bundle, select_runs
+from agentctl.runs.references import find_run
+from agentctl.store.db.connection import Store
+from agentctl.store.transfer.exports import holdings, parcels
+from agentctl.web.access import Access
+from agentctl.web.routes.dependencies import RUN_HELP, TheRun, TheStore
+
+# Room for the ids of 400,000 runs.
+MAX_REQUEST_BYTES = 16 * 10**6
+_CHUNK = 1 << 20
+_UPLOADS = "/bundles/"
+
+router = APIRouter()
+
+
+def check_length(request: Request, access: Access) -> None:
+    """Before anything is read. HTTP ends a body at its stated length."""
+    if "transfer-encoding" in request.headers:
+        raise HTTPException(411, "A request has to state its Content-Length.")
+    limit = access.max_upload if request.scope["path"] == API + _UPLOADS else MAX_REQUEST_BYTES
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise HTTPException(413, f"That is more than {limit:,} bytes, the server's limit.")
+
+
+def _may_write(request: Request) -> None:
+    request.app.state.access.check_write(request)
+
+
+@router.get("/runs/{run}/bundle/", response_class=StreamingResponse)
+def run_bundle(
+    store: TheStore,
+    found: TheRun,
+    weights: Annotated[bool, Query(description="With the checkpoints' files.")] = True,
+) -> StreamingResponse:
+    """The bundle that `export` would write for this run."""
+    return _download(store, select_runs(store, [found])[0], weights, found.short_id)
+
+
+@router.get("/inventory/")
+def lineage(
+    request: Request, store: TheStore, run: Annotated[str, Query(description=RUN_HELP)]
+) -> Inventory:
+    """The runs that travel with a run, so that a client can tell which it lacks."""
+    run_ids, notes = select_runs(store, [find_run(store, run)])
+    limit = request.app.state.access.max_upload
+    return Inventory(runs=holdings(store, run_ids), max_upload=limit, notes=notes)
+
+
+@router.post("/exports/", response_class=StreamingResponse)
+def export(store: TheStore, selection: Selection) -> StreamingResponse:
+    """A bundle of exactly the `runs` in the JSON body, with or without `weights`. It only reads."""
+    return _download(store, list(holdings(store, selection.runs)), selection.weights, "runs")
+
+
+@router.post("/inventory/", dependencies=[Depends(_may_write)])
+def inventory(request: Request, store: TheStore, selection: Selection) -> Inventory:
+    """Which of the `runs` in the JSON body are here, ahead of an upload. It needs the token."""
+    limit = request.app.state.access.max_upload
+    return Inventory(runs=holdings(store, selection.runs), max_upload=limit)
+
+
+@router.post(_UPLOADS, dependencies=[Depends(_may_write)])
+async def upload(request: Request, store: TheStore) -> Delivered:
+    """Imports the bundle that is the body, whole or not at all. It needs the token."""
+    with scratch_file() as file:
+        try:
+            with file.open("wb") as stream:
+                async for chunk in request.stream():
+                    stream.write(chunk)
+        except ClientDisconnect:
+            raise HTTPException(400, "The upload was cut short.") from None
+        reading = ImportContext(
+            max_size=max(request.app.state.access.max_upload, MAX_UNPACKED_BYTES)
+        )
+        return Delivered(**asdict(await run_in_threadpool(import_bundle, store, file, reading)))
+
+
+def _download(store: Store, run_ids: Sequence[str], weights: bool, name: str) -> StreamingResponse:
+    """Packed first, so that a fault is a refusal and not a file that ends early."""
+    with ExitStack() as until_packed:
+        stream = until_packed.enter_context(tempfile.TemporaryFile())
+        bundle.pack(parcels(store, run_ids, weights=weights), stream)
+        until_packed.pop_all()
+    headers = {
+        "Content-Length": str(stream.tell()),
+        "Content-Disposition": f'attachment; filename="{name}.zip"',
+    }
+
+    def chunks() -> Iterator[bytes]:
+        with stream:
+            stream.seek(0)
+            while chunk := stream.read(_CHUNK):
+                yield chunk
+
+    return StreamingResponse(chunks(), headers=headers, media_type="application/zip")

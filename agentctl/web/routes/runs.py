@@ -1,0 +1,113 @@
+"""The API's routes that read records and runs."""
+
+import io
+from typing import Annotated, Any
+
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+from fastapi.responses import FileResponse
+
+from agentctl.store.read.leaderboards import leaderboards
+from agentctl.store.read.series import read_episodes, read_series
+from agentctl.store.records.bodies import REFERENCE_PREFIX, Body, find_record, page_of_records
+from agentctl.views import documents
+from agentctl.views.reports import leaderboard
+from agentctl.views.runs import listings
+from agentctl.web.routes.dependencies import (
+    PAGE_SIZE,
+    Document,
+    TheListing,
+    ThePage,
+    TheRun,
+    TheStore,
+)
+
+router = APIRouter(default_response_class=Document)
+
+
+@router.get("/components/")
+def components(request: Request, store: TheStore, paging: ThePage) -> Document:
+    """The records of ended runs, newest first, as AgentOS lists its components."""
+    count, records = page_of_records(store, paging.offset, PAGE_SIZE)
+    results = [_component(request, *record) for record in records]
+    return Document(paging.links(count) | {"results": results})
+
+
+@router.get("/components/{identifier}/")
+def component(request: Request, store: TheStore, identifier: str) -> Document:
+    """One record. A `spec:` reference to any run in the store resolves here."""
+    identifier = identifier.removeprefix(REFERENCE_PREFIX)
+    if (body := find_record(store, identifier)) is None:
+        raise HTTPException(404, "No record has that identifier.")
+    return Document(_component(request, identifier, body))
+
+
+@router.get("/runs/")
+def runs(listing: TheListing, paging: ThePage) -> Document:
+    """Runs, as `runs list --json` gives them, a page at a time."""
+    found = listing.runs(paging.offset, PAGE_SIZE, all_metrics=True)
+    results = [documents.run_document(each, brief=True) for each in found]
+    return Document(paging.links(listing.count()) | {"results": results})
+
+
+@router.get("/runs.csv", response_class=Response)
+def runs_as_csv(listing: TheListing) -> Response:
+    """All runs that pass the filters, as `runs list --csv` gives them."""
+    text = io.StringIO()
+    rows = map(listings.run_csv_row, listing.runs(0, None))
+    documents.write_csv(text, listings.RUN_CSV_COLUMNS, rows)
+    return Response(text.getvalue(), media_type="text/csv")
+
+
+@router.get("/runs/{run}/")
+def run(request: Request, found: TheRun) -> Document:
+    """One run, as `runs show --json` gives it. A checkpoint has a `url` in place of its `path`."""
+    document = documents.run_document(found)
+    for saved in document["checkpoints"]:
+        del saved["path"]
+        names = {"run": found.id, "sha256": saved["sha256"], "file": "model.zip"}
+        saved["url"] = str(request.url_for("checkpoint_file", **names))
+    return Document(document)
+
+
+@router.get("/runs/{run}/series/")
+def series(
+    store: TheStore,
+    found: TheRun,
+    key: Annotated[list[str] | None, Query(description="Only this metric. Repeatable.")] = None,
+) -> Document:
+    """Each metric's `[step, value]` points."""
+    return Document(read_series(store, found.id, key))
+
+
+@router.get("/runs/{run}/episodes/")
+def episodes(
+    store: TheStore,
+    found: TheRun,
+    periodic: Annotated[bool, Query(description="Those of periodic evaluations.")] = False,
+) -> Document:
+    """The run's episodes, oldest first."""
+    return Document([vars(each) for each in read_episodes(store, found.id, periodic=periodic)])
+
+
+@router.get("/runs/{run}/checkpoints/{sha256}/{file}", response_class=FileResponse)
+def checkpoint_file(found: TheRun, sha256: str, file: str) -> FileResponse:
+    """A file of a checkpoint, such as `model.zip`."""
+    for saved in (each for each in found.checkpoints if each.sha256 == sha256):
+        for path in (each for each in saved.path.glob("*") if each.name == file):
+            name = f"{found.short_id}-{saved.path.name}-{file}"
+            return FileResponse(path, media_type="application/octet-stream", filename=name)
+    raise HTTPException(404, "The run has no such checkpoint or file.")
+
+
+@router.get("/leaderboard/")
+def ranking(
+    store: TheStore, env: Annotated[str, Query(description="Only this env.")] = ""
+) -> Document:
+    """The first page of each board, as `leaderboard --json` gives it."""
+    boards = leaderboards(store, env or None, PAGE_SIZE)
+    return Document(leaderboard.board_rows(boards, leaderboard.models_behind(store, boards)))
+
+
+def _component(request: Request, identifier: str, body: Body) -> dict[str, Any]:
+    link = request.url_for("component", identifier=identifier)
+    return {"identifier": identifier, "identifier_link": str(link), "body": body}

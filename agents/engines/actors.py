@@ -1,0 +1,147 @@
+"""Whatever picks the actions of several episodes at once.
+
+Each episode samples from a generator of its own, so its actions do not depend on its neighbours.
+"""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any, Protocol
+
+import numpy as np
+from gymnasium import Space, spaces
+from stable_baselines3.common import distributions
+
+from agentctl.agents.envs.monitors import Env
+from agentctl.agents.errors import SpecError
+
+GREEDY = "greedy_action"
+NO_DISTRIBUTION = "This algorithm's policy has no distribution. Drop --stochastic."
+Generators = Sequence[np.random.Generator]
+# Which actions are legal, a row per slot.
+Masks = np.ndarray | None
+
+
+class Actor(Protocol):
+    def begin(self, slot: int, seed: int) -> None:
+        """A new episode starts in this slot."""
+
+    def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> np.ndarray:
+        """`restarted` marks the slots whose env was reset since the last call."""
+
+
+def episode_generator(seed: int) -> np.random.Generator:
+    # The env's generator is made from the bare seed, and must not yield the same numbers.
+    return np.random.default_rng([seed, 1])
+
+
+class RandomActor:
+    def __init__(self, space: Space[Any], width: int) -> None:
+        self._spaces = [deepcopy(space) for _ in range(width)]
+
+    def begin(self, slot: int, seed: int) -> None:
+        self._spaces[slot].seed(int(episode_generator(seed).integers(2**32)))
+
+    def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> Any:
+        if masks is None:
+            return [space.sample() for space in self._spaces]
+        return [_sample_legal(*each) for each in zip(self._spaces, masks, strict=True)]
+
+
+class GreedyActor:
+    """For envs that can tell which action pays most now. `envs` has one for each slot."""
+
+    def __init__(self, envs: Sequence[Env]) -> None:
+        if not envs[0].has_wrapper_attr(GREEDY):
+            raise SpecError(f"The greedy baseline needs an env with a method {GREEDY}().")
+        self._envs = envs
+
+    def begin(self, slot: int, seed: int) -> None:
+        pass
+
+    def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> Any:
+        return [env.get_wrapper_attr(GREEDY)() for env in self._envs]
+
+
+def _sample_legal(space: Any, mask: np.ndarray) -> Any:
+    """Masks as sb3-contrib lays them out: the choices of each part of an action, end to end."""
+    legal = mask.astype(np.int8).ravel()
+    if isinstance(space, spaces.Discrete):
+        return space.sample(legal)
+    sizes = space.nvec if isinstance(space, spaces.MultiDiscrete) else np.full(space.n, 2)
+    parts = np.split(legal, np.cumsum(sizes)[:-1])
+    return np.array([space.np_random.choice(part.nonzero()[0]) for part in parts], space.dtype)
+
+
+class PolicyActor:
+    """Acts with an SB3 policy. A Q-network samples as in training, with `exploration_rate`."""
+
+    def __init__(
+        self, policy: Any, width: int, *, deterministic: bool, exploration_rate: float | None
+    ) -> None:
+        self._policy = policy
+        self._deterministic = deterministic
+        self._exploration_rate = exploration_rate
+        self._head = getattr(getattr(policy, "actor", policy), "action_dist", None)
+        self._generators = [episode_generator(0) for _ in range(width)]
+        self._memory = None
+        if not deterministic and self._head is None and exploration_rate is None:
+            raise SpecError(NO_DISTRIBUTION)
+
+    def begin(self, slot: int, seed: int) -> None:
+        self._generators[slot] = episode_generator(seed)
+
+    def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> np.ndarray:
+        legal = {} if masks is None else {"action_masks": masks}
+        likeliest, self._memory = self._policy.predict(
+            observations, self._memory, restarted, deterministic=True, **legal
+        )
+        actions: np.ndarray = likeliest
+        if self._deterministic:
+            return actions
+        space = self._policy.action_space
+        if self._exploration_rate is not None:
+            return explore(actions, space.n, self._exploration_rate, self._generators)
+        # `predict` has left the distribution of this batch in the action head.
+        sampled: np.ndarray = _sample(self._head, self._generators).reshape(actions.shape)
+        if not isinstance(space, spaces.Box):
+            return sampled.astype(actions.dtype)
+        return bounded(sampled.astype(np.float32), space, self._policy.squash_output)
+
+
+def explore(greedy: np.ndarray, choices: int, rate: float, generators: Generators) -> np.ndarray:
+    pairs = zip(greedy, generators, strict=True)
+    return np.array([rng.integers(choices) if rng.random() < rate else best for best, rng in pairs])
+
+
+def sample_categories(probabilities: np.ndarray, generators: Generators) -> np.ndarray:
+    cumulative = probabilities.astype(np.float64).cumsum(axis=1)
+    draws = np.array([generator.random() for generator in generators]) * cumulative[:, -1]
+    return np.asarray((cumulative <= draws[:, None]).sum(axis=1))
+
+
+def sample_normal(mean: np.ndarray, deviation: np.ndarray, generators: Generators) -> np.ndarray:
+    noise = np.array([generator.standard_normal(mean.shape[1]) for generator in generators])
+    return np.asarray(mean + deviation * noise, np.float32)
+
+
+def bounded(actions: np.ndarray, space: spaces.Box, squash: bool) -> np.ndarray:
+    if squash:
+        return np.asarray(space.low + 0.5 * (np.tanh(actions) + 1.0) * (space.high - space.low))
+    return actions.clip(space.low, space.high)
+
+
+def _sample(head: Any, generators: Generators) -> np.ndarray:
+    found = getattr(head, "distributions", None) or head.distribution
+    if isinstance(found, list):
+        columns = [sample_categories(_array(each.probs), generators) for each in found]
+        return np.stack(columns, axis=1)
+    if isinstance(head, distributions.BernoulliDistribution):
+        chances = _array(found.probs)
+        return np.array([rng.random(chances.shape[1]) for rng in generators]) < chances
+    if hasattr(found, "probs"):
+        return sample_categories(_array(found.probs), generators)
+    return sample_normal(_array(found.mean), _array(found.stddev), generators)
+
+
+def _array(tensor: Any) -> np.ndarray:
+    return np.asarray(tensor.detach().cpu().numpy())

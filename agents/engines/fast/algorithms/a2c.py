@@ -1,0 +1,30 @@
+"""Synchronous advantage actor-critic (Mnih et al., 2016): one gradient step per rollout."""
+
+from time import perf_counter
+
+import numpy as np
+
+from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyEngine, Rollout
+from agentctl.agents.engines.fast.kernels.advantages import standardised
+
+
+class A2c(OnPolicyEngine):
+    def update(self, rollout: Rollout) -> dict[str, float]:
+        advantages, size = rollout.advantages, len(rollout.advantages)
+        began = perf_counter()
+        # SB3 shuffles its one batch. That changes no sum, but an env may share the generator.
+        np.random.shuffle(list(range(size)))
+        self.meter.batches_built(size, perf_counter() - began)
+        if self.model.normalize_advantage:
+            advantages = standardised(advantages)
+
+        outputs = self.actor.forward(rollout.inputs)
+        log_probs, entropy = self.distribution.evaluate(outputs, rollout.actions)
+        errors = rollout.values - rollout.returns
+        self.gradient_step(advantages * (-1 / size), errors)
+        self.model._n_updates += 1
+        return {
+            "policy_loss": -float(advantages.dot(log_probs)) / size,
+            "value_loss": float(errors.dot(errors)) / size,
+            "entropy_loss": -entropy,
+        }

@@ -1,0 +1,54 @@
+"""The Q-networks of SAC and TD3, and their slowly moving targets. Actions come in columns."""
+
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.engines.fast.kernels.network import Inputs, Mlp, Parameters
+from agentctl.agents.engines.fast.kernels.optimizers import optimizer_for
+
+
+class Critics:
+    def __init__(self, model: Any) -> None:
+        self._parameters, self.target_parameters = map(
+            Parameters, (model.critic, model.critic_target)
+        )
+        self._networks = [Mlp(self._parameters, each) for each in model.critic.q_networks]
+        self._targets = [
+            Mlp(self.target_parameters, each) for each in model.critic_target.q_networks
+        ]
+        self.optimizer = optimizer_for(model.critic.optimizer, self._parameters)
+        self._action_size = model.replay_buffer.action_dim
+        self._inputs = Inputs(model.observation_space, model.batch_size, self._action_size)
+
+    def lowest_target(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        inputs = self._encode(observations, actions)
+        return np.asarray(np.min([each.forward(inputs)[0] for each in self._targets], axis=0))
+
+    def fit(self, batch: Any, targets: np.ndarray, weight: float) -> float:
+        """One step on `weight` times the sum of the mean squared errors. Returns that loss."""
+        inputs, loss = self._encode(batch.observations, batch.actions.T), 0.0
+        for network in self._networks:
+            errors = network.forward(inputs) - targets
+            loss += weight * float(np.vdot(errors, errors)) / len(targets)
+            network.backward(errors * (2 * weight / len(targets)))
+        self.optimizer.step()
+        return loss
+
+    def judge(
+        self, observations: np.ndarray, actions: np.ndarray, count: int | None = None
+    ) -> tuple[float, np.ndarray]:
+        """The mean of the lowest value among the first `count` networks, and its gradient."""
+        inputs, networks = self._encode(observations, actions), self._networks[:count]
+        values = np.array([each.forward(inputs)[0] for each in networks])
+        lowest, share = values.argmin(0)[None], np.float32(1 / values.shape[1])
+        grads = sum(each.input_grads((lowest == i) * share) for i, each in enumerate(networks))
+        return float(values.min(0).mean()), np.asarray(grads)[-self._action_size :]
+
+    def update_targets(self, rate: float) -> None:
+        self.target_parameters.polyak_update(self._parameters, rate)
+
+    def _encode(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        inputs = self._inputs.encode(observations)
+        inputs[-1 - self._action_size : -1] = actions
+        return inputs

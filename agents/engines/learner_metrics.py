@@ -1,0 +1,83 @@
+"""Counts what the updates really did. Each engine tells this meter as it happens."""
+
+from typing import Any
+
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.metrics import keys
+from agentctl.agents.metrics.logger import Counter, MetricsLogger
+from agentctl.agents.metrics.replay import ReplayMeter
+from agentctl.agents.sb3.models import optimizers
+
+
+class LearnerMeter:
+    def __init__(self, model: Any, pipelines: Pipelines, metrics: MetricsLogger) -> None:
+        self.inference = metrics.timer(keys.INFERENCE)
+        self.advantages = metrics.timer(keys.ADVANTAGES)
+        self.batches = metrics.timer(keys.BATCHES)
+        buffer = getattr(model, "replay_buffer", None)
+        self.replay = None if buffer is None else ReplayMeter(buffer, metrics)
+
+        self._model, self._metrics = model, metrics
+        self._has_observation_pieces = bool(pipelines.env_to_module)
+        self._pipeline = metrics.timer(keys.pipeline_timer(keys.LEARNER))
+        self._pieces = [*(each.timer for each in pipelines.learner), self.advantages, self.batches]
+        self._rows_trained = Counter(metrics, "learners/num_env_steps_trained")
+        self._gradient_updates = metrics.reducer(
+            "learners/num_grad_updates_lifetime", "lifetime_sum"
+        )
+        self._parameters = _count_parameters(model)
+        self._reported_step = model.num_timesteps
+        self._rows_built = self._rows = self._updates = self.last_batch_rows = 0
+
+    def batches_built(self, rows: int, seconds: float) -> None:
+        self._rows_built += rows
+        self.last_batch_rows = rows
+        self.batches.add(seconds)
+
+    def gradients_applied(self, rows: int) -> None:
+        self._rows += rows
+        self._updates += 1
+        self._rows_trained.add(rows)
+        self._gradient_updates.push(1)
+
+    def target_updated(self) -> None:
+        self._metrics.log_value("learners/num_target_updates", 1, reduce="lifetime_sum")
+        step = self._model.num_timesteps
+        self._metrics.log_value("learners/last_target_update_ts", step, reduce="max", window=1)
+
+    def report(self) -> dict[str, float]:
+        """The values of this period that the logger does not hold. Call it before `reduce`."""
+        sampled = self._model.num_timesteps - self._reported_step
+        iterations = self._metrics.timer(keys.TRAINING_STEP).calls
+        if iterations > self._pipeline.calls and any(each.calls for each in self._pieces):
+            seconds = sum(each.seconds for each in self._pieces) - self._pipeline.seconds
+            self._pipeline.add(seconds, iterations - self._pipeline.calls)
+        values = {
+            **self._parameters,
+            "learners/learner_connector_sum_episodes_length_in": sampled,
+            "learners/learner_connector_sum_episodes_length_out": self._rows_built,
+        }
+        if self._updates:
+            values["learners/module_train_batch_size_mean"] = self._rows / self._updates
+        if self._has_observation_pieces:
+            # No piece adds or drops a row.
+            values["env_runners/env_to_module_sum_episodes_length_in"] = sampled
+            values["env_runners/env_to_module_sum_episodes_length_out"] = sampled
+        self._reported_step += sampled
+        self._rows_built = self._rows = self._updates = 0
+        return values | (self.replay.report() if self.replay else {})
+
+
+def _count_parameters(model: Any) -> dict[str, float]:
+    """By optimizer membership, since target networks keep `requires_grad`."""
+    trained = {
+        weights
+        for _, optimizer in optimizers(model)
+        for group in optimizer.param_groups
+        for weights in group["params"]
+    }
+    others = set(model.policy.parameters()) - trained
+    return {
+        "learners/num_trainable_parameters": sum(each.numel() for each in trained),
+        "learners/num_non_trainable_parameters": sum(each.numel() for each in others),
+    }

@@ -1,0 +1,107 @@
+"""Watches stock SB3 at work, by wrapping methods of the model's parts.
+
+Only the policy, the buffers and an optimizer are touched, never the model: `save` pickles the
+model's attributes, but of those parts it keeps tensors alone.
+"""
+
+import math
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from agentctl.agents.engines.learner_metrics import LearnerMeter
+from agentctl.agents.metrics.reducers import Timer
+
+
+class Probes:
+    def __init__(self, model: Any, meter: LearnerMeter) -> None:
+        self._meter = meter
+        if meter.replay:
+            _time(model.policy, "predict", meter.inference)
+            watch_replay_buffer(model.replay_buffer, meter)
+        else:
+            _time(model.policy, "forward", meter.inference)
+            _time(model.policy, "predict_values", meter.inference)
+            _time(model.rollout_buffer, "compute_returns_and_advantage", meter.advantages)
+            _wrap(model.rollout_buffer, "_get_samples", self._build_minibatch)
+        # The critic's optimizer steps once in every update. The actor's may wait, as in TD3.
+        optimizer = getattr(model, "critic", model.policy).optimizer
+        optimizer.register_step_post_hook(lambda *_: meter.gradients_applied(meter.last_batch_rows))
+        for name in ("critic_target", "q_net_target", "quantile_net_target"):
+            if hasattr(model, name):
+                self._watch_target(getattr(model, name))
+
+    def _build_minibatch(self, build: Callable[..., Any], rows: Any, *more: Any) -> Any:
+        began = perf_counter()
+        batch = build(rows, *more)
+        self._meter.batches_built(len(rows), perf_counter() - began)
+        return batch
+
+    def _watch_target(self, target: Any) -> None:
+        """An update goes through `parameters()`. So does `device`, but only to read the first."""
+
+        def parameters(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            yield from original(*args, **kwargs)
+            self._meter.target_updated()
+
+        _wrap(target, "parameters", parameters)
+
+
+def watch_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
+    """Its batches may be tensors or arrays."""
+    replay = meter.replay
+    assert replay
+
+    def add(original: Callable[..., Any], *transition: Any) -> None:
+        replay.adding(int(np.count_nonzero(transition[4])))
+        began = perf_counter()
+        original(*transition)
+        replay.add_timer.add(perf_counter() - began)
+
+    def sample(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        began = perf_counter()
+        batch = original(*args, **kwargs)
+        seconds = perf_counter() - began
+        replay.sample_timer.add(seconds)
+        meter.batches_built(len(batch.rewards), seconds)
+        if getattr(batch, "discounts", None) is not None and 0 < buffer.gamma < 1:
+            replay.looked_ahead(
+                float(torch.as_tensor(batch.discounts).log().mean()) / math.log(buffer.gamma)
+            )
+        return batch
+
+    def gather(original: Callable[..., Any], positions: np.ndarray, **kwargs: Any) -> Any:
+        replay.drawn(positions * buffer.n_envs + _next_env_indices(buffer.n_envs, len(positions)))
+        return original(positions, **kwargs)
+
+    _wrap(buffer, "add", add)
+    _wrap(buffer, "sample", sample)
+    _wrap(buffer, "_get_samples", gather)
+
+
+def _next_env_indices(n_envs: int, count: int) -> Any:
+    """SB3 is about to draw these. We draw them first, and put the generator back."""
+    if n_envs == 1:
+        return 0
+    state = np.random.get_state()
+    indices = np.random.randint(0, n_envs, size=count)
+    np.random.set_state(state)
+    return indices
+
+
+def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+    setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+
+def _time(owner: Any, name: str, timer: Timer) -> None:
+    def timed(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        began = perf_counter()
+        result = original(*args, **kwargs)
+        timer.add(perf_counter() - began)
+        return result
+
+    _wrap(owner, name, timed)

@@ -1,0 +1,1 @@
+"""Makes, monitors and closes Gymnasium envs."""

@@ -1,0 +1,193 @@
+"""Builds one environment from its recipe. Needs Gymnasium but not torch, so mistakes show fast."""
+
+import importlib.util
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+
+from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
+from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
+from agentctl.agents.specs.imports import import_module, import_object
+from agentctl.agents.specs.literals import Call, parse_call
+from agentctl.agents.specs.training import TABLE_SUMMARY, EnvRecipe
+
+_UNREGISTERED = "Unregistered"
+_EXTRAS_BY_ENTRY_POINT = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+# Envs of RL Zoo's files that another package registers, by a pattern of their ids.
+_REGISTERING_MODULES = {
+    "Bullet": "pybullet_envs_gymnasium",
+    "^MiniGrid-": "minigrid",
+    "^Fetch": "gymnasium_robotics",
+    "^Panda": "panda_gym",
+    "^parking-": "highway_env",
+    "^donkey-": "gym_donkeycar",
+    "^RocketLander": "rocket_lander_gym",
+    "NoVel-": "rl_zoo3.import_envs",
+}
+
+# The entry point is part of the id that a recorded script stores, so it can never move.
+gym.register(TABLE_SUMMARY, "agentctl.agents.table_summary.env:TableSummary")
+
+
+def canonical_env_id(text: str) -> str:
+    """Pins the version where none is given, so that the stored id keeps its meaning."""
+    module, _, _ = text.rpartition(":")
+    spec = _find_spec(text)
+    if spec.id == _UNREGISTERED:
+        return text
+    return f"{module}:{spec.id}" if module else spec.id
+
+
+def canonical_wrapper(text: str) -> str:
+    """Gymnasium's own wrappers can be named without their module."""
+    call = parse_call(text)
+    if "." not in call.name and ":" not in call.name:
+        if call.name not in gym.wrappers.__all__:
+            hint = did_you_mean(call.name, gym.wrappers.__all__, "Name your own as module.Class.")
+            raise SpecError(f"Gymnasium has no wrapper {call.name!r}.{hint}")
+        call = replace(call, name=f"gymnasium.wrappers.{call.name}")
+    return str(Call(call.name.replace(":", "."), call.args, dict(sorted(call.kwargs.items()))))
+
+
+def make_env(
+    recipe: EnvRecipe,
+    ledger: Callable[[Env, RawRewardMonitor], EpisodeMonitor] = EpisodeMonitor,
+    /,
+    **extra_args: Any,
+) -> EpisodeMonitor:
+    meter = RawRewardMonitor(_make_bare_env(recipe.id, {**recipe.args, **extra_args}))
+    recipe.check_same_data(data_facts(meter))
+    env: Env = meter
+    for text in recipe.wrappers:
+        env = _wrap(env, parse_call(text))
+    return ledger(env, meter)
+
+
+def data_facts(env: Env) -> Mapping[str, Any]:
+    bare: Any = env.unwrapped
+    return bare.data_facts() if getattr(bare.spec, "id", None) == TABLE_SUMMARY else {}
+
+
+def is_registered(env_id: str) -> bool:
+    return env_id.rpartition(":")[2] in gym.registry
+
+
+def is_atari(env_id: str) -> bool:
+    return str(_find_spec(env_id).entry_point).startswith("ale_py")
+
+
+def time_limit(env: Env) -> int | None:
+    """The tightest of the env's own limit and those of its wrappers."""
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
+
+
+def _find_spec(env_id: str) -> EnvSpec:
+    module_name, _, name = env_id.rpartition(":")
+    if module_name:
+        if module_name.endswith(".py"):
+            raise SpecError(f"Name the module, not its file: {module_name[:-3]}:{name}")
+        creator = getattr(import_module(module_name), name, None)
+        if callable(creator):
+            return EnvSpec(_UNREGISTERED, entry_point=creator)
+    spec = _registered_spec(name)
+    if spec is None and importlib.util.find_spec("ale_py"):
+        _register_atari()
+        spec = _registered_spec(name)
+    if spec is None:
+        raise _unknown_env(module_name, name)
+    return spec
+
+
+def _registered_spec(name: str) -> EnvSpec | None:
+    if name in gym.registry:
+        return gym.registry[name]
+    try:
+        namespace, base, version = parse_env_id(name)
+    except gym.error.Error:
+        return None
+    if version is not None:
+        return None
+    return gym.registry.get(get_env_id(namespace, base, find_highest_version(namespace, base)))
+
+
+def _register_atari() -> None:
+    ale = import_module("ale_py")
+    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+
+
+def _unknown_env(module_name: str, name: str) -> SpecError:
+    looks_like_atari = name.startswith("ALE/") or "NoFrameskip" in name
+    if looks_like_atari and not importlib.util.find_spec("ale_py"):
+        return missing_extra(name, "atari")
+    if module_name:
+        choices = [*gym.registry, *dir(import_module(module_name))]
+        return SpecError(
+            f"{module_name} neither defines nor registers {name!r}.{did_you_mean(name, choices)}"
+        )
+    for pattern, module in _REGISTERING_MODULES.items():
+        if re.search(pattern, name):
+            return SpecError(
+                f"Unknown environment {name!r}. Install the package of {module}, "
+                f"and name the env {module}:{name}."
+            )
+    newest = _registered_spec(name.rpartition("-v")[0] or name)
+    own_env = "Name your own env as module:Class or module:Id."
+    hint = f" Did you mean {newest.id}?" if newest else did_you_mean(name, gym.registry, own_env)
+    return SpecError(f"Unknown environment {name!r}.{hint}")
+
+
+def _make_bare_env(env_id: str, args: dict[str, Any]) -> Env:
+    spec = _find_spec(env_id)
+    try:
+        return gym.make(spec, **args)
+    except SpecError:
+        raise
+    except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+        for prefix, extra in _EXTRAS_BY_ENTRY_POINT.items():
+            if str(spec.entry_point).startswith(prefix):
+                raise missing_extra(env_id, extra) from error
+        raise SpecError(f"{env_id} needs a package that is missing: {error}") from error
+    except Exception as error:
+        raise SpecError(_explain_failure(env_id, spec, args, error)) from error
+
+
+def _explain_failure(env_id: str, spec: EnvSpec, args: dict[str, Any], error: Exception) -> str:
+    if "unexpected keyword argument" in str(error):
+        entry_point = spec.entry_point
+        creator = import_object(entry_point) if isinstance(entry_point, str) else entry_point
+        known = [*inspect.signature(creator).parameters] if creator else []
+        known.append("max_episode_steps")
+        for key in args:
+            if f"argument {key!r}" in str(error):
+                hint = did_you_mean(key, known, f"It takes {', '.join(known)}.")
+                return f"{env_id} takes no argument {key!r}.{hint}"
+    newest = _registered_spec(get_env_id(spec.namespace, spec.name, None))
+    is_outdated = isinstance(error, ImportError) and newest and newest.id != spec.id
+    if is_outdated and newest:
+        return f"{env_id} can no longer be made. Use {newest.id}."
+    # Gymnasium re-raises a TypeError with every argument appended.
+    cause = error.__cause__ if isinstance(error.__cause__, TypeError) else error
+    return f"Making {env_id} failed with {describe(cause)}"
+
+
+def _wrap(env: Env, call: Call) -> Env:
+    wrapper = import_object(call.name)
+    if call.name.endswith(("AtariWrapper", "WarpFrame")) and not importlib.util.find_spec("cv2"):
+        raise missing_extra(call.name.rpartition(".")[2], "atari")
+    try:
+        wrapped = wrapper(env, *call.args, **call.kwargs)
+    except Exception as error:
+        raise SpecError(f"The wrapper {call} failed with {describe(error)}") from error
+    if not isinstance(wrapped, gym.Env):
+        raise SpecError(f"{call.name} is no Gymnasium wrapper: it should take and return an env.")
+    return wrapped

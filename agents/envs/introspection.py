@@ -1,0 +1,149 @@
+"""Works out the recipe of an env that someone else's script has built."""
+
+import inspect
+import sys
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, WrapperSpec
+from stable_baselines3.common import vec_env
+from stable_baselines3.common.monitor import Monitor
+
+from agentctl.agents.envs.factory import time_limit
+from agentctl.agents.envs.findings import Findings, is_storable, plain
+from agentctl.agents.envs.monitors import RawRewardMonitor
+from agentctl.agents.specs.literals import Call
+from agentctl.agents.specs.training import EnvRecipe
+
+_SCRIPT = "__main__"
+# These only watch, or else making the env adds them again.
+_PLAIN_WRAPPERS = {
+    "Monitor",
+    "OrderEnforcing",
+    "PassiveEnvChecker",
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "TimeLimit",
+    # Our own, which is in the env of `Policy.make_env`.
+    RawRewardMonitor.__name__,
+}
+_KEEP_REWARDS = (gym.ObservationWrapper, gym.ActionWrapper, gym.wrappers.FrameStackObservation)
+
+
+def is_monitored(envs: Any) -> bool:
+    """Whether infos hold a Monitor's episodes. A VecMonitor overwrites them with its own sums."""
+    has_monitor = envs.env_is_wrapped(Monitor)[0]
+    return bool(has_monitor) and not vec_env.is_vecenv_wrapped(envs, vec_env.VecMonitor)
+
+
+def describe_environment(envs: Any, findings: Findings) -> tuple[EnvRecipe, int | None]:
+    if not isinstance(envs.unwrapped, vec_env.DummyVecEnv):
+        return _distant_environment(envs, findings)
+    env = envs.unwrapped.envs[0]
+    limit = time_limit(env)
+    _check_rewards(env, is_monitored(envs), findings)
+    if env.spec and env.spec.id in gym.registry:
+        return _recipe(env.spec, limit, findings), limit
+
+    kind = type(env.unwrapped)
+    layers = {type(layer).__name__ for layer in _wrappers_of(env)}
+    if kind.__module__ == _SCRIPT:
+        findings.env_gaps.append("the env's module, as the script itself defines the env")
+    elif inspect.signature(kind).parameters or layers - _PLAIN_WRAPPERS:
+        findings.env_gaps.append("the env's arguments and wrappers, as it is not registered")
+    args = {"max_episode_steps": limit} if limit else {}
+    return EnvRecipe(f"{kind.__module__}:{kind.__qualname__}", args), limit
+
+
+def _distant_environment(envs: Any, findings: Findings) -> tuple[EnvRecipe, int | None]:
+    """A worker dies if it is asked for a spec that holds a lambda, so its text is read first."""
+    # As in <Monitor<TimeLimit<CartPoleEnv<CartPole-v1>>>>.
+    text = envs.env_method("__str__", indices=0)[0] if _has_workers(envs) else ""
+    *layers, env_id = text.strip("<>").split("<")
+    registered = gym.registry.get(env_id)
+    if registered and _is_built_in(registered) and _PLAIN_WRAPPERS.issuperset(layers[:-1]):
+        spec = envs.get_attr("spec", 0)[0]
+        return _recipe(spec, spec.max_episode_steps, findings), spec.max_episode_steps
+    kind = type(envs.unwrapped).__name__
+    findings.env_gaps.append(f"the env's arguments and wrappers, as {kind} hides them")
+    return EnvRecipe(env_id if registered else "unknown"), None
+
+
+def _has_workers(envs: Any) -> bool:
+    return isinstance(envs.unwrapped, vec_env.SubprocVecEnv)
+
+
+def _recipe(spec: EnvSpec, limit: int | None, findings: Findings) -> EnvRecipe:
+    registered = gym.registry[spec.id]
+    args = {}
+    for key, value in plain(spec.kwargs).items():
+        if key == "render_mode" or repr(value) == repr(plain(registered.kwargs.get(key, ...))):
+            continue
+        if is_storable(spec.kwargs[key]) or isinstance(spec.kwargs[key], np.generic):
+            args[key] = value
+        else:
+            findings.env_gaps.append(f"the env's argument {key}")
+    if limit != registered.max_episode_steps:
+        args["max_episode_steps"] = limit or -1
+
+    wrappers = []
+    for wrapper in spec.additional_wrappers[len(registered.additional_wrappers) :]:
+        if wrapper.name in _PLAIN_WRAPPERS:
+            continue
+        if text := _wrapper_text(wrapper):
+            wrappers.append(text)
+        else:
+            findings.env_gaps.append(f"the wrapper {wrapper.name}")
+
+    # An env that its own module registers is found again through that module.
+    module = _module_of(registered)
+    if module == _SCRIPT:
+        # Importing the script to find its env would run its training again.
+        findings.env_gaps.append("the env's module, as the script itself defines the env")
+    is_bare = module == _SCRIPT or _is_built_in(registered)
+    return EnvRecipe(spec.id if is_bare else f"{module}:{spec.id}", args, tuple(wrappers))
+
+
+def _module_of(spec: EnvSpec) -> str:
+    creator = spec.entry_point
+    if isinstance(creator, str):
+        return creator.partition(":")[0]
+    return str(getattr(creator, "__module__", _SCRIPT))
+
+
+def _is_built_in(spec: EnvSpec) -> bool:
+    return _module_of(spec).startswith(("gymnasium.", "ale_py."))
+
+
+def _wrapper_text(wrapper: WrapperSpec) -> str | None:
+    module, _, name = wrapper.entry_point.partition(":")
+    kind, arguments = getattr(sys.modules.get(module), name, None), wrapper.kwargs
+    if kind is None or module == _SCRIPT:
+        return None
+    # Few wrappers record their arguments, but many take only the env.
+    if len(inspect.signature(kind).parameters) == 1:
+        arguments = {}
+    if arguments is None or not is_storable(arguments):
+        return None
+    return str(Call(f"{module}.{name}", (), dict(sorted(arguments.items()))))
+
+
+def _wrappers_of(env: Any) -> list[Any]:
+    """From the outermost inwards."""
+    return [env, *_wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
+def _check_rewards(env: Any, is_monitored: bool, findings: Findings) -> None:
+    """A callback cannot get beneath the script's wrappers, as our own training does."""
+    layers = _wrappers_of(env)
+    if is_monitored:
+        layers = layers[next(i for i, each in enumerate(layers) if isinstance(each, Monitor)) :]
+    for layer in layers:
+        name = type(layer).__name__
+        if name not in _PLAIN_WRAPPERS and not isinstance(layer, _KEEP_REWARDS):
+            findings.notices.append(
+                f"Training rewards are as the wrapper {name} gives them. "
+                "A Monitor beneath it would record the env's own."
+            )
+            return

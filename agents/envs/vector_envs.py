@@ -1,0 +1,183 @@
+"""Several environments stepped together, in this process or in workers, with equal results."""
+
+import multiprocessing
+import os
+import signal
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+from agentctl.agents.envs.factory import make_env
+from agentctl.agents.envs.monitors import Env
+from agentctl.agents.envs.random_state import seed_global_generators
+from agentctl.agents.errors import plain_warnings
+from agentctl.agents.specs.imports import add_user_folder, user_folders
+from agentctl.agents.specs.training import EnvRecipe
+
+CLOSE_SECONDS = 5
+
+
+class EnvWorkerError(Exception):
+    """An env failed in a worker process. The message has the worker's traceback."""
+
+
+def make_vector_env(recipe: EnvRecipe, n_envs: int, seed: int, *, subprocess: bool) -> VecEnv:
+    """Seeded as SB3's `make_vec_env` seeds."""
+    makers = [partial(_seeded_env, recipe, seed + rank) for rank in range(n_envs)]
+    envs = WorkerEnvs(makers, seed) if subprocess else LocalEnvs(list(makers))
+    envs.seed(seed)
+    return envs
+
+
+def blank_envs(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> VecEnv:
+    """For SB3 constructors that want an env only to read its spaces."""
+    blank: Env = gym.Env()
+    blank.observation_space, blank.action_space = deepcopy((observation_space, action_space))
+    return DummyVecEnv([lambda: blank])
+
+
+def _seeded_env(recipe: EnvRecipe, seed: int) -> Env:
+    env = make_env(recipe)
+    env.action_space.seed(seed)
+    return env
+
+
+class LocalEnvs(DummyVecEnv):
+    """DummyVecEnv without its deep copy of every info, which costs more than a cheap env's step."""
+
+    def step_wait(self) -> VecEnvStepReturn:
+        return self.step(self.actions)
+
+    def step(self, actions: np.ndarray) -> VecEnvStepReturn:
+        rewards = np.empty(self.num_envs, np.float32)
+        dones = np.zeros(self.num_envs, bool)
+        infos = []
+        batch = self.buf_obs.get(None)  # type: ignore[call-overload]
+        for index, env in enumerate(self.envs):
+            observation, rewards[index], terminated, truncated, info = env.step(actions[index])
+            info = {**info, "TimeLimit.truncated": truncated and not terminated}
+            if terminated or truncated:
+                dones[index] = True
+                # An env may hand out one array again and again, and the reset would overwrite it.
+                is_array = isinstance(observation, np.ndarray)
+                info["terminal_observation"] = (
+                    observation.copy() if is_array else deepcopy(observation)
+                )
+                observation, self.reset_infos[index] = env.reset()
+            infos.append(info)
+            if batch is None:
+                self._save_obs(index, observation)
+            else:
+                batch[index] = observation
+        return self._obs_from_buf() if batch is None else batch.copy(), rewards, dones, infos
+
+
+class WorkerEnvs(SubprocVecEnv):
+    """SubprocVecEnv whose failures say what happened, and which leaves no process behind."""
+
+    def __init__(self, makers: list[Any], seed: int) -> None:
+        self._reports = tempfile.TemporaryDirectory(prefix="agentctl-workers-")
+        self.processes = []
+        if "forkserver" in multiprocessing.get_all_start_methods():
+            # Then torch is imported once for all workers, not once in each.
+            multiprocessing.set_forkserver_preload([__name__])
+        reports = Path(self._reports.name)
+        with self._explaining_failures():
+            super().__init__(
+                [
+                    partial(_start_in_worker, make, seed + rank, user_folders(), reports)
+                    for rank, make in enumerate(makers)
+                ]
+            )
+
+    def reset(self) -> VecEnvObs:
+        with self._explaining_failures():
+            return self._typed(super().reset())
+
+    def step_async(self, actions: np.ndarray) -> None:
+        with self._explaining_failures():
+            super().step_async(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        with self._explaining_failures():
+            observations, rewards, dones, infos = super().step_wait()
+        return self._typed(observations), rewards.astype(np.float32), dones.astype(bool), [*infos]
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        self.closed = True
+        for remote in self.remotes:
+            with suppress(OSError):
+                remote.send(("close", None))
+        for process in self.processes:
+            process.join(CLOSE_SECONDS)
+            process.kill()
+        self._reports.cleanup()
+
+    def _typed(self, observations: VecEnvObs) -> VecEnvObs:
+        """In the dtypes that the space declares, as in-process envs deliver them."""
+        space: Any = self.observation_space
+        if isinstance(observations, dict):
+            return {k: v.astype(space[k].dtype, copy=False) for k, v in observations.items()}
+        if isinstance(observations, tuple):
+            return observations
+        return observations.astype(space.dtype, copy=False)
+
+    @contextmanager
+    def _explaining_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            reports = [file.read_text() for file in Path(self._reports.name).iterdir()]
+            self.close()
+            if reports:
+                raise EnvWorkerError(f"An env failed in its worker:\n{reports[0]}") from None
+            raise EnvWorkerError("An env worker was killed, or crashed outside Python.") from None
+
+
+def _start_in_worker(make: Callable[[], Env], seed: int, folders: list[Path], reports: Path) -> Env:
+    # Ctrl-C reaches every process of the group. The parent needs its envs to stop in good order.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    plain_warnings()
+    for folder in folders:
+        add_user_folder(folder)
+    seed_global_generators(seed)
+    with _reporting_failure(reports):
+        return _ReportingEnv(make(), reports)
+
+
+class _ReportingEnv(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, reports: Path) -> None:
+        super().__init__(env)
+        self._reports = reports
+
+    def step(self, action: Any) -> Any:
+        with _reporting_failure(self._reports):
+            return self.env.step(action)
+
+    def reset(self, **kwargs: Any) -> Any:
+        with _reporting_failure(self._reports):
+            return self.env.reset(**kwargs)
+
+
+@contextmanager
+def _reporting_failure(reports: Path) -> Iterator[None]:
+    """SB3's worker has no way to send an exception, so it goes through a file."""
+    try:
+        yield
+    except Exception:
+        with suppress(OSError):
+            (reports / str(os.getpid())).write_text(traceback.format_exc().strip())
+        raise SystemExit(1) from None

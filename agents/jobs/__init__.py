@@ -1,0 +1,1 @@
+"""Training and evaluation, and the hooks that run between updates."""

@@ -1,0 +1,157 @@
+"""Plays a protocol's episodes side by side. Episode i is the same at any width."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from copy import deepcopy
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.connectors.base import Step, in_declared_types, stack
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.engines.actors import Actor
+from agentctl.agents.envs.monitors import RESET_INFO_KEY, EpisodeMonitor
+from agentctl.agents.errors import SpecError, Stopped
+from agentctl.agents.events import Outcome, ShouldStop
+from agentctl.agents.metrics import keys
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.specs.algorithms import MASKS
+from agentctl.agents.specs.training import Protocol
+
+
+@dataclass(frozen=True)
+class Player:
+    actor: Actor
+    pipelines: Pipelines
+    uses_masks: bool
+
+
+class EpisodePlayer:
+    """A row of envs. Each takes the next unplayed episode when its own has ended."""
+
+    def __init__(self, make_env: Callable[[], EpisodeMonitor], protocol: Protocol, width: int):
+        self._make_env = make_env
+        self._protocol = protocol
+        self._next_seed = protocol.seed
+        self.has_seen_nan = False
+        self._finished: dict[int | None, Outcome] = {}
+        with ExitStack() as made:
+            self.envs = [made.enter_context(make_env())]
+            try:
+                self.envs += [made.enter_context(make_env()) for _ in range(width - 1)]
+            except SpecError as error:
+                raise SpecError(
+                    f"{str(error).rstrip('.')}. Only the first of {width} could be made: "
+                    "use --n-envs 1 in eval, or --eval-n-envs 1 in train."
+                ) from error
+            made.pop_all()
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+    def play(
+        self, player: Player, metrics: MetricsLogger, should_stop: ShouldStop
+    ) -> Iterator[Outcome]:
+        """Yields episodes in their order, so a stopped evaluation does not favour short ones."""
+        self._actor, pipelines = player.actor, player.pipelines
+        inference, stepping = metrics.timer(keys.INFERENCE), metrics.timer(keys.ENV_STEP)
+        self._resetting = resetting = metrics.timer(keys.ENV_RESET)
+        masks: list[Any] = [None] * len(self.envs)
+        width, max_steps = len(self.envs), self._protocol.max_steps
+        self._observations: list[Any] = [None] * width
+        self._reset_infos: list[dict[str, Any]] = [{}] * width
+        self._playing = list(range(width))
+        for slot in self._playing:
+            self._reset(slot)
+        observations = self._observations
+        seen = pipelines.reset(self._batch(), self._reset_infos)
+        restarted = np.ones(width, bool)
+        rewards: list[Any] = [0.0] * width
+        infos: list[dict[str, Any]] = [{}] * width
+        awaited = self._protocol.seed
+
+        while self._playing:
+            if should_stop():
+                raise Stopped
+            for slot in self._playing if player.uses_masks else ():
+                masks[slot] = self.envs[slot].get_wrapper_attr(MASKS)()
+            self.has_seen_nan = self.has_seen_nan or _holds_nan(seen)
+            began = perf_counter()
+            chosen = self._actor.act(
+                seen, restarted, np.array(masks) if player.uses_masks else None
+            )
+            inference.add(perf_counter() - began)
+            actions = pipelines.to_env(chosen)
+            restarted = np.zeros(width, bool)
+            began = perf_counter() - resetting.seconds
+            for slot in self._playing:
+                env = self.envs[slot]
+                observations[slot], rewards[slot], terminated, truncated, infos[slot] = env.step(
+                    actions[slot]
+                )
+                if terminated or truncated or env.length >= max_steps:
+                    restarted[slot] = True
+                    last = deepcopy(observations[slot])
+                    infos[slot] = {**infos[slot], "terminal_observation": last}
+                    self._restart(slot, is_done=terminated or truncated)
+            stepping.add(perf_counter() - resetting.seconds - began)
+            seen = self._batch()
+            if pipelines.env_to_module:
+                paid = np.array(rewards, np.float32)
+                step = Step(seen, actions, paid, restarted, infos, self._reset_infos)
+                pipelines.to_module(step)
+                seen = step.observations
+            while awaited in self._finished:
+                yield self._finished.pop(awaited)
+                awaited += 1
+
+    def _batch(self) -> Any:
+        return in_declared_types(stack(self._observations), self.envs[0].observation_space)
+
+    def _restart(self, slot: int, *, is_done: bool) -> None:
+        env = self.envs[slot]
+        outcome = env.outcome()
+        is_capped = env.length >= self._protocol.max_steps and not env.meter.is_over
+        if is_capped and not is_done:
+            outcome = outcome._replace(ended_by="capped")
+        has_more = self._next_seed < self._protocol.seed + self._protocol.episodes
+
+        if env.meter.is_over or is_capped:
+            if has_more and not self._reset(slot):
+                # Its wrappers would carry on with the capped episode, so they have to go.
+                env.close()
+                self.envs[slot] = self._make_env()
+                self._reset(slot)
+        elif self._reset(slot):
+            outcome = self._reset_infos[slot][RESET_INFO_KEY].ended
+        else:
+            return  # Only a life was lost, and the episode goes on.
+        self._finished[outcome.seed] = outcome
+        if not has_more:
+            # A new list, because `play` is going through the old one.
+            self._playing = [each for each in self._playing if each != slot]
+
+    def _reset(self, slot: int) -> bool:
+        """Offers the next episode's seed. False if the wrappers kept the reset from the env."""
+        env = self.envs[slot]
+        self._observations[slot], self._reset_infos[slot] = env.reset(seed=self._next_seed)
+        self._resetting.add(self._reset_infos[slot][RESET_INFO_KEY].reset_seconds)
+        if env.length:
+            return False
+        self._actor.begin(slot, self._next_seed)
+        self._next_seed += 1
+        return True
+
+
+def _holds_nan(batch: Any) -> bool:
+    if isinstance(batch, dict):
+        return any(map(_holds_nan, batch.values()))
+    return (
+        isinstance(batch, np.ndarray)
+        and batch.dtype.kind == "f"
+        and math.isnan(batch.max(initial=0))
+    )

@@ -1,0 +1,166 @@
+"""The evaluation job. A periodic evaluation during training is this same job."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+from agentctl.agents.connectors.base import Context
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.engines.actors import GreedyActor, PolicyActor, RandomActor
+from agentctl.agents.engines.fast.actor import FastActor
+from agentctl.agents.engines.fast.coverage import acting_obstacle
+from agentctl.agents.engines.selection import choose_engine
+from agentctl.agents.envs.factory import make_env, time_limit
+from agentctl.agents.envs.monitors import Env, EpisodeMonitor
+from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.errors import SpecError
+from agentctl.agents.events import (
+    Emit,
+    EpisodeEnded,
+    MetricsReported,
+    Notice,
+    Outcome,
+    Progress,
+    ShouldStop,
+)
+from agentctl.agents.jobs.episodes import EpisodePlayer, Player
+from agentctl.agents.jobs.watchers import Trace, Video, WatchedMonitor, Watcher
+from agentctl.agents.metrics import keys
+from agentctl.agents.metrics.episodes import EpisodeMetrics
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.checkpoints import SavedCheckpoint
+from agentctl.agents.sb3.devices import choose_device, using_threads
+from agentctl.agents.sb3.models import Weights, build_pipelines, build_policy
+from agentctl.agents.sb3.spaces import check_same_spaces
+from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
+from agentctl.agents.specs.training import EvalSpec, Placement
+
+
+@dataclass(frozen=True)
+class TrainedAgent:
+    """All that acting needs, from a checkpoint or from a model in training."""
+
+    weights: Weights
+    connector_state: Mapping[str, np.ndarray]
+    exploration_rate: float | None
+    spaces: dict[str, str]
+
+    @classmethod
+    def load(cls, folder: Path, sha256: str) -> "TrainedAgent":
+        checkpoint = SavedCheckpoint.open(folder, sha256)
+        return cls(
+            checkpoint.tensors[0]["policy"],
+            checkpoint.connector_state(),
+            checkpoint.manifest["counters"].get("exploration_rate"),
+            checkpoint.manifest["spaces"],
+        )
+
+
+def build_player(
+    spec: EvalSpec, trained: TrainedAgent | None, envs: Sequence[Env], metrics: MetricsLogger
+) -> tuple[Player, Placement]:
+    device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
+    env = envs[0]
+    width, has_masks = spec.n_envs, env.has_wrapper_attr(MASKS)
+    if spec.agent is None or trained is None:
+        context = Context(env.observation_space, env.action_space, width, 1.0, None, False, metrics)
+        engine, _ = choose_engine(spec.engine, "runs networks, and a baseline has none")
+        is_greedy = spec.baseline == "greedy"
+        baseline = GreedyActor(envs) if is_greedy else RandomActor(env.action_space, width)
+        player = Player(baseline, Pipelines([], context), has_masks)
+        return player, Placement(engine, device, 1)
+    pipelines = build_pipelines(spec.agent, env, width, time_limit(env), metrics, training=False)
+    check_same_spaces(
+        trained.spaces, spec.environment.id, pipelines.observation_space, pipelines.action_space
+    )
+    uses_masks = ALGORITHMS[spec.agent.algo].uses_masks
+    if uses_masks and not has_masks:
+        raise SpecError(
+            f"The model needs an env with {MASKS}(), and {spec.environment.id} has none."
+        )
+    pipelines.load_state(trained.connector_state)
+    policy = build_policy(spec.agent, pipelines, trained.weights, device)
+    engine, reason = choose_engine(spec.engine, acting_obstacle(spec.agent.algo, policy))
+    actor = (FastActor if engine == "fast" else PolicyActor)(
+        policy,
+        width,
+        deterministic=spec.protocol.deterministic,
+        exploration_rate=trained.exploration_rate,
+    )
+    return Player(actor, pipelines, uses_masks), Placement(engine, device, 1, reason)
+
+
+class EvaluationJob:
+    """Building one checks the request: whatever is wrong with it raises SpecError here."""
+
+    def __init__(
+        self,
+        spec: EvalSpec,
+        trained: TrainedAgent | None,
+        video: Path | None = None,
+        trace: Path | None = None,
+        watchers: Sequence[Watcher] = (),
+    ) -> None:
+        self.spec = spec
+        self._metrics = MetricsLogger()
+        seed = spec.protocol.seed
+        self._watchers: list[Watcher] = [*watchers, *([Trace(trace, seed)] if trace else [])]
+        self._watchers += [Video(video, seed, spec.environment)] if video else []
+        ledger = (
+            partial(WatchedMonitor, watchers=self._watchers) if self._watchers else EpisodeMonitor
+        )
+        rendering = {"render_mode": "rgb_array"} if video else {}
+        with separate_randomness(seed):
+            make = partial(make_env, spec.environment, ledger, **rendering)
+            self._episodes = EpisodePlayer(make, spec.protocol, spec.n_envs)
+            try:
+                self._player, self.placement = build_player(
+                    spec, trained, self._episodes.envs, self._metrics
+                )
+            except BaseException:
+                self.close()
+                raise
+
+    def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
+        with ExitStack() as during:
+            during.enter_context(separate_randomness(self.spec.protocol.seed))
+            during.enter_context(using_threads(self.placement.threads))
+            for watcher in self._watchers:
+                during.callback(watcher.close)
+            for episode in self._episodes.play(self._player, self._metrics, should_stop):
+                for watcher in self._watchers:
+                    watcher.ended(episode)
+                yield episode
+
+    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        protocol, metrics, began = self.spec.protocol, self._metrics, perf_counter()
+        episodes = EpisodeMetrics(metrics, "env_runners")
+        steps = capped = 0
+        emit(Progress(0, protocol.episodes, 0, None))
+        for done, episode in enumerate(self.episodes(should_stop), start=1):
+            steps += episode.length
+            capped += episode.ended_by == "capped"
+            episodes.add(episode)
+            emit(
+                EpisodeEnded(steps, episode.reward, episode.length, episode.seed, episode.ended_by)
+            )
+            emit(Progress(done, protocol.episodes, steps, episodes.mean_return))
+        timers = metrics.timer_totals() | {keys.WALL: (perf_counter() - began, 1)}
+        emit(MetricsReported(steps, metrics.reduce(), timers))
+        if self._episodes.has_seen_nan:
+            emit(Notice("Observations held NaN, so some actions meant nothing."))
+        if capped:
+            emit(
+                Notice(
+                    f"{capped} of {protocol.episodes} episodes were cut off at "
+                    f"{protocol.max_steps:,} steps. eval --max-steps sets that cap."
+                )
+            )
+
+    def close(self) -> None:
+        self._episodes.close()

@@ -1,0 +1,132 @@
+"""Measures the loop that every algorithm shares: sample a rollout, then update."""
+
+import numbers
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from agentctl.agents.events import Emit, EpisodeEnded, MetricsReported, Outcome, Progress
+from agentctl.agents.metrics import keys
+from agentctl.agents.metrics.episodes import EpisodeMetrics
+from agentctl.agents.metrics.logger import Counter, MetricsLogger
+
+MAX_REPORTS = 500
+PROGRESS_SECONDS = 0.2
+
+
+class LoopMeter:
+    """An engine calls `rollout_began`, `stepped`, `rollout_ended` and `update_ended`, in turn."""
+
+    def __init__(
+        self,
+        model: Any,
+        metrics: MetricsLogger,
+        total_steps: int,
+        emit: Emit,
+        more_values: Callable[[], dict[str, float]] = dict,
+    ) -> None:
+        self._began = perf_counter()
+        self._more_values = more_values
+        self.episode_count = 0
+        self.first_step: int = model.num_timesteps
+        self._model = model
+        self._metrics = metrics
+        self._total_steps = total_steps
+        self._emit = emit
+        self._report_every = -(-total_steps // MAX_REPORTS)
+        self._reported_step = self._counted_step = self.first_step
+        self._next_progress = 0.0
+        self._update_ended = self._began
+        self._update_count = model._n_updates
+        self._rollout_began = self._rollout_ended = self._recorded_before = 0.0
+
+        self._episodes = EpisodeMetrics(metrics, "env_runners", keys.EPISODE_WINDOW)
+        self._steps = Counter(metrics, "env_runners/num_env_steps_sampled", throughput=True)
+        self._weights_version = metrics.reducer("env_runners/weights_seq_no", "lifetime_sum")
+        self._sampling = [metrics.timer(keys.SAMPLING), metrics.timer("env_runners/sample")]
+        self._between_sampling = metrics.timer("env_runners/time_between_sampling")
+        self._update = metrics.timer(keys.UPDATE)
+        self._training_step = metrics.timer(keys.TRAINING_STEP)
+        self._iteration = metrics.timer("timers/training_iteration")
+        self._recording = metrics.timer(keys.RECORDING)
+
+    def rollout_began(self) -> None:
+        now = perf_counter()
+        if self._rollout_began:
+            self._between_sampling.add(now - self._rollout_ended)
+        self._rollout_began, self._recorded_before = now, self._recording.seconds
+
+    def stepped(self, ended: list[Outcome]) -> None:
+        """Takes the episodes out of `ended`."""
+        now = perf_counter()
+        if not ended and now < self._next_progress:
+            return
+        step = self._model.num_timesteps
+        for episode in ended:
+            self._episodes.add(episode)
+            self._emit(EpisodeEnded(step, *episode[:4]))
+        self.episode_count += len(ended)
+        ended.clear()
+        if now >= self._next_progress:
+            self._next_progress = now + PROGRESS_SECONDS
+            self._emit_progress()
+        self._recording.add(perf_counter() - now)
+
+    def rollout_ended(self) -> None:
+        self._rollout_ended = now = perf_counter()
+        recording = self._recording.seconds - self._recorded_before
+        for timer in self._sampling:
+            timer.add(now - self._rollout_began - recording)
+
+    def update_ended(self) -> None:
+        now = perf_counter()
+        self._training_step.add(now - self._rollout_began)
+        self._iteration.add(now - self._update_ended)
+        self._update_ended = now
+        # An off-policy algorithm makes no update while it fills its buffer.
+        if self._model._n_updates != self._update_count:
+            self._update_count = self._model._n_updates
+            self._update.add(now - self._rollout_ended)
+            self._weights_version.push(1)
+
+    @property
+    def is_report_due(self) -> bool:
+        step: int = self._model.num_timesteps
+        return bool(step // self._report_every > self._reported_step // self._report_every)
+
+    def count_steps(self) -> None:
+        self._steps.add(self._model.num_timesteps - self._counted_step)
+        self._counted_step = self._model.num_timesteps
+
+    def report(self) -> None:
+        began = perf_counter()
+        self.count_steps()
+        self._reported_step = self._model.num_timesteps
+        values = self._more_values() | self._metrics.reduce() | self._take_sb3_values()
+        self.emit_values(values)
+        self._recording.add(perf_counter() - began)
+
+    def emit_values(self, values: dict[str, float]) -> None:
+        timers = self._metrics.timer_totals() | {keys.WALL: (perf_counter() - self._began, 1)}
+        self._emit(MetricsReported(self._model.num_timesteps, values, timers))
+
+    def finish(self) -> None:
+        """Reports what is left, and the timers' last totals."""
+        if self._model.num_timesteps > self._reported_step:
+            self.report()
+        self.emit_values({})
+        self._emit_progress()
+
+    def _emit_progress(self) -> None:
+        step = self._model.num_timesteps
+        own_steps = step - self.first_step
+        self._emit(Progress(step, self._total_steps, own_steps, self._episodes.mean_return))
+
+    def _take_sb3_values(self) -> dict[str, float]:
+        """Read right after the update. SB3 itself would report them a rollout later, or never."""
+        return {
+            key: float(value)
+            for key, value in self._model.logger.name_to_value.items()
+            if key.startswith("train/") or key == "rollout/exploration_rate"
+            if isinstance(value, numbers.Real)
+        }

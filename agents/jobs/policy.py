@@ -1,0 +1,74 @@
+"""A trained agent for a loop of the user's own: one env, connectors included."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from copy import copy
+from typing import Any, SupportsFloat
+
+import numpy as np
+
+from agentctl.agents.connectors.base import Step, batch_of_one, in_declared_types
+from agentctl.agents.connectors.observations import PrevActionReward
+from agentctl.agents.envs.factory import make_env
+from agentctl.agents.envs.monitors import Env
+from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.errors import SpecError
+from agentctl.agents.jobs.evaluation import TrainedAgent, build_player
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.specs.training import EvalSpec
+
+
+class Policy:
+    """Call `reset` at the start of each episode, and `act` once for each observation."""
+
+    def __init__(self, spec: EvalSpec, trained: TrainedAgent) -> None:
+        self._environment = spec.environment
+        # Building a network draws weights, and the caller may be in a seeded training of its own.
+        with separate_randomness(spec.protocol.seed), closing(make_env(spec.environment)) as env:
+            self._observation_space = env.observation_space
+            self._player, _ = build_player(spec, trained, [env], MetricsLogger())
+        pieces = [stage.piece for stage in self._player.pipelines.env_to_module]
+        self._sees_rewards = any(isinstance(piece, PrevActionReward) for piece in pieces)
+        self.reset()
+
+    def make_env(self, **env_args: Any) -> Env:
+        """The env of the training, with its wrappers. `env_args` add to its arguments."""
+        try:
+            return make_env(self._environment, **env_args).env
+        except SpecError as error:
+            raise ValueError(str(error)) from error
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the last episode. `seed` fixes sampled actions, as in an evaluation."""
+        self._actions: Any = None
+        drawn = int(np.random.default_rng().integers(2**32))
+        self._player.actor.begin(0, drawn if seed is None else seed)
+
+    def act(
+        self,
+        observation: Any,
+        *,
+        reward: SupportsFloat | None = None,
+        info: Mapping[str, Any] | None = None,
+        action_masks: Any = None,
+    ) -> Any:
+        """`reward` and `info` came with the observation, and matter only to some connectors."""
+        pipelines, actor = self._player.pipelines, self._player.actor
+        if self._player.uses_masks and action_masks is None:
+            raise ValueError("This policy was trained with masks: pass action_masks.")
+        is_first = self._actions is None
+        if self._sees_rewards and reward is None and not is_first:
+            raise ValueError("This policy sees its last reward: pass reward, or call reset first.")
+        seen = in_declared_types(batch_of_one(observation), self._observation_space)
+        infos = [dict(info or {})]
+        if is_first:
+            seen = pipelines.reset(seen, infos)
+        else:
+            paid = np.array([0.0 if reward is None else float(reward)], np.float32)
+            step = Step(seen, self._actions, paid, np.zeros(1, bool), infos, [{}])
+            pipelines.to_module(step)
+            seen = step.observations
+        masks = np.array([action_masks]) if self._player.uses_masks else None
+        self._actions = pipelines.to_env(actor.act(seen, np.array([is_first]), masks))
+        # A copy, because the connectors will look at this action again.
+        return copy(self._actions[0])

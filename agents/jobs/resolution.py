@@ -1,0 +1,121 @@
+"""Completes merged settings into a spec, by looking at the real env and the real algorithm."""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from agentctl.agents.envs.factory import canonical_wrapper, data_facts, make_env, time_limit
+from agentctl.agents.errors import SpecError
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
+from agentctl.agents.specs.training import (
+    DEFAULT_EPISODES,
+    EVALUATION_SEED,
+    MAX_DRAWN_SEED,
+    AgentRecipe,
+    EnvRecipe,
+    EvalSpec,
+    ModelInput,
+    Protocol,
+    TrainSpec,
+    default_step_cap,
+    evaluation_width,
+)
+
+DEFAULT_STEPS = 100_000
+MILESTONES = 10
+MIN_STEPS_BETWEEN_MILESTONES = 5_000
+
+
+def resolve_evaluation(
+    env_id: str,
+    settings: Mapping[str, Any],
+    *,
+    agent: AgentRecipe | None = None,
+    model_input: ModelInput | None = None,
+    baseline: str | None = None,
+) -> EvalSpec:
+    environment, limit = _resolve_environment(env_id, settings)
+    episodes = settings.get("episodes", DEFAULT_EPISODES)
+    protocol = Protocol(
+        episodes=episodes,
+        seed=settings.get("seed", EVALUATION_SEED),
+        deterministic=not settings.get("stochastic", False),
+        max_steps=settings.get("max_steps", default_step_cap(limit)),
+    )
+    return EvalSpec(
+        environment=environment,
+        protocol=protocol,
+        n_envs=evaluation_width(episodes, settings.get("n_envs")),
+        engine=settings.get("engine", "auto"),
+        device=settings.get("device", "auto"),
+        agent=agent,
+        model_input=model_input,
+        baseline=baseline,
+    )
+
+
+def resolve_training(
+    env_id: str, algo: str, settings: Mapping[str, Any], model_input: ModelInput | None
+) -> TrainSpec:
+    environment, limit = _resolve_environment(env_id, settings)
+    steps = settings.get("steps", DEFAULT_STEPS)
+    milestone = max(steps // MILESTONES, MIN_STEPS_BETWEEN_MILESTONES)
+    episodes = settings.get("eval_episodes", DEFAULT_EPISODES)
+    eval_every = settings.get("eval_every", milestone) if episodes else 0
+    return TrainSpec(
+        environment=environment,
+        time_limit=limit,
+        agent=_resolve_agent(environment, algo, settings),
+        steps=steps,
+        seed=settings.get("seed", secrets.randbelow(MAX_DRAWN_SEED)),
+        eval_every=eval_every,
+        eval_episodes=episodes,
+        eval_max_steps=settings.get("eval_max_steps", default_step_cap(limit)),
+        eval_n_envs=evaluation_width(episodes, settings.get("eval_n_envs")),
+        checkpoint_every=settings.get("checkpoint_every", eval_every or milestone),
+        subprocess=settings.get("subprocess", False),
+        engine=settings.get("engine", "auto"),
+        device=settings.get("device", "auto"),
+        threads=settings.get("threads", "auto"),
+        model_input=model_input,
+    )
+
+
+def _resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRecipe, int | None]:
+    """The recipe, and the env's time limit."""
+    wrappers = tuple(map(canonical_wrapper, settings.get("wrappers", ())))
+    recipe = EnvRecipe(env_id, settings.get("env_args", {}), wrappers)
+    with closing(make_env(recipe)) as env:
+        return replace(recipe, facts=data_facts(env)), time_limit(env)
+
+
+def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any]) -> AgentRecipe:
+    # These bring in torch, which takes seconds. A mistake in the env has been reported by now.
+    from agentctl.agents.connectors.registry import canonical_connector
+    from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
+    from agentctl.agents.sb3.models import build_pipelines
+    from agentctl.agents.sb3.spaces import check_not_nested, check_spaces, choose_policy
+
+    connectors = tuple(map(canonical_connector, settings.get("connectors", ())))
+    agent = AgentRecipe(algo, "", settings.get("n_envs", 1), {}, connectors)
+    with closing(make_env(environment)) as env:
+        check_not_nested(environment.id, env.observation_space)
+        pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
+        if ALGORITHMS[algo].uses_masks and not env.has_wrapper_attr(MASKS):
+            raise SpecError(
+                f"{algo} needs an env with a method {MASKS}(), and {environment.id} has none."
+            )
+    check_spaces(algo, environment.id, pipelines.observation_space, pipelines.action_space)
+    suitable = choose_policy(algo, pipelines.observation_space)
+    policy = settings.get("policy", suitable)
+    is_own_class = "." in policy or ":" in policy
+    hyperparameters = resolve_hyperparameters(algo, policy, settings.get("set", {}))
+    # Any image can be flattened for an MLP. Otherwise only the suitable kind works.
+    fits = policy == suitable or (policy.startswith("Mlp") and suitable.startswith("Cnn"))
+    has_own_extractor = "features_extractor_class" in hyperparameters["policy_kwargs"]
+    if not (fits or is_own_class or has_own_extractor):
+        raise SpecError(f"{policy} does not fit the observations here. Use --policy {suitable}.")
+    return replace(agent, policy=policy, hyperparameters=hyperparameters)

@@ -1,0 +1,138 @@
+"""Follows a training that someone else's script runs, and changes nothing in it."""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.envs.introspection import is_monitored
+from agentctl.agents.events import CheckpointSaved, Emit, Outcome
+from agentctl.agents.jobs.loop_metrics import LoopMeter
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.checkpoints import MANIFEST, weights_digest, write_checkpoint
+from agentctl.agents.sb3.introspection import script_pipelines
+from agentctl.agents.specs.training import TrainSpec
+
+# All that `learn` does between its start and its end.
+_LOOP_METHODS = ("collect_rollouts", "train", "dump_logs")
+
+
+@contextmanager
+def reporting_failures(model: Any, report: Callable[[BaseException], None]) -> Iterator[None]:
+    """SB3 tells a callback nothing when `learn` raises, so this wraps the loop's methods."""
+
+    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return method(*args, **kwargs)
+            except BaseException as error:
+                report(error)
+                raise
+
+        return call
+
+    stand_ins = {name: guarded(getattr(model, name)) for name in _LOOP_METHODS}
+    # `save` pickles the model's attributes, and its zip must load where agentctl is absent.
+    unsaved = model._excluded_save_params
+    stand_ins["_excluded_save_params"] = lambda: [*unsaved(), *stand_ins]
+    attributes = vars(model)
+    scripts_own = {name: attributes[name] for name in stand_ins.keys() & attributes.keys()}
+    attributes.update(stand_ins)
+    try:
+        yield
+    finally:
+        for name in stand_ins:
+            attributes.pop(name, None)
+        attributes.update(scripts_own)
+
+
+@dataclass
+class _OpenEpisodes:
+    rewards: np.ndarray
+    lengths: np.ndarray
+    began: list[float]
+    # The model's last observation as `learn` ended. Any reset or step since then replaces it.
+    left_at: Any = None
+
+
+_open_episodes: weakref.WeakKeyDictionary[Any, _OpenEpisodes] = weakref.WeakKeyDictionary()
+
+
+class ScriptMonitor:
+    def __init__(self, model: Any, spec: TrainSpec, emit: Emit) -> None:
+        self._model, self._spec, self._emit = model, spec, emit
+        self._metrics = MetricsLogger()
+        self._meter = LoopMeter(model, self._metrics, int(model._total_timesteps), emit)
+        self._is_sampling = self._awaits_update = False
+        self._is_monitored = is_monitored(model.env)
+        # With `reset_num_timesteps=False`, episodes go on from the last `learn`.
+        episodes, width = _open_episodes.get(model), model.n_envs
+        if episodes is None or episodes.left_at is not model._last_obs:
+            episodes = _OpenEpisodes(
+                np.zeros(width), np.zeros(width, int), [perf_counter()] * width
+            )
+        self._open = _open_episodes[model] = episodes
+        self._rewards, self._lengths, self._began = (
+            episodes.rewards,
+            episodes.lengths,
+            episodes.began,
+        )
+
+    def rollout_began(self) -> None:
+        self._after_update()
+        self._is_sampling = True
+        self._meter.rollout_began()
+
+    def stepped(self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        scaler = self._model.get_vec_normalize_env()
+        self._rewards += scaler.get_original_reward() if scaler else rewards
+        self._lengths += 1
+        # A Monitor lies beneath other wrappers, so it alone knows real episodes and real pay.
+        ends = [
+            i
+            for i in dones.nonzero()[0].tolist()
+            if "episode" in infos[i] or not self._is_monitored
+        ]
+        self._meter.stepped([self._end_episode(index, infos[index]) for index in ends])
+
+    def rollout_ended(self) -> None:
+        self._meter.rollout_ended()
+        self._is_sampling, self._awaits_update = False, True
+
+    def save_final(self, run_folder: Path) -> None:
+        self._after_update()
+        self._meter.count_steps()
+        model = self._model
+        pipelines = script_pipelines(model, self._spec.agent)
+        step = model.num_timesteps
+        folder = run_folder / "checkpoints" / f"final-{step}"
+        files = write_checkpoint(folder, model, pipelines, self._metrics.state(), with_buffer=False)
+        own = step - self._meter.first_step, self._meter.episode_count
+        hashes = files[MANIFEST][0], weights_digest(model.policy.state_dict())
+        self._emit(CheckpointSaved(("final",), step, *own, folder, *hashes, files))
+
+    def finish(self) -> None:
+        self._open.left_at = self._model._last_obs
+        if self._is_sampling:
+            self._meter.rollout_ended()
+        self._meter.finish()
+
+    def _after_update(self) -> None:
+        if self._awaits_update:
+            self._awaits_update = False
+            self._meter.update_ended()
+            if self._meter.is_report_due:
+                self._meter.report()
+
+    def _end_episode(self, index: int, info: dict[str, Any]) -> Outcome:
+        reward = info["episode"]["r"] if self._is_monitored else self._rewards[index]
+        ended_by = "truncated" if info.get("TimeLimit.truncated") else "terminated"
+        now = perf_counter()
+        length, seconds = int(self._lengths[index]), now - self._began[index]
+        self._rewards[index], self._lengths[index], self._began[index] = 0, 0, now
+        return Outcome(float(reward), length, None, ended_by, seconds)

@@ -1,0 +1,112 @@
+"""The training job: builds envs, connectors and model from a spec, and runs an engine on them."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from agentctl.agents.connectors.connected_envs import ConnectedEnvs
+from agentctl.agents.engines.base import Engine, TrainingContext
+from agentctl.agents.engines.fast.algorithms.a2c import A2c
+from agentctl.agents.engines.fast.algorithms.dqn import Dqn
+from agentctl.agents.engines.fast.algorithms.ppo import Ppo
+from agentctl.agents.engines.fast.algorithms.sac import Sac
+from agentctl.agents.engines.fast.algorithms.td3 import Td3
+from agentctl.agents.engines.fast.coverage import training_obstacle
+from agentctl.agents.engines.selection import choose_engine
+from agentctl.agents.engines.stock import StockEngine
+from agentctl.agents.envs.random_state import seed_global_generators
+from agentctl.agents.envs.vector_envs import make_vector_env
+from agentctl.agents.errors import SpecError
+from agentctl.agents.events import Emit, Notice, ShouldStop
+from agentctl.agents.jobs.hooks import TrainingHooks
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.checkpoints import SavedCheckpoint
+from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
+from agentctl.agents.sb3.models import build_model, build_pipelines, optimizers_without_compiler
+from agentctl.agents.sb3.restore import start_from, take_up_plan
+from agentctl.agents.sb3.spaces import check_same_spaces
+from agentctl.agents.specs.training import Placement, TrainSpec
+
+FAST_ENGINES: dict[str, Callable[[TrainingContext], Engine]] = {
+    "ppo": Ppo,
+    "a2c": A2c,
+    "dqn": Dqn,
+    "sac": Sac,
+    "td3": Td3,
+    "ddpg": Td3,
+}
+_FORGETFUL_WRAPPER = "gymnasium.wrappers.NormalizeObservation"
+
+
+class TrainingJob:
+    """Building one checks the request: whatever is wrong with it raises SpecError here.
+
+    Run it next, without drawing from a global random generator in between.
+    """
+
+    def __init__(self, spec: TrainSpec, checkpoint_folder: Path | None) -> None:
+        self.spec = spec
+        self.notices: list[str] = []
+        source = None
+        if spec.model_input and checkpoint_folder:
+            source = SavedCheckpoint.open(checkpoint_folder, spec.model_input.sha256)
+        device = choose_device(spec.device, spec.agent.policy)
+        # With the plan's own seed, a resumed run would meet the first run's episodes again.
+        seed = spec.seed or 0
+        if spec.first_step:
+            seed = int(np.random.SeedSequence([seed, spec.first_step]).generate_state(1)[0] >> 1)
+
+        seed_global_generators(seed)
+        self._envs = make_vector_env(
+            spec.environment, spec.agent.n_envs, seed, subprocess=spec.subprocess
+        )
+        try:
+            with optimizers_without_compiler():
+                self.context = self._build(source, device, seed)
+            obstacle = training_obstacle(spec.agent.algo, self.context.model)
+            engine, reason = choose_engine(spec.engine, obstacle)
+        except BaseException:
+            self.close()
+            raise
+        threads = choose_threads(spec.threads, spec.engine, self.context.model)
+        self.placement = Placement(engine, device, threads, reason)
+
+    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        for text in self.notices:
+            emit(Notice(text))
+        is_fast = self.placement.engine == "fast"
+        engine = (FAST_ENGINES[self.spec.agent.algo] if is_fast else StockEngine)(self.context)
+        with using_threads(self.placement.threads), optimizers_without_compiler():
+            TrainingHooks(self.context, engine, folder, emit, should_stop).supervise()
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _build(self, source: SavedCheckpoint | None, device: str, seed: int) -> TrainingContext:
+        spec, metrics = self.spec, MetricsLogger()
+        pipelines = build_pipelines(
+            spec.agent, self._envs, spec.agent.n_envs, spec.time_limit, metrics, training=True
+        )
+        if source:
+            spaces = pipelines.observation_space, pipelines.action_space
+            check_same_spaces(source.manifest["spaces"], spec.environment.id, *spaces)
+            pipelines.load_state(source.connector_state())
+        envs = ConnectedEnvs(self._envs, pipelines, metrics)
+        # Orthogonal initialisation rounds differently on several threads.
+        with using_threads(1):
+            model = build_model(spec.agent, envs, device, seed=seed)
+        frequency = getattr(model, "train_freq", None)
+        if frequency and frequency.unit.value == "episode" and spec.agent.n_envs > 1:
+            raise SpecError("A train_freq in episodes works with one env only. Use --n-envs 1.")
+        if source:
+            self.notices += start_from(model, source)
+        if source and spec.resume:
+            self.notices += take_up_plan(model, source)
+            metrics.load_state(source.metrics_state())
+        if any(each.startswith(_FORGETFUL_WRAPPER) for each in spec.environment.wrappers):
+            self.notices.append(
+                "Checkpoints cannot hold the statistics of NormalizeObservation, so evaluations "
+                "will start without them. --connector normalize keeps them."
+            )
+        return TrainingContext(spec, model, envs, metrics)

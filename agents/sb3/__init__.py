@@ -1,0 +1,1 @@
+"""Builds, saves, loads and describes Stable-Baselines3's models."""

@@ -1,0 +1,168 @@
+"""Writes a checkpoint folder atomically, and reads one back without unpickling anything."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.save_util import load_from_zip_file
+
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3.replay_buffers import buffer_state
+from agentctl.agents.sb3.spaces import describe_both
+from agentctl.agents.sb3.vecnormalize import as_vecnormalize
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+MODEL = "model.zip"
+CONNECTORS = "connectors.npz"
+VECNORMALIZE = "vecnormalize.pkl"
+METRICS = "metrics.json"
+REPLAY_BUFFER = "replay_buffer.npz"
+# What SB3 keeps outside its tensors, and a resumed run must go on from.
+COUNTERS = ("_n_updates", "_n_calls", "_episode_num", "exploration_rate")
+
+FileHashes = dict[str, tuple[str, int]]
+
+
+def weights_digest(weights: Mapping[str, Any]) -> str:
+    """SHA-256 of a policy's tensors, in their order."""
+    digest = hashlib.sha256()
+    for tensor in weights.values():
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def manifest_text(
+    step: int, pipelines: Pipelines, attributes: Mapping[str, Any], hashes: Mapping[str, str]
+) -> str:
+    """`attributes` are those of the SB3 model, and `hashes` those of the other files."""
+    manifest = {
+        "format": FORMAT,
+        "step": step,
+        "spaces": describe_both(pipelines.observation_space, pipelines.action_space),
+        "counters": {name: attributes[name] for name in COUNTERS if name in attributes},
+        "files": hashes,
+    }
+    return json.dumps(manifest, indent=2)
+
+
+def write_checkpoint(
+    folder: Path,
+    model: Any,
+    pipelines: Pipelines,
+    metrics_state: Mapping[str, Any],
+    *,
+    with_buffer: bool,
+) -> FileHashes:
+    """Returns each file's SHA-256 and size. The manifest's hash stands for the whole folder."""
+    draft = folder.with_name(f".{folder.name}.partial")
+    draft.mkdir(parents=True)
+    try:
+        model.save(draft / MODEL)
+        if connector_state := pipelines.state():
+            np.savez(draft / CONNECTORS, allow_pickle=False, **connector_state)
+        if vecnormalize := as_vecnormalize(pipelines):
+            vecnormalize.save(str(draft / VECNORMALIZE))
+        if with_buffer:
+            np.savez(draft / REPLAY_BUFFER, allow_pickle=False, **buffer_state(model.replay_buffer))
+        (draft / METRICS).write_text(json.dumps(metrics_state))
+        files = {file.name: _synced_hash(file) for file in sorted(draft.iterdir())}
+        hashes = {name: sha256 for name, (sha256, _) in files.items()}
+        (draft / MANIFEST).write_text(
+            manifest_text(model.num_timesteps, pipelines, vars(model), hashes)
+        )
+        files[MANIFEST] = _synced_hash(draft / MANIFEST)
+        draft.rename(folder)
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise
+    _sync_folder(folder.parent)
+    return files
+
+
+@dataclass(frozen=True)
+class SavedCheckpoint:
+    """A checkpoint whose files were found to be those that were written."""
+
+    folder: Path
+    manifest: Mapping[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path, sha256: str) -> "SavedCheckpoint":
+        _verify(folder / MANIFEST, sha256)
+        manifest = json.loads((folder / MANIFEST).read_text())
+        if manifest["format"] > FORMAT:
+            raise SpecError(f"{folder} was written by a newer agentctl. Upgrade agentctl.")
+        for name, file_sha256 in manifest["files"].items():
+            if Path(name).name != name:
+                raise SpecError(f"The checkpoint {folder} names a file outside itself: {name!r}.")
+            # The buffer can be gigabytes, and only a resume needs it.
+            if name != REPLAY_BUFFER:
+                _verify(folder / name, file_sha256)
+        return cls(folder, manifest)
+
+    @cached_property
+    def tensors(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """State dicts by attribute name, and lone tensors. SB3 reads both with `weights_only`."""
+        file = self.folder / MODEL
+        try:
+            _, state_dicts, variables = load_from_zip_file(file, load_data=False, device="cpu")
+        except Exception as error:
+            # Torch's own message would advise loading the file unsafely.
+            raise SpecError(f"{file} holds something other than plain tensors.") from error
+        if "policy" not in state_dicts:
+            raise SpecError(f"{file} holds no policy.")
+        return state_dicts, variables or {}
+
+    def connector_state(self) -> dict[str, np.ndarray]:
+        if CONNECTORS not in self.manifest["files"]:
+            return {}
+        with np.load(self.folder / CONNECTORS, allow_pickle=False) as arrays:
+            return dict(arrays)
+
+    def metrics_state(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / METRICS).read_text()))
+
+    def replay_buffer(self) -> np.lib.npyio.NpzFile | None:
+        """None if it was not saved, or if the user has since deleted it to free space."""
+        file = self.folder / REPLAY_BUFFER
+        if REPLAY_BUFFER not in self.manifest["files"] or not file.exists():
+            return None
+        _verify(file, self.manifest["files"][REPLAY_BUFFER])
+        arrays: np.lib.npyio.NpzFile = np.load(file, allow_pickle=False)
+        return arrays
+
+
+def _verify(file: Path, sha256: str) -> None:
+    fix = "Restore it from a copy, or pick another --checkpoint."
+    try:
+        with file.open("rb") as stream:
+            found = hashlib.file_digest(stream, "sha256").hexdigest()
+    except OSError as error:
+        problem = "is missing" if isinstance(error, FileNotFoundError) else "cannot be read"
+        raise SpecError(f"The checkpoint is damaged: {file} {problem}.\n{fix}") from None
+    if found != sha256:
+        raise SpecError(f"The checkpoint is damaged: {file} has changed since it was saved.\n{fix}")
+
+
+def _synced_hash(file: Path) -> tuple[str, int]:
+    with file.open("r+b") as stream:
+        os.fsync(stream.fileno())
+        return hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell()
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

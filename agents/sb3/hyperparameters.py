@@ -1,0 +1,229 @@
+"""Checks hyperparameters against SB3's own signatures, and turns them into its arguments."""
+
+import importlib.util
+import inspect
+import math
+import re
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.utils import LinearSchedule
+
+from agentctl.agents.errors import SpecError, did_you_mean, missing_extra, unknown_choice
+from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.imports import import_object
+from agentctl.agents.specs.typecheck import checked
+
+SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf")
+NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
+SHORT_NAMES = {
+    "RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmsprop_tf_like.RMSpropTFLike",
+    "HerReplayBuffer": "stable_baselines3.HerReplayBuffer",
+}
+_LEARNT = {"ent_coef": r"auto(_[\d.e+-]+)?", "target_entropy": "auto"}
+_SHORT_MODULES = {"nn.": "torch.nn.", "th.": "torch.", "optim.": "torch.optim."}
+
+# Constructor arguments that are agentctl's to give.
+_RESERVED = {
+    "policy": "Use --policy.",
+    "seed": "Use --seed.",
+    "device": "Use --device.",
+    "n_envs": "Use --n-envs.",
+    "steps": "Use --steps.",
+    "action_noise": "Set noise_type and noise_std.",
+    **dict.fromkeys(
+        ("env", "verbose", "tensorboard_log", "stats_window_size", "_init_setup_model"),
+        "agentctl does the recording and makes the env itself.",
+    ),
+}
+_RESERVED_FOR_POLICY = ("observation_space", "action_space", "lr_schedule", "use_sde")
+
+_RANGES: list[tuple[str, Callable[[float], bool], str]] = [
+    (
+        "gamma gae_lambda tau exploration_initial_eps exploration_final_eps",
+        lambda value: 0 <= value <= 1,
+        "from 0 to 1",
+    ),
+    (
+        "n_steps batch_size n_epochs buffer_size target_update_interval policy_delay train_freq",
+        lambda value: value >= 1,
+        "1 or more",
+    ),
+    (
+        "learning_rate learning_starts vf_coef noise_std target_policy_noise target_noise_clip",
+        lambda value: 0 <= value < math.inf,
+        "0 or more",
+    ),
+    (
+        "clip_range clip_range_vf max_grad_norm target_kl exploration_fraction rms_prop_eps",
+        lambda value: value > 0,
+        "above 0",
+    ),
+    ("gradient_steps", lambda value: value >= -1, "-1 or more"),
+]
+
+
+def algorithm_class(algo: str) -> Any:
+    entry = ALGORITHMS[algo]
+    if entry.extra and not importlib.util.find_spec(entry.path.partition(".")[0]):
+        raise missing_extra(algo, entry.extra)
+    return import_object(entry.path)
+
+
+def policy_class(algo: str, policy: str) -> Any:
+    aliases = algorithm_class(algo).policy_aliases
+    if policy in aliases:
+        return aliases[policy]
+    if "." not in policy and ":" not in policy:
+        raise unknown_choice(f"{algo} policy", policy, aliases)
+    return import_object(policy)
+
+
+def resolve_hyperparameters(algo: str, policy: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument of the algorithm, with SB3's default wherever `given` is silent."""
+    parameters = _parameters(algorithm_class(algo))
+    if "action_noise" in parameters:
+        parameters |= {"noise_type": (str | None, None), "noise_std": (float | None, None)}
+    parameters = {name: each for name, each in parameters.items() if name not in _RESERVED}
+    policy_parameters = {
+        name: each
+        for name, each in _parameters(policy_class(algo, policy)).items()
+        if name not in _RESERVED_FOR_POLICY
+    }
+    for name in given:
+        if name in _RESERVED:
+            raise SpecError(f"{name} is not a hyperparameter. {_RESERVED[name]}")
+        if name not in parameters:
+            hint = did_you_mean(name, parameters, "--dry-run lists the settings.")
+            if name in policy_parameters:
+                hint = f" Did you mean policy_kwargs.{name}?"
+            raise SpecError(f"{algo} has no setting {name!r}.{hint}")
+    resolved = {
+        name: _checked_value(name, given.get(name, default), annotation)
+        for name, (annotation, default) in parameters.items()
+    }
+    resolved["policy_kwargs"] = _checked_policy_kwargs(
+        policy, resolved["policy_kwargs"] or {}, policy_parameters
+    )
+    _check_noise(resolved.get("noise_type"), resolved.get("noise_std"))
+    return resolved
+
+
+def constructor_arguments(
+    hyperparameters: Mapping[str, Any], action_space: Space[Any]
+) -> dict[str, Any]:
+    """Holds SB3's own classes only, so that plain SB3 can load what it later saves."""
+    arguments = _with_classes(deepcopy(dict(hyperparameters)))
+    arguments["policy_kwargs"] = _with_classes(arguments["policy_kwargs"])
+    for name in SCHEDULED:
+        if isinstance(text := arguments.get(name), str):
+            # This schedule stays at 0 past the end, where a last rollout may overshoot the plan.
+            arguments[name] = LinearSchedule(float(text.removeprefix("lin_")), 0.0, 1.0)
+    if isinstance(arguments.get("train_freq"), list):
+        arguments["train_freq"] = tuple(arguments["train_freq"])
+    noise_type, noise_std = arguments.pop("noise_type", None), arguments.pop("noise_std", None)
+    if noise_type:
+        zeros = np.zeros(action_space.shape or ())
+        arguments["action_noise"] = NOISES[noise_type](mean=zeros, sigma=zeros + noise_std)
+    return arguments
+
+
+def _parameters(owner: type) -> dict[str, tuple[Any, Any]]:
+    """Name to annotation and default. A class that passes on `**kwargs` has its base's too."""
+    found: dict[str, tuple[Any, Any]] = {}
+    for base in owner.__mro__[:-1]:
+        if "__init__" not in vars(base):
+            continue
+        parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+        for each in parameters:
+            if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL):
+                found.setdefault(each.name, (each.annotation, each.default))
+        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            break
+    return found
+
+
+def _checked_value(name: str, value: Any, annotation: Any) -> Any:
+    if name in SCHEDULED and isinstance(value, str):
+        try:
+            start = float(value.removeprefix("lin_"))
+        except ValueError:
+            raise SpecError(
+                f"{name} must be a number, or a linear schedule such as lin_3e-4, not {value!r}."
+            ) from None
+        _check_range(name, start)
+        return f"lin_{start!r}" if value.startswith("lin_") else start
+    if _names_a_class(name) and value is not None:
+        _load_class(name, value)
+        return value
+    value = checked(name, value, annotation)
+    if name in _LEARNT and isinstance(value, str) and not re.fullmatch(_LEARNT[name], value):
+        raise SpecError(f"{name} must be a number or auto, not {value!r}.")
+    if name == "train_freq" and isinstance(value, list):
+        if len(value) != 2 or value[1] not in ("step", "episode"):
+            raise SpecError(f"train_freq must be N, [N, step] or [N, episode], not {value!r}.")
+        value = [_checked_value(name, value[0], int), value[1]]
+    _check_range(name, value)
+    return value
+
+
+def _check_range(name: str, value: Any) -> None:
+    for names, is_allowed, in_words in _RANGES:
+        if name in names.split() and isinstance(value, int | float) and not is_allowed(value):
+            raise SpecError(f"{name} must be {in_words}, not {value!r}.")
+
+
+def _checked_policy_kwargs(
+    policy: str, given: Mapping[str, Any], parameters: Mapping[str, tuple[Any, Any]]
+) -> dict[str, Any]:
+    for name in given.keys() - parameters.keys():
+        hint = did_you_mean(str(name), parameters, f"It takes {', '.join(parameters)}.")
+        raise SpecError(f"{policy} has no policy_kwargs.{name}.{hint}")
+    resolved = {name: _checked_value(name, given[name], parameters[name][0]) for name in given}
+    architecture = resolved.get("net_arch")
+    branches = architecture if isinstance(architecture, dict) else {"pi": architecture or []}
+    for branch, widths in branches.items():
+        is_valid = isinstance(widths, list) and all(type(w) is int and w > 0 for w in widths)
+        if branch not in ("pi", "vf", "qf") or not is_valid:
+            raise SpecError(
+                "net_arch must list layer widths, as [64, 64] or dict(pi=[64], vf=[64]), "
+                f"not {architecture!r}."
+            )
+    return resolved
+
+
+def _check_noise(noise_type: str | None, noise_std: float | None) -> None:
+    if noise_type is not None and noise_type not in NOISES:
+        raise unknown_choice("noise_type", noise_type, NOISES)
+    if (noise_type is None) != (noise_std is None):
+        raise SpecError("noise_type and noise_std go together: set both, or both to none.")
+
+
+def _names_a_class(name: str) -> bool:
+    return name.endswith("_class") or name == "activation_fn"
+
+
+def _with_classes(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: _load_class(name, value) if _names_a_class(name) and value else value
+        for name, value in arguments.items()
+    }
+
+
+def _load_class(name: str, text: Any) -> type:
+    if not isinstance(text, str):
+        raise SpecError(f"{name} must name a class, such as nn.ReLU, not {text!r}.")
+    path = SHORT_NAMES.get(text, text)
+    if name == "activation_fn" and "." not in path:
+        path = f"nn.{path}"
+    for short, full in _SHORT_MODULES.items():
+        if path.startswith(short):
+            path = full + path.removeprefix(short)
+    found = import_object(path)
+    if not isinstance(found, type):
+        raise SpecError(f"{name} must name a class, and {text} is not one.")
+    return found

@@ -1,0 +1,159 @@
+"""Works out the spec of a model that someone else's script has built."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common import vec_env
+from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, LinearSchedule
+
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.connectors.registry import canonical_connector
+from agentctl.agents.connectors.scaling import EPSILON
+from agentctl.agents.envs.findings import Findings, is_storable, plain
+from agentctl.agents.envs.introspection import describe_environment
+from agentctl.agents.errors import SpecError
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.hyperparameters import NOISES, SCHEDULED, resolve_hyperparameters
+from agentctl.agents.sb3.models import build_pipelines
+from agentctl.agents.sb3.vecnormalize import scaling_state
+from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.training import (
+    DEFAULT_EPISODES,
+    AgentRecipe,
+    TrainSpec,
+    default_step_cap,
+    evaluation_width,
+)
+
+_HARMLESS_VEC_WRAPPERS = (
+    vec_env.VecMonitor,
+    vec_env.VecTransposeImage,
+    vec_env.VecCheckNan,
+    vec_env.VecVideoRecorder,
+)
+# SB3 fills these in itself, from the spaces and from n_steps.
+_OWN_BUFFERS = ("stable_baselines3.common.buffers.", "sb3_contrib.")
+
+
+def describe_model(model: Any, steps: int) -> tuple[TrainSpec, list[str]]:
+    """The spec, and notices about whatever it could not capture."""
+    findings = Findings()
+    algo = _algorithm(model)
+    aliases = {policy: name for name, policy in model.policy_aliases.items()}
+    policy = aliases.get(model.policy_class) or plain(model.policy_class)
+    environment, limit = describe_environment(model.env, findings)
+    agent = AgentRecipe(algo, policy, model.n_envs, _hyperparameters(model, algo, policy, findings))
+    agent = _with_connectors(model, agent, findings)
+    spec = TrainSpec(
+        environment=environment,
+        time_limit=limit,
+        agent=agent,
+        steps=steps,
+        seed=plain(model.seed),
+        eval_every=0,
+        eval_episodes=DEFAULT_EPISODES,
+        eval_max_steps=default_step_cap(limit),
+        eval_n_envs=evaluation_width(DEFAULT_EPISODES, None),
+        checkpoint_every=0,
+        subprocess=False,
+        engine="auto",
+        device="auto",
+        threads="auto",
+        env_gaps=tuple(findings.env_gaps),
+    )
+    gaps = [f"The spec lacks {gap}." for gap in findings.env_gaps]
+    return spec, [*gaps, *findings.notices]
+
+
+def script_pipelines(model: Any, agent: AgentRecipe) -> Pipelines:
+    """The connectors that stand for the script's wrappers, with their present statistics."""
+    pipelines = build_pipelines(agent, model.env.unwrapped, 1, None, MetricsLogger(), training=True)
+    pipelines.load_state(scaling_state(model.get_vec_normalize_env()))
+    return pipelines
+
+
+def _algorithm(model: Any) -> str:
+    names = {entry.path.rpartition(".")[2]: name for name, entry in ALGORITHMS.items()}
+    for base in type(model).__mro__:
+        if base.__name__ in names:
+            return names[base.__name__]
+    raise SpecError(f"agentctl knows no algorithm {type(model).__name__}, so cannot record it.")
+
+
+def _connectors(envs: Any, findings: Findings) -> tuple[str, ...]:
+    pieces: list[str] = []
+    has_scaler = False
+    while isinstance(envs, vec_env.VecEnvWrapper):
+        if isinstance(envs, vec_env.VecNormalize) and envs.epsilon == EPSILON and not has_scaler:
+            has_scaler = True
+            pieces[:0] = [f"scale_reward({envs.clip_reward})"] * envs.norm_reward
+            pieces[:0] = [f"normalize({envs.clip_obs})"] * envs.norm_obs
+        elif isinstance(envs, vec_env.VecFrameStack):
+            pieces.insert(0, f"frame_stack({envs.stacked_obs.n_stack})")
+        elif not isinstance(envs, _HARMLESS_VEC_WRAPPERS):
+            findings.env_gaps.append(f"the wrapper {type(envs).__name__}")
+        envs = envs.venv
+    return tuple(map(canonical_connector, pieces))
+
+
+def _with_connectors(model: Any, agent: AgentRecipe, findings: Findings) -> AgentRecipe:
+    """Tried now, so that a wrapper with no matching connector does not cost the checkpoint."""
+    try:
+        connected = replace(agent, connectors=_connectors(model.env, findings))
+        script_pipelines(model, connected)
+    except SpecError:
+        findings.env_gaps.append("VecNormalize or VecFrameStack, as the script has set it up")
+        return agent
+    return connected
+
+
+def _hyperparameters(model: Any, algo: str, policy: str, findings: Findings) -> dict[str, Any]:
+    resolved = resolve_hyperparameters(algo, policy, {})
+    found = {name: plain(getattr(model, name)) for name in resolved if hasattr(model, name)}
+    found["policy_kwargs"] = _policy_kwargs(found["policy_kwargs"], findings)
+    if "use_rms_prop" in resolved and "optimizer_class" not in found["policy_kwargs"]:
+        # A2C keeps no trace of this argument, but for the optimizer that it picks.
+        found["use_rms_prop"] = False
+    for name in found.keys() & SCHEDULED:
+        found[name] = _schedule(name, found[name], findings)
+    if "train_freq" in found:
+        count, unit = model.train_freq.frequency, model.train_freq.unit.value
+        found["train_freq"] = count if unit == "step" else [count, unit]
+    for kind in ("replay", "rollout"):
+        if str(found.get(f"{kind}_buffer_class")).startswith(_OWN_BUFFERS):
+            found[f"{kind}_buffer_class"] = found[f"{kind}_buffer_kwargs"] = None
+    if noise := getattr(model.action_noise, "base_noise", model.action_noise):
+        names: dict[type, str] = {kind: name for name, kind in NOISES.items()}
+        if type(noise) in names and np.ptp(noise._sigma) == 0 and not np.any(noise._mu):
+            found |= {"noise_type": names[type(noise)], "noise_std": float(np.max(noise._sigma))}
+        else:
+            findings.notices.append("The spec lacks the action noise.")
+    for name in resolved.keys() & found.keys():
+        if is_storable(found[name]):
+            resolved[name] = found[name]
+        else:
+            findings.notices.append(f"The spec lacks the setting {name}.")
+    return resolved
+
+
+def _policy_kwargs(given: dict[str, Any], findings: Findings) -> dict[str, Any]:
+    kept = {name: value for name, value in given.items() if name != "use_sde"}
+    for name, value in kept.items():
+        if not is_storable(value):
+            # Left out, it would give another network that the weights might still fit.
+            kept[name] = "<unrecorded>"
+            findings.notices.append(f"The spec lacks policy_kwargs.{name}, which loading needs.")
+    return kept
+
+
+def _schedule(name: str, value: Any, findings: Findings) -> Any:
+    value = value.value_schedule if isinstance(value, FloatSchedule) else value
+    if isinstance(value, ConstantSchedule):
+        return value.val
+    if isinstance(value, LinearSchedule) and (value.end, value.end_fraction) == (0, 1):
+        return f"lin_{float(value.start)!r}"
+    if callable(value):
+        findings.notices.append(f"{name} is a function, and the spec has only its first value.")
+        return float(value(1.0))
+    return value

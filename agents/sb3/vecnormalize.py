@@ -1,0 +1,85 @@
+"""Presents `normalize` and `scale_reward` to SB3 in the two roles of its VecNormalize."""
+
+from copy import deepcopy
+from typing import Any, cast
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecNormalize
+
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.connectors.scaling import WHOLE, Normalize, ScaleReward, moments
+from agentctl.agents.envs.vector_envs import blank_envs
+
+
+def as_vecnormalize(pipelines: Pipelines) -> VecNormalize | None:
+    """The same statistics as an object that plain SB3 can load, or None if there are none."""
+    pieces = [stage.piece for stage in pipelines.stages]
+    normalize = next((piece for piece in pieces if isinstance(piece, Normalize)), None)
+    scale = next((piece for piece in pieces if isinstance(piece, ScaleReward)), None)
+    if not (source := normalize or scale):
+        return None
+    is_dict = normalize and WHOLE not in normalize.statistics
+    wrapper: Any = VecNormalize(
+        blank_envs(source.context.observation_space, source.context.action_space),
+        norm_obs=bool(normalize),
+        norm_reward=bool(scale),
+        gamma=source.context.gamma,
+        norm_obs_keys=list(normalize.statistics) if normalize and is_dict else None,
+    )
+    if normalize:
+        wrapper.obs_rms = normalize.statistics if is_dict else normalize.statistics[WHOLE]
+        wrapper.clip_obs = normalize.clip
+    if scale:
+        wrapper.ret_rms, wrapper.clip_reward = scale.statistics, scale.clip
+    return cast(VecNormalize, wrapper)
+
+
+def scaling_state(wrapper: Any) -> dict[str, np.ndarray]:
+    """The other way round: a VecNormalize's statistics, as the state of our two connectors."""
+    if wrapper is None:
+        return {}
+    state = {f"scale_reward/{k}": v for k, v in moments(wrapper.ret_rms, WHOLE).items()}
+    found = wrapper.obs_rms if wrapper.norm_obs else {}
+    for key, statistics in (found if isinstance(found, dict) else {WHOLE: found}).items():
+        state |= {f"normalize/{k}": v for k, v in moments(statistics, key).items()}
+    return state
+
+
+class ReplayScaling:
+    """Lets a replay buffer hold unscaled values, and scale them when they are drawn.
+
+    Old transitions then follow the current statistics. That only works for a piece that is last
+    in its pipeline; anywhere else, its output is stored as it was.
+    """
+
+    def __init__(self, pipelines: Pipelines, model: Any) -> None:
+        self._pipelines = pipelines
+        seeing = pipelines.env_to_module[-1].piece if pipelines.env_to_module else None
+        learning = pipelines.learner[-1].piece if pipelines.learner else None
+        self._normalize = seeing if isinstance(seeing, Normalize) else None
+        self._scale = learning if isinstance(learning, ScaleReward) else None
+        # SB3 transposes images outside our pipelines, and the buffer wants them that way.
+        self._arrange = getattr(model.env, "transpose_observations", lambda batch: batch)
+
+    @classmethod
+    def install(cls, pipelines: Pipelines, model: Any) -> None:
+        scaling = cls(pipelines, model)
+        if scaling._normalize or scaling._scale:
+            model._vec_normalize_env = scaling
+
+    def get_original_obs(self) -> Any:
+        if self._normalize:
+            return self._arrange(deepcopy(self._normalize.last_input))
+        return self._arrange(deepcopy(self._pipelines.last_observations))
+
+    def get_original_reward(self) -> np.ndarray:
+        return self._scale.last_input if self._scale else self._pipelines.last_rewards
+
+    def normalize_obs(self, observations: Any) -> Any:
+        return self._normalize.transform(observations) if self._normalize else observations
+
+    def unnormalize_obs(self, observations: Any) -> Any:
+        return self._normalize.undo(observations) if self._normalize else observations
+
+    def normalize_reward(self, rewards: np.ndarray) -> np.ndarray:
+        return self._scale.scale(rewards) if self._scale else rewards

@@ -1,0 +1,1 @@
+"""Requests to train and to evaluate, as plain values. Imports nothing heavy."""

@@ -1,0 +1,66 @@
+"""What a run that starts from a model takes over from that model's spec."""
+
+from typing import Any
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.specs.training import (
+    AgentRecipe,
+    TrainSpec,
+    default_step_cap,
+    evaluation_width,
+)
+
+_ONLY_FOR_NEW_WEIGHTS = ("log_std_init", "ortho_init")
+
+
+def settings_of(spec: TrainSpec) -> dict[str, Any]:
+    """The spec in the terms of flags and agentctl.toml."""
+    agent, environment = spec.agent, spec.environment
+    plain = (
+        "steps seed eval_every eval_episodes eval_max_steps eval_n_envs checkpoint_every "
+        "subprocess engine device threads"
+    )
+    return {
+        "algo": agent.algo,
+        "policy": agent.policy,
+        "n_envs": agent.n_envs,
+        "env_args": dict(environment.args),
+        "wrappers": list(environment.wrappers),
+        "connectors": list(agent.connectors),
+        **{name: getattr(spec, name) for name in plain.split()},
+        "set": dict(agent.hyperparameters),
+    }
+
+
+def inherited_by_training(parent: TrainSpec) -> dict[str, Any]:
+    """Limits that only followed from the env and the episode count follow from the child's."""
+    settings = settings_of(parent)
+    del settings["seed"]
+    if parent.eval_max_steps == default_step_cap(parent.time_limit):
+        del settings["eval_max_steps"]
+    if parent.eval_n_envs == evaluation_width(parent.eval_episodes, None):
+        del settings["eval_n_envs"]
+    return settings
+
+
+def inherited_by_evaluation(parent: TrainSpec) -> dict[str, Any]:
+    settings = inherited_by_training(parent)
+    names = ("env_args", "wrappers", "engine", "eval_max_steps", "eval_n_envs")
+    return {name.removeprefix("eval_"): settings[name] for name in names if name in settings}
+
+
+def check_overrides(parent: AgentRecipe, child: AgentRecipe) -> None:
+    """Refuses overrides that loaded weights would make void."""
+    before, after = parent.hyperparameters, child.hyperparameters
+    void = [
+        f"policy_kwargs.{name}"
+        for name in _ONLY_FOR_NEW_WEIGHTS
+        if before["policy_kwargs"].get(name) != after["policy_kwargs"].get(name)
+    ]
+    starts = [str(each.get("ent_coef")) for each in (before, after)]
+    if starts[0] != starts[1] and all(start.startswith("auto") for start in starts):
+        void.append(f"ent_coef={starts[1]}")
+    if void:
+        raise SpecError(
+            f"{void[0]} only says how new weights begin, so it can have no effect with --from."
+        )

@@ -1,0 +1,1 @@
+"""Turns a table's file into binned columns."""

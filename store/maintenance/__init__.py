@@ -1,0 +1,1 @@
+"""Checks a store, rescues a damaged one, and frees space."""

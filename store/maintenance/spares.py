@@ -1,0 +1,95 @@
+"""Finds files that could go. Only names that agentctl itself gives are looked at."""
+
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from sqlalchemy import exists, true
+from sqlalchemy.orm import aliased
+from sqlmodel import Session, col, select
+
+from agentctl.store.db.connection import OWN_FOLDERS, Store
+from agentctl.store.db.tables import ArtifactRow, RunRow
+from agentctl.store.read.files import listed_files, listed_folders
+from agentctl.store.read.rows import run_row
+from agentctl.store.records.bodies import is_intact
+from agentctl.store.transfer import staging
+from agentctl.store.types import DISPENSABLE_FILE
+from agentctl.store.write.liveness import LOCK_NAME, is_held
+
+# A run's folder is made a moment before the run is listed, or by a worker ahead of its driver.
+YOUNG_FOLDER_SECONDS = 600
+_CHECKPOINT = re.compile(r"(best|final|latest)-\d+")
+_DRAFT = re.compile(rf"\.{_CHECKPOINT.pattern}\.partial")
+
+# Half-written files; a sound run's surplus checkpoints; replay buffers that have done their job;
+# and weights that may be all that is left of a run.
+Kind = Literal["leftover", "unlisted", "buffer", "unknown"]
+
+
+@dataclass(frozen=True)
+class Spare:
+    kind: Kind
+    path: Path
+    size: int
+
+
+def spares(store: Store, session: Session) -> list[Spare]:
+    statuses = dict(session.exec(select(RunRow.id, RunRow.status)).all())
+    listed = listed_folders(store, session, true())
+    incoming = (store.folder / staging.FOLDER_NAME).glob(OWN_FOLDERS)
+    found: list[tuple[Kind, Path]] = [("leftover", each) for each in incoming if not is_held(each)]
+    is_quiet = "running" not in statuses.values()
+    for folder in (store.folder / "runs").glob(OWN_FOLDERS):
+        if statuses.get(folder.name) == "running" or is_held(folder):
+            continue
+        if folder.name in statuses:
+            found += _in_ended_run(store, session, folder, listed)
+        elif is_quiet or time.time() - folder.stat().st_mtime > YOUNG_FOLDER_SECONDS:
+            has_content = any(each.name != LOCK_NAME for each in _files(folder))
+            found.append(("unknown" if has_content else "leftover", folder))
+    found += [("buffer", file) for file in _spent_buffers(store, session) if file.exists()]
+    return [
+        Spare(kind, path, sum(file.lstat().st_size for file in _files(path)))
+        for kind, path in found
+    ]
+
+
+def _in_ended_run(
+    store: Store, session: Session, folder: Path, listed: set[Path]
+) -> Iterator[tuple[Kind, Path]]:
+    others = [each for each in folder.glob("checkpoints/*") if each not in listed]
+    for each in (*folder.glob(LOCK_NAME), *others):
+        if each.name == LOCK_NAME or _DRAFT.fullmatch(each.name):
+            yield "leftover", each
+    if whole := [each for each in others if _CHECKPOINT.fullmatch(each.name)]:
+        files = listed_files(store, session, col(RunRow.id) == folder.name)
+        has_sound_weights = files and not any(each.fault() for each in files)
+        is_sound = has_sound_weights and is_intact(session, run_row(session, folder.name))
+        for each in whole:
+            # A database from an older backup knows a run only as far as it had got.
+            is_surplus = is_sound and not each.name.startswith("final-")
+            yield "unlisted" if is_surplus else "unknown", each
+
+
+def _spent_buffers(store: Store, session: Session) -> Iterator[Path]:
+    """Those of runs whose plan another run has finished."""
+    heir = aliased(RunRow)
+    is_resumed = exists().where(
+        col(heir.model_input_run) == RunRow.id,
+        col(heir.status) == "finished",
+        col(heir.spec)["resume"].as_boolean(),
+    )
+    query = select(RunRow.id, ArtifactRow.path).where(
+        ArtifactRow.run == RunRow.number,
+        col(ArtifactRow.path).endswith(DISPENSABLE_FILE),
+        is_resumed,
+    )
+    return (store.run_folder(run_id) / path for run_id, path in session.exec(query))
+
+
+def _files(path: Path) -> list[Path]:
+    return [each for each in (path.rglob("*") if path.is_dir() else [path]) if not each.is_dir()]

@@ -1,0 +1,1 @@
+"""Queries, which give snapshots of runs and of their data."""

@@ -1,0 +1,112 @@
+"""Follows the two relations between runs. Nothing here recurses: chains can be very deep."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, or_
+from sqlalchemy.orm import aliased
+from sqlmodel import Session, col, select
+
+from agentctl.store.db.connection import Store
+from agentctl.store.db.tables import RunRow
+from agentctl.store.read.queries import NEWEST_FIRST
+from agentctl.store.read.rows import among, snapshots
+from agentctl.store.types import Node, Run
+
+
+def parent_id(run: Run, by: str | None) -> str | None:
+    """Where a tree hangs a run: `by` one relation, or by default its outer run, else its model."""
+    if by is None:
+        return run.outer_run or run.model_input_run
+    return run.outer_run if by == "outer" else run.model_input_run
+
+
+def run_forest(
+    store: Store,
+    *,
+    root_id: str | None = None,
+    by: str | None = None,
+    limit: int | None = None,
+    all_metrics: bool = False,
+) -> list[Node]:
+    """The tree under one run, or under each of the newest `limit` roots. Oldest first."""
+    is_root = col(RunRow.id) == root_id if root_id else _has_no_parent(by)
+    with store.reading() as session:
+        newest = select(RunRow.id).where(is_root).order_by(*NEWEST_FIRST).limit(limit)
+        root_ids = set(session.exec(newest))
+        wanted = among(RunRow.id, reachable(session, list(root_ids), by or "default"))
+        query = select(RunRow).where(wanted).order_by(col(RunRow.created_at), col(RunRow.number))
+        runs = snapshots(store, session, session.exec(query).all(), all_metrics=all_metrics)
+    nodes = {run.id: Node(run) for run in runs}
+    for run in runs:
+        if run.id not in root_ids:
+            nodes[parent_id(run, by) or ""].children.append(nodes[run.id])
+    return [nodes[run.id] for run in runs if run.id in root_ids]
+
+
+def runs_inside(store: Store, run_id: str) -> list[Run]:
+    """All that is nested in a run, however deeply. Oldest first."""
+    with store.reading() as session:
+        inside = [each for each in reachable(session, [run_id], "outer") if each != run_id]
+        query = select(RunRow).where(among(RunRow.id, inside)).order_by(col(RunRow.number))
+        return snapshots(store, session, session.exec(query).all())
+
+
+def count_roots(store: Store, by: str | None) -> int:
+    with store.reading() as session:
+        query = select(func.count()).select_from(RunRow).where(_has_no_parent(by))
+        return session.exec(query).one()
+
+
+def dependant_ids(session: Session, run_ids: Sequence[str]) -> list[str]:
+    """Every other run that is inside these or uses their weights, however indirectly."""
+    named = set(run_ids)
+    return [each for each in reachable(session, run_ids, "either") if each not in named]
+
+
+def model_chain(store: Store, run_id: str) -> list[Run]:
+    """The learn runs behind a run's weights, first to last, ending with the run itself."""
+    chain = select(RunRow.id, RunRow.model_input_run).where(RunRow.id == run_id).cte(recursive=True)
+    parent = aliased(RunRow)
+    chain = chain.union(
+        select(parent.id, parent.model_input_run).where(parent.id == chain.c.model_input_run)
+    )
+    with store.reading() as session:
+        rows = session.exec(select(RunRow).where(col(RunRow.id).in_(select(chain.c.id)))).all()
+        runs = {run.id: run for run in snapshots(store, session, rows)}
+    ordered = [runs[run_id]]
+    while source := ordered[-1].model_input_run:
+        ordered.append(runs[source])
+    return ordered[::-1]
+
+
+def resumption(store: Store, run: Run) -> Run | None:
+    """The run that last took up this one's plan, however often that was stopped in between."""
+    if run.type != "learn" or run.status == "finished":
+        return None
+    is_resume = col(RunRow.spec)["resume"].as_boolean()
+    newest = select(RunRow).where(is_resume).order_by(*NEWEST_FIRST).limit(1)
+    heir, run_id = None, run.id
+    with store.reading() as session:
+        while row := session.exec(newest.where(RunRow.model_input_run == run_id)).first():
+            heir, run_id = row, row.id
+        return snapshots(store, session, [heir])[0] if heir else None
+
+
+def _has_no_parent(by: str | None) -> ColumnElement[bool]:
+    no_outer, no_model = col(RunRow.outer_run).is_(None), col(RunRow.model_input_run).is_(None)
+    return {"outer": no_outer, "model": no_model, None: no_outer & no_model}[by]
+
+
+def reachable(session: Session, run_ids: Sequence[str], relation: str) -> list[str]:
+    found = select(RunRow.id).where(among(RunRow.id, run_ids)).cte(recursive=True)
+    child = aliased(RunRow)
+    inside, built_on = col(child.outer_run) == found.c.id, col(child.model_input_run) == found.c.id
+    links: dict[str, Any] = {
+        "outer": inside,
+        "model": built_on,
+        "either": or_(inside, built_on),
+        "default": or_(inside, built_on & col(child.outer_run).is_(None)),
+    }
+    found = found.union(select(child.id).where(links[relation]))
+    return list(session.exec(select(found.c.id)))

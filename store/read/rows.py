@@ -1,0 +1,90 @@
+"""Turns rows into `Run` snapshots, in a fixed number of queries per batch."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from typing import Any
+
+from sqlalchemy import ColumnElement, func
+from sqlmodel import Session, col, select
+
+from agentctl.store.db.connection import Store
+from agentctl.store.db.tables import CheckpointRow, RunRow, SeriesRow, TagRow
+from agentctl.store.errors import StoreError
+from agentctl.store.types import (
+    COUNT_METRICS,
+    SUMMARY_METRICS,
+    Checkpoint,
+    Run,
+    short_id,
+    stored_number,
+)
+
+_COPIED_FIELDS = {each.name for each in fields(Run)} & set(RunRow.model_fields) - {
+    "status",
+    "notes",
+}
+
+
+def among(column: Any, values: Iterable[int | str]) -> ColumnElement[bool]:
+    """`column IN values`, without SQLite's limit on the number of parameters."""
+    table = func.json_each(json.dumps(list(values))).table_valued("value")
+    is_among: ColumnElement[bool] = column.in_(select(table.c.value))
+    return is_among
+
+
+def run_row(session: Session, run_id: str) -> RunRow:
+    row = session.exec(select(RunRow).where(RunRow.id == run_id)).first()
+    if row is None:
+        raise StoreError(f"Run {short_id(run_id)} is no longer in the store.")
+    return row
+
+
+def snapshots(
+    store: Store, session: Session, rows: Sequence[RunRow], *, all_metrics: bool = False
+) -> list[Run]:
+    """The rows as runs. Tables need the summary metrics only, which is far less to read."""
+    if not rows:
+        return []
+    evaluation_ids = [row.evaluation_run for row in rows if row.evaluation_run]
+    evaluation_rows = session.exec(select(RunRow).where(among(RunRow.id, evaluation_ids))).all()
+    ids = {row.number or 0: row.id for row in [*rows, *evaluation_rows]}
+
+    tags: defaultdict[int | None, dict[str, str]] = defaultdict(dict)
+    for tag in session.exec(select(TagRow).where(among(TagRow.run, ids))):
+        tags[tag.run][tag.key] = tag.value
+
+    metrics: defaultdict[int | None, dict[str, float]] = defaultdict(dict)
+    last_values = select(SeriesRow.run, SeriesRow.key, SeriesRow.value)
+    if not all_metrics:
+        last_values = last_values.where(col(SeriesRow.key).in_(SUMMARY_METRICS))
+    for number, key, value in session.exec(last_values.where(among(SeriesRow.run, ids))):
+        is_count = key in COUNT_METRICS and stored_number(value).is_integer()
+        metrics[number][key] = int(value or 0) if is_count else stored_number(value)
+
+    checkpoints: defaultdict[int | None, list[Checkpoint]] = defaultdict(list)
+    absent: defaultdict[int | None, list[Checkpoint]] = defaultdict(list)
+    saved = select(CheckpointRow).where(among(CheckpointRow.run, ids))
+    for each in session.exec(saved.order_by(col(CheckpointRow.step), CheckpointRow.name)):
+        path = store.run_folder(ids[each.run]) / (each.folder or "")
+        counts = each.training_step_count, each.training_episode_count
+        (checkpoints if each.folder else absent)[each.run].append(
+            Checkpoint(each.name, each.step, path, each.sha256, *counts, each.weights_sha256)
+        )
+
+    def snapshot(row: RunRow, evaluation: Run | None) -> Run:
+        is_lost = row.status == "running" and row.id in store.unmarked_lost_runs
+        return Run(
+            **{name: getattr(row, name) for name in _COPIED_FIELDS},
+            status="lost" if is_lost else row.status,
+            notes=tuple(row.notes),
+            tags=tags[row.number],
+            metrics=metrics[row.number],
+            checkpoints=tuple(checkpoints[row.number]),
+            absent_checkpoints=tuple(absent[row.number]),
+            evaluation=evaluation,
+        )
+
+    evaluations = {row.id: snapshot(row, None) for row in evaluation_rows}
+    return [snapshot(row, evaluations.get(row.evaluation_run or "")) for row in rows]

@@ -1,0 +1,1 @@
+"""A run as a content-addressed record."""

@@ -1,0 +1,1 @@
+"""Runs on their way out of a store and into one."""

@@ -1,0 +1,253 @@
+"""Takes runs from elsewhere into the store: all of them, or none."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from sqlalchemy import or_, text, update
+from sqlalchemy.exc import IntegrityError
+from sqlmodel import Session, col, select
+
+from agentctl.store.db.connection import Store
+from agentctl.store.db.tables import HAS_ABSENT_PARENT, CheckpointRow, RunRow
+from agentctl.store.errors import StoreError
+from agentctl.store.read.files import listed_files
+from agentctl.store.read.lineage import dependant_ids
+from agentctl.store.read.rows import among
+from agentctl.store.records.bodies import REFERENCE_PREFIX, seal_closing, seal_opening
+from agentctl.store.transfer.exports import Holding, holdings, holdings_in
+from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
+from agentctl.store.transfer.staging import Staging, staging
+from agentctl.store.types import ImportResult, short_id
+from agentctl.store.write.edits import replicate_of
+from agentctl.store.write.summary import rank_by
+
+RELATIONS = {"outer_run": "outer run", "model_input_run": "model input"}
+_COLUMNS = set(PortableRun.model_fields) & set(RunRow.model_fields) - {*RELATIONS, "timers"}
+# What the translation of another tool's run adds, once its model can be converted.
+_TRANSLATED = (
+    "spec",
+    "notes",
+    "engine",
+    "agent_id",
+    "environment_id",
+    "setting_id",
+    "input_sha256",
+)
+
+
+def receive(store: Store, parcels: Sequence[RunExport], *, trust: bool) -> ImportResult:
+    ids = [each for parcel in parcels for each in (parcel.run.id, parcel.run.copy_of) if each]
+    with staging(store) as staged:
+        held = holdings(store, ids)
+        staged.copy([each for each in parcels if _brings_files(each.run, held)])
+        try:
+            with store.writing() as session, staged.taken_back_on_failure():
+                held = holdings_in(session, ids)
+                listed = set(listed_files(store, session, among(RunRow.id, held)))
+                receipt = _receive(session, _parents_first(parcels, held), held, staged, trust)
+        except StoreError:
+            # The commit has failed. After any other error out here, it may have been made.
+            staged.take_back()
+            raise
+        receipt.updated += [each.run.id for each in parcels if staged.restore(each, listed)]
+        return receipt
+
+
+def trust_runs(session: Session, run_ids: Sequence[str]) -> None:
+    session.exec(update(RunRow).where(among(RunRow.id, run_ids)).values(is_trusted=True))
+
+
+def _receive(
+    session: Session,
+    parcels: Iterator[RunExport],
+    held: Mapping[str, Holding],
+    staged: Staging,
+    trust: bool,
+) -> ImportResult:
+    receipt, added = ImportResult(), []
+    for parcel in parcels:
+        run = parcel.run
+        if run.id in held:
+            receipt.skipped.append(run.id)
+            if run.id != run.copy_of:
+                _catch_up(session, run, held, staged, receipt)
+        else:
+            _add(session, parcel, staged, trust)
+            added.append(run)
+    if trust:
+        trust_runs(session, receipt.skipped)
+    receipt.imported = [run.id for run in added]
+    receipt.notes += _link_absent_parents(session, set(receipt.imported))
+    receipt.notes += _notes_on_copies(session, receipt.imported)
+    for run in added:
+        if run.is_final_evaluation and run.type == "evaluate":
+            _score(session, run)
+    return receipt
+
+
+def _brings_files(run: PortableRun, held: Mapping[str, Holding]) -> bool:
+    return bool(run.files) and not (run.id in held and held[run.id].checkpoint_count)
+
+
+def _parents_first(
+    parcels: Sequence[RunExport], held: Mapping[str, Holding]
+) -> Iterator[RunExport]:
+    """Where parents form a cycle, one comes too late, and stays absent."""
+    originals = {p.run.id: p.run.copy_of for p in parcels if p.run.copy_of in held}
+    waiting = {each.run.id: each for each in sorted(parcels, key=lambda p: -p.run.created_at)}
+    while waiting:
+        path = [waiting.popitem()[1]]
+        while path:
+            run = path[-1].run
+            if parent := waiting.pop(run.outer_run or "", waiting.get(run.model_input_run or "")):
+                waiting.pop(parent.run.id, None)
+                path.append(parent)
+                continue
+            names = {name: getattr(run, name) for name in ("id", *RELATIONS)}
+            renamed = {name: originals[old] for name, old in names.items() if old in originals}
+            yield replace(path.pop(), run=run.model_copy(update=renamed))
+
+
+def _add(session: Session, parcel: RunExport, staged: Staging, trust: bool) -> None:
+    run = parcel.run
+    row = RunRow(
+        **{name: getattr(run, name) for name in _COLUMNS},
+        timers=dict(run.timers),
+        heartbeat_at=run.ended_at,
+        is_trusted=trust,
+    )
+    outer, trainer = (_find(session, getattr(run, relation)) for relation in RELATIONS)
+    row.outer_run, row.absent_outer_run = (outer.id, None) if outer else (None, run.outer_run)
+    row.model_input_run = trainer.id if trainer else None
+    row.absent_model_input_run = None if trainer else run.model_input_run
+    if not run.record_id:
+        row.outer_record = outer.opening_id if outer else None
+        row.model_input_record = trainer.record_id if trainer else None
+        row.replicate = replicate_of(run.id, run.seed) if run.type == "learn" else ""
+    seal_opening(row)
+    session.add(row)
+    session.flush()
+    figures = parcel.figures()
+    _insert(session, "tag", [(row.number, *pair) for pair in run.tags.items()])
+    _add_figures(session, row, figures)
+    _add_checkpoints(session, row, run, staged)
+    rank_by(row, figures.last.get("mean_reward", (0, None))[1])
+    seal_closing(session, row)
+    if run.record_id not in (None, row.record_id):
+        raise StoreError(
+            f"Run {short_id(run.id)} has been altered: its content does not match its identifier."
+        )
+
+
+def _find(session: Session, reference: str | None) -> RunRow | None:
+    """By a run's id, or by the identifier of one of its records."""
+    if not reference:
+        return None
+    identifier = reference.removeprefix(REFERENCE_PREFIX)
+    columns = [RunRow.id] if identifier == reference else [RunRow.record_id, RunRow.opening_id]
+    query = select(RunRow).where(or_(*(col(each) == identifier for each in columns)))
+    return session.exec(query).first()
+
+
+def _insert(session: Session, table: str, rows: Sequence[tuple[object, ...]]) -> None:
+    """Each row has all the table's columns, in their order."""
+    if rows:
+        places = ", ".join("?" * len(rows[0]))
+        session.connection().exec_driver_sql(f"INSERT INTO {table} VALUES ({places})", list(rows))
+
+
+def _add_figures(session: Session, row: RunRow, figures: Figures) -> None:
+    last = {key: points[-1] for key, points in figures.points.items() if points} | figures.last
+    _insert(session, "series", [(None, row.number, key, *point) for key, point in last.items()])
+    numbers = session.connection().exec_driver_sql(
+        "SELECT key, number FROM series WHERE run = ?", (row.number,)
+    )
+    for key, number in numbers.all():
+        points = enumerate(figures.points.get(key, ()))
+        _insert(session, "point", [(number, index, *point) for index, point in points])
+    try:
+        _insert(session, "episode", [(row.number, *episode) for episode in figures.episodes])
+    except IntegrityError:
+        raise StoreError(f"Run {short_id(row.id)} has two episodes of one index.") from None
+
+
+def _add_checkpoints(session: Session, row: RunRow, run: PortableRun, staged: Staging) -> None:
+    for each in run.checkpoints:
+        session.merge(CheckpointRow(run=row.number or 0, **each.model_dump()))
+    _insert(session, "artifact", [(row.number, path, *rest) for path, rest in run.files.items()])
+    if run.files:
+        staged.place(run.id)
+
+
+def _catch_up(
+    session: Session,
+    run: PortableRun,
+    held: Mapping[str, Holding],
+    staged: Staging,
+    receipt: ImportResult,
+) -> None:
+    """Names and tags stay as they are here."""
+    row, name = _find(session, run.id), short_id(run.id)
+    assert row
+    if row.source and run.source:
+        if _has_moved_on(row, run):
+            receipt.notes.append(
+                f"Run {name} has gone on or found its parent since it was imported. "
+                f"To take that in, import it again after: agentctl runs rm {name}"
+            )
+            return
+        if not held[run.id].checkpoint_count and (run.files or not run.record_id):
+            # The user has vouched for the old spec at most.
+            row.is_trusted &= row.spec == run.spec
+            for column in _TRANSLATED:
+                setattr(row, column, getattr(run, column))
+    elif run.record_id != (row.record_id or run.record_id):
+        raise StoreError(f"Run {name} differs from the run of that id in this store.")
+    elif row.type == "group" and run.ended_at > held[run.id].ended_at:
+        for column in ("status", "ended_at", "error", "notes"):
+            setattr(row, column, getattr(run, column))
+        receipt.updated.append(run.id)
+    if _brings_files(run, held) and (sealed := row.record_id):
+        _add_checkpoints(session, row, run, staged)
+        seal_closing(session, row)
+        if row.record_id != sealed:
+            raise StoreError(f"These are not the checkpoints that run {name} saved.")
+        receipt.updated.append(run.id)
+
+
+def _has_moved_on(row: RunRow, run: PortableRun) -> bool:
+    """Its record has been made, and others may refer to that, so it cannot follow its source."""
+    is_further = run.step_count > row.step_count or run.prior_step_count > row.prior_step_count
+    return is_further or (row.status == "lost" and run.status != "lost")
+
+
+def _notes_on_copies(session: Session, new_ids: Sequence[str]) -> list[str]:
+    is_copy = among(col(RunRow.source)["copy_of"].as_string(), new_ids)
+    if not (copies := new_ids and session.exec(select(RunRow.id).where(is_copy)).all()):
+        return []
+    command = " ".join(["agentctl runs rm", *map(short_id, copies)])
+    return [f"Another tool's copies of these runs are here too. To drop them: {command}"]
+
+
+def _score(session: Session, evaluation: PortableRun) -> None:
+    trainer = _find(session, evaluation.model_input_run)
+    if trainer and trainer.type == "learn":
+        earlier = _find(session, trainer.evaluation_run)
+        if not (earlier and earlier.status in ("running", "finished")):
+            trainer.evaluation_run = evaluation.id
+
+
+def _link_absent_parents(session: Session, new_ids: set[str]) -> list[str]:
+    """Any run in the store may have been waiting for these. Returns notes on the new ones."""
+    notes = []
+    for row in session.exec(select(RunRow).where(text(HAS_ABSENT_PARENT))).all():
+        for relation, words in RELATIONS.items():
+            reference = getattr(row, f"absent_{relation}")
+            parent = _find(session, reference)
+            if parent and parent.id not in (row.id, *dependant_ids(session, [row.id])):
+                setattr(row, relation, parent.id)
+                setattr(row, f"absent_{relation}", None)
+            elif reference and row.id in new_ids:
+                problem = "would form a cycle" if parent else "is not here"
+                notes.append(f"The {words} of {short_id(row.id)}, {reference}, {problem}.")
+    return notes

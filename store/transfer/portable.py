@@ -1,0 +1,129 @@
+"""A run as plain data, on its way between stores or from another tool.
+
+Building one checks it. Bundles hold these as JSON, so a change here is a new bundle version.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import IO, Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+MAX_NESTING = 50
+# Windows cannot show a later time, and no run is from then.
+_YEAR_3000 = 32_503_680_000
+_FILE_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
+
+
+def _shallow(value: dict[str, Any]) -> dict[str, Any]:
+    level: list[Any] = [value]
+    for _ in range(MAX_NESTING):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+        if not level:
+            return value
+    raise ValueError(f"it is nested more than {MAX_NESTING} deep")
+
+
+RunId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Moment = Annotated[float, Field(ge=0, lt=_YEAR_3000)]
+Line = Annotated[str, Field(max_length=10_000)]
+Text = Annotated[str, Field(max_length=1_000_000)]
+Document = Annotated[dict[str, Any], AfterValidator(_shallow)]
+# NaN is None, as in the database.
+Point = tuple[Whole, float | None]
+# Periodic or not, index, step, reward, length, seed, and how it ended.
+EpisodeData = tuple[bool, Whole, Whole, float | None, Whole, Whole | None, Line]
+
+
+class _Data(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+class PortableCheckpoint(_Data):
+    name: Line
+    step: Whole
+    # None if its files do not travel.
+    folder: Annotated[str, Field(pattern=rf"^checkpoints/{_FILE_NAME}$")] | None
+    sha256: Sha256
+    weights_sha256: Sha256 | None = None
+    training_step_count: Whole
+    training_episode_count: Whole
+
+
+class PortableRun(_Data):
+    """The fields are the columns of `RunRow`, except that a parent is named even if absent."""
+
+    id: RunId
+    type: Literal["learn", "evaluate", "group"]
+    status: Literal["finished", "failed", "interrupted", "lost"]
+    created_at: Moment
+    ended_at: Moment
+    name: Line | None = None
+    tags: dict[Line, Text] = {}
+    env: Line | None = None
+    algo: Line | None = None
+    seed: Whole | None = None
+    engine: Line | None = None
+    outer_run: Line | None = None
+    model_input_run: Line | None = None
+    # That it is the evaluation which gives its model input a reward.
+    is_final_evaluation: bool = False
+    input_checkpoint: Line | None = None
+    input_sha256: Sha256 | None = None
+    agent_id: Line | None = None
+    environment_id: Line | None = None
+    setting_id: Sha256 | None = None
+    protocol_id: Sha256 | None = None
+    replicate: Line = ""
+    prior_step_count: Whole = 0
+    prior_episode_count: Whole = 0
+    step_count: Whole = 0
+    # Without `record_id`, the records are made on arrival. With it, they are checked.
+    record_id: Line | None = None
+    outer_record: Line | None = None
+    model_input_record: Line | None = None
+    error: Text | None = None
+    notes: list[Text] = []
+    source: Document = {}
+    spec: Document = {}
+    provenance: Document = {}
+    timers: dict[Line, tuple[float, Whole]] = {}
+    checkpoints: list[PortableCheckpoint] = []
+    # Each file's hash and size, by its path in the run's folder.
+    files: dict[
+        Annotated[str, Field(pattern=rf"^checkpoints/{_FILE_NAME}/{_FILE_NAME}$")],
+        tuple[Sha256, Whole],
+    ] = {}
+
+    @property
+    def copy_of(self) -> str | None:
+        """For another tool's copy of one of our runs: the id of the original."""
+        return self.source.get("copy_of")
+
+    @model_validator(mode="after")
+    def _has_its_files(self) -> Self:
+        folders = {each.folder for each in self.checkpoints if each.folder}
+        if folders != {path.rpartition("/")[0] for path in self.files}:
+            raise ValueError("its checkpoints and its files do not match")
+        if len({each.name for each in self.checkpoints}) < len(self.checkpoints):
+            raise ValueError("it has two checkpoints of one name")
+        return self
+
+
+class Figures(_Data):
+    # Each metric's last point. A summary metric has no other.
+    last: dict[Line, Point] = {}
+    points: dict[Line, list[Point]] = {}
+    episodes: list[EpisodeData] = []
+
+
+@dataclass(frozen=True)
+class RunExport:
+    """A run with the means to fetch its bulk, so that only one run's is in memory at a time."""
+
+    run: PortableRun
+    figures: Callable[[], Figures]
+    files: Mapping[str, Callable[[], IO[bytes]]] = field(default_factory=dict)

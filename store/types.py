@@ -1,0 +1,156 @@
+"""The values that go into the store and come out of it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+SHORT_ID_LENGTH = 8
+# The one file that a checkpoint can do without.
+DISPENSABLE_FILE = "replay_buffer.npz"
+RUN_TYPES = ("learn", "evaluate", "group")
+STATUSES = ("running", "finished", "failed", "interrupted", "lost")
+COUNT_METRICS = ("episode_count", "step_count", "training_step_count", "training_episode_count")
+REWARD_METRICS = ("mean_reward", "std_reward", "median_reward", "min_reward", "max_reward")
+SUMMARY_METRICS = (*COUNT_METRICS, *REWARD_METRICS)
+
+
+def stored_number(value: float | None) -> float:
+    """Undoes SQLite's habit of storing NaN as NULL."""
+    return math.nan if value is None else value
+
+
+def short_id(run_id: str) -> str:
+    return run_id[:SHORT_ID_LENGTH]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    step: int
+    path: Path
+    sha256: str
+    training_step_count: int
+    training_episode_count: int
+    weights_sha256: str | None = None
+
+
+class Artifact(NamedTuple):
+    path: Path
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Episode:
+    index: int
+    step: int
+    reward: float
+    length: int
+    seed: int | None
+    ended_by: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFacts:
+    """What is known about a run when it starts."""
+
+    type: str
+    name: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    env: str | None = None
+    algo: str | None = None
+    seed: int | None = None
+    engine: str | None = None
+    outer_run: str | None = None
+    model_input_run: str | None = None
+    input_checkpoint: str | None = None
+    input_sha256: str | None = None
+    agent_id: str | None = None
+    environment_id: str | None = None
+    setting_id: str | None = None
+    protocol_id: str | None = None
+    spec: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    provenance: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(RunFacts):
+    """A run as it was at the moment it was read."""
+
+    id: str
+    status: str
+    created_at: float
+    ended_at: float | None
+    absent_outer_run: str | None
+    absent_model_input_run: str | None
+    replicate: str
+    record_id: str | None
+    is_trusted: bool
+    source: Mapping[str, Any] = field(repr=False)
+    # The training behind the model input.
+    prior_step_count: int
+    error: str | None
+    notes: tuple[str, ...]
+    metrics: Mapping[str, float] = field(repr=False)
+    timers: Mapping[str, Any] = field(repr=False)
+    checkpoints: tuple[Checkpoint, ...] = field(repr=False)
+    # Those whose files did not come along when the run was imported.
+    absent_checkpoints: tuple[Checkpoint, ...] = field(repr=False)
+    evaluation: "Run | None" = field(repr=False)
+
+    @property
+    def short_id(self) -> str:
+        return short_id(self.id)
+
+    @property
+    def scored_run(self) -> "Run | None":
+        """The finished evaluation that gives this run its reward: itself, or its final one."""
+        run = self if self.type == "evaluate" else self.evaluation
+        return run if run and run.status == "finished" else None
+
+    @property
+    def reward(self) -> float | None:
+        """The mean reward in evaluation. Never a training reward."""
+        return self.scored_run.metrics.get("mean_reward") if self.scored_run else None
+
+    def checkpoint(self, name: str) -> Checkpoint | None:
+        return next((each for each in self.checkpoints if each.name == name), None)
+
+
+@dataclass(frozen=True)
+class Node:
+    run: Run
+    children: list["Node"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Board:
+    """One env under one protocol."""
+
+    env: str
+    # Any evaluation under the protocol, to describe it by.
+    example: Run
+    # The best settings in order, each as one evaluation per training seed, the best first.
+    entries: list[list[Run]]
+    ranked_count: int
+    # Of those, the ones that are no baseline.
+    model_count: int
+    unfinished_count: int
+    non_finite_count: int
+
+
+# Beyond this, means and axes would overflow, so a value counts as infinite.
+MAX_DRAWN_VALUE = 1e300
+Series = list[tuple[int, float]]
+
+
+@dataclass
+class ImportResult:
+    """Run ids. `updated` are those of `skipped` that gained their weights or a later end."""
+
+    imported: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    updated: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)

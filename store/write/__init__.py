@@ -1,0 +1,1 @@
+"""Creates, fills, ends, labels and deletes runs."""

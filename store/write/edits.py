@@ -1,0 +1,131 @@
+"""Creates, labels and deletes runs."""
+
+import shutil
+import time
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+
+from sqlalchemy import delete
+from sqlmodel import Session, select
+
+from agentctl.store.db.connection import Store
+from agentctl.store.db.tables import CheckpointRow, RunRow, TagRow
+from agentctl.store.errors import StoreError
+from agentctl.store.read.lineage import dependant_ids
+from agentctl.store.read.rows import among, run_row, snapshots
+from agentctl.store.records.bodies import seal_opening
+from agentctl.store.types import Run, RunFacts, short_id
+from agentctl.store.write.summary import end_run
+
+
+def new_run_id() -> str:
+    return uuid.uuid4().hex
+
+
+def replicate_of(learn_run_id: str, seed: int | None) -> str:
+    return learn_run_id if seed is None else str(seed)
+
+
+def insert_run(session: Session, run_id: str, facts: RunFacts) -> RunRow:
+    """Parents must exist first, which is why the relations can never form a cycle."""
+    now = time.time()
+    columns = {each.name: getattr(facts, each.name) for each in fields(facts)}
+    tags = columns.pop("tags")
+    row = RunRow(**columns, id=run_id, status="running", created_at=now, heartbeat_at=now)
+    if facts.outer_run:
+        row.outer_record = run_row(session, facts.outer_run).opening_id
+    if facts.model_input_run:
+        trainer = run_row(session, facts.model_input_run)
+        source = _input_checkpoint(session, trainer, facts.input_sha256)
+        row.prior_step_count = source.training_step_count
+        row.prior_episode_count = source.training_episode_count
+        # A run that is still training has no closing record yet.
+        row.model_input_record = trainer.record_id or trainer.opening_id
+        row.replicate = trainer.replicate
+    if facts.type == "learn":
+        row.replicate = replicate_of(run_id, facts.seed)
+    seal_opening(row)
+    session.add(row)
+    session.flush()
+    _set_tags(session, row, tags)
+    return row
+
+
+def create_group(store: Store, facts: RunFacts) -> str:
+    """A folder for other runs. Nothing runs in it, so it is finished from the start."""
+    with store.writing() as session:
+        row = insert_run(session, new_run_id(), facts)
+        end_run(session, row, "finished", row.created_at)
+        return row.id
+
+
+def reopen_group(session: Session, run_id: str) -> RunRow:
+    row = run_row(session, run_id)
+    row.status, row.ended_at, row.error, row.heartbeat_at = "running", None, None, time.time()
+    return row
+
+
+def relabel(
+    store: Store, run_id: str, tags: Mapping[str, str], removed: Iterable[str], name: str | None
+) -> None:
+    """Sets and removes tags. A name of None keeps the name, and an empty one clears it."""
+    with store.writing() as session:
+        row = run_row(session, run_id)
+        for key in removed:
+            tag = session.get(TagRow, (row.number, key))
+            if tag is None:
+                raise StoreError(f"Run {short_id(run_id)} has no tag {key!r} to remove.")
+            session.delete(tag)
+        session.flush()
+        _set_tags(session, row, tags)
+        if name is not None:
+            row.name = name or None
+
+
+def delete_runs(
+    store: Store, run_ids: Sequence[str], *, cascade: bool, dry_run: bool = False
+) -> list[Run]:
+    """Returns the runs that went, or would go, oldest first."""
+    with store.reading() if dry_run else store.writing() as session:
+        dependants = dependant_ids(session, run_ids)
+        if dependants and not cascade:
+            raise StoreError(_refusal(session, dependants))
+        doomed = among(RunRow.id, [*run_ids, *dependants])
+        rows = session.exec(select(RunRow).where(doomed).order_by("number")).all()
+        runs = snapshots(store, session, rows)
+        if running := [run.short_id for run in runs if run.status == "running"]:
+            raise StoreError(f"Still running: {', '.join(running)}. Stop that first.")
+        if dry_run:
+            return runs
+        session.exec(delete(RunRow).where(doomed).execution_options(synchronize_session=False))
+    # Files go last: a crash here leaves spare files, never a run without its weights.
+    for run in runs:
+        shutil.rmtree(store.run_folder(run.id), ignore_errors=True)
+    return runs
+
+
+def _refusal(session: Session, dependants: Sequence[str]) -> str:
+    shown = session.exec(select(RunRow).where(among(RunRow.id, dependants[:10]))).all()
+    names = ", ".join(f"{short_id(row.id)} ({row.type})" for row in shown)
+    more = f" and {len(dependants) - len(shown):,} more" if len(dependants) > len(shown) else ""
+    return (
+        f"Other runs depend on this: {names}{more}.\n"
+        "Add --cascade to delete them too, with --dry-run to see the list first."
+    )
+
+
+def _input_checkpoint(session: Session, trainer: RunRow, sha256: str | None) -> CheckpointRow:
+    query = select(CheckpointRow).where(
+        CheckpointRow.run == trainer.number, CheckpointRow.sha256 == sha256
+    )
+    checkpoint = session.exec(query).first()
+    if checkpoint is None:
+        name = short_id(trainer.id)
+        raise StoreError(f"Run {name} has just replaced that checkpoint. Try again.")
+    return checkpoint
+
+
+def _set_tags(session: Session, row: RunRow, tags: Mapping[str, str]) -> None:
+    for key, value in tags.items():
+        session.merge(TagRow(run=row.number or 0, key=key, value=value))

@@ -1,0 +1,71 @@
+"""Derives a run's summary metrics from its stored episodes."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+
+from sqlmodel import Session
+
+from agentctl.store.db.tables import RunRow
+from agentctl.store.records.bodies import seal_closing
+from agentctl.store.types import REWARD_METRICS, stored_number
+
+UPSERT_SERIES = (
+    "INSERT INTO series (run, key, step, value) VALUES (?, ?, ?, ?)"
+    " ON CONFLICT (run, key) DO UPDATE SET step = excluded.step, value = excluded.value"
+)
+
+
+def reward_statistics(rewards: Sequence[float]) -> dict[str, float]:
+    """No episodes give no figures. One NaN makes them all NaN, rather than hiding it."""
+    if not rewards:
+        return {}
+    if any(map(math.isnan, rewards)):
+        return dict.fromkeys(REWARD_METRICS, math.nan)
+    is_finite = all(map(math.isfinite, rewards))
+    return {
+        "mean_reward": statistics.mean(rewards) if is_finite else sum(rewards),
+        "std_reward": statistics.pstdev(rewards) if is_finite else math.nan,
+        "median_reward": statistics.median(rewards),
+        "min_reward": min(rewards),
+        "max_reward": max(rewards),
+    }
+
+
+def write_counts(session: Session, row: RunRow, episode_count: int) -> None:
+    is_training = row.type == "learn"
+    counts = {
+        "step_count": row.step_count,
+        "episode_count": episode_count,
+        "training_step_count": row.prior_step_count + row.step_count * is_training,
+        "training_episode_count": row.prior_episode_count + episode_count * is_training,
+    }
+    _write(session, row, counts)
+
+
+def end_run(session: Session, row: RunRow, status: str, ended_at: float) -> None:
+    """Gives a run its last status, and the summary of whatever it had stored by then."""
+    row.status, row.ended_at = status, ended_at
+    if row.type != "group":
+        stored = session.connection().exec_driver_sql(
+            "SELECT reward FROM episode WHERE run = ? AND periodic = 0", (row.number,)
+        )
+        rewards = [stored_number(reward) for reward in stored.scalars()]
+        summary = reward_statistics(rewards)
+        write_counts(session, row, len(rewards))
+        _write(session, row, summary)
+        rank_by(row, summary.get("mean_reward"))
+    seal_closing(session, row)
+
+
+def rank_by(row: RunRow, mean_reward: float | None) -> None:
+    is_scored = row.type == "evaluate" and row.status == "finished"
+    row.reward = mean_reward if is_scored and math.isfinite(stored_number(mean_reward)) else None
+
+
+def _write(session: Session, row: RunRow, values: Mapping[str, float]) -> None:
+    if values:
+        session.connection().exec_driver_sql(
+            UPSERT_SERIES,
+            [(row.number, key, row.step_count, float(value)) for key, value in values.items()],
+        )

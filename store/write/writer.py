@@ -1,0 +1,229 @@
+"""Writes a running run in batches, from a thread, so that a locked store never stalls a job."""
+
+import shutil
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlmodel import Session, select
+
+from agentctl.store.db.connection import Store
+from agentctl.store.db.tables import RunRow, SeriesRow
+from agentctl.store.errors import StoreBusyError, StoreError
+from agentctl.store.read.rows import run_row
+from agentctl.store.types import Artifact, Checkpoint, Run, RunFacts
+from agentctl.store.write.checkpoints import register_checkpoint
+from agentctl.store.write.edits import insert_run, new_run_id, reopen_group
+from agentctl.store.write.liveness import folder_lock
+from agentctl.store.write.summary import UPSERT_SERIES, end_run, write_counts
+
+FLUSH_SECONDS = 1.0
+Item = TypeVar("Item")
+
+
+class RunWriter:
+    """Creates a run and takes its data until `end`. The `add_*` methods only queue."""
+
+    def __init__(
+        self,
+        store: Store,
+        facts: RunFacts,
+        *,
+        scores_run: str | None = None,
+        run_id: str | None = None,
+    ) -> None:
+        """Given a group that has ended, it opens that again.
+
+        `scores_run` is the learn run whose final evaluation this is.
+        """
+        reopened = facts if isinstance(facts, Run) else None
+        self.id = reopened.id if reopened else run_id or new_run_id()
+        self.folder = store.run_folder(self.id)
+        self.step_count = 0
+        self.timers: Mapping[str, Any] = {}
+        self._store = store
+        self._reports: deque[tuple[int, Mapping[str, float]]] = deque()
+        self._episodes: deque[tuple[Any, ...]] = deque()
+        self._checkpoints: deque[tuple[Checkpoint, Sequence[Artifact]]] = deque()
+        self._notes = list(reopened.notes if reopened else ())
+        self._episode_counts = {False: 0, True: 0}
+        self._report_count = 0
+        self._failure: Exception | None = None
+        self._ending = False
+        self._wake = threading.Event()
+
+        store.create()
+        store.check_room()
+        self._lock = folder_lock(self.folder)
+        try:
+            # The lock comes first, or a reader could see a running run that nobody holds.
+            with store.translating_errors():
+                self.folder.mkdir(parents=True, exist_ok=True)
+                self._lock.acquire()
+            with store.writing() as session:
+                row = (
+                    reopen_group(session, self.id)
+                    if reopened
+                    else insert_run(session, self.id, facts)
+                )
+                if scores_run:
+                    run_row(session, scores_run).evaluation_run = self.id
+        except BaseException:
+            self._lock.release()
+            if not reopened:
+                shutil.rmtree(self.folder, ignore_errors=True)
+            raise
+        self._number = row.number
+        self.prior_step_count = row.prior_step_count
+        self.prior_episode_count = row.prior_episode_count
+        self._thread = threading.Thread(target=self._keep_flushing, daemon=True)
+        self._thread.start()
+
+    def add_metrics(self, step: int, values: Mapping[str, float]) -> None:
+        self._reports.append((int(step), values))
+
+    def add_episode(
+        self,
+        step: int,
+        reward: float,
+        length: int,
+        seed: int | None,
+        ended_by: str,
+        *,
+        periodic: bool = False,
+    ) -> None:
+        position = self._episode_counts[periodic]
+        self._episode_counts[periodic] += 1
+        # sqlite3 would store NumPy's numbers as BLOBs.
+        numbers = int(step), float(reward), int(length), None if seed is None else int(seed)
+        self._episodes.append((self._number, periodic, position, *numbers, ended_by))
+
+    def add_checkpoint(self, checkpoint: Checkpoint, artifacts: Sequence[Artifact]) -> None:
+        """Takes the place of any checkpoint of the same name."""
+        self._checkpoints.append((checkpoint, artifacts))
+        self._wake.set()
+
+    def add_note(self, text: str) -> None:
+        self._notes.append(text)
+
+    def check(self) -> None:
+        """Raises what stopped the writing, so that a job does not go on unrecorded."""
+        if self._failure:
+            raise self._failure
+
+    def end(self, status: str, error: str | None = None) -> None:
+        self._ending = True
+        self._wake.set()
+        self._thread.join()
+        # SQLite takes only valid Unicode, and a traceback can name a file that is not.
+        error = error and error.encode(errors="backslashreplace").decode()
+        try:
+            self._flush_last(status, error)
+        finally:
+            self._lock.release()
+        Path(self._lock.lock_file).unlink(missing_ok=True)
+
+    def _flush_last(self, status: str, error: str | None) -> None:
+        with suppress(StoreError):
+            self._store.check_room()
+        try:
+            self._flush(status, error)
+        except StoreBusyError:
+            raise
+        except StoreError as failure:
+            # There may still be room for a true status, and for the weights that are on disk.
+            self._reports.clear()
+            self._episodes.clear()
+            self._flush("failed", f"{error or ''}Its last data could not be stored. {failure}")
+
+    def _keep_flushing(self) -> None:
+        while True:
+            self._wake.wait(FLUSH_SECONDS)
+            self._wake.clear()
+            if self._ending:
+                return
+            try:
+                self._store.check_room()
+                self._flush()
+            except StoreBusyError:
+                continue
+            except Exception as failure:
+                self._failure = failure
+                return
+
+    def _flush(self, last_status: str | None = None, error: str | None = None) -> None:
+        """Data leaves the queues only after its commit, so a retry loses and doubles nothing."""
+        with self._store.writing() as session:
+            reports, episodes, checkpoints = (
+                _peek(self._reports),
+                _peek(self._episodes),
+                _peek(self._checkpoints),
+            )
+            row = run_row(session, self.id)
+            row.heartbeat_at, row.step_count = time.time(), int(self.step_count)
+            if row.status == "lost":
+                # Another host took a long pause for death.
+                row.status, row.ended_at, row.record_id = "running", None, None
+            row.notes, row.timers = list(self._notes), dict(self.timers)
+            self._write_reports(session, reports)
+            if episodes:
+                session.connection().exec_driver_sql(
+                    "INSERT INTO episode (run, periodic, position, step, reward, length, seed,"
+                    " ended_by) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    episodes,
+                )
+            replaced = [
+                register_checkpoint(session, row, self.folder, *each) for each in checkpoints
+            ]
+            self._write_summary(session, row, last_status, error)
+        self._report_count += len(reports)
+        _drop(self._reports, reports)
+        _drop(self._episodes, episodes)
+        _drop(self._checkpoints, checkpoints)
+        for folder in filter(None, replaced):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _write_summary(
+        self, session: Session, row: RunRow, last_status: str | None, error: str | None
+    ) -> None:
+        if last_status:
+            row.error = error
+            end_run(session, row, last_status, row.heartbeat_at)
+        elif row.type != "group":
+            write_counts(session, row, self._episode_counts[False])
+
+    def _write_reports(
+        self, session: Session, reports: Sequence[tuple[int, Mapping[str, float]]]
+    ) -> None:
+        last = {key: (step, value) for step, values in reports for key, value in values.items()}
+        if not last:
+            return
+        connection = session.connection()
+        connection.exec_driver_sql(
+            UPSERT_SERIES,
+            [(self._number, key, step, float(value)) for key, (step, value) in last.items()],
+        )
+        own_series = select(SeriesRow.key, SeriesRow.number).where(SeriesRow.run == self._number)
+        series = dict(session.exec(own_series).all())
+        connection.exec_driver_sql(
+            "INSERT INTO point (series, position, step, value) VALUES (?, ?, ?, ?)",
+            [
+                (series[key], position, step, float(value))
+                for position, (step, values) in enumerate(reports, self._report_count)
+                for key, value in values.items()
+            ],
+        )
+
+
+def _peek(queue: deque[Item]) -> list[Item]:
+    # `copy` is atomic; iterating would fail if the job appended meanwhile.
+    return list(queue.copy())
+
+
+def _drop(queue: deque[Item], written: Sequence[Item]) -> None:
+    for _ in written:
+        queue.popleft()

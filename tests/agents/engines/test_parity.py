@@ -1,0 +1,326 @@
+"""The fast engine does what SB3 does: the same episodes, weights, losses and gradients."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import stable_baselines3
+import torch
+from helpers import TOY, each, folder_of, quick, same_weights, weights
+from stable_baselines3 import A2C, DQN, PPO
+
+from agentctl.agents.engines.fast.kernels.distributions import distribution_for
+from agentctl.agents.engines.fast.kernels.network import Inputs, Mlp, Parameters
+
+CARTPOLE, PENDULUM, LAKE, GRADED = "CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "toy_envs:Graded"
+SHORT = "--env-arg max_episode_steps=12"
+SDE = "use_sde=True sde_sample_freq=4"
+TF_RMSPROP = "policy_kwargs.optimizer_class=RMSpropTFLike"
+EAGER = "target_update_interval=20 exploration_fraction=0.5 learning_rate=1e-3"
+
+# Algorithm, env, settings, flags.
+GRID = [
+    ("ppo", CARTPOLE, "", ""),
+    ("ppo", CARTPOLE, "batch_size=20 ent_coef=0.05 vf_coef=0.9", f"--n-envs 3 {SHORT}"),
+    ("ppo", CARTPOLE, "learning_rate=lin_3e-3 clip_range=0.05 clip_range_vf=0.02", ""),
+    ("ppo", CARTPOLE, "learning_rate=5e-3 target_kl=0.0005 n_epochs=6", ""),
+    ("ppo", CARTPOLE, "normalize_advantage=False max_grad_norm=100 gae_lambda=0.5 gamma=0.9", ""),
+    ("ppo", CARTPOLE, "n_steps=33 policy_kwargs.net_arch=[]", ""),
+    ("ppo", CARTPOLE, "policy_kwargs=dict(net_arch=dict(pi=[7],vf=[9,5,3]))", "--n-envs 2"),
+    ("ppo", CARTPOLE, "policy_kwargs=dict(activation_fn=nn.ReLU,ortho_init=False)", ""),
+    ("ppo", CARTPOLE, "policy_kwargs.share_features_extractor=False", "--connector frame_stack(3)"),
+    ("ppo", CARTPOLE, "policy_kwargs.optimizer_kwargs=dict(weight_decay=0.1,eps=1e-5)", ""),
+    ("ppo", PENDULUM, "policy_kwargs.optimizer_class=optim.AdamW", SHORT),
+    ("ppo", LAKE, "ent_coef=0.01", "--n-envs 2"),
+    ("ppo", PENDULUM, "ent_coef=0.01 policy_kwargs.log_std_init=1", f"--n-envs 2 {SHORT}"),
+    ("ppo", PENDULUM, "", f"--connector normalize --connector scale_reward --n-envs 2 {SHORT}"),
+    ("ppo", PENDULUM, f"{SDE} ent_coef=0.01", SHORT),
+    ("ppo", PENDULUM, "use_sde=True policy_kwargs.use_expln=True", f"--n-envs 4 {SHORT}"),
+    ("ppo", GRADED, f"{SDE} policy_kwargs.full_std=False", "--env-arg acts=vector --n-envs 2"),
+    (
+        "ppo",
+        PENDULUM,
+        f"{SDE} ent_coef=0.1 policy_kwargs=dict(squash_output=True,log_std_init=-2)",
+        SHORT,
+    ),
+    ("ppo", GRADED, "", "--env-arg acts=vector --env-arg ends=both --n-envs 6"),
+    ("ppo", GRADED, "", "--env-arg sees=matrix --env-arg acts=matrix --env-arg ends=truncated"),
+    ("ppo", "toy_envs:GlobalDice", "", "--n-envs 2"),
+    ("a2c", CARTPOLE, "", ""),
+    (
+        "a2c",
+        CARTPOLE,
+        "normalize_advantage=True ent_coef=0.02 gae_lambda=0.9",
+        f"--n-envs 4 {SHORT}",
+    ),
+    ("a2c", CARTPOLE, f"use_rms_prop=False {TF_RMSPROP}", "--n-envs 2"),
+    ("a2c", "Taxi-v4", "use_rms_prop=False learning_rate=lin_1e-3", SHORT),
+    ("a2c", PENDULUM, "n_steps=8", f"--connector normalize {SHORT}"),
+    ("a2c", PENDULUM, f"{SDE} policy_kwargs.log_std_init=-2", f"--n-envs 2 {SHORT}"),
+    ("a2c", "toy_envs:GlobalDice", "", ""),
+    ("dqn", CARTPOLE, "", ""),
+    ("dqn", CARTPOLE, f"{EAGER} tau=0.3 gradient_steps=-1 train_freq=2", f"--n-envs 3 {SHORT}"),
+    ("dqn", CARTPOLE, f"{EAGER} train_freq=(1,'episode') gradient_steps=3 buffer_size=50", ""),
+    ("dqn", CARTPOLE, f"{EAGER} n_steps=3 max_grad_norm=0.1", f"--n-envs 2 {SHORT}"),
+    ("dqn", CARTPOLE, EAGER, f"--connector normalize --connector scale_reward {SHORT}"),
+    (
+        "dqn",
+        CARTPOLE,
+        f"{EAGER} buffer_size=60 optimize_memory_usage=True "
+        "replay_buffer_kwargs=dict(handle_timeout_termination=False)",
+        "",
+    ),
+    ("dqn", LAKE, "learning_rate=lin_1e-3 policy_kwargs.activation_fn=nn.Tanh", "--n-envs 2"),
+    ("dqn", "toy_envs:GlobalDice", EAGER, "--env-arg sees=matrix"),
+    ("sac", PENDULUM, "", SHORT),
+    ("sac", PENDULUM, "ent_coef=0.2 target_update_interval=2 gradient_steps=3 train_freq=4", SHORT),
+    (
+        "sac",
+        PENDULUM,
+        "ent_coef=auto_0.1 n_steps=2 policy_kwargs.n_critics=3",
+        f"--n-envs 2 {SHORT}",
+    ),
+    ("sac", PENDULUM, "learning_rate=lin_1e-3", f"--connector normalize {SHORT}"),
+    ("sac", GRADED, "policy_kwargs.activation_fn=nn.Tanh", "--env-arg acts=matrix"),
+    ("td3", PENDULUM, "noise_type=normal noise_std=0.3 policy_delay=3", SHORT),
+    (
+        "td3",
+        GRADED,
+        "policy_kwargs.net_arch=[9,7]",
+        "--env-arg acts=vector --env-arg sees=discrete",
+    ),
+    ("ddpg", PENDULUM, "noise_type=ornstein-uhlenbeck noise_std=0.5", f"--n-envs 2 {SHORT}"),
+]
+
+
+def assert_close(first, second):
+    torch.testing.assert_close(first, second, atol=1e-4, rtol=1e-4)
+
+
+def optimizer_state(run):
+    from stable_baselines3.common.save_util import load_from_zip_file
+
+    file = folder_of(run) / "model.zip"
+    saved = load_from_zip_file(file, load_data=False)[1]
+    optimizers = [saved[name] for name in sorted(saved) if name.endswith("optimizer")]
+    return {key: [each[key] for each in optimizers] for key in ("state", "param_groups")}
+
+
+def assert_same_episodes(first, second):
+    assert first
+    for ours, theirs in zip(first, second, strict=True):
+        assert ours == theirs | {"reward": pytest.approx(theirs["reward"], rel=1e-4, abs=1e-4)}
+
+
+def is_timing(key):
+    return any(word in key for word in ("timer", "time_", "_sec_", "throughput")) or key.endswith(
+        "/sample"
+    )
+
+
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
+@pytest.mark.parametrize(("algo", "env", "settings", "flags"), GRID)
+def test_the_engines_train_alike(cli, algo, env, settings, flags):
+    flags = [*each("--set", settings.split()), *flags.split()]
+    fast, stock = (
+        cli.train(*flags, "--engine", engine, algo=algo, env=env, steps=200)
+        for engine in ("fast", "stock")
+    )
+    assert (fast["engine"], fast["evaluation"]["engine"]) == ("fast", "fast")
+    assert (stock["engine"], stock["evaluation"]["engine"]) == ("stock", "stock")
+    assert_same_episodes(cli.episodes(fast), cli.episodes(stock))
+    assert_close(weights(fast), weights(stock))
+    ours, theirs = optimizer_state(fast), optimizer_state(stock)
+    assert all(theirs["state"])
+    assert_close(ours["state"], theirs["state"])
+    assert ours["param_groups"] == theirs["param_groups"]
+
+    ours, theirs = cli.series(fast), cli.series(stock)
+    assert ours.keys() == theirs.keys()
+    for key in (key for key in theirs if not is_timing(key)):
+        found, expected = np.array(ours[key], float), np.array(theirs[key], float)
+        np.testing.assert_allclose(found, expected, atol=1e-4, rtol=1e-4, err_msg=key)
+
+
+def test_the_engines_follow_clip_schedules_alike(cli):
+    settings = ["learning_rate=lin_3e-3", "clip_range=lin_0.05", "clip_range_vf=lin_0.02"]
+    fast, stock = (
+        cli.train(*each("--set", settings), "--engine", engine, env=CARTPOLE, steps=200)
+        for engine in ("fast", "stock")
+    )
+    assert_close(weights(fast), weights(stock))
+    ours, theirs = cli.series(fast), cli.series(stock)
+    # The last update has a range of 0, where rounding alone decides what counts as clipped.
+    for key in (key for key in theirs if key.startswith("train/")):
+        assert_close(np.array(ours[key][:-1]), np.array(theirs[key][:-1]))
+    assert ours["train/clip_range"] == theirs["train/clip_range"]
+
+
+def test_default_ppo_meets_the_episodes_of_stock_for_two_whole_rollouts(cli):
+    flags = f"train sb3 {CARTPOLE} --preset none --seed 3 --steps 4096 --eval-episodes 0".split()
+    fast, stock = cli.json(*flags), cli.json(*flags, "--engine", "stock")
+    assert fast["engine"] == "fast"
+    assert cli.episodes(fast) == cli.episodes(stock)
+    assert_close(weights(fast), weights(stock))
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (CARTPOLE, {}),
+        (LAKE, {"policy_kwargs": {"activation_fn": torch.nn.ReLU, "net_arch": [5, 6, 7]}}),
+        (PENDULUM, {}),
+        (PENDULUM, {"use_sde": True}),
+        (PENDULUM, {"use_sde": True, "policy_kwargs": {"use_expln": True, "full_std": False}}),
+        (PENDULUM, {"use_sde": True, "policy_kwargs": {"squash_output": True}}),
+    ],
+)
+def test_gradients_are_those_of_autograd(env, settings):
+    model = PPO("MlpPolicy", env, seed=0, device="cpu", **settings)
+    policy, size = model.policy, 11
+    with torch.no_grad():
+        for tensor in policy.parameters():
+            tensor += 0.2 * torch.randn_like(tensor)
+    model.observation_space.seed(0)
+    observations = np.array([model.observation_space.sample() for _ in range(size)])
+    actions = np.array([model.action_space.sample() for _ in range(size)])
+    actions = actions * 0.4 if env == PENDULUM else actions
+    log_prob_grads, value_grads = torch.randn(size), torch.randn(size)
+
+    values, log_probs, entropy = policy.evaluate_actions(
+        torch.as_tensor(observations), torch.as_tensor(actions)
+    )
+    entropy = (-log_probs if entropy is None else entropy).mean()
+    (log_probs @ log_prob_grads + values.flatten() @ value_grads + 0.7 * entropy).backward()
+
+    parameters = Parameters(policy)
+    actor = Mlp(parameters, [*policy.mlp_extractor.policy_net, policy.action_net])
+    critic = Mlp(parameters, [*policy.mlp_extractor.value_net, policy.value_net])
+    distribution = distribution_for(model, parameters, actor)
+    inputs = Inputs(model.observation_space, size).encode(observations)
+    found = distribution.evaluate(actor.forward(inputs), distribution.encode(actions))
+    assert_close(found, (log_probs.detach().numpy(), entropy.item()))
+    actor.backward(distribution.backward(log_prob_grads.numpy(), 0.7))
+    critic.forward(inputs)
+    critic.backward(value_grads.numpy()[None])
+
+    gradients = dict(parameters.by_tensor(parameters.gradients))
+    for tensor in policy.parameters():
+        assert tensor.grad.abs().max() > 1e-3
+        assert_close(gradients[tensor], tensor.grad.numpy())
+
+
+@pytest.mark.parametrize("sampling", [[], ["--stochastic"]])
+@pytest.mark.parametrize(
+    ("algo", "env", "settings"),
+    [
+        ("ppo", CARTPOLE, ""),
+        ("a2c", LAKE, ""),
+        ("ppo", PENDULUM, "policy_kwargs.log_std_init=1"),
+        ("ppo", PENDULUM, f"{SDE} policy_kwargs=dict(squash_output=True,log_std_init=-1)"),
+        ("dqn", CARTPOLE, "exploration_final_eps=0.4"),
+        ("sac", PENDULUM, ""),
+    ],
+)
+def test_the_engines_evaluate_alike(cli, algo, env, settings, sampling):
+    flags = [*each("--set", settings.split()), "--env-arg", "max_episode_steps=30"]
+    run = cli.train(*flags, algo=algo, env=env, episodes=0)
+    fast, stock = (
+        cli.json("eval", "--from", run["id"], "--episodes", 9, "--engine", engine, *sampling)
+        for engine in ("fast", "stock")
+    )
+    assert (fast["engine"], stock["engine"]) == ("fast", "stock")
+    assert_same_episodes(cli.episodes(fast), cli.episodes(stock))
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "sac", "td3"])
+@pytest.mark.parametrize("first", ["fast", "stock"])
+def test_either_engine_resumes_and_continues_the_run_of_the_other(cli, algo, first):
+    failing = ["--env-arg", "fail_at=150", "--engine", first]
+    failing += ["--env-arg", "acts=vector"] * (algo != "dqn")
+    stopped = cli.train(*failing, algo=algo, env=GRADED, steps=224, episodes=0, status=1)
+    more = ["train", "sb3", "--from", stopped["id"], "--steps", 64, "--seed", 1]
+    for command in (["resume", stopped["id"]], more):
+        fast, stock = (cli.json(*command, "--engine", engine) for engine in ("fast", "stock"))
+        assert (fast["engine"], stock["engine"]) == ("fast", "stock")
+        assert not any("afresh" in note for note in fast["notes"] + stock["notes"])
+        assert not same_weights(weights(fast), weights(stopped, "latest"))
+        assert_close(weights(fast), weights(stock))
+        assert_close(optimizer_state(fast)["state"], optimizer_state(stock)["state"])
+
+
+def test_plain_sb3_loads_the_checkpoint_and_trains_on(cli):
+    runs = {
+        each.__name__: cli.train(algo=each.__name__.lower(), env=CARTPOLE)
+        for each in (PPO, A2C, DQN)
+    }
+    assert {run["engine"] for run in runs.values()} == {"fast"}
+    files = {name: str(folder_of(run) / "model.zip") for name, run in runs.items()}
+    script = f"""
+import sys, gymnasium, stable_baselines3
+sys.modules["agentctl"] = None
+for name, file in {files!r}.items():
+    model = getattr(stable_baselines3, name).load(file, gymnasium.make("CartPole-v1"))
+    steps = lambda: min(int(each["step"]) for each in model.policy.optimizer.state.values())
+    before = steps()
+    model.learn(64, reset_num_timesteps=False)
+    assert steps() > before > 0
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("algo", "flags", "reason"),
+    [
+        ("trpo", "", "not trpo"),
+        ("sac", "--env-arg acts=vector --set use_sde=True", "sac with use_sde"),
+        ("ppo", "--env-arg sees=dict", "Dict observations"),
+        ("ppo", "--env-arg sees=image", "image observations"),
+        ("a2c", "--env-arg acts=multi_discrete", "MultiDiscrete actions"),
+        ("ppo", "--set policy_kwargs.activation_fn=nn.ELU", "not ELU"),
+        ("dqn", "--set policy_kwargs.optimizer_class=optim.SGD", "optimizer SGD"),
+        ("ppo", "--set policy_kwargs.optimizer_kwargs=dict(amsgrad=True)", "Adam with amsgrad"),
+        ("ppo", "--policy toy_pieces.OwnPolicy", "policy OwnPolicy"),
+        ("ppo", "--set rollout_buffer_class=toy_pieces.OwnBuffer", "buffer OwnBuffer"),
+        (
+            "dqn",
+            "--set policy_kwargs.features_extractor_class=toy_pieces.OwnExtractor",
+            "extractor OwnExtractor",
+        ),
+    ],
+)
+def test_what_the_fast_engine_does_not_cover_runs_on_stock_with_the_reason(
+    cli, algo, flags, reason
+):
+    command = [*quick(TOY, algo, steps=32, episodes=0), *flags.split()]
+    assert reason in cli.refusal(*command, "--engine", "fast")
+    assert reason in cli.run(*command).err
+    run = cli.json("runs", "show", "last")
+    assert (run["status"], run["engine"]) == ("finished", "stock")
+    assert reason in run["provenance"]["engine_reason"]
+
+
+def test_an_untested_sb3_version_falls_back(cli, monkeypatch):
+    monkeypatch.setattr(stable_baselines3, "__version__", "2.99.0")
+    run = cli.train()
+    for each_run in (run, cli.json("runs", "show", run["evaluation"]["id"])):
+        assert each_run["engine"] == "stock"
+        assert "SB3 2.99.0" in each_run["provenance"]["engine_reason"]
+
+
+def test_a_baseline_has_no_fast_engine(cli):
+    command = ["eval", "--baseline", "random", "--env", CARTPOLE, "--engine", "fast"]
+    assert "baseline" in cli.refusal(*command)
+
+
+def test_a_fast_run_never_loads_torchs_compiler():
+    script = f"""
+import sys
+from agentctl.cli.main import main
+assert main({quick(CARTPOLE)!r}) == main(["train", "sb3", "--from", "last"]) == 0
+assert "torch._dynamo" not in sys.modules
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

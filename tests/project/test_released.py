@@ -1,0 +1,241 @@
+"""What each released version wrote has to open, whole, and to go on working."""
+
+import json
+import pkgutil
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import folder_of, same_weights, weights
+from released import ARCHIVES, RELEASED, TRAININGS, seen
+from sb3_contrib import MaskablePPO
+from stable_baselines3 import PPO
+
+from agentctl import api
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.specs.training import EvalSpec, Placement, TrainSpec
+from agentctl.experiments.designs import Design
+from agentctl.experiments.search import Search
+from agentctl.runs.facts import evaluation_facts, training_facts
+from agentctl.runs.labels import Labels
+from agentctl.runs.references import pinned_model
+from agentctl.store.db.connection import Store
+
+PROJECT, FEATURES = ARCHIVES
+IDENTIFIERS = ("agent_id", "environment_id", "setting_id", "protocol_id")
+from_both_sources = pytest.mark.parametrize("source", ["store", "bundle"])
+
+
+def holds(now, then):
+    """Later versions may add keys, but not drop or change any."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+def trials_of(name):
+    group = api.get_run(name)
+    runs = [run for run in api.list_runs(type="learn") if run.outer_run == group.id]
+    return sorted(runs, key=lambda run: run.provenance["trial"])
+
+
+@pytest.fixture(params=sorted(each.name for each in RELEASED.iterdir()))
+def unpack(request, cli):
+    """Unpacks an archive of each version here. From its bundle, the store is made anew."""
+
+    def unpack(name, source="store"):
+        with tarfile.open(RELEASED / request.param / name) as archive:
+            archive.extractall(filter="data")
+        if source == "bundle":
+            shutil.rmtree("store")
+            cli.json("import", "bundle.zip", *(["--trust"] if name == FEATURES else []))
+
+    yield unpack
+    sys.modules.pop("own_code", None)
+
+
+@from_both_sources
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_it_opens_whole(cli, unpack, archive, source):
+    unpack(archive, source)
+    now, then = seen(ARCHIVES[archive][1]), json.loads(Path("expected.json").read_text())
+    assert len(then) > 50
+    assert [text for text in then if not holds(now[text], then[text])] == []
+    records = [text for text in then if text.endswith("--record")]
+    assert [now[text] for text in records] == [then[text] for text in records]
+    assert cli.json("doctor")["healthy"]
+
+
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_each_spec_and_identifier_is_the_same_when_computed_afresh(unpack, archive):
+    unpack(archive)
+    jobs = [run for run in api.list_runs() if run.type != "group" and not run.source]
+    assert len(jobs) >= 10
+    kinds = {"learn": (TrainSpec, training_facts), "evaluate": (EvalSpec, evaluation_facts)}
+    with closing(Store(Path("store"))) as store:
+        for run in jobs:
+            kind, describe = kinds[run.type]
+            spec = kind.from_json(run.spec)
+            model = spec.model_input and pinned_model(store, spec.model_input)
+            facts = describe(spec, model, Placement("stock", "cpu", 1), Labels())
+            assert json.dumps(facts.spec) == json.dumps(run.spec)
+            for name in IDENTIFIERS:
+                assert getattr(facts, name) == getattr(run, name), name
+    experiments = [run.spec for run in api.list_runs(type="group") if "experiment" in run.spec]
+    assert experiments
+    for spec in experiments:
+        kind = Search if spec["experiment"] == "tune" else Design
+        assert spec == spec | json.loads(json.dumps(kind.from_json(spec).to_json()))
+
+
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_it_exports_the_bundle_that_it_did(cli, unpack, archive):
+    unpack(archive)
+    cli.json("export", *cli.ids("store"), "-o", "again.zip")
+    with zipfile.ZipFile("again.zip") as now, zipfile.ZipFile("bundle.zip") as then:
+        assert set(now.namelist()) == set(then.namelist())
+        for name in then.namelist():
+            if name.endswith(("/run.json", "/figures.json")):
+                assert holds(json.loads(now.read(name)), json.loads(then.read(name))), name
+
+
+@from_both_sources
+def test_plain_runs_go_on(cli, unpack, source):
+    unpack(PROJECT, source)
+    for name in ("parent", "child"):
+        run, scored = cli.json("runs", "show", name), cli.json("eval", "--from", name)
+        assert cli.rewards(scored) == cli.rewards(run["evaluation"])
+        assert scored["protocol_id"] == run["evaluation"]["protocol_id"]
+    resumed = cli.json("resume", "stopped")
+    assert resumed["metrics"]["training_step_count"] == 128
+    assert "replay buffer" not in resumed["notes"][0]
+    fresh = cli.json("train", "sb3", "CartPole-v1")
+    assert fresh["setting_id"] == cli.json("runs", "show", "parent")["setting_id"]
+
+
+@from_both_sources
+def test_models_that_name_code_or_data_score_as_they_did(cli, unpack, source):
+    unpack(FEATURES, source)
+    for name in ("table", "connector", "script", "table-script"):
+        before = api.get_run(name).evaluation or api.get_run(f"{name}-score")
+        scored = api.evaluate(name, episodes=2)
+        rewards = [[episode.reward for episode in api.episodes(run)] for run in (scored, before)]
+        assert rewards[0] == pytest.approx(rewards[1], rel=1e-9)
+        for key in IDENTIFIERS:
+            assert getattr(scored, key) == getattr(before, key), (name, key)
+    assert cli.json("summarize", "penguins.csv", "--from", "table")["steps"]
+    assert cli.json("doctor")["healthy"]
+
+
+@pytest.mark.parametrize("name", TRAININGS)
+def test_the_same_command_gives_the_same_spec_and_identifiers(cli, unpack, name):
+    unpack(FEATURES)
+    before, now = cli.json("runs", "show", name), cli.json(*TRAININGS[name].split())
+    for old, new in (before, now), (before["evaluation"], now["evaluation"]):
+        assert [new[key] for key in IDENTIFIERS] == [old[key] for key in IDENTIFIERS]
+    assert (now["spec"]["agent"], now["spec"].keys()) == (
+        before["spec"]["agent"],
+        before["spec"].keys(),
+    )
+    assert now["provenance"].keys() >= before["provenance"].keys()
+    assert now["metrics"].keys() >= before["metrics"].keys()
+    for file in ("manifest.json", "metrics.json"):
+        old, new = (json.loads((folder_of(run) / file).read_text()) for run in (before, now))
+        assert new.keys() >= old.keys()
+
+
+@from_both_sources
+def test_an_off_policy_run_resumes_with_its_buffer_connectors_and_metrics(cli, unpack, source):
+    unpack(FEATURES, source)
+    stopped = cli.json("runs", "show", "stopped")
+    step, folder = stopped["metrics"]["step_count"], folder_of(stopped, "latest")
+    saved, metrics = json.loads((folder / "metrics.json").read_text()), MetricsLogger()
+    metrics.load_state(saved)
+    assert json.dumps(metrics.state()) == json.dumps(saved)
+
+    resumed = cli.json("resume", "stopped", "--engine", "stock")
+    assert resumed["metrics"]["training_step_count"] == 128 > step
+    assert "replay buffer" not in resumed["notes"][0]
+    assert resumed["setting_id"] == stopped["setting_id"]
+    # The connector logs its count of steps at each step, so both went on from the checkpoint.
+    assert resumed["metrics"]["shift/lifetime_sum"] == sum(range(129))
+    assert not same_weights(weights(resumed), weights(stopped, "latest"))
+    with np.load(folder / "replay_buffer.npz") as buffer:
+        assert buffer["pos"] == step
+
+
+def test_a_sweep_resumes_with_the_runs_that_it_has(cli, unpack):
+    unpack(FEATURES)
+    before, (done,) = cli.ids("store"), cli.json("compare", "sweep")["rows"]
+    assert cli.json("resume", "sweep")["status"] == "finished"
+    rows = cli.json("compare", "sweep")["rows"]
+    assert len(rows) == 2 and done["evaluations"] in [row["evaluations"] for row in rows]
+    assert len([run for run in api.list_runs(type="learn") if run.id not in before]) == 1
+
+
+def test_a_search_resumes_and_still_knows_its_pruned_trial(cli, unpack):
+    unpack(FEATURES)
+    before = trials_of("search")
+    assert [run.status for run in before[:6]] == ["finished"] * 5 + ["interrupted"]
+    printed = cli.text("resume", "search")
+    assert "1 pruned" in printed
+    # Of seven trials one is left. Had the pruned one been taken as cut short, there would be two.
+    assert len(trials_of("search")) == len(before) + 1
+    assert api.get_run("search-winner").status == "finished"
+
+
+def test_plain_sb3_loads_a_table_policy(cli, unpack):
+    unpack(FEATURES)
+    run = cli.json("runs", "show", "table")
+    model = MaskablePPO.load(folder_of(run) / "model.zip", device="cpu")
+    named = pkgutil.resolve_name("agentctl.agents.table_summary.policy.TwoActorPolicy")
+    assert type(model.policy) is named
+    assert same_weights(model.policy.state_dict(), weights(run))
+
+
+def test_a_script_stores_no_wrapper_of_ours_though_an_older_one_did(unpack):
+    unpack(FEATURES)
+    assert api.get_run("script").spec["environment"]["wrappers"] == [
+        "agentctl.agents.ledger.PayMeter"
+    ]
+    for name in ("connector", "script"):
+        model = PPO("MlpPolicy", api.load_policy(name).make_env(), n_steps=32, batch_size=32)
+        model.learn(32, callback=(callback := api.RecordingCallback()))
+        run = api.get_run(callback.run_id)
+        assert run.spec["environment"] == {"id": "CartPole-v1", "args": {}, "wrappers": []}
+        assert run.environment_id == api.get_run("connector").environment_id
+        assert not run.notes
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "agentctl.agents.ledger.PayMeter",
+        "agentctl.agents.table_summary",
+        "agentctl.agents.table_summary.env:TableSummary",
+        "agentctl.agents.table_summary.policy.TwoActorPolicy",
+        "agentctl.api",
+        "agentctl.cli.main:run",
+    ],
+)
+def test_a_stored_or_public_path_keeps_importing(path):
+    assert pkgutil.resolve_name(path)
+
+
+def test_the_table_env_is_registered_by_the_module_that_users_and_specs_name():
+    entry_point = "agentctl.agents.table_summary.env:TableSummary"
+    # A script's spec names the entry point's module, so its identifiers depend on this text.
+    assert gym.spec("agentctl/TableSummary-v0").entry_point == entry_point
+    code = (
+        "import agentctl.agents.table_summary, gymnasium as g; g.spec('agentctl/TableSummary-v0')"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

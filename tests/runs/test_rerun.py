@@ -1,0 +1,156 @@
+import json
+
+import pytest
+from helpers import DATA, quick
+
+from agentctl import api
+from agentctl.store.records.bodies import find_record
+from agentctl.store.records.hashes import agentos_hash
+from agentctl.store.types import Checkpoint, RunFacts
+from agentctl.store.write.writer import RunWriter
+
+
+def record(cli, run):
+    return cli.json("runs", "show", run if isinstance(run, str) else run["id"], "--record")
+
+
+def test_the_hash_is_that_of_agentos():
+    page = json.loads((DATA / "agentos-components.json").read_text())
+    assert [agentos_hash(each["body"]) for each in page["results"]] == [
+        each["identifier"] for each in page["results"]
+    ]
+
+
+def test_a_record_holds_settings_results_and_references(cli, store):
+    group = cli.json("runs", "new", "study")
+    run = cli.train("--outer", "study")
+    own, scored = record(cli, run), record(cli, run["evaluation"])
+    assert own["identifier"] == run["record_id"] == agentos_hash(own["body"])
+    assert own["body"]["outer_run"] == f"spec:{record(cli, group)['identifier']}"
+    assert own["body"]["model_input_run"] is None
+    assert own["body"]["settings"]["agent"]["hyperparameters"]["n_steps"] == 32
+    assert own["body"]["data"]["metrics"]["step_count"] == 64
+    assert scored["body"]["model_input_run"] == f"spec:{own['identifier']}"
+    opening = find_record(store, scored["body"]["outer_run"].removeprefix("spec:"))
+    assert (opening["type"], opening["info"]["run_id"]) == ("Output", run["id"])
+    assert "results" not in opening
+    assert cli.json("runs", "show", f"spec:{own['identifier']}")["id"] == run["id"]
+
+
+def test_names_tags_and_later_runs_leave_a_record_as_it_is(cli):
+    with api.open_run("open") as group:
+        run = cli.train("--name", "a", "--tag", "k=v", episodes=0)
+        before = record(cli, run)
+        assert "has not ended" in cli.refusal("runs", "show", group.id, "--record")
+        group.log({"late": 1})
+    cli.json("runs", "tag", run["id"], "k=w", "--name", "b")
+    cli.json("runs", "tag", group.id, "--name", "closed")
+    cli.json("eval", "--from", "b")
+    assert record(cli, run) == before
+    assert before["body"]["outer_run"] == f"spec:{record(cli, 'closed')['identifier']}"
+
+
+def test_a_model_that_is_still_training_is_referred_to_by_its_opening(cli, store):
+    parent = RunWriter(store, RunFacts(type="learn"))
+    parent.add_checkpoint(Checkpoint("best", 1, parent.folder / "best-1", "hash", 1, 0), [])
+    parent._flush()
+    child = RunWriter(
+        store, RunFacts(type="evaluate", model_input_run=parent.id, input_sha256="hash")
+    )
+    child.end("finished")
+    before = record(cli, child.id)
+    parent.end("finished")
+    assert record(cli, child.id) == before
+    assert find_record(store, before["body"]["model_input_run"][5:])["info"]["run_id"] == parent.id
+
+
+@pytest.mark.parametrize("other", [[64, 64], [32, 64, 32], []])
+def test_lists_that_agentos_takes_for_equal_give_other_identifiers(other):
+    from agentctl.store.db.tables import RunRow
+    from agentctl.store.records.bodies import seal_opening
+
+    rows = [
+        RunRow(id="0" * 32, type="learn", created_at=1.0, spec=spec)
+        for spec in ({"net_arch": other}, {"net_arch": sorted(set(other))} if other else {})
+    ]
+    for row in rows:
+        seal_opening(row)
+    assert rows[0].opening_id != rows[1].opening_id
+
+
+@pytest.mark.parametrize("engine", ["fast", "stock"])
+def test_a_rerun_is_the_same_whatever_the_config_now_says(cli, tmp_path, engine):
+    first = cli.train("--engine", engine, "--connector", "normalize", env="toy_envs:Graded")
+    (tmp_path / "agentctl.toml").write_text("[train]\nsteps = 32\nset = { gamma = 0.5 }\n")
+    again = cli.json("rerun", "last")
+    assert again["id"] != first["id"]
+    assert again["setting_id"] == first["setting_id"]
+    assert again["provenance"]["rerun_of"] == first["id"]
+    verdict = again["rerun"]
+    assert (verdict["same_weights"], verdict["same_rewards"]) == (True, True)
+    assert verdict["episodes"]["training"] == {"original": 6, "rerun": 6, "first_difference": None}
+    assert verdict["differences"] == {}
+    assert [row["n"] for row in cli.json("leaderboard")] == [1]
+
+
+def test_a_fork_and_a_sampled_evaluation_repeat(cli):
+    cli.train(env="toy_envs:Graded")
+    fork = cli.json("train", "sb3", "--from", "last", "--steps", 32)
+    scored = cli.json("eval", "--from", "last", "--stochastic", "--episodes", 3)
+    assert "the same, bit for bit" in cli.text("rerun", fork["id"])
+    verdict = cli.json("rerun", scored["id"])["rerun"]
+    assert (verdict["same_weights"], verdict["same_rewards"]) == (None, True)
+
+
+def test_a_rerun_says_what_came_out_differently_and_what_has_changed(cli, monkeypatch):
+    import toy_envs
+
+    from agentctl.system import provenance
+
+    run = cli.train()
+    monkeypatch.setattr(toy_envs.Toy, "reward", lambda self, _: 1.0 + (self.total_steps > 20))
+    monkeypatch.setattr(provenance, "__version__", "9.9")
+    verdict = cli.json("rerun", run["id"])["rerun"]
+    assert (verdict["same_weights"], verdict["same_rewards"]) == (False, False)
+    assert verdict["episodes"]["training"]["first_difference"] == 2
+    assert verdict["differences"] == {
+        "agentctl": [run["provenance"]["versions"]["agentctl"], "9.9"]
+    }
+    text = cli.text("rerun", run["id"])
+    assert "came out different" in text
+    assert "differ from episode 2 on" in text
+
+
+def test_an_interrupted_run_is_compared_as_far_as_it_got(cli):
+    flags = [*quick("toy_envs:Signalling", steps=128), "--env-arg", "at=40"]
+    stopped = cli.json(*flags, status=130)
+    verdict = cli.json("rerun", stopped["id"])["rerun"]
+    assert (verdict["same_weights"], verdict["same_rewards"]) == (None, True)
+    resumed = cli.json("resume", stopped["id"])
+    assert cli.json("rerun", resumed["id"])["rerun"]["same_weights"] is True
+
+
+def test_a_scripts_run_is_repeated_on_sb3s_own_code(cli):
+    from stable_baselines3 import PPO
+
+    from agentctl.agents.sb3.devices import using_threads
+
+    with using_threads(1):
+        model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1, seed=1)
+        model.learn(128, callback=api.RecordingCallback())
+    again = cli.json("rerun", "last")
+    assert (again["engine"], again["rerun"]["same_weights"]) == ("stock", True)
+
+
+def test_what_cannot_be_repeated(cli):
+    cli.json("runs", "new", "folder")
+    assert "is a group" in cli.refusal("rerun", "folder")
+    cli.json("import", DATA / "agentos-components.json")
+    assert "Another tool" in cli.refusal("rerun", "2db95e8e")
+
+
+def test_a_rerun_takes_its_originals_place_and_name_on_the_leaderboard(cli):
+    cli.train("--name", "first")
+    again = cli.json("rerun", "first")
+    (row,) = cli.json("leaderboard")
+    assert (row["model_input_run"], row["name"], row["n"]) == (again["id"], "first", 1)

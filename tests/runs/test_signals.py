@@ -1,0 +1,179 @@
+"""A run's status stays true, however its process ends."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import pytest
+from helpers import checkpoint_of, quick, strict_json, wait_for
+
+ENDLESS = [*quick(steps="10M"), "--eval-every", 0, "--env-arg", "sleep=0.001"]
+
+
+def running_with(cli, condition):
+    def look():
+        runs = cli.json("runs", "list", "--status", "running")
+        run = runs and cli.json("runs", "show", runs[0]["id"])
+        return run and condition(run) and run
+
+    return wait_for(look)
+
+
+def group_is_gone(process):
+    listing = subprocess.check_output(["ps", "-eo", "pgid=,stat="], text=True)
+    states = [
+        line.split()[1] for line in listing.splitlines() if int(line.split()[0]) == process.pid
+    ]
+    return all(state.startswith("Z") for state in states)
+
+
+@pytest.mark.parametrize(
+    ("number", "flags"),
+    [
+        (signal.SIGINT, ["--subprocess", "--n-envs", 2]),
+        (signal.SIGTERM, []),
+        (signal.SIGHUP, []),
+    ],
+)
+def test_a_signal_interrupts_and_leaves_a_usable_checkpoint(cli, number, flags):
+    process = cli.start(*ENDLESS, *flags, "--json")
+    running_with(cli, lambda run: run["metrics"].get("episode_count"))
+    os.killpg(process.pid, number)
+    out, err = process.communicate(timeout=30)
+    assert process.returncode == 128 + number
+    assert "Traceback" not in err
+    run = strict_json(out)
+    assert run["status"] == "interrupted"
+    assert checkpoint_of(run, "latest")["step"] == run["metrics"]["step_count"] > 0
+    outcome = cli.run("eval", "--from", "last", "--episodes", 1)
+    assert outcome.status == 0
+    assert "no final checkpoint" in outcome.err
+    wait_for(lambda: group_is_gone(process), 10)
+
+
+def test_a_long_rollout_is_given_up_and_its_steps_are_not_behind_the_weights(cli):
+    flags = ["--env-arg", "at=110", "--env-arg", "sleep=0.03", "--set", "n_steps=100"]
+    run = cli.train(
+        *flags, "--set", "batch_size=50", env="toy_envs:Signalling", steps=999, status=130
+    )
+    assert 110 < run["metrics"]["step_count"] < 200
+    latest = checkpoint_of(run, "latest")
+    assert (latest["step"], latest["training_step_count"]) == (100, 100)
+    assert latest["training_episode_count"] == 10
+
+
+def test_a_second_signal_stops_an_env_that_hangs(cli):
+    process = cli.start(*quick(), "--env-arg", "sleep=600")
+    running_with(cli, lambda run: True)
+    process.send_signal(signal.SIGINT)
+    time.sleep(1.5)
+    assert process.poll() is None
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=30)
+    assert process.returncode == 130
+    assert cli.json("runs", "show", "last")["status"] == "interrupted"
+
+
+def test_an_interrupted_evaluation_is_never_ranked(cli):
+    arguments = ["eval", "--baseline", "random", "--env", "toy_envs:Signalling", "--n-envs", 1]
+    run = cli.json(*arguments, "--env-arg", "at=25", status=130)
+    assert (run["status"], run["reward"], len(cli.episodes(run))) == ("interrupted", None, 2)
+    assert cli.json("leaderboard") == []
+    assert "1 unfinished" in cli.text("leaderboard")
+
+
+def test_an_exception_fails_the_run_and_keeps_what_it_had(cli):
+    outcome = cli.run(*quick(steps=200), "--env-arg", "fail_at=75")
+    assert outcome.status == 1
+    assert "RuntimeError: the simulator [broke]" in outcome.err
+    assert "toy_envs.py" in outcome.err
+    run = cli.json("runs", "show", "last")
+    assert run["status"] == "failed"
+    assert run["error"].startswith("Traceback")
+    assert (run["metrics"]["step_count"], run["metrics"]["episode_count"]) == (74, 7)
+    assert checkpoint_of(run, "latest")["step"] == 64
+
+
+def test_weights_that_turn_nan_fail_the_run_and_are_never_saved(cli):
+    for algo in ("ppo", "dqn"):
+        run = cli.train("--env-arg", "pay=nan", "--checkpoint-every", 32, algo=algo, status=1)
+        assert (run["status"], run["checkpoints"]) == ("failed", [])
+        assert run["metrics"]["mean_reward"] == "NaN"
+
+
+def test_a_killed_run_is_lost_at_the_next_listing_and_can_be_resumed(cli):
+    flags = ["--steps", 4000, "--checkpoint-every", 64]
+    process = cli.start(*ENDLESS, *flags)
+    running_with(cli, lambda run: run["checkpoints"])
+    process.send_signal(signal.SIGSTOP)
+    assert cli.json("runs", "list")[0]["status"] == "running"
+    process.kill()
+    # Not reaped: its process id is still taken, as it would be if another process had got it.
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    (run,) = cli.json("runs", "list")
+    assert run["status"] == "lost"
+    assert run["metrics"]["mean_reward"] == 10
+    assert cli.json("resume", run["id"])["metrics"]["training_step_count"] == 4000
+
+
+def test_a_kill_during_a_save_spares_the_previous_checkpoint(cli):
+    script = f"""
+import os, time
+from stable_baselines3.common.base_class import BaseAlgorithm
+from agentctl.cli.main import main
+save = BaseAlgorithm.save
+def save_then_die(model, path):
+    save(model, path)
+    if model.num_timesteps == 64:
+        os.truncate(path, 100)
+        time.sleep(1)
+        os.kill(os.getpid(), 9)
+BaseAlgorithm.save = save_then_die
+main({[*quick(steps=500), "--checkpoint-every", "32"]!r})
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == -9
+    run = cli.json("runs", "show", "last")
+    assert (run["status"], checkpoint_of(run, "latest")["step"]) == ("lost", 32)
+    assert cli.json("eval", "--from", "last")["metrics"]["mean_reward"] == 10
+    with closing(sqlite3.connect(".agentctl/agentctl.db")) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+@pytest.mark.parametrize("output", [[], ["--json"]])
+def test_a_reader_that_has_left_changes_neither_run_nor_status(cli, output):
+    for env, status in (("toy_envs:Toy", 0), ("toy_envs:Signalling", 130)):
+        at = ["--env-arg", "at=40"] * bool(status)
+        process = cli.start(*quick(env, steps=128), *at, *output, stderr=subprocess.STDOUT)
+        process.stdout.close()
+        assert process.wait(60) == status
+        assert cli.json("runs", "show", "last")["status"] == (
+            "interrupted" if status else "finished"
+        )
+
+
+def test_a_run_in_training_can_be_scored_although_it_keeps_replacing_its_checkpoint(cli):
+    cli.start(*ENDLESS, "--checkpoint-every", 256)
+    run = running_with(cli, lambda run: run["checkpoints"])
+    scored = cli.json_from_process("eval", "--from", run["id"], "--episodes", 1)
+    assert scored["metrics"]["training_step_count"] > run["checkpoints"][0]["step"]
+
+    def kept_name():
+        name = cli.json("runs", "show", scored["id"])["input_checkpoint"]
+        return name != "latest" and name
+
+    kept = wait_for(kept_name)
+    assert (
+        checkpoint_of(cli.json("runs", "show", run["id"]), kept)["sha256"] == scored["input_sha256"]
+    )
+
+
+def test_a_periodic_evaluation_that_fails_keeps_the_weights_and_names_the_way_out(cli):
+    run = cli.train("--eval-every", 32, env="toy_envs:Exclusive", status=1)
+    assert "--eval-every 0" in run["error"]
+    assert checkpoint_of(run, "latest")["step"] == 32
+    assert "--n-envs 1" in cli.refusal("eval", "--from", "last")
+    assert cli.json("eval", "--from", "last", "--n-envs", 1)["reward"] == 10

@@ -1,0 +1,242 @@
+"""Writes the projects that all later versions must open: each a store, a bundle and a config.
+
+python tests/support/released.py NAME
+
+`project.tar.gz` has the plain kinds of run. `features.tar.xz` has runs that name code or data, and
+experiments that were cut short. An archive that exists is never written again.
+"""
+
+import io
+import json
+import os
+import shutil
+import sys
+import tarfile
+import tempfile
+from contextlib import chdir, redirect_stdout
+from pathlib import Path
+from unittest import mock
+
+from helpers import DATA, ROOT
+
+from agentctl import api
+from agentctl.cli.main import main
+
+RELEASED = DATA / "released"
+CONFIG = """\
+[store]
+path = "store"
+
+[train]
+preset = "none"
+steps = 64
+seed = 0
+set = { "policy_kwargs.net_arch" = [4] }
+
+[eval]
+episodes = 2
+
+[env."CartPole-v1".ppo]
+connectors = ["normalize", "scale_reward"]
+eval_every = 32
+set = { n_steps = 32, batch_size = 32, learning_rate = "lin_3e-4" }
+
+[env."CartPole-v1".dqn]
+steps = 128
+set = { learning_starts = 16, buffer_size = 200 }
+
+[sweep.rates]
+env = "CartPole-v1"
+seeds = 1
+jobs = 1
+eval_every = 0
+grid = { gamma = [0.9, 0.99] }
+"""
+FEATURES_CONFIG = """\
+[store]
+path = "store"
+
+[train]
+steps = 64
+seed = 0
+eval_every = 0
+eval_episodes = 2
+"""
+OWN_CODE = '''\
+"""A user's own env and connector."""
+
+import time
+
+import gymnasium as gym
+import numpy as np
+
+from agentctl import api
+
+
+class Paid(gym.Env):
+    """Pays `pay` for each of 8 steps, slowly enough for a trial to be pruned in time."""
+
+    observation_space = gym.spaces.Box(0, 8, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, pay=1.0):
+        self.pay = pay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        time.sleep(0.0005)
+        self.steps += 1
+        return np.full(1, self.steps, np.float32), self.pay, self.steps == 8, False, {}
+
+
+class Shift(api.ObservationConnector):
+    """Moves observations by the number of steps that it was trained on, and logs that."""
+
+    seen = 0
+
+    def __init__(self, rate: float = 1.0):
+        self.rate = rate
+
+    def transform(self, observations):
+        return observations + self.rate * self.seen
+
+    def step(self, step):
+        self.seen += len(step.dones) * self.context.training
+        log = self.context.metrics.log_value
+        for name in ("mean", "min", "max", "sum", "lifetime_sum", "ema", "percentiles"):
+            log(("shift", name), self.seen, reduce=name)
+        log("shift/window", self.seen, window=100)
+        return super().step(step)
+
+    def state(self):
+        return {"seen": np.array(self.seen)}
+
+    def load_state(self, state):
+        self.seen = int(state["seen"])
+'''
+TINY = "--preset none --set policy_kwargs.net_arch=[4]"
+TINY_PPO = f"{TINY} --set n_steps=32 --set batch_size=32 --set n_epochs=1"
+# The finished trainings of `features.tar.xz` whose commands can be given again.
+TRAININGS = {
+    "table": "train sb3 agentctl/TableSummary-v0 --env-arg table=penguins.csv --env-arg steps=4"
+    " --env-arg columns=[bill_length_mm,body_mass_g] --n-envs 1 --set n_steps=32"
+    " --set batch_size=32 --set policy_kwargs.width=4",
+    "connector": f"train sb3 CartPole-v1 {TINY_PPO} --connector own_code.Shift(0.01)",
+}
+VIEWS = ("show {}", "show {} --record", "episodes {}", "episodes {} --periodic", "metrics {}")
+
+
+def run(text):
+    with redirect_stdout(io.StringIO()) as out:
+        main([*text.split(), "--json"])
+    return json.loads(out.getvalue())
+
+
+def seen(experiments):
+    """What each command gives, by its text. A checkpoint's path depends on where the store is."""
+    texts = [f"runs {view.format(each['id'])}" for each in run("runs list") for view in VIEWS]
+    texts += ["runs tree", "leaderboard", *(f"compare {name}" for name in experiments)]
+    documents = {text: run(text) for text in texts}
+    for document in documents.values():
+        for saved in document.get("checkpoints", ()) if isinstance(document, dict) else ():
+            saved["path"] = Path(saved["path"]).name
+    return documents
+
+
+def stopping_when(is_time):
+    """Stops a command as Ctrl-C would. `is_time` is a function, or its answers in turn."""
+    return mock.patch("agentctl.system.signals.StopRequest.is_set", side_effect=is_time)
+
+
+def record_project():
+    Path("agentctl.toml").write_text(CONFIG)
+    with api.open_run("study", tags={"team": "é, 日本"}) as group:
+        group.log({"odd": float("nan"), "large": float("inf")}, step=1)
+        run("train sb3 CartPole-v1 --name parent --tag k=v")
+        run("train sb3 --from parent --checkpoint best --seed 1 --eval-every 0 --name child")
+    run("eval --baseline random --env CartPole-v1")
+    with stopping_when([False] * 90 + [True] * 99):
+        run("train sb3 CartPole-v1 --algo dqn --name stopped")
+    run("sweep sb3 --use rates --name rates")
+    shutil.copy(DATA / "agentos-components.json", "records.json")
+    run("import records.json")
+    Path("records.json").unlink()
+
+
+def record_features():
+    from sb3_contrib import MaskablePPO
+    from stable_baselines3 import PPO
+
+    Path("agentctl.toml").write_text(FEATURES_CONFIG)
+    Path("own_code.py").write_text(OWN_CODE)
+    shutil.copy(ROOT / "examples" / "penguins.csv", ".")
+    for name, text in TRAININGS.items():
+        run(f"{text} --name {name}")
+
+    settings = {"n_steps": 32, "batch_size": 32, "seed": 0, "policy_kwargs": {"net_arch": [4]}}
+    for name, algorithm, source in (
+        ("script", PPO, "connector"),
+        ("table-script", MaskablePPO, "table"),
+    ):
+        model = algorithm("MlpPolicy", api.load_policy(source).make_env(), **settings)
+        model.learn(64, callback=api.RecordingCallback(name))
+        run(f"eval --from {name} --episodes 2 --name {name}-score")
+
+    with stopping_when([False] * 90 + [True] * 99):
+        run(
+            f"train sb3 Pendulum-v1 --algo sac {TINY} --steps 128 --env-arg max_episode_steps=20"
+            " --set learning_starts=16 --set batch_size=8 --set buffer_size=200"
+            " --connector normalize --connector own_code.Shift(0.01) --name stopped"
+        )
+
+    paid = f"sb3 own_code:Paid {TINY_PPO} --jobs 1 --seeds 1"
+    run(f"tune {paid} --space gamma=0.9,0.99 --trials 1 --name tuned")
+    scored = len(api.list_runs(type="evaluate", status="finished"))
+    with stopping_when(lambda: len(api.list_runs(type="evaluate", status="finished")) > scored):
+        run(f"sweep {paid} --grid gamma=0.9,0.99 --name sweep")
+    # With this seed, the sixth trial pays least and is pruned. The search is stopped after it.
+    cut_short = len(api.list_runs(type="learn", status="interrupted"))
+    with stopping_when(lambda: len(api.list_runs(type="learn", status="interrupted")) > cut_short):
+        run(
+            f"tune {paid} --space env_args.pay=uniform(0,10) --trials 7 --seed 0 --steps 384"
+            " --eval-every 64 --name search"
+        )
+
+
+# For each archive: what makes its runs, and the experiments that `compare` is asked about.
+ARCHIVES = {
+    "project.tar.gz": (record_project, ["rates"]),
+    "features.tar.xz": (record_features, ["tuned", "sweep"]),
+}
+
+
+def write_archive(file, record, experiments):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        record()
+        Path("expected.json").write_text(json.dumps(seen(experiments)))
+        run(f"export {' '.join(each['id'] for each in run('runs list'))} -o bundle.zip")
+        Path("store/reserve").unlink()
+        with tarfile.open(file, f"x:{file.suffix[1:]}") as archive:
+            archive.add(".", filter=without_owner)
+
+
+def without_owner(entry):
+    is_cache = "__pycache__" in entry.name
+    return None if is_cache else entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
+
+
+# A worker process imports this script under the second name, and records its host too.
+if __name__ in ("__main__", "__mp_main__"):
+    mock.patch("socket.gethostname", return_value="example").start()
+
+if __name__ == "__main__":
+    target = RELEASED / sys.argv[1]
+    target.mkdir(parents=True, exist_ok=True)
+    os.environ["LOGNAME"], sys.argv = "example", ["agentctl"]
+    for name, recipe in ARCHIVES.items():
+        if not (file := target / name).exists():
+            write_archive(file, *recipe)
