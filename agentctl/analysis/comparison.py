@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.specs.inheritance import settings_of
-from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.specs.options import options_of, settings_of
 from agentctl.analysis import estimates
 from agentctl.analysis.scores import Cell, Method, gather
 from agentctl.errors import InputError
+from agentctl.runs.specs import is_resume, training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import model_chain
 from agentctl.store.types import Run, short_id
 
 # Chances are given against so many of the best rows: all pairs of a large sweep would be too many.
 MAX_RIVALS = 50
-_NOT_OF_THE_SETTING = ("seed", "eval_", "checkpoint_every", "subprocess", "threads", "device")
 ScoreRange = tuple[float, float]
 
 
@@ -131,15 +130,16 @@ def _settings(cells: Sequence[Cell]) -> dict[str, Any]:
 
 def _flat_settings(cell: Cell) -> dict[str, Any]:
     score = cell[0]
-    if score.model is None:
+    spec = training_spec(score.model) if score.model else None
+    if not (score.model and spec):
         return {"algo": score.evaluation.algo}
-    spec = TrainSpec.from_json(score.model.spec)
     given = settings_of(spec)
     flat: dict[str, Any] = given.pop("set")
     flat |= {f"policy_kwargs.{key}": value for key, value in flat.pop("policy_kwargs").items()}
     flat |= {f"env_args.{key}": value for key, value in given.pop("env_args").items()}
-    plain = {key: value for key, value in given.items() if not key.startswith(_NOT_OF_THE_SETTING)}
-    models = (each.model for each in cell if each.model and not each.model.spec["resume"])
+    options = options_of(type(spec))
+    plain = {key: value for key, value in given.items() if options[key].is_setting}
+    models = (each.model for each in cell if each.model and not is_resume(each.model))
     parents = (short_id(each.model_input_run) for each in models if each.model_input_run)
     origin = ",".join(dict.fromkeys(parents)) or None
     facts = {"engine": score.model.engine, "checkpoint": score.evaluation.input_checkpoint}

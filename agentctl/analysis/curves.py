@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+from agentctl.runs.specs import is_resume, training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import model_chain, runs_inside
 from agentctl.store.read.queries import get_runs
@@ -92,7 +93,7 @@ def group_curves(
             for run in seeds.values()
             for curve in (
                 joined_curves(store, run, keys)
-                if chain or run.spec.get("resume")
+                if chain or is_resume(run)
                 else own_curves(store, run, keys, exact=exact)
             )
         ]
@@ -131,4 +132,5 @@ def first_step(run: Run) -> int:
     final = run.checkpoint("final")
     if final:
         return final.step - (final.training_step_count - run.prior_step_count)
-    return int(run.spec["model_input"]["step"]) if run.spec.get("resume") else 0
+    spec = training_spec(run)
+    return spec.first_step if spec else 0

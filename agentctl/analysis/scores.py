@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import runs_inside
 from agentctl.store.read.queries import get_runs
@@ -76,7 +77,7 @@ def gather(store: Store, named: Run) -> tuple[list[Method], dict[str, str]]:
 
 def _variation_of(score: Score, runs: Mapping[str, Run]) -> Mapping[str, str]:
     group = runs.get((score.model or score.evaluation).outer_run or "")
-    return dict(group.spec.get("variation", {})) if group else {}
+    return (group_spec(group).variation if group else None) or {}
 
 
 def _training_seed(score: Score) -> int:

@@ -4,14 +4,17 @@ Importing this, and reading runs with it, loads neither torch nor Gymnasium.
 """
 
 import importlib
+import inspect
 import os
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from agentctl.agents.specs.training import TrainSpec
 from agentctl.api.groups import OpenRun, running_group
+from agentctl.config.settings import EVAL, RESUME, training_schema
 from agentctl.errors import InputError, as_input_errors
 from agentctl.runs import filters
 from agentctl.runs.facts import group_facts
@@ -68,44 +71,22 @@ _HEAVY = {
 }
 
 _Path = str | os.PathLike[str]
-_Count = int | float | str
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class _Machine(TypedDict, total=False):
-    engine: str
-    device: str
+def _taking(keys: Iterable[str]) -> Callable[[_Function], _Function]:
+    """Spells out a function's `**settings` for `help` and for a notebook's completion."""
 
+    def decorate(function: _Function) -> _Function:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        named = [
+            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None) for key in keys
+        ]
+        function.__signature__ = signature.replace(parameters=[*own, *named])  # type: ignore[attr-defined]
+        return function
 
-class _Placement(_Machine, total=False):
-    threads: int | str
-
-
-class _Environment(TypedDict, total=False):
-    env_args: Mapping[str, Any]
-    wrappers: Sequence[str | type]
-    n_envs: int
-    seed: int
-
-
-class _Training(_Placement, _Environment, total=False):
-    algo: str
-    steps: _Count
-    set: Mapping[str, Any]
-    preset: str
-    policy: str | type
-    connectors: Sequence[str | type]
-    subprocess: bool
-    eval_every: _Count
-    eval_episodes: int
-    eval_max_steps: _Count
-    eval_n_envs: int
-    checkpoint_every: _Count
-
-
-class _Evaluation(_Machine, _Environment, total=False):
-    episodes: int
-    stochastic: bool
-    max_steps: _Count
+    return decorate
 
 
 class RunFailed(Exception):
@@ -120,6 +101,7 @@ class RunFailed(Exception):
         return type(self), (self.run,)
 
 
+@_taking(training_schema(TrainSpec))
 def train(
     env: str | None = None,
     *,
@@ -132,11 +114,11 @@ def train(
     store: _Path | None = None,
     progress: bool = False,
     trust: bool = False,
-    **settings: Unpack[_Training],
+    **settings: Any,
 ) -> Run:
     """As `agentctl train sb3`. The settings are named as in agentctl.toml."""
     from agentctl.agents.envs.findings import plain
-    from agentctl.runs.execution import run_training
+    from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_training
 
     with _workspace(store, trust) as workspace:
@@ -145,10 +127,11 @@ def train(
         plan = plan_training(
             workspace, _env_name(env), flags, from_run, checkpoint, _path(zoo_config)
         )
-        result = run_training(workspace.store, plan, labels, _observer(progress))
+        result = execute(workspace.store, plan, labels, _observer(progress))
     return _unpacked(result)
 
 
+@_taking(EVAL)
 def evaluate(
     from_run: RunName | None = None,
     *,
@@ -163,11 +146,11 @@ def evaluate(
     store: _Path | None = None,
     progress: bool = False,
     trust: bool = False,
-    **settings: Unpack[_Evaluation],
+    **settings: Any,
 ) -> Run:
     """As `agentctl eval`."""
     from agentctl.agents.envs.findings import plain
-    from agentctl.runs.execution import run_evaluation
+    from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_evaluation
 
     with _workspace(store, trust) as workspace:
@@ -175,12 +158,18 @@ def evaluate(
         plan = plan_evaluation(
             workspace, plain(dict(settings)), from_run, checkpoint, baseline, _env_name(env)
         )
-        result = run_evaluation(
-            workspace.store, plan, labels, _observer(progress), _path(video), _path(trace)
+        result = execute(
+            workspace.store,
+            plan,
+            labels,
+            _observer(progress),
+            video=_path(video),
+            trace=_path(trace),
         )
     return _unpacked(result)
 
 
+@_taking(RESUME)
 def resume(
     run: RunName,
     *,
@@ -190,12 +179,12 @@ def resume(
     store: _Path | None = None,
     progress: bool = False,
     trust: bool = False,
-    **settings: Unpack[_Placement],
+    **settings: Any,
 ) -> Run:
     """As `agentctl resume`."""
-    for key in settings.keys() - _Placement.__optional_keys__:
+    if key := next((key for key in settings if key not in RESUME), None):
         raise InputError(f"resume keeps the plan, so it takes no {key}. Use train(from_run=...).")
-    from agentctl.runs.execution import run_training
+    from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_resume
 
     with _workspace(store, trust) as workspace:
@@ -203,7 +192,7 @@ def resume(
         plan = plan_resume(
             workspace, find_run(workspace.store, run, last_of_type="learn"), settings
         )
-        result = run_training(workspace.store, plan, labels, _observer(progress))
+        result = execute(workspace.store, plan, labels, _observer(progress))
     return _unpacked(result)
 
 

@@ -18,9 +18,9 @@ from agentctl.agents.events import Notice
 from agentctl.agents.jobs.script_monitor import ScriptMonitor, reporting_failures
 from agentctl.agents.sb3.checkpoints import weights_digest
 from agentctl.agents.sb3.introspection import describe_model
-from agentctl.agents.specs.training import Placement
+from agentctl.agents.specs.recipes import Placement
 from agentctl.errors import InputError, as_input_errors
-from agentctl.runs.facts import training_facts
+from agentctl.runs.facts import run_facts
 from agentctl.runs.labels import make_labels
 from agentctl.runs.recorder import Recorder, ending_by
 from agentctl.runs.references import Model, RunName, find_model
@@ -62,7 +62,7 @@ class RecordingCallback(BaseCallback):
             source = _earlier_training(store, model, notices)
             spec = replace(spec, model_input=source.pinned if source else None)
             placement = Placement("stock", str(model.device), torch.get_num_threads())
-            facts = training_facts(spec, source, placement, make_labels(store, *self._labels))
+            facts = run_facts(spec, source, placement, make_labels(store, *self._labels))
             recorder = Recorder(store, facts)
             self._monitor = ScriptMonitor(model, spec, recorder.emit)
             self._recording = _Recording(self, recorder, self._monitor, resources.pop_all())

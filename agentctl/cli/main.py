@@ -25,6 +25,8 @@ from agentctl.cli.commands import (
     train,
 )
 from agentctl.cli.help_pages import PlainCommand, PlainGroup
+from agentctl.cli.settings import training_commands
+from agentctl.config.settings import SWEEP, TUNE
 from agentctl.errors import BAD_INPUT, RecordingError
 from agentctl.system.garbage import collect_rarely
 
@@ -40,14 +42,18 @@ class _Family(NamedTuple):
 # In the order of the help page, under its headings.
 _PANELS: dict[str, dict[str, _Command | _Family]] = {
     "Run": {
-        "train": _Family("Train an agent.", {"sb3": train.train_sb3}),
+        "train": _Family("Train an agent.", training_commands(train.train)),
         "eval": train.evaluate,
         "resume": train.resume,
         "rerun": train.rerun,
         "sweep": _Family(
-            "Train every combination of some settings.", {"sb3": experiments.sweep_sb3}
+            "Train every combination of some settings.",
+            training_commands(experiments.sweep, SWEEP["grid"]),
         ),
-        "tune": _Family("Search for good settings.", {"sb3": experiments.tune_sb3}),
+        "tune": _Family(
+            "Search for good settings.",
+            training_commands(experiments.tune, TUNE["trials"], TUNE["space"]),
+        ),
         "summarize": summarize.summarize,
     },
     "Look": {

@@ -4,12 +4,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from agentctl.agents.specs.options import MACHINE
 from agentctl.errors import BAD_INPUT, InputError
 
 OUTPUT = "Output"
 RECORD = "Record"
-ENVIRONMENT = "Environment"
-MACHINE = "Machine"
 RUN_HELP = "An id or its start, a name, last, or best:ENV."
 COMPLETIONS = 30
 Text = str | None
@@ -87,21 +86,7 @@ Outer = Annotated[str | None, run_option("--outer", "Nest the run inside this on
 Checkpoint = Annotated[
     str | None, option("--checkpoint", "WHICH", "With --from: final, best, latest or a step.")
 ]
-EnvArgs = Annotated[
-    list[str] | None,
-    option("--env-arg", "K=V", "An argument for the env. Repeatable.", ENVIRONMENT),
-]
-Wrappers = Annotated[
-    list[str] | None,
-    option("--wrapper", "CALL", "A wrapper, as 'pkg.Class(k=v)'. Repeatable.", ENVIRONMENT),
-]
 Trust = Annotated[bool, switch("--trust", "Let an imported run use any code that it names.")]
-Engine = Annotated[str | None, option("--engine", "NAME", "auto, fast or stock.", MACHINE)]
-Device = Annotated[str | None, option("--device", "NAME", "auto, cpu, cuda or cuda:N.", MACHINE)]
-Threads = Annotated[str | None, option("--threads", "N", "Threads per run, or auto.", MACHINE)]
-Jobs = Annotated[
-    str | None, option("--jobs", "N", "Runs at once; one per core if omitted.", MACHINE)
-]
 Ray = Annotated[str | None, option("--ray", "ADDRESS", "Run on this Ray cluster.", MACHINE)]
 
 

@@ -1,4 +1,4 @@
-"""The settings that flags, variables and agentctl.toml share: their types, and how layers merge."""
+"""The settings that flags, environment variables and agentctl.toml share, and how layers merge."""
 
 import os
 import re
@@ -7,111 +7,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentctl.agents.errors import SpecError, did_you_mean
-from agentctl.agents.specs.algorithms import algorithm_name
-from agentctl.agents.specs.literals import parse_count, parse_value, to_json_value
-from agentctl.agents.specs.training import ENGINES
+from agentctl.agents.jobs.kinds import TRAINING_KINDS
+from agentctl.agents.specs import parsers
+from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.options import AGENT, MACHINE, Option, options_of
+from agentctl.agents.specs.training import TrainSpec
 from agentctl.errors import InputError
 
-Parser = Callable[[Any], Any]
-Schema = Mapping[str, Parser]
+Schema = Mapping[str, Option]
 
-MAX_ENVS = 4096
-MAX_EPISODES = 1_000_000
-MAX_THREADS = 1024
 MAX_RUNS = 100_000
-MAX_SEED = 2**32 - 1
-# A flag is repeated, so its name is singular. Its key holds a list or a table.
-_PLURALS = {"wrapper": "wrappers", "connector": "connectors", "env_arg": "env_args"}
-
-
-def _count(low: int, high: int | None = None) -> Parser:
-    def parse(value: Any) -> int:
-        count = parse_count(value)
-        if count < low or (high is not None and count > high):
-            bounds = f"{low} or more" if high is None else f"{low} to {high:,}"
-            raise ValueError(f"expected {bounds}, not {count:,}")
-        return count
-
-    return parse
-
-
-def _text(value: Any) -> str:
-    if not isinstance(value, str) or not value.strip():
-        raise ValueError(f"expected text, not {value!r}")
-    return value.strip()
-
-
-def _choice(*choices: str) -> Parser:
-    def parse(value: Any) -> str:
-        if _text(value).lower() not in choices:
-            raise ValueError(f"expected one of {', '.join(choices)}, not {value!r}")
-        return _text(value).lower()
-
-    return parse
-
-
-def _switch(value: Any) -> bool:
-    meaning = {"true": True, "1": True, "false": False, "0": False}.get(str(value).lower())
-    if meaning is None:
-        raise ValueError(f"expected true or false, not {value!r}")
-    return meaning
-
-
-def _threads(value: Any) -> int | str:
-    return "auto" if value == "auto" else int(_count(1, MAX_THREADS)(value))
-
-
-def _texts(value: Any) -> list[str]:
-    """`none` empties the list that a preset or a parent run would bring."""
-    items = value if isinstance(value, list | tuple) else [value]
-    return [_text(item) for item in items if _text(item).lower() != "none"]
-
-
-class _Whole(dict[str, Any]):
-    """A table that replaces those of the layers below, as `--env-arg none` does."""
-
-
-def _pairs(value: Any) -> dict[str, Any]:
-    """A table, or the KEY=VALUE texts of a repeated flag."""
-    if isinstance(value, Mapping):
-        pairs = dict(value)
-    elif isinstance(value, str | list | tuple):
-        pairs = {key: parse_value(text) for key, text in map(split_pair, _texts(value))}
-        if len(_texts(value)) < (1 if isinstance(value, str) else len(value)):
-            pairs = _Whole(pairs)
-    else:
-        raise ValueError(f"expected a table of KEY = VALUE, not {value!r}")
-    to_json_value(pairs)
-    return pairs
-
-
-def _hyperparameters(value: Any) -> dict[str, Any]:
-    """Flat, with dotted keys inside policy_kwargs, so that layers merge key by key."""
-    pairs = _pairs(value)
-    flat = type(pairs)()
-    for key, item in pairs.items():
-        item = parse_value(item) if isinstance(item, str) else item
-        if key != "policy_kwargs":
-            flat[key] = item
-        elif item is None or item == {}:
-            flat[key] = {}
-        elif isinstance(item, Mapping):
-            flat |= {f"{key}.{inner}": each for inner, each in item.items()}
-        else:
-            raise ValueError(f"policy_kwargs is a dict such as dict(net_arch=[64]), not {item!r}")
-    return flat
 
 
 def _seeds(value: Any) -> list[int]:
     """A count from seed 0, or a list of seeds and of ranges with both ends."""
     text = ",".join(map(str, [*value, ""])) if isinstance(value, list) else str(value).strip()
     if not re.search(r"[,\[]|\d *(-|\.\.)", text):
-        return list(range(_count(1, MAX_RUNS)(text)))
+        return list(range(parsers.count(1, MAX_RUNS)(text)))
     seeds: list[int] = []
     for part in text.removeprefix("[").removesuffix("]").removesuffix(",").split(","):
-        ends = [
-            _count(0, MAX_SEED)(end) for end in re.split(r"(?<=\d) *(?:-|\.\.)", part, maxsplit=1)
-        ]
+        ends = [parsers.seed(end) for end in re.split(r"(?<=\d) *(?:-|\.\.)", part, maxsplit=1)]
         if ends[0] > ends[-1]:
             raise ValueError(f"the range {part.strip()} runs backwards")
         if len(seeds) + ends[-1] - ends[0] >= MAX_RUNS:
@@ -133,39 +48,61 @@ def _varied(value: Any) -> list[tuple[str, Any]]:
     return pairs
 
 
-_SHARED: Schema = {
-    "env_args": _pairs,
-    "wrappers": _texts,
-    "engine": _choice(*ENGINES),
-    "device": _text,
-    "n_envs": _count(1, MAX_ENVS),
-    "seed": _count(0, MAX_SEED),
-}
+def _schema(**options: Option) -> Schema:
+    return {name: option.named(name) for name, option in options.items()}
+
+
+def training_schema(spec_class: type[TrainSpec]) -> Schema:
+    """The settings of one kind of training."""
+    return {**options_of(spec_class), **_PRESET}
+
+
+# These choose where settings come from, or how many runs are made, and so are no spec's fields.
+_PRESET = _schema(
+    preset=Option(
+        parsers.choice("auto", "none"), "NAME", "auto, or none for SB3's defaults.", AGENT
+    )
+)
+POOL = _schema(
+    seeds=Option(_seeds, "N", "Several: 5 for 0 to 4, or 1,4,7 or 10-14."),
+    jobs=Option(
+        parsers.count(1, parsers.MAX_THREADS),
+        "N",
+        "Runs at once; one per core if omitted.",
+        MACHINE,
+    ),
+)
+# Of every kind of training, since agentctl.toml serves them all. The first kind's meaning wins.
 TRAIN: Schema = {
-    **_SHARED,
-    "algo": lambda value: algorithm_name(_text(value)),
-    "steps": _count(1),
-    "policy": _text,
-    "preset": _choice("auto", "none"),
-    "set": _hyperparameters,
-    "connectors": _texts,
-    "subprocess": _switch,
-    "threads": _threads,
-    "eval_every": _count(0),
-    "eval_episodes": _count(0, MAX_EPISODES),
-    "eval_max_steps": _count(1),
-    "eval_n_envs": _count(1, MAX_ENVS),
-    "checkpoint_every": _count(0),
+    key: option
+    for kind in reversed(TRAINING_KINDS.values())
+    for key, option in training_schema(kind.spec).items()
 }
-EVAL: Schema = {
-    **_SHARED,
-    "episodes": _count(1, MAX_EPISODES),
-    "stochastic": _switch,
-    "max_steps": _count(1),
+EVAL: Schema = options_of(EvalSpec)
+_EXPERIMENT = {
+    **TRAIN,
+    **POOL,
+    **_schema(env=Option(parsers.text, "ENV", "A registered id, module:Id or module:Class.")),
 }
-POOL: Schema = {"seeds": _seeds, "jobs": _count(1, MAX_THREADS)}
-SWEEP: Schema = {**TRAIN, **POOL, "env": _text, "grid": _varied}
-TUNE: Schema = {**TRAIN, **POOL, "env": _text, "space": _varied, "trials": _count(1, MAX_RUNS)}
+SWEEP: Schema = {
+    **_EXPERIMENT,
+    **_schema(grid=Option(_varied, "KEY=A,B", "Values to try.", is_repeatable=True)),
+}
+TUNE: Schema = {
+    **_EXPERIMENT,
+    **_schema(
+        trials=Option(parsers.count(1, MAX_RUNS), "N", "How many settings to try."),
+        space=Option(
+            _varied, "KEY=RANGE", "As 'gamma=uniform(0.9,1)' or gamma=0.9,1.", is_repeatable=True
+        ),
+    ),
+}
+# A repeated flag is singular, and its key plural. Either spelling names the setting.
+_KEYS_BY_FLAG = {
+    option.flag[2:].replace("-", "_"): key for key, option in TRAIN.items() if option.is_repeatable
+}
+# Those that say where a training runs, which are all that `resume` can change.
+RESUME = ("engine", "device", "threads")
 # Settings of `eval` that are also the defaults of the evaluations inside `train`.
 EVAL_IN_TRAIN = {name: f"eval_{name}" for name in ("episodes", "max_steps", "n_envs")}
 
@@ -186,14 +123,7 @@ class Merged:
 
 def setting_name(spelling: str) -> str:
     key = spelling.replace("-", "_")
-    return _PLURALS.get(key, key)
-
-
-def split_pair(text: str) -> tuple[str, str]:
-    key, separator, value = text.partition("=")
-    if not separator or not key.strip():
-        raise ValueError(f"expected KEY=VALUE, not {text!r}")
-    return key.strip(), value
+    return _KEYS_BY_FLAG.get(key, key)
 
 
 def read_layer(
@@ -212,7 +142,7 @@ def read_layer(
             raise InputError(f"{where} is given twice, in two spellings. Keep one.")
         if value is not None:
             try:
-                values[key] = schema[key](value)
+                values[key] = schema[key].parse(value)
             except (ValueError, SpecError) as error:
                 message = str(error)
                 raise InputError(
@@ -222,17 +152,22 @@ def read_layer(
 
 
 def flag_layer(raw: Mapping[str, Any], schema: Schema) -> Layer:
-    singulars = {plural: singular for singular, plural in _PLURALS.items()}
-    return read_layer(
-        "flag", raw, schema, lambda key: "--" + singulars.get(key, key).replace("_", "-")
-    )
+    def flag(key: str) -> str:
+        return schema[key].flag.partition("/")[0] if key in schema else f"--{key}".replace("_", "-")
+
+    return read_layer("flag", raw, schema, flag)
 
 
-def variable_layers(schema: Schema) -> list[Layer]:
+def for_schema(layer: Layer, schema: Schema) -> Layer:
+    """A layer of TRAIN's settings, less those that one kind lacks or means otherwise."""
+    values = {key: value for key, value in layer.values.items() if schema.get(key) == TRAIN[key]}
+    return Layer(layer.source, values)
+
+
+def environment_layers(schema: Schema) -> list[Layer]:
     """AGENTCTL_STEPS and the like. `eval` reads only those that mean the same to it."""
     if schema is TRAIN:
-        tables = (_texts, _pairs, _hyperparameters)
-        names = {key: key for key, parser in TRAIN.items() if parser not in tables}
+        names = {key: key for key, option in TRAIN.items() if not option.is_repeatable}
     else:
         names = {"engine": "engine", "device": "device", **EVAL_IN_TRAIN}
     layers = []
@@ -250,7 +185,7 @@ def merge(layers: Iterable[Layer]) -> Merged:
     for layer in layers:
         for key, value in layer.values.items():
             if isinstance(value, dict):
-                below = {} if isinstance(value, _Whole) else values.get(key, {})
+                below = {} if isinstance(value, parsers.WholeTable) else values.get(key, {})
                 parents = tuple(f"{inner}." for inner in value)
                 values[key] = {k: v for k, v in below.items() if not k.startswith(parents)} | value
                 sources |= {f"{key}.{inner}": layer.source for inner in value}
@@ -268,9 +203,9 @@ def replaced_lists(layers: Sequence[Layer]) -> list[str]:
     """Notices for flags that drop what a lower layer had listed, which is easy to overlook."""
     below, flags = merge(layers[:-1]), layers[-1].values
     return [
-        f"--{singular} replaces the list ({below.sources[key]}), and drops {', '.join(gone)}."
-        for singular, key in _PLURALS.items()
-        if key != "env_args" and key in flags
+        f"{TRAIN[key].flag} replaces the list ({below.sources[key]}), and drops {', '.join(gone)}."
+        for key in flags
+        if isinstance(flags[key], list)
         if (gone := [each for each in below.values.get(key, []) if each not in flags[key]])
     ]
 

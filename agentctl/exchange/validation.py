@@ -10,10 +10,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from agentctl.agents.errors import SpecError, describe
-from agentctl.agents.specs.algorithms import algorithm_name
+from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.literals import from_json_value
-from agentctl.agents.specs.training import EvalSpec, TrainSpec
-from agentctl.config.settings import MAX_ENVS
 from agentctl.errors import InputError
 from agentctl.runs.trust import names_needing_trust
 from agentctl.store.transfer.portable import PortableRun
@@ -91,20 +89,12 @@ def check_run(run: PortableRun) -> list[str]:
 
 
 def _check_spec(run: PortableRun) -> None:
-    kind = TrainSpec if run.type == "learn" else EvalSpec
-    spec = kind.from_json(run.spec)
+    spec = parse_spec(run.type, run.spec)
     # Validation converts what it can, such as "5" to 5, and the stored spec would keep the text.
+    kind: Any = type(spec)
     if _adapter(kind).validate_python(from_json_value(run.spec)).to_json() != spec.to_json():
         raise ValueError("its spec has values of the wrong type")
-    widths = [spec.eval_n_envs if isinstance(spec, TrainSpec) else spec.n_envs]
-    if spec.agent:
-        widths.append(spec.agent.n_envs)
-        if algorithm_name(spec.agent.algo) != spec.agent.algo:
-            raise ValueError(f"{spec.agent.algo!r} is no algorithm's name")
-        if not isinstance(spec.agent.hyperparameters["policy_kwargs"], dict):
-            raise ValueError("policy_kwargs is no dict")
-    if not all(1 <= width <= MAX_ENVS for width in widths):
-        raise ValueError(f"a run has 1 to {MAX_ENVS:,} envs")
+    spec.validate()
 
 
 @cache

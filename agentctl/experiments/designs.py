@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.specs.training import TrainSpec, identifier, refuse_unknown_keys
+from agentctl.agents.jobs.kinds import parse_training
+from agentctl.agents.specs.stored import identifier, refuse_unknown_keys
+from agentctl.agents.specs.training import TrainSpec
 from agentctl.errors import InputError
 from agentctl.experiments import grids
+from agentctl.runs.execution import check_plan
 from agentctl.runs.plans import Plan, Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.workspace import Workspace
@@ -47,7 +50,7 @@ class Design:
             data, ("experiment", "seeds", "base", "settings", "trial_run", "config")
         )
         settings = [
-            Setting(each["variation"], TrainSpec.from_json(_changed(data["base"], each["changes"])))
+            Setting(each["variation"], parse_training(_changed(data["base"], each["changes"])))
             for each in data["settings"]
         ]
         return cls(data["experiment"], settings, data["seeds"])
@@ -83,11 +86,9 @@ def design_sweep(
 
 
 def check(plan: Plan[TrainSpec], observer: Observer, *, is_remote: bool) -> None:
-    from agentctl.runs.execution import check_training
-
     # A cluster may have a device that this machine lacks.
     spec = replace(plan.spec, device="cpu") if is_remote else plan.spec
-    check_training(replace(plan, spec=spec), observer)
+    check_plan(replace(plan, spec=spec), observer)
 
 
 @contextmanager

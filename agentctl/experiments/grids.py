@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any
 
 from agentctl.agents.specs.literals import split_values
+from agentctl.agents.specs.parsers import split_pair
 from agentctl.config import settings
 from agentctl.errors import InputError
 
@@ -37,7 +38,7 @@ def keyed(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 def flag_pairs(flag: str, texts: Iterable[str]) -> list[tuple[str, str]]:
     try:
-        return [settings.split_pair(text) for text in texts]
+        return [split_pair(text) for text in texts]
     except ValueError as error:
         raise InputError(f"{flag}: {error}.") from None
 
@@ -74,7 +75,7 @@ def as_flags(variation: Variation) -> dict[str, Any]:
     """All but `env`, in the form in which the command line gives them."""
     flags: dict[str, Any] = {}
     for key, value in variation.items():
-        if key in ("connectors", "wrappers"):
+        if key in settings.TRAIN and settings.TRAIN[key].is_repeatable:
             is_list = value.startswith("[") and value.endswith("]")
             names = split_values(value[1:-1]) if is_list else [value]
             flags[key] = [name[1:-1] if name[:1] in "'\"" else name for name in names if name]

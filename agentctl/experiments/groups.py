@@ -13,7 +13,10 @@ from agentctl.experiments.designs import Design, Setting
 from agentctl.experiments.scheduler import Member, Scheduler, is_complete
 from agentctl.runs.facts import group_facts, setting_identifier
 from agentctl.runs.labels import MAX_NAME_LENGTH, Labels
+from agentctl.runs.plans import Plan
 from agentctl.runs.references import Model, pinned_model
+from agentctl.runs.specs import group_spec, training_spec
+from agentctl.runs.tasks import Task
 from agentctl.store.read.lineage import runs_inside
 from agentctl.store.types import Run, RunFacts
 from agentctl.store.write.writer import RunWriter
@@ -57,9 +60,9 @@ def run_design(scheduler: Scheduler, group: OpenGroup, design: Design, experimen
     for run in runs_inside(scheduler.store, group.id):
         earlier[run.outer_run].append(run)
     inner_groups = {
-        grids.describe(run.spec["variation"]): run
+        grids.describe(variation): run
         for run in earlier[group.id]
-        if run.type == "group" and "variation" in run.spec
+        if (variation := group_spec(run).variation) is not None
     }
     first_input = design.settings[0].spec.model_input
     model = pinned_model(scheduler.store, first_input) if first_input else None
@@ -86,7 +89,8 @@ def run_design(scheduler: Scheduler, group: OpenGroup, design: Design, experimen
             labels, provenance = Labels(outer_run=home.id), {"experiment": experiment_id}
             for member in members:
                 count_off = partial(_count_off, group, home)
-                yield replace(member, labels=labels, provenance=provenance, when_over=count_off)
+                task = replace(member.task, labels=labels, provenance=provenance)
+                yield replace(member, task=task, when_over=count_off)
 
     with ExitStack() as still_open:
         scheduler.run(start(still_open), group.left)
@@ -127,20 +131,20 @@ def _members_left(
             tries[run.seed].append(run)
     for seed in seeds:
         label = f"{grids.describe(setting.variation)} seed {seed}".strip()
-        member = Member(label, replace(setting.spec, seed=seed), model, Labels())
+        spec = replace(setting.spec, seed=seed)
         trained = next((run for run in tries[seed] if run.status == "finished"), None)
         saved = next(filter(None, map(Model.to_resume, tries[seed])), None)
         if any(map(is_complete, tries[seed])):
             continue
         if trained:
-            yield replace(member, trained=trained.id)
+            yield Member(label, Task(Plan(spec, model)), trained.id)
         elif saved:
-            spec = replace(member.spec, model_input=saved.pinned, resume=True)
-            yield replace(member, spec=spec, model=saved)
+            rest = replace(spec, model_input=saved.pinned, resume=True)
+            yield Member(label, Task(Plan(rest, saved)))
         else:
-            yield member
+            yield Member(label, Task(Plan(spec, model)))
 
 
 def _has_recipes(run: Run, spec: TrainSpec) -> bool:
-    own = spec.to_json()
-    return all(run.spec.get(part) == own[part] for part in ("agent", "environment"))
+    own = training_spec(run)
+    return own is not None and (own.agent, own.environment) == (spec.agent, spec.environment)

@@ -7,17 +7,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.errors import InputError, RecordingError
-from agentctl.experiments.designs import Design
+from agentctl.experiments.designs import Design, check
 from agentctl.experiments.executors.local import LocalPool
 from agentctl.experiments.executors.messages import Executor, Pool
 from agentctl.experiments.groups import open_group, run_design
 from agentctl.experiments.scheduler import Member, PoolObserver, Scheduler
 from agentctl.experiments.search_spaces import extremes, read_space
+from agentctl.runs.execution import Result
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan
+from agentctl.runs.tasks import Task
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreError
 from agentctl.store.read.queries import get_run
@@ -39,7 +42,7 @@ def run_experiment(
     if isinstance(facts, Run) and facts.status in ("running", "finished"):
         raise InputError(f"Run {facts.short_id} is {facts.status}, so there is nothing to resume.")
     carry_out = _procedure(facts.spec)
-    device = facts.spec["base"]["device"]
+    device = parse_training(facts.spec["base"]).device
     with _scheduling(store, pool, device, observer) as scheduler:
         with open_group(scheduler, facts) as group, suppress(KeyboardInterrupt):
             observer.remark(f"Group {group.id[:8]}")
@@ -54,11 +57,11 @@ def names_needing_trust(spec: Mapping[str, Any]) -> list[str]:
     """Those that an experiment's settings hold, and any text that its search could pick."""
     try:
         if spec["experiment"] == "tune":
-            specs = [TrainSpec.from_json(spec["base"])]
+            specs = [parse_training(spec["base"])]
             space = read_space(spec["space"].items())
         else:
             specs, space = [each.spec for each in Design.from_json(spec).settings], {}
-        names = [name for each in specs for name in unlisted_names(each.environment, each.agent)]
+        names = unlisted_names(*specs)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"The experiment's spec cannot be read: {describe(error)}") from None
     names += [
@@ -72,15 +75,16 @@ def names_needing_trust(spec: Mapping[str, Any]) -> list[str]:
 
 def run_remotely(
     store: Store, plan: Plan[TrainSpec], labels: Labels, pool: Pool, observer: PoolObserver
-) -> Outcome:
-    """One training, with no group around it."""
+) -> Result:
+    """Makes one training on a cluster, with no group around it."""
+    check(plan, observer, is_remote=True)
     over: list[Run] = []
-    member = Member(f"seed {plan.spec.seed}", plan.spec, plan.model, labels, when_over=over.append)
+    member = Member(f"seed {plan.spec.seed}", Task(plan, labels), when_over=over.append)
     with _scheduling(store, pool, plan.spec.device, observer) as scheduler:
         scheduler.run(iter([member]), 1)
     if not over:
         raise KeyboardInterrupt
-    return Outcome(over[0], scheduler.shortfalls, scheduler.stop.signal)
+    return Result(over[0], scheduler.stop.signal)
 
 
 def _procedure(spec: Mapping[str, Any]) -> Callable[..., None]:

@@ -10,27 +10,27 @@ from functools import partial
 from typing import Any, Self
 
 from agentctl.agents.errors import SpecError, missing_extra
-from agentctl.agents.jobs.resolution import resolve_training
+from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_training
 from agentctl.agents.metrics.keys import EVALUATION_RETURN
+from agentctl.agents.specs.evaluation import TUNING_SEED
 from agentctl.agents.specs.inheritance import inherited_by_training
-from agentctl.agents.specs.training import (
-    MAX_DRAWN_SEED,
-    TUNING_SEED,
-    TrainSpec,
-    refuse_unknown_keys,
-)
+from agentctl.agents.specs.stored import refuse_unknown_keys
+from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
+from agentctl.analysis.trials import was_pruned
 from agentctl.config import settings
 from agentctl.errors import InputError, RecordingError
 from agentctl.experiments import grids
 from agentctl.experiments.config_text import config_text
 from agentctl.experiments.designs import Design, Setting, check, naming
 from agentctl.experiments.groups import OpenGroup, design_facts, open_group, run_design
-from agentctl.experiments.scheduler import Member, Scheduler, was_pruned
+from agentctl.experiments.scheduler import Member, Scheduler
 from agentctl.experiments.search_spaces import BUILT_IN, Range, extremes, read_space
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan, Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.references import pinned_model
+from agentctl.runs.specs import group_spec
+from agentctl.runs.tasks import Task
 from agentctl.runs.workspace import Workspace
 from agentctl.store.read.lineage import runs_inside
 from agentctl.store.read.queries import get_run
@@ -73,21 +73,22 @@ class Search:
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         refuse_unknown_keys(data, ("base", "space", "trials", "seed", "seeds", "experiment"))
         rest = (data[key] for key in ("space", "trials", "seed", "seeds"))
-        return cls(TrainSpec.from_json(data["base"]), *rest)
+        return cls(parse_training(data["base"]), *rest)
 
     def spec_for(self, variation: grids.Variation) -> TrainSpec:
-        base = settings.read_layer("search", inherited_by_training(self.base), settings.TRAIN)
-        varied = settings.flag_layer(grids.as_flags(variation), settings.TRAIN)
+        schema = settings.training_schema(type(self.base))
+        base = settings.read_layer("search", inherited_by_training(self.base), schema)
+        varied = settings.flag_layer(grids.as_flags(variation), schema)
         values = {**settings.merge([base, varied]).values, "seed": self.seeds[0]}
-        env, algo = self.base.environment.id, self.base.agent.algo
-        return resolve_training(env, algo, values, self.base.model_input)
+        kind = TRAINING_KINDS[self.base.KIND]
+        return kind.resolve(self.base.environment.id, values, self.base.model_input)
 
     def run(self, scheduler: Scheduler, group: OpenGroup) -> None:
         def inside() -> list[Run]:
             runs = runs_inside(scheduler.store, group.id)
             return [run for run in runs if run.outer_run == group.id]
 
-        winner = next((run for run in inside() if "config" in run.spec), None)
+        winner = next((run for run in inside() if group_spec(run).config), None)
         if winner is None:
             study = _Study(self, scheduler, group, inside())
             left = self.trials - len(study.optuna.trials)
@@ -95,7 +96,7 @@ class Search:
             if scheduler.stop.is_set():
                 return
         facts = winner or self._winner_facts(inside(), get_run(scheduler.store, group.id))
-        trial = short_id(facts.spec["trial_run"])
+        trial = short_id(group_spec(facts).trial_run or "")
         scheduler.observer.remark(f"Training the winner, {trial}, on fresh seeds.")
         with open_group(scheduler, facts) as seeds:
             run_design(scheduler, seeds, Design.from_json(facts.spec), group.id)
@@ -181,14 +182,15 @@ class _Study:
                 self._group.writer.add_note(f"Skipped {grids.describe(variation)}: {error}")
                 self.optuna.tell(trial, state=State.FAIL)
                 continue
+            provenance = {
+                "experiment": self._group.id,
+                "trial": number,
+                "variation": variation,
+                "parameters": trial.params,
+            }
             yield Member(
                 f"trial {number}",
-                spec,
-                model,
-                Labels(outer_run=self._group.id),
-                {"experiment": self._group.id, "trial": number, "variation": variation}
-                | {"parameters": trial.params},
-                TUNING_SEED,
+                Task(Plan(spec, model), Labels(outer_run=self._group.id), provenance, TUNING_SEED),
                 should_prune=partial(self._should_prune, trial),
                 when_over=partial(self._tell, trial),
             )

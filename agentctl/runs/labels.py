@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from agentctl.config.settings import split_pair
+from agentctl.agents.specs.parsers import split_pair
 from agentctl.errors import InputError
 from agentctl.runs.references import RunName, find_run
 from agentctl.runs.workspace import enclosing_run

@@ -7,27 +7,29 @@ from typing import Any, Generic, TypeVar
 
 from agentctl.agents.envs.factory import canonical_env_id, is_atari, is_registered
 from agentctl.agents.errors import did_you_mean, unknown_choice
-from agentctl.agents.jobs.resolution import resolve_evaluation, resolve_training
+from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_spec
+from agentctl.agents.jobs.resolution import resolve_evaluation
+from agentctl.agents.specs.evaluation import BASELINES, EvalSpec
 from agentctl.agents.specs.inheritance import (
     check_overrides,
     inherited_by_evaluation,
     inherited_by_training,
 )
 from agentctl.agents.specs.presets import find_preset
-from agentctl.agents.specs.training import BASELINES, TABLE_SUMMARY, EvalSpec, TrainSpec
+from agentctl.agents.specs.stored import DEFAULT_KIND
+from agentctl.agents.specs.training import TrainSpec
 from agentctl.config import settings
 from agentctl.config.file import FILE_NAME, Config
-from agentctl.config.settings import Layer, flag_layer, merge, read_layer, variable_layers
+from agentctl.config.settings import Layer, environment_layers, flag_layer, merge, read_layer
 from agentctl.config.zoo import zoo_layer
 from agentctl.errors import InputError
 from agentctl.runs.references import Model, RunName, find_model, pinned_model, resumed_remarks
+from agentctl.runs.specs import is_resume
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace
 from agentctl.store.db.connection import Store
-from agentctl.store.types import Run
+from agentctl.store.types import Run, short_id
 
-DEFAULT_ALGO = "ppo"
-DEFAULT_ALGOS = {TABLE_SUMMARY: "maskable_ppo"}
 Spec = TypeVar("Spec", TrainSpec, EvalSpec)
 
 
@@ -52,6 +54,7 @@ class Request:
     from_run: RunName | None = None
     checkpoint: str | int | None = None
     zoo_file: Path | None = None
+    kind: str = DEFAULT_KIND
 
     def plan(self, workspace: Workspace) -> Plan[TrainSpec]:
         return plan_training(workspace, **vars(self))
@@ -64,8 +67,11 @@ def plan_training(
     from_run: RunName | None = None,
     checkpoint: str | int | None = None,
     zoo_file: Path | None = None,
+    kind: str = DEFAULT_KIND,
 ) -> Plan[TrainSpec]:
-    given = flag_layer(flags, settings.TRAIN)
+    spec_class = TRAINING_KINDS[kind].spec
+    schema = settings.training_schema(spec_class)
+    given = flag_layer(flags, schema)
     model = _model(workspace, from_run, checkpoint)
     if model and zoo_file:
         raise InputError("With --from, the settings are those of that run. Drop --zoo-config.")
@@ -74,14 +80,14 @@ def plan_training(
     if not env:
         raise InputError("Name an environment, as in: agentctl train sb3 CartPole-v1")
     env_id = _env_id(workspace, env)
-    layers = (
+    *below, _ = (
         _on_parent(model, given, workspace.config)
         if model
-        else _from_scratch(workspace, env_id, given, zoo_file)
+        else _from_scratch(workspace, spec_class, env_id, given, zoo_file)
     )
+    layers = [*(settings.for_schema(layer, schema) for layer in below), given]
     merged = merge(layers)
-    algo = merged.values.get("algo", DEFAULT_ALGOS.get(env_id, DEFAULT_ALGO))
-    spec = resolve_training(env_id, algo, merged.values, model.pinned if model else None)
+    spec = TRAINING_KINDS[kind].resolve(env_id, merged.values, model.pinned if model else None)
     if model:
         model.spec.environment.check_same_data(spec.environment.facts)
         check_overrides(model.spec.agent, spec.agent)
@@ -94,6 +100,9 @@ def plan_resume(workspace: Workspace, stopped: Run, flags: Mapping[str, Any]) ->
     """`flags` may say where it runs: engine, device and threads."""
     given = flag_layer(flags, settings.TRAIN)
     name = stopped.short_id
+    if stopped.type == "group" and "experiment" in stopped.provenance:
+        whole = short_id(stopped.provenance["experiment"])
+        raise InputError(f"That is a part of an experiment. Use: agentctl resume {whole}")
     if stopped.type != "learn":
         raise InputError(f"Only learn runs and experiments can be resumed, and {name} is neither.")
     if stopped.status == "running":
@@ -101,13 +110,21 @@ def plan_resume(workspace: Workspace, stopped: Run, flags: Mapping[str, Any]) ->
     if stopped.status == "finished":
         raise InputError(f"Run {name} is finished. To go on: agentctl train sb3 --from {name}")
     if (model := Model.to_resume(stopped)) is None:
-        is_resumed = stopped.spec.get("resume")
-        fix = f"Resume {(stopped.model_input_run or '')[:8]}." if is_resumed else "Train it anew."
+        fix = (
+            f"Resume {(stopped.model_input_run or '')[:8]}."
+            if is_resume(stopped)
+            else "Train it anew."
+        )
         raise InputError(f"Run {name} has no checkpoint to resume from. {fix}")
     require_trust(stopped, is_given=workspace.trust)
     _env_id(workspace, model.spec.environment.id)
     spec = replace(model.spec, model_input=model.pinned, resume=True, **given.values)
     return Plan(spec, model, remarks=(model.choice, *resumed_remarks(workspace.store, stopped)))
+
+
+def experiment_home(stopped: Run) -> str | None:
+    """The group in which one seed of an experiment stays when resumed, so that it is counted."""
+    return stopped.outer_run if "experiment" in stopped.provenance else None
 
 
 def plan_rerun(workspace: Workspace, original: Run, device: str | None) -> Plan[Any]:
@@ -120,7 +137,7 @@ def plan_rerun(workspace: Workspace, original: Run, device: str | None) -> Plan[
     if original.source or not original.spec:
         raise InputError(f"Another tool made run {name}, so agentctl cannot repeat it.")
     require_trust(original, is_given=workspace.trust)
-    spec = (TrainSpec if original.type == "learn" else EvalSpec).from_json(original.spec)
+    spec = parse_spec(original.type, original.spec)
     remarks = [f"Repeating {name}."]
     if isinstance(spec, TrainSpec):
         if gaps := [*spec.env_gaps, *["a seed"] * (spec.seed is None)]:
@@ -155,7 +172,7 @@ def plan_evaluation(
     if (from_run is None) == (baseline is None):
         raise InputError("Say what to evaluate: either --from RUN, or --baseline random --env ENV.")
     model = _model(workspace, from_run, checkpoint)
-    layers = [workspace.config.evaluation, *variable_layers(settings.EVAL), given]
+    layers = [workspace.config.evaluation, *environment_layers(settings.EVAL), given]
     if model:
         env_id = _env_id(workspace, _env_of(model, env))
         layers.insert(0, Layer(f"run {model.run.short_id}", inherited_by_evaluation(model.spec)))
@@ -171,7 +188,7 @@ def plan_evaluation(
         raise InputError("A baseline needs an environment. Add --env, such as --env CartPole-v1.")
     env_id = _env_id(workspace, env)
     # The env as training would make it, so that baseline and models play the same game.
-    training = merge(_from_scratch(workspace, env_id, Layer("flag", {}))).values
+    training = merge(_from_scratch(workspace, TrainSpec, env_id, Layer("flag", {}))).values
     names = ("env_args", "wrappers", "eval_max_steps")
     recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
     values = merge([Layer("training settings", recipe), *layers]).values
@@ -216,16 +233,20 @@ def _near_misses(config: Config, env_id: str) -> list[str]:
 
 
 def _from_scratch(
-    workspace: Workspace, env_id: str, given: Layer, zoo_file: Path | None = None
+    workspace: Workspace,
+    spec_class: type[TrainSpec],
+    env_id: str,
+    given: Layer,
+    zoo_file: Path | None = None,
 ) -> list[Layer]:
-    above_config = [*variable_layers(settings.TRAIN), given]
+    above_config = [*environment_layers(settings.TRAIN), given]
     if zoo_file:
         algo_flag = given.values.get("algo")
         above_config.insert(
             -1, zoo_layer(zoo_file, env_id, is_atari=is_atari(env_id), algo=algo_flag)
         )
     general = merge([*workspace.config.training_layers(env_id, None), *above_config])
-    algo = general.values.get("algo", DEFAULT_ALGOS.get(env_id, DEFAULT_ALGO))
+    algo = general.values.get("algo", spec_class.default_algo(env_id))
     layers = [*workspace.config.training_layers(env_id, algo), *above_config]
     preset = find_preset(env_id, algo)
     if preset and merge(layers).values.get("preset") != "none":
@@ -244,7 +265,9 @@ def _on_parent(model: Model, given: Layer, config: Config) -> list[Layer]:
     if given.values.get("preset") == "auto":
         raise InputError(f"With --from, the settings are those of run {name}. Drop --preset.")
     return [
-        read_layer(f"run {name}", inherited_by_training(parent), settings.TRAIN),
+        read_layer(
+            f"run {name}", inherited_by_training(parent), settings.training_schema(type(parent))
+        ),
         *config.topmost,
         given,
     ]

@@ -3,20 +3,15 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Protocol
 
 from agentctl.agents import events
 from agentctl.agents.errors import Stopped
+from agentctl.agents.jobs.kinds import Job
 from agentctl.errors import RecordingError
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreError
 from agentctl.store.types import Artifact, Checkpoint, RunFacts, short_id
 from agentctl.store.write.writer import RunWriter
-
-
-class Job(Protocol):
-    def run(self, folder: Path, emit: events.Emit, should_stop: events.ShouldStop) -> None: ...
 
 
 class Observer:

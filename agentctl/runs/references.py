@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from agentctl.agents.errors import did_you_mean
-from agentctl.agents.specs.training import BASELINES, TUNING_SEED, ModelInput, TrainSpec
+from agentctl.agents.jobs.kinds import parse_training
+from agentctl.agents.specs.evaluation import BASELINES, TUNING_SEED
+from agentctl.agents.specs.recipes import ModelInput
+from agentctl.agents.specs.training import TrainSpec
 from agentctl.errors import InputError, UnknownRunError
+from agentctl.runs.specs import evaluation_spec, group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read import queries
 from agentctl.store.read.leaderboards import leaderboards
@@ -42,7 +46,7 @@ class Model:
 
     @property
     def spec(self) -> TrainSpec:
-        return TrainSpec.from_json(self.run.spec)
+        return parse_training(self.run.spec)
 
     @property
     def pinned(self) -> ModelInput:
@@ -55,9 +59,8 @@ def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) ->
     if text == "last":
         newest = _newest(store, "run")
         # An experiment can be stopped before its first learn run begins.
-        if last_of_type and not any(
-            "experiment" in each for each in (newest.spec, newest.provenance)
-        ):
+        is_experiment = group_spec(newest).experiment or "experiment" in newest.provenance
+        if last_of_type and not is_experiment:
             newest = _newest(store, f"{last_of_type} run", run_type=last_of_type)
         # An imported run can be here without its experiment.
         experiment = newest.provenance.get("experiment", "")
@@ -157,9 +160,10 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
 
 def _standing(board: Board) -> tuple[bool, int, bool]:
     """That a protocol is not for trials, how many models it has, and that its env is plain."""
-    recipe, protocol = board.example.spec["environment"], board.example.spec["protocol"]
-    is_plain = not recipe["args"] and not recipe["wrappers"]
-    return protocol["seed"] != TUNING_SEED, board.model_count, is_plain
+    spec = evaluation_spec(board.example)
+    assert spec
+    is_plain = not spec.environment.args and not spec.environment.wrappers
+    return spec.protocol.seed != TUNING_SEED, board.model_count, is_plain
 
 
 def _checkpoint_with(run: Run, sha256: str | None, name: str | None) -> Checkpoint:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.allowlist import unlisted_names
-from agentctl.agents.specs.training import EvalSpec, TrainSpec
 from agentctl.errors import InputError
 from agentctl.store.types import Run
 
@@ -12,8 +12,7 @@ from agentctl.store.types import Run
 def names_needing_trust(run_type: str, spec: Mapping[str, Any]) -> list[str]:
     if run_type == "group" or not spec:
         return []
-    job = (TrainSpec if run_type == "learn" else EvalSpec).from_json(spec)
-    return unlisted_names(job.environment, job.agent)
+    return unlisted_names(parse_spec(run_type, spec))
 
 
 def require_trust(run: Run, *, is_given: bool, names: Sequence[str] | None = None) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from rich.text import Text
 
+from agentctl.agents.specs.evaluation import TUNING_SEED
 from agentctl.agents.specs.literals import from_json_value, parse_call
-from agentctl.agents.specs.training import TUNING_SEED
 from agentctl.store.types import Run, short_id
 
 ABSENT = "–"

@@ -14,7 +14,7 @@ from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
 from agentctl.agents.specs.imports import import_module, import_object
 from agentctl.agents.specs.literals import Call, parse_call
-from agentctl.agents.specs.training import TABLE_SUMMARY, EnvRecipe
+from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
 
 _UNREGISTERED = "Unregistered"
 _EXTRAS_BY_ENTRY_POINT = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}

@@ -14,7 +14,7 @@ from agentctl.agents.envs.factory import time_limit
 from agentctl.agents.envs.findings import Findings, is_storable, plain
 from agentctl.agents.envs.monitors import RawRewardMonitor
 from agentctl.agents.specs.literals import Call
-from agentctl.agents.specs.training import EnvRecipe
+from agentctl.agents.specs.recipes import EnvRecipe
 
 _SCRIPT = "__main__"
 # These only watch, or else making the env adds them again.

@@ -22,7 +22,7 @@ from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.errors import plain_warnings
 from agentctl.agents.specs.imports import add_user_folder, user_folders
-from agentctl.agents.specs.training import EnvRecipe
+from agentctl.agents.specs.recipes import EnvRecipe
 
 CLOSE_SECONDS = 5
 

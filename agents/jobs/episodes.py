@@ -19,7 +19,7 @@ from agentctl.agents.events import Outcome, ShouldStop
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.algorithms import MASKS
-from agentctl.agents.specs.training import Protocol
+from agentctl.agents.specs.evaluation import Protocol
 
 
 @dataclass(frozen=True)

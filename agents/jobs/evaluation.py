@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import perf_counter
+from typing import Any, Self
 
 import numpy as np
 
@@ -38,7 +39,8 @@ from agentctl.agents.sb3.devices import choose_device, using_threads
 from agentctl.agents.sb3.models import Weights, build_pipelines, build_policy
 from agentctl.agents.sb3.spaces import check_same_spaces
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
-from agentctl.agents.specs.training import EvalSpec, Placement
+from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.recipes import Placement
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,7 @@ class EvaluationJob:
         watchers: Sequence[Watcher] = (),
     ) -> None:
         self.spec = spec
+        self.notices: list[str] = []
         self._metrics = MetricsLogger()
         seed = spec.protocol.seed
         self._watchers: list[Watcher] = [*watchers, *([Trace(trace, seed)] if trace else [])]
@@ -125,6 +128,14 @@ class EvaluationJob:
             except BaseException:
                 self.close()
                 raise
+
+    @classmethod
+    def from_checkpoint(cls, spec: EvalSpec, folder: Path | None, **outputs: Any) -> Self:
+        """`folder` is that of the spec's model input. A baseline has none."""
+        source = spec.model_input
+        return cls(
+            spec, TrainedAgent.load(folder, source.sha256) if folder and source else None, **outputs
+        )
 
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
         with ExitStack() as during:

@@ -22,7 +22,7 @@ from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import MANIFEST, weights_digest, write_checkpoint
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.specs.algorithms import ALGORITHMS
-from agentctl.agents.specs.training import PERIODIC_EVALUATION_SEED
+from agentctl.agents.specs.evaluation import PERIODIC_EVALUATION_SEED
 
 # How long a stop waits for the rollout to end, before it gives up that rollout's steps.
 STOP_GRACE_SECONDS = 2.0

@@ -15,7 +15,7 @@ from agentctl.agents.envs.random_state import separate_randomness
 from agentctl.agents.errors import SpecError
 from agentctl.agents.jobs.evaluation import TrainedAgent, build_player
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.specs.training import EvalSpec
+from agentctl.agents.specs.evaluation import EvalSpec
 
 
 class Policy:

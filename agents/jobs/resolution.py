@@ -10,19 +10,17 @@ from agentctl.agents.envs.factory import canonical_wrapper, data_facts, make_env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
-from agentctl.agents.specs.training import (
+from agentctl.agents.specs.evaluation import (
     DEFAULT_EPISODES,
     EVALUATION_SEED,
-    MAX_DRAWN_SEED,
-    AgentRecipe,
-    EnvRecipe,
     EvalSpec,
-    ModelInput,
     Protocol,
-    TrainSpec,
     default_step_cap,
     evaluation_width,
 )
+from agentctl.agents.specs.options import from_settings
+from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe, ModelInput
+from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
 
 DEFAULT_STEPS = 100_000
 MILESTONES = 10
@@ -45,12 +43,12 @@ def resolve_evaluation(
         deterministic=not settings.get("stochastic", False),
         max_steps=settings.get("max_steps", default_step_cap(limit)),
     )
-    return EvalSpec(
+    return from_settings(
+        EvalSpec,
+        settings,
+        n_envs=evaluation_width(episodes, settings.get("n_envs")),
         environment=environment,
         protocol=protocol,
-        n_envs=evaluation_width(episodes, settings.get("n_envs")),
-        engine=settings.get("engine", "auto"),
-        device=settings.get("device", "auto"),
         agent=agent,
         model_input=model_input,
         baseline=baseline,
@@ -58,17 +56,21 @@ def resolve_evaluation(
 
 
 def resolve_training(
-    env_id: str, algo: str, settings: Mapping[str, Any], model_input: ModelInput | None
+    spec_class: type[TrainSpec],
+    env_id: str,
+    settings: Mapping[str, Any],
+    model_input: ModelInput | None,
 ) -> TrainSpec:
+    """Works out the defaults that depend on the env or on other settings."""
     environment, limit = _resolve_environment(env_id, settings)
     steps = settings.get("steps", DEFAULT_STEPS)
     milestone = max(steps // MILESTONES, MIN_STEPS_BETWEEN_MILESTONES)
     episodes = settings.get("eval_episodes", DEFAULT_EPISODES)
     eval_every = settings.get("eval_every", milestone) if episodes else 0
-    return TrainSpec(
-        environment=environment,
-        time_limit=limit,
-        agent=_resolve_agent(environment, algo, settings),
+    algo = settings.get("algo", spec_class.default_algo(env_id))
+    return from_settings(
+        spec_class,
+        settings,
         steps=steps,
         seed=settings.get("seed", secrets.randbelow(MAX_DRAWN_SEED)),
         eval_every=eval_every,
@@ -76,10 +78,9 @@ def resolve_training(
         eval_max_steps=settings.get("eval_max_steps", default_step_cap(limit)),
         eval_n_envs=evaluation_width(episodes, settings.get("eval_n_envs")),
         checkpoint_every=settings.get("checkpoint_every", eval_every or milestone),
-        subprocess=settings.get("subprocess", False),
-        engine=settings.get("engine", "auto"),
-        device=settings.get("device", "auto"),
-        threads=settings.get("threads", "auto"),
+        environment=environment,
+        time_limit=limit,
+        agent=_resolve_agent(environment, algo, settings),
         model_input=model_input,
     )
 
@@ -87,7 +88,7 @@ def resolve_training(
 def _resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRecipe, int | None]:
     """The recipe, and the env's time limit."""
     wrappers = tuple(map(canonical_wrapper, settings.get("wrappers", ())))
-    recipe = EnvRecipe(env_id, settings.get("env_args", {}), wrappers)
+    recipe = from_settings(EnvRecipe, settings, id=env_id, wrappers=wrappers)
     with closing(make_env(recipe)) as env:
         return replace(recipe, facts=data_facts(env)), time_limit(env)
 
@@ -100,7 +101,15 @@ def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any
     from agentctl.agents.sb3.spaces import check_not_nested, check_spaces, choose_policy
 
     connectors = tuple(map(canonical_connector, settings.get("connectors", ())))
-    agent = AgentRecipe(algo, "", settings.get("n_envs", 1), {}, connectors)
+    agent = from_settings(
+        AgentRecipe,
+        settings,
+        algo=algo,
+        policy="",
+        n_envs=settings.get("n_envs", 1),
+        hyperparameters={},
+        connectors=connectors,
+    )
     with closing(make_env(environment)) as env:
         check_not_nested(environment.id, env.observation_space)
         pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)

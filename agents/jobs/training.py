@@ -26,7 +26,8 @@ from agentctl.agents.sb3.devices import choose_device, choose_threads, using_thr
 from agentctl.agents.sb3.models import build_model, build_pipelines, optimizers_without_compiler
 from agentctl.agents.sb3.restore import start_from, take_up_plan
 from agentctl.agents.sb3.spaces import check_same_spaces
-from agentctl.agents.specs.training import Placement, TrainSpec
+from agentctl.agents.specs.recipes import Placement
+from agentctl.agents.specs.training import TrainSpec
 
 FAST_ENGINES: dict[str, Callable[[TrainingContext], Engine]] = {
     "ppo": Ppo,

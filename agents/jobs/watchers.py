@@ -15,7 +15,7 @@ from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.errors import SpecError, describe, missing_extra
 from agentctl.agents.events import Outcome
-from agentctl.agents.specs.training import EnvRecipe
+from agentctl.agents.specs.recipes import EnvRecipe
 
 DEFAULT_FPS = 30
 # Viewers slow down a GIF that is faster than this.

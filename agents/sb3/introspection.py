@@ -18,13 +18,9 @@ from agentctl.agents.sb3.hyperparameters import NOISES, SCHEDULED, resolve_hyper
 from agentctl.agents.sb3.models import build_pipelines
 from agentctl.agents.sb3.vecnormalize import scaling_state
 from agentctl.agents.specs.algorithms import ALGORITHMS
-from agentctl.agents.specs.training import (
-    DEFAULT_EPISODES,
-    AgentRecipe,
-    TrainSpec,
-    default_step_cap,
-    evaluation_width,
-)
+from agentctl.agents.specs.evaluation import DEFAULT_EPISODES, default_step_cap, evaluation_width
+from agentctl.agents.specs.recipes import AgentRecipe
+from agentctl.agents.specs.training import TrainSpec
 
 _HARMLESS_VEC_WRAPPERS = (
     vec_env.VecMonitor,

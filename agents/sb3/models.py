@@ -17,7 +17,7 @@ from agentctl.agents.envs.vector_envs import blank_envs
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.hyperparameters import algorithm_class, constructor_arguments, policy_class
-from agentctl.agents.specs.training import AgentRecipe
+from agentctl.agents.specs.recipes import AgentRecipe
 
 Weights = Mapping[str, torch.Tensor]
 

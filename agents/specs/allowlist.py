@@ -4,11 +4,15 @@ A name is listed only if no argument can make it read, write or run anything of 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields
 from typing import Any
 
+from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import parse_call
-from agentctl.agents.specs.training import TABLE_SUMMARY, AgentRecipe, EnvRecipe
+from agentctl.agents.specs.recipes import TABLE_SUMMARY, AgentRecipe, EnvRecipe
+from agentctl.agents.specs.stored import Stored
+from agentctl.agents.specs.training import TrainSpec
 
 
 def _within(module: str, names: str) -> set[str]:
@@ -78,40 +82,97 @@ _GYMNASIUM_MODULE = re.compile(
     r"|(stateful|transform)_(action|observation|reward))\."
 )
 # Registered ids that make whatever env their arguments name.
-_DOORS = re.compile(r"GymV2\dEnvironment|compatibility-env", re.IGNORECASE)
+_GATEWAY_IDS = re.compile(r"GymV2\dEnvironment|compatibility-env", re.IGNORECASE)
 _PLAIN_WORD = re.compile(r"[\w -]*")
 
 
-def unlisted_names(environment: EnvRecipe, agent: AgentRecipe | None) -> list[str]:
-    names = [environment.id] if ":" in environment.id or _DOORS.search(environment.id) else []
+def unlisted_names(*parts: Stored) -> list[str]:
+    """The names in a spec, or in parts of one, that need the user's trust.
+
+    Every field is looked at. One that has no rule below may hold only plain words, so a new field
+    that names code or a file needs trust without anyone having to think of it.
+    """
+    return list(dict.fromkeys(name for part in parts for name in _unlisted(part)))
+
+
+def _unlisted(part: Stored) -> Iterator[str]:
+    for field in fields(part):
+        value = getattr(part, field.name)
+        rules = (_RULES.get((owner, field.name)) for owner in type(part).__mro__)
+        if isinstance(value, Stored):
+            yield from _unlisted(value)
+        elif rule := next(filter(None, rules), None):
+            yield from rule(part)
+        else:
+            yield from _unplain(value, field.name)
+
+
+def _unplain(value: Any, key: str = "") -> list[str]:
+    return [
+        f"{key}={text!r}" for key, text in _texts(value, key) if not _PLAIN_WORD.fullmatch(text)
+    ]
+
+
+def _env_id(env: EnvRecipe) -> list[str]:
+    return [env.id] if ":" in env.id or _GATEWAY_IDS.search(env.id) else []
+
+
+def _env_args(env: EnvRecipe) -> list[str]:
     # The table env only reads its file, and refuses one with other data than the run's.
-    if environment.id != TABLE_SUMMARY:
-        names += [
-            f"{key}={text!r}"
-            for key, text in _texts(environment.args)
-            if not _PLAIN_WORD.fullmatch(text)
-        ]
-    for call in map(parse_call, environment.wrappers):
-        short = _GYMNASIUM_MODULE.sub("", call.name)
-        if not {call.name, f"gymnasium.wrappers.{short}"} & WRAPPERS:
-            names.append(call.name)
-    if agent:
-        names += [agent.policy] if agent.policy not in POLICIES else []
-        pieces = [call.name for call in map(parse_call, agent.connectors)]
-        names += [name for name in pieces if name not in CONNECTORS]
-        names += [
-            text if key != "tensorboard_log" else f"{key}={text!r}"
-            for key, text in _texts(agent.hyperparameters)
-            if key.endswith(("_class", "activation_fn", "tensorboard_log"))
-            if text not in CLASSES.get(key, ())
-        ]
-    return list(dict.fromkeys(names))
+    return [] if env.id == TABLE_SUMMARY else _unplain(env.args)
+
+
+def _wrappers(env: EnvRecipe) -> list[str]:
+    names = [parse_call(text).name for text in env.wrappers]
+    return [
+        name
+        for name in names
+        if not {name, f"gymnasium.wrappers.{_GYMNASIUM_MODULE.sub('', name)}"} & WRAPPERS
+    ]
+
+
+def _policy(agent: AgentRecipe) -> list[str]:
+    return [] if agent.policy in POLICIES else [agent.policy]
+
+
+def _connectors(agent: AgentRecipe) -> list[str]:
+    return [call.name for call in map(parse_call, agent.connectors) if call.name not in CONNECTORS]
+
+
+def _hyperparameters(agent: AgentRecipe) -> list[str]:
+    return [
+        text if key != "tensorboard_log" else f"{key}={text!r}"
+        for key, text in _texts(agent.hyperparameters)
+        if key.endswith(("_class", "activation_fn", "tensorboard_log"))
+        if text not in CLASSES.get(key, ())
+    ]
+
+
+def _never_run(part: Stored) -> list[str]:
+    """For text that is only shown, compared, or handed to torch as a device's name."""
+    return []
+
+
+_RULES: dict[tuple[type, str], Callable[[Any], list[str]]] = {
+    (EnvRecipe, "id"): _env_id,
+    (EnvRecipe, "args"): _env_args,
+    (EnvRecipe, "wrappers"): _wrappers,
+    (EnvRecipe, "facts"): _never_run,
+    (AgentRecipe, "policy"): _policy,
+    (AgentRecipe, "connectors"): _connectors,
+    (AgentRecipe, "hyperparameters"): _hyperparameters,
+    (TrainSpec, "env_gaps"): _never_run,
+    (TrainSpec, "device"): _never_run,
+    (EvalSpec, "device"): _never_run,
+}
 
 
 def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Each text at any depth, with the key that it stands under."""
     if isinstance(value, str):
         yield key, value
+    elif isinstance(value, Stored):
+        yield from _texts(value.as_dict(), key)
     elif isinstance(value, Mapping):
         for inner, item in value.items():
             yield from _texts(item, str(inner))

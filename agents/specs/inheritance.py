@@ -3,33 +3,12 @@
 from typing import Any
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.specs.training import (
-    AgentRecipe,
-    TrainSpec,
-    default_step_cap,
-    evaluation_width,
-)
+from agentctl.agents.specs.evaluation import default_step_cap, evaluation_width
+from agentctl.agents.specs.options import settings_of
+from agentctl.agents.specs.recipes import AgentRecipe
+from agentctl.agents.specs.training import TrainSpec
 
 _ONLY_FOR_NEW_WEIGHTS = ("log_std_init", "ortho_init")
-
-
-def settings_of(spec: TrainSpec) -> dict[str, Any]:
-    """The spec in the terms of flags and agentctl.toml."""
-    agent, environment = spec.agent, spec.environment
-    plain = (
-        "steps seed eval_every eval_episodes eval_max_steps eval_n_envs checkpoint_every "
-        "subprocess engine device threads"
-    )
-    return {
-        "algo": agent.algo,
-        "policy": agent.policy,
-        "n_envs": agent.n_envs,
-        "env_args": dict(environment.args),
-        "wrappers": list(environment.wrappers),
-        "connectors": list(agent.connectors),
-        **{name: getattr(spec, name) for name in plain.split()},
-        "set": dict(agent.hyperparameters),
-    }
 
 
 def inherited_by_training(parent: TrainSpec) -> dict[str, Any]:

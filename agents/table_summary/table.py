@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.errors import SpecError, unknown_choice
-from agentctl.agents.specs.training import identifier
+from agentctl.agents.specs.stored import identifier
 from agentctl.agents.table_summary.loading import binned_columns
 from agentctl.agents.table_summary.loading.columns import Notation, RawColumn, read_columns
 from agentctl.agents.table_summary.moves import K, Moves, Summary, least_distances

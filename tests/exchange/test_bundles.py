@@ -12,7 +12,7 @@ from helpers import contents, each, folder_of, quick
 
 from agentctl import api
 from agentctl.agents.specs import allowlist
-from agentctl.agents.specs.training import AgentRecipe, EnvRecipe
+from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
 from agentctl.store.types import RunFacts
 from agentctl.store.write.writer import RunWriter
 
@@ -376,4 +376,4 @@ def test_a_listed_wrapper_is_listed_as_a_recorded_script_spells_it():
     spelled = tuple(f"{kind.__module__}.{kind.__name__}" for kind in kinds)
     others = ("gymnasium.wrappers.rendering.RecordVideo", "gymnasium.wrappers.vector.ClipAction")
     env = EnvRecipe("CartPole-v1", {}, spelled + others)
-    assert allowlist.unlisted_names(env, None) == list(others)
+    assert allowlist.unlisted_names(env) == list(others)

@@ -10,17 +10,11 @@ from helpers import folder_of, sql
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.metrics.reducers import REDUCERS, make_reducer
-from agentctl.agents.specs.training import (
-    AgentRecipe,
-    EnvRecipe,
-    EvalSpec,
-    ModelInput,
-    Placement,
-    Protocol,
-    TrainSpec,
-)
+from agentctl.agents.specs.evaluation import EvalSpec, Protocol
+from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe, ModelInput, Placement
+from agentctl.agents.specs.training import TrainSpec
+from agentctl.analysis.trials import PRUNED_NOTE
 from agentctl.experiments.designs import Design, Setting
-from agentctl.experiments.scheduler import PRUNED_NOTE
 from agentctl.experiments.search import Search
 from agentctl.runs.facts import setting_identifier
 from agentctl.store.transfer.portable import Figures, PortableCheckpoint, PortableRun
@@ -141,7 +135,7 @@ def test_a_sweep_can_vary_a_field_that_only_some_of_its_specs_store(monkeypatch)
     class LaterSpec(TrainSpec):
         patience: int = 0
 
-    monkeypatch.setattr("agentctl.experiments.designs.TrainSpec", LaterSpec)
+    monkeypatch.setattr("agentctl.experiments.designs.parse_training", LaterSpec.from_json)
     base = LaterSpec.from_json(TRAINING)
     assert base.to_json() == TRAINING
     settings = [Setting({"patience": str(n)}, replace(base, patience=n)) for n in (0, 3)]

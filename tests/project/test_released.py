@@ -19,11 +19,12 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 
 from agentctl import api
+from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.specs.training import EvalSpec, Placement, TrainSpec
+from agentctl.agents.specs.recipes import Placement
 from agentctl.experiments.designs import Design
 from agentctl.experiments.search import Search
-from agentctl.runs.facts import evaluation_facts, training_facts
+from agentctl.runs.facts import run_facts
 from agentctl.runs.labels import Labels
 from agentctl.runs.references import pinned_model
 from agentctl.store.db.connection import Store
@@ -80,13 +81,11 @@ def test_each_spec_and_identifier_is_the_same_when_computed_afresh(unpack, archi
     unpack(archive)
     jobs = [run for run in api.list_runs() if run.type != "group" and not run.source]
     assert len(jobs) >= 10
-    kinds = {"learn": (TrainSpec, training_facts), "evaluate": (EvalSpec, evaluation_facts)}
     with closing(Store(Path("store"))) as store:
         for run in jobs:
-            kind, describe = kinds[run.type]
-            spec = kind.from_json(run.spec)
+            spec = parse_spec(run.type, run.spec)
             model = spec.model_input and pinned_model(store, spec.model_input)
-            facts = describe(spec, model, Placement("stock", "cpu", 1), Labels())
+            facts = run_facts(spec, model, Placement("stock", "cpu", 1), Labels())
             assert json.dumps(facts.spec) == json.dumps(run.spec)
             for name in IDENTIFIERS:
                 assert getattr(facts, name) == getattr(run, name), name

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from toy_envs import Graded, Signalling, Toy
 
-from agentctl.agents.specs.training import EVALUATION_SEED
+from agentctl.agents.specs.evaluation import EVALUATION_SEED
 
 
 class Strict(Graded):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agentctl.agents.specs.training import TABLE_SUMMARY
+from agentctl.agents.specs.recipes import TABLE_SUMMARY
 from agentctl.cli import options
 from agentctl.cli.commands.train import exit_unless_finished
 from agentctl.cli.options import OUTPUT, Text, Texts, option, run_option
@@ -86,13 +86,13 @@ def summarize(
             baseline = None if from_run else "greedy"
             plan = plan_evaluation(workspace, flags, from_run, checkpoint, baseline, TABLE_SUMMARY)
             from agentctl.agents.table_summary.narrator import Narrator
-            from agentctl.runs.execution import run_evaluation
+            from agentctl.runs.execution import execute
             from agentctl.views import documents
             from agentctl.views.progress.single import TerminalObserver
             from agentctl.views.reports import table_summary
 
             narrator = Narrator()
-            result = run_evaluation(
+            result = execute(
                 workspace.store, plan, labels, TerminalObserver(), trace=trace, watchers=[narrator]
             )
     document = table_summary.story_document(result.run, narrator.start, narrator.steps)

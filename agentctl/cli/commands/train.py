@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentctl.agents.specs.options import ENVIRONMENT
 from agentctl.cli import options
 from agentctl.cli.commands import experiments
-from agentctl.cli.options import ENVIRONMENT, OUTPUT, Text, option, run_option, switch
+from agentctl.cli.options import OUTPUT, Text, option, run_option
 from agentctl.cli.output import prints_sent_to_stderr
-from agentctl.cli.training_options import Training, with_training_options
-from agentctl.errors import InputError
+from agentctl.cli.settings import Flags, Training, with_flags
+from agentctl.config import settings
 
 if TYPE_CHECKING:
     from agentctl.agents.specs.training import TrainSpec
@@ -23,24 +24,25 @@ if TYPE_CHECKING:
     from agentctl.store.db.connection import Store
 
 
-@with_training_options
-def train_sb3(given: Training) -> None:
-    """Train a Stable-Baselines3 agent, then evaluate it."""
+def train(given: Training) -> None:
+    """Train {kind}, then evaluate it."""
+    from agentctl.experiments.executors.messages import Pool
+    from agentctl.runs.execution import check_plan
     from agentctl.runs.workspace import open_workspace
+    from agentctl.views import documents
+    from agentctl.views.progress.single import TerminalObserver
+    from agentctl.views.runs import plans
 
-    if given.seeds is not None:
-        return experiments.run_sweep(given, {}, None)
+    if given.flags["seeds"] is not None:
+        experiments.start_experiment("seeds", given)
+        return
     with open_workspace(given.store, trust=given.trust) as workspace:
-        labels, pool = given.labels(workspace.store), experiments.read_pool(given.jobs, given.ray)
+        labels = given.labels(workspace.store)
+        pool = Pool.from_flags(given.flags["jobs"], given.ray)
         with prints_sent_to_stderr(given.as_json):
             plan = given.request().plan(workspace)
-            from agentctl.runs import execution
-            from agentctl.views import documents
-            from agentctl.views.progress import single
-            from agentctl.views.runs import plans
-
             if given.dry_run:
-                placement = execution.check_training(plan, single.TerminalObserver())
+                placement = check_plan(plan, TerminalObserver())
             else:
                 result = _train(workspace.store, plan, labels, pool)
         if not given.dry_run:
@@ -49,25 +51,20 @@ def train_sb3(given: Training) -> None:
             documents.print_json(plans.plan_document(plan.spec, plan.sources, placement))
         else:
             plans.print_plan(plan.spec, plan.sources, placement)
-    return None
 
 
+@with_flags(*settings.EVAL.values())
 def evaluate(
+    flags: Flags,
     from_run: Annotated[Text, run_option("--from", "The run whose model to score.")] = None,
     checkpoint: options.Checkpoint = None,
     trust: options.Trust = False,
     baseline: Annotated[
         Text, option("--baseline", "NAME", "Score random or greedy instead.")
     ] = None,
-    episodes: Annotated[Text, option("--episodes", "N", "How many to play; 20 if omitted.")] = None,
-    seed: Annotated[Text, option("--seed", "BASE", "Episode i gets seed BASE + i.")] = None,
-    stochastic: Annotated[
-        bool | None,
-        switch("--stochastic/--deterministic", "Sample actions, or take the likeliest."),
-    ] = None,
-    max_steps: Annotated[Text, option("--max-steps", "N", "Cut episodes off here.")] = None,
     video: Annotated[
-        Path | None, option("--video", "FILE", "Film the first episode: .gif or .mp4.", OUTPUT)
+        Path | None,
+        option("--video", "FILE", "Save a video of the first episode: .gif or .mp4.", OUTPUT),
     ] = None,
     trace: Annotated[
         Path | None, option("--trace", "FILE", "Write every step as JSON Lines.", OUTPUT)
@@ -75,13 +72,6 @@ def evaluate(
     env: Annotated[
         Text, option("--env", "ENV", "For a baseline, or to try a model elsewhere.", ENVIRONMENT)
     ] = None,
-    env_args: options.EnvArgs = None,
-    wrappers: options.Wrappers = None,
-    n_envs: Annotated[
-        Text, option("--n-envs", "N", "Episodes played side by side.", ENVIRONMENT)
-    ] = None,
-    engine: options.Engine = None,
-    device: options.Device = None,
     name: options.Name = None,
     tags: options.Tags = None,
     outer: options.Outer = None,
@@ -89,39 +79,27 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a trained model, or a baseline, on fixed episodes."""
+    from agentctl.runs.execution import execute
     from agentctl.runs.labels import make_labels, parse_tags
     from agentctl.runs.plans import plan_evaluation
     from agentctl.runs.workspace import open_workspace
+    from agentctl.views.progress.single import TerminalObserver
 
-    flags = {
-        "episodes": episodes,
-        "seed": seed,
-        "stochastic": stochastic,
-        "max_steps": max_steps,
-        "env_args": env_args,
-        "wrappers": wrappers,
-        "n_envs": n_envs,
-        "engine": engine,
-        "device": device,
-    }
     with open_workspace(store, trust=trust) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
             plan = plan_evaluation(workspace, flags, from_run, checkpoint, baseline, env)
-            from agentctl.runs.execution import run_evaluation
-            from agentctl.views.progress.single import TerminalObserver
-
-            result = run_evaluation(workspace.store, plan, labels, TerminalObserver(), video, trace)
+            result = execute(
+                workspace.store, plan, labels, TerminalObserver(), video=video, trace=trace
+            )
         _conclude(workspace.store, result, as_json)
 
 
+@with_flags(*(settings.TRAIN[key] for key in settings.RESUME), settings.POOL["jobs"])
 def resume(
+    flags: Flags,
     run: options.RunArgument,
     trust: options.Trust = False,
-    engine: options.Engine = None,
-    device: options.Device = None,
-    threads: options.Threads = None,
-    jobs: options.Jobs = None,
     ray: options.Ray = None,
     name: options.Name = None,
     tags: options.Tags = None,
@@ -130,40 +108,35 @@ def resume(
     as_json: options.Json = False,
 ) -> None:
     """Finish a run or an experiment that was interrupted, failed or lost."""
+    from agentctl.experiments.executors.messages import Pool
+    from agentctl.experiments.requests import plan_resumed_experiment
     from agentctl.runs.labels import make_labels, parse_tags
-    from agentctl.runs.plans import plan_resume
+    from agentctl.runs.plans import experiment_home, plan_resume
     from agentctl.runs.references import find_run
+    from agentctl.runs.specs import group_spec
     from agentctl.runs.workspace import open_workspace
 
-    flags = {"engine": engine, "device": device, "threads": threads}
+    changes = {key: flags[key] for key in settings.RESUME}
     with open_workspace(store, trust=trust) as workspace:
         stopped = find_run(workspace.store, run, last_of_type="learn")
-        pool = experiments.read_pool(jobs, ray)
-        if "experiment" in stopped.spec:
-            changes = flags | {"name": name, "tag": tags, "outer": outer}
-            if flag := next((key for key, value in changes.items() if value), None):
-                raise InputError(f"An experiment goes on as it was planned. Drop --{flag}.")
-            from agentctl.experiments.launcher import names_needing_trust
-            from agentctl.runs.trust import require_trust
-
-            require_trust(stopped, is_given=trust, names=names_needing_trust(stopped.spec))
-            workspace.make_user_code_importable()
-            return experiments.carry_out(workspace.store, stopped, pool, as_json)
-        if stopped.type == "group" and "experiment" in stopped.provenance:
-            whole = stopped.provenance["experiment"][:8]
-            raise InputError(f"That is a part of an experiment. Use: agentctl resume {whole}")
-        # One seed of an experiment stays in its group, where it will be counted.
-        home = stopped.outer_run if "experiment" in stopped.provenance else None
-        labels = make_labels(workspace.store, name, parse_tags(tags), outer or home)
+        pool = Pool.from_flags(flags["jobs"], ray)
+        if group_spec(stopped).experiment:
+            changes |= {"name": name, "tag": tags, "outer": outer}
+            plan = plan_resumed_experiment(workspace, stopped, changes, pool)
+            experiments.run_and_print(workspace.store, plan, as_json)
+            return
+        outer = outer or experiment_home(stopped)
+        labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
-            result = _train(workspace.store, plan_resume(workspace, stopped, flags), labels, pool)
-        return _conclude(workspace.store, result, as_json)
+            result = _train(workspace.store, plan_resume(workspace, stopped, changes), labels, pool)
+        _conclude(workspace.store, result, as_json)
 
 
+@with_flags(settings.TRAIN["device"])
 def rerun(
+    flags: Flags,
     run: options.RunArgument,
     trust: options.Trust = False,
-    device: options.Device = None,
     name: options.Name = None,
     tags: options.Tags = None,
     outer: options.Outer = None,
@@ -171,26 +144,22 @@ def rerun(
     as_json: options.Json = False,
 ) -> None:
     """Repeat a run from its spec and seed, and say whether it came out the same."""
+    from agentctl.analysis.reproduction import compare_runs
+    from agentctl.runs.execution import execute
     from agentctl.runs.labels import make_labels, parse_tags
     from agentctl.runs.plans import plan_rerun
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
+    from agentctl.views import documents, terminal
+    from agentctl.views.progress.single import TerminalObserver
+    from agentctl.views.runs import reproduction
 
     with open_workspace(store, trust=trust) as workspace:
         original = find_run(workspace.store, run)
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
-            plan = plan_rerun(workspace, original, device)
-            from agentctl.analysis.reproduction import compare_runs
-            from agentctl.runs import execution
-            from agentctl.views import documents, terminal
-            from agentctl.views.progress import single
-            from agentctl.views.runs import reproduction
-
-            carry_out = (
-                execution.run_training if original.type == "learn" else execution.run_evaluation
-            )
-            result = carry_out(workspace.store, plan, labels, single.TerminalObserver())
+            plan = plan_rerun(workspace, original, flags["device"])
+            result = execute(workspace.store, plan, labels, TerminalObserver())
         verdict = compare_runs(workspace.store, original, result.run)
     if as_json:
         documents.print_json(documents.run_document(result.run) | {"rerun": asdict(verdict)})
@@ -201,19 +170,16 @@ def rerun(
 
 
 def _train(store: "Store", plan: "Plan[TrainSpec]", labels: "Labels", pool: "Pool") -> "Result":
-    from agentctl.runs import execution
+    from agentctl.runs.execution import execute
     from agentctl.views.progress.single import TerminalObserver
 
     if pool.ray is None:
-        return execution.run_training(store, plan, labels, TerminalObserver())
-    from agentctl.experiments.designs import check
+        return execute(store, plan, labels, TerminalObserver())
     from agentctl.experiments.launcher import run_remotely
     from agentctl.views.progress.pool import following_pool
 
-    check(plan, TerminalObserver(), is_remote=True)
     with following_pool() as observer:
-        outcome = run_remotely(store, plan, labels, pool, observer)
-    return execution.Result(outcome.run, outcome.signal)
+        return run_remotely(store, plan, labels, pool, observer)
 
 
 def _conclude(store: "Store", result: "Result", as_json: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.keys import EPISODE_WINDOW, EVALUATION_RETURN, TRAINING_RETURN
-from agentctl.agents.specs.training import identifier
+from agentctl.agents.specs.stored import identifier
 from agentctl.config.zoo import ALGORITHMS_BY_ZOO_NAME
 from agentctl.errors import InputError
 from agentctl.exchange.formats.mlflow_fields import point

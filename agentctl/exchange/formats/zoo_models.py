@@ -8,7 +8,8 @@ from functools import partial
 from typing import IO, Any
 
 from agentctl.agents.specs.allowlist import unlisted_names
-from agentctl.agents.specs.training import AgentRecipe, EnvRecipe, TrainSpec
+from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
+from agentctl.agents.specs.training import TrainSpec
 from agentctl.config.settings import TRAIN, merge, read_layer
 from agentctl.config.zoo import ALGORITHMS_BY_ZOO_NAME, entry_layer
 from agentctl.errors import InputError
@@ -59,7 +60,7 @@ def convert(
     statistics = Statistics.unpickle(own_file(log.folder, pickles[0])) if has_statistics else None
     if statistics and not any(each.startswith(("normalize", "scale_")) for each in connectors):
         values = _settings(log, algo, statistics.arguments)
-    spec = resolve_training(_env_id(env, packages), algo, values, None)
+    spec = resolve_training(TrainSpec, _env_id(env, packages), values, None)
     adopter = Adopter(spec, statistics)
     converted = Converted(spec, [], {}, {}, has_statistics)
     for name, model in log.models.items():

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Protocol
 
 from agentctl.agents.events import Event
-from agentctl.agents.specs.training import EvalSpec, Placement, TrainSpec
+from agentctl.agents.specs.recipes import Placement
+from agentctl.agents.specs.training import Spec
+from agentctl.config import settings
 
 
 @dataclass(frozen=True)
@@ -16,13 +18,17 @@ class Pool:
     jobs: int | None = None
     ray: str | None = None
 
+    @classmethod
+    def from_flags(cls, jobs: str | None, ray: str | None) -> "Pool":
+        return cls(settings.flag_layer({"jobs": jobs}, settings.POOL).values.get("jobs"), ray)
+
 
 @dataclass(frozen=True)
 class Assignment:
     """`checkpoint` is the folder of the spec's model input, and `folder` the new run's own."""
 
     run_id: str
-    spec: TrainSpec | EvalSpec
+    spec: Spec
     checkpoint: Path | None
     folder: Path
 

@@ -8,8 +8,10 @@ from contextlib import closing
 from dataclasses import replace
 
 from agentctl.agents import events
-from agentctl.agents.jobs.evaluation import EvaluationJob, TrainedAgent
-from agentctl.agents.jobs.training import TrainingJob
+
+# A worker says that it is ready only once it has paid for importing torch.
+from agentctl.agents.jobs import training  # noqa: F401
+from agentctl.agents.jobs.kinds import Job, build_job
 from agentctl.agents.metrics.keys import EVALUATION_RETURN
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.experiments.executors.messages import Assignment, Ended, Message, Started
@@ -45,13 +47,12 @@ def perform(
     emit(ended)
 
 
-def _build(assignment: Assignment) -> TrainingJob | EvaluationJob:
-    spec, checkpoint = assignment.spec, assignment.checkpoint
-    if isinstance(spec, TrainSpec):
-        threads = 1 if spec.threads == "auto" else spec.threads
-        return TrainingJob(replace(spec, threads=threads), checkpoint)
-    assert checkpoint and spec.model_input
-    return EvaluationJob(spec, TrainedAgent.load(checkpoint, spec.model_input.sha256))
+def _build(assignment: Assignment) -> Job:
+    spec = assignment.spec
+    if isinstance(spec, TrainSpec) and spec.threads == "auto":
+        # The other cores have workers of their own.
+        spec = replace(spec, threads=1)
+    return build_job(spec, assignment.checkpoint)
 
 
 def _can_wait(message: Message) -> bool:

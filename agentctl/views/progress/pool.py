@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from agentctl.agents import events
-from agentctl.experiments.scheduler import PoolObserver, was_pruned
+from agentctl.analysis.trials import was_pruned
+from agentctl.experiments.scheduler import PoolObserver
 from agentctl.store.types import Run, RunFacts
 from agentctl.views import formats
 from agentctl.views.progress.single import MAX_GAP_SECONDS, Meter, is_live

@@ -6,8 +6,8 @@ from typing import Any
 
 from rich.text import Text
 
+from agentctl.analysis.trials import was_pruned
 from agentctl.experiments.grids import describe
-from agentctl.experiments.scheduler import was_pruned
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import runs_inside
 from agentctl.store.types import Run

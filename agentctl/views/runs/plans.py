@@ -5,10 +5,11 @@ from typing import Any
 
 from rich.text import Text
 
-from agentctl.agents.specs.inheritance import settings_of
 from agentctl.agents.specs.literals import parse_count
+from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.presets import Preset
-from agentctl.agents.specs.training import Placement, TrainSpec
+from agentctl.agents.specs.recipes import Placement
+from agentctl.agents.specs.training import TrainSpec
 from agentctl.views import formats
 from agentctl.views.tables import Column, print_table
 from agentctl.views.terminal import stdout, visible
@@ -28,7 +29,7 @@ def plan_document(
 def print_plan(spec: TrainSpec, sources: Mapping[str, str], placement: Placement) -> None:
     rows = []
     for key, value, source in _explained(spec, sources):
-        text = ", ".join(value) or "none" if key in ("wrappers", "connectors") else None
+        text = ", ".join(value) or "none" if isinstance(value, list) and "." not in key else None
         text = text or formats.setting(value)
         if value == "auto" and hasattr(placement, key):
             text = f"auto: {getattr(placement, key)}"
@@ -82,7 +83,8 @@ def _in_one_line(settings: Mapping[str, Any]) -> str:
 
 def _explained(spec: TrainSpec, sources: Mapping[str, str]) -> list[tuple[str, Any, str]]:
     settings = settings_of(spec)
-    hyperparameters = settings["set"]
+    # The hyperparameters are the longest part, and go last.
+    hyperparameters = settings["set"] = settings.pop("set")
     policy_kwargs = hyperparameters.pop("policy_kwargs")
     hyperparameters |= {f"policy_kwargs.{key}": value for key, value in policy_kwargs.items()}
     rows = [("env", spec.environment.id, sources["env"])]

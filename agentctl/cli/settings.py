@@ -1,0 +1,129 @@
+"""Makes a command's flags from the options that the specs declare."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_args
+
+import typer
+
+from agentctl.agents.jobs.kinds import TRAINING_KINDS
+from agentctl.agents.specs.options import AGENT, ENVIRONMENT, EVALUATION, MACHINE, Option
+from agentctl.cli import options
+from agentctl.cli.options import OUTPUT, RECORD, Text, Texts, option, run_option, switch
+from agentctl.config import settings
+
+if TYPE_CHECKING:
+    from agentctl.runs.labels import Labels
+    from agentctl.runs.plans import Request
+    from agentctl.store.db.connection import Store
+
+Command = Callable[..., None]
+# Each option's value as it was typed, or None, by its key.
+Flags = Mapping[str, Any]
+_PANELS = (None, AGENT, ENVIRONMENT, EVALUATION, MACHINE, RECORD, OUTPUT)
+
+
+@dataclass(frozen=True)
+class Training:
+    """What `train`, `sweep` and `tune` were given."""
+
+    kind: str
+    flags: Flags
+    env: Annotated[Text, typer.Argument(metavar="ENV", help=settings.SWEEP["env"].help)] = None
+    from_run: Annotated[
+        Text, run_option("--from", "Start from this run's weights and settings.")
+    ] = None
+    checkpoint: options.Checkpoint = None
+    trust: options.Trust = False
+    dry_run: Annotated[
+        bool, switch("--dry-run", "Show each setting and its source; record nothing.")
+    ] = False
+    zoo_config: Annotated[
+        Path | None, option("--zoo-config", "FILE", "Take settings from an RL Zoo file.", AGENT)
+    ] = None
+    ray: options.Ray = None
+    name: options.Name = None
+    tags: options.Tags = None
+    outer: options.Outer = None
+    store: options.Store = None
+    as_json: options.Json = False
+
+    def request(self) -> "Request":
+        from agentctl.runs.plans import Request
+
+        flags = {key: value for key, value in self.flags.items() if key in settings.TRAIN}
+        return Request(self.env, flags, self.from_run, self.checkpoint, self.zoo_config, self.kind)
+
+    def labels(self, store: "Store") -> "Labels":
+        from agentctl.runs.labels import make_labels, parse_tags
+
+        return make_labels(store, self.name, parse_tags(self.tags), self.outer)
+
+
+def with_flags(*declared: Option) -> Callable[[Command], Command]:
+    """Gives a command a flag for each option. It takes their values as its first argument."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**values: Any) -> None:
+            command({flag.key: values.pop(flag.key) for flag in declared}, **values)
+
+        _, *own = inspect.signature(command).parameters.values()
+        return _taking(run, [*own, *map(_parameter, declared)])
+
+    return decorate
+
+
+def training_commands(command: Command, *declared: Option) -> dict[str, Command]:
+    """The command for each kind of training. It takes a `Training` as its first argument.
+
+    Its help may name the kind as `{kind}`. `declared` are options beyond those of a training.
+    """
+    return {kind: _for_kind(command, kind, declared) for kind in TRAINING_KINDS}
+
+
+def _for_kind(command: Command, kind: str, declared: tuple[Option, ...]) -> Command:
+    schema = settings.training_schema(TRAINING_KINDS[kind].spec)
+    flags = [*declared, *schema.values(), *settings.POOL.values()]
+    _, _, *shared = inspect.signature(Training).parameters.values()
+    _, *own = inspect.signature(command).parameters.values()
+
+    def run(**values: Any) -> None:
+        given = {flag.key: values.pop(flag.key) for flag in flags}
+        rest = {parameter.name: values.pop(parameter.name) for parameter in shared}
+        command(Training(kind, given, **rest), **values)
+
+    run.__doc__ = (command.__doc__ or "").format(kind=TRAINING_KINDS[kind].title)
+    return _taking(run, [*map(_parameter, flags), *own, *shared])
+
+
+def _parameter(flag: Option) -> inspect.Parameter:
+    annotation: Any
+    if not flag.metavar:
+        annotation = Annotated[bool | None, switch(flag.flag, flag.help, flag.panel)]
+    elif flag.is_repeatable:
+        help = f"{flag.help} Repeatable."
+        annotation = Annotated[Texts, option(flag.flag, flag.metavar, help, flag.panel)]
+    else:
+        annotation = Annotated[Text, option(flag.flag, flag.metavar, flag.help, flag.panel)]
+    return inspect.Parameter(
+        flag.key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def _taking(run: Command, parameters: list[inspect.Parameter]) -> Command:
+    """Shows Typer these parameters, sorted as the headings of the help page."""
+
+    def heading(parameter: inspect.Parameter) -> int:
+        return _PANELS.index(get_args(parameter.annotation)[1].rich_help_panel)
+
+    named = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for parameter in sorted(parameters, key=heading)
+    ]
+    run.__signature__ = inspect.Signature(named)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in named}
+    return run

@@ -1,0 +1,102 @@
+"""Turns what a user asks of `--seeds`, `sweep`, `tune` or `resume` into an experiment to run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agentctl.config import settings
+from agentctl.errors import InputError
+from agentctl.experiments import grids
+from agentctl.experiments.designs import design_sweep
+from agentctl.experiments.executors.messages import Pool
+from agentctl.experiments.groups import design_facts, experiment_facts
+from agentctl.experiments.launcher import names_needing_trust
+from agentctl.runs.labels import Labels
+from agentctl.runs.plans import Request
+from agentctl.runs.recorder import Observer
+from agentctl.runs.trust import require_trust
+from agentctl.runs.workspace import Workspace
+from agentctl.store.types import Run, RunFacts
+
+WINNER_SEEDS = (0, 1, 2)
+
+
+@dataclass(frozen=True)
+class ExperimentRequest:
+    """`kind` is `seeds`, `sweep` or `tune`."""
+
+    kind: str
+    training: Request
+    # The experiment's own flags as they were given: seeds, jobs, grid, space and trials.
+    flags: Mapping[str, Any]
+    # The name of its table in agentctl.toml.
+    table: str | None = None
+    ray: str | None = None
+
+
+@dataclass(frozen=True)
+class ExperimentPlan:
+    """The group to open, or to open again, and where its runs are made."""
+
+    group: RunFacts
+    pool: Pool
+
+
+def plan_experiment(
+    workspace: Workspace, request: ExperimentRequest, labels: Labels, observer: Observer
+) -> ExperimentPlan:
+    """Resolves and checks every setting. Nothing is recorded."""
+    seed = settings.flag_layer({"seed": request.training.flags.get("seed")}, settings.TRAIN).values
+    if request.kind != "tune" and seed and request.flags.get("seeds") is not None:
+        raise InputError("Choose one of --seed and --seeds.")
+    workspace, training, values = _with_table(workspace, request)
+    pool = Pool(values.get("jobs"), request.ray)
+    is_remote = pool.ray is not None
+    if request.kind == "tune":
+        if "trials" not in values:
+            raise InputError("Say how many settings to try, as in --trials 30.")
+        from agentctl.experiments.search import plan_search
+
+        space, seeds = grids.keyed(values.get("space", ())), values.get("seeds", WINNER_SEEDS)
+        search = plan_search(
+            workspace, training, space, values["trials"], seeds, observer, is_remote=is_remote
+        )
+        return ExperimentPlan(experiment_facts(labels, [search.base], search.to_json()), pool)
+
+    grid = grids.read_grid(values.get("grid", ()))
+    if request.kind == "sweep" and not grid:
+        raise InputError("Say what to vary, as in --grid learning_rate=3e-4,1e-3.")
+    seeds = [*seed.values()] or values.get("seeds") or [values.get("seed", 0)]
+    design = design_sweep(workspace, training, grid, seeds, observer, is_remote=is_remote)
+    return ExperimentPlan(design_facts(design, labels), pool)
+
+
+def plan_resumed_experiment(
+    workspace: Workspace, group: Run, changes: Mapping[str, Any], pool: Pool
+) -> ExperimentPlan:
+    """`changes` are the flags, by name, that only the resume of a single run takes."""
+    if flag := next((name for name, value in changes.items() if value), None):
+        raise InputError(f"An experiment goes on as it was planned. Drop --{flag}.")
+    require_trust(group, is_given=workspace.trust, names=names_needing_trust(group.spec))
+    workspace.make_user_code_importable()
+    return ExperimentPlan(group, pool)
+
+
+def _with_table(
+    workspace: Workspace, request: ExperimentRequest
+) -> tuple[Workspace, Request, dict[str, Any]]:
+    """Puts the table's training settings above the rest of the file, and the flags above all."""
+    layer = settings.Layer("", {})
+    if request.kind != "seeds":
+        layer = workspace.config.experiment(request.kind, request.table)
+    counts = {key: request.flags.get(key) for key in ("trials", "seeds", "jobs")}
+    varied = {
+        key: grids.flag_pairs(f"--{key}", texts)
+        for key in ("grid", "space")
+        if (texts := request.flags.get(key))
+    }
+    values = {**layer.values, **settings.flag_layer(counts, settings.TUNE).values, **varied}
+    training = {key: value for key, value in layer.values.items() if key in settings.TRAIN}
+    config = replace(workspace.config, topmost=(replace(layer, values=training),))
+    env = request.training.env or values.get("env")
+    return replace(workspace, config=config), replace(request.training, env=env), values

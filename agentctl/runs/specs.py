@@ -1,0 +1,65 @@
+"""A stored run's spec as an object. Nothing else reads `Run.spec` key by key."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from agentctl.agents.jobs.kinds import parse_spec
+from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.training import Spec, TrainSpec
+from agentctl.store.types import RunFacts
+
+_PARSED = "_parsed_spec"
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """The part that a group plays in an experiment. Any other run has None throughout."""
+
+    # `seeds`, `sweep` or `tune`.
+    experiment: str | None = None
+    # For the group of one of a sweep's settings: what sets that apart.
+    variation: Mapping[str, str] | None = None
+    # For a search's winner: its settings as a table for agentctl.toml, and the trial that won.
+    config: str | None = None
+    trial_run: str | None = None
+
+
+def spec_of(run: RunFacts) -> Spec | None:
+    """The spec to show or to rank a run by. A group has none, nor have most other tools' runs.
+
+    It leaves out what a newer agentctl has added, so a job is built from `parse_spec` instead.
+    """
+    # Kept on the frozen snapshot, as a cached property would be: a tree asks many times.
+    cache = vars(run)
+    if _PARSED not in cache:
+        has_one = run.spec and run.type != "group"
+        cache[_PARSED] = parse_spec(run.type, run.spec, strict=False) if has_one else None
+    spec: Spec | None = cache[_PARSED]
+    return spec
+
+
+def training_spec(run: RunFacts) -> TrainSpec | None:
+    spec = spec_of(run)
+    return spec if isinstance(spec, TrainSpec) else None
+
+
+def evaluation_spec(run: RunFacts) -> EvalSpec | None:
+    spec = spec_of(run)
+    return spec if isinstance(spec, EvalSpec) else None
+
+
+def group_spec(run: RunFacts) -> GroupSpec:
+    stored = run.spec if run.type == "group" else {}
+    return GroupSpec(*map(stored.get, ("experiment", "variation", "config", "trial_run")))
+
+
+def is_resume(run: RunFacts) -> bool:
+    """Whether it went on with the plan of its model input."""
+    spec = training_spec(run)
+    return bool(spec and spec.resume)
+
+
+def plans_evaluation(run: RunFacts) -> bool:
+    """Whether it is a training that ends with an evaluation."""
+    spec = training_spec(run)
+    return bool(spec and spec.eval_episodes)

@@ -1,0 +1,50 @@
+"""A run that is about to be made, and the evaluation that follows a training.
+
+This process and a pool's scheduler both go from task to task by `Task.follow_up`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from agentctl.agents.specs.evaluation import EVALUATION_SEED
+from agentctl.agents.specs.recipes import Placement
+from agentctl.agents.specs.training import TrainSpec
+from agentctl.runs.facts import run_facts
+from agentctl.runs.labels import Labels
+from agentctl.runs.plans import Plan, plan_final_evaluation
+from agentctl.store.db.connection import Store
+from agentctl.store.types import RunFacts
+
+
+@dataclass(frozen=True)
+class Task:
+    plan: Plan[Any]
+    labels: Labels = field(default_factory=Labels)
+    # Added to that of the run, and of its final evaluation.
+    provenance: Mapping[str, object] = field(default_factory=dict)
+    # The base seed of a training's final evaluation.
+    evaluation_seed: int = EVALUATION_SEED
+    # The learn run whose final evaluation this is.
+    scores_run: str | None = None
+
+    @property
+    def checkpoint_folder(self) -> Path | None:
+        return self.plan.model.checkpoint.path if self.plan.model else None
+
+    def facts(self, placement: Placement, worker: Mapping[str, object] | None = None) -> RunFacts:
+        """The run in the store's terms. `worker` is the provenance of whoever does the work."""
+        plan = self.plan
+        facts = run_facts(plan.spec, plan.model, placement, self.labels)
+        original = {"rerun_of": plan.original.id} if plan.original else {}
+        provenance = {**facts.provenance, **original, **self.provenance, **(worker or {})}
+        return replace(facts, provenance=provenance)
+
+    def follow_up(self, store: Store, run_id: str, status: str) -> "Task | None":
+        """What comes after this task's run has ended: a finished training is evaluated."""
+        spec = self.plan.spec
+        if isinstance(spec, TrainSpec) and spec.eval_episodes and status == "finished":
+            plan = plan_final_evaluation(store, run_id, self.evaluation_seed)
+            return Task(plan, Labels(outer_run=run_id), self.provenance, scores_run=run_id)
+        return None

@@ -1,0 +1,96 @@
+"""The table of the kinds of job. A new kind is a module with its spec and its job, and a row here.
+
+Every command reads this table, so a spec's module must import nothing heavy. The rest is named as
+text, and imported when it is needed.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Protocol
+
+from agentctl.agents.events import Emit, ShouldStop
+from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.recipes import ModelInput, Placement
+from agentctl.agents.specs.stored import DEFAULT_KIND, newer_spec
+from agentctl.agents.specs.training import Spec, TrainSpec
+
+
+class Job(Protocol):
+    """Building one checks the request: whatever is wrong with it raises SpecError then."""
+
+    @property
+    def placement(self) -> Placement: ...
+
+    @property
+    def notices(self) -> list[str]:
+        """What the user should know, even after a dry run."""
+
+    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        """Does the work, and writes its checkpoints under `folder`."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class TrainingKind:
+    """What `train`, `sweep` and `tune` offer under the name in its spec's KIND."""
+
+    spec: type[TrainSpec]
+    # Completes "Train ...".
+    title: str
+    # Takes a spec, and the folder of its model input's checkpoint. Returns a Job.
+    job: str
+    # Takes the arguments of `resolve`, after the class of the spec.
+    resolver: str = "agentctl.agents.jobs.resolution:resolve_training"
+
+    def resolve(
+        self, env_id: str, settings: Mapping[str, Any], model_input: ModelInput | None
+    ) -> TrainSpec:
+        """Completes merged settings into a spec."""
+        spec: TrainSpec = resolve_name(self.resolver)(self.spec, env_id, settings, model_input)
+        return spec
+
+
+@dataclass(frozen=True)
+class EvaluationKind:
+    """What a training's `evaluation` method can return a spec of."""
+
+    spec: type[EvalSpec]
+    job: str
+
+
+KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
+    TrainingKind(
+        TrainSpec, "a Stable-Baselines3 agent", "agentctl.agents.jobs.training:TrainingJob"
+    ),
+    EvaluationKind(EvalSpec, "agentctl.agents.jobs.evaluation:EvaluationJob.from_checkpoint"),
+)
+TRAINING_KINDS = {kind.spec.KIND: kind for kind in KINDS if isinstance(kind, TrainingKind)}
+_BY_TYPE_AND_NAME = {(kind.spec.RUN_TYPE, kind.spec.KIND): kind for kind in KINDS}
+
+
+def parse_spec(run_type: str, data: Mapping[str, Any], *, strict: bool = True) -> Spec:
+    """The spec that a run of this type has stored.
+
+    Unless `strict`, whatever a newer agentctl has added is dropped, which is for display only.
+    """
+    name = str(data.get("kind", DEFAULT_KIND))
+    kind = _BY_TYPE_AND_NAME.get((run_type, name))
+    if kind is None and strict:
+        raise newer_spec(f"kind {name[:100]!r}")
+    return (kind or _BY_TYPE_AND_NAME[run_type, DEFAULT_KIND]).spec.from_json(data, strict=strict)
+
+
+def parse_training(data: Mapping[str, Any]) -> TrainSpec:
+    spec = parse_spec(TrainSpec.RUN_TYPE, data)
+    assert isinstance(spec, TrainSpec)
+    return spec
+
+
+def build_job(spec: Spec, checkpoint_folder: Path | None, **outputs: Any) -> Job:
+    """Makes the envs and the model. `outputs` are what an evaluation writes beside its run."""
+    build = resolve_name(_BY_TYPE_AND_NAME[spec.RUN_TYPE, spec.KIND].job)
+    job: Job = build(spec, checkpoint_folder, **outputs)
+    return job

@@ -1,0 +1,96 @@
+"""A request to evaluate."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from agentctl.agents.specs import parsers
+from agentctl.agents.specs.options import ENVIRONMENT, Option
+from agentctl.agents.specs.recipes import (
+    AgentRecipe,
+    DeviceName,
+    EngineName,
+    EnvRecipe,
+    ModelInput,
+    validate_env_count,
+)
+from agentctl.agents.specs.stored import JobSpec, Stored, identifier
+
+BASELINES = ("random", "greedy")
+DEFAULT_EPISODES = 20
+# Drawn training seeds stay below these ranges. Nothing is scored on the episodes that picked it.
+EVALUATION_SEED = 1_000_000
+PERIODIC_EVALUATION_SEED = 2_000_000
+TUNING_SEED = 3_000_000
+STEP_CAP_WITHOUT_TIME_LIMIT = 10_000
+MAX_DEFAULT_WIDTH = 32
+
+
+def default_step_cap(time_limit: int | None) -> int:
+    return time_limit or STEP_CAP_WITHOUT_TIME_LIMIT
+
+
+def evaluation_width(episodes: int, requested: int | None) -> int:
+    """How many episodes are played side by side."""
+    return max(1, min(episodes, requested or MAX_DEFAULT_WIDTH))
+
+
+@dataclass(frozen=True)
+class Protocol(Stored):
+    """Which episodes an evaluation plays, and how. Episode i is reset with `seed + i`."""
+
+    ALWAYS_STORED = ("episodes", "seed", "deterministic", "max_steps")
+
+    episodes: Annotated[
+        int,
+        Option(
+            parsers.count(1, parsers.MAX_EPISODES),
+            "N",
+            f"How many to play; {DEFAULT_EPISODES} if omitted.",
+        ),
+    ]
+    seed: Annotated[int, Option(parsers.seed, "BASE", "Episode i gets seed BASE + i.")]
+    deterministic: Annotated[
+        bool,
+        Option(
+            parsers.switch,
+            "",
+            "Sample actions, or take the likeliest.",
+            key="stochastic",
+            flag="--stochastic/--deterministic",
+        ),
+    ]
+    max_steps: Annotated[int, Option(parsers.count(1), "N", "Cut episodes off here.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSpec(JobSpec):
+    """Scores either `agent` with the weights of `model_input`, or a `baseline`."""
+
+    RUN_TYPE = "evaluate"
+    ALWAYS_STORED = (
+        *("environment", "protocol", "n_envs", "engine", "device"),
+        *("agent", "model_input", "baseline"),
+    )
+    INHERITED_PARTS = ("agent",)
+
+    protocol: Protocol
+    environment: EnvRecipe
+    n_envs: Annotated[
+        int, Option(parsers.env_count, "N", "Episodes played side by side.", ENVIRONMENT)
+    ]
+    engine: EngineName = "auto"
+    device: DeviceName = "auto"
+    agent: AgentRecipe | None = None
+    model_input: ModelInput | None = None
+    baseline: str | None = None
+
+    @property
+    def protocol_id(self) -> str:
+        """Equal for evaluations that play the same episodes by the same rules."""
+        return identifier([self.environment.identity, self.protocol.as_dict()])
+
+    def validate(self) -> None:
+        """Raises if a spec from elsewhere holds what no flag could have given."""
+        if self.agent:
+            self.agent.validate()
+        validate_env_count(self.n_envs)

@@ -1,0 +1,89 @@
+"""Options: the fields of a spec that a user can set.
+
+A field becomes one by being annotated with an `Option`. Its flag, its help, its key in
+agentctl.toml, its environment variable and its argument in the Python API all follow from that.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeVar
+
+from agentctl.agents.specs.parsers import Parser
+from agentctl.agents.specs.stored import Stored, field_types, plain_value
+
+# The headings of a help page.
+AGENT = "Agent"
+ENVIRONMENT = "Environment"
+EVALUATION = "Evaluation and checkpoints"
+MACHINE = "Machine"
+
+Part = TypeVar("Part", bound=Stored)
+
+
+@dataclass(frozen=True)
+class Option:
+    parse: Parser
+    # What the help page shows for the value. A switch has none.
+    metavar: str
+    help: str
+    panel: str | None = None
+    # Its name in agentctl.toml and in the API, if that is not the field's.
+    key: str = ""
+    # Needed only if it is not the key with dashes.
+    flag: str = ""
+    # The flag can be given several times, and the key holds a list or a table.
+    is_repeatable: bool = False
+    # False if runs that differ only in this option are still one setting.
+    is_setting: bool = True
+
+    def named(self, name: str) -> "Option":
+        """With the key and the flag that follow from a field's name."""
+        key = self.key or name
+        return replace(self, key=key, flag=self.flag or f"--{key.replace('_', '-')}")
+
+
+def own_options(owner: type[Stored]) -> dict[str, Option]:
+    """The options among a class's own fields, by field name."""
+    return {
+        field.name: note.named(field.name)
+        for field in fields(owner)
+        for note in getattr(field.type, "__metadata__", ())
+        if isinstance(note, Option)
+    }
+
+
+def options_of(owner: type[Stored]) -> dict[str, Option]:
+    """The options of a class and of its parts, by key."""
+    return {option.key: option for _, option in _paths(owner)}
+
+
+def settings_of(spec: Stored) -> dict[str, Any]:
+    """A spec's values by their options' keys, as agentctl.toml would hold them."""
+    settings = {}
+    for path, option in _paths(type(spec)):
+        value: Any = spec
+        for name in path:
+            value = getattr(value, name)
+        settings[option.key] = plain_value(value)
+    return settings
+
+
+def from_settings(owner: type[Part], settings: Mapping[str, Any], /, **resolved: Any) -> Part:
+    """Builds a spec, or a part of one. Fields that are not `resolved` come from `settings`."""
+    types = field_types(owner)
+    given = {
+        name: tuple(settings[option.key]) if types[name] is tuple else settings[option.key]
+        for name, option in own_options(owner).items()
+        if option.key in settings
+    }
+    return owner(**given | resolved)
+
+
+def _paths(owner: type[Stored]) -> Iterator[tuple[tuple[str, ...], Option]]:
+    """Each option, with the names of the fields that lead to it."""
+    own = own_options(owner)
+    for name, kind in field_types(owner).items():
+        if option := own.get(name):
+            yield (name,), option
+        elif issubclass(kind, Stored) and name not in owner.INHERITED_PARTS:
+            yield from (((name, *path), inner) for path, inner in _paths(kind))

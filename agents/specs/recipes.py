@@ -1,0 +1,163 @@
+"""The parts that trainings and evaluations share: the env, the agent and the model input."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.specs import parsers
+from agentctl.agents.specs.algorithms import ALGORITHMS, algorithm_name
+from agentctl.agents.specs.options import AGENT, ENVIRONMENT, MACHINE, Option
+from agentctl.agents.specs.stored import Stored, identifier
+
+ENGINES = ("auto", "fast", "stock")
+TABLE_SUMMARY = "agentctl/TableSummary-v0"
+
+EngineName = Annotated[
+    str, Option(parsers.choice(*ENGINES), "NAME", "auto, fast or stock.", MACHINE)
+]
+DeviceName = Annotated[
+    str, Option(parsers.text, "NAME", "auto, cpu, cuda or cuda:N.", MACHINE, is_setting=False)
+]
+
+
+@dataclass(frozen=True)
+class EnvRecipe(Stored):
+    """All that it takes to make an env."""
+
+    ALWAYS_STORED = ("id", "args", "wrappers")
+
+    id: str
+    args: Annotated[
+        Mapping[str, Any],
+        Option(
+            parsers.pairs,
+            "K=V",
+            "An argument for the env.",
+            ENVIRONMENT,
+            key="env_args",
+            flag="--env-arg",
+            is_repeatable=True,
+        ),
+    ] = field(default_factory=dict)
+    wrappers: Annotated[
+        tuple[str, ...],
+        Option(
+            parsers.texts,
+            "CALL",
+            "A wrapper, as 'pkg.Class(k=v)'.",
+            ENVIRONMENT,
+            flag="--wrapper",
+            is_repeatable=True,
+        ),
+    ] = ()
+    # From an env that reads data. Its `data` has to stay the same; `derived` is for the record.
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def identifier(self) -> str:
+        return identifier(self.identity)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What the identifiers hash of it."""
+        return self.as_dict() | ({"facts": self.facts["data"]} if self.facts else {})
+
+    def check_same_data(self, facts: Mapping[str, Any]) -> None:
+        """Raises if an env with these `facts` has read other data than this recipe's did."""
+        if not (self.facts and facts):
+            return
+        before, now = self.facts["data"], facts["data"]
+        changes = [
+            _change(key, before.get(key), now.get(key))
+            for key in {**before, **now}
+            if before.get(key) != now.get(key)
+        ]
+        if changes:
+            more = f" and {len(changes) - 4} more" if len(changes) > 4 else ""
+            raise SpecError(
+                f"The data has changed since that run, in: {', '.join(changes[:4])}{more}.\n"
+                "Use the original data and settings, or train anew."
+            )
+
+
+def _change(key: str, before: Any, now: Any) -> str:
+    if before is None or now is None:
+        return f"{key} ({'new' if before is None else 'gone'})"
+    return f"{key} ({before:,}, now {now:,})" if isinstance(before, int) else key
+
+
+@dataclass(frozen=True)
+class AgentRecipe(Stored):
+    """All that it takes to build a model, but for its weights."""
+
+    ALWAYS_STORED = ("algo", "policy", "n_envs", "hyperparameters", "connectors")
+
+    algo: Annotated[str, Option(parsers.algorithm, "NAME", f"{', '.join(ALGORITHMS)}.", AGENT)]
+    policy: Annotated[
+        str, Option(parsers.text, "NAME", "Chosen from the observations if omitted.", AGENT)
+    ]
+    n_envs: Annotated[int, Option(parsers.env_count, "N", "Envs to sample from.", ENVIRONMENT)]
+    hyperparameters: Annotated[
+        Mapping[str, Any],
+        Option(
+            parsers.hyperparameters,
+            "K=V",
+            "A hyperparameter, as gamma=0.98.",
+            AGENT,
+            key="set",
+            is_repeatable=True,
+        ),
+    ]
+    connectors: Annotated[
+        tuple[str, ...],
+        Option(
+            parsers.texts,
+            "CALL",
+            "As normalize or 'frame_stack(4)'.",
+            AGENT,
+            flag="--connector",
+            is_repeatable=True,
+        ),
+    ] = ()
+
+    @property
+    def identifier(self) -> str:
+        return identifier(self.as_dict())
+
+    def validate(self) -> None:
+        """Raises if a recipe from elsewhere holds what no flag could have given."""
+        if algorithm_name(self.algo) != self.algo:
+            raise ValueError(f"{self.algo!r} is no algorithm's name")
+        if not isinstance(self.hyperparameters["policy_kwargs"], dict):
+            raise ValueError("policy_kwargs is no dict")
+        validate_env_count(self.n_envs)
+
+
+def validate_env_count(count: int) -> None:
+    if not 1 <= count <= parsers.MAX_ENVS:
+        raise ValueError(f"a run has 1 to {parsers.MAX_ENVS:,} envs")
+
+
+@dataclass(frozen=True)
+class ModelInput(Stored):
+    """The checkpoint that a job starts from, pinned by its hash."""
+
+    ALWAYS_STORED = ("run", "checkpoint", "step", "sha256")
+
+    run: str
+    checkpoint: str
+    step: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Placement(Stored):
+    """What `auto` came to mean for one job on one machine. Stored in a run's provenance."""
+
+    ALWAYS_STORED = ("engine", "device", "threads", "engine_reason")
+
+    engine: str
+    device: str
+    threads: int
+    engine_reason: str | None = None
