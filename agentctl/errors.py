@@ -25,7 +25,7 @@ BAD_INPUT = (InputError, SpecError, StoreError)
 
 @contextmanager
 def as_input_errors() -> Iterator[None]:
-    """For the Python API, whose users should have one class to catch."""
+    """Turns any refusal into InputError, so that users of the API have one class to catch."""
     try:
         yield
     except (SpecError, StoreError) as error:

@@ -45,5 +45,5 @@ def describe(error: BaseException) -> str:
 
 
 def plain_warnings() -> None:
-    """For worker processes, whose warnings would come with a line of our source."""
+    """Shows a worker process's warnings without a line of our source."""
     warnings.formatwarning = lambda message, *where, **more: f"warning: {message}\n"

@@ -97,7 +97,7 @@ class RunFailed(Exception):
         self.run = run
 
     def __reduce__(self) -> tuple[type["RunFailed"], tuple[Run]]:
-        """So that it can come back from a process pool."""
+        """Pickles the run, so that the error can come back from a process pool."""
         return type(self), (self.run,)
 
 
@@ -116,7 +116,7 @@ def train(
     trust: bool = False,
     **settings: Any,
 ) -> Run:
-    """As `agentctl train sb3`. The settings are named as in agentctl.toml."""
+    """Trains and evaluates, as `agentctl train sb3`. Settings are named as in agentctl.toml."""
     from agentctl.agents.envs.findings import plain
     from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_training
@@ -148,7 +148,7 @@ def evaluate(
     trust: bool = False,
     **settings: Any,
 ) -> Run:
-    """As `agentctl eval`."""
+    """Scores a model or a baseline, as `agentctl eval`."""
     from agentctl.agents.envs.findings import plain
     from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_evaluation
@@ -181,8 +181,9 @@ def resume(
     trust: bool = False,
     **settings: Any,
 ) -> Run:
-    """As `agentctl resume`."""
-    if key := next((key for key in settings if key not in RESUME), None):
+    """Finishes a stopped run, as `agentctl resume`."""
+    if others := [key for key in settings if key not in RESUME]:
+        key = others[0]
         raise InputError(f"resume keeps the plan, so it takes no {key}. Use train(from_run=...).")
     from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_resume
@@ -215,7 +216,7 @@ def list_runs(
     limit: int | None = None,
     store: _Path | None = None,
 ) -> list[Run]:
-    """As `agentctl runs list`."""
+    """The runs that pass the filters, as `agentctl runs list` gives them."""
     if limit is not None and limit < 0:
         raise InputError(f"limit must be 0 or more, not {limit}.")
     with _workspace(store) as workspace:

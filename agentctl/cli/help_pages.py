@@ -22,7 +22,10 @@ class PlainGroup(TyperGroup):
 
 
 def _hide_types(parameters: list[Any]) -> None:
-    """Typer has no setting for this. A command that shows its help parses nothing afterwards."""
+    """Hides the types of parameters, for which Typer has no setting.
+
+    This is safe, since a command that shows its help parses nothing afterwards.
+    """
     for parameter in parameters:
         shown = parameter.metavar if parameter.param_type_name == "option" else None
         parameter.display_type_rich = lambda ctx, shown=shown: shown

@@ -90,12 +90,15 @@ _ENTRIES = {name: (panel, entry) for panel in _PANELS for name, entry in _PANELS
 
 class _InOurOrder(PlainGroup):
     def list_commands(self, ctx: Any) -> list[str]:
-        """Typer lists families last, but `train` is where a user starts."""
+        """The commands in the order of the help page. Typer would list `train`, a family, last."""
         return [name for name in _ENTRIES if name in self.commands]
 
 
 def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
-    """With only the command that the arguments begin with, if any: Typer is slow to build all."""
+    """The app, with only the command that the arguments begin with, if any.
+
+    Typer is slow to build them all.
+    """
 
     def wanted(names: Collection[str], position: int) -> list[str]:
         return [word for word in arguments[position : position + 1] if word in names] or [*names]
@@ -175,7 +178,7 @@ def run() -> None:
 
 
 def _likely_meant(command: str, message: str, arguments: Sequence[str]) -> str | None:
-    """The two slips that everyone makes once: no `sb3`, and no `--from`."""
+    """The mended command, for the two common slips: no `sb3`, and no `--from`."""
     name = command.split()[-1]
     rest = shlex.join(arguments[list(arguments).index(name) + 1 :]) if name in arguments else ""
     if (

@@ -35,7 +35,7 @@ class Config:
     topmost: tuple[Layer, ...] = ()
 
     def training_layers(self, env_id: str, algo: str | None) -> list[Layer]:
-        """The most specific table comes last. Without `algo`, only the tables that can name one."""
+        """The tables that apply, most specific last. Without `algo`, those that can name one."""
         shared = {
             in_train: self.evaluation.values[key]
             for key, in_train in settings.EVAL_IN_TRAIN.items()
@@ -160,8 +160,8 @@ def _experiment_tables(
 
 
 def _store_path(file: Path, table: Mapping[str, Any]) -> Path | None:
-    for key in table.keys() - {"path"}:
-        raise InputError(f"{file}: [store] has no setting {key}. It takes only path.")
+    if unknown := table.keys() - {"path"}:
+        raise InputError(f"{file}: [store] has no setting {min(unknown)}. It takes only path.")
     if "path" not in table:
         return None
     path = table["path"]

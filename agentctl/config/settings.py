@@ -115,7 +115,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Merged:
-    """`sources` has a key per setting, and `set.KEY` or `env_args.KEY` for those of a table."""
+    """Merged settings. `sources` has a key for each, and `set.KEY` for an entry of a table."""
 
     values: Mapping[str, Any]
     sources: Mapping[str, str]
@@ -165,7 +165,7 @@ def for_schema(layer: Layer, schema: Schema) -> Layer:
 
 
 def environment_layers(schema: Schema) -> list[Layer]:
-    """AGENTCTL_STEPS and the like. `eval` reads only those that mean the same to it."""
+    """A layer for AGENTCTL_STEPS and each like it. `eval` reads those that mean the same to it."""
     if schema is TRAIN:
         names = {key: key for key, option in TRAIN.items() if not option.is_repeatable}
     else:
@@ -179,7 +179,7 @@ def environment_layers(schema: Schema) -> list[Layer]:
 
 
 def merge(layers: Iterable[Layer]) -> Merged:
-    """Later layers win. Tables merge key by key, and lists are replaced whole."""
+    """Merges layers. Later ones win; tables merge key by key, and lists are replaced whole."""
     values: dict[str, Any] = {}
     sources: dict[str, str] = {}
     for layer in layers:

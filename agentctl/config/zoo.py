@@ -39,7 +39,7 @@ _WRAPPERS: dict[str, Callable[..., Call]] = {
 
 
 def zoo_layer(file: Path, env_id: str, *, is_atari: bool, algo: str | None) -> Layer:
-    """`algo` is the one that a flag names. Otherwise the file's name may name it."""
+    """The env's entry in a Zoo file. Without `algo`, the file's name may name the algorithm."""
     if algo is None and file.stem in _UNSUPPORTED_FILES:
         raise InputError(f"{file} is for the algorithm {file.stem}, which agentctl does not have.")
     name, entry = _find_entry(file, _read_entries(file), env_id, is_atari)
@@ -83,7 +83,7 @@ def _find_entry(
 
 
 def _translate(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """What the entry does not mention is None, which leaves it to the layers below."""
+    """An entry in our terms. What it does not mention is None, and left to the layers below."""
     rest = {str(key): value for key, value in entry.items()}
     for key, reason in _REFUSED.items():
         if rest.pop(key, None):
@@ -91,9 +91,13 @@ def _translate(entry: Mapping[str, Any]) -> dict[str, Any]:
     # It only says what the Zoo's own log files hold.
     rest.pop("monitor_kwargs", None)
     connectors = [
-        *(each for call in _calls(rest.pop("vec_env_wrapper", None)) for each in _as_pieces(call)),
-        *_scaling_pieces(rest.pop("normalize", False)),
-        *_stacking_pieces(rest.pop("frame_stack", None)),
+        *(
+            each
+            for call in _calls(rest.pop("vec_env_wrapper", None))
+            for each in _as_connectors(call)
+        ),
+        *_scaling_connectors(rest.pop("normalize", False)),
+        *_stacking_connectors(rest.pop("frame_stack", None)),
     ]
     wrappers = [str(_as_wrapper(call)) for call in _calls(rest.pop("env_wrapper", None))]
     return {
@@ -134,33 +138,35 @@ def _as_wrapper(call: Call) -> Call:
     return call
 
 
-def _as_pieces(call: Call) -> list[str]:
+def _as_connectors(call: Call) -> list[str]:
     name = call.name.rpartition(".")[2]
     if name == "VecFrameStack" and call.kwargs.keys() == {"n_stack"}:
-        return _stacking_pieces(call.kwargs["n_stack"])
+        return _stacking_connectors(call.kwargs["n_stack"])
     if name == "VecNormalize":
-        return _scaling_pieces(call.kwargs)
+        return _scaling_connectors(call.kwargs)
     if name == "VecMonitor":
         return []
     raise ValueError(f"vec_env_wrapper: agentctl has no connector that does what {call} does")
 
 
-def _stacking_pieces(frames: Any) -> list[str]:
+def _stacking_connectors(frames: Any) -> list[str]:
     return [f"frame_stack({_parsed(frames)!r})"] if frames else []
 
 
-def _scaling_pieces(value: Any) -> list[str]:
+def _scaling_connectors(value: Any) -> list[str]:
     value = _parsed(value)
     if value is False or value is None:
         return []
     if not isinstance(value, bool | dict):
         raise ValueError(f"normalize should be true, false or a dict, not {value!r}")
     options = {} if isinstance(value, bool) else value
-    for key in options.keys() - {"norm_obs", "norm_reward", "clip_obs", "clip_reward"}:
-        raise ValueError(f"normalize: agentctl's connectors have nothing like {key}")
+    if unknown := options.keys() - {"norm_obs", "norm_reward", "clip_obs", "clip_reward"}:
+        raise ValueError(
+            f"normalize: agentctl's connectors have nothing like {min(map(str, unknown))}"
+        )
     return [
-        f"{piece}(clip={_parsed(options[clip])!r})" if clip in options else piece
-        for piece, switch, clip in (
+        f"{connector}(clip={_parsed(options[clip])!r})" if clip in options else connector
+        for connector, switch, clip in (
             ("normalize", "norm_obs", "clip_obs"),
             ("scale_reward", "norm_reward", "clip_reward"),
         )

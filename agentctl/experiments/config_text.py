@@ -9,7 +9,7 @@ from agentctl.agents.specs.training import TrainSpec
 
 
 def config_text(spec: TrainSpec) -> str:
-    """It stands without a preset, so it leaves out only what equals SB3's default."""
+    """The spec as a table that needs no preset: only SB3's defaults are left out."""
     agent, env = spec.agent, spec.environment
     plain = {
         "preset": "none",
@@ -34,7 +34,7 @@ def config_text(spec: TrainSpec) -> str:
 
 
 def _hyperparameter(value: Any) -> str:
-    """TOML has no None and no tuple, but text in a `set` table is read as after --set."""
+    """A value as TOML. None and tuples become text, which a `set` table reads as --set does."""
     is_native = isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
     return _literal(value if is_native else repr(value))
 

@@ -28,7 +28,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Design:
-    """`kind` is `seeds` for one setting, and `sweep` for a group per setting."""
+    """Settings and seeds. `kind` is `seeds` for one setting, and `sweep` for a group each."""
 
     kind: str
     settings: Sequence[Setting]
@@ -65,7 +65,7 @@ def design_sweep(
     *,
     is_remote: bool,
 ) -> Design:
-    """An empty grid gives the seeds of one setting."""
+    """Resolves and checks each combination. An empty grid gives the seeds of one setting."""
     grids.refuse_overlap(request.flags, grid)
     if request.env and "env" in grid:
         raise InputError("env is both named and varied. Drop one of the two.")
@@ -80,8 +80,8 @@ def design_sweep(
             check(plan, remarks, is_remote=is_remote)
         setting = Setting(variation, plan.spec)
         if (first := settings.setdefault(identifier(plan.spec.to_json()), setting)) is not setting:
-            twins = f"{grids.describe(first.variation)} and {grids.describe(variation)}"
-            raise InputError(f"{twins} are the same setting. Drop one.")
+            both = f"{grids.describe(first.variation)} and {grids.describe(variation)}"
+            raise InputError(f"{both} are the same setting. Drop one.")
     return Design("sweep" if grid else "seeds", list(settings.values()), seeds)
 
 

@@ -48,7 +48,7 @@ def read_grid(pairs: Iterable[tuple[str, Any]]) -> Grid:
 
 
 def read_values(key: str, given: Any) -> list[str]:
-    """From text with commas, or from a list in agentctl.toml."""
+    """A key's values, from text with commas or from a list in agentctl.toml."""
     if isinstance(given, str):
         values = split_values(given)
     else:
@@ -72,7 +72,7 @@ def describe(variation: Variation) -> str:
 
 
 def as_flags(variation: Variation) -> dict[str, Any]:
-    """All but `env`, in the form in which the command line gives them."""
+    """A variation, but for its `env`, in the form in which the command line gives it."""
     flags: dict[str, Any] = {}
     for key, value in variation.items():
         if key in settings.TRAIN and settings.TRAIN[key].is_repeatable:
@@ -95,8 +95,8 @@ def varied_flags(flags: Mapping[str, Any], variation: Variation) -> dict[str, An
 
 
 def refuse_overlap(flags: Mapping[str, Any], keys: Iterable[str]) -> None:
-    """A flag whose value every combination would replace is a mistake."""
+    """Raises if a flag has fixed a key that is also varied."""
     given = settings.flag_layer(flags, settings.TRAIN).values
     fixed = {*given, *given.get("set", ()), *(f"env_args.{k}" for k in given.get("env_args", ()))}
-    for key in (key for key in keys if key in fixed):
-        raise InputError(f"{key} is both fixed by a flag and varied. Drop one of the two.")
+    if both := [key for key in keys if key in fixed]:
+        raise InputError(f"{both[0]} is both fixed by a flag and varied. Drop one of the two.")

@@ -23,7 +23,7 @@ from agentctl.store.write.writer import RunWriter
 
 
 class OpenGroup:
-    """Running while it is open. It ends as finished only if `left` has reached 0."""
+    """A group that is running. It ends as finished only if `left` has reached 0."""
 
     def __init__(self, scheduler: Scheduler, facts: RunFacts | Run, left: int = 1) -> None:
         self.writer = RunWriter(scheduler.store, facts)
@@ -55,7 +55,7 @@ def design_facts(design: Design, labels: Labels) -> RunFacts:
 
 
 def run_design(scheduler: Scheduler, group: OpenGroup, design: Design, experiment_id: str) -> None:
-    """`experiment_id` is the group that the user started: this one, or one around it."""
+    """Makes the runs that the group lacks. `experiment_id` is this group, or one around it."""
     earlier: defaultdict[str | None, list[Run]] = defaultdict(list)
     for run in runs_inside(scheduler.store, group.id):
         earlier[run.outer_run].append(run)
@@ -88,9 +88,9 @@ def run_design(scheduler: Scheduler, group: OpenGroup, design: Design, experimen
                 still_open.callback(home.close)
             labels, provenance = Labels(outer_run=home.id), {"experiment": experiment_id}
             for member in members:
-                count_off = partial(_count_off, group, home)
+                count_member = partial(_count_member, group, home)
                 task = replace(member.task, labels=labels, provenance=provenance)
-                yield replace(member, task=task, when_over=count_off)
+                yield replace(member, task=task, when_over=count_member)
 
     with ExitStack() as still_open:
         scheduler.run(start(still_open), group.left)
@@ -105,7 +105,7 @@ def open_group(scheduler: Scheduler, facts: RunFacts | Run) -> Iterator[OpenGrou
         group.close()
 
 
-def _count_off(group: OpenGroup, home: OpenGroup, run: Run) -> None:
+def _count_member(group: OpenGroup, home: OpenGroup, run: Run) -> None:
     for each in {group, home}:
         each.left -= is_complete(run)
     home.unended -= 1

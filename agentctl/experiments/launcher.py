@@ -38,7 +38,7 @@ class Outcome:
 def run_experiment(
     store: Store, facts: RunFacts | Run, pool: Pool, observer: PoolObserver
 ) -> Outcome:
-    """`facts` describe a new group, or are the group to resume. Its spec says what to do."""
+    """Runs what a group's spec asks for. `facts` describe a new group, or are one to resume."""
     if isinstance(facts, Run) and facts.status in ("running", "finished"):
         raise InputError(f"Run {facts.short_id} is {facts.status}, so there is nothing to resume.")
     carry_out = _procedure(facts.spec)
@@ -54,7 +54,7 @@ def run_experiment(
 
 
 def names_needing_trust(spec: Mapping[str, Any]) -> list[str]:
-    """Those that an experiment's settings hold, and any text that its search could pick."""
+    """The unlisted names in an experiment's settings, and any text that its search could pick."""
     try:
         if spec["experiment"] == "tune":
             specs = [parse_training(spec["base"])]

@@ -52,7 +52,7 @@ class PoolObserver(Observer):
         """This many more members are to come."""
 
     def member_began(self, run_id: str, label: str) -> None:
-        """Comes before `following`, for the training and again for the evaluation."""
+        """Names a run before `following` does: a member's training, and then its evaluation."""
 
     def member_ended(self, label: str, run: Run) -> None:
         pass
@@ -73,7 +73,7 @@ class _Attempt:
 
 
 def is_complete(run: Run) -> bool:
-    """Trained, and scored if that was asked for."""
+    """Whether a run is trained, and scored if that was asked for."""
     return run.status == "finished" and bool(run.scored_run or not plans_evaluation(run))
 
 

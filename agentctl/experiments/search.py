@@ -51,7 +51,7 @@ State = optuna.trial.TrialState
 
 @dataclass(frozen=True)
 class Search:
-    """`seed` is the sampler's, and `seeds` are the winner's."""
+    """What `tune` is to do. `seed` is the sampler's, and `seeds` are the winner's."""
 
     base: TrainSpec
     space: Mapping[str, Any]
@@ -128,7 +128,7 @@ def plan_search(
     *,
     is_remote: bool,
 ) -> Search:
-    """Without a `space`, the algorithm's own, less what flags have fixed."""
+    """Checks a search. The default `space` is the algorithm's own, less what flags have fixed."""
     grids.refuse_overlap(request.flags, read_space(space.items()))
     plan = request.plan(workspace)
     base = plan.spec
@@ -168,7 +168,7 @@ class _Study:
             pruner=optuna.pruners.MedianPruner(OPENING_TRIALS, n_warmup_steps=safe),
         )
         for run in trials:
-            self._recall(run)
+            self._restore_trial(run)
 
     def members(self, count: int) -> Iterator[Member]:
         source = self._search.base.model_input
@@ -196,7 +196,7 @@ class _Study:
             )
 
     def _milestone(self, step: int) -> int:
-        """Trials with rollouts of different lengths are evaluated at slightly different steps."""
+        """The number of a periodic evaluation, whose step varies with the length of a rollout."""
         return step // (self._search.base.eval_every or 1)
 
     def _should_prune(self, trial: optuna.Trial, step: int, score: float) -> bool:
@@ -206,8 +206,8 @@ class _Study:
     def _tell(self, trial: optuna.Trial, run: Run) -> None:
         self.optuna.tell(trial, _score(run), _state(run) or State.FAIL)
 
-    def _recall(self, run: Run) -> None:
-        """A trial that was cut short says nothing about its settings, and a new one replaces it."""
+    def _restore_trial(self, run: Run) -> None:
+        """Adds an earlier trial to the study, unless it was cut short: a new one replaces that."""
         if state := _state(run):
             scores = read_series(self._store, run.id, [EVALUATION_RETURN]).get(
                 EVALUATION_RETURN, []
@@ -235,7 +235,7 @@ def _state(run: Run) -> optuna.trial.TrialState | None:
 
 
 def _typed(value: Any) -> str:
-    """Four digits are more than a search can tell apart, and keep the settings readable."""
+    """A value as it would be typed, to four digits: more than a search can tell apart."""
     return repr(float(f"{value:.4g}")) if isinstance(value, float) else str(value)
 
 

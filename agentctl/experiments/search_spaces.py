@@ -45,8 +45,8 @@ Space = Mapping[str, Range | list[str]]
 
 def read_space(pairs: Iterable[tuple[str, Any]]) -> Space:
     space = {key: _dimension(key, given) for key, given in grids.keyed(pairs).items()}
-    for key in (key for key in space if key in ("env", "algo") or key.startswith("eval_")):
-        raise InputError(f"A search keeps {key} fixed. Use a sweep to vary it.")
+    if fixed := [key for key in space if key in ("env", "algo") or key.startswith("eval_")]:
+        raise InputError(f"A search keeps {fixed[0]} fixed. Use a sweep to vary it.")
     return space
 
 

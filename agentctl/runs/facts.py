@@ -53,7 +53,7 @@ def setting_identifier(spec: TrainSpec, model: Model | None) -> str | None:
 
 
 def _setting_of(model: Model | None) -> list[Any] | None:
-    """`final` and `best` mean the same for every seed. Any other checkpoint is its step."""
+    """What identifies a model across seeds: its setting, and `final`, `best` or else a step."""
     if model is None:
         return None
     saved = model.checkpoint

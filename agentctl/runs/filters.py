@@ -38,13 +38,13 @@ def make_filter(
 
 
 def make_order(store: Store, sort: str, reverse: bool) -> Order:
-    """Text from A to Z, and numbers from the largest down."""
+    """The order for a sort key: text from A to Z, and numbers from the largest down."""
     key = _known_key(store, sort)
     return Order(key, ascending=reverse != (key in TEXT_KEYS))
 
 
 def _known_key(store: Store, text: str) -> str:
-    """A misspelt key must not look like a key that no run passes."""
+    """The key that text stands for. A misspelt one is refused, rather than match no run."""
     if text in _ALWAYS_KNOWN or (text.isprintable() and queries.has_metric(store, text)):
         return _ALIASES.get(text, text)
     choices = [*_ALWAYS_KNOWN, *queries.known_values(store, "metric")]

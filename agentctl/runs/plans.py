@@ -1,4 +1,4 @@
-"""Turns flags, variables, config, presets and a parent run into a spec."""
+"""Turns flags, environment variables, config, presets and a parent run into a spec."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -97,7 +97,7 @@ def plan_training(
 
 
 def plan_resume(workspace: Workspace, stopped: Run, flags: Mapping[str, Any]) -> Plan[TrainSpec]:
-    """`flags` may say where it runs: engine, device and threads."""
+    """Plans the rest of a stopped run. `flags` may say where it runs."""
     given = flag_layer(flags, settings.TRAIN)
     name = stopped.short_id
     if stopped.type == "group" and "experiment" in stopped.provenance:
@@ -140,8 +140,9 @@ def plan_rerun(workspace: Workspace, original: Run, device: str | None) -> Plan[
     spec = parse_spec(original.type, original.spec)
     remarks = [f"Repeating {name}."]
     if isinstance(spec, TrainSpec):
-        if gaps := [*spec.env_gaps, *["a seed"] * (spec.seed is None)]:
-            raise InputError(f"A script made run {name}, and its spec lacks {gaps[0]}.")
+        if spec.env_gaps or spec.seed is None:
+            gap = spec.env_gaps[0] if spec.env_gaps else "a seed"
+            raise InputError(f"A script made run {name}, and its spec lacks {gap}.")
         spec = replace(spec, threads=original.provenance.get("threads", spec.threads))
         # Only a user's script runs on SB3's own code under `auto` without a reason.
         is_scripts = (spec.engine, original.engine) == ("auto", "stock")
@@ -155,7 +156,7 @@ def plan_rerun(workspace: Workspace, original: Run, device: str | None) -> Plan[
 
 
 def plan_final_evaluation(store: Store, run_id: str, seed: int) -> Plan[EvalSpec]:
-    """From the saved files, so that the reward is that of what a later command will load."""
+    """Plans it from the saved files, so that its reward is that of what later commands load."""
     model = find_model(store, run_id, "final")
     return Plan(model.spec.evaluation(seed, model.pinned), model)
 
@@ -222,7 +223,7 @@ def _env_id(workspace: Workspace, env: str) -> str:
 
 
 def _near_misses(config: Config, env_id: str) -> list[str]:
-    """A table whose header was meant for this env would otherwise be ignored without a word."""
+    """Remarks on tables that were probably meant for this env, and do not apply to it."""
     bare_id = env_id.rpartition(":")[2]
     return [
         f'{FILE_NAME}: [env."{name}"] does not apply here. Did you mean [env."{env_id}"]?'

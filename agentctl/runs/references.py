@@ -83,7 +83,7 @@ def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) ->
 
 
 def find_model(store: Store, name: RunName, checkpoint: str | int | None = None) -> Model:
-    """What follows `--from`. An evaluate run stands for the model that it scored."""
+    """The model that `--from` names. An evaluate run stands for the model that it scored."""
     text, reason = name if isinstance(name, str) else name.id, ""
     if text == "last":
         run = _newest(store, "run with a checkpoint", with_checkpoint=True)
@@ -108,9 +108,9 @@ def find_model(store: Store, name: RunName, checkpoint: str | int | None = None)
 
 
 def resumed_remarks(store: Store, run: Run) -> tuple[str, ...]:
-    """A name stays with the part that stopped, but the user may mean the part that went on."""
-    heir = resumption(store, run)
-    return (f"It was resumed as {heir.short_id}, which is {heir.status}.",) if heir else ()
+    """Says which run took up this one's plan, since a name stays with the part that stopped."""
+    resumed = resumption(store, run)
+    return (f"It was resumed as {resumed.short_id}, which is {resumed.status}.",) if resumed else ()
 
 
 def pinned_model(store: Store, pinned: ModelInput) -> Model:
@@ -133,7 +133,7 @@ def _newest(
 
 
 def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
-    """Rewards under different protocols do not compare, so the most used protocol decides."""
+    """The best model's evaluation under the env's most used protocol, and the reason in words."""
     # However the baselines rank, the best model is among so many.
     boards = [b for b in leaderboards(store, env, len(BASELINES) + 1) if b.model_count]
     if not boards:
@@ -159,7 +159,7 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
 
 
 def _standing(board: Board) -> tuple[bool, int, bool]:
-    """That a protocol is not for trials, how many models it has, and that its env is plain."""
+    """Ranks a board: not for trials, then by its number of models, then with a plain env."""
     spec = evaluation_spec(board.example)
     assert spec
     is_plain = not spec.environment.args and not spec.environment.wrappers
@@ -167,7 +167,7 @@ def _standing(board: Board) -> tuple[bool, int, bool]:
 
 
 def _checkpoint_with(run: Run, sha256: str | None, name: str | None) -> Checkpoint:
-    """By its hash, since a checkpoint is renamed when a newer one takes its name."""
+    """The checkpoint with this hash. Its name changes when a newer one takes it."""
     same = [each for each in run.checkpoints if each.sha256 == sha256]
     if not same:
         _require_checkpoints(run)

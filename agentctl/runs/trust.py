@@ -16,7 +16,7 @@ def names_needing_trust(run_type: str, spec: Mapping[str, Any]) -> list[str]:
 
 
 def require_trust(run: Run, *, is_given: bool, names: Sequence[str] | None = None) -> None:
-    """`names` are those of an experiment's settings. Other runs have theirs in their spec."""
+    """Raises if an imported run needs trust. `names` replace those of its spec."""
     if run.is_trusted or is_given:
         return
     if names := names or names_needing_trust(run.type, run.spec):

@@ -24,7 +24,7 @@ class Workspace:
     trust: bool = False
 
     def make_user_code_importable(self) -> None:
-        """The project's top folder too, so that an env is found from any folder below it."""
+        """Adds the working folder to the import path, and the project's top folder too."""
         if self.config.file:
             add_user_folder(self.config.file.parent)
         elif self.store.folder.parent in Path.cwd().parents:

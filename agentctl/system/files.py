@@ -17,7 +17,7 @@ MAX_ALIASED_VALUES = 100_000
 
 
 def read_text(file: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
-    """In any encoding that a Windows editor saves: UTF-8, UTF-16 or the Western code page."""
+    """A file's text, from UTF-8, UTF-16 or the Western code page, as Windows editors save it."""
     try:
         with file.open("rb") as stream:
             is_too_large = os.fstat(stream.fileno()).st_size > limit
@@ -46,7 +46,7 @@ def parse_json(text: str | bytes, where: object) -> Any:
 
 
 def parse_yaml(text: str, where: object, *, python_tags: bool = False) -> Any:
-    """With `python_tags`, tuples and ordered dicts are read, and other objects become text."""
+    """Reads YAML. With `python_tags`, also tuples and ordered dicts; other objects become text."""
     import yaml
 
     loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader),), {})
@@ -67,7 +67,7 @@ def parse_yaml(text: str, where: object, *, python_tags: bool = False) -> Any:
 
 @contextmanager
 def writing_whole(file: Path) -> Iterator[IO[bytes]]:
-    """Whatever was there stays until the new content is complete."""
+    """Opens a file for writing. Whatever was there stays until the new content is complete."""
     draft = file.with_name(f".{file.name}.{os.getpid()}.partial")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -91,7 +91,7 @@ def _as_data(loader: Any, tag: str, node: Any) -> Any:
 
 
 def _check_extent(events: Iterator[Any], most_values: int, where: object) -> None:
-    """Aliases let a few lines stand for billions of values, or for a list that holds itself."""
+    """Raises past the limits: aliases let a few lines stand for billions of values, or a loop."""
     import yaml
 
     count = 0

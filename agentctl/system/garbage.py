@@ -4,5 +4,5 @@ import gc
 
 
 def collect_rarely() -> None:
-    """Imports make a great many objects and no garbage. Looking through them costs a second."""
+    """Collects garbage less often. Looking through the objects of imports costs a second."""
     gc.set_threshold(300_000)

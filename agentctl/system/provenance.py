@@ -38,7 +38,7 @@ def _user() -> str | None:
 
 
 def _processor() -> str:
-    """Matrix products round differently on different ones."""
+    """The processor's name. Matrix products round differently on different ones."""
     with suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as lines:
         for line in lines:
             if line.startswith("model name"):

@@ -28,7 +28,7 @@ class StopRequest:
 
 @contextmanager
 def stop_on_signals(*, hang_up: bool = True) -> Iterator[StopRequest]:
-    """A second signal raises KeyboardInterrupt, for an env that hangs or an update that drags."""
+    """Turns a signal into a request. A second raises KeyboardInterrupt, for an env that hangs."""
     request = StopRequest()
     numbers = [signal.SIGINT, signal.SIGTERM]
     # Under nohup a hang-up is ignored, and has to stay so.

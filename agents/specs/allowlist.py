@@ -149,7 +149,7 @@ def _hyperparameters(agent: AgentRecipe) -> list[str]:
 
 
 def _never_run(part: Stored) -> list[str]:
-    """For text that is only shown, compared, or handed to torch as a device's name."""
+    """The rule for text that is only shown, compared, or handed to torch as a device's name."""
     return []
 
 

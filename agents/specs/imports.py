@@ -14,7 +14,7 @@ _user_folders: list[str] = []
 
 
 def add_user_folder(folder: Path) -> None:
-    """Last on the path, so that a stray `random.py` there cannot shadow a library."""
+    """Adds a folder last on the path, so that a stray `random.py` there shadows no library."""
     name = str(folder)
     if name in _user_folders:
         _user_folders.remove(name)
@@ -46,7 +46,7 @@ def import_module(name: str) -> ModuleType:
 
 
 def import_object(path: str) -> Any:
-    """`package.module.Name` or `package.module:Name`."""
+    """Imports `package.module.Name` or `package.module:Name`."""
     module_name, _, name = path.replace(":", ".").rpartition(".")
     if not module_name:
         raise SpecError(f"{path!r} needs its module too, as in my_module.{name}.")
@@ -58,7 +58,7 @@ def import_object(path: str) -> Any:
 
 @contextmanager
 def _user_folders_first() -> Iterator[None]:
-    """A name that the user typed means their own file, even if a package has that name too."""
+    """Puts the user's folders first: a name that they typed means their own file."""
     folders = list(_user_folders)
     sys.path[:0] = folders
     try:

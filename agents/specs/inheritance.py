@@ -12,7 +12,7 @@ _ONLY_FOR_NEW_WEIGHTS = ("log_std_init", "ortho_init")
 
 
 def inherited_by_training(parent: TrainSpec) -> dict[str, Any]:
-    """Limits that only followed from the env and the episode count follow from the child's."""
+    """The parent's settings, less its seed and the limits that only followed from others."""
     settings = settings_of(parent)
     del settings["seed"]
     if parent.eval_max_steps == default_step_cap(parent.time_limit):

@@ -64,7 +64,7 @@ def parse_call(text: str) -> Call:
 
 
 def split_values(text: str) -> list[str]:
-    """At each comma outside brackets and quotes: `[64,64],[32]` has two values."""
+    """Splits at each comma outside brackets and quotes: `[64,64],[32]` has two values."""
     values, depth, quote = [""], 0, ""
     for character in text:
         if quote or character in "'\"":
@@ -88,7 +88,7 @@ def parse_count(value: object) -> int:
 
 
 def to_json_value(value: Any) -> Any:
-    """What JSON would change, such as a tuple or infinity, is kept as its literal text."""
+    """A value as JSON can hold it. A tuple or infinity is kept as its literal text."""
     if isinstance(value, dict) and all(isinstance(k, str) and k != _LITERAL_KEY for k in value):
         return {key: to_json_value(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -51,7 +51,7 @@ def threads(value: Any) -> int | str:
 
 
 def texts(value: Any) -> list[str]:
-    """`none` empties the list that a preset or a parent run would bring."""
+    """A list of texts. `none` empties the list that a preset or a parent run would bring."""
     items = value if isinstance(value, list | tuple) else [value]
     return [text(item) for item in items if text(item).lower() != "none"]
 
@@ -75,7 +75,7 @@ def pairs(value: Any) -> dict[str, Any]:
 
 
 def hyperparameters(value: Any) -> dict[str, Any]:
-    """Flat, with dotted keys inside policy_kwargs, so that layers merge key by key."""
+    """A flat table, with dotted keys inside policy_kwargs, so that layers merge key by key."""
     given = pairs(value)
     flat = type(given)()
     for key, item in given.items():

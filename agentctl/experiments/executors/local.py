@@ -92,7 +92,7 @@ def _cause(exit_code: int) -> str:
 
 @contextmanager
 def _interrupts_held_back() -> Iterator[None]:
-    """A child inherits the mask, so Ctrl-C cannot hit it in the middle of its imports."""
+    """Blocks Ctrl-C. A child inherits that, and so is not hit in the middle of its imports."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return

@@ -25,7 +25,7 @@ class Pool:
 
 @dataclass(frozen=True)
 class Assignment:
-    """`checkpoint` is the folder of the spec's model input, and `folder` the new run's own."""
+    """A job for a worker. `checkpoint` is its model input's folder, and `folder` its own."""
 
     run_id: str
     spec: Spec
@@ -52,7 +52,7 @@ class Ended:
 
 @dataclass(frozen=True)
 class Died:
-    """Said for a worker that is gone. Nothing follows it."""
+    """A worker is gone. Nothing follows this message."""
 
     cause: str
 

@@ -20,7 +20,7 @@ Files = dict[str, bytes]
 
 
 @dataclass(frozen=True)
-class Shipment:
+class PackedCheckpoint:
     """A checkpoint on its way to the driver."""
 
     saved: CheckpointSaved
@@ -33,7 +33,7 @@ class Shipment:
         return cls(saved, files)
 
     def unpack(self, run_folder: Path) -> CheckpointSaved:
-        """The store lists a checkpoint only after this, so it never lists half of one."""
+        """Writes the files. The store lists them only afterwards, and so never half of them."""
         folder = run_folder / "checkpoints" / self.saved.folder.name
         write_files(folder, self.files)
         return replace(self.saved, folder=folder)

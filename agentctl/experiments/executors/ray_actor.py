@@ -13,7 +13,7 @@ from agentctl import __version__
 from agentctl.agents.events import CheckpointSaved
 from agentctl.agents.specs.imports import add_user_folder
 from agentctl.experiments.executors.messages import Assignment, Message, Ready
-from agentctl.experiments.executors.payloads import Files, Shipment, write_files
+from agentctl.experiments.executors.payloads import Files, PackedCheckpoint, write_files
 
 ANSWER_SECONDS = 0.5
 # A job waits for a slow driver, rather than fill the node's memory with checkpoints.
@@ -29,7 +29,7 @@ class RemoteWorker:
         os.chdir(self._folder / "code")
         add_user_folder(Path.cwd())
         self._stopped_runs: set[str] = set()
-        self._outbox: Queue[list[Message | Shipment]] = Queue(MAX_WAITING_BATCHES)
+        self._outbox: Queue[list[Message | PackedCheckpoint]] = Queue(MAX_WAITING_BATCHES)
         # Here, so that a node without the libraries fails before it is given a job.
         from agentctl.experiments.executors.worker import perform
 
@@ -42,8 +42,8 @@ class RemoteWorker:
     def stop(self, run_id: str) -> None:
         self._stopped_runs.add(run_id)
 
-    def take(self) -> list[Message | Shipment]:
-        taken: list[Message | Shipment] = []
+    def take(self) -> list[Message | PackedCheckpoint]:
+        taken: list[Message | PackedCheckpoint] = []
         with suppress(Empty):
             taken += self._outbox.get(timeout=ANSWER_SECONDS)
             for _ in range(self._outbox.qsize()):
@@ -63,11 +63,13 @@ class RemoteWorker:
         self._outbox.put([Ready()])
 
     def _send(self, batch: list[Message]) -> None:
-        self._outbox.put([Shipment.pack(m) if isinstance(m, CheckpointSaved) else m for m in batch])
+        self._outbox.put(
+            [PackedCheckpoint.pack(m) if isinstance(m, CheckpointSaved) else m for m in batch]
+        )
 
 
 def _scratch_folder() -> Path:
-    """Inside Ray's folder for this cluster, since an actor that is killed cannot tidy up."""
+    """A new folder inside Ray's for this cluster, since an actor that is killed cannot tidy up."""
     import ray
 
     context = ray.get_runtime_context()

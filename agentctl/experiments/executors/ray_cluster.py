@@ -11,7 +11,11 @@ from agentctl import __version__
 from agentctl.agents.errors import describe, missing_extra
 from agentctl.errors import InputError
 from agentctl.experiments.executors.messages import Assignment, Died, Message, Worker
-from agentctl.experiments.executors.payloads import Shipment, pack_checkpoint, pack_user_code
+from agentctl.experiments.executors.payloads import (
+    PackedCheckpoint,
+    pack_checkpoint,
+    pack_user_code,
+)
 from agentctl.experiments.executors.ray_actor import RemoteWorker
 
 # Without this, Ray reports on its use to its makers.
@@ -75,11 +79,11 @@ class Cluster:
                 batch = ray.get(call)
             except ray.exceptions.RayError as error:
                 ray.kill(actor.handle)
-                arrived.append((actor, Died(f"is gone ({_last_words(error)})")))
+                arrived.append((actor, Died(f"is gone ({_cause_of(error)})")))
                 continue
             self._calls[actor.handle.take.remote()] = actor
             for item in batch:
-                if isinstance(item, Shipment):
+                if isinstance(item, PackedCheckpoint):
                     assert actor.assignment
                     item = item.unpack(actor.assignment.folder)
                 arrived.append((actor, item))
@@ -104,6 +108,6 @@ def _connect(address: str) -> None:
         raise InputError(f"Cannot join a Ray cluster at {address}: {describe(error)}") from None
 
 
-def _last_words(error: Exception) -> str:
-    """Ray puts the cause last, after a traceback or a list of ids."""
+def _cause_of(error: Exception) -> str:
+    """The cause of an error, which Ray puts last, after a traceback or a list of ids."""
     return str(error).strip().splitlines()[-1].strip().rstrip(".")[:200]

@@ -56,7 +56,7 @@ def _build(assignment: Assignment) -> Job:
 
 
 def _can_wait(message: Message) -> bool:
-    """Until the next Progress, which comes several times a second. A pruner waits for scores."""
+    """Whether a message can wait for the next Progress. A pruner needs its scores at once."""
     if isinstance(message, events.MetricsReported):
         return EVALUATION_RETURN not in message.values
     return isinstance(message, events.EpisodeEnded)
