@@ -81,7 +81,7 @@ def train_plainly(library, work):
 
 
 def train_with_agentctl(work):
-    import agentctl.jobs  # noqa: F401
+    import agentctl.agents.jobs.training  # noqa: F401
     from agentctl import api
 
     preset = "auto" if work.preset else "none"
@@ -125,7 +125,7 @@ def evaluate(contender):
     from stable_baselines3.common.evaluation import evaluate_policy
     from stable_baselines3.common.monitor import Monitor
 
-    import agentctl.jobs  # noqa: F401
+    import agentctl.agents.jobs.training  # noqa: F401
     from agentctl import api
 
     if contender == "limit":

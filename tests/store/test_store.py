@@ -21,9 +21,9 @@ from agentctl.store.write.writer import RunWriter
 WRITER = """
 import sys, time
 from pathlib import Path
-from agentctl.store.database import Store
-from agentctl.store.values import RunFacts
-from agentctl.store.writer import RunWriter
+from agentctl.store.db.connection import Store
+from agentctl.store.types import RunFacts
+from agentctl.store.write.writer import RunWriter
 print("ready", flush=True)
 sys.stdin.readline()
 writer = RunWriter(Store(Path(".agentctl")), RunFacts(type="learn"))

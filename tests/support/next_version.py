@@ -74,7 +74,7 @@ if __name__ == "__main__":
     if text := os.environ.get("KILL_AT"):
         kill_at(text)
     if os.environ.get("WAIT_FOR_INPUT"):
-        import agentctl.workspace  # noqa: F401
+        import agentctl.runs.workspace  # noqa: F401
 
         print("ready", file=sys.stderr, flush=True)
         sys.stdin.readline()
