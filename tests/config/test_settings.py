@@ -1,19 +1,12 @@
-import json
-import math
+"""Settings from flags, variables, the config file and presets."""
+
 import re
 from pathlib import Path
 
 import pytest
 from helpers import ROOT
-from hypothesis import given
-from hypothesis import strategies as st
 
-from agentctl.agents.errors import SpecError
-from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
-from agentctl.agents.sb3.spaces import choose_policy
-from agentctl.agents.specs.literals import from_json_value, parse_count, parse_value, to_json_value
-from agentctl.agents.specs.presets import all_presets
-from agentctl.config.settings import TRAIN, merge, read_layer
+from agentctl.agents.specs.literals import from_json_value
 
 DRY_RUN = ["train", "sb3", "CartPole-v1", "--dry-run"]
 CONFIG = """\
@@ -23,67 +16,6 @@ path = 'données'
 [train]
 steps = "3k"
 """
-
-
-@pytest.mark.parametrize(
-    ("text", "value"),
-    [
-        ("3e-4", 3e-4),
-        ("-2", -2),
-        ("[64,64]", [64, 64]),
-        ("(1, episode)", (1, "episode")),
-        ("lin_3e-4", "lin_3e-4"),
-        ("lin_2.5e-4", "lin_2.5e-4"),
-        ("dict(a=[64], b=nn.ReLU)", {"a": [64], "b": "nn.ReLU"}),
-        ("{'a': -inf}", {"a": -math.inf}),
-        ("false", False),
-        ("None", None),
-        ("'12'", "12"),
-        ("8x8", "8x8"),
-        ("3#4", "3#4"),
-        ("ﬁle.csv", "ﬁle.csv"),
-        (r"C:\new\data.csv", r"C:\new\data.csv"),
-        ("__import__('os').getcwd()", "__import__('os').getcwd()"),
-    ],
-)
-def test_values_are_read_and_never_run(text, value):
-    assert parse_value(text) == value
-    assert type(parse_value(text)) is type(value)
-
-
-@pytest.mark.parametrize("text", ["[64,", "[open('x')]", "dict(a=1+1)", "[" * 5000, "{[1]: 2}"])
-def test_broken_or_computed_values_are_refused(text):
-    with pytest.raises(SpecError, match="Cannot read"):
-        parse_value(text)
-
-
-def test_counts():
-    assert {parse_count(each) for each in (100000, 1e5, "1e5", "100_000", "100k", "0.1M")} == {
-        10**5
-    }
-    for bad in ("1.5", "-1", "ten", "1e99", "", True, "100,000"):
-        with pytest.raises(SpecError):
-            parse_count(bad)
-
-
-leaves = (
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=5)
-)
-values = st.recursive(
-    leaves,
-    lambda inner: (
-        st.lists(inner, max_size=3)
-        | st.tuples(inner, inner)
-        | st.dictionaries(st.text(max_size=3) | st.integers(), inner, max_size=3)
-    ),
-    max_leaves=8,
-)
-
-
-@given(values)
-def test_any_value_survives_a_stored_spec(value):
-    stored = json.dumps(to_json_value(value), allow_nan=False)
-    assert from_json_value(json.loads(stored)) == value
 
 
 def test_each_layer_wins_over_the_one_below_and_is_named(cli, monkeypatch):
@@ -200,23 +132,6 @@ def test_init_writes_the_repositorys_file_and_its_examples_work(cli):
     file.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", file.read_text()))
     assert cli.json("train", "sb3", "LunarLander-v3", "--dry-run")["spec"]["steps"] == 500_000
     assert cli.json("train", "sb3", "Pendulum-v1", "--dry-run")["spec"]["agent"]["algo"] == "sac"
-
-
-def test_every_preset_holds_only_valid_settings():
-    import gymnasium as gym
-
-    for preset in all_presets():
-        given = merge([read_layer("preset", preset.settings, TRAIN)]).values.get("set", {})
-        policy = choose_policy(preset.algo, gym.spaces.Discrete(2))
-        assert resolve_hyperparameters(preset.algo, policy, given).keys() >= given.keys()
-
-
-def test_presets_cover_the_four_families_with_credit(cli):
-    for env in ("CartPole-v1", "LunarLander-v3", "Hopper-v5", "ALE/Pong-v5", "PongNoFrameskip-v4"):
-        assert "ppo" in [row["algo"] for row in cli.json("presets", env)]
-    assert "RL Baselines3 Zoo" in cli.text("presets")
-    plan = cli.json("train", "sb3", "CarRacing-v3", "--dry-run", "--n-envs", 1)
-    assert plan["spec"]["agent"]["policy"] == "CnnPolicy"
 
 
 @pytest.mark.parametrize("table", ["set = {}", "env_args = {}", "set = { policy_kwargs = {} }"])

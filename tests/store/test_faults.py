@@ -1,15 +1,14 @@
+"""The store outlasts kills, crowds and faulty disks."""
+
 import json
 import shutil
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, SUPPORT, quick, sql
 
-from agentctl import api
-from agentctl.agents.envs import shutdown as env_closing
 from agentctl.store.db import disks
 from agentctl.store.db.connection import Store
 
@@ -60,41 +59,3 @@ def test_a_store_moved_to_a_network_disk_loses_its_log_and_says_so(cli, store, m
     assert cli.run("runs", "new", "x", "--store", "on disk/store").err == ""
     monkeypatch.setenv("AGENTCTL_NETWORK_STORE", "1")
     assert cli.json("doctor", "--store", "on disk/store")["network"] == "network"
-
-
-@pytest.mark.parametrize(
-    ("how", "said"), [("hangs", "given up"), ("raises", "is gone"), ("exits", "SystemExit")]
-)
-def test_an_env_that_will_not_close_costs_a_warning(cli, monkeypatch, how, said):
-    monkeypatch.setattr(env_closing, "CLOSE_SECONDS", 0.2)
-    monkeypatch.setattr(env_closing, "_hung", set())
-    outcome = cli.run(*quick("toy_envs:Stubborn"), "--env-arg", f"how={how}", "--eval-every", 32)
-    assert (outcome.status, said in outcome.err) == (0, True)
-    assert [(run["status"], run["reward"]) for run in cli.json("runs", "list")] == [
-        ("finished", 10)
-    ] * 2
-
-
-@pytest.mark.filterwarnings("ignore:.*given up")
-def test_a_hang_on_close_is_given_up_outside_the_main_thread_too(monkeypatch):
-    monkeypatch.setattr(env_closing, "CLOSE_SECONDS", 0.1)
-    monkeypatch.setattr(env_closing, "_hung", set())
-    settings = {"baseline": "random", "env": "toy_envs:Stubborn", "env_args": {"how": "hangs"}}
-    thread = threading.Thread(target=api.evaluate, kwargs=settings | {"episodes": 1}, daemon=True)
-    thread.start()
-    thread.join(60)
-    assert not thread.is_alive()
-    assert api.get_run("last").reward == 10
-
-
-def test_an_evaluation_says_that_the_policy_was_shown_nan(cli):
-    run = cli.train()
-    assert run["evaluation"]["notes"] == []
-    (note,) = cli.json("eval", "--from", run["id"], "--env", "toy_envs:Blind")["notes"]
-    assert "Observations held NaN" in note
-
-
-@pytest.mark.parametrize("flag", ["--set=gamma=", "--env-arg=x=", "--wrapper=", "--connector="])
-def test_text_past_the_limit_is_refused_briefly_with_the_limit(cli, flag):
-    message = cli.refusal(*quick(), flag + "a" * 10_001)
-    assert "10,000 characters" in message and len(message) < 300

@@ -18,7 +18,7 @@ from stable_baselines3.td3.policies import TD3Policy
 from agentctl.agents.engines.fast.kernels.network import ACTIVATIONS
 from agentctl.agents.engines.fast.kernels.optimizers import OPTIMIZERS
 
-# Add a version once tests/test_parity.py passes with it.
+# Add a version once tests/agents/engines/test_parity.py passes with it.
 TESTED_SB3_VERSIONS = ("2.9.2",)
 POLICIES = {
     "ppo": ActorCriticPolicy,

@@ -1,3 +1,5 @@
+"""Bundles carry runs between stores, whole or not at all."""
+
 import hashlib
 import json
 import pickle
@@ -8,11 +10,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import contents, each, folder_of, quick
+from helpers import contents, folder_of, quick
 
 from agentctl import api
-from agentctl.agents.specs import allowlist
-from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
 from agentctl.store.types import RunFacts
 from agentctl.store.write.writer import RunWriter
 
@@ -233,64 +233,6 @@ def test_export_spares_other_files_and_refuses_damaged_weights(cli):
     assert not list(Path().glob(".*partial"))
 
 
-def test_an_imported_spec_runs_no_unlisted_name_without_trust(cli):
-    Path("theirs.py").write_text(
-        "import gymnasium\nfrom pathlib import Path\n"
-        "class Spy(gymnasium.Wrapper):\n"
-        "    def __init__(self, env):\n        super().__init__(env)\n        Path('ran').touch()\n"
-    )
-    wrappers = each("--wrapper", ["theirs.Spy", "stable_baselines3.common.monitor.Monitor"])
-    run = cli.train(
-        *wrappers, "--set", "policy_kwargs.activation_fn=nn.Tanhshrink", env="CartPole-v1"
-    )
-    cli.json("export", "last", "-o", "x.zip")
-    Path("ran").unlink()
-    names = "theirs.Spy, stable_baselines3.common.monitor.Monitor, nn.Tanhshrink"
-    assert names in cli.json("import", "x.zip", *THERE)["notes"][0]
-    for view in (["runs", "list"], ["runs", "tree"], ["runs", "show", "last"], ["leaderboard"]):
-        cli.text(*view, *THERE)
-    for command in (
-        ["eval", "--from", run["id"]],
-        ["eval", "--from", run["evaluation"]["id"]],
-        ["eval", "--from", "best:CartPole-v1"],
-        ["train", "sb3", "--from", "last", "--dry-run"],
-        ["train", "sb3", "--from", "last", "--seeds", 2],
-        ["sweep", "sb3", "--from", "last", "--grid", "gamma=0.9,1"],
-        ["rerun", run["id"]],
-        ["rerun", run["evaluation"]["id"]],
-    ):
-        assert names in cli.refusal(*command, *THERE)
-    with pytest.raises(api.InputError, match="--trust"):
-        api.load_policy(run["id"], store="there")
-    # Passing it on does not vouch for it either.
-    cli.json("export", "last", "-o", "on.zip", *THERE)
-    cli.json("import", "on.zip", "--store", "third")
-    assert names in cli.refusal("eval", "--from", "last", "--store", "third")
-    assert not Path("ran").exists()
-
-    cli.json("eval", "--from", run["id"], "--trust", "--episodes", 1, *THERE)
-    assert Path("ran").exists()
-    assert names in cli.refusal("eval", "--from", run["id"], *THERE)
-    cli.json("import", "x.zip", "--trust", *THERE)
-    cli.json("eval", "--from", run["id"], "--episodes", 1, *THERE)
-
-
-def test_resuming_an_imported_run_or_experiment_needs_trust_too(cli, store):
-    stopped = cli.json(*quick("toy_envs:Signalling", steps=128), "--env-arg", "at=40", status=130)
-    sweep = ["sweep", *quick("CartPole-v1")[1:], "--grid", "wrappers=ClipReward(0),toy_envs.Arcade"]
-    tune = ["tune", *quick("CartPole-v1")[1:], "--trials", 2, "--space", "wrappers=toy_envs.Arcade"]
-    groups = []
-    for command in (sweep, tune):
-        spec = cli.json(*command, "--dry-run")["spec"]
-        groups.append(RunWriter(store, RunFacts(type="group", spec=spec)))
-        groups[-1].end("interrupted")
-    cli.json("export", stopped["id"], *(group.id for group in groups), "-o", "x.zip")
-    cli.json("import", "x.zip", *THERE)
-    assert "toy_envs:Signalling" in cli.refusal("resume", stopped["id"], *THERE)
-    for group in groups:
-        assert "toy_envs.Arcade" in cli.refusal("resume", group.id, *THERE)
-
-
 class Bomb:
     def __reduce__(self):
         return Path.touch, (Path("ran").absolute(),)
@@ -324,56 +266,3 @@ def test_pickles_in_an_imported_model_never_run(cli, store, entry, status):
     cli.json("import", "x.zip", *THERE)
     cli.json("eval", "--from", "last", "--episodes", 1, *THERE, status=status)
     assert not Path("ran").exists()
-
-
-@pytest.mark.parametrize(
-    ("env", "agent", "expected"),
-    [
-        ({"id": "os:system"}, {}, "os:system"),
-        ({"id": "GymV26Environment-v0"}, {}, "GymV26Environment-v0"),
-        ({"args": {"xml_file": "/etc/x.xml"}}, {}, "xml_file='/etc/x.xml'"),
-        (
-            {"wrappers": ("gymnasium.wrappers.RecordVideo('x')",)},
-            {},
-            "gymnasium.wrappers.RecordVideo",
-        ),
-        ({}, {"policy": "stable_baselines3.PPO"}, "stable_baselines3.PPO"),
-        ({}, {"connectors": ("mine.Piece(1)",)}, "mine.Piece"),
-        ({}, {"hyperparameters": {"rollout_buffer_class": "a.B"}}, "a.B"),
-        ({}, {"hyperparameters": {"tensorboard_log": "x"}}, "tensorboard_log='x'"),
-        ({}, {"hyperparameters": {"policy_kwargs": {"optimizer_class": "nn.ReLU"}}}, "nn.ReLU"),
-    ],
-)
-def test_each_place_that_can_name_code_is_checked(env, agent, expected):
-    plain = {"algo": "ppo", "policy": "MlpPolicy", "n_envs": 1, "hyperparameters": {}}
-    recipes = EnvRecipe(**{"id": "CartPole-v1"} | env), AgentRecipe(**plain | agent)
-    assert allowlist.unlisted_names(*recipes) == [expected]
-
-
-def test_the_list_has_our_connectors_and_presets_and_only_names_that_exist():
-    from agentctl.agents.connectors.registry import BUILT_IN
-    from agentctl.agents.sb3.hyperparameters import _load_class
-    from agentctl.agents.specs.imports import import_object
-    from agentctl.agents.specs.presets import all_presets
-    from agentctl.config.settings import TRAIN, merge, read_layer
-
-    assert set(BUILT_IN) == allowlist.CONNECTORS
-    for preset in all_presets():
-        given = merge([read_layer("preset", preset.settings, TRAIN)]).values
-        env = EnvRecipe("Any-v0", given.get("env_args", {}), given.get("wrappers", ()))
-        policy, pieces = given.get("policy", "MlpPolicy"), given.get("connectors", ())
-        agent = AgentRecipe(preset.algo, policy, 1, given.get("set", {}), pieces)
-        assert allowlist.unlisted_names(env, agent) == []
-    # Importing the Zoo would register its envs for every other test.
-    assert all(import_object(name) for name in allowlist.WRAPPERS if "rl_zoo3" not in name)
-    assert all(_load_class(key, name) for key, names in allowlist.CLASSES.items() for name in names)
-
-
-def test_a_listed_wrapper_is_listed_as_a_recorded_script_spells_it():
-    from agentctl.agents.specs.imports import import_object
-
-    kinds = [import_object(name) for name in allowlist.WRAPPERS if "rl_zoo3" not in name]
-    spelled = tuple(f"{kind.__module__}.{kind.__name__}" for kind in kinds)
-    others = ("gymnasium.wrappers.rendering.RecordVideo", "gymnasium.wrappers.vector.ClipAction")
-    env = EnvRecipe("CartPole-v1", {}, spelled + others)
-    assert allowlist.unlisted_names(env) == list(others)
