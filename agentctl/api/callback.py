@@ -16,6 +16,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from agentctl.agents.errors import describe
 from agentctl.agents.events import Notice
 from agentctl.agents.jobs.script_monitor import ScriptMonitor, reporting_failures
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import weights_digest
 from agentctl.agents.sb3.introspection import describe_model
 from agentctl.agents.specs.recipes import Placement
@@ -58,7 +59,8 @@ class RecordingCallback(BaseCallback):
                 raise InputError("One learn() takes one RecordingCallback. Drop the others.")
         with as_input_errors(), ExitStack() as resources:
             store = resources.enter_context(open_workspace(self._store)).store
-            spec, notices = describe_model(model, int(model._total_timesteps - model.num_timesteps))
+            steps = internals.total_timesteps(model) - int(model.num_timesteps)
+            spec, notices = describe_model(model, steps)
             source = _earlier_training(store, model, notices)
             spec = replace(spec, model_input=source.pinned if source else None)
             placement = Placement("stock", str(model.device), torch.get_num_threads())
@@ -103,7 +105,7 @@ def _earlier_training(store: Store, model: Any, notices: list[str]) -> Model | N
         and ids_matching(store, run_id, 1)
     ):
         return find_model(store, run_id, "final")
-    if model._n_updates:
+    if internals.n_updates(model):
         notices.append("The model had been trained before, and that training is not counted here.")
     return None
 

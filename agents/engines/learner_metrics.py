@@ -6,7 +6,7 @@ from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
 from agentctl.agents.metrics.replay import ReplayMeter
-from agentctl.agents.sb3.models import optimizers
+from agentctl.agents.sb3 import internals
 
 
 class LearnerMeter:
@@ -72,7 +72,7 @@ def _count_parameters(model: Any) -> dict[str, float]:
     """By optimizer membership, since target networks keep `requires_grad`."""
     trained = {
         weights
-        for _, optimizer in optimizers(model)
+        for _, optimizer in internals.optimizers(model)
         for group in optimizer.param_groups
         for weights in group["params"]
     }

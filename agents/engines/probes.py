@@ -14,6 +14,7 @@ import torch
 
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.metrics.reducers import Timer
+from agentctl.agents.sb3 import internals
 
 
 class Probes:
@@ -26,7 +27,7 @@ class Probes:
             _time(model.policy, "forward", meter.inference)
             _time(model.policy, "predict_values", meter.inference)
             _time(model.rollout_buffer, "compute_returns_and_advantage", meter.advantages)
-            _wrap(model.rollout_buffer, "_get_samples", self._build_minibatch)
+            _wrap(model.rollout_buffer, internals.GET_SAMPLES, self._build_minibatch)
         # The critic's optimizer steps once in every update. The actor's may wait, as in TD3.
         optimizer = getattr(model, "critic", model.policy).optimizer
         optimizer.register_step_post_hook(lambda *_: meter.gradients_applied(meter.last_batch_rows))
@@ -79,7 +80,7 @@ def watch_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
 
     _wrap(buffer, "add", add)
     _wrap(buffer, "sample", sample)
-    _wrap(buffer, "_get_samples", gather)
+    _wrap(buffer, internals.GET_SAMPLES, gather)
 
 
 def _next_env_indices(n_envs: int, count: int) -> Any:

@@ -86,7 +86,7 @@ def time_limit(env: Env) -> int | None:
     limits = []
     while isinstance(env, gym.Wrapper):
         if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
+            limits.append(env._max_episode_steps)  # noqa: SLF001  Gymnasium has no getter.
         env = env.env
     return min(limits, default=None)
 

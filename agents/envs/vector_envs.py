@@ -16,6 +16,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.monitors import Env
@@ -62,6 +63,7 @@ class LocalEnvs(DummyVecEnv):
         rewards = np.empty(self.num_envs, np.float32)
         dones = np.zeros(self.num_envs, bool)
         infos = []
+        # None for Dict and Tuple observations, which have an array per key.
         batch = self.buf_obs.get(None)  # type: ignore[call-overload]
         for index, env in enumerate(self.envs):
             observation, rewards[index], terminated, truncated, info = env.step(actions[index])
@@ -76,10 +78,14 @@ class LocalEnvs(DummyVecEnv):
                 observation, self.reset_infos[index] = env.reset()
             infos.append(info)
             if batch is None:
-                self._save_obs(index, observation)
+                for key in self.keys:
+                    self.buf_obs[key][index] = observation[key]
             else:
                 batch[index] = observation
-        return self._obs_from_buf() if batch is None else batch.copy(), rewards, dones, infos
+        if batch is None:
+            parts = dict_to_obs(self.observation_space, deepcopy(self.buf_obs))
+            return parts, rewards, dones, infos
+        return batch.copy(), rewards, dones, infos
 
 
 class WorkerEnvs(SubprocVecEnv):

@@ -19,6 +19,7 @@ from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import MANIFEST, weights_digest, write_checkpoint
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.specs.algorithms import ALGORITHMS
@@ -49,7 +50,7 @@ class TrainingHooks:
         self._best_reward = -math.inf
         self._settled_step: int = self._model.num_timesteps
         self._settled_episodes = 0
-        self._first_update_count: int = self._model._n_updates
+        self._first_update_count: int = internals.n_updates(self._model)
         self._latest_step: int | None = None
         self._save_deadline = monotonic() + MAX_UNSAVED_SECONDS
 
@@ -58,7 +59,7 @@ class TrainingHooks:
             self._engine.learn(self)
             self._after_update()
             has_sampled = self._settled_step > self._meter.first_step
-            if has_sampled and self._model._n_updates == self._first_update_count:
+            if has_sampled and internals.n_updates(self._model) == self._first_update_count:
                 self._emit(Notice("No update was made: the run ended before learning_starts."))
             # `latest` follows along, so that no stale weights or buffer stay on the disk.
             self._save("final", *(["latest"] if self._latest_step is not None else []))

@@ -9,6 +9,7 @@ from agentctl.agents.events import Emit, EpisodeEnded, MetricsReported, Outcome,
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
+from agentctl.agents.sb3 import internals
 
 MAX_REPORTS = 500
 PROGRESS_SECONDS = 0.2
@@ -37,7 +38,7 @@ class LoopMeter:
         self._reported_step = self._counted_step = self.first_step
         self._next_progress = 0.0
         self._update_ended = self._began
-        self._update_count = model._n_updates
+        self._update_count = internals.n_updates(model)
         self._rollout_began = self._rollout_ended = self._recorded_before = 0.0
 
         self._episodes = EpisodeMetrics(metrics, "env_runners", keys.EPISODE_WINDOW)
@@ -84,8 +85,8 @@ class LoopMeter:
         self._iteration.add(now - self._update_ended)
         self._update_ended = now
         # An off-policy algorithm makes no update while it fills its buffer.
-        if self._model._n_updates != self._update_count:
-            self._update_count = self._model._n_updates
+        if internals.n_updates(self._model) != self._update_count:
+            self._update_count = internals.n_updates(self._model)
             self._update.add(now - self._rollout_ended)
             self._weights_version.push(1)
 

@@ -1,8 +1,8 @@
 """Follows a training that someone else's script runs, and changes nothing in it."""
 
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -14,6 +14,7 @@ from agentctl.agents.envs.introspection import is_monitored
 from agentctl.agents.events import CheckpointSaved, Emit, Outcome
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import MANIFEST, weights_digest, write_checkpoint
 from agentctl.agents.sb3.introspection import script_pipelines
 from agentctl.agents.specs.training import TrainSpec
@@ -22,8 +23,9 @@ from agentctl.agents.specs.training import TrainSpec
 _LOOP_METHODS = ("collect_rollouts", "train", "dump_logs")
 
 
-@contextmanager
-def reporting_failures(model: Any, report: Callable[[BaseException], None]) -> Iterator[None]:
+def reporting_failures(
+    model: Any, report: Callable[[BaseException], None]
+) -> AbstractContextManager[None]:
     """SB3 tells a callback nothing when `learn` raises, so this wraps the loop's methods."""
 
     def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,19 +38,8 @@ def reporting_failures(model: Any, report: Callable[[BaseException], None]) -> I
 
         return call
 
-    stand_ins = {name: guarded(getattr(model, name)) for name in _LOOP_METHODS}
-    # `save` pickles the model's attributes, and its zip must load where agentctl is absent.
-    unsaved = model._excluded_save_params
-    stand_ins["_excluded_save_params"] = lambda: [*unsaved(), *stand_ins]
-    attributes = vars(model)
-    scripts_own = {name: attributes[name] for name in stand_ins.keys() & attributes.keys()}
-    attributes.update(stand_ins)
-    try:
-        yield
-    finally:
-        for name in stand_ins:
-            attributes.pop(name, None)
-        attributes.update(scripts_own)
+    methods = {name: guarded(getattr(model, name)) for name in _LOOP_METHODS}
+    return internals.replacing_methods(model, methods)
 
 
 @dataclass
@@ -67,12 +58,12 @@ class ScriptMonitor:
     def __init__(self, model: Any, spec: TrainSpec, emit: Emit) -> None:
         self._model, self._spec, self._emit = model, spec, emit
         self._metrics = MetricsLogger()
-        self._meter = LoopMeter(model, self._metrics, int(model._total_timesteps), emit)
+        self._meter = LoopMeter(model, self._metrics, internals.total_timesteps(model), emit)
         self._is_sampling = self._awaits_update = False
         self._is_monitored = is_monitored(model.env)
         # With `reset_num_timesteps=False`, episodes go on from the last `learn`.
         episodes, width = _open_episodes.get(model), model.n_envs
-        if episodes is None or episodes.left_at is not model._last_obs:
+        if episodes is None or episodes.left_at is not internals.last_obs(model):
             episodes = _OpenEpisodes(
                 np.zeros(width), np.zeros(width, int), [perf_counter()] * width
             )
@@ -117,7 +108,7 @@ class ScriptMonitor:
         self._emit(CheckpointSaved(("final",), step, *own, folder, *hashes, files))
 
     def finish(self) -> None:
-        self._open.left_at = self._model._last_obs
+        self._open.left_at = internals.last_obs(self._model)
         if self._is_sampling:
             self._meter.rollout_ended()
         self._meter.finish()

@@ -23,7 +23,7 @@ from agentctl.agents.jobs.hooks import TrainingHooks
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
-from agentctl.agents.sb3.models import build_model, build_pipelines, optimizers_without_compiler
+from agentctl.agents.sb3.models import build_model, build_pipelines
 from agentctl.agents.sb3.restore import start_from, take_up_plan
 from agentctl.agents.sb3.spaces import check_same_spaces
 from agentctl.agents.specs.recipes import Placement
@@ -63,8 +63,7 @@ class TrainingJob:
             spec.environment, spec.agent.n_envs, seed, subprocess=spec.subprocess
         )
         try:
-            with optimizers_without_compiler():
-                self.context = self._build(source, device, seed)
+            self.context = self._build(source, device, seed)
             obstacle = training_obstacle(spec.agent.algo, self.context.model)
             engine, reason = choose_engine(spec.engine, obstacle)
         except BaseException:
@@ -78,7 +77,7 @@ class TrainingJob:
             emit(Notice(text))
         is_fast = self.placement.engine == "fast"
         engine = (FAST_ENGINES[self.spec.agent.algo] if is_fast else StockEngine)(self.context)
-        with using_threads(self.placement.threads), optimizers_without_compiler():
+        with using_threads(self.placement.threads):
             TrainingHooks(self.context, engine, folder, emit, should_stop).supervise()
 
     def close(self) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from time import perf_counter
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from agentctl.agents.metrics.reducers import Reducer, Sum, Timer, make_reducer
 
@@ -92,7 +92,7 @@ class MetricsLogger:
             reducer.end_period()
         return report
 
-    def merge(self, other: "MetricsLogger") -> None:
+    def merge(self, other: Self) -> None:
         """Takes in all that a worker's logger holds. Merging it again would count it again."""
         for path, (reduce, window, throughput) in other._rules.items():
             ours = self.reducer(path, reduce, window=window, throughput=throughput)

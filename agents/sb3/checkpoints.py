@@ -15,6 +15,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.replay_buffers import buffer_state
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.sb3.vecnormalize import as_vecnormalize
@@ -26,8 +27,6 @@ CONNECTORS = "connectors.npz"
 VECNORMALIZE = "vecnormalize.pkl"
 METRICS = "metrics.json"
 REPLAY_BUFFER = "replay_buffer.npz"
-# What SB3 keeps outside its tensors, and a resumed run must go on from.
-COUNTERS = ("_n_updates", "_n_calls", "_episode_num", "exploration_rate")
 
 FileHashes = dict[str, tuple[str, int]]
 
@@ -48,7 +47,7 @@ def manifest_text(
         "format": FORMAT,
         "step": step,
         "spaces": describe_both(pipelines.observation_space, pipelines.action_space),
-        "counters": {name: attributes[name] for name in COUNTERS if name in attributes},
+        "counters": {name: attributes[name] for name in internals.COUNTERS if name in attributes},
         "files": hashes,
     }
     return json.dumps(manifest, indent=2)
@@ -66,7 +65,8 @@ def write_checkpoint(
     draft = folder.with_name(f".{folder.name}.partial")
     draft.mkdir(parents=True)
     try:
-        model.save(draft / MODEL)
+        with internals.optimizers_without_compiler():
+            model.save(draft / MODEL)
         if connector_state := pipelines.state():
             np.savez(draft / CONNECTORS, allow_pickle=False, **connector_state)
         if vecnormalize := as_vecnormalize(pipelines):

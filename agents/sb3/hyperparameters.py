@@ -14,6 +14,7 @@ from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckA
 from stable_baselines3.common.utils import LinearSchedule
 
 from agentctl.agents.errors import SpecError, did_you_mean, missing_extra, unknown_choice
+from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.imports import import_object
 from agentctl.agents.specs.typecheck import checked
@@ -36,7 +37,7 @@ _RESERVED = {
     "steps": "Use --steps.",
     "action_noise": "Set noise_type and noise_std.",
     **dict.fromkeys(
-        ("env", "verbose", "tensorboard_log", "stats_window_size", "_init_setup_model"),
+        ("env", "verbose", "tensorboard_log", "stats_window_size", internals.INIT_SETUP_MODEL),
         "agentctl does the recording and makes the env itself.",
     ),
 }

@@ -14,6 +14,7 @@ from agentctl.agents.envs.findings import Findings, is_storable, plain
 from agentctl.agents.envs.introspection import describe_environment
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.hyperparameters import NOISES, SCHEDULED, resolve_hyperparameters
 from agentctl.agents.sb3.models import build_pipelines
 from agentctl.agents.sb3.vecnormalize import scaling_state
@@ -120,17 +121,24 @@ def _hyperparameters(model: Any, algo: str, policy: str, findings: Findings) -> 
         if str(found.get(f"{kind}_buffer_class")).startswith(_OWN_BUFFERS):
             found[f"{kind}_buffer_class"] = found[f"{kind}_buffer_kwargs"] = None
     if noise := getattr(model.action_noise, "base_noise", model.action_noise):
-        names: dict[type, str] = {kind: name for name, kind in NOISES.items()}
-        if type(noise) in names and np.ptp(noise._sigma) == 0 and not np.any(noise._mu):
-            found |= {"noise_type": names[type(noise)], "noise_std": float(np.max(noise._sigma))}
-        else:
-            findings.notices.append("The spec lacks the action noise.")
+        found |= _noise(noise, findings)
     for name in resolved.keys() & found.keys():
         if is_storable(found[name]):
             resolved[name] = found[name]
         else:
             findings.notices.append(f"The spec lacks the setting {name}.")
     return resolved
+
+
+def _noise(noise: Any, findings: Findings) -> dict[str, Any]:
+    """The settings `noise_type` and `noise_std`, if those two can describe this action noise."""
+    names: dict[type, str] = {kind: name for name, kind in NOISES.items()}
+    if type(noise) in names:
+        mean, std = internals.noise_mean_and_std(noise)
+        if np.ptp(std) == 0 and not np.any(mean):
+            return {"noise_type": names[type(noise)], "noise_std": float(np.max(std))}
+    findings.notices.append("The spec lacks the action noise.")
+    return {}
 
 
 def _policy_kwargs(given: dict[str, Any], findings: Findings) -> dict[str, Any]:

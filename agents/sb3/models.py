@@ -1,9 +1,7 @@
 """Builds SB3 models and policies from a recipe, so that no saved pickle is ever needed."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from operator import attrgetter
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -16,6 +14,7 @@ from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.vector_envs import blank_envs
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.hyperparameters import algorithm_class, constructor_arguments, policy_class
 from agentctl.agents.specs.recipes import AgentRecipe
 
@@ -47,7 +46,8 @@ def build_model(agent: AgentRecipe, envs: VecEnv, device: str, **extra: Any) -> 
     arguments = constructor_arguments(agent.hyperparameters, envs.action_space) | extra
     policy = policy_class(agent.algo, agent.policy)
     try:
-        model = algorithm_class(agent.algo)(policy, envs, device=device, **arguments)
+        with internals.optimizers_without_compiler():
+            model = algorithm_class(agent.algo)(policy, envs, device=device, **arguments)
     except Exception as error:
         raise SpecError(f"{agent.algo} refuses these settings: {describe(error)}") from error
     # Without a logger of its own, every learn() leaves a temporary folder behind.
@@ -59,12 +59,12 @@ def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, dev
     """The network alone, for acting, without the buffers of training."""
     envs = blank_envs(pipelines.observation_space, pipelines.action_space)
     with warnings.catch_warnings(action="ignore"):
-        shell = build_model(agent, envs, device, _init_setup_model=False)
+        shell = build_model(agent, envs, device, **{internals.INIT_SETUP_MODEL: False})
     arguments = dict(shell.policy_kwargs)
     if shell.use_sde:
         arguments["use_sde"] = True
     spaces = shell.observation_space, shell.action_space
-    with optimizers_without_compiler():
+    with internals.optimizers_without_compiler():
         policy = shell.policy_class(*spaces, lambda _: 0.0, **arguments).to(device)
     load_weights(policy, weights)
     policy.set_training_mode(False)
@@ -82,26 +82,3 @@ def load_weights(policy: torch.nn.Module, weights: Weights) -> None:
                 "Drop the override, or train a new model."
             )
     policy.load_state_dict(weights)
-
-
-def optimizers(model: Any) -> Iterator[tuple[str, torch.optim.Optimizer]]:
-    for name in model._get_torch_save_params()[0]:
-        if isinstance(part := attrgetter(name)(model), torch.optim.Optimizer):
-            yield name, part
-
-
-@contextmanager
-def optimizers_without_compiler() -> Iterator[None]:
-    """These methods tell torch's compiler to leave them alone, and import it for that: 1.5 s."""
-    base = torch.optim.Optimizer
-    methods = {
-        name: vars(base)[name] for name in ("add_param_group", "state_dict", "load_state_dict")
-    }
-    guarded = {name: method for name, method in methods.items() if hasattr(method, "__wrapped__")}
-    for name, method in guarded.items():
-        setattr(base, name, method.__wrapped__)
-    try:
-        yield
-    finally:
-        for name, method in guarded.items():
-            setattr(base, name, method)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agentctl.agents.sb3.checkpoints import COUNTERS, SavedCheckpoint
-from agentctl.agents.sb3.models import load_weights, optimizers
+from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.checkpoints import SavedCheckpoint
+from agentctl.agents.sb3.models import load_weights
 from agentctl.agents.sb3.replay_buffers import load_buffer_state
 
 
@@ -13,10 +14,8 @@ def start_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
     state_dicts, variables = checkpoint.tensors
     load_weights(model.policy, state_dicts["policy"])
     notices = []
-    for name, part in optimizers(model):
-        if name in state_dicts and _settings(state_dicts[name]) == _settings(part.state_dict()):
-            part.load_state_dict(state_dicts[name])
-        else:
+    for name, optimizer in internals.optimizers(model):
+        if name not in state_dicts or not _load_optimizer(optimizer, state_dicts[name]):
             notices.append(f"The state of {name} starts afresh, since its settings have changed.")
     # A fixed entropy coefficient is a setting, but a learnt one is a weight.
     if "log_ent_coef" in variables and getattr(model, "log_ent_coef", None) is not None:
@@ -27,7 +26,7 @@ def start_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
 def take_up_plan(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
     """After `start_from`: the clock, counters and buffer go on where they stopped."""
     model.num_timesteps = checkpoint.manifest["step"]
-    for name in checkpoint.manifest["counters"].keys() & COUNTERS:
+    for name in checkpoint.manifest["counters"].keys() & internals.COUNTERS:
         setattr(model, name, checkpoint.manifest["counters"][name])
     lost = ["the episodes that were under way", "the state of the random generators"]
     lost.append("the best score, so this run picks a `best` of its own")
@@ -38,6 +37,15 @@ def take_up_plan(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
             with arrays:
                 load_buffer_state(model.replay_buffer, arrays)
     return [f"Not restored: {'; '.join(lost)}."]
+
+
+def _load_optimizer(optimizer: Any, state: Mapping[str, Any]) -> bool:
+    """Loads `state` if it was saved under the optimizer's own settings, and returns whether."""
+    with internals.optimizers_without_compiler():
+        if _settings(state) != _settings(optimizer.state_dict()):
+            return False
+        optimizer.load_state_dict(state)
+    return True
 
 
 def _settings(optimizer_state: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.scaling import WHOLE, Normalize, ScaleReward, moments
 from agentctl.agents.envs.vector_envs import blank_envs
+from agentctl.agents.sb3 import internals
 
 
 def as_vecnormalize(pipelines: Pipelines) -> VecNormalize | None:
@@ -65,7 +66,7 @@ class ReplayScaling:
     def install(cls, pipelines: Pipelines, model: Any) -> None:
         scaling = cls(pipelines, model)
         if scaling._normalize or scaling._scale:
-            model._vec_normalize_env = scaling
+            internals.set_vec_normalize_env(model, scaling)
 
     def get_original_obs(self) -> Any:
         if self._normalize:

@@ -9,6 +9,7 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.probes import watch_replay_buffer
+from agentctl.agents.sb3 import internals
 
 
 class Replay:
@@ -21,10 +22,10 @@ class Replay:
 
     def add(self, actions: np.ndarray, *results: Any) -> None:
         """`results` are those of the envs' step."""
-        self._model._store_transition(self._buffer, actions, *results)
+        internals.store_transition(self._model, actions, *results)
 
     def sample(self, size: int) -> Any:
-        return self._buffer.sample(size, self._model._vec_normalize_env)
+        return self._buffer.sample(size, self._model.get_vec_normalize_env())
 
 
 class PlainReplay:
@@ -56,7 +57,7 @@ class PlainReplay:
         ends = dones.tolist()
         self._meter.adding(sum(ends))
         position, (seen, taken, following) = buffer.pos, self._by_step
-        seen[position] = model._last_obs
+        seen[position] = internals.last_obs(model)
         taken[position] = actions
         following[position] = observations
         buffer.rewards[position] = rewards
@@ -69,7 +70,7 @@ class PlainReplay:
                 following[position, index] = infos[index]["terminal_observation"]
         buffer.pos = (position + 1) % buffer.buffer_size
         buffer.full = buffer.full or buffer.pos == 0
-        model._last_obs = observations
+        internals.set_last_obs(model, observations)
         self._meter.add_timer.add(perf_counter() - began)
 
     def sample(self, size: int) -> Any:
@@ -92,6 +93,6 @@ class PlainReplay:
 
 def replay_for(model: Any, meter: LearnerMeter) -> Replay | PlainReplay:
     is_plain = type(model.replay_buffer) is ReplayBuffer and not (
-        model.replay_buffer.optimize_memory_usage or model._vec_normalize_env
+        model.replay_buffer.optimize_memory_usage or model.get_vec_normalize_env()
     )
     return (PlainReplay if is_plain else Replay)(model, meter)

@@ -18,7 +18,7 @@ from agentctl.agents.errors import SpecError, describe, missing_extra
 try:
     import duckdb
 except ImportError:
-    raise missing_extra("ImportContext tables", "tables") from None
+    raise missing_extra("Reading tables", "tables") from None
 
 MAX_FILE_BYTES = 1_000_000_000
 MAX_COLUMNS_IN_FILE = 1000

@@ -6,6 +6,7 @@ import numpy as np
 
 from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyEngine, Rollout
 from agentctl.agents.engines.fast.kernels.advantages import standardised
+from agentctl.agents.sb3 import internals
 
 
 class A2c(OnPolicyEngine):
@@ -22,7 +23,7 @@ class A2c(OnPolicyEngine):
         log_probs, entropy = self.distribution.evaluate(outputs, rollout.actions)
         errors = rollout.values - rollout.returns
         self.gradient_step(advantages * (-1 / size), errors)
-        self.model._n_updates += 1
+        internals.count_update(self.model)
         return {
             "policy_loss": -float(advantages.dot(log_probs)) / size,
             "value_loss": float(errors.dot(errors)) / size,

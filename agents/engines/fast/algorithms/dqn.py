@@ -8,6 +8,7 @@ from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
 from agentctl.agents.engines.fast.kernels.network import MINUS_ONE, ONE, Mlp, Parameters
 from agentctl.agents.engines.fast.kernels.optimizers import optimizer_for
+from agentctl.agents.sb3 import internals
 
 
 class Dqn(OffPolicyEngine):
@@ -36,11 +37,10 @@ class Dqn(OffPolicyEngine):
 
     def stepped(self, dones: list[bool]) -> None:
         model = self.model
-        model._n_calls += 1
-        if model._n_calls % self._target_period == 0:
+        if internals.count_call(model) % self._target_period == 0:
             self.target_parameters[0].polyak_update(self._parameters, model.tau)
             self.meter.target_updated()
-        model.exploration_rate = model.exploration_schedule(model._current_progress_remaining)
+        model.exploration_rate = model.exploration_schedule(internals.progress_remaining(model))
 
     def update(self, batch: Any, index: int) -> dict[str, float]:
         """One step on the Huber loss of the temporal-difference errors."""

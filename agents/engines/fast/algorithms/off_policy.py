@@ -11,6 +11,7 @@ from agentctl.agents.engines.base import LoopHooks, TrainingContext
 from agentctl.agents.engines.fast.kernels.network import ZERO, Inputs, Parameters
 from agentctl.agents.engines.fast.kernels.optimizers import Optimizer
 from agentctl.agents.engines.fast.replay import replay_for
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.vecnormalize import ReplayScaling
 
 
@@ -55,7 +56,7 @@ class OffPolicyEngine(ABC):
         model, self.meter = self.model, hooks.learner
         ReplayScaling.install(self._envs.pipelines, model)
         self._replay = replay_for(model, self.meter)
-        model._setup_learn(self._steps - model.num_timesteps, reset_num_timesteps=False)
+        internals.setup_learn(model, self._steps)
         while model.num_timesteps < self._steps:
             hooks.between_rollouts()
             collected = self._collect(hooks)
@@ -74,7 +75,7 @@ class OffPolicyEngine(ABC):
         values = {key: fmean(losses) for key, losses in self._losses.items()}
         if values:
             values["learning_rate"] = self.optimizers[0].learning_rate
-            values["n_updates"] = self.model._n_updates
+            values["n_updates"] = internals.n_updates(self.model)
         return {f"train/{key}": value for key, value in values.items()}
 
     def random_actions(self) -> np.ndarray:
@@ -82,7 +83,7 @@ class OffPolicyEngine(ABC):
 
     def own_actions(self) -> np.ndarray:
         began = perf_counter()
-        actions = self.act(self._one_step.encode(self.model._last_obs))
+        actions = self.act(self._one_step.encode(internals.last_obs(self.model)))
         self.meter.inference.add(perf_counter() - began)
         return actions
 
@@ -101,22 +102,22 @@ class OffPolicyEngine(ABC):
             model.num_timesteps += model.n_envs
             hooks.stepped()
             self._replay.add(stored_actions, observations, rewards, dones, infos)
-            model._update_current_progress_remaining(model.num_timesteps, self._steps)
+            internals.update_progress_remaining(model, self._steps)
             self.stepped(ends := dones.tolist())
             steps += 1
             episodes += sum(ends)
-        model._episode_num += episodes
+        internals.count_episodes(model, episodes)
         return int(steps * model.n_envs)
 
     def _train(self, updates: int) -> None:
         model = self.model
         for optimizer in self.optimizers:
-            optimizer.learning_rate = model.lr_schedule(model._current_progress_remaining)
+            optimizer.learning_rate = model.lr_schedule(internals.progress_remaining(model))
         losses: dict[str, list[float]] = {}
         # The optimizers report NaN, and say more than NumPy's warnings would.
         with np.errstate(all="ignore"):
             for index in range(updates):
-                model._n_updates += 1
+                internals.count_update(model)
                 for key, loss in self.update(self._replay.sample(model.batch_size), index).items():
                     losses.setdefault(key, []).append(loss)
                 self.meter.gradients_applied(model.batch_size)

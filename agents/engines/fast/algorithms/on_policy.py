@@ -17,6 +17,7 @@ from agentctl.agents.engines.fast.kernels.distributions import distribution_for
 from agentctl.agents.engines.fast.kernels.network import Inputs, Mlp, Parameters
 from agentctl.agents.engines.fast.kernels.optimizers import optimizer_for
 from agentctl.agents.errors import Diverged
+from agentctl.agents.sb3 import internals
 
 
 @dataclass(slots=True)
@@ -55,13 +56,13 @@ class OnPolicyEngine(ABC):
 
     def learn(self, hooks: LoopHooks) -> None:
         model, self.meter = self.model, hooks.learner
-        model._setup_learn(self._steps - model.num_timesteps, reset_num_timesteps=False)
+        internals.setup_learn(model, self._steps)
         while model.num_timesteps < self._steps:
             hooks.between_rollouts()
             rollout = self._assess(self._collect(hooks))
             hooks.rollout_ended()
-            model._update_current_progress_remaining(model.num_timesteps, self._steps)
-            self.optimizer.learning_rate = model.lr_schedule(model._current_progress_remaining)
+            internals.update_progress_remaining(model, self._steps)
+            self.optimizer.learning_rate = model.lr_schedule(internals.progress_remaining(model))
             # The optimizer reports NaN, and says more than NumPy's warnings would.
             with np.errstate(all="ignore"):
                 self._logged, self._learnt_from = self.update(rollout), rollout
@@ -75,7 +76,7 @@ class OnPolicyEngine(ABC):
         rollout = self._learnt_from
         values = self._logged | {
             "learning_rate": self.optimizer.learning_rate,
-            "n_updates": self.model._n_updates,
+            "n_updates": internals.n_updates(self.model),
             "explained_variance": explained_variance(rollout.values, rollout.returns),
         }
         if (log_std := getattr(self.model.policy, "log_std", None)) is not None:
@@ -94,7 +95,7 @@ class OnPolicyEngine(ABC):
         """Only the actor runs here. Values and log-probabilities can wait for one large batch."""
         model, envs, distribution = self.model, self._envs, self.distribution
         forward, encode, for_env = self.actor.forward, self._one_step.encode, self._for_env
-        observations, taken, inference = model._last_obs, [], self.meter.inference
+        observations, taken, inference = internals.last_obs(model), [], self.meter.inference
         distribution.start_rollout(model.n_steps)
         for step in range(model.n_steps):
             self._observations[step] = observations
@@ -110,14 +111,15 @@ class OnPolicyEngine(ABC):
                 if info["TimeLimit.truncated"]:
                     last = self._one_env.encode(np.asarray(info["terminal_observation"])[None])
                     self._rewards[step, index] += model.gamma * self.critic.forward(last)[0, 0]
-        model._last_obs, model._last_episode_starts = observations, dones
+        internals.set_last_obs(model, observations)
+        internals.set_last_episode_starts(model, dones)
         return np.array(taken)
 
     def _assess(self, actions: np.ndarray) -> Rollout:
         """Leaves the critic's last pass on the whole rollout, where A2C takes it up."""
         model, began = self.model, perf_counter()
         size = model.n_steps * model.n_envs
-        next_values = self.critic.forward(self._one_step.encode(model._last_obs))
+        next_values = self.critic.forward(self._one_step.encode(internals.last_obs(model)))
         inputs = self._whole_rollout.encode(self._observations.swapaxes(0, 1).reshape(size, -1))
         values = self.critic.forward(inputs)[0]
         valued = perf_counter()

@@ -8,13 +8,14 @@ import numpy as np
 from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyEngine, Rollout
 from agentctl.agents.engines.fast.kernels.advantages import standardised
 from agentctl.agents.engines.fast.kernels.network import ONE
+from agentctl.agents.sb3 import internals
 
 LOGGED = ("policy_gradient_loss", "value_loss", "entropy_loss", "clip_fraction", "approx_kl")
 
 
 class Ppo(OnPolicyEngine):
     def update(self, rollout: Rollout) -> dict[str, float]:
-        model, progress = self.model, self.model._current_progress_remaining
+        model, progress = self.model, internals.progress_remaining(self.model)
         ranges = {"clip_range": model.clip_range(progress)}
         if model.clip_range_vf is not None:
             ranges["clip_range_vf"] = model.clip_range_vf(progress)
@@ -43,7 +44,7 @@ class Ppo(OnPolicyEngine):
                 ):
                     break
                 self.gradient_step(log_prob_grads, value_errors)
-            model._n_updates += 1
+            internals.count_update(model)
             if has_strayed:
                 break
 

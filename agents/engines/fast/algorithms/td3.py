@@ -10,6 +10,7 @@ from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
 from agentctl.agents.engines.fast.kernels.critics import Critics
 from agentctl.agents.engines.fast.kernels.network import Mlp, Parameters
 from agentctl.agents.engines.fast.kernels.optimizers import optimizer_for
+from agentctl.agents.sb3 import internals
 
 
 class Td3(OffPolicyEngine):
@@ -37,7 +38,7 @@ class Td3(OffPolicyEngine):
         next_actions += noise.clip(-model.target_noise_clip, model.target_noise_clip)
         next_values = critics.lowest_target(batch.next_observations, next_actions.clip(-1, 1))
         losses = {"critic_loss": critics.fit(batch, self.targets(batch, next_values), weight=1)}
-        if model._n_updates % model.policy_delay:
+        if internals.n_updates(model) % model.policy_delay:
             return losses
 
         actions = np.tanh(self._actor.forward(self.inputs.encode(batch.observations)))

@@ -1,0 +1,134 @@
+"""The only module that touches private names of SB3's objects, or patches torch.
+
+Neither library promises to keep these, so this is the file to check against a new release.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+
+# The model's attributes that a resumed run goes on from. Manifests store them under these names.
+COUNTERS = ("_n_updates", "_n_calls", "_episode_num", "exploration_rate")
+# The argument of an algorithm's constructor that, if False, leaves out networks and buffers.
+INIT_SETUP_MODEL = "_init_setup_model"
+# The method of a rollout or replay buffer that gathers the batch at some indices.
+GET_SAMPLES = "_get_samples"
+
+
+def n_updates(model: Any) -> int:
+    """The number of updates so far. PPO counts epochs."""
+    count: int = model._n_updates
+    return count
+
+
+def count_update(model: Any) -> None:
+    model._n_updates += 1
+
+
+def count_call(model: Any) -> int:
+    """Counts one step of all envs towards DQN's next target update, and returns the total."""
+    count: int = model._n_calls + 1
+    model._n_calls = count
+    return count
+
+
+def count_episodes(model: Any, episodes: int) -> None:
+    model._episode_num += episodes
+
+
+def setup_learn(model: Any, total_steps: int) -> None:
+    """Does what `learn` does before its loop, to go on from the model's step to `total_steps`."""
+    model._setup_learn(total_steps - model.num_timesteps, reset_num_timesteps=False)
+
+
+def total_timesteps(model: Any) -> int:
+    """The step at which the current `learn` ends."""
+    return int(model._total_timesteps)
+
+
+def progress_remaining(model: Any) -> float:
+    """The argument of the model's schedules, which falls from 1 to 0."""
+    progress: float = model._current_progress_remaining
+    return progress
+
+
+def update_progress_remaining(model: Any, total_steps: int) -> None:
+    model._update_current_progress_remaining(model.num_timesteps, total_steps)
+
+
+def last_obs(model: Any) -> Any:
+    """The observations on which the model acts next."""
+    return model._last_obs
+
+
+def set_last_obs(model: Any, observations: Any) -> None:
+    model._last_obs = observations
+
+
+def set_last_episode_starts(model: Any, dones: np.ndarray) -> None:
+    model._last_episode_starts = dones
+
+
+def store_transition(model: Any, actions: np.ndarray, *results: Any) -> None:
+    """Adds a step to the replay buffer, and moves `last_obs` on. `results` are the envs'."""
+    model._store_transition(model.replay_buffer, actions, *results)
+
+
+def set_vec_normalize_env(model: Any, normalizer: Any) -> None:
+    """Sets what `get_vec_normalize_env` returns, through which the replay buffer scales."""
+    model._vec_normalize_env = normalizer
+
+
+def noise_mean_and_std(noise: Any) -> tuple[np.ndarray, np.ndarray]:
+    return noise._mu, noise._sigma
+
+
+def optimizers(model: Any) -> Iterator[tuple[str, torch.optim.Optimizer]]:
+    """The model's optimizers, each with its name in a saved zip."""
+    for name in model._get_torch_save_params()[0]:
+        if isinstance(part := attrgetter(name)(model), torch.optim.Optimizer):
+            yield name, part
+
+
+@contextmanager
+def replacing_methods(model: Any, methods: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
+    """Replaces methods of one model, and keeps the replacements out of what it saves.
+
+    `save` pickles the model's attributes, and its zip must load where agentctl is absent.
+    """
+    replacements, excluded = dict(methods), model._excluded_save_params
+    replacements["_excluded_save_params"] = lambda: [*excluded(), *replacements]
+    attributes = vars(model)
+    originals = {name: attributes[name] for name in replacements.keys() & attributes.keys()}
+    attributes.update(replacements)
+    try:
+        yield
+    finally:
+        for name in replacements:
+            attributes.pop(name, None)
+        attributes.update(originals)
+
+
+@contextmanager
+def optimizers_without_compiler() -> Iterator[None]:
+    """Lets optimizers be built, saved and loaded without importing torch's compiler.
+
+    Three of their methods import it only to opt out of it, which takes 1.5 s. The patch holds for
+    the whole process, so keep it to one short call, in which no env or connector runs.
+    """
+    base = torch.optim.Optimizer
+    methods = {
+        name: vars(base)[name] for name in ("add_param_group", "state_dict", "load_state_dict")
+    }
+    guarded = {name: method for name, method in methods.items() if hasattr(method, "__wrapped__")}
+    for name, method in guarded.items():
+        setattr(base, name, method.__wrapped__)
+    try:
+        yield
+    finally:
+        for name, method in guarded.items():
+            setattr(base, name, method)
