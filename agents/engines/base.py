@@ -17,23 +17,23 @@ class TrainingContext:
     metrics: MetricsLogger
 
 
-class LoopHooks(Protocol):
-    """What an engine tells of its loop. Each call may raise, to end the training."""
+class LoopCallback(Protocol):
+    """What an engine calls during its loop. Each call may raise, to end the training."""
 
     learner: LearnerMeter
 
-    def between_rollouts(self) -> None: ...
+    def on_rollout_start(self) -> None: ...
 
-    def stepped(self) -> None: ...
+    def on_step(self) -> None: ...
 
-    def rollout_ended(self) -> None: ...
+    def on_rollout_end(self) -> None: ...
 
 
 class Engine(Protocol):
-    def learn(self, hooks: LoopHooks) -> None:
-        """Calls `between_rollouts`, `stepped` after each step, and `rollout_ended`, in turn."""
+    def learn(self, callback: LoopCallback) -> None:
+        """Trains to the end of the plan, and calls `callback` around each rollout and step."""
 
-    def publish(self) -> None:
+    def sync_to_torch(self) -> None:
         """Brings the SB3 model's weights and optimizer up to date."""
 
     def logged(self) -> dict[str, float]:

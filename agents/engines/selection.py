@@ -1,14 +1,64 @@
-"""Chooses between the fast engine and stock SB3."""
+"""Chooses between the fast engine and stock SB3, for training and for acting."""
 
+from typing import Any, NamedTuple
+
+from agentctl.agents.engines.actors import Actor, PolicyActor
+from agentctl.agents.engines.base import Engine, TrainingContext
+from agentctl.agents.engines.fast.actor import FastActor
+from agentctl.agents.engines.fast.obstacles import acting_obstacle, training_obstacle
+from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
+from agentctl.agents.engines.stock import StockEngine
 from agentctl.agents.errors import SpecError
 
 
-def choose_engine(requested: str, obstacle: str | None) -> tuple[str, str | None]:
-    """The engine, and the reason for a fallback."""
+class EngineChoice(NamedTuple):
+    """`fast` or `stock`, and the reason if `auto` had to fall back."""
+
+    name: str
+    reason: str | None = None
+
+
+def choose_for_training(requested: str, algo: str, model: Any) -> EngineChoice:
+    return _choose(requested, training_obstacle(algo, model))
+
+
+def choose_for_acting(requested: str, algo: str, policy: Any) -> EngineChoice:
+    return _choose(requested, acting_obstacle(algo, policy))
+
+
+def choose_for_baseline(requested: str) -> EngineChoice:
+    return _choose(requested, "runs networks, and a baseline has none")
+
+
+def build_engine(name: str, context: TrainingContext) -> Engine:
+    if name == "fast":
+        return FAST_ALGORITHMS[context.spec.agent.algo](context)
+    return StockEngine(context)
+
+
+def build_actor(
+    engine: str,
+    algo: str,
+    policy: Any,
+    n_envs: int,
+    *,
+    deterministic: bool,
+    exploration_rate: float | None,
+) -> Actor:
+    sampling: dict[str, Any] = {
+        "deterministic": deterministic,
+        "exploration_rate": exploration_rate,
+    }
+    if engine == "fast":
+        return FastActor(FAST_ALGORITHMS[algo], policy, n_envs, **sampling)
+    return PolicyActor(policy, n_envs, **sampling)
+
+
+def _choose(requested: str, obstacle: str | None) -> EngineChoice:
     if requested == "stock":
-        return "stock", None
+        return EngineChoice("stock")
     if obstacle is None:
-        return "fast", None
+        return EngineChoice("fast")
     if requested == "fast":
         raise SpecError(f"The fast engine {obstacle}. Use --engine auto.")
-    return "stock", f"the fast engine {obstacle}"
+    return EngineChoice("stock", f"the fast engine {obstacle}")

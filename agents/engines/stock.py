@@ -2,8 +2,8 @@
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from agentctl.agents.engines.base import LoopHooks, TrainingContext
-from agentctl.agents.engines.probes import Probes
+from agentctl.agents.engines.base import LoopCallback, TrainingContext
+from agentctl.agents.engines.instrumentation import instrument
 from agentctl.agents.sb3.vecnormalize import ReplayScaling
 from agentctl.agents.specs.algorithms import ALGORITHMS
 
@@ -12,37 +12,37 @@ class StockEngine:
     def __init__(self, context: TrainingContext) -> None:
         self._context = context
 
-    def learn(self, hooks: LoopHooks) -> None:
+    def learn(self, callback: LoopCallback) -> None:
         model, spec = self._context.model, self._context.spec
         if ALGORITHMS[spec.agent.algo].off_policy:
             ReplayScaling.install(self._context.envs.pipelines, model)
-        Probes(model, hooks.learner)
+        instrument(model, callback.learner)
         # SB3 adds the steps already taken, so its schedules run over the whole plan.
         model.learn(
             spec.steps - model.num_timesteps,
-            callback=_HooksCallback(hooks),
+            callback=_Sb3Callback(callback),
             log_interval=None,
             reset_num_timesteps=False,
         )
 
-    def publish(self) -> None:
+    def sync_to_torch(self) -> None:
         pass
 
     def logged(self) -> dict[str, float]:
         return {}
 
 
-class _HooksCallback(BaseCallback):
-    def __init__(self, hooks: LoopHooks) -> None:
+class _Sb3Callback(BaseCallback):
+    def __init__(self, callback: LoopCallback) -> None:
         super().__init__()
-        self._hooks = hooks
+        self._callback = callback
 
     def _on_rollout_start(self) -> None:
-        self._hooks.between_rollouts()
+        self._callback.on_rollout_start()
 
     def _on_step(self) -> bool:
-        self._hooks.stepped()
+        self._callback.on_step()
         return True
 
     def _on_rollout_end(self) -> None:
-        self._hooks.rollout_ended()
+        self._callback.on_rollout_end()

@@ -12,10 +12,8 @@ import numpy as np
 
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.engines.actors import GreedyActor, PolicyActor, RandomActor
-from agentctl.agents.engines.fast.actor import FastActor
-from agentctl.agents.engines.fast.coverage import acting_obstacle
-from agentctl.agents.engines.selection import choose_engine
+from agentctl.agents.engines.actors import GreedyActor, RandomActor
+from agentctl.agents.engines.selection import build_actor, choose_for_acting, choose_for_baseline
 from agentctl.agents.envs.factory import make_env, time_limit
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor
 from agentctl.agents.envs.random_state import separate_randomness
@@ -71,7 +69,7 @@ def build_player(
     width, has_masks = spec.n_envs, env.has_wrapper_attr(MASKS)
     if spec.agent is None or trained is None:
         context = Context(env.observation_space, env.action_space, width, 1.0, None, False, metrics)
-        engine, _ = choose_engine(spec.engine, "runs networks, and a baseline has none")
+        engine = choose_for_baseline(spec.engine).name
         is_greedy = spec.baseline == "greedy"
         baseline = GreedyActor(envs) if is_greedy else RandomActor(env.action_space, width)
         player = Player(baseline, Pipelines([], context), has_masks)
@@ -87,8 +85,10 @@ def build_player(
         )
     pipelines.load_state(trained.connector_state)
     policy = build_policy(spec.agent, pipelines, trained.weights, device)
-    engine, reason = choose_engine(spec.engine, acting_obstacle(spec.agent.algo, policy))
-    actor = (FastActor if engine == "fast" else PolicyActor)(
+    engine, reason = choose_for_acting(spec.engine, spec.agent.algo, policy)
+    actor = build_actor(
+        engine,
+        spec.agent.algo,
         policy,
         width,
         deterministic=spec.protocol.deterministic,

@@ -1,25 +1,17 @@
 """The training job: builds envs, connectors and model from a spec, and runs an engine on them."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
-from agentctl.agents.engines.base import Engine, TrainingContext
-from agentctl.agents.engines.fast.algorithms.a2c import A2c
-from agentctl.agents.engines.fast.algorithms.dqn import Dqn
-from agentctl.agents.engines.fast.algorithms.ppo import Ppo
-from agentctl.agents.engines.fast.algorithms.sac import Sac
-from agentctl.agents.engines.fast.algorithms.td3 import Td3
-from agentctl.agents.engines.fast.coverage import training_obstacle
-from agentctl.agents.engines.selection import choose_engine
-from agentctl.agents.engines.stock import StockEngine
+from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.engines.selection import build_engine, choose_for_training
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
-from agentctl.agents.jobs.hooks import TrainingHooks
+from agentctl.agents.jobs.training_loop import TrainingLoop
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
@@ -29,14 +21,6 @@ from agentctl.agents.sb3.spaces import check_same_spaces
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
-FAST_ENGINES: dict[str, Callable[[TrainingContext], Engine]] = {
-    "ppo": Ppo,
-    "a2c": A2c,
-    "dqn": Dqn,
-    "sac": Sac,
-    "td3": Td3,
-    "ddpg": Td3,
-}
 _FORGETFUL_WRAPPER = "gymnasium.wrappers.NormalizeObservation"
 
 
@@ -64,8 +48,7 @@ class TrainingJob:
         )
         try:
             self.context = self._build(source, device, seed)
-            obstacle = training_obstacle(spec.agent.algo, self.context.model)
-            engine, reason = choose_engine(spec.engine, obstacle)
+            engine, reason = choose_for_training(spec.engine, spec.agent.algo, self.context.model)
         except BaseException:
             self.close()
             raise
@@ -75,10 +58,9 @@ class TrainingJob:
     def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
         for text in self.notices:
             emit(Notice(text))
-        is_fast = self.placement.engine == "fast"
-        engine = (FAST_ENGINES[self.spec.agent.algo] if is_fast else StockEngine)(self.context)
+        engine = build_engine(self.placement.engine, self.context)
         with using_threads(self.placement.threads):
-            TrainingHooks(self.context, engine, folder, emit, should_stop).supervise()
+            TrainingLoop(self.context, engine, folder, emit, should_stop).run()
 
     def close(self) -> None:
         self._envs.close()

@@ -5,24 +5,30 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, SACPolicy
-from stable_baselines3.td3.policies import TD3Policy
+from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
 from agentctl.agents.engines import actors
+from agentctl.agents.engines.fast.algorithms.base import FastEngine
 from agentctl.agents.engines.fast.kernels.network import Inputs, Mlp, Parameters
 from agentctl.agents.errors import SpecError
 
 
 class FastActor:
     def __init__(
-        self, policy: Any, width: int, *, deterministic: bool, exploration_rate: float | None
+        self,
+        algorithm: type[FastEngine],
+        policy: Any,
+        width: int,
+        *,
+        deterministic: bool,
+        exploration_rate: float | None,
     ) -> None:
         self._policy, self._deterministic = policy, deterministic
         self._exploration_rate = exploration_rate
-        self._network = Mlp(Parameters(policy), acting_layers(policy))
+        self._network = Mlp(Parameters(policy), algorithm.acting_layers(policy))
         self._inputs = Inputs(policy.observation_space, width)
         self._generators = [actors.episode_generator(0) for _ in range(width)]
-        if isinstance(policy, TD3Policy) and not deterministic:
+        if not (deterministic or algorithm.CAN_SAMPLE):
             raise SpecError(actors.NO_DISTRIBUTION)
         if hasattr(policy, "log_std"):
             log_std = policy.log_std.detach()
@@ -62,13 +68,3 @@ class FastActor:
             return np.asarray(self._std)
         variance = np.square(self._network.features.T) @ np.square(self._std)
         return np.asarray(np.sqrt(variance + self._policy.action_dist.epsilon))
-
-
-def acting_layers(policy: Any) -> list[Any]:
-    if isinstance(policy, SACPolicy):
-        return [*policy.actor.latent_pi, (policy.actor.mu, policy.actor.log_std)]
-    if isinstance(policy, TD3Policy):
-        return list(policy.actor.mu)[:-1]
-    if hasattr(policy, "q_net"):
-        return list(policy.q_net.q_net)
-    return [*policy.mlp_extractor.policy_net, policy.action_net]

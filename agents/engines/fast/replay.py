@@ -7,8 +7,8 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
+from agentctl.agents.engines.instrumentation import instrument_replay_buffer
 from agentctl.agents.engines.learner_metrics import LearnerMeter
-from agentctl.agents.engines.probes import watch_replay_buffer
 from agentctl.agents.sb3 import internals
 
 
@@ -18,7 +18,7 @@ class Replay:
     def __init__(self, model: Any, meter: LearnerMeter) -> None:
         self._model, self._buffer = model, model.replay_buffer
         self._buffer.to_torch = np.asarray
-        watch_replay_buffer(self._buffer, meter)
+        instrument_replay_buffer(self._buffer, meter)
 
     def add(self, actions: np.ndarray, *results: Any) -> None:
         """`results` are those of the envs' step."""

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import pytest
 from helpers import ROOT, each, quick
 
-from agentctl.agents.jobs.training import FAST_ENGINES
+from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.api import get_run
 
@@ -78,7 +78,7 @@ def values(cli, run, key):
 
 @pytest.mark.parametrize(
     ("algo", "engine"),
-    [(algo, "stock") for algo in ALGORITHMS] + [(algo, "fast") for algo in FAST_ENGINES],
+    [(algo, "stock") for algo in ALGORITHMS] + [(algo, "fast") for algo in FAST_ALGORITHMS],
 )
 def test_every_key_is_there_where_it_has_a_meaning_and_is_documented(cli, algo, engine):
     entry = ALGORITHMS[algo]

@@ -1,1 +1,1 @@
-"""A file for each algorithm's update, and the two loops that they share."""
+"""A file for each algorithm, their base class, and the two loops that they share."""

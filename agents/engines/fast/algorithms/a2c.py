@@ -10,6 +10,8 @@ from agentctl.agents.sb3 import internals
 
 
 class A2c(OnPolicyEngine):
+    ALGOS = ("a2c",)
+
     def update(self, rollout: Rollout) -> dict[str, float]:
         advantages, size = rollout.advantages, len(rollout.advantages)
         began = perf_counter()

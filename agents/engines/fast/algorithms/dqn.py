@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from stable_baselines3.dqn.policies import DQNPolicy
 
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
@@ -12,16 +13,23 @@ from agentctl.agents.sb3 import internals
 
 
 class Dqn(OffPolicyEngine):
+    ALGOS = ("dqn",)
+    POLICY = DQNPolicy
+
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
         model = self.model
         self._parameters, target = Parameters(model.q_net), Parameters(model.q_net_target)
-        self._network = Mlp(self._parameters, model.q_net.q_net)
+        self._network = Mlp(self._parameters, self.acting_layers(model.policy))
         self._target = Mlp(target, model.q_net_target.q_net)
         self.optimizers = [optimizer_for(model.policy.optimizer, self._parameters)]
         self.target_parameters = [target]
         self._target_period = max(model.target_update_interval // model.n_envs, 1)
         self._choices = np.arange(model.action_space.n)[:, None]
+
+    @staticmethod
+    def acting_layers(policy: Any) -> list[Any]:
+        return list(policy.q_net.q_net)
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
         best: np.ndarray = self._network.forward(inputs).argmax(0)
@@ -35,7 +43,7 @@ class Dqn(OffPolicyEngine):
         actions = self.random_actions() if explores else self.own_actions()
         return actions, actions
 
-    def stepped(self, dones: list[bool]) -> None:
+    def on_step(self, dones: list[bool]) -> None:
         model = self.model
         if internals.count_call(model) % self._target_period == 0:
             self.target_parameters[0].polyak_update(self._parameters, model.tau)

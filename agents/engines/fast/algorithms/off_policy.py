@@ -1,13 +1,14 @@
 """What DQN, SAC and TD3 share: the loop that fills a replay buffer and learns from it."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from statistics import fmean
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from agentctl.agents.engines.base import LoopHooks, TrainingContext
+from agentctl.agents.engines.base import LoopCallback, TrainingContext
+from agentctl.agents.engines.fast.algorithms.base import FastEngine
 from agentctl.agents.engines.fast.kernels.network import ZERO, Inputs, Parameters
 from agentctl.agents.engines.fast.kernels.optimizers import Optimizer
 from agentctl.agents.engines.fast.replay import replay_for
@@ -15,13 +16,15 @@ from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.vecnormalize import ReplayScaling
 
 
-class OffPolicyEngine(ABC):
+class OffPolicyEngine(FastEngine):
+    """The loop of collecting and replaying. A subclass implements `act` and `update`."""
+
     optimizers: list[Optimizer]
     target_parameters: list[Parameters]
 
     def __init__(self, context: TrainingContext) -> None:
-        self._steps, self._envs = context.spec.steps, context.envs
-        self.model = model = context.model
+        super().__init__(context)
+        model = self.model
         self.inputs = Inputs(model.observation_space, model.batch_size)
         self._one_step = Inputs(model.observation_space, model.n_envs)
         self._counts_episodes = model.train_freq.unit.value == "episode"
@@ -46,30 +49,30 @@ class OffPolicyEngine(ABC):
             scaled = np.clip(scaled + model.action_noise(), -1, 1)
         return policy.unscale_action(scaled), scaled
 
-    def stepped(self, dones: list[bool]) -> None:
+    def on_step(self, dones: list[bool]) -> None:
         noise = self.model.action_noise
         for index, done in enumerate(dones) if noise is not None else ():
             if done:
                 noise.reset(**({"indices": [index]} if len(dones) > 1 else {}))
 
-    def learn(self, hooks: LoopHooks) -> None:
-        model, self.meter = self.model, hooks.learner
+    def learn(self, callback: LoopCallback) -> None:
+        model, self.meter = self.model, callback.learner
         ReplayScaling.install(self._envs.pipelines, model)
         self._replay = replay_for(model, self.meter)
         internals.setup_learn(model, self._steps)
         while model.num_timesteps < self._steps:
-            hooks.between_rollouts()
-            collected = self._collect(hooks)
-            hooks.rollout_ended()
+            callback.on_rollout_start()
+            collected = self._collect(callback)
+            callback.on_rollout_end()
             updates = model.gradient_steps if model.gradient_steps >= 0 else collected
             if updates and model.num_timesteps > model.learning_starts:
                 self._train(updates)
 
-    def publish(self) -> None:
+    def sync_to_torch(self) -> None:
         for optimizer in self.optimizers:
-            optimizer.publish()
+            optimizer.sync_to_torch()
         for parameters in self.target_parameters:
-            parameters.publish()
+            parameters.sync_to_torch()
 
     def logged(self) -> dict[str, float]:
         values = {key: fmean(losses) for key, losses in self._losses.items()}
@@ -93,17 +96,17 @@ class OffPolicyEngine(ABC):
         ahead = np.where(batch.dones.ravel(), ZERO, discounts * next_values)
         return np.asarray(batch.rewards.ravel() + ahead, np.float32)
 
-    def _collect(self, hooks: LoopHooks) -> int:
+    def _collect(self, callback: LoopCallback) -> int:
         """Returns the number of transitions."""
         model, steps, episodes = self.model, 0, 0
         while (episodes if self._counts_episodes else steps) < model.train_freq.frequency:
             actions, stored_actions = self.choose_actions()
             observations, rewards, dones, infos = self._envs.step(actions)
             model.num_timesteps += model.n_envs
-            hooks.stepped()
+            callback.on_step()
             self._replay.add(stored_actions, observations, rewards, dones, infos)
             internals.update_progress_remaining(model, self._steps)
-            self.stepped(ends := dones.tolist())
+            self.on_step(ends := dones.tolist())
             steps += 1
             episodes += sum(ends)
         internals.count_episodes(model, episodes)

@@ -1,7 +1,7 @@
 """What PPO and A2C share: an actor and a critic, rollouts, and generalised advantages."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.utils import explained_variance
 
-from agentctl.agents.engines.base import LoopHooks, TrainingContext
+from agentctl.agents.engines.base import LoopCallback, TrainingContext
+from agentctl.agents.engines.fast.algorithms.base import FastEngine
 from agentctl.agents.engines.fast.kernels.advantages import compute_gae
 from agentctl.agents.engines.fast.kernels.distributions import distribution_for
 from agentctl.agents.engines.fast.kernels.network import Inputs, Mlp, Parameters
@@ -31,13 +33,17 @@ class Rollout:
     returns: np.ndarray
 
 
-class OnPolicyEngine(ABC):
+class OnPolicyEngine(FastEngine):
+    """The loop of rollout and update. A subclass names its ALGOS, and implements `update`."""
+
+    POLICY = ActorCriticPolicy
+
     def __init__(self, context: TrainingContext) -> None:
-        self._steps, self._envs = context.spec.steps, context.envs
-        self.model = model = context.model
+        super().__init__(context)
+        model = self.model
         policy, space = model.policy, model.observation_space
         self.parameters = parameters = Parameters(policy)
-        self.actor = Mlp(parameters, [*policy.mlp_extractor.policy_net, policy.action_net])
+        self.actor = Mlp(parameters, self.acting_layers(policy))
         self.critic = Mlp(parameters, [*policy.mlp_extractor.value_net, policy.value_net])
         self.distribution = distribution_for(model, parameters, self.actor)
         self.optimizer = optimizer_for(policy.optimizer, parameters)
@@ -50,25 +56,29 @@ class OnPolicyEngine(ABC):
         self._observations = np.zeros((*shape, *space.shape), space.dtype)
         self._rewards, self._dones = np.zeros(shape, np.float32), np.zeros(shape, bool)
 
+    @staticmethod
+    def acting_layers(policy: Any) -> list[Any]:
+        return [*policy.mlp_extractor.policy_net, policy.action_net]
+
     @abstractmethod
     def update(self, rollout: Rollout) -> dict[str, float]:
         """Returns what SB3 logs about the update."""
 
-    def learn(self, hooks: LoopHooks) -> None:
-        model, self.meter = self.model, hooks.learner
+    def learn(self, callback: LoopCallback) -> None:
+        model, self.meter = self.model, callback.learner
         internals.setup_learn(model, self._steps)
         while model.num_timesteps < self._steps:
-            hooks.between_rollouts()
-            rollout = self._assess(self._collect(hooks))
-            hooks.rollout_ended()
+            callback.on_rollout_start()
+            rollout = self._assess(self._collect(callback))
+            callback.on_rollout_end()
             internals.update_progress_remaining(model, self._steps)
             self.optimizer.learning_rate = model.lr_schedule(internals.progress_remaining(model))
             # The optimizer reports NaN, and says more than NumPy's warnings would.
             with np.errstate(all="ignore"):
                 self._logged, self._learnt_from = self.update(rollout), rollout
 
-    def publish(self) -> None:
-        self.optimizer.publish()
+    def sync_to_torch(self) -> None:
+        self.optimizer.sync_to_torch()
 
     def logged(self) -> dict[str, float]:
         if not self._logged:
@@ -91,7 +101,7 @@ class OnPolicyEngine(ABC):
         self.optimizer.step(model.max_grad_norm)
         self.meter.gradients_applied(size)
 
-    def _collect(self, hooks: LoopHooks) -> np.ndarray:
+    def _collect(self, callback: LoopCallback) -> np.ndarray:
         """Only the actor runs here. Values and log-probabilities can wait for one large batch."""
         model, envs, distribution = self.model, self._envs, self.distribution
         forward, encode, for_env = self.actor.forward, self._one_step.encode, self._for_env
@@ -105,7 +115,7 @@ class OnPolicyEngine(ABC):
             taken.append(actions)
             observations, rewards, dones, infos = envs.step(for_env(actions))
             model.num_timesteps += model.n_envs
-            hooks.stepped()
+            callback.on_step()
             self._rewards[step], self._dones[step] = rewards, dones
             for index, info in enumerate(infos):
                 if info["TimeLimit.truncated"]:

@@ -14,6 +14,8 @@ LOGGED = ("policy_gradient_loss", "value_loss", "entropy_loss", "clip_fraction",
 
 
 class Ppo(OnPolicyEngine):
+    ALGOS = ("ppo",)
+
     def update(self, rollout: Rollout) -> dict[str, float]:
         model, progress = self.model, internals.progress_remaining(self.model)
         ranges = {"clip_range": model.clip_range(progress)}

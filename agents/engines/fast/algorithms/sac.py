@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
+from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, SACPolicy
 
 from agentctl.agents.engines.base import TrainingContext
-from agentctl.agents.engines.fast.actor import acting_layers
 from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
 from agentctl.agents.engines.fast.kernels.critics import Critics
 from agentctl.agents.engines.fast.kernels.distributions import LOG_TAU
@@ -17,11 +16,14 @@ from agentctl.agents.engines.fast.kernels.optimizers import optimizer_for
 
 
 class Sac(OffPolicyEngine):
+    ALGOS = ("sac",)
+    POLICY = SACPolicy
+
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
         model = self.model
         parameters = Parameters(model.actor)
-        self._actor = Mlp(parameters, acting_layers(model.policy))
+        self._actor = Mlp(parameters, self.acting_layers(model.policy))
         self._optimizer = optimizer_for(model.actor.optimizer, parameters)
         self._critics, self._head = Critics(model), model.actor.action_dist
         self.optimizers = [self._optimizer, self._critics.optimizer]
@@ -30,6 +32,14 @@ class Sac(OffPolicyEngine):
         if model.ent_coef_optimizer is not None:
             self._log_temperature = Parameters(model.log_ent_coef)
             self.optimizers += [optimizer_for(model.ent_coef_optimizer, self._log_temperature)]
+
+    @staticmethod
+    def acting_layers(policy: Any) -> list[Any]:
+        return [*policy.actor.latent_pi, (policy.actor.mu, policy.actor.log_std)]
+
+    @staticmethod
+    def acting_obstacle(policy: Any) -> str | None:
+        return "does not cover sac with use_sde" if policy.actor.use_sde else None
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
         noise = self._noise(inputs.shape[1])

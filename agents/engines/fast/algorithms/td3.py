@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3.td3.policies import TD3Policy
 
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
@@ -14,19 +15,27 @@ from agentctl.agents.sb3 import internals
 
 
 class Td3(OffPolicyEngine):
+    ALGOS = ("td3", "ddpg")
+    POLICY = TD3Policy
+    CAN_SAMPLE = False
+
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
         model = self.model
         self._parameters, self._target_parameters = map(
             Parameters, (model.actor, model.actor_target)
         )
-        # The last module of each is the tanh that bounds the actions.
-        self._actor = Mlp(self._parameters, model.actor.mu[:-1])
+        self._actor = Mlp(self._parameters, self.acting_layers(model.policy))
         self._target = Mlp(self._target_parameters, model.actor_target.mu[:-1])
         self._optimizer = optimizer_for(model.actor.optimizer, self._parameters)
         self._critics = Critics(model)
         self.optimizers = [self._optimizer, self._critics.optimizer]
         self.target_parameters = [self._target_parameters, self._critics.target_parameters]
+
+    @staticmethod
+    def acting_layers(policy: Any) -> list[Any]:
+        # The last module is the tanh that bounds the actions.
+        return list(policy.actor.mu[:-1])
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
         return np.asarray(np.tanh(self._actor.forward(inputs)).T)

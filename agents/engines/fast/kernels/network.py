@@ -73,7 +73,7 @@ class Parameters:
             else:
                 yield owner, block
 
-    def publish(self) -> None:
+    def sync_to_torch(self) -> None:
         """Writes the weights back into the module."""
         for tensor, view in self.by_tensor(self.values):
             tensor.detach().numpy()[...] = view

@@ -55,9 +55,9 @@ class Optimizer(ABC):
             for moment in self._moments.values():
                 moment[np.abs(moment) < NEGLIGIBLE] = 0
 
-    def publish(self) -> None:
+    def sync_to_torch(self) -> None:
         """Writes weights and state back into torch."""
-        self._parameters.publish()
+        self._parameters.sync_to_torch()
         self._settings["lr"] = self.learning_rate
         for name, flat in self._moments.items() if self._steps else ():
             for tensor, view in self._parameters.by_tensor(flat):

@@ -1,6 +1,7 @@
 """Says why the fast engine cannot do exactly what SB3 would, wherever that is so.
 
 It looks at the built model and compares exact types, since a subclass may change anything.
+An obstacle is the end of a sentence that begins with "The fast engine".
 """
 
 from typing import Any
@@ -8,58 +9,48 @@ from typing import Any
 import stable_baselines3
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer, RolloutBuffer
-from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.dqn.policies import DQNPolicy
-from stable_baselines3.sac.policies import SACPolicy
-from stable_baselines3.td3.policies import TD3Policy
 
 from agentctl.agents.engines.fast.kernels.network import ACTIVATIONS
 from agentctl.agents.engines.fast.kernels.optimizers import OPTIMIZERS
+from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 
 # Add a version once tests/agents/engines/test_parity.py passes with it.
 TESTED_SB3_VERSIONS = ("2.9.2",)
-POLICIES = {
-    "ppo": ActorCriticPolicy,
-    "a2c": ActorCriticPolicy,
-    "dqn": DQNPolicy,
-    "sac": SACPolicy,
-    "td3": TD3Policy,
-    "ddpg": TD3Policy,
-}
 BUFFERS = (RolloutBuffer, ReplayBuffer, NStepReplayBuffer)
 
 
 def acting_obstacle(algo: str, policy: Any) -> str | None:
-    """The end of a sentence that begins with "The fast engine"."""
-    seen, chosen = policy.observation_space, policy.action_space
-    if algo not in POLICIES:
-        return f"covers {', '.join(POLICIES)}, not {algo}"
+    """Why the fast engine cannot act with the policy, or None if it can."""
+    observation_space, action_space = policy.observation_space, policy.action_space
+    if algo not in FAST_ALGORITHMS:
+        return f"covers {', '.join(FAST_ALGORITHMS)}, not {algo}"
     if stable_baselines3.__version__ not in TESTED_SB3_VERSIONS:
         return f"has not been tested against SB3 {stable_baselines3.__version__}"
     if policy.device.type != "cpu":
         return f"runs on the CPU, not on {policy.device}"
-    if not isinstance(seen, spaces.Box | spaces.Discrete):
-        return f"does not cover {type(seen).__name__} observations"
-    if is_image_space(seen):
+    if not isinstance(observation_space, spaces.Box | spaces.Discrete):
+        return f"does not cover {type(observation_space).__name__} observations"
+    if is_image_space(observation_space):
         return "does not cover image observations"
-    if not isinstance(chosen, spaces.Box | spaces.Discrete):
-        return f"does not cover {type(chosen).__name__} actions"
-    if isinstance(chosen, spaces.Box) and chosen.dtype not in ("float32", "float64"):
-        return f"does not cover actions of type {chosen.dtype}"
-    if type(policy) is not POLICIES[algo]:
+    if not isinstance(action_space, spaces.Box | spaces.Discrete):
+        return f"does not cover {type(action_space).__name__} actions"
+    if isinstance(action_space, spaces.Box) and action_space.dtype not in ("float32", "float64"):
+        return f"does not cover actions of type {action_space.dtype}"
+    if type(policy) is not FAST_ALGORITHMS[algo].POLICY:
         return f"does not cover the policy {type(policy).__name__}"
     if policy.features_extractor_class is not FlattenExtractor:
         return f"does not cover the features extractor {policy.features_extractor_class.__name__}"
-    if algo == "sac" and policy.actor.use_sde:
-        return "does not cover sac with use_sde"
+    if obstacle := FAST_ALGORITHMS[algo].acting_obstacle(policy):
+        return obstacle
     if policy.activation_fn not in ACTIVATIONS:
         return f"covers Tanh and ReLU, not {_name(policy.activation_fn)}"
     return None
 
 
 def training_obstacle(algo: str, model: Any) -> str | None:
+    """Why the fast engine cannot train the model, or None if it can."""
     if obstacle := acting_obstacle(algo, model.policy):
         return obstacle
     buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
@@ -73,7 +64,7 @@ def training_obstacle(algo: str, model: Any) -> str | None:
     for name, value in optimizer.param_groups[0].items():
         if value and name not in honoured:
             return f"does not cover {type(optimizer).__name__} with {name}"
-    return None
+    return FAST_ALGORITHMS[algo].training_obstacle(model)
 
 
 def _name(maker: Any) -> str:

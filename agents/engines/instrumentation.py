@@ -17,41 +17,24 @@ from agentctl.agents.metrics.reducers import Timer
 from agentctl.agents.sb3 import internals
 
 
-class Probes:
-    def __init__(self, model: Any, meter: LearnerMeter) -> None:
-        self._meter = meter
-        if meter.replay:
-            _time(model.policy, "predict", meter.inference)
-            watch_replay_buffer(model.replay_buffer, meter)
-        else:
-            _time(model.policy, "forward", meter.inference)
-            _time(model.policy, "predict_values", meter.inference)
-            _time(model.rollout_buffer, "compute_returns_and_advantage", meter.advantages)
-            _wrap(model.rollout_buffer, internals.GET_SAMPLES, self._build_minibatch)
-        # The critic's optimizer steps once in every update. The actor's may wait, as in TD3.
-        optimizer = getattr(model, "critic", model.policy).optimizer
-        optimizer.register_step_post_hook(lambda *_: meter.gradients_applied(meter.last_batch_rows))
-        for name in ("critic_target", "q_net_target", "quantile_net_target"):
-            if hasattr(model, name):
-                self._watch_target(getattr(model, name))
-
-    def _build_minibatch(self, build: Callable[..., Any], rows: Any, *more: Any) -> Any:
-        began = perf_counter()
-        batch = build(rows, *more)
-        self._meter.batches_built(len(rows), perf_counter() - began)
-        return batch
-
-    def _watch_target(self, target: Any) -> None:
-        """An update goes through `parameters()`. So does `device`, but only to read the first."""
-
-        def parameters(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            yield from original(*args, **kwargs)
-            self._meter.target_updated()
-
-        _wrap(target, "parameters", parameters)
+def instrument(model: Any, meter: LearnerMeter) -> None:
+    """Makes the model's own `learn` report its inference, batches and updates to `meter`."""
+    if meter.replay:
+        _time(model.policy, "predict", meter.inference)
+        instrument_replay_buffer(model.replay_buffer, meter)
+    else:
+        _time(model.policy, "forward", meter.inference)
+        _time(model.policy, "predict_values", meter.inference)
+        _instrument_rollout_buffer(model.rollout_buffer, meter)
+    # The critic's optimizer steps once in every update. The actor's may wait, as in TD3.
+    optimizer = getattr(model, "critic", model.policy).optimizer
+    optimizer.register_step_post_hook(lambda *_: meter.gradients_applied(meter.last_batch_rows))
+    for name in ("critic_target", "q_net_target", "quantile_net_target"):
+        if hasattr(model, name):
+            _count_target_updates(getattr(model, name), meter)
 
 
-def watch_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
+def instrument_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
     """Its batches may be tensors or arrays."""
     replay = meter.replay
     assert replay
@@ -81,6 +64,27 @@ def watch_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
     _wrap(buffer, "add", add)
     _wrap(buffer, "sample", sample)
     _wrap(buffer, internals.GET_SAMPLES, gather)
+
+
+def _instrument_rollout_buffer(buffer: Any, meter: LearnerMeter) -> None:
+    def gather(original: Callable[..., Any], rows: Any, *more: Any) -> Any:
+        began = perf_counter()
+        batch = original(rows, *more)
+        meter.batches_built(len(rows), perf_counter() - began)
+        return batch
+
+    _time(buffer, "compute_returns_and_advantage", meter.advantages)
+    _wrap(buffer, internals.GET_SAMPLES, gather)
+
+
+def _count_target_updates(target: Any, meter: LearnerMeter) -> None:
+    """Counts each full pass over `parameters()`. `device` calls that too, but reads only one."""
+
+    def parameters(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        yield from original(*args, **kwargs)
+        meter.target_updated()
+
+    _wrap(target, "parameters", parameters)
 
 
 def _next_env_indices(n_envs: int, count: int) -> Any:

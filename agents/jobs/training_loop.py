@@ -1,0 +1,101 @@
+"""Runs an engine to the end of its plan, calls the hooks between updates, and ends the run."""
+
+import math
+from pathlib import Path
+from time import monotonic
+
+from agentctl.agents.engines.base import Engine, TrainingContext
+from agentctl.agents.engines.learner_metrics import LearnerMeter
+from agentctl.agents.errors import Stopped
+from agentctl.agents.events import Emit, Notice, ShouldStop
+from agentctl.agents.jobs.checkpointer import Checkpointer
+from agentctl.agents.jobs.hooks import HOOKS, LoopState
+from agentctl.agents.jobs.loop_metrics import LoopMeter
+from agentctl.agents.sb3 import internals
+
+# How long a stop waits for the rollout to end, before it gives up that rollout's steps.
+STOP_GRACE_SECONDS = 2.0
+
+
+class TrainingLoop:
+    """The engine's LoopCallback. It times the loop, and saves what each way of ending allows."""
+
+    def __init__(
+        self,
+        context: TrainingContext,
+        engine: Engine,
+        folder: Path,
+        emit: Emit,
+        should_stop: ShouldStop,
+    ) -> None:
+        self._engine, self._model, self._envs = engine, context.model, context.envs
+        self._emit, self._should_stop = emit, should_stop
+        model, metrics = context.model, context.metrics
+        self.learner = LearnerMeter(model, context.envs.pipelines, metrics)
+        self._meter = meter = LoopMeter(model, metrics, context.spec.steps, emit, self._values)
+        self._checkpointer = Checkpointer(context, engine, meter, folder, emit)
+        step = model.num_timesteps
+        self._state = LoopState(context, meter, self._checkpointer, emit, should_stop, step, step)
+        self._hooks = [hook_class() for hook_class in HOOKS]
+        self._is_sampling = self._is_updating = False
+        self._stop_deadline = math.inf
+
+    def run(self) -> None:
+        first_update_count = internals.n_updates(self._model)
+        try:
+            self._engine.learn(self)
+            self._after_update()
+            if self._has_progressed() and internals.n_updates(self._model) == first_update_count:
+                self._emit(Notice("No update was made: the run ended before learning_starts."))
+            self._checkpointer.save_final()
+        except Stopped:
+            self._checkpointer.save_latest()
+            raise
+        except Exception:
+            # An env that raised has not harmed the weights, unless it fed them NaN first.
+            if (
+                not self._is_updating
+                and self._has_progressed()
+                and not self._checkpointer.has_nan()
+            ):
+                self._checkpointer.save_latest()
+            raise
+        finally:
+            if self._is_sampling:
+                self._meter.rollout_ended()
+            self._meter.finish()
+
+    def on_rollout_start(self) -> None:
+        self._after_update()
+        for hook in self._hooks:
+            hook.before_rollout(self._state)
+        self._is_sampling = True
+        self._meter.rollout_began()
+
+    def on_step(self) -> None:
+        self._meter.stepped(self._envs.ended)
+        if self._should_stop():
+            self._stop_deadline = min(self._stop_deadline, monotonic() + STOP_GRACE_SECONDS)
+            if monotonic() >= self._stop_deadline:
+                raise Stopped
+
+    def on_rollout_end(self) -> None:
+        self._is_sampling, self._is_updating = False, True
+        self._meter.rollout_ended()
+
+    def _after_update(self) -> None:
+        self._is_updating = False
+        state, step = self._state, self._model.num_timesteps
+        if step == state.step:
+            return
+        self._meter.update_ended()
+        self._checkpointer.update_ended()
+        state.previous_step, state.step = state.step, step
+        for hook in self._hooks:
+            hook.after_update(state)
+
+    def _has_progressed(self) -> bool:
+        return self._state.step > self._meter.first_step
+
+    def _values(self) -> dict[str, float]:
+        return self.learner.report() | self._engine.logged()
