@@ -1,6 +1,5 @@
 """Gathers the curves that a plot or a sparkline shows."""
 
-import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,9 +9,8 @@ from statistics import fmean
 from agentctl.runs.specs import is_resume, training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import model_chain, runs_inside
-from agentctl.store.read.queries import get_runs
 from agentctl.store.read.series import read_series
-from agentctl.store.types import MAX_DRAWN_VALUE, SUMMARY_METRICS, Run, Series
+from agentctl.store.types import MAX_DRAWN_VALUE, Run, Series
 
 
 @dataclass(frozen=True)
@@ -23,26 +21,6 @@ class Curve:
     # For the mean of several seeds: how many, and the lowest and the highest at each step.
     seed_count: int = 1
     band: tuple[Series, Series] | None = None
-
-
-def runs_with_keys(store: Store, runs: Sequence[Run], *, chain: bool) -> list[Run]:
-    """The runs, and enough of those behind and inside them to know every key they can plot."""
-    behind = [link for run in runs if chain for link in model_chain(store, run.id)]
-    inside = [each for run in runs if run.type == "group" for each in runs_inside(store, run.id)]
-    # Our own runs of one algorithm have the same keys. Another tool's can have any.
-    alike = {
-        run.id if run.source else run.algo: run for run in inside if run.checkpoints or run.source
-    }
-    others = get_runs(store, [run.id for run in (*behind, *alike.values())], all_metrics=True)
-    return [*runs, *others.values()]
-
-
-def default_keys(runs: Sequence[Run], usual: Sequence[str], most: int) -> list[str]:
-    """Another tool's run, or a user's group, has keys of its own. Rewards come first."""
-    keys = {key for run in runs for key in run.metrics} - set(SUMMARY_METRICS)
-    if keys & set(usual) or not any(run.source or run.type == "group" for run in runs):
-        return list(usual)
-    return sorted(keys, key=lambda key: (not re.search("rew|return", key), key))[:most]
 
 
 def own_curves(store: Store, run: Run, keys: Sequence[str], *, exact: bool = False) -> list[Curve]:

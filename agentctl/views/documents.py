@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import IO, TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from agentctl.analysis.curves import Curve
     from agentctl.store.types import Node, Run
 
+CURVE_CSV_COLUMNS = ("run", "key", "step", "value")
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -108,3 +109,10 @@ def curve_document(curve: "Curve") -> dict[str, object]:
         {"n": curve.seed_count, "low": curve.band[0], "high": curve.band[1]} if curve.band else {}
     )
     return {"run": curve.run.id, "key": curve.key, "points": curve.points, **band}
+
+
+def curve_rows(curves: Iterable["Curve"]) -> Iterator[dict[str, object]]:
+    """A row for each point, under `CURVE_CSV_COLUMNS`."""
+    for curve in curves:
+        for step, value in curve.points:
+            yield {"run": curve.run.id, "key": curve.key, "step": step, "value": value}

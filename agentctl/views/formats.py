@@ -9,7 +9,8 @@ from typing import Any
 from rich.text import Text
 
 from agentctl.agents.specs.evaluation import TUNING_SEED
-from agentctl.agents.specs.literals import from_json_value, parse_call
+from agentctl.agents.specs.literals import parse_call
+from agentctl.runs.specs import evaluation_spec, spec_of
 from agentctl.store.types import Run, short_id
 
 ABSENT = "–"
@@ -97,22 +98,25 @@ def setting(value: Any) -> str:
 
 def env_recipe(run: Run) -> str:
     """The env's id, with whatever sets it apart from the plain env."""
-    recipe = run.spec.get("environment", {})
-    args = from_json_value(recipe.get("args", {}))
-    extras = [f"{key}={setting(value)}" for key, value in args.items()]
-    for text in recipe.get("wrappers", []):
+    if (spec := spec_of(run)) is None:
+        return run.env or ""
+    extras = [f"{key}={setting(value)}" for key, value in spec.environment.args.items()]
+    for text in spec.environment.wrappers:
         module = parse_call(text).name.rpartition(".")[0]
         extras.append(text.removeprefix(f"{module}."))
     return f"{run.env} ({', '.join(extras)})" if extras else run.env or ""
 
 
 def protocol(run: Run) -> str:
-    rules = run.spec["protocol"]
-    purpose = " (for tuning)" * (rules["seed"] == TUNING_SEED)
+    """Which episodes an evaluation played, and how. Empty for a run without a protocol."""
+    if (spec := evaluation_spec(run)) is None:
+        return ""
+    rules = spec.protocol
+    purpose = " (for tuning)" if rules.seed == TUNING_SEED else ""
     return (
-        f"{counted(rules['episodes'], 'episode')} from seed {rules['seed']}{purpose}, "
-        f"{'deterministic' if rules['deterministic'] else 'sampled'}, "
-        f"at most {counted(rules['max_steps'], 'step')}"
+        f"{counted(rules.episodes, 'episode')} from seed {rules.seed}{purpose}, "
+        f"{'deterministic' if rules.deterministic else 'sampled'}, "
+        f"at most {counted(rules.max_steps, 'step')}"
     )
 
 

@@ -10,8 +10,6 @@ from agentctl.cli import options
 from agentctl.cli.options import option, output_format, switch
 from agentctl.errors import InputError
 
-MAX_PLOTS = 8
-
 
 def profile(
     run: options.RunArgument,
@@ -58,15 +56,7 @@ def plot(
     as_csv: options.Csv = False,
 ) -> None:
     """Plot the curves of runs, or the mean over the seeds of groups."""
-    from agentctl.agents.metrics.keys import EVALUATION_RETURN, TRAINING_RETURN
-    from agentctl.analysis.curves import (
-        default_keys,
-        group_curves,
-        joined_curves,
-        own_curves,
-        runs_with_keys,
-    )
-    from agentctl.runs.filters import matching_keys
+    from agentctl.analysis.plots import plotted_curves
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal
@@ -77,32 +67,13 @@ def plot(
         images.check_picture(picture)
     with open_workspace(store) as workspace:
         named = [find_run(workspace.store, each) for each in runs]
-        found = list({run.id: run for run in named}.values())
-        sources = runs_with_keys(workspace.store, found, chain=chain)
-        keys = list(
-            dict.fromkeys(key for text in wanted or () for key in matching_keys(sources, text))
-        )
-        if len(keys) > MAX_PLOTS:
-            raise InputError(f"That matches {len(keys)} metrics, such as {keys[0]}. Be more exact.")
-        keys = keys or default_keys(sources, [TRAINING_RETURN, EVALUATION_RETURN], 2)
-        curves = []
-        for run in found:
-            if run.type == "evaluate" and not chain:
-                raise InputError(
-                    f"Run {run.short_id} is an evaluation, and has no curve. "
-                    "--chain plots the training behind it."
-                )
-            exact = output != "table"
-            gather = joined_curves if chain else partial(own_curves, exact=exact)
-            if run.type == "group":
-                gather = partial(group_curves, chain=chain, exact=exact)
-            own = gather(workspace.store, run, keys)
-            if not own and len(found) > 1:
-                terminal.say(f"Run {run.short_id} has no such curve.", "note", "yellow")
-            curves += own
-    if not curves:
-        raise InputError(
-            "There is no such curve yet. `agentctl runs metrics RUN` lists the others."
+        curves = plotted_curves(
+            workspace.store,
+            named,
+            wanted or (),
+            chain=chain,
+            exact=output != "table",
+            note=partial(terminal.say, label="note", style="yellow"),
         )
     if picture:
         images.save_picture(curves, picture)
@@ -110,9 +81,7 @@ def plot(
     if output == "json":
         documents.print_json(list(map(documents.curve_document, curves)))
     elif output == "csv":
-        columns = ("run", "key", "step", "value")
-        rows = ((curve.run.id, curve.key, *point) for curve in curves for point in curve.points)
-        documents.print_csv(columns, (dict(zip(columns, row, strict=True)) for row in rows))
+        documents.print_csv(documents.CURVE_CSV_COLUMNS, documents.curve_rows(curves))
     elif not picture:
         plots.print_plots(curves)
 
@@ -126,15 +95,17 @@ def watch(
     as_json: options.Json = False,
 ) -> None:
     """Follow a run live until it ends. Ctrl-C leaves the run going."""
+    from agentctl.analysis.watch import watch_run
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read.lineage import model_chain
     from agentctl.views import documents
-    from agentctl.views.progress.watch import watch_run
+    from agentctl.views.progress import watch as view
     from agentctl.views.runs import report
 
     with open_workspace(store) as workspace:
-        ended = watch_run(workspace.store, find_run(workspace.store, run))
+        found = find_run(workspace.store, run)
+        ended = watch_run(workspace.store, found, view.show_updates, view.curve_keys())
         if as_json:
             documents.print_json(documents.run_document(ended))
         else:

@@ -1,7 +1,5 @@
 """The doctor command."""
 
-from contextlib import closing
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -24,36 +22,14 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Check the store's database and files, and what is installed."""
-    from agentctl.config.file import find_config
-    from agentctl.runs.workspace import find_store
-    from agentctl.store.db.connection import Store
-    from agentctl.store.maintenance.doctor import database_faults, examine
-    from agentctl.store.maintenance.reclaim import compact, remove_spares
-    from agentctl.store.maintenance.rescue import rescue
-    from agentctl.store.write.liveness import mark_lost_runs
-    from agentctl.views import documents, formats
-    from agentctl.views.reports import health
+    from agentctl.analysis.health import check_health
+    from agentctl.views import documents
+    from agentctl.views.reports import health as view
 
-    done = []
-    # Not as a workspace: opening one would stop at a damaged database.
-    with closing(Store(find_store(store, find_config(Path.cwd())))) as opened:
-        faults = database_faults(opened)
-        if repair and faults:
-            done += health.rescue_lines(rescue(opened))
-            faults = []
-        if not faults and opened.file.exists():
-            mark_lost_runs(opened)
-            wanted = {"leftover": repair or reclaim, "unlisted": reclaim, "buffer": reclaim}
-            wanted["unknown"] = delete_unknown
-            if kinds := [kind for kind in wanted if wanted[kind]]:
-                gone = remove_spares(opened, kinds)
-                freed = sum(each.size for each in gone)
-                freed += compact(opened) if reclaim else 0
-                done.append(f"Deleted {formats.counted(len(gone), 'item')}: {formats.size(freed)}.")
-        found = examine(opened, database_faults(opened) if done else faults)
+    health = check_health(store, repair=repair, reclaim=reclaim, delete_unknown=delete_unknown)
     if as_json:
-        documents.print_json(health.health_document(opened, found, done))
+        documents.print_json(view.health_document(health))
     else:
-        health.print_health(opened, found, done)
-    if not found.is_healthy:
+        view.print_health(health)
+    if not health.report.is_healthy:
         raise typer.Exit(1)

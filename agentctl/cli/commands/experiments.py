@@ -43,10 +43,11 @@ def start_experiment(kind: str, given: Training, table: Text = None) -> None:
         elif given.as_json:
             documents.print_json({"spec": plan.group.spec})
         else:
-            experiment.print_dry_run(plan.group.spec)
+            experiment.print_dry_run(plan.group)
 
 
 def run_and_print(store: "Store", plan: "ExperimentPlan", as_json: bool) -> None:
+    from agentctl.analysis.experiment import experiment_results, find_winner
     from agentctl.experiments.launcher import run_experiment
     from agentctl.views import documents, terminal
     from agentctl.views.progress.pool import following_pool
@@ -55,10 +56,12 @@ def run_and_print(store: "Store", plan: "ExperimentPlan", as_json: bool) -> None
     with prints_sent_to_stderr(as_json), following_pool() as observer:
         outcome = run_experiment(store, plan.group, plan.pool, observer)
     if as_json:
-        documents.print_json(experiment.group_document(store, outcome.run))
+        documents.print_json(
+            experiment.group_document(outcome.run, find_winner(store, outcome.run))
+        )
     else:
         terminal.say("")
-        experiment.print_experiment(store, outcome.run)
+        experiment.print_experiment(outcome.run, experiment_results(store, outcome.run))
     if outcome.signal or outcome.run.status == "interrupted":
         raise typer.Exit(128 + (outcome.signal or signal.SIGINT))
     if outcome.shortfalls:

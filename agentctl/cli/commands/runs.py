@@ -93,6 +93,7 @@ def show(
     """Show one run: rewards, lineage, settings, provenance and checkpoints."""
     from agentctl.analysis.curves import own_curves
     from agentctl.runs.references import find_run
+    from agentctl.runs.specs import group_spec
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read.lineage import model_chain, resumption
     from agentctl.store.records.bodies import find_record
@@ -114,10 +115,13 @@ def show(
             chain = model_chain(workspace.store, found.id)
             resumed_as = resumption(workspace.store, found)
             report.print_run(found, chain, plots.sparkline_facts(curves), resumed_as)
-            if "experiment" in found.spec or "variation" in found.spec:
+            role = group_spec(found)
+            if role.experiment is not None or role.variation is not None:
+                # These import NumPy, which no other run needs.
+                from agentctl.analysis.experiment import experiment_results
                 from agentctl.views.reports.experiment import print_results
 
-                print_results(workspace.store, found)
+                print_results(experiment_results(workspace.store, found))
 
 
 def tree(
@@ -233,30 +237,29 @@ def leaderboard(
     as_csv: options.Csv = False,
 ) -> None:
     """Rank settings by their evaluations, per env and protocol."""
+    from agentctl.analysis.leaderboard import rank_settings
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read import queries
-    from agentctl.store.read.leaderboards import leaderboards
     from agentctl.views import documents, terminal
     from agentctl.views.reports import leaderboard as view
     from agentctl.views.runs import listings
 
     output = output_format(as_json, as_csv)
     with open_workspace(store) as workspace:
-        boards = leaderboards(workspace.store, env, row_limit(limit, output, for_tables=10))
-        models = view.models_behind(workspace.store, boards)
-        envs = [] if boards else queries.known_values(workspace.store, "env")
+        rankings = rank_settings(workspace.store, env, row_limit(limit, output, for_tables=10))
+        envs = [] if rankings else queries.known_values(workspace.store, "env")
     if env and envs and env not in envs:
         raise InputError(f"No run is on {env!r}.{did_you_mean(env, envs)}")
     if output != "table":
-        for board in boards:
-            if omissions := view.left_out(board):
-                terminal.say(f"{board.env}. {omissions}")
+        for ranking in rankings:
+            if omissions := view.left_out(ranking.board):
+                terminal.say(f"{ranking.board.env}. {omissions}")
     if output == "json":
-        documents.print_json(view.board_rows(boards, models))
+        documents.print_json(view.board_rows(rankings))
     elif output == "csv":
-        documents.print_csv(view.CSV_COLUMNS, view.board_rows(boards, models))
-    elif boards:
-        view.print_boards(boards, models)
+        documents.print_csv(view.CSV_COLUMNS, view.board_rows(rankings))
+    elif rankings:
+        view.print_boards(rankings)
     elif envs:
         print("No model has been evaluated yet. Try: agentctl eval --from last")
     else:

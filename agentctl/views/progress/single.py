@@ -13,6 +13,7 @@ from rich.text import Text
 from agentctl.agents import events
 from agentctl.agents.metrics import keys
 from agentctl.runs.recorder import Observer
+from agentctl.runs.specs import training_spec
 from agentctl.store.types import RunFacts, short_id
 from agentctl.views import formats
 from agentctl.views.terminal import say, stderr
@@ -27,8 +28,8 @@ class TerminalObserver(Observer):
 
     @contextmanager
     def following(self, run_id: str, facts: RunFacts) -> Iterator[events.Emit]:
-        if facts.type == "learn":
-            say(_announcement(run_id, facts))
+        if spec := training_spec(facts):
+            say(_announcement(run_id, facts, spec.steps))
         meter = Meter(facts.type == "learn")
         console = stderr()
         if is_live(console):
@@ -48,12 +49,12 @@ def is_live(console: Console) -> bool:
     return console.is_terminal and not console.is_dumb_terminal
 
 
-def _announcement(run_id: str, facts: RunFacts) -> str:
+def _announcement(run_id: str, facts: RunFacts, steps: int) -> str:
     where = facts.provenance
     threads = formats.counted(where["threads"], "thread")
     reason = f" ({where['engine_reason']})" if where.get("engine_reason") else ""
     return (
-        f"Run {short_id(run_id)}: {facts.algo} on {facts.env}, {facts.spec['steps']:,} steps, "
+        f"Run {short_id(run_id)}: {facts.algo} on {facts.env}, {steps:,} steps, "
         f"seed {facts.seed}\nEngine: {facts.engine}, {where['device']}, {threads}{reason}"
     )
 

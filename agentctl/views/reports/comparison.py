@@ -9,6 +9,7 @@ from rich.text import Text
 
 from agentctl.agents.specs.literals import to_json_value
 from agentctl.analysis.comparison import Comparison, ComparisonRow, ComparisonTable
+from agentctl.runs.specs import group_spec
 from agentctl.store.types import short_id
 from agentctl.views import formats
 from agentctl.views.tables import Column, print_facts, print_table
@@ -163,7 +164,8 @@ def _cells(row: ComparisonRow, best: ComparisonRow) -> list[str]:
 
 def _label(row: ComparisonRow) -> str:
     """The name of a sweep's group is long, and only repeats its settings."""
-    return row.run.name if row.run.name and "variation" not in row.run.spec else row.run.short_id
+    is_swept = group_spec(row.run).variation is not None
+    return row.run.name if row.run.name and not is_swept else row.run.short_id
 
 
 def _chance(row: ComparisonRow, other: ComparisonRow) -> str:

@@ -1,18 +1,19 @@
 """What an experiment would do, and what it has come to."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from rich.text import Text
 
+from agentctl.analysis.experiment import ExperimentResults
 from agentctl.analysis.trials import was_pruned
 from agentctl.experiments.grids import describe
-from agentctl.store.db.connection import Store
-from agentctl.store.read.lineage import runs_inside
-from agentctl.store.types import Run
+from agentctl.runs.specs import group_spec
+from agentctl.store.types import Run, RunFacts
 from agentctl.views import formats
 from agentctl.views.documents import run_document
+from agentctl.views.reports.comparison import print_comparison
 from agentctl.views.runs import report
 from agentctl.views.tables import Column, print_facts, print_table
 from agentctl.views.terminal import stdout, visible_lines
@@ -21,36 +22,33 @@ BEST_TRIALS_SHOWN = 5
 MAX_SETTINGS_LISTED = 50
 
 
-def group_document(store: Store, group: Run) -> dict[str, Any]:
-    if group.spec["experiment"] != "tune":
+def group_document(group: Run, winner: Run | None) -> dict[str, Any]:
+    """An experiment's group as JSON. A search's has the key `winner`, even without one."""
+    if group_spec(group).experiment != "tune":
         return run_document(group)
-    winner = _winner(runs_inside(store, group.id))
     return run_document(group) | {"winner": winner and run_document(winner)}
 
 
-def print_experiment(store: Store, group: Run) -> None:
+def print_experiment(group: Run, results: ExperimentResults) -> None:
     console = stdout()
     console.print(report.heading(group))
-    print_results(store, group)
+    print_results(results)
     console.print()
     command = "runs plot" if group.status == "finished" else "resume"
     print_facts(console, [("next", f"agentctl {command} {group.short_id}")])
 
 
-def print_results(store: Store, group: Run) -> None:
-    from agentctl.analysis.comparison import compare
-    from agentctl.views.reports.comparison import print_comparison
-
-    console, inside = stdout(), runs_inside(store, group.id)
-    trials = [run for run in inside if run.type == "learn" and "trial" in run.provenance]
-    if trials:
-        _print_trials(trials)
-    if (comparison := compare(store, [group], {})).tables:
-        console.print("\nThe winner, on fresh seeds and fresh episodes:" if trials else "")
-        print_comparison(comparison)
-    if winner := _winner(inside):
+def print_results(results: ExperimentResults) -> None:
+    console = stdout()
+    if results.trials:
+        _print_trials(results.trials)
+    if results.comparison.tables:
+        console.print("\nThe winner, on fresh seeds and fresh episodes:" if results.trials else "")
+        print_comparison(results.comparison)
+    if results.winner:
+        config = group_spec(results.winner).config or ""
         console.print("\nIts settings, for agentctl.toml:\n")
-        console.print(Text(visible_lines(winner.spec["config"])), soft_wrap=True)
+        console.print(Text(visible_lines(config)), soft_wrap=True)
 
 
 def shortfall_message(runs: Sequence[Run]) -> str:
@@ -60,22 +58,35 @@ def shortfall_message(runs: Sequence[Run]) -> str:
     return f"{formats.counted(len(runs), 'run')} did not finish. {cause}"
 
 
-def print_dry_run(spec: Mapping[str, Any]) -> None:
-    console, seeds = stdout(), formats.counted(len(spec["seeds"]), "seed")
-    if spec["experiment"] == "tune":
-        print_facts(console, [(key, formats.setting(text)) for key, text in spec["space"].items()])
-        console.print(f"{formats.counted(spec['trials'], 'trial')}, then the winner on {seeds}.")
+def print_dry_run(group: RunFacts) -> None:
+    """Prints what the experiment that this group plans would train."""
+    if group_spec(group).experiment == "tune":
+        _print_search(group)
     else:
-        count = len(spec["settings"])
-        for each in spec["settings"][:MAX_SETTINGS_LISTED]:
-            console.print(visible_lines(describe(each["variation"])), end="\n" * (count > 1))
-        total = formats.counted(count * len(spec["seeds"]), "run")
-        console.print(f"{formats.counted(count, 'setting')} with {seeds}: {total}.")
-    console.print("\nThis was a dry run. Nothing was recorded.")
+        _print_design(group)
+    stdout().print("\nThis was a dry run. Nothing was recorded.")
 
 
-def _winner(inside: Sequence[Run]) -> Run | None:
-    return next((run for run in inside if "config" in run.spec), None)
+def _print_search(group: RunFacts) -> None:
+    # It needs the `tune` extra.
+    from agentctl.experiments.search import Search
+
+    console, search = stdout(), Search.from_json(group.spec)
+    seeds = formats.counted(len(search.seeds), "seed")
+    print_facts(console, [(key, formats.setting(text)) for key, text in search.space.items()])
+    console.print(f"{formats.counted(search.trials, 'trial')}, then the winner on {seeds}.")
+
+
+def _print_design(group: RunFacts) -> None:
+    # It imports all that plans a run, which `runs show` must not wait for.
+    from agentctl.experiments.designs import Design
+
+    console, design = stdout(), Design.from_json(group.spec)
+    count, seeds = len(design.settings), formats.counted(len(design.seeds), "seed")
+    for setting in design.settings[:MAX_SETTINGS_LISTED]:
+        console.print(visible_lines(describe(setting.variation)), end="\n" if count > 1 else "")
+    total = formats.counted(count * len(design.seeds), "run")
+    console.print(f"{formats.counted(count, 'setting')} with {seeds}: {total}.")
 
 
 def _print_trials(trials: Sequence[Run]) -> None:

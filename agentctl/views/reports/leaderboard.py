@@ -1,15 +1,14 @@
 """Settings ranked per env and protocol, over their seeds, with what each cost to train."""
 
-import math
-from collections.abc import Mapping, Sequence
-from statistics import fmean, median
+from collections.abc import Sequence
 from typing import Any
 
 from rich.text import Text
 
-from agentctl.store.db.connection import Store
-from agentctl.store.read.queries import get_runs
-from agentctl.store.types import REWARD_METRICS, Board, Run
+from agentctl.agents.specs.literals import to_json_value
+from agentctl.analysis.leaderboard import Entry, Ranking
+from agentctl.runs.specs import evaluation_spec
+from agentctl.store.types import REWARD_METRICS, Board
 from agentctl.views import formats
 from agentctl.views.tables import Column, print_table
 from agentctl.views.terminal import stdout, visible
@@ -35,76 +34,50 @@ COLUMNS = [
 ]
 
 
-def board_rows(boards: Sequence[Board], models: Mapping[str, Run]) -> list[dict[str, Any]]:
+def board_rows(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
+    """A row of JSON or CSV for each entry."""
     return [
-        {
-            "env": board.env,
-            "protocol_id": run.protocol_id,
-            "rank": rank,
-            "run": run.id,
-            "model_input_run": run.model_input_run,
-            "checkpoint": run.input_checkpoint,
-            "name": _name(run, models),
-            "algo": run.algo,
-            "n": len(seeds),
-            "runs": [each.id for each in seeds],
-            "scores": [each.reward for each in seeds],
-            **_pooled(seeds),
-            "environment": run.spec["environment"],
-            "protocol": run.spec["protocol"],
-        }
-        for board in boards
-        for rank, seeds in enumerate(board.entries, start=1)
-        for run in seeds[:1]
+        _entry_document(ranking.board.env, rank, entry)
+        for ranking in rankings
+        for rank, entry in enumerate(ranking.entries, start=1)
     ]
 
 
-def models_behind(store: Store, boards: Sequence[Board]) -> dict[str, Run]:
-    """The models that the boards show, the runs that they resume or repeat, and their groups."""
-    ids = {run.model_input_run or "" for board in boards for run, *_ in board.entries}
-    models: dict[str, Run] = {}
-    while ids:
-        found = get_runs(store, ids)
-        models |= found
-        ids = set(map(_origin, found.values())) - models.keys()
-    return models | get_runs(store, {run.outer_run or "" for run in models.values()})
-
-
-def board_cells(board: Board, models: Mapping[str, Run]) -> list[list[str]]:
+def board_cells(ranking: Ranking) -> list[list[str]]:
     """A row of text for each entry, under `COLUMNS`."""
     rows = []
-    has_pools = any(len(seeds) > 1 for seeds in board.entries)
-    for rank, seeds in enumerate(board.entries, start=1):
-        run, pooled = seeds[0], _pooled(seeds)
-        spread = " to ".join(formats.reward(each.reward) for each in (seeds[-1], run))
-        model = models.get(run.model_input_run or "")
+    has_pools = any(len(entry.seeds) > 1 for entry in ranking.entries)
+    for rank, entry in enumerate(ranking.entries, start=1):
+        best, seeds = entry.best, entry.seeds
+        spread = f"{formats.reward(seeds[-1].reward)} to {formats.reward(best.reward)}"
         rows.append(
             [
                 str(rank),
-                formats.model_input(run) or "baseline",
-                _name(run, models) or "",
-                run.algo or "",
-                str(len(seeds)) * has_pools,
-                formats.mean_and_deviation(pooled),
-                spread * (len(seeds) > 1),
-                formats.number(pooled.get("training_step_count")),
-                formats.number(pooled.get("training_episode_count")),
-                formats.model_input(model) if model else "",
-                run.short_id,
+                formats.model_input(best) or "baseline",
+                entry.name or "",
+                best.algo or "",
+                str(len(seeds)) if has_pools else "",
+                formats.mean_and_deviation(entry.metrics),
+                spread if len(seeds) > 1 else "",
+                formats.number(entry.metrics.get("training_step_count")),
+                formats.number(entry.metrics.get("training_episode_count")),
+                formats.model_input(entry.model) if entry.model else "",
+                best.short_id,
             ]
         )
     return rows
 
 
-def print_boards(boards: Sequence[Board], models: Mapping[str, Run]) -> None:
+def print_boards(rankings: Sequence[Ranking]) -> None:
     console = stdout()
-    for index, board in enumerate(boards):
+    for index, ranking in enumerate(rankings):
+        board = ranking.board
         if index:
             console.print()
         console.print(Text(visible(formats.env_recipe(board.example)), "bold"))
         console.print(Text(formats.protocol(board.example), "dim"))
-        if board.entries:
-            print_table(console, COLUMNS, board_cells(board, models))
+        if ranking.entries:
+            print_table(console, COLUMNS, board_cells(ranking))
         if omissions := left_out(board):
             console.print(Text(omissions, "dim"))
 
@@ -119,36 +92,22 @@ def left_out(board: Board) -> str:
     return f"Left out: {', '.join(parts)}." if parts else ""
 
 
-def _name(run: Run, models: Mapping[str, Run]) -> str | None:
-    """A run without a name goes by that of its origin, or else by its experiment's group."""
-    model, seen = models.get(run.model_input_run or "", run), set[str]()
-    # Imported runs could name each other.
-    while not model.name and (origin := _origin(model)) in models and origin not in seen:
-        model = models[origin]
-        seen.add(origin)
-    is_member = "experiment" in model.provenance and model.outer_run in models
-    return model.name or (models[model.outer_run or ""].name if is_member else None)
-
-
-def _origin(run: Run) -> str:
-    """The id of the run that it repeats or resumes, if any."""
-    resumed = run.model_input_run if run.spec.get("resume") else None
-    return str(run.provenance.get("rerun_of") or resumed or "")
-
-
-def _pooled(seeds: Sequence[Run]) -> Mapping[str, float]:
-    """Every seed played the same number of episodes. Training costs are per seed."""
-    if len(seeds) == 1:
-        return seeds[0].metrics
-    each = {key: [run.metrics[key] for run in seeds] for key in seeds[0].metrics}
-    mean = fmean(each["mean_reward"])
-    pairs = zip(each["mean_reward"], each["std_reward"], strict=True)
+def _entry_document(env: str, rank: int, entry: Entry) -> dict[str, Any]:
+    best, spec = entry.best, evaluation_spec(entry.best)
+    assert spec, "Only an evaluation with a spec has a protocol to be ranked under."
     return {
-        "mean_reward": mean,
-        "std_reward": math.sqrt(fmean(std**2 + (own - mean) ** 2 for own, std in pairs)),
-        "median_reward": median(each["median_reward"]),
-        "min_reward": min(each["min_reward"]),
-        "max_reward": max(each["max_reward"]),
-        **{key: sum(each[key]) for key in ("episode_count", "step_count")},
-        **{key: round(fmean(each[key])) for key in each if key.startswith("training_")},
+        "env": env,
+        "protocol_id": best.protocol_id,
+        "rank": rank,
+        "run": best.id,
+        "model_input_run": best.model_input_run,
+        "checkpoint": best.input_checkpoint,
+        "name": entry.name,
+        "algo": best.algo,
+        "n": len(entry.seeds),
+        "runs": [run.id for run in entry.seeds],
+        "scores": [run.reward for run in entry.seeds],
+        **entry.metrics,
+        "environment": to_json_value(spec.environment.as_dict()),
+        "protocol": spec.protocol.as_dict(),
     }

@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from agentctl.runs.specs import spec_of
 from agentctl.store.types import Run, short_id
 from agentctl.views import formats
 from agentctl.views.tables import print_trimmed
@@ -18,11 +19,13 @@ _SCORES = {"uniformity": "alike within", "diversity": "different between", "nove
 
 
 def story_document(run: Run, start: Step, steps: Sequence[Step]) -> dict[str, Any]:
-    recipe = run.spec["environment"]
-    data, derived = recipe["facts"]["data"], recipe["facts"]["derived"]
+    spec = spec_of(run)
+    assert spec
+    recipe = spec.environment
+    data, derived = recipe.facts["data"], recipe.facts["derived"]
     return {
         "run": run.id,
-        "table": recipe["args"]["table"],
+        "table": recipe.args["table"],
         "rows": data["rows"],
         "columns": [key.removeprefix("bins of ") for key in data if key.startswith("bins of ")],
         "dropped": derived["dropped"],

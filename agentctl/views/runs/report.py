@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from agentctl.agents.specs.literals import from_json_value
+from agentctl.runs.specs import spec_of, training_spec
 from agentctl.store.types import SUMMARY_METRICS, Run, short_id
 from agentctl.views import formats
 from agentctl.views.tables import Cell, Column, print_facts, print_table
@@ -137,14 +137,14 @@ def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, Cell]]:
     facts: list[tuple[str, Cell]] = []
     if run.evaluation:
         facts.append(("evaluate run", run.evaluation.short_id))
-    if "protocol" in (scored := run.evaluation or run).spec:
-        facts.append(("protocol", formats.protocol(scored)))
-    planned = run.spec.get("steps")
-    if planned and not run.spec.get("resume") and planned != run.metrics.get("step_count"):
+    if protocol := formats.protocol(run.evaluation or run):
+        facts.append(("protocol", protocol))
+    spec = training_spec(run)
+    if spec and spec.steps and not spec.resume and spec.steps != run.metrics.get("step_count"):
         taken = formats.number(run.metrics.get("step_count", 0))
         why = ", to end on a whole rollout" if run.status == "finished" else ""
-        facts.append(("steps", f"{planned:,} asked for, {taken} taken{why}"))
-    if run.model_input_run and (run.spec or run.prior_step_count):
+        facts.append(("steps", f"{spec.steps:,} asked for, {taken} taken{why}"))
+    if run.model_input_run and (spec_of(run) or run.prior_step_count):
         steps = formats.counted(run.metrics.get("training_step_count", 0), "step")
         episodes = formats.counted(run.metrics.get("training_episode_count", 0), "episode")
         facts.append(("training", f"{steps} and {episodes} behind these weights"))
@@ -171,18 +171,15 @@ def _next_command(run: Run) -> str:
 
 
 def _setting_facts(run: Run) -> list[tuple[str, str]]:
-    agent = run.spec.get("agent")
-    if run.type != "learn" or not agent:
+    if (spec := training_spec(run)) is None:
         return [("settings", _pairs(run.source.get("settings", {})))]
-    given = from_json_value(agent["hyperparameters"])
-    envs = formats.counted(agent["n_envs"], "env")
+    agent = spec.agent
+    given = {key: value for key, value in agent.hyperparameters.items() if value not in (None, {})}
+    envs = formats.counted(agent.n_envs, "env")
     return [
-        ("agent", f"{agent['policy']}, {envs}, seed {run.seed}"),
-        ("connectors", ", ".join(agent["connectors"])),
-        (
-            "settings",
-            _pairs({key: value for key, value in given.items() if value not in (None, {})}),
-        ),
+        ("agent", f"{agent.policy}, {envs}, seed {run.seed}"),
+        ("connectors", ", ".join(agent.connectors)),
+        ("settings", _pairs(given)),
     ]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.text import Text
 
+from agentctl.runs.specs import is_resume
 from agentctl.store.types import Node, Run
 from agentctl.views import formats
 from agentctl.views.terminal import stdout, visible
@@ -105,7 +106,7 @@ def _parts(run: Run, parent: Run | None, by: str | None) -> list[Text]:
 
     is_obvious = scores_parent and run.input_checkpoint == "final"
     if (source := formats.model_input(run)) and not is_obvious:
-        parts.append(Text(visible(f"{'resumes' if run.spec.get('resume') else 'from'} {source}")))
+        parts.append(Text(visible(f"{'resumes' if is_resume(run) else 'from'} {source}")))
     is_hung_inside = parent_id and run.outer_run == parent_id and (by != "model" or scores_parent)
     if (outer := formats.outer_run(run)) and not is_hung_inside:
         parts.append(Text(visible(f"in {outer}")))

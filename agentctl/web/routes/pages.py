@@ -8,11 +8,11 @@ import jinja2
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
-from agentctl.analysis.curves import default_keys, group_curves, own_curves, runs_with_keys
+from agentctl.analysis.leaderboard import rank_settings
+from agentctl.analysis.plots import overview_curves
 from agentctl.exchange.registry import API
 from agentctl.store.db.connection import Store
 from agentctl.store.read import queries
-from agentctl.store.read.leaderboards import leaderboards
 from agentctl.store.read.lineage import parent_id, run_forest
 from agentctl.store.read.series import read_episodes
 from agentctl.store.types import RUN_TYPES, STATUSES, Node, Run
@@ -49,12 +49,9 @@ def render(
 
 @router.get("/")
 def leaderboard_page(store: TheStore, env: str = "") -> HTMLResponse:
-    boards = leaderboards(store, env or None, PAGE_SIZE if env else BOARD_ROWS)
-    models = leaderboard.models_behind(store, boards)
-    tables = [(board, leaderboard.board_cells(board, models)) for board in boards]
-    return render(
-        "leaderboard.html", tables=tables, columns=leaderboard.COLUMNS, models=models, env=env
-    )
+    rankings = rank_settings(store, env or None, PAGE_SIZE if env else BOARD_ROWS)
+    tables = [(ranking, leaderboard.board_cells(ranking)) for ranking in rankings]
+    return render("leaderboard.html", tables=tables, columns=leaderboard.COLUMNS, env=env)
 
 
 @router.get("/runs")
@@ -110,18 +107,9 @@ def style() -> Response:
 
 
 def _charts(store: Store, run: Run) -> list[svg.Chart]:
-    if run.type == "evaluate":
-        return []
-    keys = default_keys(runs_with_keys(store, [run], chain=False), list(layout.TITLES), MAX_CHARTS)
-    if run.type == "group":
-        curves = group_curves(store, run, keys, chain=False, most_settings=MAX_LINES)
-    else:
-        curves = own_curves(store, run, keys)
-    drawn = (
-        svg.chart(layout.TITLES.get(key, key), [each for each in curves if each.key == key])
-        for key in keys
-    )
-    return [each for each in drawn if each]
+    by_key = overview_curves(store, run, list(layout.TITLES), MAX_CHARTS, MAX_LINES)
+    charts = (svg.chart(layout.TITLES.get(key, key), curves) for key, curves in by_key.items())
+    return [chart for chart in charts if chart]
 
 
 def _with_ancestors(store: Store, node: Node) -> Node:

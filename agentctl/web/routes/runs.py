@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse
 
-from agentctl.store.read.leaderboards import leaderboards
+from agentctl.analysis.leaderboard import rank_settings
 from agentctl.store.read.series import read_episodes, read_series
 from agentctl.store.records.bodies import REFERENCE_PREFIX, Body, find_record, page_of_records
 from agentctl.views import documents
@@ -104,8 +104,7 @@ def ranking(
     store: TheStore, env: Annotated[str, Query(description="Only this env.")] = ""
 ) -> Document:
     """The first page of each board, as `leaderboard --json` gives it."""
-    boards = leaderboards(store, env or None, PAGE_SIZE)
-    return Document(leaderboard.board_rows(boards, leaderboard.models_behind(store, boards)))
+    return Document(leaderboard.board_rows(rank_settings(store, env or None, PAGE_SIZE)))
 
 
 def _component(request: Request, identifier: str, body: Body) -> dict[str, Any]:

@@ -1,0 +1,95 @@
+"""The store's leaderboards, with each entry's seeds pooled and its model named."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from agentctl.runs.specs import is_resume
+from agentctl.store.db.connection import Store
+from agentctl.store.read.leaderboards import leaderboards
+from agentctl.store.read.queries import get_runs
+from agentctl.store.types import Board, Run
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One setting on a leaderboard."""
+
+    # One evaluation per training seed, the best first.
+    seeds: Sequence[Run]
+    # The learn run that the best one scored. None for a baseline, or if it is not in the store.
+    model: Run | None
+    name: str | None
+    # Pooled over the seeds.
+    metrics: Mapping[str, float]
+
+    @property
+    def best(self) -> Run:
+        return self.seeds[0]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One env under one protocol, and its entries from the best down."""
+
+    board: Board
+    entries: list[Entry]
+
+
+def rank_settings(store: Store, env: str | None, limit: int | None) -> list[Ranking]:
+    """A ranking of at most `limit` entries for each protocol, on one env or on all."""
+    boards = leaderboards(store, env, limit)
+    models = _models_behind(store, boards)
+    return [Ranking(board, [_entry(seeds, models) for seeds in board.entries]) for board in boards]
+
+
+def _models_behind(store: Store, boards: Sequence[Board]) -> dict[str, Run]:
+    """The models that the boards show, the runs that they resume or repeat, and their groups."""
+    ids = {run.model_input_run or "" for board in boards for run, *_ in board.entries}
+    models: dict[str, Run] = {}
+    while ids:
+        found = get_runs(store, ids)
+        models |= found
+        ids = set(map(_origin, found.values())) - models.keys()
+    return models | get_runs(store, {run.outer_run or "" for run in models.values()})
+
+
+def _entry(seeds: Sequence[Run], models: Mapping[str, Run]) -> Entry:
+    model = models.get(seeds[0].model_input_run or "")
+    return Entry(seeds, model, _name(model or seeds[0], models), _pooled(seeds))
+
+
+def _name(run: Run, models: Mapping[str, Run]) -> str | None:
+    """The run's name, or else that of its origin, or else that of its experiment's group."""
+    seen = set[str]()
+    # Imported runs could name each other.
+    while not run.name and (origin := _origin(run)) in models and origin not in seen:
+        run = models[origin]
+        seen.add(origin)
+    is_member = "experiment" in run.provenance and run.outer_run in models
+    return run.name or (models[run.outer_run or ""].name if is_member else None)
+
+
+def _origin(run: Run) -> str:
+    """The id of the run that it repeats or resumes, if any."""
+    resumed = run.model_input_run if run.model_input_run and is_resume(run) else None
+    return str(run.provenance.get("rerun_of") or resumed or "")
+
+
+def _pooled(seeds: Sequence[Run]) -> Mapping[str, float]:
+    """The metrics over the episodes of all seeds, which played equally many. Costs are per seed."""
+    if len(seeds) == 1:
+        return seeds[0].metrics
+    values = {key: [run.metrics[key] for run in seeds] for key in seeds[0].metrics}
+    mean = fmean(values["mean_reward"])
+    pairs = zip(values["mean_reward"], values["std_reward"], strict=True)
+    return {
+        "mean_reward": mean,
+        "std_reward": math.sqrt(fmean(std**2 + (own - mean) ** 2 for own, std in pairs)),
+        "median_reward": median(values["median_reward"]),
+        "min_reward": min(values["min_reward"]),
+        "max_reward": max(values["max_reward"]),
+        **{key: sum(values[key]) for key in ("episode_count", "step_count")},
+        **{key: round(fmean(values[key])) for key in values if key.startswith("training_")},
+    }
