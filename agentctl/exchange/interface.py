@@ -1,10 +1,10 @@
-"""What a format's module offers. `transfers.py` lists the modules."""
+"""What a format's module offers. `formats/table.py` lists the modules."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from agentctl.errors import InputError
 from agentctl.store.db.connection import Store
@@ -26,13 +26,29 @@ class ImportContext:
 
 
 class Reader(Protocol):
-    def recognises(self, path: Path) -> bool: ...
+    """A module that imports runs. Every import loads it, so it imports heavy libraries late."""
+
+    def recognises(self, path: Path) -> bool:
+        """Whether the file or folder is of this format, and not merely a zip or a text.
+
+        Every reader that says so gets to read it, since a folder can hold several formats.
+        """
 
     def read(self, path: Path, reading: ImportContext) -> list[RunExport]:
-        """Changes nothing at `path`, and runs nothing from there unless it is trusted."""
+        """The runs at `path`. It changes nothing there, and runs nothing unless it is trusted."""
+
+
+@runtime_checkable
+class Diagnoser(Protocol):
+    """What a reader may offer too, for a file that no reader recognises."""
+
+    def diagnose(self, file: Path, reading: ImportContext) -> None:
+        """Raises InputError if it can tell what is wrong with the file, such as being cut short."""
 
 
 class Writer(Protocol):
+    """A module that exports runs."""
+
     def write(self, store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
         """Returns where the runs are now. Writing a run again updates it."""
 

@@ -1,4 +1,4 @@
-"""Imports and exports in any format. A new format is a module, and its name here."""
+"""Imports and exports in any of the formats that `formats/table.py` lists."""
 
 from collections.abc import Sequence
 from importlib import import_module
@@ -6,8 +6,9 @@ from pathlib import Path
 
 from agentctl.agents.errors import unknown_choice
 from agentctl.errors import InputError
-from agentctl.exchange.formats import agentos, bundle, mlflow_import, rl_zoo
-from agentctl.exchange.interface import ImportContext, Reader, Writer
+from agentctl.exchange.formats import bundle
+from agentctl.exchange.formats.table import READABLE, WRITABLE, one_of
+from agentctl.exchange.interface import Diagnoser, ImportContext, Reader, Writer
 from agentctl.exchange.validation import check_run, naming_faults
 from agentctl.store.db.connection import DATABASE_NAME, Store
 from agentctl.store.transfer.exports import travelling_ids
@@ -15,14 +16,6 @@ from agentctl.store.transfer.imports import receive
 from agentctl.store.transfer.portable import RunExport
 from agentctl.store.types import ImportResult, Run, short_id
 
-READERS: list[Reader] = [bundle, mlflow_import, rl_zoo, agentos]
-# By the module's name, since some need an extra.
-WRITERS = {
-    "bundle": "bundle",
-    "agentos": "agentos",
-    "mlflow": "mlflow_export",
-    "tensorboard": "tensorboard",
-}
 MAX_NOTES = 12
 
 
@@ -32,10 +25,7 @@ def import_path(store: Store, path: Path, reading: ImportContext) -> ImportResul
     if path.name == DATABASE_NAME or (path / DATABASE_NAME).is_file():
         raise InputError(f"{path} is a store. Use `agentctl export` there, and import the bundle.")
     with reading.resources:
-        with naming_faults(path):
-            readers = [each for each in READERS if each.recognises(path)]
-        if not readers:
-            raise InputError(f"{path} holds no MLflow database, mlruns folder or RL Zoo logs.")
+        readers = _readers_for(path, reading)
         parcels = [parcel for reader in readers for parcel in reader.read(path, reading)]
         if not parcels:
             raise InputError(" ".join([f"{path} holds no runs.", *reading.notes]))
@@ -48,18 +38,37 @@ def import_bundle(store: Store, file: Path, reading: ImportContext) -> ImportRes
 
 
 def find_writer(format_name: str) -> Writer:
-    if format_name not in WRITERS:
-        raise unknown_choice("format", format_name, WRITERS)
-    return import_module(f"{__package__}.formats.{WRITERS[format_name]}")
+    if format_name not in WRITABLE:
+        raise unknown_choice("format", format_name, WRITABLE)
+    return import_module(f"{__package__}.formats.{WRITABLE[format_name].writer}")
 
 
 def select_runs(store: Store, named: Sequence[Run]) -> tuple[list[str], list[str]]:
-    """The ids of all that travels with these runs, and notes on what cannot."""
-    for run in (run for run in named if run.status == "running"):
+    """The ids of all runs that are exported with these, and notes on those that cannot be."""
+    if run := next((run for run in named if run.status == "running"), None):
         raise InputError(f"Run {run.short_id} is still running, and only ended runs can travel.")
     ended, running = travelling_ids(store, [run.id for run in named])
+    if not running:
+        return ended, []
     names = ", ".join(map(short_id, running[:5])) + (" and more" if running[5:] else "")
-    return ended, [f"Left out, since still running: {names}."] * bool(running)
+    return ended, [f"Left out, since still running: {names}."]
+
+
+def _readers_for(path: Path, reading: ImportContext) -> list[Reader]:
+    """The readers that recognise the path. Without one, it raises the most helpful message."""
+    readers: list[Reader] = [
+        import_module(f"{__package__}.formats.{row.reader}") for row in READABLE
+    ]
+    with naming_faults(path):
+        if recognising := [reader for reader in readers if reader.recognises(path)]:
+            return recognising
+        if not path.is_file():
+            wanted = one_of(words for row in READABLE for words in row.in_folder)
+            raise InputError(f"{path} holds no {wanted}.")
+        for reader in readers:
+            if isinstance(reader, Diagnoser):
+                reader.diagnose(path, reading)
+    raise InputError(f"{path} is not {one_of(words for row in READABLE for words in row.as_file)}.")
 
 
 def _take_in(store: Store, parcels: Sequence[RunExport], reading: ImportContext) -> ImportResult:

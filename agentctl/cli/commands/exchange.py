@@ -11,11 +11,13 @@ from agentctl.cli import options
 from agentctl.cli.options import Text, Texts, option, switch
 from agentctl.cli.output import prints_sent_to_stderr
 from agentctl.errors import InputError
+from agentctl.exchange.formats.table import READABLE, WRITABLE, one_of
 
 DEFAULT_PORT = 8000
 MAX_UPLOAD_BYTES = "2GB"
 MIN_TOKEN_LENGTH = 8
 TOKEN_VARIABLE = "AGENTCTL_TOKEN"
+_PATHS = one_of(words for row in READABLE for words in row.paths)
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 NoWeights = Annotated[bool, switch("--no-weights", "Leave the checkpoints' files out.")]
@@ -33,9 +35,7 @@ def export(
     target: Annotated[
         str, typer.Option("--output", "-o", metavar="PATH", help="The file or folder to write.")
     ],
-    format_name: Annotated[
-        str, option("--format", "NAME", "bundle, agentos, mlflow or tensorboard.")
-    ] = "bundle",
+    format_name: Annotated[str, option("--format", "NAME", f"{one_of(WRITABLE)}.")] = "bundle",
     no_weights: NoWeights = False,
     store: options.Store = None,
     as_json: options.Json = False,
@@ -55,18 +55,12 @@ def export(
 
 
 def import_runs(
-    path: Annotated[
-        Path,
-        typer.Argument(
-            metavar="PATH", help="A bundle, AgentOS records, mlflow.db, mlruns or RL Zoo logs."
-        ),
-    ],
+    path: Annotated[Path, typer.Argument(metavar="PATH", help=f"{_PATHS[0].upper()}{_PATHS[1:]}.")],
     trust: Trust = False,
     max_size: MaxSize = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Bring in runs from agentctl, AgentOS, MLflow or RL Zoo."""
     from agentctl.exchange.interface import MAX_UNPACKED_BYTES, ImportContext
     from agentctl.exchange.transfers import import_path
     from agentctl.runs.workspace import open_workspace
@@ -77,6 +71,10 @@ def import_runs(
         workspace.make_user_code_importable()
         receipt = import_path(workspace.store, path.expanduser(), reading)
     transfers.print_receipt(receipt, "Imported", "here", as_json)
+
+
+# A command's docstring is its help.
+import_runs.__doc__ = f"Bring in runs from {one_of(row.title for row in READABLE)}."
 
 
 def publish(

@@ -21,16 +21,34 @@ from agentctl.store.types import short_id
 from agentctl.system.files import parse_json, parse_yaml, read_text, writing_whole
 
 MAX_FILE_BYTES = 256 * 10**6
+# A file is parsed only if one of these is near its start, which spares other tools' large logs.
+_TOP_KEYS = (b"specs", b"aliases", b"results", b"identifier", b"body")
+_HEAD_BYTES = 1 << 16
+_NOT_TEXT = (b"PK", b"SQLite format")
 _RUN_TYPES = ("Output", "AgentRun")
 _COUNTS_NOTE = "AgentOS sums its training counts over the whole experiment, not along the chain."
 
 
 def recognises(path: Path) -> bool:
-    """Any file that is neither a zip nor a database: people paste records into any kind."""
+    """Whether it holds a registry, a page or records, under any name: people paste them."""
     if not path.is_file():
         return False
-    with path.open("rb") as stream:
-        return not stream.read(16).startswith((b"PK", b"SQLite format"))
+    # Without its zeros, UTF-16 spells these keys as UTF-8 does.
+    head = _head(path).replace(b"\0", b"")
+    if head.startswith(_NOT_TEXT) or not any(key in head for key in _TOP_KEYS):
+        return False
+    try:
+        document = _load(path)
+    except InputError:
+        return False
+    items = document if isinstance(document, list) else [document]
+    return _is_registry(document) or any(map(_holds_records, items))
+
+
+def diagnose(file: Path, reading: ImportContext) -> None:
+    """Raises if it is neither JSON nor YAML, as happens to records that were pasted in part."""
+    if not _head(file).startswith(_NOT_TEXT):
+        _load(file)
 
 
 def read(path: Path, reading: ImportContext) -> list[RunExport]:
@@ -77,6 +95,30 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -
     return str(file)
 
 
+def _head(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(_HEAD_BYTES)
+
+
+def _is_registry(document: Any) -> bool:
+    return isinstance(document, dict) and "specs" in document
+
+
+def _is_page(item: Any) -> bool:
+    return isinstance(item, dict) and isinstance(item.get("results"), list)
+
+
+def _is_record(item: Any) -> bool:
+    return isinstance(item, dict) and {"identifier", "body"} <= item.keys()
+
+
+def _holds_records(item: Any) -> bool:
+    """Whether it is a record, or a page of them. An empty page counts, if it has its `count`."""
+    if not _is_page(item):
+        return _is_record(item)
+    return any(map(_is_record, item["results"])) if item["results"] else "count" in item
+
+
 def _load(file: Path) -> Any:
     text = read_text(file, MAX_FILE_BYTES)
     # YAML would read JSON's 1e-05 as text, and so change the identifier.
@@ -88,7 +130,7 @@ def _components(
     document: Any, path: Path, reading: ImportContext
 ) -> tuple[dict[str, Body], dict[str, str]]:
     """Bodies by their checked identifiers, and identifiers by name."""
-    is_registry = isinstance(document, dict) and "specs" in document
+    is_registry = _is_registry(document)
     listed = (document["specs"] or {}).items() if is_registry else _records(document, path, reading)
     aliases = (document.get("aliases") or {}) if is_registry else {}
     bodies, names = {}, {str(name): str(key) for name, key in aliases.items()}
@@ -109,14 +151,13 @@ def _components(
 
 def _records(document: Any, path: Path, reading: ImportContext) -> Iterator[tuple[str, Body]]:
     for item in document if isinstance(document, list) else [document]:
-        is_page = isinstance(item, dict) and isinstance(item.get("results"), list)
+        is_page = _is_page(item)
         if is_page and item is document and (item.get("next") or item.get("previous")):
             reading.notes.append("This is one page of a longer list. Import the others too.")
         for record in item["results"] if is_page else [item]:
-            if not (isinstance(record, dict) and {"identifier", "body"} <= record.keys()):
+            if not _is_record(record):
                 raise InputError(
-                    f"{path} is not a bundle, an MLflow database, or AgentOS records "
-                    "(each with `identifier` and `body`)."
+                    f"{path} has an item that is no AgentOS record (with `identifier` and `body`)."
                 )
             yield record["identifier"], record["body"]
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO
+from typing import IO, Any
 
 from pydantic import BaseModel
 
@@ -40,10 +40,20 @@ class _Manifest(BaseModel):
 
 
 def recognises(path: Path) -> bool:
-    if not path.is_file():
+    """Whether it is a zip whose manifest names this format."""
+    if not _starts_as_zip(path):
         return False
-    with path.open("rb") as stream:
-        return stream.read(2) == b"PK"
+    try:
+        with naming_faults(path), _noticing_damage(), zipfile.ZipFile(path) as archive:
+            return _manifest_document(archive, _entries(archive)) is not None
+    except InputError:
+        return False
+
+
+def diagnose(file: Path, reading: ImportContext) -> None:
+    """Raises for any zip: reading it tells whether it is damaged, an SB3 model, or another zip."""
+    if _starts_as_zip(file):
+        read(file, reading)
 
 
 def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
@@ -85,7 +95,8 @@ def read(path: Path, reading: ImportContext) -> list[RunExport]:
         unpacked = sum(entry.file_size for entry in entries.values())
         _check_size(unpacked, path, reading)
         manifest = _read_manifest(archive, entries)
-        for name in sorted(entries.keys() ^ {MANIFEST, *manifest.files}):
+        if mismatched := entries.keys() ^ {MANIFEST, *manifest.files}:
+            name = min(mismatched)
             problem = "is not in its manifest" if name in entries else "is missing"
             raise _altered(f"{name} {problem}")
         for name, sha256 in manifest.files.items():
@@ -99,6 +110,13 @@ def read(path: Path, reading: ImportContext) -> list[RunExport]:
                 unpacked += max(inside - entries[name].file_size, 0)
                 _check_size(unpacked, path, reading)
         return [_parcel(archive, run_id, manifest) for run_id in dict.fromkeys(manifest.runs)]
+
+
+def _starts_as_zip(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(2) == b"PK"
 
 
 def _is_replaceable(file: Path) -> bool:
@@ -187,9 +205,16 @@ def _read_document(archive: zipfile.ZipFile, name: str) -> bytes:
         return stream.read(size)
 
 
-def _read_manifest(archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]) -> _Manifest:
+def _manifest_document(
+    archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]
+) -> dict[str, Any] | None:
+    """The archive's manifest as unchecked JSON, if it has one that names this format."""
     found = parse_json(_read_document(archive, MANIFEST), MANIFEST) if MANIFEST in entries else None
-    if not isinstance(found, dict) or found.get("format") != FORMAT:
+    return found if isinstance(found, dict) and found.get("format") == FORMAT else None
+
+
+def _read_manifest(archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]) -> _Manifest:
+    if (found := _manifest_document(archive, entries)) is None:
         is_model = "policy.pth" in entries
         what = "an SB3 model. Name its RL Zoo log folder" if is_model else "not a bundle. Unpack it"
         raise InputError(f"That zip is {what}, and import that.")

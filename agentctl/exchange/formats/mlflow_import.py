@@ -42,7 +42,19 @@ class _Tracked:
 
 
 def recognises(path: Path) -> bool:
-    return bool(_database(path) or next(_run_folders(path), None))
+    """Whether it is a database with MLflow's tables, or a folder with `mlflow.db` or with runs."""
+    if path.is_dir():
+        return bool(_database(path) or next(_run_folders(path), None))
+    try:
+        return bool(_database(path)) and is_mlflow_database(path)
+    except InputError:
+        return False
+
+
+def diagnose(file: Path, reading: ImportContext) -> None:
+    """Raises for a SQLite database that is damaged, or is another program's."""
+    if _database(file):
+        _require_mlflow_database(file)
 
 
 def read(path: Path, reading: ImportContext) -> list[RunExport]:
@@ -120,13 +132,17 @@ def is_mlflow_database(file: Path) -> bool:
         return {name for (name,) in tables} >= _TABLES
 
 
+def _require_mlflow_database(file: Path) -> None:
+    if not is_mlflow_database(file):
+        raise InputError(f"{file} is a database, but not MLflow's.")
+
+
 def _connect(file: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)
 
 
 def _from_database(file: Path, reading: ImportContext) -> list[_Tracked]:
-    if not is_mlflow_database(file):
-        raise InputError(f"{file} is a database, but not MLflow's.")
+    _require_mlflow_database(file)
     query = reading.resources.enter_context(closing(_connect(file))).execute
     tags: defaultdict[str, dict[str, str]] = defaultdict(dict)
     params: defaultdict[str, dict[str, str]] = defaultdict(dict)

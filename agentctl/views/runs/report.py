@@ -10,6 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from agentctl.exchange.formats.table import READABLE
 from agentctl.runs.specs import spec_of, training_spec
 from agentctl.store.types import SUMMARY_METRICS, Run, short_id
 from agentctl.views import formats
@@ -18,7 +19,7 @@ from agentctl.views.terminal import stdout, visible, visible_lines
 
 MAX_CHAIN_SHOWN = 6
 _FULL_DISK = ("No space left on device", "Disk quota exceeded", "is full. Free some space")
-SOURCE_NAMES = {"agentos": "AgentOS", "mlflow": "MLflow", "rl_zoo": "RL Zoo"}
+SOURCE_NAMES = {row.name: row.title for row in READABLE}
 
 
 def print_result(run: Run, chain: Sequence[Run]) -> None:

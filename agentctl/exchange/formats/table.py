@@ -1,0 +1,65 @@
+"""The table of formats. A new format is a module in this folder, and a row here.
+
+Every command reads this table for its help, so the modules are named as text, and imported when
+they are needed. `exchange/interface.py` says what they offer.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Format:
+    """A format that runs are imported from, exported to, or both."""
+
+    # What `export --format` takes, and what an imported run's `source` has as its `format`.
+    name: str
+    # The tool that it belongs to, as people write it.
+    title: str
+    # The modules in this folder. One module can be both.
+    reader: str | None = None
+    writer: str | None = None
+    # What a user gives to `import`, in the words of its help.
+    paths: tuple[str, ...] = ()
+    # What the reader takes, to complete "FILE is not ..." and "FOLDER holds no ...".
+    as_file: tuple[str, ...] = ()
+    in_folder: tuple[str, ...] = ()
+
+
+FORMATS = (
+    Format(
+        "bundle",
+        "agentctl",
+        reader="bundle",
+        writer="bundle",
+        paths=("a bundle",),
+        as_file=("a bundle",),
+    ),
+    Format(
+        "agentos",
+        "AgentOS",
+        reader="agentos",
+        writer="agentos",
+        paths=("AgentOS records",),
+        as_file=("AgentOS records (each with `identifier` and `body`)",),
+    ),
+    Format(
+        "mlflow",
+        "MLflow",
+        reader="mlflow_import",
+        writer="mlflow_export",
+        paths=("mlflow.db", "mlruns"),
+        as_file=("an MLflow database",),
+        in_folder=("MLflow database", "mlruns folder"),
+    ),
+    Format("rl_zoo", "RL Zoo", reader="rl_zoo", paths=("RL Zoo logs",), in_folder=("RL Zoo logs",)),
+    Format("tensorboard", "TensorBoard", writer="tensorboard"),
+)
+READABLE = tuple(row for row in FORMATS if row.reader)
+WRITABLE = {row.name: row for row in FORMATS if row.writer}
+
+
+def one_of(words: Iterable[str]) -> str:
+    """The words as "a, b or c"."""
+    *others, last = words
+    return f"{', '.join(others)} or {last}" if others else last
