@@ -1,69 +1,49 @@
-"""Publishes runs to another agentctl's server, and pulls them from one."""
+"""Publishes runs to another agentctl's server, and pulls them from one.
+
+Only `publish` and `pull` import this module, so that nothing else waits for httpx.
+"""
 
 import io
-import ipaddress
 import json
-import os
-import tempfile
+import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from http.client import HTTPException
-from pathlib import Path
-from typing import IO, Any, TypeVar
-from urllib import request
-from urllib.error import HTTPError
-from urllib.parse import quote, urlsplit
+from typing import IO, TypeVar
+from urllib.parse import SplitResult, quote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
+import httpx
 from pydantic import BaseModel, ValidationError
 
 from agentctl.errors import InputError
 from agentctl.exchange.formats import bundle
 from agentctl.exchange.interface import ImportContext
+from agentctl.exchange.protocol import (
+    API,
+    Delivered,
+    Inventory,
+    Selection,
+    is_loopback,
+    scratch_file,
+)
 from agentctl.exchange.transfers import import_bundle
 from agentctl.store.db.connection import Store
 from agentctl.store.transfer.exports import Holding, holdings, parcels
 from agentctl.store.transfer.imports import trust_runs
-from agentctl.store.transfer.portable import RunId
 from agentctl.store.types import ImportResult
 
-API = "/api/v1"
 CONNECT_SECONDS = 30
 # The server packs or takes in a whole bundle before it answers.
 TRANSFER_SECONDS = 1800
 MAX_ANSWER_BYTES = 64 * 10**6
-_CHUNK = 1 << 20
+MAX_REFUSAL_BYTES = 10_000
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
 
-class Selection(BaseModel):
-    runs: list[RunId]
-    weights: bool = True
-
-
-class Inventory(BaseModel):
-    """For each run that the server has: when it ended, and how many checkpoints it holds."""
-
-    runs: dict[RunId, Holding]
-    max_upload: int
-    notes: list[str] = []
-
-
-class Delivered(BaseModel):
-    imported: list[RunId]
-    skipped: list[RunId]
-    updated: list[RunId]
-    notes: list[str]
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
 class Registry:
+    """The client of one `agentctl serve`."""
+
     def __init__(self, url: str, token: str | None) -> None:
         try:
             parts = urlsplit(url)
@@ -73,16 +53,9 @@ class Registry:
         if not is_valid or not parts.hostname or parts.username or parts.query or parts.fragment:
             raise InputError(f"Name the server as http://HOST:PORT, not as {url!r}.")
         self.url, self._token = url.rstrip("/").removesuffix(API), token
-        # No handler follows redirects, which would take the token to a host that nobody named.
-        self._opener = request.OpenerDirector()
-        for handler in (
-            request.ProxyHandler({} if is_loopback(parts.hostname) else None),
-            request.HTTPHandler(),
-            request.HTTPSHandler(),
-            request.HTTPDefaultErrorHandler(),
-            request.HTTPErrorProcessor(),
-        ):
-            self._opener.add_handler(handler)
+        self._proxy = _proxy_for(parts)
+        # The system's certificates, which hold a lab's own. httpx would bring a list of its own.
+        self._ssl_context = ssl.create_default_context()
 
     def publish(self, store: Store, run_ids: Sequence[str], *, weights: bool) -> ImportResult:
         theirs = self._ask(Inventory, "/inventory/", Selection(runs=list(run_ids)))
@@ -133,53 +106,82 @@ class Registry:
     def _call(
         self, path: str, body: Selection | IO[bytes] | None, answer: IO[bytes], limit: int
     ) -> None:
-        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        data: Any = body
-        if isinstance(body, Selection):
-            data, headers["Content-Type"] = body.model_dump_json().encode(), "application/json"
-        elif body:
-            headers["Content-Type"] = "application/zip"
-            headers["Content-Length"] = str(os.fstat(body.fileno()).st_size)
-        seconds = CONNECT_SECONDS if path.startswith("/inventory") else TRANSFER_SECONDS
-        call = request.Request(self.url + API + path, data, headers)
+        """Streams the answer to a GET, or to a POST of `body`, into `answer`."""
         try:
-            with self._opener.open(call, timeout=seconds) as response:
-                while (response.length or 0) + answer.tell() <= limit:
-                    if not (chunk := response.read(_CHUNK)):
-                        break
-                    answer.write(chunk)
-                else:
+            with self._request(path, body) as response:
+                if not response.is_success:
+                    raise InputError(f"{self.url} refused: {_reason(response)}")
+                if not _copy_within(response, answer, limit):
                     raise InputError(f"{self.url} sends more than {limit:,} bytes, the limit.")
-                if response.length:
-                    raise ConnectionError(f"{response.length:,} bytes did not arrive")
-        except HTTPError as error:
-            raise InputError(f"{self.url} refused: {_reason(error)}") from None
-        except (OSError, HTTPException) as error:
-            cause = getattr(error, "reason", error)
+        # The last two are for a proxy that httpx cannot use, and a host that it cannot encode.
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ImportError, ValueError) as error:
+            cause = str(error)[:200] or type(error).__name__
             raise InputError(
-                f"The connection to {self.url} failed or was cut ({str(cause)[:200]}).\n"
+                f"The connection to {self.url} failed or was cut ({cause}).\n"
                 "It is safe to try again: a transfer counts whole or not at all."
             ) from None
+
+    @contextmanager
+    def _request(self, path: str, body: Selection | IO[bytes] | None) -> Iterator[httpx.Response]:
+        """The response, with its body still to be read. A file is sent as it is read."""
+        headers = {"Accept-Encoding": "identity"}
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
+        content = body.model_dump_json().encode() if isinstance(body, Selection) else body
+        if body is not None:
+            is_json = isinstance(body, Selection)
+            headers["Content-Type"] = "application/json" if is_json else "application/zip"
+        method, url = "GET" if body is None else "POST", self.url + API + path
+        with (
+            httpx.Client(
+                # A redirect would take the token to a host that nobody named.
+                follow_redirects=False,
+                trust_env=False,
+                proxy=self._proxy,
+                verify=self._ssl_context,
+                timeout=CONNECT_SECONDS if path.startswith("/inventory") else TRANSFER_SECONDS,
+            ) as client,
+            client.stream(method, url, content=content, headers=headers) as response,
+        ):
+            yield response
+
+
+def _proxy_for(server: SplitResult) -> str | None:
+    """The proxy that the system sets for this server. Loopback never goes through one.
+
+    httpx's own choice would also take `ALL_PROXY`, and fail on a SOCKS one even if it is not used.
+    """
+    proxy = getproxies().get(server.scheme)
+    if not proxy or is_loopback(server.hostname or "") or proxy_bypass(server.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _copy_within(response: httpx.Response, target: IO[bytes], limit: int) -> bool:
+    """Copies the body, unless it has more than `limit` bytes. Returns whether it had no more.
+
+    It is never decompressed: none was asked for, and a small chunk could unpack to gigabytes.
+    """
+    if int(response.headers.get("Content-Length", 0)) > limit:
+        return False
+    for chunk in response.iter_raw():
+        if response.num_bytes_downloaded > limit:
+            return False
+        target.write(chunk)
+    return True
 
 
 def _lacking(have: dict[str, Holding], theirs: dict[str, Holding], weights: bool) -> list[str]:
     return [key for key, held in have.items() if held.adds_to(theirs.get(key), weights=weights)]
 
 
-def _reason(error: HTTPError) -> str:
-    if place := error.headers.get("Location"):
+def _reason(response: httpx.Response) -> str:
+    """Why the server refused, in its own words if it is agentctl's."""
+    if place := response.headers.get("Location"):
         return f"it redirects to {place}. Name that server, if you mean it."
     try:
-        with error:
-            return str(json.loads(error.read(10_000))["error"])
-    except (OSError, HTTPException, LookupError, TypeError, ValueError):
-        return f"{error.code} {error.reason}. Is that an agentctl server?"
-
-
-@contextmanager
-def scratch_file() -> Iterator[Path]:
-    try:
-        with tempfile.TemporaryDirectory(prefix="agentctl-") as folder:
-            yield Path(folder, "bundle.zip")
-    except OSError as error:
-        raise InputError(f"Cannot hold the bundle in {tempfile.gettempdir()}: {error}.") from None
+        body = io.BytesIO()
+        _copy_within(response, body, MAX_REFUSAL_BYTES)
+        return str(json.loads(body.getvalue())["error"])
+    except (httpx.HTTPError, LookupError, RecursionError, TypeError, ValueError):
+        return f"{response.status_code} {response.reason_phrase}. Is that an agentctl server?"

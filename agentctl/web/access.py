@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from fastapi import HTTPException, Request
 
 from agentctl.errors import InputError
-from agentctl.exchange.registry import is_loopback
+from agentctl.exchange.protocol import is_loopback
 
 
 @dataclass(frozen=True)

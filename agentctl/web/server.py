@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from agentctl import __version__
 from agentctl.errors import BAD_INPUT, InputError, UnknownRunError
-from agentctl.exchange.registry import API
+from agentctl.exchange.protocol import API
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreBusyError
 from agentctl.system.signals import stop_on_signals

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from agentctl.exchange.formats import bundle
 from agentctl.exchange.interface import MAX_UNPACKED_BYTES, ImportContext
-from agentctl.exchange.registry import API, Delivered, Inventory, Selection, scratch_file
+from agentctl.exchange.protocol import API, Delivered, Inventory, Selection, scratch_file
 from agentctl.exchange.transfers import import_bundle, select_runs
 from agentctl.runs.references import find_run
 from agentctl.store.db.connection import Store

@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse
 
 from agentctl.analysis.leaderboard import rank_settings
 from agentctl.analysis.plots import overview_curves
-from agentctl.exchange.registry import API
+from agentctl.exchange.protocol import API
 from agentctl.store.db.connection import Store
 from agentctl.store.read import queries
 from agentctl.store.read.lineage import parent_id, run_forest

@@ -1,0 +1,51 @@
+"""What the server and its client share: the API's prefix and messages, and two helpers."""
+
+import ipaddress
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from agentctl.errors import InputError
+from agentctl.store.transfer.exports import Holding
+from agentctl.store.transfer.portable import RunId
+
+API = "/api/v1"
+
+
+class Selection(BaseModel):
+    runs: list[RunId]
+    weights: bool = True
+
+
+class Inventory(BaseModel):
+    """For each run that the server has: when it ended, and how many checkpoints it holds."""
+
+    runs: dict[RunId, Holding]
+    max_upload: int
+    notes: list[str] = []
+
+
+class Delivered(BaseModel):
+    imported: list[RunId]
+    skipped: list[RunId]
+    updated: list[RunId]
+    notes: list[str]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@contextmanager
+def scratch_file() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="agentctl-") as folder:
+            yield Path(folder, "bundle.zip")
+    except OSError as error:
+        raise InputError(f"Cannot hold the bundle in {tempfile.gettempdir()}: {error}.") from None
