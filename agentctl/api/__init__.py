@@ -117,7 +117,7 @@ def train(
     **settings: Any,
 ) -> Run:
     """Trains and evaluates, as `agentctl train sb3`. Settings are named as in agentctl.toml."""
-    from agentctl.agents.envs.findings import plain
+    from agentctl.agents.envs.gaps import plain
     from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_training
 
@@ -149,7 +149,7 @@ def evaluate(
     **settings: Any,
 ) -> Run:
     """Scores a model or a baseline, as `agentctl eval`."""
-    from agentctl.agents.envs.findings import plain
+    from agentctl.agents.envs.gaps import plain
     from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_evaluation
 
@@ -262,7 +262,7 @@ def load_policy(
     trust: bool = False,
 ) -> "Policy":
     """A run's model, ready to act on the env's own observations. Records nothing."""
-    from agentctl.agents.envs.findings import plain
+    from agentctl.agents.envs.gaps import plain
     from agentctl.agents.jobs.evaluation import TrainedAgent
     from agentctl.agents.jobs.policy import Policy
     from agentctl.runs.plans import plan_evaluation

@@ -37,7 +37,10 @@ _recordings: dict[Any, "_Recording"] = {}
 
 
 class RecordingCallback(BaseCallback):
-    """`model.learn(steps, callback=RecordingCallback())`. Each `learn` makes one run, `run_id`."""
+    """Records each `learn` as a run, whose id is then `run_id`.
+
+    Use it as `model.learn(steps, callback=RecordingCallback())`.
+    """
 
     def __init__(
         self,
@@ -145,11 +148,11 @@ class _Recording:
             self.end("interrupted")
 
     def end_abandoned(self) -> None:
-        """For a `learn` that raised outside rollouts and updates, as in another callback's end."""
+        """Ends a run whose `learn` raised outside its loop, as in another callback's end."""
         uncaught = _last_uncaught()
         self.end_by(None if uncaught is self._earlier_uncaught else uncaught)
 
 
 def _last_uncaught() -> BaseException | None:
-    """Python and notebooks keep the last exception that nothing caught."""
+    """The last exception that nothing caught, which Python and notebooks keep."""
     return getattr(sys, "last_value", None)

@@ -1,4 +1,4 @@
-"""Built-in pieces that change the model's actions on their way to the env."""
+"""Built-in connectors that change the model's actions on their way to the env."""
 
 import numpy as np
 from gymnasium import spaces
@@ -15,14 +15,14 @@ class _ContinuousActions(ActionConnector):
 
 
 class ClipActions(_ContinuousActions):
-    """Keeps actions within the env's bounds, whatever the pieces before it did."""
+    """Keeps actions within the env's bounds, whatever the connectors before it did."""
 
     def transform(self, actions: np.ndarray) -> np.ndarray:
         return np.asarray(np.clip(actions, self.env_space.low, self.env_space.high))
 
 
 class RescaleActions(_ContinuousActions):
-    """The model acts in [-1, 1], and that is stretched to the env's bounds."""
+    """Lets the model act in [-1, 1], and stretches that to the env's bounds."""
 
     def setup(self) -> None:
         super().setup()

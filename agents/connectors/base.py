@@ -1,4 +1,4 @@
-"""What a connector piece is. Every array that a piece sees has one row per env."""
+"""The base classes of connectors. Every array that a connector sees has one row per env."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from agentctl.agents.metrics.logger import MetricsLogger
 
 @dataclass(frozen=True)
 class Context:
-    """Where a piece stands. The spaces are those on its env side."""
+    """What a connector knows of its surroundings. The spaces are those on its env side."""
 
     observation_space: Space[Any]
     action_space: Space[Any]
     n_envs: int
     gamma: float
     time_limit: int | None
-    # False in evaluation, where a piece must not change what it has learnt.
+    # False in evaluation, where a connector must not change what it has learnt.
     training: bool
     metrics: MetricsLogger
 
@@ -41,15 +41,15 @@ class Step:
 
 
 class Connector:
-    """A piece's constructor takes its settings. `setup` then tells it about the env."""
+    """A step of a pipeline. Its constructor takes its settings, and `setup` sees the env."""
 
     context: Context
 
     def setup(self) -> None:
-        """Called once `self.context` is there. Raise ValueError if the piece does not fit."""
+        """Prepares for `self.context`. Raise ValueError if the connector does not fit it."""
 
     def state(self) -> dict[str, np.ndarray]:
-        """What the piece has learnt, as arrays of numbers. Saved with every checkpoint."""
+        """What the connector has learnt, as arrays of numbers. Saved with every checkpoint."""
         return {}
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
@@ -57,9 +57,12 @@ class Connector:
 
 
 class ObservationConnector(Connector):
-    """Env to module. Override `transform`, or `reset` and `step` to remember within an episode."""
+    """Changes observations, from env to module.
 
-    # Set this in `setup` if the piece changes the space.
+    Override `transform`, or `reset` and `step` to remember within an episode.
+    """
+
+    # Set this in `setup` if the connector changes the space.
     observation_space: Space[Any]
 
     def transform(self, observations: Any) -> Any:
@@ -77,7 +80,7 @@ class ObservationConnector(Connector):
 
 
 class ActionConnector(Connector):
-    """Module to env."""
+    """Changes actions, from module to env."""
 
     # Set this in `setup` if the model is to act in another space than the env's.
     action_space: Space[Any]
@@ -87,13 +90,13 @@ class ActionConnector(Connector):
 
 
 class RewardConnector(Connector):
-    """Learner: changes the rewards that are trained on, never those that are recorded."""
+    """Changes the rewards that the learner trains on, never those that are recorded."""
 
     def reset(self, observations: Any, infos: Sequence[dict[str, Any]]) -> None:
-        """Called with the env's first observations."""
+        """Takes the env's first observations."""
 
     def transform(self, step: Step) -> np.ndarray:
-        """`step` has the env's own observations."""
+        """The rewards to train on. `step` has the env's own observations."""
         return step.rewards
 
 
@@ -119,7 +122,7 @@ def row(batch: Any, index: int) -> Any:
 
 
 def in_declared_types(batch: Any, space: Any) -> Any:
-    """Training sees observations in the dtypes of their space, whatever the env really returns."""
+    """The batch in the dtypes of its space, as training sees it whatever the env returns."""
     if isinstance(batch, dict):
         return {key: in_declared_types(batch[key], space[key]) for key in space}
     if isinstance(batch, tuple):

@@ -16,13 +16,13 @@ from agentctl.agents.metrics.logger import MetricsLogger
 
 
 class ConnectedEnvs(VecEnvWrapper):
-    """Real episodes that end are put in `ended`, for the caller to take."""
+    """A VecEnv behind connectors. It puts real episodes that end in `ended`, for the caller."""
 
     def __init__(self, envs: VecEnv, pipelines: Pipelines, metrics: MetricsLogger) -> None:
         super().__init__(envs, pipelines.observation_space, pipelines.action_space)
         self.pipelines = pipelines
         self.ended: list[Outcome] = []
-        self._has_pieces = bool(pipelines.stages)
+        self._has_connectors = bool(pipelines.stages)
         self._step_timer = metrics.timer(keys.ENV_STEP)
         self._reset_timer = metrics.timer(keys.ENV_RESET)
 
@@ -33,28 +33,28 @@ class ConnectedEnvs(VecEnvWrapper):
         return self.pipelines.reset(observations, self.venv.reset_infos)
 
     def step_async(self, actions: np.ndarray) -> None:
-        self._actions = actions
+        self._pending_actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        return self.step(self._actions)
+        return self.step(self._pending_actions)
 
     def step(self, actions: np.ndarray) -> VecEnvStepReturn:
-        if self._has_pieces:
+        if self._has_connectors:
             actions = self.pipelines.to_env(actions)
         began = perf_counter()
         observations, rewards, dones, infos = self.venv.step(actions)
         seconds = perf_counter() - began
         if True in dones.tolist():
-            seconds -= self._read_ledgers(dones, seconds)
+            seconds -= self._record_resets(dones, seconds)
         self._step_timer.add(seconds)
-        if not self._has_pieces:
+        if not self._has_connectors:
             return observations, rewards, dones, infos
         step = Step(observations, actions, rewards, dones, infos, self.venv.reset_infos)
         self.pipelines.to_module(step)
         return step.observations, step.rewards, dones, infos
 
-    def _read_ledgers(self, dones: np.ndarray, step_seconds: float) -> float:
-        """Returns the part of the step's time that went into resets."""
+    def _record_resets(self, dones: np.ndarray, step_seconds: float) -> float:
+        """Notes the episodes that ended, and returns the step's seconds that went into resets."""
         entries = [self.venv.reset_infos[index][RESET_INFO_KEY] for index in dones.nonzero()[0]]
         self.ended += [entry.ended for entry in entries if entry.ended]
         # Workers reset at the same time, so their sum can exceed the time that passed here.

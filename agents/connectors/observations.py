@@ -1,4 +1,4 @@
-"""Built-in pieces that reshape what the model sees."""
+"""Built-in connectors that reshape what the model sees."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Sorts pieces into the three pipelines, and runs each piece under its own timer."""
+"""Sorts connectors into the three pipelines, and runs each connector under its own timer."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,18 +22,18 @@ from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.reducers import Timer
 from agentctl.agents.specs.literals import parse_call
 
-Piece = TypeVar("Piece", bound=Connector)
+ConnectorT = TypeVar("ConnectorT", bound=Connector)
 
 
 @dataclass(frozen=True)
-class Stage(Generic[Piece]):
+class Stage(Generic[ConnectorT]):
     label: str
-    piece: Piece
+    connector: ConnectorT
     timer: Timer
 
 
 class Pipelines:
-    """`observation_space` and `action_space` are those that the model sees."""
+    """An agent's connectors. `observation_space` and `action_space` are what the model sees."""
 
     def __init__(self, connectors: Sequence[str], context: Context) -> None:
         self._metrics = context.metrics
@@ -52,21 +52,21 @@ class Pipelines:
             except SpecError:
                 raise
             except Exception as error:
-                raise _misfit(label, error) from error
+                raise _connector_error(label, error) from error
 
         self.observation_space = context.observation_space
-        for seeing in self.env_to_module:
-            seeing.piece.observation_space = self.observation_space
-            _set_up(seeing, replace(context, observation_space=self.observation_space))
-            self.observation_space = seeing.piece.observation_space
+        for stage in self.env_to_module:
+            stage.connector.observation_space = self.observation_space
+            _set_up(stage, replace(context, observation_space=self.observation_space))
+            self.observation_space = stage.connector.observation_space
         self.action_space = context.action_space
         # Actions flow towards the env, so their spaces are worked out from the env backwards.
-        for acting in reversed(self.module_to_env):
-            acting.piece.action_space = self.action_space
-            _set_up(acting, replace(context, action_space=self.action_space))
-            self.action_space = acting.piece.action_space
-        for learning in self.learner:
-            _set_up(learning, context)
+        for action_stage in reversed(self.module_to_env):
+            action_stage.connector.action_space = self.action_space
+            _set_up(action_stage, replace(context, action_space=self.action_space))
+            self.action_space = action_stage.connector.action_space
+        for reward_stage in self.learner:
+            _set_up(reward_stage, context)
 
         self._to_module_timer = self._metrics.timer(keys.pipeline_timer(keys.ENV_TO_MODULE))
         self._to_env_timer = self._metrics.timer(keys.pipeline_timer(keys.MODULE_TO_ENV))
@@ -76,11 +76,11 @@ class Pipelines:
         return [*self.env_to_module, *self.module_to_env, *self.learner]
 
     def reset(self, observations: Any, infos: Sequence[dict[str, Any]]) -> Any:
-        for learning in self.learner:
-            learning.piece.reset(observations, infos)
+        for reward_stage in self.learner:
+            reward_stage.connector.reset(observations, infos)
         for stage in self.env_to_module:
             began = perf_counter()
-            observations = stage.piece.reset(observations)
+            observations = stage.connector.reset(observations)
             stage.timer.add(perf_counter() - began)
         self.last_observations = observations
         return observations
@@ -88,7 +88,7 @@ class Pipelines:
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         began = last = perf_counter()
         for stage in self.module_to_env:
-            actions = stage.piece.transform(actions)
+            actions = stage.connector.transform(actions)
             now = perf_counter()
             stage.timer.add(now - last)
             last = now
@@ -100,16 +100,16 @@ class Pipelines:
         """Changes `step` into what the model is to see and to learn from."""
         env_rewards = step.rewards
         last = perf_counter()
-        for learning in self.learner:
-            step.rewards = np.asarray(learning.piece.transform(step), np.float32)
+        for reward_stage in self.learner:
+            step.rewards = np.asarray(reward_stage.connector.transform(step), np.float32)
             now = perf_counter()
-            learning.timer.add(now - last)
+            reward_stage.timer.add(now - last)
             last = now
         # Evaluation has no learner pipeline, so what the model sees must not depend on it.
         trained_rewards, step.rewards = step.rewards, env_rewards
         began = last
         for stage in self.env_to_module:
-            step.observations = stage.piece.step(step)
+            step.observations = stage.connector.step(step)
             now = perf_counter()
             stage.timer.add(now - last)
             last = now
@@ -122,44 +122,44 @@ class Pipelines:
         return {
             f"{stage.label}/{name}": np.array(value)
             for stage in self.stages
-            for name, value in stage.piece.state().items()
+            for name, value in stage.connector.state().items()
         }
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
-        """A piece that the saved state does not know starts afresh."""
+        """Gives each connector its saved state. One that has none there starts afresh."""
         for stage in self.stages:
             prefix = f"{stage.label}/"
             own = {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
             if not own:
                 continue
             try:
-                stage.piece.load_state(own)
+                stage.connector.load_state(own)
             except Exception as error:
-                raise _misfit(stage.label, error) from error
+                raise _connector_error(stage.label, error) from error
 
-    def _add(self, label: str, piece: Connector, training: bool) -> None:
-        def stage(pipeline: str, typed: Piece) -> Stage[Piece]:
+    def _add(self, label: str, connector: Connector, training: bool) -> None:
+        def stage(pipeline: str, typed: ConnectorT) -> Stage[ConnectorT]:
             return Stage(label, typed, self._metrics.timer(keys.connector_timer(pipeline, label)))
 
-        if isinstance(piece, ObservationConnector):
-            self.env_to_module.append(stage(keys.ENV_TO_MODULE, piece))
-        elif isinstance(piece, ActionConnector):
-            self.module_to_env.append(stage(keys.MODULE_TO_ENV, piece))
-        elif isinstance(piece, RewardConnector) and training:
-            self.learner.append(stage(keys.LEARNER, piece))
+        if isinstance(connector, ObservationConnector):
+            self.env_to_module.append(stage(keys.ENV_TO_MODULE, connector))
+        elif isinstance(connector, ActionConnector):
+            self.module_to_env.append(stage(keys.MODULE_TO_ENV, connector))
+        elif isinstance(connector, RewardConnector) and training:
+            self.learner.append(stage(keys.LEARNER, connector))
 
 
 def _set_up(stage: Stage[Any], context: Context) -> None:
-    stage.piece.context = context
+    stage.connector.context = context
     try:
-        stage.piece.setup()
-        state = stage.piece.state()
+        stage.connector.setup()
+        state = stage.connector.state()
     except Exception as error:
-        raise _misfit(stage.label, error) from error
+        raise _connector_error(stage.label, error) from error
     if any(np.asarray(value).dtype.hasobject for value in state.values()):
-        raise _misfit(stage.label, ValueError("its state must be arrays of numbers"))
+        raise _connector_error(stage.label, ValueError("its state must be arrays of numbers"))
 
 
-def _misfit(label: str, error: Exception) -> SpecError:
+def _connector_error(label: str, error: Exception) -> SpecError:
     cause = str(error) if type(error) is ValueError else describe(error)
     return SpecError(f"Cannot use the connector {label}: {cause}.")

@@ -1,4 +1,4 @@
-"""Turns text such as `frame_stack(4)` or `my_module.MyPiece(k=1)` into a piece."""
+"""Turns text such as `frame_stack(4)` or `my_module.MyConnector(k=1)` into a connector."""
 
 import inspect
 
@@ -38,7 +38,7 @@ KINDS = (ObservationConnector, ActionConnector, RewardConnector)
 
 
 def canonical_connector(text: str) -> str:
-    """Arguments by name and defaults left out, so that equal pieces are equal text."""
+    """The text with arguments by name and no defaults, so that equal connectors are equal text."""
     call = parse_call(text)
     name = call.name.replace(":", ".")
     signature = inspect.signature(_connector_class(name))
@@ -46,7 +46,8 @@ def canonical_connector(text: str) -> str:
     takes_any = any(each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL) for each in known.values())
     if takes_any:
         return str(Call(name, call.args, dict(sorted(call.kwargs.items()))))
-    for key in call.kwargs.keys() - known.keys():
+    if unknown := [key for key in call.kwargs if key not in known]:
+        key = unknown[0]
         hint = did_you_mean(key, known, f"It takes {', '.join(known) or 'none'}.")
         raise SpecError(f"The connector {name} has no argument {key!r}.{hint}")
     try:
@@ -66,8 +67,8 @@ def _connector_class(name: str) -> type[Connector]:
         return BUILT_IN[name]
     if "." not in name:
         raise unknown_choice("connector", name, BUILT_IN)
-    piece_class = import_object(name)
-    if not (isinstance(piece_class, type) and issubclass(piece_class, KINDS)):
+    connector_class = import_object(name)
+    if not (isinstance(connector_class, type) and issubclass(connector_class, KINDS)):
         kinds = ", ".join(kind.__name__ for kind in KINDS)
         raise SpecError(f"{name} is no connector. Derive it from one of agentctl.api's {kinds}.")
-    return piece_class
+    return connector_class

@@ -1,4 +1,4 @@
-"""Built-in pieces that reshape the reward that is trained on."""
+"""Built-in connectors that reshape the reward that is trained on."""
 
 import hashlib
 from collections import OrderedDict

@@ -23,10 +23,10 @@ Masks = np.ndarray | None
 
 class Actor(Protocol):
     def begin(self, slot: int, seed: int) -> None:
-        """A new episode starts in this slot."""
+        """Starts a new episode in this slot."""
 
     def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> np.ndarray:
-        """`restarted` marks the slots whose env was reset since the last call."""
+        """An action per slot. `restarted` marks those whose env was reset since the last call."""
 
 
 def episode_generator(seed: int) -> np.random.Generator:
@@ -35,8 +35,8 @@ def episode_generator(seed: int) -> np.random.Generator:
 
 
 class RandomActor:
-    def __init__(self, space: Space[Any], width: int) -> None:
-        self._spaces = [deepcopy(space) for _ in range(width)]
+    def __init__(self, space: Space[Any], n_envs: int) -> None:
+        self._spaces = [deepcopy(space) for _ in range(n_envs)]
 
     def begin(self, slot: int, seed: int) -> None:
         self._spaces[slot].seed(int(episode_generator(seed).integers(2**32)))
@@ -48,7 +48,7 @@ class RandomActor:
 
 
 class GreedyActor:
-    """For envs that can tell which action pays most now. `envs` has one for each slot."""
+    """Takes the action that each env says has the highest reward now. `envs` has one per slot."""
 
     def __init__(self, envs: Sequence[Env]) -> None:
         if not envs[0].has_wrapper_attr(GREEDY):
@@ -63,7 +63,7 @@ class GreedyActor:
 
 
 def _sample_legal(space: Any, mask: np.ndarray) -> Any:
-    """Masks as sb3-contrib lays them out: the choices of each part of an action, end to end."""
+    """A random legal action. As in sb3-contrib, `mask` has each part's choices, end to end."""
     legal = mask.astype(np.int8).ravel()
     if isinstance(space, spaces.Discrete):
         return space.sample(legal)
@@ -76,13 +76,13 @@ class PolicyActor:
     """Acts with an SB3 policy. A Q-network samples as in training, with `exploration_rate`."""
 
     def __init__(
-        self, policy: Any, width: int, *, deterministic: bool, exploration_rate: float | None
+        self, policy: Any, n_envs: int, *, deterministic: bool, exploration_rate: float | None
     ) -> None:
         self._policy = policy
         self._deterministic = deterministic
         self._exploration_rate = exploration_rate
         self._head = getattr(getattr(policy, "actor", policy), "action_dist", None)
-        self._generators = [episode_generator(0) for _ in range(width)]
+        self._generators = [episode_generator(0) for _ in range(n_envs)]
         self._memory = None
         if not deterministic and self._head is None and exploration_rate is None:
             raise SpecError(NO_DISTRIBUTION)

@@ -1,4 +1,4 @@
-"""Watches stock SB3 at work, by wrapping methods of the model's parts.
+"""Measures stock SB3 at work, by wrapping methods of the model's parts.
 
 Only the policy, the buffers and an optimizer are touched, never the model: `save` pickles the
 model's attributes, but of those parts it keeps tensors alone.
@@ -35,7 +35,7 @@ def instrument(model: Any, meter: LearnerMeter) -> None:
 
 
 def instrument_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
-    """Its batches may be tensors or arrays."""
+    """Makes the buffer report to `meter`. Its batches may be tensors or arrays."""
     replay = meter.replay
     assert replay
 
@@ -52,7 +52,7 @@ def instrument_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
         replay.sample_timer.add(seconds)
         meter.batches_built(len(batch.rewards), seconds)
         if getattr(batch, "discounts", None) is not None and 0 < buffer.gamma < 1:
-            replay.looked_ahead(
+            replay.log_n_step(
                 float(torch.as_tensor(batch.discounts).log().mean()) / math.log(buffer.gamma)
             )
         return batch
@@ -88,7 +88,7 @@ def _count_target_updates(target: Any, meter: LearnerMeter) -> None:
 
 
 def _next_env_indices(n_envs: int, count: int) -> Any:
-    """SB3 is about to draw these. We draw them first, and put the generator back."""
+    """The env indices that SB3 is about to draw. The generator is left as it was."""
     if n_envs == 1:
         return 0
     state = np.random.get_state()

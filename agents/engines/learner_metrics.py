@@ -18,9 +18,13 @@ class LearnerMeter:
         self.replay = None if buffer is None else ReplayMeter(buffer, metrics)
 
         self._model, self._metrics = model, metrics
-        self._has_observation_pieces = bool(pipelines.env_to_module)
+        self._has_observation_connectors = bool(pipelines.env_to_module)
         self._pipeline = metrics.timer(keys.pipeline_timer(keys.LEARNER))
-        self._pieces = [*(each.timer for each in pipelines.learner), self.advantages, self.batches]
+        self._pipeline_parts = [
+            *(each.timer for each in pipelines.learner),
+            self.advantages,
+            self.batches,
+        ]
         self._rows_trained = Counter(metrics, "learners/num_env_steps_trained")
         self._gradient_updates = metrics.reducer(
             "learners/num_grad_updates_lifetime", "lifetime_sum"
@@ -49,8 +53,8 @@ class LearnerMeter:
         """The values of this period that the logger does not hold. Call it before `reduce`."""
         sampled = self._model.num_timesteps - self._reported_step
         iterations = self._metrics.timer(keys.TRAINING_STEP).calls
-        if iterations > self._pipeline.calls and any(each.calls for each in self._pieces):
-            seconds = sum(each.seconds for each in self._pieces) - self._pipeline.seconds
+        if iterations > self._pipeline.calls and any(each.calls for each in self._pipeline_parts):
+            seconds = sum(each.seconds for each in self._pipeline_parts) - self._pipeline.seconds
             self._pipeline.add(seconds, iterations - self._pipeline.calls)
         values = {
             **self._parameters,
@@ -59,8 +63,8 @@ class LearnerMeter:
         }
         if self._updates:
             values["learners/module_train_batch_size_mean"] = self._rows / self._updates
-        if self._has_observation_pieces:
-            # No piece adds or drops a row.
+        if self._has_observation_connectors:
+            # No connector adds or drops a row.
             values["env_runners/env_to_module_sum_episodes_length_in"] = sampled
             values["env_runners/env_to_module_sum_episodes_length_out"] = sampled
         self._reported_step += sampled
@@ -69,7 +73,10 @@ class LearnerMeter:
 
 
 def _count_parameters(model: Any) -> dict[str, float]:
-    """By optimizer membership, since target networks keep `requires_grad`."""
+    """The numbers of trainable and other parameters.
+
+    Trainable ones are those in an optimizer, since target networks keep `requires_grad`.
+    """
     trained = {
         weights
         for _, optimizer in internals.optimizers(model)

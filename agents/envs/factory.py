@@ -35,7 +35,7 @@ gym.register(TABLE_SUMMARY, "agentctl.agents.table_summary.env:TableSummary")
 
 
 def canonical_env_id(text: str) -> str:
-    """Pins the version where none is given, so that the stored id keeps its meaning."""
+    """The id with a version, so that it keeps its meaning once it is stored."""
     module, _, _ = text.rpartition(":")
     spec = _find_spec(text)
     if spec.id == _UNREGISTERED:
@@ -44,7 +44,7 @@ def canonical_env_id(text: str) -> str:
 
 
 def canonical_wrapper(text: str) -> str:
-    """Gymnasium's own wrappers can be named without their module."""
+    """The text with the wrapper's full path. Gymnasium's own can be given without their module."""
     call = parse_call(text)
     if "." not in call.name and ":" not in call.name:
         if call.name not in gym.wrappers.__all__:
@@ -56,16 +56,16 @@ def canonical_wrapper(text: str) -> str:
 
 def make_env(
     recipe: EnvRecipe,
-    ledger: Callable[[Env, RawRewardMonitor], EpisodeMonitor] = EpisodeMonitor,
+    monitor: Callable[[Env, RawRewardMonitor], EpisodeMonitor] = EpisodeMonitor,
     /,
     **extra_args: Any,
 ) -> EpisodeMonitor:
-    meter = RawRewardMonitor(_make_bare_env(recipe.id, {**recipe.args, **extra_args}))
-    recipe.check_same_data(data_facts(meter))
-    env: Env = meter
+    raw_monitor = RawRewardMonitor(_make_bare_env(recipe.id, {**recipe.args, **extra_args}))
+    recipe.check_same_data(data_facts(raw_monitor))
+    env: Env = raw_monitor
     for text in recipe.wrappers:
         env = _wrap(env, parse_call(text))
-    return ledger(env, meter)
+    return monitor(env, raw_monitor)
 
 
 def data_facts(env: Env) -> Mapping[str, Any]:

@@ -11,7 +11,7 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 
 from agentctl.agents.envs.factory import time_limit
-from agentctl.agents.envs.findings import Findings, is_storable, plain
+from agentctl.agents.envs.gaps import SpecGaps, is_storable, plain
 from agentctl.agents.envs.monitors import RawRewardMonitor
 from agentctl.agents.specs.literals import Call
 from agentctl.agents.specs.recipes import EnvRecipe
@@ -37,36 +37,39 @@ def is_monitored(envs: Any) -> bool:
     return bool(has_monitor) and not vec_env.is_vecenv_wrapped(envs, vec_env.VecMonitor)
 
 
-def describe_environment(envs: Any, findings: Findings) -> tuple[EnvRecipe, int | None]:
+def describe_environment(envs: Any, gaps: SpecGaps) -> tuple[EnvRecipe, int | None]:
     if not isinstance(envs.unwrapped, vec_env.DummyVecEnv):
-        return _distant_environment(envs, findings)
+        return _remote_environment(envs, gaps)
     env = envs.unwrapped.envs[0]
     limit = time_limit(env)
-    _check_rewards(env, is_monitored(envs), findings)
+    _check_rewards(env, is_monitored(envs), gaps)
     if env.spec and env.spec.id in gym.registry:
-        return _recipe(env.spec, limit, findings), limit
+        return _recipe(env.spec, limit, gaps), limit
 
     kind = type(env.unwrapped)
     layers = {type(layer).__name__ for layer in _wrappers_of(env)}
     if kind.__module__ == _SCRIPT:
-        findings.env_gaps.append("the env's module, as the script itself defines the env")
+        gaps.env.append("the env's module, as the script itself defines the env")
     elif inspect.signature(kind).parameters or layers - _PLAIN_WRAPPERS:
-        findings.env_gaps.append("the env's arguments and wrappers, as it is not registered")
+        gaps.env.append("the env's arguments and wrappers, as it is not registered")
     args = {"max_episode_steps": limit} if limit else {}
     return EnvRecipe(f"{kind.__module__}:{kind.__qualname__}", args), limit
 
 
-def _distant_environment(envs: Any, findings: Findings) -> tuple[EnvRecipe, int | None]:
-    """A worker dies if it is asked for a spec that holds a lambda, so its text is read first."""
+def _remote_environment(envs: Any, gaps: SpecGaps) -> tuple[EnvRecipe, int | None]:
+    """The recipe and time limit of an env that is not in this process.
+
+    A worker dies if it is asked for a spec that holds a lambda, so its text is read first.
+    """
     # As in <Monitor<TimeLimit<CartPoleEnv<CartPole-v1>>>>.
     text = envs.env_method("__str__", indices=0)[0] if _has_workers(envs) else ""
     *layers, env_id = text.strip("<>").split("<")
     registered = gym.registry.get(env_id)
     if registered and _is_built_in(registered) and _PLAIN_WRAPPERS.issuperset(layers[:-1]):
         spec = envs.get_attr("spec", 0)[0]
-        return _recipe(spec, spec.max_episode_steps, findings), spec.max_episode_steps
+        return _recipe(spec, spec.max_episode_steps, gaps), spec.max_episode_steps
     kind = type(envs.unwrapped).__name__
-    findings.env_gaps.append(f"the env's arguments and wrappers, as {kind} hides them")
+    gaps.env.append(f"the env's arguments and wrappers, as {kind} hides them")
     return EnvRecipe(env_id if registered else "unknown"), None
 
 
@@ -74,7 +77,7 @@ def _has_workers(envs: Any) -> bool:
     return isinstance(envs.unwrapped, vec_env.SubprocVecEnv)
 
 
-def _recipe(spec: EnvSpec, limit: int | None, findings: Findings) -> EnvRecipe:
+def _recipe(spec: EnvSpec, limit: int | None, gaps: SpecGaps) -> EnvRecipe:
     registered = gym.registry[spec.id]
     args = {}
     for key, value in plain(spec.kwargs).items():
@@ -83,7 +86,7 @@ def _recipe(spec: EnvSpec, limit: int | None, findings: Findings) -> EnvRecipe:
         if is_storable(spec.kwargs[key]) or isinstance(spec.kwargs[key], np.generic):
             args[key] = value
         else:
-            findings.env_gaps.append(f"the env's argument {key}")
+            gaps.env.append(f"the env's argument {key}")
     if limit != registered.max_episode_steps:
         args["max_episode_steps"] = limit or -1
 
@@ -94,13 +97,13 @@ def _recipe(spec: EnvSpec, limit: int | None, findings: Findings) -> EnvRecipe:
         if text := _wrapper_text(wrapper):
             wrappers.append(text)
         else:
-            findings.env_gaps.append(f"the wrapper {wrapper.name}")
+            gaps.env.append(f"the wrapper {wrapper.name}")
 
     # An env that its own module registers is found again through that module.
     module = _module_of(registered)
     if module == _SCRIPT:
         # Importing the script to find its env would run its training again.
-        findings.env_gaps.append("the env's module, as the script itself defines the env")
+        gaps.env.append("the env's module, as the script itself defines the env")
     is_bare = module == _SCRIPT or _is_built_in(registered)
     return EnvRecipe(spec.id if is_bare else f"{module}:{spec.id}", args, tuple(wrappers))
 
@@ -130,19 +133,22 @@ def _wrapper_text(wrapper: WrapperSpec) -> str | None:
 
 
 def _wrappers_of(env: Any) -> list[Any]:
-    """From the outermost inwards."""
+    """The env's wrappers, from the outermost inwards."""
     return [env, *_wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
 
 
-def _check_rewards(env: Any, is_monitored: bool, findings: Findings) -> None:
-    """A callback cannot get beneath the script's wrappers, as our own training does."""
+def _check_rewards(env: Any, is_monitored: bool, gaps: SpecGaps) -> None:
+    """Adds a notice if a wrapper may change the recorded rewards.
+
+    A callback cannot get beneath the script's wrappers, as our own training does.
+    """
     layers = _wrappers_of(env)
     if is_monitored:
         layers = layers[next(i for i, each in enumerate(layers) if isinstance(each, Monitor)) :]
     for layer in layers:
         name = type(layer).__name__
         if name not in _PLAIN_WRAPPERS and not isinstance(layer, _KEEP_REWARDS):
-            findings.notices.append(
+            gaps.notices.append(
                 f"Training rewards are as the wrapper {name} gives them. "
                 "A Monitor beneath it would record the env's own."
             )

@@ -14,42 +14,47 @@ from agentctl.agents.envs.shutdown import close_in_time
 from agentctl.agents.events import Outcome
 
 Env = gym.Env[Any, Any]
+# Connectors see this key in `reset_infos`.
 RESET_INFO_KEY = "agentctl/ledger"
 
 
 class ResetInfo(NamedTuple):
-    """Travels in the info of each reset. `ended` is None unless a real episode came to its end."""
+    """What each reset adds to its info. `ended` is None unless a real episode came to its end."""
 
     ended: Outcome | None
     reset_seconds: float
 
 
 class RawRewardMonitor(gym.Wrapper[Any, Any, Any, Any]):
+    """The innermost wrapper, which sums the env's own rewards."""
+
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self.paid = 0.0
+        self.episode_reward = 0.0
         self.is_over = False
-        self.paid_before_reset: float | None = None
+        self.reward_before_reset: float | None = None
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self.paid += float(result[1])
+        self.episode_reward += float(result[1])
         self.is_over = result[2] or result[3]
         return result
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         # Some wrappers reset several times in a row. The first of those ended the episode.
-        if self.paid_before_reset is None:
-            self.paid_before_reset = self.paid
-        self.paid, self.is_over = 0.0, False
+        if self.reward_before_reset is None:
+            self.reward_before_reset = self.episode_reward
+        self.episode_reward, self.is_over = 0.0, False
         # Old-style envs take no options, and SB3 never passes any unasked.
         return self.env.reset(seed=seed, options=options) if options else self.env.reset(seed=seed)
 
 
 class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, meter: RawRewardMonitor) -> None:
+    """The outermost wrapper, which counts steps, and tells of each real episode at its reset."""
+
+    def __init__(self, env: Env, raw_monitor: RawRewardMonitor) -> None:
         super().__init__(env)
-        self.meter = meter
+        self.raw_monitor = raw_monitor
         self.length = 0
         self._terminated = False
         self.episode_seed: int | None = None
@@ -64,10 +69,11 @@ class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         began = perf_counter()
         observation, info = self.env.reset(seed=seed, options=options)
-        paid, self.meter.paid_before_reset = self.meter.paid_before_reset, None
+        reward = self.raw_monitor.reward_before_reset
+        self.raw_monitor.reward_before_reset = None
         ended = None
-        if paid is not None:
-            ended = self.outcome()._replace(reward=paid) if self.length else None
+        if reward is not None:
+            ended = self.outcome()._replace(reward=reward) if self.length else None
             self.length, self.episode_seed, self._began = 0, seed, began
         return observation, {**info, RESET_INFO_KEY: ResetInfo(ended, perf_counter() - began)}
 
@@ -78,4 +84,6 @@ class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
         """The episode so far, as if it ended here."""
         ended_by = "terminated" if self._terminated else "truncated"
         seconds = perf_counter() - self._began
-        return Outcome(self.meter.paid, self.length, self.episode_seed, ended_by, seconds)
+        return Outcome(
+            self.raw_monitor.episode_reward, self.length, self.episode_seed, ended_by, seconds
+        )

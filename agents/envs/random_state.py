@@ -16,7 +16,7 @@ def seed_global_generators(seed: int) -> None:
 
 @contextmanager
 def separate_randomness(seed: int) -> Iterator[None]:
-    """Inside, draws depend on `seed` alone. Outside, it is as if none had been made."""
+    """Seeds the global generators for a block, and restores them after it."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
     with torch.random.fork_rng(devices=gpus):

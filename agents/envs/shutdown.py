@@ -15,7 +15,7 @@ _hung: set[type] = set()
 
 
 class _Overdue(BaseException):
-    """Not an Exception, so that the env's own handlers let it through."""
+    """Interrupts a `close` that hangs. Not an Exception, so the env's handlers let it through."""
 
 
 def close_in_time(close: Callable[[], None], kind: type) -> None:
@@ -39,10 +39,10 @@ def close_in_time(close: Callable[[], None], kind: type) -> None:
 
 
 def _under_alarm(work: Callable[[], None], seconds: float) -> bool:
-    def ring(*_: object) -> None:
+    def on_alarm(*_: object) -> None:
         raise _Overdue
 
-    previous = signal.signal(signal.SIGALRM, ring)
+    previous = signal.signal(signal.SIGALRM, on_alarm)
     try:
         try:
             signal.setitimer(signal.ITIMER_REAL, seconds)

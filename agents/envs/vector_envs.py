@@ -33,7 +33,7 @@ class EnvWorkerError(Exception):
 
 
 def make_vector_env(recipe: EnvRecipe, n_envs: int, seed: int, *, subprocess: bool) -> VecEnv:
-    """Seeded as SB3's `make_vec_env` seeds."""
+    """`n_envs` envs of the recipe, seeded as SB3's `make_vec_env` seeds them."""
     makers = [partial(_seeded_env, recipe, seed + rank) for rank in range(n_envs)]
     envs = WorkerEnvs(makers, seed) if subprocess else LocalEnvs(list(makers))
     envs.seed(seed)
@@ -41,7 +41,7 @@ def make_vector_env(recipe: EnvRecipe, n_envs: int, seed: int, *, subprocess: bo
 
 
 def blank_envs(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> VecEnv:
-    """For SB3 constructors that want an env only to read its spaces."""
+    """A VecEnv with nothing but spaces, for SB3 constructors that only read those."""
     blank: Env = gym.Env()
     blank.observation_space, blank.action_space = deepcopy((observation_space, action_space))
     return DummyVecEnv([lambda: blank])
@@ -132,7 +132,7 @@ class WorkerEnvs(SubprocVecEnv):
         self._reports.cleanup()
 
     def _typed(self, observations: VecEnvObs) -> VecEnvObs:
-        """In the dtypes that the space declares, as in-process envs deliver them."""
+        """The observations in the dtypes of their space, as in-process envs deliver them."""
         space: Any = self.observation_space
         if isinstance(observations, dict):
             return {k: v.astype(space[k].dtype, copy=False) for k, v in observations.items()}
@@ -180,7 +180,7 @@ class _ReportingEnv(gym.Wrapper[Any, Any, Any, Any]):
 
 @contextmanager
 def _reporting_failure(reports: Path) -> Iterator[None]:
-    """SB3's worker has no way to send an exception, so it goes through a file."""
+    """Writes an exception to a file, and exits. SB3's worker has no way to send one."""
     try:
         yield
     except Exception:

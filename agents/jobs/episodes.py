@@ -1,4 +1,4 @@
-"""Plays a protocol's episodes side by side. Episode i is the same at any width."""
+"""Plays a protocol's episodes side by side. Episode i is the same on any number of envs."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -32,7 +32,7 @@ class Player:
 class EpisodePlayer:
     """A row of envs. Each takes the next unplayed episode when its own has ended."""
 
-    def __init__(self, make_env: Callable[[], EpisodeMonitor], protocol: Protocol, width: int):
+    def __init__(self, make_env: Callable[[], EpisodeMonitor], protocol: Protocol, n_envs: int):
         self._make_env = make_env
         self._protocol = protocol
         self._next_seed = protocol.seed
@@ -41,10 +41,10 @@ class EpisodePlayer:
         with ExitStack() as made:
             self.envs = [made.enter_context(make_env())]
             try:
-                self.envs += [made.enter_context(make_env()) for _ in range(width - 1)]
+                self.envs += [made.enter_context(make_env()) for _ in range(n_envs - 1)]
             except SpecError as error:
                 raise SpecError(
-                    f"{str(error).rstrip('.')}. Only the first of {width} could be made: "
+                    f"{str(error).rstrip('.')}. Only the first of {n_envs} could be made: "
                     "use --n-envs 1 in eval, or --eval-n-envs 1 in train."
                 ) from error
             made.pop_all()
@@ -61,32 +61,33 @@ class EpisodePlayer:
         inference, stepping = metrics.timer(keys.INFERENCE), metrics.timer(keys.ENV_STEP)
         self._resetting = resetting = metrics.timer(keys.ENV_RESET)
         masks: list[Any] = [None] * len(self.envs)
-        width, max_steps = len(self.envs), self._protocol.max_steps
-        self._observations: list[Any] = [None] * width
-        self._reset_infos: list[dict[str, Any]] = [{}] * width
-        self._playing = list(range(width))
+        n_envs, max_steps = len(self.envs), self._protocol.max_steps
+        self._observations: list[Any] = [None] * n_envs
+        self._reset_infos: list[dict[str, Any]] = [{}] * n_envs
+        self._playing = list(range(n_envs))
         for slot in self._playing:
             self._reset(slot)
         observations = self._observations
-        seen = pipelines.reset(self._batch(), self._reset_infos)
-        restarted = np.ones(width, bool)
-        rewards: list[Any] = [0.0] * width
-        infos: list[dict[str, Any]] = [{}] * width
+        model_inputs = pipelines.reset(self._batch(), self._reset_infos)
+        restarted = np.ones(n_envs, bool)
+        rewards: list[Any] = [0.0] * n_envs
+        infos: list[dict[str, Any]] = [{}] * n_envs
         awaited = self._protocol.seed
 
         while self._playing:
             if should_stop():
                 raise Stopped
-            for slot in self._playing if player.uses_masks else ():
-                masks[slot] = self.envs[slot].get_wrapper_attr(MASKS)()
-            self.has_seen_nan = self.has_seen_nan or _holds_nan(seen)
+            if player.uses_masks:
+                for slot in self._playing:
+                    masks[slot] = self.envs[slot].get_wrapper_attr(MASKS)()
+            self.has_seen_nan = self.has_seen_nan or _holds_nan(model_inputs)
             began = perf_counter()
             chosen = self._actor.act(
-                seen, restarted, np.array(masks) if player.uses_masks else None
+                model_inputs, restarted, np.array(masks) if player.uses_masks else None
             )
             inference.add(perf_counter() - began)
             actions = pipelines.to_env(chosen)
-            restarted = np.zeros(width, bool)
+            restarted = np.zeros(n_envs, bool)
             began = perf_counter() - resetting.seconds
             for slot in self._playing:
                 env = self.envs[slot]
@@ -99,12 +100,14 @@ class EpisodePlayer:
                     infos[slot] = {**infos[slot], "terminal_observation": last}
                     self._restart(slot, is_done=terminated or truncated)
             stepping.add(perf_counter() - resetting.seconds - began)
-            seen = self._batch()
+            model_inputs = self._batch()
             if pipelines.env_to_module:
-                paid = np.array(rewards, np.float32)
-                step = Step(seen, actions, paid, restarted, infos, self._reset_infos)
+                reward_batch = np.array(rewards, np.float32)
+                step = Step(
+                    model_inputs, actions, reward_batch, restarted, infos, self._reset_infos
+                )
                 pipelines.to_module(step)
-                seen = step.observations
+                model_inputs = step.observations
             while awaited in self._finished:
                 yield self._finished.pop(awaited)
                 awaited += 1
@@ -115,12 +118,12 @@ class EpisodePlayer:
     def _restart(self, slot: int, *, is_done: bool) -> None:
         env = self.envs[slot]
         outcome = env.outcome()
-        is_capped = env.length >= self._protocol.max_steps and not env.meter.is_over
+        is_capped = env.length >= self._protocol.max_steps and not env.raw_monitor.is_over
         if is_capped and not is_done:
             outcome = outcome._replace(ended_by="capped")
         has_more = self._next_seed < self._protocol.seed + self._protocol.episodes
 
-        if env.meter.is_over or is_capped:
+        if env.raw_monitor.is_over or is_capped:
             if has_more and not self._reset(slot):
                 # Its wrappers would carry on with the capped episode, so they have to go.
                 env.close()

@@ -66,15 +66,17 @@ def build_player(
 ) -> tuple[Player, Placement]:
     device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
     env = envs[0]
-    width, has_masks = spec.n_envs, env.has_wrapper_attr(MASKS)
+    n_envs, has_masks = spec.n_envs, env.has_wrapper_attr(MASKS)
     if spec.agent is None or trained is None:
-        context = Context(env.observation_space, env.action_space, width, 1.0, None, False, metrics)
+        context = Context(
+            env.observation_space, env.action_space, n_envs, 1.0, None, False, metrics
+        )
         engine = choose_for_baseline(spec.engine).name
         is_greedy = spec.baseline == "greedy"
-        baseline = GreedyActor(envs) if is_greedy else RandomActor(env.action_space, width)
+        baseline = GreedyActor(envs) if is_greedy else RandomActor(env.action_space, n_envs)
         player = Player(baseline, Pipelines([], context), has_masks)
         return player, Placement(engine, device, 1)
-    pipelines = build_pipelines(spec.agent, env, width, time_limit(env), metrics, training=False)
+    pipelines = build_pipelines(spec.agent, env, n_envs, time_limit(env), metrics, training=False)
     check_same_spaces(
         trained.spaces, spec.environment.id, pipelines.observation_space, pipelines.action_space
     )
@@ -90,7 +92,7 @@ def build_player(
         engine,
         spec.agent.algo,
         policy,
-        width,
+        n_envs,
         deterministic=spec.protocol.deterministic,
         exploration_rate=trained.exploration_rate,
     )
@@ -98,7 +100,7 @@ def build_player(
 
 
 class EvaluationJob:
-    """Building one checks the request: whatever is wrong with it raises SpecError here."""
+    """One evaluation. Building it checks the request, and raises SpecError for what is wrong."""
 
     def __init__(
         self,
@@ -112,14 +114,17 @@ class EvaluationJob:
         self.notices: list[str] = []
         self._metrics = MetricsLogger()
         seed = spec.protocol.seed
-        self._watchers: list[Watcher] = [*watchers, *([Trace(trace, seed)] if trace else [])]
-        self._watchers += [Video(video, seed, spec.environment)] if video else []
-        ledger = (
+        self._watchers = list(watchers)
+        if trace:
+            self._watchers.append(Trace(trace, seed))
+        if video:
+            self._watchers.append(Video(video, seed, spec.environment))
+        monitor = (
             partial(WatchedMonitor, watchers=self._watchers) if self._watchers else EpisodeMonitor
         )
         rendering = {"render_mode": "rgb_array"} if video else {}
         with separate_randomness(seed):
-            make = partial(make_env, spec.environment, ledger, **rendering)
+            make = partial(make_env, spec.environment, monitor, **rendering)
             self._episodes = EpisodePlayer(make, spec.protocol, spec.n_envs)
             try:
                 self._player, self.placement = build_player(
@@ -131,7 +136,7 @@ class EvaluationJob:
 
     @classmethod
     def from_checkpoint(cls, spec: EvalSpec, folder: Path | None, **outputs: Any) -> Self:
-        """`folder` is that of the spec's model input. A baseline has none."""
+        """The job for the checkpoint in `folder`, the spec's model input. A baseline has none."""
         source = spec.model_input
         return cls(
             spec, TrainedAgent.load(folder, source.sha256) if folder and source else None, **outputs
@@ -155,7 +160,8 @@ class EvaluationJob:
         emit(Progress(0, protocol.episodes, 0, None))
         for done, episode in enumerate(self.episodes(should_stop), start=1):
             steps += episode.length
-            capped += episode.ended_by == "capped"
+            if episode.ended_by == "capped":
+                capped += 1
             episodes.add(episode)
             emit(
                 EpisodeEnded(steps, episode.reward, episode.length, episode.seed, episode.ended_by)

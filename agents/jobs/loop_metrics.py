@@ -16,7 +16,10 @@ PROGRESS_SECONDS = 0.2
 
 
 class LoopMeter:
-    """An engine calls `rollout_began`, `stepped`, `rollout_ended` and `update_ended`, in turn."""
+    """Times and counts the loop, and emits its episodes, progress and metrics.
+
+    Call `rollout_began`, `stepped`, `rollout_ended` and `update_ended`, in turn.
+    """
 
     def __init__(
         self,
@@ -58,7 +61,7 @@ class LoopMeter:
         self._rollout_began, self._recorded_before = now, self._recording.seconds
 
     def stepped(self, ended: list[Outcome]) -> None:
-        """Takes the episodes out of `ended`."""
+        """Records the episodes in `ended` and empties it. Emits progress when that is due."""
         now = perf_counter()
         if not ended and now < self._next_progress:
             return
@@ -124,7 +127,10 @@ class LoopMeter:
         self._emit(Progress(step, self._total_steps, own_steps, self._episodes.mean_return))
 
     def _take_sb3_values(self) -> dict[str, float]:
-        """Read right after the update. SB3 itself would report them a rollout later, or never."""
+        """What SB3 has logged about the last update.
+
+        SB3 itself would dump that a rollout later, or never.
+        """
         return {
             key: float(value)
             for key, value in self._model.logger.name_to_value.items()

@@ -19,7 +19,7 @@ from agentctl.agents.specs.evaluation import EvalSpec
 
 
 class Policy:
-    """Call `reset` at the start of each episode, and `act` once for each observation."""
+    """A trained agent. Call `reset` as each episode starts, and `act` once per observation."""
 
     def __init__(self, spec: EvalSpec, trained: TrainedAgent) -> None:
         self._environment = spec.environment
@@ -27,8 +27,10 @@ class Policy:
         with separate_randomness(spec.protocol.seed), closing(make_env(spec.environment)) as env:
             self._observation_space = env.observation_space
             self._player, _ = build_player(spec, trained, [env], MetricsLogger())
-        pieces = [stage.piece for stage in self._player.pipelines.env_to_module]
-        self._sees_rewards = any(isinstance(piece, PrevActionReward) for piece in pieces)
+        connectors = [stage.connector for stage in self._player.pipelines.env_to_module]
+        self._sees_rewards = any(
+            isinstance(connector, PrevActionReward) for connector in connectors
+        )
         self.reset()
 
     def make_env(self, **env_args: Any) -> Env:
@@ -52,23 +54,26 @@ class Policy:
         info: Mapping[str, Any] | None = None,
         action_masks: Any = None,
     ) -> Any:
-        """`reward` and `info` came with the observation, and matter only to some connectors."""
+        """The action for an observation.
+
+        `reward` and `info` came with the observation, and matter only to some connectors.
+        """
         pipelines, actor = self._player.pipelines, self._player.actor
         if self._player.uses_masks and action_masks is None:
             raise ValueError("This policy was trained with masks: pass action_masks.")
         is_first = self._actions is None
         if self._sees_rewards and reward is None and not is_first:
             raise ValueError("This policy sees its last reward: pass reward, or call reset first.")
-        seen = in_declared_types(batch_of_one(observation), self._observation_space)
+        observations = in_declared_types(batch_of_one(observation), self._observation_space)
         infos = [dict(info or {})]
         if is_first:
-            seen = pipelines.reset(seen, infos)
+            observations = pipelines.reset(observations, infos)
         else:
-            paid = np.array([0.0 if reward is None else float(reward)], np.float32)
-            step = Step(seen, self._actions, paid, np.zeros(1, bool), infos, [{}])
+            rewards = np.array([0.0 if reward is None else float(reward)], np.float32)
+            step = Step(observations, self._actions, rewards, np.zeros(1, bool), infos, [{}])
             pipelines.to_module(step)
-            seen = step.observations
+            observations = step.observations
         masks = np.array([action_masks]) if self._player.uses_masks else None
-        self._actions = pipelines.to_env(actor.act(seen, np.array([is_first]), masks))
+        self._actions = pipelines.to_env(actor.act(observations, np.array([is_first]), masks))
         # A copy, because the connectors will look at this action again.
         return copy(self._actions[0])

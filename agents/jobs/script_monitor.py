@@ -26,7 +26,10 @@ _LOOP_METHODS = ("collect_rollouts", "train", "dump_logs")
 def reporting_failures(
     model: Any, report: Callable[[BaseException], None]
 ) -> AbstractContextManager[None]:
-    """SB3 tells a callback nothing when `learn` raises, so this wraps the loop's methods."""
+    """A context in which `report` gets any exception from the model's loop.
+
+    SB3 tells a callback nothing when `learn` raises, so this wraps the loop's methods.
+    """
 
     def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -62,10 +65,10 @@ class ScriptMonitor:
         self._is_sampling = self._awaits_update = False
         self._is_monitored = is_monitored(model.env)
         # With `reset_num_timesteps=False`, episodes go on from the last `learn`.
-        episodes, width = _open_episodes.get(model), model.n_envs
+        episodes, n_envs = _open_episodes.get(model), model.n_envs
         if episodes is None or episodes.left_at is not internals.last_obs(model):
             episodes = _OpenEpisodes(
-                np.zeros(width), np.zeros(width, int), [perf_counter()] * width
+                np.zeros(n_envs), np.zeros(n_envs, int), [perf_counter()] * n_envs
             )
         self._open = _open_episodes[model] = episodes
         self._rewards, self._lengths, self._began = (
@@ -80,10 +83,10 @@ class ScriptMonitor:
         self._meter.rollout_began()
 
     def stepped(self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
-        scaler = self._model.get_vec_normalize_env()
-        self._rewards += scaler.get_original_reward() if scaler else rewards
+        vecnormalize = self._model.get_vec_normalize_env()
+        self._rewards += vecnormalize.get_original_reward() if vecnormalize else rewards
         self._lengths += 1
-        # A Monitor lies beneath other wrappers, so it alone knows real episodes and real pay.
+        # A Monitor lies beneath other wrappers, so it alone knows real episodes and raw rewards.
         ends = [
             i
             for i in dones.nonzero()[0].tolist()

@@ -16,16 +16,16 @@ from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines
-from agentctl.agents.sb3.restore import start_from, take_up_plan
+from agentctl.agents.sb3.restore import resume_from, start_from
 from agentctl.agents.sb3.spaces import check_same_spaces
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
-_FORGETFUL_WRAPPER = "gymnasium.wrappers.NormalizeObservation"
+_NORMALIZE_OBSERVATION = "gymnasium.wrappers.NormalizeObservation"
 
 
 class TrainingJob:
-    """Building one checks the request: whatever is wrong with it raises SpecError here.
+    """One training. Building it checks the request, and raises SpecError for what is wrong.
 
     Run it next, without drawing from a global random generator in between.
     """
@@ -84,9 +84,9 @@ class TrainingJob:
         if source:
             self.notices += start_from(model, source)
         if source and spec.resume:
-            self.notices += take_up_plan(model, source)
+            self.notices += resume_from(model, source)
             metrics.load_state(source.metrics_state())
-        if any(each.startswith(_FORGETFUL_WRAPPER) for each in spec.environment.wrappers):
+        if any(each.startswith(_NORMALIZE_OBSERVATION) for each in spec.environment.wrappers):
             self.notices.append(
                 "Checkpoints cannot hold the statistics of NormalizeObservation, so evaluations "
                 "will start without them. --connector normalize keeps them."

@@ -37,21 +37,23 @@ _VIDEO_FORMATS: dict[str, dict[str, Any]] = {
 
 
 class Watcher(Protocol):
-    """It touches its file only once the evaluation runs."""
+    """Follows an evaluation's steps. It touches its file only once the evaluation runs."""
 
     def began(self, env: EpisodeMonitor) -> None: ...
 
     def stepped(self, env: EpisodeMonitor, action: Any, result: Any) -> None: ...
 
     def ended(self, episode: Outcome) -> None:
-        """Called in the episodes' order."""
+        """Takes a finished episode. They come in the protocol's order."""
 
     def close(self) -> None: ...
 
 
 class WatchedMonitor(EpisodeMonitor):
-    def __init__(self, env: Env, meter: RawRewardMonitor, watchers: Sequence[Watcher]) -> None:
-        super().__init__(env, meter)
+    def __init__(
+        self, env: Env, raw_monitor: RawRewardMonitor, watchers: Sequence[Watcher]
+    ) -> None:
+        super().__init__(env, raw_monitor)
         self._watchers = watchers
 
     def step(self, action: Any) -> Any:
@@ -62,13 +64,14 @@ class WatchedMonitor(EpisodeMonitor):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = super().reset(seed=seed, options=options)
-        for watcher in self._watchers if self.length == 0 else ():
-            watcher.began(self)
+        if self.length == 0:
+            for watcher in self._watchers:
+                watcher.began(self)
         return result
 
 
 class Trace:
-    """JSON Lines, an episode at a time. A step's reward is what the env itself paid."""
+    """Writes each step as JSON Lines, an episode at a time, with the env's own reward."""
 
     def __init__(self, file: Path, first_seed: int) -> None:
         if file.suffix.lower() in _VIDEO_FORMATS:
@@ -77,26 +80,26 @@ class Trace:
         self._file, self._first_seed = file, first_seed
         self._stream: TextIO | None = None
         self._lines: defaultdict[int | None, list[str]] = defaultdict(list)
-        self._paid: dict[int | None, float] = {}
+        self._totals: dict[int | None, float] = {}
 
     def began(self, env: EpisodeMonitor) -> None:
         self._stream = self._stream or self._file.open("w", encoding="utf-8")
 
     def stepped(self, env: EpisodeMonitor, action: Any, result: Any) -> None:
-        _, shown, terminated, truncated, info = result
+        _, wrapped_reward, terminated, truncated, info = result
         seed = env.episode_seed
-        paid = env.meter.paid - self._paid.get(seed, 0.0)
-        self._paid[seed] = env.meter.paid
+        reward = env.raw_monitor.episode_reward - self._totals.get(seed, 0.0)
+        self._totals[seed] = env.raw_monitor.episode_reward
         # Where no wrapper changed it, the reward itself has none of a difference's rounding. And
         # once the total is not finite, its differences say nothing.
-        if not math.isfinite(paid) or math.isclose(paid, float(shown), abs_tol=1e-9):
-            paid = float(shown)
+        if not math.isfinite(reward) or math.isclose(reward, float(wrapped_reward), abs_tol=1e-9):
+            reward = float(wrapped_reward)
         step = {
             "episode": (seed or 0) - self._first_seed,
             "seed": seed,
             "step": env.length - 1,
             "action": action,
-            "reward": paid,
+            "reward": reward,
             "terminated": terminated,
             "truncated": truncated,
             "info": info,
@@ -104,12 +107,12 @@ class Trace:
         self._lines[seed].append(json.dumps(_plain(step)) + "\n")
 
     def ended(self, episode: Outcome) -> None:
-        del self._paid[episode.seed]
+        del self._totals[episode.seed]
         if self._stream:
             self._stream.writelines(self._lines.pop(episode.seed))
 
     def close(self) -> None:
-        """Episodes that a failure or a signal cut short are written too: they show the cause."""
+        """Writes the episodes that a failure or a signal cut short, since they show the cause."""
         if self._stream:
             with self._stream:
                 for seed in sorted(self._lines, key=lambda seed: seed or 0):
@@ -117,7 +120,7 @@ class Trace:
 
 
 class Video:
-    """Films the first episode."""
+    """Records the first episode as a video."""
 
     def __init__(self, file: Path, first_seed: int, recipe: EnvRecipe) -> None:
         if file.suffix.lower() not in _VIDEO_FORMATS:

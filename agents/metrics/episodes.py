@@ -6,7 +6,7 @@ from agentctl.agents.metrics.reducers import Reducer
 
 
 class EpisodeMetrics:
-    """Over the last `window` episodes, or without one over those since the last report."""
+    """Statistics of the last `window` episodes, or without one of those since the last report."""
 
     def __init__(self, metrics: MetricsLogger, prefix: str, window: int | None = None) -> None:
         def reducer(name: str, reduce: str) -> Reducer:

@@ -12,7 +12,7 @@ Rule = tuple[str, int | None, bool]
 
 
 class MetricsLogger:
-    """The first write to a key fixes its reducer. Later writes need not repeat it."""
+    """Values by key. The first write to a key fixes its reducer, which later ones may leave out."""
 
     def __init__(self) -> None:
         self._reducers: dict[str, Reducer] = {}

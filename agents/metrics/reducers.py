@@ -44,7 +44,7 @@ class Reducer(ABC):
 
     @abstractmethod
     def peek(self) -> Any:
-        """None while there is nothing to report."""
+        """The value to report, or None while there is none."""
 
     @abstractmethod
     def end_period(self) -> None: ...
@@ -116,7 +116,7 @@ _OF_VALUES: dict[str, Callable[[list[float]], Any]] = {
 
 
 class Window(Reducer):
-    """Of the last `size` values, across periods. Without a size, of the period's values."""
+    """Reduces the last `size` values, across periods. Without a size, the period's values."""
 
     STORED = ("nan_count", "kind", "size", "values")
 
@@ -187,7 +187,7 @@ class Ema(Reducer):
         return self.value if self.count else None
 
     def end_period(self) -> None:
-        """An average over all time has no periods."""
+        """Does nothing, since an average over all time has no periods."""
 
     def merge(self, other: Self) -> None:
         super().merge(other)

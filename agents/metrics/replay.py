@@ -9,7 +9,7 @@ from agentctl.agents.metrics.logger import Counter, MetricsLogger
 
 
 class ReplayMeter:
-    """An episode counts as stored while its last step is."""
+    """Measures a replay buffer. An episode counts as stored while its last step is."""
 
     def __init__(self, buffer: Any, metrics: MetricsLogger) -> None:
         self.add_timer = metrics.timer(keys.REPLAY_ADD)
@@ -24,7 +24,7 @@ class ReplayMeter:
         self._samples = self._distinct_rows = self._rows = 0
 
     def adding(self, episode_ends: int) -> None:
-        """Call before a step of all envs goes in, while the row it replaces is still there."""
+        """Counts a step of all envs. Call it first, while the row that it replaces is there."""
         buffer = self._buffer
         self._steps_added.add(buffer.n_envs)
         if episode_ends:
@@ -37,12 +37,12 @@ class ReplayMeter:
             self._episodes_stored -= evicted
 
     def drawn(self, rows: np.ndarray) -> None:
-        """`rows` has a number per drawn transition, equal where one was drawn twice."""
+        """Counts a batch. `rows` has a number per transition, equal where one was drawn twice."""
         self._samples += 1
         self._rows += len(rows)
         self._distinct_rows += len(set(rows.tolist()))
 
-    def looked_ahead(self, steps: float) -> None:
+    def log_n_step(self, steps: float) -> None:
         self._metrics.log_value("replay_buffer/actual_n_step", steps)
 
     def report(self) -> dict[str, float]:

@@ -42,7 +42,7 @@ def weights_digest(weights: Mapping[str, Any]) -> str:
 def manifest_text(
     step: int, pipelines: Pipelines, attributes: Mapping[str, Any], hashes: Mapping[str, str]
 ) -> str:
-    """`attributes` are those of the SB3 model, and `hashes` those of the other files."""
+    """The manifest as JSON. `attributes` are the SB3 model's, and `hashes` the other files'."""
     manifest = {
         "format": FORMAT,
         "step": step,
@@ -61,7 +61,10 @@ def write_checkpoint(
     *,
     with_buffer: bool,
 ) -> FileHashes:
-    """Returns each file's SHA-256 and size. The manifest's hash stands for the whole folder."""
+    """Writes the folder, and returns each file's SHA-256 and size.
+
+    The manifest's hash stands for the whole folder.
+    """
     draft = folder.with_name(f".{folder.name}.partial")
     draft.mkdir(parents=True)
     try:
@@ -132,7 +135,7 @@ class SavedCheckpoint:
         return dict(json.loads((self.folder / METRICS).read_text()))
 
     def replay_buffer(self) -> np.lib.npyio.NpzFile | None:
-        """None if it was not saved, or if the user has since deleted it to free space."""
+        """The buffer's arrays, or None if it was not saved, or was since deleted to free space."""
         file = self.folder / REPLAY_BUFFER
         if REPLAY_BUFFER not in self.manifest["files"] or not file.exists():
             return None

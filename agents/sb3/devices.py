@@ -18,7 +18,7 @@ WORK_WORTH_THREADS = 16_000_000
 
 
 def choose_device(requested: str, policy: str) -> str:
-    """`auto` leaves MLP policies on the CPU, where they are faster than on a GPU."""
+    """The torch device to use. `auto` leaves MLP policies on the CPU, where they are faster."""
     if requested == "auto":
         return "cuda" if not policy.startswith("Mlp") and torch.cuda.is_available() else "cpu"
     try:
@@ -35,7 +35,10 @@ def choose_device(requested: str, policy: str) -> str:
 
 
 def choose_threads(requested: int | str, engine: str, model: Any) -> int:
-    """`engine` is the requested one: `stock` is the reference, so it repeats a plain script."""
+    """The number of threads to train on.
+
+    `engine` is the requested one: `stock` is the reference, so it repeats a plain script.
+    """
     if isinstance(requested, int):
         return requested
     if engine == "stock" or model.device.type != "cpu":
@@ -55,7 +58,7 @@ def usable_cores() -> int:
 
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
-    """For torch, and for the BLAS behind NumPy."""
+    """Limits torch, and the BLAS behind NumPy, to `count` threads."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:

@@ -117,7 +117,10 @@ def resolve_hyperparameters(algo: str, policy: str, given: Mapping[str, Any]) ->
 def constructor_arguments(
     hyperparameters: Mapping[str, Any], action_space: Space[Any]
 ) -> dict[str, Any]:
-    """Holds SB3's own classes only, so that plain SB3 can load what it later saves."""
+    """The keyword arguments of the algorithm's class.
+
+    They hold SB3's own classes only, so that plain SB3 can load what it later saves.
+    """
     arguments = _with_classes(deepcopy(dict(hyperparameters)))
     arguments["policy_kwargs"] = _with_classes(arguments["policy_kwargs"])
     for name in SCHEDULED:
@@ -134,7 +137,7 @@ def constructor_arguments(
 
 
 def _parameters(owner: type) -> dict[str, tuple[Any, Any]]:
-    """Name to annotation and default. A class that passes on `**kwargs` has its base's too."""
+    """Each constructor argument's annotation and default, with a base's if `**kwargs` go on."""
     found: dict[str, tuple[Any, Any]] = {}
     for base in owner.__mro__[:-1]:
         if "__init__" not in vars(base):
@@ -181,7 +184,8 @@ def _check_range(name: str, value: Any) -> None:
 def _checked_policy_kwargs(
     policy: str, given: Mapping[str, Any], parameters: Mapping[str, tuple[Any, Any]]
 ) -> dict[str, Any]:
-    for name in given.keys() - parameters.keys():
+    if unknown := [name for name in given if name not in parameters]:
+        name = unknown[0]
         hint = did_you_mean(str(name), parameters, f"It takes {', '.join(parameters)}.")
         raise SpecError(f"{policy} has no policy_kwargs.{name}.{hint}")
     resolved = {name: _checked_value(name, given[name], parameters[name][0]) for name in given}

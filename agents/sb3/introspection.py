@@ -10,7 +10,7 @@ from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, Line
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.registry import canonical_connector
 from agentctl.agents.connectors.scaling import EPSILON
-from agentctl.agents.envs.findings import Findings, is_storable, plain
+from agentctl.agents.envs.gaps import SpecGaps, is_storable, plain
 from agentctl.agents.envs.introspection import describe_environment
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
@@ -35,13 +35,13 @@ _OWN_BUFFERS = ("stable_baselines3.common.buffers.", "sb3_contrib.")
 
 def describe_model(model: Any, steps: int) -> tuple[TrainSpec, list[str]]:
     """The spec, and notices about whatever it could not capture."""
-    findings = Findings()
+    gaps = SpecGaps()
     algo = _algorithm(model)
     aliases = {policy: name for name, policy in model.policy_aliases.items()}
     policy = aliases.get(model.policy_class) or plain(model.policy_class)
-    environment, limit = describe_environment(model.env, findings)
-    agent = AgentRecipe(algo, policy, model.n_envs, _hyperparameters(model, algo, policy, findings))
-    agent = _with_connectors(model, agent, findings)
+    environment, limit = describe_environment(model.env, gaps)
+    agent = AgentRecipe(algo, policy, model.n_envs, _hyperparameters(model, algo, policy, gaps))
+    agent = _with_connectors(model, agent, gaps)
     spec = TrainSpec(
         environment=environment,
         time_limit=limit,
@@ -57,10 +57,9 @@ def describe_model(model: Any, steps: int) -> tuple[TrainSpec, list[str]]:
         engine="auto",
         device="auto",
         threads="auto",
-        env_gaps=tuple(findings.env_gaps),
+        env_gaps=tuple(gaps.env),
     )
-    gaps = [f"The spec lacks {gap}." for gap in findings.env_gaps]
-    return spec, [*gaps, *findings.notices]
+    return spec, [*(f"The spec lacks {gap}." for gap in gaps.env), *gaps.notices]
 
 
 def script_pipelines(model: Any, agent: AgentRecipe) -> Pipelines:
@@ -78,42 +77,51 @@ def _algorithm(model: Any) -> str:
     raise SpecError(f"agentctl knows no algorithm {type(model).__name__}, so cannot record it.")
 
 
-def _connectors(envs: Any, findings: Findings) -> tuple[str, ...]:
-    pieces: list[str] = []
-    has_scaler = False
+def _connectors(envs: Any, gaps: SpecGaps) -> tuple[str, ...]:
+    connectors: list[str] = []
+    has_vecnormalize = False
     while isinstance(envs, vec_env.VecEnvWrapper):
-        if isinstance(envs, vec_env.VecNormalize) and envs.epsilon == EPSILON and not has_scaler:
-            has_scaler = True
-            pieces[:0] = [f"scale_reward({envs.clip_reward})"] * envs.norm_reward
-            pieces[:0] = [f"normalize({envs.clip_obs})"] * envs.norm_obs
+        if (
+            isinstance(envs, vec_env.VecNormalize)
+            and envs.epsilon == EPSILON
+            and not has_vecnormalize
+        ):
+            has_vecnormalize = True
+            if envs.norm_reward:
+                connectors.insert(0, f"scale_reward({envs.clip_reward})")
+            if envs.norm_obs:
+                connectors.insert(0, f"normalize({envs.clip_obs})")
         elif isinstance(envs, vec_env.VecFrameStack):
-            pieces.insert(0, f"frame_stack({envs.stacked_obs.n_stack})")
+            connectors.insert(0, f"frame_stack({envs.stacked_obs.n_stack})")
         elif not isinstance(envs, _HARMLESS_VEC_WRAPPERS):
-            findings.env_gaps.append(f"the wrapper {type(envs).__name__}")
+            gaps.env.append(f"the wrapper {type(envs).__name__}")
         envs = envs.venv
-    return tuple(map(canonical_connector, pieces))
+    return tuple(map(canonical_connector, connectors))
 
 
-def _with_connectors(model: Any, agent: AgentRecipe, findings: Findings) -> AgentRecipe:
-    """Tried now, so that a wrapper with no matching connector does not cost the checkpoint."""
+def _with_connectors(model: Any, agent: AgentRecipe, gaps: SpecGaps) -> AgentRecipe:
+    """The agent with connectors for the script's VecEnv wrappers, if those can be built.
+
+    They are tried now, so that a wrapper with no matching connector does not cost the checkpoint.
+    """
     try:
-        connected = replace(agent, connectors=_connectors(model.env, findings))
+        connected = replace(agent, connectors=_connectors(model.env, gaps))
         script_pipelines(model, connected)
     except SpecError:
-        findings.env_gaps.append("VecNormalize or VecFrameStack, as the script has set it up")
+        gaps.env.append("VecNormalize or VecFrameStack, as the script has set it up")
         return agent
     return connected
 
 
-def _hyperparameters(model: Any, algo: str, policy: str, findings: Findings) -> dict[str, Any]:
+def _hyperparameters(model: Any, algo: str, policy: str, gaps: SpecGaps) -> dict[str, Any]:
     resolved = resolve_hyperparameters(algo, policy, {})
     found = {name: plain(getattr(model, name)) for name in resolved if hasattr(model, name)}
-    found["policy_kwargs"] = _policy_kwargs(found["policy_kwargs"], findings)
+    found["policy_kwargs"] = _policy_kwargs(found["policy_kwargs"], gaps)
     if "use_rms_prop" in resolved and "optimizer_class" not in found["policy_kwargs"]:
         # A2C keeps no trace of this argument, but for the optimizer that it picks.
         found["use_rms_prop"] = False
     for name in found.keys() & SCHEDULED:
-        found[name] = _schedule(name, found[name], findings)
+        found[name] = _schedule(name, found[name], gaps)
     if "train_freq" in found:
         count, unit = model.train_freq.frequency, model.train_freq.unit.value
         found["train_freq"] = count if unit == "step" else [count, unit]
@@ -121,43 +129,43 @@ def _hyperparameters(model: Any, algo: str, policy: str, findings: Findings) -> 
         if str(found.get(f"{kind}_buffer_class")).startswith(_OWN_BUFFERS):
             found[f"{kind}_buffer_class"] = found[f"{kind}_buffer_kwargs"] = None
     if noise := getattr(model.action_noise, "base_noise", model.action_noise):
-        found |= _noise(noise, findings)
+        found |= _noise(noise, gaps)
     for name in resolved.keys() & found.keys():
         if is_storable(found[name]):
             resolved[name] = found[name]
         else:
-            findings.notices.append(f"The spec lacks the setting {name}.")
+            gaps.notices.append(f"The spec lacks the setting {name}.")
     return resolved
 
 
-def _noise(noise: Any, findings: Findings) -> dict[str, Any]:
+def _noise(noise: Any, gaps: SpecGaps) -> dict[str, Any]:
     """The settings `noise_type` and `noise_std`, if those two can describe this action noise."""
     names: dict[type, str] = {kind: name for name, kind in NOISES.items()}
     if type(noise) in names:
         mean, std = internals.noise_mean_and_std(noise)
         if np.ptp(std) == 0 and not np.any(mean):
             return {"noise_type": names[type(noise)], "noise_std": float(np.max(std))}
-    findings.notices.append("The spec lacks the action noise.")
+    gaps.notices.append("The spec lacks the action noise.")
     return {}
 
 
-def _policy_kwargs(given: dict[str, Any], findings: Findings) -> dict[str, Any]:
+def _policy_kwargs(given: dict[str, Any], gaps: SpecGaps) -> dict[str, Any]:
     kept = {name: value for name, value in given.items() if name != "use_sde"}
     for name, value in kept.items():
         if not is_storable(value):
             # Left out, it would give another network that the weights might still fit.
             kept[name] = "<unrecorded>"
-            findings.notices.append(f"The spec lacks policy_kwargs.{name}, which loading needs.")
+            gaps.notices.append(f"The spec lacks policy_kwargs.{name}, which loading needs.")
     return kept
 
 
-def _schedule(name: str, value: Any, findings: Findings) -> Any:
+def _schedule(name: str, value: Any, gaps: SpecGaps) -> Any:
     value = value.value_schedule if isinstance(value, FloatSchedule) else value
     if isinstance(value, ConstantSchedule):
         return value.val
     if isinstance(value, LinearSchedule) and (value.end, value.end_fraction) == (0, 1):
         return f"lin_{float(value.start)!r}"
     if callable(value):
-        findings.notices.append(f"{name} is a function, and the spec has only its first value.")
+        gaps.notices.append(f"{name} is a function, and the spec has only its first value.")
         return float(value(1.0))
     return value

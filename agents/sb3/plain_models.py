@@ -31,7 +31,7 @@ class Statistics:
 
     @classmethod
     def unpickle(cls, trusted_file: Path) -> "Statistics":
-        """This runs whatever the file says."""
+        """Loads a pickled VecNormalize. This runs whatever code the file holds."""
         try:
             content = trusted_file.read_bytes()
             wrapper = pickle.loads(content)  # noqa: S301
@@ -43,7 +43,7 @@ class Statistics:
             raise SpecError(f"Cannot read {trusted_file}: {describe(error)}") from error
 
 
-class Adopter:
+class PlainModelImporter:
     def __init__(self, spec: TrainSpec, statistics: Statistics | None) -> None:
         with closing(make_env(spec.environment)) as env:
             self._pipelines = build_pipelines(
@@ -58,7 +58,7 @@ class Adopter:
             self._shared[checkpoints.VECNORMALIZE] = statistics.content
 
     def files_around(self, model_sha256: str, attributes: Mapping[str, Any]) -> dict[str, bytes]:
-        """All but the model's zip. `attributes` are the plain numbers that SB3 wrote into that."""
+        """A checkpoint's files but for the zip. `attributes` are the numbers that SB3 put in it."""
         hashes = {name: hashlib.sha256(each).hexdigest() for name, each in self._shared.items()}
         hashes[checkpoints.MODEL] = model_sha256
         step = attributes["num_timesteps"]

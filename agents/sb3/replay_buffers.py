@@ -7,7 +7,7 @@ import numpy as np
 
 
 def buffer_state(buffer: Any) -> dict[str, np.ndarray]:
-    """The filled rows only. One more, since a buffer may keep the next observation there."""
+    """The buffer's position and filled rows, and one more, which may hold the next observation."""
     rows = buffer.size() + 1
     arrays = {
         name: array[:rows] if len(array) == buffer.buffer_size else array
@@ -26,7 +26,7 @@ def load_buffer_state(buffer: Any, state: Mapping[str, np.ndarray]) -> None:
 
 
 def _end_open_episodes(buffer: Any) -> None:
-    """The envs start over, so nothing that is added next continues the last transitions."""
+    """Marks the last transitions as truncated, since the envs start over."""
     if hasattr(buffer, "truncate_last_trajectory"):
         buffer.truncate_last_trajectory()
     elif buffer.handle_timeout_termination or buffer.optimize_memory_usage:

@@ -23,8 +23,8 @@ def start_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
     return notices
 
 
-def take_up_plan(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
-    """After `start_from`: the clock, counters and buffer go on where they stopped."""
+def resume_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
+    """Restores step count, counters and buffer, after `start_from`. Returns notices."""
     model.num_timesteps = checkpoint.manifest["step"]
     for name in checkpoint.manifest["counters"].keys() & internals.COUNTERS:
         setattr(model, name, checkpoint.manifest["counters"][name])
@@ -49,7 +49,7 @@ def _load_optimizer(optimizer: Any, state: Mapping[str, Any]) -> bool:
 
 
 def _settings(optimizer_state: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """SB3 sets the learning rate before each update, so that one may differ."""
+    """An optimizer's settings without the learning rate, which SB3 sets before each update."""
     return [
         {key: value for key, value in group.items() if key != "lr"}
         for group in optimizer_state["param_groups"]

@@ -51,7 +51,7 @@ def choose_policy(algo: str, observations: Space[Any]) -> str:
 
 
 def describe(space: Space[Any]) -> str:
-    """All about a space that shapes a network. Observation bounds do not."""
+    """A space as text, with all that shapes a network. Observation bounds do not."""
     if isinstance(space, spaces.Dict):
         return "Dict(" + ", ".join(f"{key}: {describe(part)}" for key, part in space.items()) + ")"
     if isinstance(space, spaces.Box):

@@ -14,9 +14,13 @@ from agentctl.agents.sb3 import internals
 
 def as_vecnormalize(pipelines: Pipelines) -> VecNormalize | None:
     """The same statistics as an object that plain SB3 can load, or None if there are none."""
-    pieces = [stage.piece for stage in pipelines.stages]
-    normalize = next((piece for piece in pieces if isinstance(piece, Normalize)), None)
-    scale = next((piece for piece in pieces if isinstance(piece, ScaleReward)), None)
+    connectors = [stage.connector for stage in pipelines.stages]
+    normalize = next(
+        (connector for connector in connectors if isinstance(connector, Normalize)), None
+    )
+    scale = next(
+        (connector for connector in connectors if isinstance(connector, ScaleReward)), None
+    )
     if not (source := normalize or scale):
         return None
     is_dict = normalize and WHOLE not in normalize.statistics
@@ -36,7 +40,7 @@ def as_vecnormalize(pipelines: Pipelines) -> VecNormalize | None:
 
 
 def scaling_state(wrapper: Any) -> dict[str, np.ndarray]:
-    """The other way round: a VecNormalize's statistics, as the state of our two connectors."""
+    """A VecNormalize's statistics, as the state of our two connectors."""
     if wrapper is None:
         return {}
     state = {f"scale_reward/{k}": v for k, v in moments(wrapper.ret_rms, WHOLE).items()}
@@ -49,16 +53,16 @@ def scaling_state(wrapper: Any) -> dict[str, np.ndarray]:
 class ReplayScaling:
     """Lets a replay buffer hold unscaled values, and scale them when they are drawn.
 
-    Old transitions then follow the current statistics. That only works for a piece that is last
+    Old transitions then follow the current statistics. That only works for a connector that is last
     in its pipeline; anywhere else, its output is stored as it was.
     """
 
     def __init__(self, pipelines: Pipelines, model: Any) -> None:
         self._pipelines = pipelines
-        seeing = pipelines.env_to_module[-1].piece if pipelines.env_to_module else None
-        learning = pipelines.learner[-1].piece if pipelines.learner else None
-        self._normalize = seeing if isinstance(seeing, Normalize) else None
-        self._scale = learning if isinstance(learning, ScaleReward) else None
+        for_obs = pipelines.env_to_module[-1].connector if pipelines.env_to_module else None
+        for_reward = pipelines.learner[-1].connector if pipelines.learner else None
+        self._normalize = for_obs if isinstance(for_obs, Normalize) else None
+        self._scale = for_reward if isinstance(for_reward, ScaleReward) else None
         # SB3 transposes images outside our pipelines, and the buffer wants them that way.
         self._arrange = getattr(model.env, "transpose_observations", lambda batch: batch)
 

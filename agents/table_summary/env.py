@@ -38,7 +38,7 @@ Names = str | Sequence[str]
 
 
 class TableSummary(gym.Env[np.ndarray, Any]):
-    """docs/tables.md describes the arguments."""
+    """An env whose states are summaries of one table. docs/tables.md describes the arguments."""
 
     def __init__(
         self,
@@ -135,7 +135,7 @@ class TableSummary(gym.Env[np.ndarray, Any]):
         return np.asarray(self._predictions[0] > 0)
 
     def utilities(self) -> np.ndarray:
-        """What each action would pay now, and 0 for an illegal one."""
+        """The utility that each action would have now, and 0 for an illegal one."""
         return np.array(self._predictions[1])
 
     def greedy_action(self) -> int:
@@ -150,7 +150,7 @@ class TableSummary(gym.Env[np.ndarray, Any]):
         return [(1 - novelty) / 2, (1 - novelty) / 2, novelty]
 
     def _show(self, summary: Summary) -> float:
-        """Returns the gain in familiarity."""
+        """Makes this the current summary, and returns the gain in familiarity."""
         self.summary = summary
         self._keys = [int(self._sets.profile(each).keys[0]) for each in summary]
         self._times_shown.update(self._keys)
@@ -161,7 +161,7 @@ class TableSummary(gym.Env[np.ndarray, Any]):
         return self._familiarity.show(shown) if self._familiarity else 0.0
 
     def _predict(self) -> np.ndarray:
-        """A row for each of ACTION_FEATURES, and a column per action."""
+        """What each action leads to: a row for each of ACTION_FEATURES, a column per action."""
         tables = [self._moves.table(each)[:5] for each in self.summary]
         counts, keys, uniformities, diversities, sizes = map(
             np.concatenate, zip(*tables, strict=True)

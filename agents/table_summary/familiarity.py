@@ -13,7 +13,7 @@ Targets = str | float | Sequence[int]
 
 
 def target_choices(targets: Targets, label: BinnedColumn | None, rows: int) -> list[np.ndarray]:
-    """Each episode takes one of these arrays of rows."""
+    """The arrays of target rows, of which each episode takes one."""
     if isinstance(targets, list | tuple):
         if not targets or not all(type(row) is int and 0 <= row < rows for row in targets):
             raise SpecError(f"A list of targets holds row numbers from 0 to {rows - 1:,}.")
@@ -36,7 +36,7 @@ def target_choices(targets: Targets, label: BinnedColumn | None, rows: int) -> l
 
 
 class Familiarity:
-    """As in DORA: each target keeps the best purity it was shown in."""
+    """DORA's score, in which each target keeps the best purity that it was shown in."""
 
     def __init__(self, targets: np.ndarray, rows: int) -> None:
         is_target = np.zeros(rows, bool)
@@ -44,7 +44,7 @@ class Familiarity:
         self._targets, self._bits, self._best = targets, bitset(is_target), np.zeros(len(targets))
 
     def show(self, shown: Sequence[np.ndarray]) -> float:
-        """Returns the mean increase over the targets."""
+        """Takes in the shown sets, and returns the mean increase over the targets."""
         before = self._best.sum()
         for bits in shown:
             found = self._targets.searchsorted(rows_in(bits & self._bits))

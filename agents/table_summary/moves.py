@@ -19,7 +19,7 @@ Summary = tuple[Description, ...]
 
 
 class MoveTable(NamedTuple):
-    """A row per move of one set. A move that gives fewer than two sets has a count of 0."""
+    """The results of one set's moves, a row each. Under two resulting sets, the count is 0."""
 
     counts: np.ndarray
     # Those of the resulting sets, padded with 0.
@@ -37,7 +37,7 @@ def move_count(columns: int) -> int:
 
 
 def operator_of(move: int, columns: int) -> tuple[str, int | None]:
-    """Its name, and the column that it works on."""
+    """The name of a move's operator, and the column that it works on."""
     if move < 2:
         return ("by_superset", "by_distribution")[move], None
     kind, column = divmod(move - 2, columns)
@@ -45,7 +45,7 @@ def operator_of(move: int, columns: int) -> tuple[str, int | None]:
 
 
 def least_distances(positions: np.ndarray, is_present: np.ndarray) -> np.ndarray:
-    """For summaries in rows, each of the same number of places."""
+    """The least distance between two sets of each summary. Summaries are rows of equal length."""
     first, second = _pairs(positions.shape[1])
     gaps = np.abs(positions[:, first] - positions[:, second]).sum(2)
     return np.asarray(np.where(is_present[:, first] & is_present[:, second], gaps, np.inf).min(1))
@@ -119,21 +119,25 @@ class Moves:
         if len(reach) >= 2:
             downs, ups = zip(*reach.values(), strict=True)
             shifts = [shift for shift in range(max(downs), min(ups) + 1) if shift]
-            results[1] = [tuple(i + shift * (i in reach) for i in description) for shift in shifts]
+            results[1] = [
+                tuple(i + shift if i in reach else i for i in description) for shift in shifts
+            ]
         for item, (down, up) in reach.items():
             shifts = [shift for shift in (-1, 0, 1) if down <= shift <= up]
             move = 2 + len(sets.columns) + sets.column_of[item]
             results[move] = [
-                tuple(i + shift * (i == item) for i in description) for shift in shifts
+                tuple(i + shift if i == item else i for i in description) for shift in shifts
             ]
         return results
 
-    def _largest(self, candidates: list[Description], most: int) -> list[Description]:
+    def _largest(self, candidates: list[Description], max_count: int) -> list[Description]:
         """The largest distinct sets that are large enough, in their own order."""
         sets, kept = self.sets, dict[int, Description]()
         large = [each for each in candidates if sets.size(each) >= sets.min_rows]
-        for each in sorted(large, key=lambda each: -sets.size(each)) if len(large) > 1 else ():
-            if len(kept) < most:
+        if len(large) < 2:
+            return []
+        for each in sorted(large, key=lambda each: -sets.size(each)):
+            if len(kept) < max_count:
                 kept.setdefault(int(sets.profile(each).keys[0]), each)
         return [each for each in large if each in kept.values()]
 

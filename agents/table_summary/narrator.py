@@ -15,7 +15,7 @@ from agentctl.agents.table_summary.sets import Description, Sets, rows_in
 
 MAX_TRAITS = 2
 # In deviations of the whole table, or in twice the gain of a level's share.
-LEAST_STRIKING = 0.5
+MIN_TRAIT_STRENGTH = 0.5
 _WORDS = {
     "by_facet": "Split [{set}] by {column}",
     "by_superset": "Widen [{set}] by dropping one condition at a time",
@@ -67,7 +67,9 @@ class Narrator:
         constrained = {sets.column_of[item] for item in description}
         free = [column for index, column in enumerate(sets.columns) if index not in constrained]
         traits = sorted((self._trait(column, rows) for column in free), key=lambda each: -each[0])
-        striking = [text for strength, text in traits[:MAX_TRAITS] if strength >= LEAST_STRIKING]
+        striking = [
+            text for strength, text in traits[:MAX_TRAITS] if strength >= MIN_TRAIT_STRENGTH
+        ]
         if label:
             counts = np.bincount(label.codes[rows])
             striking.append(
@@ -95,7 +97,9 @@ class Narrator:
 
 
 def _rough(column: BinnedColumn, mean: float, deviation: float) -> str:
-    """To about a tenth of the column's deviation."""
+    """The mean as text, to about a tenth of the column's deviation."""
     if column.raw.kind == "date":
-        return value_text(column.raw, mean - mean % SECONDS_PER_DAY * (deviation > SECONDS_PER_DAY))
+        if deviation > SECONDS_PER_DAY:
+            mean -= mean % SECONDS_PER_DAY
+        return value_text(column.raw, mean)
     return value_text(column.raw, round(mean, 1 - int(np.floor(np.log10(deviation)))))

@@ -34,8 +34,11 @@ class Layout:
 
 
 def slot_features(sets: Sets, description: Description, times_shown: int) -> np.ndarray:
-    """Presence, size, uniformity and times shown; then per column whether it is constrained, its
-    bin, the share of its bins that are occupied, and its entropy."""
+    """The features of one shown set.
+
+    Presence, size, uniformity and times shown; then per column whether it is constrained, its bin,
+    the share of its bins that are occupied, and its entropy.
+    """
     profile = sets.profile(description)
     size, widths = int(profile.sizes[0]), np.diff(sets.first_items, append=len(sets.bin_of))
     own = [

@@ -16,7 +16,7 @@ MOVE_FEATURES = 16
 
 
 class TwoActors(nn.Module):
-    """In the place of SB3's MlpExtractor. Its "latent" for the policy is the logits themselves."""
+    """The network in the place of SB3's MlpExtractor. Its policy "latent" is the logits."""
 
     def __init__(self, actions: int, observation_size: int, width: int) -> None:
         super().__init__()
@@ -52,8 +52,8 @@ class TwoActors(nn.Module):
         hidden = self.slot_net(each_slot.transpose(1, 2).flatten(2))
         moves = facts[:, :-1].reshape(len(facts), K, -1, len(ACTION_FEATURES))
         is_legal, utilities = moves[..., 0] > 0, moves[..., 1]
-        judged = self.move_net(moves) + self.move_kinds + self.context(hidden)[:, :, None]
-        operators = self.operator_head(hidden) + self.move_head(judged.relu())[..., 0]
+        move_features = self.move_net(moves) + self.move_kinds + self.context(hidden)[:, :, None]
+        operators = self.operator_head(hidden) + self.move_head(move_features.relu())[..., 0]
         operators = (operators + self.log_gain.exp() * utilities).masked_fill(~is_legal, ILLEGAL)
         # A slot is worth what its operators are, and what its own actor adds.
         slot_logits = operators.logsumexp(2) + self.slot_head(hidden)[..., 0]

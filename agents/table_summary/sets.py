@@ -22,7 +22,7 @@ ROWS_AT_ONCE = 4096
 
 
 class Profiles(NamedTuple):
-    """A row per set."""
+    """The measurements of several sets, a row each."""
 
     sizes: np.ndarray
     # Equal for sets with the same rows, whatever their descriptions. Never 0.
@@ -136,13 +136,13 @@ class Sets:
         )
 
     def _gini(self, shares: np.ndarray) -> np.ndarray:
-        """Of each category."""
+        """The Gini impurity of each category column."""
         squares = np.add.reduceat(shares**2, self.first_items, axis=1)[:, self._is_category]
         return np.asarray(np.maximum(1 - squares, 0))
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:
-    """A missing value counts as the mean."""
+    """The values as clipped z-scores. A missing value counts as the mean."""
     # Scaled first, since the square of a huge number overflows.
     values = values / (np.nanmax(np.abs(values)) or 1)
     scores = (values - np.nanmean(values)) / (np.nanstd(values) or 1)

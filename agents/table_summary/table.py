@@ -35,7 +35,10 @@ class TableChoices:
 
 
 class PreparedTable:
-    """Envs of one process share it, and change nothing in it but its caches."""
+    """A binned table with its starts and scales.
+
+    Envs of one process share it, and change nothing in it but its caches.
+    """
 
     def __init__(self, file: Path, choices: TableChoices) -> None:
         wanted = choices.columns and (*choices.columns, *filter(None, [choices.label]))
@@ -92,7 +95,7 @@ class PreparedTable:
         }
 
     def _descend(self, generator: np.random.Generator) -> Description:
-        """Adds random items for as long as the set stays large enough."""
+        """A random description, with items added for as long as its set stays large enough."""
         sets, description = self.sets, Description()
         depth = generator.integers(1, MAX_DESCENT + 1)
         # Those of one row, which are sure to occur together.
@@ -125,7 +128,7 @@ class PreparedTable:
         return np.sort(np.array(scores, np.float32).reshape(-1, 2).T)
 
     def _swap(self) -> Summary:
-        """From the most uniform tenth, swaps in each set that raises the least distance."""
+        """The SWAP start: of the most uniform tenth, takes sets that raise the least distance."""
         profiles = joined([self.sets.profile(each) for each in self._descents])
         best = np.argsort(-profiles.uniformities, kind="stable")[
             : max(len(self._descents) // 10, K)

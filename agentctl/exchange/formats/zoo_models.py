@@ -55,19 +55,19 @@ def convert(
         )
     from agentctl.agents.jobs.resolution import resolve_training
     from agentctl.agents.sb3.checkpoints import MANIFEST, MODEL
-    from agentctl.agents.sb3.plain_models import Adopter, Statistics
+    from agentctl.agents.sb3.plain_models import PlainModelImporter, Statistics
 
     statistics = Statistics.unpickle(own_file(log.folder, pickles[0])) if has_statistics else None
     if statistics and not any(each.startswith(("normalize", "scale_")) for each in connectors):
         values = _settings(log, algo, statistics.arguments)
     spec = resolve_training(TrainSpec, _env_id(env, packages), values, None)
-    adopter = Adopter(spec, statistics)
+    importer = PlainModelImporter(spec, statistics)
     converted = Converted(spec, [], {}, {}, has_statistics)
     for name, model in log.models.items():
         folder = f"checkpoints/{name}"
         converted.hashes[f"{folder}/{MODEL}"] = model.sha256, model.file.stat().st_size
         converted.files[f"{folder}/{MODEL}"] = model.open
-        for file, content in adopter.files_around(model.sha256, model.attributes).items():
+        for file, content in importer.files_around(model.sha256, model.attributes).items():
             converted.hashes[f"{folder}/{file}"] = hashlib.sha256(content).hexdigest(), len(content)
             converted.files[f"{folder}/{file}"] = partial(io.BytesIO, content)
         converted.checkpoints.append(

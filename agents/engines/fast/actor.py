@@ -18,7 +18,7 @@ class FastActor:
         self,
         algorithm: type[FastEngine],
         policy: Any,
-        width: int,
+        n_envs: int,
         *,
         deterministic: bool,
         exploration_rate: float | None,
@@ -26,8 +26,8 @@ class FastActor:
         self._policy, self._deterministic = policy, deterministic
         self._exploration_rate = exploration_rate
         self._network = Mlp(Parameters(policy), algorithm.acting_layers(policy))
-        self._inputs = Inputs(policy.observation_space, width)
-        self._generators = [actors.episode_generator(0) for _ in range(width)]
+        self._inputs = Inputs(policy.observation_space, n_envs)
+        self._generators = [actors.episode_generator(0) for _ in range(n_envs)]
         if not (deterministic or algorithm.CAN_SAMPLE):
             raise SpecError(actors.NO_DISTRIBUTION)
         if hasattr(policy, "log_std"):
@@ -61,7 +61,7 @@ class FastActor:
         return actors.sample_categories(odds, self._generators)
 
     def _deviations(self, log_std: np.ndarray) -> np.ndarray:
-        """Only SAC's network has outputs for `log_std`."""
+        """The actions' standard deviations. Only SAC's network has outputs for `log_std`."""
         if log_std.size:
             return np.asarray(np.exp(log_std.clip(LOG_STD_MIN, LOG_STD_MAX)))
         if not self._policy.use_sde:

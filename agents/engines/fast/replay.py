@@ -13,7 +13,7 @@ from agentctl.agents.sb3 import internals
 
 
 class Replay:
-    """Works any buffer through SB3's own methods. Batches come as arrays."""
+    """Fills and samples any buffer through SB3's own methods. Batches come as arrays."""
 
     def __init__(self, model: Any, meter: LearnerMeter) -> None:
         self._model, self._buffer = model, model.replay_buffer
@@ -21,7 +21,7 @@ class Replay:
         instrument_replay_buffer(self._buffer, meter)
 
     def add(self, actions: np.ndarray, *results: Any) -> None:
-        """`results` are those of the envs' step."""
+        """Stores a step of all envs. `results` are what their `step` returned."""
         internals.store_transition(self._model, actions, *results)
 
     def sample(self, size: int) -> Any:
@@ -29,7 +29,10 @@ class Replay:
 
 
 class PlainReplay:
-    """For one-step transitions that are stored as the model saw them, which is the usual case."""
+    """Writes and reads the buffer's arrays directly.
+
+    It suits the usual case: one-step transitions that are stored as the model saw them.
+    """
 
     def __init__(self, model: Any, meter: LearnerMeter) -> None:
         assert meter.replay
@@ -56,10 +59,10 @@ class PlainReplay:
         model, buffer, began = self._model, self._buffer, perf_counter()
         ends = dones.tolist()
         self._meter.adding(sum(ends))
-        position, (seen, taken, following) = buffer.pos, self._by_step
-        seen[position] = internals.last_obs(model)
-        taken[position] = actions
-        following[position] = observations
+        position, (obs, stored_actions, next_obs) = buffer.pos, self._by_step
+        obs[position] = internals.last_obs(model)
+        stored_actions[position] = actions
+        next_obs[position] = observations
         buffer.rewards[position] = rewards
         # An unused row holds zeros already.
         if buffer.full or True in ends:
@@ -67,7 +70,7 @@ class PlainReplay:
             if buffer.handle_timeout_termination:
                 buffer.timeouts[position] = [info["TimeLimit.truncated"] for info in infos]
             for index in (index for index, done in enumerate(ends) if done):
-                following[position, index] = infos[index]["terminal_observation"]
+                next_obs[position, index] = infos[index]["terminal_observation"]
         buffer.pos = (position + 1) % buffer.buffer_size
         buffer.full = buffer.full or buffer.pos == 0
         internals.set_last_obs(model, observations)

@@ -15,7 +15,7 @@ SECONDS_PER_DAY = 86_400
 
 @dataclass(frozen=True)
 class BinnedColumn:
-    """Its first `ordered` bins have an order. `conditions` has one for each bin."""
+    """A column cut into bins. The first `ordered` have an order, and each has a condition."""
 
     raw: RawColumn
     codes: np.ndarray
@@ -28,13 +28,13 @@ class BinnedColumn:
         return self.raw.name
 
     def digest(self) -> str:
-        """Of the values, so that it is the same however the file was saved."""
+        """SHA-256 of the values, which is the same however the file was saved."""
         values = np.where(np.isnan(self.raw.values), math.inf, self.raw.values)
         return hashlib.sha256(values.tobytes() + repr(list(self.raw.levels)).encode()).hexdigest()
 
 
 def default_bins(rows: int, min_rows: int) -> int:
-    """Few enough that two conditions together can still hold `min_rows`."""
+    """A number of bins so low that two conditions together can still hold `min_rows`."""
     return min(max(math.isqrt(rows // min_rows), 2), 10)
 
 

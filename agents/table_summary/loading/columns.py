@@ -52,7 +52,10 @@ class Notation:
 
 @dataclass(frozen=True)
 class RawColumn:
-    """`values` are numbers, seconds since 1970, or positions in `levels`. NaN is missing."""
+    """A column whose `values` are numbers, seconds since 1970, or positions in `levels`.
+
+    NaN is missing.
+    """
 
     name: str
     kind: str
@@ -63,11 +66,11 @@ class RawColumn:
 def read_columns(
     file: Path, wanted: Sequence[str] | None, ignored: Sequence[str], notation: Notation
 ) -> list[RawColumn]:
-    """In the file's order, so that the order in which columns are named changes nothing."""
+    """The chosen columns in the file's order, so that the order of naming them changes nothing."""
     with closing(connect()) as database:
         names, delimiter = load_cells(database, file)
-        for name in (name for name in (*(wanted or ()), *ignored) if name not in names):
-            raise unknown_choice("column", name, names)
+        if unknown := [name for name in (*(wanted or ()), *ignored) if name not in names]:
+            raise unknown_choice("column", unknown[0], names)
         _clean(database, len(names), notation.missing)
         if (rows := _one(database, "SELECT count(*) FROM cells")) > MAX_ROWS:
             raise SpecError(f"{file} has {rows:,} rows, and the limit is {MAX_ROWS:,}.")
@@ -104,7 +107,7 @@ def _clean(database: Database, width: int, missing: Sequence[str]) -> None:
 def _decimal_mark(
     columns: Sequence["_Column"], chosen: Sequence["_Column"], delimiter: str | None
 ) -> str:
-    """For the columns that read as numbers either way, such as 1,234. The others show which."""
+    """The decimal mark for columns that read either way, such as 1,234. The others show which."""
     shown = {marks[0] for column in columns if len(marks := column.marks) == 1}
     if len(shown) == 1:
         return shown.pop()
@@ -178,7 +181,7 @@ class _Column:
         return readings[fitting[0]] if fitting else None
 
     def _best_fitting(self, readings: dict[str, str]) -> list[str]:
-        """Those that read the most of the sample, if that is nearly all of it."""
+        """The names of the readings that fit most of the sample, if that is nearly all of it."""
         counts = ", ".join(f"count({reading})" for reading in readings.values())
         query = f"SELECT {counts} FROM unnest(?::VARCHAR[]) AS sample({self._id})"
         (found,) = self._database.execute(query, [self.sample]).fetchall()
@@ -205,7 +208,7 @@ class _Column:
         return RawColumn(self.name, kind, np.where(np.isinf(values), np.nan, values + 0.0))
 
     def _category(self) -> RawColumn:
-        """The commonest level first."""
+        """The column as a category, with the commonest level first."""
         text = f"nfc_normalize({self._id})"
         self._database.execute(
             "CREATE OR REPLACE TABLE levels AS SELECT level,"

@@ -145,7 +145,7 @@ def _find_header(text: str, delimiter: str, file: Path) -> tuple[list[str], int]
         for record, line in records
         if _filled(record) + (not record[0].strip()) >= usual and _filled(record) >= min(usual, 2)
     )
-    if sum(bool(re.fullmatch(r"\s*-?\d+[.,]\d+\s*", cell)) for cell in header) > 0:
+    if any(re.fullmatch(r"\s*-?\d+[.,]\d+\s*", cell) for cell in header):
         raise SpecError(f"Line {line} of {file} holds data. Put a line of column names above it.")
     return header, line
 

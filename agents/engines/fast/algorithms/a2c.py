@@ -5,7 +5,7 @@ from time import perf_counter
 import numpy as np
 
 from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyEngine, Rollout
-from agentctl.agents.engines.fast.kernels.advantages import standardised
+from agentctl.agents.engines.fast.kernels.advantages import normalize_advantages
 from agentctl.agents.sb3 import internals
 
 
@@ -19,7 +19,7 @@ class A2c(OnPolicyEngine):
         np.random.shuffle(list(range(size)))
         self.meter.batches_built(size, perf_counter() - began)
         if self.model.normalize_advantage:
-            advantages = standardised(advantages)
+            advantages = normalize_advantages(advantages)
 
         outputs = self.actor.forward(rollout.inputs)
         log_probs, entropy = self.distribution.evaluate(outputs, rollout.actions)

@@ -36,11 +36,11 @@ class Dqn(OffPolicyEngine):
         return best
 
     def choose_actions(self) -> tuple[np.ndarray, np.ndarray]:
-        """As in SB3, one draw decides whether all envs explore."""
+        """Epsilon-greedy actions. As in SB3, one draw decides whether all envs explore."""
         model = self.model
         is_warming_up = model.num_timesteps < model.learning_starts
         explores = is_warming_up or np.random.rand() < model.exploration_rate
-        actions = self.random_actions() if explores else self.own_actions()
+        actions = self.random_actions() if explores else self.policy_actions()
         return actions, actions
 
     def on_step(self, dones: list[bool]) -> None:

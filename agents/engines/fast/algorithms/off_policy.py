@@ -39,19 +39,21 @@ class OffPolicyEngine(FastEngine):
         """The `index`th gradient step since the last rollout. Returns what SB3 logs about it."""
 
     def choose_actions(self) -> tuple[np.ndarray, np.ndarray]:
-        """For the envs, and for the buffer, which holds continuous ones scaled to [-1, 1]."""
+        """The actions for the envs, and for the buffer, which holds continuous ones in [-1, 1]."""
         model, policy = self.model, self.model.policy
         if model.num_timesteps < model.learning_starts:
             scaled = policy.scale_action(self.random_actions())
         else:
-            scaled = self.own_actions().reshape(-1, *model.action_space.shape)
+            scaled = self.policy_actions().reshape(-1, *model.action_space.shape)
         if model.action_noise is not None:
             scaled = np.clip(scaled + model.action_noise(), -1, 1)
         return policy.unscale_action(scaled), scaled
 
     def on_step(self, dones: list[bool]) -> None:
         noise = self.model.action_noise
-        for index, done in enumerate(dones) if noise is not None else ():
+        if noise is None:
+            return
+        for index, done in enumerate(dones):
             if done:
                 noise.reset(**({"indices": [index]} if len(dones) > 1 else {}))
 
@@ -84,7 +86,7 @@ class OffPolicyEngine(FastEngine):
     def random_actions(self) -> np.ndarray:
         return np.array([self.model.action_space.sample() for _ in range(self.model.n_envs)])
 
-    def own_actions(self) -> np.ndarray:
+    def policy_actions(self) -> np.ndarray:
         began = perf_counter()
         actions = self.act(self._one_step.encode(internals.last_obs(self.model)))
         self.meter.inference.add(perf_counter() - began)
@@ -93,11 +95,11 @@ class OffPolicyEngine(FastEngine):
     def targets(self, batch: Any, next_values: np.ndarray) -> np.ndarray:
         """The Bellman targets."""
         discounts = self.model.gamma if batch.discounts is None else batch.discounts.ravel()
-        ahead = np.where(batch.dones.ravel(), ZERO, discounts * next_values)
-        return np.asarray(batch.rewards.ravel() + ahead, np.float32)
+        bootstrap = np.where(batch.dones.ravel(), ZERO, discounts * next_values)
+        return np.asarray(batch.rewards.ravel() + bootstrap, np.float32)
 
     def _collect(self, callback: LoopCallback) -> int:
-        """Returns the number of transitions."""
+        """Steps the envs for one `train_freq`, and returns the number of transitions."""
         model, steps, episodes = self.model, 0, 0
         while (episodes if self._counts_episodes else steps) < model.train_freq.frequency:
             actions, stored_actions = self.choose_actions()

@@ -24,7 +24,7 @@ from agentctl.agents.sb3 import internals
 
 @dataclass(slots=True)
 class Rollout:
-    """A column per step, in SB3's order: all of the first env's, then the second's."""
+    """A rollout with a column per step, in SB3's order: all of the first env's, then the next's."""
 
     inputs: np.ndarray
     actions: np.ndarray
@@ -51,7 +51,7 @@ class OnPolicyEngine(FastEngine):
 
         self._one_step, self._one_env = Inputs(space, model.n_envs), Inputs(space, 1)
         self._whole_rollout = Inputs(space, model.n_envs * model.n_steps)
-        self._for_env = _action_fitter(policy)
+        self._for_env = _env_action_converter(policy)
         shape = model.n_steps, model.n_envs
         self._observations = np.zeros((*shape, *space.shape), space.dtype)
         self._rewards, self._dones = np.zeros(shape, np.float32), np.zeros(shape, bool)
@@ -62,20 +62,20 @@ class OnPolicyEngine(FastEngine):
 
     @abstractmethod
     def update(self, rollout: Rollout) -> dict[str, float]:
-        """Returns what SB3 logs about the update."""
+        """Learns from the rollout, and returns what SB3 logs about that."""
 
     def learn(self, callback: LoopCallback) -> None:
         model, self.meter = self.model, callback.learner
         internals.setup_learn(model, self._steps)
         while model.num_timesteps < self._steps:
             callback.on_rollout_start()
-            rollout = self._assess(self._collect(callback))
+            rollout = self._build_rollout(self._collect(callback))
             callback.on_rollout_end()
             internals.update_progress_remaining(model, self._steps)
             self.optimizer.learning_rate = model.lr_schedule(internals.progress_remaining(model))
             # The optimizer reports NaN, and says more than NumPy's warnings would.
             with np.errstate(all="ignore"):
-                self._logged, self._learnt_from = self.update(rollout), rollout
+                self._logged, self._last_rollout = self.update(rollout), rollout
 
     def sync_to_torch(self) -> None:
         self.optimizer.sync_to_torch()
@@ -83,7 +83,7 @@ class OnPolicyEngine(FastEngine):
     def logged(self) -> dict[str, float]:
         if not self._logged:
             return {}
-        rollout = self._learnt_from
+        rollout = self._last_rollout
         values = self._logged | {
             "learning_rate": self.optimizer.learning_rate,
             "n_updates": internals.n_updates(self.model),
@@ -102,7 +102,10 @@ class OnPolicyEngine(FastEngine):
         self.meter.gradients_applied(size)
 
     def _collect(self, callback: LoopCallback) -> np.ndarray:
-        """Only the actor runs here. Values and log-probabilities can wait for one large batch."""
+        """Steps the envs for one rollout, and returns the actions.
+
+        Only the actor runs here. Values and log-probabilities can wait for one large batch.
+        """
         model, envs, distribution = self.model, self._envs, self.distribution
         forward, encode, for_env = self.actor.forward, self._one_step.encode, self._for_env
         observations, taken, inference = internals.last_obs(model), [], self.meter.inference
@@ -125,8 +128,11 @@ class OnPolicyEngine(FastEngine):
         internals.set_last_episode_starts(model, dones)
         return np.array(taken)
 
-    def _assess(self, actions: np.ndarray) -> Rollout:
-        """Leaves the critic's last pass on the whole rollout, where A2C takes it up."""
+    def _build_rollout(self, actions: np.ndarray) -> Rollout:
+        """The collected steps, with their values and advantages.
+
+        The critic's last pass is then on the whole rollout, and A2C's gradient starts from it.
+        """
         model, began = self.model, perf_counter()
         size = model.n_steps * model.n_envs
         next_values = self.critic.forward(self._one_step.encode(internals.last_obs(model)))
@@ -146,8 +152,8 @@ class OnPolicyEngine(FastEngine):
         return Rollout(inputs, taken, values, advantages, advantages + values)
 
 
-def _action_fitter(policy: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """From sampled actions to those for the env, in a new array that the env may change."""
+def _env_action_converter(policy: Any) -> Callable[[np.ndarray], np.ndarray]:
+    """A function from sampled actions to the env's, in a new array that the env may change."""
     space = policy.action_space
     if isinstance(space, spaces.Discrete):
         return np.ndarray.copy

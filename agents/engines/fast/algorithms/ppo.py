@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 
 from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyEngine, Rollout
-from agentctl.agents.engines.fast.kernels.advantages import standardised
+from agentctl.agents.engines.fast.kernels.advantages import normalize_advantages
 from agentctl.agents.engines.fast.kernels.network import ONE
 from agentctl.agents.sb3 import internals
 
@@ -29,7 +29,7 @@ class Ppo(OnPolicyEngine):
         first_action, size = len(rollout.inputs), len(log_probs)
 
         measured: list[tuple[float, ...]] = []
-        has_strayed = False
+        exceeds_target_kl = False
         for _ in range(model.n_epochs):
             order, epoch_start = np.random.permutation(size), len(measured)
             for start in range(0, size, model.batch_size):
@@ -41,13 +41,13 @@ class Ppo(OnPolicyEngine):
                 )
                 measured.append(losses)
                 if (
-                    has_strayed := model.target_kl is not None
+                    exceeds_target_kl := model.target_kl is not None
                     and losses[-1] > 1.5 * model.target_kl
                 ):
                     break
                 self.gradient_step(log_prob_grads, value_errors)
             internals.count_update(model)
-            if has_strayed:
+            if exceeds_target_kl:
                 break
 
         logged = dict(zip(LOGGED, map(fmean, zip(*measured, strict=True)), strict=True))
@@ -68,16 +68,16 @@ class Ppo(OnPolicyEngine):
         old_log_probs, old_values, advantages, returns = numbers
         size = len(returns)
         if self.model.normalize_advantage:
-            advantages = standardised(advantages)
+            advantages = normalize_advantages(advantages)
 
         log_probs, entropy = self.distribution.evaluate(self.actor.forward(inputs), actions)
         log_ratios = log_probs - old_log_probs
         ratios = np.exp(log_ratios)
         clipped_ratios = np.minimum(np.maximum(ratios, 1 - clip_range), 1 + clip_range)
-        gains = advantages * ratios
-        objective = np.minimum(gains, advantages * clipped_ratios)
+        surrogates = advantages * ratios
+        objective = np.minimum(surrogates, advantages * clipped_ratios)
         # Where the clipped term is the smaller, the objective is flat.
-        log_prob_grads = gains * (gains == objective) * (-1 / size)
+        log_prob_grads = surrogates * (surrogates == objective) * (-1 / size)
 
         values = self.critic.forward(inputs)[0]
         errors = error_grads = values - returns

@@ -51,15 +51,15 @@ class Sac(OffPolicyEngine):
         learnt = self._log_temperature
         temperature = math.exp(learnt.values[0]) if learnt else float(model.ent_coef)
 
-        following = self._sample(batch.next_observations, next_noise)
-        next_values = critics.lowest_target(batch.next_observations, following.actions)
-        next_values -= temperature * following.log_probs()
+        next_sample = self._sample(batch.next_observations, next_noise)
+        next_values = critics.min_target_value(batch.next_observations, next_sample.actions)
+        next_values -= temperature * next_sample.log_probs()
         critic_loss = critics.fit(batch, self.targets(batch, next_values), weight=0.5)
 
-        chosen = self._sample(batch.observations, noise)
-        log_prob = float(chosen.log_probs().mean())
-        value, value_grads = critics.judge(batch.observations, chosen.actions)
-        self._actor.backward(chosen.backward(-value_grads, temperature / size))
+        sample = self._sample(batch.observations, noise)
+        log_prob = float(sample.log_probs().mean())
+        value, value_grads = critics.value_and_action_grads(batch.observations, sample.actions)
+        self._actor.backward(sample.backward(-value_grads, temperature / size))
         self._optimizer.step()
         if index % model.target_update_interval == 0:
             critics.update_targets(model.tau)
@@ -90,15 +90,15 @@ class _Sample:
         self._is_unclipped = self._log_std == log_std
         self._noise, self._offsets = noise, np.exp(self._log_std) * noise
         self.actions: np.ndarray = np.tanh(mean + self._offsets)
-        self._squeeze, self._epsilon = 1 - np.square(self.actions), epsilon
+        self._tanh_grads, self._epsilon = 1 - np.square(self.actions), epsilon
 
     def log_probs(self) -> np.ndarray:
         gaussian = (np.square(self._noise) + LOG_TAU) / 2 + self._log_std
-        return np.asarray(-np.add.reduce(gaussian + np.log(self._squeeze + self._epsilon)))
+        return np.asarray(-np.add.reduce(gaussian + np.log(self._tanh_grads + self._epsilon)))
 
     def backward(self, action_grads: np.ndarray, log_prob_grad: float) -> np.ndarray:
-        """From the loss's gradient at the actions and log-probabilities, to that at the outputs."""
-        correction = 2 * log_prob_grad * self.actions / (self._squeeze + self._epsilon)
-        mean_grads = (action_grads + correction) * self._squeeze
+        """The loss's gradient at the outputs, from those at the actions and log-probabilities."""
+        correction = 2 * log_prob_grad * self.actions / (self._tanh_grads + self._epsilon)
+        mean_grads = (action_grads + correction) * self._tanh_grads
         log_std_grads = (mean_grads * self._offsets - log_prob_grad) * self._is_unclipped
         return np.vstack([mean_grads, log_std_grads])

@@ -45,13 +45,13 @@ class Td3(OffPolicyEngine):
         noise = torch.empty(batch.actions.shape).normal_(0, model.target_policy_noise).numpy().T
         next_actions = np.tanh(self._target.forward(self.inputs.encode(batch.next_observations)))
         next_actions += noise.clip(-model.target_noise_clip, model.target_noise_clip)
-        next_values = critics.lowest_target(batch.next_observations, next_actions.clip(-1, 1))
+        next_values = critics.min_target_value(batch.next_observations, next_actions.clip(-1, 1))
         losses = {"critic_loss": critics.fit(batch, self.targets(batch, next_values), weight=1)}
         if internals.n_updates(model) % model.policy_delay:
             return losses
 
         actions = np.tanh(self._actor.forward(self.inputs.encode(batch.observations)))
-        value, grads = critics.judge(batch.observations, actions, count=1)
+        value, grads = critics.value_and_action_grads(batch.observations, actions, count=1)
         self._actor.backward(grads * (np.square(actions) - 1))
         self._optimizer.step()
         critics.update_targets(model.tau)

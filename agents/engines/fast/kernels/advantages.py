@@ -13,7 +13,11 @@ def compute_gae(
     gamma: float,
     gae_lambda: float,
 ) -> np.ndarray:
-    """GAE (Schulman et al., 2016). Each step needs the next, so plain floats beat arrays."""
+    """Each step's advantage by GAE (Schulman et al., 2016), in the order of `values`.
+
+    `rewards` and `dones` have a row per step and a column per env. `values` is flat: all of the
+    first env's, then the second's. Each step needs the next, so plain floats beat arrays.
+    """
     advantages = []
     remaining = values.tolist()
     per_env = zip(rewards.T.tolist(), dones.T.tolist(), last_values.tolist(), strict=True)
@@ -21,13 +25,13 @@ def compute_gae(
         advantage = 0.0
         for reward, done in zip(reversed(env_rewards), reversed(env_dones), strict=True):
             value = remaining.pop()
-            ahead = 0.0 if done else gamma * (next_value + gae_lambda * advantage)
-            advantage, next_value = reward + ahead - value, value
+            bootstrap = 0.0 if done else gamma * (next_value + gae_lambda * advantage)
+            advantage, next_value = reward + bootstrap - value, value
             advantages.append(advantage)
     return np.array(advantages[::-1], np.float32)
 
 
-def standardised(advantages: np.ndarray) -> np.ndarray:
+def normalize_advantages(advantages: np.ndarray) -> np.ndarray:
     size = len(advantages)
     if size == 1:
         return advantages

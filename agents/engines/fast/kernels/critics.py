@@ -21,7 +21,7 @@ class Critics:
         self._action_size = model.replay_buffer.action_dim
         self._inputs = Inputs(model.observation_space, model.batch_size, self._action_size)
 
-    def lowest_target(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    def min_target_value(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
         inputs = self._encode(observations, actions)
         return np.asarray(np.min([each.forward(inputs)[0] for each in self._targets], axis=0))
 
@@ -35,7 +35,7 @@ class Critics:
         self.optimizer.step()
         return loss
 
-    def judge(
+    def value_and_action_grads(
         self, observations: np.ndarray, actions: np.ndarray, count: int | None = None
     ) -> tuple[float, np.ndarray]:
         """The mean of the lowest value among the first `count` networks, and its gradient."""
@@ -45,8 +45,8 @@ class Critics:
         grads = sum(each.input_grads((lowest == i) * share) for i, each in enumerate(networks))
         return float(values.min(0).mean()), np.asarray(grads)[-self._action_size :]
 
-    def update_targets(self, rate: float) -> None:
-        self.target_parameters.polyak_update(self._parameters, rate)
+    def update_targets(self, tau: float) -> None:
+        self.target_parameters.polyak_update(self._parameters, tau)
 
     def _encode(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
         inputs = self._inputs.encode(observations)

@@ -18,7 +18,7 @@ BULK_NORMAL_SIZE = 16
 
 
 class Distribution(Protocol):
-    """`outputs` are those of the actor's last forward pass."""
+    """A distribution of actions. `outputs` are those of the actor's last forward pass."""
 
     def start_rollout(self, steps: int) -> None: ...
 
@@ -32,7 +32,7 @@ class Distribution(Protocol):
         """Each action's log-probability, and the mean entropy."""
 
     def backward(self, log_prob_grads: np.ndarray, entropy_grad: float) -> np.ndarray:
-        """From the loss's gradient at the results of `evaluate`, to that at its `outputs`."""
+        """The loss's gradient at `outputs`, from those at the results of `evaluate`."""
 
 
 def distribution_for(model: Any, parameters: Parameters, actor: Mlp) -> Distribution:

@@ -24,7 +24,7 @@ MIN_UNITS_FOR_EXP = 4096 if _TANH_KERNEL in ("X86_V3", "AVX2") else math.inf
 
 
 def aligned(shape: tuple[int, ...], value: float) -> np.ndarray:
-    """Starts on a cache line. NumPy's own arrays may not, and are then half as fast."""
+    """A filled array that starts on a cache line. NumPy's own may not, and are half as fast."""
     size = math.prod(shape)
     room = np.full(size + CACHE_LINE, value, np.float32)
     start = -room.ctypes.data % CACHE_LINE // room.itemsize
@@ -36,13 +36,14 @@ class Parameters:
 
     def __init__(self, source: nn.Module | torch.Tensor) -> None:
         self._shapes: dict[Any, tuple[int, ...]] = {}
-        for module in source.modules() if isinstance(source, nn.Module) else ():
-            if isinstance(module, nn.Linear):
-                self._shapes[module] = module.out_features, module.in_features + 1
-            else:
-                self._shapes |= {each: each.shape for each in module.parameters(recurse=False)}
         if isinstance(source, torch.Tensor):
             self._shapes[source] = source.shape
+        else:
+            for module in source.modules():
+                if isinstance(module, nn.Linear):
+                    self._shapes[module] = module.out_features, module.in_features + 1
+                else:
+                    self._shapes |= {each: each.shape for each in module.parameters(recurse=False)}
         size = sum(math.prod(shape) for shape in self._shapes.values())
         self.values, self.gradients = aligned((size,), 0), aligned((size,), 0)
         for tensor, view in self.by_tensor(self.values):
@@ -60,10 +61,10 @@ class Parameters:
         shape = -1, *shapes[first][1:]
         return self.values[start:end].reshape(shape), self.gradients[start:end].reshape(shape)
 
-    def polyak_update(self, other: "Parameters", rate: float) -> None:
+    def polyak_update(self, other: "Parameters", tau: float) -> None:
         """Polyak averaging. A target network has no use for its gradients, so they lend room."""
-        self.values *= 1 - rate
-        self.values += np.multiply(other.values, rate, self.gradients)
+        self.values *= 1 - tau
+        self.values += np.multiply(other.values, tau, self.gradients)
 
     def by_tensor(self, flat: np.ndarray) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
         """Each of the module's tensors, with its part of an array that is laid out as `values`."""
@@ -87,13 +88,13 @@ class Parameters:
 class Inputs:
     """Turns SB3's batches of observations into ours, for one size of batch."""
 
-    def __init__(self, space: Space[Any], width: int, spare_rows: int = 0) -> None:
-        self._columns = np.arange(width) if isinstance(space, spaces.Discrete) else None
-        self._batch = np.ones((spaces.flatdim(space) + spare_rows + 1, width), np.float32)
+    def __init__(self, space: Space[Any], batch_size: int, spare_rows: int = 0) -> None:
+        self._columns = np.arange(batch_size) if isinstance(space, spaces.Discrete) else None
+        self._batch = np.ones((spaces.flatdim(space) + spare_rows + 1, batch_size), np.float32)
         self._rows = self._batch[: -1 - spare_rows].T
 
     def encode(self, observations: np.ndarray) -> np.ndarray:
-        """The next call overwrites the result."""
+        """The observations as a batch of columns. The next call overwrites it."""
         rows = self._rows
         if self._columns is not None:
             rows.fill(0)
@@ -114,17 +115,17 @@ class _Hidden(NamedTuple):
 
 
 class Mlp:
-    """`modules` are linear layers, with one of ACTIVATIONS between each two."""
+    """A perceptron of `modules`: linear layers, with one of ACTIVATIONS between each two."""
 
     def __init__(self, parameters: Parameters, modules: Iterable[Any]) -> None:
         modules = list(modules)
         self._weights, self._gradients = zip(*map(parameters.of, modules[::2]), strict=True)
         self._is_tanh = any(isinstance(each, nn.Tanh) for each in modules)
-        self._layers_by_width: dict[int, list[_Hidden]] = {}
+        self._layers_by_batch_size: dict[int, list[_Hidden]] = {}
 
     def forward(self, inputs: np.ndarray) -> np.ndarray:
-        self._inputs = inputs
-        self._layers = self._layers_by_width.get(inputs.shape[1]) or self._allocate(inputs.shape[1])
+        self._inputs, size = inputs, inputs.shape[1]
+        self._layers = self._layers_by_batch_size.get(size) or self._allocate(size)
         for weights, units, with_ones, zeros, _ in self._layers:
             weights.dot(inputs, units)
             if not self._is_tanh:
@@ -143,20 +144,20 @@ class Mlp:
         return self._layers[-1].units if self._layers else self._inputs[:-1]
 
     def backward(self, grads: np.ndarray) -> None:
-        """From the loss's gradient at the last pass's outputs, sets those of the weights."""
+        """Sets the weights' gradients, from the loss's gradient at the last pass's outputs."""
         for index in range(len(self._layers), 0, -1):
             grads.dot(self._layers[index - 1].with_ones.T, self._gradients[index])
             grads = self._back_through(index, grads)
         grads.dot(self._inputs.T, self._gradients[0])
 
     def input_grads(self, grads: np.ndarray) -> np.ndarray:
-        """From the gradient at the last pass's outputs, returns that at its inputs."""
+        """The gradient at the last pass's inputs, from that at its outputs."""
         for index in range(len(self._layers), 0, -1):
             grads = self._back_through(index, grads)
         return np.asarray(self._weights[0].T.dot(grads)[:-1])
 
     def _back_through(self, index: int, grads: np.ndarray) -> np.ndarray:
-        """Through the layer `index` and the activation before it, whose values are then spent."""
+        """The gradient before layer `index` and its activation, whose values it overwrites."""
         _, units, _, _, room = self._layers[index - 1]
         self._weights[index].T.dot(grads, room)
         grads = room[:-1]
@@ -166,17 +167,19 @@ class Mlp:
             grads *= units > ZERO
         return grads
 
-    def _allocate(self, width: int) -> list[_Hidden]:
+    def _allocate(self, batch_size: int) -> list[_Hidden]:
         layers = []
         for weights in self._weights[:-1]:
-            with_ones, zeros, grads = (aligned((len(weights) + 1, width), v) for v in (1, 0, 0))
+            with_ones, zeros, grads = (
+                aligned((len(weights) + 1, batch_size), v) for v in (1, 0, 0)
+            )
             layers.append(_Hidden(weights, with_ones[:-1], with_ones, zeros[:-1], grads))
-        return self._layers_by_width.setdefault(width, layers)
+        return self._layers_by_batch_size.setdefault(batch_size, layers)
 
 
 @np.errstate(over="ignore")
 def _tanh_by_exp(units: np.ndarray) -> None:
-    """In place: 1 - 2 / (exp(2x) + 1)."""
+    """Computes tanh in place, as 1 - 2 / (exp(2x) + 1)."""
     np.exp(np.add(units, units, units), units)
     np.divide(TWO, np.add(units, ONE, units), units)
     np.subtract(ONE, units, units)

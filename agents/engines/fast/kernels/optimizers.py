@@ -13,7 +13,7 @@ from agentctl.agents.errors import Diverged
 
 # The moments of a dead unit decay into denormal numbers, on which many CPUs are very slow.
 NEGLIGIBLE = 1e-30
-STEPS_BETWEEN_SWEEPS = 128
+STEPS_BETWEEN_FLUSHES = 128
 
 
 class Optimizer(ABC):
@@ -29,7 +29,9 @@ class Optimizer(ABC):
         self._scratch = aligned(parameters.values.shape, 0)
         self._moments = {k: aligned(parameters.values.shape, v) for k, v in self.MOMENTS.items()}
         self._steps = max((int(state["step"]) for state in original.state.values()), default=0)
-        for name, flat in self._moments.items() if self._steps else ():
+        if not self._steps:
+            return
+        for name, flat in self._moments.items():
             for tensor, view in parameters.by_tensor(flat):
                 view[...] = original.state[tensor][name].numpy()
 
@@ -50,8 +52,8 @@ class Optimizer(ABC):
             else:
                 gradients += decay * weights
         self._steps += 1
-        weights -= self._descent(gradients, self._scratch)
-        if self._steps % STEPS_BETWEEN_SWEEPS == 0:
+        weights -= self._weight_change(gradients, self._scratch)
+        if self._steps % STEPS_BETWEEN_FLUSHES == 0:
             for moment in self._moments.values():
                 moment[np.abs(moment) < NEGLIGIBLE] = 0
 
@@ -59,7 +61,9 @@ class Optimizer(ABC):
         """Writes weights and state back into torch."""
         self._parameters.sync_to_torch()
         self._settings["lr"] = self.learning_rate
-        for name, flat in self._moments.items() if self._steps else ():
+        if not self._steps:
+            return
+        for name, flat in self._moments.items():
             for tensor, view in self._parameters.by_tensor(flat):
                 state = self._original.state[tensor]
                 state["step"] = self._step_for_torch()
@@ -69,7 +73,7 @@ class Optimizer(ABC):
         return torch.tensor(float(self._steps))
 
     @abstractmethod
-    def _descent(self, gradients: np.ndarray, scratch: np.ndarray) -> np.ndarray:
+    def _weight_change(self, gradients: np.ndarray, scratch: np.ndarray) -> np.ndarray:
         """Updates the moments, and returns what to subtract. May overwrite both arguments."""
 
 
@@ -77,7 +81,7 @@ class Adam(Optimizer):
     MOMENTS: ClassVar = {"exp_avg": 0.0, "exp_avg_sq": 0.0}
     SETTINGS = ("betas", "eps", "weight_decay", "decoupled_weight_decay")
 
-    def _descent(self, gradients: np.ndarray, scratch: np.ndarray) -> np.ndarray:
+    def _weight_change(self, gradients: np.ndarray, scratch: np.ndarray) -> np.ndarray:
         mean, square = self._moments.values()
         beta1, beta2 = self._settings["betas"]
         _average_into(square, np.square(gradients, scratch), beta2)
@@ -95,7 +99,7 @@ class RmsProp(Optimizer):
     MOMENTS: ClassVar = {"square_avg": 0.0}
     SETTINGS = ("alpha", "eps", "weight_decay")
 
-    def _descent(self, gradients: np.ndarray, scratch: np.ndarray) -> np.ndarray:
+    def _weight_change(self, gradients: np.ndarray, scratch: np.ndarray) -> np.ndarray:
         square = self._moments["square_avg"]
         _average_into(square, np.square(gradients, scratch), self._settings["alpha"])
         gradients /= self._root(square, scratch)
@@ -129,7 +133,7 @@ def optimizer_for(original: torch.optim.Optimizer, parameters: Parameters) -> Op
 
 
 def _average_into(average: np.ndarray, values: np.ndarray, decay: float) -> None:
-    """Overwrites `values`."""
+    """Moves an exponential average towards `values`, which it overwrites."""
     average *= decay
     values *= 1 - decay
     average += values

@@ -10,8 +10,10 @@ from agentctl.agents.specs.literals import to_json_value
 
 
 @dataclass
-class Findings:
-    env_gaps: list[str] = field(default_factory=list)
+class SpecGaps:
+    """What a script's spec lacks: parts of its `env`, and the rest as `notices` for the user."""
+
+    env: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
 
