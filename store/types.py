@@ -17,7 +17,7 @@ SUMMARY_METRICS = (*COUNT_METRICS, *REWARD_METRICS)
 
 
 def stored_number(value: float | None) -> float:
-    """Undoes SQLite's habit of storing NaN as NULL."""
+    """The number that a column holds. SQLite stores NaN as NULL."""
     return math.nan if value is None else value
 
 
@@ -148,7 +148,10 @@ Series = list[tuple[int, float]]
 
 @dataclass
 class ImportResult:
-    """Run ids. `updated` are those of `skipped` that gained their weights or a later end."""
+    """What an import did, as run ids.
+
+    `updated` are those of `skipped` that gained their weights or a later end.
+    """
 
     imported: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)

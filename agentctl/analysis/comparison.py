@@ -67,8 +67,8 @@ def compare(store: Store, named: Sequence[Run], ranges: Mapping[str, ScoreRange]
             protocols = tuple(cell[0].evaluation.protocol_id for cell in each.cells)
             by_protocols[protocols][each.run.id] = each
     tables = [_table(store, list(each.values()), ranges) for each in by_protocols.values()]
-    for env in ranges.keys() - {env for table in tables for env in table.ranges}:
-        raise InputError(f"--range names {env}, and no row here spans it and another env.")
+    if unused := ranges.keys() - {env for table in tables for env in table.ranges}:
+        raise InputError(f"--range names {min(unused)}, and no row here spans it and another env.")
     return Comparison(tables, left_out)
 
 
@@ -147,7 +147,10 @@ def _flat_settings(cell: Cell) -> dict[str, Any]:
 
 
 def _differing(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A hyperparameter that another algorithm merely lacks is no difference of its own."""
+    """Each row's settings, less those that are the same in all rows.
+
+    A hyperparameter that another algorithm merely lacks is no difference of its own.
+    """
     seen: defaultdict[str, set[str]] = defaultdict(set)
     by_algo: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
     for row in rows:

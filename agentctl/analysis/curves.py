@@ -24,16 +24,22 @@ class Curve:
 
 
 def own_curves(store: Store, run: Run, keys: Sequence[str], *, exact: bool = False) -> list[Curve]:
-    """Unless `exact`, a very long series comes as fewer points that look the same."""
+    """The run's curves of these keys.
+
+    Unless `exact`, a very long series comes as fewer points that look the same.
+    """
     found = read_series(store, run.id, keys, for_drawing=not exact)
     return [Curve(run, key, found[key]) for key in keys if key in found]
 
 
 def joined_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
-    """Over all the training behind the run: each ancestor up to the checkpoint taken from it."""
+    """The curves over all the training behind the run.
+
+    Each ancestor counts up to the checkpoint that was taken from it.
+    """
     chain = model_chain(store, run.id)
     joined: dict[str, Series] = {key: [] for key in keys}
-    for link, user in zip(chain, [*chain[1:], None], strict=True):
+    for link, successor in zip(chain, [*chain[1:], None], strict=True):
         if link.type != "learn":
             continue
         offset = link.prior_step_count - first_step(link)
@@ -41,7 +47,7 @@ def joined_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
             joined[key] += [
                 (step + offset, value)
                 for step, value in points
-                if user is None or step + offset <= user.prior_step_count
+                if successor is None or step + offset <= successor.prior_step_count
             ]
     return [Curve(run, key, points) for key, points in joined.items() if points]
 
@@ -53,7 +59,7 @@ def group_curves(
     *,
     chain: bool,
     exact: bool = False,
-    most_settings: int | None = None,
+    max_settings: int | None = None,
 ) -> list[Curve]:
     """For each setting in the group, the mean over its finished seeds, or all if none is."""
     inside = {run.id: run for run in runs_inside(store, group.id)} | {group.id: group}
@@ -61,9 +67,9 @@ def group_curves(
     for run in inside.values():
         if run.type == "learn" and "trial" not in run.provenance:
             settings[run.setting_id or run.id].append(run)
-    homes = Counter(runs[0].outer_run for runs in settings.values())
+    settings_per_group = Counter(runs[0].outer_run for runs in settings.values())
     curves = own_curves(store, group, keys, exact=exact)
-    for runs in list(settings.values())[:most_settings]:
+    for runs in list(settings.values())[:max_settings]:
         finished = [run for run in runs if run.status == "finished"]
         seeds = {run.replicate: run for run in finished or runs}
         each = [
@@ -75,11 +81,15 @@ def group_curves(
                 else own_curves(store, run, keys, exact=exact)
             )
         ]
-        home = inside[runs[0].outer_run or ""] if homes[runs[0].outer_run] == 1 else runs[0]
+        shown_as = (
+            inside[runs[0].outer_run or ""]
+            if settings_per_group[runs[0].outer_run] == 1
+            else runs[0]
+        )
         for key in keys:
             finite = [finite_points(curve.points) for curve in each if curve.key == key]
             if any(finite):
-                curves.append(_mean_curve(home, key, list(filter(None, finite))))
+                curves.append(_mean_curve(shown_as, key, list(filter(None, finite))))
     return curves
 
 
@@ -88,7 +98,10 @@ def finite_points(points: Series) -> Series:
 
 
 def _mean_curve(run: Run, key: str, seeds: Sequence[Series]) -> Curve:
-    """At the steps of the longest, each from the seeds that have data around that step."""
+    """The mean and range of the seeds' curves.
+
+    It has the steps of the longest, each from the seeds that have data around that step.
+    """
     columns = [
         (step, [_value_at(each, step) for each in seeds if each[0][0] <= step <= each[-1][0]])
         for step, _ in max(seeds, key=len)
@@ -106,7 +119,7 @@ def _value_at(points: Series, step: int) -> float:
 
 
 def first_step(run: Run) -> int:
-    """A run that takes up a plan goes on counting the plan's steps."""
+    """The step at which the run began. One that resumes a plan goes on counting its steps."""
     final = run.checkpoint("final")
     if final:
         return final.step - (final.training_step_count - run.prior_step_count)

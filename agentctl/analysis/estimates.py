@@ -18,7 +18,7 @@ def mean(strata: Strata) -> float:
 
 
 def median(strata: Strata) -> float:
-    """Over seeds for one env, and over the envs' means for several."""
+    """The median over seeds for one env, and over the envs' means for several."""
     return float(np.median(strata[0] if len(strata) == 1 else [each.mean() for each in strata]))
 
 
@@ -43,7 +43,7 @@ def interval(strata: Strata) -> tuple[float, float] | None:
 
 
 def chance_to_beat(ours: Strata, theirs: Strata) -> float:
-    """That a seed of ours scores above one of theirs on the same env. A tie counts half."""
+    """The chance that a seed of ours beats one of theirs on the same env. A tie counts half."""
     chances = []
     for scores, others in zip(ours, map(np.sort, theirs), strict=True):
         beaten = others.searchsorted(scores, "left") + others.searchsorted(scores, "right")
@@ -52,7 +52,10 @@ def chance_to_beat(ours: Strata, theirs: Strata) -> float:
 
 
 def normalised(scores: np.ndarray, low: float, high: float) -> np.ndarray:
-    """An env on which all scores are equal tells no row from another, and counts as 0.5."""
+    """The scores on a scale where `low` is 0 and `high` is 1.
+
+    An env on which all scores are equal tells no row from another, and counts as 0.5.
+    """
     return (scores - low) / (high - low) if high != low else np.full(len(scores), 0.5)
 
 

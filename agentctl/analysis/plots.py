@@ -66,7 +66,7 @@ def overview_curves(
         return {}
     keys = _default_keys(_runs_with_keys(store, [run], chain=False), usual_keys, max_keys)
     if run.type == "group":
-        curves = group_curves(store, run, keys, chain=False, most_settings=max_settings)
+        curves = group_curves(store, run, keys, chain=False, max_settings=max_settings)
     else:
         curves = own_curves(store, run, keys)
     return {key: [curve for curve in curves if curve.key == key] for key in keys}

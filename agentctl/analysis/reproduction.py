@@ -8,7 +8,7 @@ from agentctl.store.db.connection import Store
 from agentctl.store.read.series import read_episodes
 from agentctl.store.types import Run
 
-_CIRCUMSTANCES = ("git_commit", "git_dirty", "device", "threads", "platform", "processor")
+_CONDITIONS = ("git_commit", "git_dirty", "device", "threads", "platform", "processor")
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Episodes:
 
 @dataclass(frozen=True)
 class Verdict:
-    """None means that there was nothing to compare."""
+    """How a rerun compares with its original. None means that there was nothing to compare."""
 
     of: str
     same_weights: bool | None
@@ -40,7 +40,7 @@ def compare_runs(store: Store, original: Run, rerun: Run) -> Verdict:
     compared = {kind: _episodes(store, *pair) for kind, pair in pairs.items()}
     episodes = {kind: each for kind, each in compared.items() if each}
     weights = _final_weights(original), _final_weights(rerun)
-    then, now = _circumstances(original), _circumstances(rerun)
+    then, now = _conditions(original), _conditions(rerun)
     are_equal = [each.first_difference is None for each in episodes.values()]
     return Verdict(
         of=original.id,
@@ -53,7 +53,10 @@ def compare_runs(store: Store, original: Run, rerun: Run) -> Verdict:
 
 
 def _episodes(store: Store, original: Run, rerun: Run) -> Episodes | None:
-    """A run that was cut short is compared as far as it got."""
+    """Where the two runs' episodes first differ.
+
+    A run that was cut short is compared as far as it got.
+    """
     # By their text, since NaN is not equal to itself.
     then, now = (
         [(repr(each.reward), each.length) for each in read_episodes(store, run.id)]
@@ -72,6 +75,6 @@ def _final_weights(run: Run) -> str | None:
     return next((each.weights_sha256 for each in saved if each.name == "final"), None)
 
 
-def _circumstances(run: Run) -> dict[str, Any]:
-    facts = {key: run.provenance.get(key) for key in _CIRCUMSTANCES}
+def _conditions(run: Run) -> dict[str, Any]:
+    facts = {key: run.provenance.get(key) for key in _CONDITIONS}
     return {"engine": run.engine, **facts, **run.provenance.get("versions", {})}

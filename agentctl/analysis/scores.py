@@ -36,7 +36,7 @@ class Method:
 
 
 def gather(store: Store, named: Run) -> tuple[list[Method], dict[str, str]]:
-    """Also returns the runs that were left out, each with the reason."""
+    """The methods that a run or a group holds, and the runs left out, each with the reason."""
     runs = {run.id: run for run in runs_inside(store, named.id)} if named.type == "group" else {}
     runs[named.id] = named
     # A search is represented by its winner. The trials' scores are those that picked it.
@@ -66,13 +66,14 @@ def gather(store: Store, named: Run) -> tuple[list[Method], dict[str, str]]:
             cells[run.setting_id, run.protocol_id][run.replicate] = Score(run, model)
     by_seed = [sorted(cell.values(), key=_training_seed) for cell in cells.values()]
     methods = _across_envs(by_seed, runs)
-    homes = [named if len(methods) == 1 else _home(method, runs) for method in methods]
-    tenants = Counter(home.id for home in homes)
-    contenders = [
-        Method(home if tenants[home.id] == 1 else _first(method), method)
-        for home, method in zip(homes, methods, strict=True)
+    groups = [named if len(methods) == 1 else _common_group(method, runs) for method in methods]
+    uses = Counter(group.id for group in groups)
+    # A group can stand for a method only if it holds no other.
+    labelled = [
+        Method(group if uses[group.id] == 1 else _first(method), method)
+        for group, method in zip(groups, methods, strict=True)
     ]
-    return contenders, left_out
+    return labelled, left_out
 
 
 def _variation_of(score: Score, runs: Mapping[str, Run]) -> Mapping[str, str]:
@@ -85,24 +86,27 @@ def _training_seed(score: Score) -> int:
 
 
 def _across_envs(cells: Sequence[Cell], runs: Mapping[str, Run]) -> list[list[Cell]]:
-    """Presets differ by env, so the coarsest likeness that is unambiguous joins the cells."""
-    likenesses: list[Callable[[Score], Hashable]] = [
+    """Joins the cells into methods, which have one cell for each env.
+
+    Presets differ by env, so the coarsest similarity that is unambiguous joins them.
+    """
+    similarities: list[Callable[[Score], Hashable]] = [
         lambda score: score.evaluation.algo,
         lambda score: str(
             [item for item in _variation_of(score, runs).items() if item[0] != "env"]
         ),
         lambda score: score.evaluation.agent_id,
     ]
-    for likeness in likenesses:
+    for similarity in similarities:
         methods: defaultdict[Hashable, list[Cell]] = defaultdict(list)
         for cell in sorted(cells, key=lambda cell: cell[0].evaluation.env or ""):
-            methods[cell[0].evaluation.algo, likeness(cell[0])].append(cell)
+            methods[cell[0].evaluation.algo, similarity(cell[0])].append(cell)
         if all(len({c[0].evaluation.env for c in each}) == len(each) for each in methods.values()):
             return list(methods.values())
     return [[cell] for cell in cells]
 
 
-def _home(cells: Sequence[Cell], runs: Mapping[str, Run]) -> Run:
+def _common_group(cells: Sequence[Cell], runs: Mapping[str, Run]) -> Run:
     """The group that holds these runs, or else the first of them."""
     outers = {(score.model or score.evaluation).outer_run for score in cells[0]}
     is_shared = len(outers) == 1 and (outer := outers.pop()) in runs

@@ -21,7 +21,7 @@ class ImportContext:
     max_size: int = MAX_UNPACKED_BYTES
     # What the user should know.
     notes: list[str] = field(default_factory=list)
-    # For what has to stay open until the parcels have been taken in.
+    # For what has to stay open until the runs have been imported.
     resources: ExitStack = field(default_factory=ExitStack)
 
 
@@ -34,7 +34,7 @@ class Reader(Protocol):
         Every reader that says so gets to read it, since a folder can hold several formats.
         """
 
-    def read(self, path: Path, reading: ImportContext) -> list[RunExport]:
+    def read(self, path: Path, context: ImportContext) -> list[RunExport]:
         """The runs at `path`. It changes nothing there, and runs nothing unless it is trusted."""
 
 
@@ -42,7 +42,7 @@ class Reader(Protocol):
 class Diagnoser(Protocol):
     """What a reader may offer too, for a file that no reader recognises."""
 
-    def diagnose(self, file: Path, reading: ImportContext) -> None:
+    def diagnose(self, file: Path, context: ImportContext) -> None:
         """Raises InputError if it can tell what is wrong with the file, such as being cut short."""
 
 
@@ -50,11 +50,14 @@ class Writer(Protocol):
     """A module that exports runs."""
 
     def write(self, store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
-        """Returns where the runs are now. Writing a run again updates it."""
+        """Writes the runs, and returns where they are now. Writing a run again updates it."""
 
 
 def own_file(folder: Path, file: Path) -> Path:
-    """A link in a stranger's folder could draw the user's own files into the store."""
+    """Returns the file, if it is a plain file inside the folder.
+
+    A link in a stranger's folder could draw the user's own files into the store.
+    """
     if not (file.resolve().is_relative_to(folder.resolve()) and file.is_file()):
         raise InputError(f"{file} is not a plain file inside {folder}. Put a copy in its place.")
     return file

@@ -28,7 +28,7 @@ from agentctl.exchange.protocol import (
 )
 from agentctl.exchange.transfers import import_bundle
 from agentctl.store.db.connection import Store
-from agentctl.store.transfer.exports import Holding, holdings, parcels
+from agentctl.store.transfer.exports import Holding, export_runs, holdings
 from agentctl.store.transfer.imports import trust_runs
 from agentctl.store.types import ImportResult
 
@@ -60,38 +60,38 @@ class Registry:
     def publish(self, store: Store, run_ids: Sequence[str], *, weights: bool) -> ImportResult:
         theirs = self._ask(Inventory, "/inventory/", Selection(runs=list(run_ids)))
         lacking = _lacking(holdings(store, run_ids), theirs.runs, weights)
-        receipt = ImportResult()
+        result = ImportResult()
         if lacking:
             with scratch_file() as file, file.open("w+b") as stream:
-                bundle.pack(parcels(store, lacking, weights=weights), stream)
+                bundle.pack(export_runs(store, lacking, weights=weights), stream)
                 if (size := stream.tell()) > theirs.max_upload:
                     raise InputError(
                         f"These runs take {size:,} bytes, and the server's limit is "
                         f"{theirs.max_upload:,}. Add --no-weights, or raise its --max-size."
                     )
                 stream.seek(0)
-                receipt = ImportResult(**self._ask(Delivered, "/bundles/", stream).model_dump())
-        receipt.skipped += sorted(set(run_ids) - set(lacking))
-        return receipt
+                result = ImportResult(**self._ask(Delivered, "/bundles/", stream).model_dump())
+        result.skipped += sorted(set(run_ids) - set(lacking))
+        return result
 
     def pull(
-        self, store: Store, name: str, reading: ImportContext, *, weights: bool
+        self, store: Store, name: str, context: ImportContext, *, weights: bool
     ) -> ImportResult:
         theirs = self._ask(Inventory, f"/inventory/?run={quote(name, errors='replace')}")
-        reading.notes.extend(theirs.notes)
+        context.notes.extend(theirs.notes)
         lacking = _lacking(theirs.runs, holdings(store, list(theirs.runs)), weights)
-        receipt = ImportResult(notes=reading.notes)
+        result = ImportResult(notes=context.notes)
         if lacking:
             with scratch_file() as file:
                 with file.open("wb") as stream:
                     selection = Selection(runs=lacking, weights=weights)
-                    self._call("/exports/", selection, stream, reading.max_size)
-                receipt = import_bundle(store, file, reading)
-        receipt.skipped += sorted(theirs.runs.keys() - set(lacking))
-        if reading.trust and receipt.skipped:
+                    self._call("/exports/", selection, stream, context.max_size)
+                result = import_bundle(store, file, context)
+        result.skipped += sorted(theirs.runs.keys() - set(lacking))
+        if context.trust and result.skipped:
             with store.writing() as session:
-                trust_runs(session, receipt.skipped)
-        return receipt
+                trust_runs(session, result.skipped)
+        return result
 
     def _ask(
         self, kind: type[Answer], path: str, body: Selection | IO[bytes] | None = None

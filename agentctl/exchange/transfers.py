@@ -9,9 +9,9 @@ from agentctl.errors import InputError
 from agentctl.exchange.formats import bundle
 from agentctl.exchange.formats.table import READABLE, WRITABLE, one_of
 from agentctl.exchange.interface import Diagnoser, ImportContext, Reader, Writer
-from agentctl.exchange.validation import check_run, naming_faults
+from agentctl.exchange.validation import check_run, faults_as_input_errors
 from agentctl.store.db.connection import DATABASE_NAME, Store
-from agentctl.store.transfer.exports import travelling_ids
+from agentctl.store.transfer.exports import ids_to_export
 from agentctl.store.transfer.imports import receive
 from agentctl.store.transfer.portable import RunExport
 from agentctl.store.types import ImportResult, Run, short_id
@@ -19,22 +19,22 @@ from agentctl.store.types import ImportResult, Run, short_id
 MAX_NOTES = 12
 
 
-def import_path(store: Store, path: Path, reading: ImportContext) -> ImportResult:
+def import_path(store: Store, path: Path, context: ImportContext) -> ImportResult:
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
     if path.name == DATABASE_NAME or (path / DATABASE_NAME).is_file():
         raise InputError(f"{path} is a store. Use `agentctl export` there, and import the bundle.")
-    with reading.resources:
-        readers = _readers_for(path, reading)
-        parcels = [parcel for reader in readers for parcel in reader.read(path, reading)]
-        if not parcels:
-            raise InputError(" ".join([f"{path} holds no runs.", *reading.notes]))
-        return _take_in(store, parcels, reading)
+    with context.resources:
+        readers = _readers_for(path, context)
+        exports = [export for reader in readers for export in reader.read(path, context)]
+        if not exports:
+            raise InputError(" ".join([f"{path} holds no runs.", *context.notes]))
+        return _import_runs(store, exports, context)
 
 
-def import_bundle(store: Store, file: Path, reading: ImportContext) -> ImportResult:
-    with reading.resources:
-        return _take_in(store, bundle.read(file, reading), reading)
+def import_bundle(store: Store, file: Path, context: ImportContext) -> ImportResult:
+    with context.resources:
+        return _import_runs(store, bundle.read(file, context), context)
 
 
 def find_writer(format_name: str) -> Writer:
@@ -47,19 +47,19 @@ def select_runs(store: Store, named: Sequence[Run]) -> tuple[list[str], list[str
     """The ids of all runs that are exported with these, and notes on those that cannot be."""
     if run := next((run for run in named if run.status == "running"), None):
         raise InputError(f"Run {run.short_id} is still running, and only ended runs can travel.")
-    ended, running = travelling_ids(store, [run.id for run in named])
+    ended, running = ids_to_export(store, [run.id for run in named])
     if not running:
         return ended, []
     names = ", ".join(map(short_id, running[:5])) + (" and more" if running[5:] else "")
     return ended, [f"Left out, since still running: {names}."]
 
 
-def _readers_for(path: Path, reading: ImportContext) -> list[Reader]:
+def _readers_for(path: Path, context: ImportContext) -> list[Reader]:
     """The readers that recognise the path. Without one, it raises the most helpful message."""
     readers: list[Reader] = [
         import_module(f"{__package__}.formats.{row.reader}") for row in READABLE
     ]
-    with naming_faults(path):
+    with faults_as_input_errors(path):
         if recognising := [reader for reader in readers if reader.recognises(path)]:
             return recognising
         if not path.is_file():
@@ -67,18 +67,20 @@ def _readers_for(path: Path, reading: ImportContext) -> list[Reader]:
             raise InputError(f"{path} holds no {wanted}.")
         for reader in readers:
             if isinstance(reader, Diagnoser):
-                reader.diagnose(path, reading)
+                reader.diagnose(path, context)
     raise InputError(f"{path} is not {one_of(words for row in READABLE for words in row.as_file)}.")
 
 
-def _take_in(store: Store, parcels: Sequence[RunExport], reading: ImportContext) -> ImportResult:
-    unlisted = {each.run.id: check_run(each.run) for each in parcels}
-    receipt = receive(store, parcels, trust=reading.trust)
-    notes = [*reading.notes, *receipt.notes]
+def _import_runs(
+    store: Store, exports: Sequence[RunExport], context: ImportContext
+) -> ImportResult:
+    unlisted = {each.run.id: check_run(each.run) for each in exports}
+    result = receive(store, exports, trust=context.trust)
+    notes = [*context.notes, *result.notes]
     if notes[MAX_NOTES + 1 :]:
         notes[MAX_NOTES:] = [f"{len(notes) - MAX_NOTES:,} more. `runs show` has each run's."]
-    names = dict.fromkeys(name for run_id in receipt.imported for name in unlisted.get(run_id, ()))
-    if names and not reading.trust:
+    names = dict.fromkeys(name for run_id in result.imported for name in unlisted.get(run_id, ()))
+    if names and not context.trust:
         notes.append(f"Running some of these needs --trust, since they name: {', '.join(names)}.")
-    receipt.notes = notes
-    return receipt
+    result.notes = notes
+    return result

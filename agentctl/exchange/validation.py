@@ -53,8 +53,8 @@ class _GroupSpec(BaseModel):
 
 
 @contextmanager
-def naming_faults(where: object) -> Iterator[None]:
-    """Whatever trips over a stranger's data is a fault of that data, and is told in one line."""
+def faults_as_input_errors(where: object) -> Iterator[None]:
+    """Turns whatever trips over imported data into a one-line InputError that names `where`."""
     try:
         yield
     except ValidationError as error:
@@ -72,8 +72,8 @@ def naming_faults(where: object) -> Iterator[None]:
 
 
 def check_run(run: PortableRun) -> list[str]:
-    """Returns the names in its spec that need the user's trust."""
-    with naming_faults(f"run {short_id(run.id)}"):
+    """Raises if the run is malformed. Returns the names in its spec that need the user's trust."""
+    with faults_as_input_errors(f"run {short_id(run.id)}"):
         _Provenance.model_validate(run.provenance)
         _Source.model_validate(run.source)
         if run.type == "group":

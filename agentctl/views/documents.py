@@ -39,7 +39,10 @@ def write_csv(stream: IO[str], columns: Sequence[str], rows: Iterable[Mapping[st
 
 
 def print_forest_json(roots: Sequence["Node"]) -> None:
-    """Written piece by piece, since `json` recurses and a chain can be thousands deep."""
+    """Prints trees of runs as JSON, one node at a time.
+
+    `json` recurses, and a chain can be thousands deep.
+    """
     pending: list[Node | str] = ["]\n", *_separated(roots), "["]
     while pending:
         item = pending.pop()
@@ -80,7 +83,7 @@ def timestamp(moment: float) -> str:
 
 
 def _separated(nodes: Sequence["Node"]) -> "list[Node | str]":
-    """In reverse, for a stack, with commas in between."""
+    """The nodes in reverse, for a stack, with commas in between."""
     items: list[Node | str] = []
     for node in reversed(nodes):
         items += [node, ", "]

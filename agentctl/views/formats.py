@@ -33,7 +33,7 @@ def number(value: float | None) -> str:
 
 
 def reward(value: float | None, like: float | None = None) -> str:
-    """With as many decimals as `like` needs, so that a mean and its deviation agree."""
+    """A reward with as many decimals as `like` needs, so that a mean and its deviation agree."""
     if value is None or not math.isfinite(value) or abs(value) >= 1e9:
         return number(value)
     size = abs(value if like is None else like)
@@ -68,7 +68,7 @@ def short_time(seconds: float) -> str:
 
 
 def compact(value: float) -> str:
-    """For an axis: 25k, 1.5M."""
+    """A number for an axis: 25k, 1.5M."""
     size, unit = next((each for each in ((1e6, "M"), (1e3, "k")) if abs(value) >= each[0]), (1, ""))
     return f"{value / size:.6g}{unit}" if abs(value) < 1e12 else f"{value:.3g}"
 
@@ -92,7 +92,7 @@ def status(run: Run) -> Text:
 
 
 def setting(value: Any) -> str:
-    """As it would be typed after `--set KEY=`."""
+    """A value as it would be typed after `--set KEY=`."""
     return value if isinstance(value, str) else repr(value)
 
 
@@ -133,6 +133,6 @@ def outer_run(run: Run) -> str:
 
 
 def _absent(reference: str | None) -> str:
-    """An id or an identifier is shortened as usual. A path is not."""
+    """A reference to a run that is not here. An id is shortened as usual, but not a path."""
     shortened = re.sub(r"^((spec:)?[0-9a-f]{8})[0-9a-f]{24,}$", r"\1", reference or "")
     return shortened and f"{shortened} (absent)"

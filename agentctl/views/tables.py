@@ -31,7 +31,7 @@ class Column:
 def print_table(
     console: Console, columns: Sequence[Column], rows: Iterable[Sequence[Cell]]
 ) -> None:
-    """Columns with nothing in them are left out."""
+    """Prints a table that fits the console. Columns with nothing in them are left out."""
     cells = [[_as_text(cell) for cell in row] for row in rows]
     natural = {
         index: max(cell_len(visible(column.header)), *(row[index].cell_len for row in cells))
@@ -49,31 +49,31 @@ def print_table(
 def _lines(
     console: Console, columns: Sequence[Column], widths: dict[int, int], row: Sequence[Text]
 ) -> Iterator[Segment]:
-    """Rich's own tables take two seconds for a thousand rows."""
-    pieces = {index: [row[index]] for index in widths}
+    """One row's lines, laid out by hand. Rich's own tables take two seconds for a thousand rows."""
+    cell_lines = {index: [row[index]] for index in widths}
     for index, width in widths.items():
         if row[index].cell_len > width and columns[index].fold:
-            pieces[index] = list(row[index].wrap(console, width, overflow="fold"))
-            for piece in pieces[index]:
-                piece.rstrip()
+            cell_lines[index] = list(row[index].wrap(console, width, overflow="fold"))
+            for line in cell_lines[index]:
+                line.rstrip()
         elif row[index].cell_len > width:
-            pieces[index] = [row[index].copy()]
-            pieces[index][0].truncate(width, overflow="ellipsis")
-    for level in range(max(map(len, pieces.values()), default=0)):
+            cell_lines[index] = [row[index].copy()]
+            cell_lines[index][0].truncate(width, overflow="ellipsis")
+    for level in range(max(map(len, cell_lines.values()), default=0)):
         # Spaces are written only once text follows them.
-        owed = 0
+        padding = 0
         for index, width in widths.items():
-            text = pieces[index][level] if level < len(pieces[index]) else Text()
+            text = cell_lines[index][level] if level < len(cell_lines[index]) else Text()
             spare = width - text.cell_len
             before = spare if columns[index].right else 0
             if text.plain:
-                yield Segment(" " * (owed + before))
+                yield Segment(" " * (padding + before))
                 if text.spans:
                     yield from text.render(console)
                 else:
                     yield Segment(text.plain, console.get_style(text.style) if text.style else None)
-                owed = -before
-            owed += spare + GAP
+                padding = -before
+            padding += spare + GAP
         yield Segment.line()
 
 
@@ -93,7 +93,10 @@ def facts_grid(facts: Iterable[tuple[str, Cell]]) -> Table:
 
 
 def print_trimmed(console: Console, table: RenderableType) -> None:
-    """Rich pads each line to the table's width, which would end up in files and clipboards."""
+    """Prints a table without spaces at the ends of its lines.
+
+    Rich pads each line to the table's width, which would end up in files and clipboards.
+    """
     segments = []
     for line in console.render_lines(table, pad=False):
         while line and not line[-1].text.strip():

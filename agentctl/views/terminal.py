@@ -18,7 +18,10 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 class _SteadyConsole(Console):
     def on_broken_pipe(self) -> None:
-        """Rich would exit. But a reader that has left must not end a run or change its status."""
+        """Discards further output.
+
+        Rich would exit. But a reader that has left must not end a run or change its status.
+        """
         discard_output(self.file)
 
 

@@ -31,7 +31,10 @@ class Access:
 
     @property
     def is_private(self) -> bool:
-        """Another name means that a proxy brings other machines to the loopback address."""
+        """Whether only this machine can reach the server.
+
+        Another name means that a proxy brings other machines to the loopback address.
+        """
         return all(map(is_loopback, (self.host, *self.names)))
 
     def check_read(self, request: Request) -> None:
@@ -58,7 +61,10 @@ class Access:
             )
 
     def _is_our_name(self, header: str) -> bool:
-        """A stranger's site can point its own name at this machine, and so read its answers."""
+        """Whether the Host header names this server.
+
+        A stranger's site can point its own name at this machine, and so read its answers.
+        """
         try:
             name = urlsplit(f"//{header}").hostname or ""
         except ValueError:

@@ -85,7 +85,7 @@ def listening(access: Access, port: int) -> Iterator[tuple[socket.socket, str]]:
 
 
 def serve(store: Store, access: Access, listener: socket.socket) -> int | None:
-    """Returns the signal that stopped it."""
+    """Serves until it is stopped. Returns the signal that stopped it."""
     config = uvicorn.Config(
         make_app(store, access),
         log_level="warning",

@@ -26,7 +26,7 @@ from agentctl.store.errors import (
 )
 
 APPLICATION_ID = 0x4143544C  # "ACTL"
-PATIENCE_SECONDS = 120.0
+BUSY_TIMEOUT_SECONDS = 120.0
 DATABASE_NAME = "agentctl.db"
 # The store may share its folder with a `runs` or an `incoming` of the user's own.
 OWN_FOLDERS = "[0-9a-f]" * 32
@@ -71,14 +71,17 @@ class Store:
     def reading(self) -> Iterator[Session]:
         """A consistent snapshot, which never blocks a writer."""
         engine = self._engine if self._is_made() else _empty_engine()
-        with self._transaction(engine, "BEGIN", PATIENCE_SECONDS) as session:
+        with self._transaction(engine, "BEGIN", BUSY_TIMEOUT_SECONDS) as session:
             yield session
 
     @contextmanager
-    def writing(self, patience: float = PATIENCE_SECONDS) -> Iterator[Session]:
-        """All or nothing. It locks up front: a read that turns into a write cannot wait."""
+    def writing(self, timeout: float = BUSY_TIMEOUT_SECONDS) -> Iterator[Session]:
+        """A write transaction: all or nothing.
+
+        It locks up front: a read that turns into a write cannot wait.
+        """
         self.create()
-        with self._transaction(self._engine, "BEGIN IMMEDIATE", patience) as session:
+        with self._transaction(self._engine, "BEGIN IMMEDIATE", timeout) as session:
             yield session
 
     def create(self) -> None:
@@ -108,7 +111,10 @@ class Store:
         self._read_only.catch_up()
 
     def _is_made(self) -> bool:
-        """A new database beside the remains of an old one would hide the loss."""
+        """Whether the database exists. Raises if only the remains of one do.
+
+        A new database beside the remains of an old one would hide the loss.
+        """
         if self.file.exists():
             return True
         has_remains = any(self.folder.glob(f"runs/{OWN_FOLDERS}/checkpoints")) or any(
@@ -182,10 +188,10 @@ class Store:
         return StoreError(f"The disk of {self.folder} is full. Free some space: {how}.")
 
     @contextmanager
-    def _transaction(self, engine: Engine, begin: str, patience: float) -> Iterator[Session]:
+    def _transaction(self, engine: Engine, begin: str, timeout: float) -> Iterator[Session]:
         with self.translating_errors(), Session(engine, expire_on_commit=False) as session:
             connection = session.connection()
-            connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(patience * 1000)}")
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(timeout * 1000)}")
             connection.exec_driver_sql(begin)
             yield session
             session.commit()
@@ -240,7 +246,7 @@ class Store:
         connection = sqlite3.connect(
             f"{self.file.as_uri()}?{how}",
             uri=True,
-            timeout=PATIENCE_SECONDS,
+            timeout=BUSY_TIMEOUT_SECONDS,
             isolation_level=None,
             check_same_thread=False,
         )
@@ -277,7 +283,10 @@ def write_schema(file: Path) -> None:
 
 
 def _empty_engine() -> Engine:
-    """Stands in for an absent store, so that looking at one leaves no folder behind."""
+    """An empty database in memory.
+
+    Stands in for an absent store, so that looking at one leaves no folder behind.
+    """
     engine = create_engine("sqlite://", connect_args={"isolation_level": None})
     Table.metadata.create_all(engine)
     return engine

@@ -6,7 +6,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-NETWORK_VARIABLE = "AGENTCTL_NETWORK_STORE"
+NETWORK_ENV_VAR = "AGENTCTL_NETWORK_STORE"
 MOUNTS = Path("/proc/self/mounts")
 # A run stops at this much free space, while its end can still be written.
 NEARLY_FULL = 512 * 1024
@@ -21,7 +21,7 @@ _NETWORK_KINDS = re.compile(
 def network_kind(folder: Path) -> str | None:
     """The kind of file system, if other machines may share it."""
     folder = folder.resolve()
-    if os.environ.get(NETWORK_VARIABLE, "0") not in ("", "0") or folder.drive.startswith("\\\\"):
+    if os.environ.get(NETWORK_ENV_VAR, "0") not in ("", "0") or folder.drive.startswith("\\\\"):
         return "network"
     try:
         lines = MOUNTS.read_text(errors="surrogateescape").splitlines()
@@ -36,7 +36,10 @@ def network_kind(folder: Path) -> str | None:
 
 
 def is_writable(file: Path) -> bool:
-    """SQLite writes files beside the database too."""
+    """Whether the file and its folder can be written.
+
+    SQLite writes files beside the database too.
+    """
     return os.access(file, os.W_OK) and os.access(file.parent, os.W_OK)
 
 
@@ -47,7 +50,7 @@ def free_bytes(folder: Path) -> int:
 
 
 def keep_reserve(folder: Path) -> None:
-    """Space to give up when the disk is full, so that a run can end and another be deleted."""
+    """Sets space aside for when the disk is full, so that a run can end and another be deleted."""
     file = folder / _RESERVE
     with suppress(OSError):
         if not file.exists() and free_bytes(folder) > 4 * RESERVE_BYTES:

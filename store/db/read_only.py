@@ -32,7 +32,7 @@ class ReadOnlyDatabase:
     """Gives connections that cannot write, and that always have the current schema."""
 
     def __init__(self, file: Path, open_file: Callable[[str], sqlite3.Connection]) -> None:
-        """`open_file` connects to `file` with the given URI parameters."""
+        """Reads `file` through `open_file`, which connects to it with the given URI parameters."""
         self._file = file
         self._log = file.with_name(f"{file.name}-wal")
         self._open_file = open_file

@@ -15,7 +15,10 @@ JSON_COLUMNS = {"spec": dict, "provenance": dict, "timers": dict, "source": dict
 
 
 class Table(SQLModel, registry=registry()):
-    """Has its own registry, so our tables stay apart from a host program's SQLModel tables."""
+    """The base of our tables.
+
+    It has its own registry, so they stay apart from a host program's SQLModel tables.
+    """
 
 
 class RunRow(Table, table=True):

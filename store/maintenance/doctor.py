@@ -32,7 +32,10 @@ class HealthReport:
 
 
 def examine(store: Store, faults: list[str]) -> HealthReport:
-    """`faults` are those of `database_faults`, which reads the whole file."""
+    """Checks the records, files and spare space, unless the database has `faults`.
+
+    Those come from `database_faults`, which reads the whole file.
+    """
     found = HealthReport(database_faults=faults)
     if faults:
         return found

@@ -5,29 +5,34 @@ import sqlite3
 from collections.abc import Collection
 from contextlib import closing
 
-from agentctl.store.db.connection import PATIENCE_SECONDS, Store
+from agentctl.store.db.connection import BUSY_TIMEOUT_SECONDS, Store
 from agentctl.store.maintenance.spares import Spare, spares
 
 
 def remove_spares(store: Store, kinds: Collection[str]) -> list[Spare]:
-    """Under the write lock, and after a fresh look, so that no import is placing files."""
+    """Deletes the spare files of these kinds, and returns them.
+
+    It looks for them under the write lock, so that no import is placing files.
+    """
     with store.writing() as session:
-        doomed = [each for each in spares(store, session) if each.kind in kinds]
-        for each in doomed:
+        removed = [each for each in spares(store, session) if each.kind in kinds]
+        for each in removed:
             if each.path.is_dir() and not each.path.is_symlink():
                 shutil.rmtree(each.path)
             else:
                 each.path.unlink(missing_ok=True)
-    return doomed
+    return removed
 
 
 def compact(store: Store) -> int:
-    """Returns the bytes that the database has shrunk by."""
+    """Vacuums the database, and returns the bytes that it has shrunk by."""
     store.close()
     before = store.file.stat().st_size
     with (
         store.translating_errors(),
-        closing(sqlite3.connect(store.file, PATIENCE_SECONDS, isolation_level=None)) as connection,
+        closing(
+            sqlite3.connect(store.file, BUSY_TIMEOUT_SECONDS, isolation_level=None)
+        ) as connection,
     ):
         connection.execute("VACUUM")
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")

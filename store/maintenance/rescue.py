@@ -13,9 +13,9 @@ from sqlalchemy import Table as SqlTable
 
 from agentctl.store.db import migrations
 from agentctl.store.db.connection import (
+    BUSY_TIMEOUT_SECONDS,
     DATABASE_NAME,
     OWN_FOLDERS,
-    PATIENCE_SECONDS,
     Store,
     write_schema,
 )
@@ -56,8 +56,8 @@ def rescue(store: Store) -> Rescue:
                 if not (count := _copy(old, new)):
                     raise LostDatabaseError(store.file, "unreadable")
                 lost_ids = _lost_ids(store, old, new)
-                _mend_runs(new)
-                _mend_references(new)
+                _repair_runs(new)
+                _repair_references(new)
                 _relist_files(store, new)
                 new.execute("COMMIT")
             shutil.copy2(store.file, kept)
@@ -71,7 +71,7 @@ def rescue(store: Store) -> Rescue:
 
 
 def _connect(file: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(file, timeout=PATIENCE_SECONDS, isolation_level=None)
+    connection = sqlite3.connect(file, timeout=BUSY_TIMEOUT_SECONDS, isolation_level=None)
     connection.text_factory = lambda content: content.decode(errors="replace")
     return connection
 
@@ -164,7 +164,10 @@ def _lost_ids(store: Store, old: sqlite3.Connection, new: sqlite3.Connection) ->
 
 
 def _relist_files(store: Store, new: sqlite3.Connection) -> None:
-    """A checkpoint's hash is that of its manifest, which holds those of its other files."""
+    """Lists again the checkpoint files whose rows were lost, if their hashes still match.
+
+    A checkpoint's hash is that of its manifest, which holds those of its other files.
+    """
     query = "SELECT number, id, folder, sha256 FROM run JOIN checkpoint ON run = number"
     for number, run_id, folder, sha256 in new.execute(f"{query} WHERE folder NOT NULL").fetchall():
         paths = new.execute("SELECT path FROM artifact WHERE run = ?", (number,))
@@ -184,7 +187,7 @@ def _relist_files(store: Store, new: sqlite3.Connection) -> None:
                 )
 
 
-def _mend_references(new: sqlite3.Connection) -> None:
+def _repair_references(new: sqlite3.Connection) -> None:
     """Deletes the rows that belong to a lost row, and clears optional references to one."""
     for table in Table.metadata.sorted_tables:
         for key in table.foreign_key_constraints:
@@ -202,7 +205,7 @@ def _mend_references(new: sqlite3.Connection) -> None:
                 new.execute(f'DELETE FROM "{table.name}" WHERE {is_orphan}')
 
 
-def _mend_runs(new: sqlite3.Connection) -> None:
+def _repair_runs(new: sqlite3.Connection) -> None:
     is_gone = "{} NOT IN (SELECT id FROM run)"
     for relation in ("outer_run", "model_input_run"):
         changes = f"absent_{relation} = {relation}, {relation} = NULL"
@@ -212,8 +215,10 @@ def _mend_runs(new: sqlite3.Connection) -> None:
             try:
                 json.loads(text)
             except (TypeError, ValueError):
-                # Without its spec, an evaluation has no protocol to be ranked under.
-                changes = f"{column} = ?" + ", protocol_id = NULL" * (column == "spec")
+                changes = f"{column} = ?"
+                if column == "spec":
+                    # Without its spec, an evaluation has no protocol to be ranked under.
+                    changes += ", protocol_id = NULL"
                 new.execute(
                     f"UPDATE run SET {changes} WHERE number = ?", (json.dumps(kind()), number)
                 )

@@ -25,7 +25,7 @@ YOUNG_FOLDER_SECONDS = 600
 _CHECKPOINT = re.compile(r"(best|final|latest)-\d+")
 _DRAFT = re.compile(rf"\.{_CHECKPOINT.pattern}\.partial")
 
-# Half-written files; a sound run's surplus checkpoints; replay buffers that have done their job;
+# Half-written files; an intact run's surplus checkpoints; replay buffers that have done their job;
 # and weights that may be all that is left of a run.
 Kind = Literal["leftover", "unlisted", "buffer", "unknown"]
 
@@ -67,21 +67,21 @@ def _in_ended_run(
             yield "leftover", each
     if whole := [each for each in others if _CHECKPOINT.fullmatch(each.name)]:
         files = listed_files(store, session, col(RunRow.id) == folder.name)
-        has_sound_weights = files and not any(each.fault() for each in files)
-        is_sound = has_sound_weights and is_intact(session, run_row(session, folder.name))
+        has_intact_weights = files and not any(each.fault() for each in files)
+        is_healthy = has_intact_weights and is_intact(session, run_row(session, folder.name))
         for each in whole:
             # A database from an older backup knows a run only as far as it had got.
-            is_surplus = is_sound and not each.name.startswith("final-")
+            is_surplus = is_healthy and not each.name.startswith("final-")
             yield "unlisted" if is_surplus else "unknown", each
 
 
 def _spent_buffers(store: Store, session: Session) -> Iterator[Path]:
-    """Those of runs whose plan another run has finished."""
-    heir = aliased(RunRow)
+    """The replay buffers of runs whose plan another run has finished."""
+    resumer = aliased(RunRow)
     is_resumed = exists().where(
-        col(heir.model_input_run) == RunRow.id,
-        col(heir.status) == "finished",
-        col(heir.spec)["resume"].as_boolean(),
+        col(resumer.model_input_run) == RunRow.id,
+        col(resumer.status) == "finished",
+        col(resumer.spec)["resume"].as_boolean(),
     )
     query = select(RunRow.id, ArtifactRow.path).where(
         ArtifactRow.run == RunRow.number,

@@ -29,7 +29,7 @@ class ListedFile(NamedTuple):
 
 
 def listed_files(store: Store, session: Session, runs: ColumnElement[bool]) -> list[ListedFile]:
-    """Less the replay buffers that were deleted to free space."""
+    """The files of these runs, less the replay buffers that were deleted to free space."""
     artifacts = select(RunRow.id, ArtifactRow.path, ArtifactRow.sha256, ArtifactRow.size)
     files = [
         ListedFile(store.run_folder(run_id) / path, sha256, size)

@@ -39,7 +39,7 @@ _BEST_SEED_FIRST = f"""
 
 
 def leaderboards(store: Store, env: str | None = None, limit: int | None = None) -> list[Board]:
-    """By env, then the protocol with the most entries first."""
+    """A board for each protocol: by env, then the one with the most entries first."""
     protocols = select(RunRow.env, RunRow.protocol_id).where(col(RunRow.protocol_id) > "")
     if env is not None:
         protocols = protocols.where(RunRow.env == env)

@@ -86,11 +86,11 @@ def resumption(store: Store, run: Run) -> Run | None:
         return None
     is_resume = col(RunRow.spec)["resume"].as_boolean()
     newest = select(RunRow).where(is_resume).order_by(*NEWEST_FIRST).limit(1)
-    heir, run_id = None, run.id
+    resumed, run_id = None, run.id
     with store.reading() as session:
         while row := session.exec(newest.where(RunRow.model_input_run == run_id)).first():
-            heir, run_id = row, row.id
-        return snapshots(store, session, [heir])[0] if heir else None
+            resumed, run_id = row, row.id
+        return snapshots(store, session, [resumed])[0] if resumed else None
 
 
 def _has_no_parent(by: str | None) -> ColumnElement[bool]:

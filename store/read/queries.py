@@ -80,7 +80,10 @@ def list_runs(
     offset: int = 0,
     all_metrics: bool = False,
 ) -> list[Run]:
-    """Runs without the sort key, or with NaN for it, come last in either direction."""
+    """The runs that pass the filter, in order.
+
+    Runs without the sort key, or with NaN for it, come last in either direction.
+    """
     key = _value_of(order.key)
     key = key.asc() if order.ascending else key.desc()
     # No run lacks `created`, and only a bare column lets SQLite use its index.

@@ -37,7 +37,10 @@ def _points(session: Session, series: int | None) -> Series:
 
 
 def _drawn_points(session: Session, series: int | None) -> Series:
-    """Of a long series: its ends, the means of stretches, and NaN for each value not drawable."""
+    """A series' points, thinned if it is long.
+
+    That leaves its ends, the means of stretches, and NaN for each value that cannot be drawn.
+    """
     execute = session.connection().exec_driver_sql
     ends = "SELECT position, step, value FROM point WHERE series = ? ORDER BY position {} LIMIT 1"
     first, last = (execute(ends.format(order), (series,)).first() for order in ("", "DESC"))
@@ -53,7 +56,9 @@ def _drawn_points(session: Session, series: int | None) -> Series:
     for start in range(first.position + 1, last.position, stride):
         end = min(start + stride, last.position)
         step, mean, others = execute(query, (series, start, end)).one()
-        points += [(step, math.nan)] * others + [(step, mean)] * (mean is not None)
+        points += [(step, math.nan)] * others
+        if mean is not None:
+            points.append((step, mean))
     return [*points, (last.step, stored_number(last.value))]
 
 

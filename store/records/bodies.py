@@ -44,7 +44,7 @@ def seal_closing(session: Session, row: RunRow) -> None:
 
 
 def figures_hash(session: Session, row: RunRow) -> str:
-    """Of every episode and every point, as one line of text each."""
+    """The SHA-256 of every episode and every point, as one line of text each."""
     execute, digest = session.connection().exec_driver_sql, hashlib.sha256()
     episodes = execute(
         "SELECT periodic, position, step, reward, length, seed, ended_by FROM episode"
@@ -67,7 +67,7 @@ def figures_hash(session: Session, row: RunRow) -> str:
 
 
 def is_intact(session: Session, row: RunRow) -> bool:
-    """That an ended run's data is still what its record was made from."""
+    """Whether an ended run's data is still what its record was made from."""
     try:
         is_same = agentos_hash(_closing_body(session, row)) == row.record_id
     except (AttributeError, KeyError, OverflowError, TypeError):
@@ -191,12 +191,18 @@ def _opening(row: RunRow) -> Body:
 
 
 def _sealed(body: Body) -> Body:
-    """AgentOS's hash takes [64] for [64, 64], so the body holds one that tells them apart."""
+    """The body with a SHA-256 of itself added.
+
+    AgentOS's hash takes [64] for [64, 64], and this one tells them apart.
+    """
     return {**_without_empties(body), "sha256": content_hash(body)}
 
 
 def _without_empties(value: Any) -> Any:
-    """AgentOS would drop these, but `net_arch=[]` is a setting."""
+    """The value with its empty lists and dicts as text.
+
+    AgentOS would drop these, but `net_arch=[]` is a setting.
+    """
     if isinstance(value, dict):
         return {key: _without_empties(item) for key, item in value.items()} or "{}"
     if isinstance(value, list | tuple):

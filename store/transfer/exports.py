@@ -1,4 +1,4 @@
-"""Picks the runs that travel with a run, and reads them out as parcels."""
+"""Picks the runs that are exported with a run, and reads them out."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -37,8 +37,11 @@ class Holding(NamedTuple):
         return weights and self.checkpoint_count > other.checkpoint_count
 
 
-def travelling_ids(store: Store, run_ids: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The runs, those inside them, and all that these refer to: the ended, and the running."""
+def ids_to_export(store: Store, run_ids: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The ids of the runs, of those inside them, and of all that these refer to.
+
+    The first list has those that have ended, and the second those that are running.
+    """
     with store.reading() as session:
         inside = reachable(session, run_ids, "outer")
         found = select(RunRow.id).where(among(RunRow.id, inside)).cte(recursive=True)
@@ -55,7 +58,7 @@ def travelling_ids(store: Store, run_ids: Sequence[str]) -> tuple[list[str], lis
 
 
 def holdings(store: Store, run_ids: Sequence[str]) -> dict[str, Holding]:
-    """Of those runs that are here."""
+    """What this store holds of each of the runs, if it has the run at all."""
     with store.reading() as session:
         return holdings_in(session, run_ids)
 
@@ -74,10 +77,10 @@ def holdings_in(session: Session, run_ids: Sequence[str]) -> dict[str, Holding]:
     }
 
 
-def parcels(
+def export_runs(
     store: Store, run_ids: Sequence[str], *, weights: bool, only_intact: bool = True
 ) -> Iterator[RunExport]:
-    """A parcel's figures can be read until the next parcel is taken."""
+    """Yields the ended runs. A run's figures can be read until the next is taken."""
     trainer = aliased(RunRow)
     is_final = exists().where(col(trainer.evaluation_run) == RunRow.id)
     for start in range(0, len(run_ids), _BATCH):

@@ -35,22 +35,22 @@ _TRANSLATED = (
 )
 
 
-def receive(store: Store, parcels: Sequence[RunExport], *, trust: bool) -> ImportResult:
-    ids = [each for parcel in parcels for each in (parcel.run.id, parcel.run.copy_of) if each]
+def receive(store: Store, exports: Sequence[RunExport], *, trust: bool) -> ImportResult:
+    ids = [each for export in exports for each in (export.run.id, export.run.copy_of) if each]
     with staging(store) as staged:
         held = holdings(store, ids)
-        staged.copy([each for each in parcels if _brings_files(each.run, held)])
+        staged.copy([each for each in exports if _brings_files(each.run, held)])
         try:
-            with store.writing() as session, staged.taken_back_on_failure():
+            with store.writing() as session, staged.rolled_back_on_failure():
                 held = holdings_in(session, ids)
                 listed = set(listed_files(store, session, among(RunRow.id, held)))
-                receipt = _receive(session, _parents_first(parcels, held), held, staged, trust)
+                result = _receive(session, _parents_first(exports, held), held, staged, trust)
         except StoreError:
             # The commit has failed. After any other error out here, it may have been made.
-            staged.take_back()
+            staged.roll_back()
             raise
-        receipt.updated += [each.run.id for each in parcels if staged.restore(each, listed)]
-        return receipt
+        result.updated += [each.run.id for each in exports if staged.restore(each, listed)]
+        return result
 
 
 def trust_runs(session: Session, run_ids: Sequence[str]) -> None:
@@ -59,30 +59,30 @@ def trust_runs(session: Session, run_ids: Sequence[str]) -> None:
 
 def _receive(
     session: Session,
-    parcels: Iterator[RunExport],
+    exports: Iterator[RunExport],
     held: Mapping[str, Holding],
     staged: Staging,
     trust: bool,
 ) -> ImportResult:
-    receipt, added = ImportResult(), []
-    for parcel in parcels:
-        run = parcel.run
+    result, added = ImportResult(), []
+    for export in exports:
+        run = export.run
         if run.id in held:
-            receipt.skipped.append(run.id)
+            result.skipped.append(run.id)
             if run.id != run.copy_of:
-                _catch_up(session, run, held, staged, receipt)
+                _catch_up(session, run, held, staged, result)
         else:
-            _add(session, parcel, staged, trust)
+            _add(session, export, staged, trust)
             added.append(run)
     if trust:
-        trust_runs(session, receipt.skipped)
-    receipt.imported = [run.id for run in added]
-    receipt.notes += _link_absent_parents(session, set(receipt.imported))
-    receipt.notes += _notes_on_copies(session, receipt.imported)
+        trust_runs(session, result.skipped)
+    result.imported = [run.id for run in added]
+    result.notes += _link_absent_parents(session, set(result.imported))
+    result.notes += _notes_on_copies(session, result.imported)
     for run in added:
         if run.is_final_evaluation and run.type == "evaluate":
             _score(session, run)
-    return receipt
+    return result
 
 
 def _brings_files(run: PortableRun, held: Mapping[str, Holding]) -> bool:
@@ -90,11 +90,14 @@ def _brings_files(run: PortableRun, held: Mapping[str, Holding]) -> bool:
 
 
 def _parents_first(
-    parcels: Sequence[RunExport], held: Mapping[str, Holding]
+    exports: Sequence[RunExport], held: Mapping[str, Holding]
 ) -> Iterator[RunExport]:
-    """Where parents form a cycle, one comes too late, and stays absent."""
-    originals = {p.run.id: p.run.copy_of for p in parcels if p.run.copy_of in held}
-    waiting = {each.run.id: each for each in sorted(parcels, key=lambda p: -p.run.created_at)}
+    """The runs, each after its parents.
+
+    Where parents form a cycle, one comes too late, and stays absent.
+    """
+    originals = {p.run.id: p.run.copy_of for p in exports if p.run.copy_of in held}
+    waiting = {each.run.id: each for each in sorted(exports, key=lambda p: -p.run.created_at)}
     while waiting:
         path = [waiting.popitem()[1]]
         while path:
@@ -108,8 +111,8 @@ def _parents_first(
             yield replace(path.pop(), run=run.model_copy(update=renamed))
 
 
-def _add(session: Session, parcel: RunExport, staged: Staging, trust: bool) -> None:
-    run = parcel.run
+def _add(session: Session, export: RunExport, staged: Staging, trust: bool) -> None:
+    run = export.run
     row = RunRow(
         **{name: getattr(run, name) for name in _COLUMNS},
         timers=dict(run.timers),
@@ -127,7 +130,7 @@ def _add(session: Session, parcel: RunExport, staged: Staging, trust: bool) -> N
     seal_opening(row)
     session.add(row)
     session.flush()
-    figures = parcel.figures()
+    figures = export.figures()
     _insert(session, "tag", [(row.number, *pair) for pair in run.tags.items()])
     _add_figures(session, row, figures)
     _add_checkpoints(session, row, run, staged)
@@ -140,7 +143,7 @@ def _add(session: Session, parcel: RunExport, staged: Staging, trust: bool) -> N
 
 
 def _find(session: Session, reference: str | None) -> RunRow | None:
-    """By a run's id, or by the identifier of one of its records."""
+    """The run with this id, or with a record of this identifier."""
     if not reference:
         return None
     identifier = reference.removeprefix(REFERENCE_PREFIX)
@@ -150,7 +153,7 @@ def _find(session: Session, reference: str | None) -> RunRow | None:
 
 
 def _insert(session: Session, table: str, rows: Sequence[tuple[object, ...]]) -> None:
-    """Each row has all the table's columns, in their order."""
+    """Inserts rows that have all the table's columns, in their order."""
     if rows:
         places = ", ".join("?" * len(rows[0]))
         session.connection().exec_driver_sql(f"INSERT INTO {table} VALUES ({places})", list(rows))
@@ -184,14 +187,17 @@ def _catch_up(
     run: PortableRun,
     held: Mapping[str, Holding],
     staged: Staging,
-    receipt: ImportResult,
+    result: ImportResult,
 ) -> None:
-    """Names and tags stay as they are here."""
+    """Updates a run that is here already with its weights, translation or later end.
+
+    Names and tags stay as they are here.
+    """
     row, name = _find(session, run.id), short_id(run.id)
     assert row
     if row.source and run.source:
         if _has_moved_on(row, run):
-            receipt.notes.append(
+            result.notes.append(
                 f"Run {name} has gone on or found its parent since it was imported. "
                 f"To take that in, import it again after: agentctl runs rm {name}"
             )
@@ -206,17 +212,20 @@ def _catch_up(
     elif row.type == "group" and run.ended_at > held[run.id].ended_at:
         for column in ("status", "ended_at", "error", "notes"):
             setattr(row, column, getattr(run, column))
-        receipt.updated.append(run.id)
+        result.updated.append(run.id)
     if _brings_files(run, held) and (sealed := row.record_id):
         _add_checkpoints(session, row, run, staged)
         seal_closing(session, row)
         if row.record_id != sealed:
             raise StoreError(f"These are not the checkpoints that run {name} saved.")
-        receipt.updated.append(run.id)
+        result.updated.append(run.id)
 
 
 def _has_moved_on(row: RunRow, run: PortableRun) -> bool:
-    """Its record has been made, and others may refer to that, so it cannot follow its source."""
+    """Whether another tool's run has gone on since it was imported.
+
+    Its record has been made, and others may refer to that, so it cannot follow its source.
+    """
     is_further = run.step_count > row.step_count or run.prior_step_count > row.prior_step_count
     return is_further or (row.status == "lost" and run.status != "lost")
 
@@ -238,7 +247,7 @@ def _score(session: Session, evaluation: PortableRun) -> None:
 
 
 def _link_absent_parents(session: Session, new_ids: set[str]) -> list[str]:
-    """Any run in the store may have been waiting for these. Returns notes on the new ones."""
+    """Links any stored run to parents that have now arrived. Returns notes on the new runs."""
     notes = []
     for row in session.exec(select(RunRow).where(text(HAS_ABSENT_PARENT))).all():
         for relation, words in RELATIONS.items():

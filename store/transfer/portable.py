@@ -45,7 +45,7 @@ class _Data(BaseModel):
 class PortableCheckpoint(_Data):
     name: Line
     step: Whole
-    # None if its files do not travel.
+    # None if it is exported without its files.
     folder: Annotated[str, Field(pattern=rf"^checkpoints/{_FILE_NAME}$")] | None
     sha256: Sha256
     weights_sha256: Sha256 | None = None
@@ -54,7 +54,10 @@ class PortableCheckpoint(_Data):
 
 
 class PortableRun(_Data):
-    """The fields are the columns of `RunRow`, except that a parent is named even if absent."""
+    """A run's facts, checkpoints and file hashes.
+
+    The fields are the columns of `RunRow`, except that a parent is named even if absent.
+    """
 
     id: RunId
     type: Literal["learn", "evaluate", "group"]
@@ -100,7 +103,7 @@ class PortableRun(_Data):
 
     @property
     def copy_of(self) -> str | None:
-        """For another tool's copy of one of our runs: the id of the original."""
+        """The id of the original, if this is another tool's copy of one of our runs."""
         return self.source.get("copy_of")
 
     @model_validator(mode="after")

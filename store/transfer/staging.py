@@ -25,33 +25,36 @@ class Staging:
         self._store, self._folder = store, folder
         self._placed: list[str] = []
 
-    def copy(self, parcels: list[RunExport]) -> None:
-        needed = sum(size for each in parcels for _, size in each.run.files.values())
+    def copy(self, exports: list[RunExport]) -> None:
+        needed = sum(size for each in exports for _, size in each.run.files.values())
         if needed > (free := max(disks.free_bytes(self._folder) - disks.NEARLY_FULL, 0)):
             raise StoreError(
                 f"The checkpoints take {needed:,} bytes, and the disk of {self._store.folder} "
                 f"has {free:,} free."
             )
-        for parcel in parcels:
-            for path in parcel.run.files:
-                self._copy_file(parcel, path)
+        for export in exports:
+            for path in export.run.files:
+                self._copy_file(export, path)
 
-    def restore(self, parcel: RunExport, listed: Collection[ListedFile]) -> bool:
+    def restore(self, export: RunExport, listed: Collection[ListedFile]) -> bool:
         """Puts back the files that the store lists with the same hash, but lacks."""
-        folder = self._store.run_folder(parcel.run.id)
+        folder = self._store.run_folder(export.run.id)
         missing = [
             path
-            for path, facts in parcel.run.files.items()
+            for path, facts in export.run.files.items()
             if ListedFile(folder / path, *facts) in listed and not (folder / path).exists()
         ]
         for path in missing:
-            self._copy_file(parcel, path)
+            self._copy_file(export, path)
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(self._folder / parcel.run.id / path, folder / path)
+            shutil.move(self._folder / export.run.id / path, folder / path)
         return bool(missing)
 
     def place(self, run_id: str) -> None:
-        """Only under the write lock, so that no other import or tidying is at the same folder."""
+        """Moves a run's staged files into its folder.
+
+        Call it only under the write lock, so that no other import or cleanup is at the same folder.
+        """
         target = self._store.run_folder(run_id) / "checkpoints"
         # The store lists no file of this run, but those here may be all that is left of it.
         if target.exists():
@@ -61,14 +64,14 @@ class Staging:
         (self._folder / run_id / "checkpoints").rename(target)
 
     @contextmanager
-    def taken_back_on_failure(self) -> Iterator[None]:
+    def rolled_back_on_failure(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
-            self.take_back()
+            self.roll_back()
             raise
 
-    def take_back(self) -> None:
+    def roll_back(self) -> None:
         while self._placed:
             run_id = self._placed.pop()
             folder, displaced = self._store.run_folder(run_id), self._folder / run_id / _DISPLACED
@@ -78,15 +81,15 @@ class Staging:
             else:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _copy_file(self, parcel: RunExport, path: str) -> None:
-        file = self._folder / parcel.run.id / path
+    def _copy_file(self, export: RunExport, path: str) -> None:
+        file = self._folder / export.run.id / path
         file.parent.mkdir(parents=True, exist_ok=True)
-        with parcel.files[path]() as source, file.open("wb") as target:
+        with export.files[path]() as source, file.open("wb") as target:
             sha256 = copy_and_hash(source, target)
             target.flush()
             os.fsync(target.fileno())
-            if (sha256, target.tell()) != parcel.run.files[path]:
-                name = short_id(parcel.run.id)
+            if (sha256, target.tell()) != export.run.files[path]:
+                name = short_id(export.run.id)
                 raise StoreError(f"{path} of run {name} is not the file that the run saved.")
 
 

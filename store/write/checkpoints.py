@@ -17,7 +17,10 @@ def register_checkpoint(
     checkpoint: Checkpoint,
     artifacts: Sequence[Artifact],
 ) -> Path | None:
-    """Returns the folder that this one replaces, to be removed once the change is committed."""
+    """Lists a checkpoint and its files, in the place of any of the same name.
+
+    Returns the folder that this one replaces, to be removed once the change is committed.
+    """
     number = run.number or 0
     replaced = session.get(CheckpointRow, (number, checkpoint.name))
     if replaced and _is_model_input(session, run, replaced):

@@ -28,7 +28,10 @@ def replicate_of(learn_run_id: str, seed: int | None) -> str:
 
 
 def insert_run(session: Session, run_id: str, facts: RunFacts) -> RunRow:
-    """Parents must exist first, which is why the relations can never form a cycle."""
+    """Adds a running run.
+
+    Parents must exist first, which is why the relations can never form a cycle.
+    """
     now = time.time()
     columns = {each.name: getattr(facts, each.name) for each in fields(facts)}
     tags = columns.pop("tags")
@@ -53,7 +56,7 @@ def insert_run(session: Session, run_id: str, facts: RunFacts) -> RunRow:
 
 
 def create_group(store: Store, facts: RunFacts) -> str:
-    """A folder for other runs. Nothing runs in it, so it is finished from the start."""
+    """Adds a group, and returns its id. Nothing runs in it, so it is finished from the start."""
     with store.writing() as session:
         row = insert_run(session, new_run_id(), facts)
         end_run(session, row, "finished", row.created_at)
@@ -86,19 +89,19 @@ def relabel(
 def delete_runs(
     store: Store, run_ids: Sequence[str], *, cascade: bool, dry_run: bool = False
 ) -> list[Run]:
-    """Returns the runs that went, or would go, oldest first."""
+    """Deletes runs and their files. Returns the runs that went, or would go, oldest first."""
     with store.reading() if dry_run else store.writing() as session:
         dependants = dependant_ids(session, run_ids)
         if dependants and not cascade:
             raise StoreError(_refusal(session, dependants))
-        doomed = among(RunRow.id, [*run_ids, *dependants])
-        rows = session.exec(select(RunRow).where(doomed).order_by("number")).all()
+        is_deleted = among(RunRow.id, [*run_ids, *dependants])
+        rows = session.exec(select(RunRow).where(is_deleted).order_by("number")).all()
         runs = snapshots(store, session, rows)
         if running := [run.short_id for run in runs if run.status == "running"]:
             raise StoreError(f"Still running: {', '.join(running)}. Stop that first.")
         if dry_run:
             return runs
-        session.exec(delete(RunRow).where(doomed).execution_options(synchronize_session=False))
+        session.exec(delete(RunRow).where(is_deleted).execution_options(synchronize_session=False))
     # Files go last: a crash here leaves spare files, never a run without its weights.
     for run in runs:
         shutil.rmtree(store.run_folder(run.id), ignore_errors=True)

@@ -27,14 +27,14 @@ LOCK_NAME = "running.lock"
 
 
 def folder_lock(folder: Path) -> "BaseFileLock":
-    """Held by whichever process is filling the folder."""
+    """The lock that is held by whichever process is filling the folder."""
     from filelock import FileLock
 
     return FileLock(folder / LOCK_NAME, timeout=0, thread_local=False)
 
 
 def is_held(folder: Path) -> bool:
-    """Also if we cannot tell."""
+    """Whether a process holds the folder's lock. True also if we cannot tell."""
     try:
         return _is_locked(folder)
     except OSError:
@@ -52,7 +52,7 @@ def mark_lost_runs(store: Store) -> None:
     if not dead:
         return
     try:
-        with store.writing(patience=0.3) as session:
+        with store.writing(timeout=0.3) as session:
             # A run can finish between the two looks, so its status is checked again.
             query = select(RunRow).where(among(RunRow.id, dead), RunRow.status == "running")
             for row in session.exec(query).all():
@@ -88,7 +88,10 @@ def _is_locked(folder: Path) -> bool:
 
 
 def _is_locked_for_readers(file: Path) -> bool:
-    """filelock opens its file for writing, which a read-only store does not allow."""
+    """Whether the file is locked, found without writing.
+
+    filelock opens its file for writing, which a read-only store does not allow.
+    """
     if sys.platform == "win32":
         raise PermissionError(file)
     import fcntl

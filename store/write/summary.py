@@ -17,7 +17,10 @@ UPSERT_SERIES = (
 
 
 def reward_statistics(rewards: Sequence[float]) -> dict[str, float]:
-    """No episodes give no figures. One NaN makes them all NaN, rather than hiding it."""
+    """The mean, deviation, median, minimum and maximum, by their metrics' keys.
+
+    No episodes give no figures. One NaN makes them all NaN, rather than hiding it.
+    """
     if not rewards:
         return {}
     if any(map(math.isnan, rewards)):
@@ -33,12 +36,15 @@ def reward_statistics(rewards: Sequence[float]) -> dict[str, float]:
 
 
 def write_counts(session: Session, row: RunRow, episode_count: int) -> None:
-    is_training = row.type == "learn"
+    trained_steps, trained_episodes = row.prior_step_count, row.prior_episode_count
+    if row.type == "learn":
+        trained_steps += row.step_count
+        trained_episodes += episode_count
     counts = {
         "step_count": row.step_count,
         "episode_count": episode_count,
-        "training_step_count": row.prior_step_count + row.step_count * is_training,
-        "training_episode_count": row.prior_episode_count + episode_count * is_training,
+        "training_step_count": trained_steps,
+        "training_episode_count": trained_episodes,
     }
     _write(session, row, counts)
 

@@ -36,7 +36,7 @@ class RunWriter:
         scores_run: str | None = None,
         run_id: str | None = None,
     ) -> None:
-        """Given a group that has ended, it opens that again.
+        """Creates a run. Given a group that has ended, it opens that again.
 
         `scores_run` is the learn run whose final evaluation this is.
         """
@@ -103,7 +103,7 @@ class RunWriter:
         self._episodes.append((self._number, periodic, position, *numbers, ended_by))
 
     def add_checkpoint(self, checkpoint: Checkpoint, artifacts: Sequence[Artifact]) -> None:
-        """Takes the place of any checkpoint of the same name."""
+        """Queues a checkpoint, which takes the place of any of the same name."""
         self._checkpoints.append((checkpoint, artifacts))
         self._wake.set()
 
@@ -156,7 +156,10 @@ class RunWriter:
                 return
 
     def _flush(self, last_status: str | None = None, error: str | None = None) -> None:
-        """Data leaves the queues only after its commit, so a retry loses and doubles nothing."""
+        """Writes what is queued, and ends the run if given its last status.
+
+        Data leaves the queues only after its commit, so a retry loses and doubles nothing.
+        """
         with self._store.writing() as session:
             reports, episodes, checkpoints = (
                 _peek(self._reports),

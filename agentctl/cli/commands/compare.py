@@ -41,8 +41,9 @@ def compare(
         documents.print_csv(view.CSV_COLUMNS, view.row_documents(found))
     else:
         (view.print_markdown if as_markdown else view.print_comparison)(found)
-    for note in view.notes(found) if output != "table" else ():
-        terminal.say(note, "note", "yellow")
+    if output != "table":
+        for note in view.notes(found):
+            terminal.say(note, "note", "yellow")
 
 
 def _read_range(text: str) -> tuple[str, tuple[float, float]]:

@@ -48,7 +48,7 @@ def plot(
     chain: Annotated[
         bool, switch("--chain", "Join each run to the training that it started from.")
     ] = False,
-    picture: Annotated[
+    image: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save a .png or an .svg.")
     ] = None,
     store: options.Store = None,
@@ -63,8 +63,8 @@ def plot(
     from agentctl.views.charts import images, plots
 
     output = output_format(as_json, as_csv)
-    if picture:
-        images.check_picture(picture)
+    if image:
+        images.check_image_file(image)
     with open_workspace(store) as workspace:
         named = [find_run(workspace.store, each) for each in runs]
         curves = plotted_curves(
@@ -75,14 +75,14 @@ def plot(
             exact=output != "table",
             note=partial(terminal.say, label="note", style="yellow"),
         )
-    if picture:
-        images.save_picture(curves, picture)
-        terminal.say(f"Wrote {picture}.")
+    if image:
+        images.save_image(curves, image)
+        terminal.say(f"Wrote {image}.")
     if output == "json":
         documents.print_json(list(map(documents.curve_document, curves)))
     elif output == "csv":
         documents.print_csv(documents.CURVE_CSV_COLUMNS, documents.curve_rows(curves))
-    elif not picture:
+    elif not image:
         plots.print_plots(curves)
 
 

@@ -16,7 +16,7 @@ from agentctl.exchange.formats.table import READABLE, WRITABLE, one_of
 DEFAULT_PORT = 8000
 MAX_UPLOAD_BYTES = "2GB"
 MIN_TOKEN_LENGTH = 8
-TOKEN_VARIABLE = "AGENTCTL_TOKEN"
+TOKEN_ENV_VAR = "AGENTCTL_TOKEN"
 _PATHS = one_of(words for row in READABLE for words in row.paths)
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
@@ -26,7 +26,7 @@ MaxSize = Annotated[
     Text, option("--max-size", "SIZE", "The most that a bundle may unpack to; 50GB if omitted.")
 ]
 Token = Annotated[
-    Text, option("--token", "TEXT", f"The server's token. {TOKEN_VARIABLE} keeps it out of sight.")
+    Text, option("--token", "TEXT", f"The server's token. {TOKEN_ENV_VAR} keeps it out of sight.")
 ]
 
 
@@ -66,11 +66,11 @@ def import_runs(
     from agentctl.runs.workspace import open_workspace
     from agentctl.views.reports import transfers
 
-    reading = ImportContext(trust, _size(max_size) if max_size else MAX_UNPACKED_BYTES)
+    context = ImportContext(trust, _size(max_size) if max_size else MAX_UNPACKED_BYTES)
     with open_workspace(store) as workspace, prints_sent_to_stderr(as_json):
         workspace.make_user_code_importable()
-        receipt = import_path(workspace.store, path.expanduser(), reading)
-    transfers.print_receipt(receipt, "Imported", "here", as_json)
+        result = import_path(workspace.store, path.expanduser(), context)
+    transfers.print_import_result(result, "Imported", "here", as_json)
 
 
 # A command's docstring is its help.
@@ -96,9 +96,9 @@ def publish(
     with open_workspace(store) as workspace:
         named = [find_run(workspace.store, each) for each in runs]
         run_ids, notes = select_runs(workspace.store, named)
-        receipt = registry.publish(workspace.store, run_ids, weights=not no_weights)
-    receipt.notes += notes
-    transfers.print_receipt(receipt, "Published", "there", as_json)
+        result = registry.publish(workspace.store, run_ids, weights=not no_weights)
+    result.notes += notes
+    transfers.print_import_result(result, "Published", "there", as_json)
 
 
 def pull(
@@ -120,10 +120,10 @@ def pull(
     from agentctl.views.reports import transfers
 
     registry = Registry(url, _token(token))
-    reading = ImportContext(trust, _size(max_size) if max_size else MAX_UNPACKED_BYTES)
+    context = ImportContext(trust, _size(max_size) if max_size else MAX_UNPACKED_BYTES)
     with open_workspace(store) as workspace:
-        receipt = registry.pull(workspace.store, run, reading, weights=not no_weights)
-    transfers.print_receipt(receipt, "Pulled", "here", as_json)
+        result = registry.pull(workspace.store, run, context, weights=not no_weights)
+    transfers.print_import_result(result, "Pulled", "here", as_json)
 
 
 def serve(
@@ -134,7 +134,7 @@ def serve(
         str, option("--host", "ADDRESS", "Where to listen. Beyond loopback needs a token.")
     ] = "127.0.0.1",
     token: Annotated[
-        Text, option("--token", "TEXT", f"Take uploads that bring it. Or set {TOKEN_VARIABLE}.")
+        Text, option("--token", "TEXT", f"Take uploads that bring it. Or set {TOKEN_ENV_VAR}.")
     ] = None,
     names: Annotated[
         Texts, option("--allow-host", "NAME", "Another name that clients use. Repeatable.")
@@ -162,7 +162,7 @@ def serve(
 
 
 def _token(given: str | None) -> str | None:
-    token = (given or os.environ.get(TOKEN_VARIABLE, "")).strip()
+    token = (given or os.environ.get(TOKEN_ENV_VAR, "")).strip()
     if not re.fullmatch(r"[!-~]*", token):
         raise InputError("A token has only ASCII letters, digits and punctuation.")
     return token or None

@@ -59,12 +59,12 @@ def list_runs(
         shown_anyway = ("created", "reward", "mean_reward", "step_count", *filters.TEXT_KEYS)
         keys = dict.fromkeys([order.key, *(condition.key for condition in wanted.conditions)])
         extra_keys = [key for key in keys if key not in shown_anyway]
-        most = row_limit(limit, output, for_tables=30)
+        max_rows = row_limit(limit, output, for_tables=30)
         runs = queries.list_runs(
             workspace.store,
             wanted,
             order,
-            most,
+            max_rows,
             all_metrics=as_json or bool(extra_keys),
         )
         if output == "json":
@@ -73,7 +73,7 @@ def list_runs(
             documents.print_csv(listings.RUN_CSV_COLUMNS, map(listings.run_csv_row, runs))
         elif runs:
             listings.print_runs(runs, extra_keys)
-            if len(runs) == most:
+            if len(runs) == max_rows:
                 listings.print_rest(queries.count_runs(workspace.store, wanted) - len(runs), "run")
         elif queries.newest_run_id(workspace.store):
             hint = did_you_mean(env, queries.known_values(workspace.store, "env")) if env else ""
@@ -148,14 +148,16 @@ def tree(
     if by not in (None, "outer", "model"):
         raise unknown_choice("relation", by or "", ("outer", "model"))
     with open_workspace(store) as workspace:
-        most = row_limit(limit, output_format(as_json, False), for_tables=20)
+        max_rows = row_limit(limit, output_format(as_json, False), for_tables=20)
         root_id = None if run is None else find_run(workspace.store, run).id
-        roots = run_forest(workspace.store, root_id=root_id, by=by, limit=most, all_metrics=as_json)
+        roots = run_forest(
+            workspace.store, root_id=root_id, by=by, limit=max_rows, all_metrics=as_json
+        )
         if as_json:
             documents.print_forest_json(roots)
         elif roots:
             print_tree(roots, by, opened=lambda group: unfold or group.id == root_id)
-            if len(roots) == most and run is None:
+            if len(roots) == max_rows and run is None:
                 listings.print_rest(count_roots(workspace.store, by) - len(roots), "tree")
         else:
             listings.print_empty(workspace.store.folder)
@@ -181,8 +183,8 @@ def episodes(
     output = output_format(as_json, as_csv)
     with open_workspace(store) as workspace:
         found = find_run(workspace.store, run)
-        most = row_limit(limit, output, for_tables=50)
-        played = read_episodes(workspace.store, found.id, periodic=periodic, last=most)
+        max_rows = row_limit(limit, output, for_tables=50)
+        played = read_episodes(workspace.store, found.id, periodic=periodic, last=max_rows)
     if output == "json":
         documents.print_json([vars(episode) for episode in played])
     elif output == "csv":

@@ -95,9 +95,9 @@ def summarize(
             result = execute(
                 workspace.store, plan, labels, TerminalObserver(), trace=trace, watchers=[narrator]
             )
-    document = table_summary.story_document(result.run, narrator.start, narrator.steps)
+    document = table_summary.summary_document(result.run, narrator.start, narrator.steps)
     if as_json:
         documents.print_json(document)
     elif narrator.steps:
-        table_summary.print_story(document)
+        table_summary.print_summary(document)
     exit_unless_finished(result)

@@ -11,11 +11,11 @@ import yaml
 from agentctl.errors import InputError
 from agentctl.exchange.formats import mlflow_fields
 from agentctl.exchange.interface import ImportContext
-from agentctl.exchange.validation import naming_faults
+from agentctl.exchange.validation import faults_as_input_errors
 from agentctl.store.db.connection import Store
 from agentctl.store.records.bodies import REFERENCE_PREFIX, Body, find_record
 from agentctl.store.records.hashes import agentos_hash
-from agentctl.store.transfer.exports import parcels
+from agentctl.store.transfer.exports import export_runs
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
 from agentctl.store.types import short_id
 from agentctl.system.files import parse_json, parse_yaml, read_text, writing_whole
@@ -45,27 +45,27 @@ def recognises(path: Path) -> bool:
     return _is_registry(document) or any(map(_holds_records, items))
 
 
-def diagnose(file: Path, reading: ImportContext) -> None:
+def diagnose(file: Path, context: ImportContext) -> None:
     """Raises if it is neither JSON nor YAML, as happens to records that were pasted in part."""
     if not _head(file).startswith(_NOT_TEXT):
         _load(file)
 
 
-def read(path: Path, reading: ImportContext) -> list[RunExport]:
+def read(path: Path, context: ImportContext) -> list[RunExport]:
     document = _load(path)
-    with naming_faults(path):
-        bodies, names = _components(document, path, reading)
+    with faults_as_input_errors(path):
+        bodies, names = _components(document, path, context)
         runs = {key: body for key, body in bodies.items() if body.get("type") in _RUN_TYPES}
         if others := len(bodies) - len(runs):
-            reading.notes.append(f"Left out: {others:,} of the records describe code, not runs.")
+            context.notes.append(f"Left out: {others:,} of the records describe code, not runs.")
         ids = {key: _run_id(body, key) for key, body in runs.items()}
         # A run can have several records. The one that knows most stands for it.
-        newest = {ids[key]: key for key in sorted(runs, key=lambda key: _standing(runs[key]))}
+        newest = {ids[key]: key for key in sorted(runs, key=lambda key: _completeness(runs[key]))}
         # References can use a name, or the run id of a record that is not in this file.
         ids |= {name: ids[key] for name, key in names.items() if key in ids}
         ids |= {_their_id(runs[key], key): ids[key] for key in runs}
         named = {key: name for name, key in names.items()}
-        return [_parcel(key, runs[key], ids, named.get(key)) for key in newest.values()]
+        return [_run_export(key, runs[key], ids, named.get(key)) for key in newest.values()]
 
 
 def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
@@ -74,7 +74,7 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -
     if not isinstance(registry, dict) or not isinstance(registry.get("specs"), dict):
         raise InputError(f"{file} exists, and is not an AgentOS registry. Name another file.")
     names = {}
-    for run in (parcel.run for parcel in parcels(store, run_ids, weights=False)):
+    for run in (export.run for export in export_runs(store, run_ids, weights=False)):
         names[run.record_id or ""] = run
         for identifier in filter(None, [run.outer_record, run.model_input_record, run.record_id]):
             if identifier not in registry["specs"] and (body := find_record(store, identifier)):
@@ -127,11 +127,11 @@ def _load(file: Path) -> Any:
 
 
 def _components(
-    document: Any, path: Path, reading: ImportContext
+    document: Any, path: Path, context: ImportContext
 ) -> tuple[dict[str, Body], dict[str, str]]:
     """Bodies by their checked identifiers, and identifiers by name."""
     is_registry = _is_registry(document)
-    listed = (document["specs"] or {}).items() if is_registry else _records(document, path, reading)
+    listed = (document["specs"] or {}).items() if is_registry else _records(document, path, context)
     aliases = (document.get("aliases") or {}) if is_registry else {}
     bodies, names = {}, {str(name): str(key) for name, key in aliases.items()}
     for key, body in ((str(key), body) for key, body in listed):
@@ -149,11 +149,11 @@ def _components(
     return bodies, names
 
 
-def _records(document: Any, path: Path, reading: ImportContext) -> Iterator[tuple[str, Body]]:
+def _records(document: Any, path: Path, context: ImportContext) -> Iterator[tuple[str, Body]]:
     for item in document if isinstance(document, list) else [document]:
         is_page = _is_page(item)
         if is_page and item is document and (item.get("next") or item.get("previous")):
-            reading.notes.append("This is one page of a longer list. Import the others too.")
+            context.notes.append("This is one page of a longer list. Import the others too.")
         for record in item["results"] if is_page else [item]:
             if not _is_record(record):
                 raise InputError(
@@ -180,17 +180,20 @@ def _their_id(body: Body, identifier: str) -> str:
 
 
 def _run_id(body: Body, identifier: str) -> str:
-    """The record of one of our runs is only its summary, and must not take the run's place."""
+    """The id that a record's run gets here.
+
+    The record of one of our runs is only its summary, and must not take the run's place.
+    """
     return mlflow_fields.run_id_for(
         ("record " if _is_ours(body) else "") + _their_id(body, identifier)
     )
 
 
-def _standing(body: Body) -> tuple[int, int]:
+def _completeness(body: Body) -> tuple[int, int]:
     return _RUN_TYPES.index(body["type"]), body.get("info", {}).get("end_time") or 0
 
 
-def _parcel(identifier: str, body: Body, ids: Mapping[str, str], name: str | None) -> RunExport:
+def _run_export(identifier: str, body: Body, ids: Mapping[str, str], name: str | None) -> RunExport:
     data = body.get("data", {})
     tags = {str(key): str(value) for key, value in data.get("tags", {}).items()}
     fields = mlflow_fields.tracked_fields(body.get("info", {}), tags)

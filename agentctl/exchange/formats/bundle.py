@@ -15,10 +15,10 @@ from pydantic import BaseModel
 from agentctl import __version__
 from agentctl.errors import InputError
 from agentctl.exchange.interface import ImportContext
-from agentctl.exchange.validation import naming_faults
+from agentctl.exchange.validation import faults_as_input_errors
 from agentctl.store.db.connection import Store
 from agentctl.store.records.hashes import copy_and_hash
-from agentctl.store.transfer.exports import parcels
+from agentctl.store.transfer.exports import export_runs
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport, RunId
 from agentctl.store.types import DISPENSABLE_FILE, short_id
 from agentctl.system.files import parse_json, writing_whole
@@ -30,7 +30,7 @@ MAX_DOCUMENT_BYTES = 256 * 10**6
 # Beyond the size of one document, an archive may unpack to so many times its own size.
 MAX_COMPRESSION = 100
 # What file managers add when a bundle is unpacked and zipped again.
-_LITTER = {"__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"}
+_FILE_MANAGER_ENTRIES = {"__MACOSX", ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class _Manifest(BaseModel):
@@ -44,16 +44,20 @@ def recognises(path: Path) -> bool:
     if not _starts_as_zip(path):
         return False
     try:
-        with naming_faults(path), _noticing_damage(), zipfile.ZipFile(path) as archive:
+        with (
+            faults_as_input_errors(path),
+            _damage_as_input_error(),
+            zipfile.ZipFile(path) as archive,
+        ):
             return _manifest_document(archive, _entries(archive)) is not None
     except InputError:
         return False
 
 
-def diagnose(file: Path, reading: ImportContext) -> None:
+def diagnose(file: Path, context: ImportContext) -> None:
     """Raises for any zip: reading it tells whether it is damaged, an SB3 model, or another zip."""
     if _starts_as_zip(file):
-        read(file, reading)
+        read(file, context)
 
 
 def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
@@ -61,39 +65,39 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -
     if file.exists() and not _is_replaceable(file):
         raise InputError(f"{file} exists, and is not a bundle. Name another file.")
     with writing_whole(file) as stream:
-        pack(parcels(store, run_ids, weights=weights), stream)
+        pack(export_runs(store, run_ids, weights=weights), stream)
     return str(file)
 
 
 def pack(contents: Iterable[RunExport], stream: IO[bytes]) -> None:
     run_ids, hashes = [], {}
     with zipfile.ZipFile(stream, "w") as archive:
-        for parcel in contents:
-            run, folder = parcel.run, f"runs/{parcel.run.id}"
+        for export in contents:
+            run, folder = export.run, f"runs/{export.run.id}"
             run_ids.append(run.id)
             documents = {
                 f"{folder}/run.json": json.dumps(run.model_dump()),
-                f"{folder}/figures.json": parcel.figures().model_dump_json(),
+                f"{folder}/figures.json": export.figures().model_dump_json(),
             }
             for name, text in documents.items():
                 hashes[name] = _add_document(archive, name, text)
             for path, (sha256, _) in run.files.items():
                 hashes[f"{folder}/{path}"] = sha256
-                _add_file(archive, f"{folder}/{path}", parcel, path)
+                _add_file(archive, f"{folder}/{path}", export, path)
         manifest = {"format": FORMAT, "version": VERSION, "written_by": f"agentctl {__version__}"}
         _add_document(archive, MANIFEST, json.dumps(manifest | {"runs": run_ids, "files": hashes}))
 
 
-def read(path: Path, reading: ImportContext) -> list[RunExport]:
-    """Every hash has been checked by the time this returns."""
-    with naming_faults(path), _noticing_damage():
-        archive = reading.resources.enter_context(zipfile.ZipFile(path))
+def read(path: Path, context: ImportContext) -> list[RunExport]:
+    """The bundle's runs. Every hash has been checked by the time this returns."""
+    with faults_as_input_errors(path), _damage_as_input_error():
+        archive = context.resources.enter_context(zipfile.ZipFile(path))
         if all(entry.header_offset for entry in archive.infolist()):
             # Without its own end, the end of a model inside it is what has been found.
             raise zipfile.BadZipFile("its end is missing")
         entries = _entries(archive)
         unpacked = sum(entry.file_size for entry in entries.values())
-        _check_size(unpacked, path, reading)
+        _check_size(unpacked, path, context)
         manifest = _read_manifest(archive, entries)
         if mismatched := entries.keys() ^ {MANIFEST, *manifest.files}:
             name = min(mismatched)
@@ -108,8 +112,8 @@ def read(path: Path, reading: ImportContext) -> list[RunExport]:
                 with archive.open(name) as stream, zipfile.ZipFile(stream) as inner:
                     inside = sum(each.file_size for each in inner.infolist())
                 unpacked += max(inside - entries[name].file_size, 0)
-                _check_size(unpacked, path, reading)
-        return [_parcel(archive, run_id, manifest) for run_id in dict.fromkeys(manifest.runs)]
+                _check_size(unpacked, path, context)
+        return [_run_export(archive, run_id, manifest) for run_id in dict.fromkeys(manifest.runs)]
 
 
 def _starts_as_zip(path: Path) -> bool:
@@ -135,27 +139,27 @@ def _add_document(archive: zipfile.ZipFile, name: str, text: str) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _add_file(archive: zipfile.ZipFile, name: str, parcel: RunExport, path: str) -> None:
-    damaged = f"{path} of run {short_id(parcel.run.id)} {{}}. Restore it, or add --no-weights."
+def _add_file(archive: zipfile.ZipFile, name: str, export: RunExport, path: str) -> None:
+    damaged = f"{path} of run {short_id(export.run.id)} {{}}. Restore it, or add --no-weights."
     try:
-        source = parcel.files[path]()
+        source = export.files[path]()
     except OSError as error:
         raise InputError(damaged.format(f"cannot be read ({error.strerror})")) from None
     with source, archive.open(_entry(name), "w", force_zip64=True) as target:
         sha256 = copy_and_hash(source, target)
-    if sha256 != parcel.run.files[path][0]:
+    if sha256 != export.run.files[path][0]:
         raise InputError(damaged.format("has changed since it was saved"))
 
 
 def _entry(name: str) -> zipfile.ZipInfo:
-    """Without a time of day, so that the same runs give the same bytes."""
+    """A zip entry without a time of day, so that the same runs give the same bytes."""
     entry = zipfile.ZipInfo(name)
     entry.external_attr = 0o644 << 16
     return entry
 
 
 @contextmanager
-def _noticing_damage() -> Iterator[None]:
+def _damage_as_input_error() -> Iterator[None]:
     try:
         yield
     # zipfile raises RuntimeError for a password, and its subclass for an unknown compression.
@@ -179,15 +183,15 @@ def _entries(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
         # Other methods unpack a whole chunk before its size can be checked.
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise _altered(f"{name} is compressed in another way than deflate")
-        if not entry.is_dir() and _LITTER.isdisjoint(PurePosixPath(name).parts):
+        if not entry.is_dir() and _FILE_MANAGER_ENTRIES.isdisjoint(PurePosixPath(name).parts):
             entries[name] = entry
     return entries
 
 
-def _check_size(unpacked: int, path: Path, reading: ImportContext) -> None:
-    if unpacked > reading.max_size:
+def _check_size(unpacked: int, path: Path, context: ImportContext) -> None:
+    if unpacked > context.max_size:
         raise InputError(
-            f"The bundle unpacks to {unpacked:,} bytes, and the limit is {reading.max_size:,}. "
+            f"The bundle unpacks to {unpacked:,} bytes, and the limit is {context.max_size:,}. "
             "--max-size sets it."
         )
     if unpacked > (limit := MAX_DOCUMENT_BYTES + MAX_COMPRESSION * path.stat().st_size):
@@ -226,10 +230,10 @@ def _read_manifest(archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]
     return _Manifest.model_validate(found)
 
 
-def _parcel(archive: zipfile.ZipFile, run_id: str, manifest: _Manifest) -> RunExport:
+def _run_export(archive: zipfile.ZipFile, run_id: str, manifest: _Manifest) -> RunExport:
     folder = f"runs/{run_id}"
     name = f"{folder}/run.json"
-    with naming_faults(name):
+    with faults_as_input_errors(name):
         run = PortableRun.model_validate(parse_json(_read_document(archive, name), name))
     if run.id != run_id or not run.record_id:
         raise _altered(f"{name} is not the run that its folder names")
@@ -252,5 +256,5 @@ def _parcel(archive: zipfile.ZipFile, run_id: str, manifest: _Manifest) -> RunEx
 
 
 def _figures(archive: zipfile.ZipFile, name: str) -> Figures:
-    with naming_faults(name), _noticing_damage():
+    with faults_as_input_errors(name), _damage_as_input_error():
         return Figures.model_validate_json(_read_document(archive, name))

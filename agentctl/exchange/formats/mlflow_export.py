@@ -16,7 +16,7 @@ from agentctl.exchange.formats import mlflow_fields
 from agentctl.exchange.formats.mlflow_import import DATABASE_NAME, OUR_ID_TAG, is_mlflow_database
 from agentctl.store.db.connection import Store
 from agentctl.store.records.bodies import MLFLOW_STATUSES
-from agentctl.store.transfer.exports import parcels
+from agentctl.store.transfer.exports import export_runs
 from agentctl.store.transfer.portable import PortableRun, RunExport
 from agentctl.store.types import DISPENSABLE_FILE, short_id, stored_number
 
@@ -41,7 +41,7 @@ MAX_METRICS, MAX_PAIRS = 1000, 100
 def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.ERROR)
-    uri, artifacts = _places(target)
+    uri, artifacts = _tracking_uris(target)
     try:
         client = MlflowClient(uri, uri)
         found = client.get_experiment_by_name(EXPERIMENT)
@@ -50,12 +50,12 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -
         )
         theirs = {run.data.tags.get(OUR_ID_TAG): run for run in _runs_in(client, experiment)}
         runs = []
-        for parcel in parcels(store, run_ids, weights=weights, only_intact=False):
-            runs.append(run := parcel.run)
+        for export in export_runs(store, run_ids, weights=weights, only_intact=False):
+            runs.append(run := export.run)
             if run.id not in theirs:
                 started = int(run.created_at * 1000)
                 theirs[run.id] = client.create_run(experiment, started, {OUR_ID_TAG: run.id})
-            _write_results(client, theirs[run.id], parcel, store.run_folder(run.id))
+            _write_results(client, theirs[run.id], export, store.run_folder(run.id))
         # MLflow picks the ids, so relations can be written only now.
         for run in runs:
             _write_labels(client, run, theirs)
@@ -67,7 +67,7 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -
     return uri
 
 
-def _places(target: str) -> tuple[str, str | None]:
+def _tracking_uris(target: str) -> tuple[str, str | None]:
     """The tracking address, and where a new experiment keeps its artifacts."""
     if target.startswith(("http://", "https://")):
         # Its default is to keep trying for minutes.
@@ -91,15 +91,15 @@ def _runs_in(client: MlflowClient, experiment: str) -> Iterator[Any]:
         yield from page
 
 
-def _write_results(client: MlflowClient, theirs: Any, parcel: RunExport, folder: Path) -> None:
-    run, run_id = parcel.run, theirs.info.run_id
+def _write_results(client: MlflowClient, theirs: Any, export: RunExport, folder: Path) -> None:
+    run, run_id = export.run, theirs.info.run_id
     if FIGURES_TAG not in theirs.data.tags:
         settings = _flat(run.source.get("settings") or run.spec)
         settings |= _flat({key: getattr(run, key) for key in ("env", "algo", "seed")})
         params = [Param(*each) for each in _fitted(settings, MAX_PARAM_LENGTH).items()]
         for batch in _batches(iter(params), MAX_PAIRS):
             client.log_batch(run_id, params=batch)
-        for batch in _batches(_metrics(parcel), MAX_METRICS):
+        for batch in _batches(_metrics(export), MAX_METRICS):
             client.log_batch(run_id, metrics=batch)
         client.set_tag(run_id, FIGURES_TAG, run.record_id)
     if run.files and WEIGHTS_TAG not in theirs.data.tags:
@@ -111,8 +111,8 @@ def _write_results(client: MlflowClient, theirs: Any, parcel: RunExport, folder:
     client.set_terminated(run_id, MLFLOW_STATUSES[run.status], int(run.ended_at * 1000))
 
 
-def _metrics(parcel: RunExport) -> Iterator[Metric]:
-    figures, started = parcel.figures(), int(parcel.run.created_at * 1000)
+def _metrics(export: RunExport) -> Iterator[Metric]:
+    figures, started = export.figures(), int(export.run.created_at * 1000)
     for key, last in figures.last.items():
         # Times are not recorded. These keep the order, and make a second sending harmless.
         for index, (step, value) in enumerate(figures.points.get(key) or [last]):
@@ -156,16 +156,16 @@ def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     return flat
 
 
-def _fitted(pairs: Mapping[str, str], longest: int) -> dict[str, str]:
-    for key in (key for key, value in pairs.items() if len(value) > longest):
+def _fitted(pairs: Mapping[str, str], max_length: int) -> dict[str, str]:
+    for key in (key for key, value in pairs.items() if len(value) > max_length):
         warnings.warn(
-            f"{key} is cut to the {longest:,} characters that MLflow holds.", stacklevel=1
+            f"{key} is cut to the {max_length:,} characters that MLflow holds.", stacklevel=1
         )
-    return {_key(key): value[:longest] for key, value in pairs.items()}
+    return {_key(key): value[:max_length] for key, value in pairs.items()}
 
 
 def _key(text: str) -> str:
-    """MLflow wants keys that could be relative paths."""
+    """The text as a key that MLflow takes: one that could be a relative path."""
     parts = re.sub(r"[^\w./ -]", "_", text)[:MAX_KEY_LENGTH].split("/")
     key = "/".join(re.sub(r"^\.+|^$", "_", part) for part in parts)[:MAX_KEY_LENGTH]
     if key != text:

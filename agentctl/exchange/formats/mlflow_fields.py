@@ -17,7 +17,7 @@ _SYSTEM_TAGS = ("mlflow.", "pcs.", "agentctl.", "sb3_agent_run")
 
 
 def run_id_for(text: str) -> str:
-    """The same for the same run, which is why importing twice adds nothing."""
+    """Our id for another tool's run. It never varies, which is why importing twice adds nothing."""
     is_usable = re.fullmatch(r"[0-9a-f]{32}", text)
     return text if is_usable else hashlib.sha256(text.encode()).hexdigest()[:32]
 
@@ -30,7 +30,7 @@ def tracked_fields(info: Mapping[str, Any], tags: Mapping[str, str]) -> dict[str
         "command": tags.get("mlflow.source.name"),
         "git_commit": tags.get("mlflow.source.git.commit"),
     }
-    notes = [tags[key] for key in ("mlflow.note.content",) if tags.get(key)]
+    notes = [note] if (note := tags.get("mlflow.note.content")) else []
     if status not in _STATUSES:
         notes.append(f"It was {status} when it was imported, so its figures may be incomplete.")
     if place := info.get("artifact_uri"):

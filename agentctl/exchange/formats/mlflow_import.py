@@ -15,7 +15,7 @@ from typing import Any
 from agentctl.errors import InputError
 from agentctl.exchange.formats import mlflow_fields
 from agentctl.exchange.interface import ImportContext, own_file
-from agentctl.exchange.validation import naming_faults
+from agentctl.exchange.validation import faults_as_input_errors
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
 from agentctl.system.files import parse_yaml, read_text
 
@@ -31,7 +31,7 @@ Logged = tuple[str, int, int, float]
 
 
 @dataclass(frozen=True)
-class _Tracked:
+class _MlflowRun:
     id: str
     experiment: str | None
     info: Mapping[str, Any]
@@ -51,28 +51,28 @@ def recognises(path: Path) -> bool:
         return False
 
 
-def diagnose(file: Path, reading: ImportContext) -> None:
+def diagnose(file: Path, context: ImportContext) -> None:
     """Raises for a SQLite database that is damaged, or is another program's."""
     if _database(file):
         _require_mlflow_database(file)
 
 
-def read(path: Path, reading: ImportContext) -> list[RunExport]:
-    with naming_faults(path):
-        found = [run for each in _run_folders(path) if (run := _from_folder(each, reading))]
+def read(path: Path, context: ImportContext) -> list[RunExport]:
+    with faults_as_input_errors(path):
+        found = [run for each in _run_folders(path) if (run := _from_folder(each, context))]
         if database := _database(path):
             with _as_input_error(database):
-                found += _from_database(database, reading)
+                found += _from_database(database, context)
         active = {run.id: run for run in found if run.info.get("lifecycle_stage") != "deleted"}
         if deleted := len({run.id for run in found}) - len(active):
-            reading.notes.append(f"Left out: {deleted:,} deleted in MLflow.")
+            context.notes.append(f"Left out: {deleted:,} deleted in MLflow.")
         if any(run.info.get("artifact_uri") for run in active.values()):
-            reading.notes.append("MLflow's artifacts were not copied. Each run notes their place.")
+            context.notes.append("MLflow's artifacts were not copied. Each run notes their place.")
         outers = {run.tags.get(mlflow_fields.OUTER_TAG) for run in active.values()}
-        return [_parcel(run, is_outer=run.id in outers) for run in active.values()]
+        return [_run_export(run, is_outer=run.id in outers) for run in active.values()]
 
 
-def _parcel(run: _Tracked, *, is_outer: bool) -> RunExport:
+def _run_export(run: _MlflowRun, *, is_outer: bool) -> RunExport:
     fields = mlflow_fields.tracked_fields(run.info, run.tags)
     if is_outer and not run.has_metrics and "run_type" not in run.tags:
         fields["type"] = "group"
@@ -83,11 +83,12 @@ def _parcel(run: _Tracked, *, is_outer: bool) -> RunExport:
     seed, algo = fields["seed"] or "", fields["algo"]
     fields["seed"] = int(seed) if seed.isdecimal() and len(seed) < 19 else None
     source = {"format": "mlflow", "settings": dict(run.params)}
-    source |= {"copy_of": run.tags[OUR_ID_TAG]} if OUR_ID_TAG in run.tags else {}
+    if OUR_ID_TAG in run.tags:
+        source["copy_of"] = run.tags[OUR_ID_TAG]
     outer, trainer = (
         run.tags.get(tag) for tag in (mlflow_fields.OUTER_TAG, mlflow_fields.MODEL_INPUT_TAG)
     )
-    with naming_faults(f"MLflow's run {run.id}"):
+    with faults_as_input_errors(f"MLflow's run {run.id}"):
         portable = PortableRun(
             **fields | {"algo": algo and algo.lower()},
             id=mlflow_fields.run_id_for(run.id),
@@ -98,9 +99,12 @@ def _parcel(run: _Tracked, *, is_outer: bool) -> RunExport:
     return RunExport(portable, partial(_figures, run))
 
 
-def _figures(run: _Tracked) -> Figures:
+def _figures(run: _MlflowRun) -> Figures:
     points = defaultdict(list)
-    with naming_faults(f"the metrics of MLflow's run {run.id}"), _as_input_error("the database"):
+    with (
+        faults_as_input_errors(f"the metrics of MLflow's run {run.id}"),
+        _as_input_error("the database"),
+    ):
         for key, step, _, value in sorted(run.metrics(), key=lambda each: each[:3]):
             # MLflow's database holds infinity as the largest number.
             is_infinite = abs(value) == sys.float_info.max
@@ -141,9 +145,9 @@ def _connect(file: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)
 
 
-def _from_database(file: Path, reading: ImportContext) -> list[_Tracked]:
+def _from_database(file: Path, context: ImportContext) -> list[_MlflowRun]:
     _require_mlflow_database(file)
-    query = reading.resources.enter_context(closing(_connect(file))).execute
+    query = context.resources.enter_context(closing(_connect(file))).execute
     tags: defaultdict[str, dict[str, str]] = defaultdict(dict)
     params: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for pairs, table in ((tags, "tags"), (params, "params")):
@@ -160,7 +164,7 @@ def _from_database(file: Path, reading: ImportContext) -> list[_Tracked]:
     rows = query("SELECT * FROM runs")
     names = [column[0] for column in rows.description]
     return [
-        _Tracked(
+        _MlflowRun(
             run_id,
             experiments.get(info["experiment_id"]),
             info | {"run_name": info.get("name")},
@@ -175,7 +179,7 @@ def _from_database(file: Path, reading: ImportContext) -> list[_Tracked]:
 
 
 def _run_folders(path: Path) -> Iterator[Path]:
-    """`path` can be a run, an experiment, `mlruns`, or the folder that holds that."""
+    """The run folders under `path`: a run, an experiment, `mlruns`, or the folder above that."""
     for pattern in ("", "*/", "*/*/", "mlruns/*/*/") if path.is_dir() else ():
         for meta in sorted(path.glob(f"{pattern}meta.yaml")):
             is_run = re.fullmatch(r"[0-9a-f]{32}", meta.parent.resolve().name)
@@ -183,9 +187,9 @@ def _run_folders(path: Path) -> Iterator[Path]:
                 yield meta.parent
 
 
-def _from_folder(folder: Path, reading: ImportContext) -> _Tracked | None:
+def _from_folder(folder: Path, context: ImportContext) -> _MlflowRun | None:
     def files(kind: str) -> dict[str, Path]:
-        """A key with slashes is a path."""
+        """The run's files of one kind, by key. A key with slashes is a path."""
         found = (each for each in (folder / kind).rglob("*") if not each.is_dir())
         return {
             each.relative_to(folder / kind).as_posix(): own_file(folder, each)
@@ -204,7 +208,7 @@ def _from_folder(folder: Path, reading: ImportContext) -> _Tracked | None:
                 except ValueError:
                     if line.endswith("\n"):
                         raise InputError(f"{file} has a line that is no point: {line!r}") from None
-                    reading.notes.append(f"The last line of {file} was torn, and is left out.")
+                    context.notes.append(f"The last line of {file} was torn, and is left out.")
 
     def described(meta: Path) -> dict[str, Any]:
         found = parse_yaml(read_text(meta), meta) if meta.is_file() else None
@@ -214,11 +218,11 @@ def _from_folder(folder: Path, reading: ImportContext) -> _Tracked | None:
     # Datasets and their links have folders of the same shape.
     if not info.keys() & {"run_id", "run_uuid"}:
         if (folder / "metrics").is_dir():
-            reading.notes.append(f"Left out: {folder}, whose meta.yaml is damaged.")
+            context.notes.append(f"Left out: {folder}, whose meta.yaml is damaged.")
         return None
     around = described(folder.resolve().parent / "meta.yaml")
     info["run_name"] = info.get("run_name") or info.get("name")
-    return _Tracked(
+    return _MlflowRun(
         folder.resolve().name,
         str(around["name"]) if "name" in around else None,
         info | {"status": _STATUS_NAMES.get(info.get("status", 0), info.get("status"))},

@@ -16,7 +16,7 @@ from agentctl.exchange.formats.mlflow_fields import point
 from agentctl.exchange.formats.zoo_logs import ZooLog
 from agentctl.exchange.formats.zoo_models import convert, planned_steps
 from agentctl.exchange.interface import ImportContext
-from agentctl.exchange.validation import naming_faults
+from agentctl.exchange.validation import faults_as_input_errors
 from agentctl.runs.facts import setting_identifier
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
 from agentctl.store.write.summary import reward_statistics
@@ -28,31 +28,34 @@ _STATISTICS_NOTE = "The Zoo keeps only its last normalisation statistics. All ch
 @dataclass(frozen=True)
 class _Imported:
     log: ZooLog
-    parcel: RunExport
+    export: RunExport
 
 
 def recognises(path: Path) -> bool:
     return next(_settings_folders(path), None) is not None
 
 
-def read(path: Path, reading: ImportContext) -> list[RunExport]:
+def read(path: Path, context: ImportContext) -> list[RunExport]:
     logs = [_open(folder) for folder in _settings_folders(path)]
     parents: dict[str, ZooLog | None] = {}
     for log in logs:
         parents[log.id] = parent = _parent(log, logs)
         if parent and parent.id not in {each.id for each in logs}:
-            reading.notes.append(f"{parent.folder} comes along: a run here started from it.")
+            context.notes.append(f"{parent.folder} comes along: a run here started from it.")
             logs.append(parent)
     done: dict[str, _Imported] = {}
     for log in sorted(logs, key=lambda log: log.started):
         parent = parents[log.id]
-        with naming_faults(log.folder):
-            done[log.id] = _import(log, done.get(parent.id) if parent else None, reading)
-    return [each.parcel for each in done.values()]
+        with faults_as_input_errors(log.folder):
+            done[log.id] = _import(log, done.get(parent.id) if parent else None, context)
+    return [each.export for each in done.values()]
 
 
 def _settings_folders(path: Path) -> Iterator[Path]:
-    """`path` can be one run's folder, an algorithm's, the log folder, or the folder above that."""
+    """Each run's inner folder, which holds its settings.
+
+    `path` can be one run's folder, an algorithm's, the log folder, or the folder above that.
+    """
     for depth in range(5) if path.is_dir() else ():
         for file in sorted(path.glob("*/" * depth + "args.yml")):
             if file.with_name("config.yml").exists():
@@ -60,12 +63,15 @@ def _settings_folders(path: Path) -> Iterator[Path]:
 
 
 def _open(settings_folder: Path) -> ZooLog:
-    with naming_faults(settings_folder.parent):
+    with faults_as_input_errors(settings_folder.parent):
         return ZooLog(settings_folder)
 
 
 def _parent_path(log: ZooLog) -> tuple[str, ...]:
-    """It may be a path of another machine, with either kind of slash."""
+    """The parts of the path that `trained_agent` names.
+
+    It may be a path of another machine, with either kind of slash.
+    """
     return PureWindowsPath(str(log.args.get("trained_agent") or "")).parts
 
 
@@ -75,15 +81,15 @@ def _parent(log: ZooLog, logs: Sequence[ZooLog]) -> ZooLog | None:
     if not named:
         return None
 
-    def likeness(other: ZooLog) -> int:
+    def similarity(other: ZooLog) -> int:
         pairs = zip(reversed(named), reversed(other.folder.parts), strict=False)
         return next((index for index, (a, b) in enumerate(pairs) if a != b), len(named))
 
     beside = (log.folder.parent / named[-1]).glob("*/config.yml") if named[-1] != ".." else ()
     known = {each.id: each for each in (*(_open(file.parent) for file in beside), *logs)}
     earlier = [each for each in known.values() if each.started < log.started]
-    best = max(map(likeness, earlier), default=0)
-    alike = [each for each in earlier if likeness(each) == best]
+    best = max(map(similarity, earlier), default=0)
+    alike = [each for each in earlier if similarity(each) == best]
     # Every log folder has a `ppo/Env_1`. If more than that was named, more has to match,
     # unless the run itself went into the folder of that name, which has since been renamed.
     own_root = PureWindowsPath(str(log.args.get("log_folder") or "")).parts[-1:]
@@ -93,7 +99,7 @@ def _parent(log: ZooLog, logs: Sequence[ZooLog]) -> ZooLog | None:
     return alike[0] if len(alike) == 1 and best >= needed else None
 
 
-def _import(log: ZooLog, parent: _Imported | None, reading: ImportContext) -> _Imported:
+def _import(log: ZooLog, parent: _Imported | None, context: ImportContext) -> _Imported:
     name = f"{log.folder.parent.name}/{log.folder.name}"
     final = log.models.get("final")
     is_whole = final and final.step >= planned_steps(log)
@@ -116,7 +122,7 @@ def _import(log: ZooLog, parent: _Imported | None, reading: ImportContext) -> _I
     }
     prior = 0, 0
     if parent:
-        trainer = parent.parcel.run
+        trainer = parent.export.run
         taken = parent.log.checkpoint_name(_parent_path(log)[-1]) or "final"
         step = parent.log.models[taken].step if taken in parent.log.models else trainer.step_count
         episodes = parent.log.episodes_until(step)
@@ -127,11 +133,11 @@ def _import(log: ZooLog, parent: _Imported | None, reading: ImportContext) -> _I
     files = {}
     try:
         if log.models:
-            converted = convert(log, parent.log if parent else None, prior, trust=reading.trust)
+            converted = convert(log, parent.log if parent else None, prior, trust=context.trust)
             spec, files = converted.spec, converted.files
             setting = setting_identifier(spec, None)
             if fields["model_input_run"]:
-                origin = parent.parcel.run.setting_id if parent else fields["model_input_run"]
+                origin = parent.export.run.setting_id if parent else fields["model_input_run"]
                 setting = identifier([setting, origin, fields.get("input_checkpoint")])
             fields |= {
                 "spec": spec.to_json(),
@@ -142,16 +148,17 @@ def _import(log: ZooLog, parent: _Imported | None, reading: ImportContext) -> _I
                 "checkpoints": converted.checkpoints,
                 "files": converted.hashes,
             }
-            fields["notes"] += [_STATISTICS_NOTE] * converted.has_statistics
+            if converted.has_statistics:
+                fields["notes"].append(_STATISTICS_NOTE)
     except (InputError, SpecError) as error:
         fields["notes"].append(f"Its model was left out. {error}")
-        reading.notes.append(f"The model of {name} was left out. {error}")
+        context.notes.append(f"The model of {name} was left out. {error}")
     run = PortableRun(**fields)
     return _Imported(log, RunExport(run, partial(_figures, log, run), files))
 
 
 def _figures(log: ZooLog, run: PortableRun) -> Figures:
-    with naming_faults(log.folder):
+    with faults_as_input_errors(log.folder):
         played, evaluations = log.episodes(), log.evaluations()
         rewards = [each.reward for each in played]
         summary = reward_statistics(rewards) | {

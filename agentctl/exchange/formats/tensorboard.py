@@ -9,7 +9,7 @@ from typing import Any
 from agentctl.agents.errors import missing_extra
 from agentctl.errors import InputError
 from agentctl.store.db.connection import Store
-from agentctl.store.transfer.exports import parcels
+from agentctl.store.transfer.exports import export_runs
 from agentctl.store.transfer.portable import RunExport
 from agentctl.store.types import short_id, stored_number
 from agentctl.system.files import writing_whole
@@ -28,8 +28,8 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -
     if root.exists() and not root.is_dir():
         raise InputError(f"TensorBoard reads a folder, and {root} is a file.")
     earlier = {file.suffix[1:]: file for file in root.glob("*/events.out.tfevents.*")}
-    for parcel in parcels(store, run_ids, weights=False, only_intact=False):
-        run, (first, *rest) = parcel.run, _events(parcel)
+    for export in export_runs(store, run_ids, weights=False, only_intact=False):
+        run, (first, *rest) = export.run, _events(export)
         if not rest:
             continue
         words = run.name or " ".join(filter(None, [run.type, run.algo, run.env]))
@@ -47,9 +47,12 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -
     return str(root)
 
 
-def _events(parcel: RunExport) -> Iterator[Any]:
-    """Points have no time of their own, so all get that of the run's start."""
-    figures, started = parcel.figures(), parcel.run.created_at
+def _events(export: RunExport) -> Iterator[Any]:
+    """The run's metrics as events.
+
+    Points have no time of their own, so all get that of the run's start.
+    """
+    figures, started = export.figures(), export.run.created_at
     yield Event(wall_time=started, file_version="brain.Event:2")
     events: dict[tuple[int, int], Any] = {}
     for key, last in figures.last.items():

@@ -23,7 +23,7 @@ MAX_UNPACKED_MODEL_BYTES = 8 * 10**9
 MAX_UNPACKED_DATA_BYTES = 256 * 10**6
 
 
-class Played(NamedTuple):
+class ZooEpisode(NamedTuple):
     step: int
     reward: float
     length: int
@@ -49,7 +49,7 @@ class SavedModel:
 
 
 class ZooLog:
-    """`settings_folder` is the inner one, which is named after the env."""
+    """One run's log folder. `settings_folder` is the inner one, which is named after the env."""
 
     def __init__(self, settings_folder: Path) -> None:
         self.settings_folder = settings_folder.resolve()
@@ -70,7 +70,7 @@ class ZooLog:
 
     @cached_property
     def models(self) -> dict[str, SavedModel]:
-        """By the names of our checkpoints."""
+        """The saved models, by the names of our checkpoints."""
         names = {
             file: self.checkpoint_name(file.name) for file in sorted(self.folder.glob("*.zip"))
         }
@@ -94,14 +94,17 @@ class ZooLog:
     def episodes_until(self, step: int) -> int:
         return bisect_right(self._episode_steps, step)
 
-    def episodes(self) -> list[Played]:
-        """In the order in which they ended. Envs step together, which gives each one's step."""
+    def episodes(self) -> list[ZooEpisode]:
+        """The training episodes, in the order in which they ended.
+
+        Envs step together, which gives each one's step.
+        """
         played = []
         for file in self._monitors:
             steps = 0
             for reward, length, _ in self._rows(file):
                 steps += length * len(self._monitors)
-                played.append(Played(steps, reward, length))
+                played.append(ZooEpisode(steps, reward, length))
         played.sort(key=lambda episode: episode.step)
         final = self.models.get("final")
         if final and played and played[-1].step > final.step:
@@ -110,7 +113,7 @@ class ZooLog:
             return [each._replace(step=round(each.step * scale)) for each in played]
         return played
 
-    def evaluations(self) -> list[list[Played]]:
+    def evaluations(self) -> list[list[ZooEpisode]]:
         import numpy as np
 
         file = self.folder / "evaluations.npz"
@@ -122,7 +125,7 @@ class ZooLog:
         ):
             columns = [saved[name].tolist() for name in ("timesteps", "results", "ep_lengths")]
         return [
-            [Played(step, *episode) for episode in zip(rewards, lengths, strict=True)]
+            [ZooEpisode(step, *episode) for episode in zip(rewards, lengths, strict=True)]
             for step, rewards, lengths in zip(*columns, strict=True)
         ]
 

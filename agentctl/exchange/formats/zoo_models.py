@@ -32,11 +32,16 @@ class Converted:
 def convert(
     log: ZooLog, parent: ZooLog | None, prior: tuple[int, int], *, trust: bool
 ) -> Converted:
-    """`prior` is the steps and episodes behind its model input. An error says why it cannot."""
+    """The run's spec and checkpoints. Raises an error that says why, if it cannot have them.
+
+    `prior` is the steps and episodes behind its model input.
+    """
     if (algo := ALGORITHMS_BY_ZOO_NAME.get(log.args["algo"])) is None:
         raise InputError(f"agentctl does not have the algorithm {log.args['algo']}.")
     env, values = log.args["env"], _settings(log, algo, None)
-    packages = [*["rl_zoo3.import_envs"] * ("NoVel-" in env), *(log.args.get("gym_packages") or [])]
+    packages = list(log.args.get("gym_packages") or [])
+    if "NoVel-" in env:
+        packages.insert(0, "rl_zoo3.import_envs")
     connectors = tuple(values.get("connectors", ()))
     # A continued run takes over its parent's statistics, whatever its own settings say.
     pickles = [each.settings_folder / STATISTICS_FILE for each in (log, parent) if each]
@@ -48,7 +53,9 @@ def convert(
         EnvRecipe(env, values.get("env_args", {}), tuple(values.get("wrappers", ()))),
         AgentRecipe(algo, values.get("policy", "MlpPolicy"), 1, values.get("set", {}), connectors),
     )
-    needs_trust += [*packages, *[f"the pickle {STATISTICS_FILE}"] * has_statistics]
+    needs_trust += packages
+    if has_statistics:
+        needs_trust.append(f"the pickle {STATISTICS_FILE}")
     if needs_trust and not trust:
         raise InputError(
             f"It needs {', '.join(needs_trust)}. If you trust that, import it again with --trust."
@@ -105,7 +112,7 @@ def _settings(log: ZooLog, algo: str, normalize: dict[str, Any] | None) -> Mappi
 
 
 def _env_id(env: str, packages: list[str]) -> str:
-    """With the one of the Zoo's `--gym-packages` that registers it."""
+    """The env's id, with the one of the Zoo's `--gym-packages` that registers it."""
     from agentctl.agents.envs.factory import canonical_env_id, is_registered
     from agentctl.agents.specs.imports import import_module
 

@@ -10,16 +10,16 @@ from agentctl.views import formats
 from agentctl.views.charts.layout import legend, panels, thinned, title
 from agentctl.views.terminal import visible
 
-PICTURE_SUFFIXES = (".png", ".svg")
-PICTURE_POINTS = 4000
+IMAGE_SUFFIXES = (".png", ".svg")
+MAX_IMAGE_POINTS = 4000
 
 
-def check_picture(file: Path) -> None:
-    if file.suffix.lower() not in PICTURE_SUFFIXES:
+def check_image_file(file: Path) -> None:
+    if file.suffix.lower() not in IMAGE_SUFFIXES:
         raise InputError(f"A picture is a .png or an .svg file, and {file} is neither.")
 
 
-def save_picture(curves: Sequence[Curve], file: Path) -> None:
+def save_image(curves: Sequence[Curve], file: Path) -> None:
     try:
         from matplotlib import rc_context
         from matplotlib.figure import Figure
@@ -42,7 +42,7 @@ def save_picture(curves: Sequence[Curve], file: Path) -> None:
         grid = figure.subplots(len(groups), squeeze=False, sharex=True)[:, 0]
         for axes, (key, panel) in zip(grid, groups, strict=True):
             for curve in panel:
-                points = thinned(finite_points(curve.points), PICTURE_POINTS)
+                points = thinned(finite_points(curve.points), MAX_IMAGE_POINTS)
                 axes.plot(
                     [step for step, _ in points],
                     [value for _, value in points],
@@ -52,7 +52,7 @@ def save_picture(curves: Sequence[Curve], file: Path) -> None:
                     label=legend(curve),
                 )
                 if curve.band:
-                    low, high = (thinned(edge, PICTURE_POINTS) for edge in curve.band)
+                    low, high = (thinned(edge, MAX_IMAGE_POINTS) for edge in curve.band)
                     axes.fill_between(
                         [step for step, _ in low],
                         [value for _, value in low],

@@ -40,17 +40,17 @@ def legend(curve: Curve) -> str:
     skipped = len(curve.points) - len(finite_points(curve.points))
     note = skipped and f"({formats.counted(skipped, 'non-finite point')} left out)"
     name = Text(visible(run.name or " ".join(filter(None, [run.algo, run.env]))))
-    # A legend that is wider than its plot would squeeze the curves out of the picture.
+    # A legend that is wider than its plot would squeeze the curves out of the image.
     name.truncate(MAX_NAME_LENGTH, overflow="ellipsis")
     band = curve.band and f"(mean and range of {curve.seed_count} seeds)"
     return " ".join(str(part) for part in (run.short_id, name.plain, band, note) if part)
 
 
-def thinned(points: Series, most: int) -> Series:
+def thinned(points: Series, limit: int) -> Series:
     """Means of equal stretches, when there are more points than could be told apart."""
-    if len(points) <= most:
+    if len(points) <= limit:
         return points
-    edges = [len(points) * index // most for index in range(most + 1)]
+    edges = [len(points) * index // limit for index in range(limit + 1)]
     return [
         (points[end - 1][0], fmean(value for _, value in points[start:end]))
         for start, end in pairwise(edges)

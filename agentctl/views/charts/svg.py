@@ -1,4 +1,4 @@
-"""Lays a curve out for an SVG picture."""
+"""Lays a curve out for an SVG image."""
 
 import math
 from collections.abc import Callable

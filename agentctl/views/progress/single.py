@@ -85,7 +85,7 @@ class Meter:
             self.print_if_due()
 
     def print_if_due(self) -> None:
-        """A line for each tenth of the work, but neither a flood nor a long silence."""
+        """Prints a line for each tenth of the work, but neither a flood nor a long silence."""
         event = self.progress
         if event is None or self._printed_share >= 1:
             return
@@ -99,7 +99,7 @@ class Meter:
                 say("  ".join([*self._position(event), *self._rewards(event)]))
 
     def brief(self) -> str:
-        """For a row among many: the speed, and the most telling reward."""
+        """The speed and the most telling reward, for a row among many."""
         if not self.progress or not self._is_training:
             return "evaluating"
         return "  ".join([*self._position(self.progress)[1:2], *self._rewards(self.progress)[-1:]])

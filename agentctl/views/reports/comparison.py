@@ -73,23 +73,26 @@ def row_documents(comparison: Comparison) -> list[dict[str, Any]]:
 def notes(comparison: Comparison) -> list[str]:
     rows = [row for table in comparison.tables for row in table.rows]
     fewest = {min(map(len, row.cells)) for row in rows}
-    remarks = {
-        "One seed gives no interval: it cannot show how much training varies. Use --seeds 5.": 1
-        in fewest,
-        "With fewer than 5 seeds, an interval is usually too narrow.": fewest & {2, 3, 4},
-        "The tables differ in env or protocol, so their rewards do not compare.": (
-            len(comparison.tables) > 1
-        ),
-        left_out(comparison): comparison.left_out,
-    }
-    return [text for text, applies in remarks.items() if applies]
+    remarks = []
+    if 1 in fewest:
+        remarks.append(
+            "One seed gives no interval: it cannot show how much training varies. Use --seeds 5."
+        )
+    if fewest & {2, 3, 4}:
+        remarks.append("With fewer than 5 seeds, an interval is usually too narrow.")
+    if len(comparison.tables) > 1:
+        remarks.append("The tables differ in env or protocol, so their rewards do not compare.")
+    if comparison.left_out:
+        remarks.append(left_out(comparison))
+    return remarks
 
 
 def left_out(comparison: Comparison) -> str:
     parts = []
     for reason, count in Counter(comparison.left_out.values()).items():
         ids = [short_id(run) for run, why in comparison.left_out.items() if why == reason]
-        parts.append(f"{count:,} {reason} ({', '.join(ids[:3] + ['…'] * (count > 3))})")
+        shown = [*ids[:3], "…"] if count > 3 else ids
+        parts.append(f"{count:,} {reason} ({', '.join(shown)})")
     return f"Left out: {'; '.join(parts)}." if parts else ""
 
 
@@ -163,7 +166,10 @@ def _cells(row: ComparisonRow, best: ComparisonRow) -> list[str]:
 
 
 def _label(row: ComparisonRow) -> str:
-    """The name of a sweep's group is long, and only repeats its settings."""
+    """The row's name, or else its id.
+
+    The name of a sweep's group is long, and only repeats its settings.
+    """
     is_swept = group_spec(row.run).variation is not None
     return row.run.name if row.run.name and not is_swept else row.run.short_id
 
@@ -177,5 +183,8 @@ def _settings(row: ComparisonRow) -> str:
 
 
 def _escaped(text: str) -> str:
-    """An underscore inside a word has no meaning in Markdown, and is common in settings."""
+    """The text with Markdown's special characters escaped.
+
+    An underscore inside a word has no meaning in Markdown, and is common in settings.
+    """
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", visible(text))

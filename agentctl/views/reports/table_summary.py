@@ -18,7 +18,7 @@ Step = Mapping[str, Any]
 _SCORES = {"uniformity": "alike within", "diversity": "different between", "novelty": "new"}
 
 
-def story_document(run: Run, start: Step, steps: Sequence[Step]) -> dict[str, Any]:
+def summary_document(run: Run, start: Step, steps: Sequence[Step]) -> dict[str, Any]:
     spec = spec_of(run)
     assert spec
     recipe = spec.environment
@@ -35,16 +35,17 @@ def story_document(run: Run, start: Step, steps: Sequence[Step]) -> dict[str, An
     }
 
 
-def print_story(story: Mapping[str, Any]) -> None:
-    console, steps, rows = stdout(), story["steps"], story["rows"]
+def print_summary(summary: Mapping[str, Any]) -> None:
+    console, steps, rows = stdout(), summary["steps"], summary["rows"]
 
     def say(text: str, style: str = "") -> None:
         print_trimmed(console, Text(visible(text), style))
 
-    say(f"{story['table']}: {rows:,} rows", "bold")
-    say(f"Columns: {', '.join(story['columns'])}")
-    if story["dropped"]:
-        say(f"Left out: {', '.join(f'{name} ({why})' for name, why in story['dropped'].items())}")
+    say(f"{summary['table']}: {rows:,} rows", "bold")
+    say(f"Columns: {', '.join(summary['columns'])}")
+    if summary["dropped"]:
+        dropped = ", ".join(f"{name} ({why})" for name, why in summary["dropped"].items())
+        say(f"Left out: {dropped}")
     say(
         "Each step shows a few groups of rows. It scores from 0 to 1 for groups that are alike "
         "within, different from each other, and not shown before.",
@@ -52,20 +53,20 @@ def print_story(story: Mapping[str, Any]) -> None:
     )
     console.print()
     say("Start", "bold")
-    _print_sets(console, story["start"], rows)
+    _print_sets(console, summary["start"], rows)
     for number, step in enumerate(steps, start=1):
         say(f"Step {number}. {step['words']}", "bold")
         say(_score(step), "dim")
         _print_sets(console, step, rows)
-    best, last = steps[story["best_step"]], steps[-1]
-    say(f"Best summary found: step {story['best_step'] + 1}", "bold")
+    best, last = steps[summary["best_step"]], steps[-1]
+    say(f"Best summary found: step {summary['best_step'] + 1}", "bold")
     say(_score(best), "dim")
     _print_sets(console, best, rows)
     groups = formats.counted(last["sets_seen"], "group")
     say(f"Shown in all: {groups}, with {last['coverage']:.0%} of the rows.")
     if purity := last.get("best_purity"):
         say(f"Purest group per label: {', '.join(f'{k} {v:.0%}' for k, v in purity.items())}.")
-    say(f"Recorded as run {short_id(story['run'])}.", "dim")
+    say(f"Recorded as run {short_id(summary['run'])}.", "dim")
 
 
 def _score(step: Step) -> str:

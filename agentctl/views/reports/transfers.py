@@ -19,18 +19,18 @@ def print_export(run_ids: Sequence[str], place: str, notes: Sequence[str], as_js
     print(visible(f"Wrote {formats.counted(len(run_ids), 'run')} to {place}{size}."))
 
 
-def print_receipt(receipt: ImportResult, verb: str, where: str, as_json: bool) -> None:
-    _print_notes(receipt.notes)
+def print_import_result(result: ImportResult, verb: str, where: str, as_json: bool) -> None:
+    _print_notes(result.notes)
     if as_json:
-        print_json(asdict(receipt))
+        print_json(asdict(result))
         return
-    sentences = [f"{verb} {formats.counted(len(receipt.imported), 'run')}."]
-    if count := len(receipt.skipped):
+    sentences = [f"{verb} {formats.counted(len(result.imported), 'run')}."]
+    if count := len(result.skipped):
         sentences.append(f"{count:,} {'was' if count == 1 else 'were'} {where} already.")
-    if count := len(receipt.updated):
+    if count := len(result.updated):
         sentences.append(f"Of those, {count:,} gained weights or a later end.")
     print(" ".join(sentences))
-    if receipt.imported and where == "here":
+    if result.imported and where == "here":
         print("Next: agentctl runs tree")
 
 

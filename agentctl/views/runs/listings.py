@@ -24,7 +24,10 @@ EPISODE_CSV_COLUMNS = ("index", "step", "reward", "length", "seed", "ended_by")
 
 
 def print_runs(runs: Sequence[Run], extra_keys: Sequence[str] = ()) -> None:
-    """`extra_keys` are metrics that were filtered or sorted by, which the user will want to see."""
+    """Prints a table of runs.
+
+    `extra_keys` are metrics that were filtered or sorted by, which the user will want to see.
+    """
     columns = [
         Column("id"),
         Column("name", shrink_to=10),
@@ -60,7 +63,10 @@ def print_runs(runs: Sequence[Run], extra_keys: Sequence[str] = ()) -> None:
 
 
 def run_csv_row(run: Run) -> dict[str, Any]:
-    """The reward columns are those of the evaluation, as in every table."""
+    """A run under `RUN_CSV_COLUMNS`.
+
+    The reward columns are those of the evaluation, as in every table.
+    """
     rewards = run.scored_run.metrics if run.scored_run else {}
     return {
         **run_document(run, brief=True),

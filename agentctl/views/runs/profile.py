@@ -30,14 +30,14 @@ def build_profile(timers: Mapping[str, Any]) -> Part:
     def seconds(key: str) -> float:
         return float(timers[key][0]) if key in timers else 0.0
 
-    pieces = [
+    connectors = [
         Part(key.rpartition("/")[2], *timers[key])
         for key in timers
         if "/timers/connectors/" in key and key not in (keys.ADVANTAGES, keys.BATCHES)
     ]
     acting = [
         *_group("env", [*timed("step", keys.ENV_STEP), *timed("reset", keys.ENV_RESET)]),
-        *_group("connectors", pieces),
+        *_group("connectors", connectors),
         *timed("inference", keys.INFERENCE),
     ]
     storing = [*timed("advantages", keys.ADVANTAGES), *timed("replay buffer", keys.REPLAY_ADD)]

@@ -23,7 +23,10 @@ SOURCE_NAMES = {row.name: row.title for row in READABLE}
 
 
 def print_result(run: Run, chain: Sequence[Run]) -> None:
-    """`chain` is the run's model-input chain, ending with the run itself."""
+    """Prints the summary that ends a command.
+
+    `chain` is the run's model-input chain, ending with the run itself.
+    """
     console = stdout()
     console.print(heading(run))
     _print_rewards(console, run)
@@ -75,7 +78,7 @@ def print_run(
 
 
 def details(run: Run) -> list[tuple[str, str]]:
-    """Its settings and provenance, and what else there is to know."""
+    """The run's settings, provenance and notes, as labels and texts."""
     absent = ", ".join(each.name for each in run.absent_checkpoints)
     return [
         *_setting_facts(run),
@@ -86,7 +89,7 @@ def details(run: Run) -> list[tuple[str, str]]:
 
 
 def failure_message(run: Run) -> str:
-    """The exception, and the place that raised it."""
+    """Why a run failed: the exception, and the place that raised it."""
     lines = (run.error or "").strip().splitlines()
     if run.status == "lost":
         return f"Run {run.short_id} is lost. {run.error or ''}"
@@ -120,7 +123,7 @@ def _print_rewards(console: Console, run: Run) -> None:
         [
             label if each is run or each.status == "finished" else f"{label} ({each.status})",
             formats.number(each.metrics.get("episode_count")),
-            Text(formats.mean_and_deviation(each.metrics), "bold" * (label == "evaluation")),
+            Text(formats.mean_and_deviation(each.metrics), "bold" if label == "evaluation" else ""),
             *(formats.reward(each.metrics.get(f"{k}_reward")) for k in ("median", "min", "max")),
             formats.number(each.metrics.get("step_count")),
         ]

@@ -23,9 +23,9 @@ def print_verdict(rerun: Run, verdict: Verdict) -> None:
     weights = {True: "the same, bit for bit", False: "different", None: "not compared: none final"}
     rewards = " then, ".join(map(formats.reward, (verdict.original_reward, rerun.reward)))
     facts: list[tuple[str, Cell]] = [
-        ("weights", weights[verdict.same_weights] * (rerun.type == "learn")),
+        ("weights", weights[verdict.same_weights] if rerun.type == "learn" else ""),
         *((kind, _in_words(episodes)) for kind, episodes in verdict.episodes.items()),
-        ("eval reward", f"{rewards} now" * (rerun.reward is not None)),
+        ("eval reward", f"{rewards} now" if rerun.reward is not None else ""),
     ]
     print_facts(console, facts)
     console.print()

@@ -16,7 +16,7 @@ MAX_RUNS_UNFOLDED = 12
 
 
 def print_tree(roots: Sequence[Node], by: str | None, opened: Callable[[Run], bool]) -> None:
-    """A large group is folded into one line, unless it is `opened`."""
+    """Prints trees of runs. A large group is folded into one line, unless it is `opened`."""
     console, has_folded = stdout(), False
     lines: list[Text] = []
     # Each entry: the node, its parent, the guides of the levels above, and whether it is the last.

@@ -17,7 +17,7 @@ from agentctl.exchange.protocol import API, Delivered, Inventory, Selection, scr
 from agentctl.exchange.transfers import import_bundle, select_runs
 from agentctl.runs.references import find_run
 from agentctl.store.db.connection import Store
-from agentctl.store.transfer.exports import holdings, parcels
+from agentctl.store.transfer.exports import export_runs, holdings
 from agentctl.web.access import Access
 from agentctl.web.routes.dependencies import RUN_HELP, TheRun, TheStore
 
@@ -30,7 +30,7 @@ router = APIRouter()
 
 
 def check_length(request: Request, access: Access) -> None:
-    """Before anything is read. HTTP ends a body at its stated length."""
+    """Refuses too long a body before it is read. HTTP ends it at its stated length."""
     if "transfer-encoding" in request.headers:
         raise HTTPException(411, "A request has to state its Content-Length.")
     limit = access.max_upload if request.scope["path"] == API + _UPLOADS else MAX_REQUEST_BYTES
@@ -85,17 +85,20 @@ async def upload(request: Request, store: TheStore) -> Delivered:
                     stream.write(chunk)
         except ClientDisconnect:
             raise HTTPException(400, "The upload was cut short.") from None
-        reading = ImportContext(
+        context = ImportContext(
             max_size=max(request.app.state.access.max_upload, MAX_UNPACKED_BYTES)
         )
-        return Delivered(**asdict(await run_in_threadpool(import_bundle, store, file, reading)))
+        return Delivered(**asdict(await run_in_threadpool(import_bundle, store, file, context)))
 
 
 def _download(store: Store, run_ids: Sequence[str], weights: bool, name: str) -> StreamingResponse:
-    """Packed first, so that a fault is a refusal and not a file that ends early."""
+    """A response with a bundle of these runs.
+
+    It is packed first, so that a fault is a refusal and not a file that ends early.
+    """
     with ExitStack() as until_packed:
         stream = until_packed.enter_context(tempfile.TemporaryFile())
-        bundle.pack(parcels(store, run_ids, weights=weights), stream)
+        bundle.pack(export_runs(store, run_ids, weights=weights), stream)
         until_packed.pop_all()
     headers = {
         "Content-Length": str(stream.tell()),

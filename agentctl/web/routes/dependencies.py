@@ -17,7 +17,7 @@ from agentctl.store.write.liveness import mark_lost_runs
 from agentctl.views.documents import json_safe
 
 PAGE_SIZE = 50
-LAST_PAGE = 10**9
+MAX_PAGE = 10**9
 RUN_HELP = "An id or its start, a name, a record's identifier, or last."
 
 
@@ -45,7 +45,7 @@ TheRun = Annotated[Run, Depends(_run)]
 @dataclass(frozen=True)
 class Paging:
     request: Request
-    page: Annotated[int, Query(ge=1, le=LAST_PAGE, description=f"Of {PAGE_SIZE} each.")] = 1
+    page: Annotated[int, Query(ge=1, le=MAX_PAGE, description=f"Of {PAGE_SIZE} each.")] = 1
 
     @property
     def offset(self) -> int:

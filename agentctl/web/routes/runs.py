@@ -92,11 +92,12 @@ def episodes(
 @router.get("/runs/{run}/checkpoints/{sha256}/{file}", response_class=FileResponse)
 def checkpoint_file(found: TheRun, sha256: str, file: str) -> FileResponse:
     """A file of a checkpoint, such as `model.zip`."""
-    for saved in (each for each in found.checkpoints if each.sha256 == sha256):
-        for path in (each for each in saved.path.glob("*") if each.name == file):
-            name = f"{found.short_id}-{saved.path.name}-{file}"
-            return FileResponse(path, media_type="application/octet-stream", filename=name)
-    raise HTTPException(404, "The run has no such checkpoint or file.")
+    folders = [saved.path for saved in found.checkpoints if saved.sha256 == sha256]
+    paths = [path for folder in folders for path in folder.glob("*") if path.name == file]
+    if not paths:
+        raise HTTPException(404, "The run has no such checkpoint or file.")
+    name = f"{found.short_id}-{paths[0].parent.name}-{file}"
+    return FileResponse(paths[0], media_type="application/octet-stream", filename=name)
 
 
 @router.get("/leaderboard/")

@@ -12,7 +12,7 @@ from helpers import contents, folder_of, quick, sql
 from agentctl import api
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreError
-from agentctl.store.transfer.exports import parcels
+from agentctl.store.transfer.exports import export_runs
 from agentctl.store.transfer.imports import receive
 from agentctl.store.types import RunFacts
 from agentctl.store.write.edits import create_group
@@ -201,7 +201,7 @@ def test_a_refused_import_leaves_unknown_weights_where_they_were(cli, store):
     shutil.copytree(Path("other/runs", run["id"]), store.run_folder(run["id"]))
     before = contents()
     with closing(Store(Path("other"))) as other:
-        for parcel in parcels(other, [run["id"]], weights=True):
+        for parcel in export_runs(other, [run["id"]], weights=True):
             altered = replace(parcel, run=parcel.run.model_copy(update={"seed": 9}))
             with pytest.raises(StoreError, match="has been altered"):
                 receive(store, [altered], trust=False)
