@@ -116,7 +116,7 @@ class Run(RunFacts):
         return self.scored_run.metrics.get("mean_reward") if self.scored_run else None
 
     def checkpoint(self, name: str) -> Checkpoint | None:
-        return next((each for each in self.checkpoints if each.name == name), None)
+        return next((saved for saved in self.checkpoints if saved.name == name), None)
 
 
 @dataclass(frozen=True)

@@ -63,10 +63,10 @@ def compare(store: Store, named: Sequence[Run], ranges: Mapping[str, ScoreRange]
     for run in named:
         methods, omitted = gather(store, run)
         left_out |= omitted
-        for each in methods:
-            protocols = tuple(cell[0].evaluation.protocol_id for cell in each.cells)
-            by_protocols[protocols][each.run.id] = each
-    tables = [_table(store, list(each.values()), ranges) for each in by_protocols.values()]
+        for method in methods:
+            protocols = tuple(cell[0].evaluation.protocol_id for cell in method.cells)
+            by_protocols[protocols][method.run.id] = method
+    tables = [_table(store, list(alike.values()), ranges) for alike in by_protocols.values()]
     if unused := ranges.keys() - {env for table in tables for env in table.ranges}:
         raise InputError(f"--range names {min(unused)}, and no row here spans it and another env.")
     return Comparison(tables, left_out)
@@ -74,17 +74,17 @@ def compare(store: Store, named: Sequence[Run], ranges: Mapping[str, ScoreRange]
 
 def _table(store: Store, methods: list[Method], given: Mapping[str, ScoreRange]) -> ComparisonTable:
     envs = [cell[0].evaluation.env or "" for cell in methods[0].cells]
-    strata = [[np.array([s.value for s in cell]) for cell in each.cells] for each in methods]
+    strata = [[np.array([s.value for s in cell]) for cell in method.cells] for method in methods]
     ranges = {}
     for index, env in enumerate(envs) if len(envs) > 1 else ():
-        seen = np.concatenate([each[index] for each in strata])
+        seen = np.concatenate([by_env[index] for by_env in strata])
         ranges[env] = given.get(env, (float(seen.min()), float(seen.max())))
-        for each in strata:
-            each[index] = estimates.normalised(each[index], *ranges[env])
+        for by_env in strata:
+            by_env[index] = estimates.normalised(by_env[index], *ranges[env])
 
     iqms = list(map(estimates.interquartile_mean, strata))
     rivals = sorted(range(len(strata)), key=lambda index: -iqms[index])[:MAX_RIVALS]
-    settings = _differing([_settings(each.cells) for each in methods])
+    settings = _differing([_settings(method.cells) for method in methods])
     rows = []
     for index, (method, own) in enumerate(zip(methods, strata, strict=True)):
         scores = [score for cell in method.cells for score in cell]
@@ -139,8 +139,8 @@ def _flat_settings(cell: Cell) -> dict[str, Any]:
     flat |= {f"env_args.{key}": value for key, value in given.pop("env_args").items()}
     options = options_of(type(spec))
     plain = {key: value for key, value in given.items() if options[key].is_setting}
-    models = (each.model for each in cell if each.model and not is_resume(each.model))
-    parents = (short_id(each.model_input_run) for each in models if each.model_input_run)
+    models = (seed.model for seed in cell if seed.model and not is_resume(seed.model))
+    parents = (short_id(model.model_input_run) for model in models if model.model_input_run)
     origin = ",".join(dict.fromkeys(parents)) or None
     facts = {"engine": score.model.engine, "checkpoint": score.evaluation.input_checkpoint}
     return plain | flat | facts | {"from": origin}

@@ -72,7 +72,7 @@ def group_curves(
     for runs in list(settings.values())[:max_settings]:
         finished = [run for run in runs if run.status == "finished"]
         seeds = {run.replicate: run for run in finished or runs}
-        each = [
+        per_seed = [
             curve
             for run in seeds.values()
             for curve in (
@@ -87,7 +87,7 @@ def group_curves(
             else runs[0]
         )
         for key in keys:
-            finite = [finite_points(curve.points) for curve in each if curve.key == key]
+            finite = [finite_points(curve.points) for curve in per_seed if curve.key == key]
             if any(finite):
                 curves.append(_mean_curve(shown_as, key, list(filter(None, finite))))
     return curves
@@ -103,7 +103,7 @@ def _mean_curve(run: Run, key: str, seeds: Sequence[Series]) -> Curve:
     It has the steps of the longest, each from the seeds that have data around that step.
     """
     columns = [
-        (step, [_value_at(each, step) for each in seeds if each[0][0] <= step <= each[-1][0]])
+        (step, [_value_at(curve, step) for curve in seeds if curve[0][0] <= step <= curve[-1][0]])
         for step, _ in max(seeds, key=len)
     ]
     mean, low, high = ([(step, of(values)) for step, values in columns] for of in (fmean, min, max))

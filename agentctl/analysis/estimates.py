@@ -19,7 +19,7 @@ def mean(strata: Strata) -> float:
 
 def median(strata: Strata) -> float:
     """The median over seeds for one env, and over the envs' means for several."""
-    return float(np.median(strata[0] if len(strata) == 1 else [each.mean() for each in strata]))
+    return float(np.median(strata[0] if len(strata) == 1 else [scores.mean() for scores in strata]))
 
 
 def interquartile_mean(strata: Strata) -> float:
@@ -31,7 +31,7 @@ def interval(strata: Strata) -> tuple[float, float] | None:
     if min(map(len, strata)) < 2:
         return None
     # Seeded and sorted, so that the same scores always give the same interval.
-    generator, strata = np.random.default_rng(0), [np.sort(each) for each in strata]
+    generator, strata = np.random.default_rng(0), [np.sort(scores) for scores in strata]
     rows = max(MAX_NUMBERS_AT_ONCE // sum(map(len, strata)), 1)
     means = []
     for done in range(0, RESAMPLES, rows):

@@ -75,7 +75,9 @@ def overview_curves(
 def _runs_with_keys(store: Store, runs: Sequence[Run], *, chain: bool) -> list[Run]:
     """The runs, and enough of those behind and inside them to know every key they can plot."""
     behind = [link for run in runs if chain for link in model_chain(store, run.id)]
-    inside = [each for run in runs if run.type == "group" for each in runs_inside(store, run.id)]
+    inside = [
+        member for run in runs if run.type == "group" for member in runs_inside(store, run.id)
+    ]
     # Our own runs of one algorithm have the same keys. Another tool's can have any.
     alike = {
         run.id if run.source else run.algo: run for run in inside if run.checkpoints or run.source

@@ -38,10 +38,10 @@ def compare_runs(store: Store, original: Run, rerun: Run) -> Verdict:
     if original.evaluation and rerun.evaluation:
         pairs["evaluation"] = original.evaluation, rerun.evaluation
     compared = {kind: _episodes(store, *pair) for kind, pair in pairs.items()}
-    episodes = {kind: each for kind, each in compared.items() if each}
+    episodes = {kind: found for kind, found in compared.items() if found}
     weights = _final_weights(original), _final_weights(rerun)
     then, now = _conditions(original), _conditions(rerun)
-    are_equal = [each.first_difference is None for each in episodes.values()]
+    are_equal = [pair.first_difference is None for pair in episodes.values()]
     return Verdict(
         of=original.id,
         same_weights=weights[0] == weights[1] if all(weights) else None,
@@ -59,7 +59,7 @@ def _episodes(store: Store, original: Run, rerun: Run) -> Episodes | None:
     """
     # By their text, since NaN is not equal to itself.
     then, now = (
-        [(repr(each.reward), each.length) for each in read_episodes(store, run.id)]
+        [(repr(episode.reward), episode.length) for episode in read_episodes(store, run.id)]
         for run in (original, rerun)
     )
     shared = min(len(then), len(now))
@@ -72,7 +72,9 @@ def _episodes(store: Store, original: Run, rerun: Run) -> Episodes | None:
 
 def _final_weights(run: Run) -> str | None:
     saved = (*run.checkpoints, *run.absent_checkpoints)
-    return next((each.weights_sha256 for each in saved if each.name == "final"), None)
+    return next(
+        (checkpoint.weights_sha256 for checkpoint in saved if checkpoint.name == "final"), None
+    )
 
 
 def _conditions(run: Run) -> dict[str, Any]:

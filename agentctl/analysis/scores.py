@@ -101,7 +101,9 @@ def _across_envs(cells: Sequence[Cell], runs: Mapping[str, Run]) -> list[list[Ce
         methods: defaultdict[Hashable, list[Cell]] = defaultdict(list)
         for cell in sorted(cells, key=lambda cell: cell[0].evaluation.env or ""):
             methods[cell[0].evaluation.algo, similarity(cell[0])].append(cell)
-        if all(len({c[0].evaluation.env for c in each}) == len(each) for each in methods.values()):
+        if all(
+            len({c[0].evaluation.env for c in method}) == len(method) for method in methods.values()
+        ):
             return list(methods.values())
     return [[cell] for cell in cells]
 

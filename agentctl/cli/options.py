@@ -27,7 +27,9 @@ def complete_run(incomplete: str) -> list[tuple[str, str]]:
     choices = [("last", "the newest run")]
     for run in runs:
         # A shell may expand what it is offered, so only plain words are.
-        is_plain = run.name and all(each.isalnum() or each in "-_." for each in run.name)
+        is_plain = run.name and all(
+            character.isalnum() or character in "-_." for character in run.name
+        )
         words = [run.short_id, run.name] if run.name and is_plain else [run.short_id]
         choices += [(word, f"{run.type}, {run.status}") for word in words]
     return [choice for choice in choices if choice[0].startswith(incomplete)]

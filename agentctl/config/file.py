@@ -94,7 +94,7 @@ def default_store(config: Config) -> Path:
         return config.store_path or config.file.parent / STORE_NAME
     here = Path.cwd()
     nearest = (folder / STORE_NAME for folder in (here, *here.parents))
-    return next((each for each in nearest if each.is_dir()), here / STORE_NAME)
+    return next((store for store in nearest if store.is_dir()), here / STORE_NAME)
 
 
 def write_template(folder: Path, *, overwrite: bool) -> Path:
@@ -156,7 +156,7 @@ def _experiment_tables(
     }
     tables = {f"{kind}.{name}": value for name, value in named.items()}
     tables[kind] = {key: value for key, value in table.items() if key not in named}
-    return {h: read_layer(f"{FILE_NAME} [{h}]", each, schema) for h, each in tables.items()}
+    return {h: read_layer(f"{FILE_NAME} [{h}]", inner, schema) for h, inner in tables.items()}
 
 
 def _store_path(file: Path, table: Mapping[str, Any]) -> Path | None:

@@ -44,7 +44,7 @@ def _varied(value: Any) -> list[tuple[str, Any]]:
     pairs = []
     for key, item in value.items():
         inner = _varied(item) if isinstance(item, Mapping) else [("", item)]
-        pairs += [(f"{key}.{rest}".removesuffix("."), each) for rest, each in inner]
+        pairs += [(f"{key}.{rest}".removesuffix("."), values) for rest, values in inner]
     return pairs
 
 
@@ -206,7 +206,7 @@ def replaced_lists(layers: Sequence[Layer]) -> list[str]:
         f"{TRAIN[key].flag} replaces the list ({below.sources[key]}), and drops {', '.join(gone)}."
         for key in flags
         if isinstance(flags[key], list)
-        if (gone := [each for each in below.values.get(key, []) if each not in flags[key]])
+        if (gone := [entry for entry in below.values.get(key, []) if entry not in flags[key]])
     ]
 
 

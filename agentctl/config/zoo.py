@@ -92,9 +92,9 @@ def _translate(entry: Mapping[str, Any]) -> dict[str, Any]:
     rest.pop("monitor_kwargs", None)
     connectors = [
         *(
-            each
+            connector
             for call in _calls(rest.pop("vec_env_wrapper", None))
-            for each in _as_connectors(call)
+            for connector in _as_connectors(call)
         ),
         *_scaling_connectors(rest.pop("normalize", False)),
         *_stacking_connectors(rest.pop("frame_stack", None)),

@@ -74,7 +74,7 @@ def _readers_for(path: Path, context: ImportContext) -> list[Reader]:
 def _import_runs(
     store: Store, exports: Sequence[RunExport], context: ImportContext
 ) -> ImportResult:
-    unlisted = {each.run.id: check_run(each.run) for each in exports}
+    unlisted = {export.run.id: check_run(export.run) for export in exports}
     result = receive(store, exports, trust=context.trust)
     notes = [*context.notes, *result.notes]
     if notes[MAX_NOTES + 1 :]:

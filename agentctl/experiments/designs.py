@@ -38,8 +38,11 @@ class Design:
         """Each setting as its changes to the first, which keeps a large grid small."""
         base = self.settings[0].spec.to_json()
         settings = [
-            {"variation": dict(each.variation), "changes": _changes(base, each.spec.to_json(), [])}
-            for each in self.settings
+            {
+                "variation": dict(setting.variation),
+                "changes": _changes(base, setting.spec.to_json(), []),
+            }
+            for setting in self.settings
         ]
         return {"experiment": self.kind, "seeds": [*self.seeds], "base": base, "settings": settings}
 
@@ -50,8 +53,8 @@ class Design:
             data, ("experiment", "seeds", "base", "settings", "trial_run", "config")
         )
         settings = [
-            Setting(each["variation"], parse_training(_changed(data["base"], each["changes"])))
-            for each in data["settings"]
+            Setting(stored["variation"], parse_training(_changed(data["base"], stored["changes"])))
+            for stored in data["settings"]
         ]
         return cls(data["experiment"], settings, data["seeds"])
 
@@ -115,7 +118,7 @@ class _FirstTimeOnly(Observer):
 
 def _changes(base: Any, other: Any, path: list[str]) -> list[Change]:
     if isinstance(base, dict) and isinstance(other, dict) and base.keys() == other.keys():
-        return [each for key in base for each in _changes(base[key], other[key], [*path, key])]
+        return [change for key in base for change in _changes(base[key], other[key], [*path, key])]
     # By text, since Python holds 1, 1.0 and True to be equal.
     return [] if repr(base) == repr(other) else [(path, other)]
 

@@ -53,7 +53,7 @@ def read_values(key: str, given: Any) -> list[str]:
         values = split_values(given)
     else:
         listed = given if isinstance(given, list) else [given]
-        values = [each if isinstance(each, str) else repr(each) for each in listed]
+        values = [item if isinstance(item, str) else repr(item) for item in listed]
     if not values or not all(values):
         problem = "an empty value" if any(values) else "no values"
         raise InputError(f"{key} has {problem}. Write them as in {key}=A,B.")

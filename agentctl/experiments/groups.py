@@ -45,13 +45,16 @@ class OpenGroup:
 def experiment_facts(
     labels: Labels, specs: Sequence[TrainSpec], spec: Mapping[str, Any]
 ) -> RunFacts:
-    envs, algos = {each.environment.id for each in specs}, {each.agent.algo for each in specs}
+    envs, algos = (
+        {planned.environment.id for planned in specs},
+        {planned.agent.algo for planned in specs},
+    )
     env, algo = (shared.pop() if len(shared) == 1 else None for shared in (envs, algos))
     return replace(group_facts(labels), env=env, algo=algo, spec=spec)
 
 
 def design_facts(design: Design, labels: Labels) -> RunFacts:
-    return experiment_facts(labels, [each.spec for each in design.settings], design.to_json())
+    return experiment_facts(labels, [setting.spec for setting in design.settings], design.to_json())
 
 
 def run_design(scheduler: Scheduler, group: OpenGroup, design: Design, experiment_id: str) -> None:
@@ -106,8 +109,8 @@ def open_group(scheduler: Scheduler, facts: RunFacts | Run) -> Iterator[OpenGrou
 
 
 def _count_member(group: OpenGroup, home: OpenGroup, run: Run) -> None:
-    for each in {group, home}:
-        each.left -= is_complete(run)
+    for opened in {group, home}:
+        opened.left -= is_complete(run)
     home.unended -= 1
     if home is not group and not home.unended:
         home.close()

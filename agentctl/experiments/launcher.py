@@ -60,7 +60,7 @@ def names_needing_trust(spec: Mapping[str, Any]) -> list[str]:
             specs = [parse_training(spec["base"])]
             space = read_space(spec["space"].items())
         else:
-            specs, space = [each.spec for each in Design.from_json(spec).settings], {}
+            specs, space = [setting.spec for setting in Design.from_json(spec).settings], {}
         names = unlisted_names(*specs)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"The experiment's spec cannot be read: {describe(error)}") from None

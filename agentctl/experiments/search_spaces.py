@@ -55,7 +55,7 @@ def _dimension(key: str, given: Any) -> Range | list[str]:
         return list(dict.fromkeys(grids.read_values(key, given)))
     call = parse_call(given)
     kinds = (int,) if call.name == "int" else (int, float)
-    are_numbers = all(type(each) in kinds and math.isfinite(each) for each in call.args)
+    are_numbers = all(type(bound) in kinds and math.isfinite(bound) for bound in call.args)
     if call.kwargs or len(call.args) != 2 or not are_numbers or call.args[0] >= call.args[1]:
         raise InputError(f"{key}: write a range as {call.name}(LOW, HIGH), not {given.strip()}.")
     if call.name == "log" and call.args[0] <= 0:

@@ -137,7 +137,7 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
     # However the baselines rank, the best model is among so many.
     boards = [b for b in leaderboards(store, env, len(BASELINES) + 1) if b.model_count]
     if not boards:
-        others = [each for each in queries.known_values(store, "env") if each != env]
+        others = [known for known in queries.known_values(store, "env") if known != env]
         hint = did_you_mean(env, others, "`agentctl leaderboard` shows those that have.")
         raise InputError(f"No model has a finished evaluation on {env!r}.{hint}")
     top = max(boards, key=_standing)
@@ -168,11 +168,11 @@ def _standing(board: Board) -> tuple[bool, int, bool]:
 
 def _checkpoint_with(run: Run, sha256: str | None, name: str | None) -> Checkpoint:
     """The checkpoint with this hash. Its name changes when a newer one takes it."""
-    same = [each for each in run.checkpoints if each.sha256 == sha256]
+    same = [saved for saved in run.checkpoints if saved.sha256 == sha256]
     if not same:
         _require_checkpoints(run)
         raise InputError(f"Run {run.short_id} no longer has the checkpoint {name} that was used.")
-    return next((each for each in same if each.name == name), same[0])
+    return next((saved for saved in same if saved.name == name), same[0])
 
 
 def _require_checkpoints(run: Run) -> None:
@@ -196,10 +196,10 @@ def _pick_checkpoint(run: Run, wanted: str | None) -> Checkpoint:
     _require_checkpoints(run)
     step = (wanted or "").replace(",", "").replace("_", "")
     for name in [wanted] if wanted else ["final", "latest"]:
-        for each in run.checkpoints:
-            if name == each.name or step == str(each.step):
-                return each
-    available = ", ".join(f"{each.name} (step {each.step})" for each in run.checkpoints)
+        for saved in run.checkpoints:
+            if name == saved.name or step == str(saved.step):
+                return saved
+    available = ", ".join(f"{saved.name} (step {saved.step})" for saved in run.checkpoints)
     raise InputError(
         f"Run {run.short_id} has no checkpoint {wanted or 'final'!r}. "
         f"Pass --checkpoint with one of: {available}."

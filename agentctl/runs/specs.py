@@ -1,6 +1,7 @@
 """A stored run's spec as an object. Nothing else reads `Run.spec` key by key."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from agentctl.agents.jobs.kinds import parse_spec
@@ -32,8 +33,11 @@ def spec_of(run: RunFacts) -> Spec | None:
     # Kept on the frozen snapshot, as a cached property would be: a tree asks many times.
     cache = vars(run)
     if _PARSED not in cache:
-        has_one = run.spec and run.type != "group"
-        cache[_PARSED] = parse_spec(run.type, run.spec, strict=False) if has_one else None
+        cache[_PARSED] = None
+        if run.spec and run.type != "group":
+            # A damaged spec must not keep its run out of a listing. `doctor` reports it.
+            with suppress(KeyError, TypeError):
+                cache[_PARSED] = parse_spec(run.type, run.spec, strict=False)
     spec: Spec | None = cache[_PARSED]
     return spec
 

@@ -69,7 +69,7 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
     }
     if brief:
         return document
-    checkpoints = [vars(each) | {"path": str(each.path)} for each in run.checkpoints]
+    checkpoints = [vars(saved) | {"path": str(saved.path)} for saved in run.checkpoints]
     return document | {
         "spec": run.spec,
         "provenance": run.provenance,

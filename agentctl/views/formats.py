@@ -69,7 +69,9 @@ def short_time(seconds: float) -> str:
 
 def compact(value: float) -> str:
     """A number for an axis: 25k, 1.5M."""
-    size, unit = next((each for each in ((1e6, "M"), (1e3, "k")) if abs(value) >= each[0]), (1, ""))
+    size, unit = next(
+        (scale for scale in ((1e6, "M"), (1e3, "k")) if abs(value) >= scale[0]), (1, "")
+    )
     return f"{value / size:.6g}{unit}" if abs(value) < 1e12 else f"{value:.3g}"
 
 

@@ -71,7 +71,7 @@ class Access:
             return False
         if "@" in header or "/" in header:
             return False
-        if is_loopback(name) or name in {each.lower() for each in (self.host, *self.names)}:
+        if is_loopback(name) or name in {known.lower() for known in (self.host, *self.names)}:
             return bool(name)
         return not is_loopback(self.host) and (
             name == socket.gethostname().lower() or _is_address(name)

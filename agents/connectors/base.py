@@ -107,7 +107,7 @@ def batch_of_one(observation: Any) -> Any:
 def stack(observations: Sequence[Any]) -> Any:
     first = observations[0]
     if isinstance(first, dict):
-        return {key: stack([each[key] for each in observations]) for key in first}
+        return {key: stack([observation[key] for observation in observations]) for key in first}
     if isinstance(first, tuple):
         return tuple(stack(part) for part in zip(*observations, strict=True))
     return np.array(observations)

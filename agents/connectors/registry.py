@@ -43,7 +43,10 @@ def canonical_connector(text: str) -> str:
     name = call.name.replace(":", ".")
     signature = inspect.signature(_connector_class(name))
     known = signature.parameters
-    takes_any = any(each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL) for each in known.values())
+    takes_any = any(
+        parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        for parameter in known.values()
+    )
     if takes_any:
         return str(Call(name, call.args, dict(sorted(call.kwargs.items()))))
     if unknown := [key for key in call.kwargs if key not in known]:

@@ -44,7 +44,7 @@ class RandomActor:
     def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> Any:
         if masks is None:
             return [space.sample() for space in self._spaces]
-        return [_sample_legal(*each) for each in zip(self._spaces, masks, strict=True)]
+        return [_sample_legal(*pair) for pair in zip(self._spaces, masks, strict=True)]
 
 
 class GreedyActor:
@@ -133,7 +133,7 @@ def bounded(actions: np.ndarray, space: spaces.Box, squash: bool) -> np.ndarray:
 def _sample(head: Any, generators: Generators) -> np.ndarray:
     found = getattr(head, "distributions", None) or head.distribution
     if isinstance(found, list):
-        columns = [sample_categories(_array(each.probs), generators) for each in found]
+        columns = [sample_categories(_array(part.probs), generators) for part in found]
         return np.stack(columns, axis=1)
     if isinstance(head, distributions.BernoulliDistribution):
         chances = _array(found.probs)

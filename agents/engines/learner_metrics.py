@@ -21,7 +21,7 @@ class LearnerMeter:
         self._has_observation_connectors = bool(pipelines.env_to_module)
         self._pipeline = metrics.timer(keys.pipeline_timer(keys.LEARNER))
         self._pipeline_parts = [
-            *(each.timer for each in pipelines.learner),
+            *(stage.timer for stage in pipelines.learner),
             self.advantages,
             self.batches,
         ]
@@ -53,8 +53,8 @@ class LearnerMeter:
         """The values of this period that the logger does not hold. Call it before `reduce`."""
         sampled = self._model.num_timesteps - self._reported_step
         iterations = self._metrics.timer(keys.TRAINING_STEP).calls
-        if iterations > self._pipeline.calls and any(each.calls for each in self._pipeline_parts):
-            seconds = sum(each.seconds for each in self._pipeline_parts) - self._pipeline.seconds
+        if iterations > self._pipeline.calls and any(timer.calls for timer in self._pipeline_parts):
+            seconds = sum(timer.seconds for timer in self._pipeline_parts) - self._pipeline.seconds
             self._pipeline.add(seconds, iterations - self._pipeline.calls)
         values = {
             **self._parameters,
@@ -85,6 +85,6 @@ def _count_parameters(model: Any) -> dict[str, float]:
     }
     others = set(model.policy.parameters()) - trained
     return {
-        "learners/num_trainable_parameters": sum(each.numel() for each in trained),
-        "learners/num_non_trainable_parameters": sum(each.numel() for each in others),
+        "learners/num_trainable_parameters": sum(weights.numel() for weights in trained),
+        "learners/num_non_trainable_parameters": sum(weights.numel() for weights in others),
     }

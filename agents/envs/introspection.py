@@ -144,7 +144,7 @@ def _check_rewards(env: Any, is_monitored: bool, gaps: SpecGaps) -> None:
     """
     layers = _wrappers_of(env)
     if is_monitored:
-        layers = layers[next(i for i, each in enumerate(layers) if isinstance(each, Monitor)) :]
+        layers = layers[next(i for i, layer in enumerate(layers) if isinstance(layer, Monitor)) :]
     for layer in layers:
         name = type(layer).__name__
         if name not in _PLAIN_WRAPPERS and not isinstance(layer, _KEEP_REWARDS):

@@ -34,9 +34,9 @@ class Checkpointer:
     def has_nan(self) -> bool:
         """Whether the engine's weights or the connectors' state hold NaN."""
         self._engine.sync_to_torch()
-        arrays = [each.detach().cpu().numpy() for each in self._model.policy.parameters()]
+        arrays = [tensor.detach().cpu().numpy() for tensor in self._model.policy.parameters()]
         arrays += self._pipelines.state().values()
-        return any(each.dtype.kind == "f" and np.isnan(each).any() for each in arrays)
+        return any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)
 
     def sync_model(self) -> None:
         """Brings the SB3 model up to date with the engine, or raises Diverged if it holds NaN.

@@ -136,7 +136,7 @@ class EpisodePlayer:
         self._finished[outcome.seed] = outcome
         if not has_more:
             # A new list, because `play` is going through the old one.
-            self._playing = [each for each in self._playing if each != slot]
+            self._playing = [other for other in self._playing if other != slot]
 
     def _reset(self, slot: int) -> bool:
         """Offers the next episode's seed. False if the wrappers kept the reset from the env."""

@@ -86,7 +86,7 @@ class TrainingJob:
         if source and spec.resume:
             self.notices += resume_from(model, source)
             metrics.load_state(source.metrics_state())
-        if any(each.startswith(_NORMALIZE_OBSERVATION) for each in spec.environment.wrappers):
+        if any(wrapper.startswith(_NORMALIZE_OBSERVATION) for wrapper in spec.environment.wrappers):
             self.notices.append(
                 "Checkpoints cannot hold the statistics of NormalizeObservation, so evaluations "
                 "will start without them. --connector normalize keeps them."

@@ -12,8 +12,8 @@ class EpisodeMetrics:
         def reducer(name: str, reduce: str) -> Reducer:
             return metrics.reducer(f"{prefix}/{name}_{reduce}", reduce, window=window)
 
-        self._returns = [reducer("episode_return", each) for each in ("mean", "min", "max")]
-        self._lengths = [reducer("episode_len", each) for each in ("mean", "min", "max")]
+        self._returns = [reducer("episode_return", reduce) for reduce in ("mean", "min", "max")]
+        self._lengths = [reducer("episode_len", reduce) for reduce in ("mean", "min", "max")]
         self._duration = reducer("episode_duration_sec", "mean")
         self._episodes = Counter(metrics, f"{prefix}/num_episodes")
 

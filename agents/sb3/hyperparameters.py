@@ -89,10 +89,12 @@ def resolve_hyperparameters(algo: str, policy: str, given: Mapping[str, Any]) ->
     parameters = _parameters(algorithm_class(algo))
     if "action_noise" in parameters:
         parameters |= {"noise_type": (str | None, None), "noise_std": (float | None, None)}
-    parameters = {name: each for name, each in parameters.items() if name not in _RESERVED}
+    parameters = {
+        name: parameter for name, parameter in parameters.items() if name not in _RESERVED
+    }
     policy_parameters = {
-        name: each
-        for name, each in _parameters(policy_class(algo, policy)).items()
+        name: parameter
+        for name, parameter in _parameters(policy_class(algo, policy)).items()
         if name not in _RESERVED_FOR_POLICY
     }
     for name in given:
@@ -143,10 +145,10 @@ def _parameters(owner: type) -> dict[str, tuple[Any, Any]]:
         if "__init__" not in vars(base):
             continue
         parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
-        for each in parameters:
-            if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL):
-                found.setdefault(each.name, (each.annotation, each.default))
-        if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+        for parameter in parameters:
+            if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+                found.setdefault(parameter.name, (parameter.annotation, parameter.default))
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             break
     return found
 

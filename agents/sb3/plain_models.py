@@ -59,7 +59,9 @@ class PlainModelImporter:
 
     def files_around(self, model_sha256: str, attributes: Mapping[str, Any]) -> dict[str, bytes]:
         """A checkpoint's files but for the zip. `attributes` are the numbers that SB3 put in it."""
-        hashes = {name: hashlib.sha256(each).hexdigest() for name, each in self._shared.items()}
+        hashes = {
+            name: hashlib.sha256(content).hexdigest() for name, content in self._shared.items()
+        }
         hashes[checkpoints.MODEL] = model_sha256
         step = attributes["num_timesteps"]
         manifest = checkpoints.manifest_text(step, self._pipelines, attributes, hashes)

@@ -26,7 +26,9 @@ def check_spaces(algo: str, env_id: str, observations: Space[Any], actions: Spac
         raise SpecError(f"SB3 cannot take {env_id}'s Tuple observations. Add --connector flatten.")
     if not _fits(algo, actions):
         fitting = [
-            name for name, each in ALGORITHMS.items() if _fits(name, actions) and not each.extra
+            name
+            for name, algorithm in ALGORITHMS.items()
+            if _fits(name, actions) and not algorithm.extra
         ]
         fix = f"Try --algo {', '.join(fitting)}." if fitting else "No SB3 algorithm takes them."
         needed = " or ".join(ALGORITHMS[algo].action_spaces)

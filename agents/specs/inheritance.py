@@ -36,7 +36,7 @@ def check_overrides(parent: AgentRecipe, child: AgentRecipe) -> None:
         for name in _ONLY_FOR_NEW_WEIGHTS
         if before["policy_kwargs"].get(name) != after["policy_kwargs"].get(name)
     ]
-    starts = [str(each.get("ent_coef")) for each in (before, after)]
+    starts = [str(hyperparameters.get("ent_coef")) for hyperparameters in (before, after)]
     if starts[0] != starts[1] and all(start.startswith("auto") for start in starts):
         void.append(f"ent_coef={starts[1]}")
     if void:

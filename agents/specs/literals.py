@@ -158,7 +158,7 @@ def _constant(node: ast.expr | None) -> Any:
 
 
 def _keywords(call: ast.Call) -> dict[str, Any]:
-    keywords = {each.arg: _constant(each.value) for each in call.keywords if each.arg}
+    keywords = {keyword.arg: _constant(keyword.value) for keyword in call.keywords if keyword.arg}
     if len(keywords) != len(call.keywords):
         raise ValueError("each argument needs a name of its own")
     return keywords

@@ -85,7 +85,7 @@ def hyperparameters(value: Any) -> dict[str, Any]:
         elif item is None or item == {}:
             flat[key] = {}
         elif isinstance(item, Mapping):
-            flat |= {f"{key}.{inner}": each for inner, each in item.items()}
+            flat |= {f"{key}.{inner}": argument for inner, argument in item.items()}
         else:
             raise ValueError(f"policy_kwargs is a dict such as dict(net_arch=[64]), not {item!r}")
     return flat

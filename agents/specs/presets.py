@@ -35,5 +35,5 @@ def all_presets() -> tuple[Preset, ...]:
 
 def find_preset(env_id: str, algo: str) -> Preset | None:
     return next(
-        (each for each in all_presets() if each.algo == algo and each.matches(env_id)), None
+        (preset for preset in all_presets() if preset.algo == algo and preset.matches(env_id)), None
     )

@@ -30,7 +30,7 @@ def allowed_types(annotation: Any) -> list[Any]:
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """The value in its parameter's type, so that `1` and `1.0` make the same spec."""
-    allowed = [each for each in allowed_types(annotation) if each in _IN_WORDS]
+    allowed = [kind for kind in allowed_types(annotation) if kind in _IN_WORDS]
     if not allowed or allowed == [type(None)]:
         return value
     is_number = type(value) in (int, float) and not math.isnan(value)
@@ -43,5 +43,5 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
         return list(value)
     if type(value) in allowed and not isinstance(value, float):
         return value
-    expected = " or ".join(_IN_WORDS[each] for each in allowed)
+    expected = " or ".join(_IN_WORDS[kind] for kind in allowed)
     raise SpecError(f"{name} must be {expected}, not {value!r}.")

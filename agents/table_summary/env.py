@@ -152,9 +152,9 @@ class TableSummary(gym.Env[np.ndarray, Any]):
     def _show(self, summary: Summary) -> float:
         """Makes this the current summary, and returns the gain in familiarity."""
         self.summary = summary
-        self._keys = [int(self._sets.profile(each).keys[0]) for each in summary]
+        self._keys = [int(self._sets.profile(description).keys[0]) for description in summary]
         self._times_shown.update(self._keys)
-        shown = [self._sets.bits(each) for each in summary]
+        shown = [self._sets.bits(description) for description in summary]
         self._covered = reduce(np.bitwise_or, shown, self._covered)
         if self._purity:
             self._purity.show(shown)
@@ -162,7 +162,7 @@ class TableSummary(gym.Env[np.ndarray, Any]):
 
     def _predict(self) -> np.ndarray:
         """What each action leads to: a row for each of ACTION_FEATURES, a column per action."""
-        tables = [self._moves.table(each)[:5] for each in self.summary]
+        tables = [self._moves.table(description)[:5] for description in self.summary]
         counts, keys, uniformities, diversities, sizes = map(
             np.concatenate, zip(*tables, strict=True)
         )
@@ -208,7 +208,8 @@ class TableSummary(gym.Env[np.ndarray, Any]):
         sets = self._sets
         return {
             "sets": [
-                {"description": sets.text(each), "size": sets.size(each)} for each in self.summary
+                {"description": sets.text(description), "size": sets.size(description)}
+                for description in self.summary
             ],
             "sets_seen": len(self._times_shown),
             "coverage": count_bits(self._covered) / sets.row_count,

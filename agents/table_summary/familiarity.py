@@ -26,8 +26,8 @@ def target_choices(targets: Targets, label: BinnedColumn | None, rows: int) -> l
     if targets == "scattered":
         generator = np.random.default_rng(0)
         some = [
-            generator.choice(each, min(-(-len(each) // 10), SCATTERED_PER_LABEL), replace=False)
-            for each in by_label.values()
+            generator.choice(bits, min(-(-len(bits) // 10), SCATTERED_PER_LABEL), replace=False)
+            for bits in by_label.values()
         ]
         return [np.sort(np.concatenate(some))]
     if str(targets) not in by_label:

@@ -133,13 +133,13 @@ class Moves:
     def _largest(self, candidates: list[Description], max_count: int) -> list[Description]:
         """The largest distinct sets that are large enough, in their own order."""
         sets, kept = self.sets, dict[int, Description]()
-        large = [each for each in candidates if sets.size(each) >= sets.min_rows]
+        large = [candidate for candidate in candidates if sets.size(candidate) >= sets.min_rows]
         if len(large) < 2:
             return []
-        for each in sorted(large, key=lambda each: -sets.size(each)):
+        for candidate in sorted(large, key=lambda found: -sets.size(found)):
             if len(kept) < max_count:
-                kept.setdefault(int(sets.profile(each).keys[0]), each)
-        return [each for each in large if each in kept.values()]
+                kept.setdefault(int(sets.profile(candidate).keys[0]), candidate)
+        return [candidate for candidate in large if candidate in kept.values()]
 
 
 @lru_cache

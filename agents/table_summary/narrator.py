@@ -53,11 +53,11 @@ class Narrator:
         sets = bare.table.sets
         return [
             {
-                "description": sets.text(each),
-                "size": sets.size(each),
-                "stands_out": self._traits(sets, each, bare.table.label),
+                "description": sets.text(description),
+                "size": sets.size(description),
+                "stands_out": self._traits(sets, description, bare.table.label),
             }
-            for each in bare.summary
+            for description in bare.summary
         ]
 
     def _traits(
@@ -66,7 +66,7 @@ class Narrator:
         rows = rows_in(sets.bits(description))
         constrained = {sets.column_of[item] for item in description}
         free = [column for index, column in enumerate(sets.columns) if index not in constrained]
-        traits = sorted((self._trait(column, rows) for column in free), key=lambda each: -each[0])
+        traits = sorted((self._trait(column, rows) for column in free), key=lambda trait: -trait[0])
         striking = [
             text for strength, text in traits[:MAX_TRAITS] if strength >= MIN_TRAIT_STRENGTH
         ]
@@ -86,7 +86,7 @@ class Narrator:
         present = values[rows][~np.isnan(values[rows])]
         if column.ordered and deviation and len(present) > len(rows) / 2:
             own = float(present.mean())
-            mean, overall = (_rough(column, each, deviation) for each in (own, usual))
+            mean, overall = (_rough(column, value, deviation) for value in (own, usual))
             words = ("early", "late") if column.raw.kind == "date" else ("low", "high")
             text = f"{words[own > usual]} {column.name} (mean {mean}; overall {overall})"
             return abs(own - usual) / deviation, text

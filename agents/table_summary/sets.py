@@ -74,7 +74,7 @@ class Sets:
         self._item_keys = np.random.default_rng(0).integers(
             2**63, size=sum(widths), dtype=np.uint64
         )
-        shares = np.array([count_bits(each) for each in self._bitsets]) / self.row_count
+        shares = np.array([count_bits(bitsets) for bitsets in self._bitsets]) / self.row_count
         self._table_gini = self._gini(shares[None])
         self.size = lru_cache(CACHED_SETS)(self._size)
         self.profile = lru_cache(CACHED_SETS)(self._profile)

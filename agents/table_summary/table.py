@@ -129,7 +129,7 @@ class PreparedTable:
 
     def _swap(self) -> Summary:
         """The SWAP start: of the most uniform tenth, takes sets that raise the least distance."""
-        profiles = joined([self.sets.profile(each) for each in self._descents])
+        profiles = joined([self.sets.profile(descent) for descent in self._descents])
         best = np.argsort(-profiles.uniformities, kind="stable")[
             : max(len(self._descents) // 10, K)
         ]

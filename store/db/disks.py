@@ -31,7 +31,7 @@ def network_kind(folder: Path) -> str | None:
         Path(re.sub(r"\\(\d{3})", lambda match: chr(int(match[1], 8)), place)): kind
         for _, place, kind, *_ in (line.split(" ") for line in lines)
     }
-    kind = next((kinds[each] for each in (folder, *folder.parents) if each in kinds), "")
+    kind = next((kinds[place] for place in (folder, *folder.parents) if place in kinds), "")
     return kind if _NETWORK_KINDS.fullmatch(kind) else None
 
 
@@ -44,7 +44,7 @@ def is_writable(file: Path) -> bool:
 
 
 def free_bytes(folder: Path) -> int:
-    usage = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists()))
+    usage = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists()))
     # Some file systems know neither their size nor what is free.
     return usage.free if usage.total else 2**62
 

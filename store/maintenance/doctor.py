@@ -50,8 +50,8 @@ def examine(store: Store, faults: list[str]) -> HealthReport:
         pragma = session.connection().exec_driver_sql
         free_pages = pragma("PRAGMA freelist_count").scalar_one()
         found.unused_database_bytes = free_pages * pragma("PRAGMA page_size").scalar_one()
-    found.file_count, found.file_bytes = len(files), sum(each.size for each in files)
-    found.damaged_files = {each.path: fault for each in files if (fault := each.fault())}
+    found.file_count, found.file_bytes = len(files), sum(file.size for file in files)
+    found.damaged_files = {file.path: fault for file in files if (fault := file.fault())}
     return found
 
 

@@ -15,12 +15,12 @@ def remove_spares(store: Store, kinds: Collection[str]) -> list[Spare]:
     It looks for them under the write lock, so that no import is placing files.
     """
     with store.writing() as session:
-        removed = [each for each in spares(store, session) if each.kind in kinds]
-        for each in removed:
-            if each.path.is_dir() and not each.path.is_symlink():
-                shutil.rmtree(each.path)
+        removed = [spare for spare in spares(store, session) if spare.kind in kinds]
+        for spare in removed:
+            if spare.path.is_dir() and not spare.path.is_symlink():
+                shutil.rmtree(spare.path)
             else:
-                each.path.unlink(missing_ok=True)
+                spare.path.unlink(missing_ok=True)
     return removed
 
 

@@ -154,13 +154,13 @@ def _rows_by_rowid(old: sqlite3.Connection, table: str, columns: str) -> Iterato
 
 
 def _lost_ids(store: Store, old: sqlite3.Connection, new: sqlite3.Connection) -> list[str]:
-    traces = {each.name for each in (store.folder / "runs").glob(OWN_FOLDERS)}
+    traces = {folder.name for folder in (store.folder / "runs").glob(OWN_FOLDERS)}
     traces.update(*new.execute("SELECT outer_run, model_input_run, evaluation_run FROM run"))
     with suppress(sqlite3.DatabaseError):
         # SQLite answers this from an index, which may have survived.
         traces.update(run_id for (run_id,) in old.execute("SELECT id FROM run"))
     here = {run_id for (run_id,) in new.execute("SELECT id FROM run")}
-    return sorted(each for each in traces - here if isinstance(each, str))
+    return sorted(trace for trace in traces - here if isinstance(trace, str))
 
 
 def _relist_files(store: Store, new: sqlite3.Connection) -> None:
@@ -173,7 +173,7 @@ def _relist_files(store: Store, new: sqlite3.Connection) -> None:
         paths = new.execute("SELECT path FROM artifact WHERE run = ?", (number,))
         listed = {path for (path,) in paths}
         place = store.run_folder(run_id) / folder
-        files = {f"{folder}/{each.name}": each for each in place.glob("*") if each.is_file()}
+        files = {f"{folder}/{file.name}": file for file in place.glob("*") if file.is_file()}
         if files.keys() <= listed:
             continue
         hashes = {path: file_hash(file) for path, file in files.items()}

@@ -41,7 +41,9 @@ def spares(store: Store, session: Session) -> list[Spare]:
     statuses = dict(session.exec(select(RunRow.id, RunRow.status)).all())
     listed = listed_folders(store, session, true())
     incoming = (store.folder / staging.FOLDER_NAME).glob(OWN_FOLDERS)
-    found: list[tuple[Kind, Path]] = [("leftover", each) for each in incoming if not is_held(each)]
+    found: list[tuple[Kind, Path]] = [
+        ("leftover", entry) for entry in incoming if not is_held(entry)
+    ]
     is_quiet = "running" not in statuses.values()
     for folder in (store.folder / "runs").glob(OWN_FOLDERS):
         if statuses.get(folder.name) == "running" or is_held(folder):
@@ -49,7 +51,7 @@ def spares(store: Store, session: Session) -> list[Spare]:
         if folder.name in statuses:
             found += _in_ended_run(store, session, folder, listed)
         elif is_quiet or time.time() - folder.stat().st_mtime > YOUNG_FOLDER_SECONDS:
-            has_content = any(each.name != LOCK_NAME for each in _files(folder))
+            has_content = any(file.name != LOCK_NAME for file in _files(folder))
             found.append(("unknown" if has_content else "leftover", folder))
     found += [("buffer", file) for file in _spent_buffers(store, session) if file.exists()]
     return [
@@ -61,18 +63,18 @@ def spares(store: Store, session: Session) -> list[Spare]:
 def _in_ended_run(
     store: Store, session: Session, folder: Path, listed: set[Path]
 ) -> Iterator[tuple[Kind, Path]]:
-    others = [each for each in folder.glob("checkpoints/*") if each not in listed]
-    for each in (*folder.glob(LOCK_NAME), *others):
-        if each.name == LOCK_NAME or _DRAFT.fullmatch(each.name):
-            yield "leftover", each
-    if whole := [each for each in others if _CHECKPOINT.fullmatch(each.name)]:
+    others = [entry for entry in folder.glob("checkpoints/*") if entry not in listed]
+    for entry in (*folder.glob(LOCK_NAME), *others):
+        if entry.name == LOCK_NAME or _DRAFT.fullmatch(entry.name):
+            yield "leftover", entry
+    if whole := [entry for entry in others if _CHECKPOINT.fullmatch(entry.name)]:
         files = listed_files(store, session, col(RunRow.id) == folder.name)
-        has_intact_weights = files and not any(each.fault() for each in files)
+        has_intact_weights = files and not any(file.fault() for file in files)
         is_healthy = has_intact_weights and is_intact(session, run_row(session, folder.name))
-        for each in whole:
+        for entry in whole:
             # A database from an older backup knows a run only as far as it had got.
-            is_surplus = is_healthy and not each.name.startswith("final-")
-            yield "unlisted" if is_surplus else "unknown", each
+            is_surplus = is_healthy and not entry.name.startswith("final-")
+            yield "unlisted" if is_surplus else "unknown", entry
 
 
 def _spent_buffers(store: Store, session: Session) -> Iterator[Path]:
@@ -92,4 +94,4 @@ def _spent_buffers(store: Store, session: Session) -> Iterator[Path]:
 
 
 def _files(path: Path) -> list[Path]:
-    return [each for each in (path.rglob("*") if path.is_dir() else [path]) if not each.is_dir()]
+    return [entry for entry in (path.rglob("*") if path.is_dir() else [path]) if not entry.is_dir()]

@@ -37,9 +37,9 @@ def listed_files(store: Store, session: Session, runs: ColumnElement[bool]) -> l
             artifacts.where(ArtifactRow.run == RunRow.number, runs)
         )
     ]
-    bare = listed_folders(store, session, runs) - {each.path.parent for each in files}
+    bare = listed_folders(store, session, runs) - {file.path.parent for file in files}
     files += [ListedFile(folder, None, 0) for folder in sorted(bare)]
-    return [each for each in files if each.path.name != DISPENSABLE_FILE or each.path.exists()]
+    return [file for file in files if file.path.name != DISPENSABLE_FILE or file.path.exists()]
 
 
 def listed_folders(store: Store, session: Session, runs: ColumnElement[bool]) -> set[Path]:

@@ -58,8 +58,8 @@ def _board(
     ranking = execute(_RANKING, (protocol_id, -1 if limit is None else limit)).all()
     totals = ranking[0]
     entries = [
-        execute(_BEST_SEED_FIRST, (protocol_id, each.setting_id)).scalars().all()
-        for each in ranking[: totals.ranked_count]
+        execute(_BEST_SEED_FIRST, (protocol_id, ranked.setting_id)).scalars().all()
+        for ranked in ranking[: totals.ranked_count]
     ]
     shown = [totals.example, *(number for seeds in entries for number in seeds)]
     rows = session.exec(select(RunRow).where(among(RunRow.number, shown))).all()

@@ -47,7 +47,7 @@ def run_forest(
 def runs_inside(store: Store, run_id: str) -> list[Run]:
     """All that is nested in a run, however deeply. Oldest first."""
     with store.reading() as session:
-        inside = [each for each in reachable(session, [run_id], "outer") if each != run_id]
+        inside = [reached for reached in reachable(session, [run_id], "outer") if reached != run_id]
         query = select(RunRow).where(among(RunRow.id, inside)).order_by(col(RunRow.number))
         return snapshots(store, session, session.exec(query).all())
 
@@ -61,7 +61,7 @@ def count_roots(store: Store, by: str | None) -> int:
 def dependant_ids(session: Session, run_ids: Sequence[str]) -> list[str]:
     """Every other run that is inside these or uses their weights, however indirectly."""
     named = set(run_ids)
-    return [each for each in reachable(session, run_ids, "either") if each not in named]
+    return [reached for reached in reachable(session, run_ids, "either") if reached not in named]
 
 
 def model_chain(store: Store, run_id: str) -> list[Run]:

@@ -21,7 +21,7 @@ from agentctl.store.types import (
     stored_number,
 )
 
-_COPIED_FIELDS = {each.name for each in fields(Run)} & set(RunRow.model_fields) - {
+_COPIED_FIELDS = {field.name for field in fields(Run)} & set(RunRow.model_fields) - {
     "status",
     "notes",
 }
@@ -66,11 +66,18 @@ def snapshots(
     checkpoints: defaultdict[int | None, list[Checkpoint]] = defaultdict(list)
     absent: defaultdict[int | None, list[Checkpoint]] = defaultdict(list)
     saved = select(CheckpointRow).where(among(CheckpointRow.run, ids))
-    for each in session.exec(saved.order_by(col(CheckpointRow.step), CheckpointRow.name)):
-        path = store.run_folder(ids[each.run]) / (each.folder or "")
-        counts = each.training_step_count, each.training_episode_count
-        (checkpoints if each.folder else absent)[each.run].append(
-            Checkpoint(each.name, each.step, path, each.sha256, *counts, each.weights_sha256)
+    for checkpoint in session.exec(saved.order_by(col(CheckpointRow.step), CheckpointRow.name)):
+        path = store.run_folder(ids[checkpoint.run]) / (checkpoint.folder or "")
+        counts = checkpoint.training_step_count, checkpoint.training_episode_count
+        (checkpoints if checkpoint.folder else absent)[checkpoint.run].append(
+            Checkpoint(
+                checkpoint.name,
+                checkpoint.step,
+                path,
+                checkpoint.sha256,
+                *counts,
+                checkpoint.weights_sha256,
+            )
         )
 
     def snapshot(row: RunRow, evaluation: Run | None) -> Run:

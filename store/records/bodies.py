@@ -52,7 +52,7 @@ def figures_hash(session: Session, row: RunRow) -> str:
         (row.number,),
     )
     for batch in episodes.partitions(10_000):
-        digest.update("".join([" ".join(map(str, each)) + "\n" for each in batch]).encode())
+        digest.update("".join([" ".join(map(str, episode)) + "\n" for episode in batch]).encode())
     series = execute(
         "SELECT number, key, step, value FROM series WHERE run = ? ORDER BY key", (row.number,)
     )
@@ -123,7 +123,9 @@ def _closing_body(session: Session, row: RunRow) -> Body:
     }
     if not row.source:
         saved = session.exec(select(CheckpointRow).where(CheckpointRow.run == row.number))
-        body["results"]["checkpoints"] = {each.name: _checkpoint(each) for each in saved}
+        body["results"]["checkpoints"] = {
+            checkpoint.name: _checkpoint(checkpoint) for checkpoint in saved
+        }
     return _sealed(body)
 
 

@@ -112,7 +112,7 @@ def _portable(
         query = f"SELECT {columns} FROM {table} WHERE run = ? ORDER BY 1"
         return session.connection().exec_driver_sql(query, (row.number,)).all()
 
-    saved = [each._asdict() for each in rows("name, *", "checkpoint")]
+    saved = [checkpoint._asdict() for checkpoint in rows("name, *", "checkpoint")]
     files = {
         path: (sha256, size)
         for path, sha256, size in (rows("path, sha256, size", "artifact") if weights else ())
@@ -127,7 +127,8 @@ def _portable(
         is_final_evaluation=is_final_evaluation,
         tags=dict(rows("key, value", "tag")),
         checkpoints=[
-            PortableCheckpoint(**each | ({} if weights else {"folder": None})) for each in saved
+            PortableCheckpoint(**checkpoint | ({} if weights else {"folder": None}))
+            for checkpoint in saved
         ],
         files=files,
     )
@@ -151,7 +152,7 @@ def _figures(store: Store, session: Session, run: int | None) -> Figures:
     )
     return Figures(
         last={key: (step, value) for _, key, step, value in series},
-        points={key: each for key, each in points.items() if each},
+        points={key: values for key, values in points.items() if values},
         episodes=episodes,
     )
 

@@ -36,10 +36,10 @@ _TRANSLATED = (
 
 
 def receive(store: Store, exports: Sequence[RunExport], *, trust: bool) -> ImportResult:
-    ids = [each for export in exports for each in (export.run.id, export.run.copy_of) if each]
+    ids = [run_id for export in exports for run_id in (export.run.id, export.run.copy_of) if run_id]
     with staging(store) as staged:
         held = holdings(store, ids)
-        staged.copy([each for each in exports if _brings_files(each.run, held)])
+        staged.copy([export for export in exports if _brings_files(export.run, held)])
         try:
             with store.writing() as session, staged.rolled_back_on_failure():
                 held = holdings_in(session, ids)
@@ -49,7 +49,7 @@ def receive(store: Store, exports: Sequence[RunExport], *, trust: bool) -> Impor
             # The commit has failed. After any other error out here, it may have been made.
             staged.roll_back()
             raise
-        result.updated += [each.run.id for each in exports if staged.restore(each, listed)]
+        result.updated += [export.run.id for export in exports if staged.restore(export, listed)]
         return result
 
 
@@ -97,7 +97,7 @@ def _parents_first(
     Where parents form a cycle, one comes too late, and stays absent.
     """
     originals = {p.run.id: p.run.copy_of for p in exports if p.run.copy_of in held}
-    waiting = {each.run.id: each for each in sorted(exports, key=lambda p: -p.run.created_at)}
+    waiting = {export.run.id: export for export in sorted(exports, key=lambda p: -p.run.created_at)}
     while waiting:
         path = [waiting.popitem()[1]]
         while path:
@@ -148,7 +148,7 @@ def _find(session: Session, reference: str | None) -> RunRow | None:
         return None
     identifier = reference.removeprefix(REFERENCE_PREFIX)
     columns = [RunRow.id] if identifier == reference else [RunRow.record_id, RunRow.opening_id]
-    query = select(RunRow).where(or_(*(col(each) == identifier for each in columns)))
+    query = select(RunRow).where(or_(*(col(column) == identifier for column in columns)))
     return session.exec(query).first()
 
 
@@ -175,8 +175,8 @@ def _add_figures(session: Session, row: RunRow, figures: Figures) -> None:
 
 
 def _add_checkpoints(session: Session, row: RunRow, run: PortableRun, staged: Staging) -> None:
-    for each in run.checkpoints:
-        session.merge(CheckpointRow(run=row.number or 0, **each.model_dump()))
+    for saved in run.checkpoints:
+        session.merge(CheckpointRow(run=row.number or 0, **saved.model_dump()))
     _insert(session, "artifact", [(row.number, path, *rest) for path, rest in run.files.items()])
     if run.files:
         staged.place(run.id)

@@ -18,7 +18,9 @@ _FILE_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
 def _shallow(value: dict[str, Any]) -> dict[str, Any]:
     level: list[Any] = [value]
     for _ in range(MAX_NESTING):
-        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        inner = (
+            container.values() if isinstance(container, dict) else container for container in level
+        )
         level = [item for items in inner for item in items if isinstance(item, dict | list)]
         if not level:
             return value
@@ -108,10 +110,10 @@ class PortableRun(_Data):
 
     @model_validator(mode="after")
     def _has_its_files(self) -> Self:
-        folders = {each.folder for each in self.checkpoints if each.folder}
+        folders = {saved.folder for saved in self.checkpoints if saved.folder}
         if folders != {path.rpartition("/")[0] for path in self.files}:
             raise ValueError("its checkpoints and its files do not match")
-        if len({each.name for each in self.checkpoints}) < len(self.checkpoints):
+        if len({saved.name for saved in self.checkpoints}) < len(self.checkpoints):
             raise ValueError("it has two checkpoints of one name")
         return self
 

@@ -26,7 +26,7 @@ class Staging:
         self._placed: list[str] = []
 
     def copy(self, exports: list[RunExport]) -> None:
-        needed = sum(size for each in exports for _, size in each.run.files.values())
+        needed = sum(size for export in exports for _, size in export.run.files.values())
         if needed > (free := max(disks.free_bytes(self._folder) - disks.NEARLY_FULL, 0)):
             raise StoreError(
                 f"The checkpoints take {needed:,} bytes, and the disk of {self._store.folder} "

@@ -33,7 +33,7 @@ def insert_run(session: Session, run_id: str, facts: RunFacts) -> RunRow:
     Parents must exist first, which is why the relations can never form a cycle.
     """
     now = time.time()
-    columns = {each.name: getattr(facts, each.name) for each in fields(facts)}
+    columns = {field.name: getattr(facts, field.name) for field in fields(facts)}
     tags = columns.pop("tags")
     row = RunRow(**columns, id=run_id, status="running", created_at=now, heartbeat_at=now)
     if facts.outer_run:

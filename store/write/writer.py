@@ -180,7 +180,7 @@ class RunWriter:
                     episodes,
                 )
             replaced = [
-                register_checkpoint(session, row, self.folder, *each) for each in checkpoints
+                register_checkpoint(session, row, self.folder, *saved) for saved in checkpoints
             ]
             self._write_summary(session, row, last_status, error)
         self._report_count += len(reports)

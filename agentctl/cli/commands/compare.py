@@ -29,7 +29,7 @@ def compare(
     if as_markdown and output != "table":
         raise InputError(f"Choose one of --markdown and --{output}.")
     with open_workspace(store) as workspace:
-        named = [find_run(workspace.store, each) for each in runs]
+        named = [find_run(workspace.store, name) for name in runs]
         found = comparison.compare(workspace.store, named, dict(map(_read_range, ranges or ())))
     if not found.tables:
         raise InputError(

@@ -66,7 +66,7 @@ def plot(
     if image:
         images.check_image_file(image)
     with open_workspace(store) as workspace:
-        named = [find_run(workspace.store, each) for each in runs]
+        named = [find_run(workspace.store, name) for name in runs]
         curves = plotted_curves(
             workspace.store,
             named,

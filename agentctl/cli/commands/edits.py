@@ -84,7 +84,7 @@ def remove(
     from agentctl.views.runs import listings
 
     with open_workspace(store) as workspace:
-        run_ids = [find_run(workspace.store, each).id for each in runs]
+        run_ids = [find_run(workspace.store, name).id for name in runs]
         gone = delete_runs(workspace.store, run_ids, cascade=cascade, dry_run=dry_run)
     if as_json:
         documents.print_json({"would_delete" if dry_run else "deleted": [run.id for run in gone]})

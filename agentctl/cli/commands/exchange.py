@@ -47,7 +47,7 @@ def export(
     from agentctl.views.reports import transfers
 
     with open_workspace(store) as workspace, prints_sent_to_stderr(as_json):
-        named = [find_run(workspace.store, each) for each in runs]
+        named = [find_run(workspace.store, name) for name in runs]
         run_ids, notes = select_runs(workspace.store, named)
         writer = find_writer(format_name.lower())
         place = writer.write(workspace.store, run_ids, target, weights=not no_weights)
@@ -94,7 +94,7 @@ def publish(
 
     registry = Registry(url, _token(token))
     with open_workspace(store) as workspace:
-        named = [find_run(workspace.store, each) for each in runs]
+        named = [find_run(workspace.store, name) for name in runs]
         run_ids, notes = select_runs(workspace.store, named)
         result = registry.publish(workspace.store, run_ids, weights=not no_weights)
     result.notes += notes

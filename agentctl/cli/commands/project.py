@@ -51,10 +51,10 @@ def presets(
 
     output = output_format(as_json, as_csv)
     algos = [algorithm_name(algo)] if algo else list(ALGORITHMS)
-    found = [(each, p) for p in all_presets() if p.algo in algos for each in p.envs]
+    found = [(env_id, p) for p in all_presets() if p.algo in algos for env_id in p.envs]
     if env:
-        names = [each for each, _ in found]
-        found = [(env, preset) for each in algos if (preset := find_preset(env, each))]
+        names = [env_id for env_id, _ in found]
+        found = [(env, preset) for name in algos if (preset := find_preset(env, name))]
         if all(preset.envs == ("*",) for _, preset in found):
             hint = did_you_mean(env, names, "It trains with SB3's defaults.")
             raise InputError(f"There is no tuned preset for {env!r}.{hint}")

@@ -110,7 +110,7 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
             if name.endswith((".zip", ".npz")):
                 # Loading a model unpacks these in turn.
                 with archive.open(name) as stream, zipfile.ZipFile(stream) as inner:
-                    inside = sum(each.file_size for each in inner.infolist())
+                    inside = sum(member.file_size for member in inner.infolist())
                 unpacked += max(inside - entries[name].file_size, 0)
                 _check_size(unpacked, path, context)
         return [_run_export(archive, run_id, manifest) for run_id in dict.fromkeys(manifest.runs)]
@@ -241,7 +241,7 @@ def _run_export(archive: zipfile.ZipFile, run_id: str, manifest: _Manifest) -> R
         entry = f"{folder}/{path}"
         if manifest.files.get(entry) != sha256 or archive.getinfo(entry).file_size != size:
             raise _altered(f"{entry} is not the file that the run saved")
-    for saved in (each for each in run.checkpoints if each.folder):
+    for saved in (checkpoint for checkpoint in run.checkpoints if checkpoint.folder):
         # The record pins the checkpoint's manifest, and that pins each of its files.
         own = f"{saved.folder}/{MANIFEST}"
         listed = parse_json(_read_document(archive, f"{folder}/{own}"), own)["files"]

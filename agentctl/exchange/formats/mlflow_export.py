@@ -96,7 +96,7 @@ def _write_results(client: MlflowClient, theirs: Any, export: RunExport, folder:
     if FIGURES_TAG not in theirs.data.tags:
         settings = _flat(run.source.get("settings") or run.spec)
         settings |= _flat({key: getattr(run, key) for key in ("env", "algo", "seed")})
-        params = [Param(*each) for each in _fitted(settings, MAX_PARAM_LENGTH).items()]
+        params = [Param(*pair) for pair in _fitted(settings, MAX_PARAM_LENGTH).items()]
         for batch in _batches(iter(params), MAX_PAIRS):
             client.log_batch(run_id, params=batch)
         for batch in _batches(_metrics(export), MAX_METRICS):

@@ -59,7 +59,7 @@ def diagnose(file: Path, context: ImportContext) -> None:
 
 def read(path: Path, context: ImportContext) -> list[RunExport]:
     with faults_as_input_errors(path):
-        found = [run for each in _run_folders(path) if (run := _from_folder(each, context))]
+        found = [run for folder in _run_folders(path) if (run := _from_folder(folder, context))]
         if database := _database(path):
             with _as_input_error(database):
                 found += _from_database(database, context)
@@ -105,7 +105,7 @@ def _figures(run: _MlflowRun) -> Figures:
         faults_as_input_errors(f"the metrics of MLflow's run {run.id}"),
         _as_input_error("the database"),
     ):
-        for key, step, _, value in sorted(run.metrics(), key=lambda each: each[:3]):
+        for key, step, _, value in sorted(run.metrics(), key=lambda point: point[:3]):
             # MLflow's database holds infinity as the largest number.
             is_infinite = abs(value) == sys.float_info.max
             points[key].append(
@@ -190,11 +190,11 @@ def _run_folders(path: Path) -> Iterator[Path]:
 def _from_folder(folder: Path, context: ImportContext) -> _MlflowRun | None:
     def files(kind: str) -> dict[str, Path]:
         """The run's files of one kind, by key. A key with slashes is a path."""
-        found = (each for each in (folder / kind).rglob("*") if not each.is_dir())
+        found = (entry for entry in (folder / kind).rglob("*") if not entry.is_dir())
         return {
-            each.relative_to(folder / kind).as_posix(): own_file(folder, each)
-            for each in found
-            if each.name != ".DS_Store" and not each.name.startswith("._")
+            file.relative_to(folder / kind).as_posix(): own_file(folder, file)
+            for file in found
+            if file.name != ".DS_Store" and not file.name.startswith("._")
         }
 
     def metrics() -> Iterator[Logged]:

@@ -40,7 +40,7 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
     parents: dict[str, ZooLog | None] = {}
     for log in logs:
         parents[log.id] = parent = _parent(log, logs)
-        if parent and parent.id not in {each.id for each in logs}:
+        if parent and parent.id not in {other.id for other in logs}:
             context.notes.append(f"{parent.folder} comes along: a run here started from it.")
             logs.append(parent)
     done: dict[str, _Imported] = {}
@@ -48,7 +48,7 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
         parent = parents[log.id]
         with faults_as_input_errors(log.folder):
             done[log.id] = _import(log, done.get(parent.id) if parent else None, context)
-    return [each.export for each in done.values()]
+    return [imported.export for imported in done.values()]
 
 
 def _settings_folders(path: Path) -> Iterator[Path]:
@@ -86,16 +86,16 @@ def _parent(log: ZooLog, logs: Sequence[ZooLog]) -> ZooLog | None:
         return next((index for index, (a, b) in enumerate(pairs) if a != b), len(named))
 
     beside = (log.folder.parent / named[-1]).glob("*/config.yml") if named[-1] != ".." else ()
-    known = {each.id: each for each in (*(_open(file.parent) for file in beside), *logs)}
-    earlier = [each for each in known.values() if each.started < log.started]
+    known = {other.id: other for other in (*(_open(file.parent) for file in beside), *logs)}
+    earlier = [other for other in known.values() if other.started < log.started]
     best = max(map(similarity, earlier), default=0)
-    alike = [each for each in earlier if similarity(each) == best]
+    alike = [other for other in earlier if similarity(other) == best]
     # Every log folder has a `ppo/Env_1`. If more than that was named, more has to match,
     # unless the run itself went into the folder of that name, which has since been renamed.
     own_root = PureWindowsPath(str(log.args.get("log_folder") or "")).parts[-1:]
     needed = min(len(named), 2 if named[-3:-2] == own_root else 3)
     if len(alike) > 1:
-        alike = [each for each in alike if each.folder.parent == log.folder.parent]
+        alike = [other for other in alike if other.folder.parent == log.folder.parent]
     return alike[0] if len(alike) == 1 and best >= needed else None
 
 
@@ -127,7 +127,7 @@ def _import(log: ZooLog, parent: _Imported | None, context: ImportContext) -> _I
         step = parent.log.models[taken].step if taken in parent.log.models else trainer.step_count
         episodes = parent.log.episodes_until(step)
         prior = trainer.prior_step_count + step, trainer.prior_episode_count + episodes
-        pinned = next((each.sha256 for each in trainer.checkpoints if each.name == taken), None)
+        pinned = next((saved.sha256 for saved in trainer.checkpoints if saved.name == taken), None)
         fields |= {"model_input_run": trainer.id, "input_checkpoint": taken, "input_sha256": pinned}
     fields |= {"prior_step_count": prior[0], "prior_episode_count": prior[1]}
     files = {}
@@ -160,7 +160,7 @@ def _import(log: ZooLog, parent: _Imported | None, context: ImportContext) -> _I
 def _figures(log: ZooLog, run: PortableRun) -> Figures:
     with faults_as_input_errors(log.folder):
         played, evaluations = log.episodes(), log.evaluations()
-        rewards = [each.reward for each in played]
+        rewards = [episode.reward for episode in played]
         summary = reward_statistics(rewards) | {
             "step_count": run.step_count,
             "episode_count": len(played),
@@ -174,17 +174,24 @@ def _figures(log: ZooLog, run: PortableRun) -> Figures:
                 for end in ends
             ],
             EVALUATION_RETURN: [
-                point(each[0].step, fmean(episode.reward for episode in each))
-                for each in evaluations
+                point(evaluation[0].step, fmean(episode.reward for episode in evaluation))
+                for evaluation in evaluations
             ],
         }
-        periodic = [episode for each in evaluations for episode in each]
+        periodic = [episode for evaluation in evaluations for episode in evaluation]
         return Figures(
             last={key: point(run.step_count, value) for key, value in summary.items()},
             points=curves,
             episodes=[
-                (is_periodic, index, *point(each.step, each.reward), each.length, None, "unknown")
+                (
+                    is_periodic,
+                    index,
+                    *point(episode.step, episode.reward),
+                    episode.length,
+                    None,
+                    "unknown",
+                )
                 for is_periodic, episodes in ((False, played), (True, periodic))
-                for index, each in enumerate(episodes)
+                for index, episode in enumerate(episodes)
             ],
         )

@@ -110,7 +110,7 @@ class ZooLog:
         if final and played and played[-1].step > final.step:
             # Beneath a wrapper that skips frames, the Zoo counts frames.
             scale = final.step / played[-1].step
-            return [each._replace(step=round(each.step * scale)) for each in played]
+            return [episode._replace(step=round(episode.step * scale)) for episode in played]
         return played
 
     def evaluations(self) -> list[list[ZooEpisode]]:
@@ -131,7 +131,7 @@ class ZooLog:
 
     @cached_property
     def _episode_steps(self) -> list[int]:
-        return [each.step for each in self.episodes()]
+        return [episode.step for episode in self.episodes()]
 
     def _settings(self, name: str) -> dict[str, Any]:
         file = own_file(self.folder, self.settings_folder / name)
@@ -174,7 +174,7 @@ class ZooLog:
             raise InputError(
                 f"{file} is cut short or damaged. Copy it again, or remove it."
             ) from None
-        if sum(each.file_size for each in archive.infolist()) > limit:
+        if sum(entry.file_size for entry in archive.infolist()) > limit:
             archive.close()
             raise InputError(f"{file} unpacks to more than {limit:,} bytes, the limit.")
         return archive

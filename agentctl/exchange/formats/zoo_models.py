@@ -44,9 +44,11 @@ def convert(
         packages.insert(0, "rl_zoo3.import_envs")
     connectors = tuple(values.get("connectors", ()))
     # A continued run takes over its parent's statistics, whatever its own settings say.
-    pickles = [each.settings_folder / STATISTICS_FILE for each in (log, parent) if each]
+    pickles = [source.settings_folder / STATISTICS_FILE for source in (log, parent) if source]
     has_statistics = bool(log.config.get("normalize")) or any(file.exists() for file in pickles)
-    has_statistics |= any(each.startswith(("normalize", "scale_reward")) for each in connectors)
+    has_statistics |= any(
+        connector.startswith(("normalize", "scale_reward")) for connector in connectors
+    )
     if has_statistics and not pickles[0].exists():
         raise InputError(f"It was trained with normalisation, and has no {STATISTICS_FILE}.")
     needs_trust = unlisted_names(
@@ -65,7 +67,9 @@ def convert(
     from agentctl.agents.sb3.plain_models import PlainModelImporter, Statistics
 
     statistics = Statistics.unpickle(own_file(log.folder, pickles[0])) if has_statistics else None
-    if statistics and not any(each.startswith(("normalize", "scale_")) for each in connectors):
+    if statistics and not any(
+        connector.startswith(("normalize", "scale_")) for connector in connectors
+    ):
         values = _settings(log, algo, statistics.arguments)
     spec = resolve_training(TrainSpec, _env_id(env, packages), values, None)
     importer = PlainModelImporter(spec, statistics)

@@ -61,7 +61,7 @@ class LocalPool:
         return self._workers[-1]
 
     def receive(self, seconds: float) -> list[tuple[Worker, Message]]:
-        wait([each.pipe for each in self._workers], seconds)
+        wait([worker.pipe for worker in self._workers], seconds)
         arrived: list[tuple[Worker, Message]] = []
         for worker in list(self._workers):
             # An env's own child process can hold the pipe open after the worker has gone.

@@ -77,7 +77,7 @@ def write_files(folder: Path, files: Files) -> None:
 
 
 def _imported_package_files(folder: Path) -> Iterator[Path]:
-    for package in (each for each in folder.iterdir() if each.name != "agentctl"):
+    for package in (entry for entry in folder.iterdir() if entry.name != "agentctl"):
         if str(package) in getattr(sys.modules.get(package.name), "__path__", ()):
             for file in package.rglob("*"):
                 parts = file.relative_to(package).parts

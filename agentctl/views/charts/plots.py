@@ -58,20 +58,22 @@ def print_plots(curves: Sequence[Curve]) -> None:
 
     for key, panel in panels(curves):
         console.print(Text(visible(title(key)), "bold"))
-        drawn = [(each.run.id, thinned(finite_points(each.points), 2 * width)) for each in panel]
+        drawn = [(curve.run.id, thinned(finite_points(curve.points), 2 * width)) for curve in panel]
         edges = [(c.run.id, thinned(edge, width // 2)) for c in panel for edge in c.band or ()]
-        if points := [point for _, each in drawn + edges for point in each]:
+        if points := [point for _, line in drawn + edges for point in line]:
             plotext.clear_figure()
             plotext.theme("clear")
             plotext.limit_size(False, False)
             plotext.plot_size(width, PLOT_HEIGHT)
-            for run_id, each in edges:
-                plotext.plot(*zip(*each, strict=True), color=looks[run_id][0], marker=_BAND_MARKER)
-            for run_id, each in drawn:
+            for run_id, series in edges:
+                plotext.plot(
+                    *zip(*series, strict=True), color=looks[run_id][0], marker=_BAND_MARKER
+                )
+            for run_id, series in drawn:
                 colour, marker = looks[run_id]
-                if each:
-                    shape = "braille" if is_fine and len(each) > 1 else marker
-                    plotext.plot(*zip(*each, strict=True), color=colour, marker=shape)
+                if series:
+                    shape = "braille" if is_fine and len(series) > 1 else marker
+                    plotext.plot(*zip(*series, strict=True), color=colour, marker=shape)
             values = [value for _, value in points]
             plotext.xlim(*span)
             plotext.xticks(*ticks(span))

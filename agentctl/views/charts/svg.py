@@ -34,7 +34,7 @@ def chart(title: str, curves: list[Curve]) -> Chart | None:
     def drawn(points: Series) -> Series:
         return layout.thinned(finite_points(points), MAX_POINTS)
 
-    shapes = [(each, drawn(each.points), [*map(drawn, each.band or ())]) for each in curves]
+    shapes = [(curve, drawn(curve.points), [*map(drawn, curve.band or ())]) for curve in curves]
     everything = [point for _, own, band in shapes for edge in (own, *band) for point in edge]
     if not everything:
         return None

@@ -78,10 +78,10 @@ def _print_sets(console: Console, step: Step, rows: int) -> None:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(justify="right", no_wrap=True)
     grid.add_column(overflow="fold")
-    for each in step["sets"]:
-        text = Text(visible(each["description"]))
-        for trait in each["stands_out"]:
+    for shown in step["sets"]:
+        text = Text(visible(shown["description"]))
+        for trait in shown["stands_out"]:
             text.append(f"\n  · {visible(trait)}", "dim")
-        grid.add_row(formats.counted(each["size"], "row").rjust(len(f"{rows:,} rows")), text)
+        grid.add_row(formats.counted(shown["size"], "row").rjust(len(f"{rows:,} rows")), text)
     print_trimmed(console, Padding(grid, (0, 0, 0, 2), expand=False))
     console.print()

@@ -81,14 +81,14 @@ def print_episodes(episodes: Sequence[Episode], kind: str) -> None:
     columns = [*(Column(header, right=True) for header in numeric), Column("ended by")]
     rows = [
         [
-            str(each.index),
-            f"{each.step:,}",
-            formats.reward(each.reward),
-            f"{each.length:,}",
-            "" if each.seed is None else str(each.seed),
-            each.ended_by,
+            str(episode.index),
+            f"{episode.step:,}",
+            formats.reward(episode.reward),
+            f"{episode.length:,}",
+            "" if episode.seed is None else str(episode.seed),
+            episode.ended_by,
         ]
-        for each in episodes
+        for episode in episodes
     ]
     print_table(stdout(), columns, rows)
 

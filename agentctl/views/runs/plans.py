@@ -34,7 +34,7 @@ def print_plan(spec: TrainSpec, sources: Mapping[str, str], placement: Placement
         if value == "auto" and hasattr(placement, key):
             text = f"auto: {getattr(placement, key)}"
         style = "dim" if source.endswith("default") else ""
-        rows.append([Text(visible(each), style) for each in (key, text, source)])
+        rows.append([Text(visible(cell), style) for cell in (key, text, source)])
     console = stdout()
     headers = {"setting": 20, "value": 24, "from": 20}
     columns = [Column(name, shrink_to=width, fold=True) for name, width in headers.items()]

@@ -66,8 +66,8 @@ def print_run(
             Column("folder"),
         ]
         rows = [
-            [each.name, f"{each.step:,}", each.sha256[:8], each.path.name]
-            for each in run.checkpoints
+            [saved.name, f"{saved.step:,}", saved.sha256[:8], saved.path.name]
+            for saved in run.checkpoints
         ]
         print_table(console, columns, rows)
         where = visible(f"in {_nearby(run.checkpoints[0].path.parent)}")
@@ -79,7 +79,7 @@ def print_run(
 
 def details(run: Run) -> list[tuple[str, str]]:
     """The run's settings, provenance and notes, as labels and texts."""
-    absent = ", ".join(each.name for each in run.absent_checkpoints)
+    absent = ", ".join(saved.name for saved in run.absent_checkpoints)
     return [
         *_setting_facts(run),
         *_provenance_facts(run),
@@ -121,14 +121,16 @@ def _print_rewards(console: Console, run: Run) -> None:
         scored.insert(0, ("evaluation", run.evaluation))
     rows: list[list[Cell]] = [
         [
-            label if each is run or each.status == "finished" else f"{label} ({each.status})",
-            formats.number(each.metrics.get("episode_count")),
-            Text(formats.mean_and_deviation(each.metrics), "bold" if label == "evaluation" else ""),
-            *(formats.reward(each.metrics.get(f"{k}_reward")) for k in ("median", "min", "max")),
-            formats.number(each.metrics.get("step_count")),
+            label if shown is run or shown.status == "finished" else f"{label} ({shown.status})",
+            formats.number(shown.metrics.get("episode_count")),
+            Text(
+                formats.mean_and_deviation(shown.metrics), "bold" if label == "evaluation" else ""
+            ),
+            *(formats.reward(shown.metrics.get(f"{k}_reward")) for k in ("median", "min", "max")),
+            formats.number(shown.metrics.get("step_count")),
         ]
-        for label, each in scored
-        if each.type != "group" and each.metrics.keys() & SUMMARY_METRICS
+        for label, shown in scored
+        if shown.type != "group" and shown.metrics.keys() & SUMMARY_METRICS
     ]
     if rows:
         console.print()

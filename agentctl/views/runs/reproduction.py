@@ -13,7 +13,7 @@ from agentctl.views.terminal import stdout
 def print_verdict(rerun: Run, verdict: Verdict) -> None:
     console, original = stdout(), short_id(verdict.of)
     console.print(report.heading(rerun), end="\n\n")
-    results = [each for each in (verdict.same_weights, verdict.same_rewards) if each is not None]
+    results = [same for same in (verdict.same_weights, verdict.same_rewards) if same is not None]
     if not results:
         console.print(f"There is nothing to compare with {original}.", style="bold")
     elif all(results):

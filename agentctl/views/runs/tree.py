@@ -40,7 +40,9 @@ def print_tree(roots: Sequence[Node], by: str | None, opened: Callable[[Run], bo
         if len(below) > MAX_INDENT:
             below = ("┄   ", *below[2:])
         last_child = node.children[-1] if node.children else None
-        pending += [(each, node.run, below, each is last_child) for each in reversed(node.children)]
+        pending += [
+            (child, node.run, below, child is last_child) for child in reversed(node.children)
+        ]
     console.print(Text("\n").join(lines), soft_wrap=True)
     if has_folded:
         console.print(
@@ -50,9 +52,9 @@ def print_tree(roots: Sequence[Node], by: str | None, opened: Callable[[Run], bo
 
 def _descendants(node: Node) -> list[Run]:
     nodes = list(node.children)
-    for each in nodes:
-        nodes += each.children
-    return [each.run for each in nodes]
+    for descendant in nodes:
+        nodes += descendant.children
+    return [descendant.run for descendant in nodes]
 
 
 def _summary(inside: Sequence[Run]) -> list[Text]:

@@ -81,7 +81,7 @@ def run_page(store: TheStore, found: TheRun) -> HTMLResponse:
         "run.html",
         run=found,
         rewards=[
-            each for each in (found.evaluation, found) if each and "mean_reward" in each.metrics
+            shown for shown in (found.evaluation, found) if shown and "mean_reward" in shown.metrics
         ],
         charts=_charts(store, found),
         tree=tree[:TREE_ROWS],
@@ -90,7 +90,7 @@ def run_page(store: TheStore, found: TheRun) -> HTMLResponse:
         episodes=read_episodes(store, scored.id, last=EPISODE_ROWS),
         details=report.details(found),
         files={
-            each.name: {file.name for file in each.path.glob("*")} for each in found.checkpoints
+            saved.name: {file.name for file in saved.path.glob("*")} for saved in found.checkpoints
         },
     )
 

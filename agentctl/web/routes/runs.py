@@ -45,7 +45,7 @@ def component(request: Request, store: TheStore, identifier: str) -> Document:
 def runs(listing: TheListing, paging: ThePage) -> Document:
     """Runs, as `runs list --json` gives them, a page at a time."""
     found = listing.runs(paging.offset, PAGE_SIZE, all_metrics=True)
-    results = [documents.run_document(each, brief=True) for each in found]
+    results = [documents.run_document(listed, brief=True) for listed in found]
     return Document(paging.links(listing.count()) | {"results": results})
 
 
@@ -86,7 +86,9 @@ def episodes(
     periodic: Annotated[bool, Query(description="Those of periodic evaluations.")] = False,
 ) -> Document:
     """The run's episodes, oldest first."""
-    return Document([vars(each) for each in read_episodes(store, found.id, periodic=periodic)])
+    return Document(
+        [vars(episode) for episode in read_episodes(store, found.id, periodic=periodic)]
+    )
 
 
 @router.get("/runs/{run}/checkpoints/{sha256}/{file}", response_class=FileResponse)

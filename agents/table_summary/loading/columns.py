@@ -171,7 +171,7 @@ class _Column:
         }
         fitting = self._best_fitting(readings)
         if {"dmy", "mdy"} <= set(fitting) and "iso" not in fitting:
-            counts = {each: self._count(readings[each]) for each in ("dmy", "mdy")}
+            counts = {order: self._count(readings[order]) for order in ("dmy", "mdy")}
             if order is None and counts["dmy"] == counts["mdy"]:
                 raise SpecError(
                     f"In the column {self.name}, a date such as {self.sample[0]!r} can be read in "

@@ -75,7 +75,7 @@ def _load_parquet(database: Database, file: Path) -> list[str]:
 
 def _load_text(database: Database, text: str, copy: Path, file: Path) -> tuple[list[str], str]:
     start = text[:2_000_000]
-    delimiter = max(DELIMITERS, key=lambda each: _regularity(start, each))
+    delimiter = max(DELIMITERS, key=lambda mark: _regularity(start, mark))
     header, header_lines = _find_header(start, delimiter, file)
     if len(header) > MAX_COLUMNS_IN_FILE:
         raise SpecError(f"{file} has more than {MAX_COLUMNS_IN_FILE:,} columns, the limit.")
@@ -134,7 +134,7 @@ def _find_header(text: str, delimiter: str, file: Path) -> tuple[list[str], int]
     """The first record that is about as full as the data, and the line on which it ends."""
     reader = _records(text, delimiter)
     records = [
-        (each, reader.line_num) for each in islice(filter(_filled, reader), RECORDS_TO_SNIFF)
+        (record, reader.line_num) for record in islice(filter(_filled, reader), RECORDS_TO_SNIFF)
     ]
     if not records:
         raise SpecError(f"{file} is empty.")

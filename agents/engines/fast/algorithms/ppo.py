@@ -52,7 +52,7 @@ class Ppo(OnPolicyEngine):
 
         logged = dict(zip(LOGGED, map(fmean, zip(*measured, strict=True)), strict=True))
         # As in SB3, the divergence is that of the last epoch, and the loss of the last minibatch.
-        logged["approx_kl"] = fmean(each[-1] for each in measured[epoch_start:])
+        logged["approx_kl"] = fmean(minibatch[-1] for minibatch in measured[epoch_start:])
         logged["loss"] = losses[0] + model.vf_coef * losses[1] + model.ent_coef * losses[2]
         return logged | ranges
 

@@ -13,9 +13,9 @@ class Critics:
         self._parameters, self.target_parameters = map(
             Parameters, (model.critic, model.critic_target)
         )
-        self._networks = [Mlp(self._parameters, each) for each in model.critic.q_networks]
+        self._networks = [Mlp(self._parameters, network) for network in model.critic.q_networks]
         self._targets = [
-            Mlp(self.target_parameters, each) for each in model.critic_target.q_networks
+            Mlp(self.target_parameters, network) for network in model.critic_target.q_networks
         ]
         self.optimizer = optimizer_for(model.critic.optimizer, self._parameters)
         self._action_size = model.replay_buffer.action_dim
@@ -23,7 +23,7 @@ class Critics:
 
     def min_target_value(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
         inputs = self._encode(observations, actions)
-        return np.asarray(np.min([each.forward(inputs)[0] for each in self._targets], axis=0))
+        return np.asarray(np.min([target.forward(inputs)[0] for target in self._targets], axis=0))
 
     def fit(self, batch: Any, targets: np.ndarray, weight: float) -> float:
         """One step on `weight` times the sum of the mean squared errors. Returns that loss."""
@@ -40,9 +40,11 @@ class Critics:
     ) -> tuple[float, np.ndarray]:
         """The mean of the lowest value among the first `count` networks, and its gradient."""
         inputs, networks = self._encode(observations, actions), self._networks[:count]
-        values = np.array([each.forward(inputs)[0] for each in networks])
+        values = np.array([network.forward(inputs)[0] for network in networks])
         lowest, share = values.argmin(0)[None], np.float32(1 / values.shape[1])
-        grads = sum(each.input_grads((lowest == i) * share) for i, each in enumerate(networks))
+        grads = sum(
+            network.input_grads((lowest == i) * share) for i, network in enumerate(networks)
+        )
         return float(values.min(0).mean()), np.asarray(grads)[-self._action_size :]
 
     def update_targets(self, tau: float) -> None:

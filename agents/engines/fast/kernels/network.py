@@ -43,7 +43,9 @@ class Parameters:
                 if isinstance(module, nn.Linear):
                     self._shapes[module] = module.out_features, module.in_features + 1
                 else:
-                    self._shapes |= {each: each.shape for each in module.parameters(recurse=False)}
+                    self._shapes |= {
+                        tensor: tensor.shape for tensor in module.parameters(recurse=False)
+                    }
         size = sum(math.prod(shape) for shape in self._shapes.values())
         self.values, self.gradients = aligned((size,), 0), aligned((size,), 0)
         for tensor, view in self.by_tensor(self.values):
@@ -56,7 +58,7 @@ class Parameters:
         """
         owners = owner if isinstance(owner, tuple) else (owner,)
         shapes = list(self._shapes.values())
-        first = [id(each) for each in self._shapes].index(id(owners[0]))
+        first = [id(key) for key in self._shapes].index(id(owners[0]))
         start, end = (sum(map(math.prod, shapes[:count])) for count in (first, first + len(owners)))
         shape = -1, *shapes[first][1:]
         return self.values[start:end].reshape(shape), self.gradients[start:end].reshape(shape)
@@ -120,7 +122,7 @@ class Mlp:
     def __init__(self, parameters: Parameters, modules: Iterable[Any]) -> None:
         modules = list(modules)
         self._weights, self._gradients = zip(*map(parameters.of, modules[::2]), strict=True)
-        self._is_tanh = any(isinstance(each, nn.Tanh) for each in modules)
+        self._is_tanh = any(isinstance(module, nn.Tanh) for module in modules)
         self._layers_by_batch_size: dict[int, list[_Hidden]] = {}
 
     def forward(self, inputs: np.ndarray) -> np.ndarray:
