@@ -1,12 +1,14 @@
 """Notes who ran what, where, and with which code."""
 
 import getpass
+import os
 import platform
 import shlex
 import socket
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from agentctl import __version__
 
 LIBRARIES = ("stable-baselines3", "gymnasium", "torch", "numpy", "ale-py", "mujoco", "box2d")
 GIT_SECONDS = 5
+_NO_GIT = {"git_commit": None, "git_dirty": None}
 
 
 def gather_provenance() -> dict[str, Any]:
@@ -48,6 +51,8 @@ def _processor() -> str:
 
 def _git_state() -> dict[str, Any]:
     try:
+        if not _may_be_in_a_repository():
+            return _NO_GIT
         lines = subprocess.run(
             ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch"],
             capture_output=True,
@@ -57,7 +62,7 @@ def _git_state() -> dict[str, Any]:
             timeout=GIT_SECONDS,
         ).stdout.splitlines()
     except (OSError, subprocess.SubprocessError):
-        return {"git_commit": None, "git_dirty": None}
+        return _NO_GIT
     commit = next(line.split()[-1] for line in lines if line.startswith("# branch.oid"))
     return {
         "git_commit": None if commit == "(initial)" else commit,
@@ -65,8 +70,21 @@ def _git_state() -> dict[str, Any]:
     }
 
 
+def _may_be_in_a_repository() -> bool:
+    here = Path.cwd()
+    return "GIT_DIR" in os.environ or any(
+        (folder / ".git").exists() for folder in (here, *here.parents)
+    )
+
+
 def library_versions() -> dict[str, str]:
-    versions = {"agentctl": __version__, "python": platform.python_version()}
+    return {"agentctl": __version__, "python": platform.python_version(), **_installed_versions()}
+
+
+@cache
+def _installed_versions() -> dict[str, str]:
+    """Read once: it is slow, and a later upgrade does not change what this process has loaded."""
+    versions = {}
     for name in LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
