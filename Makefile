@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+# Which tests `pytest` runs. Empty for all.
+MARKERS :=
 
-.PHONY: setup demo lint pytest test
+.PHONY: setup demo lint pytest test quick
 
 setup: .venv/.installed
 
@@ -28,7 +30,10 @@ lint: setup
 # The tests start many processes, and each would compile the source anew where Python keeps no cache.
 pytest: setup
 	"$(BIN)/python" -m compileall -q agentctl store agents
-	"$(BIN)/pytest" -n 2
+	"$(BIN)/pytest" -n 2 -m "$(MARKERS)"
 
 test: setup
 	$(MAKE) -j 2 lint pytest
+
+quick: setup
+	$(MAKE) -j 2 lint pytest MARKERS="not process and not slow"

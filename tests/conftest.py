@@ -1,9 +1,11 @@
 """Every test runs in an empty folder of its own, against the real command line."""
 
+import gc
 import multiprocessing
 import os
 import threading
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,15 @@ import pytest
 pytest.register_assert_rewrite("helpers")
 
 from helpers import SUPPORT, Cli  # noqa: E402
+
+pytest_plugins = ["process_guard"]
+
+
+def pytest_collection_modifyitems(items):
+    """The long tests come first, so that the workers end together."""
+    items.sort(key=lambda item: [not item.get_closest_marker(name) for name in ("process", "slow")])
+    # The libraries are loaded by now, and no collection of garbage need look through them.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +41,18 @@ def warm_workers():
 
     multiprocessing.set_forkserver_preload(["helpers", "agentctl.experiments.executors.worker"])
     local.START_METHOD = "forkserver"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def parsers_built_once():
+    """Typer takes as long to build a command as most commands take to run."""
+    import typer
+
+    from agentctl.cli import main
+
+    build_app = main.build_app
+    parser_for = cache(lambda *words: typer.main.get_command(build_app(words)))
+    main.build_app = lambda arguments: parser_for(*arguments[:2])
 
 
 @pytest.fixture

@@ -45,6 +45,7 @@ def group_of(cli, name, seeds, *flags, env=CARTPOLE, **basics):
     return [cli.train("--seed", seed, "--outer", name, *flags, env=env, **basics) for seed in seeds]
 
 
+@pytest.mark.slow
 def test_compare_gives_each_groups_statistics_in_every_format(cli):
     slow = group_of(cli, "=slow|[b]", range(4))
     quick = group_of(cli, "quick", range(5), "--set", "learning_rate=0.01")
@@ -104,6 +105,7 @@ def test_unfinished_and_non_finite_runs_are_left_out_and_protocols_kept_apart(cl
     assert "1 failed" in cli.refusal("compare", failed["id"])
 
 
+@pytest.mark.slow
 def test_groups_over_several_envs_are_compared_on_normalised_scores(cli):
     envs = (CARTPOLE, "toy_envs:Graded")
     raw = {
@@ -122,6 +124,7 @@ def test_groups_over_several_envs_are_compared_on_normalised_scores(cli):
     assert "Acrobot" in cli.refusal("compare", "ppo", "--range", "Acrobot-v1=0,1")
 
 
+@pytest.mark.slow
 def test_a_groups_plot_is_the_mean_of_its_seeds_within_their_range(cli):
     runs = group_of(cli, "seeds", range(3), env="toy_envs:Graded", steps=128)
     key = "env_runners/episode_return_mean"

@@ -95,6 +95,7 @@ def test_reading_runs():
     assert [e.step for e in api.episodes(low, periodic=True)] == [32, 32, 64, 64]
 
 
+@pytest.mark.process
 def test_reading_and_grouping_load_no_rl_library():
     train(name="mine")
     script = """
@@ -212,6 +213,7 @@ POLICIES = {
 
 
 @pytest.mark.parametrize("case", POLICIES)
+@pytest.mark.slow
 def test_a_loaded_policy_repeats_an_evaluation(case):
     run = train(**{"env": "toy_envs:Graded", "eval_episodes": 0} | POLICIES[case])
     returns = []

@@ -1,7 +1,5 @@
 """RecordingCallback, in scripts that know nothing else of agentctl."""
 
-import subprocess
-import sys
 import threading
 import zipfile
 from functools import partial
@@ -26,6 +24,7 @@ from stable_baselines3.common.vec_env import (
     VecNormalize,
 )
 from toy_envs import Arcade, Signalling, Toy
+from warm_python import run_python
 
 from agentctl import api
 from agentctl.agents.sb3.devices import using_threads
@@ -85,6 +84,7 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("algo", SCRIPTS)
+@pytest.mark.slow
 def test_recording_changes_no_weight_and_the_spec_trains_the_same_ones(cli, algo):
     unrecorded = SCRIPTS[algo]().learn(64).policy.state_dict()
     run = record(model := SCRIPTS[algo]())
@@ -201,6 +201,7 @@ def test_a_model_that_cannot_be_rebuilt_is_recorded_but_never_scored_wrongly(mod
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("has_lambda", [False, True])
+@pytest.mark.process
 def test_envs_in_other_processes(has_lambda):
     def make():
         env = gym.make("CartPole-v1", max_episode_steps=5)
@@ -269,6 +270,7 @@ def test_ctrl_c_interrupts_the_run():
     assert (run.status, run.error, run.metrics["episode_count"]) == ("interrupted", None, 4)
 
 
+@pytest.mark.process
 def test_a_script_that_dies_after_its_last_update_fails_at_exit():
     script = """
 import gymnasium
@@ -284,7 +286,7 @@ class Dying(ConvertCallback):
 gymnasium.register("Own-v0", Own)
 A2C("MlpPolicy", "Own-v0").learn(10, callback=[Dying(None), RecordingCallback()])
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    done = run_python("-c", script)
     assert done.stderr.endswith("OSError: no upload\n")
     run = api.get_run("last")
     assert (run.status, run.env, run.metrics["step_count"]) == ("failed", "Own-v0", 10)
@@ -300,6 +302,7 @@ def test_a_model_that_cannot_be_saved_is_still_the_scripts():
     assert (run.status, run.checkpoints, model.num_timesteps) == ("failed", (), 64)
 
 
+@pytest.mark.process
 def test_beside_other_callbacks_whose_zips_load_without_agentctl(tmp_path):
     def learn(*more):
         scoring = callbacks.EvalCallback(Monitor(Toy()), n_eval_episodes=1, eval_freq=32, verbose=0)
@@ -321,13 +324,13 @@ def test_beside_other_callbacks_whose_zips_load_without_agentctl(tmp_path):
         with zipfile.ZipFile(file) as archive:
             assert b"collect_rollouts" not in archive.read("data")
     script = """
-import sys
+import sys, warnings
+warnings.simplefilter("error", UserWarning)
 sys.modules["agentctl"] = None
 from stable_baselines3 import PPO
 print([PPO.load(file).num_timesteps for file in sys.argv[1:]])
 """
-    command = [sys.executable, "-W", "error::UserWarning", "-c", script, *zips]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = run_python("-c", script, *zips)
     assert done.stdout == "[40, 49, 49]\n", done.stderr
 
 

@@ -1,12 +1,11 @@
 """Each file in examples/ runs as a process, and does what it says."""
 
-import os
 import re
-import subprocess
-import sys
 
+import pytest
 from helpers import ROOT, same_weights, weights
 from stable_baselines3 import PPO
+from warm_python import run_python
 
 from agentctl import api
 
@@ -14,10 +13,7 @@ EXAMPLES = ROOT / "examples"
 
 
 def output_of(name):
-    command = [sys.executable, "-B", EXAMPLES / f"{name}.py"]
-    # Threads would make the weights depend on the machine, and crawl on a busy one.
-    variables = os.environ | {"OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=variables)
+    done = run_python(EXAMPLES / f"{name}.py")
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
@@ -29,6 +25,7 @@ def test_every_example_has_a_test_and_is_in_the_manual():
         assert f"(../examples/{file.name})" in page
 
 
+@pytest.mark.process
 def test_train_and_evaluate():
     out = output_of("train_and_evaluate")
     group, slow, fast, test = map(api.get_run, ["learning-rates", "lr-1e-06", "lr-0.001", "test"])
@@ -40,6 +37,7 @@ def test_train_and_evaluate():
     assert re.findall(r"step (\d+)", out) == ["256", "512", "768", "1024"]
 
 
+@pytest.mark.process
 def test_record_your_script(cli):
     output_of("record_your_script")
     run = cli.json("runs", "show", "my-script")
@@ -48,6 +46,7 @@ def test_record_your_script(cli):
     assert cli.json("eval", "--from", "my-script", "--episodes", 5)["reward"] > 60
 
 
+@pytest.mark.process
 def test_own_connector():
     out = output_of("own_connector")
     run = api.get_run("last")
@@ -58,6 +57,7 @@ def test_own_connector():
     assert {each.reward / each.length for each in api.episodes(run)} == {1}
 
 
+@pytest.mark.process
 def test_act_with_a_policy():
     played = re.findall(r"played ([\d.]+),", output_of("act_with_a_policy"))
     recorded = [each.reward for each in api.episodes(api.get_run("last").evaluation)]

@@ -125,6 +125,7 @@ def test_a_users_module_that_fails_to_import(cli):
         ("ale_py", "ALE/Pong-v5", "atari"),
     ],
 )
+@pytest.mark.process
 def test_a_missing_extra_gives_the_install_command_before_torch_loads(package, env, extra):
     script = f"""
 import sys

@@ -32,6 +32,7 @@ def test_json_stays_one_document_when_the_env_prints_or_the_input_is_bad(cli):
         ),
     ],
 )
+@pytest.mark.process
 def test_read_commands_load_nothing_heavy(cli, commands, unwanted):
     cli.train()
     script = f"""
@@ -45,6 +46,7 @@ assert not heavy & set(sys.modules), heavy & set(sys.modules)
     assert result.returncode == 0, result.stderr
 
 
+@pytest.mark.process
 def test_the_shell_completes_commands_and_runs(cli):
     cli.json("runs", "new", "study")
 
@@ -57,6 +59,7 @@ def test_the_shell_completes_commands_and_runs(cli):
     assert complete("agentctl eval --from stu") == ["study"]
 
 
+@pytest.mark.process
 def test_a_closed_pipe_is_no_error(cli, store):
     writer = RunWriter(store, RunFacts(type="learn"))
     for step in range(20_000):

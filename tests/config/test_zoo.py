@@ -110,6 +110,7 @@ replay_buffer_kwargs: "dict(handle_timeout_termination=False)"
         ("trpo.yml", "trpo", "Pendulum-v1"),
     ],
 )
+@pytest.mark.slow
 def test_the_zoos_own_files_give_the_agents_of_our_presets(cli, file, algo, env):
     train = ["train", "sb3", env, "--n-envs", 1, "--dry-run"]
     theirs = cli.json(*train, "--zoo-config", ZOO / file)["spec"]

@@ -134,6 +134,7 @@ def test_a_silent_server_times_out(cli, scripted, monkeypatch):
         given_up.set()
 
 
+@pytest.mark.process
 def test_the_commands_and_the_server_start_without_httpx():
     code = "import sys, agentctl.cli.main, agentctl.web.server; sys.exit('httpx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

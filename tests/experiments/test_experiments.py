@@ -9,6 +9,7 @@ from gated_runs import gated, held_workers, in_full, is_gone, learn_runs, unseed
 from helpers import same_weights, wait_for, weights
 
 
+@pytest.mark.process
 def test_seeds_run_in_a_group_on_reused_workers_with_the_weights_of_a_lone_run(cli):
     command = unseeded(env="CartPole-v1")
     group = cli.json(*command, "--seeds", "0-3,7", "--jobs", 2, "--name", "five", "--tag", "a=b")
@@ -29,6 +30,7 @@ def test_seeds_run_in_a_group_on_reused_workers_with_the_weights_of_a_lone_run(c
     assert "nothing to resume" in cli.refusal("resume", "five")
 
 
+@pytest.mark.process
 def test_a_wide_network_gets_one_thread_in_a_pool(cli):
     command = [
         "train",
@@ -49,6 +51,7 @@ def test_a_wide_network_gets_one_thread_in_a_pool(cli):
     assert same_weights(weights(alone), weights(in_full(cli, pooled)))
 
 
+@pytest.mark.process
 def test_a_sweep_has_a_group_per_setting_and_reads_well(cli):
     grid = ["--grid", "env_args.pay=1,2", "--grid", "policy_kwargs.net_arch=[4],[4,4]"]
     outcome = cli.run(*unseeded("sweep"), *grid, "--seeds", 2, "--name", "grid")
@@ -138,6 +141,7 @@ def test_a_bad_grid_is_refused_before_any_run(cli, flags, message):
     assert message in cli.refusal("sweep", "sb3", "CartPole-v1", *flags.split())
 
 
+@pytest.mark.process
 def test_a_failing_setting_costs_only_its_own_runs(cli):
     outcome = cli.run(*unseeded("sweep"), "--grid", "env_args.fail_at=40,None", "--jobs", 1)
     assert outcome.status == 1
@@ -148,6 +152,7 @@ def test_a_failing_setting_costs_only_its_own_runs(cli):
     assert statuses == [("failed", "failed"), ("finished", "finished")]
 
 
+@pytest.mark.process
 def test_a_killed_worker_costs_one_run_and_resume_does_only_that(cli, tmp_path):
     gate, command = gated(tmp_path, "--seeds", 2, "--jobs", 1)
     process = cli.start(*command)
@@ -170,6 +175,7 @@ def test_a_killed_worker_costs_one_run_and_resume_does_only_that(cli, tmp_path):
 
 
 @pytest.mark.parametrize("how", ["ctrl-c", "sigterm", "sigkill"])
+@pytest.mark.process
 def test_stopping_the_driver_leaves_true_statuses_no_process_and_a_sweep_to_resume(
     cli, tmp_path, how
 ):
@@ -199,6 +205,7 @@ def test_stopping_the_driver_leaves_true_statuses_no_process_and_a_sweep_to_resu
     assert [row["n"] for row in cli.json("compare", group["id"])["rows"]] == [2, 2]
 
 
+@pytest.mark.process
 def test_resume_scores_a_finished_training_without_repeating_it(cli):
     # Training takes 64 steps of one env, and the evaluation 70.
     flags = ["--env-arg", "fail_at=65", "--eval-n-envs", 1, "--seeds", 1]
@@ -210,6 +217,7 @@ def test_resume_scores_a_finished_training_without_repeating_it(cli):
     ] * 2
 
 
+@pytest.mark.process
 def test_seeds_can_start_from_a_model(cli):
     parent = cli.train()
     cli.json("train", "sb3", "--from", parent["id"], "--seeds", "1,2", "--jobs", 1)

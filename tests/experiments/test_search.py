@@ -16,6 +16,7 @@ def trials_of(cli):
     return [run for run in runs if "trial" in run["provenance"]]
 
 
+@pytest.mark.process
 def test_a_search_prunes_and_retrains_its_winner_on_fresh_seeds_and_episodes(cli):
     command = unseeded("tune", steps=640)
     space = ["--space", "env_args.pay=uniform(0,10)", "--space", "gamma=0.5,0.9"]
@@ -45,6 +46,7 @@ def test_a_search_prunes_and_retrains_its_winner_on_fresh_seeds_and_episodes(cli
     assert again["setting_id"] == best["setting_id"]
 
 
+@pytest.mark.process
 def test_a_stopped_search_resumes_with_the_trials_that_it_has(cli, tmp_path):
     gate, command = gated(tmp_path, "--space", "gamma=uniform(0.5,1)", "--trials", 3, "--seeds", 1)
     gate.unlink()
@@ -65,6 +67,7 @@ def test_a_stopped_search_resumes_with_the_trials_that_it_has(cli, tmp_path):
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.slow
 def test_every_algorithm_has_a_valid_space_which_leaves_out_what_flags_fix(cli, algo):
     env = "toy_envs:AllLegal" if algo == "maskable_ppo" else "CartPole-v1"
     env = "Pendulum-v1" if algo in ("sac", "tqc", "td3", "ddpg") else env

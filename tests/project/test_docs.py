@@ -27,6 +27,7 @@ def blocks(text, language):
 
 
 @pytest.mark.parametrize("page", sorted(name for name in PAGES if blocks(PAGES[name], "sh")))
+@pytest.mark.process
 def test_the_commands_run(cli, page):
     shutil.copytree(ROOT / "examples", "examples")
     zoo = Path(importlib.util.find_spec("rl_zoo3").origin).parent

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tomllib
 from pathlib import Path
 
@@ -44,6 +43,7 @@ def test_every_package_and_data_file_is_listed():
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.process
 def test_an_install_runs_the_main_job_beside_the_users_agents_and_store(tmp_path, source):
     def run(*command, **options):
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
@@ -75,7 +75,7 @@ def test_an_install_runs_the_main_job_beside_the_users_agents_and_store(tmp_path
     shutil.copy(SUPPORT / "toy_envs.py", project / "agents.py")
     (project / "store.py").write_text("raise SystemExit('the wrong store was imported')")
     # -S leaves out the development install, and so only the libraries come from there.
-    search = os.pathsep.join([str(site), sysconfig.get_path("purelib")])
+    search = os.pathsep.join([str(site), str(Path(typer.__file__).parents[1])])
     options = {"cwd": project, "env": os.environ | {"PYTHONPATH": search}}
     agentctl = [sys.executable, "-S", site / "bin" / "agentctl"]
     run(*agentctl, *quick("agents:Toy"), "--preset", "auto", **options)

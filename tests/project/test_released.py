@@ -66,6 +66,7 @@ def unpack(request, cli):
 
 @from_both_sources
 @pytest.mark.parametrize("archive", ARCHIVES)
+@pytest.mark.slow
 def test_it_opens_whole(cli, unpack, archive, source):
     unpack(archive, source)
     now, then = seen(ARCHIVES[archive][1]), json.loads(Path("expected.json").read_text())
@@ -122,6 +123,7 @@ def test_plain_runs_go_on(cli, unpack, source):
 
 
 @from_both_sources
+@pytest.mark.slow
 def test_models_that_name_code_or_data_score_as_they_did(cli, unpack, source):
     unpack(FEATURES, source)
     for name in ("table", "connector", "script", "table-script"):
@@ -153,6 +155,7 @@ def test_the_same_command_gives_the_same_spec_and_identifiers(cli, unpack, name)
 
 
 @from_both_sources
+@pytest.mark.slow
 def test_an_off_policy_run_resumes_with_its_buffer_connectors_and_metrics(cli, unpack, source):
     unpack(FEATURES, source)
     stopped = cli.json("runs", "show", "stopped")
@@ -172,6 +175,7 @@ def test_an_off_policy_run_resumes_with_its_buffer_connectors_and_metrics(cli, u
         assert buffer["pos"] == step
 
 
+@pytest.mark.process
 def test_a_sweep_resumes_with_the_runs_that_it_has(cli, unpack):
     unpack(FEATURES)
     before, (done,) = cli.ids("store"), cli.json("compare", "sweep")["rows"]
@@ -181,6 +185,7 @@ def test_a_sweep_resumes_with_the_runs_that_it_has(cli, unpack):
     assert len([run for run in api.list_runs(type="learn") if run.id not in before]) == 1
 
 
+@pytest.mark.process
 def test_a_search_resumes_and_still_knows_its_pruned_trial(cli, unpack):
     unpack(FEATURES)
     before = trials_of("search")
@@ -230,6 +235,7 @@ def test_a_stored_or_public_path_keeps_importing(path):
     assert pkgutil.resolve_name(path)
 
 
+@pytest.mark.process
 def test_the_table_env_is_registered_by_the_module_that_users_and_specs_name():
     entry_point = "agentctl.agents.table_summary.env:TableSummary"
     # A script's spec names the entry point's module, so its identifiers depend on this text.

@@ -42,6 +42,7 @@ def test_a_child_takes_nothing_from_config_variables_or_presets(cli, monkeypatch
     assert (child["spec"]["agent"], child["spec"]["steps"]) == (parent["spec"]["agent"], 64)
 
 
+@pytest.mark.slow
 def test_training_counts_follow_the_chain_up_to_each_checkpoint(cli):
     flags = ["--eval-every", 256, "--set", "learning_rate=0.03", "--connector", "normalize"]
     parent = cli.train(*flags, env="toy_envs:Drifting", steps=1024)

@@ -4,12 +4,12 @@ import os
 import signal
 import sqlite3
 import subprocess
-import sys
 import time
 from contextlib import closing
 
 import pytest
-from helpers import checkpoint_of, quick, strict_json, wait_for
+from helpers import checkpoint_of, json_of, quick, strict_json, wait_for
+from warm_python import run_python
 
 ENDLESS = [*quick(steps="10M"), "--eval-every", 0, "--env-arg", "sleep=0.001"]
 
@@ -39,6 +39,7 @@ def group_is_gone(process):
         (signal.SIGHUP, []),
     ],
 )
+@pytest.mark.process
 def test_a_signal_interrupts_and_leaves_a_usable_checkpoint(cli, number, flags):
     process = cli.start(*ENDLESS, *flags, "--json")
     running_with(cli, lambda run: run["metrics"].get("episode_count"))
@@ -66,6 +67,7 @@ def test_a_long_rollout_is_given_up_and_its_steps_are_not_behind_the_weights(cli
     assert latest["training_episode_count"] == 10
 
 
+@pytest.mark.process
 def test_a_second_signal_stops_an_env_that_hangs(cli):
     process = cli.start(*quick(), "--env-arg", "sleep=600")
     running_with(cli, lambda run: True)
@@ -105,9 +107,10 @@ def test_weights_that_turn_nan_fail_the_run_and_are_never_saved(cli):
         assert run["metrics"]["mean_reward"] == "NaN"
 
 
+@pytest.mark.process
 def test_a_killed_run_is_lost_at_the_next_listing_and_can_be_resumed(cli):
     flags = ["--steps", 4000, "--checkpoint-every", 64]
-    process = cli.start(*ENDLESS, *flags)
+    process = cli.start_cold(*ENDLESS, *flags)
     running_with(cli, lambda run: run["checkpoints"])
     process.send_signal(signal.SIGSTOP)
     assert cli.json("runs", "list")[0]["status"] == "running"
@@ -120,6 +123,7 @@ def test_a_killed_run_is_lost_at_the_next_listing_and_can_be_resumed(cli):
     assert cli.json("resume", run["id"])["metrics"]["training_step_count"] == 4000
 
 
+@pytest.mark.process
 def test_a_kill_during_a_save_spares_the_previous_checkpoint(cli):
     script = f"""
 import os, time
@@ -135,7 +139,7 @@ def save_then_die(model, path):
 BaseAlgorithm.save = save_then_die
 main({[*quick(steps=500), "--checkpoint-every", "32"]!r})
 """
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == -9
+    assert run_python("-c", script).returncode == -9
     run = cli.json("runs", "show", "last")
     assert (run["status"], checkpoint_of(run, "latest")["step"]) == ("lost", 32)
     assert cli.json("eval", "--from", "last")["metrics"]["mean_reward"] == 10
@@ -144,6 +148,7 @@ main({[*quick(steps=500), "--checkpoint-every", "32"]!r})
 
 
 @pytest.mark.parametrize("output", [[], ["--json"]])
+@pytest.mark.process
 def test_a_reader_that_has_left_changes_neither_run_nor_status(cli, output):
     for env, status in (("toy_envs:Toy", 0), ("toy_envs:Signalling", 130)):
         at = ["--env-arg", "at=40"] * bool(status)
@@ -155,10 +160,12 @@ def test_a_reader_that_has_left_changes_neither_run_nor_status(cli, output):
         )
 
 
+@pytest.mark.process
 def test_a_run_in_training_can_be_scored_although_it_keeps_replacing_its_checkpoint(cli):
     cli.start(*ENDLESS, "--checkpoint-every", 256)
     run = running_with(cli, lambda run: run["checkpoints"])
-    scored = cli.json_from_process("eval", "--from", run["id"], "--episodes", 1)
+    # The checkpoint is replaced while the evaluation imports torch.
+    scored = json_of(cli.start_cold("eval", "--from", run["id"], "--episodes", 1, "--json"))
     assert scored["metrics"]["training_step_count"] > run["checkpoints"][0]["step"]
 
     def kept_name():

@@ -12,6 +12,7 @@ from agentctl.store.write.writer import RunWriter
 THERE = ("--store", "there")
 
 
+@pytest.mark.slow
 def test_an_imported_spec_runs_no_unlisted_name_without_trust(cli):
     Path("theirs.py").write_text(
         "import gymnasium\nfrom pathlib import Path\n"

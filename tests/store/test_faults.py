@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, SUPPORT, quick, sql
+from warm_python import run_python
 
 from agentctl.store.db import disks
 from agentctl.store.db.connection import Store
@@ -18,16 +19,9 @@ def can_mount():
     return shutil.which("unshare") and not subprocess.run(probe, capture_output=True).returncode
 
 
+@pytest.mark.process
 def test_kills_at_random_moments_and_32_writers_do_no_harm():
-    script = [
-        sys.executable,
-        ROOT / "benchmarks" / "faults.py",
-        "--kills",
-        "8",
-        "--reports",
-        "120",
-    ]
-    done = subprocess.run(script, capture_output=True, text=True)
+    done = run_python(ROOT / "benchmarks" / "faults.py", "--kills", 8, "--reports", 120)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert result["kills"] == {"training": 2, "saving": 2, "deleting": 2, "importing": 2}
@@ -36,6 +30,7 @@ def test_kills_at_random_moments_and_32_writers_do_no_harm():
 
 
 @pytest.mark.skipif(not can_mount(), reason="needs a mount namespace")
+@pytest.mark.process
 def test_a_full_disk_and_a_read_only_one():
     script = ["unshare", "-rm", sys.executable, SUPPORT / "faulty_disks.py"]
     done = subprocess.run(script, capture_output=True, text=True)

@@ -1,7 +1,5 @@
 import math
 import sqlite3
-import subprocess
-import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -10,6 +8,7 @@ import numpy as np
 import pytest
 from helpers import folder_of, sql, wait_for
 from sqlmodel import Field, SQLModel
+from warm_python import WarmPython
 
 from agentctl.store.read.queries import get_run
 from agentctl.store.read.series import read_episodes, read_series
@@ -35,9 +34,9 @@ writer.end("finished")
 """
 
 
+@pytest.mark.process
 def test_eight_writers_meet_an_absent_store_and_outlast_a_ten_second_lock(cli, store):
-    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    writers = [subprocess.Popen([sys.executable, "-c", WRITER], **options) for _ in range(8)]
+    writers = [WarmPython(["-c", WRITER]) for _ in range(8)]
     cli.processes += writers
     for process in writers:
         process.stdout.readline()

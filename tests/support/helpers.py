@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hypothesis import settings
+from warm_python import WarmPython
 
 from agentctl.cli.main import main
 from agentctl.system.garbage import collect_rarely
@@ -53,6 +54,12 @@ def strict_json(text):
         raise AssertionError(f"{constant} is not valid JSON")
 
     return json.loads(text, parse_constant=refuse)
+
+
+def json_of(process):
+    out, err = process.communicate(timeout=120)
+    assert process.returncode == 0, err
+    return strict_json(out)
 
 
 def each(flag, values):
@@ -101,10 +108,13 @@ def sql(store, statement):
 
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
+    while True:
+        began = time.thread_time()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
-    return result
+        # Looking must leave most of a core to what is being waited for.
+        time.sleep(0.02 + 3 * (time.thread_time() - began))
 
 
 @dataclass
@@ -170,6 +180,11 @@ class Cli:
 
     def start(self, *arguments, **options):
         """A real process, in a process group of its own like a shell's job."""
+        self.processes.append(WarmPython(["-m", "agentctl", *arguments], **options))
+        return self.processes[-1]
+
+    def start_cold(self, *arguments, **options):
+        """The same as a child of this process, with nothing imported. Torch takes it seconds."""
         process = subprocess.Popen(
             [sys.executable, "-m", "agentctl", *map(str, arguments)],
             **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options,
@@ -179,7 +194,4 @@ class Cli:
         return process
 
     def json_from_process(self, *arguments, **options):
-        process = self.start(*arguments, "--json", **options)
-        out, err = process.communicate(timeout=120)
-        assert process.returncode == 0, err
-        return strict_json(out)
+        return json_of(self.start(*arguments, "--json", **options))

@@ -42,7 +42,7 @@ class Toy(gym.Env):
         chatty=False,
     ):
         self.observation_space, self.action_space = SPACES[sees](), SPACES[acts]()
-        self.length, self.pay, self.ends = length, float(pay), ends
+        self.sees, self.length, self.pay, self.ends = sees, length, float(pay), ends
         self.sleep, self.fail_at, self.chatty = sleep, fail_at, chatty
         self.total_steps = 0
 
@@ -53,7 +53,7 @@ class Toy(gym.Env):
         if self.chatty:
             print("from Python")
             os.write(1, b"from below Python\n")
-        return self.observation_space.sample(), {}
+        return self._observe(), {}
 
     def step(self, action):
         assert self.action_space.contains(np.asarray(action, self.action_space.dtype))
@@ -66,7 +66,13 @@ class Toy(gym.Env):
         over = self.t >= self.length
         terminated = over and self.ends in ("terminated", "both")
         truncated = over and self.ends in ("truncated", "both")
-        return self.observation_space.sample(), self.reward(action), terminated, truncated, {}
+        return self._observe(), self.reward(action), terminated, truncated, {}
+
+    def _observe(self):
+        if self.sees == "vector":
+            # What `sample` would draw, ten times as fast.
+            return self.observation_space.np_random.uniform(-1, 1, 3).astype(np.float32)
+        return self.observation_space.sample()
 
     def reward(self, action):
         return self.pay

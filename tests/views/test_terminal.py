@@ -3,6 +3,8 @@
 import csv
 import io
 
+import pytest
+
 AWKWARD = "[bold]x[/] :smile: '; DROP TABLE run; -- é日本"
 
 
@@ -24,6 +26,7 @@ def test_users_text_stays_text(cli):
     assert "matches '%'" in cli.refusal("runs", "show", "%")
 
 
+@pytest.mark.slow
 def test_every_view_fits_80_columns_without_cutting_ids_or_rewards(cli, monkeypatch):
     labels = ["--name", "a rather long name for an experiment", "--tag", "purpose=" + "x" * 90]
     run = cli.train(*labels, "--env-arg", "pay=-1234.5", "--eval-every", 32)

@@ -34,6 +34,7 @@ def browser(tmp_path):
         yield driver
 
 
+@pytest.mark.process
 def test_from_the_leaderboard_to_a_model_and_through_the_filters(cli, serve, browser):
     def find(selector):
         return browser.find_elements("css selector", selector)

@@ -88,6 +88,7 @@ def test_runs_series_and_files_are_what_the_commands_give(cli, serve):
     assert ask(f"{api}/runs/?where=nonsense")[0] == 400
 
 
+@pytest.mark.slow
 def test_publish_and_pull_send_only_what_is_lacking(cli, serve, monkeypatch):
     packed, pack = [], bundle.pack
 
@@ -168,6 +169,7 @@ def test_the_host_header_is_checked_and_other_machines_need_the_token_to_read(cl
     ("fault", "expected"),
     [("cut", "was cut"), ("redirect", "redirects to"), ("page", "does not answer as")],
 )
+@pytest.mark.slow
 def test_a_server_that_misbehaves_leaves_the_store_as_it_was(cli, serve, fault, expected):
     cli.json("runs", "new", "theirs")
     cli.json("runs", "new", "mine", "--store", "mine")
@@ -203,9 +205,10 @@ def test_a_server_that_misbehaves_leaves_the_store_as_it_was(cli, serve, fault, 
     assert contents("mine") == before
 
 
+@pytest.mark.process
 def test_the_command_serves_without_torch_until_a_signal(cli):
     cli.train()
-    process = cli.start("serve", "--port", 0, "--json")
+    process = cli.start_cold("serve", "--port", 0, "--json")
     url = json.loads(process.stdout.readline())["url"]
     assert [ask(url + page)[0] for page in ("/", "/runs", "/runs/last")] == [200] * 3
     assert "libtorch" not in Path(f"/proc/{process.pid}/maps").read_text()

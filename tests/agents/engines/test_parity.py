@@ -9,6 +9,7 @@ import stable_baselines3
 import torch
 from helpers import TOY, each, folder_of, quick, same_weights, weights
 from stable_baselines3 import A2C, DQN, PPO
+from warm_python import run_python
 
 from agentctl.agents.engines.fast.kernels.distributions import distribution_for
 from agentctl.agents.engines.fast.kernels.network import Inputs, Mlp, Parameters
@@ -92,6 +93,8 @@ GRID = [
     ),
     ("ddpg", PENDULUM, "noise_type=ornstein-uhlenbeck noise_std=0.5", f"--n-envs 2 {SHORT}"),
 ]
+# The first case of each algorithm.
+ONE_EACH = list({case[0]: case for case in reversed(GRID)}.values())
 
 
 def assert_close(first, second):
@@ -120,7 +123,10 @@ def is_timing(key):
 
 
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
-@pytest.mark.parametrize(("algo", "env", "settings", "flags"), GRID)
+@pytest.mark.parametrize(
+    ("algo", "env", "settings", "flags"),
+    [pytest.param(*case, marks=() if case in ONE_EACH else pytest.mark.slow) for case in GRID],
+)
 def test_the_engines_train_alike(cli, algo, env, settings, flags):
     flags = [*each("--set", settings.split()), *flags.split()]
     fast, stock = (
@@ -157,6 +163,7 @@ def test_the_engines_follow_clip_schedules_alike(cli):
     assert ours["train/clip_range"] == theirs["train/clip_range"]
 
 
+@pytest.mark.slow
 def test_default_ppo_meets_the_episodes_of_stock_for_two_whole_rollouts(cli):
     flags = f"train sb3 {CARTPOLE} --preset none --seed 3 --steps 4096 --eval-episodes 0".split()
     fast, stock = cli.json(*flags), cli.json(*flags, "--engine", "stock")
@@ -236,6 +243,7 @@ def test_the_engines_evaluate_alike(cli, algo, env, settings, sampling):
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "sac", "td3"])
 @pytest.mark.parametrize("first", ["fast", "stock"])
+@pytest.mark.slow
 def test_either_engine_resumes_and_continues_the_run_of_the_other(cli, algo, first):
     failing = ["--env-arg", "fail_at=150", "--engine", first]
     failing += ["--env-arg", "acts=vector"] * (algo != "dqn")
@@ -250,6 +258,7 @@ def test_either_engine_resumes_and_continues_the_run_of_the_other(cli, algo, fir
         assert_close(optimizer_state(fast)["state"], optimizer_state(stock)["state"])
 
 
+@pytest.mark.process
 def test_plain_sb3_loads_the_checkpoint_and_trains_on(cli):
     runs = {
         each.__name__: cli.train(algo=each.__name__.lower(), env=CARTPOLE)
@@ -267,7 +276,7 @@ for name, file in {files!r}.items():
     model.learn(64, reset_num_timesteps=False)
     assert steps() > before > 0
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    result = run_python("-c", script)
     assert result.returncode == 0, result.stderr
 
 
@@ -291,6 +300,7 @@ for name, file in {files!r}.items():
         ),
     ],
 )
+@pytest.mark.slow
 def test_what_the_fast_engine_does_not_cover_runs_on_stock_with_the_reason(
     cli, algo, flags, reason
 ):
@@ -315,6 +325,7 @@ def test_a_baseline_has_no_fast_engine(cli):
     assert "baseline" in cli.refusal(*command)
 
 
+@pytest.mark.process
 def test_a_fast_run_never_loads_torchs_compiler():
     script = f"""
 import sys

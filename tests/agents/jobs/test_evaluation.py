@@ -36,6 +36,7 @@ def test_the_same_episodes_at_any_width_and_every_time(cli, mode):
         ("sac", "vector", []),
     ],
 )
+@pytest.mark.slow
 def test_each_episode_samples_from_its_own_generator(cli, algo, acts, settings):
     flags = ["--env-arg", f"acts={acts}", *each("--set", settings)]
     run = cli.train(*flags, env="toy_envs:Graded", algo=algo, episodes=4)
@@ -90,6 +91,7 @@ def test_episode_i_is_a_plain_loop_with_seed_base_plus_i(cli):
     assert scored["metrics"]["training_step_count"] == 64
 
 
+@pytest.mark.process
 def test_a_new_process_acts_like_the_live_model_with_frozen_statistics_and_raw_rewards(cli):
     connectors = each("--connector", ["normalize", "frame_stack(2)", "scale_reward"])
     run = cli.train(*connectors, "--engine", "stock", env="Pendulum-v1", steps=256, episodes=0)
@@ -190,6 +192,7 @@ def test_an_env_with_global_dice_still_repeats(cli):
     assert cli.rewards(cli.json(*arguments)) == cli.rewards(cli.json(*arguments))
 
 
+@pytest.mark.slow
 def test_from_takes_names_prefixes_last_best_and_evaluations(cli):
     def model(reference, *flags):
         scored = cli.json("eval", "--from", reference, "--episodes", 1, *flags)

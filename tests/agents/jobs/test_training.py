@@ -1,7 +1,6 @@
 import pickle
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from helpers import SUPPORT, each, folder_of, quick, same_weights, weights
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from warm_python import run_python
 
 from agentctl.agents.sb3.devices import usable_cores, using_threads
 
@@ -34,9 +34,10 @@ def plain_script(algo, env_id, n_envs, steps, wrap=lambda env: env, **settings):
         ("ddpg", "Pendulum-v1", 2, 130),
     ],
 )
+@pytest.mark.slow
 def test_stock_engine_gives_the_weights_of_a_plain_script(cli, algo, env, n_envs, steps):
     flags = f"--algo {algo} --n-envs {n_envs} --steps {steps} --eval-every {steps // 8}"
-    fixed = "--engine stock --preset none --seed 7 --eval-episodes 1"
+    fixed = "--engine stock --preset none --seed 7 --eval-episodes 1 --eval-max-steps 20"
     run = cli.json("train", "sb3", env, *flags.split(), *fixed.split())
     assert same_weights(weights(run), plain_script(algo, env, n_envs, steps).policy.state_dict())
 
@@ -50,6 +51,7 @@ def test_stock_engine_gives_the_weights_of_a_plain_script(cli, algo, env, n_envs
         ("td3", ["scale_reward"], lambda env: scaled(env), {"learning_starts": 420}),
     ],
 )
+@pytest.mark.slow
 def test_connectors_train_exactly_as_sb3s_wrappers(cli, algo, connectors, wrap, settings):
     flags = f"--algo {algo} --engine stock --preset none --seed 7 --n-envs 2 --steps 440"
     pairs = each("--set", [f"{key}={value}" for key, value in settings.items()])
@@ -77,6 +79,7 @@ def test_action_noise_is_sb3s(cli):
     assert same_weights(weights(run), expected.policy.state_dict())
 
 
+@pytest.mark.slow
 def test_the_cartpole_preset_solves_it(cli):
     run = cli.json("train", "sb3", "CartPole-v1", "--seed", 0, "--eval-every", 0)
     assert run["evaluation"]["metrics"]["mean_reward"] >= 475
@@ -99,6 +102,7 @@ def test_the_cartpole_preset_solves_it(cli):
         ("ddpg", "dict", "vector", "MultiInputPolicy"),
     ],
 )
+@pytest.mark.slow
 def test_the_policy_is_chosen_from_the_space(cli, algo, sees, acts, policy):
     run = cli.train("--env-arg", f"sees={sees}", "--env-arg", f"acts={acts}", algo=algo, steps=32)
     assert run["spec"]["agent"]["policy"] == policy
@@ -118,6 +122,7 @@ def test_box2d_with_its_preset(cli):
     assert cli.episodes(run["evaluation"])[0]["length"] > 40
 
 
+@pytest.mark.slow
 def test_atari_counts_whole_games_and_their_real_score(cli):
     flags = "--steps 800 --n-envs 1 --seed 0 --eval-episodes 1 --eval-max-steps 30"
     small = each("--set", ["n_steps=800", "n_epochs=1", "batch_size=400"])
@@ -167,6 +172,7 @@ def test_periodic_evaluation_changes_nothing_even_if_the_env_uses_global_dice(cl
 
 
 @pytest.mark.parametrize("n_envs", [1, 3, 8])
+@pytest.mark.slow
 def test_evaluations_come_every_n_steps_however_many_envs(cli, n_envs):
     flags = f"--eval-every 1000 --n-envs {n_envs} --set n_steps=25"
     run = cli.train(*flags.split(), algo="a2c", steps=6000, episodes=1)
@@ -196,6 +202,7 @@ def test_an_omitted_seed_is_drawn_and_repeats_the_run(cli):
     assert {cli.json(*arguments)["seed"] for _ in range(2)} != {first["seed"]}
 
 
+@pytest.mark.process
 def test_subprocess_workers_find_the_users_env_and_give_the_same_weights(cli, monkeypatch):
     shutil.copy(SUPPORT / "toy_envs.py", "my_envs.py")
     monkeypatch.delenv("PYTHONPATH")
@@ -214,6 +221,7 @@ def test_subprocess_workers_find_the_users_env_and_give_the_same_weights(cli, mo
         assert process.returncode == 2
 
 
+@pytest.mark.process
 def test_an_env_that_raises_in_a_worker_is_named_not_a_broken_pipe(cli):
     outcome = cli.run(*quick(), "--n-envs", 2, "--subprocess", "--env-arg", "fail_at=5")
     assert outcome.status == 1
@@ -221,6 +229,7 @@ def test_an_env_that_raises_in_a_worker_is_named_not_a_broken_pipe(cli):
     assert "toy_envs.py" in cli.json("runs", "show", "last")["error"]
 
 
+@pytest.mark.process
 def test_plain_sb3_loads_a_checkpoint_with_agentctl_absent(cli):
     flags = each("--connector", ["normalize", "scale_reward"])
     run = cli.train(*flags, "--set", "learning_rate=lin_1e-3", env="Pendulum-v1")
@@ -241,7 +250,7 @@ for _ in range(200):
 model.learn(32)
 print(total)
 """
-    total = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    total = run_python("-c", script)
     assert total.returncode == 0, total.stderr
     assert float(total.stdout) == pytest.approx(cli.rewards(run["evaluation"])[0], rel=1e-4)
 
@@ -280,7 +289,8 @@ def test_threads_are_chosen_and_recorded(cli):
     assert cli.train()["provenance"]["threads"] == 1
 
 
-def test_provenance_names_the_commit_and_its_state(cli):
+@pytest.mark.process
+def test_provenance_names_the_commit_and_its_state(cli, monkeypatch):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     subprocess.run(["git", "init", "-q"], check=True)
     subprocess.run(["git", *identity, "commit", "-q", "--allow-empty", "-m", "one"], check=True)
@@ -291,6 +301,9 @@ def test_provenance_names_the_commit_and_its_state(cli):
     assert clean["versions"]["stable-baselines3"] == sb3.__version__
     Path("my_env.py").touch()
     assert cli.train()["provenance"]["git_dirty"] is True
+    Path("far/below").mkdir(parents=True)
+    monkeypatch.chdir("far/below")
+    assert cli.train()["provenance"]["git_commit"] == commit
 
 
 def test_identifiers_ignore_seed_budget_and_spelling(cli):

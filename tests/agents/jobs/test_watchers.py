@@ -44,6 +44,7 @@ def returns_in(steps):
 
 @pytest.mark.parametrize("width", [1, 3])
 @pytest.mark.parametrize("file", ["film.gif", "film.mp4", "-a:b %d.GIF"])
+@pytest.mark.process
 def test_a_video_has_the_first_episodes_reset_and_each_of_its_steps(cli, file, width):
     run = cli.json(*baseline(FADING, f"--video={file}", "--n-envs", width))
     assert cli.episodes(run)[0]["length"] == 5
@@ -51,6 +52,7 @@ def test_a_video_has_the_first_episodes_reset_and_each_of_its_steps(cli, file, w
     assert brightness == pytest.approx([0, 40, 80, 120, 160, 200], abs=4)
 
 
+@pytest.mark.process
 def test_a_real_env_is_filmed_with_no_display_and_scores_the_same(cli, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     model = cli.train(env="CartPole-v1", steps=32)
@@ -109,6 +111,7 @@ def test_a_reward_that_is_not_finite_spoils_only_its_own_line(cli, pay, spelt):
     assert cli.rewards(run) == [spelt]
 
 
+@pytest.mark.process
 def test_a_failed_evaluation_leaves_the_steps_that_led_to_the_failure(cli):
     flags = ["--env-arg", "fail_at=8", "--n-envs", 1, "--trace", "trace.jsonl"]
     cli.json(*baseline(FADING, *flags, "--video", "film.mp4"), status=1)

@@ -80,6 +80,7 @@ def values(cli, run, key):
     ("algo", "engine"),
     [(algo, "stock") for algo in ALGORITHMS] + [(algo, "fast") for algo in FAST_ALGORITHMS],
 )
+@pytest.mark.slow
 def test_every_key_is_there_where_it_has_a_meaning_and_is_documented(cli, algo, engine):
     entry = ALGORITHMS[algo]
     flags = ["--engine", engine, "--eval-every", 32, "--connector", "flatten"]
@@ -163,6 +164,7 @@ def test_actor_and_critic_are_one_update(cli, algo, setting, target_updates):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.slow
 def test_lifetime_counters_go_on_across_a_resume_and_not_across_a_fork(cli, train, algo):
     settings = ["buffer_size=100", "target_update_interval=50"] * (algo == "dqn")
     basics = {"settings": settings, "env": "toy_envs:Signalling", "algo": algo, "steps": 320}
@@ -189,6 +191,7 @@ def test_episode_keys_are_over_the_last_hundred_episodes(cli, train):
     assert found == pytest.approx([sum(recent) / 100, min(recent), max(recent)])
 
 
+@pytest.mark.slow
 def test_reports_are_bounded_however_short_the_rollouts(cli, train):
     run = train(settings=["train_freq=1", "learning_starts=4990"], algo="dqn", steps=5001)
     series = cli.series(run)
@@ -198,6 +201,7 @@ def test_reports_are_bounded_however_short_the_rollouts(cli, train):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.slow
 def test_the_profile_adds_up_and_puts_time_where_it_went(cli, train, algo):
     flags = ["--env-arg", "sleep=0.004", "--connector", "toy_pieces.SlowEyes", "--eval-every", 64]
     run = train(*flags, algo=algo, steps=128, episodes=2)

@@ -55,6 +55,7 @@ def logged(values, **rule):
 
 @pytest.mark.parametrize("name", RULES)
 @given(periods=PERIODS)
+@pytest.mark.slow
 def test_each_report_is_the_plain_computation_also_across_a_saved_state(name, periods):
     rule, expected = RULES[name]
     metrics, ever = logged([], **rule), []

@@ -1,6 +1,5 @@
 """The algorithms of sb3-contrib."""
 
-import subprocess
 import sys
 
 import numpy as np
@@ -9,6 +8,7 @@ import sb3_contrib
 from contrib_envs import Uneven
 from helpers import folder_of, quick, same_weights, weights
 from stable_baselines3.common.env_util import make_vec_env
+from warm_python import run_python
 
 from agentctl.agents.specs.algorithms import ALGORITHMS
 
@@ -42,6 +42,7 @@ def returns_by_hand(model, env, seeds, *, remembers=True):
 
 
 @pytest.mark.parametrize("algo", CONTRIB)
+@pytest.mark.slow
 def test_each_trains_evaluates_and_goes_on(cli, algo):
     # QR-DQN samples by exploring, which by default it does once in a hundred steps.
     flags = actions_for(algo) + ["--set", "exploration_final_eps=0.5"] * (algo == "qrdqn")
@@ -59,6 +60,7 @@ def test_each_trains_evaluates_and_goes_on(cli, algo):
 
 
 @pytest.mark.parametrize("algo", CONTRIB)
+@pytest.mark.slow
 def test_the_weights_are_those_of_a_plain_script(cli, algo):
     import contrib_envs
     import torch
@@ -79,6 +81,7 @@ def test_the_weights_are_those_of_a_plain_script(cli, algo):
 
 
 @pytest.mark.parametrize("algo", CONTRIB)
+@pytest.mark.slow
 def test_each_resumes_its_plan(cli, algo):
     flags = ["--env-arg", "at=50", "--set", "learning_rate=lin_1e-3", *actions_for(algo)]
     basics = {"env": "contrib_envs:MaskedSignalling", "algo": algo, "steps": 128, "episodes": 0}
@@ -91,6 +94,7 @@ def test_each_resumes_its_plan(cli, algo):
     assert not same_weights(weights(resumed), weights(stopped, "latest"))
 
 
+@pytest.mark.process
 def test_the_zips_load_with_agentctl_absent(cli):
     runs = {
         algo: cli.train(*actions_for(algo), env=env_for(algo), algo=algo, steps=32, episodes=0)
@@ -107,7 +111,7 @@ for name, file in {files!r}.items():
     action, _ = model.predict(model.observation_space.sample())
     print(model.num_timesteps, model.action_space.contains(action))
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    result = run_python("-c", script)
     assert result.stdout.splitlines() == ["32 True"] * len(CONTRIB), result.stderr
 
 
@@ -116,6 +120,7 @@ def test_the_strict_env_does_catch_an_algorithm_without_masks(cli):
 
 
 @pytest.mark.parametrize("acts", ["discrete", "multi_discrete", "multi_binary"])
+@pytest.mark.slow
 def test_masks_hold_in_training_and_in_every_evaluation(cli, acts):
     env = ["--env-arg", f"acts={acts}", "--wrapper", "TimeLimit(max_episode_steps=8)"]
     flags = ["--n-envs", 2, "--eval-every", 64, "--connector", "normalize"]
@@ -131,6 +136,7 @@ def test_masks_hold_in_training_and_in_every_evaluation(cli, acts):
     ] * 3
 
 
+@pytest.mark.process
 def test_masks_hold_in_subprocess_envs(cli):
     local, apart = (
         cli.train("--n-envs", 2, *flags, env=STRICT, algo="maskable_ppo", episodes=0)

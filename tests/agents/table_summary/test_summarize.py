@@ -67,6 +67,7 @@ def test_cell_text_stays_text(cli):
     assert "[i]{0} is [bold red]x[/]" in text and "\\x1b[2J{set}" in text and "\x1b" not in text
 
 
+@pytest.mark.slow
 def test_the_preset_trains_two_actors_whose_model_summarises_only_its_own_table(cli):
     table = write_planted(Path("planted.csv"))
     run = train(cli, table)

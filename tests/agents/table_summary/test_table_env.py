@@ -89,6 +89,7 @@ class BruteForce:
 
 
 @pytest.mark.parametrize("operators", ["all", "traditional"])
+@pytest.mark.slow
 def test_masks_moves_and_scores_equal_brute_force(awkward, operators):
     env = make(awkward, start="random", operators=operators, steps=25, bins=12, min_rows=4)
     brute, generator, used = BruteForce(env), np.random.default_rng(0), set()

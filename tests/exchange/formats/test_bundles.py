@@ -48,6 +48,7 @@ def replace(ending, content):
     return lambda entries: entries.update({next(n for n in entries if n.endswith(ending)): content})
 
 
+@pytest.mark.slow
 def test_a_run_travels_with_all_that_is_inside_and_behind_it(cli):
     group = cli.json("runs", "new", AWKWARD, "--tag", f"k={AWKWARD}")
     flags = ["--connector", "normalize", "--eval-every", 32]
@@ -130,6 +131,7 @@ def test_an_interrupted_run_resumes_elsewhere_with_or_without_its_buffer(cli):
     assert "replay buffer" in cli.json("resume", "last", "--store", "third")["notes"][0]
 
 
+@pytest.mark.slow
 def test_bad_bundles_are_refused_and_leave_the_store_as_it_was(cli):
     cli.json("runs", "new", "earlier", *THERE)
     run = cli.train()
@@ -218,6 +220,7 @@ def test_another_run_under_a_known_id_is_refused(cli, store):
     assert "differs from the run of that id" in cli.refusal("import", "x.zip")
 
 
+@pytest.mark.slow
 def test_export_spares_other_files_and_refuses_damaged_weights(cli):
     run = cli.train()
     Path("thesis.zip").write_text("years of work")

@@ -39,6 +39,7 @@ def source(request, empty_database, monkeypatch):
     return path, client_of(f"sqlite:///{path}")
 
 
+@pytest.mark.slow
 def test_runs_come_with_their_relations_and_curves(cli, source):
     from mlflow.entities import Dataset, DatasetInput
 
@@ -123,6 +124,7 @@ def test_runs_come_with_their_relations_and_curves(cli, source):
         assert "is a store" in cli.refusal("import", ".agentctl", "--store", "other")
 
 
+@pytest.mark.slow
 def test_an_export_reads_back_and_a_second_one_updates_it(cli, empty_database):
     Path("my runs").mkdir()
     shutil.copy(empty_database, "my runs")

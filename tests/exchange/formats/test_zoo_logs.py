@@ -4,15 +4,14 @@ import csv
 import json
 import pickle
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import contents
+from warm_python import run_python
 
-pytestmark = pytest.mark.xdist_group("zoo logs")
+pytestmark = [pytest.mark.process, pytest.mark.xdist_group("zoo logs")]
 
 SCRIPT = """
 import json, sys
@@ -53,9 +52,7 @@ json.dump(infos[0]["episode"]["r"], open("logs/reward.json", "w"))
 @pytest.fixture(scope="module")
 def originals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("zoo")
-    done = subprocess.run(
-        [sys.executable, "-c", SCRIPT], cwd=folder, capture_output=True, text=True
-    )
+    done = run_python("-c", SCRIPT, cwd=folder)
     assert done.returncode == 0, done.stderr
     return folder / "logs"
 

@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from gated_runs import gated, held_workers, in_full, learn_runs
 from helpers import SUPPORT, same_weights, strict_json, weights
 from loopback_cluster import LoopbackCluster, family_of, kill_family
 
 
+@pytest.mark.process
 def test_a_cluster_trains_the_users_env_and_outlives_one_of_its_nodes(cli, tmp_path):
     Path("far_away").mkdir()
     shutil.copy(SUPPORT / "toy_envs.py", "far_away/toys.py")

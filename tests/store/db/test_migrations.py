@@ -16,6 +16,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from helpers import DATA, SUPPORT, contents, sql, wait_for
+from warm_python import WarmPython, run_python
 
 from agentctl.store.db import disks, migrations, read_only
 from agentctl.store.db.connection import Store, write_schema
@@ -33,7 +34,6 @@ NEXT = [sys.executable, str(SUPPORT / "next_version.py")]
 # Only the process itself sees the store as read-only, so its owner can go on writing.
 PROTECT = 'mount --bind .agentctl .agentctl && mount -o remount,bind,ro .agentctl && exec "$@"'
 READ_ONLY = ["unshare", "-rm", "sh", "-c", PROTECT, "sh"]
-PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | {"text": True}
 
 
 def unpack(archive_file):
@@ -72,8 +72,11 @@ def protected(old, temporary):
 
 
 def run_next(*arguments, status=0, prefix=(), **variables):
-    command = [*prefix, *NEXT, *arguments, "--json"]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+    command, variables = [*NEXT, *arguments, "--json"], os.environ | variables
+    if prefix:
+        done = subprocess.run([*prefix, *command], capture_output=True, text=True, env=variables)
+    else:
+        done = run_python(*command[1:], env=variables)
     assert done.returncode == status, done.stdout + done.stderr
     return json.loads(done.stdout or "null")
 
@@ -141,10 +144,11 @@ def test_a_step_cannot_constrain_a_column_or_do_more_than_add(cli, old, monkeypa
     assert (contents(), version_of(old)) == (before, VERSION)
 
 
+@pytest.mark.process
 def test_eight_processes_migrate_at_once_and_the_older_version_is_then_refused(cli, old):
     first, before, everyone = schema(old.file), rows(old), cli.ids()
     command, variables = [*NEXT, "runs", "list", "--json"], os.environ | {"WAIT_FOR_INPUT": "1"}
-    cli.processes += [subprocess.Popen(command, env=variables, **PIPES) for _ in range(8)]
+    cli.processes += [WarmPython(command[1:], env=variables) for _ in range(8)]
     for process in cli.processes:
         assert process.stderr.readline() == "ready\n"
     with closing(sqlite3.connect(old.file, isolation_level=None)) as blocker:
@@ -165,6 +169,7 @@ def test_eight_processes_migrate_at_once_and_the_older_version_is_then_refused(c
 
 
 @pytest.mark.parametrize("journal", ["wal", "delete"])
+@pytest.mark.process
 def test_a_kill_in_a_step_leaves_the_last_whole_version(old, journal):
     sql(old, f"PRAGMA journal_mode = {journal}")
     first, before = schema(old.file), rows(old)
@@ -177,6 +182,7 @@ def test_a_kill_in_a_step_leaves_the_last_whole_version(old, journal):
     assert (version_of(old), rows(old, first)) == (VERSION + 2, before)
 
 
+@pytest.mark.process
 def test_a_run_of_the_older_version_finishes_even_on_new_connections(cli, old):
     writer = RunWriter(old, RunFacts(type="learn"))
     writer.add_episode(1, 1.0, 1, None, "terminated")
@@ -211,6 +217,7 @@ def test_a_lock_does_not_delay_reading_a_store_that_is_open_to_older_versions(cl
     assert version_of(old) == VERSION
 
 
+@pytest.mark.process
 def test_a_read_only_store_is_browsed_and_exported_through_a_copy(cli, protected, temporary):
     shown, before = cli.json("runs", "show", "parent"), protected.file.read_bytes()
     assert run_next("runs", "show", "parent", prefix=READ_ONLY) == shown
@@ -225,6 +232,7 @@ def test_a_read_only_store_is_browsed_and_exported_through_a_copy(cli, protected
     assert not list(temporary.iterdir())
 
 
+@pytest.mark.process
 def test_a_server_on_a_read_only_store_follows_its_owner(cli, protected, temporary):
     log = Path("server.log")
     with log.open("w") as stream:
@@ -302,6 +310,7 @@ def test_a_copy_that_cannot_be_made_is_named(reader, temporary):
     temporary.mkdir()
 
 
+@pytest.mark.process
 def test_a_damaged_older_database_is_left_alone_and_rescued_into_the_new_schema(old):
     first, before = schema(old.file), rows(old)
     ((page,),) = sql(old, "SELECT rootpage FROM sqlite_master WHERE name = 'run_by_env'")
@@ -316,6 +325,7 @@ def test_a_damaged_older_database_is_left_alone_and_rescued_into_the_new_schema(
     assert sql(old, "SELECT DISTINCT trial_count FROM episode") == [(1,)]
 
 
+@pytest.mark.process
 def test_a_rescue_keeps_added_tables_and_columns_in_any_order(old):
     sql(old, "ALTER TABLE run ADD COLUMN stray")
     run_next("runs", "list")

@@ -89,6 +89,7 @@ def test_reclaim_shrinks_the_database(cli, store):
     assert store.file.stat().st_size < before - 300_000
 
 
+@pytest.mark.slow
 def test_any_damaged_page_is_named_and_costs_only_what_it_held(cli, store):
     run = cli.train()
     for index in range(30):

@@ -154,6 +154,7 @@ def test_show_has_sparklines_with_their_first_and_last_values(cli, store, monkey
     assert re.search(r"steps/s +▁▇█ +0\.25 → 1,234,568\n", cli.text("runs", "show", run))
 
 
+@pytest.mark.process
 def test_looking_inside_a_run_loads_nothing_heavy_and_fits_80_columns(cli):
     flags = ["--eval-every", 32, "--connector", "normalize", "--connector", "count_curiosity(0.1)"]
     cli.train(*flags, "--name", "long-" * 12)

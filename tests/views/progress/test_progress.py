@@ -7,6 +7,7 @@ import pytest
 from helpers import quick
 
 
+@pytest.mark.process
 def test_progress_is_plain_lines_off_a_terminal_and_live_on_one(cli):
     arguments = [*quick(steps=1500), "--env-arg", "sleep=0.001"]
     plain = cli.run(*arguments).err

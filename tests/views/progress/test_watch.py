@@ -3,6 +3,7 @@
 import signal
 from pathlib import Path
 
+import pytest
 from helpers import quick, strict_json, wait_for
 
 
@@ -15,6 +16,7 @@ def start_watched_training(cli, watchers):
     return trainer, *started
 
 
+@pytest.mark.process
 def test_watch_follows_another_process_to_the_end_of_its_evaluation(cli):
     trainer, watcher, impatient = start_watched_training(cli, 2)
     impatient.send_signal(signal.SIGINT)
@@ -28,6 +30,7 @@ def test_watch_follows_another_process_to_the_end_of_its_evaluation(cli):
     assert watcher.returncode == trainer.wait(30) == 0
 
 
+@pytest.mark.process
 def test_watch_ends_when_the_process_is_killed(cli):
     trainer, watcher = start_watched_training(cli, 1)
     trainer.kill()

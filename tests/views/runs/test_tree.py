@@ -1,5 +1,7 @@
 """`runs tree`."""
 
+import pytest
+
 from agentctl.store.types import RunFacts
 from agentctl.store.write.edits import insert_run
 
@@ -25,6 +27,7 @@ def test_the_tree_hangs_runs_by_outer_then_model_and_marks_the_other(cli, monkey
     assert f"in {group['id'][:8]}" in cli.text("runs", "tree", "--by", "model")
 
 
+@pytest.mark.slow
 def test_a_deep_tree_and_an_absent_parent_display(cli, store):
     with store.writing() as session:
         top = insert_run(session, "f" * 32, RunFacts(type="group"))
