@@ -1,6 +1,7 @@
 """The commands in the README and the docs work, in their order on each page."""
 
 import importlib.util
+import random
 import re
 import shlex
 import shutil
@@ -28,7 +29,9 @@ def blocks(text, language):
 
 @pytest.mark.parametrize("page", sorted(name for name in PAGES if blocks(PAGES[name], "sh")))
 @pytest.mark.process
-def test_the_commands_run(cli, page):
+def test_the_commands_run(cli, monkeypatch, page):
+    # With about one drawn seed in a hundred, no episode ends in 64 steps, and there is no curve.
+    monkeypatch.setattr("secrets.randbelow", random.Random(0).randrange)
     shutil.copytree(ROOT / "examples", "examples")
     zoo = Path(importlib.util.find_spec("rl_zoo3").origin).parent
     shutil.copytree(zoo / "hyperparams", "hyperparams")
