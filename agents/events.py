@@ -56,7 +56,14 @@ class Notice:
     text: str
 
 
-Event = Progress | EpisodeEnded | MetricsReported | CheckpointSaved | Notice
+@dataclass(frozen=True, slots=True)
+class CodeUsed:
+    """Files of the user's own that the job uses, and has not reported yet: contents by path."""
+
+    files: Mapping[str, bytes]
+
+
+Event = Progress | EpisodeEnded | MetricsReported | CheckpointSaved | CodeUsed | Notice
 Emit = Callable[[Event], None]
 ShouldStop = Callable[[], bool]
 

@@ -98,6 +98,8 @@ class Run(RunFacts):
     checkpoints: tuple[Checkpoint, ...] = field(repr=False)
     # Those whose files did not come along when the run was imported.
     absent_checkpoints: tuple[Checkpoint, ...] = field(repr=False)
+    # The SHA-256 of each of the user's own files that it used, by path.
+    code: Mapping[str, str] = field(repr=False, default_factory=dict)
     evaluation: "Run | None" = field(repr=False)
 
     @property
@@ -157,3 +159,13 @@ class ImportResult:
     skipped: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """The ids of the runs that were written, where they are, and the source files with them."""
+
+    exported: list[str]
+    path: str
+    notes: list[str]
+    code: list[str]

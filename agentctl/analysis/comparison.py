@@ -12,7 +12,8 @@ from agentctl.agents.specs.options import options_of, settings_of
 from agentctl.analysis import estimates
 from agentctl.analysis.scores import Cell, Method, gather
 from agentctl.errors import InputError
-from agentctl.runs.specs import is_resume, training_spec
+from agentctl.runs.code_versions import code_notes
+from agentctl.runs.specs import is_resume, spec_of, training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import model_chain
 from agentctl.store.types import Run, short_id
@@ -55,6 +56,8 @@ class ComparisonTable:
 class Comparison:
     tables: list[ComparisonTable]
     left_out: Mapping[str, str]
+    # For envs whose code has several versions here: which one, by the id of a table's example.
+    code_notes: Mapping[str, str]
 
 
 def compare(store: Store, named: Sequence[Run], ranges: Mapping[str, ScoreRange]) -> Comparison:
@@ -69,7 +72,8 @@ def compare(store: Store, named: Sequence[Run], ranges: Mapping[str, ScoreRange]
     tables = [_table(store, list(alike.values()), ranges) for alike in by_protocols.values()]
     if unused := ranges.keys() - {env for table in tables for env in table.ranges}:
         raise InputError(f"--range names {min(unused)}, and no row here spans it and another env.")
-    return Comparison(tables, left_out)
+    examples = [run for table in tables for run in table.examples]
+    return Comparison(tables, left_out, code_notes(store, examples))
 
 
 def _table(store: Store, methods: list[Method], given: Mapping[str, ScoreRange]) -> ComparisonTable:
@@ -143,7 +147,12 @@ def _flat_settings(cell: Cell) -> dict[str, Any]:
     parents = (short_id(model.model_input_run) for model in models if model.model_input_run)
     origin = ",".join(dict.fromkeys(parents)) or None
     facts = {"engine": score.model.engine, "checkpoint": score.evaluation.input_checkpoint}
-    return plain | flat | facts | {"from": origin}
+    # An evaluation can have run other connector or policy code than the training did.
+    scored = spec_of(score.evaluation)
+    scored_code = scored.agent.code if scored and scored.agent else None
+    hashes = dict.fromkeys([spec.agent.code, spec.code, scored_code])
+    code = "+".join(short_id(sha256) for sha256 in hashes if sha256) or None
+    return plain | flat | facts | {"from": origin, "code": code}
 
 
 def _differing(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:

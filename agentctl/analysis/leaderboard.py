@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
+from agentctl.runs.code_versions import code_notes, superseded_by
 from agentctl.runs.specs import is_resume
 from agentctl.store.db.connection import Store
 from agentctl.store.read.leaderboards import leaderboards
@@ -35,13 +36,25 @@ class Ranking:
 
     board: Board
     entries: list[Entry]
+    # Which version of the env's code it is for, if there are several.
+    code_note: str = ""
 
 
 def rank_settings(store: Store, env: str | None, limit: int | None) -> list[Ranking]:
     """A ranking of at most `limit` entries for each protocol, on one env or on all."""
     boards = leaderboards(store, env, limit)
     models = _models_behind(store, boards)
-    return [Ranking(board, [_entry(seeds, models) for seeds in board.entries]) for board in boards]
+    examples = [board.example for board in boards]
+    notes, superseded = code_notes(store, examples), superseded_by(store, examples)
+    boards.sort(key=lambda board: (board.env, board.example.id in superseded))
+    return [
+        Ranking(
+            board,
+            [_entry(seeds, models) for seeds in board.entries],
+            notes.get(board.example.id, ""),
+        )
+        for board in boards
+    ]
 
 
 def _models_behind(store: Store, boards: Sequence[Board]) -> dict[str, Run]:

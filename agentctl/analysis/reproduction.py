@@ -6,7 +6,7 @@ from typing import Any
 
 from agentctl.store.db.connection import Store
 from agentctl.store.read.series import read_episodes
-from agentctl.store.types import Run
+from agentctl.store.types import Run, short_id
 
 _CONDITIONS = ("git_commit", "git_dirty", "device", "threads", "platform", "processor")
 
@@ -40,7 +40,7 @@ def compare_runs(store: Store, original: Run, rerun: Run) -> Verdict:
     compared = {kind: _episodes(store, *pair) for kind, pair in pairs.items()}
     episodes = {kind: found for kind, found in compared.items() if found}
     weights = _final_weights(original), _final_weights(rerun)
-    then, now = _conditions(original), _conditions(rerun)
+    then, now = _conditions(original, rerun), _conditions(rerun, original)
     are_equal = [pair.first_difference is None for pair in episodes.values()]
     return Verdict(
         of=original.id,
@@ -77,6 +77,10 @@ def _final_weights(run: Run) -> str | None:
     )
 
 
-def _conditions(run: Run) -> dict[str, Any]:
+def _conditions(run: Run, other: Run) -> dict[str, Any]:
+    """What could explain a difference. Earlier releases listed other versions, and no code."""
     facts = {key: run.provenance.get(key) for key in _CONDITIONS}
-    return {"engine": run.engine, **facts, **run.provenance.get("versions", {})}
+    listed = other.provenance.get("versions", {})
+    versions = {k: v for k, v in run.provenance.get("versions", {}).items() if k in listed}
+    code = {path: short_id(sha256) for path, sha256 in run.code.items()} if other.code else {}
+    return {"engine": run.engine, **facts, **versions, **code}

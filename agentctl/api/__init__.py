@@ -7,6 +7,7 @@ import importlib
 import inspect
 import os
 import signal
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from agentctl.api.groups import OpenRun, running_group
 from agentctl.config.settings import EVAL, RESUME, training_schema
 from agentctl.errors import InputError, as_input_errors
 from agentctl.runs import filters
+from agentctl.runs.code import files_changed_since, listed
 from agentctl.runs.facts import group_facts
 from agentctl.runs.labels import checked_tags, make_labels
 from agentctl.runs.recorder import Observer
@@ -114,6 +116,7 @@ def train(
     store: _Path | None = None,
     progress: bool = False,
     trust: bool = False,
+    code: str | None = None,
     **settings: Any,
 ) -> Run:
     """Trains and evaluates, as `agentctl train sb3`. Settings are named as in agentctl.toml."""
@@ -125,7 +128,7 @@ def train(
         labels = make_labels(workspace.store, name, tags, outer)
         flags = plain(dict(settings))
         plan = plan_training(
-            workspace, _env_name(env), flags, from_run, checkpoint, _path(zoo_config)
+            workspace, _env_name(env), flags, from_run, checkpoint, _path(zoo_config), code=code
         )
         result = execute(workspace.store, plan, labels, _observer(progress))
     return _unpacked(result)
@@ -146,6 +149,7 @@ def evaluate(
     store: _Path | None = None,
     progress: bool = False,
     trust: bool = False,
+    code: str | None = None,
     **settings: Any,
 ) -> Run:
     """Scores a model or a baseline, as `agentctl eval`."""
@@ -153,18 +157,21 @@ def evaluate(
     from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_evaluation
 
+    # Stored code may run in another folder.
+    outputs = {
+        key: Path(file).absolute() for key, file in (("video", video), ("trace", trace)) if file
+    }
     with _workspace(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         plan = plan_evaluation(
-            workspace, plain(dict(settings)), from_run, checkpoint, baseline, _env_name(env)
+            workspace, plain(dict(settings)), from_run, checkpoint, baseline, _env_name(env), code
         )
         result = execute(
             workspace.store,
             plan,
             labels,
             _observer(progress),
-            video=_path(video),
-            trace=_path(trace),
+            **outputs,
         )
     return _unpacked(result)
 
@@ -179,6 +186,7 @@ def resume(
     store: _Path | None = None,
     progress: bool = False,
     trust: bool = False,
+    code: str | None = None,
     **settings: Any,
 ) -> Run:
     """Finishes a stopped run, as `agentctl resume`."""
@@ -191,7 +199,7 @@ def resume(
     with _workspace(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         plan = plan_resume(
-            workspace, find_run(workspace.store, run, last_of_type="learn"), settings
+            workspace, find_run(workspace.store, run, last_of_type="learn"), settings, code
         )
         result = execute(workspace.store, plan, labels, _observer(progress))
     return _unpacked(result)
@@ -272,6 +280,9 @@ def load_policy(
         recipe = plain({"env_args": env_args, "wrappers": wrappers})
         plan = plan_evaluation(workspace, flags | recipe, run, checkpoint, env=_env_name(env))
         assert plan.model
+        if changed := files_changed_since(workspace, plan.model.run):
+            message = f"Changed since run {plan.model.run.short_id}: {listed(changed)}."
+            warnings.warn(f"{message} The policy uses today's code.", stacklevel=2)
         saved = plan.model.checkpoint
         return Policy(plan.spec, TrainedAgent.load(saved.path, saved.sha256))
 

@@ -20,6 +20,9 @@ from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import weights_digest
 from agentctl.agents.sb3.introspection import describe_model
 from agentctl.agents.specs.recipes import Placement
+from agentctl.agents.user_code.identity import seal
+from agentctl.agents.user_code.reporting import CodeReporter
+from agentctl.agents.user_code.scope import Scope, entered
 from agentctl.errors import InputError, as_input_errors
 from agentctl.runs.facts import run_facts
 from agentctl.runs.labels import make_labels
@@ -61,15 +64,17 @@ class RecordingCallback(BaseCallback):
             if earlier.learn_locals is self.locals:
                 raise InputError("One learn() takes one RecordingCallback. Drop the others.")
         with as_input_errors(), ExitStack() as resources:
-            store = resources.enter_context(open_workspace(self._store)).store
+            workspace = resources.enter_context(open_workspace(self._store))
+            store = workspace.store
+            resources.enter_context(entered(Scope(workspace.config.code)))
             steps = internals.total_timesteps(model) - int(model.num_timesteps)
             spec, notices = describe_model(model, steps)
             source = _earlier_training(store, model, notices)
-            spec = replace(spec, model_input=source.pinned if source else None)
+            spec = seal(replace(spec, model_input=source.pinned if source else None))
             placement = Placement("stock", str(model.device), torch.get_num_threads())
             facts = run_facts(spec, source, placement, make_labels(store, *self._labels))
             recorder = Recorder(store, facts)
-            self._monitor = ScriptMonitor(model, spec, recorder.emit)
+            self._monitor = ScriptMonitor(model, spec, CodeReporter(spec, recorder.emit).emit)
             self._recording = _Recording(self, recorder, self._monitor, resources.pop_all())
         for text in notices:
             recorder.emit(Notice(text))

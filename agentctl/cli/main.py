@@ -13,6 +13,7 @@ import typer
 
 from agentctl import __version__
 from agentctl.cli.commands import (
+    code,
     compare,
     curves,
     doctor,
@@ -68,6 +69,8 @@ _PANELS: dict[str, dict[str, _Command | _Family]] = {
                 "plot": curves.plot,
                 "profile": curves.profile,
                 "watch": curves.watch,
+                "diff": code.diff,
+                "checkout": code.checkout,
                 "new": edits.new,
                 "tag": edits.tag,
                 "rm": edits.remove,

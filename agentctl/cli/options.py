@@ -88,6 +88,9 @@ Outer = Annotated[str | None, run_option("--outer", "Nest the run inside this on
 Checkpoint = Annotated[
     str | None, option("--checkpoint", "WHICH", "With --from: final, best, latest or a step.")
 ]
+Code = Annotated[
+    str | None, option("--code", "WHICH", "The run's stored code, or today's: stored or current.")
+]
 Trust = Annotated[bool, switch("--trust", "Let an imported run use any code that it names.")]
 Ray = Annotated[str | None, option("--ray", "ADDRESS", "Run on this Ray cluster.", MACHINE)]
 

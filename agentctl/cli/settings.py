@@ -37,6 +37,7 @@ class Training:
         Text, run_option("--from", "Start from this run's weights and settings.")
     ] = None
     checkpoint: options.Checkpoint = None
+    code: options.Code = None
     trust: options.Trust = False
     dry_run: Annotated[
         bool, switch("--dry-run", "Show each setting and its source; record nothing.")
@@ -55,7 +56,9 @@ class Training:
         from agentctl.runs.plans import Request
 
         flags = {key: value for key, value in self.flags.items() if key in settings.TRAIN}
-        return Request(self.env, flags, self.from_run, self.checkpoint, self.zoo_config, self.kind)
+        return Request(
+            self.env, flags, self.from_run, self.checkpoint, self.zoo_config, self.kind, self.code
+        )
 
     def labels(self, store: "Store") -> "Labels":
         from agentctl.runs.labels import make_labels, parse_tags

@@ -5,11 +5,12 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import resources
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from agentctl.agents.errors import did_you_mean
 from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.user_code.snapshots import ANY_ENV, CodeRules
 from agentctl.config import settings
 from agentctl.config.settings import Layer, read_layer
 from agentctl.errors import InputError
@@ -17,7 +18,7 @@ from agentctl.system.files import read_text
 
 STORE_NAME = ".agentctl"
 FILE_NAME = "agentctl.toml"
-_TABLES = ("store", "train", "eval", "env", "sweep", "tune")
+_TABLES = ("store", "train", "eval", "env", "sweep", "tune", "code")
 
 # The env and the algorithm that a table is for. None stands for any.
 Scope = tuple[str | None, str | None]
@@ -31,6 +32,7 @@ class Config:
     training: Mapping[Scope, Layer] = field(default_factory=dict)
     # By header: `sweep`, `sweep.NAME`, `tune` and `tune.NAME`.
     experiments: Mapping[str, Layer] = field(default_factory=dict)
+    code: CodeRules = field(default_factory=CodeRules)
     # The training settings in the table of the experiment that is being run.
     topmost: tuple[Layer, ...] = ()
 
@@ -82,6 +84,7 @@ def read_config(file: Path) -> Config:
         store_path=_store_path(file, _table(file, document, "store")),
         evaluation=read_layer(f"{FILE_NAME} [eval]", _table(file, document, "eval"), settings.EVAL),
         training=training,
+        code=_code_rules(file, _table(file, document, "code")),
         experiments=_experiment_tables("sweep", _table(file, document, "sweep"), settings.SWEEP)
         | _experiment_tables("tune", _table(file, document, "tune"), settings.TUNE),
     )
@@ -173,3 +176,33 @@ def _store_path(file: Path, table: Mapping[str, Any]) -> Path | None:
             "Put a Windows path in 'single quotes'."
         )
     return file.parent / Path(path).expanduser()
+
+
+def _code_rules(file: Path, table: Mapping[str, Any]) -> CodeRules:
+    if unknown := table.keys() - {"include", "exclude"}:
+        raise InputError(
+            f"{file}: [code] has no setting {min(unknown)}. It takes include and exclude."
+        )
+    include = table.get("include", [])
+    by_env = include if isinstance(include, dict) else {ANY_ENV: include}
+    return CodeRules(
+        file.parent,
+        {env: _patterns(file, "include", patterns) for env, patterns in by_env.items()},
+        _patterns(file, "exclude", table.get("exclude", [])),
+    )
+
+
+def _patterns(file: Path, key: str, given: Any) -> list[str]:
+    """Paths with wildcards, in either kind of slash, that stay inside the file's folder."""
+    patterns = []
+    for text in given if isinstance(given, list) else [given]:
+        path = PureWindowsPath(text.strip() if isinstance(text, str) else "")
+        has_stray_stars = any("**" in part and part != "**" for part in path.parts)
+        is_inside = path.parts and not path.anchor and ".." not in path.parts
+        if not is_inside or has_stray_stars or not str(path).isprintable():
+            raise InputError(
+                f"{file}: [code] {key} takes paths inside that folder, such as 'assets/*.xml' "
+                f"in single quotes, not {text!r}."
+            )
+        patterns.append(path.as_posix())
+    return patterns

@@ -49,7 +49,9 @@ class Diagnoser(Protocol):
 class Writer(Protocol):
     """A module that exports runs."""
 
-    def write(self, store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
+    def write(
+        self, store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool
+    ) -> str:
         """Writes the runs, and returns where they are now. Writing a run again updates it."""
 
 

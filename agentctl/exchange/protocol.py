@@ -18,6 +18,7 @@ API = "/api/v1"
 class Selection(BaseModel):
     runs: list[RunId]
     weights: bool = True
+    code: bool = True
 
 
 class Inventory(BaseModel):
@@ -26,6 +27,8 @@ class Inventory(BaseModel):
     runs: dict[RunId, Holding]
     max_upload: int
     notes: list[str] = []
+    # Those of the runs that it has without their source files.
+    lacking_code: list[RunId] = []
 
 
 class Delivered(BaseModel):

@@ -6,7 +6,7 @@ Only `publish` and `pull` import this module, so that nothing else waits for htt
 import io
 import json
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, TypeVar
 from urllib.parse import SplitResult, quote, urlsplit
@@ -28,6 +28,7 @@ from agentctl.exchange.protocol import (
 )
 from agentctl.exchange.transfers import import_bundle
 from agentctl.store.db.connection import Store
+from agentctl.store.read.code import ids_lacking_code, stored_paths
 from agentctl.store.transfer.exports import Holding, export_runs, holdings
 from agentctl.store.transfer.imports import trust_runs
 from agentctl.store.types import ImportResult
@@ -57,13 +58,19 @@ class Registry:
         # The system's certificates, which hold a lab's own. httpx would bring a list of its own.
         self._ssl_context = ssl.create_default_context()
 
-    def publish(self, store: Store, run_ids: Sequence[str], *, weights: bool) -> ImportResult:
+    def publish(
+        self, store: Store, run_ids: Sequence[str], *, weights: bool, code: bool
+    ) -> tuple[ImportResult, list[str]]:
+        """Sends what the server lacks. Also returns the source files that went along."""
         theirs = self._ask(Inventory, "/inventory/", Selection(runs=list(run_ids)))
         lacking = _lacking(holdings(store, run_ids), theirs.runs, weights)
+        if code:
+            ours = ids_lacking_code(store, run_ids)
+            lacking = _with_code(lacking, theirs.lacking_code, ours, run_ids)
         result = ImportResult()
         if lacking:
             with scratch_file() as file, file.open("w+b") as stream:
-                bundle.pack(export_runs(store, lacking, weights=weights), stream)
+                bundle.pack(export_runs(store, lacking, weights=weights, code=code), stream)
                 if (size := stream.tell()) > theirs.max_upload:
                     raise InputError(
                         f"These runs take {size:,} bytes, and the server's limit is "
@@ -72,7 +79,7 @@ class Registry:
                 stream.seek(0)
                 result = ImportResult(**self._ask(Delivered, "/bundles/", stream).model_dump())
         result.skipped += sorted(set(run_ids) - set(lacking))
-        return result
+        return result, stored_paths(store, lacking) if code else []
 
     def pull(
         self, store: Store, name: str, context: ImportContext, *, weights: bool
@@ -80,6 +87,8 @@ class Registry:
         theirs = self._ask(Inventory, f"/inventory/?run={quote(name, errors='replace')}")
         context.notes.extend(theirs.notes)
         lacking = _lacking(theirs.runs, holdings(store, list(theirs.runs)), weights)
+        ours = ids_lacking_code(store, theirs.runs)
+        lacking = _with_code(lacking, ours, theirs.lacking_code, theirs.runs)
         result = ImportResult(notes=context.notes)
         if lacking:
             with scratch_file() as file:
@@ -173,6 +182,17 @@ def _copy_within(response: httpx.Response, target: IO[bytes], limit: int) -> boo
 
 def _lacking(have: dict[str, Holding], theirs: dict[str, Holding], weights: bool) -> list[str]:
     return [key for key, held in have.items() if held.adds_to(theirs.get(key), weights=weights)]
+
+
+def _with_code(
+    lacking: list[str],
+    receiver_lacks: Iterable[str],
+    sender_lacks: Iterable[str],
+    offered: Iterable[str],
+) -> list[str]:
+    """Adds the offered runs whose source files only the sender has."""
+    wanted = {*lacking, *(set(receiver_lacks) - set(sender_lacks))}
+    return [run_id for run_id in offered if run_id in wanted]
 
 
 def _reason(response: httpx.Response) -> str:

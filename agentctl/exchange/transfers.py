@@ -11,10 +11,11 @@ from agentctl.exchange.formats.table import READABLE, WRITABLE, one_of
 from agentctl.exchange.interface import Diagnoser, ImportContext, Reader, Writer
 from agentctl.exchange.validation import check_run, faults_as_input_errors
 from agentctl.store.db.connection import DATABASE_NAME, Store
+from agentctl.store.read.code import stored_paths
 from agentctl.store.transfer.exports import ids_to_export
 from agentctl.store.transfer.imports import receive
 from agentctl.store.transfer.portable import RunExport
-from agentctl.store.types import ImportResult, Run, short_id
+from agentctl.store.types import ExportResult, ImportResult, Run, short_id
 
 MAX_NOTES = 12
 
@@ -35,6 +36,15 @@ def import_path(store: Store, path: Path, context: ImportContext) -> ImportResul
 def import_bundle(store: Store, file: Path, context: ImportContext) -> ImportResult:
     with context.resources:
         return _import_runs(store, bundle.read(file, context), context)
+
+
+def export_to(
+    store: Store, named: Sequence[Run], format_name: str, target: str, *, weights: bool, code: bool
+) -> ExportResult:
+    run_ids, notes = select_runs(store, named)
+    place = find_writer(format_name).write(store, run_ids, target, weights=weights, code=code)
+    has_code = code and WRITABLE[format_name].holds_code
+    return ExportResult(run_ids, place, notes, stored_paths(store, run_ids) if has_code else [])
 
 
 def find_writer(format_name: str) -> Writer:

@@ -85,7 +85,8 @@ def check_run(run: PortableRun) -> list[str]:
             raise ValueError("only an evaluation by agentctl has a protocol")
         if run.checkpoints and not (run.spec and run.type == "learn"):
             raise ValueError("only a learn run with a spec has checkpoints")
-        return names_needing_trust(run.type, run.spec)
+        names = names_needing_trust(run.type, run.spec)
+        return names or list(run.code if run.type != "group" else ())
 
 
 def _check_spec(run: PortableRun) -> None:

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any
 
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.user_code.identity import seal_again
 from agentctl.experiments import grids
 from agentctl.experiments.designs import Design, Setting
 from agentctl.experiments.scheduler import Member, Scheduler, is_complete
-from agentctl.runs.facts import group_facts, setting_identifier
+from agentctl.runs.facts import group_facts
 from agentctl.runs.labels import MAX_NAME_LENGTH, Labels
 from agentctl.runs.plans import Plan
 from agentctl.runs.references import Model, pinned_model
@@ -126,15 +127,15 @@ def _setting_facts(setting: Setting, outer_run: str, experiment_id: str) -> RunF
 def _members_left(
     setting: Setting, seeds: Sequence[int], model: Model | None, earlier: Sequence[Run]
 ) -> Iterator[Member]:
-    setting_id = setting_identifier(setting.spec, model)
+    planned = seal_again(setting.spec)
     tries: defaultdict[int | None, list[Run]] = defaultdict(list)
     for run in reversed(earlier):
         # Anyone can send a run that claims to be a seed of this group.
-        if run.type == "learn" and run.setting_id == setting_id and _has_recipes(run, setting.spec):
+        if _has_plan(run, planned):
             tries[run.seed].append(run)
     for seed in seeds:
         label = f"{grids.describe(setting.variation)} seed {seed}".strip()
-        spec = replace(setting.spec, seed=seed)
+        spec = replace(planned, seed=seed)
         trained = next((run for run in tries[seed] if run.status == "finished"), None)
         saved = next(filter(None, map(Model.to_resume, tries[seed])), None)
         if any(map(is_complete, tries[seed])):
@@ -148,6 +149,11 @@ def _members_left(
             yield Member(label, Task(Plan(spec, model)))
 
 
-def _has_recipes(run: Run, spec: TrainSpec) -> bool:
+def _has_plan(run: Run, planned: TrainSpec) -> bool:
+    """Whether a run is of this setting, on any version of the code: a fix undoes no seed."""
     own = training_spec(run)
-    return own is not None and (own.agent, own.environment) == (spec.agent, spec.environment)
+    if own is None or not (own.resume or own.model_input == planned.model_input):
+        return False
+    plans = [spec.without_code() for spec in (own, planned)]
+    first, second = ([s.agent, s.environment, s.steps, s.later_setting] for s in plans)
+    return first == second

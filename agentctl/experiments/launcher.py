@@ -10,6 +10,7 @@ from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.user_code.scope import current_snapshot
 from agentctl.errors import InputError, RecordingError
 from agentctl.experiments.designs import Design, check
 from agentctl.experiments.executors.local import LocalPool
@@ -45,6 +46,7 @@ def run_experiment(
     device = parse_training(facts.spec["base"]).device
     with _scheduling(store, pool, device, observer) as scheduler:
         with open_group(scheduler, facts) as group, suppress(KeyboardInterrupt):
+            group.writer.add_code(current_snapshot().files)
             observer.remark(f"Group {group.id[:8]}")
             try:
                 carry_out(scheduler, group)
@@ -53,15 +55,18 @@ def run_experiment(
         return Outcome(get_run(store, group.id), scheduler.shortfalls, scheduler.stop.signal)
 
 
+def planned_specs(spec: Mapping[str, Any]) -> list[TrainSpec]:
+    """The spec of each of an experiment's settings, or the one that its search starts from."""
+    if spec["experiment"] == "tune":
+        return [parse_training(spec["base"])]
+    return [setting.spec for setting in Design.from_json(spec).settings]
+
+
 def names_needing_trust(spec: Mapping[str, Any]) -> list[str]:
     """The unlisted names in an experiment's settings, and any text that its search could pick."""
     try:
-        if spec["experiment"] == "tune":
-            specs = [parse_training(spec["base"])]
-            space = read_space(spec["space"].items())
-        else:
-            specs, space = [setting.spec for setting in Design.from_json(spec).settings], {}
-        names = unlisted_names(*specs)
+        space = read_space(spec["space"].items()) if spec["experiment"] == "tune" else {}
+        names = unlisted_names(*planned_specs(spec))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"The experiment's spec cannot be read: {describe(error)}") from None
     names += [

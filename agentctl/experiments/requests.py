@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from agentctl.agents.user_code.identity import seal_again
 from agentctl.config import settings
 from agentctl.errors import InputError
 from agentctl.experiments import grids
 from agentctl.experiments.designs import design_sweep
 from agentctl.experiments.executors.messages import Pool
 from agentctl.experiments.groups import design_facts, experiment_facts
-from agentctl.experiments.launcher import names_needing_trust
+from agentctl.experiments.launcher import names_needing_trust, planned_specs
+from agentctl.runs.code import checked_choice, default_for_resume, using_code
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Request
 from agentctl.runs.recorder import Observer
@@ -72,13 +74,23 @@ def plan_experiment(
 
 
 def plan_resumed_experiment(
-    workspace: Workspace, group: Run, changes: Mapping[str, Any], pool: Pool
+    workspace: Workspace,
+    group: Run,
+    changes: Mapping[str, Any],
+    pool: Pool,
+    code: str | None,
+    observer: Observer,
 ) -> ExperimentPlan:
     """`changes` are the flags, by name, that only the resume of a single run takes."""
     if flag := next((name for name, value in changes.items() if value), None):
         raise InputError(f"An experiment goes on as it was planned. Drop --{flag}.")
     require_trust(group, is_given=workspace.trust, names=names_needing_trust(group.spec))
-    workspace.make_user_code_importable()
+    with using_code(workspace, group, checked_choice(code, default_for_resume(group))) as remarks:
+        # Read now, so that the group keeps the code that it goes on with.
+        for spec in planned_specs(group.spec):
+            seal_again(spec)
+    for text in remarks:
+        observer.remark(text)
     return ExperimentPlan(group, pool)
 
 

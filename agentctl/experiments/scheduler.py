@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from agentctl.agents import events
 from agentctl.agents.metrics.keys import EVALUATION_RETURN
 from agentctl.agents.specs.recipes import Placement
+from agentctl.agents.user_code.scope import current_snapshot
 from agentctl.analysis.trials import PRUNED_NOTE
 from agentctl.errors import RecordingError
 from agentctl.experiments.executors.messages import (
@@ -132,7 +133,11 @@ class Scheduler:
     def _assign(self, worker: Worker, attempt: _Attempt) -> None:
         self._busy[worker] = attempt
         task, folder = attempt.task, self.store.run_folder(attempt.run_id)
-        worker.assign(Assignment(attempt.run_id, task.plan.spec, task.checkpoint_folder, folder))
+        worker.assign(
+            Assignment(
+                attempt.run_id, task.plan.spec, task.checkpoint_folder, folder, current_snapshot()
+            )
+        )
 
     def _listen(self) -> None:
         for worker, message in self._executor.receive(POLL_SECONDS):

@@ -82,7 +82,9 @@ def _record(store: Store, task: Task, job: Job, observer: Observer, stop: StopRe
         for text in task.plan.remarks:
             observer.remark(text)
         facts = task.facts(job.placement)
-        return get_run(store, record(store, job, facts, observer, stop.is_set, task.scores_run))
+        return get_run(
+            store, record(store, job, task.plan.spec, facts, observer, stop.is_set, task.scores_run)
+        )
 
 
 def _with_newest_checkpoint(
@@ -113,6 +115,7 @@ def _unscored_run(plan: Plan[Any]) -> str | None:
         return None
     own = model.run.evaluation
     is_same = model.spec.evaluation(EVALUATION_SEED).protocol_id == plan.spec.protocol_id
+    is_same = is_same and plan.spec.agent == model.spec.agent
     return model.run.id if is_same and not (own and own.status in ("running", "finished")) else None
 
 

@@ -3,9 +3,12 @@
 from dataclasses import asdict, replace
 from typing import Any
 
+from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.stored import identifier
 from agentctl.agents.specs.training import Spec, TrainSpec
+from agentctl.agents.user_code.identity import package_versions
+from agentctl.agents.user_code.scope import current_scope
 from agentctl.runs.labels import Labels
 from agentctl.runs.references import Model
 from agentctl.store.types import RunFacts
@@ -29,7 +32,9 @@ def run_facts(spec: Spec, model: Model | None, placement: Placement, labels: Lab
         agent_id=spec.agent.identifier if spec.agent else None,
         environment_id=spec.environment.identifier,
         spec=spec.to_json(),
-        provenance=gather_provenance() | placement.as_dict(),
+        provenance=gather_provenance(package_versions(spec))
+        | placement.as_dict()
+        | _code_provenance(),
     )
     if isinstance(spec, TrainSpec):
         setting_id = setting_identifier(spec, model)
@@ -38,7 +43,7 @@ def run_facts(spec: Spec, model: Model | None, placement: Placement, labels: Lab
         facts,
         algo=spec.agent.algo if spec.agent else spec.baseline,
         seed=spec.protocol.seed,
-        setting_id=identifier(_setting_of(model) or spec.baseline),
+        setting_id=identifier(_scored_setting(spec, model)),
         protocol_id=spec.protocol_id,
     )
 
@@ -46,10 +51,26 @@ def run_facts(spec: Spec, model: Model | None, placement: Placement, labels: Lab
 def setting_identifier(spec: TrainSpec, model: Model | None) -> str | None:
     """What the seeds of one setting share. A resumed run has that of the plan that it completes."""
     if model and spec.resume:
-        return model.run.setting_id
+        is_same_code = spec.code_hashes == model.spec.code_hashes
+        parent = model.run.setting_id
+        return parent if is_same_code else identifier([parent, spec.code_hashes])
     recipes = spec.agent.identifier, spec.environment.identifier
     later = [spec.later_setting] if spec.later_setting else []
     return identifier([*recipes, spec.steps, _setting_of(model), *later])
+
+
+def _scored_setting(spec: EvalSpec, model: Model | None) -> Any:
+    """What an evaluation scores. With other connector or policy code, that is another setting."""
+    if not (model and spec.agent):
+        return spec.baseline
+    is_same_code = spec.agent.code == model.spec.agent.code
+    return _setting_of(model) if is_same_code else [_setting_of(model), spec.agent.code]
+
+
+def _code_provenance() -> dict[str, str]:
+    """Marks a run on stored code that is not today's, so that it does not count as the newest."""
+    scope = current_scope()
+    return {"code": "stored"} if scope and scope.folder else {}
 
 
 def _setting_of(model: Model | None) -> list[Any] | None:

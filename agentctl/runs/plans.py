@@ -1,6 +1,7 @@
 """Turns flags, environment variables, config, presets and a parent run into a spec."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -18,11 +19,20 @@ from agentctl.agents.specs.inheritance import (
 from agentctl.agents.specs.presets import find_preset
 from agentctl.agents.specs.stored import DEFAULT_KIND
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.user_code.identity import seal, seal_again
 from agentctl.config import settings
 from agentctl.config.file import FILE_NAME, Config
 from agentctl.config.settings import Layer, environment_layers, flag_layer, merge, read_layer
 from agentctl.config.zoo import zoo_layer
 from agentctl.errors import InputError
+from agentctl.runs.code import (
+    CURRENT,
+    STORED,
+    checked_choice,
+    default_for_resume,
+    unknown_code_remarks,
+    using_code,
+)
 from agentctl.runs.references import Model, RunName, find_model, pinned_model, resumed_remarks
 from agentctl.runs.specs import is_resume
 from agentctl.runs.trust import require_trust
@@ -55,6 +65,7 @@ class Request:
     checkpoint: str | int | None = None
     zoo_file: Path | None = None
     kind: str = DEFAULT_KIND
+    code: str | None = None
 
     def plan(self, workspace: Workspace) -> Plan[TrainSpec]:
         return plan_training(workspace, **vars(self))
@@ -68,6 +79,7 @@ def plan_training(
     checkpoint: str | int | None = None,
     zoo_file: Path | None = None,
     kind: str = DEFAULT_KIND,
+    code: str | None = None,
 ) -> Plan[TrainSpec]:
     spec_class = TRAINING_KINDS[kind].spec
     schema = settings.training_schema(spec_class)
@@ -79,24 +91,28 @@ def plan_training(
     env = _env_of(model, env) if model else env
     if not env:
         raise InputError("Name an environment, as in: agentctl train sb3 CartPole-v1")
-    env_id = _env_id(workspace, env)
-    *below, _ = (
-        _on_parent(model, given, workspace.config)
-        if model
-        else _from_scratch(workspace, spec_class, env_id, given, zoo_file)
-    )
-    layers = [*(settings.for_schema(layer, schema) for layer in below), given]
-    merged = merge(layers)
-    spec = TRAINING_KINDS[kind].resolve(env_id, merged.values, model.pinned if model else None)
+    with _code_of(workspace, model, code) as on_code:
+        env_id = _env_id(workspace, env)
+        *below, _ = (
+            _on_parent(model, given, workspace.config)
+            if model
+            else _from_scratch(workspace, spec_class, env_id, given, zoo_file)
+        )
+        layers = [*(settings.for_schema(layer, schema) for layer in below), given]
+        merged = merge(layers)
+        spec = TRAINING_KINDS[kind].resolve(env_id, merged.values, model.pinned if model else None)
     if model:
         model.spec.environment.check_same_data(spec.environment.facts)
         check_overrides(model.spec.agent, spec.agent)
-    remarks = [model.choice] if model else _near_misses(workspace.config, env_id)
+        on_code += unknown_code_remarks(model.run, spec)
+    remarks = [model.choice, *on_code] if model else _near_misses(workspace.config, env_id)
     sources = {**merged.sources, "env": layers[0].source if is_inherited else "argument"}
     return Plan(spec, model, sources, (*remarks, *settings.replaced_lists(layers)))
 
 
-def plan_resume(workspace: Workspace, stopped: Run, flags: Mapping[str, Any]) -> Plan[TrainSpec]:
+def plan_resume(
+    workspace: Workspace, stopped: Run, flags: Mapping[str, Any], code: str | None = None
+) -> Plan[TrainSpec]:
     """Plans the rest of a stopped run. `flags` may say where it runs."""
     given = flag_layer(flags, settings.TRAIN)
     name = stopped.short_id
@@ -117,9 +133,15 @@ def plan_resume(workspace: Workspace, stopped: Run, flags: Mapping[str, Any]) ->
         )
         raise InputError(f"Run {name} has no checkpoint to resume from. {fix}")
     require_trust(stopped, is_given=workspace.trust)
-    _env_id(workspace, model.spec.environment.id)
-    spec = replace(model.spec, model_input=model.pinned, resume=True, **given.values)
-    return Plan(spec, model, remarks=(model.choice, *resumed_remarks(workspace.store, stopped)))
+    with using_code(
+        workspace, stopped, checked_choice(code, default_for_resume(stopped))
+    ) as on_code:
+        _env_id(workspace, model.spec.environment.id)
+        spec = seal_again(
+            replace(model.spec, model_input=model.pinned, resume=True, **given.values)
+        )
+    remarks = model.choice, *on_code, *resumed_remarks(workspace.store, stopped)
+    return Plan(spec, model, remarks=remarks)
 
 
 def experiment_home(stopped: Run) -> str | None:
@@ -127,7 +149,9 @@ def experiment_home(stopped: Run) -> str | None:
     return stopped.outer_run if "experiment" in stopped.provenance else None
 
 
-def plan_rerun(workspace: Workspace, original: Run, device: str | None) -> Plan[Any]:
+def plan_rerun(
+    workspace: Workspace, original: Run, device: str | None, code: str | None = None
+) -> Plan[Any]:
     """The stored spec, with the number of threads that `auto` came to then."""
     name = original.short_id
     if original.type == "group":
@@ -149,7 +173,10 @@ def plan_rerun(workspace: Workspace, original: Run, device: str | None) -> Plan[
         if is_scripts and not original.provenance.get("engine_reason"):
             spec = replace(spec, engine="stock")
             remarks += original.notes
-    _env_id(workspace, spec.environment.id)
+    with using_code(workspace, original, checked_choice(code, STORED)) as on_code:
+        _env_id(workspace, spec.environment.id)
+        spec = seal(spec)
+    remarks += [*on_code, *unknown_code_remarks(original, spec)]
     model = pinned_model(workspace.store, spec.model_input) if spec.model_input else None
     spec = replace(spec, device=device or spec.device, model_input=model.pinned if model else None)
     return Plan(spec, model, remarks=tuple(remarks), original=original)
@@ -168,20 +195,23 @@ def plan_evaluation(
     checkpoint: str | int | None = None,
     baseline: str | None = None,
     env: str | None = None,
+    code: str | None = None,
 ) -> Plan[EvalSpec]:
     given = flag_layer(flags, settings.EVAL)
     if (from_run is None) == (baseline is None):
         raise InputError("Say what to evaluate: either --from RUN, or --baseline random --env ENV.")
     model = _model(workspace, from_run, checkpoint)
     layers = [workspace.config.evaluation, *environment_layers(settings.EVAL), given]
+    choosing_code = _code_of(workspace, model, code)
     if model:
-        env_id = _env_id(workspace, _env_of(model, env))
         layers.insert(0, Layer(f"run {model.run.short_id}", inherited_by_evaluation(model.spec)))
-        spec = resolve_evaluation(
-            env_id, merge(layers).values, agent=model.spec.agent, model_input=model.pinned
-        )
+        with choosing_code as on_code:
+            env_id, values = _env_id(workspace, _env_of(model, env)), merge(layers).values
+            agent, pinned = model.spec.agent, model.pinned
+            spec = seal(resolve_evaluation(env_id, values, agent=agent, model_input=pinned))
         model.spec.environment.check_same_data(spec.environment.facts)
-        return Plan(spec, model, remarks=(model.choice, *settings.replaced_lists(layers)))
+        on_code += unknown_code_remarks(model.run, spec)
+        return Plan(spec, model, remarks=(model.choice, *on_code, *settings.replaced_lists(layers)))
 
     if baseline not in BASELINES:
         raise unknown_choice("baseline", baseline or "", BASELINES)
@@ -193,7 +223,7 @@ def plan_evaluation(
     names = ("env_args", "wrappers", "eval_max_steps")
     recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
     values = merge([Layer("training settings", recipe), *layers]).values
-    return Plan(resolve_evaluation(env_id, values, baseline=baseline))
+    return Plan(seal(resolve_evaluation(env_id, values, baseline=baseline)))
 
 
 def _model(
@@ -208,6 +238,18 @@ def _model(
     return None
 
 
+def _code_of(
+    workspace: Workspace, model: Model | None, code: str | None
+) -> AbstractContextManager[list[str]]:
+    """Chooses the code for a run that starts from a model. The default is today's."""
+    choice = checked_choice(code, CURRENT)
+    if model:
+        return using_code(workspace, model.run, choice)
+    if choice == STORED:
+        raise InputError("--code stored uses the code of a run. Add --from RUN.")
+    return nullcontext([])
+
+
 def _env_of(model: Model, named: str | None) -> str:
     if model.spec.env_gaps and not named:
         raise InputError(
@@ -218,7 +260,7 @@ def _env_of(model: Model, named: str | None) -> str:
 
 
 def _env_id(workspace: Workspace, env: str) -> str:
-    workspace.make_user_code_importable()
+    workspace.use_code()
     return canonical_env_id(env)
 
 

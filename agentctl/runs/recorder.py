@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from agentctl.agents import events
 from agentctl.agents.errors import Stopped
 from agentctl.agents.jobs.kinds import Job
+from agentctl.agents.specs.training import Spec
+from agentctl.agents.user_code.reporting import reporting_code
 from agentctl.errors import RecordingError
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreError
@@ -50,6 +52,8 @@ class Recorder:
                 writer.timers = event.timers
             case events.CheckpointSaved():
                 self._add_checkpoint(event)
+            case events.CodeUsed():
+                writer.add_code(event.files)
             case events.Notice():
                 writer.add_note(event.text)
 
@@ -86,6 +90,7 @@ def ending_by(cause: BaseException) -> tuple[str, str | None]:
 def record(
     store: Store,
     job: Job,
+    spec: Spec,
     facts: RunFacts,
     observer: Observer,
     should_stop: events.ShouldStop,
@@ -101,7 +106,8 @@ def record(
                 recorder.emit(event)
                 show(event)
 
-            job.run(recorder.writer.folder, emit, should_stop)
+            with reporting_code(spec, emit) as emit_with_code:
+                job.run(recorder.writer.folder, emit_with_code, should_stop)
         status = "finished"
     except (Exception, SystemExit, KeyboardInterrupt) as cause:
         status, error = ending_by(cause)

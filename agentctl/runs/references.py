@@ -9,6 +9,7 @@ from agentctl.agents.specs.evaluation import BASELINES, TUNING_SEED
 from agentctl.agents.specs.recipes import ModelInput
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.errors import InputError, UnknownRunError
+from agentctl.runs.code_versions import superseded_by
 from agentctl.runs.specs import evaluation_spec, group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read import queries
@@ -140,6 +141,8 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
         others = [known for known in queries.known_values(store, "env") if known != env]
         hint = did_you_mean(env, others, "`agentctl leaderboard` shows those that have.")
         raise InputError(f"No model has a finished evaluation on {env!r}.{hint}")
+    superseded = superseded_by(store, [board.example for board in boards])
+    boards = [board for board in boards if board.example.id not in superseded]
     top = max(boards, key=_standing)
     tied = [
         next(seeds[0] for seeds in board.entries if seeds[0].replicate)
@@ -155,6 +158,8 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
             f"Name one of their best models: {winners}."
         )
     among = f" under the most used of {len(boards)} protocols" if len(boards) > 1 else ""
+    if superseded:
+        among = f" with its newest code{among}"
     return tied[0], f"the best of {top.model_count} on {env}{among}"
 
 

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from agentctl.agents.specs.imports import add_user_folder
+from agentctl.agents.user_code.locations import add_user_folder
+from agentctl.agents.user_code.scope import Scope, entered
+from agentctl.agents.user_code.snapshots import Snapshot
+from agentctl.agents.user_code.stored import running
 from agentctl.config.file import Config, default_store, find_config
 from agentctl.store.db.connection import Store
 from agentctl.store.write.liveness import mark_lost_runs
@@ -22,14 +25,29 @@ class Workspace:
     store: Store
     # That the user vouches for whatever an imported run names.
     trust: bool = False
+    _resources: ExitStack = field(default_factory=ExitStack)
+    _scopes: list[Scope] = field(default_factory=list)
 
-    def make_user_code_importable(self) -> None:
+    def add_user_folders(self) -> None:
         """Adds the working folder to the import path, and the project's top folder too."""
+        if self._scopes:
+            return
         if self.config.file:
             add_user_folder(self.config.file.parent)
         elif self.store.folder.parent in Path.cwd().parents:
             add_user_folder(self.store.folder.parent)
         add_user_folder(Path.cwd())
+
+    def use_code(self, stored: Snapshot | None = None) -> Scope:
+        """Fixes the user's code until the workspace closes: today's, unless some is `stored`.
+
+        Only the first call chooses.
+        """
+        if not self._scopes:
+            self.add_user_folders()
+            scope = running(stored) if stored else entered(Scope(self.config.code))
+            self._scopes.append(self._resources.enter_context(scope))
+        return self._scopes[0]
 
 
 @contextmanager
@@ -38,11 +56,9 @@ def open_workspace(
 ) -> Iterator[Workspace]:
     config = find_config(Path.cwd())
     store = Store(find_store(store_folder, config))
-    try:
+    with closing(store), ExitStack() as resources:
         mark_lost_runs(store)
-        yield Workspace(config, store, trust)
-    finally:
-        store.close()
+        yield Workspace(config, store, trust, resources)
 
 
 @contextmanager

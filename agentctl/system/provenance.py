@@ -7,6 +7,7 @@ import shlex
 import socket
 import subprocess
 import sys
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
@@ -15,12 +16,14 @@ from typing import Any
 
 from agentctl import __version__
 
-LIBRARIES = ("stable-baselines3", "gymnasium", "torch", "numpy", "ale-py", "mujoco", "box2d")
+LIBRARIES = ("stable-baselines3", "gymnasium", "torch", "numpy")
+ENV_LIBRARIES = ("ale-py", "mujoco", "box2d")
 GIT_SECONDS = 5
 _NO_GIT = {"git_commit": None, "git_dirty": None}
 
 
-def gather_provenance() -> dict[str, Any]:
+def gather_provenance(packages: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """`packages` are the versions of what a run's env and settings come from."""
     program = Path(sys.argv[0]).name if sys.argv else ""
     return {
         "command": shlex.join(["agentctl" if program == "__main__.py" else program, *sys.argv[1:]]),
@@ -29,7 +32,7 @@ def gather_provenance() -> dict[str, Any]:
         "platform": f"{platform.system()} {platform.machine()}",
         "processor": _processor(),
         **_git_state(),
-        "versions": library_versions(),
+        "versions": library_versions(LIBRARIES) | dict(packages or {}),
     }
 
 
@@ -77,15 +80,15 @@ def _may_be_in_a_repository() -> bool:
     )
 
 
-def library_versions() -> dict[str, str]:
-    return {"agentctl": __version__, "python": platform.python_version(), **_installed_versions()}
+def library_versions(names: Iterable[str] = (*LIBRARIES, *ENV_LIBRARIES)) -> dict[str, str]:
+    """The versions of agentctl, of Python, and of those of the distributions that are installed."""
+    installed = {name: version for name in names if (version := _installed_version(name))}
+    return {"agentctl": __version__, "python": platform.python_version(), **installed}
 
 
 @cache
-def _installed_versions() -> dict[str, str]:
-    """Read once: it is slow, and a later upgrade does not change what this process has loaded."""
-    versions = {}
-    for name in LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions
+def _installed_version(name: str) -> str | None:
+    """A distribution's version, read once: an upgrade does not change what has been loaded."""
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(name) if name else None
+    return None

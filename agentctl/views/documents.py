@@ -75,6 +75,7 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
         "provenance": run.provenance,
         "source": run.source or None,
         "checkpoints": checkpoints,
+        "code": dict(run.code),
     }
 
 

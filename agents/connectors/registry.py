@@ -18,9 +18,9 @@ from agentctl.agents.connectors.observations import (
 from agentctl.agents.connectors.rewards import ClipReward, CountCuriosity
 from agentctl.agents.connectors.scaling import Normalize, ScaleReward
 from agentctl.agents.errors import SpecError, did_you_mean, unknown_choice
-from agentctl.agents.specs.imports import import_object
 from agentctl.agents.specs.literals import Call, parse_call
 from agentctl.agents.specs.typecheck import checked
+from agentctl.agents.user_code.imports import import_object
 
 BUILT_IN: dict[str, type[Connector]] = {
     "normalize": Normalize,

@@ -12,9 +12,10 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
-from agentctl.agents.specs.imports import import_module, import_object
 from agentctl.agents.specs.literals import Call, parse_call
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
+from agentctl.agents.user_code.imports import import_module, import_object
+from agentctl.agents.user_code.scope import current_scope, entry_point_module
 
 _UNREGISTERED = "Unregistered"
 _EXTRAS_BY_ENTRY_POINT = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
@@ -105,6 +106,11 @@ def _find_spec(env_id: str) -> EnvSpec:
         spec = _registered_spec(name)
     if spec is None:
         raise _unknown_env(module_name, name)
+    module = entry_point_module(spec.entry_point)
+    if (scope := current_scope()) and scope.locate(module):
+        # The module that an id is registered to may have been edited too, and then registers anew.
+        import_module(module)
+        return gym.registry[spec.id]
     return spec
 
 

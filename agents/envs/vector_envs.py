@@ -22,8 +22,8 @@ from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.errors import plain_warnings
-from agentctl.agents.specs.imports import add_user_folder, user_folders
 from agentctl.agents.specs.recipes import EnvRecipe
+from agentctl.agents.user_code.stored import worker_setup
 
 CLOSE_SECONDS = 5
 
@@ -98,10 +98,11 @@ class WorkerEnvs(SubprocVecEnv):
             # Then torch is imported once for all workers, not once in each.
             multiprocessing.set_forkserver_preload([__name__])
         reports = Path(self._reports.name)
+        set_up_code = worker_setup()
         with self._explaining_failures():
             super().__init__(
                 [
-                    partial(_start_in_worker, make, seed + rank, user_folders(), reports)
+                    partial(_start_in_worker, make, seed + rank, set_up_code, reports)
                     for rank, make in enumerate(makers)
                 ]
             )
@@ -152,13 +153,14 @@ class WorkerEnvs(SubprocVecEnv):
             raise EnvWorkerError("An env worker was killed, or crashed outside Python.") from None
 
 
-def _start_in_worker(make: Callable[[], Env], seed: int, folders: list[Path], reports: Path) -> Env:
+def _start_in_worker(
+    make: Callable[[], Env], seed: int, set_up_code: Callable[[], None], reports: Path
+) -> Env:
     # Ctrl-C reaches every process of the group. The parent needs its envs to stop in good order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     plain_warnings()
-    for folder in folders:
-        add_user_folder(folder)
+    set_up_code()
     seed_global_generators(seed)
     with _reporting_failure(reports):
         return _ReportingEnv(make(), reports)

@@ -48,9 +48,11 @@ class TrainingKind:
     def resolve(
         self, env_id: str, settings: Mapping[str, Any], model_input: ModelInput | None
     ) -> TrainSpec:
-        """Completes merged settings into a spec."""
+        """Completes merged settings into a spec, with the hashes of the user's code."""
+        from agentctl.agents.user_code.identity import seal
+
         spec: TrainSpec = resolve_name(self.resolver)(self.spec, env_id, settings, model_input)
-        return spec
+        return seal(spec)
 
 
 @dataclass(frozen=True)

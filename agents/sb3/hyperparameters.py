@@ -16,8 +16,8 @@ from stable_baselines3.common.utils import LinearSchedule
 from agentctl.agents.errors import SpecError, did_you_mean, missing_extra, unknown_choice
 from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import ALGORITHMS
-from agentctl.agents.specs.imports import import_object
 from agentctl.agents.specs.typecheck import checked
+from agentctl.agents.user_code.imports import import_object
 
 SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf")
 NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
-from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import parse_call
+from agentctl.agents.specs.options import own_options
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, AgentRecipe, EnvRecipe
 from agentctl.agents.specs.stored import Stored
 from agentctl.agents.specs.training import TrainSpec
@@ -96,6 +96,7 @@ def unlisted_names(*parts: Stored) -> list[str]:
 
 
 def _unlisted(part: Stored) -> Iterator[str]:
+    options = own_options(type(part))
     for field in fields(part):
         value = getattr(part, field.name)
         rules = (_RULES.get((owner, field.name)) for owner in type(part).__mro__)
@@ -103,7 +104,7 @@ def _unlisted(part: Stored) -> Iterator[str]:
             yield from _unlisted(value)
         elif rule := next(filter(None, rules), None):
             yield from rule(part)
-        else:
+        elif field.name not in options or options[field.name].can_name_code:
             yield from _unplain(value, field.name)
 
 
@@ -149,7 +150,7 @@ def _hyperparameters(agent: AgentRecipe) -> list[str]:
 
 
 def _never_run(part: Stored) -> list[str]:
-    """The rule for text that is only shown, compared, or handed to torch as a device's name."""
+    """The rule for text that is only shown or compared."""
     return []
 
 
@@ -162,8 +163,7 @@ _RULES: dict[tuple[type, str], Callable[[Any], list[str]]] = {
     (AgentRecipe, "connectors"): _connectors,
     (AgentRecipe, "hyperparameters"): _hyperparameters,
     (TrainSpec, "env_gaps"): _never_run,
-    (TrainSpec, "device"): _never_run,
-    (EvalSpec, "device"): _never_run,
+    (EnvRecipe, "files"): _never_run,
 }
 
 

@@ -35,6 +35,8 @@ class Option:
     is_repeatable: bool = False
     # False if runs that differ only in this option are still one setting.
     is_setting: bool = True
+    # False for text that is never imported, even if it has dots. It then needs no trust.
+    can_name_code: bool = True
 
     def named(self, name: str) -> "Option":
         """With the key and the flag that follow from a field's name."""

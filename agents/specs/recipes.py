@@ -17,7 +17,15 @@ EngineName = Annotated[
     str, Option(parsers.choice(*ENGINES), "NAME", "auto, fast or stock.", MACHINE)
 ]
 DeviceName = Annotated[
-    str, Option(parsers.text, "NAME", "auto, cpu, cuda or cuda:N.", MACHINE, is_setting=False)
+    str,
+    Option(
+        parsers.text,
+        "NAME",
+        "auto, cpu, cuda or cuda:N.",
+        MACHINE,
+        is_setting=False,
+        can_name_code=False,
+    ),
 ]
 
 
@@ -53,6 +61,10 @@ class EnvRecipe(Stored):
     ] = ()
     # From an env that reads data. Its `data` has to stay the same; `derived` is for the record.
     facts: Mapping[str, Any] = field(default_factory=dict)
+    # The hash of the user's own code in it, and the paths of the other files that it reads.
+    # An installed env has no hash, nor has a run from before code was stored.
+    code: str | None = None
+    files: tuple[str, ...] = ()
 
     @property
     def identifier(self) -> str:
@@ -120,6 +132,8 @@ class AgentRecipe(Stored):
             is_repeatable=True,
         ),
     ] = ()
+    # The hash of the user's own code in it.
+    code: str | None = None
 
     @property
     def identifier(self) -> str:

@@ -1,7 +1,7 @@
 """A request to train. A new training option is a field here, with an `Option` and a default."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.evaluation import EvalSpec, Protocol
@@ -81,10 +81,23 @@ class TrainSpec(JobSpec):
     resume: bool = False
     # What a user's own script did to its env that `environment` could not capture.
     env_gaps: tuple[str, ...] = ()
+    # The hash of the user's own code that the options here name, outside the env and the agent.
+    code: str | None = None
 
     @classmethod
     def default_algo(cls, env_id: str) -> str:
         return "maskable_ppo" if env_id == TABLE_SUMMARY else "ppo"
+
+    @property
+    def code_hashes(self) -> list[str | None]:
+        return [self.environment.code, self.agent.code, self.code]
+
+    def without_code(self) -> Self:
+        """The same plan, whichever version of the user's code runs it."""
+        environment = replace(self.environment, code=None, files=())
+        return replace(
+            self, environment=environment, agent=replace(self.agent, code=None), code=None
+        )
 
     @property
     def first_step(self) -> int:

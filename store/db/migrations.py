@@ -71,7 +71,21 @@ class AddIndex:
 Step = tuple[AddTable | AddColumn | AddIndex, ...]
 
 # By the version that each step leads to, from 2 on. A released step is never edited.
-STEPS: dict[int, Step] = {}
+STEPS: dict[int, Step] = {
+    2: (
+        AddColumn("episode", "info", "VARCHAR"),
+        AddTable(
+            "code_file",
+            "run INTEGER NOT NULL, path VARCHAR NOT NULL, sha256 VARCHAR NOT NULL, "
+            "PRIMARY KEY (run, path), FOREIGN KEY (run) REFERENCES run (number) ON DELETE CASCADE",
+            without_rowid=True,
+        ),
+        AddIndex("code_file_by_hash", "code_file", ("sha256",)),
+        AddTable(
+            "code_content", "sha256 VARCHAR NOT NULL, content BLOB NOT NULL, PRIMARY KEY (sha256)"
+        ),
+    ),
+}
 
 
 def schema_version() -> int:

@@ -142,6 +142,8 @@ class EpisodeRow(Table, table=True):
     length: int
     seed: int | None
     ended_by: str
+    # The numbers that the run took from the env's `info`, as a JSON object. NULL if none.
+    info: str | None = None
 
 
 class CheckpointRow(Table, table=True):
@@ -168,3 +170,24 @@ class ArtifactRow(Table, table=True):
     path: str = Field(primary_key=True)
     sha256: str
     size: int
+
+
+class CodeFileRow(Table, table=True):
+    """One of the user's own files that a run used."""
+
+    __tablename__ = "code_file"
+    __table_args__ = (Index("code_file_by_hash", "sha256"), {"sqlite_with_rowid": False})
+
+    run: int = _run_key()
+    path: str = Field(primary_key=True)
+    # Not a foreign key: a run can be imported without the contents.
+    sha256: str
+
+
+class CodeContentRow(Table, table=True):
+    """The content of such a file, which all runs that used it share."""
+
+    __tablename__ = "code_content"
+
+    sha256: str = Field(primary_key=True)
+    content: bytes

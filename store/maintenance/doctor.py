@@ -9,6 +9,7 @@ from agentctl.store.db.connection import Store, read_json
 from agentctl.store.db.tables import JSON_COLUMNS, RunRow
 from agentctl.store.errors import DamagedStoreError, LostDatabaseError
 from agentctl.store.maintenance.spares import Spare, spares
+from agentctl.store.read.code import ids_with_damaged_code
 from agentctl.store.read.files import listed_files
 from agentctl.store.records.bodies import is_intact
 
@@ -44,6 +45,8 @@ def examine(store: Store, faults: list[str]) -> HealthReport:
             found.run_count += 1
             if row.status != "running" and not is_intact(session, row):
                 found.altered_runs.append(row.id)
+        damaged = ids_with_damaged_code(session)
+        found.altered_runs = list(dict.fromkeys([*found.altered_runs, *damaged]))
         # A running run replaces its checkpoints as we look.
         files = listed_files(store, session, col(RunRow.status) != "running")
         found.spares = spares(store, session)

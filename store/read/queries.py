@@ -135,6 +135,14 @@ def newest_run_id(
         return session.exec(query.order_by(*NEWEST_FIRST).limit(1)).first()
 
 
+def newest_protocol(store: Store, protocol_ids: Iterable[str]) -> str | None:
+    """The one under which the last evaluation was made. One on stored code counts as older."""
+    is_on_stored_code = col(RunRow.provenance)["code"].as_string().is_not(None)
+    query = select(RunRow.protocol_id).where(among(RunRow.protocol_id, protocol_ids))
+    with store.reading() as session:
+        return session.exec(query.order_by(is_on_stored_code, *NEWEST_FIRST).limit(1)).first()
+
+
 def known_values(store: Store, what: str) -> list[str]:
     """Every `name`, `env` or `metric` key in the store, for suggestions."""
     column: Any = SeriesRow.key if what == "metric" else FIELD_KEYS[what]

@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, func
 from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
-from agentctl.store.db.tables import CheckpointRow, RunRow, SeriesRow, TagRow
+from agentctl.store.db.tables import CheckpointRow, CodeFileRow, RunRow, SeriesRow, TagRow
 from agentctl.store.errors import StoreError
 from agentctl.store.types import (
     COUNT_METRICS,
@@ -80,6 +80,11 @@ def snapshots(
             )
         )
 
+    code: defaultdict[int | None, dict[str, str]] = defaultdict(dict)
+    files = select(CodeFileRow.run, CodeFileRow.path, CodeFileRow.sha256)
+    for number, file, sha256 in session.exec(files.where(among(CodeFileRow.run, ids))):
+        code[number][file] = sha256
+
     def snapshot(row: RunRow, evaluation: Run | None) -> Run:
         is_lost = row.status == "running" and row.id in store.unmarked_lost_runs
         return Run(
@@ -90,6 +95,7 @@ def snapshots(
             metrics=metrics[row.number],
             checkpoints=tuple(checkpoints[row.number]),
             absent_checkpoints=tuple(absent[row.number]),
+            code=code[row.number],
             evaluation=evaluation,
         )
 

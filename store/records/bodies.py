@@ -126,7 +126,16 @@ def _closing_body(session: Session, row: RunRow) -> Body:
         body["results"]["checkpoints"] = {
             checkpoint.name: _checkpoint(checkpoint) for checkpoint in saved
         }
+    # Only if there is any, so that the records of earlier runs stay as they are.
+    if code := listed_code(session, row.number):
+        body["results"]["code"] = code
     return _sealed(body)
+
+
+def listed_code(session: Session, run: int | None) -> dict[str, str]:
+    """The hash of each of a run's own source files, by path."""
+    query = "SELECT path, sha256 FROM code_file WHERE run = ?"
+    return {row.path: row.sha256 for row in session.connection().exec_driver_sql(query, (run,))}
 
 
 def _checkpoint(row: CheckpointRow) -> Body:

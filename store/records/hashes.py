@@ -37,6 +37,10 @@ def _spelled(value: Any) -> str:
     raise TypeError(f"a {type(value).__name__} has no identifier")
 
 
+def bytes_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 def file_hash(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

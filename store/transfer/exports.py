@@ -14,6 +14,7 @@ from sqlmodel import Session, col, select
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import CheckpointRow, RunRow
 from agentctl.store.errors import StoreError
+from agentctl.store.read.code import read_content
 from agentctl.store.read.lineage import reachable
 from agentctl.store.read.rows import among
 from agentctl.store.records.bodies import is_intact
@@ -78,7 +79,12 @@ def holdings_in(session: Session, run_ids: Sequence[str]) -> dict[str, Holding]:
 
 
 def export_runs(
-    store: Store, run_ids: Sequence[str], *, weights: bool, only_intact: bool = True
+    store: Store,
+    run_ids: Sequence[str],
+    *,
+    weights: bool,
+    code: bool = False,
+    only_intact: bool = True,
 ) -> Iterator[RunExport]:
     """Yields the ended runs. A run's figures can be read until the next is taken."""
     trainer = aliased(RunRow)
@@ -98,7 +104,9 @@ def export_runs(
                     raise _damaged(row, "it does not match its record, so no store would take it")
                 folder = store.run_folder(row.id)
                 files = {path: partial(_open, folder / path) for path in run.files}
-                yield RunExport(run, partial(_figures, store, session, row.number), files)
+                hashes = run.code.values() if code else ()
+                contents = {sha256: partial(read_content, session, sha256) for sha256 in hashes}
+                yield RunExport(run, partial(_figures, store, session, row.number), files, contents)
 
 
 def _damaged(row: RunRow, why: str) -> StoreError:
@@ -131,6 +139,7 @@ def _portable(
             for checkpoint in saved
         ],
         files=files,
+        code=dict(rows("path, sha256", "code_file")),
     )
 
 

@@ -13,11 +13,12 @@ from agentctl.store.errors import StoreError
 from agentctl.store.read.files import listed_files
 from agentctl.store.read.lineage import dependant_ids
 from agentctl.store.read.rows import among
-from agentctl.store.records.bodies import REFERENCE_PREFIX, seal_closing, seal_opening
+from agentctl.store.records.bodies import REFERENCE_PREFIX, listed_code, seal_closing, seal_opening
 from agentctl.store.transfer.exports import Holding, holdings, holdings_in
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
 from agentctl.store.transfer.staging import Staging, staging
 from agentctl.store.types import ImportResult, short_id
+from agentctl.store.write.code import add_content, list_files
 from agentctl.store.write.edits import replicate_of
 from agentctl.store.write.summary import rank_by
 
@@ -65,6 +66,8 @@ def _receive(
     trust: bool,
 ) -> ImportResult:
     result, added = ImportResult(), []
+    # Whether each content that has come so far was new to the store.
+    is_new: dict[str, bool] = {}
     for export in exports:
         run = export.run
         if run.id in held:
@@ -74,6 +77,12 @@ def _receive(
         else:
             _add(session, export, staged, trust)
             added.append(run)
+        for sha256, read in export.code.items():
+            if sha256 not in is_new and (content := read()) is not None:
+                is_new[sha256] = add_content(session, sha256, content)
+        has_gained = run.id in held and any(map(is_new.get, export.code))
+        if has_gained and run.id not in result.updated:
+            result.updated.append(run.id)
     if trust:
         trust_runs(session, result.skipped)
     result.imported = [run.id for run in added]
@@ -134,6 +143,7 @@ def _add(session: Session, export: RunExport, staged: Staging, trust: bool) -> N
     _insert(session, "tag", [(row.number, *pair) for pair in run.tags.items()])
     _add_figures(session, row, figures)
     _add_checkpoints(session, row, run, staged)
+    list_files(session, row.number, run.code)
     rank_by(row, figures.last.get("mean_reward", (0, None))[1])
     seal_closing(session, row)
     if run.record_id not in (None, row.record_id):
@@ -169,7 +179,7 @@ def _add_figures(session: Session, row: RunRow, figures: Figures) -> None:
         points = enumerate(figures.points.get(key, ()))
         _insert(session, "point", [(number, index, *point) for index, point in points])
     try:
-        _insert(session, "episode", [(row.number, *episode) for episode in figures.episodes])
+        _insert(session, "episode", [(row.number, *episode, None) for episode in figures.episodes])
     except IntegrityError:
         raise StoreError(f"Run {short_id(row.id)} has two episodes of one index.") from None
 
@@ -212,6 +222,9 @@ def _catch_up(
     elif row.type == "group" and run.ended_at > held[run.id].ended_at:
         for column in ("status", "ended_at", "error", "notes"):
             setattr(row, column, getattr(run, column))
+        # It may have gone on with other code, which no record pins and nobody here has vouched for.
+        row.is_trusted &= run.code.items() <= listed_code(session, row.number).items()
+        list_files(session, row.number, run.code)
         result.updated.append(run.id)
     if _brings_files(run, held) and (sealed := row.record_id):
         _add_checkpoints(session, row, run, staged)

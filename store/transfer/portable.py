@@ -27,6 +27,15 @@ def _shallow(value: dict[str, Any]) -> dict[str, Any]:
     raise ValueError(f"it is nested more than {MAX_NESTING} deep")
 
 
+def _inside_its_folder(path: str) -> str:
+    """A path that stays in whichever folder it is written to, on any system."""
+    # Windows drops the dots and spaces at the end of a name, and Git runs what `.git` holds.
+    is_plain = all(part.rstrip(". ").lower() not in ("", ".git") for part in path.split("/"))
+    if not (is_plain and path.isprintable()) or "\\" in path or ":" in path:
+        raise ValueError(f"the path {path[:100]!r} points outside its folder")
+    return path
+
+
 RunId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
@@ -102,6 +111,8 @@ class PortableRun(_Data):
         Annotated[str, Field(pattern=rf"^checkpoints/{_FILE_NAME}/{_FILE_NAME}$")],
         tuple[Sha256, Whole],
     ] = {}
+    # The hash of each of the user's own files, by path. The contents may stay behind.
+    code: dict[Annotated[Line, AfterValidator(_inside_its_folder)], Sha256] = {}
 
     @property
     def copy_of(self) -> str | None:
@@ -132,3 +143,5 @@ class RunExport:
     run: PortableRun
     figures: Callable[[], Figures]
     files: Mapping[str, Callable[[], IO[bytes]]] = field(default_factory=dict)
+    # By hash, those contents of `run.code` that go along. Each gives None if it is not there.
+    code: Mapping[str, Callable[[], bytes | None]] = field(default_factory=dict)

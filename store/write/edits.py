@@ -16,6 +16,7 @@ from agentctl.store.read.lineage import dependant_ids
 from agentctl.store.read.rows import among, run_row, snapshots
 from agentctl.store.records.bodies import seal_opening
 from agentctl.store.types import Run, RunFacts, short_id
+from agentctl.store.write.code import delete_unused_contents
 from agentctl.store.write.summary import end_run
 
 
@@ -102,6 +103,7 @@ def delete_runs(
         if dry_run:
             return runs
         session.exec(delete(RunRow).where(is_deleted).execution_options(synchronize_session=False))
+        delete_unused_contents(session)
     # Files go last: a crash here leaves spare files, never a run without its weights.
     for run in runs:
         shutil.rmtree(store.run_folder(run.id), ignore_errors=True)

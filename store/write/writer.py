@@ -17,6 +17,7 @@ from agentctl.store.errors import StoreBusyError, StoreError
 from agentctl.store.read.rows import run_row
 from agentctl.store.types import Artifact, Checkpoint, Run, RunFacts
 from agentctl.store.write.checkpoints import register_checkpoint
+from agentctl.store.write.code import add_code
 from agentctl.store.write.edits import insert_run, new_run_id, reopen_group
 from agentctl.store.write.liveness import folder_lock
 from agentctl.store.write.summary import UPSERT_SERIES, end_run, write_counts
@@ -49,6 +50,7 @@ class RunWriter:
         self._reports: deque[tuple[int, Mapping[str, float]]] = deque()
         self._episodes: deque[tuple[Any, ...]] = deque()
         self._checkpoints: deque[tuple[Checkpoint, Sequence[Artifact]]] = deque()
+        self._code: deque[Mapping[str, bytes]] = deque()
         self._notes = list(reopened.notes if reopened else ())
         self._episode_counts = {False: 0, True: 0}
         self._report_count = 0
@@ -106,6 +108,12 @@ class RunWriter:
         """Queues a checkpoint, which takes the place of any of the same name."""
         self._checkpoints.append((checkpoint, artifacts))
         self._wake.set()
+
+    def add_code(self, files: Mapping[str, bytes]) -> None:
+        """Adds files of the user's own, by path, in place of any of the same path."""
+        if files:
+            self._code.append(files)
+            self._wake.set()
 
     def add_note(self, text: str) -> None:
         self._notes.append(text)
@@ -166,6 +174,10 @@ class RunWriter:
                 _peek(self._episodes),
                 _peek(self._checkpoints),
             )
+            # After the checkpoints, so that none is listed ahead of the code behind it.
+            code = _peek(self._code)
+            for files in code:
+                add_code(session, self._number, files)
             row = run_row(session, self.id)
             row.heartbeat_at, row.step_count = time.time(), int(self.step_count)
             if row.status == "lost":
@@ -187,6 +199,7 @@ class RunWriter:
         _drop(self._reports, reports)
         _drop(self._episodes, episodes)
         _drop(self._checkpoints, checkpoints)
+        _drop(self._code, code)
         for folder in filter(None, replaced):
             shutil.rmtree(folder, ignore_errors=True)
 

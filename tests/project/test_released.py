@@ -31,6 +31,8 @@ from agentctl.store.db.connection import Store
 
 PROJECT, FEATURES = ARCHIVES
 IDENTIFIERS = ("agent_id", "environment_id", "setting_id", "protocol_id")
+# A new run hashes the code of a user's connector, which that of the release left unknown.
+CHANGED_BY_CODE = {"connector": ["agent_id", "setting_id"]}
 from_both_sources = pytest.mark.parametrize("source", ["store", "bundle"])
 
 
@@ -131,8 +133,8 @@ def test_models_that_name_code_or_data_score_as_they_did(cli, unpack, source):
         scored = api.evaluate(name, episodes=2)
         rewards = [[episode.reward for episode in api.episodes(run)] for run in (scored, before)]
         assert rewards[0] == pytest.approx(rewards[1], rel=1e-9)
-        for key in IDENTIFIERS:
-            assert getattr(scored, key) == getattr(before, key), (name, key)
+        changed = [key for key in IDENTIFIERS if getattr(scored, key) != getattr(before, key)]
+        assert changed == CHANGED_BY_CODE.get(name, []), name
     assert cli.json("summarize", "penguins.csv", "--from", "table")["steps"]
     assert cli.json("doctor")["healthy"]
 
@@ -142,7 +144,8 @@ def test_the_same_command_gives_the_same_spec_and_identifiers(cli, unpack, name)
     unpack(FEATURES)
     before, now = cli.json("runs", "show", name), cli.json(*TRAININGS[name].split())
     for old, new in (before, now), (before["evaluation"], now["evaluation"]):
-        assert [new[key] for key in IDENTIFIERS] == [old[key] for key in IDENTIFIERS]
+        assert [key for key in IDENTIFIERS if new[key] != old[key]] == CHANGED_BY_CODE.get(name, [])
+    assert bool(now["spec"]["agent"].pop("code", None)) == (name in CHANGED_BY_CODE)
     assert (now["spec"]["agent"], now["spec"].keys()) == (
         before["spec"]["agent"],
         before["spec"].keys(),

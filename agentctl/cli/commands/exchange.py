@@ -21,6 +21,7 @@ _PATHS = one_of(words for row in READABLE for words in row.paths)
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 NoWeights = Annotated[bool, switch("--no-weights", "Leave the checkpoints' files out.")]
+NoCode = Annotated[bool, switch("--no-code", "Leave your own source files out.")]
 Trust = Annotated[bool, switch("--trust", "Vouch for the code and the pickles that it names.")]
 MaxSize = Annotated[
     Text, option("--max-size", "SIZE", "The most that a bundle may unpack to; 50GB if omitted.")
@@ -37,21 +38,27 @@ def export(
     ],
     format_name: Annotated[str, option("--format", "NAME", f"{one_of(WRITABLE)}.")] = "bundle",
     no_weights: NoWeights = False,
+    no_code: NoCode = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Write runs, with all that is inside or behind them, for a colleague or another tool."""
-    from agentctl.exchange.transfers import find_writer, select_runs
+    from agentctl.exchange.transfers import export_to
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.views.reports import transfers
 
     with open_workspace(store) as workspace, prints_sent_to_stderr(as_json):
         named = [find_run(workspace.store, name) for name in runs]
-        run_ids, notes = select_runs(workspace.store, named)
-        writer = find_writer(format_name.lower())
-        place = writer.write(workspace.store, run_ids, target, weights=not no_weights)
-    transfers.print_export(run_ids, place, notes, as_json)
+        result = export_to(
+            workspace.store,
+            named,
+            format_name.lower(),
+            target,
+            weights=not no_weights,
+            code=not no_code,
+        )
+    transfers.print_export(result, as_json)
 
 
 def import_runs(
@@ -68,7 +75,7 @@ def import_runs(
 
     context = ImportContext(trust, _size(max_size) if max_size else MAX_UNPACKED_BYTES)
     with open_workspace(store) as workspace, prints_sent_to_stderr(as_json):
-        workspace.make_user_code_importable()
+        workspace.add_user_folders()
         result = import_path(workspace.store, path.expanduser(), context)
     transfers.print_import_result(result, "Imported", "here", as_json)
 
@@ -82,6 +89,7 @@ def publish(
     url: Annotated[str, option("--to", "URL", "Where `agentctl serve` listens.")],
     token: Token = None,
     no_weights: NoWeights = False,
+    no_code: NoCode = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
@@ -96,9 +104,11 @@ def publish(
     with open_workspace(store) as workspace:
         named = [find_run(workspace.store, name) for name in runs]
         run_ids, notes = select_runs(workspace.store, named)
-        result = registry.publish(workspace.store, run_ids, weights=not no_weights)
+        result, code = registry.publish(
+            workspace.store, run_ids, weights=not no_weights, code=not no_code
+        )
     result.notes += notes
-    transfers.print_import_result(result, "Published", "there", as_json)
+    transfers.print_import_result(result, "Published", "there", as_json, code)
 
 
 def pull(

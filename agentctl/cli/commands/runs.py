@@ -254,8 +254,8 @@ def leaderboard(
         raise InputError(f"No run is on {env!r}.{did_you_mean(env, envs)}")
     if output != "table":
         for ranking in rankings:
-            if omissions := view.left_out(ranking.board):
-                terminal.say(f"{ranking.board.env}. {omissions}")
+            for remark in filter(None, [ranking.code_note, view.left_out(ranking.board)]):
+                terminal.say(f"{ranking.board.env}. {remark}")
     if output == "json":
         documents.print_json(view.board_rows(rankings))
     elif output == "csv":

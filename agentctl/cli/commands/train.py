@@ -58,6 +58,7 @@ def evaluate(
     flags: Flags,
     from_run: Annotated[Text, run_option("--from", "The run whose model to score.")] = None,
     checkpoint: options.Checkpoint = None,
+    code: options.Code = None,
     trust: options.Trust = False,
     baseline: Annotated[
         Text, option("--baseline", "NAME", "Score random or greedy instead.")
@@ -85,10 +86,12 @@ def evaluate(
     from agentctl.runs.workspace import open_workspace
     from agentctl.views.progress.single import TerminalObserver
 
+    # Stored code may run in another folder.
+    video, trace = (file and file.absolute() for file in (video, trace))
     with open_workspace(store, trust=trust) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
-            plan = plan_evaluation(workspace, flags, from_run, checkpoint, baseline, env)
+            plan = plan_evaluation(workspace, flags, from_run, checkpoint, baseline, env, code)
             result = execute(
                 workspace.store, plan, labels, TerminalObserver(), video=video, trace=trace
             )
@@ -99,6 +102,7 @@ def evaluate(
 def resume(
     flags: Flags,
     run: options.RunArgument,
+    code: options.Code = None,
     trust: options.Trust = False,
     ray: options.Ray = None,
     name: options.Name = None,
@@ -115,6 +119,7 @@ def resume(
     from agentctl.runs.references import find_run
     from agentctl.runs.specs import group_spec
     from agentctl.runs.workspace import open_workspace
+    from agentctl.views.progress.single import TerminalObserver
 
     changes = {key: flags[key] for key in settings.RESUME}
     with open_workspace(store, trust=trust) as workspace:
@@ -122,13 +127,18 @@ def resume(
         pool = Pool.from_flags(flags["jobs"], ray)
         if group_spec(stopped).experiment:
             changes |= {"name": name, "tag": tags, "outer": outer}
-            plan = plan_resumed_experiment(workspace, stopped, changes, pool)
+            with prints_sent_to_stderr(as_json):
+                plan = plan_resumed_experiment(
+                    workspace, stopped, changes, pool, code, TerminalObserver()
+                )
             experiments.run_and_print(workspace.store, plan, as_json)
             return
         outer = outer or experiment_home(stopped)
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
-            result = _train(workspace.store, plan_resume(workspace, stopped, changes), labels, pool)
+            result = _train(
+                workspace.store, plan_resume(workspace, stopped, changes, code), labels, pool
+            )
         _conclude(workspace.store, result, as_json)
 
 
@@ -136,6 +146,7 @@ def resume(
 def rerun(
     flags: Flags,
     run: options.RunArgument,
+    code: options.Code = None,
     trust: options.Trust = False,
     name: options.Name = None,
     tags: options.Tags = None,
@@ -158,7 +169,7 @@ def rerun(
         original = find_run(workspace.store, run)
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
-            plan = plan_rerun(workspace, original, flags["device"])
+            plan = plan_rerun(workspace, original, flags["device"], code)
             result = execute(workspace.store, plan, labels, TerminalObserver())
         verdict = compare_runs(workspace.store, original, result.run)
     if as_json:

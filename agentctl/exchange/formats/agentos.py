@@ -68,7 +68,7 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
         return [_run_export(key, runs[key], ids, named.get(key)) for key in newest.values()]
 
 
-def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
+def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool) -> str:
     file = Path(target).expanduser()
     registry = (_load(file) if file.exists() else None) or {"specs": {}}
     if not isinstance(registry, dict) or not isinstance(registry.get("specs"), dict):

@@ -24,7 +24,8 @@ from agentctl.store.types import DISPENSABLE_FILE, short_id
 from agentctl.system.files import parse_json, writing_whole
 
 FORMAT = "agentctl-bundle"
-VERSION = 1
+# Version 2 added code. A bundle without any is written as version 1, which older releases read.
+VERSION = 2
 MANIFEST = "manifest.json"
 MAX_DOCUMENT_BYTES = 256 * 10**6
 # Beyond the size of one document, an archive may unpack to so many times its own size.
@@ -60,17 +61,17 @@ def diagnose(file: Path, context: ImportContext) -> None:
         read(file, context)
 
 
-def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
+def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool) -> str:
     file = Path(target).expanduser()
     if file.exists() and not _is_replaceable(file):
         raise InputError(f"{file} exists, and is not a bundle. Name another file.")
     with writing_whole(file) as stream:
-        pack(export_runs(store, run_ids, weights=weights), stream)
+        pack(export_runs(store, run_ids, weights=weights, code=code), stream)
     return str(file)
 
 
 def pack(contents: Iterable[RunExport], stream: IO[bytes]) -> None:
-    run_ids, hashes = [], {}
+    run_ids, hashes, version = [], {}, 1
     with zipfile.ZipFile(stream, "w") as archive:
         for export in contents:
             run, folder = export.run, f"runs/{export.run.id}"
@@ -80,12 +81,20 @@ def pack(contents: Iterable[RunExport], stream: IO[bytes]) -> None:
                 f"{folder}/figures.json": export.figures().model_dump_json(),
             }
             for name, text in documents.items():
-                hashes[name] = _add_document(archive, name, text)
+                hashes[name] = _add_document(archive, name, text.encode())
             for path, (sha256, _) in run.files.items():
                 hashes[f"{folder}/{path}"] = sha256
                 _add_file(archive, f"{folder}/{path}", export, path)
-        manifest = {"format": FORMAT, "version": VERSION, "written_by": f"agentctl {__version__}"}
-        _add_document(archive, MANIFEST, json.dumps(manifest | {"runs": run_ids, "files": hashes}))
+            for sha256, read_content in export.code.items():
+                name = f"code/{sha256}"
+                if name not in hashes and (content := read_content()) is not None:
+                    hashes[name] = _add_document(archive, name, content)
+            if run.code:
+                version = 2
+        manifest = {"format": FORMAT, "version": version, "written_by": f"agentctl {__version__}"}
+        _add_document(
+            archive, MANIFEST, json.dumps(manifest | {"runs": run_ids, "files": hashes}).encode()
+        )
 
 
 def read(path: Path, context: ImportContext) -> list[RunExport]:
@@ -131,8 +140,7 @@ def _is_replaceable(file: Path) -> bool:
         return file.is_file() and not file.stat().st_size
 
 
-def _add_document(archive: zipfile.ZipFile, name: str, text: str) -> str:
-    content = text.encode()
+def _add_document(archive: zipfile.ZipFile, name: str, content: bytes) -> str:
     if len(content) > MAX_DOCUMENT_BYTES:
         raise InputError(f"{name} would take more than {MAX_DOCUMENT_BYTES:,} bytes, the limit.")
     archive.writestr(_entry(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
@@ -252,7 +260,13 @@ def _run_export(archive: zipfile.ZipFile, run_id: str, manifest: _Manifest) -> R
             if path in present or not path.endswith(f"/{DISPENSABLE_FILE}"):
                 raise _altered(f"{folder}/{path} is not the file that the run saved")
     files = {path: partial(archive.open, f"{folder}/{path}") for path in run.files}
-    return RunExport(run, partial(_figures, archive, f"{folder}/figures.json"), files)
+    code = {}
+    for path, sha256 in run.code.items():
+        if (entry := f"code/{sha256}") in manifest.files:
+            if manifest.files[entry] != sha256:
+                raise _altered(f"{entry} is not the file {path} that the run used")
+            code[sha256] = partial(_read_document, archive, entry)
+    return RunExport(run, partial(_figures, archive, f"{folder}/figures.json"), files, code)
 
 
 def _figures(archive: zipfile.ZipFile, name: str) -> Figures:

@@ -38,7 +38,7 @@ MAX_KEY_LENGTH, MAX_PARAM_LENGTH, MAX_TAG_LENGTH = 250, 6000, 8000
 MAX_METRICS, MAX_PAIRS = 1000, 100
 
 
-def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
+def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool) -> str:
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.ERROR)
     uri, artifacts = _tracking_uris(target)

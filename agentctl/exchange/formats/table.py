@@ -24,6 +24,8 @@ class Format:
     # What the reader takes, to complete "FILE is not ..." and "FOLDER holds no ...".
     as_file: tuple[str, ...] = ()
     in_folder: tuple[str, ...] = ()
+    # Whether its writer takes the user's own source files along.
+    holds_code: bool = False
 
 
 FORMATS = (
@@ -34,6 +36,7 @@ FORMATS = (
         writer="bundle",
         paths=("a bundle",),
         as_file=("a bundle",),
+        holds_code=True,
     ),
     Format(
         "agentos",

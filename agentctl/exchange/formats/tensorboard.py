@@ -23,7 +23,7 @@ except ImportError:
 MAX_LABEL_LENGTH = 60
 
 
-def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool) -> str:
+def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool) -> str:
     root = Path(target).expanduser()
     if root.exists() and not root.is_dir():
         raise InputError(f"TensorBoard reads a folder, and {root} is a file.")

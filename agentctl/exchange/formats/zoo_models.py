@@ -118,7 +118,7 @@ def _settings(log: ZooLog, algo: str, normalize: dict[str, Any] | None) -> Mappi
 def _env_id(env: str, packages: list[str]) -> str:
     """The env's id, with the one of the Zoo's `--gym-packages` that registers it."""
     from agentctl.agents.envs.factory import canonical_env_id, is_registered
-    from agentctl.agents.specs.imports import import_module
+    from agentctl.agents.user_code.imports import import_module
 
     for package in packages:
         import_module(package)

@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from agentctl.agents.errors import plain_warnings
-from agentctl.agents.specs.imports import add_user_folder, user_folders
+from agentctl.agents.user_code.locations import add_user_folder, user_folders
 from agentctl.experiments.executors.messages import Assignment, Died, Message, Ready, Worker
 from agentctl.system.garbage import collect_rarely
 from agentctl.system.signals import stop_on_signals

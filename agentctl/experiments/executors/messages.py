@@ -8,6 +8,7 @@ from typing import Protocol
 from agentctl.agents.events import Event
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import Spec
+from agentctl.agents.user_code.snapshots import Snapshot
 from agentctl.config import settings
 
 
@@ -31,6 +32,8 @@ class Assignment:
     spec: Spec
     checkpoint: Path | None
     folder: Path
+    # The user's code as it was when the experiment began.
+    code: Snapshot
 
 
 @dataclass(frozen=True)

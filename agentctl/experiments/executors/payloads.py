@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from agentctl.agents.events import CheckpointSaved
-from agentctl.agents.specs.imports import user_folders
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.user_code.locations import user_folders
 from agentctl.errors import InputError
 from agentctl.experiments.executors.messages import Assignment
 

@@ -11,7 +11,7 @@ from queue import Empty, Queue
 
 from agentctl import __version__
 from agentctl.agents.events import CheckpointSaved
-from agentctl.agents.specs.imports import add_user_folder
+from agentctl.agents.user_code.locations import add_user_folder
 from agentctl.experiments.executors.messages import Assignment, Message, Ready
 from agentctl.experiments.executors.payloads import Files, PackedCheckpoint, write_files
 

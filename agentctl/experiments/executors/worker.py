@@ -14,9 +14,12 @@ from agentctl.agents.jobs import training  # noqa: F401
 from agentctl.agents.jobs.kinds import Job, build_job
 from agentctl.agents.metrics.keys import EVALUATION_RETURN
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.user_code.identity import package_versions
+from agentctl.agents.user_code.reporting import reporting_code
+from agentctl.agents.user_code.stored import running
 from agentctl.experiments.executors.messages import Assignment, Ended, Message, Started
 from agentctl.runs.recorder import ending_by
-from agentctl.system.provenance import library_versions
+from agentctl.system.provenance import LIBRARIES, library_versions
 
 
 def perform(
@@ -35,13 +38,16 @@ def perform(
 
     ended = Ended("finished")
     try:
-        # The driver has built this job too, to check it, and has shown these warnings.
-        with warnings.catch_warnings(action="ignore"):
-            job = _build(assignment)
-        with closing(job):
-            where = {"worker_host": socket.gethostname(), "worker_pid": os.getpid()}
-            emit(Started(job.placement, where | {"versions": library_versions()}))
-            job.run(assignment.folder, emit, should_stop)
+        with running(assignment.code):
+            # The driver has built this job too, to check it, and has shown these warnings.
+            with warnings.catch_warnings(action="ignore"):
+                job = _build(assignment)
+            with closing(job):
+                versions = library_versions(LIBRARIES) | package_versions(assignment.spec)
+                where = {"worker_host": socket.gethostname(), "worker_pid": os.getpid()}
+                emit(Started(job.placement, where | {"versions": versions}))
+                with reporting_code(assignment.spec, emit) as emit_with_code:
+                    job.run(assignment.folder, emit_with_code, should_stop)
     except (Exception, SystemExit, KeyboardInterrupt) as cause:
         ended = Ended(*ending_by(cause))
     emit(ended)

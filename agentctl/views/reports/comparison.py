@@ -82,6 +82,12 @@ def notes(comparison: Comparison) -> list[str]:
         remarks.append("With fewer than 5 seeds, an interval is usually too narrow.")
     if len(comparison.tables) > 1:
         remarks.append("The tables differ in env or protocol, so their rewards do not compare.")
+    for number, table in enumerate(comparison.tables, start=1):
+        remarks += [
+            f"Table {number}, {run.env}: {comparison.code_notes[run.id]}"
+            for run in table.examples
+            if run.id in comparison.code_notes
+        ]
     if comparison.left_out:
         remarks.append(left_out(comparison))
     return remarks

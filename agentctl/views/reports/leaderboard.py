@@ -76,6 +76,8 @@ def print_boards(rankings: Sequence[Ranking]) -> None:
             console.print()
         console.print(Text(visible(formats.env_recipe(board.example)), "bold"))
         console.print(Text(formats.protocol(board.example), "dim"))
+        if ranking.code_note:
+            console.print(Text(ranking.code_note, "yellow"))
         if ranking.entries:
             print_table(console, COLUMNS, board_cells(ranking))
         if omissions := left_out(board):

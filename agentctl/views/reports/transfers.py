@@ -4,32 +4,38 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from agentctl.store.types import ImportResult
+from agentctl.store.types import ExportResult, ImportResult
 from agentctl.views import formats
 from agentctl.views.documents import print_json
 from agentctl.views.terminal import say, visible
 
 
-def print_export(run_ids: Sequence[str], place: str, notes: Sequence[str], as_json: bool) -> None:
-    _print_notes(notes)
-    if as_json:
-        print_json({"exported": run_ids, "path": place, "notes": notes})
-        return
-    size = f" ({formats.size(Path(place).stat().st_size)})" if Path(place).is_file() else ""
-    print(visible(f"Wrote {formats.counted(len(run_ids), 'run')} to {place}{size}."))
-
-
-def print_import_result(result: ImportResult, verb: str, where: str, as_json: bool) -> None:
+def print_export(result: ExportResult, as_json: bool) -> None:
     _print_notes(result.notes)
     if as_json:
         print_json(asdict(result))
+        return
+    place = Path(result.path)
+    size = f" ({formats.size(place.stat().st_size)})" if place.is_file() else ""
+    print(visible(f"Wrote {formats.counted(len(result.exported), 'run')} to {result.path}{size}."))
+    _print_code(result.code)
+
+
+def print_import_result(
+    result: ImportResult, verb: str, where: str, as_json: bool, code: Sequence[str] | None = None
+) -> None:
+    """Prints what arrived. `code` has the source files that were sent, if this side sent them."""
+    _print_notes(result.notes)
+    if as_json:
+        print_json(asdict(result) | ({} if code is None else {"code": code}))
         return
     sentences = [f"{verb} {formats.counted(len(result.imported), 'run')}."]
     if count := len(result.skipped):
         sentences.append(f"{count:,} {'was' if count == 1 else 'were'} {where} already.")
     if count := len(result.updated):
-        sentences.append(f"Of those, {count:,} gained weights or a later end.")
+        sentences.append(f"Of those, {count:,} gained weights, code or a later end.")
     print(" ".join(sentences))
+    _print_code(code or ())
     if result.imported and where == "here":
         print("Next: agentctl runs tree")
 
@@ -39,6 +45,11 @@ def print_address(url: str, store_folder: Path, takes_uploads: bool, as_json: bo
         print_json({"url": url, "read_only": not takes_uploads})
     uploads = "Uploads need the token." if takes_uploads else "It is read-only."
     say(f"Serving {store_folder} at {url}\n{uploads} Ctrl-C stops it.")
+
+
+def _print_code(paths: Sequence[str]) -> None:
+    if paths:
+        print(visible(f"With your source files: {', '.join(paths)}. --no-code leaves them out."))
 
 
 def _print_notes(notes: Sequence[str]) -> None:

@@ -82,6 +82,7 @@ def details(run: Run) -> list[tuple[str, str]]:
     absent = ", ".join(saved.name for saved in run.absent_checkpoints)
     return [
         *_setting_facts(run),
+        ("code", ", ".join(run.code)),
         *_provenance_facts(run),
         ("weights", absent and f"not imported ({absent})"),
         *(("note", note) for note in run.notes),

@@ -39,7 +39,9 @@ def print_verdict(rerun: Run, verdict: Verdict) -> None:
     else:
         console.print(Text("Versions, commit, engine, device and processor are the same.", "dim"))
     if not all(results) and not verdict.differences:
-        console.print("So the env's code has changed, or it uses randomness that no seed reaches.")
+        console.print(
+            "So the env reads something that has changed, or has randomness that no seed reaches."
+        )
 
 
 def _in_words(episodes: Episodes) -> str:

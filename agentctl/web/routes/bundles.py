@@ -17,6 +17,7 @@ from agentctl.exchange.protocol import API, Delivered, Inventory, Selection, scr
 from agentctl.exchange.transfers import import_bundle, select_runs
 from agentctl.runs.references import find_run
 from agentctl.store.db.connection import Store
+from agentctl.store.read.code import ids_lacking_code
 from agentctl.store.transfer.exports import export_runs, holdings
 from agentctl.web.access import Access
 from agentctl.web.routes.dependencies import RUN_HELP, TheRun, TheStore
@@ -47,9 +48,11 @@ def run_bundle(
     store: TheStore,
     found: TheRun,
     weights: Annotated[bool, Query(description="With the checkpoints' files.")] = True,
+    code: Annotated[bool, Query(description="With the source files.")] = True,
 ) -> StreamingResponse:
     """The bundle that `export` would write for this run."""
-    return _download(store, select_runs(store, [found])[0], weights, found.short_id)
+    selection = Selection(runs=select_runs(store, [found])[0], weights=weights, code=code)
+    return _download(store, selection, found.short_id)
 
 
 @router.get("/inventory/")
@@ -58,21 +61,20 @@ def lineage(
 ) -> Inventory:
     """The runs that travel with a run, so that a client can tell which it lacks."""
     run_ids, notes = select_runs(store, [find_run(store, run)])
-    limit = request.app.state.access.max_upload
-    return Inventory(runs=holdings(store, run_ids), max_upload=limit, notes=notes)
+    return _inventory(request, store, run_ids, notes)
 
 
 @router.post("/exports/", response_class=StreamingResponse)
 def export(store: TheStore, selection: Selection) -> StreamingResponse:
-    """A bundle of exactly the `runs` in the JSON body, with or without `weights`. It only reads."""
-    return _download(store, list(holdings(store, selection.runs)), selection.weights, "runs")
+    """A bundle of exactly the `runs` in the JSON body, less `weights` or `code` if false."""
+    here = list(holdings(store, selection.runs))
+    return _download(store, selection.model_copy(update={"runs": here}), "runs")
 
 
 @router.post("/inventory/", dependencies=[Depends(_may_write)])
 def inventory(request: Request, store: TheStore, selection: Selection) -> Inventory:
     """Which of the `runs` in the JSON body are here, ahead of an upload. It needs the token."""
-    limit = request.app.state.access.max_upload
-    return Inventory(runs=holdings(store, selection.runs), max_upload=limit)
+    return _inventory(request, store, selection.runs, [])
 
 
 @router.post(_UPLOADS, dependencies=[Depends(_may_write)])
@@ -91,14 +93,26 @@ async def upload(request: Request, store: TheStore) -> Delivered:
         return Delivered(**asdict(await run_in_threadpool(import_bundle, store, file, context)))
 
 
-def _download(store: Store, run_ids: Sequence[str], weights: bool, name: str) -> StreamingResponse:
+def _inventory(
+    request: Request, store: Store, run_ids: Sequence[str], notes: list[str]
+) -> Inventory:
+    return Inventory(
+        runs=holdings(store, run_ids),
+        max_upload=request.app.state.access.max_upload,
+        notes=notes,
+        lacking_code=ids_lacking_code(store, run_ids),
+    )
+
+
+def _download(store: Store, selection: Selection, name: str) -> StreamingResponse:
     """A response with a bundle of these runs.
 
     It is packed first, so that a fault is a refusal and not a file that ends early.
     """
     with ExitStack() as until_packed:
         stream = until_packed.enter_context(tempfile.TemporaryFile())
-        bundle.pack(export_runs(store, run_ids, weights=weights), stream)
+        runs = export_runs(store, selection.runs, weights=selection.weights, code=selection.code)
+        bundle.pack(runs, stream)
         until_packed.pop_all()
     headers = {
         "Content-Length": str(stream.tell()),

@@ -33,8 +33,8 @@ def test_each_place_that_can_name_code_is_checked(env, agent, expected):
 def test_the_list_has_our_connectors_and_presets_and_only_names_that_exist():
     from agentctl.agents.connectors.registry import BUILT_IN
     from agentctl.agents.sb3.hyperparameters import _load_class
-    from agentctl.agents.specs.imports import import_object
     from agentctl.agents.specs.presets import all_presets
+    from agentctl.agents.user_code.imports import import_object
     from agentctl.config.settings import TRAIN, merge, read_layer
 
     assert set(BUILT_IN) == allowlist.CONNECTORS
@@ -50,7 +50,7 @@ def test_the_list_has_our_connectors_and_presets_and_only_names_that_exist():
 
 
 def test_a_listed_wrapper_is_listed_as_a_recorded_script_spells_it():
-    from agentctl.agents.specs.imports import import_object
+    from agentctl.agents.user_code.imports import import_object
 
     kinds = [import_object(name) for name in allowlist.WRAPPERS if "rl_zoo3" not in name]
     spelled = tuple(f"{kind.__module__}.{kind.__name__}" for kind in kinds)

@@ -2,35 +2,25 @@
 
 import importlib
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
 from agentctl.agents.errors import SpecError, describe, did_you_mean
-
-_user_folders: list[str] = []
-
-
-def add_user_folder(folder: Path) -> None:
-    """Adds a folder last on the path, so that a stray `random.py` there shadows no library."""
-    name = str(folder)
-    if name in _user_folders:
-        _user_folders.remove(name)
-    _user_folders.insert(0, name)
-    if name not in sys.path:
-        sys.path.append(name)
-
-
-def user_folders() -> list[Path]:
-    return [Path(name) for name in reversed(_user_folders)]
+from agentctl.agents.user_code.locations import user_folders_first
+from agentctl.agents.user_code.scope import current_scope, registering_again
 
 
 def import_module(name: str) -> ModuleType:
     try:
-        with _user_folders_first():
-            return importlib.import_module(name)
+        with user_folders_first():
+            if scope := current_scope():
+                scope.refresh(name)
+            # Changing the warning filters would make warnings that were shown once show again.
+            with nullcontext() if name in sys.modules else registering_again():
+                return importlib.import_module(name)
+    except SpecError:
+        raise
     except ModuleNotFoundError as error:
         if f"{name}.".startswith(f"{error.name}."):
             raise SpecError(
@@ -54,15 +44,3 @@ def import_object(path: str) -> Any:
     if not hasattr(module, name):
         raise SpecError(f"{module_name} has no {name!r}.{did_you_mean(name, dir(module))}")
     return getattr(module, name)
-
-
-@contextmanager
-def _user_folders_first() -> Iterator[None]:
-    """Puts the user's folders first: a name that they typed means their own file."""
-    folders = list(_user_folders)
-    sys.path[:0] = folders
-    try:
-        yield
-    finally:
-        for folder in folders:
-            sys.path.remove(folder)

@@ -1,0 +1,149 @@
+"""Chooses between the code that a run has stored and today's, and says how the two differ."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from agentctl.agents.errors import SpecError, unknown_choice
+from agentctl.agents.specs.training import Spec
+from agentctl.agents.user_code.locations import module_name
+from agentctl.agents.user_code.scope import Scope
+from agentctl.agents.user_code.snapshots import Snapshot, todays_files, write_files
+from agentctl.agents.user_code.syntax import fingerprint
+from agentctl.errors import InputError
+from agentctl.runs.specs import spec_of
+from agentctl.runs.trust import require_trust
+from agentctl.runs.workspace import Workspace
+from agentctl.store.db.connection import Store
+from agentctl.store.read.code import read_code
+from agentctl.store.records.hashes import bytes_hash
+from agentctl.store.types import Run
+
+STORED, CURRENT = "stored", "current"
+MAX_FILES_NAMED = 8
+
+
+def checked_choice(choice: str | None, default: str) -> str:
+    if choice not in (None, STORED, CURRENT):
+        raise unknown_choice("--code", choice or "", (STORED, CURRENT))
+    return choice or default
+
+
+def default_for_resume(run: Run) -> str:
+    """Stored code, unless the run has failed: its owner has then just fixed that."""
+    return CURRENT if run.status == "failed" else STORED
+
+
+@contextmanager
+def using_code(workspace: Workspace, run: Run, choice: str) -> Iterator[list[str]]:
+    """Makes the workspace use a run's stored code or today's. Yields what to tell the user."""
+    stored, today = read_code(workspace.store, run), todays_code(workspace, run)
+    changed = changed_files(run.code, stored, today)
+    since = f"Changed since run {run.short_id}: {listed(changed)}."
+    if choice == STORED and run.code:
+        workspace.use_code(_snapshot(workspace, run, stored, today))
+        yield [f"{since} Using its stored code; --code current uses today's."] if changed else []
+        return
+    workspace.use_code()
+    try:
+        yield [f"{since} Using today's code; --code stored uses the run's."] if changed else []
+    except SpecError as error:
+        if not stored.keys() - today.keys():
+            raise
+        raise InputError(
+            f"{error}\nTo use the code that is stored with the run, add --code stored."
+        ) from None
+
+
+def unknown_code_remarks(run: Run, spec: Spec) -> list[str]:
+    """Says so if a run uses the user's own code, and is from before that was stored."""
+    before = spec_of(run)
+    if run.code or not before or before.environment.id != spec.environment.id:
+        return []
+    has_own_env = spec.environment.code and spec.environment.wrappers == before.environment.wrappers
+    if has_own_env or (spec.agent and spec.agent.code and spec.RUN_TYPE == "evaluate"):
+        return [f"Run {run.short_id} has no stored code, so today's counts as other code."]
+    return []
+
+
+def files_changed_since(workspace: Workspace, run: Run) -> list[str]:
+    return changed_files(run.code, read_code(workspace.store, run), todays_code(workspace, run))
+
+
+def todays_code(workspace: Workspace, run: Run, *, with_new: bool = False) -> dict[str, bytes]:
+    """Today's contents of a run's files, and `with_new` of the modules that they now import too."""
+    workspace.add_user_folders()
+    scope = Scope(workspace.config.code)
+    files = todays_files(run.code, workspace.config.code)
+    contents = {path: scope.read(path, file) for path, file in files.items()}
+    if with_new:
+        scope.closure(filter(None, map(module_name, files)))
+    return scope.files if with_new else contents
+
+
+def check_out(store: Store, run: Run, folder: Path) -> list[str]:
+    """Writes a run's files, unless one would replace another. Returns their paths."""
+    files = read_code(store, run)
+    if not run.code:
+        raise InputError(f"Run {run.short_id} has no stored code.")
+    if len(files) < len(run.code):
+        raise InputError(f"Run {run.short_id} came without its code. Import it again, with that.")
+    try:
+        new = {
+            path: content for path, content in files.items() if not _holds(folder / path, content)
+        }
+        if in_the_way := [path for path in new if _is_blocked(folder, path)]:
+            raise InputError(
+                f"{folder} has another {listed(in_the_way)} already. Name an empty folder."
+            )
+    except OSError as error:
+        raise InputError(f"Cannot use {error.filename}: {error.strerror}.") from None
+    write_files(folder, new)
+    return sorted(files)
+
+
+def _holds(file: Path, content: bytes) -> bool:
+    return file.is_file() and file.read_bytes() == content
+
+
+def _is_blocked(folder: Path, path: str) -> bool:
+    """Whether something is in the way of a new file, or a link would lead it out of the folder."""
+    parents = [folder / parent for parent in Path(path).parents[:-1]]
+    is_misled = any(place.is_symlink() or place.is_file() for place in parents)
+    return is_misled or os.path.lexists(folder / path)
+
+
+def changed_files(
+    hashes: Mapping[str, str], then: Mapping[str, bytes], now: Mapping[str, bytes]
+) -> list[str]:
+    """The paths whose code does something else now, or is gone. `then` may lack contents."""
+
+    def is_same(path: str) -> bool:
+        if path in then and then[path] != now[path]:
+            return fingerprint(path, then[path]) == fingerprint(path, now[path])
+        return bytes_hash(now[path]) == hashes[path]
+
+    return [path for path in sorted(hashes) if path not in now or not is_same(path)]
+
+
+def listed(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - MAX_FILES_NAMED:,} more" if len(paths) > MAX_FILES_NAMED else ""
+    return ", ".join(paths[:MAX_FILES_NAMED]) + more
+
+
+def _snapshot(
+    workspace: Workspace, run: Run, stored: Mapping[str, bytes], today: Mapping[str, bytes]
+) -> Snapshot:
+    # Whatever its spec names: a stored file could stand in for any module.
+    require_trust(run, is_given=workspace.trust, names=[f"its code ({listed(list(run.code))})"])
+    absent = {path: sha256 for path, sha256 in run.code.items() if path not in stored}
+    if lacking := changed_files(absent, {}, today):
+        raise InputError(
+            f"Run {run.short_id} came without its code, and this folder has no equal copy of "
+            f"{listed(lacking)}.\nImport it again with its code, or add --code current."
+        )
+    spec = spec_of(run)
+    files = {path: stored[path] if path in stored else today[path] for path in run.code}
+    includes = spec.environment.files if spec else [p for p in files if not p.endswith(".py")]
+    return Snapshot(files, includes, workspace.config.code)

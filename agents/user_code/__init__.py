@@ -1,0 +1,1 @@
+"""The user's own code: finds it, imports it, identifies it, and runs a stored copy of it."""

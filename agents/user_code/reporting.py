@@ -1,0 +1,46 @@
+"""Reports the files that a job uses among its events, so that its run can keep them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.events import CheckpointSaved, CodeUsed, Emit, Event, Notice
+from agentctl.agents.specs.training import Spec
+from agentctl.agents.user_code.identity import files_used
+
+
+class CodeReporter:
+    """Passes a job's events on. It emits its files at once, and later ones before a checkpoint."""
+
+    def __init__(self, spec: Spec, emit: Emit) -> None:
+        self._spec, self._emit = spec, emit
+        self._reported: set[str] = set()
+        self._has_given_up = False
+        self.report()
+
+    def emit(self, event: Event) -> None:
+        if isinstance(event, CheckpointSaved):
+            self.report()
+        self._emit(event)
+
+    def report(self) -> None:
+        try:
+            files = {} if self._has_given_up else files_used(self._spec)
+        except SpecError as error:
+            # The run is under way, and worth more than a module that has turned up late.
+            self._has_given_up = True
+            self._emit(Notice(f"Not all of its code is stored. {error}"))
+            return
+        if new := {path: content for path, content in files.items() if path not in self._reported}:
+            self._reported.update(new)
+            self._emit(CodeUsed(new))
+
+
+@contextmanager
+def reporting_code(spec: Spec, emit: Emit) -> Iterator[Emit]:
+    """Reports a job's files while it runs, and once more however it ends."""
+    reporter = CodeReporter(spec, emit)
+    try:
+        yield reporter.emit
+    finally:
+        reporter.report()

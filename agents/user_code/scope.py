@@ -1,0 +1,271 @@
+"""Fixes the user's code for the length of one command, so that what is recorded is what ran.
+
+Inside a scope, each of the user's files is read once. It is imported from those bytes, hashed from
+them and stored from them, whatever happens to the file meanwhile.
+"""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.user_code.locations import SCRIPT, Location, locate, locate_in, module_name
+from agentctl.agents.user_code.snapshots import CodeRules, Snapshot
+from agentctl.agents.user_code.syntax import imported_names
+
+MAX_CODE_BYTES = 50 * 10**6
+
+_scopes: list["Scope"] = []
+# These last as long as the process, since a module is imported only once in it.
+_loaded_sources: dict[str, bytes] = {}
+# What each module has imported without an import statement that names it.
+_late_imports: WeakKeyDictionary[ModuleType, set[str]] = WeakKeyDictionary()
+
+
+class Scope:
+    """The files that one command has read. It is also the finder that imports them."""
+
+    def __init__(self, rules: CodeRules, stored: Snapshot | None = None) -> None:
+        stored = stored or Snapshot()
+        self.rules = rules
+        # Contents by path in a snapshot.
+        self.files = dict(stored.files)
+        # With stored code: its paths, its top-level modules, and the files that the env reads.
+        self.stored_paths, self.stored_tops = set(stored.files), stored.top_modules
+        self.stored_includes = tuple(stored.includes)
+        # Set if the stored files differ from today's, and have been written out.
+        self.folder: Path | None = None
+        # Where the processes of `--subprocess` note what they import.
+        self.import_log: Path | None = None
+        self._locations: dict[str, Location | None] = {}
+        self._refreshed: set[str] = set()
+        self._worker_imports: dict[str, set[str]] = {}
+
+    def snapshot(self) -> Snapshot:
+        """All that has been read so far."""
+        includes = [path for path in self.files if module_name(path) is None]
+        return Snapshot(dict(self.files), self.stored_includes or includes, self.rules)
+
+    def locate(self, name: str) -> Location | None:
+        """Where a module is, if it is the user's own."""
+        if name not in self._locations:
+            parent = name.rpartition(".")[0]
+            if parent:
+                package = self.locate(parent)
+                self._locations[name] = package and locate_in(package.folders, name)
+            elif self.folder and name in self.stored_tops:
+                self._locations[name] = locate_in((self.folder,), name)
+            else:
+                self._locations[name] = locate(name)
+        return self._locations[name]
+
+    def read(self, path: str, file: Path) -> bytes:
+        if path not in self.files:
+            try:
+                size = file.stat().st_size + sum(map(len, self.files.values()))
+                if size > MAX_CODE_BYTES:
+                    raise SpecError(
+                        f"With {file}, the run's code takes more than {MAX_CODE_BYTES:,} bytes, "
+                        "the limit. In agentctl.toml, narrow [code] include, or add to exclude."
+                    )
+                self.files[path] = file.read_bytes()
+            except OSError as error:
+                raise SpecError(f"Cannot read {file}: {error.strerror}.") from None
+        return self.files[path]
+
+    def closure(
+        self, names: Iterable[str], *, late: bool = False
+    ) -> tuple[list[Location], set[str]]:
+        """The own modules that these import, however indirectly, and the installed packages.
+
+        Without `late`, only what an import statement names. With it, also what they have imported
+        in any other way so far.
+        """
+        own, installed, seen = [], set(), set()
+        # Each name, and whether an import statement of a stored file gave it.
+        pending = [(name, False) for name in names]
+        # These come last, so that a name which a statement also gives counts as that.
+        observed: list[tuple[str, bool]] = []
+        while pending or observed:
+            name, is_from_stored = (pending or observed).pop()
+            if name in seen:
+                continue
+            seen.add(name)
+            if "." in name:
+                pending.append((name.rpartition(".")[0], is_from_stored))
+            location = self.locate(name)
+            if location is None and "." not in name:
+                installed.add(name)
+            if not (location and location.file):
+                continue
+            is_stored = location.path in self.stored_paths
+            # What a stored file imports and the snapshot lacks, its author had excluded.
+            if not is_stored and (
+                is_from_stored or self.rules.excludes(location.path, location.file, name)
+            ):
+                continue
+            own.append(location)
+            content = self.read(location.path, location.file)
+            pending += [(inner, is_stored) for inner in imported_names(location.path, content)]
+            if late:
+                observed += [(inner, False) for inner in self._late_names(name)]
+        return own, installed
+
+    def refresh(self, name: str) -> None:
+        """Reads a module with all that it imports, and reloads those that were edited since.
+
+        In a notebook, the module in memory would otherwise run under the new file's hash.
+        """
+        if name in self._refreshed:
+            return
+        self._refreshed.add(name)
+        own = {location.name: location for location in self.closure([name], late=True)[0]}
+        # A module goes to the end of this table when its import ends, so these come in order.
+        loaded = [key for key in list(sys.modules) if key in own and key != SCRIPT]
+        outdated: set[str] = set()
+        for key in loaded:
+            path = own[key].path
+            uses_outdated = not outdated.isdisjoint(imported_names(path, self.files[path]))
+            if uses_outdated or _is_outdated(sys.modules[key], self.files[path]):
+                outdated.add(key)
+                name_entry_points({key})
+                with registering_again():
+                    importlib.reload(sys.modules[key])
+            _loaded_sources[key] = self.files[path]
+
+    def read_import_log(self) -> None:
+        if self.import_log and self.import_log.exists():
+            for line in self.import_log.read_text("utf-8").splitlines():
+                importer, _, name = line.partition(" ")
+                self._worker_imports.setdefault(importer, set()).add(name)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Python asks this of every import, before its own finders."""
+        if not _scopes or _scopes[-1] is not self:
+            return None
+        self._note_import(name)
+        is_stored = self.folder and name.partition(".")[0] in self.stored_tops
+        location = self.locate(name) if is_stored else self._locations.get(name)
+        if location and location.file and location.path in self.files:
+            loader = _Loader(name, str(location.file), self.files[location.path])
+            return importlib.util.spec_from_file_location(name, location.file, loader=loader)
+        if location and location.file and is_stored:
+            return importlib.util.spec_from_file_location(name, location.file)
+        if location and is_stored:
+            spec = ModuleSpec(name, None, is_package=True)
+            spec.submodule_search_locations = list(map(str, location.folders))
+            return spec
+        return None
+
+    def _note_import(self, name: str) -> None:
+        """Notes which of the user's modules has caused an import, if any has."""
+        here = inspect.currentframe() if self.files else None
+        # Beyond this method and `find_spec`.
+        frame = here and here.f_back and here.f_back.f_back
+        while frame:
+            importer = frame.f_globals.get("__name__", "")
+            if importer.partition(".")[0] == "agentctl":
+                # The user's code may have called agentctl, but these imports are not its own.
+                return
+            if importer in sys.modules and (location := self.locate(importer)):
+                named = imported_names(location.path, self.files.get(location.path, b""))
+                if not any(f"{other}.".startswith(f"{name}.") for other in named):
+                    self._note_late_import(importer, name)
+                return
+            frame = frame.f_back
+
+    def _note_late_import(self, importer: str, name: str) -> None:
+        _late_imports.setdefault(sys.modules[importer], set()).add(name)
+        if self.import_log:
+            with suppress(OSError), self.import_log.open("a", encoding="utf-8") as log:
+                log.write(f"{importer} {name}\n")
+
+    def _late_names(self, importer: str) -> set[str]:
+        here = _late_imports.get(sys.modules[importer], ()) if importer in sys.modules else ()
+        return {*here, *self._worker_imports.get(importer, ())}
+
+
+class _Loader(SourceFileLoader):
+    """Runs the bytes that the scope has read, and neither reads nor writes a `.pyc`."""
+
+    def __init__(self, name: str, file: str, content: bytes) -> None:
+        super().__init__(name, file)
+        self._content = content
+
+    def get_code(self, fullname: str) -> CodeType:
+        _loaded_sources[fullname] = self._content
+        return self.source_to_code(self._content, self.path)
+
+
+def current_scope() -> Scope | None:
+    return _scopes[-1] if _scopes else None
+
+
+def current_snapshot() -> Snapshot:
+    """All of the user's code that the present command has read."""
+    return _scopes[-1].snapshot() if _scopes else Snapshot()
+
+
+def enter(scope: Scope) -> None:
+    _scopes.append(scope)
+    sys.meta_path.insert(0, scope)
+
+
+@contextmanager
+def entered(scope: Scope) -> Iterator[Scope]:
+    enter(scope)
+    try:
+        yield scope
+    finally:
+        sys.meta_path.remove(scope)
+        _scopes.remove(scope)
+        if scope.import_log:
+            scope.import_log.unlink(missing_ok=True)
+
+
+@contextmanager
+def registering_again() -> Iterator[None]:
+    """Hides Gymnasium's warning for an id that a module registers each time it is imported."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*Overriding environment")
+        yield
+
+
+def entry_point_module(entry_point: object) -> str:
+    """The module of a registered env's class, which may be given as text."""
+    named = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
+    return str(named).partition(":")[0]
+
+
+def name_entry_points(modules: Collection[str]) -> None:
+    """Makes registered envs look their class up by name, since its module is about to change."""
+    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
+    for env_id, spec in list(registry.items()):
+        module = getattr(spec.entry_point, "__module__", None)
+        name = getattr(spec.entry_point, "__qualname__", "")
+        if module in modules and name.isidentifier():
+            registry[env_id] = replace(spec, entry_point=f"{module}:{name}")
+
+
+def _is_outdated(module: ModuleType, content: bytes) -> bool:
+    """Whether a module was imported from other source than this, as far as can be told."""
+    if module.__name__ in _loaded_sources:
+        return _loaded_sources[module.__name__] != content
+    # Someone else has imported it. Its `.pyc` has the time and size of the source at that moment.
+    try:
+        header = Path(getattr(module, "__cached__", None) or "").read_bytes()[4:16]
+        now = Path(module.__file__ or "").stat()
+    except OSError:
+        return False
+    flags, *then = (int.from_bytes(header[at : at + 4], "little") for at in (0, 4, 8))
+    return not flags and then != [int(now.st_mtime) % 2**32, now.st_size % 2**32]

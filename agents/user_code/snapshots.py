@@ -1,0 +1,84 @@
+"""The user's files at one moment, and the rules for which files belong to a run."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.user_code.locations import (
+    SCRIPT,
+    locate,
+    module_name,
+)
+
+ANY_ENV = "*"
+
+
+@dataclass(frozen=True)
+class CodeRules:
+    """The `[code]` table of agentctl.toml. Its patterns start from `folder`."""
+
+    folder: Path | None = None
+    # By the env that they are for, or ANY_ENV.
+    include: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    exclude: Sequence[str] = ()
+
+    def excludes(self, path: str, file: Path, module: str = "") -> bool:
+        names = [path, module]
+        if self.folder and file.is_relative_to(self.folder):
+            names.append(file.relative_to(self.folder).as_posix())
+        patterns = [pattern.removeprefix("./").rstrip("/") for pattern in self.exclude]
+        return any(
+            fnmatchcase(name, pattern + inside)
+            for name in names
+            for pattern in patterns
+            for inside in ("", "/*")
+        )
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The user's files as they were at one moment."""
+
+    # Contents by path. A module's path follows from its name.
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    # Those that the env reads.
+    includes: Sequence[str] = ()
+    rules: CodeRules = field(default_factory=CodeRules)
+
+    @property
+    def top_modules(self) -> set[str]:
+        return _top_modules(self.files)
+
+
+def todays_files(paths: Collection[str], rules: CodeRules) -> dict[str, Path]:
+    """Where those of a snapshot's files are that exist today."""
+    found, roots = {}, todays_roots(paths, rules)
+    for path in paths:
+        location = locate(name) if (name := module_name(path)) else None
+        places = [location.file] if location and location.file else [root / path for root in roots]
+        if file := next((place for place in places if place.is_file()), None):
+            found[path] = file
+    return found
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Writes files that do not exist yet. The store has checked that no path leaves the folder."""
+    try:
+        for path, content in files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / path).open("xb") as stream:
+                stream.write(content)
+    except OSError as error:
+        raise SpecError(f"Cannot write {error.filename}: {error.strerror}.") from None
+
+
+def todays_roots(paths: Collection[str], rules: CodeRules) -> list[Path]:
+    """The folders that today's copies of these files start from."""
+    located = [location.root for name in sorted(_top_modules(paths)) if (location := locate(name))]
+    return list(dict.fromkeys([*located, rules.folder or Path.cwd(), Path.cwd()]))
+
+
+def _top_modules(paths: Collection[str]) -> set[str]:
+    return {name.partition(".")[0] for name in map(module_name, paths) if name} - {SCRIPT}

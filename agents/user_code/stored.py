@@ -1,0 +1,114 @@
+"""Runs a stored copy of the user's code in place of today's."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.user_code.locations import (
+    add_user_folder,
+    user_folders,
+)
+from agentctl.agents.user_code.scope import (
+    Scope,
+    current_scope,
+    enter,
+    entered,
+    entry_point_module,
+    name_entry_points,
+)
+from agentctl.agents.user_code.snapshots import (
+    Snapshot,
+    todays_files,
+    todays_roots,
+    write_files,
+)
+from agentctl.agents.user_code.syntax import SCRIPT_PATH
+
+
+@contextmanager
+def running(snapshot: Snapshot) -> Iterator[Scope]:
+    """Inside, the user's modules are the snapshot's. Afterwards, they are as they were before.
+
+    Where today's files are the same, those are used. Otherwise the snapshot is written to a
+    temporary folder, and every module of the user's is imported anew, so that none is mixed in.
+    """
+    scope = Scope(snapshot.rules, snapshot)
+    today = todays_files(snapshot.files, snapshot.rules)
+    changed = [
+        p
+        for p, content in snapshot.files.items()
+        if p not in today or today[p].read_bytes() != content
+    ]
+    if SCRIPT_PATH in changed:
+        raise SpecError("A script holds that run's code, and only the same script can run it.")
+    with ExitStack() as stack:
+        if changed:
+            scope.folder = Path(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="agentctl-code-"))
+            )
+            write_files(scope.folder, snapshot.files)
+            for root in todays_roots(snapshot.files, snapshot.rules):
+                _link_the_rest(scope.folder, root)
+            stack.enter_context(_modules_set_aside(snapshot))
+            if not set(changed).isdisjoint(snapshot.includes):
+                # An env may open such a file by a relative path.
+                stack.enter_context(chdir(scope.folder))
+        yield stack.enter_context(entered(scope))
+
+
+def worker_setup() -> Callable[[], None]:
+    """A function that gives a child process the code of this one, for the rest of its life."""
+    scope = current_scope()
+    if scope and scope.files and not scope.import_log:
+        descriptor, name = tempfile.mkstemp(prefix="agentctl-imports-")
+        os.close(descriptor)
+        scope.import_log = Path(name)
+    return partial(_set_up_worker, user_folders(), scope)
+
+
+def _set_up_worker(folders: list[Path], scope: Scope | None) -> None:
+    for folder in folders:
+        add_user_folder(folder)
+    if scope:
+        enter(scope)
+
+
+def _link_the_rest(folder: Path, today: Path) -> None:
+    """Links what the snapshot lacks to today's copy: data beside a module, or an excluded one."""
+    with suppress(OSError):
+        for entry in today.iterdir():
+            place = folder / entry.name
+            if place.is_dir() and not place.is_symlink():
+                _link_the_rest(place, entry)
+            elif not place.exists() and entry.name != "__pycache__":
+                place.symlink_to(entry, target_is_directory=entry.is_dir())
+
+
+@contextmanager
+def _modules_set_aside(snapshot: Snapshot) -> Iterator[None]:
+    tops = snapshot.top_modules
+
+    def take_out() -> dict[str, ModuleType]:
+        names = [name for name in list(sys.modules) if name.partition(".")[0] in tops]
+        return {name: sys.modules.pop(name) for name in names}
+
+    import gymnasium
+
+    registered = dict(gymnasium.registry)
+    before = take_out()
+    name_entry_points(before)
+    try:
+        yield
+    finally:
+        stored = take_out()
+        sys.modules.update(before)
+        for env_id, spec in list(gymnasium.registry.items()):
+            if entry_point_module(spec.entry_point) in stored:
+                del gymnasium.registry[env_id]
+        gymnasium.registry.update(registered)
