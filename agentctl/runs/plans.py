@@ -220,7 +220,7 @@ def plan_evaluation(
     env_id = _env_id(workspace, env)
     # The env as training would make it, so that baseline and models play the same game.
     training = merge(_from_scratch(workspace, TrainSpec, env_id, Layer("flag", {}))).values
-    names = ("env_args", "wrappers", "eval_max_steps")
+    names = ("env_args", "wrappers", "info", "eval_max_steps")
     recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
     values = merge([Layer("training settings", recipe), *layers]).values
     return Plan(seal(resolve_evaluation(env_id, values, baseline=baseline)))

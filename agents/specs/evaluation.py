@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from agentctl.agents.specs import parsers
+from agentctl.agents.specs.info_keys import InfoKeys
 from agentctl.agents.specs.options import ENVIRONMENT, Option
 from agentctl.agents.specs.recipes import (
     AgentRecipe,
@@ -78,6 +79,7 @@ class EvalSpec(JobSpec):
     n_envs: Annotated[
         int, Option(parsers.env_count, "N", "Episodes played side by side.", ENVIRONMENT)
     ]
+    info: InfoKeys = ()
     engine: EngineName = "auto"
     device: DeviceName = "auto"
     agent: AgentRecipe | None = None

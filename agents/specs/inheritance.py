@@ -24,7 +24,7 @@ def inherited_by_training(parent: TrainSpec) -> dict[str, Any]:
 
 def inherited_by_evaluation(parent: TrainSpec) -> dict[str, Any]:
     settings = inherited_by_training(parent)
-    names = ("env_args", "wrappers", "engine", "eval_max_steps", "eval_n_envs")
+    names = ("env_args", "wrappers", "info", "engine", "eval_max_steps", "eval_n_envs")
     return {name.removeprefix("eval_"): settings[name] for name in names if name in settings}
 
 

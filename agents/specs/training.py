@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.evaluation import EvalSpec, Protocol
+from agentctl.agents.specs.info_keys import InfoKeys
 from agentctl.agents.specs.options import ENVIRONMENT, EVALUATION, MACHINE, Option, own_options
 from agentctl.agents.specs.recipes import (
     TABLE_SUMMARY,
@@ -70,6 +71,7 @@ class TrainSpec(JobSpec):
             is_setting=False,
         ),
     ] = False
+    info: InfoKeys = ()
     engine: EngineName = "auto"
     device: DeviceName = "auto"
     threads: Annotated[
@@ -117,6 +119,7 @@ class TrainSpec(JobSpec):
             environment=self.environment,
             protocol=Protocol(self.eval_episodes, seed, True, self.eval_max_steps),
             n_envs=self.eval_n_envs,
+            info=self.info,
             engine=self.engine,
             device=self.device,
             agent=self.agent,
