@@ -20,7 +20,7 @@ def config_text(spec: TrainSpec) -> str:
         "wrappers": list(env.wrappers),
         "env_args": [f"{key}={value!r}" for key, value in env.args.items()],
     }
-    defaults = resolve_hyperparameters(agent.algo, agent.policy, {})
+    defaults = resolve_hyperparameters(agent.algo_name, agent.policy, {})
     own = {k: v for k, v in agent.hyperparameters.items() if k not in defaults or v != defaults[k]}
     header = f"env.{_literal(env.id)}.{agent.algo}"
     return "\n".join(

@@ -38,10 +38,10 @@ def run_facts(spec: Spec, model: Model | None, placement: Placement, labels: Lab
     )
     if isinstance(spec, TrainSpec):
         setting_id = setting_identifier(spec, model)
-        return replace(facts, algo=spec.agent.algo, seed=spec.seed, setting_id=setting_id)
+        return replace(facts, algo=spec.agent.algo_name, seed=spec.seed, setting_id=setting_id)
     return replace(
         facts,
-        algo=spec.agent.algo if spec.agent else spec.baseline,
+        algo=spec.agent.algo_name if spec.agent else spec.baseline,
         seed=spec.protocol.seed,
         setting_id=identifier(_scored_setting(spec, model)),
         protocol_id=spec.protocol_id,

@@ -34,7 +34,14 @@ def make_filter(
         raise unknown_choice("status", status, STATUSES)
     parts = [part for text in where for part in re.split(r"\s+and\s+", text, flags=re.IGNORECASE)]
     conditions = tuple(_condition(store, part) for part in parts)
-    return RunFilter(env, algo and algo.lower(), type, status, tags or {}, conditions)
+    return RunFilter(
+        env,
+        algo if algo is None or "." in algo else algo.lower(),
+        type,
+        status,
+        tags or {},
+        conditions,
+    )
 
 
 def make_order(store: Store, sort: str, reverse: bool) -> Order:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from agentctl.agents.envs.factory import canonical_env_id, is_atari, is_registered
 from agentctl.agents.errors import did_you_mean, unknown_choice
 from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_spec
-from agentctl.agents.jobs.resolution import resolve_evaluation
+from agentctl.agents.jobs.resolution import base_algorithm, resolve_evaluation
 from agentctl.agents.specs.evaluation import BASELINES, EvalSpec
 from agentctl.agents.specs.inheritance import (
     check_overrides,
@@ -289,7 +289,7 @@ def _from_scratch(
             -1, zoo_layer(zoo_file, env_id, is_atari=is_atari(env_id), algo=algo_flag)
         )
     general = merge([*workspace.config.training_layers(env_id, None), *above_config])
-    algo = general.values.get("algo", spec_class.default_algo(env_id))
+    algo = base_algorithm(general.values.get("algo", spec_class.default_algo(env_id)))
     layers = [*workspace.config.training_layers(env_id, algo), *above_config]
     preset = find_preset(env_id, algo)
     if preset and merge(layers).values.get("preset") != "none":
@@ -300,7 +300,7 @@ def _from_scratch(
 def _on_parent(model: Model, given: Layer, config: Config) -> list[Layer]:
     parent, name = model.spec, model.run.short_id
     algo = merge([*config.topmost, given]).values.get("algo", parent.agent.algo)
-    if algo != parent.agent.algo:
+    if base_algorithm(algo) != parent.agent.algo:
         raise InputError(
             f"Run {name} is a {parent.agent.algo} model, and {algo} cannot load "
             "its weights. Drop --algo, or drop --from."

@@ -1,6 +1,7 @@
 """Turns text such as `frame_stack(4)` or `my_module.MyConnector(k=1)` into a connector."""
 
 import inspect
+from typing import cast
 
 from agentctl.agents.connectors.actions import ClipActions, RescaleActions
 from agentctl.agents.connectors.base import (
@@ -20,7 +21,7 @@ from agentctl.agents.connectors.scaling import Normalize, ScaleReward
 from agentctl.agents.errors import SpecError, did_you_mean, unknown_choice
 from agentctl.agents.specs.literals import Call, parse_call
 from agentctl.agents.specs.typecheck import checked
-from agentctl.agents.user_code.imports import import_object
+from agentctl.agents.user_code.imports import call_with, import_object
 
 BUILT_IN: dict[str, type[Connector]] = {
     "normalize": Normalize,
@@ -62,7 +63,7 @@ def canonical_connector(text: str) -> str:
 
 
 def make_connector(call: Call) -> Connector:
-    return _connector_class(call.name)(*call.args, **call.kwargs)
+    return cast(Connector, call_with(_connector_class(call.name), call))
 
 
 def _connector_class(name: str) -> type[Connector]:

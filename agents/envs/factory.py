@@ -14,7 +14,12 @@ from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
 from agentctl.agents.specs.literals import Call, parse_call
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
-from agentctl.agents.user_code.imports import import_module, import_object
+from agentctl.agents.user_code.imports import (
+    call_with,
+    import_module,
+    import_object,
+    with_functions,
+)
 from agentctl.agents.user_code.scope import current_scope, entry_point_module
 
 _UNREGISTERED = "Unregistered"
@@ -47,7 +52,9 @@ def canonical_env_id(text: str) -> str:
 def canonical_wrapper(text: str) -> str:
     """The text with the wrapper's full path. Gymnasium's own can be given without their module."""
     call = parse_call(text)
-    if "." not in call.name and ":" not in call.name:
+    if call.name == "ActionMasker":
+        call = replace(call, name="sb3_contrib.common.wrappers.ActionMasker")
+    elif "." not in call.name and ":" not in call.name:
         if call.name not in gym.wrappers.__all__:
             hint = did_you_mean(call.name, gym.wrappers.__all__, "Name your own as module.Class.")
             raise SpecError(f"Gymnasium has no wrapper {call.name!r}.{hint}")
@@ -155,7 +162,7 @@ def _unknown_env(module_name: str, name: str) -> SpecError:
 def _make_bare_env(env_id: str, args: dict[str, Any]) -> Env:
     spec = _find_spec(env_id)
     try:
-        return gym.make(spec, **args)
+        return gym.make(spec, **with_functions(args))
     except SpecError:
         raise
     except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
@@ -191,7 +198,9 @@ def _wrap(env: Env, call: Call) -> Env:
     if call.name.endswith(("AtariWrapper", "WarpFrame")) and not importlib.util.find_spec("cv2"):
         raise missing_extra(call.name.rpartition(".")[2], "atari")
     try:
-        wrapped = wrapper(env, *call.args, **call.kwargs)
+        wrapped = call_with(wrapper, call, env)
+    except SpecError:
+        raise
     except Exception as error:
         raise SpecError(f"The wrapper {call} failed with {describe(error)}") from error
     if not isinstance(wrapped, gym.Env):

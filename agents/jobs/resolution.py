@@ -80,9 +80,18 @@ def resolve_training(
         checkpoint_every=settings.get("checkpoint_every", eval_every or milestone),
         environment=environment,
         time_limit=limit,
-        agent=_resolve_agent(environment, algo, settings),
+        agent=_resolve_agent(environment, base_algorithm(algo), settings),
         model_input=model_input,
     )
+
+
+def base_algorithm(algo: str) -> str:
+    """The name of an algorithm, or of the one that a `module.Class` derives from."""
+    if "." not in algo:
+        return algo
+    from agentctl.agents.sb3 import hyperparameters
+
+    return hyperparameters.base_algorithm(algo)
 
 
 def _resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRecipe, int | None]:
@@ -118,13 +127,19 @@ def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any
                 f"{algo} needs an env with a method {MASKS}(), and {environment.id} has none."
             )
     check_spaces(algo, environment.id, pipelines.observation_space, pipelines.action_space)
+    named = settings.get("algo", algo)
     suitable = choose_policy(algo, pipelines.observation_space)
     policy = settings.get("policy", suitable)
     is_own_class = "." in policy or ":" in policy
-    hyperparameters = resolve_hyperparameters(algo, policy, settings.get("set", {}))
+    hyperparameters = resolve_hyperparameters(named, policy, settings.get("set", {}))
     # Any image can be flattened for an MLP. Otherwise only the suitable kind works.
     fits = policy == suitable or (policy.startswith("Mlp") and suitable.startswith("Cnn"))
     has_own_extractor = "features_extractor_class" in hyperparameters["policy_kwargs"]
     if not (fits or is_own_class or has_own_extractor):
         raise SpecError(f"{policy} does not fit the observations here. Use --policy {suitable}.")
-    return replace(agent, policy=policy, hyperparameters=hyperparameters)
+    return replace(
+        agent,
+        policy=policy,
+        hyperparameters=hyperparameters,
+        algo_class=None if named == algo else named,
+    )

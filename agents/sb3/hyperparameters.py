@@ -13,11 +13,12 @@ from gymnasium import Space
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.utils import LinearSchedule
 
-from agentctl.agents.errors import SpecError, did_you_mean, missing_extra, unknown_choice
+from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra, unknown_choice
 from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.literals import Function
 from agentctl.agents.specs.typecheck import checked
-from agentctl.agents.user_code.imports import import_object
+from agentctl.agents.user_code.imports import import_object, with_functions
 
 SCHEDULED = ("learning_rate", "clip_range", "clip_range_vf")
 NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
@@ -69,10 +70,23 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
 
 
 def algorithm_class(algo: str) -> Any:
+    """The class for an algorithm's name, or for the `module.Class` of a subclass."""
+    if algo not in ALGORITHMS:
+        return import_object(algo)
     entry = ALGORITHMS[algo]
     if entry.extra and not importlib.util.find_spec(entry.path.partition(".")[0]):
         raise missing_extra(algo, entry.extra)
     return import_object(entry.path)
+
+
+def base_algorithm(algo: str) -> str:
+    """The name of the algorithm that a `module.Class` derives from."""
+    found = algorithm_class(algo)
+    names = {entry.path: name for name, entry in ALGORITHMS.items()}
+    for base in found.__mro__ if isinstance(found, type) else ():
+        if name := names.get(f"{base.__module__.partition('.')[0]}.{base.__name__}"):
+            return name
+    raise SpecError(f"{algo} is no subclass of one of these: {', '.join(ALGORITHMS)}.")
 
 
 def policy_class(algo: str, policy: str) -> Any:
@@ -123,7 +137,7 @@ def constructor_arguments(
 
     They hold SB3's own classes only, so that plain SB3 can load what it later saves.
     """
-    arguments = _with_classes(deepcopy(dict(hyperparameters)))
+    arguments = _with_classes(with_functions(deepcopy(dict(hyperparameters))))
     arguments["policy_kwargs"] = _with_classes(arguments["policy_kwargs"])
     for name in SCHEDULED:
         if isinstance(text := arguments.get(name), str):
@@ -159,10 +173,14 @@ def _checked_value(name: str, value: Any, annotation: Any) -> Any:
             start = float(value.removeprefix("lin_"))
         except ValueError:
             raise SpecError(
-                f"{name} must be a number, or a linear schedule such as lin_3e-4, not {value!r}."
+                f"{name} must be a number, or a linear schedule such as lin_3e-4, not {value!r}. "
+                "Write a function as fn(module.name)."
             ) from None
         _check_range(name, start)
         return f"lin_{start!r}" if value.startswith("lin_") else start
+    if name in SCHEDULED and isinstance(value, Function):
+        _check_schedule(name, value)
+        return value
     if _names_a_class(name) and value is not None:
         _load_class(name, value)
         return value
@@ -175,6 +193,18 @@ def _checked_value(name: str, value: Any, annotation: Any) -> Any:
         value = [_checked_value(name, value[0], int), value[1]]
     _check_range(name, value)
     return value
+
+
+def _check_schedule(name: str, marker: Function) -> None:
+    schedule = with_functions(marker)
+    try:
+        start = float(schedule(1.0))
+    except Exception as error:
+        raise SpecError(
+            f"{name} takes a function from the progress that remains to a number, and {marker} "
+            f"failed with {describe(error)}"
+        ) from error
+    _check_range(name, start)
 
 
 def _check_range(name: str, value: Any) -> None:

@@ -44,12 +44,12 @@ def build_pipelines(
 
 def build_model(agent: AgentRecipe, envs: VecEnv, device: str, **extra: Any) -> Any:
     arguments = constructor_arguments(agent.hyperparameters, envs.action_space) | extra
-    policy = policy_class(agent.algo, agent.policy)
+    policy = policy_class(agent.algo_name, agent.policy)
     try:
         with internals.optimizers_without_compiler():
-            model = algorithm_class(agent.algo)(policy, envs, device=device, **arguments)
+            model = algorithm_class(agent.algo_name)(policy, envs, device=device, **arguments)
     except Exception as error:
-        raise SpecError(f"{agent.algo} refuses these settings: {describe(error)}") from error
+        raise SpecError(f"{agent.algo_name} refuses these settings: {describe(error)}") from error
     # Without a logger of its own, every learn() leaves a temporary folder behind.
     model.set_logger(Logger(folder=None, output_formats=[]))
     return model

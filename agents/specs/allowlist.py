@@ -5,10 +5,12 @@ A name is listed only if no argument can make it read, write or run anything of 
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from typing import Any
 
-from agentctl.agents.specs.literals import parse_call
+from agentctl.agents.errors import SpecError
+from agentctl.agents.specs.literals import functions_in, parse_call, parse_value
 from agentctl.agents.specs.options import own_options
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, AgentRecipe, EnvRecipe
 from agentctl.agents.specs.stored import Stored
@@ -102,10 +104,22 @@ def _unlisted(part: Stored) -> Iterator[str]:
         rules = (_RULES.get((owner, field.name)) for owner in type(part).__mro__)
         if isinstance(value, Stored):
             yield from _unlisted(value)
-        elif rule := next(filter(None, rules), None):
+            continue
+        yield from _functions(value)
+        if rule := next(filter(None, rules), None):
             yield from rule(part)
         elif field.name not in options or options[field.name].can_name_code:
             yield from _unplain(value, field.name)
+
+
+def _functions(value: Any) -> list[str]:
+    """The name in each `fn(...)`, also where it is still text that will be read later."""
+    values = [value]
+    for _, text in _texts(value):
+        for parse in (parse_value, parse_call) if "(" in text else ():
+            with suppress(SpecError):
+                values.append(parse(text))
+    return [function.call.name for function in functions_in(values)]
 
 
 def _unplain(value: Any, key: str = "") -> list[str]:

@@ -4,6 +4,7 @@ import ast
 import math
 import re
 import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
@@ -30,6 +31,30 @@ class Call:
         return f"{self.name}({', '.join(arguments)})" if arguments else self.name
 
 
+@dataclass(frozen=True)
+class Function:
+    """A function as a value: `fn(module.name)`, or what `fn(module.factory(k=v))` returns."""
+
+    call: Call
+    is_factory: bool = False
+
+    def __repr__(self) -> str:
+        text = str(self.call)
+        return f"fn({text}())" if self.is_factory and text == self.call.name else f"fn({text})"
+
+
+def functions_in(value: Any) -> Iterator[Function]:
+    """Every function that a value holds, at any depth."""
+    if isinstance(value, Function):
+        yield value
+        yield from functions_in(value.call)
+    elif isinstance(value, Call):
+        yield from functions_in([value.args, value.kwargs])
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from functions_in(item)
+
+
 def parse_value(text: str) -> Any:
     """A Python-like constant. Names, and text that opens no bracket or quote, stay text."""
     text = _within_limit(text.strip())
@@ -40,7 +65,7 @@ def parse_value(text: str) -> Any:
             raise ValueError("text follows the value")
         value = _constant(node)
     except ValueError as error:
-        if text.startswith(("[", "{", "(", "dict(", "'", '"')):
+        if text.startswith(("[", "{", "(", "dict(", "fn(", "'", '"')):
             raise SpecError(f"Cannot read the value {_excerpt(text)}: {error}.") from None
         return text
     is_bare_name = isinstance(value, str) and not isinstance(node, ast.Constant)
@@ -154,7 +179,21 @@ def _constant(node: ast.expr | None) -> Any:
                 raise ValueError("a dict's keys must be text or numbers") from None
         case ast.Call(func=ast.Name(id="dict"), args=[]):
             return _keywords(node)
+        case ast.Call(func=ast.Name(id="fn")):
+            return _function(node)
     raise ValueError("only numbers, text, names, lists, tuples and dicts are allowed")
+
+
+def _function(marker: ast.Call) -> Function:
+    inner = marker.args[0] if len(marker.args) == 1 and not marker.keywords else None
+    named = inner.func if isinstance(inner, ast.Call) else inner
+    if not isinstance(named, ast.Attribute):
+        raise ValueError("write a function as fn(module.name), or as fn(module.factory(1))")
+    if isinstance(inner, ast.Call):
+        return Function(
+            Call(_constant(named), tuple(map(_constant, inner.args)), _keywords(inner)), True
+        )
+    return Function(Call(_constant(named)))
 
 
 def _keywords(call: ast.Call) -> dict[str, Any]:

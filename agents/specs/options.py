@@ -37,6 +37,8 @@ class Option:
     is_setting: bool = True
     # False for text that is never imported, even if it has dots. It then needs no trust.
     can_name_code: bool = True
+    # The attribute that gives the value back, if the field holds only a part of it.
+    read_from: str = ""
 
     def named(self, name: str) -> "Option":
         """With the key and the flag that follow from a field's name."""
@@ -86,6 +88,6 @@ def _paths(owner: type[Stored]) -> Iterator[tuple[tuple[str, ...], Option]]:
     own = own_options(owner)
     for name, kind in field_types(owner).items():
         if option := own.get(name):
-            yield (name,), option
+            yield (option.read_from or name,), option
         elif issubclass(kind, Stored) and name not in owner.INHERITED_PARTS:
             yield from (((name, *path), inner) for path, inner in _paths(kind))

@@ -1,6 +1,7 @@
 """Parsers for the values of options. Each takes what a flag, agentctl.toml or the API gave."""
 
 from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any
 
 from agentctl.agents.specs.algorithms import algorithm_name
@@ -63,7 +64,7 @@ class WholeTable(dict[str, Any]):
 def pairs(value: Any) -> dict[str, Any]:
     """A table, or the KEY=VALUE texts of a repeated flag."""
     if isinstance(value, Mapping):
-        table = dict(value)
+        table: dict[str, Any] = _with_markers(dict(value))
     elif isinstance(value, str | list | tuple):
         table = {key: parse_value(raw) for key, raw in map(split_pair, texts(value))}
         if len(texts(value)) < (1 if isinstance(value, str) else len(value)):
@@ -72,6 +73,22 @@ def pairs(value: Any) -> dict[str, Any]:
         raise ValueError(f"expected a table of KEY = VALUE, not {value!r}")
     to_json_value(table)
     return table
+
+
+def _with_markers(value: Any) -> Any:
+    """A table of agentctl.toml or of the API, with each function in it as a `Function`."""
+    if isinstance(value, FunctionType):
+        if not value.__qualname__.isidentifier():
+            raise ValueError(
+                f"the function {value.__qualname__} cannot be stored. Define it at the top of a "
+                "module, or name what makes it, as 'fn(module.factory(1))'"
+            )
+        value = f"fn({value.__module__}.{value.__qualname__})"
+    if isinstance(value, str) and value.startswith("fn("):
+        return parse_value(value)
+    if isinstance(value, dict):
+        return {key: _with_markers(item) for key, item in value.items()}
+    return type(value)(map(_with_markers, value)) if type(value) in (list, tuple) else value
 
 
 def hyperparameters(value: Any) -> dict[str, Any]:
@@ -99,7 +116,10 @@ def split_pair(pair: str) -> tuple[str, str]:
 
 
 def algorithm(value: Any) -> str:
-    return algorithm_name(text(value))
+    """The name of an algorithm, or the `module.Class` of a subclass of one."""
+    name = text(value).replace(":", ".")
+    is_class = "." in name and all(part.isidentifier() for part in name.split("."))
+    return name if is_class else algorithm_name(name)
 
 
 env_count = count(1, MAX_ENVS)

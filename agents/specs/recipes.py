@@ -105,7 +105,16 @@ class AgentRecipe(Stored):
 
     ALWAYS_STORED = ("algo", "policy", "n_envs", "hyperparameters", "connectors")
 
-    algo: Annotated[str, Option(parsers.algorithm, "NAME", f"{', '.join(ALGORITHMS)}.", AGENT)]
+    algo: Annotated[
+        str,
+        Option(
+            parsers.algorithm,
+            "NAME",
+            f"{', '.join(ALGORITHMS)}; or a subclass, as module.Class.",
+            AGENT,
+            read_from="algo_name",
+        ),
+    ]
     policy: Annotated[
         str, Option(parsers.text, "NAME", "Chosen from the observations if omitted.", AGENT)
     ]
@@ -134,6 +143,13 @@ class AgentRecipe(Stored):
     ] = ()
     # The hash of the user's own code in it.
     code: str | None = None
+    # A subclass of `algo`, as `module.Class`.
+    algo_class: str | None = None
+
+    @property
+    def algo_name(self) -> str:
+        """The algorithm as the user named it."""
+        return self.algo_class or self.algo
 
     @property
     def identifier(self) -> str:

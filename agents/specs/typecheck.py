@@ -3,11 +3,12 @@
 import math
 import types
 import typing
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.specs.literals import parse_count
+from agentctl.agents.specs.literals import Function, parse_count
 
 _IN_WORDS = {
     bool: "true or false",
@@ -30,6 +31,8 @@ def allowed_types(annotation: Any) -> list[Any]:
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
     """The value in its parameter's type, so that `1` and `1.0` make the same spec."""
+    if isinstance(value, Function) and Callable in allowed_types(annotation):
+        return value
     allowed = [kind for kind in allowed_types(annotation) if kind in _IN_WORDS]
     if not allowed or allowed == [type(None)]:
         return value

@@ -118,7 +118,7 @@ def _names(part: Stored) -> list[str]:
         module
         for field, option in own_options(type(part)).items()
         if option.can_name_code
-        for text in _texts(getattr(part, field))
+        for text in _texts(getattr(part, option.read_from or field))
         for module, name in _DOTTED_NAME.findall(text)
         if _could_define(module, name) and not (option.key == "set" and module in _TORCH_MODULES)
     ]

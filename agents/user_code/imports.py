@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from agentctl.agents.errors import SpecError, describe, did_you_mean
+from agentctl.agents.specs.literals import Call, Function
 from agentctl.agents.user_code.locations import user_folders_first
 from agentctl.agents.user_code.scope import current_scope, registering_again
 
@@ -44,3 +45,30 @@ def import_object(path: str) -> Any:
     if not hasattr(module, name):
         raise SpecError(f"{module_name} has no {name!r}.{did_you_mean(name, dir(module))}")
     return getattr(module, name)
+
+
+def with_functions(value: Any) -> Any:
+    """A value with each `fn(...)` in it replaced by the function that it names."""
+    if isinstance(value, Function):
+        return _function(value)
+    if isinstance(value, dict):
+        return {key: with_functions(item) for key, item in value.items()}
+    return type(value)(map(with_functions, value)) if type(value) in (list, tuple) else value
+
+
+def call_with(target: Any, call: Call, *leading: Any) -> Any:
+    """Calls `target` with the arguments that a user wrote, after any `leading` ones."""
+    return target(*leading, *with_functions(call.args), **with_functions(call.kwargs))
+
+
+def _function(marker: Function) -> Any:
+    found = import_object(marker.call.name)
+    try:
+        found = call_with(found, marker.call) if marker.is_factory else found
+    except SpecError:
+        raise
+    except Exception as error:
+        raise SpecError(f"{marker} failed with {describe(error)}") from error
+    if not callable(found):
+        raise SpecError(f"{marker} is no function, but a {type(found).__name__}.")
+    return found

@@ -15,6 +15,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from agentctl.agents.engines.fast.kernels.network import ACTIVATIONS
 from agentctl.agents.engines.fast.kernels.optimizers import OPTIMIZERS
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
+from agentctl.agents.sb3.hyperparameters import algorithm_class
 
 # Add a version once tests/agents/engines/test_parity.py passes with it.
 TESTED_SB3_VERSIONS = ("2.9.2",)
@@ -51,6 +52,8 @@ def acting_obstacle(algo: str, policy: Any) -> str | None:
 
 def training_obstacle(algo: str, model: Any) -> str | None:
     """Why the fast engine cannot train the model, or None if it can."""
+    if type(model) is not algorithm_class(algo):
+        return f"does not cover the subclass {type(model).__name__}"
     if obstacle := acting_obstacle(algo, model.policy):
         return obstacle
     buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
