@@ -40,7 +40,7 @@ def using_code(workspace: Workspace, run: Run, choice: str) -> Iterator[list[str
     """Makes the workspace use a run's stored code or today's. Yields what to tell the user."""
     stored, today = read_code(workspace.store, run), todays_code(workspace, run)
     changed = changed_files(run.code, stored, today)
-    since = f"Changed since run {run.short_id}: {listed(changed)}."
+    since = _changes_in_words(run, changed, today)
     if choice == STORED and run.code:
         workspace.use_code(_snapshot(workspace, run, stored, today))
         yield [f"{since} Using its stored code; --code current uses today's."] if changed else []
@@ -54,6 +54,15 @@ def using_code(workspace: Workspace, run: Run, choice: str) -> Iterator[list[str
         raise InputError(
             f"{error}\nTo use the code that is stored with the run, add --code stored."
         ) from None
+
+
+def _changes_in_words(run: Run, changed: Sequence[str], today: Mapping[str, bytes]) -> str:
+    edited = [path for path in changed if path in today]
+    missing = [path for path in changed if path not in today]
+    sentences = [f"Changed since run {run.short_id}: {listed(edited)}."] if edited else []
+    if missing:
+        sentences.append(f"Used by run {run.short_id}, and not found here: {listed(missing)}.")
+    return " ".join(sentences)
 
 
 def unknown_code_remarks(run: Run, spec: Spec) -> list[str]:

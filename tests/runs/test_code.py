@@ -83,6 +83,14 @@ def test_changed_env_code_is_another_env_and_a_comment_is_not(cli, train):
     assert cli.json("runs", "show", f"best:{MAZE}")["id"] == new["id"]
 
 
+def test_a_file_that_is_gone_is_not_called_changed(cli, train):
+    run = train()
+    Path("parts/rules.py").unlink()
+    said = cli.run("rerun", run["id"]).err
+    assert "not found here: parts/rules.py. Using its stored code" in said
+    assert "Changed" not in said
+
+
 def test_eval_uses_todays_code_and_rerun_the_stored(cli, train):
     run = train("--name", "a")
     set_bonus(100)

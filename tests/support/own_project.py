@@ -60,6 +60,6 @@ def forget_project():
     for name in [name for name in sys.modules if name.partition(".")[0] in MODULES]:
         del sys.modules[name]
     for folder in map(str, locations.user_folders()):
-        if Path(folder, "maze.py").exists() and folder in sys.path:
+        if any(Path(folder, f"{name}.py").exists() for name in MODULES) and folder in sys.path:
             sys.path.remove(folder)
             locations._user_folders.remove(folder)

@@ -1,6 +1,7 @@
 """A pytest plugin: a test that starts a process fails unless it is marked `process`."""
 
 import os
+import platform
 import subprocess
 import traceback
 from functools import wraps
@@ -36,6 +37,8 @@ def noting(start):
 
 
 def pytest_configure():
+    # Its first call runs `uname`, and SB3 calls it whenever it saves a model.
+    platform.platform()
     for owner, name in STARTERS:
         setattr(owner, name, noting(getattr(owner, name)))
 

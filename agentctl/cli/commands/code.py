@@ -61,4 +61,4 @@ def checkout(
         documents.print_json({"path": str(folder), "files": paths})
     else:
         count = formats.counted(len(paths), "file")
-        print(terminal.visible(f"{folder} has the run's {count}: {', '.join(paths)}"))
+        print(terminal.visible(f"Checked out {count} into {folder}: {', '.join(paths)}"))
