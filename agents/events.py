@@ -1,7 +1,7 @@
 """What a job reports while it runs. Plain values, so they can cross between processes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ class Progress:
     total: int
     step_count: int
     recent_reward: float | None
+    success_rate: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,11 @@ class EpisodeEnded:
     seed: int | None
     ended_by: str
     periodic: bool = False
+    info: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def at(cls, step: int, episode: "Outcome", *, periodic: bool = False) -> "EpisodeEnded":
+        return cls(step, *episode[:4], periodic, episode.info)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,9 +74,20 @@ Emit = Callable[[Event], None]
 ShouldStop = Callable[[], bool]
 
 
+class InfoGaps(NamedTuple):
+    """Why an episode lacks keys that were asked for, and what its env offers instead."""
+
+    # For each such key, the name of the type that it held. Empty if it held nothing.
+    kinds: Mapping[str, str]
+    numeric_keys: tuple[str, ...]
+
+
 class Outcome(NamedTuple):
     reward: float
     length: int
     seed: int | None
     ended_by: str
     seconds: float
+    # The numbers kept from the env's `info`, and `is_success` if its last step had that.
+    info: Mapping[str, float] = {}
+    info_gaps: InfoGaps | None = None

@@ -50,6 +50,8 @@ class Episode:
     length: int
     seed: int | None
     ended_by: str
+    # The numbers kept from the env's `info`, and `is_success` if the last step had that.
+    info: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,6 +143,8 @@ class Board:
     model_count: int
     unfinished_count: int
     non_finite_count: int
+    # The seeds whose evaluations lack the metric that the board is ranked by.
+    unmeasured_count: int = 0
 
 
 # Beyond this, means and axes would overflow, so a value counts as infinite.

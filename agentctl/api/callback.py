@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -23,6 +23,7 @@ from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.user_code.identity import seal
 from agentctl.agents.user_code.reporting import CodeReporter
 from agentctl.agents.user_code.scope import Scope, entered
+from agentctl.config.settings import TRAIN, flag_layer
 from agentctl.errors import InputError, as_input_errors
 from agentctl.runs.facts import run_facts
 from agentctl.runs.labels import make_labels
@@ -49,12 +50,14 @@ class RecordingCallback(BaseCallback):
         self,
         name: str | None = None,
         *,
+        info: str | Sequence[str] = (),
         tags: Mapping[str, object] | None = None,
         outer: RunName | None = None,
         store: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__()
         self.run_id = ""
+        self._info = tuple(flag_layer({"info": info}, TRAIN).values["info"])
         self._labels, self._store = (name, tags, outer), store
 
     def _on_training_start(self) -> None:
@@ -69,6 +72,7 @@ class RecordingCallback(BaseCallback):
             resources.enter_context(entered(Scope(workspace.config.code)))
             steps = internals.total_timesteps(model) - int(model.num_timesteps)
             spec, notices = describe_model(model, steps)
+            spec = replace(spec, info=self._info)
             source = _earlier_training(store, model, notices)
             spec = seal(replace(spec, model_input=source.pinned if source else None))
             placement = Placement("stock", str(model.device), torch.get_num_threads())

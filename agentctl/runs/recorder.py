@@ -42,8 +42,10 @@ class Recorder:
     def emit(self, event: events.Event) -> None:
         writer = self.writer
         match event:
-            case events.EpisodeEnded(step, reward, length, seed, ended_by, periodic):
-                writer.add_episode(step, reward, length, seed, ended_by, periodic=periodic)
+            case events.EpisodeEnded(step, reward, length, seed, ended_by, periodic, info):
+                writer.add_episode(
+                    step, reward, length, seed, ended_by, periodic=periodic, info=info
+                )
             case events.Progress():
                 writer.step_count = event.step_count
                 writer.check()

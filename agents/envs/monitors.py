@@ -3,15 +3,21 @@
 A wrapper may clip rewards, skip frames, or end an "episode" at each lost life. So
 `RawRewardMonitor` sits beneath all wrappers, where rewards and resets are real, and
 `EpisodeMonitor` above them, where each step is one decision of the agent.
+
+Both follow the keys of `--info`. The env's own value counts, or else a wrapper's.
+`is_success` is read above the wrappers, as SB3 reads it.
 """
 
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from agentctl.agents.envs.info_tally import InfoTally, episode_info
 from agentctl.agents.envs.shutdown import close_in_time
 from agentctl.agents.events import Outcome
+from agentctl.agents.specs.info_keys import IS_SUCCESS
 
 Env = gym.Env[Any, Any]
 # Connectors see this key in `reset_infos`.
@@ -33,17 +39,24 @@ class RawRewardMonitor(gym.Wrapper[Any, Any, Any, Any]):
         self.episode_reward = 0.0
         self.is_over = False
         self.reward_before_reset: float | None = None
+        self.tally: InfoTally | None = None
+        self.info_before_reset: dict[str, float] = {}
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
         self.episode_reward += float(result[1])
         self.is_over = result[2] or result[3]
+        if self.tally:
+            self.tally.add(result[4])
         return result
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         # Some wrappers reset several times in a row. The first of those ended the episode.
         if self.reward_before_reset is None:
             self.reward_before_reset = self.episode_reward
+            self.info_before_reset = self.tally.values() if self.tally else {}
+        if self.tally:
+            self.tally.clear()
         self.episode_reward, self.is_over = 0.0, False
         # Old-style envs take no options, and SB3 never passes any unasked.
         return self.env.reset(seed=seed, options=options) if options else self.env.reset(seed=seed)
@@ -52,18 +65,24 @@ class RawRewardMonitor(gym.Wrapper[Any, Any, Any, Any]):
 class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
     """The outermost wrapper, which counts steps, and tells of each real episode at its reset."""
 
-    def __init__(self, env: Env, raw_monitor: RawRewardMonitor) -> None:
+    def __init__(self, env: Env, raw_monitor: RawRewardMonitor, info: Sequence[str] = ()) -> None:
         super().__init__(env)
         self.raw_monitor = raw_monitor
         self.length = 0
         self._terminated = False
         self.episode_seed: int | None = None
         self._began = 0.0
+        self._success: Any = None
+        raw_monitor.tally = InfoTally(info) if info else None
+        self._tally = InfoTally(info) if info and env is not raw_monitor else None
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
         self.length += 1
         self._terminated = result[2]
+        self._success = result[4].get(IS_SUCCESS)
+        if self._tally:
+            self._tally.add(result[4])
         return result
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -73,7 +92,10 @@ class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
         self.raw_monitor.reward_before_reset = None
         ended = None
         if reward is not None:
-            ended = self.outcome()._replace(reward=reward) if self.length else None
+            if self.length:
+                ended = self._outcome(reward, self.raw_monitor.info_before_reset)
+            if self._tally:
+                self._tally.clear()
             self.length, self.episode_seed, self._began = 0, seed, began
         return observation, {**info, RESET_INFO_KEY: ResetInfo(ended, perf_counter() - began)}
 
@@ -82,8 +104,13 @@ class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
 
     def outcome(self) -> Outcome:
         """The episode so far, as if it ended here."""
+        raw = self.raw_monitor
+        return self._outcome(raw.episode_reward, raw.tally.values() if raw.tally else {})
+
+    def _outcome(self, reward: float, own_info: dict[str, float]) -> Outcome:
         ended_by = "terminated" if self._terminated else "truncated"
         seconds = perf_counter() - self._began
-        return Outcome(
-            self.raw_monitor.episode_reward, self.length, self.episode_seed, ended_by, seconds
-        )
+        values = self._tally.values() | own_info if self._tally else own_info
+        tallies = [tally for tally in (self.raw_monitor.tally, self._tally) if tally]
+        info, gaps = episode_info(values, self._success, tallies)
+        return Outcome(reward, self.length, self.episode_seed, ended_by, seconds, info, gaps)

@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from agentctl.agents.envs.factory import make_env
-from agentctl.agents.envs.monitors import Env
+from agentctl.agents.envs.monitors import Env, EpisodeMonitor
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.errors import plain_warnings
 from agentctl.agents.specs.recipes import EnvRecipe
@@ -32,9 +32,11 @@ class EnvWorkerError(Exception):
     """An env failed in a worker process. The message has the worker's traceback."""
 
 
-def make_vector_env(recipe: EnvRecipe, n_envs: int, seed: int, *, subprocess: bool) -> VecEnv:
+def make_vector_env(
+    recipe: EnvRecipe, n_envs: int, seed: int, *, subprocess: bool, info: tuple[str, ...] = ()
+) -> VecEnv:
     """`n_envs` envs of the recipe, seeded as SB3's `make_vec_env` seeds them."""
-    makers = [partial(_seeded_env, recipe, seed + rank) for rank in range(n_envs)]
+    makers = [partial(_seeded_env, recipe, info, seed + rank) for rank in range(n_envs)]
     envs = WorkerEnvs(makers, seed) if subprocess else LocalEnvs(list(makers))
     envs.seed(seed)
     return envs
@@ -47,8 +49,8 @@ def blank_envs(observation_space: gym.Space[Any], action_space: gym.Space[Any]) 
     return DummyVecEnv([lambda: blank])
 
 
-def _seeded_env(recipe: EnvRecipe, seed: int) -> Env:
-    env = make_env(recipe)
+def _seeded_env(recipe: EnvRecipe, info: tuple[str, ...], seed: int) -> Env:
+    env = make_env(recipe, partial(EpisodeMonitor, info=info))
     env.action_space.seed(seed)
     return env
 

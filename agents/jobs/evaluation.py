@@ -124,7 +124,9 @@ class EvaluationJob:
         )
         rendering = {"render_mode": "rgb_array"} if video else {}
         with separate_randomness(seed):
-            make = partial(make_env, spec.environment, monitor, **rendering)
+            make = partial(
+                make_env, spec.environment, partial(monitor, info=spec.info), **rendering
+            )
             self._episodes = EpisodePlayer(make, spec.protocol, spec.n_envs)
             try:
                 self._player, self.placement = build_player(
@@ -163,12 +165,13 @@ class EvaluationJob:
             if episode.ended_by == "capped":
                 capped += 1
             episodes.add(episode)
-            emit(
-                EpisodeEnded(steps, episode.reward, episode.length, episode.seed, episode.ended_by)
-            )
-            emit(Progress(done, protocol.episodes, steps, episodes.mean_return))
+            emit(EpisodeEnded.at(steps, episode))
+            recent = episodes.mean_return, episodes.measures.success_rate
+            emit(Progress(done, protocol.episodes, steps, *recent))
         timers = metrics.timer_totals() | {keys.WALL: (perf_counter() - began, 1)}
         emit(MetricsReported(steps, metrics.reduce(), timers))
+        for text in episodes.measures.last_warnings():
+            emit(Notice(text))
         if self._episodes.has_seen_nan:
             emit(Notice("Observations held NaN, so some actions meant nothing."))
         if capped:

@@ -84,7 +84,7 @@ class Evaluate(Hook):
         episode_metrics = EpisodeMetrics(metrics, "evaluation/env_runners")
         for episode in episodes:
             episode_metrics.add(episode)
-            loop.emit(EpisodeEnded(loop.step, *episode[:4], periodic=True))
+            loop.emit(EpisodeEnded.at(loop.step, episode, periodic=True))
         values = {k: v for k, v in metrics.reduce().items() if not k.endswith("_lifetime")}
         loop.last_evaluation = PeriodicEvaluation(loop.step, episodes, values)
 

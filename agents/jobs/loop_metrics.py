@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from agentctl.agents.events import Emit, EpisodeEnded, MetricsReported, Outcome, Progress
+from agentctl.agents.events import Emit, EpisodeEnded, MetricsReported, Notice, Outcome, Progress
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
@@ -68,7 +68,9 @@ class LoopMeter:
         step = self._model.num_timesteps
         for episode in ended:
             self._episodes.add(episode)
-            self._emit(EpisodeEnded(step, *episode[:4]))
+            self._emit(EpisodeEnded.at(step, episode))
+            for text in self._episodes.measures.early_warnings():
+                self._emit(Notice(text))
         self.episode_count += len(ended)
         ended.clear()
         if now >= self._next_progress:
@@ -119,12 +121,15 @@ class LoopMeter:
         if self._model.num_timesteps > self._reported_step:
             self.report()
         self.emit_values({})
+        for text in self._episodes.measures.last_warnings():
+            self._emit(Notice(text))
         self._emit_progress()
 
     def _emit_progress(self) -> None:
         step = self._model.num_timesteps
         own_steps = step - self.first_step
-        self._emit(Progress(step, self._total_steps, own_steps, self._episodes.mean_return))
+        recent = self._episodes.mean_return, self._episodes.measures.success_rate
+        self._emit(Progress(step, self._total_steps, own_steps, *recent))
 
     def _take_sb3_values(self) -> dict[str, float]:
         """What SB3 has logged about the last update.

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from agentctl.agents.envs.info_tally import InfoTally, episode_info
 from agentctl.agents.envs.introspection import is_monitored
 from agentctl.agents.events import CheckpointSaved, Emit, Outcome
 from agentctl.agents.jobs.loop_metrics import LoopMeter
@@ -17,6 +18,7 @@ from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import MANIFEST, weights_digest, write_checkpoint
 from agentctl.agents.sb3.introspection import script_pipelines
+from agentctl.agents.specs.info_keys import IS_SUCCESS
 from agentctl.agents.specs.training import TrainSpec
 
 # All that `learn` does between its start and its end.
@@ -52,6 +54,8 @@ class _OpenEpisodes:
     began: list[float]
     # The model's last observation as `learn` ended. Any reset or step since then replaces it.
     left_at: Any = None
+    # One for each env, if the run keeps keys of `info`.
+    tallies: tuple[InfoTally, ...] = ()
 
 
 _open_episodes: weakref.WeakKeyDictionary[Any, _OpenEpisodes] = weakref.WeakKeyDictionary()
@@ -70,6 +74,9 @@ class ScriptMonitor:
             episodes = _OpenEpisodes(
                 np.zeros(n_envs), np.zeros(n_envs, int), [perf_counter()] * n_envs
             )
+        tallies = tuple(InfoTally(spec.info) for _ in range(n_envs if spec.info else 0))
+        if [tally.reducers for tally in episodes.tallies] != [tally.reducers for tally in tallies]:
+            episodes.tallies = tallies
         self._open = _open_episodes[model] = episodes
         self._rewards, self._lengths, self._began = (
             episodes.rewards,
@@ -86,6 +93,8 @@ class ScriptMonitor:
         vecnormalize = self._model.get_vec_normalize_env()
         self._rewards += vecnormalize.get_original_reward() if vecnormalize else rewards
         self._lengths += 1
+        for tally, info in zip(self._open.tallies, infos, strict=False):
+            tally.add(info)
         # A Monitor lies beneath other wrappers, so it alone knows real episodes and raw rewards.
         ends = [
             i
@@ -129,4 +138,9 @@ class ScriptMonitor:
         now = perf_counter()
         length, seconds = int(self._lengths[index]), now - self._began[index]
         self._rewards[index], self._lengths[index], self._began[index] = 0, 0, now
-        return Outcome(float(reward), length, None, ended_by, seconds)
+        tallies, values = self._open.tallies[index : index + 1], {}
+        for tally in tallies:
+            values = tally.values()
+            tally.clear()
+        kept = episode_info(values, info.get(IS_SUCCESS), tallies)
+        return Outcome(float(reward), length, None, ended_by, seconds, *kept)

@@ -44,7 +44,7 @@ class TrainingJob:
 
         seed_global_generators(seed)
         self._envs = make_vector_env(
-            spec.environment, spec.agent.n_envs, seed, subprocess=spec.subprocess
+            spec.environment, spec.agent.n_envs, seed, subprocess=spec.subprocess, info=spec.info
         )
         try:
             self.context = self._build(source, device, seed)

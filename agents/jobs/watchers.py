@@ -51,9 +51,13 @@ class Watcher(Protocol):
 
 class WatchedMonitor(EpisodeMonitor):
     def __init__(
-        self, env: Env, raw_monitor: RawRewardMonitor, watchers: Sequence[Watcher]
+        self,
+        env: Env,
+        raw_monitor: RawRewardMonitor,
+        watchers: Sequence[Watcher],
+        info: Sequence[str] = (),
     ) -> None:
-        super().__init__(env, raw_monitor)
+        super().__init__(env, raw_monitor, info)
         self._watchers = watchers
 
     def step(self, action: Any) -> Any:

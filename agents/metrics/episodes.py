@@ -2,6 +2,7 @@
 
 from agentctl.agents.events import Outcome
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
+from agentctl.agents.metrics.measures import Measures
 from agentctl.agents.metrics.reducers import Reducer
 
 
@@ -16,6 +17,7 @@ class EpisodeMetrics:
         self._lengths = [reducer("episode_len", reduce) for reduce in ("mean", "min", "max")]
         self._duration = reducer("episode_duration_sec", "mean")
         self._episodes = Counter(metrics, f"{prefix}/num_episodes")
+        self.measures = Measures(metrics, prefix.removesuffix("env_runners"), window)
 
     @property
     def mean_return(self) -> float | None:
@@ -28,4 +30,5 @@ class EpisodeMetrics:
         for reducer in self._lengths:
             reducer.push(episode.length)
         self._duration.push(episode.seconds)
+        self.measures.add(episode, int(self._episodes.lifetime))
         self._episodes.add(1)

@@ -18,6 +18,9 @@ WALL = "wall"
 EPISODE_WINDOW = 100
 TRAINING_RETURN = "env_runners/episode_return_mean"
 EVALUATION_RETURN = "evaluation/env_runners/episode_return_mean"
+# Before a measure of the env, such as `success_rate`, it names that of periodic evaluations.
+PERIODIC = "evaluation/"
+EVALUATION_SUCCESS = "evaluation/success_rate"
 THROUGHPUT = "env_runners/num_env_steps_sampled_lifetime_throughput"
 
 ENV_TO_MODULE = "env_runners/env_to_module_connector"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from agentctl.agents.specs import parsers
-from agentctl.agents.specs.info_keys import InfoKeys
+from agentctl.agents.specs.info_keys import InfoKeys, validate_info
 from agentctl.agents.specs.options import ENVIRONMENT, Option
 from agentctl.agents.specs.recipes import (
     AgentRecipe,
@@ -96,3 +96,4 @@ class EvalSpec(JobSpec):
         if self.agent:
             self.agent.validate()
         validate_env_count(self.n_envs)
+        validate_info(self.info)

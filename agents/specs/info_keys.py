@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
+from agentctl.agents.errors import SpecError
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.options import ENVIRONMENT, Option
 
@@ -70,14 +71,23 @@ def parse_info_keys(texts: Iterable[str]) -> list[InfoKey]:
     return list(keys.values())
 
 
-def _info_texts(value: Any) -> list[str]:
+def info_texts(value: Any) -> list[str]:
+    """The option's parser. Equal requests give equal texts."""
     return [str(key) for key in parse_info_keys(parsers.texts(value))]
+
+
+def validate_info(texts: tuple[str, ...]) -> None:
+    """Raises if a spec from elsewhere holds keys that no flag could have given."""
+    try:
+        parse_info_keys(texts)
+    except ValueError as error:
+        raise SpecError(f"info: {error}.") from None
 
 
 InfoKeys = Annotated[
     tuple[str, ...],
     Option(
-        _info_texts,
+        info_texts,
         "KEY",
         "Keep it from info; add :sum, :mean, :min or :max.",
         ENVIRONMENT,

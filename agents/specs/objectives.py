@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from agentctl.agents.specs.info_keys import split_suffix
+from agentctl.agents.specs.info_keys import INFO_PREFIX, IS_SUCCESS, SUCCESS_RATE, split_suffix
 
 MEAN_REWARD = "mean_reward"
+_ALIASES = {"reward": MEAN_REWARD, INFO_PREFIX + IS_SUCCESS: SUCCESS_RATE}
 
 
 @dataclass(frozen=True)
@@ -32,4 +33,4 @@ BY_REWARD = Objective()
 def parse_objective(text: Any) -> Objective:
     """Reads KEY, KEY:max or KEY:min."""
     key, direction = split_suffix(text, ("max", "min"))
-    return Objective(key, lower_is_better=direction == "min")
+    return Objective(_ALIASES.get(key, key), lower_is_better=direction == "min")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.evaluation import EvalSpec, Protocol
-from agentctl.agents.specs.info_keys import InfoKeys
+from agentctl.agents.specs.info_keys import InfoKeys, validate_info
 from agentctl.agents.specs.options import ENVIRONMENT, EVALUATION, MACHINE, Option, own_options
 from agentctl.agents.specs.recipes import (
     TABLE_SUMMARY,
@@ -130,6 +130,7 @@ class TrainSpec(JobSpec):
         """Raises if a spec from elsewhere holds what no flag could have given."""
         self.agent.validate()
         validate_env_count(self.eval_n_envs)
+        validate_info(self.info)
 
 
 Spec = TrainSpec | EvalSpec

@@ -12,6 +12,7 @@ from sqlmodel import Session, col, select
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import CheckpointRow, CodeFileRow, RunRow, SeriesRow, TagRow
 from agentctl.store.errors import StoreError
+from agentctl.store.measures import INFO_PREFIX, SUCCESS_RATE
 from agentctl.store.types import (
     COUNT_METRICS,
     SUMMARY_METRICS,
@@ -21,6 +22,8 @@ from agentctl.store.types import (
     stored_number,
 )
 
+# The first text that sorts after every key with that prefix.
+_AFTER_INFO_KEYS = INFO_PREFIX.replace("/", "0")
 _COPIED_FIELDS = {field.name for field in fields(Run)} & set(RunRow.model_fields) - {
     "status",
     "notes",
@@ -42,9 +45,14 @@ def run_row(session: Session, run_id: str) -> RunRow:
 
 
 def snapshots(
-    store: Store, session: Session, rows: Sequence[RunRow], *, all_metrics: bool = False
+    store: Store,
+    session: Session,
+    rows: Sequence[RunRow],
+    *,
+    all_metrics: bool = False,
+    more_metrics: Sequence[str] = (),
 ) -> list[Run]:
-    """The rows as runs. Tables need the summary metrics only, which is far less to read."""
+    """The rows as runs. Tables need only the summary metrics and the measures: far less to read."""
     if not rows:
         return []
     evaluation_ids = [row.evaluation_run for row in rows if row.evaluation_run]
@@ -57,9 +65,13 @@ def snapshots(
 
     metrics: defaultdict[int | None, dict[str, float]] = defaultdict(dict)
     last_values = select(SeriesRow.run, SeriesRow.key, SeriesRow.value)
+    queries = [last_values.where(among(SeriesRow.run, ids))]
     if not all_metrics:
-        last_values = last_values.where(col(SeriesRow.key).in_(SUMMARY_METRICS))
-    for number, key, value in session.exec(last_values.where(among(SeriesRow.run, ids))):
+        # Two queries, since with OR the index would not be used for the key.
+        is_named = col(SeriesRow.key).in_([*SUMMARY_METRICS, SUCCESS_RATE, *more_metrics])
+        is_info = (col(SeriesRow.key) > INFO_PREFIX) & (col(SeriesRow.key) < _AFTER_INFO_KEYS)
+        queries = [queries[0].where(is_named), queries[0].where(is_info)]
+    for number, key, value in (found for query in queries for found in session.exec(query)):
         is_count = key in COUNT_METRICS and stored_number(value).is_integer()
         metrics[number][key] = int(value or 0) if is_count else stored_number(value)
 

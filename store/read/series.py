@@ -7,6 +7,7 @@ from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import SeriesRow
+from agentctl.store.measures import decode_info
 from agentctl.store.read.rows import among, run_row
 from agentctl.store.types import MAX_DRAWN_VALUE, Episode, Series, stored_number
 
@@ -68,11 +69,11 @@ def read_episodes(
     """The run's own episodes, or those of its periodic evaluations, oldest first."""
     with store.reading() as session:
         rows = session.connection().exec_driver_sql(
-            "SELECT position, step, reward, length, seed, ended_by FROM episode"
+            "SELECT position, step, reward, length, seed, ended_by, info FROM episode"
             " WHERE run = ? AND periodic = ? ORDER BY position DESC LIMIT ?",
             (run_row(session, run_id).number, periodic, last or -1),
         )
         return [
-            Episode(index, step, stored_number(reward), length, seed, ended_by)
-            for index, step, reward, length, seed, ended_by in rows
+            Episode(index, step, stored_number(reward), length, seed, ended_by, decode_info(info))
+            for index, step, reward, length, seed, ended_by, info in rows
         ][::-1]

@@ -53,6 +53,14 @@ def figures_hash(session: Session, row: RunRow) -> str:
     )
     for batch in episodes.partitions(10_000):
         digest.update("".join([" ".join(map(str, episode)) + "\n" for episode in batch]).encode())
+    # Apart from the episodes' own lines, so that a run without any keeps its hash.
+    infos = execute(
+        "SELECT periodic, position, info FROM episode WHERE run = ? AND info NOT NULL"
+        " ORDER BY periodic, position",
+        (row.number,),
+    )
+    for batch in infos.partitions(10_000):
+        digest.update("".join([f"info {' '.join(map(str, info))}\n" for info in batch]).encode())
     series = execute(
         "SELECT number, key, step, value FROM series WHERE run = ? ORDER BY key", (row.number,)
     )

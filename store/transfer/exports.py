@@ -159,10 +159,16 @@ def _figures(store: Store, session: Session, run: int | None) -> Figures:
         " WHERE run = ? ORDER BY periodic, position",
         run,
     )
+    infos = rows(
+        "SELECT periodic, position, info FROM episode WHERE run = ? AND info NOT NULL"
+        " ORDER BY periodic, position",
+        run,
+    )
     return Figures(
         last={key: (step, value) for _, key, step, value in series},
         points={key: values for key, values in points.items() if values},
         episodes=episodes,
+        infos=infos,
     )
 
 

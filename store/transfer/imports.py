@@ -178,8 +178,10 @@ def _add_figures(session: Session, row: RunRow, figures: Figures) -> None:
     for key, number in numbers.all():
         points = enumerate(figures.points.get(key, ()))
         _insert(session, "point", [(number, index, *point) for index, point in points])
+    infos = {(periodic, index): info for periodic, index, info in figures.infos}
+    episodes = [(row.number, *episode, infos.get(episode[:2])) for episode in figures.episodes]
     try:
-        _insert(session, "episode", [(row.number, *episode, None) for episode in figures.episodes])
+        _insert(session, "episode", episodes)
     except IntegrityError:
         raise StoreError(f"Run {short_id(row.id)} has two episodes of one index.") from None
 

@@ -9,6 +9,8 @@ from typing import IO, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from agentctl.store.measures import decode_info, encode_info
+
 MAX_NESTING = 50
 # Windows cannot show a later time, and no run is from then.
 _YEAR_3000 = 32_503_680_000
@@ -36,6 +38,12 @@ def _inside_its_folder(path: str) -> str:
     return path
 
 
+def _as_stored(info: str) -> str:
+    if encode_info(decode_info(info)) != info:
+        raise ValueError("an episode's info is not an object of numbers")
+    return info
+
+
 RunId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
@@ -47,6 +55,8 @@ Document = Annotated[dict[str, Any], AfterValidator(_shallow)]
 Point = tuple[Whole, float | None]
 # Periodic or not, index, step, reward, length, seed, and how it ended.
 EpisodeData = tuple[bool, Whole, Whole, float | None, Whole, Whole | None, Line]
+# Periodic or not, index, and the text of the `info` column.
+EpisodeInfo = tuple[bool, Whole, Annotated[Text, AfterValidator(_as_stored)]]
 
 
 class _Data(BaseModel):
@@ -134,6 +144,8 @@ class Figures(_Data):
     last: dict[Line, Point] = {}
     points: dict[Line, list[Point]] = {}
     episodes: list[EpisodeData] = []
+    # For those episodes that have any. Bundles of version 1 lack the key.
+    infos: list[EpisodeInfo] = []
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from sqlmodel import Session
 
 from agentctl.store.db.tables import RunRow
+from agentctl.store.measures import decode_info, measure_statistics
 from agentctl.store.records.bodies import seal_closing
 from agentctl.store.types import REWARD_METRICS, stored_number
 
@@ -57,7 +58,12 @@ def end_run(session: Session, row: RunRow, status: str, ended_at: float) -> None
             "SELECT reward FROM episode WHERE run = ? AND periodic = 0", (row.number,)
         )
         rewards = [stored_number(reward) for reward in stored.scalars()]
-        summary = reward_statistics(rewards)
+        infos = session.connection().exec_driver_sql(
+            "SELECT info FROM episode WHERE run = ? AND periodic = 0 AND info NOT NULL",
+            (row.number,),
+        )
+        measures = measure_statistics(map(decode_info, infos.scalars()), len(rewards))
+        summary = reward_statistics(rewards) | measures
         write_counts(session, row, len(rewards))
         _write(session, row, summary)
         rank_by(row, summary.get("mean_reward"))

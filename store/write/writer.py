@@ -14,6 +14,7 @@ from sqlmodel import Session, select
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import RunRow, SeriesRow
 from agentctl.store.errors import StoreBusyError, StoreError
+from agentctl.store.measures import encode_info
 from agentctl.store.read.rows import run_row
 from agentctl.store.types import Artifact, Checkpoint, Run, RunFacts
 from agentctl.store.write.checkpoints import register_checkpoint
@@ -97,12 +98,15 @@ class RunWriter:
         ended_by: str,
         *,
         periodic: bool = False,
+        info: Mapping[str, float] | None = None,
     ) -> None:
         position = self._episode_counts[periodic]
         self._episode_counts[periodic] += 1
         # sqlite3 would store NumPy's numbers as BLOBs.
         numbers = int(step), float(reward), int(length), None if seed is None else int(seed)
-        self._episodes.append((self._number, periodic, position, *numbers, ended_by))
+        self._episodes.append(
+            (self._number, periodic, position, *numbers, ended_by, encode_info(info))
+        )
 
     def add_checkpoint(self, checkpoint: Checkpoint, artifacts: Sequence[Artifact]) -> None:
         """Queues a checkpoint, which takes the place of any of the same name."""
@@ -188,7 +192,7 @@ class RunWriter:
             if episodes:
                 session.connection().exec_driver_sql(
                     "INSERT INTO episode (run, periodic, position, step, reward, length, seed,"
-                    " ended_by) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    " ended_by, info) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     episodes,
                 )
             replaced = [

@@ -251,7 +251,7 @@ def test_the_keys_of_a_bundles_documents():
     assert " ".join(PortableCheckpoint.model_fields) == (
         "name step folder sha256 weights_sha256 training_step_count training_episode_count"
     )
-    assert " ".join(Figures.model_fields) == "last points episodes"
+    assert " ".join(Figures.model_fields) == "last points episodes infos"
 
 
 def test_a_placement_in_a_runs_provenance():

@@ -24,7 +24,8 @@ from agentctl.store.types import DISPENSABLE_FILE, short_id
 from agentctl.system.files import parse_json, writing_whole
 
 FORMAT = "agentctl-bundle"
-# Version 2 added code. A bundle without any is written as version 1, which older releases read.
+# Version 2 added code and episodes' info. A bundle with neither is written as version 1, which
+# older releases read.
 VERSION = 2
 MANIFEST = "manifest.json"
 MAX_DOCUMENT_BYTES = 256 * 10**6
@@ -76,9 +77,11 @@ def pack(contents: Iterable[RunExport], stream: IO[bytes]) -> None:
         for export in contents:
             run, folder = export.run, f"runs/{export.run.id}"
             run_ids.append(run.id)
+            figures = export.figures()
+            unused = set() if figures.infos else {"infos"}
             documents = {
                 f"{folder}/run.json": json.dumps(run.model_dump()),
-                f"{folder}/figures.json": export.figures().model_dump_json(),
+                f"{folder}/figures.json": figures.model_dump_json(exclude=unused),
             }
             for name, text in documents.items():
                 hashes[name] = _add_document(archive, name, text.encode())
@@ -89,7 +92,7 @@ def pack(contents: Iterable[RunExport], stream: IO[bytes]) -> None:
                 name = f"code/{sha256}"
                 if name not in hashes and (content := read_content()) is not None:
                     hashes[name] = _add_document(archive, name, content)
-            if run.code:
+            if run.code or figures.infos:
                 version = 2
         manifest = {"format": FORMAT, "version": version, "written_by": f"agentctl {__version__}"}
         _add_document(
