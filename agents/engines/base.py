@@ -15,6 +15,8 @@ class TrainingContext:
     model: Any
     envs: ConnectedEnvs
     metrics: MetricsLogger
+    # The user's own SB3 callbacks.
+    callbacks: tuple[Any, ...] = ()
 
 
 class LoopCallback(Protocol):

@@ -1,9 +1,12 @@
 """The stock engine: SB3's own `learn`, watched through a callback."""
 
+from typing import Any
+
 from stable_baselines3.common.callbacks import BaseCallback
 
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
 from agentctl.agents.engines.instrumentation import instrument
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.vecnormalize import ReplayScaling
 from agentctl.agents.specs.algorithms import ALGORITHMS
 
@@ -17,13 +20,21 @@ class StockEngine:
         if ALGORITHMS[spec.agent.algo].off_policy:
             ReplayScaling.install(self._context.envs.pipelines, model)
         instrument(model, callback.learner)
-        # SB3 adds the steps already taken, so its schedules run over the whole plan.
-        model.learn(
-            spec.steps - model.num_timesteps,
-            callback=_Sb3Callback(callback),
-            log_interval=None,
-            reset_num_timesteps=False,
-        )
+        collect_rollouts = model.collect_rollouts
+
+        # SB3 tells its callbacks of a rollout only after it has drawn gSDE's noise for it.
+        def announce_and_collect(*args: Any, **kwargs: Any) -> Any:
+            callback.on_rollout_start()
+            return collect_rollouts(*args, **kwargs)
+
+        with internals.replacing_methods(model, {"collect_rollouts": announce_and_collect}):
+            # SB3 adds the steps already taken, so its schedules run over the whole plan.
+            model.learn(
+                spec.steps - model.num_timesteps,
+                callback=_Sb3Callback(callback),
+                log_interval=None,
+                reset_num_timesteps=False,
+            )
 
     def sync_to_torch(self) -> None:
         pass
@@ -36,9 +47,6 @@ class _Sb3Callback(BaseCallback):
     def __init__(self, callback: LoopCallback) -> None:
         super().__init__()
         self._callback = callback
-
-    def _on_rollout_start(self) -> None:
-        self._callback.on_rollout_start()
 
     def _on_step(self) -> bool:
         self._callback.on_step()

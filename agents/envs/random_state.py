@@ -7,11 +7,29 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from agentctl.agents.envs.plain_state import Tree, capture, put_back
+
 
 def seed_global_generators(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.manual_seed(seed)
+
+
+def global_generator_states() -> Tree:
+    version, words, gauss = random.getstate()
+    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
+    python = version, np.array(words, np.uint32), gauss
+    return capture([python, np.random.get_state(), torch.get_rng_state(), gpus])
+
+
+def set_global_generator_states(saved: Tree) -> None:
+    (version, words, gauss), numpy_state, torch_state, gpus = put_back(saved)
+    random.setstate((version, tuple(words.tolist()), gauss))
+    np.random.set_state(numpy_state)
+    torch.set_rng_state(torch_state)
+    if gpus and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.set_rng_state_all(gpus[: torch.cuda.device_count()])
 
 
 @contextmanager

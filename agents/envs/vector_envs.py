@@ -18,8 +18,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
-from agentctl.agents.envs.factory import make_env
-from agentctl.agents.envs.monitors import Env, EpisodeMonitor
+from agentctl.agents.envs.journal import Journal
+from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.errors import plain_warnings
 from agentctl.agents.specs.recipes import EnvRecipe
@@ -36,7 +36,7 @@ def make_vector_env(
     recipe: EnvRecipe, n_envs: int, seed: int, *, subprocess: bool, info: tuple[str, ...] = ()
 ) -> VecEnv:
     """`n_envs` envs of the recipe, seeded as SB3's `make_vec_env` seeds them."""
-    makers = [partial(_seeded_env, recipe, info, seed + rank) for rank in range(n_envs)]
+    makers = [partial(_seeded_env, recipe, info, seed + rank, subprocess) for rank in range(n_envs)]
     envs = WorkerEnvs(makers, seed) if subprocess else LocalEnvs(list(makers))
     envs.seed(seed)
     return envs
@@ -49,8 +49,8 @@ def blank_envs(observation_space: gym.Space[Any], action_space: gym.Space[Any]) 
     return DummyVecEnv([lambda: blank])
 
 
-def _seeded_env(recipe: EnvRecipe, info: tuple[str, ...], seed: int) -> Env:
-    env = make_env(recipe, partial(EpisodeMonitor, info=info))
+def _seeded_env(recipe: EnvRecipe, info: tuple[str, ...], seed: int, is_in_worker: bool) -> Env:
+    env = Journal(recipe, info, is_in_worker=is_in_worker)
     env.action_space.seed(seed)
     return env
 
@@ -161,6 +161,8 @@ def _start_in_worker(
     # Ctrl-C reaches every process of the group. The parent needs its envs to stop in good order.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     plain_warnings()
     set_up_code()
     seed_global_generators(seed)

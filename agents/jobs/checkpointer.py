@@ -1,6 +1,10 @@
 """Writes a training's checkpoints, each as of the last finished update, and never with NaN."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -9,27 +13,88 @@ from agentctl.agents.errors import Diverged
 from agentctl.agents.events import CheckpointSaved, Emit
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.metrics import keys
-from agentctl.agents.sb3.checkpoints import MANIFEST, weights_digest, write_checkpoint
+from agentctl.agents.sb3.checkpoints import (
+    MANIFEST,
+    SavedCheckpoint,
+    weights_digest,
+    write_checkpoint,
+)
+from agentctl.agents.sb3.restore import mark_model
 from agentctl.agents.specs.algorithms import ALGORITHMS
+
+# A rollout's start is marked if the last rollout and update took so many times what a mark costs.
+MARK_COST_RATIO = 100
+# Until marks have taken this long in all, every start is marked.
+FREE_MARK_SECONDS = 0.03
+
+
+@dataclass(frozen=True)
+class _Mark:
+    """The start of a rollout, as far as the rollout changes what a checkpoint holds."""
+
+    resume_state: dict[str, Any]
+    metrics_state: dict[str, Any]
+    connector_state: dict[str, np.ndarray]
+    rewind_model: Callable[[], None]
 
 
 class Checkpointer:
     """Saves the model under a name. `step` is the step count behind its present weights."""
 
     def __init__(
-        self, context: TrainingContext, engine: Engine, meter: LoopMeter, folder: Path, emit: Emit
+        self,
+        context: TrainingContext,
+        engine: Engine,
+        meter: LoopMeter,
+        folder: Path,
+        emit: Emit,
+        resume_state: Callable[[], dict[str, Any]],
     ) -> None:
+        """`resume_state` gives what a resumed run needs beside the model, as of now."""
         self._model, self._metrics = context.model, context.metrics
         self._pipelines = context.envs.pipelines
         self._has_buffer = ALGORITHMS[context.spec.agent.algo].off_policy
         self._engine, self._meter, self._folder, self._emit = engine, meter, folder, emit
+        self._resume_state = resume_state
         self.step: int = self._model.num_timesteps
         self._episode_count = 0
         self._latest_step: int | None = None
+        self._best: CheckpointSaved | None = None
+        self._mark: _Mark | None = None
+        self._mark_seconds = self._all_mark_seconds = self._rollout_began = 0.0
+        frequency = getattr(self._model, "train_freq", None)
+        self._may_never_end = frequency is not None and frequency.unit.value == "episode"
+
+    @property
+    def can_rewind(self) -> bool:
+        """Whether `latest` can be saved as of the start of this rollout, if that is given up."""
+        return self._mark is not None
+
+    def rollout_began(self) -> None:
+        """Marks the start of a rollout, unless rollouts are so short that this would slow them."""
+        began, previous = perf_counter(), self._rollout_began
+        self._rollout_began = began
+        if (
+            began - previous < MARK_COST_RATIO * self._mark_seconds
+            and self._all_mark_seconds > FREE_MARK_SECONDS
+            and not self._may_never_end
+        ):
+            return
+        self._meter.count_steps()
+        self._mark = _Mark(
+            self._resume_state(),
+            self._metrics.state(),
+            self._pipelines.state(),
+            mark_model(self._model, self._engine.sync_to_torch),
+        )
+        self._rollout_began = perf_counter()
+        self._mark_seconds = self._rollout_began - began
+        self._all_mark_seconds += self._mark_seconds
 
     def update_ended(self) -> None:
         """Notes that all steps and episodes so far are now behind the weights."""
         self.step, self._episode_count = self._model.num_timesteps, self._meter.episode_count
+        self._mark = None
 
     def has_nan(self) -> bool:
         """Whether the engine's weights or the connectors' state hold NaN."""
@@ -50,10 +115,45 @@ class Checkpointer:
             )
 
     def save_latest(self) -> None:
-        """Saves `latest`, with all that a resume needs, unless it is up to date."""
-        if self._latest_step != self.step:
-            self.save("latest", with_buffer=self._has_buffer)
-            self._latest_step = self.step
+        """Saves `latest`, with all that a resume needs, unless it is up to date.
+
+        Inside a rollout this undoes the rollout, so the training has to end.
+        """
+        if self._latest_step == self.step:
+            return
+        self.sync_model()
+        mark, best = self._mark, self._best
+        if mark:
+            mark.rewind_model()
+            self._pipelines.load_state(mark.connector_state)
+        state = mark.resume_state if mark else self._resume_state()
+        if best:
+            # Its counts are kept as distances from here, which mean the same in a resumed run.
+            behind = self.step - best.step, self._episode_count - best.episode_count
+            state = state | {"best": [*behind, best.weights_sha256]}
+        self._write(
+            ("latest",),
+            mark.metrics_state if mark else None,
+            with_buffer=self._has_buffer,
+            resume_state=state,
+            best_folder=best.folder if best else None,
+        )
+        self._latest_step = self.step
+
+    def save_best(self) -> None:
+        self._best = self.save("best")
+
+    def inherit_best(self, source: SavedCheckpoint) -> None:
+        """Makes the `best` that came with the resumed checkpoint this run's own."""
+        if not (facts := (source.resume_state or {}).get("best")):
+            return
+        steps_behind, episodes_behind = int(facts[0]), int(facts[1])
+        step = self.step - steps_behind
+        folder = self._folder / "checkpoints" / f"best-{step}"
+        files = source.copy_best(folder)
+        counts, hashes = (-steps_behind, -episodes_behind), (files[MANIFEST][0], str(facts[2]))
+        self._best = CheckpointSaved(("best",), step, *counts, folder, *hashes, files)
+        self._emit(self._best)
 
     def save_final(self) -> None:
         """Saves `final`. `latest` follows it, so that no stale weights or buffer stay on disk."""
@@ -62,9 +162,14 @@ class Checkpointer:
         else:
             self.save("final", "latest")
 
-    def save(self, *names: str, with_buffer: bool = False) -> None:
+    def save(self, *names: str) -> CheckpointSaved:
         """Writes one folder, for which all the names stand."""
         self.sync_model()
+        return self._write(names, None, with_buffer=False)
+
+    def _write(
+        self, names: tuple[str, ...], metrics_state: dict[str, Any] | None, **contents: Any
+    ) -> CheckpointSaved:
         model, step, sampled = self._model, self.step, self._model.num_timesteps
         folder = self._folder / "checkpoints" / f"{names[0]}-{step}"
         with self._metrics.log_time(keys.CHECKPOINT):
@@ -72,11 +177,12 @@ class Checkpointer:
             model.num_timesteps = step
             try:
                 self._meter.count_steps()
-                files = write_checkpoint(
-                    folder, model, self._pipelines, self._metrics.state(), with_buffer=with_buffer
-                )
+                metrics_state = metrics_state or self._metrics.state()
+                files = write_checkpoint(folder, model, self._pipelines, metrics_state, **contents)
             finally:
                 model.num_timesteps = sampled
         counts = step - self._meter.first_step, self._episode_count
         hashes = files[MANIFEST][0], weights_digest(model.policy.state_dict())
-        self._emit(CheckpointSaved(names, step, *counts, folder, *hashes, files))
+        saved = CheckpointSaved(names, step, *counts, folder, *hashes, files)
+        self._emit(saved)
+        return saved

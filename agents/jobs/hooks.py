@@ -7,6 +7,7 @@ import math
 import statistics
 from dataclasses import dataclass
 from time import monotonic
+from typing import Any
 
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.errors import SpecError, Stopped
@@ -56,6 +57,10 @@ class LoopState:
         last = self.last_evaluation
         return last if last and last.step == self.step else None
 
+    @property
+    def is_evaluation_due(self) -> bool:
+        return self.has_crossed(self.context.spec.eval_every) and not self.new_evaluation
+
 
 class Hook:
     """One job between updates, made anew for each run.
@@ -69,12 +74,18 @@ class Hook:
     def before_rollout(self, loop: LoopState) -> None:
         """Called before each rollout, also the first, and after every hook's `after_update`."""
 
+    def state(self) -> Any:
+        """What a resumed run's hook goes on from, as numbers, text, lists and dicts."""
+
+    def load_state(self, state: Any) -> None:
+        """Takes back what `state` returned, unless that was None."""
+
 
 class Evaluate(Hook):
     """Plays the periodic evaluation every `eval_every` steps."""
 
     def after_update(self, loop: LoopState) -> None:
-        if not loop.has_crossed(loop.context.spec.eval_every):
+        if not loop.is_evaluation_due:
             return
         loop.checkpointer.sync_model()
         with loop.context.metrics.log_time(keys.EVALUATION):
@@ -120,7 +131,13 @@ class SaveBest(Hook):
             rewards = [episode.reward for episode in evaluation.episodes]
             if all(map(math.isfinite, rewards)) and statistics.fmean(rewards) >= self._best_reward:
                 self._best_reward = statistics.fmean(rewards)
-                loop.checkpointer.save("best")
+                loop.checkpointer.save_best()
+
+    def state(self) -> float:
+        return self._best_reward
+
+    def load_state(self, state: float) -> None:
+        self._best_reward = float(state)
 
 
 class Report(Hook):

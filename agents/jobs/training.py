@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.selection import build_engine, choose_for_training
@@ -11,7 +9,8 @@ from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
-from agentctl.agents.jobs.training_loop import TrainingLoop
+from agentctl.agents.jobs.resumption import seed_after_break
+from agentctl.agents.jobs.training_loop import Resume, TrainingLoop
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
@@ -22,6 +21,11 @@ from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
 _NORMALIZE_OBSERVATION = "gymnasium.wrappers.NormalizeObservation"
+_NOT_IN_OLD_CHECKPOINTS = (
+    "the episodes that were under way",
+    "the state of the random generators",
+    "the best score, so this run picks a `best` of its own",
+)
 
 
 class TrainingJob:
@@ -33,14 +37,14 @@ class TrainingJob:
     def __init__(self, spec: TrainSpec, checkpoint_folder: Path | None) -> None:
         self.spec = spec
         self.notices: list[str] = []
+        self._resume: Resume | None = None
         source = None
         if spec.model_input and checkpoint_folder:
             source = SavedCheckpoint.open(checkpoint_folder, spec.model_input.sha256)
         device = choose_device(spec.device, spec.agent.policy)
-        # With the plan's own seed, a resumed run would meet the first run's episodes again.
         seed = spec.seed or 0
-        if spec.first_step:
-            seed = int(np.random.SeedSequence([seed, spec.first_step]).generate_state(1)[0] >> 1)
+        if spec.first_step and not (source and source.resume_state):
+            seed = seed_after_break(seed, spec.first_step)
 
         seed_global_generators(seed)
         self._envs = make_vector_env(
@@ -60,7 +64,9 @@ class TrainingJob:
             emit(Notice(text))
         engine = build_engine(self.placement.engine, self.context)
         with using_threads(self.placement.threads):
-            TrainingLoop(self.context, engine, folder, emit, should_stop).run()
+            TrainingLoop(
+                self.context, engine, self.placement, self._resume, folder, emit, should_stop
+            ).run()
 
     def close(self) -> None:
         self._envs.close()
@@ -84,7 +90,13 @@ class TrainingJob:
         if source:
             self.notices += start_from(model, source)
         if source and spec.resume:
-            self.notices += resume_from(model, source)
+            lost = resume_from(model, source)
+            if source.resume_state:
+                self._resume = Resume(source, source.resume_state, lost)
+            else:
+                self.notices.append(
+                    f"Not restored: {'; '.join([*_NOT_IN_OLD_CHECKPOINTS, *lost])}."
+                )
             metrics.load_state(source.metrics_state())
         if any(wrapper.startswith(_NORMALIZE_OBSERVATION) for wrapper in spec.environment.wrappers):
             self.notices.append(

@@ -1,8 +1,10 @@
 """Runs an engine to the end of its plan, calls the hooks between updates, and ends the run."""
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from agentctl.agents.engines.base import Engine, TrainingContext
 from agentctl.agents.engines.learner_metrics import LearnerMeter
@@ -11,10 +13,22 @@ from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.checkpointer import Checkpointer
 from agentctl.agents.jobs.hooks import HOOKS, LoopState
 from agentctl.agents.jobs.loop_metrics import LoopMeter
+from agentctl.agents.jobs.resumption import TrainingState
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.checkpoints import SavedCheckpoint
+from agentctl.agents.specs.recipes import Placement
 
 # How long a stop waits for the rollout to end, before it gives up that rollout's steps.
 STOP_GRACE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Resume:
+    """A checkpoint that has a state to go on from, and what its model was found to lack."""
+
+    checkpoint: SavedCheckpoint
+    state: dict[str, Any]
+    lost: list[str]
 
 
 class TrainingLoop:
@@ -24,6 +38,8 @@ class TrainingLoop:
         self,
         context: TrainingContext,
         engine: Engine,
+        placement: Placement,
+        resume: Resume | None,
         folder: Path,
         emit: Emit,
         should_stop: ShouldStop,
@@ -33,7 +49,8 @@ class TrainingLoop:
         model, metrics = context.model, context.metrics
         self.learner = LearnerMeter(model, context.envs.pipelines, metrics)
         self._meter = meter = LoopMeter(model, metrics, context.spec.steps, emit, self._values)
-        self._checkpointer = Checkpointer(context, engine, meter, folder, emit)
+        self._checkpointer = Checkpointer(context, engine, meter, folder, emit, self._resume_state)
+        self._training_state, self._resume = TrainingState(context, placement), resume
         step = model.num_timesteps
         self._state = LoopState(context, meter, self._checkpointer, emit, should_stop, step, step)
         self._hooks = [hook_class() for hook_class in HOOKS]
@@ -44,6 +61,7 @@ class TrainingLoop:
         first_update_count = internals.n_updates(self._model)
         try:
             self._engine.learn(self)
+            self._go_on()
             self._after_update()
             if self._has_progressed() and internals.n_updates(self._model) == first_update_count:
                 self._emit(Notice("No update was made: the run ended before learning_starts."))
@@ -66,15 +84,17 @@ class TrainingLoop:
             self._meter.finish()
 
     def on_rollout_start(self) -> None:
+        self._go_on()
         self._after_update()
         for hook in self._hooks:
             hook.before_rollout(self._state)
+        self._checkpointer.rollout_began()
         self._is_sampling = True
         self._meter.rollout_began()
 
     def on_step(self) -> None:
         self._meter.stepped(self._envs.ended)
-        if self._should_stop():
+        if self._should_stop() and self._checkpointer.can_rewind:
             self._stop_deadline = min(self._stop_deadline, monotonic() + STOP_GRACE_SECONDS)
             if monotonic() >= self._stop_deadline:
                 raise Stopped
@@ -82,6 +102,31 @@ class TrainingLoop:
     def on_rollout_end(self) -> None:
         self._is_sampling, self._is_updating = False, True
         self._meter.rollout_ended()
+
+    def _resume_state(self) -> dict[str, Any]:
+        state = self._state
+        return {
+            "training": self._training_state.save(is_between_rollouts=not self._is_sampling),
+            "hooks": {type(hook).__name__: hook.state() for hook in self._hooks},
+            # A stop can cut a periodic evaluation short, and the resumed run then plays it.
+            "previous_step": state.previous_step if state.is_evaluation_due else state.step,
+        }
+
+    def _go_on(self) -> None:
+        """Takes up a stopped run's state, once SB3 and the callbacks have made their own start."""
+        resume, self._resume = self._resume, None
+        if not resume:
+            return
+        saved, state = resume.state, self._state
+        self._emit(Notice(self._training_state.restore(saved["training"], resume.lost)))
+        self._checkpointer.inherit_best(resume.checkpoint)
+        for hook in self._hooks:
+            if (hook_state := saved["hooks"].get(type(hook).__name__)) is not None:
+                hook.load_state(hook_state)
+        state.previous_step = saved["previous_step"]
+        if state.is_evaluation_due:
+            for hook in self._hooks:
+                hook.after_update(state)
 
     def _after_update(self) -> None:
         self._is_updating = False

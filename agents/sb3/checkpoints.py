@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.envs.plain_state import from_json, to_json
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.replay_buffers import buffer_state
@@ -27,6 +29,9 @@ CONNECTORS = "connectors.npz"
 VECNORMALIZE = "vecnormalize.pkl"
 METRICS = "metrics.json"
 REPLAY_BUFFER = "replay_buffer.npz"
+RESUME = "resume.json"
+# `latest` holds the files of the `best` of its moment under this prefix, as hard links.
+BEST_PREFIX = "best."
 
 FileHashes = dict[str, tuple[str, int]]
 
@@ -60,14 +65,14 @@ def write_checkpoint(
     metrics_state: Mapping[str, Any],
     *,
     with_buffer: bool,
+    resume_state: Mapping[str, Any] | None = None,
+    best_folder: Path | None = None,
 ) -> FileHashes:
     """Writes the folder, and returns each file's SHA-256 and size.
 
     The manifest's hash stands for the whole folder.
     """
-    draft = folder.with_name(f".{folder.name}.partial")
-    draft.mkdir(parents=True)
-    try:
+    with _drafting(folder) as draft:
         with internals.optimizers_without_compiler():
             model.save(draft / MODEL)
         if connector_state := pipelines.state():
@@ -77,18 +82,38 @@ def write_checkpoint(
         if with_buffer:
             np.savez(draft / REPLAY_BUFFER, allow_pickle=False, **buffer_state(model.replay_buffer))
         (draft / METRICS).write_text(json.dumps(metrics_state))
+        if resume_state:
+            (draft / RESUME).write_text(to_json(resume_state))
+        for file in best_folder.iterdir() if best_folder else ():
+            _link(file, draft / f"{BEST_PREFIX}{file.name}")
         files = {file.name: _synced_hash(file) for file in sorted(draft.iterdir())}
         hashes = {name: sha256 for name, (sha256, _) in files.items()}
         (draft / MANIFEST).write_text(
             manifest_text(model.num_timesteps, pipelines, vars(model), hashes)
         )
         files[MANIFEST] = _synced_hash(draft / MANIFEST)
+    return files
+
+
+@contextmanager
+def _drafting(folder: Path) -> Iterator[Path]:
+    """A folder to fill, which takes the name of `folder` once it is whole."""
+    draft = folder.with_name(f".{folder.name}.partial")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
         draft.rename(folder)
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
         raise
     _sync_folder(folder.parent)
-    return files
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 @dataclass(frozen=True)
@@ -133,6 +158,24 @@ class SavedCheckpoint:
 
     def metrics_state(self) -> dict[str, Any]:
         return dict(json.loads((self.folder / METRICS).read_text()))
+
+    @cached_property
+    def resume_state(self) -> dict[str, Any] | None:
+        """What an exact resume needs. Only `latest` has it, and not an early version's."""
+        if RESUME not in self.manifest["files"]:
+            return None
+        try:
+            return dict(from_json((self.folder / RESUME).read_bytes()))
+        except (ValueError, TypeError, RecursionError):
+            raise SpecError(f"{self.folder / RESUME} is not what agentctl writes.") from None
+
+    def copy_best(self, folder: Path) -> FileHashes:
+        """Writes the `best` that this checkpoint holds as a checkpoint of its own."""
+        with _drafting(folder) as draft:
+            for name in (MANIFEST, MODEL, METRICS, CONNECTORS, VECNORMALIZE):
+                if BEST_PREFIX + name in self.manifest["files"]:
+                    _link(self.folder / (BEST_PREFIX + name), draft / name)
+            return {file.name: _synced_hash(file) for file in sorted(draft.iterdir())}
 
     def replay_buffer(self) -> np.lib.npyio.NpzFile | None:
         """The buffer's arrays, or None if it was not saved, or was since deleted to free space."""

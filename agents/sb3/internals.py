@@ -13,6 +13,18 @@ import torch
 
 # The model's attributes that a resumed run goes on from. Manifests store them under these names.
 COUNTERS = ("_n_updates", "_n_calls", "_episode_num", "exploration_rate")
+# The model's attributes that a resumed run has by other means, or that describe one process.
+NOT_RESUMED = (
+    *("policy", "actor", "critic", "actor_target", "critic_target", "q_net", "q_net_target"),
+    *("quantile_net", "quantile_net_target", "log_ent_coef", "ent_coef_optimizer"),
+    *("batch_norm_stats", "batch_norm_stats_target", "actor_batch_norm_stats"),
+    *("critic_batch_norm_stats", "actor_batch_norm_stats_target", "critic_batch_norm_stats_target"),
+    *("env", "_vec_normalize_env", "replay_buffer", "rollout_buffer", "device", "policy_kwargs"),
+    *("num_timesteps", "_total_timesteps", "_num_timesteps_at_start", "start_time"),
+    *("_logger", "_custom_logger", "tensorboard_log", "collect_rollouts", "_excluded_save_params"),
+)
+# What adding to a replay buffer changes beside its rows. The last three are HER's.
+BUFFER_BOOKKEEPING = ("pos", "full", "ep_start", "ep_length", "_current_ep_start")
 # The argument of an algorithm's constructor that, if False, leaves out networks and buffers.
 INIT_SETUP_MODEL = "_init_setup_model"
 # The method of a rollout or replay buffer that gathers the batch at some indices.
@@ -71,6 +83,16 @@ def set_last_obs(model: Any, observations: Any) -> None:
 
 def set_last_episode_starts(model: Any, dones: np.ndarray) -> None:
     model._last_episode_starts = dones
+
+
+def reset_envs(model: Any) -> None:
+    """Starts new episodes, as `learn` does at its start."""
+    model._last_obs = model.env.reset()
+    model._last_episode_starts = np.ones(model.n_envs, bool)
+    if model._vec_normalize_env is not None:
+        model._last_original_obs = model._vec_normalize_env.get_original_obs()
+    if model.action_noise is not None:
+        model.action_noise.reset()
 
 
 def store_transition(model: Any, actions: np.ndarray, *results: Any) -> None:

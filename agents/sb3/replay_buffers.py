@@ -1,9 +1,15 @@
 """Saves and restores a replay buffer as plain arrays."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+
+from agentctl.agents.envs.plain_state import NotPlain, capture, from_json, put_back, to_json
+
+# The `infos` that HER keeps with `copy_info_dict`, as the bytes of JSON.
+INFOS = "infos.json"
 
 
 def buffer_state(buffer: Any) -> dict[str, np.ndarray]:
@@ -13,6 +19,10 @@ def buffer_state(buffer: Any) -> dict[str, np.ndarray]:
         name: array[:rows] if len(array) == buffer.buffer_size else array
         for name, array in _arrays(buffer)
     }
+    if getattr(buffer, "copy_info_dict", False):
+        with suppress(NotPlain):
+            text = to_json(capture(buffer.infos[:rows].tolist()))
+            arrays[INFOS] = np.frombuffer(text.encode(), np.uint8)
     return arrays | {"pos": np.array(buffer.pos), "full": np.array(buffer.full)}
 
 
@@ -21,12 +31,18 @@ def load_buffer_state(buffer: Any, state: Mapping[str, np.ndarray]) -> None:
         saved = state[name]
         array[: len(saved)] = saved
     buffer.pos, buffer.full = int(state["pos"]), bool(state["full"])
-    if buffer.size():
-        _end_open_episodes(buffer)
+    if not buffer.full:
+        # An abandoned rollout may have written here, where the fast engine expects zeros.
+        buffer.dones[buffer.pos] = buffer.timeouts[buffer.pos] = 0
+    if INFOS in state:
+        for row, infos in enumerate(put_back(from_json(state[INFOS].tobytes()))):
+            buffer.infos[row] = infos
 
 
-def _end_open_episodes(buffer: Any) -> None:
+def end_open_episodes(buffer: Any) -> None:
     """Marks the last transitions as truncated, since the envs start over."""
+    if not buffer.size():
+        return
     if hasattr(buffer, "truncate_last_trajectory"):
         buffer.truncate_last_trajectory()
     elif buffer.handle_timeout_termination or buffer.optimize_memory_usage:

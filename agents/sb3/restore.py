@@ -1,12 +1,16 @@
 """Puts a checkpoint into a freshly built model, for a new plan or for the rest of an old one."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.models import load_weights
-from agentctl.agents.sb3.replay_buffers import load_buffer_state
+from agentctl.agents.sb3.replay_buffers import INFOS, end_open_episodes, load_buffer_state
+
+# DQN and QR-DQN update these as they collect, and not as they train.
+_TARGETS_OF_ROLLOUTS = ("q_net_target", "quantile_net_target")
 
 
 def start_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
@@ -24,19 +28,46 @@ def start_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
 
 
 def resume_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
-    """Restores step count, counters and buffer, after `start_from`. Returns notices."""
+    """Restores step count, counters and buffer, after `start_from`. Returns what it could not."""
     model.num_timesteps = checkpoint.manifest["step"]
     for name in checkpoint.manifest["counters"].keys() & internals.COUNTERS:
         setattr(model, name, checkpoint.manifest["counters"][name])
-    lost = ["the episodes that were under way", "the state of the random generators"]
-    lost.append("the best score, so this run picks a `best` of its own")
-    if getattr(model, "replay_buffer", None) is not None:
-        if (arrays := checkpoint.replay_buffer()) is None:
-            lost.append("the replay buffer, whose file is gone")
-        else:
-            with arrays:
-                load_buffer_state(model.replay_buffer, arrays)
-    return [f"Not restored: {'; '.join(lost)}."]
+    if (buffer := getattr(model, "replay_buffer", None)) is None:
+        return []
+    if (arrays := checkpoint.replay_buffer()) is None:
+        return ["the replay buffer, whose file is gone"]
+    with arrays:
+        load_buffer_state(buffer, arrays)
+        lacks_infos = getattr(buffer, "copy_info_dict", False) and INFOS not in arrays
+    if checkpoint.resume_state is None:
+        end_open_episodes(buffer)
+    return ["the infos in the replay buffer"] if lacks_infos else []
+
+
+def mark_model(model: Any, sync_to_torch: Callable[[], None]) -> Callable[[], None]:
+    """A function that undoes what the next rollout does to the counters, targets and buffer.
+
+    The buffer's rows can stay: the same rollout writes them again before any is drawn.
+    """
+    targets = [getattr(model, name) for name in _TARGETS_OF_ROLLOUTS if hasattr(model, name)]
+    if targets:
+        sync_to_torch()
+    weights = [{k: v.clone() for k, v in target.state_dict().items()} for target in targets]
+    buffer = getattr(model, "replay_buffer", None)
+    values = [
+        (owner, name, copy(getattr(owner, name)))
+        for owner, names in ((model, internals.COUNTERS), (buffer, internals.BUFFER_BOOKKEEPING))
+        for name in names
+        if hasattr(owner, name)
+    ]
+
+    def rewind() -> None:
+        for target, state in zip(targets, weights, strict=True):
+            target.load_state_dict(state)
+        for owner, name, value in values:
+            setattr(owner, name, value)
+
+    return rewind
 
 
 def _load_optimizer(optimizer: Any, state: Mapping[str, Any]) -> bool:

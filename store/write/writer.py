@@ -173,11 +173,9 @@ class RunWriter:
         Data leaves the queues only after its commit, so a retry loses and doubles nothing.
         """
         with self._store.writing() as session:
-            reports, episodes, checkpoints = (
-                _peek(self._reports),
-                _peek(self._episodes),
-                _peek(self._checkpoints),
-            )
+            # Checkpoints first, so that none is stored without all that came before it.
+            checkpoints = _peek(self._checkpoints)
+            reports, episodes = _peek(self._reports), _peek(self._episodes)
             # After the checkpoints, so that none is listed ahead of the code behind it.
             code = _peek(self._code)
             for files in code:

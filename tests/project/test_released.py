@@ -119,6 +119,7 @@ def test_plain_runs_go_on(cli, unpack, source):
         assert scored["protocol_id"] == run["evaluation"]["protocol_id"]
     resumed = cli.json("resume", "stopped")
     assert resumed["metrics"]["training_step_count"] == 128
+    assert resumed["notes"][0].startswith("Not restored: the episodes that were under way")
     assert "replay buffer" not in resumed["notes"][0]
     fresh = cli.json("train", "sb3", "CartPole-v1")
     assert fresh["setting_id"] == cli.json("runs", "show", "parent")["setting_id"]

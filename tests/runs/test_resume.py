@@ -110,7 +110,7 @@ def test_a_resumed_runs_schedules_match_an_unbroken_one(cli, algo, settings, key
     assert resumed["metrics"]["training_step_count"] == 256
     assert (resumed["seed"], resumed["setting_id"]) == (0, unbroken["setting_id"])
     assert resumed["model_input_run"] == stopped["id"]
-    assert "Not restored: the episodes that were under way" in resumed["notes"][0]
+    assert same_weights(weights(resumed), weights(unbroken))
 
 
 def test_the_name_of_a_stopped_run_leads_to_the_run_that_finished_it(cli, tmp_path):

@@ -122,14 +122,14 @@ class Drifting(gym.Env):
 
 
 class Signalling(Toy):
-    """Sends its own process a signal at one step, the first time that any run gets there."""
+    """Sends its own process a signal at a multiple of `at` steps, unless any run has done so."""
 
     def __init__(self, at, number=int(signal.SIGINT), **kwargs):
         super().__init__(**kwargs)
         self.at, self.number = at, number
 
     def step(self, action):
-        if self.total_steps + 1 == self.at and not os.access("signalled", os.F_OK):
+        if (self.total_steps + 1) % self.at == 0 and not os.access("signalled", os.F_OK):
             os.close(os.open("signalled", os.O_CREAT))
             os.kill(os.getpid(), self.number)
         return super().step(action)

@@ -245,7 +245,7 @@ def test_the_engines_evaluate_alike(cli, algo, env, settings, sampling):
 @pytest.mark.parametrize("first", ["fast", "stock"])
 @pytest.mark.slow
 def test_either_engine_resumes_and_continues_the_run_of_the_other(cli, algo, first):
-    failing = ["--env-arg", "fail_at=150", "--engine", first]
+    failing = ["--wrapper", "resume_envs.Tripwire([150], 'raise')", "--engine", first]
     failing += ["--env-arg", "acts=vector"] * (algo != "dqn")
     stopped = cli.train(*failing, algo=algo, env=GRADED, steps=224, episodes=0, status=1)
     more = ["train", "sb3", "--from", stopped["id"], "--steps", 64, "--seed", 1]

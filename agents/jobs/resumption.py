@@ -1,0 +1,175 @@
+"""Saves all that a training holds beside its weights, and puts it back when the run is resumed.
+
+Both happen between an update and the next rollout. The note that comes of it says what was
+restored, how that was checked, and what was not.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.envs.journal import Restored
+from agentctl.agents.envs.plain_state import StateKeeper
+from agentctl.agents.envs.random_state import (
+    global_generator_states,
+    seed_global_generators,
+    set_global_generator_states,
+)
+from agentctl.agents.errors import describe
+from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.replay_buffers import end_open_episodes
+from agentctl.agents.specs.recipes import Placement
+
+# Stacked frames of many envs are large, and are no data set.
+MAX_AGENT_BYTES = 2**28
+NAMES_SHOWN = 3
+_EPISODES = "the episodes that were under way"
+# What SB3 gives a callback, rather than what the callback keeps.
+_CALLBACK_CONTEXT = ("model", "locals", "globals", "parent")
+
+
+def seed_after_break(seed: int | None, step: int) -> int:
+    """The seed of new episodes. With the plan's own, they would be the first ones again."""
+    return int(np.random.SeedSequence([seed or 0, step]).generate_state(1)[0] >> 1)
+
+
+@dataclass
+class _Findings:
+    restored: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+    def note(self) -> str:
+        sentences = []
+        if self.lost:
+            sentences.append(f"Not restored: {'; '.join(self.lost)}.")
+            sentences.append("The weights can differ from an unbroken run's.")
+        if self.restored:
+            sentences.append(f"Restored: {'; '.join(self.restored)}.")
+        if self.unchecked:
+            sentences.append(f"Not checked: {_listed(self.unchecked)}.")
+        if self.unchecked and not self.lost:
+            sentences.append("The resume is exact only if no lasting state is kept there.")
+        return " ".join([*sentences, *self.doubts])
+
+
+class TrainingState:
+    """The state of the generators, the envs, the connectors, the model and the callbacks.
+
+    Make it before training starts, since it saves only what has changed since.
+    """
+
+    def __init__(self, context: TrainingContext, placement: Placement) -> None:
+        self._context = context
+        self._placement = [placement.engine, placement.device, placement.threads]
+        self._model = StateKeeper(context.model, internals.NOT_RESUMED, max_bytes=MAX_AGENT_BYTES)
+        self._connectors = [
+            StateKeeper(stage.connector, ["context"], max_bytes=MAX_AGENT_BYTES)
+            for stage in context.envs.pipelines.stages
+        ]
+        self._callbacks = [StateKeeper(owner, _CALLBACK_CONTEXT) for owner in context.callbacks]
+        self._has_had_break = context.spec.resume
+
+    def save(self, *, is_between_rollouts: bool) -> dict[str, Any]:
+        """The state as plain data. From inside a rollout, no resume can go on exactly."""
+        try:
+            envs = self._context.envs.env_method("save_journal")
+        except Exception:
+            # A worker has died, which must not cost the run its weights.
+            envs = None
+        return {
+            "is_between_rollouts": is_between_rollouts,
+            "has_had_break": self._has_had_break,
+            "placement": self._placement,
+            "envs": envs,
+            "model": self._model.save(),
+            "connectors": [keeper.save() for keeper in self._connectors],
+            "callbacks": [keeper.save() for keeper in self._callbacks],
+            "global_generators": global_generator_states(),
+        }
+
+    def restore(self, saved: Mapping[str, Any], lost: Iterable[str]) -> str:
+        """Goes on from `saved`, and returns the note. `lost` is what is already known to be."""
+        findings = _Findings(lost=list(lost))
+        goes_on = self._restore_envs(saved, findings)
+        self._load("the connectors", self._connectors, saved["connectors"], findings)
+        self._load("the callbacks", self._callbacks, saved["callbacks"], findings)
+        self._load("the model's attributes", [self._model], [saved["model"]], findings)
+        try:
+            set_global_generator_states(saved["global_generators"])
+            findings.restored.insert(0, "the random generators")
+        except Exception as error:
+            findings.lost.append(f"the random generators ({describe(error)})")
+        if not goes_on:
+            self._start_new_episodes()
+        if saved["placement"] != self._placement:
+            findings.doubts.append("Engine, device or threads have changed, and so may rounding.")
+        if saved["has_had_break"]:
+            findings.doubts.append("An earlier resume was not exact.")
+        self._has_had_break = bool(findings.lost or saved["has_had_break"])
+        return findings.note()
+
+    def _restore_envs(self, saved: Mapping[str, Any], findings: _Findings) -> bool:
+        envs, may_go_on = self._context.envs, saved["is_between_rollouts"]
+        results: list[Restored] = [
+            envs.env_method("restore_journal", journal, may_go_on=may_go_on, indices=index)[0]
+            for index, journal in enumerate((saved["envs"] or ())[: envs.num_envs])
+        ]
+        failed = [result.problem for result in results if not result.method]
+        if not may_go_on:
+            failed = ["the run ended in the middle of a rollout"]
+        elif len(results) < envs.num_envs:
+            failed = ["the envs could not be saved"]
+        if failed:
+            findings.lost.insert(0, f"{_EPISODES} ({failed[0]})")
+            return False
+        findings.unchecked += [name for result in results for name in result.unchecked]
+        if lost := [name for result in results for name in result.lost]:
+            findings.lost.append(_listed(lost))
+        if all(result.method == "replay" for result in results):
+            findings.restored.append("the envs, by a replay that gave the saved observations")
+        else:
+            findings.restored.append("the envs, from their attributes and any state()")
+            findings.doubts.append(
+                "No replay could confirm the envs: this is exact only if they keep no other state."
+            )
+        return True
+
+    def _load(
+        self, what: str, keepers: list[StateKeeper], states: list[Any], findings: _Findings
+    ) -> None:
+        if not keepers:
+            return
+        try:
+            pairs = list(zip(keepers, states, strict=True))
+            failed = [name for keeper, state in pairs for name in keeper.load(state)]
+            unsaved = [
+                f"{keeper.name}.{name}" for keeper, state in pairs for name in keeper.unsaved(state)
+            ]
+        except Exception as error:
+            findings.lost.append(f"{what} ({describe(error)})")
+            return
+        if failed:
+            findings.lost.append(_listed(failed))
+        elif keepers != [self._model]:
+            findings.restored.append(f"{what}' plain attributes" if unsaved else what)
+        findings.unchecked += unsaved
+
+    def _start_new_episodes(self) -> None:
+        model, spec = self._context.model, self._context.spec
+        seed = seed_after_break(spec.seed, spec.first_step)
+        seed_global_generators(seed)
+        model.env.seed(seed)
+        internals.reset_envs(model)
+        if (buffer := getattr(model, "replay_buffer", None)) is not None:
+            end_open_episodes(buffer)
+
+
+def _listed(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more
