@@ -12,6 +12,7 @@ def config_text(spec: TrainSpec) -> str:
     """The spec as a table that needs no preset: only SB3's defaults are left out."""
     agent, env = spec.agent, spec.environment
     plain = {
+        "algo": agent.algo_class,
         "preset": "none",
         "steps": spec.steps,
         "policy": agent.policy,
@@ -22,7 +23,8 @@ def config_text(spec: TrainSpec) -> str:
     }
     defaults = resolve_hyperparameters(agent.algo_name, agent.policy, {})
     own = {k: v for k, v in agent.hyperparameters.items() if k not in defaults or v != defaults[k]}
-    header = f"env.{_literal(env.id)}.{agent.algo}"
+    # In its base's table, a subclass's own arguments would reach the base too.
+    header = f"env.{_literal(env.id)}" + ("" if agent.algo_class else f".{agent.algo}")
     return "\n".join(
         [
             f"[{header}]",

@@ -10,9 +10,11 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from agentctl import api
 from agentctl.agents.errors import SpecError
+from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.literals import from_json_value, parse_value, to_json_value
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, AgentRecipe, EnvRecipe
+from agentctl.experiments.config_text import config_text
 
 SUBCLASS = "own_logic.DecayingPPO"
 
@@ -130,3 +132,17 @@ def test_a_subclass_trains_as_in_a_plain_script_and_goes_on(cli):
 )
 def test_a_wrong_subclass_is_refused(cli, flags, words):
     assert words in cli.refusal(*quick(), *flags)
+
+
+def test_a_searchs_table_gives_the_subclass_and_its_functions_back(cli):
+    flags = [
+        "--algo",
+        SUBCLASS,
+        "--set",
+        "decay=0.9",
+        "--set",
+        "learning_rate=fn(own_logic.halving)",
+    ]
+    spec = cli.json("train", "sb3", "CartPole-v1", *flags, "--dry-run")["spec"]
+    Path("agentctl.toml").write_text(config_text(parse_training(spec)))
+    assert cli.json("train", "sb3", "CartPole-v1", "--dry-run")["spec"]["agent"] == spec["agent"]
