@@ -15,6 +15,10 @@ class UnknownRunError(InputError):
     """No run goes by the name that was given."""
 
 
+class OutOfTimeError(InputError):
+    """`--max-time` ran out before any run could begin."""
+
+
 class RecordingError(Exception):
     """A run had begun, and the store then stopped taking its data."""
 

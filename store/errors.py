@@ -11,6 +11,10 @@ class StoreBusyError(StoreError):
     """Another process held the write lock for longer than we would wait."""
 
 
+class ClaimedError(StoreError):
+    """Another process has reserved the same work first."""
+
+
 class NewerStoreError(StoreError):
     """A later release has written or migrated the database."""
 

@@ -7,9 +7,11 @@ import importlib
 import inspect
 import os
 import signal
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -73,6 +75,7 @@ _HEAVY = {
 }
 
 _Path = str | os.PathLike[str]
+_Duration = str | float | timedelta
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -110,6 +113,8 @@ def train(
     from_run: RunName | None = None,
     checkpoint: str | int | None = None,
     zoo_config: _Path | None = None,
+    resume: bool = False,
+    max_time: _Duration | None = None,
     name: str | None = None,
     tags: Mapping[str, object] | None = None,
     outer: RunName | None = None,
@@ -120,17 +125,20 @@ def train(
     **settings: Any,
 ) -> Run:
     """Trains and evaluates, as `agentctl train sb3`. Settings are named as in agentctl.toml."""
+    started_at = time.monotonic()
     from agentctl.agents.envs.gaps import plain
+    from agentctl.experiments.requeue.runs import planned_training
     from agentctl.runs.execution import execute
-    from agentctl.runs.plans import plan_training
+    from agentctl.runs.plans import Request
 
     with _workspace(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         flags = plain(dict(settings))
-        plan = plan_training(
-            workspace, _env_name(env), flags, from_run, checkpoint, _path(zoo_config), code=code
-        )
-        result = execute(workspace.store, plan, labels, _observer(progress))
+        request = Request(_env_name(env), flags, from_run, checkpoint, _path(zoo_config), code=code)
+        deadline, observer = workspace.config.deadline(max_time, started_at), _observer(progress)
+        planning = planned_training(workspace, request, labels, deadline, observer, resume=resume)
+        with planning as (plan, labels):
+            result = execute(workspace.store, plan, labels, observer, deadline)
     return _unpacked(result)
 
 
@@ -158,7 +166,7 @@ def evaluate(
     from agentctl.runs.plans import plan_evaluation
 
     # Stored code may run in another folder.
-    outputs = {
+    outputs: dict[str, Any] = {
         key: Path(file).absolute() for key, file in (("video", video), ("trace", trace)) if file
     }
     with _workspace(store, trust) as workspace:
@@ -180,6 +188,7 @@ def evaluate(
 def resume(
     run: RunName,
     *,
+    max_time: _Duration | None = None,
     name: str | None = None,
     tags: Mapping[str, object] | None = None,
     outer: RunName | None = None,
@@ -190,18 +199,21 @@ def resume(
     **settings: Any,
 ) -> Run:
     """Finishes a stopped run, as `agentctl resume`."""
+    started_at = time.monotonic()
     if others := [key for key in settings if key not in RESUME]:
         key = others[0]
         raise InputError(f"resume keeps the plan, so it takes no {key}. Use train(from_run=...).")
     from agentctl.runs.execution import execute
-    from agentctl.runs.plans import plan_resume
+    from agentctl.runs.plans import passing_name_on, plan_resume
 
     with _workspace(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
-        plan = plan_resume(
-            workspace, find_run(workspace.store, run, last_of_type="learn"), settings, code
+        deadline = workspace.config.deadline(max_time, started_at)
+        stopped = find_run(workspace.store, run, last_of_type="learn")
+        plan, labels = passing_name_on(
+            stopped, plan_resume(workspace, stopped, settings, code), labels
         )
-        result = execute(workspace.store, plan, labels, _observer(progress))
+        result = execute(workspace.store, plan, labels, _observer(progress), deadline)
     return _unpacked(result)
 
 
@@ -340,7 +352,7 @@ def _unpacked(result: "Result") -> Run:
     if result.signal:
         # The run is safe now, so the signal can do what the program meant it to do.
         signal.raise_signal(result.signal)
-    elif result.run.status == "interrupted":
+    elif result.run.status == "interrupted" and not result.is_out_of_time:
         raise KeyboardInterrupt
     if result.failed_run:
         raise RunFailed(result.failed_run)

@@ -25,10 +25,11 @@ from agentctl.cli.commands import (
     summarize,
     train,
 )
+from agentctl.cli.exits import OUT_OF_TIME
 from agentctl.cli.help_pages import PlainCommand, PlainGroup
 from agentctl.cli.settings import training_commands
 from agentctl.config.settings import SWEEP, TUNE
-from agentctl.errors import BAD_INPUT, RecordingError
+from agentctl.errors import BAD_INPUT, OutOfTimeError, RecordingError
 from agentctl.system.garbage import collect_rarely
 
 _Command = Callable[..., None]
@@ -146,13 +147,15 @@ def _global_options(
 
 
 def main(arguments: Sequence[str]) -> int:
-    """Returns the exit status: 0 done, 1 the run failed, 2 bad input, 128 + N after signal N."""
+    """Returns the exit status: 0 done, 1 failed, 2 bad input, 75 out of time, 128 + N signal N."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             status = build_app(arguments)(
                 list(arguments), prog_name="agentctl", standalone_mode=False
             )
+    except OutOfTimeError as error:
+        return _refuse(str(error), arguments, OUT_OF_TIME)
     except BAD_INPUT as error:
         return _refuse(str(error), arguments, 2)
     except RecordingError as error:

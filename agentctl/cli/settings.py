@@ -1,6 +1,7 @@
 """Makes a command's flags from the options that the specs declare."""
 
 import inspect
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
@@ -14,8 +15,10 @@ from agentctl.agents.specs.options import AGENT, ENVIRONMENT, EVALUATION, MACHIN
 from agentctl.cli import options
 from agentctl.cli.options import OUTPUT, RECORD, Text, Texts, option, run_option, switch
 from agentctl.config import settings
+from agentctl.errors import InputError
 
 if TYPE_CHECKING:
+    from agentctl.config.file import Config
     from agentctl.runs.labels import Labels
     from agentctl.runs.plans import Request
     from agentctl.store.db.connection import Store
@@ -32,6 +35,8 @@ class Training:
 
     kind: str
     flags: Flags
+    # On the clock of `time.monotonic`, before the slow imports.
+    started_at: float
     env: Annotated[Text, typer.Argument(metavar="ENV", help=settings.SWEEP["env"].help)] = None
     from_run: Annotated[
         Text, run_option("--from", "Start from this run's weights and settings.")
@@ -41,6 +46,9 @@ class Training:
     trust: options.Trust = False
     dry_run: Annotated[
         bool, switch("--dry-run", "Show each setting and its source; record nothing.")
+    ] = False
+    resume: Annotated[
+        bool, switch("--resume", "Start the run of that --name, or go on with it.")
     ] = False
     zoo_config: Annotated[
         Path | None, option("--zoo-config", "FILE", "Take settings from an RL Zoo file.", AGENT)
@@ -59,6 +67,15 @@ class Training:
         return Request(
             self.env, flags, self.from_run, self.checkpoint, self.zoo_config, self.kind, self.code
         )
+
+    def only(self) -> int | None:
+        given = settings.flag_layer({"only": self.flags["only"]}, settings.ARRAY).values
+        if given and not self.resume:
+            raise InputError("With --only, tasks share a group by name. Add --name NAME --resume.")
+        return given.get("only")
+
+    def deadline(self, config: "Config") -> float:
+        return config.deadline(self.flags["max_time"], self.started_at)
 
     def labels(self, store: "Store") -> "Labels":
         from agentctl.runs.labels import make_labels, parse_tags
@@ -91,13 +108,14 @@ def training_commands(command: Command, *declared: Option) -> dict[str, Command]
 def _for_kind(command: Command, kind: str, declared: tuple[Option, ...]) -> Command:
     schema = settings.training_schema(TRAINING_KINDS[kind].spec)
     flags = [*declared, *schema.values(), *settings.POOL.values()]
-    _, _, *shared = inspect.signature(Training).parameters.values()
+    flags += [*settings.ARRAY.values(), *settings.TIME_LIMIT.values()]
+    _, _, _, *shared = inspect.signature(Training).parameters.values()
     _, *own = inspect.signature(command).parameters.values()
 
     def run(**values: Any) -> None:
         given = {flag.key: values.pop(flag.key) for flag in flags}
         rest = {parameter.name: values.pop(parameter.name) for parameter in shared}
-        command(Training(kind, given, **rest), **values)
+        command(Training(kind, given, time.monotonic(), **rest), **values)
 
     run.__doc__ = (command.__doc__ or "").format(kind=TRAINING_KINDS[kind].title)
     return _taking(run, [*map(_parameter, flags), *own, *shared])

@@ -1,5 +1,6 @@
 """Finds agentctl.toml, checks all of it, and hands out its tables as layers of settings."""
 
+import math
 import os
 import tomllib
 from collections.abc import Mapping
@@ -35,6 +36,16 @@ class Config:
     code: CodeRules = field(default_factory=CodeRules)
     # The training settings in the table of the experiment that is being run.
     topmost: tuple[Layer, ...] = ()
+    # What `--resume` takes from the stored run, unless any other layer has it.
+    lowest: tuple[Layer, ...] = ()
+    time_limit: Layer = field(default_factory=lambda: Layer(FILE_NAME, {}))
+
+    def deadline(self, max_time: object, started_at: float) -> float:
+        """When a command has to stop: by its flag, else by the variable, else by [train]."""
+        schema = settings.TIME_LIMIT
+        flag = settings.flag_layer({"max_time": max_time}, schema)
+        merged = settings.merge([self.time_limit, *settings.environment_layers(schema), flag])
+        return started_at + float(merged.values.get("max_time", math.inf))
 
     def training_layers(self, env_id: str, algo: str | None) -> list[Layer]:
         """The tables that apply, most specific last. Without `algo`, those that can name one."""
@@ -45,7 +56,7 @@ class Config:
         }
         scopes = dict.fromkeys([(None, None), (None, algo), (env_id, None), (env_id, algo)])
         tables = [self.training[scope] for scope in scopes if scope in self.training]
-        return [Layer(self.evaluation.source, shared), *tables, *self.topmost]
+        return [*self.lowest, Layer(self.evaluation.source, shared), *tables, *self.topmost]
 
     def experiment(self, kind: str, name: str | None) -> Layer:
         if name is None:
@@ -73,7 +84,10 @@ def read_config(file: Path) -> Config:
         if name not in _TABLES:
             hint = did_you_mean(name, _TABLES, "Put it under [store], [train] or [eval].")
             raise InputError(f"{file}: {name} is not a table that agentctl knows.{hint}")
-    training = _training_tables(file, None, "train", _table(file, document, "train"))
+    train = dict(_table(file, document, "train"))
+    limits = [key for key in train if settings.setting_name(key) in settings.TIME_LIMIT]
+    time_limit = {key: train.pop(key) for key in limits}
+    training = _training_tables(file, None, "train", train)
     environments = _table(file, document, "env")
     for env_id in environments:
         training |= _training_tables(
@@ -84,6 +98,7 @@ def read_config(file: Path) -> Config:
         store_path=_store_path(file, _table(file, document, "store")),
         evaluation=read_layer(f"{FILE_NAME} [eval]", _table(file, document, "eval"), settings.EVAL),
         training=training,
+        time_limit=read_layer(f"{FILE_NAME} [train]", time_limit, settings.TIME_LIMIT),
         code=_code_rules(file, _table(file, document, "code")),
         experiments=_experiment_tables("sweep", _table(file, document, "sweep"), settings.SWEEP)
         | _experiment_tables("tune", _table(file, document, "tune"), settings.TUNE),

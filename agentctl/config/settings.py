@@ -12,6 +12,7 @@ from agentctl.agents.specs import parsers
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.options import AGENT, MACHINE, Option, options_of
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.config.durations import duration
 from agentctl.errors import InputError
 
 Schema = Mapping[str, Option]
@@ -71,6 +72,13 @@ POOL = _schema(
         "Runs at once; one per core if omitted.",
         MACHINE,
     ),
+)
+# These belong to one start of a command, and so are never stored.
+TIME_LIMIT = _schema(
+    max_time=Option(duration, "TIME", "Save and stop after this long, as 2h or 1:30:00.", MACHINE)
+)
+ARRAY = _schema(
+    only=Option(parsers.count(0), "I", "With --resume: just the I-th run, counted from 0.")
 )
 # Of every kind of training, since agentctl.toml serves them all. The first kind's meaning wins.
 TRAIN: Schema = {
@@ -168,6 +176,8 @@ def environment_layers(schema: Schema) -> list[Layer]:
     """A layer for AGENTCTL_STEPS and each like it. `eval` reads those that mean the same to it."""
     if schema is TRAIN:
         names = {key: key for key, option in TRAIN.items() if not option.is_repeatable}
+    elif schema is TIME_LIMIT:
+        names = {key: key for key in schema}
     else:
         names = {"engine": "engine", "device": "device", **EVAL_IN_TRAIN}
     layers = []

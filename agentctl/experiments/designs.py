@@ -34,6 +34,15 @@ class Design:
     settings: Sequence[Setting]
     seeds: Sequence[int]
 
+    @property
+    def run_count(self) -> int:
+        return len(self.settings) * len(self.seeds)
+
+    def narrowed_to(self, index: int) -> Self:
+        """Just one run. They count from 0, through each setting's seeds in turn."""
+        setting, seed = divmod(index, len(self.seeds))
+        return replace(self, settings=[self.settings[setting]], seeds=[self.seeds[seed]])
+
     def to_json(self) -> dict[str, Any]:
         """Each setting as its changes to the first, which keeps a large grid small."""
         base = self.settings[0].spec.to_json()
@@ -67,8 +76,12 @@ def design_sweep(
     observer: Observer,
     *,
     is_remote: bool,
+    is_checked: bool = False,
 ) -> Design:
-    """Resolves and checks each combination. An empty grid gives the seeds of one setting."""
+    """Resolves and checks each combination. An empty grid gives the seeds of one setting.
+
+    If it `is_checked` already, as when a task joins a group, no model is built.
+    """
     grids.refuse_overlap(request.flags, grid)
     if request.env and "env" in grid:
         raise InputError("env is both named and varied. Drop one of the two.")
@@ -80,7 +93,8 @@ def design_sweep(
             plan = replace(request, env=variation.get("env", request.env), flags=flags).plan(
                 workspace
             )
-            check(plan, remarks, is_remote=is_remote)
+            if not is_checked:
+                check(plan, remarks, is_remote=is_remote)
         setting = Setting(variation, plan.spec)
         if (first := settings.setdefault(identifier(plan.spec.to_json()), setting)) is not setting:
             both = f"{grids.describe(first.variation)} and {grids.describe(variation)}"

@@ -1,46 +1,56 @@
 """Runs what is left of a design inside its group, so that starting and resuming are one thing."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.identity import seal_again
 from agentctl.experiments import grids
 from agentctl.experiments.designs import Design, Setting
-from agentctl.experiments.scheduler import Member, Scheduler, is_complete
+from agentctl.experiments.members import find_slots, status_of
+from agentctl.experiments.scheduler import Member, Scheduler
 from agentctl.runs.facts import group_facts
 from agentctl.runs.labels import MAX_NAME_LENGTH, Labels
-from agentctl.runs.plans import Plan
-from agentctl.runs.references import Model, pinned_model
-from agentctl.runs.specs import group_spec, training_spec
+from agentctl.runs.references import pinned_model
+from agentctl.runs.specs import is_complete
 from agentctl.runs.tasks import Task
-from agentctl.store.read.lineage import runs_inside
+from agentctl.store.db.connection import Store
+from agentctl.store.read.names import runs_named
 from agentctl.store.types import Run, RunFacts
-from agentctl.store.write.writer import RunWriter
+from agentctl.store.write.groups import Ending, GroupWriter
+from agentctl.store.write.liveness import mark_lost_runs
 
 
 class OpenGroup:
-    """A group that is running. It ends as finished only if `left` has reached 0."""
+    """A group that this process works in. It ends as finished only if no member is left."""
 
-    def __init__(self, scheduler: Scheduler, facts: RunFacts | Run, left: int = 1) -> None:
-        self.writer = RunWriter(scheduler.store, facts)
-        self.id = self.writer.id
+    def __init__(self, scheduler: Scheduler, writer: GroupWriter, left: int = 1) -> None:
+        self.writer, self.id = writer, writer.id
         # Members that are not complete, and of those the ones that may still become so.
         self.left = self.unended = left
-        self._stop, self._is_open = scheduler.stop, True
+        # Set if other processes make members too, so that only the store knows how they stand.
+        self.read_status: Callable[[], str] | None = None
+        self._store, self._stop, self._is_open = scheduler.store, scheduler.stop, True
 
     def close(self) -> None:
         if not self._is_open:
             return
         self._is_open = False
-        if not self.left or self._stop.is_set():
-            self.writer.end("interrupted" if self.left else "finished")
-        else:
-            self.writer.end("failed", "Some of its runs did not finish.")
+        if self.read_status:
+            mark_lost_runs(self._store)
+        self.writer.leave(self._ending)
+
+    def own_status(self) -> str:
+        """How the members stand that this process had to make."""
+        return "finished" if not self.left else "interrupted" if self._stop.is_set() else "failed"
+
+    def _ending(self) -> Ending:
+        status = (self.read_status or self.own_status)()
+        return status, "Some of its runs did not finish." if status == "failed" else None
 
 
 def experiment_facts(
@@ -58,51 +68,67 @@ def design_facts(design: Design, labels: Labels) -> RunFacts:
     return experiment_facts(labels, [setting.spec for setting in design.settings], design.to_json())
 
 
-def run_design(scheduler: Scheduler, group: OpenGroup, design: Design, experiment_id: str) -> None:
-    """Makes the runs that the group lacks. `experiment_id` is this group, or one around it."""
-    earlier: defaultdict[str | None, list[Run]] = defaultdict(list)
-    for run in runs_inside(scheduler.store, group.id):
-        earlier[run.outer_run].append(run)
-    inner_groups = {
-        grids.describe(variation): run
-        for run in earlier[group.id]
-        if (variation := group_spec(run).variation) is not None
-    }
-    first_input = design.settings[0].spec.model_input
-    model = pinned_model(scheduler.store, first_input) if first_input else None
+def run_design(
+    scheduler: Scheduler,
+    group: OpenGroup,
+    design: Design,
+    experiment_id: str,
+    only: int | None = None,
+) -> None:
+    """Makes the runs that the group lacks, or the one at position `only`.
 
+    `experiment_id` is this group, or one around it.
+    """
+    store = scheduler.store
+
+    def share(opened: OpenGroup, settings: Sequence[Setting]) -> None:
+        if only is not None:
+            part = replace(design, settings=settings)
+            opened.read_status = lambda: status_of(find_slots(store, group.id, part))
+
+    def open_inner(setting: Setting, inner: Run | None, left: int) -> OpenGroup:
+        facts = inner or _setting_facts(setting, group.id, experiment_id)
+        writer = GroupWriter(store, facts, part=only, find=partial(_find_twin, store, facts))
+        opened = OpenGroup(scheduler, writer, left)
+        share(opened, [setting])
+        return opened
+
+    share(group, design.settings)
+    first_input = design.settings[0].spec.model_input
+    model = pinned_model(store, first_input) if first_input else None
     todo = []
-    for setting in design.settings:
-        inner = inner_groups.get(grids.describe(setting.variation))
-        home = group.id if design.kind == "seeds" else inner.id if inner else ""
-        members = list(_members_left(setting, design.seeds, model, earlier[home]))
-        if members:
-            todo.append((setting, inner, members))
+    for setting, grouped in groupby(
+        find_slots(store, group.id, design, only), lambda slot: slot.setting
+    ):
+        slots = list(grouped)
+        inner = slots[0].inner_group
+        if left := [slot for slot in slots if not slot.is_complete]:
+            todo.append((setting, inner, seal_again(setting.spec), left))
         elif inner and inner.status != "finished":
-            # Its runs are all done, and only its status lags behind.
-            OpenGroup(scheduler, inner, left=0).close()
-    group.left = sum(len(members) for _, _, members in todo)
+            # These runs are done, and only its status may lag behind.
+            open_inner(setting, inner, 0).close()
+    group.left = sum(len(slots) for *_, slots in todo)
 
     def start(still_open: ExitStack) -> Iterator[Member]:
-        for setting, inner, members in todo:
+        for setting, inner, planned, slots in todo:
             home = group
             if design.kind == "sweep":
-                facts = inner or _setting_facts(setting, group.id, experiment_id)
-                home = OpenGroup(scheduler, facts, len(members))
+                home = open_inner(setting, inner, len(slots))
                 still_open.callback(home.close)
             labels, provenance = Labels(outer_run=home.id), {"experiment": experiment_id}
-            for member in members:
-                count_member = partial(_count_member, group, home)
-                task = replace(member.task, labels=labels, provenance=provenance)
-                yield replace(member, task=task, when_over=count_member)
+            for slot in slots:
+                task = Task(slot.plan_rest(planned, model), labels, provenance)
+                yield Member(slot.label, task, when_over=partial(_count_member, group, home))
 
     with ExitStack() as still_open:
         scheduler.run(start(still_open), group.left)
 
 
 @contextmanager
-def open_group(scheduler: Scheduler, facts: RunFacts | Run) -> Iterator[OpenGroup]:
-    group = OpenGroup(scheduler, facts)
+def open_group(scheduler: Scheduler, source: RunFacts | GroupWriter) -> Iterator[OpenGroup]:
+    """Opens a group by its facts, or takes over the writer of one that is open."""
+    writer = source if isinstance(source, GroupWriter) else GroupWriter(scheduler.store, source)
+    group = OpenGroup(scheduler, writer)
     try:
         yield group
     finally:
@@ -124,36 +150,9 @@ def _setting_facts(setting: Setting, outer_run: str, experiment_id: str) -> RunF
     return replace(facts, provenance={**facts.provenance, "experiment": experiment_id})
 
 
-def _members_left(
-    setting: Setting, seeds: Sequence[int], model: Model | None, earlier: Sequence[Run]
-) -> Iterator[Member]:
-    planned = seal_again(setting.spec)
-    tries: defaultdict[int | None, list[Run]] = defaultdict(list)
-    for run in reversed(earlier):
-        # Anyone can send a run that claims to be a seed of this group.
-        if _has_plan(run, planned):
-            tries[run.seed].append(run)
-    for seed in seeds:
-        label = f"{grids.describe(setting.variation)} seed {seed}".strip()
-        spec = replace(planned, seed=seed)
-        trained = next((run for run in tries[seed] if run.status == "finished"), None)
-        saved = next(filter(None, map(Model.to_resume, tries[seed])), None)
-        if any(map(is_complete, tries[seed])):
-            continue
-        if trained:
-            yield Member(label, Task(Plan(spec, model)), trained.id)
-        elif saved:
-            rest = replace(spec, model_input=saved.pinned, resume=True)
-            yield Member(label, Task(Plan(rest, saved)))
-        else:
-            yield Member(label, Task(Plan(spec, model)))
-
-
-def _has_plan(run: Run, planned: TrainSpec) -> bool:
-    """Whether a run is of this setting, on any version of the code: a fix undoes no seed."""
-    own = training_spec(run)
-    if own is None or not (own.resume or own.model_input == planned.model_input):
-        return False
-    plans = [spec.without_code() for spec in (own, planned)]
-    first, second = ([s.agent, s.environment, s.steps, s.later_setting] for s in plans)
-    return first == second
+def _find_twin(store: Store, facts: RunFacts) -> Run | None:
+    """The group that another task has just made for the same setting."""
+    named = runs_named(store, facts.name or "")
+    return next(
+        (run for run in named if (run.outer_run, run.spec) == (facts.outer_run, facts.spec)), None
+    )

@@ -1,7 +1,7 @@
 """Starts or resumes an experiment on local workers or on a cluster."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,48 +11,76 @@ from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.scope import current_snapshot
-from agentctl.errors import InputError, RecordingError
+from agentctl.errors import InputError, OutOfTimeError, RecordingError
 from agentctl.experiments.designs import Design, check
 from agentctl.experiments.executors.local import LocalPool
 from agentctl.experiments.executors.messages import Executor, Pool
 from agentctl.experiments.groups import open_group, run_design
+from agentctl.experiments.members import find_slots
 from agentctl.experiments.scheduler import Member, PoolObserver, Scheduler
 from agentctl.experiments.search_spaces import extremes, read_space
-from agentctl.runs.execution import Result
+from agentctl.runs.execution import Result, execute
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan
+from agentctl.runs.specs import is_complete
 from agentctl.runs.tasks import Task
 from agentctl.store.db.connection import Store
-from agentctl.store.errors import StoreError
+from agentctl.store.errors import ClaimedError, StoreError
+from agentctl.store.read.names import runs_named
 from agentctl.store.read.queries import get_run
 from agentctl.store.types import Run, RunFacts
+from agentctl.store.write.groups import GroupWriter
 from agentctl.system.signals import stop_on_signals
+
+
+@dataclass(frozen=True)
+class ExperimentPlan:
+    """The group to open, or to open again, and where its runs are made."""
+
+    group: RunFacts
+    pool: Pool
+    # The position of the one run to make, while other processes may make the rest.
+    only: int | None = None
+    # Whether a new group is refused, with ClaimedError, if its name has been taken meanwhile.
+    has_sole_name: bool = False
 
 
 @dataclass(frozen=True)
 class Outcome:
     run: Run
-    shortfalls: list[Run]
-    signal: int | None
+    shortfalls: Sequence[Run] = ()
+    signal: int | None = None
+    is_out_of_time: bool = False
+    # The run that `only` stands for, once there is one.
+    member: Run | None = None
 
 
-def run_experiment(
-    store: Store, facts: RunFacts | Run, pool: Pool, observer: PoolObserver
-) -> Outcome:
-    """Runs what a group's spec asks for. `facts` describe a new group, or are one to resume."""
-    if isinstance(facts, Run) and facts.status in ("running", "finished"):
-        raise InputError(f"Run {facts.short_id} is {facts.status}, so there is nothing to resume.")
-    carry_out = _procedure(facts.spec)
+def run_experiment(store: Store, plan: ExperimentPlan, observer: PoolObserver) -> Outcome:
+    """Runs what a group's spec asks for, and the group still lacks."""
+    facts, only = plan.group, plan.only
+    carry_out = _procedure(facts.spec, only)
     device = parse_training(facts.spec["base"]).device
-    with _scheduling(store, pool, device, observer) as scheduler:
-        with open_group(scheduler, facts) as group, suppress(KeyboardInterrupt):
-            group.writer.add_code(current_snapshot().files)
+
+    def refuse_namesake() -> None:
+        if plan.has_sole_name and runs_named(store, facts.name or ""):
+            raise ClaimedError(f"Another process has just made {facts.name!r}.")
+
+    with _scheduling(store, plan.pool, device, observer) as scheduler:
+        code, stop = current_snapshot().files, scheduler.stop
+        writer = GroupWriter(store, facts, part=only, code=code, find=refuse_namesake)
+        with open_group(scheduler, writer) as group, suppress(KeyboardInterrupt):
             observer.remark(f"Group {group.id[:8]}")
             try:
                 carry_out(scheduler, group)
             except (StoreError, SpecError) as error:
                 raise RecordingError(f"Group {group.id[:8]} could not go on. {error}") from error
-        return Outcome(get_run(store, group.id), scheduler.shortfalls, scheduler.stop.signal)
+        run, member = get_run(store, group.id), None
+        status = run.status
+        if only is not None:
+            (slot,) = find_slots(store, group.id, Design.from_json(facts.spec), only)
+            member = slot.newest
+            status = group.own_status()
+        return Outcome(run, scheduler.shortfalls, stop.signal, stop.has_timed_out(status), member)
 
 
 def planned_specs(spec: Mapping[str, Any]) -> list[TrainSpec]:
@@ -82,23 +110,28 @@ def run_remotely(
     store: Store, plan: Plan[TrainSpec], labels: Labels, pool: Pool, observer: PoolObserver
 ) -> Result:
     """Makes one training on a cluster, with no group around it."""
+    if plan.trained and is_complete(plan.trained):
+        return execute(store, plan, labels, observer)
     check(plan, observer, is_remote=True)
     over: list[Run] = []
     member = Member(f"seed {plan.spec.seed}", Task(plan, labels), when_over=over.append)
     with _scheduling(store, pool, plan.spec.device, observer) as scheduler:
         scheduler.run(iter([member]), 1)
-    if not over:
-        raise KeyboardInterrupt
-    return Result(over[0], scheduler.stop.signal)
+    stop = scheduler.stop
+    if over:
+        return Result(over[0], stop.signal, stop.has_timed_out(over[0].status))
+    if stop.has_timed_out("interrupted"):
+        raise OutOfTimeError("--max-time ran out before a worker was free.")
+    raise KeyboardInterrupt
 
 
-def _procedure(spec: Mapping[str, Any]) -> Callable[..., None]:
+def _procedure(spec: Mapping[str, Any], only: int | None) -> Callable[..., None]:
     if spec["experiment"] == "tune":
         from agentctl.experiments.search import Search
 
         return Search.from_json(spec).run
     design = Design.from_json(spec)
-    return lambda scheduler, group: run_design(scheduler, group, design, group.id)
+    return lambda scheduler, group: run_design(scheduler, group, design, group.id, only)
 
 
 @contextmanager
@@ -106,7 +139,7 @@ def _scheduling(
     store: Store, pool: Pool, device: str, observer: PoolObserver
 ) -> Iterator[Scheduler]:
     # Ray installs signal handlers when it connects, so ours come after.
-    with closing(_executor(pool, device)) as executor, stop_on_signals() as stop:
+    with closing(_executor(pool, device)) as executor, stop_on_signals(pool.deadline) as stop:
         yield Scheduler(store, executor, observer, stop)
 
 

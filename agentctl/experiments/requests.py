@@ -1,5 +1,6 @@
 """Turns what a user asks of `--seeds`, `sweep`, `tune` or `resume` into an experiment to run."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,14 +12,14 @@ from agentctl.experiments import grids
 from agentctl.experiments.designs import design_sweep
 from agentctl.experiments.executors.messages import Pool
 from agentctl.experiments.groups import design_facts, experiment_facts
-from agentctl.experiments.launcher import names_needing_trust, planned_specs
+from agentctl.experiments.launcher import ExperimentPlan, names_needing_trust, planned_specs
 from agentctl.runs.code import checked_choice, default_for_resume, using_code
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace
-from agentctl.store.types import Run, RunFacts
+from agentctl.store.types import Run
 
 WINNER_SEEDS = (0, 1, 2)
 
@@ -34,32 +35,39 @@ class ExperimentRequest:
     # The name of its table in agentctl.toml.
     table: str | None = None
     ray: str | None = None
-
-
-@dataclass(frozen=True)
-class ExperimentPlan:
-    """The group to open, or to open again, and where its runs are made."""
-
-    group: RunFacts
-    pool: Pool
+    deadline: float = math.inf
+    # The position of the one run to make.
+    only: int | None = None
 
 
 def plan_experiment(
-    workspace: Workspace, request: ExperimentRequest, labels: Labels, observer: Observer
+    workspace: Workspace,
+    request: ExperimentRequest,
+    labels: Labels,
+    observer: Observer,
+    earlier: Run | None = None,
 ) -> ExperimentPlan:
-    """Resolves and checks every setting. Nothing is recorded."""
+    """Resolves and checks every setting. Nothing is recorded.
+
+    `earlier` is the group of an earlier start of the same command, whose seeds are the default.
+    """
     seed = settings.flag_layer({"seed": request.training.flags.get("seed")}, settings.TRAIN).values
     if request.kind != "tune" and seed and request.flags.get("seeds") is not None:
         raise InputError("Choose one of --seed and --seeds.")
     workspace, training, values = _with_table(workspace, request)
-    pool = Pool(values.get("jobs"), request.ray)
+    default_seeds = WINNER_SEEDS if request.kind == "tune" else [0]
+    if earlier:
+        default_seeds = earlier.spec["seeds"]
+        first_seed = planned_specs(earlier.spec)[0].seed
+        workspace = workspace.with_defaults(f"run {earlier.short_id}", seed=first_seed)
+    pool = Pool(values.get("jobs"), request.ray, request.deadline)
     is_remote = pool.ray is not None
     if request.kind == "tune":
         if "trials" not in values:
             raise InputError("Say how many settings to try, as in --trials 30.")
         from agentctl.experiments.search import plan_search
 
-        space, seeds = grids.keyed(values.get("space", ())), values.get("seeds", WINNER_SEEDS)
+        space, seeds = grids.keyed(values.get("space", ())), values.get("seeds", default_seeds)
         search = plan_search(
             workspace, training, space, values["trials"], seeds, observer, is_remote=is_remote
         )
@@ -68,8 +76,11 @@ def plan_experiment(
     grid = grids.read_grid(values.get("grid", ()))
     if request.kind == "sweep" and not grid:
         raise InputError("Say what to vary, as in --grid learning_rate=3e-4,1e-3.")
-    seeds = [*seed.values()] or values.get("seeds") or [values.get("seed", 0)]
-    design = design_sweep(workspace, training, grid, seeds, observer, is_remote=is_remote)
+    default_seeds = [values["seed"]] if "seed" in values else default_seeds
+    seeds = [*seed.values()] or values.get("seeds") or default_seeds
+    design = design_sweep(
+        workspace, training, grid, seeds, observer, is_remote=is_remote, is_checked=bool(earlier)
+    )
     return ExperimentPlan(design_facts(design, labels), pool)
 
 
@@ -84,6 +95,8 @@ def plan_resumed_experiment(
     """`changes` are the flags, by name, that only the resume of a single run takes."""
     if flag := next((name for name, value in changes.items() if value), None):
         raise InputError(f"An experiment goes on as it was planned. Drop --{flag}.")
+    if group.status in ("running", "finished"):
+        raise InputError(f"Run {group.short_id} is {group.status}, so there is nothing to resume.")
     require_trust(group, is_given=workspace.trust, names=names_needing_trust(group.spec))
     with using_code(workspace, group, checked_choice(code, default_for_resume(group))) as remarks:
         # Read now, so that the group keeps the code that it goes on with.

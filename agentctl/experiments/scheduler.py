@@ -22,7 +22,7 @@ from agentctl.experiments.executors.messages import (
     Worker,
 )
 from agentctl.runs.recorder import Observer, Recorder
-from agentctl.runs.specs import plans_evaluation
+from agentctl.runs.specs import is_complete
 from agentctl.runs.tasks import Task
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreError
@@ -41,8 +41,6 @@ class Member:
 
     label: str
     task: Task
-    # A finished learn run that lacks only its evaluation.
-    trained: str | None = None
     # Takes a step and its periodic score.
     should_prune: Callable[[int, float], bool] = lambda step, score: False
     when_over: Callable[[Run], None] = lambda run: None
@@ -73,11 +71,6 @@ class _Attempt:
     is_pruned: bool = False
 
 
-def is_complete(run: Run) -> bool:
-    """Whether a run is trained, and scored if that was asked for."""
-    return run.status == "finished" and bool(run.scored_run or not plans_evaluation(run))
-
-
 class Scheduler:
     """Runs members on an executor's workers, which last from one `run` to the next."""
 
@@ -104,14 +97,12 @@ class Scheduler:
                     if not self._waiting:
                         count -= 1
                         if member := next(members, None):
-                            self._waiting.append(self._first_attempt(member))
+                            first = member.task.first_step(self.store)
+                            self._waiting.append(_Attempt(member, first))
                     if self._waiting:
                         self._assign(self._idle.pop(), self._waiting.popleft())
                 self._listen()
-            for worker, attempt in self._busy.items():
-                worker.ask_to_stop(attempt.run_id)
-            while self._busy:
-                self._listen()
+            self._wind_down()
         finally:
             if self._busy:
                 self._executor.close()
@@ -120,15 +111,30 @@ class Scheduler:
                     attempt.following.close()
                     attempt.recorder.end("interrupted")
 
+    def _wind_down(self) -> None:
+        """Stops the trainings. Unless a signal has come, those that finished are still scored."""
+        asked: set[str] = set()
+
+        def is_spared(attempt: _Attempt) -> bool:
+            return not (attempt.task.is_training or self.stop.is_signalled())
+
+        while True:
+            self._waiting = deque(filter(is_spared, self._waiting))
+            if not (self._waiting or self._busy):
+                return
+            self._start_workers(len(self._waiting) + len(self._busy))
+            while self._idle and self._waiting:
+                self._assign(self._idle.pop(), self._waiting.popleft())
+            for worker, attempt in self._busy.items():
+                if attempt.run_id not in asked and not is_spared(attempt):
+                    asked.add(attempt.run_id)
+                    worker.ask_to_stop(attempt.run_id)
+            self._listen()
+
     def _start_workers(self, tasks: int) -> None:
         have = len(self._starting) + len(self._idle) + len(self._busy)
         for _ in range(min(tasks, self._executor.size) - have):
             self._starting.add(self._executor.start_worker())
-
-    def _first_attempt(self, member: Member) -> _Attempt:
-        task = member.task
-        scoring = member.trained and task.follow_up(self.store, member.trained, "finished")
-        return _Attempt(member, scoring or task)
 
     def _assign(self, worker: Worker, attempt: _Attempt) -> None:
         self._busy[worker] = attempt

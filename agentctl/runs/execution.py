@@ -1,5 +1,6 @@
 """Carries out a plan in this process: builds its job, and records it."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan
 from agentctl.runs.recorder import Observer, record
 from agentctl.runs.references import find_model
-from agentctl.runs.specs import evaluation_spec
+from agentctl.runs.specs import evaluation_spec, is_complete
 from agentctl.runs.tasks import Task
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreError
@@ -29,7 +30,8 @@ MAX_RETRIES = 10
 class Result:
     run: Run
     # The signal that cut the work short, if one did.
-    signal: int | None
+    signal: int | None = None
+    is_out_of_time: bool = False
 
     @property
     def failed_run(self) -> Run | None:
@@ -46,21 +48,32 @@ def check_plan(plan: Plan[Any], observer: Observer) -> Placement:
 
 
 def execute(
-    store: Store, plan: Plan[Any], labels: Labels, observer: Observer, **outputs: Any
+    store: Store,
+    plan: Plan[Any],
+    labels: Labels,
+    observer: Observer,
+    deadline: float = math.inf,
+    **outputs: Any,
 ) -> Result:
     """Makes the plan's run, and after a training its final evaluation.
 
-    `outputs` are what an evaluation writes beside its run: `video`, `trace` and `watchers`.
+    A training stops at the `deadline`, on the clock of `time.monotonic`. `outputs` are what an
+    evaluation writes beside its run: `video`, `trace` and `watchers`.
     """
+    if plan.trained and is_complete(plan.trained):
+        for text in plan.remarks:
+            observer.remark(text)
+        return Result(get_run(store, plan.trained.id))
 
     def start(current: Plan[Any]) -> Result:
         task = Task(current, labels, {}, _evaluation_seed(current), _unscored_run(current))
+        task = task.first_step(store)
         job = _build(task, **outputs)
-        with stop_on_signals() as stop:
+        with stop_on_signals(deadline) as stop:
             run = _record(store, task, job, observer, stop)
             # Its replay buffer can be gigabytes, which the evaluation has no use for.
             del job
-            if not stop.is_set() and (scoring := task.follow_up(store, run.id, run.status)):
+            if not stop.is_signalled() and (scoring := task.follow_up(store, run.id, run.status)):
                 try:
                     job = _build(scoring)
                 except SpecError as error:
@@ -68,7 +81,8 @@ def execute(
                         f"Run {run.short_id} is finished, but could not be evaluated. {error}"
                     ) from error
                 _record(store, scoring, job, observer, stop)
-        return Result(get_run(store, run.id), stop.signal)
+        run = get_run(store, (current.trained or run).id)
+        return Result(run, stop.signal, stop.has_timed_out(run.status))
 
     return _with_newest_checkpoint(store, plan, start)
 
@@ -82,8 +96,9 @@ def _record(store: Store, task: Task, job: Job, observer: Observer, stop: StopRe
         for text in task.plan.remarks:
             observer.remark(text)
         facts = task.facts(job.placement)
+        should_stop = stop.is_set if task.is_training else stop.is_signalled
         return get_run(
-            store, record(store, job, task.plan.spec, facts, observer, stop.is_set, task.scores_run)
+            store, record(store, job, task.plan.spec, facts, observer, should_stop, task.scores_run)
         )
 
 

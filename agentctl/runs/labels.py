@@ -9,8 +9,12 @@ from agentctl.errors import InputError
 from agentctl.runs.references import RunName, find_run
 from agentctl.runs.workspace import enclosing_run
 from agentctl.store.db.connection import Store
+from agentctl.store.types import Run
+from agentctl.store.write.edits import NAME_FROM
 
 OUTER_RUN_VARIABLE = "AGENTCTL_OUTER_RUN"
+# In the provenance of a run that `--resume` began: the name that goes from each part to the next.
+MOVING_NAME = "moving_name"
 MAX_NAME_LENGTH = 250
 MAX_TAG_VALUE_LENGTH = 8000
 
@@ -28,6 +32,11 @@ def make_labels(
     outer = outer or enclosing_run(store) or os.environ.get(OUTER_RUN_VARIABLE)
     outer_run = find_run(store, outer).id if outer else None
     return Labels(None if name is None else checked_name(name), checked_tags(tags or {}), outer_run)
+
+
+def name_provenance(name: str, bearers: Iterable[Run]) -> dict[str, object]:
+    """The provenance of a run that takes this name from its bearers, and will pass it on."""
+    return {MOVING_NAME: name, NAME_FROM: [run.id for run in bearers]}
 
 
 def parse_tags(texts: Iterable[str] | None) -> dict[str, str]:

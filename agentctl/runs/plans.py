@@ -33,6 +33,7 @@ from agentctl.runs.code import (
     unknown_code_remarks,
     using_code,
 )
+from agentctl.runs.labels import MOVING_NAME, Labels, name_provenance
 from agentctl.runs.references import Model, RunName, find_model, pinned_model, resumed_remarks
 from agentctl.runs.specs import is_resume
 from agentctl.runs.trust import require_trust
@@ -53,6 +54,10 @@ class Plan(Generic[Spec]):
     remarks: tuple[str, ...] = ()
     # The run that this one repeats.
     original: Run | None = None
+    # A finished run of this plan, so that at most its evaluation is left.
+    trained: Run | None = None
+    # Added to that of the run.
+    provenance: Mapping[str, object] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,10 @@ class Request:
 
     def plan(self, workspace: Workspace) -> Plan[TrainSpec]:
         return plan_training(workspace, **vars(self))
+
+    def for_first_start(self) -> "Request":
+        """Drops `--code stored` if only a later start of this command will have such code."""
+        return replace(self, code=None) if self.code == STORED and not self.from_run else self
 
 
 def plan_training(
@@ -142,6 +151,16 @@ def plan_resume(
         )
     remarks = model.choice, *on_code, *resumed_remarks(workspace.store, stopped)
     return Plan(spec, model, remarks=remarks)
+
+
+def passing_name_on(
+    stopped: Run, plan: Plan[TrainSpec], labels: Labels
+) -> tuple[Plan[TrainSpec], Labels]:
+    """Gives a resume the name of a run that `--resume` began. Any other name stays where it is."""
+    name = stopped.name
+    if name is None or labels.name or stopped.provenance.get(MOVING_NAME) != name:
+        return plan, labels
+    return replace(plan, provenance=name_provenance(name, [stopped])), replace(labels, name=name)
 
 
 def experiment_home(stopped: Run) -> str | None:
@@ -311,6 +330,7 @@ def _on_parent(model: Model, given: Layer, config: Config) -> list[Layer]:
         read_layer(
             f"run {name}", inherited_by_training(parent), settings.training_schema(type(parent))
         ),
+        *config.lowest,
         *config.topmost,
         given,
     ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.training import Spec, TrainSpec
-from agentctl.store.types import RunFacts
+from agentctl.store.types import Run, RunFacts
 
 _PARSED = "_parsed_spec"
 
@@ -67,3 +67,13 @@ def plans_evaluation(run: RunFacts) -> bool:
     """Whether it is a training that ends with an evaluation."""
     spec = training_spec(run)
     return bool(spec and spec.eval_episodes)
+
+
+def is_complete(run: Run) -> bool:
+    """Whether a run is trained, and scored if that was asked for."""
+    return run.status == "finished" and bool(run.scored_run or not plans_evaluation(run))
+
+
+def has_failed(run: Run) -> bool:
+    """Whether a run, or its final evaluation, has raised."""
+    return (run.evaluation or run).status == "failed"

@@ -14,6 +14,7 @@ from agentctl.agents.specs.training import TrainSpec
 from agentctl.runs.facts import run_facts
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan, plan_final_evaluation
+from agentctl.runs.references import find_model
 from agentctl.store.db.connection import Store
 from agentctl.store.types import RunFacts
 
@@ -30,6 +31,10 @@ class Task:
     scores_run: str | None = None
 
     @property
+    def is_training(self) -> bool:
+        return isinstance(self.plan.spec, TrainSpec)
+
+    @property
     def checkpoint_folder(self) -> Path | None:
         return self.plan.model.checkpoint.path if self.plan.model else None
 
@@ -38,8 +43,19 @@ class Task:
         plan = self.plan
         facts = run_facts(plan.spec, plan.model, placement, self.labels)
         original = {"rerun_of": plan.original.id} if plan.original else {}
-        provenance = {**facts.provenance, **original, **self.provenance, **(worker or {})}
+        own = {**original, **plan.provenance, **self.provenance}
+        provenance = {**facts.provenance, **own, **(worker or {})}
         return replace(facts, provenance=provenance)
+
+    def first_step(self, store: Store) -> "Task":
+        """This task, or just the evaluation if its plan is trained already."""
+        if (trained := self.plan.trained) is None:
+            return self
+        model = find_model(store, trained.id, "final")
+        # By the plan's spec and not the run's, since the device or the code can be others by now.
+        spec = self.plan.spec.evaluation(self.evaluation_seed, model.pinned)
+        plan = Plan(spec, model, remarks=self.plan.remarks)
+        return Task(plan, Labels(outer_run=trained.id), self.provenance, scores_run=trained.id)
 
     def follow_up(self, store: Store, run_id: str, status: str) -> "Task | None":
         """What comes after this task's run has ended: a finished training is evaluated."""

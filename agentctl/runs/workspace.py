@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agentctl.agents.user_code.locations import add_user_folder
@@ -12,6 +12,7 @@ from agentctl.agents.user_code.scope import Scope, entered
 from agentctl.agents.user_code.snapshots import Snapshot
 from agentctl.agents.user_code.stored import running
 from agentctl.config.file import Config, default_store, find_config
+from agentctl.config.settings import Layer
 from agentctl.store.db.connection import Store
 from agentctl.store.write.liveness import mark_lost_runs
 
@@ -48,6 +49,16 @@ class Workspace:
             scope = running(stored) if stored else entered(Scope(self.config.code))
             self._scopes.append(self._resources.enter_context(scope))
         return self._scopes[0]
+
+    @contextmanager
+    def with_code_unchosen(self) -> Iterator["Workspace"]:
+        """A copy whose choice of code ends with the block, for a plan that may be made again."""
+        with ExitStack() as resources:
+            yield replace(self, _resources=resources, _scopes=[])
+
+    def with_defaults(self, source: str, **values: object) -> "Workspace":
+        """A copy in which these training settings apply, unless something else gives them."""
+        return replace(self, config=replace(self.config, lowest=(Layer(source, values),)))
 
 
 @contextmanager

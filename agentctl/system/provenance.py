@@ -19,6 +19,7 @@ from agentctl import __version__
 LIBRARIES = ("stable-baselines3", "gymnasium", "torch", "numpy")
 ENV_LIBRARIES = ("ale-py", "mujoco", "box2d")
 GIT_SECONDS = 5
+SLURM_KEYS = ("slurm_job_id", "slurm_array_job_id", "slurm_array_task_id")
 _NO_GIT = {"git_commit": None, "git_dirty": None}
 
 
@@ -32,6 +33,7 @@ def gather_provenance(packages: Mapping[str, str] | None = None) -> dict[str, An
         "platform": f"{platform.system()} {platform.machine()}",
         "processor": _processor(),
         **_git_state(),
+        **{key: value for key in SLURM_KEYS if (value := os.environ.get(key.upper()))},
         "versions": library_versions(LIBRARIES) | dict(packages or {}),
     }
 

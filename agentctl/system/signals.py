@@ -1,5 +1,6 @@
-"""Turns the first signal into a request to stop, so that a job can save before it ends."""
+"""Turns the first signal, or a deadline, into a request to stop, so that a job can save first."""
 
+import math
 import signal
 import threading
 import time
@@ -12,12 +13,27 @@ ECHO_SECONDS = 1.0
 
 
 class StopRequest:
-    def __init__(self) -> None:
+    def __init__(self, deadline: float = math.inf) -> None:
+        # On the clock of `time.monotonic`.
+        self._deadline = deadline
         self.signal: int | None = None
         self._received_at = 0.0
 
     def is_set(self) -> bool:
+        """Whether a training has to stop."""
+        return self.signal is not None or time.monotonic() >= self._deadline
+
+    def is_signalled(self) -> bool:
+        """Whether an evaluation has to stop. It cannot be resumed, so the deadline spares it."""
         return self.signal is not None
+
+    def has_timed_out(self, status: str) -> bool:
+        """Whether it was the deadline that left some work in this status."""
+        return (
+            status == "interrupted"
+            and not self.is_signalled()
+            and time.monotonic() >= self._deadline
+        )
 
     def receive(self, number: int, frame: FrameType | None) -> None:
         if self.signal is None:
@@ -27,9 +43,9 @@ class StopRequest:
 
 
 @contextmanager
-def stop_on_signals(*, hang_up: bool = True) -> Iterator[StopRequest]:
+def stop_on_signals(deadline: float = math.inf, *, hang_up: bool = True) -> Iterator[StopRequest]:
     """Turns a signal into a request. A second raises KeyboardInterrupt, for an env that hangs."""
-    request = StopRequest()
+    request = StopRequest(deadline)
     numbers = [signal.SIGINT, signal.SIGTERM]
     # Under nohup a hang-up is ignored, and has to stay so.
     if hang_up and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

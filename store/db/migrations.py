@@ -84,6 +84,11 @@ STEPS: dict[int, Step] = {
         AddTable(
             "code_content", "sha256 VARCHAR NOT NULL, content BLOB NOT NULL, PRIMARY KEY (sha256)"
         ),
+        AddTable(
+            "claim",
+            "id VARCHAR NOT NULL, subject VARCHAR NOT NULL, part INTEGER, host VARCHAR NOT NULL, "
+            "heartbeat_at FLOAT NOT NULL, PRIMARY KEY (id)",
+        ),
     ),
 }
 

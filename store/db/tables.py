@@ -191,3 +191,17 @@ class CodeContentRow(Table, table=True):
 
     sha256: str = Field(primary_key=True)
     content: bytes
+
+
+class ClaimRow(Table, table=True):
+    """Work that a process has reserved. It goes when the process is done."""
+
+    __tablename__ = "claim"
+
+    id: str = Field(primary_key=True)
+    # A group's id, or a text of the claimant's choice.
+    subject: str
+    # Which of the subject's runs. NULL stands for all of them.
+    part: int | None = None
+    host: str
+    heartbeat_at: float

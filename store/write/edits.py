@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 
-from sqlalchemy import delete
-from sqlmodel import Session, select
+from sqlalchemy import ColumnElement, delete, update
+from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import CheckpointRow, RunRow, TagRow
@@ -18,6 +18,9 @@ from agentctl.store.records.bodies import seal_opening
 from agentctl.store.types import Run, RunFacts, short_id
 from agentctl.store.write.code import delete_unused_contents
 from agentctl.store.write.summary import end_run
+
+# In a new run's provenance: the ids of the runs that give up their name to it.
+NAME_FROM = "name_from"
 
 
 def new_run_id() -> str:
@@ -49,6 +52,8 @@ def insert_run(session: Session, run_id: str, facts: RunFacts) -> RunRow:
         row.replicate = trainer.replicate
     if facts.type == "learn":
         row.replicate = replicate_of(run_id, facts.seed)
+    if former_bearers := facts.provenance.get(NAME_FROM):
+        _drop_name(session, facts.name, among(RunRow.id, former_bearers))
     seal_opening(row)
     session.add(row)
     session.flush()
@@ -85,6 +90,13 @@ def relabel(
         _set_tags(session, row, tags)
         if name is not None:
             row.name = name or None
+
+
+def move_name(store: Store, name: str, run_id: str) -> None:
+    """Makes this run the only one of that name."""
+    with store.writing() as session:
+        _drop_name(session, name, col(RunRow.id) != run_id)
+        run_row(session, run_id).name = name
 
 
 def delete_runs(
@@ -129,6 +141,11 @@ def _input_checkpoint(session: Session, trainer: RunRow, sha256: str | None) -> 
         name = short_id(trainer.id)
         raise StoreError(f"Run {name} has just replaced that checkpoint. Try again.")
     return checkpoint
+
+
+def _drop_name(session: Session, name: str | None, which: ColumnElement[bool]) -> None:
+    statement = update(RunRow).where(col(RunRow.name) == name, which).values(name=None)
+    session.exec(statement.execution_options(synchronize_session=False))
 
 
 def _set_tags(session: Session, row: RunRow, tags: Mapping[str, str]) -> None:

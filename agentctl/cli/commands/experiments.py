@@ -1,16 +1,17 @@
 """The commands that make many runs: sweep and tune, and train with several seeds."""
 
-import signal
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentctl.cli.exits import exit_if_stopped
 from agentctl.cli.options import Text, option
 from agentctl.cli.output import prints_sent_to_stderr
 from agentctl.cli.settings import Training
 
 if TYPE_CHECKING:
-    from agentctl.experiments.requests import ExperimentPlan
+    from agentctl.experiments.launcher import ExperimentPlan, Outcome
     from agentctl.store.db.connection import Store
 
 Use = Annotated[Text, option("--use", "NAME", "The table of that name in agentctl.toml.")]
@@ -28,42 +29,61 @@ def tune(given: Training, use: Use = None) -> None:
 
 def start_experiment(kind: str, given: Training, table: Text = None) -> None:
     from agentctl.experiments.requests import ExperimentRequest, plan_experiment
+    from agentctl.experiments.requeue.experiments import plan_named, run_named
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents
     from agentctl.views.progress.single import TerminalObserver
     from agentctl.views.reports import experiment
 
-    request = ExperimentRequest(kind, given.request(), given.flags, table, given.ray)
     with open_workspace(given.store, trust=given.trust) as workspace:
-        labels = given.labels(workspace.store)
+        store, deadline = workspace.store, given.deadline(workspace.config)
+        request = ExperimentRequest(
+            kind, given.request(), given.flags, table, given.ray, deadline, given.only()
+        )
+        asked = workspace, request, given.labels(store), TerminalObserver()
         with prints_sent_to_stderr(given.as_json):
-            plan = plan_experiment(workspace, request, labels, TerminalObserver())
+            if given.dry_run:
+                plan = plan_named(*asked) if given.resume else plan_experiment(*asked)
+            elif given.resume:
+                outcome = run_named(*asked, partial(carry_out, store))
+            else:
+                outcome = carry_out(store, plan_experiment(*asked))
         if not given.dry_run:
-            run_and_print(workspace.store, plan, given.as_json)
+            conclude(store, outcome, given.as_json)
         elif given.as_json:
-            documents.print_json({"spec": plan.group.spec})
+            documents.print_json(experiment.dry_run_document(plan.group))
         else:
-            experiment.print_dry_run(plan.group)
+            experiment.print_dry_run(plan.group, plan.only)
 
 
-def run_and_print(store: "Store", plan: "ExperimentPlan", as_json: bool) -> None:
-    from agentctl.analysis.experiment import experiment_results, find_winner
+def carry_out(store: "Store", plan: "ExperimentPlan") -> "Outcome":
     from agentctl.experiments.launcher import run_experiment
-    from agentctl.views import documents, terminal
     from agentctl.views.progress.pool import following_pool
+
+    with following_pool() as observer:
+        return run_experiment(store, plan, observer)
+
+
+def conclude(store: "Store", outcome: "Outcome", as_json: bool) -> None:
+    from agentctl.analysis.experiment import experiment_results, find_winner
+    from agentctl.store.read.lineage import model_chain
+    from agentctl.store.read.queries import get_run
+    from agentctl.views import documents, terminal
     from agentctl.views.reports import experiment
 
-    with prints_sent_to_stderr(as_json), following_pool() as observer:
-        outcome = run_experiment(store, plan.group, plan.pool, observer)
+    group, member = outcome.run, outcome.member and get_run(store, outcome.member.id)
     if as_json:
+        document = experiment.group_document(group, find_winner(store, group))
         documents.print_json(
-            experiment.group_document(outcome.run, find_winner(store, outcome.run))
+            document | ({"member": documents.run_document(member)} if member else {})
         )
+    elif member:
+        terminal.say("")
+        experiment.print_member(group, member, model_chain(store, member.id))
     else:
         terminal.say("")
-        experiment.print_experiment(outcome.run, experiment_results(store, outcome.run))
-    if outcome.signal or outcome.run.status == "interrupted":
-        raise typer.Exit(128 + (outcome.signal or signal.SIGINT))
+        experiment.print_experiment(group, experiment_results(store, group))
+    exit_if_stopped(outcome.signal, is_out_of_time=outcome.is_out_of_time)
     if outcome.shortfalls:
         terminal.say(experiment.shortfall_message(outcome.shortfalls), "error", "bold red")
         raise typer.Exit(1)

@@ -1,6 +1,7 @@
 """The commands that make runs: train, eval, resume and rerun."""
 
 import signal
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,10 +11,12 @@ import typer
 from agentctl.agents.specs.options import ENVIRONMENT
 from agentctl.cli import options
 from agentctl.cli.commands import experiments
+from agentctl.cli.exits import exit_if_stopped
 from agentctl.cli.options import OUTPUT, Text, option, run_option
 from agentctl.cli.output import prints_sent_to_stderr
 from agentctl.cli.settings import Flags, Training, with_flags
 from agentctl.config import settings
+from agentctl.errors import InputError
 
 if TYPE_CHECKING:
     from agentctl.agents.specs.training import TrainSpec
@@ -21,36 +24,39 @@ if TYPE_CHECKING:
     from agentctl.runs.execution import Result
     from agentctl.runs.labels import Labels
     from agentctl.runs.plans import Plan
+    from agentctl.runs.workspace import Workspace
     from agentctl.store.db.connection import Store
 
 
 def train(given: Training) -> None:
     """Train {kind}, then evaluate it."""
     from agentctl.experiments.executors.messages import Pool
-    from agentctl.runs.execution import check_plan
+    from agentctl.experiments.requeue.runs import planned_training
     from agentctl.runs.workspace import open_workspace
-    from agentctl.views import documents
     from agentctl.views.progress.single import TerminalObserver
-    from agentctl.views.runs import plans
 
     if given.flags["seeds"] is not None:
         experiments.start_experiment("seeds", given)
         return
+    if given.only() is not None:
+        raise InputError("--only picks one of several runs. Add --seeds, or drop it.")
     with open_workspace(given.store, trust=given.trust) as workspace:
         labels = given.labels(workspace.store)
-        pool = Pool.from_flags(given.flags["jobs"], given.ray)
-        with prints_sent_to_stderr(given.as_json):
-            plan = given.request().plan(workspace)
-            if given.dry_run:
-                placement = check_plan(plan, TerminalObserver())
-            else:
-                result = _train(workspace.store, plan, labels, pool)
-        if not given.dry_run:
-            _conclude(workspace.store, result, given.as_json)
-        elif given.as_json:
-            documents.print_json(plans.plan_document(plan.spec, plan.sources, placement))
-        else:
-            plans.print_plan(plan.spec, plan.sources, placement)
+        pool = Pool.from_flags(given.flags["jobs"], given.ray, given.deadline(workspace.config))
+        if given.dry_run:
+            _dry_run(workspace, given, labels)
+            return
+        planning = planned_training(
+            workspace,
+            given.request(),
+            labels,
+            pool.deadline,
+            TerminalObserver(),
+            resume=given.resume,
+        )
+        with prints_sent_to_stderr(given.as_json), planning as (plan, labels):
+            result = _train(workspace.store, plan, labels, pool)
+        _conclude(workspace.store, result, given.as_json)
 
 
 @with_flags(*settings.EVAL.values())
@@ -98,7 +104,11 @@ def evaluate(
         _conclude(workspace.store, result, as_json)
 
 
-@with_flags(*(settings.TRAIN[key] for key in settings.RESUME), settings.POOL["jobs"])
+@with_flags(
+    *(settings.TRAIN[key] for key in settings.RESUME),
+    settings.POOL["jobs"],
+    *settings.TIME_LIMIT.values(),
+)
 def resume(
     flags: Flags,
     run: options.RunArgument,
@@ -112,10 +122,11 @@ def resume(
     as_json: options.Json = False,
 ) -> None:
     """Finish a run or an experiment that was interrupted, failed or lost."""
+    started_at = time.monotonic()
     from agentctl.experiments.executors.messages import Pool
     from agentctl.experiments.requests import plan_resumed_experiment
     from agentctl.runs.labels import make_labels, parse_tags
-    from agentctl.runs.plans import experiment_home, plan_resume
+    from agentctl.runs.plans import experiment_home, passing_name_on, plan_resume
     from agentctl.runs.references import find_run
     from agentctl.runs.specs import group_spec
     from agentctl.runs.workspace import open_workspace
@@ -124,21 +135,22 @@ def resume(
     changes = {key: flags[key] for key in settings.RESUME}
     with open_workspace(store, trust=trust) as workspace:
         stopped = find_run(workspace.store, run, last_of_type="learn")
-        pool = Pool.from_flags(flags["jobs"], ray)
+        deadline = workspace.config.deadline(flags["max_time"], started_at)
+        pool = Pool.from_flags(flags["jobs"], ray, deadline)
         if group_spec(stopped).experiment:
             changes |= {"name": name, "tag": tags, "outer": outer}
             with prints_sent_to_stderr(as_json):
                 plan = plan_resumed_experiment(
                     workspace, stopped, changes, pool, code, TerminalObserver()
                 )
-            experiments.run_and_print(workspace.store, plan, as_json)
+                outcome = experiments.carry_out(workspace.store, plan)
+            experiments.conclude(workspace.store, outcome, as_json)
             return
         outer = outer or experiment_home(stopped)
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
-            result = _train(
-                workspace.store, plan_resume(workspace, stopped, changes, code), labels, pool
-            )
+            rest = plan_resume(workspace, stopped, changes, code)
+            result = _train(workspace.store, *passing_name_on(stopped, rest, labels), pool)
         _conclude(workspace.store, result, as_json)
 
 
@@ -180,12 +192,31 @@ def rerun(
     exit_unless_finished(result)
 
 
+def _dry_run(workspace: "Workspace", given: Training, labels: "Labels") -> None:
+    from agentctl.experiments.requeue.runs import plan_named
+    from agentctl.runs.execution import check_plan
+    from agentctl.views import documents
+    from agentctl.views.progress.single import TerminalObserver
+    from agentctl.views.runs import plans
+
+    request = given.request()
+    with prints_sent_to_stderr(given.as_json):
+        plan = (
+            plan_named(workspace, request, labels)[0] if given.resume else request.plan(workspace)
+        )
+        placement = check_plan(plan, TerminalObserver())
+    if given.as_json:
+        documents.print_json(plans.plan_document(plan.spec, plan.sources, placement))
+    else:
+        plans.print_plan(plan.spec, plan.sources, placement)
+
+
 def _train(store: "Store", plan: "Plan[TrainSpec]", labels: "Labels", pool: "Pool") -> "Result":
     from agentctl.runs.execution import execute
     from agentctl.views.progress.single import TerminalObserver
 
     if pool.ray is None:
-        return execute(store, plan, labels, TerminalObserver())
+        return execute(store, plan, labels, TerminalObserver(), pool.deadline)
     from agentctl.experiments.launcher import run_remotely
     from agentctl.views.progress.pool import following_pool
 
@@ -214,5 +245,6 @@ def exit_unless_finished(result: "Result") -> None:
     if failed := result.failed_run:
         terminal.say(report.failure_message(failed), "error", "bold red")
         raise typer.Exit(1)
-    if result.signal or result.run.status == "interrupted":
-        raise typer.Exit(128 + (result.signal or signal.SIGINT))
+    exit_if_stopped(result.signal, is_out_of_time=result.is_out_of_time)
+    if result.run.status == "interrupted":
+        raise typer.Exit(128 + signal.SIGINT)

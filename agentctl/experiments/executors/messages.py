@@ -1,5 +1,6 @@
 """What a driver and its workers say to each other. Only the driver touches the store."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +15,17 @@ from agentctl.config import settings
 
 @dataclass(frozen=True)
 class Pool:
-    """Where the workers are. Without `jobs`, there is one for each core."""
+    """Where the workers are, and until when. Without `jobs`, there is one for each core."""
 
     jobs: int | None = None
     ray: str | None = None
+    # On the clock of `time.monotonic`.
+    deadline: float = math.inf
 
     @classmethod
-    def from_flags(cls, jobs: str | None, ray: str | None) -> "Pool":
-        return cls(settings.flag_layer({"jobs": jobs}, settings.POOL).values.get("jobs"), ray)
+    def from_flags(cls, jobs: str | None, ray: str | None, deadline: float) -> "Pool":
+        given = settings.flag_layer({"jobs": jobs}, settings.POOL).values
+        return cls(given.get("jobs"), ray, deadline)
 
 
 @dataclass(frozen=True)

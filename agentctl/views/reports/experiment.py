@@ -38,6 +38,12 @@ def print_experiment(group: Run, results: ExperimentResults) -> None:
     print_facts(console, [("next", f"agentctl {command} {group.short_id}")])
 
 
+def print_member(group: Run, member: Run, chain: Sequence[Run]) -> None:
+    """Prints the one run that a task of an array has made, below how its group stands."""
+    stdout().print(report.heading(group))
+    report.print_result(member, chain)
+
+
 def print_results(results: ExperimentResults) -> None:
     console = stdout()
     if results.trials:
@@ -58,12 +64,20 @@ def shortfall_message(runs: Sequence[Run]) -> str:
     return f"{formats.counted(len(runs), 'run')} did not finish. {cause}"
 
 
-def print_dry_run(group: RunFacts) -> None:
+def dry_run_document(group: RunFacts) -> dict[str, Any]:
+    if group_spec(group).experiment == "tune":
+        return {"spec": group.spec}
+    from agentctl.experiments.designs import Design
+
+    return {"spec": group.spec, "run_count": Design.from_json(group.spec).run_count}
+
+
+def print_dry_run(group: RunFacts, only: int | None) -> None:
     """Prints what the experiment that this group plans would train."""
     if group_spec(group).experiment == "tune":
         _print_search(group)
     else:
-        _print_design(group)
+        _print_design(group, only)
     stdout().print("\nThis was a dry run. Nothing was recorded.")
 
 
@@ -77,7 +91,7 @@ def _print_search(group: RunFacts) -> None:
     console.print(f"{formats.counted(search.trials, 'trial')}, then the winner on {seeds}.")
 
 
-def _print_design(group: RunFacts) -> None:
+def _print_design(group: RunFacts, only: int | None) -> None:
     # It imports all that plans a run, which `runs show` must not wait for.
     from agentctl.experiments.designs import Design
 
@@ -85,8 +99,13 @@ def _print_design(group: RunFacts) -> None:
     count, seeds = len(design.settings), formats.counted(len(design.seeds), "seed")
     for setting in design.settings[:MAX_SETTINGS_LISTED]:
         console.print(visible_lines(describe(setting.variation)), end="\n" if count > 1 else "")
-    total = formats.counted(count * len(design.seeds), "run")
+    total = formats.counted(design.run_count, "run")
     console.print(f"{formats.counted(count, 'setting')} with {seeds}: {total}.")
+    console.print(f"For a job array, --only takes 0 to {design.run_count - 1}.")
+    if only is not None:
+        one = design.narrowed_to(only)
+        label = f"{describe(one.settings[0].variation)} seed {one.seeds[0]}".strip()
+        console.print(visible_lines(f"Run {only} is {label}."))
 
 
 def _print_trials(trials: Sequence[Run]) -> None:

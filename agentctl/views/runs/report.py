@@ -201,10 +201,14 @@ def _provenance_facts(run: Run) -> list[tuple[str, str]]:
             f"{run.engine}, {facts.get('device')}, {formats.counted(facts['threads'], 'thread')}"
         )
         engine += f" ({facts['engine_reason']})" if facts.get("engine_reason") else ""
+    job = str(facts.get("slurm_job_id", ""))
+    if "slurm_array_task_id" in facts:
+        job += f", task {facts['slurm_array_task_id']} of array {facts.get('slurm_array_job_id')}"
     commit = (facts.get("git_commit") or "")[:12]
     return [
         ("engine", engine),
         ("started", started),
+        ("SLURM job", job),
         ("imported from", SOURCE_NAMES.get(run.source.get("format", ""), "")),
         ("rerun of", short_id(facts.get("rerun_of", ""))),
         ("command", facts.get("command", "")),
