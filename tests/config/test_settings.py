@@ -130,6 +130,8 @@ def test_init_writes_the_repositorys_file_and_its_examples_work(cli):
     assert file.read_bytes() == (ROOT / "agentctl.toml").read_bytes()
     assert "--force" in cli.refusal("init")
     file.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", file.read_text()))
+    Path("assets").mkdir()
+    Path("assets/arm.xml").touch()
     assert cli.json("train", "sb3", "LunarLander-v3", "--dry-run")["spec"]["steps"] == 500_000
     assert cli.json("train", "sb3", "Pendulum-v1", "--dry-run")["spec"]["agent"]["algo"] == "sac"
 
