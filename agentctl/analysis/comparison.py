@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.agents.specs.options import options_of, settings_of
 from agentctl.analysis import estimates
+from agentctl.analysis.objectives import mean_over
 from agentctl.analysis.scores import Cell, Method, gather
 from agentctl.errors import InputError
 from agentctl.runs.code_versions import code_notes
 from agentctl.runs.specs import is_resume, spec_of, training_spec
 from agentctl.store.db.connection import Store
+from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.read.lineage import model_chain
 from agentctl.store.types import Run, short_id
 
@@ -38,6 +41,9 @@ class ComparisonRow:
     settings: Mapping[str, Any]
     training_steps: float
     training_seconds: float
+    # Means over all seeds, whatever the rows are scored by. None unless every seed has one.
+    success_rate: float | None
+    mean_reward: float | None
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class ComparisonTable:
 
     rows: list[ComparisonRow]
     ranges: Mapping[str, ScoreRange]
+    objective: Objective
 
     @property
     def examples(self) -> list[Run]:
@@ -60,23 +67,32 @@ class Comparison:
     code_notes: Mapping[str, str]
 
 
-def compare(store: Store, named: Sequence[Run], ranges: Mapping[str, ScoreRange]) -> Comparison:
+def compare(
+    store: Store,
+    named: Sequence[Run],
+    ranges: Mapping[str, ScoreRange],
+    objective: Objective = BY_REWARD,
+) -> Comparison:
     by_protocols: defaultdict[tuple[str | None, ...], dict[str, Method]] = defaultdict(dict)
     left_out: dict[str, str] = {}
     for run in named:
-        methods, omitted = gather(store, run)
+        methods, omitted = gather(store, run, objective)
         left_out |= omitted
         for method in methods:
             protocols = tuple(cell[0].evaluation.protocol_id for cell in method.cells)
             by_protocols[protocols][method.run.id] = method
-    tables = [_table(store, list(alike.values()), ranges) for alike in by_protocols.values()]
+    tables = [
+        _table(store, list(alike.values()), ranges, objective) for alike in by_protocols.values()
+    ]
     if unused := ranges.keys() - {env for table in tables for env in table.ranges}:
         raise InputError(f"--range names {min(unused)}, and no row here spans it and another env.")
     examples = [run for table in tables for run in table.examples]
     return Comparison(tables, left_out, code_notes(store, examples))
 
 
-def _table(store: Store, methods: list[Method], given: Mapping[str, ScoreRange]) -> ComparisonTable:
+def _table(
+    store: Store, methods: list[Method], given: Mapping[str, ScoreRange], objective: Objective
+) -> ComparisonTable:
     envs = [cell[0].evaluation.env or "" for cell in methods[0].cells]
     strata = [[np.array([s.value for s in cell]) for cell in method.cells] for method in methods]
     ranges = {}
@@ -87,13 +103,17 @@ def _table(store: Store, methods: list[Method], given: Mapping[str, ScoreRange])
             by_env[index] = estimates.normalised(by_env[index], *ranges[env])
 
     iqms = list(map(estimates.interquartile_mean, strata))
-    rivals = sorted(range(len(strata)), key=lambda index: -iqms[index])[:MAX_RIVALS]
+    rivals = sorted(range(len(strata)), key=lambda index: -objective.score(iqms[index]))[
+        :MAX_RIVALS
+    ]
+    turned = [[-scores for scores in own] if objective.lower_is_better else own for own in strata]
     settings = _differing([_settings(method.cells) for method in methods])
     rows = []
     for index, (method, own) in enumerate(zip(methods, strata, strict=True)):
         scores = [score for cell in method.cells for score in cell]
+        evaluations = [score.evaluation for score in scores]
         beats = {
-            methods[rival].run.id: estimates.chance_to_beat(own, strata[rival])
+            methods[rival].run.id: estimates.chance_to_beat(turned[index], turned[rival])
             for rival in rivals
             if rival != index
         }
@@ -110,9 +130,12 @@ def _table(store: Store, methods: list[Method], given: Mapping[str, ScoreRange])
                 settings=settings[index],
                 training_steps=fmean(score.evaluation.prior_step_count for score in scores),
                 training_seconds=fmean(_seconds(store, score.model) for score in scores),
+                success_rate=mean_over(evaluations, SUCCESS_RATE),
+                # Rewards of different envs have no common scale.
+                mean_reward=mean_over(evaluations, MEAN_REWARD) if len(envs) == 1 else None,
             )
         )
-    return ComparisonTable(rows, ranges)
+    return ComparisonTable(rows, ranges, objective)
 
 
 def _seconds(store: Store, model: Run | None) -> float:

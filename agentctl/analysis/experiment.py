@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from agentctl.agents.specs.objectives import Objective
 from agentctl.analysis.comparison import Comparison, compare
+from agentctl.analysis.objectives import objective_of
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import runs_inside
@@ -17,12 +19,15 @@ class ExperimentResults:
     trials: list[Run]
     winner: Run | None
     comparison: Comparison
+    objective: Objective
 
 
 def experiment_results(store: Store, group: Run) -> ExperimentResults:
     inside = runs_inside(store, group.id)
     trials = [run for run in inside if run.type == "learn" and "trial" in run.provenance]
-    return ExperimentResults(trials, _winner(inside), compare(store, [group], {}))
+    objective = objective_of(group)
+    comparison = compare(store, [group], {}, objective)
+    return ExperimentResults(trials, _winner(inside), comparison, objective)
 
 
 def find_winner(store: Store, group: Run) -> Run | None:

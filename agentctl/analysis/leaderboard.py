@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
+from agentctl.agents.specs.objectives import BY_REWARD, Objective
+from agentctl.analysis.objectives import mean_over, reducer_note
 from agentctl.runs.code_versions import code_notes, superseded_by
 from agentctl.runs.specs import is_resume
 from agentctl.store.db.connection import Store
 from agentctl.store.read.leaderboards import leaderboards
 from agentctl.store.read.queries import get_runs
-from agentctl.store.types import Board, Run
+from agentctl.store.types import SUMMARY_METRICS, Board, Run
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,22 @@ class Ranking:
     entries: list[Entry]
     # Which version of the env's code it is for, if there are several.
     code_note: str = ""
+    objective: Objective = BY_REWARD
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader has to know before trusting the order."""
+        shown = (run for entry in self.entries for run in entry.seeds)
+        return list(filter(None, [self.code_note, reducer_note(shown, self.objective)]))
 
 
-def rank_settings(store: Store, env: str | None, limit: int | None) -> list[Ranking]:
+def rank_settings(
+    store: Store, env: str | None, limit: int | None, objective: Objective = BY_REWARD
+) -> list[Ranking]:
     """A ranking of at most `limit` entries for each protocol, on one env or on all."""
-    boards = leaderboards(store, env, limit)
+    boards = leaderboards(
+        store, env, limit, metric=objective.key, lower_is_better=objective.lower_is_better
+    )
     models = _models_behind(store, boards)
     examples = [board.example for board in boards]
     notes, superseded = code_notes(store, examples), superseded_by(store, examples)
@@ -52,6 +65,7 @@ def rank_settings(store: Store, env: str | None, limit: int | None) -> list[Rank
             board,
             [_entry(seeds, models) for seeds in board.entries],
             notes.get(board.example.id, ""),
+            objective,
         )
         for board in boards
     ]
@@ -94,15 +108,20 @@ def _pooled(seeds: Sequence[Run]) -> Mapping[str, float]:
     """The metrics over the episodes of all seeds, which played equally many. Costs are per seed."""
     if len(seeds) == 1:
         return seeds[0].metrics
-    values = {key: [run.metrics[key] for run in seeds] for key in seeds[0].metrics}
-    mean = fmean(values["mean_reward"])
+    found = {key: mean_over(seeds, key) for key in seeds[0].metrics}
+    means = {key: value for key, value in found.items() if value is not None}
+    values = {key: [run.metrics[key] for run in seeds] for key in means}
+    mean = means["mean_reward"]
     pairs = zip(values["mean_reward"], values["std_reward"], strict=True)
     return {
         "mean_reward": mean,
-        "std_reward": math.sqrt(fmean(std**2 + (own - mean) ** 2 for own, std in pairs)),
+        "std_reward": math.sqrt(
+            fmean(std * std + (own - mean) * (own - mean) for own, std in pairs)
+        ),
         "median_reward": median(values["median_reward"]),
         "min_reward": min(values["min_reward"]),
         "max_reward": max(values["max_reward"]),
         **{key: sum(values[key]) for key in ("episode_count", "step_count")},
         **{key: round(fmean(values[key])) for key in values if key.startswith("training_")},
+        **{key: means[key] for key in means if key not in SUMMARY_METRICS},
     }

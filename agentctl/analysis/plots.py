@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Sequence
 
-from agentctl.agents.metrics.keys import EVALUATION_RETURN, TRAINING_RETURN
+from agentctl.agents.metrics.keys import EVALUATION_RETURN, PERIODIC, TRAINING_RETURN
 from agentctl.analysis.curves import Curve, group_curves, joined_curves, own_curves
 from agentctl.errors import InputError
 from agentctl.runs.filters import matching_keys
 from agentctl.store.db.connection import Store
+from agentctl.store.measures import is_measure
 from agentctl.store.read.lineage import model_chain, runs_inside
 from agentctl.store.read.queries import get_runs
 from agentctl.store.types import SUMMARY_METRICS, Run
@@ -32,6 +33,7 @@ def plotted_curves(
     runs = list({run.id: run for run in named}.values())
     sources = _runs_with_keys(store, runs, chain=chain)
     keys = list(dict.fromkeys(key for text in wanted for key in matching_keys(sources, text)))
+    keys = _with_periodic(sources, keys)
     if len(keys) > MAX_PLOTS:
         raise InputError(f"That matches {len(keys)} metrics, such as {keys[0]}. Be more exact.")
     keys = keys or _default_keys(sources, REWARD_KEYS, len(REWARD_KEYS))
@@ -72,15 +74,27 @@ def overview_curves(
     return {key: [curve for curve in curves if curve.key == key] for key in keys}
 
 
+def _with_periodic(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
+    """The keys, and after each measure of the env its curve in periodic evaluation."""
+    completed = []
+    for key in keys:
+        has_both = is_measure(key) and any(PERIODIC + key in run.metrics for run in runs)
+        completed += [key, PERIODIC + key] if has_both else [key]
+    return list(dict.fromkeys(completed))
+
+
 def _runs_with_keys(store: Store, runs: Sequence[Run], *, chain: bool) -> list[Run]:
     """The runs, and enough of those behind and inside them to know every key they can plot."""
     behind = [link for run in runs if chain for link in model_chain(store, run.id)]
     inside = [
         member for run in runs if run.type == "group" for member in runs_inside(store, run.id)
     ]
-    # Our own runs of one algorithm have the same keys. Another tool's can have any.
+    # Our own runs of one algorithm and with the same measures have the same keys. Another tool's
+    # can have any.
     alike = {
-        run.id if run.source else run.algo: run for run in inside if run.checkpoints or run.source
+        run.id if run.source else (run.algo, *run.metrics): run
+        for run in inside
+        if run.checkpoints or run.source
     }
     others = get_runs(store, [run.id for run in (*behind, *alike.values())], all_metrics=True)
     return [*runs, *others.values()]

@@ -1,15 +1,17 @@
 """Finds the scores behind a run or a group, and sorts them into settings, one score per seed."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
+from agentctl.analysis.objectives import finite_value
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
+from agentctl.store.measures import is_measure
 from agentctl.store.read.lineage import runs_inside
 from agentctl.store.read.queries import get_runs
-from agentctl.store.types import Run
+from agentctl.store.types import SUMMARY_METRICS, Run
 
 
 @dataclass(frozen=True)
@@ -17,10 +19,7 @@ class Score:
     evaluation: Run
     # None for a baseline.
     model: Run | None
-
-    @property
-    def value(self) -> float:
-        return self.evaluation.metrics["mean_reward"]
+    value: float
 
 
 # The seeds of one setting under one protocol.
@@ -35,7 +34,9 @@ class Method:
     cells: list[Cell]
 
 
-def gather(store: Store, named: Run) -> tuple[list[Method], dict[str, str]]:
+def gather(
+    store: Store, named: Run, objective: Objective = BY_REWARD
+) -> tuple[list[Method], dict[str, str]]:
     """The methods that a run or a group holds, and the runs left out, each with the reason."""
     runs = {run.id: run for run in runs_inside(store, named.id)} if named.type == "group" else {}
     runs[named.id] = named
@@ -52,6 +53,9 @@ def gather(store: Store, named: Run) -> tuple[list[Method], dict[str, str]]:
         else:
             left_out[run.id] = "not evaluated"
     models = get_runs(store, {run.model_input_run or "" for run in evaluations.values()})
+    key = objective.key
+    if not (key in SUMMARY_METRICS or is_measure(key)):
+        evaluations = get_runs(store, evaluations, all_metrics=True)
 
     cells: defaultdict[Hashable, dict[Hashable, Score]] = defaultdict(dict)
     for run in sorted(evaluations.values(), key=lambda run: run.created_at):
@@ -60,10 +64,13 @@ def gather(store: Store, named: Run) -> tuple[list[Method], dict[str, str]]:
             left_out[run.id] = f"evaluation {run.status}"
         elif run.protocol_id is None:
             left_out[run.id] = "imported without a protocol"
-        elif not math.isfinite(run.reward if run.reward is not None else math.nan):
-            left_out[(model or run).id] = "reward NaN or infinite"
+        elif key != MEAN_REWARD and key not in run.metrics:
+            left_out[_stand_in(run, model).id] = f"without {key}"
+        elif (value := finite_value(run, objective)) is None:
+            name = "reward" if key == MEAN_REWARD else key
+            left_out[(model or run).id] = f"{name} NaN or infinite"
         else:
-            cells[run.setting_id, run.protocol_id][run.replicate] = Score(run, model)
+            cells[run.setting_id, run.protocol_id][run.replicate] = Score(run, model, value)
     by_seed = [sorted(cell.values(), key=_training_seed) for cell in cells.values()]
     methods = _across_envs(by_seed, runs)
     groups = [named if len(methods) == 1 else _common_group(method, runs) for method in methods]
@@ -117,5 +124,10 @@ def _common_group(cells: Sequence[Cell], runs: Mapping[str, Run]) -> Run:
 
 def _first(cells: Sequence[Cell]) -> Run:
     score = cells[0][0]
-    is_final = score.model and score.model.evaluation == score.evaluation
-    return score.model if score.model and is_final else score.evaluation
+    return _stand_in(score.evaluation, score.model)
+
+
+def _stand_in(evaluation: Run, model: Run | None) -> Run:
+    """The learn run, if this is its final evaluation. Else the evaluation itself."""
+    is_final = model and model.evaluation and model.evaluation.id == evaluation.id
+    return model if model and is_final else evaluation

@@ -9,6 +9,7 @@ from agentctl.agents.metrics.keys import EPISODE_WINDOW
 from agentctl.analysis.curves import Curve, first_step, own_curves
 from agentctl.runs.specs import evaluation_spec, plans_evaluation, training_spec
 from agentctl.store.db.connection import Store
+from agentctl.store.measures import SUCCESS_RATE, measure_statistics
 from agentctl.store.read.queries import get_run
 from agentctl.store.read.series import read_episodes
 from agentctl.store.types import Run
@@ -70,5 +71,7 @@ def _progress(store: Store, run: Run) -> Progress | None:
         done, total = int(run.metrics.get("episode_count", 0)), evaluation.protocol.episodes
     else:
         return None
-    rewards = [episode.reward for episode in read_episodes(store, run.id, last=EPISODE_WINDOW)]
-    return Progress(done, total, steps, sum(rewards) / len(rewards) if rewards else None)
+    recent = read_episodes(store, run.id, last=EPISODE_WINDOW)
+    reward = sum(episode.reward for episode in recent) / len(recent) if recent else None
+    measures = measure_statistics((episode.info for episode in recent), len(recent))
+    return Progress(done, total, steps, reward, measures.get(SUCCESS_RATE))

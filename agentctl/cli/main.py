@@ -54,7 +54,7 @@ _PANELS: dict[str, dict[str, _Command | _Family]] = {
         ),
         "tune": _Family(
             "Search for good settings.",
-            training_commands(experiments.tune, TUNE["trials"], TUNE["space"]),
+            training_commands(experiments.tune, TUNE["trials"], TUNE["space"], TUNE["metric"]),
         ),
         "summarize": summarize.summarize,
     },

@@ -10,6 +10,7 @@ from agentctl.agents.errors import SpecError, did_you_mean
 from agentctl.agents.jobs.kinds import TRAINING_KINDS
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.objectives import parse_objective
 from agentctl.agents.specs.options import AGENT, MACHINE, Option, options_of
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.config.durations import duration
@@ -100,6 +101,11 @@ TUNE: Schema = {
     **_EXPERIMENT,
     **_schema(
         trials=Option(parsers.count(1, MAX_RUNS), "N", "How many settings to try."),
+        metric=Option(
+            lambda value: str(parse_objective(value)),
+            "KEY[:min]",
+            "Rank trials by it, as success_rate or info/cost:min.",
+        ),
         space=Option(
             _varied, "KEY=RANGE", "As 'gamma=uniform(0.9,1)' or gamma=0.9,1.", is_repeatable=True
         ),

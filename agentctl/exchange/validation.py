@@ -5,13 +5,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.literals import from_json_value
+from agentctl.agents.specs.objectives import parse_objective
 from agentctl.errors import InputError
 from agentctl.runs.trust import names_needing_trust
 from agentctl.store.transfer.portable import PortableRun
@@ -50,6 +51,7 @@ class _GroupSpec(BaseModel):
     experiment: str = ""
     variation: dict[str, str] = {}
     config: str = ""
+    metric: Annotated[str, AfterValidator(lambda text: str(parse_objective(text)))] = ""
 
 
 @contextmanager

@@ -19,6 +19,7 @@ def config_text(spec: TrainSpec) -> str:
         "n_envs": agent.n_envs,
         "connectors": list(agent.connectors),
         "wrappers": list(env.wrappers),
+        "info": list(spec.info),
         "env_args": [f"{key}={value!r}" for key, value in env.args.items()],
     }
     defaults = resolve_hyperparameters(agent.algo_name, agent.policy, {})

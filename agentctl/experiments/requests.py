@@ -30,7 +30,7 @@ class ExperimentRequest:
 
     kind: str
     training: Request
-    # The experiment's own flags as they were given: seeds, jobs, grid, space and trials.
+    # The experiment's own flags as they were given: seeds, jobs, grid, space, trials and metric.
     flags: Mapping[str, Any]
     # The name of its table in agentctl.toml.
     table: str | None = None
@@ -69,7 +69,14 @@ def plan_experiment(
 
         space, seeds = grids.keyed(values.get("space", ())), values.get("seeds", default_seeds)
         search = plan_search(
-            workspace, training, space, values["trials"], seeds, observer, is_remote=is_remote
+            workspace,
+            training,
+            space,
+            values["trials"],
+            seeds,
+            observer,
+            is_remote=is_remote,
+            metric=values.get("metric"),
         )
         return ExperimentPlan(experiment_facts(labels, [search.base], search.to_json()), pool)
 
@@ -114,7 +121,7 @@ def _with_table(
     layer = settings.Layer("", {})
     if request.kind != "seeds":
         layer = workspace.config.experiment(request.kind, request.table)
-    counts = {key: request.flags.get(key) for key in ("trials", "seeds", "jobs")}
+    counts = {key: request.flags.get(key) for key in ("trials", "metric", "seeds", "jobs")}
     varied = {
         key: grids.flag_pairs(f"--{key}", texts)
         for key in ("grid", "space")

@@ -44,6 +44,8 @@ class Member:
     # Takes a step and its periodic score.
     should_prune: Callable[[int, float], bool] = lambda step, score: False
     when_over: Callable[[Run], None] = lambda run: None
+    # The metric that is its periodic score.
+    score_key: str = EVALUATION_RETURN
 
 
 class PoolObserver(Observer):
@@ -180,7 +182,7 @@ class Scheduler:
         attempt.recorder.emit(event)
         attempt.show(event)
         if isinstance(event, events.MetricsReported) and not attempt.is_pruned:
-            score = event.values.get(EVALUATION_RETURN)
+            score = event.values.get(attempt.member.score_key)
             if score is not None and attempt.member.should_prune(event.step, score):
                 attempt.is_pruned = True
                 worker.ask_to_stop(attempt.run_id)

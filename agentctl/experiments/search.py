@@ -3,19 +3,21 @@
 The store is the only record: on resuming, the study is rebuilt from the trials' runs.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-from agentctl.agents.errors import SpecError, missing_extra
+from agentctl.agents.errors import SpecError, did_you_mean, missing_extra
 from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_training
-from agentctl.agents.metrics.keys import EVALUATION_RETURN
+from agentctl.agents.metrics.keys import EVALUATION_RETURN, PERIODIC
 from agentctl.agents.specs.evaluation import TUNING_SEED
+from agentctl.agents.specs.info_keys import INFO_PREFIX, SUCCESS_RATE, parse_info_keys
 from agentctl.agents.specs.inheritance import inherited_by_training
+from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective, parse_objective
 from agentctl.agents.specs.stored import refuse_unknown_keys
 from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
+from agentctl.analysis.objectives import finite_value
 from agentctl.analysis.trials import was_pruned
 from agentctl.config import settings
 from agentctl.errors import InputError, RecordingError
@@ -58,8 +60,10 @@ class Search:
     trials: int
     seed: int
     seeds: Sequence[int]
+    objective: Objective = BY_REWARD
 
     def to_json(self) -> dict[str, Any]:
+        metric = {} if self.objective == BY_REWARD else {"metric": str(self.objective)}
         return {
             "base": self.base.to_json(),
             "space": self.space,
@@ -67,13 +71,35 @@ class Search:
             "seed": self.seed,
             "seeds": self.seeds,
             "experiment": "tune",
+            **metric,
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        refuse_unknown_keys(data, ("base", "space", "trials", "seed", "seeds", "experiment"))
-        rest = (data[key] for key in ("space", "trials", "seed", "seeds"))
-        return cls(parse_training(data["base"]), *rest)
+        refuse_unknown_keys(
+            data, ("base", "space", "trials", "seed", "seeds", "experiment", "metric")
+        )
+        space, trials, seed, seeds = (data[key] for key in ("space", "trials", "seed", "seeds"))
+        objective = parse_objective(data.get("metric", MEAN_REWARD))
+        return cls(parse_training(data["base"]), space, trials, seed, seeds, objective)
+
+    @property
+    def periodic_key(self) -> str:
+        """The objective's curve, which the pruner follows."""
+        key = self.objective.key
+        return EVALUATION_RETURN if key == MEAN_REWARD else PERIODIC + key
+
+    def score(self, run: Run) -> float | None:
+        """A trial's result, turned so that higher is better."""
+        value = finite_value(run, self.objective)
+        return None if value is None else self.objective.score(value)
+
+    def state(self, run: Run) -> optuna.trial.TrialState | None:
+        if self.score(run) is not None:
+            return State.COMPLETE
+        if was_pruned(run):
+            return State.PRUNED
+        return State.FAIL if run.status == "failed" or run.scored_run else None
 
     def spec_for(self, variation: grids.Variation) -> TrainSpec:
         schema = settings.training_schema(type(self.base))
@@ -103,10 +129,11 @@ class Search:
         group.left = seeds.left
 
     def _winner_facts(self, runs: Sequence[Run], group: Run) -> RunFacts:
-        scored = [run for run in runs if "trial" in run.provenance and _score(run) is not None]
+        scored = [run for run in runs if "trial" in run.provenance and self.score(run) is not None]
         if not scored:
-            raise RecordingError(f"No trial has a score. See: agentctl runs tree {group.short_id}")
-        best = max(scored, key=lambda run: run.reward or 0.0)
+            what = "a score" if self.objective.key == MEAN_REWARD else self.objective.key
+            raise RecordingError(f"No trial has {what}. See: agentctl runs tree {group.short_id}")
+        best = max(scored, key=lambda run: self.score(run) or 0.0)
         spec = self.spec_for(best.provenance["variation"])
         design = Design("seeds", [Setting({}, spec)], self.seeds)
         name = f"{group.name}-winner" if group.name else "winner"
@@ -127,6 +154,7 @@ def plan_search(
     observer: Observer,
     *,
     is_remote: bool,
+    metric: str | None = None,
 ) -> Search:
     """Checks a search. The default `space` is the algorithm's own, less what flags have fixed."""
     grids.refuse_overlap(request.flags, read_space(space.items()))
@@ -134,6 +162,7 @@ def plan_search(
     base = plan.spec
     if not base.eval_episodes:
         raise InputError("Trials are judged by their evaluation. Drop --eval-episodes 0.")
+    objective = _checked_objective(metric, base)
     if max(seeds) >= FIRST_TRIAL_SEED:
         raise InputError(f"--seeds must be below {FIRST_TRIAL_SEED:,}, where the trials' begin.")
     fixed = settings.flag_layer(request.flags, settings.TRAIN).values.get("set", {})
@@ -141,12 +170,25 @@ def plan_search(
     if not space:
         raise InputError("There is nothing to search. Add --space KEY=A,B.")
     check(plan, observer, is_remote=is_remote)
-    search = Search(base, dict(space), trials, base.seed or 0, list(seeds))
+    search = Search(base, dict(space), trials, base.seed or 0, list(seeds), objective)
     for key, dimension in read_space(space.items()).items():
         for variation in ({key: value} for value in extremes(dimension)):
             with naming(variation):
                 check(Plan(search.spec_for(variation), plan.model), Observer(), is_remote=is_remote)
     return search
+
+
+def _checked_objective(metric: str | None, base: TrainSpec) -> Objective:
+    objective = parse_objective(metric or MEAN_REWARD)
+    key = objective.key
+    known = [MEAN_REWARD, SUCCESS_RATE, *(kept.metric for kept in parse_info_keys(base.info))]
+    if key in known:
+        return objective
+    if key.startswith(INFO_PREFIX):
+        hint = f" Add --info {key.removeprefix(INFO_PREFIX)}, or choose from {', '.join(known)}."
+    else:
+        hint = did_you_mean(key, known, f"Choose from {', '.join(known)}.")
+    raise InputError(f"--metric: the trials will have no {key!r}.{hint}")
 
 
 class _Study:
@@ -167,6 +209,8 @@ class _Study:
             sampler=optuna.samplers.TPESampler(n_startup_trials=OPENING_TRIALS, seed=seed),
             pruner=optuna.pruners.MedianPruner(OPENING_TRIALS, n_warmup_steps=safe),
         )
+        # For each trial that was evaluated, whether its evaluation had the metric.
+        self._is_measured: list[bool] = []
         for run in trials:
             self._restore_trial(run)
 
@@ -174,6 +218,8 @@ class _Study:
         source = self._search.base.model_input
         model = pinned_model(self._store, source) if source else None
         for number in range(self._first_number, self._first_number + count):
+            if len(self._is_measured) >= OPENING_TRIALS and not any(self._is_measured):
+                return  # The env does not report it, and further trials would be wasted too.
             trial = self.optuna.ask(self._distributions)
             variation = {key: _typed(value) for key, value in trial.params.items()}
             try:
@@ -193,6 +239,7 @@ class _Study:
                 Task(Plan(spec, model), Labels(outer_run=self._group.id), provenance, TUNING_SEED),
                 should_prune=partial(self._should_prune, trial),
                 when_over=partial(self._tell, trial),
+                score_key=self._search.periodic_key,
             )
 
     def _milestone(self, step: int) -> int:
@@ -200,38 +247,29 @@ class _Study:
         return step // (self._search.base.eval_every or 1)
 
     def _should_prune(self, trial: optuna.Trial, step: int, score: float) -> bool:
-        trial.report(score, self._milestone(step))
+        trial.report(self._search.objective.score(score), self._milestone(step))
         return step < self._search.base.steps and trial.should_prune()
 
     def _tell(self, trial: optuna.Trial, run: Run) -> None:
-        self.optuna.tell(trial, _score(run), _state(run) or State.FAIL)
+        self.optuna.tell(trial, self._search.score(run), self._search.state(run) or State.FAIL)
+        if run.scored_run:
+            self._is_measured.append(self._search.objective.key in run.scored_run.metrics)
 
     def _restore_trial(self, run: Run) -> None:
         """Adds an earlier trial to the study, unless it was cut short: a new one replaces that."""
-        if state := _state(run):
-            scores = read_series(self._store, run.id, [EVALUATION_RETURN]).get(
-                EVALUATION_RETURN, []
-            )
+        search = self._search
+        if state := search.state(run):
+            key = search.periodic_key
+            points = read_series(self._store, run.id, [key]).get(key, [])
+            scores = [(step, search.objective.score(value)) for step, value in points]
             trial = optuna.trial.create_trial(
                 state=state,
-                value=_score(run),
+                value=search.score(run),
                 params=run.provenance["parameters"],
                 distributions=self._distributions,
                 intermediate_values={self._milestone(step): score for step, score in scores},
             )
             self.optuna.add_trial(trial)
-
-
-def _score(run: Run) -> float | None:
-    return run.reward if run.reward is not None and math.isfinite(run.reward) else None
-
-
-def _state(run: Run) -> optuna.trial.TrialState | None:
-    if _score(run) is not None:
-        return State.COMPLETE
-    if was_pruned(run):
-        return State.PRUNED
-    return State.FAIL if run.status == "failed" or run.scored_run else None
 
 
 def _typed(value: Any) -> str:

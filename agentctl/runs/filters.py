@@ -8,13 +8,25 @@ from agentctl.agents.errors import SpecError, did_you_mean, unknown_choice
 from agentctl.agents.specs.literals import parse_count
 from agentctl.errors import InputError
 from agentctl.store.db.connection import Store
+from agentctl.store.measures import INFO_PREFIX, IS_SUCCESS, SUCCESS_RATE
 from agentctl.store.read import queries
 from agentctl.store.read.queries import Condition, Order, RunFilter
 from agentctl.store.types import RUN_TYPES, STATUSES, SUMMARY_METRICS, Run
 
-_ALIASES = {"steps": "step_count", "episodes": "episode_count", "created_at": "created"}
-_ALWAYS_KNOWN = (*queries.FIELD_KEYS, *queries.REWARD_KEYS, *SUMMARY_METRICS, *_ALIASES)
-_CONDITION = re.compile(r"\s*([^<>=!\s]+)\s*(>=|<=|!=|==|=|>|<)\s*(\S+)\s*")
+_ALIASES = {
+    "steps": "step_count",
+    "episodes": "episode_count",
+    "created_at": "created",
+    INFO_PREFIX + IS_SUCCESS: SUCCESS_RATE,
+}
+_ALWAYS_KNOWN = (
+    *(*queries.FIELD_KEYS, *queries.REWARD_KEYS, *SUMMARY_METRICS, *_ALIASES),
+    *(SUCCESS_RATE, f"training_{SUCCESS_RATE}"),
+)
+# A key of the env's `info` may hold any character, so it reaches up to the last comparison.
+_CONDITION = re.compile(
+    r"\s*([^<>=!\s]+|(?:training_)?info/.*?\S)\s*(>=|<=|!=|==|=|>|<)\s*([^<>=\s]+)\s*"
+)
 TEXT_KEYS = ("name", "env", "algo", "status")
 
 
@@ -52,7 +64,8 @@ def make_order(store: Store, sort: str, reverse: bool) -> Order:
 
 def _known_key(store: Store, text: str) -> str:
     """The key that text stands for. A misspelt one is refused, rather than match no run."""
-    if text in _ALWAYS_KNOWN or (text.isprintable() and queries.has_metric(store, text)):
+    metric = queries.training_metric(text) or text
+    if text in _ALWAYS_KNOWN or (text.isprintable() and queries.has_metric(store, metric)):
         return _ALIASES.get(text, text)
     choices = [*_ALWAYS_KNOWN, *queries.known_values(store, "metric")]
     hint = did_you_mean(text, choices, "`agentctl runs metrics RUN` lists a run's keys.")

@@ -23,6 +23,8 @@ class GroupSpec:
     # For a search's winner: its settings as a table for agentctl.toml, and the trial that won.
     config: str | None = None
     trial_run: str | None = None
+    # For a search: what it ranks by, if that is not the reward.
+    metric: str | None = None
 
 
 def spec_of(run: RunFacts) -> Spec | None:
@@ -54,7 +56,7 @@ def evaluation_spec(run: RunFacts) -> EvalSpec | None:
 
 def group_spec(run: RunFacts) -> GroupSpec:
     stored = run.spec if run.type == "group" else {}
-    return GroupSpec(*map(stored.get, ("experiment", "variation", "config", "trial_run")))
+    return GroupSpec(*map(stored.get, ("experiment", "variation", "config", "trial_run", "metric")))
 
 
 def is_resume(run: RunFacts) -> bool:

@@ -10,8 +10,10 @@ from rich.text import Text
 
 from agentctl.agents.specs.evaluation import TUNING_SEED
 from agentctl.agents.specs.literals import parse_call
+from agentctl.agents.specs.objectives import Objective
 from agentctl.runs.specs import evaluation_spec, spec_of
-from agentctl.store.types import Run, short_id
+from agentctl.store.measures import SUCCESS_RATE
+from agentctl.store.types import REWARD_METRICS, Run, short_id
 
 ABSENT = "–"
 STATUS_STYLES = {
@@ -40,6 +42,35 @@ def reward(value: float | None, like: float | None = None) -> str:
     if 0 < size < 0.01 and like is None:
         return f"{value:.2g}"
     return f"{value:,.{3 if 0 < size < 1 else 2 if 0 < size < 10 else 1}f}"
+
+
+def rate(value: float | None) -> str:
+    """A share in percent. Only none is 0%, and only all is 100%."""
+    if value is None or not math.isfinite(value):
+        return number(value)
+    if 0 < value < 0.01 or 0.99 < value < 1:
+        return f"{min(max(value, 0.001), 0.999):.1%}"
+    return f"{value:.0%}"
+
+
+def success_remark(success_rate: float | None) -> str:
+    """What follows a reward in a line of progress. Empty for an env that reports no success."""
+    return "" if success_rate is None else f", success {rate(success_rate)}"
+
+
+def metric(key: str, value: float | None) -> str:
+    """A value in the way that suits its metric."""
+    if key.endswith(SUCCESS_RATE) and "info/" not in key:
+        return rate(value)
+    return reward(value) if key in REWARD_METRICS else number(value)
+
+
+def metric_header(key: str) -> str:
+    return "success" if key == SUCCESS_RATE else key
+
+
+def ranked_by(objective: Objective) -> str:
+    return f"by {objective.key}, {'lowest' if objective.lower_is_better else 'highest'} first"
 
 
 def mean_and_deviation(metrics: Mapping[str, float]) -> str:

@@ -77,7 +77,7 @@ class Measures:
         listed = ", ".join(others[:MAX_KEYS_LISTED]) + (", …" if others[MAX_KEYS_LISTED:] else "")
         choices = f" The keys with numbers: {listed}." if others else " No key had a number."
         return [
-            f"The env's info has a {kind} under {key!r}, which is not one number."
+            f"In the env's info, {key!r} is of type {kind}, and not one number."
             f"{choices if others else ''}"
             if (kind := self._missing[key])
             else f"{opening} {key!r} in its info.{did_you_mean(key, others)}{choices}"

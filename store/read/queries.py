@@ -11,6 +11,7 @@ from sqlmodel import col, select
 
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import CheckpointRow, RunRow, SeriesRow, TagRow
+from agentctl.store.measures import is_measure
 from agentctl.store.read.rows import among, run_row, snapshots
 from agentctl.store.records.bodies import REFERENCE_PREFIX
 from agentctl.store.types import REWARD_METRICS, SHORT_ID_LENGTH, Run
@@ -155,6 +156,29 @@ def has_metric(store: Store, key: str) -> bool:
         return bool(session.exec(select(exists().where(col(SeriesRow.key) == key))).one())
 
 
+def has_evaluation_metric(store: Store, key: str) -> bool:
+    has_it = exists().where(col(SeriesRow.run) == RunRow.number, col(SeriesRow.key) == key)
+    query = select(RunRow.number).where(RunRow.type == "evaluate", has_it).limit(1)
+    with store.reading() as session:
+        return session.exec(query).first() is not None
+
+
+def evaluation_metrics(store: Store) -> list[str]:
+    """Every key that some evaluate run has, for suggestions."""
+    evaluations = select(RunRow.number).where(RunRow.type == "evaluate")
+    query = select(SeriesRow.key).where(col(SeriesRow.run).in_(evaluations)).distinct()
+    with store.reading() as session:
+        return list(session.exec(query))
+
+
+def training_metric(key: str) -> str | None:
+    """The learn run's own metric that a key such as `training_success_rate` stands for."""
+    if key == "training_reward":
+        return "mean_reward"
+    metric = key.removeprefix("training_")
+    return metric if metric != key and is_measure(metric) else None
+
+
 def _clauses(wanted: RunFilter) -> list[ColumnElement[bool]]:
     clauses = [
         getattr(RunRow, name) == getattr(wanted, name)
@@ -173,12 +197,15 @@ def _clauses(wanted: RunFilter) -> list[ColumnElement[bool]]:
 
 
 def _value_of(key: str) -> Any:
-    """What a sort or filter key stands for. Rewards are those of evaluations unless named so."""
+    """What a sort or filter key stands for.
+
+    Rewards and the env's measures are those of evaluations, unless they are named `training_`.
+    """
     if key in FIELD_KEYS:
         return col(FIELD_KEYS[key])
-    if key == "training_reward":
-        return case((col(RunRow.type) == "learn", _last_value(RunRow.number, "mean_reward")))
-    if key in REWARD_KEYS:
+    if own := training_metric(key):
+        return case((col(RunRow.type) == "learn", _last_value(RunRow.number, own)))
+    if key in REWARD_KEYS or is_measure(key):
         scored = aliased(RunRow)
         is_evaluation = col(RunRow.type) == "evaluate"
         scored_id = case((is_evaluation, col(RunRow.id)), else_=col(RunRow.evaluation_run))

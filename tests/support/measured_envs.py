@@ -1,5 +1,7 @@
 """Envs whose `info` is known in advance."""
 
+import os
+
 import gymnasium as gym
 import numpy as np
 
@@ -33,6 +35,16 @@ class Courier(gym.Env):
             info["is_success"] = is_success
         observation = np.full(1, self.steps, np.float32)
         return observation, float(action), self.steps == 4, False, info
+
+
+class Fickle(Courier):
+    """Takes its toll from a variable, so runs on one env differ. At 2, all episodes succeed."""
+
+    def __init__(self):
+        super().__init__(float(os.environ["FICKLE_TOLL"]))
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=0 if self.toll == 2 else seed)
 
 
 class Lives(gym.Wrapper):

@@ -4,14 +4,16 @@ import math
 from typing import Annotated
 
 from agentctl.cli import options
+from agentctl.cli.commands.runs import Metric
 from agentctl.cli.options import OUTPUT, Texts, option, output_format, switch
 from agentctl.errors import InputError
 
 
 def compare(
     runs: options.RunArguments,
+    metric: Metric = None,
     ranges: Annotated[
-        Texts, option("--range", "ENV=LOW,HIGH", "The rewards that count as 0 and 1 across envs.")
+        Texts, option("--range", "ENV=LOW,HIGH", "The scores that count as 0 and 1 across envs.")
     ] = None,
     store: options.Store = None,
     as_json: options.Json = False,
@@ -20,6 +22,7 @@ def compare(
 ) -> None:
     """Compare groups or runs over their training seeds, with intervals."""
     from agentctl.analysis import comparison
+    from agentctl.analysis.objectives import read_objective
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal
@@ -30,7 +33,9 @@ def compare(
         raise InputError(f"Choose one of --markdown and --{output}.")
     with open_workspace(store) as workspace:
         named = [find_run(workspace.store, name) for name in runs]
-        found = comparison.compare(workspace.store, named, dict(map(_read_range, ranges or ())))
+        objective = read_objective(workspace.store, metric)
+        scales = dict(map(_read_range, ranges or ()))
+        found = comparison.compare(workspace.store, named, scales, objective)
     if not found.tables:
         raise InputError(
             f"There is no finished evaluation to compare. {view.left_out(found)}".strip()
@@ -38,7 +43,8 @@ def compare(
     if output == "json":
         documents.print_json(view.comparison_document(found))
     elif output == "csv":
-        documents.print_csv(view.CSV_COLUMNS, view.row_documents(found))
+        rows = view.row_documents(found)
+        documents.print_csv(view.csv_columns(rows), rows)
     else:
         (view.print_markdown if as_markdown else view.print_comparison)(found)
     if output != "table":

@@ -10,6 +10,9 @@ from agentctl.cli.options import Text, Texts, option, output_format, row_limit, 
 from agentctl.errors import InputError
 
 FILTERS = "Filters"
+Metric = Annotated[
+    Text, option("--metric", "KEY[:min]", "Rank by it, as success_rate or info/cost:min.")
+]
 
 
 def list_runs(
@@ -70,7 +73,7 @@ def list_runs(
         if output == "json":
             documents.print_json([documents.run_document(run, brief=True) for run in runs])
         elif output == "csv":
-            documents.print_csv(listings.RUN_CSV_COLUMNS, map(listings.run_csv_row, runs))
+            documents.print_csv(listings.run_csv_columns(runs), map(listings.run_csv_row, runs))
         elif runs:
             listings.print_runs(runs, extra_keys)
             if len(runs) == max_rows:
@@ -111,7 +114,7 @@ def show(
         elif as_json:
             documents.print_json(documents.run_document(found))
         else:
-            curves = own_curves(workspace.store, found, list(layout.TITLES))
+            curves = own_curves(workspace.store, found, layout.overview_keys(found))
             chain = model_chain(workspace.store, found.id)
             resumed_as = resumption(workspace.store, found)
             report.print_run(found, chain, plots.sparkline_facts(curves), resumed_as)
@@ -188,7 +191,8 @@ def episodes(
     if output == "json":
         documents.print_json([vars(episode) for episode in played])
     elif output == "csv":
-        documents.print_csv(listings.EPISODE_CSV_COLUMNS, map(vars, played))
+        columns = listings.episode_csv_columns(played)
+        documents.print_csv(columns, map(listings.episode_csv_row, played))
     elif played:
         listings.print_episodes(played, "eval" if periodic or found.type != "learn" else "training")
         listings.print_rest(played[0].index, "episode")
@@ -233,6 +237,7 @@ def metrics(
 
 def leaderboard(
     env: Annotated[Text, typer.Argument(metavar="ENV", help="Only this env.")] = None,
+    metric: Metric = None,
     limit: options.Limit = None,
     store: options.Store = None,
     as_json: options.Json = False,
@@ -240,6 +245,7 @@ def leaderboard(
 ) -> None:
     """Rank settings by their evaluations, per env and protocol."""
     from agentctl.analysis.leaderboard import rank_settings
+    from agentctl.analysis.objectives import read_objective
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read import queries
     from agentctl.views import documents, terminal
@@ -248,18 +254,21 @@ def leaderboard(
 
     output = output_format(as_json, as_csv)
     with open_workspace(store) as workspace:
-        rankings = rank_settings(workspace.store, env, row_limit(limit, output, for_tables=10))
+        objective = read_objective(workspace.store, metric)
+        max_rows = row_limit(limit, output, for_tables=10)
+        rankings = rank_settings(workspace.store, env, max_rows, objective)
         envs = [] if rankings else queries.known_values(workspace.store, "env")
     if env and envs and env not in envs:
         raise InputError(f"No run is on {env!r}.{did_you_mean(env, envs)}")
     if output != "table":
         for ranking in rankings:
-            for remark in filter(None, [ranking.code_note, view.left_out(ranking.board)]):
+            for remark in filter(None, [*ranking.notes, view.left_out(ranking)]):
                 terminal.say(f"{ranking.board.env}. {remark}")
     if output == "json":
         documents.print_json(view.board_rows(rankings))
     elif output == "csv":
-        documents.print_csv(view.CSV_COLUMNS, view.board_rows(rankings))
+        rows = view.board_rows(rankings)
+        documents.print_csv(view.csv_columns(rows), rows)
     elif rankings:
         view.print_boards(rankings)
     elif envs:

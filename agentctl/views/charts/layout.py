@@ -9,13 +9,16 @@ from rich.text import Text
 
 from agentctl.agents.metrics import keys
 from agentctl.analysis.curves import Curve, finite_points
-from agentctl.store.types import Series
+from agentctl.store.measures import SUCCESS_RATE, measure_keys
+from agentctl.store.types import Run, Series
 from agentctl.views import formats
 from agentctl.views.terminal import visible
 
 TITLES = {
     keys.TRAINING_RETURN: "training reward",
     keys.EVALUATION_RETURN: "eval reward",
+    SUCCESS_RATE: "training success",
+    keys.EVALUATION_SUCCESS: "eval success",
     "env_runners/episode_len_mean": "episode length",
     "train/loss": "loss",
     "train/critic_loss": "critic loss",
@@ -23,6 +26,12 @@ TITLES = {
 }
 TICKS = 6
 MAX_NAME_LENGTH = 32
+
+
+def overview_keys(run: Run) -> list[str]:
+    """The curves that sum a run up: the usual ones, then those of its `--info` keys."""
+    kept = [key for key in measure_keys([run.metrics]) if key not in TITLES]
+    return [*TITLES, *(prefix + key for key in kept for prefix in ("", keys.PERIODIC))]
 
 
 def panels(curves: Sequence[Curve]) -> list[tuple[str, list[Curve]]]:

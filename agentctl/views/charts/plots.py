@@ -7,7 +7,9 @@ from itertools import cycle
 
 from rich.text import Text
 
+from agentctl.agents.metrics.keys import EVALUATION_SUCCESS, PERIODIC
 from agentctl.analysis.curves import Curve, finite_points
+from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.types import Series
 from agentctl.views import formats
 from agentctl.views.charts.layout import TITLES, legend, panels, thinned, ticks, title
@@ -15,6 +17,7 @@ from agentctl.views.terminal import stdout, visible
 
 PLOT_HEIGHT = 16
 MAX_PLOT_WIDTH = 140
+MAX_TITLE_LENGTH = 24
 _BLOCKS = "▁▂▃▄▅▆▇█"
 _COLOURS = ("cyan", "magenta", "green", "red", "blue", "white")
 # Without colour, only the marker tells curves apart.
@@ -34,13 +37,25 @@ def sparkline_facts(curves: Sequence[Curve]) -> list[tuple[str, str]]:
     """For each curve of more than one point: its title, its shape, and where it began and ended."""
     return [
         (
-            TITLES[curve.key],
+            _short_title(curve.key),
             f"{sparkline(curve.points, 32):32}  "
-            + " → ".join(formats.number(curve.points[end][1]) for end in (0, -1)),
+            + " → ".join(_end_value(curve, end) for end in (0, -1)),
         )
         for curve in curves
         if len(curve.points) > 1
     ]
+
+
+def _short_title(key: str) -> str:
+    label = Text(TITLES.get(key) or key.replace(PERIODIC, "eval ", key.startswith(PERIODIC)))
+    label.truncate(MAX_TITLE_LENGTH, overflow="ellipsis")
+    return label.plain
+
+
+def _end_value(curve: Curve, end: int) -> str:
+    value = curve.points[end][1]
+    is_rate = curve.key in (SUCCESS_RATE, EVALUATION_SUCCESS)
+    return formats.rate(value) if is_rate else formats.number(value)
 
 
 def print_plots(curves: Sequence[Curve]) -> None:

@@ -13,12 +13,14 @@ from rich.text import Text
 from agentctl.agents import events
 from agentctl.analysis.trials import was_pruned
 from agentctl.experiments.scheduler import PoolObserver
+from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.types import Run, RunFacts
 from agentctl.views import formats
 from agentctl.views.progress.single import MAX_GAP_SECONDS, Meter, is_live
 from agentctl.views.terminal import stderr, visible
 
 MAX_ROWS = 16
+BAR_WIDTH = 10
 
 
 class PoolTable(PoolObserver):
@@ -62,7 +64,9 @@ class PoolTable(PoolObserver):
         self._ended += 1
         outcome = Text("pruned", "dim") if was_pruned(run) else formats.status(run)
         if run.scored_run:
-            outcome = Text(f"eval {formats.mean_and_deviation(run.scored_run.metrics)}")
+            metrics = run.scored_run.metrics
+            success = formats.success_remark(metrics.get(SUCCESS_RATE))
+            outcome = Text(f"eval {formats.mean_and_deviation(metrics)}{success}")
         elif run.evaluation:
             outcome.append(f"  evaluation {run.evaluation.status}")
         line = Text.assemble(f"[{self._ended}/{self._expected}] ", (run.short_id, "bold"))
@@ -71,16 +75,18 @@ class PoolTable(PoolObserver):
 
     def __rich__(self) -> Group:
         grid = Table.grid(padding=(0, 2))
+        meters = list(self._meters.items())[:MAX_ROWS]
+        taken = max([50, *(len(meter.brief()) + BAR_WIDTH + 4 for _, meter in meters)])
         grid.add_column(
-            no_wrap=True, overflow="ellipsis", max_width=max(self.console.width - 50, 12)
+            no_wrap=True, overflow="ellipsis", max_width=max(self.console.width - taken, 12)
         )
         grid.add_column()
         grid.add_column(no_wrap=True)
-        for run_id, meter in list(self._meters.items())[:MAX_ROWS]:
+        for run_id, meter in meters:
             if progress := meter.progress:
                 grid.add_row(
                     Text(visible(self._labels.get(run_id, ""))),
-                    ProgressBar(progress.total, progress.done, width=10),
+                    ProgressBar(progress.total, progress.done, width=BAR_WIDTH),
                     Text(meter.brief()),
                 )
         return Group(grid, Text(self._totals(), "dim"))

@@ -67,14 +67,15 @@ class Meter:
         self.progress: events.Progress | None = None
         self._seconds = 0.0
         self.evaluation_reward: float | None = None
+        self.evaluation_success: float | None = None
 
     def take(self, event: events.Event) -> None:
         if isinstance(event, events.Progress):
             self.progress, self._seconds = event, monotonic() - self._began
         elif isinstance(event, events.MetricsReported):
-            self.evaluation_reward = event.values.get(
-                keys.EVALUATION_RETURN, self.evaluation_reward
-            )
+            if keys.EVALUATION_RETURN in event.values:
+                self.evaluation_reward = event.values[keys.EVALUATION_RETURN]
+                self.evaluation_success = event.values.get(keys.EVALUATION_SUCCESS)
         elif isinstance(event, events.Notice):
             with suppress(OSError):
                 say(event.text, "note", "yellow")
@@ -125,5 +126,12 @@ class Meter:
 
     def _rewards(self, progress: events.Progress) -> list[str]:
         own = "recent reward" if self._is_training else "eval reward"
-        rewards = {own: progress.recent_reward, "eval": self.evaluation_reward}
-        return [f"{k} {formats.reward(v)}" for k, v in rewards.items() if v is not None]
+        figures = {
+            own: (progress.recent_reward, progress.success_rate),
+            "eval": (self.evaluation_reward, self.evaluation_success),
+        }
+        return [
+            f"{label} {formats.reward(reward)}{formats.success_remark(success)}"
+            for label, (reward, success) in figures.items()
+            if reward is not None
+        ]

@@ -41,3 +41,4 @@ def _update_meter(meter: Meter, update: RunUpdate) -> None:
     if update.progress:
         meter.take(update.progress)
         meter.evaluation_reward = update.run.metrics.get(keys.EVALUATION_RETURN)
+        meter.evaluation_success = update.run.metrics.get(keys.EVALUATION_SUCCESS)

@@ -2,14 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.text import Text
 
 from agentctl.agents.specs.literals import to_json_value
+from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD
 from agentctl.analysis.comparison import Comparison, ComparisonRow, ComparisonTable
+from agentctl.analysis.objectives import reducer_note
 from agentctl.runs.specs import group_spec
+from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.types import short_id
 from agentctl.views import formats
 from agentctl.views.tables import Column, print_facts, print_table
@@ -29,10 +32,20 @@ _COLUMNS = [
     Column("median", right=True, drop_order=1),
     Column("IQM", right=True),
     Column("95% interval", right=True),
-    Column("beats 1st", right=True, drop_order=2),
-    Column("steps", right=True, drop_order=3),
-    Column("time", right=True, drop_order=4),
+    Column("reward", right=True, drop_order=2),
+    Column("success", right=True),
+    Column("beats 1st", right=True, drop_order=3),
+    Column("steps", right=True, drop_order=4),
+    Column("time", right=True, drop_order=5),
 ]
+# The columns that only some tables have.
+_OPTIONAL_HEADERS = ("reward", "success")
+
+
+def csv_columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """`CSV_COLUMNS`, and after them those that only some rows have."""
+    optional = (SUCCESS_RATE, "metric", MEAN_REWARD)
+    return [*CSV_COLUMNS, *(key for key in optional if any(key in row for row in rows))]
 
 
 def comparison_document(comparison: Comparison) -> dict[str, Any]:
@@ -63,11 +76,23 @@ def row_documents(comparison: Comparison) -> list[dict[str, Any]]:
             "settings": to_json_value(dict(row.settings)),
             "training_step_count": row.training_steps,
             "training_seconds": row.training_seconds,
+            **_optional_keys(row, table),
         }
         for number, table in enumerate(comparison.tables, start=1)
         for best in [_ranked(table)[0].run.id]
         for row in table.rows
     ]
+
+
+def _optional_keys(row: ComparisonRow, table: ComparisonTable) -> dict[str, Any]:
+    success = {} if row.success_rate is None else {SUCCESS_RATE: row.success_rate}
+    if table.objective == BY_REWARD:
+        return success
+    return success | {
+        "metric": table.objective.key,
+        "lower_is_better": table.objective.lower_is_better,
+        MEAN_REWARD: row.mean_reward,
+    }
 
 
 def notes(comparison: Comparison) -> list[str]:
@@ -81,13 +106,16 @@ def notes(comparison: Comparison) -> list[str]:
     if fewest & {2, 3, 4}:
         remarks.append("With fewer than 5 seeds, an interval is usually too narrow.")
     if len(comparison.tables) > 1:
-        remarks.append("The tables differ in env or protocol, so their rewards do not compare.")
+        what = "rewards" if comparison.tables[0].objective.key == MEAN_REWARD else "scores"
+        remarks.append(f"The tables differ in env or protocol, so their {what} do not compare.")
     for number, table in enumerate(comparison.tables, start=1):
         remarks += [
             f"Table {number}, {run.env}: {comparison.code_notes[run.id]}"
             for run in table.examples
             if run.id in comparison.code_notes
         ]
+        shown = (score.evaluation for row in table.rows for cell in row.cells for score in cell)
+        remarks += filter(None, [reducer_note(shown, table.objective)])
     if comparison.left_out:
         remarks.append(left_out(comparison))
     return remarks
@@ -110,7 +138,7 @@ def print_comparison(comparison: Comparison) -> None:
             console.print()
         for title, detail in _headings(table):
             console.print(Text(visible(title), "bold"), Text(visible(detail), "dim"), sep="\n")
-        print_table(console, _COLUMNS, [_cells(row, rows[0]) for row in rows])
+        print_table(console, _COLUMNS, [_cells(row, rows[0], table) for row in rows])
         if any(row.settings for row in rows):
             console.print("\nSettings that differ", style="bold")
             print_facts(console, [(_label(row)[:MAX_LABEL_LENGTH], _settings(row)) for row in rows])
@@ -129,23 +157,30 @@ def print_comparison(comparison: Comparison) -> None:
             ]
             print_table(console, columns, matrix)
     if remarks := notes(comparison):
-        console.print(Text("\n" + "\n".join(remarks), "dim"))
+        console.print(Text("\n" + "\n".join(map(visible, remarks)), "dim"))
 
 
 def print_markdown(comparison: Comparison) -> None:
-    headers = [*(column.header for column in _COLUMNS), "settings that differ"]
-    rules = [*("---:" if column.right else "---" for column in _COLUMNS), "---"]
+    columns = [*_COLUMNS, Column("settings that differ")]
+    headers = [column.header for column in columns]
+    rules = ["---:" if column.right else "---" for column in columns]
     blocks = []
     for table in comparison.tables:
         rows = _ranked(table)
         blocks += [f"**{_escaped(title)}**: {_escaped(more)}" for title, more in _headings(table)]
-        body = [list(map(_escaped, [*_cells(row, rows[0]), _settings(row)])) for row in rows]
-        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in (headers, rules, *body)))
-    print("\n\n".join([*blocks, *notes(comparison)]))
+        body = [list(map(_escaped, [*_cells(row, rows[0], table), _settings(row)])) for row in rows]
+        shown = [
+            index
+            for index, header in enumerate(headers)
+            if header not in _OPTIONAL_HEADERS or any(line[index] for line in body)
+        ]
+        lines = ([line[index] for index in shown] for line in (headers, rules, *body))
+        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
+    print("\n\n".join([*blocks, *map(_escaped, notes(comparison))]))
 
 
 def _ranked(table: ComparisonTable) -> list[ComparisonRow]:
-    return sorted(table.rows, key=lambda row: -row.iqm)
+    return sorted(table.rows, key=lambda row: -table.objective.score(row.iqm))
 
 
 def _headings(table: ComparisonTable) -> Iterator[tuple[str, str]]:
@@ -153,11 +188,16 @@ def _headings(table: ComparisonTable) -> Iterator[tuple[str, str]]:
         scale = ""
         if ends := table.ranges.get(run.env or ""):
             scale = f"; {formats.reward(ends[0])} counts as 0, {formats.reward(ends[1])} as 1"
-        yield formats.env_recipe(run), formats.protocol(run) + scale
+        order = "" if table.objective == BY_REWARD else f" {formats.ranked_by(table.objective)}"
+        yield formats.env_recipe(run) + order, formats.protocol(run) + scale
 
 
-def _cells(row: ComparisonRow, best: ComparisonRow) -> list[str]:
+def _cells(row: ComparisonRow, best: ComparisonRow, table: ComparisonTable) -> list[str]:
+    key = table.objective.key
+
     def figure(value: float) -> str:
+        if key == SUCCESS_RATE and len(row.cells) == 1:
+            return formats.rate(value)
         return formats.reward(value, like=0.5 if len(row.cells) > 1 else best.iqm or None)
 
     return [
@@ -165,6 +205,8 @@ def _cells(row: ComparisonRow, best: ComparisonRow) -> list[str]:
         "+".join(str(len(cell)) for cell in row.cells),
         *map(figure, (row.mean, row.median, row.iqm)),
         " to ".join(map(figure, row.interval)) if row.interval else formats.ABSENT,
+        "" if key == MEAN_REWARD or row.mean_reward is None else formats.reward(row.mean_reward),
+        "" if key == SUCCESS_RATE or row.success_rate is None else formats.rate(row.success_rate),
         _chance(row, best),
         formats.compact(float(f"{row.training_steps:.3g}")),
         formats.duration(row.training_seconds),

@@ -6,7 +6,9 @@ from typing import Any
 
 from rich.text import Text
 
+from agentctl.agents.specs.objectives import BY_REWARD, Objective
 from agentctl.analysis.experiment import ExperimentResults
+from agentctl.analysis.objectives import finite_value
 from agentctl.analysis.trials import was_pruned
 from agentctl.experiments.grids import describe
 from agentctl.runs.specs import group_spec
@@ -47,7 +49,7 @@ def print_member(group: Run, member: Run, chain: Sequence[Run]) -> None:
 def print_results(results: ExperimentResults) -> None:
     console = stdout()
     if results.trials:
-        _print_trials(results.trials)
+        _print_trials(results.trials, results.objective)
     if results.comparison.tables:
         console.print("\nThe winner, on fresh seeds and fresh episodes:" if results.trials else "")
         print_comparison(results.comparison)
@@ -89,6 +91,8 @@ def _print_search(group: RunFacts) -> None:
     seeds = formats.counted(len(search.seeds), "seed")
     print_facts(console, [(key, formats.setting(text)) for key, text in search.space.items()])
     console.print(f"{formats.counted(search.trials, 'trial')}, then the winner on {seeds}.")
+    if search.objective != BY_REWARD:
+        console.print(Text(f"Trials are ranked {formats.ranked_by(search.objective)}."))
 
 
 def _print_design(group: RunFacts, only: int | None) -> None:
@@ -108,22 +112,25 @@ def _print_design(group: RunFacts, only: int | None) -> None:
         console.print(visible_lines(f"Run {only} is {label}."))
 
 
-def _print_trials(trials: Sequence[Run]) -> None:
+def _print_trials(trials: Sequence[Run], objective: Objective) -> None:
     console = stdout()
     states = Counter("pruned" if was_pruned(run) else run.status for run in trials)
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     console.print(f"\n{formats.counted(len(trials), 'trial')}: {counts}")
-    # NaN is the one reward that differs from itself.
-    scored = [run for run in trials if run.reward is not None and run.reward == run.reward]
+    values = [(run, finite_value(run, objective)) for run in trials]
+    scored = [(run, value) for run, value in values if value is not None]
+    scored.sort(key=lambda pair: -objective.score(pair[1]))
     rows = [
         [
             str(run.provenance["trial"]),
             run.short_id,
-            formats.reward(run.reward),
+            formats.metric(objective.key, value),
             describe(run.provenance["variation"]),
         ]
-        for run in sorted(scored, key=lambda run: -(run.reward or 0))[:BEST_TRIALS_SHOWN]
+        for run, value in scored[:BEST_TRIALS_SHOWN]
     ]
     if rows:
-        columns = [Column("trial", right=True), Column("run"), Column("score", right=True)]
+        header = "score" if objective == BY_REWARD else formats.metric_header(objective.key)
+        score = Column(header, right=True, shrink_to=20, fold=True)
+        columns = [Column("trial", right=True), Column("run"), score]
         print_table(console, [*columns, Column("settings", shrink_to=30, fold=True)], rows)

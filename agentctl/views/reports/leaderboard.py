@@ -1,14 +1,17 @@
 """Settings ranked per env and protocol, over their seeds, with what each cost to train."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.text import Text
 
 from agentctl.agents.specs.literals import to_json_value
+from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis.leaderboard import Entry, Ranking
+from agentctl.analysis.objectives import mean_over
 from agentctl.runs.specs import evaluation_spec
-from agentctl.store.types import REWARD_METRICS, Board
+from agentctl.store.measures import SUCCESS_RATE, measure_keys
+from agentctl.store.types import REWARD_METRICS
 from agentctl.views import formats
 from agentctl.views.tables import Column, print_table
 from agentctl.views.terminal import stdout, visible
@@ -19,37 +22,55 @@ CSV_COLUMNS = (
     *("episode_count", "training_step_count", "training_episode_count"),
     *("environment", "protocol"),
 )
-COLUMNS = [
-    Column("#", right=True),
-    Column("model"),
-    Column("name", shrink_to=8, fold=True),
-    Column("algo"),
-    Column("seeds", right=True),
-    Column("eval reward", right=True),
-    Column("worst to best seed", right=True, drop_order=3),
-    Column("train steps", right=True),
-    Column("train episodes", right=True, drop_order=2),
-    Column("started from", drop_order=1),
-    Column("evaluation", drop_order=4),
-]
+MIN_METRIC_WIDTH = 12
+
+
+def board_columns(ranking: Ranking) -> list[Column]:
+    key = ranking.objective.key
+    is_wide = ranking.objective != BY_REWARD or any(
+        SUCCESS_RATE in entry.metrics for entry in ranking.entries
+    )
+    return [
+        Column("#", right=True),
+        Column("model"),
+        Column("name", shrink_to=8, fold=True),
+        Column("algo"),
+        Column("seeds", right=True),
+        Column(formats.metric_header(key), right=True, shrink_to=MIN_METRIC_WIDTH, fold=True),
+        Column("eval reward", right=True),
+        Column("success", right=True, drop_order=0 if key == MEAN_REWARD else 2),
+        Column("worst to best seed", right=True, drop_order=5),
+        Column("train steps", right=True, drop_order=1 if is_wide else 0),
+        Column("train episodes", right=True, drop_order=4),
+        Column("started from", drop_order=3),
+        Column("evaluation", drop_order=6),
+    ]
+
+
+def csv_columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    """`CSV_COLUMNS`, and after them those that only some boards have."""
+    ranked_by = ["metric", "value"] if rows and "metric" in rows[0] else []
+    return [*CSV_COLUMNS, *measure_keys(rows), *ranked_by]
 
 
 def board_rows(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
     """A row of JSON or CSV for each entry."""
     return [
         _entry_document(ranking.board.env, rank, entry)
+        | _objective_document(ranking.objective, entry)
         for ranking in rankings
         for rank, entry in enumerate(ranking.entries, start=1)
     ]
 
 
 def board_cells(ranking: Ranking) -> list[list[str]]:
-    """A row of text for each entry, under `COLUMNS`."""
-    rows = []
+    """A row of text for each entry, under `board_columns`."""
+    rows, key = [], ranking.objective.key
     has_pools = any(len(entry.seeds) > 1 for entry in ranking.entries)
     for rank, entry in enumerate(ranking.entries, start=1):
         best, seeds = entry.best, entry.seeds
-        spread = f"{formats.reward(seeds[-1].reward)} to {formats.reward(best.reward)}"
+        spread = " to ".join(formats.metric(key, run.metrics[key]) for run in (seeds[-1], best))
+        success = entry.metrics.get(SUCCESS_RATE) if key != SUCCESS_RATE else None
         rows.append(
             [
                 str(rank),
@@ -57,7 +78,9 @@ def board_cells(ranking: Ranking) -> list[list[str]]:
                 entry.name or "",
                 best.algo or "",
                 str(len(seeds)) if has_pools else "",
+                "" if key == MEAN_REWARD else formats.metric(key, mean_over(seeds, key)),
                 formats.mean_and_deviation(entry.metrics),
+                "" if success is None else formats.rate(success),
                 spread if len(seeds) > 1 else "",
                 formats.number(entry.metrics.get("training_step_count")),
                 formats.number(entry.metrics.get("training_episode_count")),
@@ -76,22 +99,44 @@ def print_boards(rankings: Sequence[Ranking]) -> None:
             console.print()
         console.print(Text(visible(formats.env_recipe(board.example)), "bold"))
         console.print(Text(formats.protocol(board.example), "dim"))
-        if ranking.code_note:
-            console.print(Text(ranking.code_note, "yellow"))
+        if ranking.objective != BY_REWARD and ranking.entries:
+            console.print(Text(visible(f"Ranked {formats.ranked_by(ranking.objective)}"), "dim"))
+        for note in ranking.notes:
+            console.print(Text(visible(note), "yellow"))
         if ranking.entries:
-            print_table(console, COLUMNS, board_cells(ranking))
-        if omissions := left_out(board):
-            console.print(Text(omissions, "dim"))
+            print_table(console, board_columns(ranking), board_cells(ranking))
+        if omissions := left_out(ranking):
+            console.print(Text(visible(omissions), "dim"))
 
 
-def left_out(board: Board) -> str:
-    counts = {
-        "ranked lower (--limit 0 shows all)": board.ranked_count - len(board.entries),
+def unranked(ranking: Ranking) -> dict[str, int]:
+    """How many seeds have no place on the board, by the reason."""
+    board, key = ranking.board, ranking.objective.key
+    name = "a reward" if key == MEAN_REWARD else key
+    return {
         "unfinished": board.unfinished_count,
-        "with a reward that is NaN or infinite": board.non_finite_count,
+        f"with {name} that is NaN or infinite": board.non_finite_count,
+        f"without {key}": board.unmeasured_count,
     }
+
+
+def left_out(ranking: Ranking) -> str:
+    lower = ranking.board.ranked_count - len(ranking.entries)
+    counts = {"ranked lower (--limit 0 shows all)": lower} | unranked(ranking)
     parts = [f"{count:,} {what}" for what, count in counts.items() if count]
     return f"Left out: {', '.join(parts)}." if parts else ""
+
+
+def _objective_document(objective: Objective, entry: Entry) -> dict[str, Any]:
+    """What an entry was ranked by, if not by reward. Its `scores` stay rewards."""
+    if objective == BY_REWARD:
+        return {}
+    return {
+        "metric": objective.key,
+        "lower_is_better": objective.lower_is_better,
+        "value": mean_over(entry.seeds, objective.key),
+        "values": [run.metrics[objective.key] for run in entry.seeds],
+    }
 
 
 def _entry_document(env: str, rank: int, entry: Entry) -> dict[str, Any]:

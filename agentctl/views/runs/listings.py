@@ -7,6 +7,7 @@ from typing import Any
 from rich.text import Text
 
 from agentctl.runs.references import FIRST_COMMAND
+from agentctl.store.measures import INFO_PREFIX, SUCCESS_RATE, is_measure, measure_keys
 from agentctl.store.types import COUNT_METRICS, REWARD_METRICS, Episode, Run, Series
 from agentctl.views import formats
 from agentctl.views.documents import run_document
@@ -21,6 +22,8 @@ RUN_CSV_COLUMNS = (
     *("training_reward", "tags"),
 )
 EPISODE_CSV_COLUMNS = ("index", "step", "reward", "length", "seed", "ended_by")
+# A longer key goes on in the next line of its header.
+MIN_INFO_WIDTH = 10
 
 
 def print_runs(runs: Sequence[Run], extra_keys: Sequence[str] = ()) -> None:
@@ -36,7 +39,10 @@ def print_runs(runs: Sequence[Run], extra_keys: Sequence[str] = ()) -> None:
         Column("env", shrink_to=11),
         Column("steps", right=True, drop_order=2),
         Column("eval reward", right=True),
-        *(Column(key.rpartition("/")[2], right=True) for key in extra_keys),
+        *(
+            Column(_extra_header(key), right=True, shrink_to=_width(key), fold=True)
+            for key in extra_keys
+        ),
         Column("status"),
         Column("age", right=True, drop_order=3),
         Column("model input", drop_order=5),
@@ -51,7 +57,7 @@ def print_runs(runs: Sequence[Run], extra_keys: Sequence[str] = ()) -> None:
             run.env or "",
             formats.number(run.metrics.get("step_count")) if run.type == "learn" else "",
             formats.reward(run.reward),
-            *(formats.number(_extra_value(run, key)) for key in extra_keys),
+            *(_extra_cell(run, key) for key in extra_keys),
             formats.status(run),
             formats.age(run.created_at),
             formats.model_input(run),
@@ -62,23 +68,49 @@ def print_runs(runs: Sequence[Run], extra_keys: Sequence[str] = ()) -> None:
     print_table(stdout(), columns, rows)
 
 
-def run_csv_row(run: Run) -> dict[str, Any]:
-    """A run under `RUN_CSV_COLUMNS`.
+def run_csv_columns(runs: Sequence[Run]) -> list[str]:
+    """`RUN_CSV_COLUMNS`, and after them the measures that these runs' evaluations have."""
+    scored = (run.scored_run.metrics for run in runs if run.scored_run)
+    return [*RUN_CSV_COLUMNS, *measure_keys(scored)]
 
-    The reward columns are those of the evaluation, as in every table.
+
+def run_csv_row(run: Run) -> dict[str, Any]:
+    """A run under `run_csv_columns`.
+
+    The rewards and the measures are those of the evaluation, as in every table.
     """
     rewards = run.scored_run.metrics if run.scored_run else {}
     return {
         **run_document(run, brief=True),
         **{key: run.metrics.get(key) for key in COUNT_METRICS},
-        **{key: rewards.get(key) for key in REWARD_METRICS},
+        **{key: rewards.get(key) for key in (*REWARD_METRICS, *measure_keys([rewards]))},
         "training_reward": _extra_value(run, "training_reward"),
     }
 
 
+def info_keys(episodes: Sequence[Episode]) -> list[str]:
+    return list(dict.fromkeys(key for episode in episodes for key in episode.info))
+
+
+def episode_csv_columns(episodes: Sequence[Episode]) -> list[str]:
+    return [*EPISODE_CSV_COLUMNS, *(INFO_PREFIX + key for key in info_keys(episodes))]
+
+
+def episode_csv_row(episode: Episode) -> dict[str, Any]:
+    return vars(episode) | {INFO_PREFIX + key: value for key, value in episode.info.items()}
+
+
 def print_episodes(episodes: Sequence[Episode], kind: str) -> None:
-    numeric = ("index", "step", f"{kind} reward", "length", "seed")
-    columns = [*(Column(header, right=True) for header in numeric), Column("ended by")]
+    keys = info_keys(episodes)
+    columns = [
+        Column("index", right=True),
+        Column("step", right=True, drop_order=3 if keys else 0),
+        Column(f"{kind} reward", right=True),
+        Column("length", right=True),
+        Column("seed", right=True, drop_order=2 if keys else 0),
+        Column("ended by", drop_order=1 if keys else 0),
+        *(Column(key, right=True, shrink_to=MIN_INFO_WIDTH, fold=True) for key in keys),
+    ]
     rows = [
         [
             str(episode.index),
@@ -87,6 +119,7 @@ def print_episodes(episodes: Sequence[Episode], kind: str) -> None:
             f"{episode.length:,}",
             "" if episode.seed is None else str(episode.seed),
             episode.ended_by,
+            *(formats.number(episode.info.get(key)) for key in keys),
         ]
         for episode in episodes
     ]
@@ -124,9 +157,35 @@ def print_empty(store_folder: Path) -> None:
     print(f"Make the first with: {FIRST_COMMAND}")
 
 
+def _measure_in(key: str) -> str | None:
+    """The env's measure that a sort or filter key names, in evaluation or in training."""
+    measure = key.removeprefix("training_")
+    return measure if is_measure(measure) else None
+
+
+def _extra_header(key: str) -> str:
+    if measure := _measure_in(key):
+        name = formats.metric_header(measure).removeprefix(INFO_PREFIX)
+        return f"{'eval' if measure == key else 'training'} {name}"
+    return key.rpartition("/")[2]
+
+
+def _width(key: str) -> int | None:
+    """The width that a measure's header may be folded to."""
+    if (measure := _measure_in(key)) == SUCCESS_RATE:
+        return max(map(len, _extra_header(key).split()))
+    return MIN_INFO_WIDTH if measure else None
+
+
+def _extra_cell(run: Run, key: str) -> str:
+    value = _extra_value(run, key)
+    return formats.rate(value) if _measure_in(key) == SUCCESS_RATE else formats.number(value)
+
+
 def _extra_value(run: Run, key: str) -> float | None:
-    if key == "training_reward":
-        return run.metrics.get("mean_reward") if run.type == "learn" else None
-    if key in REWARD_METRICS:
+    own = "mean_reward" if key == "training_reward" else _measure_in(key)
+    if own and own != key:
+        return run.metrics.get(own) if run.type == "learn" else None
+    if key in REWARD_METRICS or is_measure(key):
         return run.scored_run.metrics.get(key) if run.scored_run else None
     return run.seed if key == "seed" else run.metrics.get(key)

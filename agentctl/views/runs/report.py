@@ -10,8 +10,10 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from agentctl.agents.specs.info_keys import parse_info_key
 from agentctl.exchange.formats.table import READABLE
 from agentctl.runs.specs import spec_of, training_spec
+from agentctl.store.measures import SUCCESS_RATE, measure_keys
 from agentctl.store.types import SUMMARY_METRICS, Run, short_id
 from agentctl.views import formats
 from agentctl.views.tables import Cell, Column, print_facts, print_table
@@ -128,6 +130,7 @@ def _print_rewards(console: Console, run: Run) -> None:
                 formats.mean_and_deviation(shown.metrics), "bold" if label == "evaluation" else ""
             ),
             *(formats.reward(shown.metrics.get(f"{k}_reward")) for k in ("median", "min", "max")),
+            formats.rate(shown.metrics[SUCCESS_RATE]) if SUCCESS_RATE in shown.metrics else "",
             formats.number(shown.metrics.get("step_count")),
         ]
         for label, shown in scored
@@ -135,9 +138,29 @@ def _print_rewards(console: Console, run: Run) -> None:
     ]
     if rows:
         console.print()
-        headers = {"episodes": 0, "mean ± std": 0, "median": 1, "min": 0, "max": 0, "steps": 2}
+        headers = {"episodes": 0, "mean ± std": 0, "median": 1, "min": 0, "max": 0}
+        headers |= {"success": 0, "steps": 2}
         columns = [Column(name, right=True, drop_order=order) for name, order in headers.items()]
         print_table(console, [Column("reward in"), *columns], rows)
+    _print_info(console, scored)
+
+
+def _print_info(console: Console, scored: Sequence[tuple[str, Run]]) -> None:
+    """Prints the mean of each key of `--info`, with a column for each labelled run."""
+    keys = [key for key in measure_keys(run.metrics for _, run in scored) if key != SUCCESS_RATE]
+    if not keys:
+        return
+    specs = filter(None, (spec_of(run) for _, run in scored))
+    kept = [parse_info_key(text) for spec in specs for text in spec.info]
+    reducers = {key.metric: key.reducer for key in kept}
+    columns = [Column("mean of", shrink_to=20, fold=True), Column("per episode")]
+    columns += [Column(label, right=True) for label, _ in scored]
+    rows = [
+        [key, reducers.get(key, ""), *(formats.number(run.metrics.get(key)) for _, run in scored)]
+        for key in keys
+    ]
+    console.print()
+    print_table(console, columns, rows)
 
 
 def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, Cell]]:

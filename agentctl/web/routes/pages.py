@@ -9,9 +9,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
 from agentctl.analysis.leaderboard import rank_settings
+from agentctl.analysis.objectives import read_objective
 from agentctl.analysis.plots import overview_curves
 from agentctl.exchange.protocol import API
 from agentctl.store.db.connection import Store
+from agentctl.store.measures import measure_keys
 from agentctl.store.read import queries
 from agentctl.store.read.lineage import parent_id, run_forest
 from agentctl.store.read.series import read_episodes
@@ -20,7 +22,7 @@ from agentctl.views import formats
 from agentctl.views.charts import layout, svg
 from agentctl.views.documents import timestamp
 from agentctl.views.reports import leaderboard
-from agentctl.views.runs import report
+from agentctl.views.runs import listings, report
 from agentctl.web.routes.dependencies import PAGE_SIZE, TheListing, ThePage, TheRun, TheStore
 
 BOARD_ROWS = 10
@@ -48,10 +50,19 @@ def render(
 
 
 @router.get("/")
-def leaderboard_page(store: TheStore, env: str = "") -> HTMLResponse:
-    rankings = rank_settings(store, env or None, PAGE_SIZE if env else BOARD_ROWS)
-    tables = [(ranking, leaderboard.board_cells(ranking)) for ranking in rankings]
-    return render("leaderboard.html", tables=tables, columns=leaderboard.COLUMNS, env=env)
+def leaderboard_page(store: TheStore, env: str = "", metric: str = "") -> HTMLResponse:
+    objective = read_objective(store, metric or None)
+    rankings = rank_settings(store, env or None, PAGE_SIZE if env else BOARD_ROWS, objective)
+    measures = measure_keys(entry.metrics for ranking in rankings for entry in ranking.entries)
+    return render(
+        "leaderboard.html",
+        rankings=rankings,
+        view=leaderboard,
+        env=env,
+        metric=metric,
+        objective=objective,
+        measures=measures,
+    )
 
 
 @router.get("/runs")
@@ -62,9 +73,11 @@ def runs_page(request: Request, listing: TheListing, paging: ThePage) -> HTMLRes
         "type": RUN_TYPES,
         "status": STATUSES,
     }
+    runs = listing.runs(paging.offset, PAGE_SIZE)
     return render(
         "runs.html",
-        runs=listing.runs(paging.offset, PAGE_SIZE),
+        runs=runs,
+        measures=measure_keys(run.scored_run.metrics for run in runs if run.scored_run),
         links=paging.links(listing.count()),
         listing=listing,
         choices=choices,
@@ -77,6 +90,7 @@ def run_page(store: TheStore, found: TheRun) -> HTMLResponse:
     scored = found.evaluation or found
     (root,) = run_forest(store, root_id=found.id)
     tree = list(_rows(_with_ancestors(store, root)))
+    episodes = read_episodes(store, scored.id, last=EPISODE_ROWS)
     return render(
         "run.html",
         run=found,
@@ -87,7 +101,9 @@ def run_page(store: TheStore, found: TheRun) -> HTMLResponse:
         tree=tree[:TREE_ROWS],
         unshown=len(tree[TREE_ROWS:]),
         scored=scored,
-        episodes=read_episodes(store, scored.id, last=EPISODE_ROWS),
+        measures=measure_keys([found.metrics, scored.metrics]),
+        episodes=episodes,
+        info_keys=listings.info_keys(episodes),
         details=report.details(found),
         files={
             saved.name: {file.name for file in saved.path.glob("*")} for saved in found.checkpoints
@@ -107,7 +123,7 @@ def style() -> Response:
 
 
 def _charts(store: Store, run: Run) -> list[svg.Chart]:
-    by_key = overview_curves(store, run, list(layout.TITLES), MAX_CHARTS, MAX_LINES)
+    by_key = overview_curves(store, run, layout.overview_keys(run), MAX_CHARTS, MAX_LINES)
     charts = (svg.chart(layout.TITLES.get(key, key), curves) for key, curves in by_key.items())
     return [chart for chart in charts if chart]
 

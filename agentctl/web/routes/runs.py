@@ -7,6 +7,7 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse
 
 from agentctl.analysis.leaderboard import rank_settings
+from agentctl.analysis.objectives import read_objective
 from agentctl.store.read.series import read_episodes, read_series
 from agentctl.store.records.bodies import REFERENCE_PREFIX, Body, find_record, page_of_records
 from agentctl.views import documents
@@ -53,8 +54,8 @@ def runs(listing: TheListing, paging: ThePage) -> Document:
 def runs_as_csv(listing: TheListing) -> Response:
     """All runs that pass the filters, as `runs list --csv` gives them."""
     text = io.StringIO()
-    rows = map(listings.run_csv_row, listing.runs(0, None))
-    documents.write_csv(text, listings.RUN_CSV_COLUMNS, rows)
+    found = listing.runs(0, None)
+    documents.write_csv(text, listings.run_csv_columns(found), map(listings.run_csv_row, found))
     return Response(text.getvalue(), media_type="text/csv")
 
 
@@ -104,10 +105,13 @@ def checkpoint_file(found: TheRun, sha256: str, file: str) -> FileResponse:
 
 @router.get("/leaderboard/")
 def ranking(
-    store: TheStore, env: Annotated[str, Query(description="Only this env.")] = ""
+    store: TheStore,
+    env: Annotated[str, Query(description="Only this env.")] = "",
+    metric: Annotated[str, Query(description="Rank by it, as success_rate or info/cost:min.")] = "",
 ) -> Document:
     """The first page of each board, as `leaderboard --json` gives it."""
-    return Document(leaderboard.board_rows(rank_settings(store, env or None, PAGE_SIZE)))
+    objective = read_objective(store, metric or None)
+    return Document(leaderboard.board_rows(rank_settings(store, env or None, PAGE_SIZE, objective)))
 
 
 def _component(request: Request, identifier: str, body: Body) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def test_a_missing_key_and_text_get_a_warning_with_the_keys_there_are(cli):
     missing, text = baseline(cli, "--info", "cots", "--info", "phase")["notes"]
     assert missing.startswith("No episode had 'cots' in its info. Did you mean cost?")
     assert "arm.a.b, arm.force, cost, is_success" in missing
-    assert "a str under 'phase'" in text
+    assert "'phase' is of type str" in text
 
 
 def test_a_long_training_is_warned_early_and_once(cli):
