@@ -10,6 +10,9 @@ from agentctl.agents.specs.info_keys import IS_SUCCESS, parse_info_keys
 
 MAX_DEPTH = 8
 MAX_KEYS_NOTED = 200
+# The concrete classes come first, since checking for an abstract one is slow.
+_NUMBERS = (float, int, numbers.Real)
+_MAPPINGS = (dict, Mapping)
 
 
 class InfoTally:
@@ -91,11 +94,8 @@ def as_number(value: Any) -> float | None:
     if value is None or type(value) is float:
         return value
     try:
-        if not isinstance(value, int | float):
-            value = value.item() if hasattr(value, "item") else value
-            if not isinstance(value, numbers.Real):
-                return None
-        return float(value)
+        value = value.item() if hasattr(value, "item") else value
+        return float(value) if isinstance(value, _NUMBERS) else None
     except (OverflowError, RuntimeError, TypeError, ValueError):
         return None
 
@@ -107,7 +107,7 @@ def _look_up(info: Mapping[str, Any], key: str) -> Any:
     dot = key.find(".")
     while dot >= 0:
         inner = info.get(key[:dot])
-        if isinstance(inner, Mapping) and (found := _look_up(inner, key[dot + 1 :])) is not None:
+        if isinstance(inner, _MAPPINGS) and (found := _look_up(inner, key[dot + 1 :])) is not None:
             return found
         dot = key.find(".", dot + 1)
     return None

@@ -131,3 +131,25 @@ def test_infos_travel_in_bundles_and_are_part_of_the_record(cli, store):
     assert cli.portrait(run["id"], "other") == cli.portrait(run["id"])
     sql(store, "UPDATE episode SET info = replace(info, '12.0', '13.0')")
     assert "does not match its record" in cli.run("export", run["id"], "-o", "again.zip").err
+
+
+def test_infos_survive_a_rescue(cli, store):
+    run = baseline(cli, "--info", "cost:sum")
+    before = cli.episodes(run)
+    sql(store, "INSERT INTO tag VALUES (999, 'of a run', 'that is gone')")
+    store.close()
+    cli.json("doctor", "--repair")
+    assert list(store.folder.glob("*.damaged-*"))
+    assert cli.episodes(run) == before
+    cli.text("export", run["id"], "-o", "run.zip")
+
+
+def test_a_resumed_run_goes_on_with_its_open_episode_and_its_curves(cli):
+    flags = ["--wrapper", "resume_envs.Tripwire([20])", "--set", "n_steps=7", "--info", "cost:sum"]
+    command = *quick(COURIER, "a2c", steps=42, episodes=0), *flags
+    stopped = cli.json(*command, status=130)
+    resumed, unbroken = cli.json("resume", stopped["id"]), cli.json(*command)
+    infos = [episode["info"] for run in (stopped, resumed) for episode in cli.episodes(run)]
+    assert infos == [episode["info"] for episode in cli.episodes(unbroken)]
+    assert cli.series(resumed)["success_rate"][-1] == cli.series(unbroken)["success_rate"][-1]
+    assert "Not restored" not in " ".join(resumed["notes"])
