@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from agentctl.agents.errors import SpecError, unknown_choice
 from agentctl.agents.specs.training import Spec
 from agentctl.agents.user_code.locations import module_name
 from agentctl.agents.user_code.scope import Scope
-from agentctl.agents.user_code.snapshots import Snapshot, todays_files, write_files
+from agentctl.agents.user_code.snapshots import CodeRules, Snapshot, todays_files, write_files
 from agentctl.agents.user_code.syntax import fingerprint
 from agentctl.errors import InputError
 from agentctl.runs.specs import spec_of
@@ -84,7 +85,7 @@ def todays_code(workspace: Workspace, run: Run, *, with_new: bool = False) -> di
     """Today's contents of a run's files, and `with_new` of the modules that they now import too."""
     workspace.add_user_folders()
     scope = Scope(workspace.config.code)
-    files = todays_files(run.code, workspace.config.code)
+    files = todays_files(run.code, _rules_for(workspace, run))
     contents = {path: scope.read(path, file) for path, file in files.items()}
     if with_new:
         scope.closure(filter(None, map(module_name, files)))
@@ -155,4 +156,12 @@ def _snapshot(
     spec = spec_of(run)
     files = {path: stored[path] if path in stored else today[path] for path in run.code}
     includes = spec.environment.files if spec else [p for p in files if not p.endswith(".py")]
-    return Snapshot(files, includes, workspace.config.code)
+    return Snapshot(files, includes, _rules_for(workspace, run))
+
+
+def _rules_for(workspace: Workspace, run: Run) -> CodeRules:
+    """With the folders in which the run found modules. An untrusted run could name any."""
+    rules = workspace.config.code
+    roots = run.provenance.get("code_roots", {}) if run.is_trusted else {}
+    project = rules.folder or Path.cwd()
+    return replace(rules, roots={name: (project / root).resolve() for name, root in roots.items()})

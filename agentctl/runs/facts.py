@@ -16,7 +16,7 @@ from agentctl.system.provenance import gather_provenance
 
 
 def group_facts(labels: Labels) -> RunFacts:
-    return RunFacts(type="group", provenance=gather_provenance(), **asdict(labels))
+    return RunFacts(type="group", provenance=gather_provenance() | _code_roots(), **asdict(labels))
 
 
 def run_facts(spec: Spec, model: Model | None, placement: Placement, labels: Labels) -> RunFacts:
@@ -67,10 +67,15 @@ def _scored_setting(spec: EvalSpec, model: Model | None) -> Any:
     return _setting_of(model) if is_same_code else [_setting_of(model), spec.agent.code]
 
 
-def _code_provenance() -> dict[str, str]:
+def _code_provenance() -> dict[str, Any]:
     """Marks a run on stored code that is not today's, so that it does not count as the newest."""
     scope = current_scope()
-    return {"code": "stored"} if scope and scope.folder else {}
+    return _code_roots() | ({"code": "stored"} if scope and scope.folder else {})
+
+
+def _code_roots() -> dict[str, Any]:
+    scope = current_scope()
+    return {"code_roots": roots} if scope and (roots := scope.roots()) else {}
 
 
 def _setting_of(model: Model | None) -> list[Any] | None:

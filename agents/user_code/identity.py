@@ -39,15 +39,15 @@ def seal(spec: Sealed) -> Sealed:
     if module and module not in sys.modules:
         # It says which module the id is registered to.
         import_module(module)
-    env_modules, _ = scope.closure(_env_names(spec.environment))
+    env_modules = _modules(scope, _env_names(spec.environment))
     includes = _includes(scope, spec.environment, env_modules)
     code = _hash(scope, env_modules, includes)
     sealed = replace(spec, environment=replace(spec.environment, code=code, files=includes))
     if spec.agent:
-        code = _hash(scope, scope.closure(_names(spec.agent))[0])
+        code = _hash(scope, _modules(scope, _names(spec.agent)))
         sealed = replace(sealed, agent=replace(spec.agent, code=code))
     if isinstance(sealed, TrainSpec):
-        sealed = replace(sealed, code=_hash(scope, scope.closure(_names(spec))[0]))
+        sealed = replace(sealed, code=_hash(scope, _modules(scope, _names(spec))))
     return sealed
 
 
@@ -86,6 +86,17 @@ def package_versions(spec: Spec) -> dict[str, str]:
 
 def _scope() -> Scope:
     return current_scope() or Scope(CodeRules())
+
+
+def _modules(scope: Scope, names: list[str]) -> list[Location]:
+    """The own modules that these import. Code that edits `sys.path` has to run to show them."""
+    own, _ = scope.closure(names)
+    if not any(b"sys.path" in scope.files[location.path] for location in own):
+        return own
+    for name in names:
+        if name not in sys.modules and scope.locate(name):
+            import_module(name)
+    return scope.closure(names)[0]
 
 
 def _hash(scope: Scope, modules: list[Location], includes: tuple[str, ...] = ()) -> str | None:

@@ -7,12 +7,13 @@ them and stored from them, whatever happens to the file meanwhile.
 import importlib
 import importlib.util
 import inspect
+import os
 import sys
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -48,6 +49,7 @@ class Scope:
         # Where the processes of `--subprocess` note what they import.
         self.import_log: Path | None = None
         self._locations: dict[str, Location | None] = {}
+        self._import_path = set(sys.path)
         self._refreshed: set[str] = set()
         self._worker_imports: dict[str, set[str]] = {}
 
@@ -58,6 +60,10 @@ class Scope:
 
     def locate(self, name: str) -> Location | None:
         """Where a module is, if it is the user's own."""
+        if not self._import_path.issuperset(sys.path):
+            # A module has added a folder, so what was not found may be there.
+            self._import_path.update(sys.path)
+            self._locations = {key: place for key, place in self._locations.items() if place}
         if name not in self._locations:
             parent = name.rpartition(".")[0]
             if parent:
@@ -65,9 +71,22 @@ class Scope:
                 self._locations[name] = package and locate_in(package.folders, name)
             elif self.folder and name in self.stored_tops:
                 self._locations[name] = locate_in((self.folder,), name)
+            elif name in self.stored_tops:
+                self._locations[name] = self.rules.locate(name)
             else:
                 self._locations[name] = locate(name)
         return self._locations[name]
+
+    def roots(self) -> dict[str, str]:
+        """The folder of each top-level module that is not in the project's, as seen from there."""
+        project = self.rules.folder or Path.cwd()
+        found = {name: place.root for name, place in self._locations.items() if place}
+        return {
+            name: Path(os.path.relpath(root, project)).as_posix()
+            for name, root in sorted({**found, **self.rules.roots}.items())
+            if "." not in name and root not in (project, self.folder)
+            if root.anchor == project.anchor
+        }
 
     def read(self, path: str, file: Path) -> bytes:
         if path not in self.files:
@@ -154,6 +173,7 @@ class Scope:
         if not _scopes or _scopes[-1] is not self:
             return None
         self._note_import(name)
+        self._forget_if_shadowed(name)
         is_stored = self.folder and name.partition(".")[0] in self.stored_tops
         location = self.locate(name) if is_stored else self._locations.get(name)
         if location and location.file and location.path in self.files:
@@ -166,6 +186,17 @@ class Scope:
             spec.submodule_search_locations = list(map(str, location.folders))
             return spec
         return None
+
+    def _forget_if_shadowed(self, name: str) -> None:
+        """A folder put on `sys.path` since a module was located may have another of that name."""
+        location = self._locations.get(name)
+        if not location or "." in name or name in self.stored_tops:
+            return
+        found = PathFinder.find_spec(name)
+        if found and found.origin and Path(found.origin).absolute() != location.file:
+            for key in [key for key in self._locations if key.partition(".")[0] == name]:
+                if place := self._locations.pop(key):
+                    self.files.pop(place.path, None)
 
     def _note_import(self, name: str) -> None:
         """Notes which of the user's modules has caused an import, if any has."""

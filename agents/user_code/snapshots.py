@@ -8,7 +8,9 @@ from pathlib import Path
 from agentctl.agents.errors import SpecError
 from agentctl.agents.user_code.locations import (
     SCRIPT,
+    Location,
     locate,
+    locate_in,
     module_name,
 )
 
@@ -23,6 +25,18 @@ class CodeRules:
     # By the env that they are for, or ANY_ENV.
     include: Mapping[str, Sequence[str]] = field(default_factory=dict)
     exclude: Sequence[str] = ()
+    # Not from the file: where one run found its top-level modules.
+    roots: Mapping[str, Path] = field(default_factory=dict)
+
+    def locate(self, name: str) -> Location | None:
+        """Where today's copy of a run's module is, even if only its code puts that on the path."""
+        top, *inner = name.split(".")
+        found = locate(top)
+        if top in self.roots and (not found or found.root == (self.folder or Path.cwd())):
+            found = locate_in((self.roots[top],), top) or found
+        for part in inner:
+            found = found and locate_in(found.folders, f"{found.name}.{part}")
+        return found
 
     def excludes(self, path: str, file: Path, module: str = "") -> bool:
         names = [path, module]
@@ -56,7 +70,7 @@ def todays_files(paths: Collection[str], rules: CodeRules) -> dict[str, Path]:
     """Where those of a snapshot's files are that exist today."""
     found, roots = {}, todays_roots(paths, rules)
     for path in paths:
-        location = locate(name) if (name := module_name(path)) else None
+        location = rules.locate(name) if (name := module_name(path)) else None
         places = [location.file] if location and location.file else [root / path for root in roots]
         if file := next((place for place in places if place.is_file()), None):
             found[path] = file
@@ -76,7 +90,9 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def todays_roots(paths: Collection[str], rules: CodeRules) -> list[Path]:
     """The folders that today's copies of these files start from."""
-    located = [location.root for name in sorted(_top_modules(paths)) if (location := locate(name))]
+    located = [
+        location.root for name in sorted(_top_modules(paths)) if (location := rules.locate(name))
+    ]
     return list(dict.fromkeys([*located, rules.folder or Path.cwd(), Path.cwd()]))
 
 

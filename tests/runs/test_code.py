@@ -83,6 +83,35 @@ def test_changed_env_code_is_another_env_and_a_comment_is_not(cli, train):
     assert cli.json("runs", "show", f"best:{MAZE}")["id"] == new["id"]
 
 
+@pytest.mark.parametrize("is_shadowing", [False, True])
+def test_a_module_from_a_folder_that_the_env_puts_on_the_path(
+    cli, train, tmp_path_factory, monkeypatch, is_shadowing
+):
+    common = tmp_path_factory.mktemp("common")
+    write(common / "late.py", "EXTRA = 5\n")
+    if is_shadowing:
+        write("late.py", "EXTRA = -1\n")
+    lines = f"import sys\nsys.path.insert(0, {str(common)!r})\nfrom late import EXTRA\n"
+    write("parts/rules.py", f"{lines}BONUS = EXTRA\n")
+
+    def as_a_new_process(*command):
+        forget_project()
+        monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry != str(common)])
+        return cli.json(*command)
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    run = train("--name", "a")
+    assert (run["reward"], "late.py" in run["code"]) == (5, True)
+    assert as_a_new_process("eval", "--from", "a")["environment_id"] == run["environment_id"]
+    assert not as_a_new_process("runs", "diff", "a")["code"]
+    assert as_a_new_process("rerun", "a")["environment_id"] == run["environment_id"]
+    write(common / "late.py", "EXTRA = 70\n")
+    assert "+EXTRA = 70" in str(as_a_new_process("runs", "diff", "a")["code"])
+    assert as_a_new_process("rerun", "a")["reward"] == 5
+    today = as_a_new_process("eval", "--from", "a")
+    assert (today["reward"], today["environment_id"] != run["environment_id"]) == (70, True)
+
+
 def test_a_file_that_is_gone_is_not_called_changed(cli, train):
     run = train()
     Path("parts/rules.py").unlink()
