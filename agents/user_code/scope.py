@@ -78,9 +78,16 @@ class Scope:
         return self._locations[name]
 
     def roots(self) -> dict[str, str]:
-        """The folder of each top-level module that is not in the project's, as seen from there."""
+        """The folder of each top-level module that is not in the project's, as seen from there.
+
+        For a script it is the file, whose name does not follow from the module's.
+        """
         project = self.rules.folder or Path.cwd()
-        found = {name: place.root for name, place in self._locations.items() if place}
+        found = {
+            name: place.file if name == SCRIPT and place.file else place.root
+            for name, place in self._locations.items()
+            if place
+        }
         return {
             name: Path(os.path.relpath(root, project)).as_posix()
             for name, root in sorted({**found, **self.rules.roots}.items())

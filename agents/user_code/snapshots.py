@@ -30,6 +30,8 @@ class CodeRules:
 
     def locate(self, name: str) -> Location | None:
         """Where today's copy of a run's module is, even if only its code puts that on the path."""
+        if name == SCRIPT and name in self.roots:
+            return Location(name, self.roots[name])
         top, *inner = name.split(".")
         found = locate(top)
         if top in self.roots and (not found or found.root == (self.folder or Path.cwd())):

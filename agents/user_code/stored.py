@@ -11,7 +11,9 @@ from types import ModuleType
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.user_code.locations import (
+    SCRIPT,
     add_user_folder,
+    locate,
     user_folders,
 )
 from agentctl.agents.user_code.scope import (
@@ -45,7 +47,10 @@ def running(snapshot: Snapshot) -> Iterator[Scope]:
         for p, content in snapshot.files.items()
         if p not in today or today[p].read_bytes() != content
     ]
-    if SCRIPT_PATH in changed:
+    script = locate(SCRIPT)
+    if SCRIPT_PATH in snapshot.files and not (
+        script and script.file and script.file.read_bytes() == snapshot.files[SCRIPT_PATH]
+    ):
         raise SpecError("A script holds that run's code, and only the same script can run it.")
     with ExitStack() as stack:
         if changed:

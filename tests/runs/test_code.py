@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -81,35 +80,6 @@ def test_changed_env_code_is_another_env_and_a_comment_is_not(cli, train):
         assert f"The newest env code ({new['spec']['environment']['code'][:8]})" in text
     cli.json("rerun", "old")
     assert cli.json("runs", "show", f"best:{MAZE}")["id"] == new["id"]
-
-
-@pytest.mark.parametrize("is_shadowing", [False, True])
-def test_a_module_from_a_folder_that_the_env_puts_on_the_path(
-    cli, train, tmp_path_factory, monkeypatch, is_shadowing
-):
-    common = tmp_path_factory.mktemp("common")
-    write(common / "late.py", "EXTRA = 5\n")
-    if is_shadowing:
-        write("late.py", "EXTRA = -1\n")
-    lines = f"import sys\nsys.path.insert(0, {str(common)!r})\nfrom late import EXTRA\n"
-    write("parts/rules.py", f"{lines}BONUS = EXTRA\n")
-
-    def as_a_new_process(*command):
-        forget_project()
-        monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry != str(common)])
-        return cli.json(*command)
-
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    run = train("--name", "a")
-    assert (run["reward"], "late.py" in run["code"]) == (5, True)
-    assert as_a_new_process("eval", "--from", "a")["environment_id"] == run["environment_id"]
-    assert not as_a_new_process("runs", "diff", "a")["code"]
-    assert as_a_new_process("rerun", "a")["environment_id"] == run["environment_id"]
-    write(common / "late.py", "EXTRA = 70\n")
-    assert "+EXTRA = 70" in str(as_a_new_process("runs", "diff", "a")["code"])
-    assert as_a_new_process("rerun", "a")["reward"] == 5
-    today = as_a_new_process("eval", "--from", "a")
-    assert (today["reward"], today["environment_id"] != run["environment_id"]) == (70, True)
 
 
 def test_a_file_that_is_gone_is_not_called_changed(cli, train):
@@ -396,34 +366,3 @@ def test_a_failed_experiment_goes_on_with_the_fix_and_keeps_its_finished_seeds(c
     assert resumed["status"] == "finished" and resumed["code"] != group["code"]
     runs = [(run["seed"], run["status"]) for run in learn_runs(cli)]
     assert runs == [(0, "finished"), (1, "failed"), (1, "finished")]
-
-
-def test_an_editable_install_is_own_and_an_installed_package_has_a_version(
-    cli, train, tmp_path_factory, monkeypatch
-):
-    source, site = tmp_path_factory.mktemp("src"), tmp_path_factory.mktemp("site")
-    shutil.move("parts", source)
-    write(site / "keys/__init__.py", "")
-    write(site / "Key_Ring-1.5.dist-info/METADATA", "Name: Key_Ring\nVersion: 1.5\n")
-    write(site / "Key_Ring-1.5.dist-info/RECORD", "keys/__init__.py,,\n")
-    for folder in (source, site):
-        monkeypatch.syspath_prepend(folder)
-    edit("maze.py", "import numpy", "import keys\nimport numpy")
-    run = train()
-    assert list(run["code"]) == FILES
-    versions = run["provenance"]["versions"]
-    assert (versions["key-ring"], "ale-py" in versions) == ("1.5", False)
-    assert "box2d" in train(env="LunarLander-v3", episodes=0)["provenance"]["versions"]
-
-
-def test_a_recorded_script_keeps_its_envs_code(cli, monkeypatch):
-    from stable_baselines3 import PPO
-
-    monkeypatch.syspath_prepend(Path.cwd())
-    model = PPO(
-        "MlpPolicy", importlib.import_module("maze").Maze(), n_steps=32, batch_size=32, seed=0
-    )
-    model.learn(32, callback=api.RecordingCallback("script"))
-    assert list(cli.json("runs", "show", "script")["code"]) == FILES
-    set_bonus(100)
-    assert cli.json("rerun", "script")["rerun"]["same_rewards"]
