@@ -13,6 +13,10 @@ class Stopped(Exception):
     """The job was asked to stop, and did."""
 
 
+class Finished(Exception):
+    """Training has done what was asked before its last step. The message says why."""
+
+
 class Diverged(Exception):
     """Training has put NaN into the model."""
 

@@ -1,16 +1,17 @@
 """Gathers the curves that a plot or a sparkline shows."""
 
+import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from agentctl.runs.specs import is_resume, training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import model_chain, runs_inside
-from agentctl.store.read.series import read_series
-from agentctl.store.types import MAX_DRAWN_VALUE, Run, Series
+from agentctl.store.read.series import read_episodes, read_series
+from agentctl.store.types import MAX_DRAWN_VALUE, Episode, Run, Series
 
 
 @dataclass(frozen=True)
@@ -37,19 +38,39 @@ def joined_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
 
     Each ancestor counts up to the checkpoint that was taken from it.
     """
-    chain = model_chain(store, run.id)
     joined: dict[str, Series] = {key: [] for key in keys}
-    for link, successor in zip(chain, [*chain[1:], None], strict=True):
-        if link.type != "learn":
-            continue
-        offset = link.prior_step_count - first_step(link)
+    for link, offset, end in _training_links(store, run.id):
         for key, points in read_series(store, link.id, keys).items():
             joined[key] += [
-                (step + offset, value)
-                for step, value in points
-                if successor is None or step + offset <= successor.prior_step_count
+                (step + offset, value) for step, value in points if step + offset <= end
             ]
     return [Curve(run, key, points) for key, points in joined.items() if points]
+
+
+def joined_episodes(
+    store: Store, run_id: str, *, periodic: bool = False, last: int | None = None
+) -> list[Episode]:
+    """The episodes of all the training behind the run, numbered through.
+
+    Each ancestor counts up to the checkpoint that was taken from it.
+    """
+    joined: list[Episode] = []
+    for link, offset, end in _training_links(store, run_id):
+        for episode in read_episodes(store, link.id, periodic=periodic):
+            if episode.step + offset <= end:
+                joined.append(replace(episode, index=len(joined), step=episode.step + offset))
+    return joined[-last:] if last else joined
+
+
+def _training_links(store: Store, run_id: str) -> list[tuple[Run, int, float]]:
+    """The learn runs behind a run, each with what to add to its steps, and where it then ends."""
+    links, end = [], math.inf
+    for link in reversed(model_chain(store, run_id)):
+        if link.type == "learn":
+            links.append((link, link.prior_step_count - first_step(link), end))
+        # The least so far, since a resumed run's `best` can be from before it began.
+        end = min(end, link.prior_step_count)
+    return links[::-1]
 
 
 def group_curves(

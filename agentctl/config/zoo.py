@@ -17,7 +17,6 @@ ALGORITHMS_BY_ZOO_NAME = {"ppo_lstm": "recurrent_ppo", **{name: name for name in
 _UNSUPPORTED_FILES = ("ars", "crossq")
 _RENAMED = {"n_timesteps": "steps", "policy": "policy", "n_envs": "n_envs"}
 _REFUSED = {
-    "callback": "agentctl runs no callbacks. To keep it, use RecordingCallback in a script",
     "model_class": "HER is no longer an algorithm. Use replay_buffer_class: HerReplayBuffer",
 }
 _CONNECTOR_KEYS = {"vec_env_wrapper", "normalize", "frame_stack"}
@@ -53,7 +52,10 @@ def entry_layer(source: str, entry: Mapping[str, Any], algo: str | None) -> Laye
         raise InputError(f"{source}: {str(error).rstrip('.')}.") from None
     # What an entry leaves out is SB3's default in the Zoo, and must not become a preset's value.
     values |= {"preset": "none", "algo": algo}
-    theirs = {ours: key for key, ours in _RENAMED.items()} | {"env_args": "env_kwargs"}
+    theirs = {ours: key for key, ours in _RENAMED.items()} | {
+        "env_args": "env_kwargs",
+        "callbacks": "callback",
+    }
     return read_layer(
         source,
         values,
@@ -100,9 +102,11 @@ def _translate(entry: Mapping[str, Any]) -> dict[str, Any]:
         *_stacking_connectors(rest.pop("frame_stack", None)),
     ]
     wrappers = [str(_as_wrapper(call)) for call in _calls(rest.pop("env_wrapper", None))]
+    callbacks = [str(_as_callback(call)) for call in _calls(rest.pop("callback", None))]
     return {
         **{ours: rest.pop(theirs) for theirs, ours in _RENAMED.items() if theirs in rest},
         "wrappers": wrappers if "env_wrapper" in entry else None,
+        "callbacks": callbacks or None,
         "connectors": connectors if entry.keys() & _CONNECTOR_KEYS else None,
         "env_args": _parsed(rest.pop("env_kwargs", None)) or None,
         "set": rest or None,
@@ -135,6 +139,12 @@ def _as_wrapper(call: Call) -> Call:
     # Gymnasium has since moved these between its modules.
     if call.name.startswith("gymnasium.wrappers."):
         return Call(call.name.rpartition(".")[2], (), call.kwargs)
+    return call
+
+
+def _as_callback(call: Call) -> Call:
+    if call.name == "rl_zoo3.callbacks.ParallelTrainCallback":
+        raise ValueError(f"callback: {call.name} trains in a thread, which no run could repeat")
     return call
 
 

@@ -1,5 +1,6 @@
 """Turns what a user typed for RUN into a run: an id prefix, a name, `last` or `best:ENV`."""
 
+import re
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,7 +11,7 @@ from agentctl.agents.specs.recipes import ModelInput
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.errors import InputError, UnknownRunError
 from agentctl.runs.code_versions import superseded_by
-from agentctl.runs.specs import evaluation_spec, group_spec
+from agentctl.runs.specs import evaluation_spec, group_spec, is_resume
 from agentctl.store.db.connection import Store
 from agentctl.store.read import queries
 from agentctl.store.read.leaderboards import leaderboards
@@ -100,6 +101,7 @@ def find_model(store: Store, name: RunName, checkpoint: str | int | None = None)
         reason = reason or f"the model that {scored.short_id} scored"
         if checkpoint is None:
             saved = _checkpoint_with(run, scored.input_sha256, scored.input_checkpoint)
+    run = _keeper_of(store, run, checkpoint)
     saved = saved or _pick_checkpoint(run, None if checkpoint is None else str(checkpoint))
     if checkpoint is None and saved.name == "latest":
         reason = f"the run is {run.status}, and has no final checkpoint"
@@ -197,9 +199,21 @@ def _require_checkpoints(run: Run) -> None:
     raise InputError(f"Run {run.short_id} has no checkpoint. {why}")
 
 
+def _keeper_of(store: Store, run: Run, checkpoint: str | int | None) -> Run:
+    """The part of a resumed training that kept a checkpoint at this step, or else the run."""
+    step, part = re.sub(r"^step-|[,_]", "", str(checkpoint)), run
+    while not part.checkpoint(f"step-{step}"):
+        if not (step.isdecimal() and part.model_input_run and is_resume(part)):
+            return run
+        part = queries.get_run(store, part.model_input_run)
+    return part
+
+
 def _pick_checkpoint(run: Run, wanted: str | None) -> Checkpoint:
     _require_checkpoints(run)
     step = (wanted or "").replace(",", "").replace("_", "")
+    if kept := run.checkpoint(f"step-{step}"):
+        return kept
     for name in [wanted] if wanted else ["final", "latest"]:
         for saved in run.checkpoints:
             if name == saved.name or step == str(saved.step):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from agentctl.agents.connectors.base import Step
 from agentctl.agents.connectors.pipelines import Pipelines
@@ -13,12 +13,25 @@ from agentctl.agents.envs.monitors import RESET_INFO_KEY
 from agentctl.agents.events import Outcome
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.specs.algorithms import MASKS
+
+# SB3 calls these at each step or update, and they change nothing.
+_QUERIES = (MASKS, "compute_reward")
 
 
 class ConnectedEnvs(VecEnvWrapper):
     """A VecEnv behind connectors. It puts real episodes that end in `ended`, for the caller."""
 
-    def __init__(self, envs: VecEnv, pipelines: Pipelines, metrics: MetricsLogger) -> None:
+    def __init__(
+        self,
+        envs: VecEnv,
+        pipelines: Pipelines,
+        metrics: MetricsLogger,
+        *,
+        tells_episodes: bool = False,
+    ) -> None:
+        """With `tells_episodes`, an episode's last info has `episode`, as under SB3's Monitor."""
+        self._tells_episodes, self._began = tells_episodes, perf_counter()
         super().__init__(envs, pipelines.observation_space, pipelines.action_space)
         self.pipelines = pipelines
         self.ended: list[Outcome] = []
@@ -46,12 +59,32 @@ class ConnectedEnvs(VecEnvWrapper):
         seconds = perf_counter() - began
         if True in dones.tolist():
             seconds -= self._record_resets(dones, seconds)
+            if self._tells_episodes:
+                self._tell_episodes(dones, infos)
         self._step_timer.add(seconds)
         if not self._has_connectors:
             return observations, rewards, dones, infos
         step = Step(observations, actions, rewards, dones, infos, self.venv.reset_infos)
         self.pipelines.to_module(step)
         return step.observations, step.rewards, dones, infos
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        """Sets it where the env or a wrapper has it. SB3 would set it on the outermost wrapper."""
+        self.env_method("set_wrapper_attr", attr_name, value, indices=indices)
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        """Calls it through the journal, so that a resumed run can replay what it changes."""
+        if method_name in _QUERIES:
+            return self.venv.env_method(method_name, *args, indices=indices, **kwargs)
+        return self.venv.env_method("call_and_note", method_name, args, kwargs, indices=indices)
+
+    def _tell_episodes(self, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        for index in dones.nonzero()[0]:
+            if episode := self.venv.reset_infos[index][RESET_INFO_KEY].ended:
+                seconds = round(perf_counter() - self._began, 6)
+                infos[index]["episode"] = {"r": episode.reward, "l": episode.length, "t": seconds}
 
     def _record_resets(self, dones: np.ndarray, step_seconds: float) -> float:
         """Notes the episodes that ended, and returns the step's seconds that went into resets."""

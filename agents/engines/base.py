@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.callbacks import UserCallbacks
 from agentctl.agents.specs.training import TrainSpec
 
 
@@ -15,8 +16,7 @@ class TrainingContext:
     model: Any
     envs: ConnectedEnvs
     metrics: MetricsLogger
-    # The user's own SB3 callbacks.
-    callbacks: tuple[Any, ...] = ()
+    user_callbacks: UserCallbacks
 
 
 class LoopCallback(Protocol):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from agentctl.agents.engines.actors import Actor, PolicyActor
 from agentctl.agents.engines.base import Engine, TrainingContext
 from agentctl.agents.engines.fast.actor import FastActor
+from agentctl.agents.engines.fast.callback_obstacles import callback_obstacle
 from agentctl.agents.engines.fast.obstacles import acting_obstacle, training_obstacle
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.stock import StockEngine
@@ -18,8 +19,10 @@ class EngineChoice(NamedTuple):
     reason: str | None = None
 
 
-def choose_for_training(requested: str, algo: str, model: Any) -> EngineChoice:
-    return _choose(requested, training_obstacle(algo, model))
+def choose_for_training(context: TrainingContext) -> EngineChoice:
+    obstacle = training_obstacle(context.spec.agent.algo, context.model)
+    of_callbacks = filter(None, map(callback_obstacle, context.user_callbacks.callbacks))
+    return _choose(context.spec.engine, obstacle or next(of_callbacks, None))
 
 
 def choose_for_acting(requested: str, algo: str, policy: Any) -> EngineChoice:

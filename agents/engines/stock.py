@@ -20,6 +20,7 @@ class StockEngine:
         if ALGORITHMS[spec.agent.algo].off_policy:
             ReplayScaling.install(self._context.envs.pipelines, model)
         instrument(model, callback.learner)
+        own, users = _Sb3Callback(callback), self._context.user_callbacks
         collect_rollouts = model.collect_rollouts
 
         # SB3 tells its callbacks of a rollout only after it has drawn gSDE's noise for it.
@@ -31,7 +32,7 @@ class StockEngine:
             # SB3 adds the steps already taken, so its schedules run over the whole plan.
             model.learn(
                 spec.steps - model.num_timesteps,
-                callback=_Sb3Callback(callback),
+                callback=[own, users] if users.callbacks else own,
                 log_interval=None,
                 reset_num_timesteps=False,
             )

@@ -102,16 +102,19 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
             self._start, self._actions = start, []
         return self._result
 
-    def get_own_attr(self, name: str) -> Any:
-        """As `get_wrapper_attr`, but past the monitors, whose `length` would hide CartPole's."""
-        return getattr(self._owner_of(name), name)
+    def get_wrapper_attr(self, name: str) -> Any:
+        """Looks past the monitors, whose `length` would hide that of CartPole's pole."""
+        return getattr(self if hasattr(self, name) else self._owner_of(name), name)
 
-    def set_own_attr(self, name: str, value: Any) -> None:
-        """Sets it on the layer that has it. SB3 would set it on the outermost, to no effect."""
-        self._noting_changes(lambda: setattr(self._owner_of(name), name, value))
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        owner = self._owner_of(name)
+        if is_set := force or hasattr(owner, name):
+            setattr(owner, name, value)
+        return is_set
 
-    def call_own_method(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._noting_changes(lambda: self.get_own_attr(name)(*args, **kwargs))
+    def call_and_note(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls a method for a callback, and notes the scalar attributes that this changes."""
+        return self._noting_changes(lambda: self.get_wrapper_attr(name)(*args, **kwargs))
 
     def save_journal(self) -> dict[str, Any]:
         """All that `restore_journal` needs, as plain data."""
@@ -162,7 +165,11 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
         self._start, self._actions, self._result = None, [], (None,)
 
     def _owner_of(self, name: str) -> Env:
-        return next((layer for layer in self._own_layers if hasattr(layer, name)), self.unwrapped)
+        """The outermost layer that has the attribute, or else the env itself."""
+        for layer in self._own_layers:
+            if hasattr(layer, name):
+                break
+        return layer
 
     def _note_start(self, seed: int | None) -> _Start:
         """This runs at every reset, so it only copies. `_saved_start` sorts the copies out."""

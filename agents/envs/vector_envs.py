@@ -15,7 +15,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 from stable_baselines3.common.vec_env.util import dict_to_obs
 
 from agentctl.agents.envs.journal import Journal
@@ -122,6 +122,12 @@ class WorkerEnvs(SubprocVecEnv):
             observations, rewards, dones, infos = super().step_wait()
         return self._typed(observations), rewards.astype(np.float32), dones.astype(bool), [*infos]
 
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        with self._explaining_failures():
+            return super().env_method("call_and_report", method_name, args, kwargs, indices=indices)
+
     def close(self) -> None:
         if self.closed:
             return
@@ -182,6 +188,10 @@ class _ReportingEnv(gym.Wrapper[Any, Any, Any, Any]):
     def reset(self, **kwargs: Any) -> Any:
         with _reporting_failure(self._reports):
             return self.env.reset(**kwargs)
+
+    def call_and_report(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with _reporting_failure(self._reports):
+            return self.env.get_wrapper_attr(name)(*args, **kwargs)
 
 
 @contextmanager

@@ -55,7 +55,7 @@ class Checkpointer:
         self._pipelines = context.envs.pipelines
         self._has_buffer = ALGORITHMS[context.spec.agent.algo].off_policy
         self._engine, self._meter, self._folder, self._emit = engine, meter, folder, emit
-        self._resume_state = resume_state
+        self._resume_state, self._has_callbacks = resume_state, bool(context.spec.callbacks)
         self.step: int = self._model.num_timesteps
         self._episode_count = 0
         self._latest_step: int | None = None
@@ -85,7 +85,7 @@ class Checkpointer:
             self._resume_state(),
             self._metrics.state(),
             self._pipelines.state(),
-            mark_model(self._model, self._engine.sync_to_torch),
+            mark_model(self._model, self._engine.sync_to_torch, has_callbacks=self._has_callbacks),
         )
         self._rollout_began = perf_counter()
         self._mark_seconds = self._rollout_began - began
@@ -171,7 +171,7 @@ class Checkpointer:
         self, names: tuple[str, ...], metrics_state: dict[str, Any] | None, **contents: Any
     ) -> CheckpointSaved:
         model, step, sampled = self._model, self.step, self._model.num_timesteps
-        folder = self._folder / "checkpoints" / f"{names[0]}-{step}"
+        folder = self._folder / "checkpoints" / f"{names[0].removesuffix(f'-{step}')}-{step}"
         with self._metrics.log_time(keys.CHECKPOINT):
             # The steps of an abandoned rollout are not behind these weights.
             model.num_timesteps = step

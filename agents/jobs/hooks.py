@@ -4,22 +4,21 @@ Hooks run between an update and the next rollout, where weights and step count a
 """
 
 import math
-import statistics
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
 from agentctl.agents.engines.base import TrainingContext
-from agentctl.agents.errors import SpecError, Stopped
-from agentctl.agents.events import Emit, EpisodeEnded, Outcome, ShouldStop
+from agentctl.agents.errors import Finished, SpecError, Stopped
+from agentctl.agents.events import Emit, EpisodeEnded, Notice, Outcome, ShouldStop
 from agentctl.agents.jobs.checkpointer import Checkpointer
 from agentctl.agents.jobs.evaluation import EvaluationJob, TrainedAgent
 from agentctl.agents.jobs.loop_metrics import LoopMeter
+from agentctl.agents.jobs.scores import absence_warning, evaluation_values, scores_of
 from agentctl.agents.metrics import keys
-from agentctl.agents.metrics.episodes import EpisodeMetrics
-from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.specs.evaluation import PERIODIC_EVALUATION_SEED
+from agentctl.agents.specs.objectives import parse_condition, parse_objective
 
 MAX_UNSAVED_SECONDS = 600.0
 
@@ -65,7 +64,7 @@ class LoopState:
 class Hook:
     """One job between updates, made anew for each run.
 
-    Raising Stopped saves `latest`, and ends the run as interrupted.
+    Raising Stopped saves `latest`, and ends the run as interrupted. Finished saves `final`.
     """
 
     def after_update(self, loop: LoopState) -> None:
@@ -90,14 +89,9 @@ class Evaluate(Hook):
         loop.checkpointer.sync_model()
         with loop.context.metrics.log_time(keys.EVALUATION):
             episodes = self._play(loop.context, loop.should_stop)
-        # A logger of its own, or its counts would be reported as 0 between evaluations.
-        metrics = MetricsLogger()
-        episode_metrics = EpisodeMetrics(metrics, "evaluation/env_runners")
         for episode in episodes:
-            episode_metrics.add(episode)
             loop.emit(EpisodeEnded.at(loop.step, episode, periodic=True))
-        values = {k: v for k, v in metrics.reduce().items() if not k.endswith("_lifetime")}
-        loop.last_evaluation = PeriodicEvaluation(loop.step, episodes, values)
+        loop.last_evaluation = PeriodicEvaluation(loop.step, episodes, evaluation_values(episodes))
 
     def _play(self, context: TrainingContext, should_stop: ShouldStop) -> list[Outcome]:
         pipelines = context.envs.pipelines
@@ -120,24 +114,63 @@ class Evaluate(Hook):
             job.close()
 
 
-class SaveBest(Hook):
-    """Saves `best` at the highest mean reward so far. Later weights win a tie, and NaN never."""
+class _ScoreHook(Hook):
+    """A hook that goes by one key of the evaluations, and warns if the first one lacks it."""
 
     def __init__(self) -> None:
-        self._best_reward = -math.inf
+        self._needs_warning = True
+
+    def _new_score(self, loop: LoopState, flag: str, key: str) -> float:
+        """The new evaluation's value, or NaN if it lacks the key."""
+        evaluation = loop.new_evaluation
+        assert evaluation
+        scores = scores_of(evaluation.episodes, evaluation.values)
+        if self._needs_warning and key not in scores:
+            loop.emit(Notice(absence_warning(flag, key, scores)))
+        self._needs_warning = False
+        return scores.get(key, math.nan)
+
+
+class SaveBest(_ScoreHook):
+    """Saves `best` at the best score so far. Later weights win a tie, and NaN never."""
+
+    _best_score = -math.inf
 
     def after_update(self, loop: LoopState) -> None:
-        if evaluation := loop.new_evaluation:
-            rewards = [episode.reward for episode in evaluation.episodes]
-            if all(map(math.isfinite, rewards)) and statistics.fmean(rewards) >= self._best_reward:
-                self._best_reward = statistics.fmean(rewards)
+        if loop.new_evaluation:
+            objective = parse_objective(loop.context.spec.best_by)
+            score = objective.score(self._new_score(loop, "--best-by", objective.key))
+            if math.isfinite(score) and score >= self._best_score:
+                self._best_score = score
                 loop.checkpointer.save_best()
 
     def state(self) -> float:
-        return self._best_reward
+        return self._best_score
 
     def load_state(self, state: float) -> None:
-        self._best_reward = float(state)
+        self._best_score = float(state)
+
+
+class KeepCheckpoints(Hook):
+    """With `keep_checkpoints`, saves `step-N` at each evaluation and each `checkpoint_every`."""
+
+    def after_update(self, loop: LoopState) -> None:
+        spec = loop.context.spec
+        if spec.keep_checkpoints and (
+            loop.new_evaluation or loop.has_crossed(spec.checkpoint_every)
+        ):
+            loop.checkpointer.save(f"step-{loop.step}")
+
+
+class StopAt(_ScoreHook):
+    """Finishes the run at the first evaluation that meets `stop_at`."""
+
+    def after_update(self, loop: LoopState) -> None:
+        if loop.context.spec.stop_at and loop.new_evaluation:
+            condition = parse_condition(loop.context.spec.stop_at)
+            score = self._new_score(loop, "--stop-at", condition.key)
+            if condition.is_met_by(score):
+                raise Finished(f"its evaluation met {condition}, with {score:.6g}")
 
 
 class Report(Hook):
@@ -174,4 +207,7 @@ class StopOnRequest(Hook):
 
 
 # In the order in which they run.
-HOOKS: tuple[type[Hook], ...] = (Evaluate, SaveBest, Report, SaveLatest, StopOnRequest)
+HOOKS: tuple[type[Hook], ...] = (
+    *(Evaluate, SaveBest, KeepCheckpoints, Report),
+    *(StopAt, SaveLatest, StopOnRequest),
+)

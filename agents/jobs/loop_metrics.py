@@ -1,6 +1,5 @@
 """Measures the loop that every algorithm shares: sample a rollout, then update."""
 
-import numbers
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -10,6 +9,7 @@ from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.logged_values import LoggedValues
 
 MAX_REPORTS = 500
 PROGRESS_SECONDS = 0.2
@@ -44,6 +44,8 @@ class LoopMeter:
         self._update_count = internals.n_updates(model)
         self._rollout_began = self._rollout_ended = self._recorded_before = 0.0
 
+        # SB3 itself would dump an update's values a rollout later, or never.
+        self._logged = LoggedValues(model.logger, self._emit_dumped)
         self._episodes = EpisodeMetrics(metrics, "env_runners", keys.EPISODE_WINDOW)
         self._steps = Counter(metrics, "env_runners/num_env_steps_sampled", throughput=True)
         self._weights_version = metrics.reducer("env_runners/weights_seq_no", "lifetime_sum")
@@ -108,7 +110,7 @@ class LoopMeter:
         began = perf_counter()
         self.count_steps()
         self._reported_step = self._model.num_timesteps
-        values = self._more_values() | self._metrics.reduce() | self._take_sb3_values()
+        values = self._more_values() | self._metrics.reduce() | self._logged.take()
         self.emit_values(values)
         self._recording.add(perf_counter() - began)
 
@@ -120,7 +122,10 @@ class LoopMeter:
         """Reports what is left, and the timers' last totals."""
         if self._model.num_timesteps > self._reported_step:
             self.report()
-        self.emit_values({})
+        self.emit_values(self._logged.take(with_updates=False))
+        self._logged.close()
+        if skipped := list(self._logged.skipped):
+            self._emit(Notice(f"Not recorded, since not numbers: {', '.join(skipped[:5])}."))
         for text in self._episodes.measures.last_warnings():
             self._emit(Notice(text))
         self._emit_progress()
@@ -131,14 +136,6 @@ class LoopMeter:
         recent = self._episodes.mean_return, self._episodes.measures.success_rate
         self._emit(Progress(step, self._total_steps, own_steps, *recent))
 
-    def _take_sb3_values(self) -> dict[str, float]:
-        """What SB3 has logged about the last update.
-
-        SB3 itself would dump that a rollout later, or never.
-        """
-        return {
-            key: float(value)
-            for key, value in self._model.logger.name_to_value.items()
-            if key.startswith("train/") or key == "rollout/exploration_rate"
-            if isinstance(value, numbers.Real)
-        }
+    def _emit_dumped(self) -> None:
+        if values := self._logged.take(with_updates=False):
+            self.emit_values(values)

@@ -71,13 +71,15 @@ class TrainingState:
             StateKeeper(stage.connector, ["context"], max_bytes=MAX_AGENT_BYTES)
             for stage in context.envs.pipelines.stages
         ]
-        self._callbacks = [StateKeeper(owner, _CALLBACK_CONTEXT) for owner in context.callbacks]
+        self._callbacks = [
+            StateKeeper(owner, _CALLBACK_CONTEXT) for owner in context.user_callbacks.callbacks
+        ]
         self._has_had_break = context.spec.resume
 
     def save(self, *, is_between_rollouts: bool) -> dict[str, Any]:
         """The state as plain data. From inside a rollout, no resume can go on exactly."""
         try:
-            envs = self._context.envs.env_method("save_journal")
+            envs = self._context.envs.venv.env_method("save_journal")
         except Exception:
             # A worker has died, which must not cost the run its weights.
             envs = None
@@ -114,7 +116,7 @@ class TrainingState:
         return findings.note()
 
     def _restore_envs(self, saved: Mapping[str, Any], findings: _Findings) -> bool:
-        envs, may_go_on = self._context.envs, saved["is_between_rollouts"]
+        envs, may_go_on = self._context.envs.venv, saved["is_between_rollouts"]
         results: list[Restored] = [
             envs.env_method("restore_journal", journal, may_go_on=may_go_on, indices=index)[0]
             for index, journal in enumerate((saved["envs"] or ())[: envs.num_envs])

@@ -10,8 +10,10 @@ from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.resumption import seed_after_break
+from agentctl.agents.jobs.scores import check_score_keys
 from agentctl.agents.jobs.training_loop import Resume, TrainingLoop
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.callbacks import UserCallbacks, make_callback
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines
@@ -37,6 +39,7 @@ class TrainingJob:
     def __init__(self, spec: TrainSpec, checkpoint_folder: Path | None) -> None:
         self.spec = spec
         self.notices: list[str] = []
+        check_score_keys(spec)
         self._resume: Resume | None = None
         source = None
         if spec.model_input and checkpoint_folder:
@@ -52,7 +55,7 @@ class TrainingJob:
         )
         try:
             self.context = self._build(source, device, seed)
-            engine, reason = choose_for_training(spec.engine, spec.agent.algo, self.context.model)
+            engine, reason = choose_for_training(self.context)
         except BaseException:
             self.close()
             raise
@@ -80,20 +83,21 @@ class TrainingJob:
             spaces = pipelines.observation_space, pipelines.action_space
             check_same_spaces(source.manifest["spaces"], spec.environment.id, *spaces)
             pipelines.load_state(source.connector_state())
-        envs = ConnectedEnvs(self._envs, pipelines, metrics)
+        envs = ConnectedEnvs(self._envs, pipelines, metrics, tells_episodes=bool(spec.callbacks))
         # Orthogonal initialisation rounds differently on several threads.
         with using_threads(1):
             model = build_model(spec.agent, envs, device, seed=seed)
         frequency = getattr(model, "train_freq", None)
         if frequency and frequency.unit.value == "episode" and spec.agent.n_envs > 1:
             raise SpecError("A train_freq in episodes works with one env only. Use --n-envs 1.")
+        callbacks = UserCallbacks([make_callback(text) for text in spec.callbacks])
         if source:
             self.notices += start_from(model, source)
         if source and spec.resume:
             lost = resume_from(model, source)
             if source.resume_state:
                 self._resume = Resume(source, source.resume_state, lost)
-            else:
+            elif not spec.resumes_final:
                 self.notices.append(
                     f"Not restored: {'; '.join([*_NOT_IN_OLD_CHECKPOINTS, *lost])}."
                 )
@@ -103,4 +107,4 @@ class TrainingJob:
                 "Checkpoints cannot hold the statistics of NormalizeObservation, so evaluations "
                 "will start without them. --connector normalize keeps them."
             )
-        return TrainingContext(spec, model, envs, metrics)
+        return TrainingContext(spec, model, envs, metrics, callbacks)

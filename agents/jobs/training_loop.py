@@ -8,7 +8,7 @@ from typing import Any
 
 from agentctl.agents.engines.base import Engine, TrainingContext
 from agentctl.agents.engines.learner_metrics import LearnerMeter
-from agentctl.agents.errors import Stopped
+from agentctl.agents.errors import Finished, Stopped
 from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.checkpointer import Checkpointer
 from agentctl.agents.jobs.hooks import HOOKS, LoopState
@@ -60,11 +60,11 @@ class TrainingLoop:
     def run(self) -> None:
         first_update_count = internals.n_updates(self._model)
         try:
-            self._engine.learn(self)
-            self._go_on()
-            self._after_update()
+            if not self._state.context.spec.resumes_final:
+                self._train()
             if self._has_progressed() and internals.n_updates(self._model) == first_update_count:
-                self._emit(Notice("No update was made: the run ended before learning_starts."))
+                first = "learning_starts" if self.learner.replay else "its first rollout did"
+                self._emit(Notice(f"No update was made: the run ended before {first}."))
             self._checkpointer.save_final()
         except Stopped:
             self._checkpointer.save_latest()
@@ -102,6 +102,19 @@ class TrainingLoop:
     def on_rollout_end(self) -> None:
         self._is_sampling, self._is_updating = False, True
         self._meter.rollout_ended()
+
+    def _train(self) -> None:
+        try:
+            self._engine.learn(self)
+            self._go_on()
+            self._after_update()
+        except Finished as reason:
+            step = self._model.num_timesteps
+            self._emit(Notice(f"Training ended at step {step:,}: {reason}."))
+            # As in SB3, the steps of a rollout that a callback has cut short count.
+            self._checkpointer.update_ended()
+            self._state.previous_step, self._state.step = step, step
+        self._state.context.user_callbacks.end()
 
     def _resume_state(self) -> dict[str, Any]:
         state = self._state

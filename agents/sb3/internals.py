@@ -85,6 +85,10 @@ def set_last_episode_starts(model: Any, dones: np.ndarray) -> None:
     model._last_episode_starts = dones
 
 
+def update_info_buffer(model: Any, infos: list[dict[str, Any]], dones: np.ndarray) -> None:
+    model._update_info_buffer(infos, dones)
+
+
 def reset_envs(model: Any) -> None:
     """Starts new episodes, as `learn` does at its start."""
     model._last_obs = model.env.reset()

@@ -44,12 +44,16 @@ def resume_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
     return ["the infos in the replay buffer"] if lacks_infos else []
 
 
-def mark_model(model: Any, sync_to_torch: Callable[[], None]) -> Callable[[], None]:
+def mark_model(
+    model: Any, sync_to_torch: Callable[[], None], *, has_callbacks: bool
+) -> Callable[[], None]:
     """A function that undoes what the next rollout does to the counters, targets and buffer.
 
     The buffer's rows can stay: the same rollout writes them again before any is drawn.
     """
     targets = [getattr(model, name) for name in _TARGETS_OF_ROLLOUTS if hasattr(model, name)]
+    # A callback may change any weight.
+    targets = [model.policy] if has_callbacks else targets
     if targets:
         sync_to_torch()
     weights = [{k: v.clone() for k, v in target.state_dict().items()} for target in targets]

@@ -5,7 +5,7 @@ from types import FunctionType
 from typing import Any
 
 from agentctl.agents.specs.algorithms import algorithm_name
-from agentctl.agents.specs.literals import parse_count, parse_value, to_json_value
+from agentctl.agents.specs.literals import Call, parse_call, parse_count, parse_value, to_json_value
 
 Parser = Callable[[Any], Any]
 MAX_ENVS = 4096
@@ -55,6 +55,18 @@ def texts(value: Any) -> list[str]:
     """A list of texts. `none` empties the list that a preset or a parent run would bring."""
     items = value if isinstance(value, list | tuple) else [value]
     return [text(item) for item in items if text(item).lower() != "none"]
+
+
+def calls(value: Any) -> list[str]:
+    """A list of `module.Class(k=v)`, spelt so that equal calls are equal text."""
+    found = [parse_call(item) for item in texts(value)]
+    for call in found:
+        if "." not in call.name and ":" not in call.name:
+            raise ValueError(f"expected module.Class or 'module.Class(k=v)', not {call.name!r}")
+    return [
+        str(Call(call.name.replace(":", "."), call.args, dict(sorted(call.kwargs.items()))))
+        for call in found
+    ]
 
 
 class WholeTable(dict[str, Any]):

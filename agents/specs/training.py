@@ -6,7 +6,15 @@ from typing import Annotated, Any, Self
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.evaluation import EvalSpec, Protocol
 from agentctl.agents.specs.info_keys import InfoKeys, validate_info
-from agentctl.agents.specs.options import ENVIRONMENT, EVALUATION, MACHINE, Option, own_options
+from agentctl.agents.specs.objectives import MEAN_REWARD, condition_text, objective_text
+from agentctl.agents.specs.options import (
+    AGENT,
+    ENVIRONMENT,
+    EVALUATION,
+    MACHINE,
+    Option,
+    own_options,
+)
 from agentctl.agents.specs.recipes import (
     TABLE_SUMMARY,
     AgentRecipe,
@@ -61,6 +69,42 @@ class TrainSpec(JobSpec):
     checkpoint_every: Annotated[
         int, _evaluation_option(parsers.count(0), "Steps between saves of latest.")
     ]
+    keep_checkpoints: Annotated[
+        bool,
+        Option(parsers.switch, "", "Keep every periodic checkpoint.", EVALUATION, is_setting=False),
+    ] = False
+    best_by: Annotated[
+        str,
+        Option(
+            objective_text,
+            "KEY",
+            "What picks best; KEY:min if lower is better.",
+            EVALUATION,
+            is_setting=False,
+            can_name_code=False,
+        ),
+    ] = MEAN_REWARD
+    stop_at: Annotated[
+        str,
+        Option(
+            condition_text,
+            "TEST",
+            "End at an evaluation with 'mean_reward>=475'.",
+            EVALUATION,
+            can_name_code=False,
+        ),
+    ] = ""
+    callbacks: Annotated[
+        tuple[str, ...],
+        Option(
+            parsers.calls,
+            "CALL",
+            "An SB3 callback, as 'pkg.Class(k=v)'.",
+            AGENT,
+            flag="--callback",
+            is_repeatable=True,
+        ),
+    ] = ()
     subprocess: Annotated[
         bool,
         Option(
@@ -104,6 +148,11 @@ class TrainSpec(JobSpec):
     @property
     def first_step(self) -> int:
         return self.model_input.step if self.model_input and self.resume else 0
+
+    @property
+    def resumes_final(self) -> bool:
+        """Whether it resumes a run that died after its last save, and so has nothing to train."""
+        return bool(self.resume and self.model_input and self.model_input.checkpoint == "final")
 
     @property
     def later_setting(self) -> dict[str, Any]:

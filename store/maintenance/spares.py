@@ -22,7 +22,7 @@ from agentctl.store.write.liveness import LOCK_NAME, is_held
 
 # A run's folder is made a moment before the run is listed, or by a worker ahead of its driver.
 YOUNG_FOLDER_SECONDS = 600
-_CHECKPOINT = re.compile(r"(best|final|latest)-\d+")
+_CHECKPOINT = re.compile(r"(best|final|latest|step)-\d+")
 _DRAFT = re.compile(rf"\.{_CHECKPOINT.pattern}\.partial")
 
 # Half-written files; an intact run's surplus checkpoints; replay buffers that have done their job;

@@ -195,6 +195,7 @@ def test_a_killed_run_counts_no_episode_twice(cli):
     lost = cli.json("runs", "show", "last")
     resumed, unbroken = cli.json("resume", lost["id"]), cli.json(*command)
     assert_same_end([lost, resumed], unbroken)
+    assert cli.episodes(resumed, "--chain") == cli.episodes(unbroken)
 
 
 def test_the_best_and_a_cut_evaluation_go_on_along_the_chain(cli):
@@ -205,6 +206,8 @@ def test_the_best_and_a_cut_evaluation_go_on_along_the_chain(cli):
     )
     assert_same_end(chain, unbroken)
     assert cli.episodes(chain[0], "--periodic") == []
+    for flags in ([], ["--periodic"]):
+        assert cli.episodes(chain[-1], "--chain", *flags) == cli.episodes(unbroken, *flags)
     evaluations = [reward for run in chain for reward in cli.rewards(run, "--periodic")]
     assert evaluations == cli.rewards(unbroken, "--periodic")
 

@@ -171,12 +171,14 @@ def episodes(
     periodic: Annotated[
         bool, switch("--periodic", "Those of a training's periodic evaluations.")
     ] = False,
+    chain: Annotated[bool, switch("--chain", "Those of all the training behind it.")] = False,
     limit: options.Limit = None,
     store: options.Store = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
     """List a run's episodes. A limit keeps the last ones."""
+    from agentctl.analysis.curves import joined_episodes
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read.series import read_episodes
@@ -187,7 +189,8 @@ def episodes(
     with open_workspace(store) as workspace:
         found = find_run(workspace.store, run)
         max_rows = row_limit(limit, output, for_tables=50)
-        played = read_episodes(workspace.store, found.id, periodic=periodic, last=max_rows)
+        read = joined_episodes if chain else read_episodes
+        played = read(workspace.store, found.id, periodic=periodic, last=max_rows)
     if output == "json":
         documents.print_json([vars(episode) for episode in played])
     elif output == "csv":

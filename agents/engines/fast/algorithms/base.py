@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from agentctl.agents.engines.base import Engine, TrainingContext
+from agentctl.agents.engines.base import Engine, LoopCallback, TrainingContext
+from agentctl.agents.sb3 import internals
 
 
 class FastEngine(Engine, ABC):
@@ -19,6 +20,32 @@ class FastEngine(Engine, ABC):
     def __init__(self, context: TrainingContext) -> None:
         self.model = context.model
         self._steps, self._envs = context.spec.steps, context.envs
+        self._user_callbacks = context.user_callbacks if context.user_callbacks.callbacks else None
+
+    def start_training(self) -> None:
+        internals.setup_learn(self.model, self._steps)
+        if users := self._user_callbacks:
+            users.init_callback(self.model)
+            known = {"total_timesteps": self._steps, "tb_log_name": type(self.model).__name__}
+            users.on_training_start(known, {})
+
+    def start_rollout(self, callback: LoopCallback) -> None:
+        callback.on_rollout_start()
+        if self._user_callbacks:
+            self._user_callbacks.on_rollout_start()
+
+    def end_rollout(self, callback: LoopCallback) -> None:
+        callback.on_rollout_end()
+        if self._user_callbacks:
+            self._user_callbacks.on_rollout_end()
+
+    def step_user_callbacks(self, actions: Any, *results: Any) -> None:
+        """Shows them a step, under the names of SB3's local variables. `results` are the envs'."""
+        assert self._user_callbacks
+        step = dict(zip(("new_obs", "rewards", "dones", "infos"), results, strict=True))
+        self._user_callbacks.update_locals(step | {"actions": actions})
+        self._user_callbacks.on_step()
+        internals.update_info_buffer(self.model, step["infos"], step["dones"])
 
     @staticmethod
     @abstractmethod

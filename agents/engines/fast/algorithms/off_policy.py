@@ -61,11 +61,11 @@ class OffPolicyEngine(FastEngine):
         model, self.meter = self.model, callback.learner
         ReplayScaling.install(self._envs.pipelines, model)
         self._replay = replay_for(model, self.meter)
-        internals.setup_learn(model, self._steps)
+        self.start_training()
         while model.num_timesteps < self._steps:
-            callback.on_rollout_start()
+            self.start_rollout(callback)
             collected = self._collect(callback)
-            callback.on_rollout_end()
+            self.end_rollout(callback)
             updates = model.gradient_steps if model.gradient_steps >= 0 else collected
             if updates and model.num_timesteps > model.learning_starts:
                 self._train(updates)
@@ -106,6 +106,8 @@ class OffPolicyEngine(FastEngine):
             observations, rewards, dones, infos = self._envs.step(actions)
             model.num_timesteps += model.n_envs
             callback.on_step()
+            if self._user_callbacks:
+                self.step_user_callbacks(actions, observations, rewards, dones, infos)
             self._replay.add(stored_actions, observations, rewards, dones, infos)
             internals.update_progress_remaining(model, self._steps)
             self.on_step(ends := dones.tolist())

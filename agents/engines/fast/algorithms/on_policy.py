@@ -66,11 +66,11 @@ class OnPolicyEngine(FastEngine):
 
     def learn(self, callback: LoopCallback) -> None:
         model, self.meter = self.model, callback.learner
-        internals.setup_learn(model, self._steps)
+        self.start_training()
         while model.num_timesteps < self._steps:
-            callback.on_rollout_start()
+            self.start_rollout(callback)
             rollout = self._build_rollout(self._collect(callback))
-            callback.on_rollout_end()
+            self.end_rollout(callback)
             internals.update_progress_remaining(model, self._steps)
             self.optimizer.learning_rate = model.lr_schedule(internals.progress_remaining(model))
             # The optimizer reports NaN, and says more than NumPy's warnings would.
@@ -119,6 +119,8 @@ class OnPolicyEngine(FastEngine):
             observations, rewards, dones, infos = envs.step(for_env(actions))
             model.num_timesteps += model.n_envs
             callback.on_step()
+            if self._user_callbacks:
+                self.step_user_callbacks(actions, observations, rewards, dones, infos)
             self._rewards[step], self._dones[step] = rewards, dones
             for index, info in enumerate(infos):
                 if info["TimeLimit.truncated"]:

@@ -1,0 +1,53 @@
+"""Makes the user's SB3 callbacks from their text, and runs them as one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+
+from agentctl.agents.errors import Finished, SpecError, describe
+from agentctl.agents.specs.literals import parse_call
+from agentctl.agents.user_code.imports import call_with, import_object
+
+
+def make_callback(text: str) -> BaseCallback:
+    call = parse_call(text)
+    maker = import_object(call.name)
+    wrong_kind = SpecError(f"{call.name} is no callback. Derive it from SB3's BaseCallback.")
+    if isinstance(maker, type) and not issubclass(maker, BaseCallback):
+        raise wrong_kind
+    if call.name.endswith(".RecordingCallback") and maker.__module__.startswith("agentctl."):
+        raise SpecError("agentctl records this run itself. RecordingCallback is for scripts.")
+    try:
+        callback = call_with(maker, call)
+    except SpecError:
+        raise
+    except Exception as error:
+        raise SpecError(f"The callback {call} failed with {describe(error)}") from error
+    if not isinstance(callback, BaseCallback):
+        raise wrong_kind
+    return callback
+
+
+class UserCallbacks(CallbackList):
+    """SB3's list of callbacks, which raises Finished where one of them returns False.
+
+    Then, or after `--stop-at`, SB3 cannot tell them that training has ended, so `end` does.
+    """
+
+    def __init__(self, callbacks: Sequence[BaseCallback] = ()) -> None:
+        super().__init__(list(callbacks))
+
+    def end(self) -> None:
+        super()._on_training_end()
+
+    def _on_training_end(self) -> None:
+        pass
+
+    def _on_step(self) -> bool:
+        # As in SB3, each is called even if an earlier one has said to stop.
+        results: list[Any] = [callback.on_step() for callback in self.callbacks]
+        for callback, result in zip(self.callbacks, results, strict=True):
+            if not result:
+                raise Finished(f"{type(callback).__name__}._on_step returned {result}")
+        return True

@@ -1,0 +1,102 @@
+"""SB3 callbacks as a user would write them, and an env with a curriculum."""
+
+import threading
+
+import numpy as np
+from resume_envs import Walk
+from stable_baselines3.common.callbacks import BaseCallback
+
+
+class Levels(Walk):
+    """It drifts by its level, and pays its `length`. It has a part that cannot be saved."""
+
+    def __init__(self):
+        super().__init__()
+        self.level, self.length, self.simulator = 0, 0.0, threading.Lock()
+
+    def set_level(self, level):
+        self.level = level
+
+    def step(self, action):
+        self.state += self.level / 10
+        observation, _, *rest = super().step(action)
+        return observation, self.length, *rest
+
+
+class Curriculum(BaseCallback):
+    """Raises the level at each rollout, and sets the pay."""
+
+    def _on_training_start(self):
+        self.level = 0
+        self.training_env.env_method("set_level", 0)
+
+    def _on_rollout_start(self):
+        self.level += 1
+        self.training_env.env_method("set_level", self.level)
+        self.training_env.set_attr("length", float(self.level))
+
+    def _on_step(self):
+        self.logger.record("curriculum/level", self.training_env.get_attr("level")[0])
+        return True
+
+
+class Diary(BaseCallback):
+    """Logs what it sees."""
+
+    def __init__(self, scale=1):
+        super().__init__()
+        self.scale, self.calls = scale, []
+
+    def _on_rollout_start(self):
+        self.calls.append("start")
+
+    def _on_step(self):
+        for info, done in zip(self.locals["infos"], self.locals["dones"], strict=True):
+            if done:
+                self.logger.record("seen/episode", info["episode"]["r"] * self.scale)
+        self.logger.record_mean("seen/step", self.num_timesteps)
+        self.logger.record("seen/action", np.sum(self.locals["actions"]))
+        self.logger.record("seen/observation", self.locals["new_obs"].sum())
+        self.logger.record("seen/episodes", len(self.model.ep_info_buffer))
+        self.logger.record("mean_reward", -1)
+        self.logger.record("seen/mood", "good")
+        return True
+
+    def _on_rollout_end(self):
+        self.calls.append("end")
+
+    def _on_training_end(self):
+        self.logger.record("seen/calls", len(self.calls))
+
+
+class Annealing(BaseCallback):
+    def _on_step(self):
+        self.model.ent_coef += 0.01
+        return True
+
+
+class Peeking(BaseCallback):
+    def _on_step(self):
+        return self.locals["values"] is not None
+
+
+class Delegating(BaseCallback):
+    def _on_step(self):
+        return bool(id(self))
+
+
+class Enough(BaseCallback):
+    def __init__(self, at):
+        super().__init__()
+        self.at = at
+
+    def _on_step(self):
+        return self.num_timesteps < self.at
+
+    def _on_training_end(self):
+        self.logger.record("ended_at", self.num_timesteps)
+
+
+class Misspelling(BaseCallback):
+    def _on_step(self):
+        return self.training_env.env_method("set_levle", 1)
