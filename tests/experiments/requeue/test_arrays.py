@@ -8,8 +8,17 @@ import pytest
 from gated_runs import gated, held_workers, in_full, learn_runs, unseeded
 from helpers import wait_for
 from own_project import forget_project, make_project, set_bonus, write
+from warm_python import WarmPython
 
 NAMED = ["--name", "x", "--resume"]
+DIES_ON_NODE7 = """
+import os, socket, sys
+from agentctl.cli.main import main
+from agentctl.experiments.scheduler import Scheduler
+socket.gethostname = lambda: "node7"
+Scheduler.run = lambda self, members, count: next(members) and os._exit(9)
+main(sys.argv[1:])
+"""
 
 
 def group_statuses(cli):
@@ -109,3 +118,18 @@ def test_a_search_goes_on_with_the_seed_that_it_drew(cli):
     assert (done["id"], done["status"]) == (stopped["id"], "finished")
     assert cli.json(*line) == done
     assert "trials is 1, not 2" in cli.refusal(*line, "--trials", 2)
+
+
+@pytest.mark.process
+def test_a_task_waits_out_its_predecessor_on_another_host(cli, monkeypatch):
+    line = [*unseeded("sweep"), "--grid", "gamma=0.5,0.9", *NAMED, "--only"]
+    # It dies once it has claimed its run in both groups.
+    predecessor = WarmPython(["-c", DIES_ON_NODE7, *line, 0])
+    assert predecessor.wait(60) == 9
+    assert cli.json(*line, 1)["status"] == "running"
+
+    waited = cli.run(*line, 0, "--max-time", "0.001s")
+    assert waited.status == 75 and "Run 0 of 'x' was running on node7. Waiting" in waited.err
+    monkeypatch.setattr("agentctl.store.write.liveness.OTHER_HOST_SILENCE_SECONDS", 2)
+    cli.json(*line, 0)
+    assert set(group_statuses(cli).values()) == {"finished"}
