@@ -49,6 +49,7 @@ class GroupWriter:
                 if known.get(path) != bytes_hash(content)
             }
             add_code(session, row.number, files)
+            store.run_folder(row.id).mkdir(parents=True, exist_ok=True)
             return row.id
 
         self._store = store
