@@ -165,10 +165,6 @@ def evaluate(
     from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_evaluation
 
-    # Stored code may run in another folder.
-    outputs: dict[str, Any] = {
-        key: Path(file).absolute() for key, file in (("video", video), ("trace", trace)) if file
-    }
     with _workspace(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         plan = plan_evaluation(
@@ -179,7 +175,8 @@ def evaluate(
             plan,
             labels,
             _observer(progress),
-            **outputs,
+            video=workspace.output_file(video),
+            trace=workspace.output_file(trace),
         )
     return _unpacked(result)
 

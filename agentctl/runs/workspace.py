@@ -28,6 +28,13 @@ class Workspace:
     trust: bool = False
     _resources: ExitStack = field(default_factory=ExitStack)
     _scopes: list[Scope] = field(default_factory=list)
+    _opened_in: Path = field(default_factory=Path.cwd)
+
+    def output_file(self, typed: str | os.PathLike[str] | None) -> Path | None:
+        """The file that the user meant, also once stored code has changed the working folder."""
+        if not typed:
+            return None
+        return Path(typed) if Path.cwd() == self._opened_in else self._opened_in / typed
 
     def add_user_folders(self) -> None:
         """Adds the working folder to the import path, and the project's top folder too."""

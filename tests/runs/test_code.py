@@ -211,6 +211,8 @@ def test_include_and_exclude(cli, train, colleague):
     write("assets/bonus.txt", "20\n")
     assert train()["environment_id"] != run["environment_id"]
     assert cli.json("rerun", "a")["reward"] == 10
+    cli.json("eval", "--from", "a", "--code", "stored", "--episodes", 1, "--trace", "steps.jsonl")
+    assert Path("steps.jsonl").read_text()
 
     cli.json("export", "a", "-o", "a.zip")
     cli.json("import", colleague() / "a.zip")

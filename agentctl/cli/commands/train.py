@@ -92,12 +92,11 @@ def evaluate(
     from agentctl.runs.workspace import open_workspace
     from agentctl.views.progress.single import TerminalObserver
 
-    # Stored code may run in another folder.
-    video, trace = (file and file.absolute() for file in (video, trace))
     with open_workspace(store, trust=trust) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
             plan = plan_evaluation(workspace, flags, from_run, checkpoint, baseline, env, code)
+            video, trace = workspace.output_file(video), workspace.output_file(trace)
             result = execute(
                 workspace.store, plan, labels, TerminalObserver(), video=video, trace=trace
             )
