@@ -6,6 +6,7 @@ restored, how that was checked, and what was not.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,11 @@ class TrainingState:
     def __init__(self, context: TrainingContext, placement: Placement) -> None:
         self._context = context
         self._placement = [placement.engine, placement.device, placement.threads]
-        self._model = StateKeeper(context.model, internals.NOT_RESUMED, max_bytes=MAX_AGENT_BYTES)
+        in_zip = chain(
+            internals.weights_beside_policy(context.model), internals.optimizers(context.model)
+        )
+        left_out = [*internals.NOT_RESUMED, *(name for name, _ in in_zip)]
+        self._model = StateKeeper(context.model, left_out, max_bytes=MAX_AGENT_BYTES)
         self._connectors = [
             StateKeeper(stage.connector, ["context"], max_bytes=MAX_AGENT_BYTES)
             for stage in context.envs.pipelines.stages

@@ -5,6 +5,7 @@ Neither library promises to keep these, so this is the file to check against a n
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -118,6 +119,16 @@ def optimizers(model: Any) -> Iterator[tuple[str, torch.optim.Optimizer]]:
     for name in model._get_torch_save_params()[0]:
         if isinstance(part := attrgetter(name)(model), torch.optim.Optimizer):
             yield name, part
+
+
+def weights_beside_policy(model: Any) -> Iterator[tuple[str, torch.nn.Module | torch.Tensor]]:
+    """The other modules and lone tensors that the model saves, each with its name in the zip."""
+    for name in chain(*model._get_torch_save_params()):
+        # A fixed entropy coefficient is a setting, though a learnt one is a weight.
+        if name not in ("policy", "ent_coef_tensor"):
+            part = attrgetter(name)(model)
+            if isinstance(part, torch.nn.Module | torch.Tensor):
+                yield name, part
 
 
 @contextmanager

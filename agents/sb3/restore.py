@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any
 
+import torch
+
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.models import load_weights
@@ -21,9 +23,12 @@ def start_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
     for name, optimizer in internals.optimizers(model):
         if name not in state_dicts or not _load_optimizer(optimizer, state_dicts[name]):
             notices.append(f"The state of {name} starts afresh, since its settings have changed.")
-    # A fixed entropy coefficient is a setting, but a learnt one is a weight.
-    if "log_ent_coef" in variables and getattr(model, "log_ent_coef", None) is not None:
-        model.log_ent_coef.data.copy_(variables["log_ent_coef"].data)
+    for name, part in internals.weights_beside_policy(model):
+        if isinstance(part, torch.nn.Module):
+            if name in state_dicts:
+                load_weights(part, state_dicts[name])
+        elif (saved := variables.get(name)) is not None:
+            part.data = saved.data.to(part.device, copy=True)
     return notices
 
 

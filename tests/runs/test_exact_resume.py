@@ -221,3 +221,10 @@ def test_the_best_and_a_cut_evaluation_go_on_along_the_chain(cli):
     ]
     assert scores[0] == scores[1]
     assert cli.json("doctor")["healthy"]
+
+
+def test_a_subclass_goes_on_with_the_modules_that_it_saves(cli):
+    flags = ["--algo", "own_logic.DecayingPPO", "--set", "decay=0.9", *tripwire(6, 43)]
+    chain, unbroken = broken_and_unbroken(cli, *flags, env="CartPole-v1", steps=128)
+    assert_same_end(chain, unbroken)
+    assert "Not " not in chain[-1]["notes"][0]
