@@ -257,6 +257,7 @@ class StateKeeper:
         self.hooks: Any = hooks or (owner if offers_state(owner) else None)
         self._ignored, self._max_bytes = frozenset(ignored), max_bytes
         self._opaque: set[str] = set()
+        _keep_attributes_fast(owner)
         self._initial = self._attributes()
 
     def save(self) -> dict[str, Any]:
@@ -335,6 +336,17 @@ class StateKeeper:
             except NotPlain:
                 self._opaque.add(name)
         return found
+
+
+def _keep_attributes_fast(owner: Any) -> None:
+    """Gives the owner's `__dict__` keys of its own, as `popitem` does.
+
+    Once `vars` has seen an object, CPython 3.11 cannot specialise access to attributes whose keys
+    are shared with its class. That made a step of CartPole a fifth slower.
+    """
+    attributes = vars(owner)
+    attributes["_agentctl_placeholder"] = None
+    attributes.popitem()
 
 
 def _same(first: Tree, second: Tree) -> bool:

@@ -23,7 +23,7 @@ from agentctl.agents.sb3.restore import mark_model
 from agentctl.agents.specs.algorithms import ALGORITHMS
 
 # A rollout's start is marked if the last rollout and update took so many times what a mark costs.
-MARK_COST_RATIO = 100
+MARK_COST_RATIO = 300
 # Until marks have taken this long in all, every start is marked.
 FREE_MARK_SECONDS = 0.03
 

@@ -29,7 +29,13 @@ class PackedCheckpoint:
     @classmethod
     def pack(cls, saved: CheckpointSaved) -> Self:
         files = {name: (saved.folder / name).read_bytes() for name in saved.files}
-        shutil.rmtree(saved.folder)
+        spent = [saved.folder]
+        if "best" in saved.names:
+            # The newest stays, since each later `latest` takes its files along.
+            others = saved.folder.parent.glob("best-*")
+            spent = [old for old in others if int(old.name.removeprefix("best-")) < saved.step]
+        for folder in spent:
+            shutil.rmtree(folder)
         return cls(saved, files)
 
     def unpack(self, run_folder: Path) -> CheckpointSaved:

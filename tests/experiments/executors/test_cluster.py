@@ -25,6 +25,7 @@ def test_a_cluster_trains_the_users_env_and_outlives_one_of_its_nodes(cli, tmp_p
     )
     gate, command = gated(tmp_path, "--steps", 3200, "--checkpoint-every", 1000)
     command[2] = "far_env:Far"
+    command += ["--eval-every", 1000, "--keep-checkpoints"]
 
     with LoopbackCluster() as cluster:
 
@@ -54,6 +55,8 @@ def test_a_cluster_trains_the_users_env_and_outlives_one_of_its_nodes(cli, tmp_p
     (retried,) = [run for run in runs if run["notes"]]
     alone = cli.json(*command, "--seed", retried["seed"])
     assert same_weights(weights(retried), weights(alone))
+    for name in ("best", "step-1024", "step-2016"):
+        assert same_weights(weights(retried, name), weights(alone, name))
     assert cli.episodes(retried) == cli.episodes(alone)
     assert {episode["length"] for episode in cli.episodes(alone)} == {7}
     assert retried["reward"] == cli.json("eval", "--from", retried["id"], "--episodes", 2)["reward"]
