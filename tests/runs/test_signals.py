@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from helpers import checkpoint_of, json_of, quick, strict_json, wait_for
@@ -69,8 +70,8 @@ def test_a_long_rollout_is_given_up_and_its_steps_are_not_behind_the_weights(cli
 
 @pytest.mark.process
 def test_a_second_signal_stops_an_env_that_hangs(cli):
-    process = cli.start(*quick(), "--env-arg", "sleep=600")
-    running_with(cli, lambda run: True)
+    process = cli.start(*quick(env="toy_envs:Hanging"))
+    wait_for(Path("hanging").exists)
     process.send_signal(signal.SIGINT)
     time.sleep(1.5)
     assert process.poll() is None

@@ -203,6 +203,14 @@ class Gated(Toy):
         return float(action)
 
 
+class Hanging(Toy):
+    """Never returns from its first step, and leaves the file `hanging` to say that it is there."""
+
+    def step(self, action):
+        Path("hanging").touch()
+        time.sleep(600)
+
+
 class Hungry(Toy):
     """Fills the disk of `file` at its 100th step."""
 
