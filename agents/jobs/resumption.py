@@ -21,6 +21,7 @@ from agentctl.agents.envs.random_state import (
 )
 from agentctl.agents.errors import describe
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.callbacks import inner_callbacks, nested_callbacks
 from agentctl.agents.sb3.replay_buffers import end_open_episodes
 from agentctl.agents.specs.recipes import Placement
 
@@ -77,7 +78,8 @@ class TrainingState:
             for stage in context.envs.pipelines.stages
         ]
         self._callbacks = [
-            StateKeeper(owner, _CALLBACK_CONTEXT) for owner in context.user_callbacks.callbacks
+            StateKeeper(owner, [*_CALLBACK_CONTEXT, *inner_callbacks(owner)])
+            for owner in nested_callbacks(context.user_callbacks)
         ]
         self._has_had_break = context.spec.resume
 

@@ -1,6 +1,7 @@
 """Makes the user's SB3 callbacks from their text, and runs them as one."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
@@ -27,6 +28,28 @@ def make_callback(text: str) -> BaseCallback:
     if not isinstance(callback, BaseCallback):
         raise wrong_kind
     return callback
+
+
+def inner_callbacks(callback: BaseCallback) -> dict[str, list[BaseCallback]]:
+    """The callbacks that this one holds, as EveryNTimesteps does, by the attribute's name."""
+    held = {
+        k: v if isinstance(v, list) else [v] for k, v in vars(callback).items() if k != "parent"
+    }
+    return {
+        name: items
+        for name, items in held.items()
+        if items and all(isinstance(item, BaseCallback) for item in items)
+    }
+
+
+def nested_callbacks(outer: BaseCallback) -> list[BaseCallback]:
+    """All callbacks inside this one, however deeply, each once."""
+    found = [outer]
+    for callback in found:
+        for inner in chain.from_iterable(inner_callbacks(callback).values()):
+            if not any(inner is known for known in found):
+                found.append(inner)
+    return found[1:]
 
 
 class UserCallbacks(CallbackList):

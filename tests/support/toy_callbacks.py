@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 from resume_envs import Walk
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, EveryNTimesteps
 
 
 class Levels(Walk):
@@ -71,8 +71,12 @@ class Diary(BaseCallback):
 
 class Annealing(BaseCallback):
     def _on_step(self):
-        self.model.ent_coef += 0.01
+        self.model.ent_coef += self.n_calls / 100
         return True
+
+
+def annealing_now_and_then():
+    return EveryNTimesteps(10, Annealing())
 
 
 class Peeking(BaseCallback):

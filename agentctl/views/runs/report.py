@@ -172,7 +172,8 @@ def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, Cell]]:
     spec = training_spec(run)
     if spec and spec.steps and not spec.resume and spec.steps != run.metrics.get("step_count"):
         taken = formats.number(run.metrics.get("step_count", 0))
-        why = ", to end on a whole rollout" if run.status == "finished" else ""
+        is_over = run.status == "finished" and run.metrics.get("step_count", 0) > spec.steps
+        why = ", to end on a whole rollout" if is_over else ""
         facts.append(("steps", f"{spec.steps:,} asked for, {taken} taken{why}"))
     if run.model_input_run and (spec_of(run) or run.prior_step_count):
         steps = formats.counted(run.metrics.get("training_step_count", 0), "step")

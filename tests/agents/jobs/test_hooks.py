@@ -32,6 +32,7 @@ def evaluated(cli, run):
     return dict(cli.series(run)["evaluation/env_runners/episode_return_mean"])
 
 
+@pytest.mark.slow
 def test_stop_at_ends_the_run_at_the_first_evaluation_that_meets_it(cli):
     whole = cli.train(*WOBBLY, "--keep-checkpoints", **CARTPOLE)
     rewards = evaluated(cli, whole)
@@ -41,6 +42,7 @@ def test_stop_at_ends_the_run_at_the_first_evaluation_that_meets_it(cli):
     assert (run["status"], run["metrics"]["step_count"]) == ("finished", step)
     assert run["notes"][0].startswith(f"Training ended at step {step}: its evaluation met mean_r")
     assert run["evaluation"] and run["setting_id"] != whole["setting_id"]
+    assert "whole rollout" not in cli.text("runs", "show", run["id"])
     kept = checkpoint_of(whole, f"step-{step}")
     assert checkpoint_of(run, "final")["weights_sha256"] == kept["weights_sha256"]
 
@@ -78,6 +80,7 @@ def test_a_key_that_cannot_appear_is_refused(cli, flags, message):
     assert message in cli.refusal(*quick(), "--eval-every", 32, *flags)
 
 
+@pytest.mark.slow
 def test_kept_checkpoints_hold_no_buffer_and_are_found_along_a_chain_and_in_bundles(cli):
     flags = ["--keep-checkpoints", "--eval-every", 32, "--env-arg", "at=40"]
     stopped = cli.train(*flags, env="toy_envs:Signalling", algo="dqn", steps=96, status=130)

@@ -28,6 +28,7 @@ def script_model():
 
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.slow
 def test_a_callback_sees_the_same_on_both_engines_and_changes_no_weight(cli, algo):
     basics = {"env": "toy_envs:Graded", "algo": algo, "episodes": 0}
     fast = cli.train(*callback("Diary(scale=2)"), **basics)
@@ -83,8 +84,8 @@ def test_a_curriculum_reaches_the_env_and_a_resume_goes_on_with_it(cli, flags):
     assert cli.episodes(resumed, "--chain") == cli.episodes(unbroken)
 
 
-def test_a_resume_keeps_what_a_callback_did_to_the_model(cli):
-    command = [*quick(steps=96, episodes=0), *callback("Annealing")]
+def test_a_resume_keeps_an_inner_callback_and_what_it_did_to_the_model(cli):
+    command = [*quick(steps=96, episodes=0), *callback("annealing_now_and_then")]
     command += ["--wrapper", "resume_envs.Tripwire([40])"]
     cli.json(*command, status=130)
     assert same_weights(weights(cli.json("resume", "last")), weights(cli.json(*command)))
