@@ -132,12 +132,14 @@ class _Capture:
         if array.dtype.kind in "OV":
             raise NotPlain("it holds an array of objects")
         # The order in memory is kept, because torch picks its kernels by it, and so its rounding.
+        # It also reads the stride of an axis of length 1, such as a grey image's channel.
         axes = list(range(array.ndim))
+        unit_strides = [array.strides[axis] for axis in axes if array.shape[axis] == 1]
         if not array.flags.c_contiguous:
             axes.sort(key=lambda axis: -array.strides[axis])
             array = array.transpose(axes)
-        shape = list(array.shape)
-        return {"array": array.tobytes(), "dtype": array.dtype.str, "shape": shape, "axes": axes}
+        layout = {"shape": list(array.shape), "axes": axes, "unit_strides": unit_strides}
+        return {"array": array.tobytes(), "dtype": array.dtype.str, **layout}
 
 
 def put_back(saved: Tree, current: Any = None) -> Any:
@@ -153,8 +155,7 @@ def put_back(saved: Tree, current: Any = None) -> Any:
     if kind == "float":
         return float(content)
     if kind == "array":
-        array = np.frombuffer(content, saved["dtype"]).reshape(saved["shape"]).copy()
-        return array.transpose(np.argsort(saved["axes"])) if array.ndim > 1 else array
+        return _array(saved)
     if kind == "scalar":
         return put_back(content)[()]
     if kind == "tensor":
@@ -189,6 +190,16 @@ def put_back(saved: Tree, current: Any = None) -> Any:
             attributes[name] = put_back(part, attributes.get(name))
         return current
     raise NotPlain(f"there is no such {kind} to fill in")
+
+
+def _array(saved: Mapping[str, Any]) -> np.ndarray:
+    array = np.frombuffer(saved["array"], saved["dtype"]).reshape(saved["shape"]).copy()
+    if array.ndim < 2:
+        return array
+    array, given = array.transpose(np.argsort(saved["axes"])), iter(saved["unit_strides"])
+    axes = zip(array.shape, array.strides, strict=True)
+    strides = [next(given) if length == 1 else stride for length, stride in axes]
+    return np.lib.stride_tricks.as_strided(array, strides=strides)
 
 
 def _items(saved: list[Tree], current: Any) -> list[Any]:

@@ -63,6 +63,7 @@ def assert_same_end(chain, unbroken):
         ("ppo", "CartPole-v1", "fast", ["learning_rate=lin_1e-3"], []),
         ("ppo", "Pendulum-v1", "stock", ["use_sde=True"], []),
         ("a2c", "Pendulum-v1", "fast", ["use_sde=True"], each("--connector", ALL_CONNECTORS)),
+        ("ppo", "resume_envs:Pictures", "stock", [], []),
         ("a2c", "resume_envs:Pictures", "stock", [], ["--connector", "frame_stack(2)"]),
         (
             "dqn",
@@ -228,3 +229,9 @@ def test_a_subclass_goes_on_with_the_modules_that_it_saves(cli):
     chain, unbroken = broken_and_unbroken(cli, *flags, env="CartPole-v1", steps=128)
     assert_same_end(chain, unbroken)
     assert "Not " not in chain[-1]["notes"][0]
+
+
+def test_a_grey_image_comes_back_in_the_layout_that_torch_rounded_by(cli):
+    flags = [*each("--set", ["n_steps=64", "batch_size=32"]), "--threads", 1, *tripwire(70)]
+    basics = {"env": "resume_envs:Pictures", "steps": 192, "stops": 1}
+    assert_same_end(*broken_and_unbroken(cli, *flags, **basics))
