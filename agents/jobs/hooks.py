@@ -19,6 +19,7 @@ from agentctl.agents.metrics import keys
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.specs.evaluation import PERIODIC_EVALUATION_SEED
 from agentctl.agents.specs.objectives import parse_condition, parse_objective
+from agentctl.agents.specs.training import TrainSpec
 
 MAX_UNSAVED_SECONDS = 600.0
 
@@ -67,6 +68,11 @@ class Hook:
     Raising Stopped saves `latest`, and ends the run as interrupted. Finished saves `final`.
     """
 
+    @staticmethod
+    def is_needed(spec: TrainSpec) -> bool:
+        """False leaves it out of the run. Off-policy runs call their hooks every few steps."""
+        return True
+
     def after_update(self, loop: LoopState) -> None:
         """Called after each rollout and its update, also the last."""
 
@@ -84,7 +90,7 @@ class Evaluate(Hook):
     """Plays the periodic evaluation every `eval_every` steps."""
 
     def after_update(self, loop: LoopState) -> None:
-        if not loop.is_evaluation_due:
+        if not loop.has_crossed(loop.context.spec.eval_every):
             return
         loop.checkpointer.sync_model()
         with loop.context.metrics.log_time(keys.EVALUATION):
@@ -154,19 +160,24 @@ class SaveBest(_ScoreHook):
 class KeepCheckpoints(Hook):
     """With `keep_checkpoints`, saves `step-N` at each evaluation and each `checkpoint_every`."""
 
+    @staticmethod
+    def is_needed(spec: TrainSpec) -> bool:
+        return spec.keep_checkpoints
+
     def after_update(self, loop: LoopState) -> None:
-        spec = loop.context.spec
-        if spec.keep_checkpoints and (
-            loop.new_evaluation or loop.has_crossed(spec.checkpoint_every)
-        ):
+        if loop.new_evaluation or loop.has_crossed(loop.context.spec.checkpoint_every):
             loop.checkpointer.save(f"step-{loop.step}")
 
 
 class StopAt(_ScoreHook):
     """Finishes the run at the first evaluation that meets `stop_at`."""
 
+    @staticmethod
+    def is_needed(spec: TrainSpec) -> bool:
+        return bool(spec.stop_at)
+
     def after_update(self, loop: LoopState) -> None:
-        if loop.context.spec.stop_at and loop.new_evaluation:
+        if loop.new_evaluation:
             condition = parse_condition(loop.context.spec.stop_at)
             score = self._new_score(loop, "--stop-at", condition.key)
             if condition.is_met_by(score):

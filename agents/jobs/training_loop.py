@@ -1,6 +1,7 @@
 """Runs an engine to the end of its plan, calls the hooks between updates, and ends the run."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -11,7 +12,7 @@ from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.errors import Finished, Stopped
 from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.checkpointer import Checkpointer
-from agentctl.agents.jobs.hooks import HOOKS, LoopState
+from agentctl.agents.jobs.hooks import HOOKS, Hook, LoopState
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.jobs.resumption import TrainingState
 from agentctl.agents.sb3 import internals
@@ -53,7 +54,9 @@ class TrainingLoop:
         self._training_state, self._resume = TrainingState(context, placement), resume
         step = model.num_timesteps
         self._state = LoopState(context, meter, self._checkpointer, emit, should_stop, step, step)
-        self._hooks = [hook_class() for hook_class in HOOKS]
+        self._hooks = [hook_class() for hook_class in HOOKS if hook_class.is_needed(context.spec)]
+        self._after_updates = _overrides(self._hooks, "after_update")
+        self._before_rollouts = _overrides(self._hooks, "before_rollout")
         self._is_sampling = self._is_updating = False
         self._stop_deadline = math.inf
 
@@ -84,10 +87,11 @@ class TrainingLoop:
             self._meter.finish()
 
     def on_rollout_start(self) -> None:
-        self._go_on()
+        if self._resume:
+            self._go_on()
         self._after_update()
-        for hook in self._hooks:
-            hook.before_rollout(self._state)
+        for before_rollout in self._before_rollouts:
+            before_rollout(self._state)
         self._checkpointer.rollout_began()
         self._is_sampling = True
         self._meter.rollout_began()
@@ -149,11 +153,20 @@ class TrainingLoop:
         self._meter.update_ended()
         self._checkpointer.update_ended()
         state.previous_step, state.step = state.step, step
-        for hook in self._hooks:
-            hook.after_update(state)
+        for after_update in self._after_updates:
+            after_update(state)
 
     def _has_progressed(self) -> bool:
         return self._state.step > self._meter.first_step
 
     def _values(self) -> dict[str, float]:
         return self.learner.report() | self._engine.logged()
+
+
+def _overrides(hooks: list[Hook], name: str) -> list[Callable[[LoopState], None]]:
+    """That method of each hook that has its own, since calling the empty ones adds up."""
+    return [
+        getattr(hook, name)
+        for hook in hooks
+        if getattr(type(hook), name) is not getattr(Hook, name)
+    ]
