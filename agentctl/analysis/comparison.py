@@ -11,6 +11,7 @@ import numpy as np
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.agents.specs.options import options_of, settings_of
 from agentctl.analysis import estimates
+from agentctl.analysis.code_copies import mixed_copies_notes
 from agentctl.analysis.objectives import mean_over
 from agentctl.analysis.scores import Cell, Method, gather
 from agentctl.errors import InputError
@@ -65,6 +66,8 @@ class Comparison:
     left_out: Mapping[str, str]
     # For envs whose code has several versions here: which one, by the id of a table's example.
     code_notes: Mapping[str, str]
+    # On files that differ between the runs of one row.
+    copy_notes: Sequence[str]
 
 
 def compare(
@@ -87,7 +90,10 @@ def compare(
     if unused := ranges.keys() - {env for table in tables for env in table.ranges}:
         raise InputError(f"--range names {min(unused)}, and no row here spans it and another env.")
     examples = [run for table in tables for run in table.examples]
-    return Comparison(tables, left_out, code_notes(store, examples))
+    cells = (cell for table in tables for row in table.rows for cell in row.cells)
+    pools = ([run for score in cell for run in (score.model, score.evaluation)] for cell in cells)
+    copy_notes = mixed_copies_notes(store, pools)
+    return Comparison(tables, left_out, code_notes(store, examples), copy_notes)
 
 
 def _table(

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from agentctl.agents.specs.objectives import BY_REWARD, Objective
+from agentctl.analysis.code_copies import mixed_copies_notes
 from agentctl.analysis.objectives import mean_over, reducer_note
 from agentctl.runs.code_versions import code_notes, superseded_by
-from agentctl.runs.specs import is_resume
+from agentctl.runs.specs import is_resume, spec_of
 from agentctl.store.db.connection import Store
 from agentctl.store.read.leaderboards import leaderboards
 from agentctl.store.read.queries import get_runs
@@ -26,6 +27,8 @@ class Entry:
     name: str | None
     # Pooled over the seeds.
     metrics: Mapping[str, float]
+    # The run that began the model's training: the model itself, unless that is a resume.
+    first_part: Run | None
 
     @property
     def best(self) -> Run:
@@ -41,12 +44,16 @@ class Ranking:
     # Which version of the env's code it is for, if there are several.
     code_note: str = ""
     objective: Objective = BY_REWARD
+    # On files that differ between the runs of one entry.
+    copy_notes: Sequence[str] = ()
 
     @property
     def notes(self) -> list[str]:
         """What a reader has to know before trusting the order."""
         shown = (run for entry in self.entries for run in entry.seeds)
-        return list(filter(None, [self.code_note, reducer_note(shown, self.objective)]))
+        on_agents = (_agent_note(rank, entry) for rank, entry in enumerate(self.entries, start=1))
+        on_code = self.code_note, *on_agents, *self.copy_notes
+        return list(filter(None, [*on_code, reducer_note(shown, self.objective)]))
 
 
 def rank_settings(
@@ -66,9 +73,38 @@ def rank_settings(
             [_entry(seeds, models) for seeds in board.entries],
             notes.get(board.example.id, ""),
             objective,
+            mixed_copies_notes(store, _pools_with_code(store, board, models)),
         )
         for board in boards
     ]
+
+
+def _pools_with_code(store: Store, board: Board, models: Mapping[str, Run]) -> list[list[Run]]:
+    """The learn runs and evaluations of each entry that has code of the user's own."""
+    pools = []
+    for seeds in board.entries:
+        model = models.get(seeds[0].model_input_run or "")
+        if seeds[0].code or (model and model.code):
+            others = {run.model_input_run or "" for run in seeds[1:]}
+            trained = [model, *(get_runs(store, others).values() if others else ())]
+            pools.append([*filter(None, trained), *seeds])
+    return pools
+
+
+def _agent_note(rank: int, entry: Entry) -> str:
+    """Says so if a model was scored with other connector or policy code than it learnt with."""
+    model, scored = entry.model, spec_of(entry.best)
+    trained = model and spec_of(model)
+    if not (model and trained and trained.agent and scored and scored.agent):
+        return ""
+    if scored.agent.code == trained.agent.code:
+        return ""
+    if not model.code:
+        return f"Row {rank} was trained with unknown agent code, and scored with later code."
+    return (
+        f"Row {rank} was scored with other agent code than it was trained with. "
+        f"See: agentctl runs diff {model.short_id} {entry.best.short_id}"
+    )
 
 
 def _models_behind(store: Store, boards: Sequence[Board]) -> dict[str, Run]:
@@ -84,7 +120,16 @@ def _models_behind(store: Store, boards: Sequence[Board]) -> dict[str, Run]:
 
 def _entry(seeds: Sequence[Run], models: Mapping[str, Run]) -> Entry:
     model = models.get(seeds[0].model_input_run or "")
-    return Entry(seeds, model, _name(model or seeds[0], models), _pooled(seeds))
+    name = _name(model or seeds[0], models)
+    return Entry(seeds, model, name, _pooled(seeds), _first_part(model, models))
+
+
+def _first_part(run: Run | None, models: Mapping[str, Run]) -> Run | None:
+    seen = set[str]()
+    while run and is_resume(run) and run.id not in seen:
+        seen.add(run.id)
+        run = models.get(run.model_input_run or "")
+    return run
 
 
 def _name(run: Run, models: Mapping[str, Run]) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from agentctl.runs.specs import spec_of
 from agentctl.store.db.connection import Store
-from agentctl.store.read.queries import newest_protocol
+from agentctl.store.read.queries import newest_environment
 from agentctl.store.types import Run, short_id
 
 
@@ -19,8 +19,9 @@ def superseded_by(store: Store, evaluations: Sequence[Run]) -> dict[str, Run]:
     superseded: dict[str, Run] = {}
     for alike in by_recipe.values():
         if len(set(map(env_code, alike))) > 1:
-            protocol_id = newest_protocol(store, [run.protocol_id or "" for run in alike])
-            newest = next(run for run in alike if run.protocol_id == protocol_id)
+            # Unknown code is from before code was stored, however late a run on it has ended.
+            known = {run.environment_id or "": run for run in reversed(alike) if env_code(run)}
+            newest = known[newest_environment(store, alike[0].env or "", known) or min(known)]
             superseded |= {run.id: newest for run in alike if env_code(run) != env_code(newest)}
     return superseded
 

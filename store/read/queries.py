@@ -123,11 +123,7 @@ def newest_run_id(
     store: Store, *, with_checkpoint: bool = False, run_type: str | None = None
 ) -> str | None:
     """The newest run that a user started: a training's own final evaluation is part of it."""
-    trainer = aliased(RunRow)
-    is_part_of_training = exists().where(
-        col(trainer.evaluation_run) == RunRow.id, col(trainer.id) == RunRow.outer_run
-    )
-    query = select(RunRow.id).where(~is_part_of_training)
+    query = select(RunRow.id).where(~_is_part_of_training())
     if with_checkpoint:
         query = query.where(exists().where(col(CheckpointRow.run) == RunRow.number))
     if run_type:
@@ -136,12 +132,22 @@ def newest_run_id(
         return session.exec(query.order_by(*NEWEST_FIRST).limit(1)).first()
 
 
-def newest_protocol(store: Store, protocol_ids: Iterable[str]) -> str | None:
-    """The one under which the last evaluation was made. One on stored code counts as older."""
-    is_on_stored_code = col(RunRow.provenance)["code"].as_string().is_not(None)
-    query = select(RunRow.protocol_id).where(among(RunRow.protocol_id, protocol_ids))
+def newest_environment(store: Store, env: str, environment_ids: Iterable[str]) -> str | None:
+    """Of these versions of an env, the one that a command last took as today's code.
+
+    A run on stored code does not count, nor does a final evaluation, which has its training's
+    code. An experiment's run on stored code dates from the start of the experiment.
+    """
+    is_stored = col(RunRow.provenance)["code"].as_string().is_not(None)
+    group = aliased(RunRow)
+    group_id = col(RunRow.provenance)["experiment"].as_string()
+    began = select(group.created_at).where(group.id == group_id).scalar_subquery()
+    dated = case((_is_part_of_training(), None), (is_stored, began), else_=RunRow.created_at)
+    query = select(RunRow.environment_id).where(
+        RunRow.env == env, among(RunRow.environment_id, environment_ids)
+    )
     with store.reading() as session:
-        return session.exec(query.order_by(is_on_stored_code, *NEWEST_FIRST).limit(1)).first()
+        return session.exec(query.order_by(dated.desc(), *NEWEST_FIRST).limit(1)).first()
 
 
 def known_values(store: Store, what: str) -> list[str]:
@@ -177,6 +183,13 @@ def training_metric(key: str) -> str | None:
         return "mean_reward"
     metric = key.removeprefix("training_")
     return metric if metric != key and is_measure(metric) else None
+
+
+def _is_part_of_training() -> ColumnElement[bool]:
+    trainer = aliased(RunRow)
+    return exists().where(
+        col(trainer.evaluation_run) == RunRow.id, col(trainer.id) == RunRow.outer_run
+    )
 
 
 def _clauses(wanted: RunFilter) -> list[ColumnElement[bool]]:

@@ -116,6 +116,7 @@ def notes(comparison: Comparison) -> list[str]:
         ]
         shown = (score.evaluation for row in table.rows for cell in row.cells for score in cell)
         remarks += filter(None, [reducer_note(shown, table.objective)])
+    remarks += comparison.copy_notes
     if comparison.left_out:
         remarks.append(left_out(comparison))
     return remarks

@@ -84,7 +84,7 @@ def board_cells(ranking: Ranking) -> list[list[str]]:
                 spread if len(seeds) > 1 else "",
                 formats.number(entry.metrics.get("training_step_count")),
                 formats.number(entry.metrics.get("training_episode_count")),
-                formats.model_input(entry.model) if entry.model else "",
+                formats.model_input(entry.first_part) if entry.first_part else "",
                 best.short_id,
             ]
         )
