@@ -200,6 +200,7 @@ def resume(
     if others := [key for key in settings if key not in RESUME]:
         key = others[0]
         raise InputError(f"resume keeps the plan, so it takes no {key}. Use train(from_run=...).")
+    from agentctl.experiments.requeue.runs import keeping_requeues_off
     from agentctl.runs.execution import execute
     from agentctl.runs.plans import passing_name_on, plan_resume
 
@@ -207,10 +208,10 @@ def resume(
         labels = make_labels(workspace.store, name, tags, outer)
         deadline = workspace.config.deadline(max_time, started_at)
         stopped = find_run(workspace.store, run, last_of_type="learn")
-        plan, labels = passing_name_on(
-            stopped, plan_resume(workspace, stopped, settings, code), labels
-        )
-        result = execute(workspace.store, plan, labels, _observer(progress), deadline)
+        with keeping_requeues_off(workspace.store, stopped):
+            rest = plan_resume(workspace, stopped, settings, code)
+            plan, labels = passing_name_on(stopped, rest, labels)
+            result = execute(workspace.store, plan, labels, _observer(progress), deadline)
     return _unpacked(result)
 
 

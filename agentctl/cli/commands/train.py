@@ -124,6 +124,7 @@ def resume(
     started_at = time.monotonic()
     from agentctl.experiments.executors.messages import Pool
     from agentctl.experiments.requests import plan_resumed_experiment
+    from agentctl.experiments.requeue.runs import keeping_requeues_off
     from agentctl.runs.labels import make_labels, parse_tags
     from agentctl.runs.plans import experiment_home, passing_name_on, plan_resume
     from agentctl.runs.references import find_run
@@ -147,7 +148,7 @@ def resume(
             return
         outer = outer or experiment_home(stopped)
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
-        with prints_sent_to_stderr(as_json):
+        with prints_sent_to_stderr(as_json), keeping_requeues_off(workspace.store, stopped):
             rest = plan_resume(workspace, stopped, changes, code)
             result = _train(workspace.store, *passing_name_on(stopped, rest, labels), pool)
         _conclude(workspace.store, result, as_json)

@@ -19,7 +19,7 @@ from agentctl.experiments.members import find_slots
 from agentctl.experiments.requests import ExperimentRequest, plan_experiment
 from agentctl.experiments.requeue import matching
 from agentctl.experiments.requeue.waiting import wait_out
-from agentctl.runs.code import CURRENT, STORED, checked_choice, using_code
+from agentctl.runs.code import CURRENT, STORED, checked_choice, files_changed_since, using_code
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan
 from agentctl.runs.recorder import Observer
@@ -82,6 +82,7 @@ def plan_named(
         (slot,) = find_slots(store, group.id, Design.from_json(group.spec), request.only)
         is_fixed = bool(slot.newest and has_failed(slot.newest))
     choice = checked_choice(request.training.code, CURRENT if is_fixed else STORED)
+    edited = files_changed_since(workspace, group) if group.status == "finished" else []
     with using_code(workspace, group, choice) as on_code:
         again = replace(request, training=replace(request.training, code=None))
         asked = plan_experiment(workspace, again, labels, Observer(), earlier=group)
@@ -90,6 +91,8 @@ def plan_named(
         first_spec = planned_specs(spec)[0]
         model = pinned_model(store, first_spec.model_input) if first_spec.model_input else None
         check(Plan(first_spec, model), Observer(), is_remote=request.ray is not None)
+    if edited and _finished_outcome(store, group, request.only):
+        on_code = matching.edits_after_the_end(group, edited)
     for text in on_code:
         observer.remark(text)
     return ExperimentPlan(replace(group, spec=spec), asked.pool, request.only)

@@ -1,6 +1,6 @@
 """Finds what has a name, and refuses a command line that asks for something else under it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from agentctl.agents.specs.stored import identifier
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.config import settings
 from agentctl.errors import InputError
+from agentctl.runs.code import listed
 from agentctl.runs.labels import Labels
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
@@ -71,6 +72,12 @@ def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         name = f"{prefix}{key}"
         flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
     return flat
+
+
+def edits_after_the_end(run: Run, changed: Sequence[str]) -> list[str]:
+    """What to say of the files that have changed since a run that has nothing left to do."""
+    since = f"Changed since run {run.short_id}: {listed(changed)}."
+    return [f"{since} To train today's code, use another --name."] if changed else []
 
 
 def refuse_differences(name: str, stored: Mapping[str, Any], asked: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ from agentctl.agents.user_code.identity import seal_again
 from agentctl.errors import InputError
 from agentctl.experiments.requeue import matching
 from agentctl.experiments.requeue.waiting import wait_out
-from agentctl.runs.code import CURRENT, STORED, checked_choice, using_code
+from agentctl.runs.code import CURRENT, STORED, checked_choice, files_changed_since, using_code
 from agentctl.runs.labels import Labels, name_provenance
 from agentctl.runs.plans import Plan, Request
 from agentctl.runs.recorder import Observer
@@ -43,7 +43,7 @@ def planned_training(
         yield request.plan(workspace), labels
         return
     store, name = workspace.store, matching.required_name(labels)
-    subject = f"name {name}"
+    subject = _subject(name)
 
     def holders() -> list[Holder]:
         newest = matching.find_named(store, name, None)
@@ -73,6 +73,33 @@ def planned_training(
                     return
 
 
+@contextmanager
+def keeping_requeues_off(store: Store, stopped: Run) -> Iterator[None]:
+    """Holds a training's name for a plain `resume`, if a `--resume` line could go on with it."""
+    names = [run.name for run in model_chain(store, stopped.id) if run.name]
+    with ExitStack() as held:
+        if names and stopped.status != "running" and _is_named(store, stopped, names[-1]):
+            try:
+                held.callback(Claim(store, lambda session: _subject(names[-1])).release)
+            except ClaimedError:
+                raise InputError(
+                    f"Another process is going on with {names[-1]!r}. Stop that, or let it finish."
+                ) from None
+        yield
+
+
+def _is_named(store: Store, run: Run, name: str) -> bool:
+    """Whether `--resume` takes the name for this run, or for a later part of its training."""
+    with suppress(InputError):
+        newest = matching.find_named(store, name, None)
+        return newest is not None and any(part.id == run.id for part in _parts(store, newest))
+    return False
+
+
+def _subject(name: str) -> str:
+    return f"name {name}"
+
+
 def plan_named(
     workspace: Workspace, request: Request, labels: Labels
 ) -> tuple[Plan[TrainSpec], Run | None]:
@@ -96,6 +123,7 @@ def _plan_rest(workspace: Workspace, request: Request, name: str, newest: Run) -
     # A part can die before it has stored any code.
     with_code = next((part for part in reversed(parts) if part.code), newest)
     stored = parse_training(parts[0].spec)
+    edited = files_changed_since(workspace, with_code) if is_complete(newest) else []
     with using_code(workspace, with_code, choice) as on_code:
         with_seed = workspace.with_defaults(f"run {newest.short_id}", seed=stored.seed)
         asked = replace(request, code=None).plan(with_seed)
@@ -104,7 +132,8 @@ def _plan_rest(workspace: Workspace, request: Request, name: str, newest: Run) -
 
     plan = Plan(spec, sources=asked.sources)
     if is_complete(newest):
-        return replace(plan, trained=newest, remarks=(f"{name!r} is done already.",))
+        remarks = f"{name!r} is done already.", *matching.edits_after_the_end(with_code, edited)
+        return replace(plan, trained=newest, remarks=remarks)
     if newest.status == "finished":
         remark = f"{name!r} is trained, and lacks only its evaluation."
         return replace(plan, trained=newest, remarks=(remark, *on_code))
