@@ -108,6 +108,7 @@ def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any
     from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
     from agentctl.agents.sb3.models import build_pipelines
     from agentctl.agents.sb3.spaces import check_not_nested, check_spaces, choose_policy
+    from agentctl.agents.sb3.subclasses import with_own_defaults
 
     connectors = tuple(map(canonical_connector, settings.get("connectors", ())))
     agent = from_settings(
@@ -137,9 +138,9 @@ def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any
     has_own_extractor = "features_extractor_class" in hyperparameters["policy_kwargs"]
     if not (fits or is_own_class or has_own_extractor):
         raise SpecError(f"{policy} does not fit the observations here. Use --policy {suitable}.")
-    return replace(
-        agent,
-        policy=policy,
-        hyperparameters=hyperparameters,
-        algo_class=None if named == algo else named,
-    )
+    agent = replace(agent, policy=policy, hyperparameters=hyperparameters)
+    if named == algo:
+        return agent
+    agent = replace(agent, algo_class=named)
+    spaces = pipelines.observation_space, pipelines.action_space
+    return replace(agent, hyperparameters=with_own_defaults(agent, settings.get("set", {}), spaces))

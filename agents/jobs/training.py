@@ -19,6 +19,7 @@ from agentctl.agents.sb3.devices import choose_device, choose_threads, using_thr
 from agentctl.agents.sb3.models import build_model, build_pipelines
 from agentctl.agents.sb3.restore import resume_from, start_from
 from agentctl.agents.sb3.spaces import check_same_spaces
+from agentctl.agents.sb3.subclasses import subclass_notices
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
@@ -87,6 +88,7 @@ class TrainingJob:
         # Orthogonal initialisation rounds differently on several threads.
         with using_threads(1):
             model = build_model(spec.agent, envs, device, seed=seed)
+        self.notices += subclass_notices(spec.agent, model)
         frequency = getattr(model, "train_freq", None)
         if frequency and frequency.unit.value == "episode" and spec.agent.n_envs > 1:
             raise SpecError("A train_freq in episodes works with one env only. Use --n-envs 1.")

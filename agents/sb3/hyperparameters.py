@@ -27,6 +27,10 @@ SHORT_NAMES = {
     "HerReplayBuffer": "stable_baselines3.HerReplayBuffer",
 }
 _LEARNT = {"ent_coef": r"auto(_[\d.e+-]+)?", "target_entropy": "auto"}
+_BUFFER_SETTINGS = (
+    *("replay_buffer_class", "replay_buffer_kwargs"),
+    *("rollout_buffer_class", "rollout_buffer_kwargs"),
+)
 _SHORT_MODULES = {"nn.": "torch.nn.", "th.": "torch.", "optim.": "torch.optim."}
 
 # Constructor arguments that are agentctl's to give.
@@ -150,6 +154,17 @@ def constructor_arguments(
         zeros = np.zeros(action_space.shape or ())
         arguments["action_noise"] = NOISES[noise_type](mean=zeros, sigma=zeros + noise_std)
     return arguments
+
+
+def without_training_code(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
+    """With stand-ins for the functions and classes that acting never uses, and so need not find."""
+    acting = dict(hyperparameters)
+    for name, value in hyperparameters.items():
+        if name in SCHEDULED and isinstance(value, Function):
+            acting[name] = 1.0
+        elif name in _BUFFER_SETTINGS:
+            acting[name] = None
+    return acting
 
 
 def _parameters(owner: type) -> dict[str, tuple[Any, Any]]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,7 +16,13 @@ from agentctl.agents.envs.vector_envs import blank_envs
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import internals
-from agentctl.agents.sb3.hyperparameters import algorithm_class, constructor_arguments, policy_class
+from agentctl.agents.sb3.hyperparameters import (
+    algorithm_class,
+    constructor_arguments,
+    policy_class,
+    without_training_code,
+)
+from agentctl.agents.sb3.subclasses import arguments_to_pass
 from agentctl.agents.specs.recipes import AgentRecipe
 
 Weights = Mapping[str, torch.Tensor]
@@ -44,6 +51,8 @@ def build_pipelines(
 
 def build_model(agent: AgentRecipe, envs: VecEnv, device: str, **extra: Any) -> Any:
     arguments = constructor_arguments(agent.hyperparameters, envs.action_space) | extra
+    if agent.algo_class:
+        arguments = arguments_to_pass(agent, arguments, (envs.observation_space, envs.action_space))
     policy = policy_class(agent.algo_name, agent.policy)
     try:
         with internals.optimizers_without_compiler():
@@ -58,8 +67,9 @@ def build_model(agent: AgentRecipe, envs: VecEnv, device: str, **extra: Any) -> 
 def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, device: str) -> Any:
     """The network alone, for acting, without the buffers of training."""
     envs = blank_envs(pipelines.observation_space, pipelines.action_space)
+    acting = replace(agent, hyperparameters=without_training_code(agent.hyperparameters))
     with warnings.catch_warnings(action="ignore"):
-        shell = build_model(agent, envs, device, **{internals.INIT_SETUP_MODEL: False})
+        shell = build_model(acting, envs, device, **{internals.INIT_SETUP_MODEL: False})
     arguments = dict(shell.policy_kwargs)
     if shell.use_sde:
         arguments["use_sde"] = True
