@@ -35,6 +35,7 @@ FIELD_KEYS = {
 }
 REWARD_KEYS = ("reward", "training_reward", *REWARD_METRICS)
 NEWEST_FIRST = (col(RunRow.created_at).desc(), col(RunRow.number).desc())
+_RECENT_RUNS = 200
 
 
 class Condition(NamedTuple):
@@ -143,11 +144,16 @@ def newest_environment(store: Store, env: str, environment_ids: Iterable[str]) -
     group_id = col(RunRow.provenance)["experiment"].as_string()
     began = select(group.created_at).where(group.id == group_id).scalar_subquery()
     dated = case((_is_part_of_training(), None), (is_stored, began), else_=RunRow.created_at)
-    query = select(RunRow.environment_id).where(
-        RunRow.env == env, among(RunRow.environment_id, environment_ids)
-    )
+    wanted = col(RunRow.env) == env, among(RunRow.environment_id, environment_ids)
+    newest = select(RunRow.environment_id).order_by(dated.desc(), *NEWEST_FIRST).limit(1)
+    recent = select(RunRow.number, RunRow.created_at).where(*wanted).order_by(*NEWEST_FIRST)
     with store.reading() as session:
-        return session.exec(query.order_by(dated.desc(), *NEWEST_FIRST).limit(1)).first()
+        # Dating a run is slow, and none dates from after its start, so the last few mostly decide.
+        starts = dict(session.exec(recent.limit(_RECENT_RUNS)).all())
+        earliest = min(starts.values(), default=0)
+        decisive = among(RunRow.number, filter(None, starts)), dated >= earliest
+        found = session.exec(newest.where(*decisive)).first()
+        return found or session.exec(newest.where(*wanted)).first()
 
 
 def known_values(store: Store, what: str) -> list[str]:

@@ -4,6 +4,7 @@ import pytest
 from own_project import edit, forget_project, make_project, set_bonus, write
 
 from agentctl import api
+from agentctl.store.read import queries
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +30,9 @@ def line(*flags):
     return "train", "sb3", MAZE, *short.split(), *flags
 
 
-def test_a_requeued_run_dates_its_code_from_its_start(cli):
+@pytest.mark.parametrize("recent", [1, 200])
+def test_a_requeued_run_dates_its_code_from_its_start(cli, monkeypatch, recent):
+    monkeypatch.setattr(queries, "_RECENT_RUNS", recent)
     cli.json(*line("--name", "old"))
     set_bonus(22)
     requeued = line("--name", "new", "--resume")
