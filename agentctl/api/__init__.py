@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -20,7 +21,6 @@ from agentctl.api.groups import OpenRun, running_group
 from agentctl.config.settings import EVAL, RESUME, training_schema
 from agentctl.errors import InputError, as_input_errors
 from agentctl.runs import filters
-from agentctl.runs.code import files_changed_since, listed
 from agentctl.runs.facts import group_facts
 from agentctl.runs.labels import checked_tags, make_labels
 from agentctl.runs.recorder import Observer
@@ -290,9 +290,6 @@ def load_policy(
         recipe = plain({"env_args": env_args, "wrappers": wrappers})
         plan = plan_evaluation(workspace, flags | recipe, run, checkpoint, env=_env_name(env))
         assert plan.model
-        if changed := files_changed_since(workspace, plan.model.run):
-            message = f"Changed since run {plan.model.run.short_id}: {listed(changed)}."
-            warnings.warn(f"{message} The policy uses today's code.", stacklevel=2)
         saved = plan.model.checkpoint
         return Policy(plan.spec, TrainedAgent.load(saved.path, saved.sha256))
 
@@ -324,7 +321,7 @@ if not TYPE_CHECKING:
 @contextmanager
 def _workspace(store: _Path | None, trust: bool = False) -> Iterator[Workspace]:
     with as_input_errors(), open_workspace(store, trust=trust) as workspace:
-        yield workspace
+        yield replace(workspace, warn=warnings.warn)
 
 
 def _env_name(env: object) -> str | None:

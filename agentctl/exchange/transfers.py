@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from agentctl.agents.errors import unknown_choice
+from agentctl.agents.user_code.snapshots import CodeRules
 from agentctl.errors import InputError
 from agentctl.exchange.formats import bundle
 from agentctl.exchange.formats.table import READABLE, WRITABLE, one_of
@@ -39,11 +40,20 @@ def import_bundle(store: Store, file: Path, context: ImportContext) -> ImportRes
 
 
 def export_to(
-    store: Store, named: Sequence[Run], format_name: str, target: str, *, weights: bool, code: bool
+    store: Store,
+    named: Sequence[Run],
+    format_name: str,
+    target: str,
+    *,
+    weights: bool,
+    code: bool,
+    rules: CodeRules,
 ) -> ExportResult:
     run_ids, notes = select_runs(store, named)
-    place = find_writer(format_name).write(store, run_ids, target, weights=weights, code=code)
-    has_code = code and WRITABLE[format_name].holds_code
+    writer = find_writer(format_name)
+    if has_code := code and WRITABLE[format_name].holds_code:
+        refuse_excluded_files(store, run_ids, rules)
+    place = writer.write(store, run_ids, target, weights=weights, code=code)
     return ExportResult(run_ids, place, notes, stored_paths(store, run_ids) if has_code else [])
 
 
@@ -94,3 +104,12 @@ def _import_runs(
         notes.append(f"Running some of these needs --trust, since they name: {', '.join(names)}.")
     result.notes = notes
     return result
+
+
+def refuse_excluded_files(store: Store, run_ids: Sequence[str], rules: CodeRules) -> None:
+    """Keeps a file at home that was stored before `[code] exclude` named it."""
+    if excluded := [path for path in stored_paths(store, run_ids) if rules.excludes(path)]:
+        raise InputError(
+            f"These runs have stored {', '.join(excluded)}, which [code] exclude names. "
+            "Add --no-code, or train anew."
+        )

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from agentctl.agents.errors import SpecError, unknown_choice
 from agentctl.agents.specs.training import Spec
-from agentctl.agents.user_code.locations import module_name
+from agentctl.agents.user_code.imports import import_module
+from agentctl.agents.user_code.locations import SCRIPT, module_name
 from agentctl.agents.user_code.scope import Scope
 from agentctl.agents.user_code.snapshots import CodeRules, Snapshot, todays_files, write_files
-from agentctl.agents.user_code.syntax import fingerprint
+from agentctl.agents.user_code.syntax import fingerprint, registers
 from agentctl.errors import InputError
 from agentctl.runs.specs import spec_of
 from agentctl.runs.trust import require_trust
@@ -42,19 +43,34 @@ def using_code(workspace: Workspace, run: Run, choice: str) -> Iterator[list[str
     stored, today = read_code(workspace.store, run), todays_code(workspace, run)
     changed = changed_files(run.code, stored, today)
     since = _changes_in_words(run, changed, today)
-    if choice == STORED and run.code:
-        workspace.use_code(_snapshot(workspace, run, stored, today))
-        yield [f"{since} Using its stored code; --code current uses today's."] if changed else []
-        return
-    workspace.use_code()
+    uses_stored = choice == STORED and bool(run.code)
+    workspace.use_code(_snapshot(workspace, run, stored, today) if uses_stored else None)
+    if uses_stored:
+        remark = f"{since} Using its stored code; --code current uses today's."
+    else:
+        remark = f"{since} Using today's code; --code stored uses the run's."
+        if changed:
+            workspace.warn(f"{since} Today's code is used.")
     try:
-        yield [f"{since} Using today's code; --code stored uses the run's."] if changed else []
+        if run.is_trusted or workspace.trust:
+            _register_env(run, stored if uses_stored else today)
+        yield [remark] if changed else []
     except SpecError as error:
-        if not stored.keys() - today.keys():
+        if uses_stored and isinstance(error.__cause__, ModuleNotFoundError):
+            hint = "If that is a module which [code] exclude kept out, put a copy in this folder."
+        elif not uses_stored and stored.keys() - today.keys():
+            hint = "To use the code that is stored with the run, add --code stored."
+        else:
             raise
-        raise InputError(
-            f"{error}\nTo use the code that is stored with the run, add --code stored."
-        ) from None
+        raise InputError(f"{error}\n{hint}") from None
+
+
+def _register_env(run: Run, files: Mapping[str, bytes]) -> None:
+    """Imports what registers a bare id, as the program that made the run had."""
+    for path, source in files.items():
+        name = module_name(path)
+        if run.env and name and name != SCRIPT and registers(run.env, source):
+            import_module(name)
 
 
 def _changes_in_words(run: Run, changed: Sequence[str], today: Mapping[str, bytes]) -> str:
@@ -156,7 +172,12 @@ def _snapshot(
     spec = spec_of(run)
     files = {path: stored[path] if path in stored else today[path] for path in run.code}
     includes = spec.environment.files if spec else [p for p in files if not p.endswith(".py")]
-    return Snapshot(files, includes, _rules_for(workspace, run))
+    rules = _rules_for(workspace, run)
+    for path, file in todays_files(files.keys() - set(includes), rules).items():
+        # It has been excluded since.
+        if rules.excludes(path, file):
+            del files[path]
+    return Snapshot(files, includes, rules)
 
 
 def _rules_for(workspace: Workspace, run: Run) -> CodeRules:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from agentctl.agents.errors import SpecError
 from agentctl.agents.jobs.kinds import Job, build_job
 from agentctl.agents.specs.evaluation import EVALUATION_SEED, EvalSpec
 from agentctl.agents.specs.recipes import Placement
+from agentctl.agents.user_code.stored import as_first_read
 from agentctl.errors import RecordingError
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan
@@ -74,17 +75,23 @@ def execute(
             # Its replay buffer can be gigabytes, which the evaluation has no use for.
             del job
             if not stop.is_signalled() and (scoring := task.follow_up(store, run.id, run.status)):
-                try:
-                    job = _build(scoring)
-                except SpecError as error:
-                    raise RecordingError(
-                        f"Run {run.short_id} is finished, but could not be evaluated. {error}"
-                    ) from error
-                _record(store, scoring, job, observer, stop)
+                _score(store, run, scoring, observer, stop)
         run = get_run(store, (current.trained or run).id)
         return Result(run, stop.signal, stop.has_timed_out(run.status))
 
     return _with_newest_checkpoint(store, plan, start)
+
+
+def _score(store: Store, run: Run, task: Task, observer: Observer, stop: StopRequest) -> None:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(as_first_read(task.plan.spec.environment.files))
+            job = _build(task)
+        except SpecError as error:
+            raise RecordingError(
+                f"Run {run.short_id} is finished, but could not be evaluated. {error}"
+            ) from error
+        _record(store, task, job, observer, stop)
 
 
 def _build(task: Task, **outputs: Any) -> Job:

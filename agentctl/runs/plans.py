@@ -19,7 +19,7 @@ from agentctl.agents.specs.inheritance import (
 from agentctl.agents.specs.presets import find_preset
 from agentctl.agents.specs.stored import DEFAULT_KIND
 from agentctl.agents.specs.training import TrainSpec
-from agentctl.agents.user_code.identity import seal, seal_again
+from agentctl.agents.user_code.identity import count_late_changes, seal, seal_again
 from agentctl.config import settings
 from agentctl.config.file import FILE_NAME, Config
 from agentctl.config.settings import Layer, environment_layers, flag_layer, merge, read_layer
@@ -30,6 +30,7 @@ from agentctl.runs.code import (
     STORED,
     checked_choice,
     default_for_resume,
+    files_changed_since,
     unknown_code_remarks,
     using_code,
 )
@@ -228,6 +229,7 @@ def plan_evaluation(
             env_id, values = _env_id(workspace, _env_of(model, env)), merge(layers).values
             agent, pinned = model.spec.agent, model.pinned
             spec = seal(resolve_evaluation(env_id, values, agent=agent, model_input=pinned))
+            spec = count_late_changes(spec, model.spec, files_changed_since(workspace, model.run))
         model.spec.environment.check_same_data(spec.environment.facts)
         on_code += unknown_code_remarks(model.run, spec)
         return Plan(spec, model, remarks=(model.choice, *on_code, *settings.replaced_lists(layers)))

@@ -1,7 +1,7 @@
 """Where a command works: its config and its store."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -27,6 +27,8 @@ class Workspace:
     # That the user vouches for whatever an imported run names.
     trust: bool = False
     _resources: ExitStack = field(default_factory=ExitStack)
+    # For a caller that shows no remarks: what it must not miss.
+    warn: Callable[[str], None] = field(default=lambda text: None, kw_only=True)
     _scopes: list[Scope] = field(default_factory=list)
     _opened_in: Path = field(default_factory=Path.cwd)
 

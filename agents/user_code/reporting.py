@@ -7,6 +7,7 @@ from agentctl.agents.errors import SpecError
 from agentctl.agents.events import CheckpointSaved, CodeUsed, Emit, Event, Notice
 from agentctl.agents.specs.training import Spec
 from agentctl.agents.user_code.identity import files_used
+from agentctl.agents.user_code.scope import current_scope
 
 
 class CodeReporter:
@@ -44,3 +45,11 @@ def reporting_code(spec: Spec, emit: Emit) -> Iterator[Emit]:
         yield reporter.emit
     finally:
         reporter.report()
+        scope = current_scope()
+        if edited := scope and scope.edited_includes(spec.environment.files):
+            emit(
+                Notice(
+                    f"Edited during the run: {', '.join(edited)}. The run keeps the earlier copy, "
+                    "but an env that read the file after the edit saw the new one."
+                )
+            )

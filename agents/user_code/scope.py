@@ -21,7 +21,7 @@ from weakref import WeakKeyDictionary
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.user_code.locations import SCRIPT, Location, locate, locate_in, module_name
-from agentctl.agents.user_code.snapshots import CodeRules, Snapshot
+from agentctl.agents.user_code.snapshots import CodeRules, Snapshot, todays_files
 from agentctl.agents.user_code.syntax import imported_names
 
 MAX_CODE_BYTES = 50 * 10**6
@@ -48,6 +48,8 @@ class Scope:
         self.folder: Path | None = None
         # Where the processes of `--subprocess` note what they import.
         self.import_log: Path | None = None
+        # By env id.
+        self.registering_modules: dict[str, list[str]] = {}
         self._locations: dict[str, Location | None] = {}
         self._import_path = set(sys.path)
         self._refreshed: set[str] = set()
@@ -137,7 +139,7 @@ class Scope:
             is_stored = location.path in self.stored_paths
             # What a stored file imports and the snapshot lacks, its author had excluded.
             if not is_stored and (
-                is_from_stored or self.rules.excludes(location.path, location.file, name)
+                is_from_stored or self.rules.excludes(location.path, location.file)
             ):
                 continue
             own.append(location)
@@ -168,6 +170,11 @@ class Scope:
                 with registering_again():
                     importlib.reload(sys.modules[key])
             _loaded_sources[key] = self.files[path]
+
+    def edited_includes(self, paths: Collection[str]) -> list[str]:
+        """Those of these files that an env would no longer find as they were read."""
+        today = {} if self.folder else todays_files(self.files.keys() & paths, self.rules)
+        return sorted(path for path in today if today[path].read_bytes() != self.files[path])
 
     def read_import_log(self) -> None:
         if self.import_log and self.import_log.exists():

@@ -40,16 +40,17 @@ class CodeRules:
             found = found and locate_in(found.folders, f"{found.name}.{part}")
         return found
 
-    def excludes(self, path: str, file: Path, module: str = "") -> bool:
-        names = [path, module]
-        if self.folder and file.is_relative_to(self.folder):
+    def excludes(self, path: str, file: Path | None = None) -> bool:
+        # With slashes, a module's name is inside that of its package as a file is in its folder.
+        module = (module_name(path) or "").replace(".", "/")
+        names = [path]
+        if self.folder and file and file.is_relative_to(self.folder):
             names.append(file.relative_to(self.folder).as_posix())
         patterns = [pattern.removeprefix("./").rstrip("/") for pattern in self.exclude]
+        pairs = [(name, pattern) for name in names for pattern in patterns]
+        pairs += [(module, pattern.replace(".", "/")) for pattern in patterns if module]
         return any(
-            fnmatchcase(name, pattern + inside)
-            for name in names
-            for pattern in patterns
-            for inside in ("", "/*")
+            fnmatchcase(name, pattern + inside) for name, pattern in pairs for inside in ("", "/*")
         )
 
 

@@ -3,8 +3,15 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    chdir,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -65,6 +72,12 @@ def running(snapshot: Snapshot) -> Iterator[Scope]:
                 # An env may open such a file by a relative path.
                 stack.enter_context(chdir(scope.folder))
         yield stack.enter_context(entered(scope))
+
+
+def as_first_read(includes: Collection[str]) -> AbstractContextManager[object]:
+    """Switches to the copies that this command first read, if an included file has been edited."""
+    scope = current_scope()
+    return running(scope.snapshot()) if scope and scope.edited_includes(includes) else nullcontext()
 
 
 def worker_setup() -> Callable[[], None]:

@@ -27,6 +27,21 @@ def imported_names(path: str, content: bytes) -> tuple[str, ...]:
     return _read(path, content)[1]
 
 
+def registers(env_id: str, content: bytes) -> bool:
+    """Whether importing this source calls `register` with that id, written out."""
+    tree = _parse(content) if env_id.encode() in content else None
+    pending: list[ast.AST] = [tree] if tree else []
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "register":
+            given = [*node.args[:1], *(word.value for word in node.keywords if word.arg == "id")]
+            if any(isinstance(value, ast.Constant) and value.value == env_id for value in given):
+                return True
+        if not isinstance(node, ast.FunctionDef | ast.Lambda):
+            pending += ast.iter_child_nodes(node)
+    return False
+
+
 @lru_cache(maxsize=4096)
 def _read(path: str, content: bytes) -> tuple[str, tuple[str, ...]]:
     tree = _parse(content) if path.endswith(".py") else None

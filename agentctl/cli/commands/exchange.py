@@ -57,6 +57,7 @@ def export(
             target,
             weights=not no_weights,
             code=not no_code,
+            rules=workspace.config.code,
         )
     transfers.print_export(result, as_json)
 
@@ -95,7 +96,7 @@ def publish(
 ) -> None:
     """Send runs and their ancestors to a server, as far as it lacks them."""
     from agentctl.exchange.registry import Registry
-    from agentctl.exchange.transfers import select_runs
+    from agentctl.exchange.transfers import refuse_excluded_files, select_runs
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.views.reports import transfers
@@ -104,6 +105,8 @@ def publish(
     with open_workspace(store) as workspace:
         named = [find_run(workspace.store, name) for name in runs]
         run_ids, notes = select_runs(workspace.store, named)
+        if not no_code:
+            refuse_excluded_files(workspace.store, run_ids, workspace.config.code)
         result, code = registry.publish(
             workspace.store, run_ids, weights=not no_weights, code=not no_code
         )
