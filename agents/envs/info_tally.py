@@ -5,6 +5,8 @@ import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from agentctl.agents.events import InfoGaps
 from agentctl.agents.specs.info_keys import IS_SUCCESS, parse_info_keys
 
@@ -12,6 +14,7 @@ MAX_DEPTH = 8
 MAX_KEYS_NOTED = 200
 # The concrete classes come first, since checking for an abstract one is slow.
 _NUMBERS = (float, int, numbers.Real)
+_PLAIN_NUMBERS = frozenset({float, bool, np.float64, np.float32, np.int64, np.bool_})
 _MAPPINGS = (dict, Mapping)
 
 
@@ -32,8 +35,9 @@ class InfoTally:
     def add(self, info: Mapping[str, Any]) -> None:
         values, is_complete = self._values, not self.needs_success
         for key, reducer in self.reducers.items():
-            found = _look_up(info, key)
-            value = as_number(found)
+            # This runs at every step, so the usual cases make no call.
+            found = info[key] if key in info else _look_up(info, key)
+            value = float(found) if type(found) in _PLAIN_NUMBERS else as_number(found)
             if value is None:
                 is_complete = False
                 if found is not None:
@@ -91,9 +95,11 @@ def episode_info(
 
 def as_number(value: Any) -> float | None:
     """A Python or NumPy number or bool, or an array or tensor of one element, as a float."""
-    if value is None or type(value) is float:
-        return value
+    if value is None:
+        return None
     try:
+        if type(value) in (int, bool, float):
+            return float(value)
         value = value.item() if hasattr(value, "item") else value
         return float(value) if isinstance(value, _NUMBERS) else None
     except (OverflowError, RuntimeError, TypeError, ValueError):

@@ -98,7 +98,7 @@ class TrainingLoop:
 
     def on_step(self) -> None:
         self._meter.stepped(self._envs.ended)
-        if self._should_stop() and self._checkpointer.can_rewind:
+        if self._checkpointer.can_rewind and self._should_stop():
             self._stop_deadline = min(self._stop_deadline, monotonic() + STOP_GRACE_SECONDS)
             if monotonic() >= self._stop_deadline:
                 raise Stopped
