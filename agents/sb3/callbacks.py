@@ -62,7 +62,8 @@ class UserCallbacks(CallbackList):
         super().__init__(list(callbacks))
 
     def end(self) -> None:
-        super()._on_training_end()
+        for callback in self.callbacks:
+            callback.on_training_end()
 
     def _on_training_end(self) -> None:
         pass

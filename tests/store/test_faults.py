@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SUPPORT, quick, sql
+from helpers import ROOT, quick, sql
 from warm_python import run_python
 
 from agentctl.store.db import disks
@@ -32,7 +32,7 @@ def test_kills_at_random_moments_and_32_writers_do_no_harm():
 @pytest.mark.skipif(not can_mount(), reason="needs a mount namespace")
 @pytest.mark.process
 def test_a_full_disk_and_a_read_only_one():
-    script = ["unshare", "-rm", sys.executable, SUPPORT / "faulty_disks.py"]
+    script = ["unshare", "-rm", sys.executable, Path(__file__).with_name("faulty_disks.py")]
     done = subprocess.run(script, capture_output=True, text=True)
     assert done.stdout == "all held\n", done.stderr
 

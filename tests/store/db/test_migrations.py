@@ -15,7 +15,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from helpers import DATA, SUPPORT, contents, sql, wait_for
+from helpers import DATA, contents, sql, wait_for
 from warm_python import WarmPython, run_python
 
 from agentctl.store.db import disks, migrations, read_only
@@ -30,7 +30,7 @@ from agentctl.store.write.writer import RunWriter
 
 RELEASED = DATA / "released"
 VERSION = migrations.schema_version()
-NEXT = [sys.executable, str(SUPPORT / "next_version.py")]
+NEXT = [sys.executable, str(Path(__file__).with_name("next_version.py"))]
 # Only the process itself sees the store as read-only, so its owner can go on writing.
 PROTECT = 'mount --bind .agentctl .agentctl && mount -o remount,bind,ro .agentctl && exec "$@"'
 READ_ONLY = ["unshare", "-rm", "sh", "-c", PROTECT, "sh"]
