@@ -20,16 +20,18 @@ import numpy as np
 from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.envs.plain_state import (
+    ENV_DESCRIPTIONS,
     GENERATORS,
     NotPlain,
-    StateKeeper,
     Tree,
     capture,
     generator_state,
+    mark_as_kept,
     put_back,
     set_generator_state,
 )
 from agentctl.agents.envs.random_state import global_generator_states, set_global_generator_states
+from agentctl.agents.envs.state_keeper import StateKeeper
 from agentctl.agents.errors import describe
 from agentctl.agents.specs.recipes import EnvRecipe
 
@@ -41,7 +43,7 @@ MAX_REPLAY_SECONDS = 300.0
 _MONITORS = (EpisodeMonitor, RawRewardMonitor)
 _SCALARS = (type(None), bool, int, float, str, np.number, np.bool_)
 # Descriptions of an env, and a monitor's clock.
-_IGNORED = ("spec", "_cached_spec", "_saved_kwargs", "metadata", "render_mode", "_began")
+_IGNORED = (*ENV_DESCRIPTIONS, "_began")
 
 
 class Restored(NamedTuple):
@@ -157,6 +159,8 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
         assert isinstance(self.env, EpisodeMonitor)
         self._monitor = self.env
         layers = list(_layers(self.env))
+        for layer in (self, *layers):
+            mark_as_kept(layer)
         self._keepers = [StateKeeper(layer, _IGNORED, hooks=_ale_hooks(layer)) for layer in layers]
         self._with_hooks = [index for index, keeper in enumerate(self._keepers) if keeper.hooks]
         self._own_layers = [layer for layer in layers if not isinstance(layer, _MONITORS)]

@@ -1,19 +1,22 @@
 """Captures Python values as plain data, and puts them back, with no pickle.
 
-Plain are numbers, text, arrays, tensors, random generators, containers of those, and objects whose
-attributes are all plain. Nothing here imports or constructs a class that the data names: an object
-is only ever filled in, where the live program already has one.
+Plain are numbers, text, arrays, tensors, random generators, containers of those, and objects and
+functions that hold only what is plain. Nothing here imports or constructs a class that the data
+names: an object is only ever filled in, where the live program already has one.
 """
 
 import base64
 import functools
+import hashlib
 import json
 import logging
 import math
 import random
 import types
-from collections import OrderedDict, deque
+import weakref
+from collections import deque
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
@@ -23,25 +26,24 @@ import numpy as np
 import torch
 from stable_baselines3.common.vec_env import VecEnv
 
-from agentctl.agents.errors import describe
-
 # JSON's values and bytes. A dict in it says what it stands for by its first key.
 Tree = Any
 
-MAX_DEPTH = 12
-# An attribute beyond these is taken for a data set, and left out.
-MAX_ATTRIBUTE_ITEMS = 10_000
-MAX_ATTRIBUTE_BYTES = 4 * 2**20
+MAX_DEPTH = 16
+# These describe an env, and are no part of its state.
+ENV_DESCRIPTIONS = ("spec", "_cached_spec", "_saved_kwargs", "metadata", "render_mode")
 
 _AS_THEY_ARE = frozenset({type(None), bool, int, str, bytes})
 _SEQUENCES: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
-# These hold no state, or it is kept elsewhere. Only their names are captured.
+# These hold no state, or none that is looked at. Only their names are captured.
 _REFERENCES = (
-    *(type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType),
-    *(functools.partial, np.ufunc, np.dtype, range, slice, PurePath, logging.Logger),
-    *(torch.device, gym.Env, VecEnv),
+    *(type, types.ModuleType, np.ufunc, np.dtype, range, slice, PurePath, logging.Logger),
+    *(torch.device, types.MethodDescriptorType),
 )
+_METHODS = (types.MethodType, types.BuiltinMethodType)
+FUNCTIONS = (types.FunctionType, functools.partial, *_METHODS)
+_kept_elsewhere = weakref.WeakValueDictionary[int, Any]()
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -52,6 +54,49 @@ class NotPlain(Exception):
 def capture(value: Any, max_items: float = math.inf, max_bytes: float = math.inf) -> Tree:
     """A copy of the value as plain data. Equal values give equal trees."""
     return _Capture(max_items, max_bytes).tree(value, 0)
+
+
+def mark_as_kept(value: Any) -> None:
+    """Says that its state is saved on its own, so that whatever holds it captures only a name."""
+    with suppress(TypeError):
+        _kept_elsewhere[id(value)] = value
+    if isinstance(value, VecEnv) and "venv" in vars(value):
+        mark_as_kept(vars(value)["venv"])
+
+
+def is_reference(value: Any) -> bool:
+    return isinstance(value, _REFERENCES) or id(value) in _kept_elsewhere
+
+
+def parts_of(value: Any) -> dict[str, Any]:
+    """What a function or an object holds, by name."""
+    if isinstance(value, _METHODS):
+        return {"self": value.__self__}
+    if isinstance(value, functools.partial):
+        return {"func": value.func, "args": value.args, "keywords": value.keywords}
+    if isinstance(value, types.FunctionType):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        return {"__defaults__": value.__defaults__, "__kwdefaults__": value.__kwdefaults__} | dict(
+            cells
+        )
+    if isinstance(value, types.CellType):
+        with suppress(ValueError):
+            return {"cell_contents": value.cell_contents}
+        return {}
+    if isinstance(value, gym.Env | VecEnv):
+        return {name: part for name, part in vars(value).items() if name not in ENV_DESCRIPTIONS}
+    return dict(vars(value))
+
+
+def _name_of(value: Any) -> str:
+    """A function's name has a digest of its code, since all lambdas of a scope share a name."""
+    is_named = isinstance(value, (*FUNCTIONS, *_REFERENCES)) and hasattr(value, "__qualname__")
+    name: str = (value if is_named else type(value)).__qualname__
+    if isinstance(value, types.FunctionType) and "<" in name:
+        code = value.__code__
+        constants = [item for item in code.co_consts if isinstance(item, int | float | str)]
+        name += hashlib.sha256(repr((code.co_code, code.co_names, constants)).encode()).hexdigest()
+    return name
 
 
 def to_json(tree: Tree) -> str:
@@ -86,6 +131,7 @@ def set_generator_state(generator: Any, state: Any) -> None:
 class _Capture:
     def __init__(self, items: float, size: float) -> None:
         self._items_left, self._bytes_left = items, size
+        self._enclosing: set[int] = set()
 
     def tree(self, value: Any, depth: int) -> Tree:
         self._items_left -= 1
@@ -118,11 +164,15 @@ class _Capture:
             return {"space": [self.tree(part, depth) for part in _random_parts(value)]}
         if isinstance(value, Enum):
             return {"enum": value.name}
-        if isinstance(value, _REFERENCES):
-            return {"reference": getattr(value, "__qualname__", kind.__qualname__)}
-        if _is_pure_python(value):
-            attributes = {name: self.tree(part, depth) for name, part in vars(value).items()}
-            return {"object": kind.__qualname__, "attributes": attributes}
+        if is_reference(value):
+            return {"reference": _name_of(value)}
+        if id(value) in self._enclosing:
+            return {"enclosing": _name_of(value)}
+        if has_parts(value):
+            self._enclosing.add(id(value))
+            attributes = {name: self.tree(part, depth) for name, part in parts_of(value).items()}
+            self._enclosing.remove(id(value))
+            return {"object": _name_of(value), "attributes": attributes}
         raise NotPlain(f"it holds a {kind.__name__}")
 
     def _array(self, array: np.ndarray) -> Tree:
@@ -142,13 +192,58 @@ class _Capture:
         return {"array": array.tobytes(), "dtype": array.dtype.str, **layout}
 
 
-def put_back(saved: Tree, current: Any = None) -> Any:
-    """The value that `saved` was captured from.
+def put_back(saved: Tree, current: Any = None, fillable: Collection[int] = ()) -> Any:
+    """The value that `saved` was captured from, which is `current` if that equals it already.
 
     Generators, spaces and objects are set in place, in `current`, since others may share them.
+    So are the containers, arrays and closure cells whose `id` is in `fillable`. Any other may be a
+    constant that the program only points at, and is replaced.
     """
+    if current is not None and isinstance(saved, list | dict):
+        with suppress(NotPlain):
+            if is_same(capture(current), saved):
+                return current
+    value = _made(saved, current, fillable)
+    is_filled = id(current) in fillable and value is not current and _fill(current, value)
+    return current if is_filled else value
+
+
+def is_same(first: Tree, second: Tree) -> bool:
+    """Equality by which 1, 1.0 and True differ at the top."""
+    return type(first) is type(second) and bool(first == second)
+
+
+def _fill(current: Any, value: Any) -> bool:
+    """Gives `current` the content of `value`, if it can take it."""
+    if type(current) is not type(value):
+        return False
+    if isinstance(value, np.ndarray | torch.Tensor):
+        if (current.shape, current.dtype) != (value.shape, value.dtype):
+            return False
+        if isinstance(value, torch.Tensor):
+            current.detach().copy_(value)
+        elif current.flags.writeable:
+            current[...] = value
+        # The layout has to be the saved one too.
+        return is_same(capture(current), capture(value))
+    if isinstance(value, dict):
+        current.clear()
+        for key, part in value.items():
+            current[key] = part
+    elif isinstance(value, set):
+        current.clear()
+        current.update(value)
+    elif type(value) is list or (isinstance(value, deque) and value.maxlen == current.maxlen):
+        current.clear()
+        current.extend(value)
+    else:
+        return False
+    return True
+
+
+def _made(saved: Tree, current: Any, fillable: Collection[int]) -> Any:
     if isinstance(saved, list):
-        return _items(saved, current)
+        return _items(saved, current, fillable)
     if not isinstance(saved, dict):
         return saved
     kind, content = next(iter(saved.items()))
@@ -162,13 +257,13 @@ def put_back(saved: Tree, current: Any = None) -> Any:
         tensor = torch.from_numpy(put_back(content))
         return tensor.to(current.device) if isinstance(current, torch.Tensor) else tensor
     if kind == "dict":
-        return _dict(content, current)
+        return _dict(content, current, fillable)
     if kind == "deque":
-        return deque(_items(content, current), saved["maxlen"])
+        return deque(_items(content, current, fillable), saved["maxlen"])
     if kind in _SEQUENCES:
-        return _SEQUENCES[kind](_items(content, current))
+        return _SEQUENCES[kind](_items(content, current, fillable))
     if kind == "namedtuple":
-        items = _items(content, current)
+        items = _items(content, current, fillable)
         return type(current)(*items) if hasattr(current, "_fields") else tuple(items)
     if kind == "generator":
         state = put_back(content)
@@ -178,18 +273,44 @@ def put_back(saved: Tree, current: Any = None) -> Any:
     if kind == "space" and isinstance(current, gym.Space):
         if content[0] is not None:
             put_back(content[0], current.np_random)
-        _items(content[1:], _random_parts(current)[1:])
+        _items(content[1:], _random_parts(current)[1:], fillable)
         return current
     if kind == "enum" and isinstance(current, Enum):
         return type(current)[content]
-    if kind == "reference" and isinstance(current, _REFERENCES) and capture(current) == saved:
+    if kind == "enclosing" and _name_of(current) == content:
         return current
-    if kind == "object" and _is_pure_python(current) and type(current).__qualname__ == content:
-        attributes = vars(current)
-        for name, part in saved["attributes"].items():
-            attributes[name] = put_back(part, attributes.get(name))
-        return current
+    is_fit = has_parts(current) and not is_reference(current)
+    if kind == "object" and is_fit and _name_of(current) == content:
+        present = parts_of(current)
+        parts = {
+            name: put_back(part, present.get(name), fillable)
+            for name, part in saved["attributes"].items()
+        }
+        if all(name in present and present[name] is part for name, part in parts.items()):
+            return current
+        return _with_parts(current, parts, id(current) in fillable)
     raise NotPlain(f"there is no such {kind} to fill in")
+
+
+def _with_parts(current: Any, parts: dict[str, Any], is_fillable: bool) -> Any:
+    """The inverse of `parts_of`. A function keeps the live program's code."""
+    if isinstance(current, _METHODS):
+        if not hasattr(parts["self"], current.__name__):
+            raise NotPlain("there is no such method")
+        return getattr(parts["self"], current.__name__)
+    if isinstance(current, functools.partial):
+        return functools.partial(parts["func"], *parts["args"], **parts["keywords"])
+    if isinstance(current, types.FunctionType):
+        cells = tuple(parts.pop(name) for name in current.__code__.co_freevars)
+        current = types.FunctionType(current.__code__, current.__globals__, closure=cells)
+    elif isinstance(current, types.CellType):
+        current = current if is_fillable else types.CellType()
+    else:
+        vars(current).update(parts)
+        return current
+    for name, part in parts.items():
+        setattr(current, name, part)
+    return current
 
 
 def _array(saved: Mapping[str, Any]) -> np.ndarray:
@@ -202,20 +323,20 @@ def _array(saved: Mapping[str, Any]) -> np.ndarray:
     return np.lib.stride_tricks.as_strided(array, strides=strides)
 
 
-def _items(saved: list[Tree], current: Any) -> list[Any]:
+def _items(saved: list[Tree], current: Any, fillable: Collection[int]) -> list[Any]:
     present = list(current) if isinstance(current, list | tuple | deque) else []
     present += [None] * (len(saved) - len(present))
-    return [put_back(*pair) for pair in zip(saved, present, strict=False)]
+    return [put_back(part, old, fillable) for part, old in zip(saved, present, strict=False)]
 
 
-def _dict(pairs: list[list[Tree]], current: Any) -> dict[Any, Any]:
+def _dict(pairs: list[list[Tree]], current: Any, fillable: Collection[int]) -> dict[Any, Any]:
     present = current if isinstance(current, dict) else {}
     # A copy keeps the class, and a defaultdict's factory.
-    result = present.copy() if type(present) is not OrderedDict else OrderedDict()
+    result = present.copy()
     result.clear()
     for saved_key, part in pairs:
         key = put_back(saved_key)
-        result[key] = put_back(part, present.get(key))
+        result[key] = put_back(part, present.get(key), fillable)
     return result
 
 
@@ -234,131 +355,10 @@ def _random_parts(space: gym.Space[Any]) -> list[Any]:
     return [vars(space).get("_np_random"), *(inner.values() if isinstance(inner, dict) else inner)]
 
 
-def _is_pure_python(value: Any) -> bool:
-    """Whether all of an object's state is in its `__dict__`."""
+def has_parts(value: Any) -> bool:
+    """Whether `parts_of` gives all of its state."""
     kind: Any = type(value)
-    if kind is types.SimpleNamespace:
+    if kind in (types.SimpleNamespace, types.CellType) or isinstance(value, FUNCTIONS):
         return True
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
     return kind.__new__ is object.__new__ and hasattr(value, "__dict__") and not has_slots
-
-
-def offers_state(owner: Any) -> bool:
-    """Whether it has `state()` and `load_state()`. In many envs, `state` is an array instead."""
-    return all(callable(getattr(type(owner), name, None)) for name in ("state", "load_state"))
-
-
-class StateKeeper:
-    """Saves and loads one object: what its `state()` returns, and its plain attributes.
-
-    Make it right after the object. Attributes that are still as they were then are not saved, so
-    settings and constants always come from the code that runs.
-    """
-
-    def __init__(
-        self,
-        owner: Any,
-        ignored: Collection[str] = (),
-        *,
-        max_bytes: int = MAX_ATTRIBUTE_BYTES,
-        hooks: Any = None,
-    ) -> None:
-        """`hooks` is what offers `state()` and `load_state()` on the owner's behalf."""
-        self.owner, self.name = owner, type(owner).__name__
-        self.hooks: Any = hooks or (owner if offers_state(owner) else None)
-        self._ignored, self._max_bytes = frozenset(ignored), max_bytes
-        self._opaque: set[str] = set()
-        _keep_attributes_fast(owner)
-        self._initial = self._attributes()
-
-    def save(self) -> dict[str, Any]:
-        """`opaque` names what could not be captured."""
-        saved = {"attributes": self.changed(self._attributes()), "opaque": sorted(self._opaque)}
-        return saved | self.offered_state()
-
-    def offered_state(self) -> dict[str, Any]:
-        """What `state()` returns, or why it failed. That must not cost the run its weights."""
-        try:
-            return {"state": capture(self.hooks.state())} if self.hooks else {}
-        except Exception as error:
-            cause = str(error) if isinstance(error, NotPlain) else describe(error)
-            return {"error": f"{self.name}.state() could not be saved: {cause}"}
-
-    def changed(self, attributes: Mapping[str, Tree]) -> dict[str, Tree]:
-        """Those of some captured attributes that are not as they were at first."""
-        return {
-            name: tree
-            for name, tree in attributes.items()
-            if name not in self._ignored
-            if name not in self._initial or not _same(self._initial[name], tree)
-        }
-
-    def load(self, saved: Mapping[str, Any]) -> list[str]:
-        """Takes back what `save` returned. Returns the names of what could not be put back."""
-        failed = []
-        if "error" in saved or ("state" in saved and not self.hooks):
-            failed.append(f"{self.name}.state()")
-        elif "state" in saved and self.offered_state().get("state") != saved["state"]:
-            self.hooks.load_state(put_back(saved["state"]))
-        opaque = saved["opaque"]
-        initial = {name: tree for name, tree in self._initial.items() if name not in opaque}
-        return failed + self.set_attributes(initial | saved["attributes"])
-
-    def set_attributes(self, wanted: Mapping[str, Tree]) -> list[str]:
-        failed, attributes = [], vars(self.owner)
-        for name in self.differing(wanted):
-            try:
-                attributes[name] = put_back(wanted[name], attributes.get(name))
-            except NotPlain:
-                failed.append(f"{self.name}.{name}")
-        return failed
-
-    def differing(self, wanted: Mapping[str, Tree]) -> list[str]:
-        present = self._attributes(wanted)
-        return [
-            name
-            for name, tree in wanted.items()
-            if name not in self._ignored
-            if name not in present or not _same(present[name], tree)
-        ]
-
-    def initial_scalars(self) -> dict[str, Tree]:
-        return {
-            name: tree
-            for name, tree in self._initial.items()
-            if not isinstance(tree, dict | list) or "scalar" in tree or "float" in tree
-        }
-
-    def unsaved(self, saved: Mapping[str, Any]) -> list[str]:
-        """The attributes that `saved` lacks, unless the owner's `state()` answers for them."""
-        return [] if "state" in saved else list(saved["opaque"])
-
-    def _attributes(self, names: Collection[str] | None = None) -> dict[str, Tree]:
-        found = {}
-        for name, value in vars(self.owner).items():
-            if (
-                name in self._ignored
-                or name in self._opaque
-                or not (names is None or name in names)
-            ):
-                continue
-            try:
-                found[name] = capture(value, MAX_ATTRIBUTE_ITEMS, self._max_bytes)
-            except NotPlain:
-                self._opaque.add(name)
-        return found
-
-
-def _keep_attributes_fast(owner: Any) -> None:
-    """Gives the owner's `__dict__` keys of its own, as `popitem` does.
-
-    Once `vars` has seen an object, CPython 3.11 cannot specialise access to attributes whose keys
-    are shared with its class. That made a step of CartPole a fifth slower.
-    """
-    attributes = vars(owner)
-    attributes["_agentctl_placeholder"] = None
-    attributes.popitem()
-
-
-def _same(first: Tree, second: Tree) -> bool:
-    return type(first) is type(second) and bool(first == second)

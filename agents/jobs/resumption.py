@@ -13,12 +13,12 @@ import numpy as np
 
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.envs.journal import Restored
-from agentctl.agents.envs.plain_state import StateKeeper
 from agentctl.agents.envs.random_state import (
     global_generator_states,
     seed_global_generators,
     set_global_generator_states,
 )
+from agentctl.agents.envs.state_keeper import StateKeeper
 from agentctl.agents.errors import describe
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.callbacks import inner_callbacks, nested_callbacks

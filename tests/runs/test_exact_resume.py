@@ -105,6 +105,7 @@ def test_a_run_that_is_stopped_twice_has_the_unbroken_runs_weights(
         ("Walk", ["--wrapper", "NormalizeReward"], REPLAYED),
         ("OwnGenerator", [], "Not checked: OwnGenerator.simulator"),
         ("Telling", [], REPLAYED),
+        ("Adaptor", [], "No replay could confirm the envs"),
         ("GlobalWalk", [], "No replay could confirm the envs"),
         pytest.param(
             "GlobalWalk",

@@ -82,6 +82,25 @@ class OwnGenerator(Walk):
         return self.rng.random()
 
 
+class Adaptor(gym.Env):
+    """It holds another env, and shares a dict with a function."""
+
+    def __init__(self):
+        self.inner = gym.make("CartPole-v1", max_episode_steps=7)
+        self.observation_space = self.inner.observation_space
+        self.action_space = self.inner.action_space
+        stats = self.stats = {"episodes": 0}
+        self.bonus = lambda: stats["episodes"] % 3
+
+    def reset(self, *, seed=None, options=None):
+        self.stats["episodes"] += 1
+        return self.inner.reset(seed=seed)
+
+    def step(self, action):
+        observation, reward, *rest = self.inner.step(action)
+        return observation, reward + self.bonus(), *rest
+
+
 class Sealed(Walk):
     """Its noise comes from an iterator, which can be neither saved nor replayed."""
 

@@ -10,12 +10,12 @@ import torch
 
 from agentctl.agents.envs.plain_state import (
     NotPlain,
-    StateKeeper,
     capture,
     from_json,
     put_back,
     to_json,
 )
+from agentctl.agents.envs.state_keeper import StateKeeper
 
 
 def through_json(value, current=None):
