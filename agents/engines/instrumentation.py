@@ -1,7 +1,7 @@
 """Measures stock SB3 at work, by wrapping methods of the model's parts.
 
 Only the policy, the buffers and an optimizer are touched, never the model: `save` pickles the
-model's attributes, but of those parts it keeps tensors alone.
+model's attributes. A part that a callback pickles or copies leaves its wrappers behind.
 """
 
 import math
@@ -100,6 +100,9 @@ def _next_env_indices(n_envs: int, count: int) -> Any:
 def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     original = getattr(owner, name)
     setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+    # Both pickle and copy ask the instance for this, and not its class.
+    get_state, added = owner.__getstate__, (name, "__getstate__")
+    owner.__getstate__ = lambda: {k: v for k, v in get_state().items() if k not in added}
 
 
 def _time(owner: Any, name: str, timer: Timer) -> None:

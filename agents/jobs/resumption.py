@@ -22,6 +22,8 @@ from agentctl.agents.envs.state_keeper import StateKeeper
 from agentctl.agents.errors import describe
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.callbacks import inner_callbacks, nested_callbacks
+from agentctl.agents.sb3.checkpoints import SavedCheckpoint
+from agentctl.agents.sb3.model_parts import parts_state, restore_parts
 from agentctl.agents.sb3.replay_buffers import end_open_episodes
 from agentctl.agents.specs.recipes import Placement
 
@@ -82,6 +84,8 @@ class TrainingState:
             for owner in nested_callbacks(context.user_callbacks)
         ]
         self._has_had_break = context.spec.resume
+        # The fast engine runs no callback that reaches into the model.
+        self._keeps_parts = bool(self._callbacks) and placement.engine == "stock"
 
     def save(self, *, is_between_rollouts: bool) -> dict[str, Any]:
         """The state as plain data. From inside a rollout, no resume can go on exactly."""
@@ -96,15 +100,28 @@ class TrainingState:
             "placement": self._placement,
             "envs": envs,
             "model": self._model.save(),
+            "parts": parts_state(self._context.model) if self._keeps_parts else None,
             "connectors": [keeper.save() for keeper in self._connectors],
             "callbacks": [keeper.save() for keeper in self._callbacks],
             "global_generators": global_generator_states(),
         }
 
-    def restore(self, saved: Mapping[str, Any], lost: Iterable[str]) -> str:
-        """Goes on from `saved`, and returns the note. `lost` is what is already known to be."""
+    def restore(
+        self,
+        checkpoint: SavedCheckpoint,
+        saved: Mapping[str, Any],
+        lost: Iterable[str],
+        *,
+        has_ended: bool,
+    ) -> str:
+        """Goes on from `saved`, and returns the note. `lost` is what is already known to be.
+
+        A training that `has_ended` takes no further step, so its episodes do not matter.
+        """
         findings = _Findings(lost=list(lost))
-        goes_on = self._restore_envs(saved, findings)
+        if self._keeps_parts:
+            self._restore_parts(checkpoint, saved.get("parts"), findings)
+        goes_on = self._restore_envs(saved, _Findings() if has_ended else findings) or has_ended
         self._load("the connectors", self._connectors, saved["connectors"], findings)
         self._load("the callbacks", self._callbacks, saved["callbacks"], findings)
         self._load("the model's attributes", [self._model], [saved["model"]], findings)
@@ -121,6 +138,14 @@ class TrainingState:
             findings.doubts.append("An earlier resume was not exact.")
         self._has_had_break = bool(findings.lost or saved["has_had_break"])
         return findings.note()
+
+    def _restore_parts(self, checkpoint: SavedCheckpoint, saved: Any, findings: _Findings) -> None:
+        # The fast engine saves none, since its callbacks leave the parts as they were made.
+        saved = saved or parts_state(self._context.model)
+        try:
+            findings.lost += restore_parts(self._context.model, checkpoint, saved)
+        except Exception as error:
+            findings.lost.append(f"the model as the callbacks had left it ({describe(error)})")
 
     def _restore_envs(self, saved: Mapping[str, Any], findings: _Findings) -> bool:
         envs, may_go_on = self._context.envs.venv, saved["is_between_rollouts"]

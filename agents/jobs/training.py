@@ -20,6 +20,7 @@ from agentctl.agents.sb3.models import build_model, build_pipelines
 from agentctl.agents.sb3.restore import resume_from, start_from
 from agentctl.agents.sb3.spaces import check_same_spaces
 from agentctl.agents.sb3.subclasses import subclass_notices
+from agentctl.agents.sb3.vecnormalize import ScaledEnvs, as_vecnormalize
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
@@ -84,7 +85,8 @@ class TrainingJob:
             spaces = pipelines.observation_space, pipelines.action_space
             check_same_spaces(source.manifest["spaces"], spec.environment.id, *spaces)
             pipelines.load_state(source.connector_state())
-        envs = ConnectedEnvs(self._envs, pipelines, metrics, tells_episodes=bool(spec.callbacks))
+        kind = ScaledEnvs if spec.callbacks and as_vecnormalize(pipelines) else ConnectedEnvs
+        envs = kind(self._envs, pipelines, metrics, tells_episodes=bool(spec.callbacks))
         # Orthogonal initialisation rounds differently on several threads.
         with using_threads(1):
             model = build_model(spec.agent, envs, device, seed=seed)
@@ -94,7 +96,10 @@ class TrainingJob:
             raise SpecError("A train_freq in episodes works with one env only. Use --n-envs 1.")
         callbacks = UserCallbacks([make_callback(text) for text in spec.callbacks])
         if source:
-            self.notices += start_from(model, source)
+            notices = start_from(model, source)
+            # A callback may have changed an optimizer, which the resume then loads after its start.
+            if not (spec.resume and spec.callbacks and source.resume_state):
+                self.notices += notices
         if source and spec.resume:
             lost = resume_from(model, source)
             if source.resume_state:

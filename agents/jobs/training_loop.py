@@ -59,6 +59,7 @@ class TrainingLoop:
         self._before_rollouts = _overrides(self._hooks, "before_rollout")
         self._is_sampling = self._is_updating = False
         self._stop_deadline = math.inf
+        self._early_end: str | None = None
 
     def run(self) -> None:
         first_update_count = internals.n_updates(self._model)
@@ -113,7 +114,7 @@ class TrainingLoop:
             self._go_on()
             self._after_update()
         except Finished as reason:
-            step = self._model.num_timesteps
+            step, self._early_end = self._model.num_timesteps, str(reason)
             self._emit(Notice(f"Training ended at step {step:,}: {reason}."))
             # As in SB3, the steps of a rollout that a callback has cut short count.
             self._checkpointer.update_ended()
@@ -127,6 +128,8 @@ class TrainingLoop:
             "hooks": {type(hook).__name__: hook.state() for hook in self._hooks},
             # A stop can cut a periodic evaluation short, and the resumed run then plays it.
             "previous_step": state.previous_step if state.is_evaluation_due else state.step,
+            # A run can fail after it was told to end, as in `_on_training_end`.
+            "early_end": self._early_end,
         }
 
     def _go_on(self) -> None:
@@ -135,11 +138,17 @@ class TrainingLoop:
         if not resume:
             return
         saved, state = resume.state, self._state
-        self._emit(Notice(self._training_state.restore(saved["training"], resume.lost)))
+        early_end = saved.get("early_end")
+        note = self._training_state.restore(
+            resume.checkpoint, saved["training"], resume.lost, has_ended=bool(early_end)
+        )
+        self._emit(Notice(note))
         self._checkpointer.inherit_best(resume.checkpoint)
         for hook in self._hooks:
             if (hook_state := saved["hooks"].get(type(hook).__name__)) is not None:
                 hook.load_state(hook_state)
+        if early_end:
+            raise Finished(early_end)
         state.previous_step = saved["previous_step"]
         if state.is_evaluation_due:
             for hook in self._hooks:

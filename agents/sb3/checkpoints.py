@@ -177,10 +177,14 @@ class SavedCheckpoint:
                     _link(self.folder / (BEST_PREFIX + name), draft / name)
             return {file.name: _synced_hash(file) for file in sorted(draft.iterdir())}
 
+    @property
+    def has_replay_buffer(self) -> bool:
+        return REPLAY_BUFFER in self.manifest["files"] and (self.folder / REPLAY_BUFFER).exists()
+
     def replay_buffer(self) -> np.lib.npyio.NpzFile | None:
         """The buffer's arrays, or None if it was not saved, or was since deleted to free space."""
         file = self.folder / REPLAY_BUFFER
-        if REPLAY_BUFFER not in self.manifest["files"] or not file.exists():
+        if not self.has_replay_buffer:
             return None
         _verify(file, self.manifest["files"][REPLAY_BUFFER])
         arrays: np.lib.npyio.NpzFile = np.load(file, allow_pickle=False)

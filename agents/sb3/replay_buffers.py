@@ -39,6 +39,12 @@ def load_buffer_state(buffer: Any, state: Mapping[str, np.ndarray]) -> None:
             buffer.infos[row] = infos
 
 
+def clear_rows(buffer: Any) -> None:
+    """Zeroes the filled rows. The others take no memory until they are written."""
+    for _, array in _arrays(buffer):
+        array[: buffer.size() + 1] = 0
+
+
 def end_open_episodes(buffer: Any) -> None:
     """Marks the last transitions as truncated, since the envs start over."""
     if not buffer.size():

@@ -17,19 +17,23 @@ _TARGETS_OF_ROLLOUTS = ("q_net_target", "quantile_net_target")
 
 def start_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
     """Loads weights and optimizers, but no setting. Returns what the user should know."""
-    state_dicts, variables = checkpoint.tensors
-    load_weights(model.policy, state_dicts["policy"])
-    notices = []
+    load_networks(model, checkpoint)
+    state_dicts, notices = checkpoint.tensors[0], []
     for name, optimizer in internals.optimizers(model):
         if name not in state_dicts or not _load_optimizer(optimizer, state_dicts[name]):
             notices.append(f"The state of {name} starts afresh, since its settings have changed.")
+    return notices
+
+
+def load_networks(model: Any, checkpoint: SavedCheckpoint) -> None:
+    state_dicts, variables = checkpoint.tensors
+    load_weights(model.policy, state_dicts["policy"])
     for name, part in internals.weights_beside_policy(model):
         if isinstance(part, torch.nn.Module):
             if name in state_dicts:
                 load_weights(part, state_dicts[name])
         elif (saved := variables.get(name)) is not None:
             part.data = saved.data.to(part.device, copy=True)
-    return notices
 
 
 def resume_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:

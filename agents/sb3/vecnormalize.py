@@ -1,11 +1,13 @@
-"""Presents `normalize` and `scale_reward` to SB3 in the two roles of its VecNormalize."""
+"""Presents `normalize` and `scale_reward` to SB3 in the roles of its VecNormalize."""
 
 from copy import deepcopy
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
+from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.scaling import WHOLE, Normalize, ScaleReward, moments
 from agentctl.agents.envs.vector_envs import blank_envs
@@ -50,6 +52,47 @@ def scaling_state(wrapper: Any) -> dict[str, np.ndarray]:
     return state
 
 
+def _of_statistics(name: str) -> Any:
+    """A VecNormalize's attribute. It is read-only, since setting it would reach no connector."""
+    return property(lambda envs: getattr(envs.statistics, name))
+
+
+@VecNormalize.register
+class ScaledEnvs(ConnectedEnvs):
+    """Envs that pass for a VecNormalize, so that callbacks can copy and save the statistics."""
+
+    obs_rms, ret_rms = _of_statistics("obs_rms"), _of_statistics("ret_rms")
+    norm_obs, norm_reward = _of_statistics("norm_obs"), _of_statistics("norm_reward")
+    clip_obs, clip_reward = _of_statistics("clip_obs"), _of_statistics("clip_reward")
+    training, epsilon = _of_statistics("training"), _of_statistics("epsilon")
+    normalize_obs = _of_statistics("normalize_obs")
+    unnormalize_obs = _of_statistics("unnormalize_obs")
+    normalize_reward = _of_statistics("normalize_reward")
+    unnormalize_reward = _of_statistics("unnormalize_reward")
+    save = _of_statistics("save")
+
+    @cached_property
+    def statistics(self) -> VecNormalize | None:
+        """It shares the connectors' running statistics, and so stays up to date."""
+        return as_vecnormalize(self.pipelines)
+
+    def get_original_obs(self) -> Any:
+        return self._last_input(Normalize, self.pipelines.last_observations)
+
+    def get_original_reward(self) -> Any:
+        return self._last_input(ScaleReward, self.pipelines.last_rewards)
+
+    def getattr_recursive(self, name: str) -> Any:
+        # Without `normalize` there is no `obs_rms`, for which SB3 would ask again without end.
+        if name in vars(ScaledEnvs):
+            return object.__getattribute__(self, name)
+        return super().getattr_recursive(name)
+
+    def _last_input(self, kind: type[Normalize | ScaleReward], otherwise: Any) -> Any:
+        connectors = (stage.connector for stage in self.pipelines.stages)
+        return deepcopy(next((c.last_input for c in connectors if isinstance(c, kind)), otherwise))
+
+
 class ReplayScaling:
     """Lets a replay buffer hold unscaled values, and scale them when they are drawn.
 
@@ -58,7 +101,7 @@ class ReplayScaling:
     """
 
     def __init__(self, pipelines: Pipelines, model: Any) -> None:
-        self._pipelines = pipelines
+        self._pipelines, self._scaled_envs = pipelines, model.get_vec_normalize_env()
         for_obs = pipelines.env_to_module[-1].connector if pipelines.env_to_module else None
         for_reward = pipelines.learner[-1].connector if pipelines.learner else None
         self._normalize = for_obs if isinstance(for_obs, Normalize) else None
@@ -69,8 +112,12 @@ class ReplayScaling:
     @classmethod
     def install(cls, pipelines: Pipelines, model: Any) -> None:
         scaling = cls(pipelines, model)
-        if scaling._normalize or scaling._scale:
+        if scaling._normalize or scaling._scale or scaling._scaled_envs:
             internals.set_vec_normalize_env(model, scaling)
+
+    def __getattr__(self, name: str) -> Any:
+        """What else a callback asks of `get_vec_normalize_env()`, such as `save`."""
+        return getattr(vars(self).get("_scaled_envs"), name)
 
     def get_original_obs(self) -> Any:
         if self._normalize:

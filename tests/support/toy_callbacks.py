@@ -1,10 +1,15 @@
 """SB3 callbacks as a user would write them, and an env with a curriculum."""
 
+import copy
 import threading
+from pathlib import Path
 
 import numpy as np
+import torch
 from resume_envs import Walk
-from stable_baselines3.common.callbacks import BaseCallback, EveryNTimesteps
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback, EveryNTimesteps
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 
 class Levels(Walk):
@@ -104,3 +109,77 @@ class Enough(BaseCallback):
 class Misspelling(BaseCallback):
     def _on_step(self):
         return self.training_env.env_method("set_levle", 1)
+
+
+class Pretraining(BaseCallback):
+    """Starts with an update of its own, and with demonstrations if there is a buffer for them."""
+
+    def _on_training_start(self):
+        optimizer = self.model.policy.optimizer
+        optimizer.zero_grad()
+        sum(weight.square().sum() for weight in optimizer.param_groups[0]["params"]).backward()
+        optimizer.step()
+        if buffer := getattr(self.model, "replay_buffer", None):
+            seen, one = np.ones((1, *buffer.obs_shape)), np.ones(1)
+            for _ in range(9):
+                buffer.add(seen, seen, one, one, one, [{}])
+
+    def _on_step(self):
+        return True
+
+
+class Tinkering(BaseCallback):
+    """Changes one thing inside the model, once."""
+
+    def __init__(self, what):
+        super().__init__()
+        self.what = what
+
+    def _on_step(self):
+        policy = self.model.policy
+        if self.n_calls != 10:
+            return True
+        if self.what == "freeze":
+            policy.action_net.requires_grad_(False)
+        elif self.what == "gamma":
+            self.model.rollout_buffer.gamma = 0.5
+        elif self.what == "decay":
+            policy.optimizer.param_groups[0]["weight_decay"] = 0.1
+        else:
+            policy.optimizer = torch.optim.SGD(policy.parameters(), 0.1)
+        return True
+
+
+class Watching(BaseCallback):
+    def _on_step(self):
+        return "train/loss" not in self.logger.name_to_value
+
+
+class WatchingTheModel(BaseCallback):
+    def _on_step(self):
+        return "train/loss" not in self.model.logger.name_to_value
+
+
+class Copying(BaseCallback):
+    """Keeps a frozen opponent, as in self-play."""
+
+    def _on_step(self):
+        opponent = copy.deepcopy(self.model.policy)
+        return opponent.predict.__self__ is opponent.forward.__self__ is opponent
+
+
+class FailingAtTheEnd(Enough):
+    def _on_training_end(self):
+        Path("needed").read_text()
+        super()._on_training_end()
+
+
+def normalized_evaluation():
+    envs = VecNormalize(make_vec_env("CartPole-v1", seed=5), training=False)
+    return EvalCallback(envs, SavingEvaluationEnv(), eval_freq=64, n_eval_episodes=1, verbose=0)
+
+
+class SavingEvaluationEnv(BaseCallback):
+    def _on_step(self):
+        self.parent.eval_env.save("evaluation.pkl")
+        return True

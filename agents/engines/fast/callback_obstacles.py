@@ -14,8 +14,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 LOCALS = ("new_obs", "actions", "rewards", "dones", "infos", "total_timesteps", "tb_log_name")
 MODEL_ATTRIBUTES = ("num_timesteps", "n_envs", "env", "get_env", "logger", "ep_info_buffer")
+# The fast engine gives the logger none of SB3's own values, so nothing may read from it.
+LOGGER_METHODS = ("record", "record_mean", "dump")
 # What leads from a callback to more than its own attributes.
-_WAYS_OUT = ("model", "locals", "globals", "parent", "__dict__")
+_WAYS_OUT = ("model", "logger", "locals", "globals", "parent", "__dict__")
 
 
 def callback_obstacle(callback: BaseCallback) -> str | None:
@@ -64,6 +66,8 @@ def _uncovered_uses(tree: ast.Module) -> Iterator[str]:
                 yield ast.unparse(parent).splitlines()[0][:60]
         elif parent.attr in _WAYS_OUT and not _is_covered(parent, parents):
             outer = parents[parent]
+            if getattr(outer, "attr", "") == "logger" and isinstance(parents[outer], ast.Attribute):
+                outer = parents[outer]
             yield ast.unparse(outer if isinstance(outer, ast.Attribute | ast.Subscript) else parent)
 
 
@@ -75,9 +79,11 @@ def _is_initialising(node: ast.AST) -> bool:
 
 def _is_covered(node: ast.Attribute, parents: dict[ast.AST, ast.AST]) -> bool:
     use, key = parents[node], None
-    if node.attr == "model":
-        is_read = isinstance(use, ast.Attribute) and isinstance(use.ctx, ast.Load)
-        return is_read and getattr(use, "attr", "") in MODEL_ATTRIBUTES
+    if node.attr in ("model", "logger"):
+        if not (isinstance(use, ast.Attribute) and isinstance(use.ctx, ast.Load)):
+            return False
+        covered = MODEL_ATTRIBUTES if node.attr == "model" else LOGGER_METHODS
+        return use.attr in covered and (use.attr != "logger" or _is_covered(use, parents))
     if isinstance(use, ast.Subscript) and isinstance(use.ctx, ast.Load):
         key = use.slice
     elif isinstance(use, ast.Compare) and isinstance(use.ops[0], ast.In | ast.NotIn):

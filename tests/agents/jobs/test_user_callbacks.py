@@ -1,10 +1,11 @@
 """`--callback`, and what callbacks log."""
 
 import os
+import pickle
 from pathlib import Path
 
 import pytest
-from helpers import checkpoint_of, quick, same_weights, weights
+from helpers import checkpoint_of, each, folder_of, quick, same_weights, weights
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -15,6 +16,12 @@ from agentctl import api
 from agentctl.agents.sb3.devices import using_threads
 
 LEVELS = "toy_callbacks:Levels"
+CHECKPOINTS = "stable_baselines3.common.callbacks.CheckpointCallback(64, 'saved', "
+
+
+def statistics(folder, name="vecnormalize.pkl"):
+    saved = vars(pickle.loads((folder / name).read_bytes()))  # noqa: S301
+    return [saved[key].var.tolist() for key in ("obs_rms", "ret_rms") if key in saved]
 
 
 def callback(text):
@@ -54,6 +61,8 @@ def test_a_callback_sees_the_same_on_both_engines_and_changes_no_weight(cli, alg
         ("Annealing", "self.model.ent_coef"),
         ("Peeking", "self.locals['values']"),
         ("Delegating", "id(self)"),
+        ("Watching", "self.logger.name_to_value"),
+        ("WatchingTheModel", "self.model.logger.name_to_value"),
     ],
 )
 def test_a_callback_that_the_fast_engine_could_mislead_runs_on_stock(cli, name, use):
@@ -89,6 +98,75 @@ def test_a_resume_keeps_an_inner_callback_and_what_it_did_to_the_model(cli):
     command += ["--wrapper", "resume_envs.Tripwire([40])"]
     cli.json(*command, status=130)
     assert same_weights(weights(cli.json("resume", "last")), weights(cli.json(*command)))
+
+
+@pytest.mark.parametrize(
+    ("algo", "text"),
+    [("ppo", "Pretraining"), ("dqn", "Pretraining")]
+    + [("ppo", f"Tinkering('{what}')") for what in ("freeze", "gamma", "decay")],
+)
+def test_what_a_callback_did_to_the_model_counts_once_across_a_resume(cli, algo, text):
+    command = [*quick("CartPole-v1", algo, steps=96, episodes=0), *callback(text)]
+    command += ["--wrapper", "resume_envs.Tripwire([40])"]
+    cli.json(*command, status=130)
+    resumed = cli.json("resume", "last")
+    assert same_weights(weights(resumed), weights(cli.json(*command)))
+    assert [note.split(":")[0] for note in resumed["notes"]] == ["Restored"]
+
+
+def test_the_note_names_an_optimizer_that_a_callback_replaced(cli):
+    flags = [*callback("Tinkering('optimizer')"), "--wrapper", "resume_envs.Tripwire([20])"]
+    cli.train(*flags, episodes=0, status=130)
+    assert "Not restored: policy.optimizer, which" in cli.json("resume", "last")["notes"][0]
+
+
+@pytest.mark.parametrize("engine", ["fast", "stock"])
+def test_a_stop_outlasts_a_failure_at_the_end(cli, engine):
+    command = [*quick("CartPole-v1", steps=128, episodes=0), *callback("FailingAtTheEnd(45)")]
+    command += ["--engine", engine, "--connector", "normalize"]
+    cli.json(*command, status=1)
+    Path("needed").touch()
+    resumed, unbroken = cli.json("resume", "last"), cli.json(*command)
+    assert resumed["metrics"]["ended_at"] == 45
+    assert same_weights(weights(resumed), weights(unbroken))
+    assert statistics(folder_of(resumed)) == statistics(folder_of(unbroken))
+    assert resumed["notes"][0].startswith("Restored")
+    assert resumed["notes"][1:] == unbroken["notes"]
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+def test_a_callback_can_copy_the_policy(cli, algo):
+    assert cli.train(*callback("Copying"), algo=algo, episodes=0)["metrics"]["step_count"] == 64
+
+
+def test_a_replay_buffer_that_a_callback_saves_is_plain_sb3s(cli):
+    cli.train("--callback", f"{CHECKPOINTS}save_replay_buffer=True)", algo="dqn", episodes=0)
+    saved = Path("saved/rl_model_replay_buffer_64_steps.pkl").read_bytes()
+    assert b"agentctl" not in saved
+    assert len(pickle.loads(saved).sample(5).rewards) == 5  # noqa: S301
+
+
+@pytest.mark.parametrize(
+    ("algo", "connectors"),
+    [
+        ("ppo", ["normalize", "scale_reward"]),
+        ("ppo", ["scale_reward"]),
+        ("dqn", ["normalize", "scale_reward"]),
+        ("dqn", ["normalize", "frame_stack(2)"]),
+    ],
+)
+def test_sb3s_callbacks_find_the_statistics_of_the_connectors(cli, algo, connectors):
+    flags = [*each("--connector", connectors), "--engine", "stock"]
+    basics = {"env": "CartPole-v1", "algo": algo, "episodes": 0}
+    callbacks = ["--callback", f"{CHECKPOINTS}save_vecnormalize=True)"]
+    if evaluates := "frame_stack(2)" not in connectors:
+        callbacks += callback("normalized_evaluation")
+    run = cli.train(*flags, *callbacks, **basics)
+    expected = statistics(folder_of(run))
+    assert statistics(Path("saved"), "rl_model_vecnormalize_64_steps.pkl") == expected
+    if evaluates and "normalize" in connectors:
+        assert statistics(Path(), "evaluation.pkl") == expected
+    assert same_weights(weights(run), weights(cli.train(*flags, **basics)))
 
 
 @pytest.mark.parametrize(("algo", "engine"), [("ppo", "fast"), ("ppo", "stock"), ("dqn", "fast")])
