@@ -16,7 +16,7 @@ from time import perf_counter
 
 ROOT = Path(__file__).resolve().parents[1]
 BASELINE = "27310d0"
-SHORT_RUNS = 15
+SHORT_RUNS = 11
 LONG_RUNS = 3
 MODULES, FUNCTIONS = 10, 40
 # A step of this env takes microseconds, so that nothing hides the cost of recording it.
@@ -49,10 +49,10 @@ def measure_{number}(values, scale={number}):
     return total / max(len(values), 1)
 '''
 WORKLOADS = {
-    "Own env, fast PPO": ("line:Line", 1_000_000),
-    "Own env, fast DQN": ("line:Line --algo dqn", 400_000),
-    "Own env, stock PPO": ("line:Line --engine stock", 20_000),
-    "CartPole-v1, fast PPO": ("CartPole-v1 --preset none", 1_000_000),
+    "Own env, fast PPO": ("line:Line", 400_000),
+    "Own env, fast DQN": ("line:Line --algo dqn", 250_000),
+    "Own env, stock PPO": ("line:Line --engine stock", 10_240),
+    "CartPole-v1, fast PPO": ("CartPole-v1 --preset none", 200_000),
 }
 
 

@@ -29,7 +29,7 @@ from agentctl.runs.labels import Labels
 from agentctl.runs.references import pinned_model
 from agentctl.store.db.connection import Store
 
-PROJECT, FEATURES = ARCHIVES
+PROJECT, FEATURES, OWN_WORK = ARCHIVES
 IDENTIFIERS = ("agent_id", "environment_id", "setting_id", "protocol_id")
 # A new run hashes the code of a user's connector, which that of the release left unknown.
 CHANGED_BY_CODE = {"connector": ["agent_id", "setting_id"]}
@@ -60,7 +60,7 @@ def unpack(request, cli):
             archive.extractall(filter="data")
         if source == "bundle":
             shutil.rmtree("store")
-            cli.json("import", "bundle.zip", *(["--trust"] if name == FEATURES else []))
+            cli.json("import", "bundle.zip", *(["--trust"] if name != PROJECT else []))
 
     yield unpack
     sys.modules.pop("own_code", None)
@@ -108,6 +108,22 @@ def test_it_exports_the_bundle_that_it_did(cli, unpack, archive):
         for name in then.namelist():
             if name.endswith(("/run.json", "/figures.json")):
                 assert holds(json.loads(now.read(name)), json.loads(then.read(name))), name
+
+
+@from_both_sources
+def test_a_run_resumes_on_its_stored_code_from_its_saved_state(cli, unpack, source):
+    unpack(OWN_WORK, source)
+    resumed = cli.json("resume", "stopped")
+    assert resumed["notes"] == [
+        "Restored: the random generators; the envs, by a replay that gave the saved observations; "
+        "the callbacks."
+    ]
+    assert (resumed["reward"], resumed["metrics"]["calls"]) == (7, 64)
+    assert resumed["environment_id"] == cli.json("runs", "show", "first")["environment_id"]
+    cli.json("runs", "checkout", "first", "-o", "first")
+    shutil.copy("first/own_code.py", ".")
+    today = cli.json("eval", "--from", "first")
+    assert today["protocol_id"] == cli.json("runs", "show", "edited")["protocol_id"]
 
 
 @from_both_sources

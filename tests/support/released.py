@@ -3,7 +3,8 @@
 python tests/support/released.py NAME
 
 `project.tar.gz` has the plain kinds of run. `features.tar.xz` has runs that name code or data, and
-experiments that were cut short. An archive that exists is never written again.
+experiments that were cut short. `own-work.tar.xz` has stored code, the env's measures and a resume
+state, which came with database 2 and bundles 2. An archive that exists is never written again.
 """
 
 import io
@@ -20,6 +21,7 @@ from unittest import mock
 from helpers import DATA, ROOT
 
 from agentctl import api
+from agentctl.agents.errors import Stopped
 from agentctl.cli.main import main
 
 RELEASED = DATA / "released"
@@ -118,6 +120,39 @@ class Shift(api.ObservationConnector):
     def load_state(self, state):
         self.seen = int(state["seen"])
 '''
+OWN_WORK = """\
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+
+class Walk(gym.Env):
+    observation_space = gym.spaces.Box(-20, 20, (1,))
+    action_space = gym.spaces.Discrete(2)
+    level = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = int(self.np_random.integers(3)), 0
+        return np.float32([self.place]), {}
+
+    def step(self, action):
+        self.place, self.steps = self.place + 2 * int(action) - 1, self.steps + 1
+        info = {"is_success": self.place > 0, "place": self.place}
+        with open("pay.txt") as pay:
+            return np.float32([self.place]), float(pay.read()), self.steps == 7, False, info
+
+
+class Levels(BaseCallback):
+    def _on_step(self):
+        self.training_env.set_attr("level", self.n_calls // 10)
+        self.logger.record("calls", self.n_calls)
+        return True
+
+
+def rate(progress_remaining):
+    return 1e-3 * progress_remaining
+"""
 TINY = "--preset none --set policy_kwargs.net_arch=[4]"
 TINY_PPO = f"{TINY} --set n_steps=32 --set batch_size=32 --set n_epochs=1"
 # The finished trainings of `features.tar.xz` whose commands can be given again.
@@ -148,8 +183,16 @@ def seen(experiments):
 
 
 def stopping_when(is_time):
-    """Stops a command as Ctrl-C would. `is_time` is a function, or its answers in turn."""
+    """Stops a command as Ctrl-C would, once the function `is_time` says so."""
     return mock.patch("agentctl.system.signals.StopRequest.is_set", side_effect=is_time)
+
+
+def stopping_at(step):
+    def stop(_, loop):
+        if loop.step >= step:
+            raise Stopped
+
+    return mock.patch("agentctl.agents.jobs.hooks.StopOnRequest.before_rollout", stop)
 
 
 def record_project():
@@ -159,7 +202,7 @@ def record_project():
         run("train sb3 CartPole-v1 --name parent --tag k=v")
         run("train sb3 --from parent --checkpoint best --seed 1 --eval-every 0 --name child")
     run("eval --baseline random --env CartPole-v1")
-    with stopping_when([False] * 90 + [True] * 99):
+    with stopping_at(72):
         run("train sb3 CartPole-v1 --algo dqn --name stopped")
     run("sweep sb3 --use rates --name rates")
     shutil.copy(DATA / "agentos-components.json", "records.json")
@@ -186,7 +229,7 @@ def record_features():
         model.learn(64, callback=api.RecordingCallback(name))
         run(f"eval --from {name} --episodes 2 --name {name}-score")
 
-    with stopping_when([False] * 90 + [True] * 99):
+    with stopping_at(72):
         run(
             f"train sb3 Pendulum-v1 --algo sac {TINY} --steps 128 --env-arg max_episode_steps=20"
             " --set learning_starts=16 --set batch_size=8 --set buffer_size=200"
@@ -207,10 +250,28 @@ def record_features():
         )
 
 
+def record_own_work():
+    Path("agentctl.toml").write_text(f"{FEATURES_CONFIG}\n[code]\ninclude = ['pay.txt']\n")
+    Path("own_code.py").write_text(OWN_WORK)
+    Path("pay.txt").write_text("1")
+    train = f"train sb3 own_code:Walk {TINY_PPO} --info place:max --callback own_code.Levels"
+    run(
+        f"{train} --set learning_rate=fn(own_code.rate) --eval-every 32 --keep-checkpoints"
+        " --best-by info/place:min --stop-at success_rate>1 --name first"
+    )
+    with stopping_at(32):
+        run(f"{train} --name stopped")
+    Path("pay.txt").write_text("10")
+    run("eval --from first --name edited")
+    run(f"{train} --seeds 3 --jobs 1 --name seeds --resume")
+    Path("own_code.py").unlink()
+
+
 # For each archive: what makes its runs, and the experiments that `compare` is asked about.
 ARCHIVES = {
     "project.tar.gz": (record_project, ["rates"]),
     "features.tar.xz": (record_features, ["tuned", "sweep"]),
+    "own-work.tar.xz": (record_own_work, ["seeds"]),
 }
 
 

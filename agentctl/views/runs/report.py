@@ -210,6 +210,7 @@ def _setting_facts(run: Run) -> list[tuple[str, str]]:
     return [
         ("agent", f"{agent.policy}, {envs}, seed {run.seed}"),
         ("connectors", ", ".join(agent.connectors)),
+        ("callbacks", ", ".join(spec.callbacks)),
         ("settings", _pairs(given)),
     ]
 
