@@ -12,7 +12,7 @@ from helpers import ROOT
 
 from agentctl.config.file import read_config
 
-PAGES = {page.name: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+PAGES = {page.name: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]}
 # Flags win over earlier ones, so these cut the budgets and change nothing else.
 SMALL = {
     "train": "--steps 64 --n-envs 1 --eval-episodes 1 --eval-max-steps 10",
@@ -52,7 +52,7 @@ def test_the_configs_are_valid():
 
 
 def test_links_lead_to_files_and_headings():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
             file = page.parent / target if target else page
             assert file.exists(), f"{page.name}: {target}"
