@@ -92,7 +92,7 @@ def side_by_side(trees, folder, flags):
 
 def per_run(trees, folder):
     flags = "line:Line --steps 64 --set n_steps=64 --eval-episodes 1"
-    # This fills the caches of Python and Numba.
+    # This writes Python's bytecode, and makes the stores.
     side_by_side(trees, folder, flags)
     seconds = {tree: [] for tree in trees}
     for _ in range(SHORT_RUNS):
@@ -119,6 +119,8 @@ def per_step(trees, folder, name, flags, steps):
 
 
 def main(commit=BASELINE):
+    # An installed package has its bytecode, so compiling it is not part of a run.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     with tempfile.TemporaryDirectory() as temporary:
         baseline, folder = Path(temporary, "baseline"), Path(temporary, "work")
