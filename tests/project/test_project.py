@@ -33,6 +33,9 @@ def test_every_package_and_data_file_is_listed():
     for top in SOURCES:
         for folder, folders, files in os.walk(ROOT / top):
             folders[:] = [name for name in folders if name != "__pycache__"]
+            if not files:
+                # Git leaves the folder of a package that has moved, if bytecode lies in it.
+                continue
             name = ".".join(Path(folder).relative_to(ROOT).parts)
             name = name if top == "agentctl" else f"agentctl.{name}"
             packages.add(name)
