@@ -13,6 +13,7 @@ import numpy as np
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.actors import GreedyActor, RandomActor
+from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import build_actor, choose_for_acting, choose_for_baseline
 from agentctl.agents.envs.factory import make_env, time_limit
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor
@@ -96,7 +97,8 @@ def build_player(
         deterministic=spec.protocol.deterministic,
         exploration_rate=trained.exploration_rate,
     )
-    return Player(actor, pipelines, uses_masks), Placement(engine, device, 1, reason)
+    placement = Placement(engine, device, 1, reason, kernels_version(engine))
+    return Player(actor, pipelines, uses_masks), placement
 
 
 class EvaluationJob:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.engines.fast.versions import kernels_version, version_notices
 from agentctl.agents.engines.selection import build_engine, choose_for_training
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.envs.vector_envs import make_vector_env
@@ -62,7 +63,8 @@ class TrainingJob:
             self.close()
             raise
         threads = choose_threads(spec.threads, spec.engine, self.context.model)
-        self.placement = Placement(engine, device, threads, reason)
+        self.placement = Placement(engine, device, threads, reason, kernels_version(engine))
+        self.notices += version_notices(engine, spec.agent.algo)
 
     def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
         for text in self.notices:

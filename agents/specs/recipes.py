@@ -191,3 +191,5 @@ class Placement(Stored):
     device: str
     threads: int
     engine_reason: str | None = None
+    # The version of the fast engine's kernels. Its runs from agentctl 0.1, in NumPy, have none.
+    kernels: int | None = None

@@ -6,7 +6,6 @@ An obstacle is the end of a sentence that begins with "The fast engine".
 
 from typing import Any
 
-import stable_baselines3
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.preprocessing import is_image_space
@@ -15,10 +14,9 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from agentctl.agents.engines.fast.kernels.network import ACTIVATIONS
 from agentctl.agents.engines.fast.kernels.optimizers import OPTIMIZERS
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
+from agentctl.agents.engines.fast.versions import version_obstacle
 from agentctl.agents.sb3.hyperparameters import algorithm_class
 
-# Add a version once tests/agents/engines/test_parity.py passes with it.
-TESTED_SB3_VERSIONS = ("2.9.2",)
 BUFFERS = (RolloutBuffer, ReplayBuffer, NStepReplayBuffer)
 
 
@@ -27,8 +25,8 @@ def acting_obstacle(algo: str, policy: Any) -> str | None:
     observation_space, action_space = policy.observation_space, policy.action_space
     if algo not in FAST_ALGORITHMS:
         return f"covers {', '.join(FAST_ALGORITHMS)}, not {algo}"
-    if stable_baselines3.__version__ not in TESTED_SB3_VERSIONS:
-        return f"has not been tested against SB3 {stable_baselines3.__version__}"
+    if obstacle := version_obstacle(algo):
+        return obstacle
     if policy.device.type != "cpu":
         return f"runs on the CPU, not on {policy.device}"
     if not isinstance(observation_space, spaces.Box | spaces.Discrete):

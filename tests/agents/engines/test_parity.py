@@ -5,7 +5,6 @@ import sys
 
 import numpy as np
 import pytest
-import stable_baselines3
 import torch
 from helpers import TOY, each, folder_of, quick, same_weights, weights
 from stable_baselines3 import A2C, DQN, PPO
@@ -310,14 +309,6 @@ def test_what_the_fast_engine_does_not_cover_runs_on_stock_with_the_reason(
     run = cli.json("runs", "show", "last")
     assert (run["status"], run["engine"]) == ("finished", "stock")
     assert reason in run["provenance"]["engine_reason"]
-
-
-def test_an_untested_sb3_version_falls_back(cli, monkeypatch):
-    monkeypatch.setattr(stable_baselines3, "__version__", "2.99.0")
-    run = cli.train()
-    for each_run in (run, cli.json("runs", "show", run["evaluation"]["id"])):
-        assert each_run["engine"] == "stock"
-        assert "SB3 2.99.0" in each_run["provenance"]["engine_reason"]
 
 
 def test_a_baseline_has_no_fast_engine(cli):
