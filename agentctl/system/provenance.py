@@ -16,7 +16,7 @@ from typing import Any
 
 from agentctl import __version__
 
-LIBRARIES = ("stable-baselines3", "gymnasium", "torch", "numpy")
+LIBRARIES = ("stable-baselines3", "gymnasium", "torch", "numpy", "numba", "llvmlite")
 ENV_LIBRARIES = ("ale-py", "mujoco", "box2d")
 GIT_SECONDS = 5
 SLURM_KEYS = ("slurm_job_id", "slurm_array_job_id", "slurm_array_task_id")
