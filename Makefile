@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 # Which tests `pytest` runs. Empty for all.
 MARKERS :=
 
-.PHONY: setup demo lint pytest test quick
+.PHONY: setup demo lint pytest test quick parity
 
 setup: .venv/.installed
 
@@ -37,3 +37,11 @@ test: setup
 
 quick: setup
 	$(MAKE) -j 2 lint pytest MARKERS="not process and not slow"
+
+# `make parity SB3=2.9.0` holds the fast engine to that version, which goes beside the pinned one.
+parity: setup
+	$(if $(SB3),,$(error Name a version, as in: make parity SB3=2.9.0))
+	"$(BIN)/python" -m pip install --quiet --no-deps --upgrade --target .venv/sb3-$(SB3) \
+		stable-baselines3==$(SB3) sb3-contrib==$(SB3)
+	PYTHONPATH="$(CURDIR)/.venv/sb3-$(SB3)" "$(BIN)/pytest" -n 2 -m "not process" \
+		tests/agents/engines/test_parity*.py

@@ -16,19 +16,20 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from agentctl.agents.events import Emit
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.api.groups import OpenRun, running_group
 from agentctl.config.settings import EVAL, RESUME, training_schema
 from agentctl.errors import InputError, as_input_errors
 from agentctl.runs import filters
-from agentctl.runs.facts import group_facts
+from agentctl.runs.facts import group_facts, lost_speed
 from agentctl.runs.labels import checked_tags, make_labels
 from agentctl.runs.recorder import Observer
 from agentctl.runs.references import RunName, find_run
 from agentctl.runs.workspace import Workspace, open_workspace
 from agentctl.store.read import queries
 from agentctl.store.read.series import read_episodes, read_series
-from agentctl.store.types import Checkpoint, Episode, Run
+from agentctl.store.types import Checkpoint, Episode, Run, RunFacts
 from agentctl.store.write.writer import RunWriter
 
 if TYPE_CHECKING:
@@ -337,10 +338,18 @@ def _path(name: _Path | None) -> Path | None:
     return None if name is None else Path(name)
 
 
+class _QuietObserver(Observer):
+    @contextmanager
+    def following(self, run_id: str, facts: RunFacts) -> Iterator[Emit]:
+        if warning := lost_speed(facts):
+            warnings.warn(warning, stacklevel=1)
+        yield lambda event: None
+
+
 def _observer(progress: bool) -> Observer:
     from agentctl.views.progress.single import TerminalObserver
 
-    return TerminalObserver() if progress else Observer()
+    return TerminalObserver() if progress else _QuietObserver()
 
 
 def _unpacked(result: "Result") -> Run:

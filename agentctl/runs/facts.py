@@ -48,6 +48,17 @@ def run_facts(spec: Spec, model: Model | None, placement: Placement, labels: Lab
     )
 
 
+def lost_speed(facts: RunFacts) -> str | None:
+    """A warning for a run that is off the fast engine for a reason that a pip command removes.
+
+    None for a training's own evaluation, which would say it again.
+    """
+    if facts.type == "evaluate" and facts.outer_run and facts.outer_run == facts.model_input_run:
+        return None
+    reason = facts.provenance.get("engine_reason") or ""
+    return f"Running on the slower stock engine: {reason}." if "pip install" in reason else None
+
+
 def setting_identifier(spec: TrainSpec, model: Model | None) -> str | None:
     """What the seeds of one setting share. A resumed run has that of the plan that it completes."""
     if model and spec.resume:

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from agentctl.agents import events
 from agentctl.agents.metrics import keys
+from agentctl.runs.facts import lost_speed
 from agentctl.runs.recorder import Observer
 from agentctl.runs.specs import training_spec
 from agentctl.store.types import RunFacts, short_id
@@ -30,6 +31,8 @@ class TerminalObserver(Observer):
     def following(self, run_id: str, facts: RunFacts) -> Iterator[events.Emit]:
         if spec := training_spec(facts):
             say(_announcement(run_id, facts, spec.steps))
+        elif warning := lost_speed(facts):
+            say(warning, "note", "yellow")
         meter = Meter(facts.type == "learn")
         console = stderr()
         if is_live(console):
