@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentctl.agents.specs.options import settings_of
+from agentctl.agents.specs.recipes import kernels_name
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.syntax import fingerprint
+from agentctl.analysis.reproduction import other_kernels
 from agentctl.errors import InputError
 from agentctl.runs.code import todays_code
 from agentctl.runs.specs import spec_of
@@ -67,10 +69,12 @@ def differences(workspace: Workspace, first: Run, second: Run | None) -> Differe
     notes += [
         f"Run {run.short_id} has no stored code." for run in (first, second) if run and not run.code
     ]
-    second_id = second.id if second else None
-    return Differences(
-        first.id, second_id, settings, _differing(versions, other_versions), changes, notes
-    )
+    kernels = other_kernels(first, second) if second else {}
+    if kernels:
+        names = " and ".join(map(kernels_name, kernels["kernels"]))
+        notes.append(f"They ran on {names}, which round differently.")
+    versions = {**_differing(versions, other_versions), **kernels}
+    return Differences(first.id, second.id if second else None, settings, versions, changes, notes)
 
 
 def _settings(run: Run) -> dict[str, Any]:

@@ -41,6 +41,10 @@ def compare_runs(store: Store, original: Run, rerun: Run) -> Verdict:
     episodes = {kind: found for kind, found in compared.items() if found}
     weights = _final_weights(original), _final_weights(rerun)
     then, now = _conditions(original, rerun), _conditions(rerun, original)
+    differences = {k: (then.get(k), now.get(k)) for k in then | now if then.get(k) != now.get(k)}
+    if original.engine == rerun.engine == "fast" and not other_kernels(original, rerun):
+        # The same kernels give the same bits on any number of threads.
+        differences.pop("threads", None)
     are_equal = [pair.first_difference is None for pair in episodes.values()]
     return Verdict(
         of=original.id,
@@ -48,8 +52,19 @@ def compare_runs(store: Store, original: Run, rerun: Run) -> Verdict:
         same_rewards=all(are_equal) if are_equal else None,
         original_reward=original.reward,
         episodes=episodes,
-        differences={k: (then.get(k), now.get(k)) for k in then | now if then.get(k) != now.get(k)},
+        differences=other_kernels(original, rerun) | differences,
     )
+
+
+def other_kernels(first: Run, second: Run) -> dict[str, tuple[int | None, int | None]]:
+    """The versions of the runs' kernels, if both used the fast engine and the versions differ."""
+    # What trains on the stock engine may still be evaluated on the fast one.
+    for one, other in ((first, second), (first.evaluation, second.evaluation)):
+        if one and other and one.engine == other.engine == "fast":
+            versions = one.provenance.get("kernels"), other.provenance.get("kernels")
+            if versions[0] != versions[1]:
+                return {"kernels": versions}
+    return {}
 
 
 def _episodes(store: Store, original: Run, rerun: Run) -> Episodes | None:

@@ -32,6 +32,7 @@ class _Provenance(BaseModel):
     git_commit: str | None = None
     versions: dict[str, str] = {}
     threads: int = 1
+    kernels: int = 1
     experiment: str = ""
     rerun_of: str = ""
     trial: int = 0

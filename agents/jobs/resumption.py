@@ -25,7 +25,7 @@ from agentctl.agents.sb3.callbacks import inner_callbacks, nested_callbacks
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.model_parts import parts_state, restore_parts
 from agentctl.agents.sb3.replay_buffers import end_open_episodes
-from agentctl.agents.specs.recipes import Placement
+from agentctl.agents.specs.recipes import Placement, kernels_name
 
 # Stacked frames of many envs are large, and are no data set.
 MAX_AGENT_BYTES = 2**28
@@ -69,7 +69,7 @@ class TrainingState:
 
     def __init__(self, context: TrainingContext, placement: Placement) -> None:
         self._context = context
-        self._placement = [placement.engine, placement.device, placement.threads]
+        self._placement = placement
         in_zip = chain(
             internals.weights_beside_policy(context.model), internals.optimizers(context.model)
         )
@@ -97,7 +97,8 @@ class TrainingState:
         return {
             "is_between_rollouts": is_between_rollouts,
             "has_had_break": self._has_had_break,
-            "placement": self._placement,
+            "placement": [self._placement.engine, self._placement.device, self._placement.threads],
+            "kernels": self._placement.kernels,
             "envs": envs,
             "model": self._model.save(),
             "parts": parts_state(self._context.model) if self._keeps_parts else None,
@@ -132,8 +133,8 @@ class TrainingState:
             findings.lost.append(f"the random generators ({describe(error)})")
         if not goes_on:
             self._start_new_episodes()
-        if saved["placement"] != self._placement:
-            findings.doubts.append("Engine, device or threads have changed, and so may rounding.")
+        if doubt := _rounding_doubt(saved, self._placement):
+            findings.doubts.append(doubt)
         if saved["has_had_break"]:
             findings.doubts.append("An earlier resume was not exact.")
         self._has_had_break = bool(findings.lost or saved["has_had_break"])
@@ -201,6 +202,21 @@ class TrainingState:
         internals.reset_envs(model)
         if (buffer := getattr(model, "replay_buffer", None)) is not None:
             end_open_episodes(buffer)
+
+
+def _rounding_doubt(saved: Mapping[str, Any], now: Placement) -> str | None:
+    """Why the rest of the training may round otherwise than the part that was saved."""
+    engine, device, threads = saved["placement"]
+    if not engine == now.engine == "fast":
+        is_same = (engine, device, threads) == (now.engine, now.device, now.threads)
+        return None if is_same else "Engine, device or threads have changed, and so may rounding."
+    # The same kernels give the same bits on any number of threads.
+    if (kernels := saved.get("kernels")) == now.kernels:
+        return None
+    return (
+        f"The checkpoint is from {kernels_name(kernels)}, and the rest trains on "
+        f"{kernels_name(now.kernels)}, so rounding differs."
+    )
 
 
 def _listed(names: list[str]) -> str:

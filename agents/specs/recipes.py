@@ -193,3 +193,8 @@ class Placement(Stored):
     engine_reason: str | None = None
     # The version of the fast engine's kernels. Its runs from agentctl 0.1, in NumPy, have none.
     kernels: int | None = None
+
+
+def kernels_name(version: int | None) -> str:
+    """What did the arithmetic of a run on the fast engine, by its placement's `kernels`."""
+    return "the NumPy engine of agentctl 0.1" if version is None else f"kernels version {version}"

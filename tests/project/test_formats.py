@@ -257,6 +257,7 @@ def test_the_keys_of_a_bundles_documents():
 def test_a_placement_in_a_runs_provenance():
     stored = {"engine": "fast", "device": "cpu", "threads": 1, "engine_reason": None}
     assert Placement("fast", "cpu", 1).as_dict() == stored
+    assert Placement("fast", "cpu", 1, kernels=2).as_dict() == stored | {"kernels": 2}
 
 
 def test_the_note_that_marks_a_pruned_trial():

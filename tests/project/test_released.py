@@ -19,6 +19,7 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 
 from agentctl import api
+from agentctl.agents.engines.fast import kernels
 from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.recipes import Placement
@@ -116,7 +117,8 @@ def test_a_run_resumes_on_its_stored_code_from_its_saved_state(cli, unpack, sour
     resumed = cli.json("resume", "stopped")
     assert resumed["notes"] == [
         "Restored: the random generators; the envs, by a replay that gave the saved observations; "
-        "the callbacks."
+        "the callbacks. The checkpoint is from the NumPy engine of agentctl 0.1, and the rest "
+        f"trains on kernels version {kernels.VERSION}, so rounding differs."
     ]
     assert (resumed["reward"], resumed["metrics"]["calls"]) == (7, 64)
     assert resumed["environment_id"] == cli.json("runs", "show", "first")["environment_id"]
@@ -124,6 +126,14 @@ def test_a_run_resumes_on_its_stored_code_from_its_saved_state(cli, unpack, sour
     shutil.copy("first/own_code.py", ".")
     today = cli.json("eval", "--from", "first")
     assert today["protocol_id"] == cli.json("runs", "show", "edited")["protocol_id"]
+
+
+@from_both_sources
+def test_a_rerun_tells_that_the_original_ran_on_the_numpy_engine(cli, unpack, source):
+    unpack(PROJECT, source)
+    assert "the NumPy engine of agentctl 0.1" in cli.text("runs", "show", "parent")
+    verdict = cli.json("rerun", "parent")["rerun"]
+    assert verdict["differences"]["kernels"] == [None, kernels.VERSION]
 
 
 @from_both_sources

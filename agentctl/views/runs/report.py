@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from agentctl.agents.specs.info_keys import parse_info_key
+from agentctl.agents.specs.recipes import kernels_name
 from agentctl.exchange.formats.table import READABLE
 from agentctl.runs.specs import spec_of, training_spec
 from agentctl.store.measures import SUCCESS_RATE, measure_keys
@@ -225,6 +226,7 @@ def _provenance_facts(run: Run) -> list[tuple[str, str]]:
         engine = (
             f"{run.engine}, {facts.get('device')}, {formats.counted(facts['threads'], 'thread')}"
         )
+        engine += f", {kernels_name(facts.get('kernels'))}" if run.engine == "fast" else ""
         engine += f" ({facts['engine_reason']})" if facts.get("engine_reason") else ""
     job = str(facts.get("slurm_job_id", ""))
     if "slurm_array_task_id" in facts:

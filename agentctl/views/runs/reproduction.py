@@ -1,7 +1,11 @@
 """Whether a rerun came out as its original did."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from rich.text import Text
 
+from agentctl.agents.specs.recipes import kernels_name
 from agentctl.analysis.reproduction import Episodes, Verdict
 from agentctl.store.types import Run, short_id
 from agentctl.views import formats
@@ -38,10 +42,29 @@ def print_verdict(rerun: Run, verdict: Verdict) -> None:
         print_table(console, columns, rows)
     else:
         console.print(Text("Versions, commit, engine, device and processor are the same.", "dim"))
-    if not all(results) and not verdict.differences:
-        console.print(
+    if not all(results) and (cause := _cause(rerun, verdict.differences)):
+        console.print(cause)
+
+
+def _cause(rerun: Run, differences: Mapping[str, tuple[Any, Any]]) -> str | None:
+    """What the table leaves unsaid about why the results differ."""
+    if not differences:
+        return (
             "So the env reads something that has changed, or has randomness that no seed reaches."
         )
+    if "kernels" in differences:
+        then, now = map(kernels_name, differences["kernels"])
+        return (
+            f"The original ran on {then}, and the rerun on {now}. "
+            "They round differently, which is enough to change the results."
+        )
+    has_same_kernels = rerun.engine == "fast" and "engine" not in differences
+    if has_same_kernels and differences.keys() & {"processor", "platform"}:
+        return (
+            "Both ran on the same kernels, which give the same bits on any processor. "
+            "The env itself may compute differently on this machine."
+        )
+    return None
 
 
 def _in_words(episodes: Episodes) -> str:
