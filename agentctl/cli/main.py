@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from agentctl import __version__
+from agentctl.agents.user_code.deferred import are_imports_deferred, defer_slow_imports
 from agentctl.cli.commands import (
     code,
     compare,
@@ -30,7 +31,11 @@ from agentctl.cli.help_pages import PlainCommand, PlainGroup
 from agentctl.cli.settings import training_commands
 from agentctl.config.settings import SWEEP, TUNE
 from agentctl.errors import BAD_INPUT, OutOfTimeError, RecordingError
-from agentctl.system.garbage import collect_rarely
+from agentctl.system.garbage import collect_rarely, prepare_quick_exit
+
+# These need a full exit. ALE complains of objects that were never collected, and MuJoCo prints
+# through C's buffers.
+_SIMULATORS = {"ale_py", "mujoco"}
 
 _Command = Callable[..., None]
 _Commands = Mapping[str, _Command]
@@ -175,10 +180,14 @@ def run() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     collect_rarely()
+    defer_slow_imports()
+    skip_teardown = prepare_quick_exit()
     status = main(sys.argv[1:])
-    if "gymnasium" in sys.modules:
-        # An env's C library may complain at exit about objects that were never collected.
+    if not are_imports_deferred() or sys.modules.keys() & _SIMULATORS:
+        # The user's objects may have files to flush.
         gc.collect()
+    elif "torch" in sys.modules:
+        skip_teardown(status)
     gc.freeze()
     sys.exit(status)
 

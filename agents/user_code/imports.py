@@ -8,11 +8,14 @@ from typing import Any
 
 from agentctl.agents.errors import SpecError, describe, did_you_mean
 from agentctl.agents.specs.literals import Call, Function
-from agentctl.agents.user_code.locations import user_folders_first
+from agentctl.agents.user_code.deferred import complete_imports
+from agentctl.agents.user_code.locations import LIBRARIES, user_folders_first
 from agentctl.agents.user_code.scope import current_scope, registering_again
 
 
 def import_module(name: str) -> ModuleType:
+    if name.partition(".")[0] not in (*LIBRARIES, "ale_py"):
+        complete_imports()
     try:
         with user_folders_first():
             if scope := current_scope():

@@ -12,7 +12,7 @@ from pathlib import Path
 
 SCRIPT = "__main__"
 # agentctl runs on these, so it could not swap them for a stored copy, however they are installed.
-_LIBRARIES = {"agentctl", "gymnasium", "numpy", "sb3_contrib", "stable_baselines3", "torch"}
+LIBRARIES = {"agentctl", "gymnasium", "numpy", "sb3_contrib", "stable_baselines3", "torch"}
 
 _user_folders: list[str] = []
 
@@ -106,7 +106,7 @@ def _locate_top(name: str) -> Location | None:
         script = getattr(sys.modules[SCRIPT], "__file__", None)
         is_own = script and Path(script).is_file() and not _is_installed(Path(script).parent)
         return Location(SCRIPT, Path(script or "").absolute()) if is_own else None
-    spec = None if name in _LIBRARIES or not name.isidentifier() else _find_top(name)
+    spec = None if name in LIBRARIES or not name.isidentifier() else _find_top(name)
     if spec is None:
         return None
     folders = tuple(Path(folder).absolute() for folder in spec.submodule_search_locations or ())

@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from agentctl.agents.errors import plain_warnings
+from agentctl.agents.user_code.deferred import defer_slow_imports
 from agentctl.agents.user_code.locations import add_user_folder, user_folders
 from agentctl.experiments.executors.messages import Assignment, Died, Message, Ready, Worker
 from agentctl.system.garbage import collect_rarely
@@ -107,6 +108,7 @@ def _interrupts_held_back() -> Iterator[None]:
 
 def _serve(pipe: Connection, folders: list[Path]) -> None:
     collect_rarely()
+    defer_slow_imports()
     plain_warnings()
     assignments: SimpleQueue[Assignment] = SimpleQueue()
     stopped_runs: set[str] = set()
