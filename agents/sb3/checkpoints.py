@@ -70,7 +70,8 @@ def write_checkpoint(
 ) -> FileHashes:
     """Writes the folder, and returns each file's SHA-256 and size.
 
-    The manifest's hash stands for the whole folder.
+    The manifest's hash stands for the whole folder. The store waits for the disk before it lists
+    the files, so that the training does not have to.
     """
     with _drafting(folder) as draft:
         with internals.optimizers_without_compiler():
@@ -86,12 +87,12 @@ def write_checkpoint(
             (draft / RESUME).write_text(to_json(resume_state))
         for file in best_folder.iterdir() if best_folder else ():
             _link(file, draft / f"{BEST_PREFIX}{file.name}")
-        files = {file.name: _synced_hash(file) for file in sorted(draft.iterdir())}
+        files = {file.name: _hash_and_size(file) for file in sorted(draft.iterdir())}
         hashes = {name: sha256 for name, (sha256, _) in files.items()}
         (draft / MANIFEST).write_text(
             manifest_text(model.num_timesteps, pipelines, vars(model), hashes)
         )
-        files[MANIFEST] = _synced_hash(draft / MANIFEST)
+        files[MANIFEST] = _hash_and_size(draft / MANIFEST)
     return files
 
 
@@ -106,7 +107,6 @@ def _drafting(folder: Path) -> Iterator[Path]:
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
         raise
-    _sync_folder(folder.parent)
 
 
 def _link(source: Path, target: Path) -> None:
@@ -175,7 +175,7 @@ class SavedCheckpoint:
             for name in (MANIFEST, MODEL, METRICS, CONNECTORS, VECNORMALIZE):
                 if BEST_PREFIX + name in self.manifest["files"]:
                     _link(self.folder / (BEST_PREFIX + name), draft / name)
-            return {file.name: _synced_hash(file) for file in sorted(draft.iterdir())}
+            return {file.name: _hash_and_size(file) for file in sorted(draft.iterdir())}
 
     @property
     def has_replay_buffer(self) -> bool:
@@ -203,16 +203,6 @@ def _verify(file: Path, sha256: str) -> None:
         raise SpecError(f"The checkpoint is damaged: {file} has changed since it was saved.\n{fix}")
 
 
-def _synced_hash(file: Path) -> tuple[str, int]:
-    with file.open("r+b") as stream:
-        os.fsync(stream.fileno())
+def _hash_and_size(file: Path) -> tuple[str, int]:
+    with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell()
-
-
-def _sync_folder(folder: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

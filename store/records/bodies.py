@@ -69,8 +69,10 @@ def figures_hash(session: Session, row: RunRow) -> str:
         points = execute(
             "SELECT step, value FROM point WHERE series = ? ORDER BY position", (number,)
         )
-        for batch in points.partitions(10_000):
+        # The driver's own rows, which cost half as much.
+        while batch := points.cursor.fetchmany(10_000):
             digest.update("".join([f"{step} {value}\n" for step, value in batch]).encode())
+        points.close()
     return digest.hexdigest()
 
 

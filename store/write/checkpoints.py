@@ -1,13 +1,29 @@
 """Keeps the list of a run's checkpoints, and says which folders are no longer needed."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from sqlalchemy import delete, exists, update
-from sqlmodel import Session, col, select
+from sqlmodel import Session
 
-from agentctl.store.db.tables import ArtifactRow, CheckpointRow, RunRow
+from agentctl.store.db.tables import RunRow
 from agentctl.store.types import Artifact, Checkpoint
+
+
+def sync_checkpoint(checkpoint: Checkpoint, artifacts: Sequence[Artifact]) -> None:
+    """Waits until the disk has the files, so that a power cut leaves no row without them."""
+    places = [(artifact.path, os.O_RDWR) for artifact in artifacts]
+    if os.name == "posix":
+        places += [(checkpoint.path, os.O_RDONLY), (checkpoint.path.parent, os.O_RDONLY)]
+    for path, mode in places:
+        # What someone has deleted meanwhile is reported when it is needed.
+        with suppress(FileNotFoundError):
+            descriptor = os.open(path, mode)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def register_checkpoint(
@@ -21,52 +37,41 @@ def register_checkpoint(
 
     Returns the folder that this one replaces, to be removed once the change is committed.
     """
-    number = run.number or 0
-    replaced = session.get(CheckpointRow, (number, checkpoint.name))
-    if replaced and _is_model_input(session, run, replaced):
+    # Plain SQL, since the ORM's 5 ms for each checkpoint show in a run of a second.
+    execute, number = session.connection().exec_driver_sql, run.number
+    key, is_it = (number, checkpoint.name), "WHERE run = ? AND name = ?"
+    replaced = execute(f"SELECT step, sha256, folder FROM checkpoint {is_it}", key).first()
+    loaded_it = "WHERE model_input_run = ? AND input_sha256 = ?"
+    if replaced and execute(f"SELECT 1 FROM run {loaded_it}", (run.id, replaced.sha256)).first():
         # Another run's reward traces back to these weights, so they stay, named by their step.
-        replaced.name = f"{replaced.name}-{replaced.step}"
-        users = update(RunRow).where(
-            col(RunRow.model_input_run) == run.id,
-            col(RunRow.input_sha256) == replaced.sha256,
-            col(RunRow.input_checkpoint) == checkpoint.name,
+        name = f"{checkpoint.name}-{replaced.step}"
+        execute(f"UPDATE checkpoint SET name = ? {is_it}", (name, *key))
+        execute(
+            f"UPDATE run SET input_checkpoint = ? {loaded_it} AND input_checkpoint = ?",
+            (name, run.id, replaced.sha256, checkpoint.name),
         )
-        session.exec(users.values(input_checkpoint=replaced.name))
         replaced = None
     elif replaced:
-        session.delete(replaced)
-    session.flush()
+        execute(f"DELETE FROM checkpoint {is_it}", key)
 
-    session.add(
-        CheckpointRow(
-            run=number,
-            name=checkpoint.name,
-            step=checkpoint.step,
-            folder=checkpoint.path.relative_to(run_folder).as_posix(),
-            sha256=checkpoint.sha256,
-            weights_sha256=checkpoint.weights_sha256,
-            training_step_count=checkpoint.training_step_count,
-            training_episode_count=checkpoint.training_episode_count,
-        )
+    folder = checkpoint.path.relative_to(run_folder).as_posix()
+    hashes = checkpoint.sha256, checkpoint.weights_sha256
+    counts = checkpoint.training_step_count, checkpoint.training_episode_count
+    execute(
+        "INSERT INTO checkpoint (run, name, step, folder, sha256, weights_sha256,"
+        " training_step_count, training_episode_count) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (*key, checkpoint.step, folder, *hashes, *counts),
     )
     for path, sha256, size in artifacts:
-        relative = path.relative_to(run_folder).as_posix()
-        session.merge(ArtifactRow(run=number, path=relative, sha256=sha256, size=size))
+        execute(
+            "INSERT OR REPLACE INTO artifact (run, path, sha256, size) VALUES (?, ?, ?, ?)",
+            (number, path.relative_to(run_folder).as_posix(), sha256, size),
+        )
 
-    if not (replaced and replaced.folder) or _is_listed(session, number, replaced.folder):
+    if not (replaced and replaced.folder):
         return None
-    inside = col(ArtifactRow.path).startswith(f"{replaced.folder}/", autoescape=True)
-    session.exec(delete(ArtifactRow).where(col(ArtifactRow.run) == number, inside))
-    return run_folder / replaced.folder
-
-
-def _is_model_input(session: Session, run: RunRow, checkpoint: CheckpointRow) -> bool:
-    loaded_it = exists().where(
-        col(RunRow.model_input_run) == run.id, col(RunRow.input_sha256) == checkpoint.sha256
-    )
-    return bool(session.exec(select(loaded_it)).one())
-
-
-def _is_listed(session: Session, run: int, folder: str) -> bool:
-    query = select(CheckpointRow).where(CheckpointRow.run == run, CheckpointRow.folder == folder)
-    return session.exec(query).first() is not None
+    old: str = replaced.folder
+    if execute("SELECT 1 FROM checkpoint WHERE run = ? AND folder = ?", (number, old)).first():
+        return None
+    execute("DELETE FROM artifact WHERE run = ? AND instr(path, ?) = 1", (number, f"{old}/"))
+    return run_folder / old

@@ -11,10 +11,10 @@ from agentctl.store.measures import decode_info, measure_statistics
 from agentctl.store.records.bodies import seal_closing
 from agentctl.store.types import REWARD_METRICS, stored_number
 
-UPSERT_SERIES = (
-    "INSERT INTO series (run, key, step, value) VALUES (?, ?, ?, ?)"
+ON_KNOWN_SERIES = (
     " ON CONFLICT (run, key) DO UPDATE SET step = excluded.step, value = excluded.value"
 )
+UPSERT_SERIES = f"INSERT INTO series (run, key, step, value) VALUES (?, ?, ?, ?){ON_KNOWN_SERIES}"
 
 
 def reward_statistics(rewards: Sequence[float]) -> dict[str, float]:

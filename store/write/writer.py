@@ -3,27 +3,34 @@
 import shutil
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlmodel import Session, select
+from sqlmodel import Session
 
 from agentctl.store.db.connection import Store
-from agentctl.store.db.tables import RunRow, SeriesRow
+from agentctl.store.db.tables import RunRow
 from agentctl.store.errors import StoreBusyError, StoreError
 from agentctl.store.measures import encode_info
 from agentctl.store.read.rows import run_row
 from agentctl.store.types import Artifact, Checkpoint, Run, RunFacts
-from agentctl.store.write.checkpoints import register_checkpoint
+from agentctl.store.write.checkpoints import register_checkpoint, sync_checkpoint
 from agentctl.store.write.code import add_code
 from agentctl.store.write.edits import insert_run, new_run_id, reopen_group
 from agentctl.store.write.liveness import folder_lock
-from agentctl.store.write.summary import UPSERT_SERIES, end_run, write_counts
+from agentctl.store.write.summary import ON_KNOWN_SERIES, end_run, write_counts
 
 FLUSH_SECONDS = 1.0
+# Of one statement, in SQLite before 3.32.
+_MAX_PARAMETERS = 999
+_EPISODE_COLUMNS = (
+    *("run", "periodic", "position", "step"),
+    *("reward", "length", "seed", "ended_by", "info"),
+)
 Item = TypeVar("Item")
 
 
@@ -150,6 +157,10 @@ class RunWriter:
             # There may still be room for a true status, and for the weights that are on disk.
             self._reports.clear()
             self._episodes.clear()
+            try:
+                self._synced_checkpoints()
+            except StoreError:
+                self._checkpoints.clear()
             self._flush("failed", f"{error or ''}Its last data could not be stored. {failure}")
 
     def _keep_flushing(self) -> None:
@@ -172,9 +183,9 @@ class RunWriter:
 
         Data leaves the queues only after its commit, so a retry loses and doubles nothing.
         """
+        # Checkpoints first, so that none is stored without all that came before it.
+        checkpoints = self._synced_checkpoints()
         with self._store.writing() as session:
-            # Checkpoints first, so that none is stored without all that came before it.
-            checkpoints = _peek(self._checkpoints)
             reports, episodes = _peek(self._reports), _peek(self._episodes)
             # After the checkpoints, so that none is listed ahead of the code behind it.
             code = _peek(self._code)
@@ -187,12 +198,7 @@ class RunWriter:
                 row.status, row.ended_at, row.record_id = "running", None, None
             row.notes, row.timers = list(self._notes), dict(self.timers)
             self._write_reports(session, reports)
-            if episodes:
-                session.connection().exec_driver_sql(
-                    "INSERT INTO episode (run, periodic, position, step, reward, length, seed,"
-                    " ended_by, info) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                    episodes,
-                )
+            _insert(session, "episode", _EPISODE_COLUMNS, list(chain.from_iterable(episodes)))
             replaced = [
                 register_checkpoint(session, row, self.folder, *saved) for saved in checkpoints
             ]
@@ -204,6 +210,13 @@ class RunWriter:
         _drop(self._code, code)
         for folder in filter(None, replaced):
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _synced_checkpoints(self) -> list[tuple[Checkpoint, Sequence[Artifact]]]:
+        checkpoints = _peek(self._checkpoints)
+        with self._store.translating_errors():
+            for saved in checkpoints:
+                sync_checkpoint(*saved)
+        return checkpoints
 
     def _write_summary(
         self, session: Session, row: RunRow, last_status: str | None, error: str | None
@@ -217,23 +230,41 @@ class RunWriter:
     def _write_reports(
         self, session: Session, reports: Sequence[tuple[int, Mapping[str, float]]]
     ) -> None:
-        last = {key: (step, value) for step, values in reports for key, value in values.items()}
-        if not last:
+        # By key, which is also the order in which SQLite keeps the points.
+        points: defaultdict[str, list[float]] = defaultdict(list)
+        for position, (step, values) in enumerate(reports, self._report_count):
+            for key, value in values.items():
+                # The 0 stands for the number of the series.
+                points[key] += 0, position, step, float(value)
+        if not points:
             return
-        connection = session.connection()
-        connection.exec_driver_sql(
-            UPSERT_SERIES,
-            [(self._number, key, step, float(value)) for key, (step, value) in last.items()],
+        last = [field for key, own in points.items() for field in (self._number, key, *own[-2:])]
+        _insert(session, "series", ("run", "key", "step", "value"), last, ON_KNOWN_SERIES)
+        series = session.connection().exec_driver_sql(
+            "SELECT key, number FROM series WHERE run = ?", (self._number,)
         )
-        own_series = select(SeriesRow.key, SeriesRow.number).where(SeriesRow.run == self._number)
-        series = dict(session.exec(own_series).all())
-        connection.exec_driver_sql(
-            "INSERT INTO point (series, position, step, value) VALUES (?, ?, ?, ?)",
-            [
-                (series[key], position, step, float(value))
-                for position, (step, values) in enumerate(reports, self._report_count)
-                for key, value in values.items()
-            ],
+        fields = []
+        for key, number in series.all():
+            if own := points.get(key):
+                own[::4] = [number] * (len(own) // 4)
+                fields += own
+        _insert(session, "point", ("series", "position", "step", "value"), fields)
+
+
+def _insert(
+    session: Session, table: str, columns: Sequence[str], fields: list[Any], ending: str = ""
+) -> None:
+    """Inserts the rows whose fields follow each other in one list, many with each statement.
+
+    `executemany` hands the interpreter's lock back and forth for every row, which slows the job.
+    """
+    width = len(columns)
+    row, batch = f"({', '.join('?' * width)})", _MAX_PARAMETERS // width * width
+    for start in range(0, len(fields), batch):
+        part = tuple(fields[start : start + batch])
+        rows = ", ".join([row] * (len(part) // width))
+        session.connection().exec_driver_sql(
+            f"INSERT INTO {table} ({', '.join(columns)}) VALUES {rows}{ending}", part
         )
 
 

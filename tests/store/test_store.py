@@ -1,4 +1,6 @@
+import errno
 import math
+import os
 import sqlite3
 import time
 from contextlib import closing
@@ -105,6 +107,36 @@ def test_a_replaced_checkpoint_stays_if_another_run_loaded_it(store):
             ("file 1",),
             ("file 3",),
         ]
+
+
+def test_a_checkpoint_is_listed_only_once_the_disk_has_it(store, monkeypatch):
+    writer = RunWriter(store, RunFacts(type="learn"))
+    folder = writer.folder / "final-1"
+    folder.mkdir()
+    (folder / "model.zip").touch()
+
+    def fail(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    files = [Artifact(folder / "model.zip", "file", 0)]
+    writer.add_checkpoint(Checkpoint("final", 1, folder, "hash", 1, 0), files)
+    writer.end("finished")
+    run = get_run(store, writer.id)
+    assert (run.status, run.checkpoints) == ("failed", ())
+    assert "Input/output error" in run.error
+
+
+def test_more_rows_than_one_statement_takes_are_all_stored(store):
+    writer = RunWriter(store, RunFacts(type="learn"))
+    for step in range(600):
+        writer.add_metrics(step, {"every": step / 7, f"own/{step}": step})
+        writer.add_episode(step, step / 7, 1, None, "terminated")
+    writer.end("finished")
+    assert sql(store, "SELECT count(*) FROM point") == [(1200,)]
+    assert [each.reward for each in read_episodes(store, writer.id)] == [n / 7 for n in range(600)]
+    metrics = get_run(store, writer.id).metrics
+    assert (metrics["every"], metrics["own/300"]) == (599 / 7, 300)
 
 
 def test_a_run_of_another_host_is_lost_only_after_its_heartbeat_stops(store):

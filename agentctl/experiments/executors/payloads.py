@@ -1,6 +1,5 @@
 """Packs checkpoints and the user's modules as bytes, for machines that share no disk."""
 
-import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -76,10 +75,7 @@ def write_files(folder: Path, files: Files) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with (folder / name).open("wb") as stream:
-            stream.write(content)
-            stream.flush()
-            os.fsync(stream.fileno())
+        (folder / name).write_bytes(content)
 
 
 def _imported_package_files(folder: Path) -> Iterator[Path]:

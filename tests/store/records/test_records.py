@@ -3,9 +3,10 @@
 import json
 
 import pytest
-from helpers import DATA
+from helpers import DATA, wait_for
 
 from agentctl import api
+from agentctl.store.read.queries import get_run
 from agentctl.store.records.bodies import find_record
 from agentctl.store.records.hashes import agentos_hash
 from agentctl.store.types import Checkpoint, RunFacts
@@ -55,7 +56,7 @@ def test_names_tags_and_later_runs_leave_a_record_as_it_is(cli):
 def test_a_model_that_is_still_training_is_referred_to_by_its_opening(cli, store):
     parent = RunWriter(store, RunFacts(type="learn"))
     parent.add_checkpoint(Checkpoint("best", 1, parent.folder / "best-1", "hash", 1, 0), [])
-    parent._flush()
+    wait_for(lambda: get_run(store, parent.id).checkpoints)
     child = RunWriter(
         store, RunFacts(type="evaluate", model_input_run=parent.id, input_sha256="hash")
     )
