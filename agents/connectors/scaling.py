@@ -1,5 +1,6 @@
 """`normalize` and `scale_reward`: the two halves of SB3's VecNormalize, with its arithmetic."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -65,7 +66,7 @@ class Normalize(ObservationConnector):
         self.last_input = observations
         if self.context.training:
             for key, statistics in self.statistics.items():
-                statistics.update(observations if key == WHOLE else observations[key])
+                _update(statistics, observations if key == WHOLE else observations[key])
 
     def _standardised(self, values: np.ndarray, key: str) -> np.ndarray:
         statistics = self.statistics[key]
@@ -90,8 +91,10 @@ class ScaleReward(RewardConnector):
 
     def transform(self, step: Step) -> np.ndarray:
         self.last_input = step.rewards
+        if len(step.rewards) == 1:
+            return self._transform_one(step.rewards.item(), step.dones.item())
         self._returns = self._returns * self.context.gamma + step.rewards
-        self.statistics.update(self._returns)
+        _update(self.statistics, self._returns)
         self._returns[step.dones] = 0
         return self.scale(step.rewards)
 
@@ -104,6 +107,39 @@ class ScaleReward(RewardConnector):
 
     def load_state(self, state: Mapping[str, np.ndarray]) -> None:
         _load_moments(self.statistics, WHOLE, state)
+
+    def _transform_one(self, reward: float, is_done: bool) -> np.ndarray:
+        """The same for one env, where arrays would take twice as long as numbers."""
+        returns, clip = self._returns, self.clip
+        returns[0] = returns[0] * self.context.gamma + reward
+        _update(self.statistics, returns)
+        if is_done:
+            returns[0] = 0
+        scaled = reward / math.sqrt(self.statistics.var + EPSILON)
+        # In this order, NaN stays NaN.
+        return np.array([min(max(scaled, -clip), clip)], np.float32)
+
+
+def _update(statistics: RunningMeanStd, values: np.ndarray) -> None:
+    """`statistics.update` in half the calls of NumPy, with each rounding as it is there."""
+    if values.dtype.char not in "fd":
+        statistics.update(values)
+        return
+    rows, count = len(values), statistics.count
+    total = count + rows
+    squares: Any = statistics.var * count
+    if rows == 1:
+        delta = values[0] - statistics.mean
+        statistics.mean = statistics.mean + delta / total
+        squares += delta * delta * count / total
+    else:
+        mean = np.add.reduce(values) / rows
+        deviations = values - mean
+        squares += np.add.reduce(deviations * deviations) / rows * rows
+        delta = mean - statistics.mean
+        statistics.mean = statistics.mean + delta * rows / total
+        squares += delta * delta * count * rows / total
+    statistics.var, statistics.count = squares / total, total
 
 
 def _positive_clip(clip: float) -> float:

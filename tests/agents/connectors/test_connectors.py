@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import each
+from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 from agentctl.agents.connectors.base import Context, Step
 from agentctl.agents.connectors.pipelines import Pipelines
@@ -147,3 +148,31 @@ def test_what_is_no_piece_is_refused(cli):
     arguments = ["train", "sb3", "CartPole-v1", "--connector"]
     assert "is no connector" in cli.refusal(*arguments, "toy_envs.Toy")
     assert "continuous" in cli.refusal(*arguments, "rescale_actions")
+
+
+@pytest.mark.parametrize("n_envs", [1, 3, 11])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, np.int32])
+@pytest.mark.parametrize("shape", [(), (1,), (2, 5)])
+def test_scaling_has_the_bits_of_sb3s_statistics(n_envs, dtype, shape):
+    space, generator = spaces.Box(-999, 999, shape, dtype), np.random.default_rng(0)
+    context = Context(space, TWO_CHOICES, n_envs, 0.9, None, True, MetricsLogger())
+    pipelines = Pipelines(["normalize(2)", "scale_reward(2)"], context)
+    seen, paid, returns = RunningMeanStd(shape=shape), RunningMeanStd(), np.zeros(n_envs)
+    pipelines.reset(first := np.ones((n_envs, *shape), dtype), [{}] * n_envs)
+    seen.update(first)
+    for _ in range(50):
+        observations = generator.normal(3, 7, (n_envs, *shape)).astype(dtype)
+        rewards = generator.standard_cauchy(n_envs).astype(np.float32)
+        dones = generator.random(n_envs) < 0.2
+        infos = [{"terminal_observation": row} for row in observations]
+        pipelines.to_module(step := Step(observations, dones, rewards, dones, infos, infos))
+        seen.update(observations)
+        paid.update(returns := returns * 0.9 + rewards)
+        returns[dones] = 0
+        standard = (observations - seen.mean) / np.sqrt(seen.var + 1e-8)
+        assert np.array_equal(step.observations, standard.clip(-2, 2).astype(np.float32))
+        scaled = rewards / np.sqrt(paid.var + 1e-8)
+        assert np.array_equal(step.rewards, scaled.clip(-2, 2).astype(np.float32))
+    state = pipelines.state()
+    for label, expected in (("normalize", seen), ("scale_reward", paid)):
+        assert all(np.array_equal(state[f"{label}/{k}"], v) for k, v in vars(expected).items())
