@@ -360,5 +360,10 @@ def has_parts(value: Any) -> bool:
     kind: Any = type(value)
     if kind in (types.SimpleNamespace, types.CellType) or isinstance(value, FUNCTIONS):
         return True
+    return _has_plain_instances(kind) and hasattr(value, "__dict__")
+
+
+@functools.lru_cache(1024)
+def _has_plain_instances(kind: Any) -> bool:
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
-    return kind.__new__ is object.__new__ and hasattr(value, "__dict__") and not has_slots
+    return kind.__new__ is object.__new__ and not has_slots

@@ -13,7 +13,11 @@ from agentctl.agents.envs.plain_state import Tree, capture, put_back
 def seed_global_generators(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
+    if torch.accelerator.current_accelerator():
+        torch.manual_seed(seed)
+    else:
+        # The other takes over a millisecond to queue the seeds of devices that cannot appear.
+        torch.default_generator.manual_seed(seed)
 
 
 def global_generator_states() -> Tree:

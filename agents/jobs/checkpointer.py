@@ -60,6 +60,10 @@ class Checkpointer:
         self._episode_count = 0
         self._latest_step: int | None = None
         self._best: CheckpointSaved | None = None
+        # A folder written since the last rollout. The user's callbacks may change the model at any
+        # time, and their own algorithm may save it in its own way.
+        self._same_model: Path | None = None
+        self._may_copy_model = not (self._has_callbacks or context.spec.agent.algo_class)
         self._mark: _Mark | None = None
         self._mark_seconds = self._all_mark_seconds = self._rollout_began = 0.0
         frequency = getattr(self._model, "train_freq", None)
@@ -73,7 +77,7 @@ class Checkpointer:
     def rollout_began(self) -> None:
         """Marks the start of a rollout, unless rollouts are so short that this would slow them."""
         began, previous = perf_counter(), self._rollout_began
-        self._rollout_began = began
+        self._rollout_began, self._same_model = began, None
         if (
             began - previous < MARK_COST_RATIO * self._mark_seconds
             and self._all_mark_seconds > FREE_MARK_SECONDS
@@ -178,9 +182,11 @@ class Checkpointer:
             try:
                 self._meter.count_steps()
                 metrics_state = metrics_state or self._metrics.state()
+                contents["same_model"] = self._same_model
                 files = write_checkpoint(folder, model, self._pipelines, metrics_state, **contents)
             finally:
                 model.num_timesteps = sampled
+        self._same_model = folder if self._may_copy_model else None
         counts = step - self._meter.first_step, self._episode_count
         hashes = files[MANIFEST][0], weights_digest(model.policy.state_dict())
         saved = CheckpointSaved(names, step, *counts, folder, *hashes, files)

@@ -67,15 +67,21 @@ def write_checkpoint(
     with_buffer: bool,
     resume_state: Mapping[str, Any] | None = None,
     best_folder: Path | None = None,
+    same_model: Path | None = None,
 ) -> FileHashes:
     """Writes the folder, and returns each file's SHA-256 and size.
 
     The manifest's hash stands for the whole folder. The store waits for the disk before it lists
-    the files, so that the training does not have to.
+    the files, so that the training does not have to. `same_model` is a checkpoint whose model is
+    this one, and is quicker to copy than to save again.
     """
     with _drafting(folder) as draft:
-        with internals.optimizers_without_compiler():
-            model.save(draft / MODEL)
+        # A worker on a cluster deletes what it has sent.
+        if same_model and same_model.exists():
+            shutil.copyfile(same_model / MODEL, draft / MODEL)
+        else:
+            with internals.optimizers_without_compiler():
+                model.save(draft / MODEL)
         if connector_state := pipelines.state():
             np.savez(draft / CONNECTORS, allow_pickle=False, **connector_state)
         if vecnormalize := as_vecnormalize(pipelines):

@@ -2,8 +2,10 @@
 
 import pytest
 from helpers import checkpoint_of, folder_of, quick
+from stable_baselines3 import PPO
 
 from agentctl.agents.jobs import hooks, training_loop
+from agentctl.agents.sb3.checkpoints import weights_digest
 
 
 @pytest.mark.parametrize("engine", ["fast", "stock"])
@@ -99,3 +101,12 @@ def test_kept_checkpoints_hold_no_buffer_and_are_found_along_a_chain_and_in_bund
             owner["id"],
             f"step-{step}",
         )
+
+
+def test_each_checkpoint_has_the_model_of_its_own_step(cli):
+    """One that follows another at the same step copies its model."""
+    run = cli.train("--eval-every", 32, "--keep-checkpoints", steps=96)
+    for saved in run["checkpoints"]:
+        model = PPO.load(folder_of(run, saved["name"]) / "model.zip", device="cpu")
+        assert model.num_timesteps == saved["step"]
+        assert weights_digest(model.policy.state_dict()) == saved["weights_sha256"]
