@@ -1,208 +1,240 @@
 """Times agentctl, with recording on, against plain SB3.
 
-    python benchmarks/speed.py [--repeats 3] [--only WORD]
+    python benchmarks/speed.py [--repeats 3] [--only WORD ...] [--sbx] [--scale 1]
 
-Each measurement is a process of its own, and the two take turns. A ratio is the median of the
-ratios within a turn. Times leave out imports, except in the whole-process row. The limit, and SBX
-when it is installed, are measured once.
+Each measurement is a process of its own on one core, and the contenders take turns. A ratio is the
+median of the ratios within a turn. Imports and compiling are left out, by a tiny run before the
+timed one, except in the whole-process row. SBX and the limit are measured once.
+
+The second table has what a process's first tiny run takes beyond its second, with an empty cache
+of kernels and with a full one, and that process's peak memory.
 """
 
 import argparse
-import importlib.util
 import json
+import multiprocessing
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
 from time import perf_counter
 
-CARTPOLE_PRESET = {
-    "n_steps": 32,
-    "batch_size": 256,
-    "gae_lambda": 0.8,
-    "gamma": 0.98,
-    "n_epochs": 20,
-    "learning_rate": lambda remaining: remaining * 1e-3,
-    "clip_range": lambda remaining: remaining * 0.2,
-}
-EPISODES = 100
-SMALL_NETWORK = 64 * (4 + 64 + 2)
+from native_blas import native_blas
+from speed_work import CARTPOLE, PENDULUM, Work, limit, measure, prepare
+
+HERE = Path(__file__).resolve().parent
+NATIVE, TWO_THREADS = "SB3 on native BLAS", "SB3 on two threads"
 
 
 @dataclass(frozen=True)
-class Work:
-    algo: str
-    env: str
-    steps: int
-    n_envs: int = 1
-    preset: dict = field(default_factory=dict)
-    # For plain SB3. agentctl picks its own count.
-    threads: int = 1
-
-    def products_per_step(self):
-        """Multiplications in the networks. A backward pass costs two forward ones."""
-        epochs = self.preset.get("n_epochs", 10)
-        return {
-            "ppo": (2 + epochs * 2 * 3) * SMALL_NETWORK,
-            "a2c": (2 + 2 * 3) * SMALL_NETWORK,
-            "dqn": (1 + 32 / 4 * 4) * SMALL_NETWORK,
-            "sac": 16 * 256 * 256 * (4 + 256 + 1),
-            "td3": 11.5 * 256 * (400 * (4 + 300) + 300),
-        }[self.algo]
+class Row:
+    work: Work
+    # Further ways to run SB3. Each gets a line, against the same times of agentctl.
+    variants: tuple[str, ...] = ()
+    has_sbx: bool = True
+    needs: str = "gymnasium"
 
 
-TRAINING = {
-    "PPO, defaults, CartPole-v1": Work("ppo", "CartPole-v1", 30_720),
-    "PPO, defaults, Pendulum-v1": Work("ppo", "Pendulum-v1", 30_720),
-    "PPO, preset, CartPole-v1": Work("ppo", "CartPole-v1", 100_096, 8, CARTPOLE_PRESET),
-    "A2C, defaults, CartPole-v1": Work("a2c", "CartPole-v1", 25_000),
-    "DQN, defaults, CartPole-v1": Work("dqn", "CartPole-v1", 50_000),
-    "SAC, defaults, Pendulum-v1, 2 threads": Work("sac", "Pendulum-v1", 1_200, threads=2),
-    "TD3, defaults, Pendulum-v1, 2 threads": Work("td3", "Pendulum-v1", 3_000, threads=2),
+ROWS = {
+    "PPO, defaults, CartPole-v1": Row(Work("ppo", CARTPOLE, 20_480)),
+    "PPO, defaults, Pendulum-v1": Row(Work("ppo", PENDULUM, 20_480)),
+    "PPO, preset, CartPole-v1": Row(Work("ppo", CARTPOLE, 30_720, is_preset=True)),
+    "A2C, defaults, CartPole-v1": Row(Work("a2c", CARTPOLE, 12_000), has_sbx=False),
+    "DQN, defaults, CartPole-v1": Row(Work("dqn", CARTPOLE, 16_000)),
+    "SAC, defaults, Pendulum-v1": Row(Work("sac", PENDULUM, 600), (NATIVE, TWO_THREADS)),
+    "TD3, defaults, Pendulum-v1": Row(Work("td3", PENDULUM, 600), (NATIVE,)),
+    "PPO, outside the env, LunarLander-v3": Row(
+        Work("ppo", "LunarLander-v3", 12_288, without_env=True), needs="Box2D"
+    ),
+    "PPO, outside the env, Hopper-v5": Row(
+        Work("ppo", "Hopper-v5", 12_288, without_env=True), needs="mujoco"
+    ),
+    "PPO, Dict observations": Row(
+        Work("ppo", "speed_envs:DictObservations", 10_240), has_sbx=False
+    ),
+    "PPO, MultiDiscrete actions": Row(Work("ppo", "speed_envs:MultiDiscreteActions", 10_240)),
+    "PPO, masks": Row(
+        Work("maskable_ppo", "speed_envs:MaskedActions", 10_240), has_sbx=False, needs="sb3_contrib"
+    ),
+    "Evaluation, CartPole-v1": Row(
+        Work("ppo", CARTPOLE, 25_000, is_evaluation=True), has_sbx=False
+    ),
 }
-EVALUATION = f"Evaluating {EPISODES} episodes"
 WHOLE_PROCESS = "Whole process, against RL Zoo"
+PRESET_STEPS = 100_000
+COMPILING = {"Compiling PPO": Work("ppo", CARTPOLE, 0), "Compiling SAC": Work("sac", PENDULUM, 0)}
+# A fork of a process that has these starts at once, and no time measured here includes them.
+PRELOADED = [
+    *("stable_baselines3", "sb3_contrib", "torch._dynamo"),
+    *("agentctl.api", "agentctl.agents.jobs.training", "agentctl.experiments.requeue.runs"),
+]
 
 
-def train_plainly(library, work):
-    import torch
-    from stable_baselines3.common.env_util import make_vec_env
+class Bench:
+    """Starts the measurements, each in an empty folder inside `folder`."""
 
-    torch.set_num_threads(work.threads)
-    algorithm = getattr(importlib.import_module(library), work.algo.upper())
-    # The first optimizer imports torch's compiler, and imports are not being timed.
-    torch.optim.Adam([torch.zeros(1)])
-    began = perf_counter()
-    envs = make_vec_env(work.env, work.n_envs, seed=0)
-    algorithm("MlpPolicy", envs, seed=0, **work.preset).learn(work.steps)
-    return perf_counter() - began
+    def __init__(self, folder, options):
+        self.folder, self.options = folder, options
+        self.native_variables = None
+        self.forks = multiprocessing.get_context("forkserver")
+        self.forks.set_forkserver_preload(PRELOADED)
 
+    def in_fork(self, function, *arguments):
+        with (
+            tempfile.TemporaryDirectory(dir=self.folder) as empty,
+            ProcessPoolExecutor(1, self.forks, os.chdir, [empty]) as pool,
+        ):
+            return pool.submit(function, *arguments).result()
 
-def train_with_agentctl(work):
-    import agentctl.agents.jobs.training  # noqa: F401
-    from agentctl import api
+    def python(self, *arguments, variables=None):
+        with tempfile.TemporaryDirectory(dir=self.folder) as empty:
+            result = subprocess.run(
+                [sys.executable, *arguments],
+                cwd=empty,
+                env=os.environ | (variables or {}),
+                capture_output=True,
+                text=True,
+            )
+        if result.returncode:
+            raise RuntimeError(result.stderr)
+        return result.stdout
 
-    preset = "auto" if work.preset else "none"
-    began = perf_counter()
-    run = api.train(
-        work.env, algo=work.algo, steps=work.steps, seed=0, preset=preset, eval_episodes=0
-    )
-    seconds = perf_counter() - began
-    assert (run.status, run.engine) == ("finished", "fast")
-    return seconds
+    def in_new_python(self, task, variables=None, **request):
+        text = json.dumps(request, default=asdict)
+        output = self.python(HERE / "speed_work.py", task, text, variables=variables)
+        return json.loads(output.splitlines()[-1])
 
+    def measure(self, contender, work):
+        if contender == NATIVE:
+            return self.in_new_python("measure", self.native_variables, contender="sb3", work=work)
+        if contender == TWO_THREADS:
+            return self.in_fork(measure, "sb3", work, 2)
+        return self.in_fork(measure, contender, work)
 
-def limit(env_id, steps, products, threads=1):
-    """The bare env's time, plus that of the arithmetic at the speed of large matrix products."""
-    import gymnasium
-    import numpy as np
-    from threadpoolctl import threadpool_limits
+    def speed(self, name):
+        row = ROWS[name]
+        work = row.work.scaled(self.options.scale)
+        variants = [v for v in row.variants if v != NATIVE or self.native_variables is not None]
+        times = {contender: [] for contender in ("agentctl", "sb3", *variants)}
+        for _ in range(self.options.repeats):
+            for contender, results in times.items():
+                results.append(self.measure(contender, work))
+        sbx = seconds([self.measure("sbx", work)]) if self.options.sbx and row.has_sbx else ""
+        ours = times["agentctl"]
+        print_line(name, *compared(work.steps, times["sb3"], ours), sbx, seconds([limit(work)]))
+        for variant in variants:
+            print_line(f"{name}, {variant}", *compared(work.steps, times[variant], ours), "", "")
 
-    env = gymnasium.make(env_id)
-    env.reset(seed=0)
-    actions = [env.action_space.sample() for _ in range(steps)]
-    began = perf_counter()
-    for action in actions:
-        if any(env.step(action)[2:4]):
-            env.reset()
-    env_seconds = perf_counter() - began
+    def whole_process(self, name):
+        steps = Work("ppo", CARTPOLE, PRESET_STEPS, True).scaled(min(self.options.scale, 1)).steps
+        our_command = f"agentctl train sb3 {CARTPOLE} --seed 0"
+        their_command = f"rl_zoo3.train --algo ppo --env {CARTPOLE} --seed 0 --num-threads 1"
+        if steps < PRESET_STEPS:
+            our_command += f" --steps {steps}"
+            their_command += f" --n-timesteps {steps}"
+        ours, theirs = [], []
+        for _ in range(self.options.repeats):
+            for command, times in ((our_command, ours), (their_command, theirs)):
+                began = perf_counter()
+                self.python("-m", *command.split())
+                times.append(perf_counter() - began)
+        print_line(name, *compared(steps, theirs, ours), "", "")
 
-    matrix = np.ones((512, 512), np.float32)
-    with threadpool_limits(threads):
-        began = perf_counter()
-        for _ in range(50):
-            matrix @ matrix
-    seconds_per_product = (perf_counter() - began) / (50 * 512**3)
-    return env_seconds + products * seconds_per_product
-
-
-def evaluate(contender):
-    import gymnasium
-    import torch
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.evaluation import evaluate_policy
-    from stable_baselines3.common.monitor import Monitor
-
-    import agentctl.agents.jobs.training  # noqa: F401
-    from agentctl import api
-
-    if contender == "limit":
-        return limit("CartPole-v1", EPISODES * 500, EPISODES * 500 * SMALL_NETWORK)
-    torch.set_num_threads(1)
-    run = api.train("CartPole-v1", steps=30_000, seed=0, eval_episodes=0)
-    model = PPO.load(run.checkpoints[0].path / "model.zip", device="cpu")
-    began = perf_counter()
-    if contender == "agentctl":
-        reward = api.evaluate(run, episodes=EPISODES).reward
-    else:
-        reward, _ = evaluate_policy(model, Monitor(gymnasium.make("CartPole-v1")), EPISODES)
-    seconds = perf_counter() - began
-    assert reward == 500, "Both must play the same number of steps."
-    return seconds
-
-
-def whole_process(contender):
-    command = {
-        "agentctl": "agentctl train sb3 CartPole-v1 --seed 0",
-        "sb3": "rl_zoo3.train --algo ppo --env CartPole-v1 --seed 0 --num-threads 1",
-    }[contender]
-    began = perf_counter()
-    subprocess.run([sys.executable, "-m", *command.split()], check=True, capture_output=True)
-    return perf_counter() - began
+    def compiling(self, name):
+        cold, cached, work = [], [], COMPILING[name]
+        for _ in range(self.options.repeats):
+            cache = {"AGENTCTL_CACHE_DIR": tempfile.mkdtemp(dir=self.folder)}
+            for results in (cold, cached):
+                results.append(self.in_new_python("first_run", cache, work=work, engine="fast"))
+        stock = [self.in_new_python("first_run", work=work, engine="stock")]
+        print_line(
+            name,
+            *(seconds(time for time, _ in results) for results in (cold, cached)),
+            *(f"{max(peak for _, peak in results):.0f} MB" for results in (cold, cached, stock)),
+        )
 
 
-def measure(name, contender):
-    if name == WHOLE_PROCESS:
-        return whole_process(contender)
-    if name == EVALUATION:
-        return evaluate(contender)
-    work = TRAINING[name]
-    if contender == "limit":
-        learning_steps = work.steps - (100 if work.algo in ("dqn", "sac", "td3") else 0)
-        return limit(work.env, work.steps, learning_steps * work.products_per_step(), work.threads)
-    if contender == "agentctl":
-        return train_with_agentctl(work)
-    return train_plainly({"sb3": "stable_baselines3", "sbx": "sbx"}[contender], work)
+def seconds(times):
+    return f"{median(times):.2f} s"
 
 
-def in_new_process(name, contender):
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, os.path.realpath(__file__), "--measure", name, contender]
-        result = subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE)
-    return json.loads(result.stdout.splitlines()[-1])
+def compared(steps, theirs, ours):
+    ratios = [their / our for their, our in zip(theirs, ours, strict=True)]
+    spread = f" ({min(ratios):.1f}–{max(ratios):.1f})" if len(ratios) > 1 else ""
+    return f"{steps:,}", seconds(theirs), seconds(ours), f"{median(ratios):.1f}×{spread}"
 
 
-def measure_row(name, repeats):
-    turns = [
-        {contender: in_new_process(name, contender) for contender in ("sb3", "agentctl")}
-        for _ in range(repeats)
-    ]
-    ratios = [turn["sb3"] / turn["agentctl"] for turn in turns]
-    has_sbx = name.startswith(("PPO", "DQN", "SAC", "TD3")) and importlib.util.find_spec("sbx")
-    return [
-        name,
-        *(f"{statistics.median(turn[key] for turn in turns):.1f} s" for key in turns[0]),
-        f"{statistics.median(ratios):.1f}× ({min(ratios):.1f}–{max(ratios):.1f})",
-        f"{in_new_process(name, 'sbx'):.1f} s" if has_sbx else "",
-        f"{in_new_process(name, 'limit'):.1f} s" if name != WHOLE_PROCESS else "",
-    ]
+def print_line(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_table(headers, jobs):
+    """Prints each job's lines as it ends, and returns whether all did. A failure ends no other."""
+    if jobs:
+        print()
+        print_line(*headers)
+        print("|---|" + "---:|" * (len(headers) - 1), flush=True)
+    failures = 0
+    for name, job in jobs.items():
+        try:
+            job(name)
+        except Exception as error:
+            print(f"{type(error).__name__}: {error}", file=sys.stderr)
+            print_line(name, "FAILED")
+            failures += 1
+    return not failures
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", default="", help="measure the rows whose name has this word")
-    parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--repeats", type=int, default=3, help="turns of each row")
+    parser.add_argument("--only", nargs="+", default=[""], help="the rows with any of these words")
+    parser.add_argument("--sbx", action="store_true", help="time SBX too")
+    parser.add_argument("--scale", type=float, default=1, help="multiply the steps by this")
     options = parser.parse_args()
-    if options.measure:
-        print(measure(*options.measure))
-        return
-    print("| Work | SB3 | agentctl | Ratio (range) | SBX | Limit |\n|---|---:|---:|---:|---:|---:|")
-    for name in (each for each in [*TRAINING, EVALUATION, WHOLE_PROCESS] if options.only in each):
-        print("|", " | ".join(measure_row(name, options.repeats)), "|", flush=True)
+    if options.sbx and not find_spec("sbx"):
+        parser.error("--sbx needs the package sbx-rl")
+
+    # An installed program keeps its bytecode, and the user's own store and settings stay out.
+    for name in os.environ.keys() - {"AGENTCTL_CACHE_DIR"}:
+        if name.startswith(("AGENTCTL_", "PYTHONDONTWRITEBYTECODE")):
+            del os.environ[name]
+
+    def is_wanted(name, needs="gymnasium"):
+        is_named = any(word.lower() in name.lower() for word in options.only)
+        if is_named and not find_spec(needs):
+            print(f"Left out, since {needs} is not installed: {name}")
+            return False
+        return is_named
+
+    rows = {name: row for name, row in ROWS.items() if is_wanted(name, row.needs)}
+    with tempfile.TemporaryDirectory() as folder:
+        bench, works = Bench(folder, options), [row.work for row in rows.values()]
+        timed = dict.fromkeys(rows, bench.speed)
+        if is_wanted(WHOLE_PROCESS, "rl_zoo3"):
+            timed[WHOLE_PROCESS] = bench.whole_process
+            works.append(Work("ppo", CARTPOLE, 0, is_preset=True))
+        compiled = {name: bench.compiling for name in COMPILING if is_wanted(name)}
+        if not (timed or compiled):
+            parser.error(
+                f"No row to measure among: {'; '.join([*ROWS, WHOLE_PROCESS, *COMPILING])}"
+            )
+        if any(NATIVE in row.variants for row in rows.values()):
+            bench.native_variables, finding = native_blas(folder)
+            print(finding, flush=True)
+        if works:
+            bench.in_fork(prepare, works)
+        headers = ["Work", "Steps", "SB3", "agentctl", "Ratio (range)", "SBX", "Limit"]
+        is_whole = print_table(headers, timed)
+        headers = ["Work", "Cold", "From the cache", "Peak memory, cold", "From the cache"]
+        is_whole &= print_table([*headers, "--engine stock"], compiled)
+    return int(not is_whole)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
