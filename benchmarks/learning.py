@@ -1,11 +1,15 @@
 """Checks that the fast engine learns as well as stock SB3, and the presets as well as published.
 
-python benchmarks/learning.py engines|presets [--store FOLDER]
+    python benchmarks/learning.py engines [--store FOLDER]
+    python benchmarks/learning.py presets [--store FOLDER] [--only WORD ...] [--jobs N]
+
+Started again on the same store, `presets` keeps the finished runs and resumes the others.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,16 +30,22 @@ PUBLISHED = {
     ("dqn", "CartPole-v1"): "500",
     ("dqn", "Acrobot-v1"): "-76.6 ± 12",
     ("dqn", "MountainCar-v0"): "-100.8 ± 10",
+    ("ppo", "LunarLander-v3"): "242 ± 32, on v2",
+    # The Zoo has no score for it. This is the env's `reward_threshold` in Gymnasium's registry.
+    ("sac", "InvertedPendulum-v5"): "950 counts as solved",
 }
+# For what has no preset, and so trains with SB3's defaults.
+BUDGETS = {("sac", "InvertedPendulum-v5"): 30_000}
 SCORING = "--eval-every 0 --eval-episodes 100"
 
 
 def agentctl(command):
     arguments = [sys.executable, "-m", "agentctl", *command.split(), "--json"]
-    return json.loads(subprocess.run(arguments, check=True, stdout=subprocess.PIPE).stdout)
+    result = subprocess.run(arguments, check=True, capture_output=True, text=True)
+    return json.loads(result.stdout)
 
 
-def engines():
+def engines(options):
     print("| Env | Engine | Mean | IQM | 95% interval | Beats other |")
     print("|---|---|---:|---:|---:|---:|")
     for env in ("CartPole-v1", "Pendulum-v1"):
@@ -50,27 +60,72 @@ def engines():
             print(f"| {env} | {engine} | {figures} | {chance:.0%} |", flush=True)
 
 
-def presets():
-    def score(algo, env):
-        run = agentctl(f"train sb3 {env} --algo {algo} --seed 0 --threads 1 {SCORING}")
-        reward = "{mean_reward:.1f} ± {std_reward:.0f}".format(**run["evaluation"]["metrics"])
-        return f"| {algo} | {env} | {run['spec']['steps']:,} | {reward} | {PUBLISHED[algo, env]} |"
+def train_preset(algo, env, seed, steps):
+    budget = f"--steps {steps}" if steps else ""
+    name = f"{algo}-{env}-{steps or 'preset'}-{seed}"
+    flags = f"--algo {algo} --seed {seed} {budget} --engine fast --threads 1 {SCORING}"
+    return agentctl(f"train sb3 {env} {flags} --name {name} --resume")
 
-    print("| Algorithm | Env | Steps | agentctl | Published |\n|---|---|---:|---:|---:|")
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for line in pool.map(score, *zip(*PUBLISHED, strict=True)):
-            print(line, flush=True)
+
+def preset_line(algo, env, runs):
+    scores = [run["reward"] for run in runs]
+    deviation = statistics.stdev(scores) if len(scores) > 1 else 0
+    cells = [
+        *(algo, env, f"{runs[0]['spec']['steps']:,}"),
+        f"{statistics.mean(scores):.1f} ± {deviation:.1f}",
+        ", ".join(f"{score:.1f}" for score in scores),
+        PUBLISHED[algo, env],
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+def presets(options):
+    words = [word.lower() for word in options.only]
+    rows = [row for row in PUBLISHED if any(word in "-".join(row).lower() for word in words)]
+    if not rows:
+        sys.exit(f"No such row among: {', '.join(map('-'.join, PUBLISHED))}")
+    print("| Algorithm | Env | Steps | Mean ± deviation over seeds | Each seed | Published |")
+    print("|---|---|---:|---:|---|---:|", flush=True)
+    pool, failures = ThreadPoolExecutor(options.jobs), 0
+    try:
+        trainings = {
+            row: [
+                pool.submit(train_preset, *row, seed, options.steps or BUDGETS.get(row))
+                for seed in range(options.seeds)
+            ]
+            for row in rows
+        }
+        for (algo, env), seeds in trainings.items():
+            try:
+                print(preset_line(algo, env, [seed.result() for seed in seeds]), flush=True)
+            except subprocess.CalledProcessError as error:
+                print(error.stderr, error.stdout, file=sys.stderr)
+                print(f"| {algo} | {env} | FAILED |", flush=True)
+                failures += 1
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return int(failures > 0)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=["engines", "presets"])
     parser.add_argument("--store", help="keep the runs here")
+    of_presets = parser.add_argument_group("presets")
+    of_presets.add_argument(
+        "--only", nargs="+", default=[""], help="the rows with any of these words, as ppo-Lunar"
+    )
+    of_presets.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at once")
+    of_presets.add_argument("--seeds", type=int, default=5)
+    of_presets.add_argument("--steps", type=int, help="another budget, to try the script out")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["AGENTCTL_STORE"] = options.store or folder
-        {"engines": engines, "presets": presets}[options.check]()
+        try:
+            return {"engines": engines, "presets": presets}[options.check](options)
+        except subprocess.CalledProcessError as error:
+            return error.stderr
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
