@@ -112,7 +112,7 @@ class _Finder:
             module = sys.modules.pop(name, None)
             return ModuleSpec(name, _Imported(module)) if module else None
         spec = PathFinder.find_spec(name, path) if name in _PARTS else None
-        if spec and type(spec.loader) is SourceFileLoader and _is_known_release(name):
+        if spec and type(spec.loader) is SourceFileLoader and _can_defer(name):
             spec.loader = _Loader(name, spec.loader.path)
             return spec
         return None
@@ -163,7 +163,10 @@ def _stand_in(part: _Part) -> ModuleType:
     return module
 
 
-def _is_known_release(library: str) -> bool:
+def _can_defer(library: str) -> bool:
+    # Torch imports the plug-ins for other devices, which may need any part of it.
+    if library == "torch" and metadata.entry_points(group="torch.backends"):
+        return False
     try:
         return metadata.version(library).startswith(RELEASES[library])
     except metadata.PackageNotFoundError:
