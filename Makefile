@@ -28,8 +28,10 @@ lint: setup
 	"$(BIN)/lint-imports"
 
 # The tests start many processes, and each would compile the source anew where Python keeps no cache.
+# The kernels come first too, so that no test's deadline has to allow for compiling them.
 pytest: setup
 	"$(BIN)/python" -m compileall -q agentctl store agents
+	"$(BIN)/python" tests/support/known_weights.py > /dev/null
 	"$(BIN)/pytest" -n 2 -m "$(MARKERS)"
 
 test: setup

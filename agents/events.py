@@ -63,13 +63,20 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
+class Waiting:
+    """Why nothing seems to happen just now. It is shown, and not stored with the run."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class CodeUsed:
     """Files of the user's own that the job uses, and has not reported yet: contents by path."""
 
     files: Mapping[str, bytes]
 
 
-Event = Progress | EpisodeEnded | MetricsReported | CheckpointSaved | CodeUsed | Notice
+Event = Progress | EpisodeEnded | MetricsReported | CheckpointSaved | CodeUsed | Notice | Waiting
 Emit = Callable[[Event], None]
 ShouldStop = Callable[[], bool]
 

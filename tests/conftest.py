@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
 
+import platformdirs
 import pytest
 
 pytest.register_assert_rewrite("helpers")
@@ -15,6 +16,8 @@ pytest.register_assert_rewrite("helpers")
 from helpers import SUPPORT, Cli  # noqa: E402
 
 pytest_plugins = ["process_guard"]
+# The user's own, also for the tests that have another home.
+KERNEL_CACHE = os.environ.get("AGENTCTL_CACHE_DIR") or platformdirs.user_cache_dir("agentctl")
 
 
 def pytest_collection_modifyitems(items):
@@ -32,6 +35,7 @@ def empty_folder(tmp_path, monkeypatch):
     for name in ("COLUMNS", "FORCE_COLOR", "GITHUB_ACTIONS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTHONPATH", str(SUPPORT))
+    monkeypatch.setenv("AGENTCTL_CACHE_DIR", KERNEL_CACHE)
 
 
 @pytest.fixture(autouse=True, scope="session")

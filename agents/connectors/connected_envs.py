@@ -1,5 +1,6 @@
 """The envs as a model in training sees them: through the pipelines, and timed."""
 
+from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
@@ -57,16 +58,26 @@ class ConnectedEnvs(VecEnvWrapper):
         began = perf_counter()
         observations, rewards, dones, infos = self.venv.step(actions)
         seconds = perf_counter() - began
-        if True in dones.tolist():
-            seconds -= self._record_resets(dones, seconds)
-            if self._tells_episodes:
-                self._tell_episodes(dones, infos)
-        self._step_timer.add(seconds)
+        ended = dones.nonzero()[0].tolist()
+        self.record_step(seconds, ended)
+        if ended and self._tells_episodes:
+            self._tell_episodes(ended, infos)
         if not self._has_connectors:
             return observations, rewards, dones, infos
         step = Step(observations, actions, rewards, dones, infos, self.venv.reset_infos)
         self.pipelines.to_module(step)
         return step.observations, step.rewards, dones, infos
+
+    def record_step(self, seconds: float, ended: Sequence[int]) -> None:
+        """Notes a step of `venv`, in which the envs at the indices `ended` were also reset."""
+        if ended:
+            entries = [self.venv.reset_infos[index][RESET_INFO_KEY] for index in ended]
+            self.ended += [entry.ended for entry in entries if entry.ended]
+            # Workers reset at the same time, so their sum can exceed the time that passed here.
+            in_resets = min(sum(entry.reset_seconds for entry in entries), seconds)
+            self._reset_timer.add(in_resets, len(entries))
+            seconds -= in_resets
+        self._step_timer.add(seconds)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         """Sets it where the env or a wrapper has it. SB3 would set it on the outermost wrapper."""
@@ -80,17 +91,8 @@ class ConnectedEnvs(VecEnvWrapper):
             return self.venv.env_method(method_name, *args, indices=indices, **kwargs)
         return self.venv.env_method("call_and_note", method_name, args, kwargs, indices=indices)
 
-    def _tell_episodes(self, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
-        for index in dones.nonzero()[0]:
+    def _tell_episodes(self, ended: list[int], infos: list[dict[str, Any]]) -> None:
+        for index in ended:
             if episode := self.venv.reset_infos[index][RESET_INFO_KEY].ended:
                 seconds = round(perf_counter() - self._began, 6)
                 infos[index]["episode"] = {"r": episode.reward, "l": episode.length, "t": seconds}
-
-    def _record_resets(self, dones: np.ndarray, step_seconds: float) -> float:
-        """Notes the episodes that ended, and returns the step's seconds that went into resets."""
-        entries = [self.venv.reset_infos[index][RESET_INFO_KEY] for index in dones.nonzero()[0]]
-        self.ended += [entry.ended for entry in entries if entry.ended]
-        # Workers reset at the same time, so their sum can exceed the time that passed here.
-        seconds: float = min(sum(entry.reset_seconds for entry in entries), step_seconds)
-        self._reset_timer.add(seconds, len(entries))
-        return seconds

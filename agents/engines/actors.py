@@ -105,7 +105,7 @@ class PolicyActor:
         sampled: np.ndarray = _sample(self._head, self._generators).reshape(actions.shape)
         if not isinstance(space, spaces.Box):
             return sampled.astype(actions.dtype)
-        return bounded(sampled.astype(np.float32), space, self._policy.squash_output)
+        return _bounded(sampled.astype(np.float32), space, self._policy.squash_output)
 
 
 def explore(greedy: np.ndarray, choices: int, rate: float, generators: Generators) -> np.ndarray:
@@ -119,12 +119,16 @@ def sample_categories(probabilities: np.ndarray, generators: Generators) -> np.n
     return np.asarray((cumulative <= draws[:, None]).sum(axis=1))
 
 
+def sample_bits(chances: np.ndarray, generators: Generators) -> np.ndarray:
+    return np.array([rng.random(chances.shape[1]) for rng in generators]) < chances
+
+
 def sample_normal(mean: np.ndarray, deviation: np.ndarray, generators: Generators) -> np.ndarray:
     noise = np.array([generator.standard_normal(mean.shape[1]) for generator in generators])
     return np.asarray(mean + deviation * noise, np.float32)
 
 
-def bounded(actions: np.ndarray, space: spaces.Box, squash: bool) -> np.ndarray:
+def _bounded(actions: np.ndarray, space: spaces.Box, squash: bool) -> np.ndarray:
     if squash:
         return np.asarray(space.low + 0.5 * (np.tanh(actions) + 1.0) * (space.high - space.low))
     return actions.clip(space.low, space.high)
@@ -136,8 +140,7 @@ def _sample(head: Any, generators: Generators) -> np.ndarray:
         columns = [sample_categories(_array(part.probs), generators) for part in found]
         return np.stack(columns, axis=1)
     if isinstance(head, distributions.BernoulliDistribution):
-        chances = _array(found.probs)
-        return np.array([rng.random(chances.shape[1]) for rng in generators]) < chances
+        return sample_bits(_array(found.probs), generators)
     if hasattr(found, "probs"):
         return sample_categories(_array(found.probs), generators)
     return sample_normal(_array(found.mean), _array(found.stddev), generators)

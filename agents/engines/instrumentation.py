@@ -58,7 +58,8 @@ def instrument_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
         return batch
 
     def gather(original: Callable[..., Any], positions: np.ndarray, **kwargs: Any) -> Any:
-        replay.drawn(positions * buffer.n_envs + _next_env_indices(buffer.n_envs, len(positions)))
+        rows = positions * buffer.n_envs + _next_env_indices(buffer.n_envs, len(positions))
+        replay.drawn(len(rows), len(set(rows.tolist())))
         return original(positions, **kwargs)
 
     _wrap(buffer, "add", add)

@@ -6,10 +6,12 @@ from agentctl.agents.engines.actors import Actor, PolicyActor
 from agentctl.agents.engines.base import Engine, TrainingContext
 from agentctl.agents.engines.fast.actor import FastActor
 from agentctl.agents.engines.fast.callback_obstacles import callback_obstacle
+from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
 from agentctl.agents.engines.fast.obstacles import acting_obstacle, training_obstacle
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.stock import StockEngine
 from agentctl.agents.errors import SpecError
+from agentctl.agents.specs.algorithms import ALGORITHMS
 
 
 class EngineChoice(NamedTuple):
@@ -33,9 +35,9 @@ def choose_for_baseline(requested: str) -> EngineChoice:
     return _choose(requested, "runs networks, and a baseline has none")
 
 
-def build_engine(name: str, context: TrainingContext) -> Engine:
+def build_engine(name: str, context: TrainingContext, threads: int) -> Engine:
     if name == "fast":
-        return FAST_ALGORITHMS[context.spec.agent.algo](context)
+        return FAST_ALGORITHMS[context.spec.agent.algo].build(context, threads)
     return StockEngine(context)
 
 
@@ -53,13 +55,16 @@ def build_actor(
         "exploration_rate": exploration_rate,
     }
     if engine == "fast":
-        return FastActor(FAST_ALGORITHMS[algo], policy, n_envs, **sampling)
+        has_masks = ALGORITHMS[algo].uses_masks
+        return FastActor(FAST_ALGORITHMS[algo], policy, n_envs, has_masks=has_masks, **sampling)
     return PolicyActor(policy, n_envs, **sampling)
 
 
 def _choose(requested: str, obstacle: str | None) -> EngineChoice:
     if requested == "stock":
         return EngineChoice("stock")
+    # Last, since it may have to import Numba.
+    obstacle = obstacle or compiler_obstacle()
     if obstacle is None:
         return EngineChoice("fast")
     if requested == "fast":

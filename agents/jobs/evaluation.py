@@ -13,6 +13,7 @@ import numpy as np
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.actors import GreedyActor, RandomActor
+from agentctl.agents.engines.fast.compiler.kernel import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import build_actor, choose_for_acting, choose_for_baseline
 from agentctl.agents.envs.factory import make_env, time_limit
@@ -158,6 +159,10 @@ class EvaluationJob:
                 yield episode
 
     def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        with reporting_compiles(emit, should_stop):
+            self._run(emit, should_stop)
+
+    def _run(self, emit: Emit, should_stop: ShouldStop) -> None:
         protocol, metrics, began = self.spec.protocol, self._metrics, perf_counter()
         episodes = EpisodeMetrics(metrics, "env_runners")
         steps = capped = 0

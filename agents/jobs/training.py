@@ -4,6 +4,7 @@ from pathlib import Path
 
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.engines.fast.compiler.kernel import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version, version_notices
 from agentctl.agents.engines.selection import build_engine, choose_for_training
 from agentctl.agents.envs.random_state import seed_global_generators
@@ -69,8 +70,8 @@ class TrainingJob:
     def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
         for text in self.notices:
             emit(Notice(text))
-        engine = build_engine(self.placement.engine, self.context)
-        with using_threads(self.placement.threads):
+        with using_threads(self.placement.threads), reporting_compiles(emit, should_stop):
+            engine = build_engine(self.placement.engine, self.context, self.placement.threads)
             TrainingLoop(
                 self.context, engine, self.placement, self._resume, folder, emit, should_stop
             ).run()

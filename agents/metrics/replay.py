@@ -36,11 +36,11 @@ class ReplayMeter:
             self._episodes_evicted.add(evicted)
             self._episodes_stored -= evicted
 
-    def drawn(self, rows: np.ndarray) -> None:
-        """Counts a batch. `rows` has a number per transition, equal where one was drawn twice."""
+    def drawn(self, rows: int, distinct_rows: int) -> None:
+        """Counts a batch, in which some transitions may stand twice."""
         self._samples += 1
-        self._rows += len(rows)
-        self._distinct_rows += len(set(rows.tolist()))
+        self._rows += rows
+        self._distinct_rows += distinct_rows
 
     def log_n_step(self, steps: float) -> None:
         self._metrics.log_value("replay_buffer/actual_n_step", steps)

@@ -70,15 +70,20 @@ def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, dev
     acting = replace(agent, hyperparameters=without_training_code(agent.hyperparameters))
     with warnings.catch_warnings(action="ignore"):
         shell = build_model(acting, envs, device, **{internals.INIT_SETUP_MODEL: False})
-    arguments = dict(shell.policy_kwargs)
-    if shell.use_sde:
-        arguments["use_sde"] = True
-    spaces = shell.observation_space, shell.action_space
-    with internals.optimizers_without_compiler():
-        policy = shell.policy_class(*spaces, lambda _: 0.0, **arguments).to(device)
+    policy = new_policy(shell).to(device)
     load_weights(policy, weights)
     policy.set_training_mode(False)
     return policy
+
+
+def new_policy(model: Any) -> Any:
+    """A policy as the model builds its own, with weights from torch's generator."""
+    arguments = dict(model.policy_kwargs)
+    if model.use_sde:
+        arguments["use_sde"] = True
+    spaces = model.observation_space, model.action_space
+    with internals.optimizers_without_compiler():
+        return model.policy_class(*spaces, lambda _: 0.0, **arguments)
 
 
 def load_weights(policy: torch.nn.Module, weights: Weights) -> None:

@@ -32,7 +32,7 @@ def load_buffer_state(buffer: Any, state: Mapping[str, np.ndarray]) -> None:
         array[: len(saved)] = saved
     buffer.pos, buffer.full = int(state["pos"]), bool(state["full"])
     if not buffer.full:
-        # An abandoned rollout may have written here, where the fast engine expects zeros.
+        # An abandoned rollout may have written here, and would count as a stored episode.
         buffer.dones[buffer.pos] = buffer.timeouts[buffer.pos] = 0
     if INFOS in state:
         for row, infos in enumerate(put_back(from_json(state[INFOS].tobytes()))):

@@ -21,6 +21,9 @@ SPACES = {
     "image": lambda: spaces.Box(0, 255, (36, 36, 1), np.uint8),
     "small_image": lambda: spaces.Box(0, 255, (8, 8, 3), np.uint8),
     "dict": lambda: spaces.Dict(where=spaces.Box(-1, 1, (2,)), kind=spaces.Discrete(3)),
+    "dict_of_all": lambda: spaces.Dict(
+        {name: SPACES[name]() for name in ("matrix", "multi_binary", "discrete", "multi_discrete")}
+    ),
     "dict_with_image": lambda: spaces.Dict(where=spaces.Box(-1, 1, (2,)), view=SPACES["image"]()),
     "tuple": lambda: spaces.Tuple([spaces.Discrete(2), spaces.Box(-1, 1, (2,))]),
     "nested": lambda: spaces.Dict(inner=SPACES["dict"]()),

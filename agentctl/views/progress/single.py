@@ -79,7 +79,7 @@ class Meter:
             if keys.EVALUATION_RETURN in event.values:
                 self.evaluation_reward = event.values[keys.EVALUATION_RETURN]
                 self.evaluation_success = event.values.get(keys.EVALUATION_SUCCESS)
-        elif isinstance(event, events.Notice):
+        elif isinstance(event, events.Notice | events.Waiting):
             with suppress(OSError):
                 say(event.text, "note", "yellow")
 

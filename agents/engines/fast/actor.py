@@ -1,15 +1,23 @@
-"""Acts with a trained network in NumPy. It samples from the same generators as PolicyActor."""
+"""Acts with a trained network on kernels. It samples from the same generators as PolicyActor."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 
 from agentctl.agents.engines import actors
 from agentctl.agents.engines.fast.algorithms.base import FastEngine
-from agentctl.agents.engines.fast.kernels.network import Inputs, Mlp, Parameters
+from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.kernels import discrete, gaussian
+from agentctl.agents.engines.fast.kernels.batches import clip_columns
+from agentctl.agents.engines.fast.kernels.elementary import exp_each, tanh_each
+from agentctl.agents.engines.fast.parts.distributions import categorical_choices
+from agentctl.agents.engines.fast.parts.network import build_networks
+from agentctl.agents.engines.fast.parts.observations import Observations
+from agentctl.agents.engines.fast.parts.state_dependent import StateDependentNoise
 from agentctl.agents.errors import SpecError
 
 
@@ -20,51 +28,120 @@ class FastActor:
         policy: Any,
         n_envs: int,
         *,
+        has_masks: bool,
         deterministic: bool,
         exploration_rate: float | None,
     ) -> None:
-        self._policy, self._deterministic = policy, deterministic
-        self._exploration_rate = exploration_rate
-        self._network = Mlp(Parameters(policy), algorithm.acting_layers(policy))
-        self._inputs = Inputs(policy.observation_space, n_envs)
-        self._generators = [actors.episode_generator(0) for _ in range(n_envs)]
         if not (deterministic or algorithm.CAN_SAMPLE):
             raise SpecError(actors.NO_DISTRIBUTION)
-        if hasattr(policy, "log_std"):
-            log_std = policy.log_std.detach()
-            std = policy.action_dist.get_std(log_std) if policy.use_sde else log_std.exp()
-            self._std = std.numpy()
+        self._policy, self._space = policy, policy.action_space
+        self._deterministic, self._exploration_rate = deterministic, exploration_rate
+        self._generators = [actors.episode_generator(0) for _ in range(n_envs)]
+        self._algorithm, self._has_masks = algorithm, has_masks
+        self._owner = getattr(policy, "actor", policy)
+        self._is_recorded = False
 
     def begin(self, slot: int, seed: int) -> None:
+        # Not in the constructor, since this may compile, and only a running job can say so.
+        if not self._is_recorded:
+            self._record(self._policy, len(self._generators), has_masks=self._has_masks)
+            self._is_recorded = True
         self._generators[slot] = actors.episode_generator(seed)
 
     def act(
         self, observations: Any, restarted: np.ndarray, masks: actors.Masks = None
     ) -> np.ndarray:
-        outputs = self._network.forward(self._inputs.encode(observations)).T
-        space = self._policy.action_space
-        if isinstance(space, spaces.Discrete):
-            return self._choose(outputs)
-        actions, log_std = np.hsplit(outputs, [math.prod(space.shape)])
-        if not self._deterministic:
-            actions = actors.sample_normal(actions, self._deviations(log_std), self._generators)
-        actions = np.ascontiguousarray(actions).reshape(-1, *space.shape)
-        return actors.bounded(actions, space, self._policy.squash_output)
+        self._observe(observations)
+        if masks is not None:
+            self._masks[...] = masks.reshape(self._masks.shape)
+        self._forward.run()
+        return self._choose().reshape(-1, *self._space.shape)
 
-    def _choose(self, outputs: np.ndarray) -> np.ndarray:
-        best: np.ndarray = outputs.argmax(1)
+    def _record(self, policy: Any, n_envs: int, *, has_masks: bool) -> None:
+        log_std = getattr(self._owner, "log_std", None)
+        # Only SAC without gSDE has a layer of that name.
+        tensors = [] if log_std is None or callable(log_std) else [log_std]
+        layers = self._algorithm.acting_layers(policy)
+        self._parameters, network = build_networks(layers, tensors=tensors)
+        observations = Observations(policy.observation_space)
+        rows = zeros(n_envs, observations.width)
+        self._observe, self._masks = observations.writer(rows), zeros(n_envs, network.output_size)
+
+        with Program() as self._forward:
+            self._pass = network.forward(observations.encode(rows))
+            if has_masks:
+                discrete.apply_masks(self._pass.outputs, self._masks)
+            if choices := categorical_choices(self._space, has_masks=has_masks):
+                self._choose = self._categorical(choices)
+            elif isinstance(self._space, spaces.MultiBinary):
+                self._choose = self._bernoulli()
+            else:
+                self._choose = self._continuous()
+
+    def _categorical(self, choices: list[int]) -> Callable[[], np.ndarray]:
+        logits, ends = self._pass.outputs, np.cumsum(choices, dtype=np.int64)
+        rate, generators = self._exploration_rate, self._generators
+        if self._deterministic or rate is not None:
+            first, *others = parts = np.hsplit(logits, ends[:-1])
+            if rate is not None and not self._deterministic:
+                return lambda: actors.explore(first.argmax(1), choices[0], rate, generators)
+            if not others:
+                return lambda: first.argmax(1)
+            return lambda: np.stack([part.argmax(1) for part in parts], axis=1)
+        probabilities = zeros(*logits.shape)
+        discrete.softmax(probabilities, logits, ends)
+        parts = np.hsplit(probabilities, ends[:-1])
+        return lambda: np.stack([actors.sample_categories(p, generators) for p in parts], axis=1)
+
+    def _bernoulli(self) -> Callable[[], np.ndarray]:
+        logits = self._pass.outputs
         if self._deterministic:
-            return best
-        if self._exploration_rate is not None:
-            return actors.explore(best, outputs.shape[1], self._exploration_rate, self._generators)
-        odds = np.exp(outputs - outputs.max(1, keepdims=True))
-        return actors.sample_categories(odds, self._generators)
+            return lambda: (logits > 0).astype(np.float32)
+        odds = zeros(*logits.shape)
+        exp_each(odds, logits)
+        return lambda: actors.sample_bits(1 - 1 / (1 + odds), self._generators).astype(np.float32)
 
-    def _deviations(self, log_std: np.ndarray) -> np.ndarray:
-        """The actions' standard deviations. Only SAC's network has outputs for `log_std`."""
-        if log_std.size:
-            return np.asarray(np.exp(log_std.clip(LOG_STD_MIN, LOG_STD_MAX)))
-        if not self._policy.use_sde:
-            return np.asarray(self._std)
-        variance = np.square(self._network.features.T) @ np.square(self._std)
-        return np.asarray(np.sqrt(variance + self._policy.action_dist.epsilon))
+    def _continuous(self) -> Callable[[], np.ndarray]:
+        space, size = self._space, math.prod(self._space.shape)
+        means, log_stds = np.hsplit(self._pass.outputs, [size])
+        noise = None
+        if getattr(self._owner, "use_sde", False):
+            noise = StateDependentNoise(self._owner, self._parameters)
+            _clip(means, -noise.mean_limit, noise.mean_limit)
+        deviations = None if self._deterministic else self._deviations(log_stds, noise)
+        low, high = space.low.ravel(), space.high.ravel()
+        with Program() as squash:
+            if self._policy.squash_output:
+                tanh_each(means, means)
+
+        def choose() -> np.ndarray:
+            if deviations:
+                means[...] = actors.sample_normal(means, deviations(), self._generators)
+            if not self._policy.squash_output:
+                return means.clip(low, high)
+            squash.run()
+            return np.asarray(low + 0.5 * (means + 1.0) * (high - low))
+
+        return choose
+
+    def _deviations(
+        self, log_stds: np.ndarray, noise: StateDependentNoise | None
+    ) -> Callable[[], np.ndarray]:
+        """What gives the actions' deviations. Only SAC's network has outputs for `log_stds`."""
+        if noise:
+            noise.update_deviations()
+            variances, _ = noise.variances(self._pass)
+            return lambda: np.sqrt(variances + gaussian.EPSILON)
+        if log_stds.size:
+            _clip(log_stds, gaussian.LOG_STD_MIN, gaussian.LOG_STD_MAX)
+        else:
+            log_std = self._owner.log_std
+            log_stds = self._parameters.of(log_std)[0][:, : len(log_std)]
+        stds = zeros(*log_stds.shape)
+        exp_each(stds, log_stds)
+        return lambda: stds
+
+
+def _clip(array: np.ndarray, low: float, high: float) -> None:
+    bounds = (np.full(array.shape[1], bound, np.float32) for bound in (low, high))
+    clip_columns(array, array, *bounds)

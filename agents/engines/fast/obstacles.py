@@ -6,45 +6,58 @@ An obstacle is the end of a sentence that begins with "The fast engine".
 
 from typing import Any
 
-from gymnasium import spaces
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer, RolloutBuffer
+from gymnasium import Space, spaces
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+from torch import nn
 
-from agentctl.agents.engines.fast.kernels.network import ACTIVATIONS
-from agentctl.agents.engines.fast.kernels.optimizers import OPTIMIZERS
+from agentctl.agents.engines.fast.kernels.activations import ACTIVATIONS
+from agentctl.agents.engines.fast.parts.optimizers import OPTIMIZERS
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.fast.versions import version_obstacle
 from agentctl.agents.sb3.hyperparameters import algorithm_class
 
-BUFFERS = (RolloutBuffer, ReplayBuffer, NStepReplayBuffer)
+# By their paths, since sb3-contrib may be absent.
+BUFFERS = (
+    "stable_baselines3.common.buffers.RolloutBuffer",
+    "stable_baselines3.common.buffers.DictRolloutBuffer",
+    "stable_baselines3.common.buffers.ReplayBuffer",
+    "stable_baselines3.common.buffers.DictReplayBuffer",
+    "stable_baselines3.common.buffers.NStepReplayBuffer",
+    "stable_baselines3.her.her_replay_buffer.HerReplayBuffer",
+    "sb3_contrib.common.maskable.buffers.MaskableRolloutBuffer",
+    "sb3_contrib.common.maskable.buffers.MaskableDictRolloutBuffer",
+)
+SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def acting_obstacle(algo: str, policy: Any) -> str | None:
     """Why the fast engine cannot act with the policy, or None if it can."""
-    observation_space, action_space = policy.observation_space, policy.action_space
+    observed, actions = policy.observation_space, policy.action_space
+    is_dict = isinstance(observed, spaces.Dict)
     if algo not in FAST_ALGORITHMS:
         return f"covers {', '.join(FAST_ALGORITHMS)}, not {algo}"
     if obstacle := version_obstacle(algo):
         return obstacle
     if policy.device.type != "cpu":
         return f"runs on the CPU, not on {policy.device}"
-    if not isinstance(observation_space, spaces.Box | spaces.Discrete):
-        return f"does not cover {type(observation_space).__name__} observations"
-    if is_image_space(observation_space):
-        return "does not cover image observations"
-    if not isinstance(action_space, spaces.Box | spaces.Discrete):
-        return f"does not cover {type(action_space).__name__} actions"
-    if isinstance(action_space, spaces.Box) and action_space.dtype not in ("float32", "float64"):
-        return f"does not cover actions of type {action_space.dtype}"
-    if type(policy) is not FAST_ALGORITHMS[algo].POLICY:
-        return f"does not cover the policy {type(policy).__name__}"
-    if policy.features_extractor_class is not FlattenExtractor:
-        return f"does not cover the features extractor {policy.features_extractor_class.__name__}"
-    if obstacle := FAST_ALGORITHMS[algo].acting_obstacle(policy):
+    for space in observed.values() if is_dict else [observed]:
+        if obstacle := _space_obstacle(space, "observations"):
+            return obstacle
+    if isinstance(actions, spaces.Box) and actions.dtype not in ("float32", "float64"):
+        return f"does not cover actions of type {actions.dtype}"
+    if obstacle := _space_obstacle(actions, "actions"):
         return obstacle
-    if policy.activation_fn not in ACTIVATIONS:
-        return f"covers Tanh and ReLU, not {_name(policy.activation_fn)}"
+    if _path(type(policy)) not in FAST_ALGORITHMS[algo].POLICIES:
+        return f"does not cover the policy {type(policy).__name__}"
+    if policy.features_extractor_class is not (CombinedExtractor if is_dict else FlattenExtractor):
+        return f"does not cover the features extractor {_name(policy.features_extractor_class)}"
+    if any(isinstance(module, nn.Conv2d) for module in policy.modules()):
+        return "does not cover image observations"
+    if policy.activation_fn not in [getattr(nn, name) for name in ACTIVATIONS]:
+        return f"covers {', '.join(ACTIVATIONS)}, not {_name(policy.activation_fn)}"
+    if any(weights.numel() == 0 for weights in policy.parameters()):
+        return "does not cover a layer without units"
     return None
 
 
@@ -55,7 +68,7 @@ def training_obstacle(algo: str, model: Any) -> str | None:
     if obstacle := acting_obstacle(algo, model.policy):
         return obstacle
     buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
-    if type(buffer) not in BUFFERS:
+    if _path(type(buffer)) not in BUFFERS:
         return f"does not cover the buffer {type(buffer).__name__}"
     optimizer = getattr(model, "critic", model.policy).optimizer
     if type(optimizer) not in OPTIMIZERS:
@@ -65,7 +78,21 @@ def training_obstacle(algo: str, model: Any) -> str | None:
     for name, value in optimizer.param_groups[0].items():
         if value and name not in honoured:
             return f"does not cover {type(optimizer).__name__} with {name}"
-    return FAST_ALGORITHMS[algo].training_obstacle(model)
+    return None
+
+
+def _space_obstacle(space: Space[Any], what: str) -> str | None:
+    if not isinstance(space, SPACES):
+        return f"does not cover {type(space).__name__} {what}"
+    if what == "observations" and is_image_space(space):
+        return "does not cover image observations"
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
+        return f"does not cover MultiDiscrete {what} with {space.nvec.ndim} axes"
+    return None
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _name(maker: Any) -> str:

@@ -9,12 +9,9 @@ import torch
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from torch import nn, optim
 
-from agentctl.agents.engines.fast.kernels.network import Parameters
-from agentctl.agents.engines.fast.kernels.optimizers import (
-    OPTIMIZERS,
-    STEPS_BETWEEN_FLUSHES,
-    optimizer_for,
-)
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.parts.optimizers import OPTIMIZERS, optimizer_for
+from agentctl.agents.engines.fast.parts.parameters import Parameters
 from agentctl.agents.errors import Diverged
 
 # Each `eps` is large enough for it to matter on which side of the root it is added.
@@ -36,6 +33,9 @@ class Learner:
         self.network.log_std = nn.Parameter(torch.ones(2))
         self.optimizer = kind(self.network.parameters(), lr=0.01, **SETTINGS[kind], **settings)
 
+    def parameters(self):
+        return Parameters(list(self.network), tensors=[self.network.log_std])
+
     def gradients(self, step):
         generator = torch.Generator().manual_seed(step)
         return {
@@ -52,8 +52,8 @@ class Learner:
             self.optimizer.step()
         return self
 
-    def with_numpy(self, steps, max_norm=math.inf):
-        parameters = Parameters(self.network)
+    def with_kernels(self, steps, max_norm=math.inf):
+        parameters = self.parameters()
         optimizer = optimizer_for(self.optimizer, parameters)
         for step in steps:
             optimizer.learning_rate = 0.05 / (1 + step)
@@ -78,12 +78,12 @@ def assert_alike(ours, theirs):
 @pytest.mark.parametrize("max_norm", [0.5, 100, math.inf])
 def test_steps_are_those_of_torch(kind, weight_decay, max_norm):
     ours, theirs = (Learner(kind, weight_decay=weight_decay) for _ in range(2))
-    assert_alike(ours.with_numpy(range(5), max_norm), theirs.with_torch(range(5), max_norm))
+    assert_alike(ours.with_kernels(range(5), max_norm), theirs.with_torch(range(5), max_norm))
 
 
 @every_optimizer
 def test_state_passes_from_torch_and_back(kind):
-    ours = Learner(kind).with_torch(range(3)).with_numpy(range(3, 6))
+    ours = Learner(kind).with_torch(range(3)).with_kernels(range(3, 6))
     # As through a checkpoint.
     ours.optimizer.load_state_dict(deepcopy(ours.optimizer.state_dict()))
     assert_alike(ours.with_torch(range(6, 9)), Learner(kind).with_torch(range(9)))
@@ -91,20 +91,29 @@ def test_state_passes_from_torch_and_back(kind):
 
 @every_optimizer
 def test_without_a_step_torch_gets_no_state(kind):
-    assert_alike(Learner(kind).with_numpy([]), Learner(kind))
+    assert_alike(Learner(kind).with_kernels([]), Learner(kind))
 
 
 @every_optimizer
-def test_flushing_negligible_moments_spares_the_others(kind):
-    steps = range(STEPS_BETWEEN_FLUSHES + 1)
-    assert_alike(Learner(kind).with_numpy(steps), Learner(kind).with_torch(steps))
+def test_moments_never_decay_into_denormal_numbers(kind):
+    learner = Learner(kind, weight_decay=0).with_kernels(range(3))
+    optimizer = optimizer_for(learner.optimizer, learner.parameters())
+    with Program() as step:
+        optimizer.step()
+    for _ in range(900):
+        step.run()
+    optimizer.sync_to_torch()
+    moments = [
+        state[name] for state in learner.optimizer.state.values() for name in optimizer.MOMENTS
+    ]
+    assert not any(moment.any() for moment in moments)
 
 
 @every_optimizer
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
 def test_a_gradient_that_is_not_finite_raises_and_changes_no_weight(kind, bad):
     learner = Learner(kind)
-    parameters = Parameters(learner.network)
+    parameters = learner.parameters()
     before = parameters.values.copy()
     parameters.gradients[3] = bad
     with pytest.raises(Diverged, match="NaN or infinity"):

@@ -10,13 +10,14 @@ from helpers import TOY, each, folder_of, quick, same_weights, weights
 from stable_baselines3 import A2C, DQN, PPO
 from warm_python import run_python
 
-from agentctl.agents.engines.fast.kernels.distributions import distribution_for
-from agentctl.agents.engines.fast.kernels.network import Inputs, Mlp, Parameters
-
 CARTPOLE, PENDULUM, LAKE, GRADED = "CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "toy_envs:Graded"
 SHORT = "--env-arg max_episode_steps=12"
 SDE = "use_sde=True sde_sample_freq=4"
 TF_RMSPROP = "policy_kwargs.optimizer_class=RMSpropTFLike"
+STRICT, REACH = "contrib_envs:Strict", "resume_envs:Reach"
+HER = "replay_buffer_class=HerReplayBuffer replay_buffer_kwargs.copy_info_dict=True"
+SEES_MULTI, SEES_BITS = "--env-arg sees=multi_discrete", "--env-arg sees=multi_binary"
+ACTIVATION = "policy_kwargs.activation_fn=nn."
 EAGER = "target_update_interval=20 exploration_fraction=0.5 learning_rate=1e-3"
 
 # Algorithm, env, settings, flags.
@@ -37,7 +38,12 @@ GRID = [
     ("ppo", PENDULUM, "", f"--connector normalize --connector scale_reward --n-envs 2 {SHORT}"),
     ("ppo", PENDULUM, f"{SDE} ent_coef=0.01", SHORT),
     ("ppo", PENDULUM, "use_sde=True policy_kwargs.use_expln=True", f"--n-envs 4 {SHORT}"),
-    ("ppo", GRADED, f"{SDE} policy_kwargs.full_std=False", "--env-arg acts=vector --n-envs 2"),
+    (
+        "ppo",
+        GRADED,
+        f"{SDE} policy_kwargs=dict(full_std=False,log_std_init=-1)",
+        "--env-arg acts=vector --n-envs 2",
+    ),
     (
         "ppo",
         PENDULUM,
@@ -91,6 +97,45 @@ GRID = [
         "--env-arg acts=vector --env-arg sees=discrete",
     ),
     ("ddpg", PENDULUM, "noise_type=ornstein-uhlenbeck noise_std=0.5", f"--n-envs 2 {SHORT}"),
+    # Other spaces.
+    ("ppo", GRADED, "", "--env-arg sees=dict_of_all --env-arg ends=truncated --n-envs 2"),
+    ("ppo", GRADED, "", "--env-arg sees=dict --connector normalize --env-arg ends=truncated"),
+    ("ppo", GRADED, "ent_coef=0.1", f"{SEES_MULTI} --env-arg acts=multi_discrete --n-envs 3"),
+    ("ppo", GRADED, "ent_coef=0.1", f"{SEES_BITS} --env-arg acts=multi_binary --n-envs 2"),
+    ("a2c", GRADED, "", "--env-arg sees=dict --env-arg acts=multi_discrete"),
+    ("a2c", GRADED, "", f"{SEES_MULTI} --env-arg acts=multi_binary"),
+    ("dqn", GRADED, EAGER, "--env-arg sees=dict_of_all --env-arg ends=truncated --n-envs 2"),
+    ("dqn", GRADED, EAGER, "--env-arg sees=dict --connector normalize"),
+    ("dqn", GRADED, f"{EAGER} buffer_size=50", SEES_MULTI),
+    ("sac", GRADED, "", "--env-arg sees=dict_of_all --env-arg acts=vector"),
+    ("td3", GRADED, "", f"{SEES_BITS} --env-arg acts=vector"),
+    ("td3", GRADED, "policy_kwargs.net_arch=[]", "--env-arg sees=dict --env-arg acts=vector"),
+    # Other activations.
+    *(("ppo", CARTPOLE, f"{ACTIVATION}{name}", "") for name in ("ELU", "GELU")),
+    ("a2c", CARTPOLE, f"{ACTIVATION}LeakyReLU", ""),
+    ("sac", PENDULUM, f"{ACTIVATION}SiLU policy_kwargs.net_arch=[20,9]", SHORT),
+    # Layers and batches that are large enough for the sparse product, with columns left over.
+    ("td3", PENDULUM, "learning_starts=180 batch_size=32 policy_kwargs.net_arch=[144,240]", SHORT),
+    ("maskable_ppo", STRICT, "ent_coef=0.1", "--n-envs 2"),
+    ("maskable_ppo", STRICT, "ent_coef=0.1", "--env-arg acts=multi_discrete --env-arg sees=dict"),
+    ("maskable_ppo", STRICT, "target_kl=0.001", "--env-arg acts=multi_binary --n-envs 2"),
+    ("sac", PENDULUM, "use_sde=True policy_kwargs.log_std_init=-1", SHORT),
+    (
+        "sac",
+        GRADED,
+        f"{SDE} train_freq=6 use_sde_at_warmup=True policy_kwargs.clip_mean=0.1",
+        "--env-arg acts=vector --n-envs 2",
+    ),
+    ("tqc", PENDULUM, "", SHORT),
+    (
+        "tqc",
+        GRADED,
+        f"{SDE} top_quantiles_to_drop_per_net=1 policy_kwargs=dict(n_quantiles=7,n_critics=3)",
+        "--env-arg acts=vector --env-arg sees=dict",
+    ),
+    ("sac", REACH, HER, ""),
+    ("tqc", REACH, f"{HER} buffer_size=60", "--connector normalize --n-envs 2"),
+    ("td3", REACH, f"{HER} replay_buffer_kwargs.goal_selection_strategy=final", ""),
 ]
 # The first case of each algorithm.
 ONE_EACH = list({case[0]: case for case in reversed(GRID)}.values())
@@ -171,52 +216,6 @@ def test_default_ppo_meets_the_episodes_of_stock_for_two_whole_rollouts(cli):
     assert_close(weights(fast), weights(stock))
 
 
-@pytest.mark.parametrize(
-    ("env", "settings"),
-    [
-        (CARTPOLE, {}),
-        (LAKE, {"policy_kwargs": {"activation_fn": torch.nn.ReLU, "net_arch": [5, 6, 7]}}),
-        (PENDULUM, {}),
-        (PENDULUM, {"use_sde": True}),
-        (PENDULUM, {"use_sde": True, "policy_kwargs": {"use_expln": True, "full_std": False}}),
-        (PENDULUM, {"use_sde": True, "policy_kwargs": {"squash_output": True}}),
-    ],
-)
-def test_gradients_are_those_of_autograd(env, settings):
-    model = PPO("MlpPolicy", env, seed=0, device="cpu", **settings)
-    policy, size = model.policy, 11
-    with torch.no_grad():
-        for tensor in policy.parameters():
-            tensor += 0.2 * torch.randn_like(tensor)
-    model.observation_space.seed(0)
-    observations = np.array([model.observation_space.sample() for _ in range(size)])
-    actions = np.array([model.action_space.sample() for _ in range(size)])
-    actions = actions * 0.4 if env == PENDULUM else actions
-    log_prob_grads, value_grads = torch.randn(size), torch.randn(size)
-
-    values, log_probs, entropy = policy.evaluate_actions(
-        torch.as_tensor(observations), torch.as_tensor(actions)
-    )
-    entropy = (-log_probs if entropy is None else entropy).mean()
-    (log_probs @ log_prob_grads + values.flatten() @ value_grads + 0.7 * entropy).backward()
-
-    parameters = Parameters(policy)
-    actor = Mlp(parameters, [*policy.mlp_extractor.policy_net, policy.action_net])
-    critic = Mlp(parameters, [*policy.mlp_extractor.value_net, policy.value_net])
-    distribution = distribution_for(model, parameters, actor)
-    inputs = Inputs(model.observation_space, size).encode(observations)
-    found = distribution.evaluate(actor.forward(inputs), distribution.encode(actions))
-    assert_close(found, (log_probs.detach().numpy(), entropy.item()))
-    actor.backward(distribution.backward(log_prob_grads.numpy(), 0.7))
-    critic.forward(inputs)
-    critic.backward(value_grads.numpy()[None])
-
-    gradients = dict(parameters.by_tensor(parameters.gradients))
-    for tensor in policy.parameters():
-        assert tensor.grad.abs().max() > 1e-3
-        assert_close(gradients[tensor], tensor.grad.numpy())
-
-
 @pytest.mark.parametrize("sampling", [[], ["--stochastic"]])
 @pytest.mark.parametrize(
     ("algo", "env", "settings"),
@@ -227,10 +226,17 @@ def test_gradients_are_those_of_autograd(env, settings):
         ("ppo", PENDULUM, f"{SDE} policy_kwargs=dict(squash_output=True,log_std_init=-1)"),
         ("dqn", CARTPOLE, "exploration_final_eps=0.4"),
         ("sac", PENDULUM, ""),
+        ("tqc", PENDULUM, "use_sde=True policy_kwargs=dict(clip_mean=0.05,log_std_init=-1)"),
+        ("ppo", f"{GRADED} acts=multi_discrete sees=dict_of_all", ""),
+        ("a2c", f"{GRADED} acts=multi_binary sees=multi_discrete", ""),
+        ("ppo", f"{GRADED} acts=matrix", f"{ACTIVATION}GELU"),
+        ("maskable_ppo", STRICT, ""),
+        ("maskable_ppo", f"{STRICT} acts=multi_binary", ""),
     ],
 )
 def test_the_engines_evaluate_alike(cli, algo, env, settings, sampling):
-    flags = [*each("--set", settings.split()), "--env-arg", "max_episode_steps=30"]
+    env, *arguments = [*env.split(), "max_episode_steps=30"]
+    flags = [*each("--set", settings.split()), *each("--env-arg", arguments)]
     run = cli.train(*flags, algo=algo, env=env, episodes=0)
     fast, stock = (
         cli.json("eval", "--from", run["id"], "--episodes", 9, "--engine", engine, *sampling)
@@ -240,7 +246,7 @@ def test_the_engines_evaluate_alike(cli, algo, env, settings, sampling):
     assert_same_episodes(cli.episodes(fast), cli.episodes(stock))
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "sac", "td3"])
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "sac", "td3", "tqc"])
 @pytest.mark.parametrize("first", ["fast", "stock"])
 @pytest.mark.slow
 def test_either_engine_resumes_and_continues_the_run_of_the_other(cli, algo, first):
@@ -283,11 +289,10 @@ for name, file in {files!r}.items():
     ("algo", "flags", "reason"),
     [
         ("trpo", "", "not trpo"),
-        ("sac", "--env-arg acts=vector --set use_sde=True", "sac with use_sde"),
-        ("ppo", "--env-arg sees=dict", "Dict observations"),
+        ("recurrent_ppo", "", "not recurrent_ppo"),
+        ("ppo", "--env-arg sees=dict_with_image", "image observations"),
         ("ppo", "--env-arg sees=image", "image observations"),
-        ("a2c", "--env-arg acts=multi_discrete", "MultiDiscrete actions"),
-        ("ppo", "--set policy_kwargs.activation_fn=nn.ELU", "not ELU"),
+        ("ppo", "--set policy_kwargs.activation_fn=nn.Sigmoid", "not Sigmoid"),
         ("dqn", "--set policy_kwargs.optimizer_class=optim.SGD", "optimizer SGD"),
         ("ppo", "--set policy_kwargs.optimizer_kwargs=dict(amsgrad=True)", "Adam with amsgrad"),
         ("ppo", "--policy toy_pieces.OwnPolicy", "policy OwnPolicy"),

@@ -3,64 +3,79 @@
 from typing import Any
 
 import numpy as np
-from stable_baselines3.dqn.policies import DQNPolicy
 
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
-from agentctl.agents.engines.fast.kernels.network import MINUS_ONE, ONE, Mlp, Parameters
-from agentctl.agents.engines.fast.kernels.optimizers import optimizer_for
+from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.kernels.batches import argmax
+from agentctl.agents.engines.fast.kernels.logged import Logged
+from agentctl.agents.engines.fast.kernels.value_losses import extreme_values, huber_loss
+from agentctl.agents.engines.fast.parts.network import build_networks
+from agentctl.agents.engines.fast.parts.optimizers import optimizer_for
+from agentctl.agents.engines.fast.parts.stepping import EpisodeEnd
 from agentctl.agents.sb3 import internals
 
 
 class Dqn(OffPolicyEngine):
     ALGOS = ("dqn",)
-    POLICY = DQNPolicy
+    POLICIES = (
+        "stable_baselines3.dqn.policies.DQNPolicy",
+        "stable_baselines3.dqn.policies.MultiInputPolicy",
+    )
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
-        model = self.model
-        self._parameters, target = Parameters(model.q_net), Parameters(model.q_net_target)
-        self._network = Mlp(self._parameters, self.acting_layers(model.policy))
-        self._target = Mlp(target, model.q_net_target.q_net)
-        self.optimizers = [optimizer_for(model.policy.optimizer, self._parameters)]
-        self.target_parameters = [target]
+        model, batch, encode = self.model, self.batch, self.observations.encode
+        parameters, network = build_networks(self.acting_layers(model.policy))
+        target_parameters, target = build_networks(list(model.q_net_target.q_net))
+        optimizer = optimizer_for(model.policy.optimizer, parameters)
+        self.optimizers, self.target_parameters = [optimizer], [target_parameters]
+        self.losses = Logged("loss")
         self._target_period = max(model.target_update_interval // model.n_envs, 1)
-        self._choices = np.arange(model.action_space.n)[:, None]
+
+        with Program() as self.act:
+            argmax(self.now.actions, network.forward(encode(self.now.observations)).outputs)
+
+        with Program() as self._gradient_step:
+            next_values = zeros(model.batch_size, 1)
+            extreme_values(next_values, target.forward(encode(batch.next_observations)).outputs, 1)
+            targets = self.targets(next_values)
+            online = network.forward(encode(batch.observations))
+            grads = zeros(*online.outputs.shape)
+            huber_loss(grads, self.losses["loss"], online.outputs, batch.actions, targets)
+            online.backward(grads)
+            optimizer.step(model.max_grad_norm)
+
+        with Program() as self._update_target:
+            target_parameters.polyak_update(parameters, model.tau)
 
     @staticmethod
     def acting_layers(policy: Any) -> list[Any]:
         return list(policy.q_net.q_net)
 
-    def act(self, inputs: np.ndarray) -> np.ndarray:
-        best: np.ndarray = self._network.forward(inputs).argmax(0)
-        return best
-
-    def choose_actions(self) -> tuple[np.ndarray, np.ndarray]:
+    def choose_actions(self, step: int) -> np.ndarray:
         """Epsilon-greedy actions. As in SB3, one draw decides whether all envs explore."""
         model = self.model
-        is_warming_up = model.num_timesteps < model.learning_starts
-        explores = is_warming_up or np.random.rand() < model.exploration_rate
-        actions = self.random_actions() if explores else self.policy_actions()
-        return actions, actions
+        if (
+            model.num_timesteps < model.learning_starts
+            or np.random.random() < model.exploration_rate
+        ):
+            self.now.actions[...] = self.random_actions()
+        else:
+            self.run_policy()
+        return self.now.actions
 
-    def on_step(self, dones: list[bool]) -> None:
+    def on_step(self, ends: list[EpisodeEnd]) -> None:
         model = self.model
         if internals.count_call(model) % self._target_period == 0:
-            self.target_parameters[0].polyak_update(self._parameters, model.tau)
+            self._update_target.run()
             self.meter.target_updated()
-        model.exploration_rate = model.exploration_schedule(internals.progress_remaining(model))
+        progress_remaining = 1.0 - model.num_timesteps / self.total_steps
+        model.exploration_rate = model.exploration_schedule(progress_remaining)
 
-    def update(self, batch: Any, index: int) -> dict[str, float]:
-        """One step on the Huber loss of the temporal-difference errors."""
-        next_values = self._target.forward(self.inputs.encode(batch.next_observations))
-        targets = self.targets(batch, np.maximum.reduce(next_values))
-        values = self._network.forward(self.inputs.encode(batch.observations))
-        errors = (values - targets) * (batch.actions.ravel() == self._choices)
-        grads = np.minimum(np.maximum(errors, MINUS_ONE), ONE)
-        loss = (float(np.vdot(grads, errors)) - float(np.vdot(grads, grads)) / 2) / len(targets)
-        self._network.backward(grads / len(targets))
-        self.optimizers[0].step(self.model.max_grad_norm)
-        return {"loss": loss}
+    def update(self, index: int) -> None:
+        self._gradient_step.run()
 
     def logged(self) -> dict[str, float]:
         return super().logged() | {"rollout/exploration_rate": self.model.exploration_rate}

@@ -1,68 +1,84 @@
 """What DQN, SAC and TD3 share: the loop that fills a replay buffer and learns from it."""
 
 from abc import abstractmethod
-from statistics import fmean
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
 from agentctl.agents.engines.fast.algorithms.base import FastEngine
-from agentctl.agents.engines.fast.kernels.network import ZERO, Inputs, Parameters
-from agentctl.agents.engines.fast.kernels.optimizers import Optimizer
-from agentctl.agents.engines.fast.replay import replay_for
+from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.kernels.logged import Logged
+from agentctl.agents.engines.fast.kernels.value_losses import bellman_targets
+from agentctl.agents.engines.fast.parts.optimizers import Optimizer
+from agentctl.agents.engines.fast.parts.parameters import Parameters
+from agentctl.agents.engines.fast.parts.replay import Batch, PlainReplay, Sb3Replay, Transitions
+from agentctl.agents.engines.fast.parts.stepping import EpisodeEnd
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.vecnormalize import ReplayScaling
 
 
 class OffPolicyEngine(FastEngine):
-    """The loop of collecting and replaying. A subclass implements `act` and `update`."""
+    """The loop of collecting and replaying. A subclass records its programs, and has `update`.
 
+    Its program `act` takes the observations in `now` to `chosen`, their actions.
+    """
+
+    act: Program
+    chosen: np.ndarray
+    losses: Logged
     optimizers: list[Optimizer]
     target_parameters: list[Parameters]
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
         model = self.model
-        self.inputs = Inputs(model.observation_space, model.batch_size)
-        self._one_step = Inputs(model.observation_space, model.n_envs)
+        self.batch, self.now = (
+            Batch(model, self.observations),
+            Transitions(model, self.observations),
+        )
         self._counts_episodes = model.train_freq.unit.value == "episode"
-        self._losses: dict[str, list[float]] = {}
+        self._warm_up_steps = (
+            0 if model.use_sde and model.use_sde_at_warmup else model.learning_starts
+        )
 
     @abstractmethod
-    def act(self, inputs: np.ndarray) -> np.ndarray:
-        """An action per env, in rows."""
+    def update(self, index: int) -> None:
+        """The `index`th gradient step since the last rollout, on `batch`."""
 
-    @abstractmethod
-    def update(self, batch: Any, index: int) -> dict[str, float]:
-        """The `index`th gradient step since the last rollout. Returns what SB3 logs about it."""
-
-    def choose_actions(self) -> tuple[np.ndarray, np.ndarray]:
-        """The actions for the envs, and for the buffer, which holds continuous ones in [-1, 1]."""
+    def choose_actions(self, step: int) -> np.ndarray:
+        """The envs' actions. It leaves the buffer's in `now`, continuous ones in [-1, 1]."""
         model, policy = self.model, self.model.policy
-        if model.num_timesteps < model.learning_starts:
+        if self.is_warming_up():
             scaled = policy.scale_action(self.random_actions())
         else:
-            scaled = self.policy_actions().reshape(-1, *model.action_space.shape)
+            self.run_policy()
+            scaled = self.chosen.reshape(self.now.actions.shape)
         if model.action_noise is not None:
             scaled = np.clip(scaled + model.action_noise(), -1, 1)
-        return policy.unscale_action(scaled), scaled
+        self.now.actions[...] = scaled
+        return np.asarray(policy.unscale_action(scaled))
 
-    def on_step(self, dones: list[bool]) -> None:
+    def is_warming_up(self) -> bool:
+        return bool(self.model.num_timesteps < self._warm_up_steps)
+
+    def on_step(self, ends: list[EpisodeEnd]) -> None:
         noise = self.model.action_noise
-        if noise is None:
-            return
-        for index, done in enumerate(dones):
-            if done:
-                noise.reset(**({"indices": [index]} if len(dones) > 1 else {}))
+        for end in ends if noise is not None else ():
+            noise.reset(**({"indices": [end.env]} if self.model.n_envs > 1 else {}))
 
-    def learn(self, callback: LoopCallback) -> None:
-        model, self.meter = self.model, callback.learner
-        ReplayScaling.install(self._envs.pipelines, model)
-        self._replay = replay_for(model, self.meter)
-        self.start_training()
-        while model.num_timesteps < self._steps:
+    def prepare(self) -> None:
+        model, now = self.model, self.now
+        ReplayScaling.install(self.envs.pipelines, model)
+        is_plain = PlainReplay.suits(model)
+        self.make_stepper(now.observations, now.rewards, may_be_direct=is_plain)
+        parts = model, self.observations, self.batch, now, self.meter
+        self._replay = PlainReplay(*parts) if is_plain else Sb3Replay(*parts, self.stepper)
+
+    def train(self, callback: LoopCallback) -> None:
+        model = self.model
+        while model.num_timesteps < self.total_steps:
             self.start_rollout(callback)
             collected = self._collect(callback)
             self.end_rollout(callback)
@@ -77,8 +93,7 @@ class OffPolicyEngine(FastEngine):
             parameters.sync_to_torch()
 
     def logged(self) -> dict[str, float]:
-        values = {key: fmean(losses) for key, losses in self._losses.items()}
-        if values:
+        if values := self.losses.means():
             values["learning_rate"] = self.optimizers[0].learning_rate
             values["n_updates"] = internals.n_updates(self.model)
         return {f"train/{key}": value for key, value in values.items()}
@@ -86,46 +101,48 @@ class OffPolicyEngine(FastEngine):
     def random_actions(self) -> np.ndarray:
         return np.array([self.model.action_space.sample() for _ in range(self.model.n_envs)])
 
-    def policy_actions(self) -> np.ndarray:
+    def run_policy(self) -> None:
         began = perf_counter()
-        actions = self.act(self._one_step.encode(internals.last_obs(self.model)))
+        self.act.run()
         self.meter.inference.add(perf_counter() - began)
-        return actions
 
-    def targets(self, batch: Any, next_values: np.ndarray) -> np.ndarray:
-        """The Bellman targets."""
-        discounts = self.model.gamma if batch.discounts is None else batch.discounts.ravel()
-        bootstrap = np.where(batch.dones.ravel(), ZERO, discounts * next_values)
-        return np.asarray(batch.rewards.ravel() + bootstrap, np.float32)
+    def targets(self, next_values: np.ndarray) -> np.ndarray:
+        """The Bellman targets of the batch."""
+        batch, targets = self.batch, zeros(*next_values.shape)
+        bellman_targets(
+            targets, next_values, batch.rewards, batch.dones, batch.timeouts, batch.discounts
+        )
+        return targets
 
     def _collect(self, callback: LoopCallback) -> int:
         """Steps the envs for one `train_freq`, and returns the number of transitions."""
-        model, steps, episodes = self.model, 0, 0
+        model, replay, steps, episodes = self.model, self._replay, 0, 0
+        replay.start_rollout()
         while (episodes if self._counts_episodes else steps) < model.train_freq.frequency:
-            actions, stored_actions = self.choose_actions()
-            observations, rewards, dones, infos = self._envs.step(actions)
+            actions = self.choose_actions(steps)
+            ends = self.stepper.step(actions)
             model.num_timesteps += model.n_envs
             callback.on_step()
-            if self._user_callbacks:
-                self.step_user_callbacks(actions, observations, rewards, dones, infos)
-            self._replay.add(stored_actions, observations, rewards, dones, infos)
-            internals.update_progress_remaining(model, self._steps)
-            self.on_step(ends := dones.tolist())
+            if self.user_callbacks:
+                ends = self.step_user_callbacks(actions.copy())
+            replay.add(ends)
+            self.on_step(ends)
             steps += 1
-            episodes += sum(ends)
-        internals.count_episodes(model, episodes)
+            episodes += len(ends)
+        internals.update_progress_remaining(model, self.total_steps)
+        if episodes:
+            internals.count_episodes(model, episodes)
         return int(steps * model.n_envs)
 
     def _train(self, updates: int) -> None:
         model = self.model
+        learning_rate = model.lr_schedule(internals.progress_remaining(model))
         for optimizer in self.optimizers:
-            optimizer.learning_rate = model.lr_schedule(internals.progress_remaining(model))
-        losses: dict[str, list[float]] = {}
-        # The optimizers report NaN, and say more than NumPy's warnings would.
-        with np.errstate(all="ignore"):
-            for index in range(updates):
-                internals.count_update(model)
-                for key, loss in self.update(self._replay.sample(model.batch_size), index).items():
-                    losses.setdefault(key, []).append(loss)
-                self.meter.gradients_applied(model.batch_size)
-        self._losses |= losses
+            optimizer.learning_rate = learning_rate
+        self.losses.restart()
+        for index in range(updates):
+            self.pool.wake()
+            internals.count_update(model)
+            self._replay.sample()
+            self.update(index)
+            self.meter.gradients_applied(model.batch_size)

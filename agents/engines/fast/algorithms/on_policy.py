@@ -2,164 +2,215 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.utils import explained_variance
 
+from agentctl.agents.connectors.base import batch_of_one
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
 from agentctl.agents.engines.fast.algorithms.base import FastEngine
-from agentctl.agents.engines.fast.kernels.advantages import compute_gae
-from agentctl.agents.engines.fast.kernels.distributions import distribution_for
-from agentctl.agents.engines.fast.kernels.network import Inputs, Mlp, Parameters
-from agentctl.agents.engines.fast.kernels.optimizers import optimizer_for
-from agentctl.agents.errors import Diverged
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.kernels import batches
+from agentctl.agents.engines.fast.kernels.advantages import compute_gae, explained_variance
+from agentctl.agents.engines.fast.kernels.discrete import apply_masks
+from agentctl.agents.engines.fast.parts.distributions import distribution_for
+from agentctl.agents.engines.fast.parts.network import Pass, build_networks
+from agentctl.agents.engines.fast.parts.optimizers import optimizer_for
+from agentctl.agents.engines.fast.parts.rollout import Steps
+from agentctl.agents.engines.fast.parts.stepping import EpisodeEnd
 from agentctl.agents.sb3 import internals
+from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
 
-
-@dataclass(slots=True)
-class Rollout:
-    """A rollout with a column per step, in SB3's order: all of the first env's, then the next's."""
-
-    inputs: np.ndarray
-    actions: np.ndarray
-    values: np.ndarray
-    advantages: np.ndarray
-    returns: np.ndarray
+# A rollout is valued in pieces of this many rows, which stay in the processor's cache.
+VALUED_ROWS = 128
 
 
 class OnPolicyEngine(FastEngine):
-    """The loop of rollout and update. A subclass names its ALGOS, and implements `update`."""
+    """The loop of rollout and update. A subclass names its ALGOS, and implements `update`.
 
-    POLICY = ActorCriticPolicy
+    `rollout` has a row for each env at each step, and after those the next observations.
+    """
+
+    POLICIES: ClassVar[tuple[str, ...]] = (
+        "stable_baselines3.common.policies.ActorCriticPolicy",
+        "stable_baselines3.common.policies.MultiInputActorCriticPolicy",
+    )
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
-        model = self.model
-        policy, space = model.policy, model.observation_space
-        self.parameters = parameters = Parameters(policy)
-        self.actor = Mlp(parameters, self.acting_layers(policy))
-        self.critic = Mlp(parameters, [*policy.mlp_extractor.value_net, policy.value_net])
-        self.distribution = distribution_for(model, parameters, self.actor)
-        self.optimizer = optimizer_for(policy.optimizer, parameters)
-        self._logged: dict[str, float] = {}
-
-        self._one_step, self._one_env = Inputs(space, model.n_envs), Inputs(space, 1)
-        self._whole_rollout = Inputs(space, model.n_envs * model.n_steps)
-        self._for_env = _env_action_converter(policy)
-        shape = model.n_steps, model.n_envs
-        self._observations = np.zeros((*shape, *space.shape), space.dtype)
-        self._rewards, self._dones = np.zeros(shape, np.float32), np.zeros(shape, bool)
+        model, policy = self.model, self.model.policy
+        self._has_masks = ALGORITHMS[context.spec.agent.algo].uses_masks
+        self._parameters, self._actor, self._critic = build_networks(
+            self.acting_layers(policy),
+            [*policy.mlp_extractor.value_net, policy.value_net],
+            tensors=[policy.log_std] if hasattr(policy, "log_std") else [],
+        )
+        self.distribution = distribution_for(model, self._parameters, has_masks=self._has_masks)
+        self.optimizer = optimizer_for(policy.optimizer, self._parameters)
+        mask_width = self._actor.output_size if self._has_masks else 0
+        self._widths = math.prod(model.action_space.shape), mask_width, self.observations.width
+        self.size = model.n_steps * model.n_envs
+        self.rollout = self.steps(self.size + model.n_envs)
+        # The row at which a program begins, of the rollout or of the order that it is read in.
+        self.start = np.zeros(1, np.int64)
+        self._dones = np.zeros((model.n_steps, model.n_envs), bool)
+        self._record_acting()
+        self._record_valuing()
 
     @staticmethod
     def acting_layers(policy: Any) -> list[Any]:
         return [*policy.mlp_extractor.policy_net, policy.action_net]
 
     @abstractmethod
-    def update(self, rollout: Rollout) -> dict[str, float]:
-        """Learns from the rollout, and returns what SB3 logs about that."""
+    def update(self) -> None:
+        """Learns from the rollout."""
 
-    def learn(self, callback: LoopCallback) -> None:
-        model, self.meter = self.model, callback.learner
-        self.start_training()
-        while model.num_timesteps < self._steps:
+    @abstractmethod
+    def losses(self) -> dict[str, float]:
+        """What SB3 logs about the last update."""
+
+    def steps(self, count: int) -> Steps:
+        return Steps(count, self._widths)
+
+    def forward(self, batch: Steps) -> tuple[Pass, Pass]:
+        """The passes of the actor and the critic."""
+        inputs = self.observations.encode(batch.observations)
+        return self._forward_actor(inputs, batch), self._critic.forward(inputs)
+
+    def train(self, callback: LoopCallback) -> None:
+        model = self.model
+        while model.num_timesteps < self.total_steps:
             self.start_rollout(callback)
-            rollout = self._build_rollout(self._collect(callback))
+            self._collect(callback)
+            self.pool.wake()
+            self._estimate_advantages()
             self.end_rollout(callback)
-            internals.update_progress_remaining(model, self._steps)
+            internals.update_progress_remaining(model, self.total_steps)
             self.optimizer.learning_rate = model.lr_schedule(internals.progress_remaining(model))
-            # The optimizer reports NaN, and says more than NumPy's warnings would.
-            with np.errstate(all="ignore"):
-                self._logged, self._last_rollout = self.update(rollout), rollout
+            self.update()
 
     def sync_to_torch(self) -> None:
         self.optimizer.sync_to_torch()
 
     def logged(self) -> dict[str, float]:
-        if not self._logged:
+        if not (losses := self.losses()):
             return {}
-        rollout = self._last_rollout
-        values = self._logged | {
+        logged = losses | {
             "learning_rate": self.optimizer.learning_rate,
             "n_updates": internals.n_updates(self.model),
-            "explained_variance": explained_variance(rollout.values, rollout.returns),
+            "explained_variance": self._explained_variance[0],
         }
         if (log_std := getattr(self.model.policy, "log_std", None)) is not None:
-            values["std"] = np.exp(self.parameters.of(log_std)[0]).mean()
-        return {f"train/{key}": float(value) for key, value in values.items()}
+            logged["std"] = np.exp(self._parameters.of(log_std)[0][:, : len(log_std)]).mean()
+        return {f"train/{key}": float(value) for key, value in logged.items()}
 
-    def gradient_step(self, log_prob_grads: np.ndarray, value_errors: np.ndarray) -> None:
-        """One step on policy loss - ent_coef * entropy + vf_coef * mean(value_errors²)."""
-        model, size = self.model, len(value_errors)
-        self.actor.backward(self.distribution.backward(log_prob_grads, -model.ent_coef))
-        self.critic.backward(value_errors[None] * (2 * model.vf_coef / size))
-        self.optimizer.step(model.max_grad_norm)
-        self.meter.gradients_applied(size)
+    def _forward_actor(self, inputs: np.ndarray, batch: Steps) -> Pass:
+        actor: Pass = self._actor.forward(inputs)
+        if self._has_masks:
+            apply_masks(actor.outputs, batch.masks)
+        return actor
 
-    def _collect(self, callback: LoopCallback) -> np.ndarray:
-        """Steps the envs for one rollout, and returns the actions.
+    def _record_acting(self) -> None:
+        space, now = self.model.action_space, self.steps(self.model.n_envs)
+        self._now, self._is_squashed = now, self.model.policy.squash_output
+        self.make_stepper(now.observations, now.rewards, may_be_direct=True)
+        is_clipped = isinstance(space, spaces.Box) and not self._is_squashed
+        dtype = space.dtype if is_clipped else self.distribution.dtype
+        self._env_actions = np.zeros((len(now), *space.shape), dtype)
+        unbounded = np.full(now.actions.shape[1], np.inf)
+        low, high = (
+            (space.low.ravel(), space.high.ravel()) if is_clipped else (-unbounded, unbounded)
+        )
+        with Program() as self._act:
+            actor = self._forward_actor(self.observations.encode(now.observations), now)
+            self.distribution.sample(now.actions, actor, self.start)
+            batches.put_rows(self.rollout.rows, now.rows, self.start)
+            batches.clip_columns(self._env_actions.reshape(len(now), -1), now.actions, low, high)
 
-        Only the actor runs here. Values and log-probabilities can wait for one large batch.
-        """
-        model, envs, distribution = self.model, self._envs, self.distribution
-        forward, encode, for_env = self.actor.forward, self._one_step.encode, self._for_env
-        observations, taken, inference = internals.last_obs(model), [], self.meter.inference
-        distribution.start_rollout(model.n_steps)
+    def _record_valuing(self) -> None:
+        model, rollout = self.model, self.rollout
+        piece = self.steps(min(len(rollout), VALUED_ROWS))
+        last_start = len(rollout) - len(piece)
+        self._piece_starts = [*range(0, last_start, len(piece)), last_start]
+        with Program() as self._value_piece:
+            batches.gather(piece.rows, rollout.rows, np.arange(len(rollout)), self.start)
+            actor, critic = self.forward(piece)
+            log_probs = self.distribution.evaluate(actor, piece.actions).log_probs
+            batches.copy(piece.log_probs[:, None], log_probs[:, None])
+            batches.copy(piece.values[:, None], critic.outputs)
+            batches.put_rows(rollout.rows, piece.rows, self.start)
+
+        advantages, returns, values, rewards = (
+            column.reshape(-1, model.n_envs)
+            for column in (rollout.advantages, rollout.returns, rollout.values, rollout.rewards)
+        )
+        self._explained_variance = np.zeros(1)
+        with Program() as self._gae:
+            compute_gae(
+                advantages=advantages[:-1],
+                returns=returns[:-1],
+                rewards=rewards[1:],
+                dones=self._dones,
+                values=values[:-1],
+                last_values=values[-1],
+                gamma=model.gamma,
+                gae_lambda=model.gae_lambda,
+            )
+            known = rollout.values[: self.size], rollout.returns[: self.size]
+            explained_variance(self._explained_variance, *known)
+
+        last = self.steps(1).observations
+        self._observe_last = self.observations.writer(last)
+        with Program() as self._value_last:
+            self._last_value = self._critic.forward(self.observations.encode(last)).outputs
+
+    def _collect(self, callback: LoopCallback) -> None:
+        """Steps the envs for one rollout. Values and log-probabilities wait for larger batches."""
+        model, distribution, start = self.model, self.distribution, self.start.data
+        act, step_envs, on_step = self._act.run, self.stepper.step, callback.on_step
+        n_envs, redraw_every, inference_seconds = model.n_envs, distribution.redraw_every, 0.0
+        actions, is_squashed = self._env_actions, self._is_squashed
+        distribution.draw_noise()
+        self._dones.fill(False)
         for step in range(model.n_steps):
-            self._observations[step] = observations
-            began = perf_counter()
-            actions = distribution.sample(forward(encode(observations)), step)
-            inference.add(perf_counter() - began)
-            taken.append(actions)
-            observations, rewards, dones, infos = envs.step(for_env(actions))
-            model.num_timesteps += model.n_envs
-            callback.on_step()
-            if self._user_callbacks:
-                self.step_user_callbacks(actions, observations, rewards, dones, infos)
-            self._rewards[step], self._dones[step] = rewards, dones
-            for index, info in enumerate(infos):
-                if info["TimeLimit.truncated"]:
-                    last = self._one_env.encode(np.asarray(info["terminal_observation"])[None])
-                    self._rewards[step, index] += model.gamma * self.critic.forward(last)[0, 0]
-        internals.set_last_obs(model, observations)
-        internals.set_last_episode_starts(model, dones)
-        return np.array(taken)
+            if redraw_every > 0 and step % redraw_every == 0:
+                distribution.draw_noise()
+            if self._has_masks:
+                self._now.masks[...] = np.reshape(self.envs.env_method(MASKS), (n_envs, -1))
+            start[0], began = step * n_envs, perf_counter()
+            act()
+            inference_seconds += perf_counter() - began
+            ends = step_envs(model.policy.unscale_action(actions) if is_squashed else actions)
+            model.num_timesteps += n_envs
+            on_step()
+            if self.user_callbacks:
+                ends = self.step_user_callbacks(self._sampled())
+            for end in ends:
+                self._end_episode(step, end)
+        self.meter.inference.add(inference_seconds, model.n_steps)
+        self.rollout.rows[self.size :] = self._now.rows
+        internals.set_last_episode_starts(model, self._dones[-1].copy())
 
-    def _build_rollout(self, actions: np.ndarray) -> Rollout:
-        """The collected steps, with their values and advantages.
+    def _sampled(self) -> np.ndarray:
+        """The last actions before any clipping, as SB3 shows them to a callback."""
+        return self._now.actions.astype(self.distribution.dtype).reshape(self._env_actions.shape)
 
-        The critic's last pass is then on the whole rollout, and A2C's gradient starts from it.
-        """
-        model, began = self.model, perf_counter()
-        size = model.n_steps * model.n_envs
-        next_values = self.critic.forward(self._one_step.encode(internals.last_obs(model)))
-        inputs = self._whole_rollout.encode(self._observations.swapaxes(0, 1).reshape(size, -1))
-        values = self.critic.forward(inputs)[0]
+    def _end_episode(self, step: int, end: EpisodeEnd) -> None:
+        """An episode that was only cut off is paid the value of its last observation."""
+        self._dones[step, end.env] = True
+        if end.is_timeout:
+            self._observe_last(batch_of_one(end.last_observation))
+            self._value_last.run()
+            self._now.rewards[end.env] += self.model.gamma * self._last_value[0, 0]
+
+    def _estimate_advantages(self) -> None:
+        began = perf_counter()
+        for start in self._piece_starts:
+            self.start[0] = start
+            self._value_piece.run()
         valued = perf_counter()
         self.meter.inference.add(valued - began)
-        advantages = compute_gae(
-            self._rewards, self._dones, values, next_values[0], model.gamma, model.gae_lambda
-        )
+        self._gae.run()
         self.meter.advantages.add(perf_counter() - valued)
-        if math.isnan(np.add.reduce(advantages)):
-            raise Diverged(
-                f"the env's observations or rewards held NaN before step {model.num_timesteps:,}."
-            )
-        taken = self.distribution.encode(actions.swapaxes(0, 1).reshape(size, -1))
-        return Rollout(inputs, taken, values, advantages, advantages + values)
-
-
-def _env_action_converter(policy: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from sampled actions to the env's, in a new array that the env may change."""
-    space = policy.action_space
-    if isinstance(space, spaces.Discrete):
-        return np.ndarray.copy
-    shape, low, high = (-1, *space.shape), space.low, space.high
-    if policy.squash_output:
-        return lambda actions: policy.unscale_action(actions.reshape(shape))
-    return lambda actions: np.minimum(np.maximum(actions.reshape(shape), low), high)

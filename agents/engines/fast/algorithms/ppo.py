@@ -1,96 +1,137 @@
 """Proximal policy optimisation with a clipped objective (Schulman et al., 2017)."""
 
-from statistics import fmean
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
-from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyEngine, Rollout
+from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyEngine
+from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.advantages import normalize_advantages
-from agentctl.agents.engines.fast.kernels.network import ONE
+from agentctl.agents.engines.fast.kernels.batches import gather
+from agentctl.agents.engines.fast.kernels.logged import Logged
+from agentctl.agents.engines.fast.kernels.policy_losses import (
+    clipped_surrogate,
+    entropy_loss,
+    value_loss,
+)
+from agentctl.agents.engines.fast.parts.rollout import Steps
 from agentctl.agents.sb3 import internals
 
-LOGGED = ("policy_gradient_loss", "value_loss", "entropy_loss", "clip_fraction", "approx_kl")
+LOSSES = ("policy_gradient_loss", "value_loss", "entropy_loss")
+
+
+class Minibatch(NamedTuple):
+    size: int
+    gather: Program
+    compute_losses: Program
+    gradient_step: Program
 
 
 class Ppo(OnPolicyEngine):
     ALGOS = ("ppo",)
 
-    def update(self, rollout: Rollout) -> dict[str, float]:
-        model, progress = self.model, internals.progress_remaining(self.model)
-        ranges = {"clip_range": model.clip_range(progress)}
-        if model.clip_range_vf is not None:
-            ranges["clip_range_vf"] = model.clip_range_vf(progress)
-        outputs = self.actor.forward(rollout.inputs)
-        log_probs, _ = self.distribution.evaluate(outputs, rollout.actions)
-        # In one table, so that a minibatch is one gather.
-        numbers = log_probs, rollout.values, rollout.advantages, rollout.returns
-        table = np.vstack([rollout.inputs, rollout.actions, *numbers])
-        first_action, size = len(rollout.inputs), len(log_probs)
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
+        model = self.model
+        self._logged = Logged(*LOSSES, "clip_fraction", "approx_kl")
+        self._clip_range, self._clip_range_vf = np.zeros(1), np.full(1, np.inf)
+        # SB3 shuffles all of the first env's steps, followed by the next's.
+        self._unshuffled = np.arange(self.size).reshape(-1, model.n_envs).T.ravel()
+        self._order = self._unshuffled.copy()
+        sizes = {
+            start: min(model.batch_size, self.size - start)
+            for start in range(0, self.size, model.batch_size)
+        }
+        programs = {size: self._record(self.steps(size)) for size in set(sizes.values())}
+        self._minibatches = [(start, programs[size]) for start, size in sizes.items()]
 
-        measured: list[tuple[float, ...]] = []
-        exceeds_target_kl = False
+    def update(self) -> None:
+        model, progress = self.model, internals.progress_remaining(self.model)
+        self._clip_range[0] = model.clip_range(progress)
+        if model.clip_range_vf is not None:
+            self._clip_range_vf[0] = model.clip_range_vf(progress)
+        self._logged.restart()
         for _ in range(model.n_epochs):
-            order, epoch_start = np.random.permutation(size), len(measured)
-            for start in range(0, size, model.batch_size):
-                began = perf_counter()
-                batch = table.take(order[start : start + model.batch_size], axis=1)
-                self.meter.batches_built(batch.shape[1], perf_counter() - began)
-                log_prob_grads, value_errors, losses = self._objective(
-                    batch[:first_action], batch[first_action:-4], batch[-4:], **ranges
-                )
-                measured.append(losses)
-                if (
-                    exceeds_target_kl := model.target_kl is not None
-                    and losses[-1] > 1.5 * model.target_kl
-                ):
-                    break
-                self.gradient_step(log_prob_grads, value_errors)
             internals.count_update(model)
-            if exceeds_target_kl:
+            if not self._train_epoch():
                 break
 
-        logged = dict(zip(LOGGED, map(fmean, zip(*measured, strict=True)), strict=True))
-        # As in SB3, the divergence is that of the last epoch, and the loss of the last minibatch.
-        logged["approx_kl"] = fmean(minibatch[-1] for minibatch in measured[epoch_start:])
-        logged["loss"] = losses[0] + model.vf_coef * losses[1] + model.ent_coef * losses[2]
-        return logged | ranges
+    def _train_epoch(self) -> bool:
+        """Returns False if the policy has moved as far as `target_kl` allows."""
+        target_kl, meter = self.model.target_kl, self.meter
+        self._order[...] = self._unshuffled
+        np.random.shuffle(self._order)
+        # As in SB3, the logged divergence is that of the last epoch.
+        self._logged.restart("approx_kl")
+        for start, minibatch in self._minibatches:
+            self.start[0], began = start, perf_counter()
+            minibatch.gather.run()
+            meter.batches_built(minibatch.size, perf_counter() - began)
+            minibatch.compute_losses.run()
+            if target_kl is not None and self._logged.last("approx_kl") > 1.5 * target_kl:
+                return False
+            minibatch.gradient_step.run()
+            meter.gradients_applied(minibatch.size)
+        return True
 
-    def _objective(
-        self,
-        inputs: np.ndarray,
-        actions: np.ndarray,
-        numbers: np.ndarray,
-        clip_range: float,
-        clip_range_vf: float | None = None,
-    ) -> tuple[np.ndarray, np.ndarray, tuple[float, ...]]:
-        """The two arguments of `gradient_step`, and the values named in LOGGED."""
-        old_log_probs, old_values, advantages, returns = numbers
-        size = len(returns)
-        if self.model.normalize_advantage:
-            advantages = normalize_advantages(advantages)
+    def _record(self, batch: Steps) -> Minibatch:
+        model, logged, size = self.model, self._logged, len(batch)
+        log_prob_grads, value_grads = zeros(size), zeros(size)
+        with Program() as gather_batch:
+            gather(batch.rows, self.rollout.rows, self._order, self.start)
 
-        log_probs, entropy = self.distribution.evaluate(self.actor.forward(inputs), actions)
-        log_ratios = log_probs - old_log_probs
-        ratios = np.exp(log_ratios)
-        clipped_ratios = np.minimum(np.maximum(ratios, 1 - clip_range), 1 + clip_range)
-        surrogates = advantages * ratios
-        objective = np.minimum(surrogates, advantages * clipped_ratios)
-        # Where the clipped term is the smaller, the objective is flat.
-        log_prob_grads = surrogates * (surrogates == objective) * (-1 / size)
+        with Program() as compute_losses:
+            if model.normalize_advantage:
+                normalize_advantages(batch.advantages)
+            actor, critic = self.forward(batch)
+            policy = self.distribution.evaluate(actor, batch.actions)
+            clipped_surrogate(
+                log_prob_grads,
+                loss=logged["policy_gradient_loss"],
+                clip_fraction=logged["clip_fraction"],
+                approx_kl=logged["approx_kl"],
+                log_probs=policy.log_probs,
+                old_log_probs=batch.log_probs,
+                advantages=batch.advantages,
+                clip_range=self._clip_range,
+            )
+            value_loss(
+                value_grads,
+                loss=logged["value_loss"],
+                values=critic.outputs[:, 0],
+                old_values=batch.values,
+                returns=batch.returns,
+                clip_range=self._clip_range_vf,
+                weight=model.vf_coef,
+            )
+            entropy_loss(logged["entropy_loss"], policy.entropies)
 
-        values = self.critic.forward(inputs)[0]
-        errors = error_grads = values - returns
-        if clip_range_vf is not None:
-            changes = values - old_values
-            errors = old_values + changes.clip(-clip_range_vf, clip_range_vf) - returns
-            error_grads = errors * (np.abs(changes) <= clip_range_vf)
+        with Program() as gradient_step:
+            actor.backward(policy.backward(log_prob_grads, -model.ent_coef / size))
+            critic.backward(value_grads[:, None])
+            self.optimizer.step(model.max_grad_norm)
+        return Minibatch(size, gather_batch, compute_losses, gradient_step)
 
-        losses = (
-            -float(np.add.reduce(objective)) / size,
-            float(errors.dot(errors)) / size,
-            -entropy,
-            np.count_nonzero(ratios != clipped_ratios) / size,
-            float(np.add.reduce(ratios - ONE - log_ratios)) / size,
-        )
-        return log_prob_grads, error_grads, losses
+    def losses(self) -> dict[str, float]:
+        if not (logged := self._logged.means()):
+            return {}
+        model, (policy, value, entropy) = self.model, map(self._logged.last, LOSSES)
+        # As in SB3, this is the loss of the last minibatch.
+        logged["loss"] = policy + model.vf_coef * value + model.ent_coef * entropy
+        logged["clip_range"] = self._clip_range[0]
+        if model.clip_range_vf is not None:
+            logged["clip_range_vf"] = self._clip_range_vf[0]
+        return logged
+
+
+class MaskablePpo(Ppo):
+    """PPO whose illegal actions have no probability (Huang and Ontañón, 2022)."""
+
+    ALGOS = ("maskable_ppo",)
+    POLICIES = (
+        "sb3_contrib.common.maskable.policies.MaskableActorCriticPolicy",
+        "sb3_contrib.common.maskable.policies.MaskableMultiInputActorCriticPolicy",
+    )

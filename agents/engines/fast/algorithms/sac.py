@@ -1,104 +1,128 @@
 """Soft actor-critic, with a learnt temperature (Haarnoja et al., 2018)."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
-import torch
-from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN, SACPolicy
 
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
-from agentctl.agents.engines.fast.kernels.critics import Critics
-from agentctl.agents.engines.fast.kernels.distributions import LOG_TAU
-from agentctl.agents.engines.fast.kernels.network import Mlp, Parameters
-from agentctl.agents.engines.fast.kernels.optimizers import optimizer_for
+from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.kernels import value_losses
+from agentctl.agents.engines.fast.kernels.logged import Logged
+from agentctl.agents.engines.fast.parts.critics import Critics
+from agentctl.agents.engines.fast.parts.optimizers import optimizer_for
+from agentctl.agents.engines.fast.parts.parameters import Parameters
+from agentctl.agents.engines.fast.parts.soft_actors import (
+    GaussianActor,
+    StateDependentActor,
+    soft_actor_layers,
+)
 
 
 class Sac(OffPolicyEngine):
     ALGOS = ("sac",)
-    POLICY = SACPolicy
+    POLICIES: ClassVar[tuple[str, ...]] = (
+        "stable_baselines3.sac.policies.SACPolicy",
+        "stable_baselines3.sac.policies.MultiInputPolicy",
+    )
+    # Whether the actor follows the lowest of the critics' outputs, or their mean.
+    FOLLOWS_LOWEST: ClassVar[bool] = True
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
-        model = self.model
-        parameters = Parameters(model.actor)
-        self._actor = Mlp(parameters, self.acting_layers(model.policy))
-        self._optimizer = optimizer_for(model.actor.optimizer, parameters)
-        self._critics, self._head = Critics(model), model.actor.action_dist
-        self.optimizers = [self._optimizer, self._critics.optimizer]
-        self.target_parameters = [self._critics.target_parameters]
-        self._log_temperature = None
-        if model.ent_coef_optimizer is not None:
-            self._log_temperature = Parameters(model.log_ent_coef)
-            self.optimizers += [optimizer_for(model.ent_coef_optimizer, self._log_temperature)]
+        model, batch, encode = self.model, self.batch, self.observations.encode
+        self._actor = actor = (StateDependentActor if model.use_sde else GaussianActor)(model)
+        critics = Critics(model.critic, self.observations)
+        targets = Critics(model.critic_target, self.observations, is_target=True)
+        actor_optimizer = optimizer_for(model.actor.optimizer, actor.parameters)
+        critic_optimizer = optimizer_for(model.critic.optimizer, critics.parameters)
+        self.optimizers = [actor_optimizer, critic_optimizer]
+        self.target_parameters = [targets.parameters]
+        self.losses = losses = Logged("critic_loss", "actor_loss", "ent_coef", "ent_coef_loss")
+
+        with Program() as self.act:
+            self.chosen = actor.act(encode(self.now.observations))
+
+        with Program() as self._gradient_step:
+            sample = actor.sample(encode(batch.observations), is_next=False)
+            temperature = self._step_temperature(sample.log_probs)
+
+            following = actor.sample(encode(batch.next_observations), is_next=True)
+            next_values = targets.forward(batch.next_observations, following.actions).values
+            next_values = self.cautious_values(next_values)
+            value_losses.add_entropy_bonus(next_values, following.log_probs, temperature)
+            taken = critics.forward(batch.observations, batch.actions)
+            taken.backward(self.critic_grads(taken.values, self.targets(next_values)))
+            critic_optimizer.step()
+
+            proposed = critics.forward(batch.observations, sample.actions)
+            grads = zeros(*proposed.values.shape)
+            value_losses.actor_loss(
+                grads,
+                loss=losses["actor_loss"],
+                values=proposed.values,
+                log_probs=sample.log_probs,
+                temperature=temperature,
+                takes_lowest=self.FOLLOWS_LOWEST,
+            )
+            sample.backward(proposed.action_grads(grads), temperature)
+            actor_optimizer.step()
+
+        with Program() as self._update_targets:
+            targets.parameters.polyak_update(critics.parameters, model.tau)
 
     @staticmethod
     def acting_layers(policy: Any) -> list[Any]:
-        return [*policy.actor.latent_pi, (policy.actor.mu, policy.actor.log_std)]
+        return soft_actor_layers(policy.actor)
 
-    @staticmethod
-    def acting_obstacle(policy: Any) -> str | None:
-        return "does not cover sac with use_sde" if policy.actor.use_sde else None
+    def cautious_values(self, values: np.ndarray) -> np.ndarray:
+        """What the targets are made from, of the target critics' outputs."""
+        lowest = zeros(len(values), 1)
+        value_losses.extreme_values(lowest, values, -1)
+        return lowest
 
-    def act(self, inputs: np.ndarray) -> np.ndarray:
-        noise = self._noise(inputs.shape[1])
-        return _Sample(self._actor.forward(inputs), noise, self._head.epsilon).actions.T
+    def critic_grads(self, values: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        grads = zeros(*values.shape)
+        value_losses.squared_loss(grads, self.losses["critic_loss"], values, targets, 0.5)
+        return grads
 
-    def update(self, batch: Any, index: int) -> dict[str, float]:
-        model, critics, size = self.model, self._critics, len(batch.rewards)
-        noise, next_noise = self._noise(size), self._noise(size)
-        learnt = self._log_temperature
-        temperature = math.exp(learnt.values[0]) if learnt else float(model.ent_coef)
+    def choose_actions(self, step: int) -> np.ndarray:
+        model = self.model
+        if model.use_sde:
+            # SB3 draws at a rollout's start, and again if a draw is due at that step.
+            is_due = model.sde_sample_freq > 0 and step % model.sde_sample_freq == 0
+            for _ in range((step == 0) + is_due):
+                self._actor.draw_for_acting()
+        elif not self.is_warming_up():
+            self._actor.draw_for_acting()
+        return super().choose_actions(step)
 
-        next_sample = self._sample(batch.next_observations, next_noise)
-        next_values = critics.min_target_value(batch.next_observations, next_sample.actions)
-        next_values -= temperature * next_sample.log_probs()
-        critic_loss = critics.fit(batch, self.targets(batch, next_values), weight=0.5)
-
-        sample = self._sample(batch.observations, noise)
-        log_prob = float(sample.log_probs().mean())
-        value, value_grads = critics.value_and_action_grads(batch.observations, sample.actions)
-        self._actor.backward(sample.backward(-value_grads, temperature / size))
-        self._optimizer.step()
-        if index % model.target_update_interval == 0:
-            critics.update_targets(model.tau)
+    def update(self, index: int) -> None:
+        self._actor.draw_for_update()
+        self._gradient_step.run()
+        if index % self.model.target_update_interval == 0:
+            self._update_targets.run()
             self.meter.target_updated()
 
-        actor_loss = temperature * log_prob - value
-        losses = {"critic_loss": critic_loss, "actor_loss": actor_loss, "ent_coef": temperature}
-        if learnt:
-            learnt.gradients[0] = -(log_prob + model.target_entropy)
-            losses["ent_coef_loss"] = float(learnt.values[0] * learnt.gradients[0])
-            self.optimizers[-1].step()
-        return losses
-
-    def _noise(self, size: int) -> np.ndarray:
-        return torch.empty(size, self._head.action_dim).normal_().numpy().T
-
-    def _sample(self, observations: np.ndarray, noise: np.ndarray) -> "_Sample":
-        outputs = self._actor.forward(self.inputs.encode(observations))
-        return _Sample(outputs, noise, self._head.epsilon)
-
-
-class _Sample:
-    """tanh(mean + std * noise), from the actor's outputs: the means, then the log deviations."""
-
-    def __init__(self, outputs: np.ndarray, noise: np.ndarray, epsilon: float) -> None:
-        mean, log_std = outputs[: len(noise)], outputs[len(noise) :]
-        self._log_std = log_std.clip(LOG_STD_MIN, LOG_STD_MAX)
-        self._is_unclipped = self._log_std == log_std
-        self._noise, self._offsets = noise, np.exp(self._log_std) * noise
-        self.actions: np.ndarray = np.tanh(mean + self._offsets)
-        self._tanh_grads, self._epsilon = 1 - np.square(self.actions), epsilon
-
-    def log_probs(self) -> np.ndarray:
-        gaussian = (np.square(self._noise) + LOG_TAU) / 2 + self._log_std
-        return np.asarray(-np.add.reduce(gaussian + np.log(self._tanh_grads + self._epsilon)))
-
-    def backward(self, action_grads: np.ndarray, log_prob_grad: float) -> np.ndarray:
-        """The loss's gradient at the outputs, from those at the actions and log-probabilities."""
-        correction = 2 * log_prob_grad * self.actions / (self._tanh_grads + self._epsilon)
-        mean_grads = (action_grads + correction) * self._tanh_grads
-        log_std_grads = (mean_grads * self._offsets - log_prob_grad) * self._is_unclipped
-        return np.vstack([mean_grads, log_std_grads])
+    def _step_temperature(self, log_probs: np.ndarray) -> np.ndarray:
+        """Learns the temperature, unless it is fixed. Returns it as it was before that step."""
+        model, losses = self.model, self.losses
+        if model.ent_coef_optimizer is None:
+            temperature = np.array([float(model.ent_coef)])
+            value_losses.read_temperature(temperature, losses["ent_coef"], zeros(1), False)
+            return temperature
+        parameters, temperature = Parameters(tensors=[model.log_ent_coef]), np.zeros(1)
+        value, grad = (rows[0, :1] for rows in parameters.of(model.log_ent_coef))
+        initial = math.log(float(model.ent_coef.partition("_")[2] or 1))
+        if not model.ent_coef_optimizer.state and math.isclose(value[0], initial, abs_tol=1e-6):
+            # torch's logarithm rounds by the processor.
+            value[0] = initial
+        self.optimizers.append(optimizer_for(model.ent_coef_optimizer, parameters))
+        value_losses.read_temperature(temperature, losses["ent_coef"], value, True)
+        value_losses.temperature_loss(
+            grad, losses["ent_coef_loss"], value, log_probs, model.target_entropy
+        )
+        self.optimizers[-1].step()
+        return temperature

@@ -3,58 +3,91 @@
 from typing import Any
 
 import numpy as np
-import torch
-from stable_baselines3.td3.policies import TD3Policy
 
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
-from agentctl.agents.engines.fast.kernels.critics import Critics
-from agentctl.agents.engines.fast.kernels.network import Mlp, Parameters
-from agentctl.agents.engines.fast.kernels.optimizers import optimizer_for
+from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.kernels import value_losses
+from agentctl.agents.engines.fast.kernels.elementary import tanh_each
+from agentctl.agents.engines.fast.kernels.gaussian import smooth_actions, tanh_backward
+from agentctl.agents.engines.fast.kernels.logged import Logged
+from agentctl.agents.engines.fast.parts.critics import Critics
+from agentctl.agents.engines.fast.parts.network import build_networks
+from agentctl.agents.engines.fast.parts.noise import Normals
+from agentctl.agents.engines.fast.parts.optimizers import optimizer_for
 from agentctl.agents.sb3 import internals
 
 
 class Td3(OffPolicyEngine):
     ALGOS = ("td3", "ddpg")
-    POLICY = TD3Policy
+    POLICIES = (
+        "stable_baselines3.td3.policies.TD3Policy",
+        "stable_baselines3.td3.policies.MultiInputPolicy",
+    )
     CAN_SAMPLE = False
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
-        model = self.model
-        self._parameters, self._target_parameters = map(
-            Parameters, (model.actor, model.actor_target)
-        )
-        self._actor = Mlp(self._parameters, self.acting_layers(model.policy))
-        self._target = Mlp(self._target_parameters, model.actor_target.mu[:-1])
-        self._optimizer = optimizer_for(model.actor.optimizer, self._parameters)
-        self._critics = Critics(model)
-        self.optimizers = [self._optimizer, self._critics.optimizer]
-        self.target_parameters = [self._target_parameters, self._critics.target_parameters]
+        model, batch, encode = self.model, self.batch, self.observations.encode
+        parameters, actor = build_networks(self.acting_layers(model.policy))
+        target_parameters, target_actor = build_networks(list(model.actor_target.mu[:-1]))
+        critics = Critics(model.critic, self.observations)
+        targets = Critics(model.critic_target, self.observations, is_target=True)
+        actor_optimizer = optimizer_for(model.actor.optimizer, parameters)
+        critic_optimizer = optimizer_for(model.critic.optimizer, critics.parameters)
+        self.optimizers = [actor_optimizer, critic_optimizer]
+        self.target_parameters = [target_parameters, targets.parameters]
+        self.losses = losses = Logged("critic_loss", "actor_loss")
+        self._noise, size = Normals(1, *batch.actions.shape), model.batch_size
+
+        with Program() as self.act:
+            self.chosen = actor.forward(encode(self.now.observations)).outputs
+            tanh_each(self.chosen, self.chosen)
+
+        with Program() as self._critic_step:
+            next_actions = target_actor.forward(
+                encode(batch.next_observations), is_kept=False
+            ).outputs
+            smoothing = model.target_policy_noise, model.target_noise_clip
+            smooth_actions(next_actions, next_actions, self._noise.values[0], *smoothing)
+            following, lowest = (
+                targets.forward(batch.next_observations, next_actions),
+                zeros(size, 1),
+            )
+            value_losses.extreme_values(lowest, following.values, -1)
+            taken = critics.forward(batch.observations, batch.actions)
+            grads = zeros(*taken.values.shape)
+            value_losses.squared_loss(
+                grads, losses["critic_loss"], taken.values, self.targets(lowest), 1
+            )
+            taken.backward(grads)
+            critic_optimizer.step()
+
+        with Program() as self._actor_step:
+            proposal = actor.forward(encode(batch.observations))
+            tanh_each(proposal.outputs, proposal.outputs)
+            proposed, grads = (
+                critics.forward(batch.observations, proposal.outputs, 1),
+                zeros(size, 1),
+            )
+            no_entropy = zeros(size), np.zeros(1)
+            value_losses.actor_loss(grads, losses["actor_loss"], proposed.values, *no_entropy, True)
+            action_grads = proposed.action_grads(grads)
+            tanh_backward(action_grads, proposal.outputs)
+            proposal.backward(action_grads)
+            actor_optimizer.step()
+            targets.parameters.polyak_update(critics.parameters, model.tau)
+            target_parameters.polyak_update(parameters, model.tau)
 
     @staticmethod
     def acting_layers(policy: Any) -> list[Any]:
         # The last module is the tanh that bounds the actions.
         return list(policy.actor.mu[:-1])
 
-    def act(self, inputs: np.ndarray) -> np.ndarray:
-        return np.asarray(np.tanh(self._actor.forward(inputs)).T)
-
-    def update(self, batch: Any, index: int) -> dict[str, float]:
-        model, critics = self.model, self._critics
-        noise = torch.empty(batch.actions.shape).normal_(0, model.target_policy_noise).numpy().T
-        next_actions = np.tanh(self._target.forward(self.inputs.encode(batch.next_observations)))
-        next_actions += noise.clip(-model.target_noise_clip, model.target_noise_clip)
-        next_values = critics.min_target_value(batch.next_observations, next_actions.clip(-1, 1))
-        losses = {"critic_loss": critics.fit(batch, self.targets(batch, next_values), weight=1)}
-        if internals.n_updates(model) % model.policy_delay:
-            return losses
-
-        actions = np.tanh(self._actor.forward(self.inputs.encode(batch.observations)))
-        value, grads = critics.value_and_action_grads(batch.observations, actions, count=1)
-        self._actor.backward(grads * (np.square(actions) - 1))
-        self._optimizer.step()
-        critics.update_targets(model.tau)
-        self._target_parameters.polyak_update(self._parameters, model.tau)
-        self.meter.target_updated()
-        return losses | {"actor_loss": -value}
+    def update(self, index: int) -> None:
+        self._noise.draw()
+        self._critic_step.run()
+        if internals.n_updates(self.model) % self.model.policy_delay == 0:
+            self._actor_step.run()
+            self.meter.target_updated()

@@ -1,40 +1,61 @@
-"""Generalised advantage estimation."""
+"""Generalised advantage estimation (Schulman et al., 2016)."""
 
 import math
 
-import numpy as np
+from agentctl.agents.engines.fast.compiler.kernel import kernel
+from agentctl.agents.engines.fast.compiler.language import Doubles, Floats, Numbers, helper, sqrt
+from agentctl.agents.errors import Diverged
 
 
+@kernel(
+    "(steps,envs) (steps,envs) (steps,envs) (steps,envs) (steps,envs) (envs)",
+    lambda: Diverged("the env's observations or rewards held NaN."),
+)
 def compute_gae(
-    rewards: np.ndarray,
-    dones: np.ndarray,
-    values: np.ndarray,
-    last_values: np.ndarray,
+    advantages: Floats,
+    returns: Floats,
+    rewards: Floats,
+    dones: Numbers,
+    values: Floats,
+    last_values: Floats,
     gamma: float,
     gae_lambda: float,
-) -> np.ndarray:
-    """Each step's advantage by GAE (Schulman et al., 2016), in the order of `values`.
-
-    `rewards` and `dones` have a row per step and a column per env. `values` is flat: all of the
-    first env's, then the second's. Each step needs the next, so plain floats beat arrays.
-    """
-    advantages = []
-    remaining = values.tolist()
-    per_env = zip(rewards.T.tolist(), dones.T.tolist(), last_values.tolist(), strict=True)
-    for env_rewards, env_dones, next_value in reversed(list(per_env)):
-        advantage = 0.0
-        for reward, done in zip(reversed(env_rewards), reversed(env_dones), strict=True):
-            value = remaining.pop()
-            bootstrap = 0.0 if done else gamma * (next_value + gae_lambda * advantage)
-            advantage, next_value = reward + bootstrap - value, value
-            advantages.append(advantage)
-    return np.array(advantages[::-1], np.float32)
+) -> bool:
+    has_nan = False
+    for env in range(rewards.shape[1]):
+        advantage, next_value = 0.0, last_values[env]
+        for step in range(rewards.shape[0] - 1, -1, -1):
+            bootstrap = 0.0 if dones[step, env] else gamma * (next_value + gae_lambda * advantage)
+            next_value = values[step, env]
+            advantage = rewards[step, env] + bootstrap - next_value
+            advantages[step, env], returns[step, env] = advantage, advantage + next_value
+            has_nan |= math.isnan(advantage)
+    return has_nan
 
 
-def normalize_advantages(advantages: np.ndarray) -> np.ndarray:
-    size = len(advantages)
-    if size == 1:
-        return advantages
-    centred: np.ndarray = advantages - np.add.reduce(advantages) / size
-    centred /= math.sqrt(centred.dot(centred) / (size - 1)) + 1e-8
-    return centred
+@helper
+def _mean_and_squares(values: Floats, less: Floats, weight: float) -> tuple[float, float]:
+    """The mean of values - weight * less, and the sum of the squared distances from it."""
+    mean = squares = 0.0
+    for i in range(len(values)):
+        mean += values[i] - weight * less[i]
+    mean /= len(values)
+    for i in range(len(values)):
+        distance = values[i] - weight * less[i] - mean
+        squares += distance * distance
+    return mean, squares
+
+
+@kernel("(n)")
+def normalize_advantages(advantages: Floats) -> None:
+    if len(advantages) > 1:
+        mean, squares = _mean_and_squares(advantages, advantages, 0.0)
+        scale = 1 / (sqrt(squares / (len(advantages) - 1)) + 1e-8)
+        for i in range(len(advantages)):
+            advantages[i] = (advantages[i] - mean) * scale
+
+
+@kernel("(1) (n) (n)")
+def explained_variance(out: Doubles, values: Floats, returns: Floats) -> None:
+    whole = _mean_and_squares(returns, values, 0.0)[1]
+    out[0] = 1 - _mean_and_squares(returns, values, 1.0)[1] / whole if whole else math.nan

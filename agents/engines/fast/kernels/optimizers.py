@@ -1,139 +1,112 @@
-"""torch's Adam and RMSprop over one flat array. Their state comes from torch and goes back."""
+"""The steps of torch's optimizers, and Polyak averaging, over flat arrays of weights."""
 
 import math
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar
 
-import numpy as np
-import torch
-from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
-
-from agentctl.agents.engines.fast.kernels.network import Parameters, aligned
+from agentctl.agents.engines.fast.compiler.kernel import kernel
+from agentctl.agents.engines.fast.compiler.language import (
+    LANES,
+    Doubles,
+    Padded,
+    Vector,
+    fma,
+    helper,
+    load,
+    splat,
+    sqrt,
+    store,
+    total,
+    where,
+)
+from agentctl.agents.engines.fast.kernels.elementary import power
 from agentctl.agents.errors import Diverged
 
+# The places in an optimizer's `state`.
+LEARNING_RATE, STEPS, GRADIENT_SCALE = range(3)
 # The moments of a dead unit decay into denormal numbers, on which many CPUs are very slow.
 NEGLIGIBLE = 1e-30
-STEPS_BETWEEN_FLUSHES = 128
 
 
-class Optimizer(ABC):
-    # Each moment by torch's name, with the value it starts from.
-    MOMENTS: ClassVar[dict[str, float]]
-    # The settings that are honoured. Any other must be off.
-    SETTINGS: ClassVar[tuple[str, ...]]
-
-    def __init__(self, original: torch.optim.Optimizer, parameters: Parameters) -> None:
-        self._original, self._parameters = original, parameters
-        (self._settings,) = original.param_groups
-        self.learning_rate: float = self._settings["lr"]
-        self._scratch = aligned(parameters.values.shape, 0)
-        self._moments = {k: aligned(parameters.values.shape, v) for k, v in self.MOMENTS.items()}
-        self._steps = max((int(state["step"]) for state in original.state.values()), default=0)
-        if not self._steps:
-            return
-        for name, flat in self._moments.items():
-            for tensor, view in parameters.by_tensor(flat):
-                view[...] = original.state[tensor][name].numpy()
-
-    def step(self, max_norm: float = math.inf) -> None:
-        """Clips the gradients as `clip_grad_norm_` does, and applies them."""
-        weights, gradients = self._parameters.values, self._parameters.gradients
-        norm = math.sqrt(gradients.dot(gradients))
-        if not math.isfinite(norm):
-            raise Diverged(
-                "the gradients hold NaN or infinity. Look for those in the env's observations and "
-                "rewards, or lower the learning rate."
-            )
-        if (scale := max_norm / (norm + 1e-6)) < 1:
-            gradients *= scale
-        if decay := self._settings["weight_decay"]:
-            if self._settings.get("decoupled_weight_decay"):
-                weights *= 1 - self.learning_rate * decay
-            else:
-                gradients += decay * weights
-        self._steps += 1
-        weights -= self._weight_change(gradients, self._scratch)
-        if self._steps % STEPS_BETWEEN_FLUSHES == 0:
-            for moment in self._moments.values():
-                moment[np.abs(moment) < NEGLIGIBLE] = 0
-
-    def sync_to_torch(self) -> None:
-        """Writes weights and state back into torch."""
-        self._parameters.sync_to_torch()
-        self._settings["lr"] = self.learning_rate
-        if not self._steps:
-            return
-        for name, flat in self._moments.items():
-            for tensor, view in self._parameters.by_tensor(flat):
-                state = self._original.state[tensor]
-                state["step"] = self._step_for_torch()
-                state[name] = torch.from_numpy(view.copy())
-
-    def _step_for_torch(self) -> Any:
-        return torch.tensor(float(self._steps))
-
-    @abstractmethod
-    def _weight_change(self, gradients: np.ndarray, scratch: np.ndarray) -> np.ndarray:
-        """Updates the moments, and returns what to subtract. May overwrite both arguments."""
+def _diverged() -> Diverged:
+    return Diverged(
+        "the gradients hold NaN or infinity. Look for those in the env's observations and "
+        "rewards, or lower the learning rate."
+    )
 
 
-class Adam(Optimizer):
-    MOMENTS: ClassVar = {"exp_avg": 0.0, "exp_avg_sq": 0.0}
-    SETTINGS = ("betas", "eps", "weight_decay", "decoupled_weight_decay")
-
-    def _weight_change(self, gradients: np.ndarray, scratch: np.ndarray) -> np.ndarray:
-        mean, square = self._moments.values()
-        beta1, beta2 = self._settings["betas"]
-        _average_into(square, np.square(gradients, scratch), beta2)
-        _average_into(mean, gradients, beta1)
-        # Both bias corrections are moved into the two scalars.
-        correction = math.sqrt(1 - beta2**self._steps)
-        np.sqrt(square, scratch)
-        scratch += self._settings["eps"] * correction
-        np.divide(mean, scratch, scratch)
-        scratch *= self.learning_rate * correction / (1 - beta1**self._steps)
-        return scratch
+@kernel("(3) (n)", _diverged)
+def begin_step(state: Doubles, gradients: Padded, max_norm: float) -> bool:
+    """Counts the step, and finds the factor by which `clip_grad_norm_` would scale."""
+    # Two sums, since each addition has to wait for the one before.
+    squares = other_squares = splat(0.0)
+    for i in range(0, len(gradients), LANES):
+        gradient = load(gradients, i)
+        squares, other_squares = other_squares, fma(gradient, gradient, squares)
+    norm = sqrt(total(squares + other_squares))
+    if not math.isfinite(norm):
+        return True
+    state[GRADIENT_SCALE] = min(1.0, max_norm / (norm + 1e-6))
+    state[STEPS] += 1
+    return False
 
 
-class RmsProp(Optimizer):
-    MOMENTS: ClassVar = {"square_avg": 0.0}
-    SETTINGS = ("alpha", "eps", "weight_decay")
-
-    def _weight_change(self, gradients: np.ndarray, scratch: np.ndarray) -> np.ndarray:
-        square = self._moments["square_avg"]
-        _average_into(square, np.square(gradients, scratch), self._settings["alpha"])
-        gradients /= self._root(square, scratch)
-        gradients *= self.learning_rate
-        return gradients
-
-    def _root(self, square: np.ndarray, out: np.ndarray) -> np.ndarray:
-        return np.asarray(np.add(np.sqrt(square, out), self._settings["eps"], out))
+@helper
+def _flushed(moment: Vector) -> Vector:
+    return where(abs(moment) < NEGLIGIBLE, 0.0, moment)
 
 
-class TensorFlowRmsProp(RmsProp):
-    MOMENTS: ClassVar = {"square_avg": 1.0}
+@kernel("(n) (n) (n) (n) (3)")
+def adam(
+    weights: Padded,
+    gradients: Padded,
+    means: Padded,
+    squares: Padded,
+    state: Doubles,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    decay: float,
+    is_decoupled: bool,
+) -> None:
+    steps, scale = int(state[STEPS]), state[GRADIENT_SCALE]
+    # Both bias corrections are moved into the two numbers.
+    correction = sqrt(1 - power(beta2, steps))
+    rate = state[LEARNING_RATE] * correction / (1 - power(beta1, steps))
+    shrink = 1 - state[LEARNING_RATE] * decay if is_decoupled else 1.0
+    decay = 0.0 if is_decoupled else decay
+    for i in range(0, len(weights), LANES):
+        weight, mean = load(weights, i), load(means, i)
+        gradient = fma(weight, decay, load(gradients, i) * scale)
+        mean = _flushed(fma(gradient - mean, 1 - beta1, mean))
+        square = _flushed(fma(gradient * gradient, 1 - beta2, load(squares, i) * beta2))
+        store(mean, means, i)
+        store(square, squares, i)
+        change = mean / (sqrt(square) + epsilon * correction)
+        store(fma(change, -rate, weight * shrink), weights, i)
 
-    def _root(self, square: np.ndarray, out: np.ndarray) -> np.ndarray:
-        return np.asarray(np.sqrt(np.add(square, self._settings["eps"], out), out))
 
-    def _step_for_torch(self) -> Any:
-        return self._steps
+@kernel("(n) (n) (n) (3)")
+def rms_prop(
+    weights: Padded,
+    gradients: Padded,
+    squares: Padded,
+    state: Doubles,
+    alpha: float,
+    inner_epsilon: float,
+    outer_epsilon: float,
+    decay: float,
+) -> None:
+    """TensorFlow adds its epsilon inside the square root, and torch outside."""
+    rate, scale = state[LEARNING_RATE], state[GRADIENT_SCALE]
+    for i in range(0, len(weights), LANES):
+        weight = load(weights, i)
+        gradient = fma(weight, decay, load(gradients, i) * scale)
+        square = _flushed(fma(gradient * gradient, 1 - alpha, load(squares, i) * alpha))
+        store(square, squares, i)
+        change = gradient / (sqrt(square + inner_epsilon) + outer_epsilon)
+        store(fma(change, -rate, weight), weights, i)
 
 
-OPTIMIZERS: dict[type, type[Optimizer]] = {
-    torch.optim.Adam: Adam,
-    torch.optim.AdamW: Adam,
-    torch.optim.RMSprop: RmsProp,
-    RMSpropTFLike: TensorFlowRmsProp,
-}
-
-
-def optimizer_for(original: torch.optim.Optimizer, parameters: Parameters) -> Optimizer:
-    return OPTIMIZERS[type(original)](original, parameters)
-
-
-def _average_into(average: np.ndarray, values: np.ndarray, decay: float) -> None:
-    """Moves an exponential average towards `values`, which it overwrites."""
-    average *= decay
-    values *= 1 - decay
-    average += values
+@kernel("(n) (n)")
+def polyak_update(targets: Padded, weights: Padded, tau: float) -> None:
+    for i in range(0, len(targets), LANES):
+        store(fma(load(weights, i), tau, load(targets, i) * (1 - tau)), targets, i)

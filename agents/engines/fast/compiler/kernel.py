@@ -1,0 +1,168 @@
+"""The `@kernel` decorator. Compiled code checks no bounds, so arguments are checked here."""
+
+import ctypes
+import inspect
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, ParamSpec
+
+import numpy as np
+
+from agentctl.agents.engines.fast.compiler import cache
+from agentctl.agents.engines.fast.compiler.language import LANES, ArrayType
+from agentctl.agents.engines.fast.compiler.target import load_function
+from agentctl.agents.errors import Stopped
+from agentctl.agents.events import Emit, ShouldStop, Waiting
+
+COMPILING = "Compiling the fast engine's kernels. This happens once on each machine."
+P = ParamSpec("P")
+# Such a function runs without the interpreter's lock.
+_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_NUMBERS = {int: "int64", bool: "int64", float: "float64"}
+_loading = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kernel with its arguments. It keeps them alive, since `block` has only addresses."""
+
+    address: int
+    block: np.ndarray
+    arguments: tuple[Any, ...]
+    error: Callable[[], Exception] | None
+
+    def function(self) -> Callable[[], int]:
+        """What runs it and returns its status, for as long as this object lives."""
+        return partial(_FUNCTION(self.address), ctypes.c_void_p(self.block.ctypes.data))
+
+
+# While a program is being recorded, the list of its calls.
+recorded_calls: ContextVar[list[Call] | None] = ContextVar("recorded_calls", default=None)
+
+
+class Kernel(Generic[P]):
+    """A function that runs as machine code: at once, or whenever the program that records it."""
+
+    def __init__(
+        self, function: Callable[P, Any], shapes: str, error: Callable[[], Exception] | None
+    ) -> None:
+        self._function, self._error = function, error
+        self._name = f"{function.__module__.rpartition('.')[2]}_{function.__name__}"
+        self._signature = inspect.signature(function)
+        self._shapes = [shape.split(",") for shape in re.findall(r"\((.*?)\)", shapes)]
+        self._addresses: dict[tuple[tuple[str, int], ...], int] = {}
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
+        call = self.bind(*args, **kwargs)
+        if (calls := recorded_calls.get()) is not None:
+            calls.append(call)
+        elif call.function()() and call.error:
+            raise call.error()
+
+    def bind(self, *args: P.args, **kwargs: P.kwargs) -> Call:
+        values = self._signature.bind(*args, **kwargs).args
+        shapes, sizes = iter(self._shapes), dict[str, int]()
+        words: list[int] = []
+        kinds: list[tuple[str, int]] = []
+        for (name, parameter), value in zip(
+            self._signature.parameters.items(), values, strict=True
+        ):
+            if dtype := _NUMBERS.get(parameter.annotation):
+                words.append(np.array(value, dtype).view(np.int64).item())
+                kinds.append((dtype, 0))
+                continue
+            (array_type,), axes = parameter.annotation.__metadata__, next(shapes)
+            if not (_has_type(value, array_type) and _has_shape(value, axes, sizes)):
+                found = f"{value.dtype}{list(value.shape)}"
+                raise TypeError(f"The kernel {self._name} cannot take {found} as {name}.")
+            words += [value.ctypes.data, *value.shape, *value.strides]
+            kinds.append((value.dtype.name, value.ndim))
+        return Call(self._address(tuple(kinds)), np.array(words, np.int64), values, self._error)
+
+    def compile(self) -> None:
+        """Compiles it before any call. That takes a kernel without arguments of `Numbers`."""
+        shapes, annotations = iter(self._shapes), self._signature.parameters.values()
+        self._address(
+            tuple(
+                (_NUMBERS[kind], 0)
+                if kind in _NUMBERS
+                else (kind.__metadata__[0].dtype, len(next(shapes)))
+                for kind in (parameter.annotation for parameter in annotations)
+            )
+        )
+
+    def _address(self, kinds: tuple[tuple[str, int], ...]) -> int:
+        with _loading:
+            if kinds not in self._addresses:
+                types = "".join(np.dtype(dtype).str[1:] for dtype, _ in kinds)
+                name, wait = f"{self._name}_{types}", _wait.get()
+                code = cache.object_code(name, partial(self._build, kinds, name, wait), wait)
+                self._addresses[kinds] = load_function(code, name)
+            return self._addresses[kinds]
+
+    def _build(
+        self, kinds: tuple[tuple[str, int], ...], name: str, wait: Callable[[], None]
+    ) -> bytes:
+        wait()
+        from agentctl.agents.engines.fast.compiler.build import build
+
+        return build(self._function, kinds, name, wait)
+
+
+def kernel(
+    shapes: str, error: Callable[[], Exception] | None = None
+) -> Callable[[Callable[P, Any]], Kernel[P]]:
+    """Makes a kernel of a function. `shapes` names the axes of its arrays, as "(n,k) (k) (1)".
+
+    Equal names are equal sizes. A function that returns True has failed, which raises `error()`.
+    """
+    return lambda function: Kernel(function, shapes, error)
+
+
+class _Wait:
+    """What is called while a kernel compiles. It tells the user once, and answers a stop."""
+
+    def __init__(self, emit: Emit, should_stop: ShouldStop) -> None:
+        self._emit, self._should_stop, self._has_told = emit, should_stop, False
+
+    def __call__(self) -> None:
+        if not self._has_told:
+            self._has_told = True
+            self._emit(Waiting(COMPILING))
+        if self._should_stop():
+            raise Stopped
+
+
+_OUTSIDE_JOBS = _Wait(lambda _: print(COMPILING, file=sys.stderr), lambda: False)
+_wait: ContextVar[Callable[[], None]] = ContextVar("wait", default=_OUTSIDE_JOBS)
+
+
+@contextmanager
+def reporting_compiles(emit: Emit, should_stop: ShouldStop) -> Iterator[None]:
+    """Within it, compiling emits an event, and raises Stopped when asked to."""
+    token = _wait.set(_Wait(emit, should_stop))
+    try:
+        yield
+    finally:
+        _wait.reset(token)
+
+
+def _has_type(array: np.ndarray, wanted: ArrayType) -> bool:
+    if not (array.dtype.isnative and array.flags.aligned):
+        return False
+    if wanted.is_padded and (array.shape[-1] % LANES or array.strides[-1] != array.itemsize):
+        return False
+    return wanted.dtype is None or array.dtype == wanted.dtype
+
+
+def _has_shape(array: np.ndarray, axes: list[str], sizes: dict[str, int]) -> bool:
+    return array.ndim == len(axes) and all(
+        size == (int(axis) if axis.isdigit() else sizes.setdefault(axis, size))
+        for axis, size in zip(axes, array.shape, strict=True)
+    )

@@ -1,0 +1,79 @@
+"""Records calls of kernels once, to run them again and again in one call from Python.
+
+    with Program() as program:
+        product(out, a, b, bias)   # Noted, with these very arrays. Nothing is computed yet.
+    program.run()                  # Computes `out` from what `a` and `b` hold now.
+
+Only kernels are recorded. NumPy code within the block runs once, and a number stays as it was. So
+what changes from run to run, such as a learning rate, is passed as an array of one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Self
+
+import numpy as np
+
+from agentctl.agents.engines.fast.compiler.kernel import Call, kernel, recorded_calls
+from agentctl.agents.engines.fast.compiler.language import call_row
+
+
+class Program:
+    run: Callable[[], None]
+
+    def __enter__(self) -> Self:
+        self._calls: list[Call] = []
+        self._token = recorded_calls.set(self._calls)
+        return self
+
+    def __exit__(self, kind: type | None, *error: object) -> None:
+        recorded_calls.reset(self._token)
+        if kind is None:
+            self.run = _runner(self._calls)
+
+
+@contextmanager
+def recording() -> Iterator[list[Call]]:
+    """Notes the block's calls in a list of their own."""
+    calls: list[Call] = []
+    token = recorded_calls.set(calls)
+    try:
+        yield calls
+    finally:
+        recorded_calls.reset(token)
+
+
+class CallTable:
+    """Calls as compiled code finds them: rows of two addresses, a kernel's and its arguments'."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self.calls = calls
+        self.rows = np.array([(call.address, call.block.ctypes.data) for call in calls], np.int64)
+        self.address: int = self.rows.ctypes.data
+
+
+def in_sequence(calls: Sequence[Call]) -> Call:
+    """One call that makes them all."""
+    table = CallTable(calls)
+    call = _run_rows.bind(table.address, len(calls))
+    return Call(call.address, call.block, (table,), None)
+
+
+@kernel("")
+def _run_rows(table: int, count: int) -> int:
+    """Returns 0, or the number of the row that failed, counted from 1."""
+    for row in range(count):
+        if call_row(table, row):
+            return row + 1
+    return 0
+
+
+def _runner(calls: list[Call]) -> Callable[[], None]:
+    whole = in_sequence(calls)
+    function = whole.function()
+
+    def run() -> None:
+        if failed := function():
+            raise whole.arguments[0].calls[failed - 1].error()
+
+    return run

@@ -1,0 +1,39 @@
+"""The values that kernels note for the log, such as losses."""
+
+import numpy as np
+
+from agentctl.agents.engines.fast.compiler.language import Doubles, helper
+
+LAST, MEAN, COUNT, IS_NOTED = range(4)
+
+
+@helper
+def note(entry: Doubles, value: float) -> None:
+    count = entry[COUNT] + 1
+    entry[MEAN] = value if count == 1 else entry[MEAN] + (value - entry[MEAN]) / count
+    entry[LAST], entry[COUNT], entry[IS_NOTED] = value, count, 1
+
+
+class Logged:
+    """An entry for each name, to pass to the kernel that notes it."""
+
+    def __init__(self, *names: str) -> None:
+        table = np.zeros((len(names), 4))
+        self._entries, self._counts = dict(zip(names, table, strict=True)), table[:, COUNT]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._entries[name]
+
+    def restart(self, name: str | None = None) -> None:
+        """The next value of that entry, or of each, begins a new mean."""
+        if name:
+            self._entries[name][COUNT] = 0
+        else:
+            self._counts.fill(0)
+
+    def last(self, name: str) -> float:
+        return float(self._entries[name][LAST])
+
+    def means(self) -> dict[str, float]:
+        entries = self._entries.items()
+        return {name: float(entry[MEAN]) for name, entry in entries if entry[IS_NOTED]}

@@ -1,0 +1,116 @@
+"""Steps the envs into fixed arrays, which recorded programs read."""
+
+from abc import ABC, abstractmethod
+from copy import deepcopy
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from agentctl.agents.connectors.connected_envs import ConnectedEnvs
+from agentctl.agents.engines.fast.parts.observations import Observations
+from agentctl.agents.envs.vector_envs import LocalEnvs
+from agentctl.agents.sb3 import internals
+
+
+class EpisodeEnd(NamedTuple):
+    env: int
+    is_timeout: bool
+    last_observation: Any
+
+
+class Stepper(ABC):
+    """Keeps each env's observation in a row of `rows`, and its last reward in `rewards`."""
+
+    def __init__(
+        self, envs: ConnectedEnvs, model: Any, rows: np.ndarray, rewards: np.ndarray
+    ) -> None:
+        self._envs, self._model, self._rewards = envs, model, rewards
+        self._observations = Observations(model.observation_space)
+        self._write, self._views = self._observations.writer(rows), self._observations.views(rows)
+
+    def start_rollout(self) -> None:
+        """Takes up the model's last observations, which a reset or a resume may have replaced."""
+        self._write(internals.last_obs(self._model))
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
+        """An env whose episode ends is reset. `actions` stays as it is, whatever an env does."""
+
+    @abstractmethod
+    def end_rollout(self) -> None:
+        """Leaves the last observations with the model."""
+
+
+class VecEnvStepper(Stepper):
+    """Goes through connectors and workers. `results` is what SB3's VecEnv returned last."""
+
+    results: tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
+
+    def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
+        self.results = self._envs.step(actions.copy())
+        return self.read_results()
+
+    def read_results(self) -> list[EpisodeEnd]:
+        """Call it again if a callback may have changed the results."""
+        observations, self._rewards[...], dones, infos = self.results
+        self._write(observations)
+        return [
+            EpisodeEnd(env, infos[env]["TimeLimit.truncated"], infos[env]["terminal_observation"])
+            for env, done in enumerate(dones.tolist())
+            if done
+        ]
+
+    def end_rollout(self) -> None:
+        internals.set_last_obs(self._model, self.results[0])
+
+
+class DirectStepper(Stepper):
+    """Steps envs of this process itself. A VecEnv's new arrays cost a third of a CartPole step."""
+
+    def __init__(
+        self, envs: ConnectedEnvs, model: Any, rows: np.ndarray, rewards: np.ndarray
+    ) -> None:
+        super().__init__(envs, model, rows, rewards)
+        assert isinstance(envs.venv, LocalEnvs)
+        self._each_env = list(enumerate(envs.venv.envs))
+        self._whole, self._space = self._views.get(None), model.observation_space
+        self._has_array_actions = not isinstance(model.action_space, spaces.Discrete)
+
+    def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
+        if self._has_array_actions:
+            actions = actions.copy()
+        ends, whole, rewards, began = [], self._whole, self._rewards, perf_counter()
+        for index, env in self._each_env:
+            observation, rewards[index], terminated, truncated, _ = env.step(actions[index])
+            if terminated or truncated:
+                # An env may hand out one array again and again, and the reset would overwrite it.
+                last = deepcopy(observation) if whole is None else np.array(observation)
+                ends.append(EpisodeEnd(index, not terminated, last))
+                observation, self._envs.venv.reset_infos[index] = env.reset()
+            if whole is None:
+                for key, view in self._views.items():
+                    view[index] = observation[key]
+            else:
+                whole[index] = observation
+        self._envs.record_step(perf_counter() - began, [end.env for end in ends] if ends else ())
+        return ends
+
+    def end_rollout(self) -> None:
+        space = self._space
+        if self._whole is None:
+            last = {key: view.astype(space[key].dtype) for key, view in self._views.items()}
+            internals.set_last_obs(self._model, last)
+        else:
+            internals.set_last_obs(self._model, self._whole.astype(space.dtype))
+
+
+def can_step_directly(envs: ConnectedEnvs) -> bool:
+    space = envs.observation_space
+    parts = space.values() if isinstance(space, spaces.Dict) else [space]
+    # In a Box of another type, SB3 rounds what an env returns in a way that float32 would not.
+    is_exact = all(
+        part.dtype in ("float32", "float64") for part in parts if type(part) is spaces.Box
+    )
+    return isinstance(envs.venv, LocalEnvs) and not envs.pipelines.stages and is_exact
