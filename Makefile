@@ -31,7 +31,7 @@ lint: setup
 # The kernels come first too, so that no test's deadline has to allow for compiling them.
 pytest: setup
 	"$(BIN)/python" -m compileall -q agentctl store agents
-	"$(BIN)/python" tests/support/known_weights.py > /dev/null
+	"$(BIN)/python" -W ignore tests/support/known_weights.py > /dev/null
 	"$(BIN)/pytest" -n 2 -m "$(MARKERS)"
 
 test: setup
