@@ -41,25 +41,25 @@ class Row:
 
 
 ROWS = {
-    "PPO, defaults, CartPole-v1": Row(Work("ppo", CARTPOLE, 20_480)),
-    "PPO, defaults, Pendulum-v1": Row(Work("ppo", PENDULUM, 20_480)),
-    "PPO, preset, CartPole-v1": Row(Work("ppo", CARTPOLE, 30_720, is_preset=True)),
-    "A2C, defaults, CartPole-v1": Row(Work("a2c", CARTPOLE, 12_000), has_sbx=False),
-    "DQN, defaults, CartPole-v1": Row(Work("dqn", CARTPOLE, 16_000)),
-    "SAC, defaults, Pendulum-v1": Row(Work("sac", PENDULUM, 600), (NATIVE, TWO_THREADS)),
-    "TD3, defaults, Pendulum-v1": Row(Work("td3", PENDULUM, 600), (NATIVE,)),
+    "PPO, defaults, CartPole-v1": Row(Work("ppo", CARTPOLE, 30_720)),
+    "PPO, defaults, Pendulum-v1": Row(Work("ppo", PENDULUM, 30_720)),
+    "PPO, preset, CartPole-v1": Row(Work("ppo", CARTPOLE, 100_096, is_preset=True)),
+    "A2C, defaults, CartPole-v1": Row(Work("a2c", CARTPOLE, 25_000), has_sbx=False),
+    "DQN, defaults, CartPole-v1": Row(Work("dqn", CARTPOLE, 50_000)),
+    "SAC, defaults, Pendulum-v1": Row(Work("sac", PENDULUM, 1_000), (NATIVE, TWO_THREADS)),
+    "TD3, defaults, Pendulum-v1": Row(Work("td3", PENDULUM, 1_000), (NATIVE,)),
     "PPO, outside the env, LunarLander-v3": Row(
-        Work("ppo", "LunarLander-v3", 12_288, without_env=True), needs="Box2D"
+        Work("ppo", "LunarLander-v3", 20_480, without_env=True), needs="Box2D"
     ),
     "PPO, outside the env, Hopper-v5": Row(
-        Work("ppo", "Hopper-v5", 12_288, without_env=True), needs="mujoco"
+        Work("ppo", "Hopper-v5", 20_480, without_env=True), needs="mujoco"
     ),
     "PPO, Dict observations": Row(
-        Work("ppo", "speed_envs:DictObservations", 10_240), has_sbx=False
+        Work("ppo", "speed_envs:DictObservations", 20_480), has_sbx=False
     ),
-    "PPO, MultiDiscrete actions": Row(Work("ppo", "speed_envs:MultiDiscreteActions", 10_240)),
+    "PPO, MultiDiscrete actions": Row(Work("ppo", "speed_envs:MultiDiscreteActions", 20_480)),
     "PPO, masks": Row(
-        Work("maskable_ppo", "speed_envs:MaskedActions", 10_240), has_sbx=False, needs="sb3_contrib"
+        Work("maskable_ppo", "speed_envs:MaskedActions", 20_480), has_sbx=False, needs="sb3_contrib"
     ),
     "Evaluation, CartPole-v1": Row(
         Work("ppo", CARTPOLE, 25_000, is_evaluation=True), has_sbx=False

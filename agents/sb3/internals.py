@@ -1,4 +1,4 @@
-"""The only module that touches private names of SB3's objects, or patches torch.
+"""The only module that touches private names of SB3's objects, or patches a loaded torch.
 
 Neither library promises to keep these, so this is the file to check against a new release.
 """
