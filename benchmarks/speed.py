@@ -29,12 +29,14 @@ from speed_work import CARTPOLE, PENDULUM, Work, limit, measure, prepare
 
 HERE = Path(__file__).resolve().parent
 NATIVE, TWO_THREADS = "SB3 on native BLAS", "SB3 on two threads"
+OUR_TWO_THREADS = "agentctl on two threads, against its one in the SB3 column"
 
 
 @dataclass(frozen=True)
 class Row:
     work: Work
     # Further ways to run SB3. Each gets a line, against the same times of agentctl.
+    # OUR_TWO_THREADS is the other way round.
     variants: tuple[str, ...] = ()
     has_sbx: bool = True
     needs: str = "gymnasium"
@@ -46,7 +48,9 @@ ROWS = {
     "PPO, preset, CartPole-v1": Row(Work("ppo", CARTPOLE, 100_096, is_preset=True)),
     "A2C, defaults, CartPole-v1": Row(Work("a2c", CARTPOLE, 25_000), has_sbx=False),
     "DQN, defaults, CartPole-v1": Row(Work("dqn", CARTPOLE, 50_000)),
-    "SAC, defaults, Pendulum-v1": Row(Work("sac", PENDULUM, 1_000), (NATIVE, TWO_THREADS)),
+    "SAC, defaults, Pendulum-v1": Row(
+        Work("sac", PENDULUM, 1_000), (NATIVE, TWO_THREADS, OUR_TWO_THREADS)
+    ),
     "TD3, defaults, Pendulum-v1": Row(Work("td3", PENDULUM, 1_000), (NATIVE,)),
     "PPO, outside the env, LunarLander-v3": Row(
         Work("ppo", "LunarLander-v3", 20_480, without_env=True), needs="Box2D"
@@ -114,6 +118,8 @@ class Bench:
             return self.in_new_python("measure", self.native_variables, contender="sb3", work=work)
         if contender == TWO_THREADS:
             return self.in_fork(measure, "sb3", work, 2)
+        if contender == OUR_TWO_THREADS:
+            return self.in_fork(measure, "agentctl", work, 2)
         return self.in_fork(measure, contender, work)
 
     def speed(self, name):
@@ -128,7 +134,8 @@ class Bench:
         ours = times["agentctl"]
         print_line(name, *compared(work.steps, times["sb3"], ours), sbx, seconds([limit(work)]))
         for variant in variants:
-            print_line(f"{name}, {variant}", *compared(work.steps, times[variant], ours), "", "")
+            pair = (ours, times[variant]) if variant == OUR_TWO_THREADS else (times[variant], ours)
+            print_line(f"{name}, {variant}", *compared(work.steps, *pair), "", "")
 
     def whole_process(self, name):
         steps = Work("ppo", CARTPOLE, PRESET_STEPS, True).scaled(min(self.options.scale, 1)).steps

@@ -80,6 +80,8 @@ def plain_model(library, work, **settings):
 
 
 def train(work, steps, store, engine="fast", eval_episodes=0, **settings):
+    import torch
+
     from agentctl import api
 
     return api.train(
@@ -90,7 +92,7 @@ def train(work, steps, store, engine="fast", eval_episodes=0, **settings):
         preset="auto" if work.is_preset else "none",
         set=settings,
         engine=engine,
-        threads=1,
+        threads=torch.get_num_threads(),
         eval_episodes=eval_episodes,
         store=store,
     )
