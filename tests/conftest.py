@@ -8,16 +8,13 @@ from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
 
-import platformdirs
 import pytest
 
 pytest.register_assert_rewrite("helpers")
 
-from helpers import SUPPORT, Cli  # noqa: E402
+from helpers import KERNEL_CACHE, SUPPORT, Cli  # noqa: E402
 
 pytest_plugins = ["process_guard"]
-# The user's own, also for the tests that have another home.
-KERNEL_CACHE = os.environ.get("AGENTCTL_CACHE_DIR") or platformdirs.user_cache_dir("agentctl")
 
 
 def pytest_collection_modifyitems(items):

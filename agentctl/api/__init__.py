@@ -7,6 +7,7 @@ import importlib
 import inspect
 import os
 import signal
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,7 +17,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from agentctl.agents.events import Emit
+from agentctl.agents.events import Emit, Event, Waiting
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.api.groups import OpenRun, running_group
 from agentctl.config.settings import EVAL, RESUME, training_schema
@@ -343,7 +344,12 @@ class _QuietObserver(Observer):
     def following(self, run_id: str, facts: RunFacts) -> Iterator[Emit]:
         if warning := lost_speed(facts):
             warnings.warn(warning, stacklevel=1)
-        yield lambda event: None
+
+        def explain_wait(event: Event) -> None:
+            if isinstance(event, Waiting):
+                print(event.text, file=sys.stderr)
+
+        yield explain_wait
 
 
 def _observer(progress: bool) -> Observer:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from agentctl import __version__
-from agentctl.agents.user_code.deferred import are_imports_deferred, defer_slow_imports
+from agentctl.agents.user_code.deferred import defer_slow_imports, has_imported_user_code
 from agentctl.cli.commands import (
     code,
     compare,
@@ -31,11 +31,7 @@ from agentctl.cli.help_pages import PlainCommand, PlainGroup
 from agentctl.cli.settings import training_commands
 from agentctl.config.settings import SWEEP, TUNE
 from agentctl.errors import BAD_INPUT, OutOfTimeError, RecordingError
-from agentctl.system.garbage import collect_rarely, prepare_quick_exit
-
-# These need a full exit. ALE complains of objects that were never collected, and MuJoCo prints
-# through C's buffers.
-_SIMULATORS = {"ale_py", "mujoco"}
+from agentctl.system.garbage import collect_rarely
 
 _Command = Callable[..., None]
 _Commands = Mapping[str, _Command]
@@ -181,14 +177,11 @@ def run() -> None:
             stream.reconfigure(errors="backslashreplace")
     collect_rarely()
     defer_slow_imports()
-    skip_teardown = prepare_quick_exit()
     status = main(sys.argv[1:])
-    if not are_imports_deferred() or sys.modules.keys() & _SIMULATORS:
-        # The user's objects may have files to flush.
-        gc.collect()
-    elif "torch" in sys.modules:
-        skip_teardown(status)
-    gc.freeze()
+    # Skipping the last collection saves a third of a second. But the user's objects may have files
+    # to flush, and ALE complains of objects that were never collected.
+    if not has_imported_user_code() and "ale_py" not in sys.modules:
+        gc.freeze()
     sys.exit(status)
 
 

@@ -30,6 +30,7 @@ class LoopMeter:
         more_values: Callable[[], dict[str, float]] = dict,
     ) -> None:
         self._began = perf_counter()
+        metrics.restart_clock()
         self._more_values = more_values
         self.episode_count = 0
         self.first_step: int = model.num_timesteps

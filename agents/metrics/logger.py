@@ -19,6 +19,10 @@ class MetricsLogger:
         self._rules: dict[str, Rule] = {}
         self._period_began = perf_counter()
 
+    def restart_clock(self) -> None:
+        """Leaves the time so far out of this period's throughputs."""
+        self._period_began = perf_counter()
+
     def log_value(
         self,
         key: Key,

@@ -75,16 +75,16 @@ def defer_slow_imports() -> None:
 
 def complete_imports() -> None:
     """Imports all that was left out, and leaves out nothing from now on."""
-    if are_imports_deferred():
+    if not has_imported_user_code():
         # A new list, since an import may be going through the old one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not _FINDER]
     for library in _PARTS:
         _complete(library)
 
 
-def are_imports_deferred() -> bool:
-    """Whether this is a process of agentctl's that has not run any code of the user's."""
-    return _FINDER in sys.meta_path
+def has_imported_user_code() -> bool:
+    """False only after `defer_slow_imports`, and until the first module of the user's."""
+    return _FINDER not in sys.meta_path
 
 
 def _complete(library: str) -> None:

@@ -44,7 +44,8 @@ def test_a_child_takes_nothing_from_config_variables_or_presets(cli, monkeypatch
 
 @pytest.mark.slow
 def test_training_counts_follow_the_chain_up_to_each_checkpoint(cli):
-    flags = ["--eval-every", 256, "--set", "learning_rate=0.03", "--connector", "normalize"]
+    # No evaluation falls on the last step, so `best` is an earlier checkpoint.
+    flags = ["--eval-every", 384, "--set", "learning_rate=0.03", "--connector", "normalize"]
     parent = cli.train(*flags, env="toy_envs:Drifting", steps=1024)
     cli.train(env="toy_envs:Drifting", steps=96)
     child = fork(cli, parent, "--steps", 512)

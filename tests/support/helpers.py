@@ -11,6 +11,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
 from hypothesis import settings
 from warm_python import WarmPython
 
@@ -21,6 +22,8 @@ SUPPORT = Path(__file__).parent
 ROOT = SUPPORT.parents[1]
 DATA = ROOT / "tests" / "data"
 TOY = "toy_envs:Toy"
+# The user's own, also for the tests that have another home.
+KERNEL_CACHE = os.environ.get("AGENTCTL_CACHE_DIR") or platformdirs.user_cache_dir("agentctl")
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"

@@ -30,6 +30,7 @@ def small(activation, **more):
 CASES = {
     "ppo": ("ppo", GRADED, {"ends": "truncated"}, PPO, {}),
     "ppo normalized": ("ppo", GRADED, {"acts": "vector"}, PPO, NORMALIZED),
+    "ppo saturated": ("ppo", "toy_envs:Unscaled", {}, PPO, {}),
     "ppo wide": ("ppo", GRADED, {}, PPO | {"policy_kwargs": {"net_arch": [200, 200]}}, {}),
     "ppo gsde": ("ppo", GRADED, {"acts": "vector"}, PPO | SDE | small("GELU"), {"n_envs": 6}),
     "ppo bits": ("ppo", GRADED, {"sees": "dict", "acts": "multi_binary"}, PPO | small("SiLU"), {}),

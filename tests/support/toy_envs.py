@@ -17,6 +17,7 @@ SPACES = {
     "offset": lambda: spaces.Discrete(3, start=5),
     "multi_discrete": lambda: spaces.MultiDiscrete([2, 3]),
     "multi_binary": lambda: spaces.MultiBinary(3),
+    "small_type": lambda: spaces.MultiDiscrete([20, 20], np.int8),
     "unbounded": lambda: spaces.Box(-np.inf, np.inf, (2,)),
     "image": lambda: spaces.Box(0, 255, (36, 36, 1), np.uint8),
     "small_image": lambda: spaces.Box(0, 255, (8, 8, 3), np.uint8),
@@ -86,6 +87,42 @@ class Graded(Toy):
 
     def reward(self, action):
         return float(np.sum(action)) * self.t
+
+
+class Unscaled(Graded):
+    """One feature is in the thousands, which saturates a tanh."""
+
+    def _observe(self):
+        return super()._observe() + np.float32([2000, 0, 0])
+
+
+class Huge(Graded):
+    """It sees the largest int32, which a float32 cannot hold."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Box(0, 2**31 - 1, (2,), np.int32)
+
+    def _observe(self):
+        return np.int32([2**31 - 1, self.t])
+
+
+class Vanishing(Graded):
+    """It has no observation at the end of an episode."""
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = super().step(action)
+        last = None if terminated or truncated else observation
+        return last, reward, terminated, truncated, info
+
+
+class BadMasks(Toy):
+    def __init__(self, masks):
+        super().__init__()
+        self.masks = masks
+
+    def action_masks(self):
+        return self.masks
 
 
 class ShortOrLong(Graded):

@@ -68,12 +68,17 @@ class Meter:
         self._began = self._printed_at = monotonic() - elapsed
         self._printed_share = 0.0
         self.progress: events.Progress | None = None
-        self._seconds = 0.0
+        self._seconds, self._is_waiting = 0.0, False
         self.evaluation_reward: float | None = None
         self.evaluation_success: float | None = None
 
     def take(self, event: events.Event) -> None:
+        if isinstance(event, events.Waiting) and not (self.progress and self.progress.done):
+            self._is_waiting = True
         if isinstance(event, events.Progress):
+            if self._is_waiting and event.done < event.total:
+                # The wait says nothing of the speed.
+                self._began, self._is_waiting = monotonic(), False
             self.progress, self._seconds = event, monotonic() - self._began
         elif isinstance(event, events.MetricsReported):
             if keys.EVALUATION_RETURN in event.values:

@@ -40,7 +40,8 @@ def print_plan(spec: TrainSpec, sources: Mapping[str, str], placement: Placement
     columns = [Column(name, shrink_to=width, fold=True) for name, width in headers.items()]
     print_table(console, columns, rows)
     if placement.engine_reason:
-        console.print(visible(f"\nEngine {placement.engine}: {placement.engine_reason}."))
+        console.print()
+        console.print(visible(f"Engine {placement.engine}: {placement.engine_reason}."))
     console.print("\nThis was a dry run. Nothing was recorded.")
 
 

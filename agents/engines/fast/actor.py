@@ -14,7 +14,7 @@ from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import discrete, gaussian
 from agentctl.agents.engines.fast.kernels.batches import clip_columns
 from agentctl.agents.engines.fast.kernels.elementary import exp_each, tanh_each
-from agentctl.agents.engines.fast.parts.distributions import categorical_choices
+from agentctl.agents.engines.fast.parts.distributions import categorical_choices, write_masks
 from agentctl.agents.engines.fast.parts.network import build_networks
 from agentctl.agents.engines.fast.parts.observations import Observations
 from agentctl.agents.engines.fast.parts.state_dependent import StateDependentNoise
@@ -53,7 +53,7 @@ class FastActor:
     ) -> np.ndarray:
         self._observe(observations)
         if masks is not None:
-            self._masks[...] = masks.reshape(self._masks.shape)
+            write_masks(self._masks, masks)
         self._forward.run()
         return self._choose().reshape(-1, *self._space.shape)
 

@@ -78,7 +78,10 @@ def training_obstacle(algo: str, model: Any) -> str | None:
     for name, value in optimizer.param_groups[0].items():
         if value and name not in honoured:
             return f"does not cover {type(optimizer).__name__} with {name}"
-    return None
+    # The padding of a layer would divide zero by zero.
+    if not optimizer.param_groups[0]["eps"] > 0:
+        return f"does not cover {type(optimizer).__name__} without eps"
+    return FAST_ALGORITHMS[algo].training_obstacle(model)
 
 
 def _space_obstacle(space: Space[Any], what: str) -> str | None:

@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import json_of, quick, wait_for
+from helpers import KERNEL_CACHE, json_of, quick, wait_for
+from warm_python import run_python
 
 import agentctl
 from agentctl.agents.engines.fast.compiler.kernel import COMPILING
@@ -115,8 +116,37 @@ cache.object_code = None
 sizes = "--set policy_kwargs.net_arch=[200,130,7] --set batch_size=64 --n-envs 6 --threads 2"
 assert main([*command, *sizes.split()]) == 0
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    result = run_python("-c", script)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "td3"])
+def test_nothing_compiles_once_the_loop_has_begun(algo):
+    """A stop at that point would save a checkpoint from before a resume has been restored."""
+    acts = "discrete" if algo == "dqn" else "vector"
+    script = f"""
+from agentctl.agents.engines.fast.compiler import cache
+from agentctl.agents.jobs.training_loop import TrainingLoop
+from agentctl.cli.main import main
+run = TrainingLoop.run
+def run_without_compiler(loop):
+    cache.object_code = None
+    run(loop)
+TrainingLoop.run = run_without_compiler
+assert main({[*quick(algo=algo, episodes=0), "--env-arg", f"acts={acts}"]!r}) == 0
+"""
+    result = run_python("-c", script)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_api_says_that_it_compiles(cache):
+    shutil.copytree(Path(KERNEL_CACHE, "kernels"), cache / "kernels")
+    for file in cache.rglob("batches_argmax*.o"):
+        file.unlink()
+    settings = "algo='dqn', steps=8, eval_episodes=0, preset='none'"
+    result = run_python("-c", f"from agentctl import api; api.train('CartPole-v1', {settings})")
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count(COMPILING) == 1
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,8 @@ def test_activations_and_their_slopes_are_those_of_torch(name):
     np.testing.assert_allclose(units[usual], values.detach()[usual], rtol=1e-6, atol=1e-6)
     np.testing.assert_allclose(grads[usual], expected.grad[usual], atol=2e-6)
     assert np.isfinite([units, grads]).all()
+    if name == "Tanh":
+        assert not grads[np.abs(sums) > 9].any()
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

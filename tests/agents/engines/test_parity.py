@@ -110,6 +110,12 @@ GRID = [
     ("sac", GRADED, "", "--env-arg sees=dict_of_all --env-arg acts=vector"),
     ("td3", GRADED, "", f"{SEES_BITS} --env-arg acts=vector"),
     ("td3", GRADED, "policy_kwargs.net_arch=[]", "--env-arg sees=dict --env-arg acts=vector"),
+    ("ppo", GRADED, "", "--env-arg sees=small_type --env-arg acts=small_type"),
+    # Envs with habits of their own.
+    ("ppo", "toy_envs:Unscaled", "", ""),
+    ("ppo", "toy_envs:Vanishing", "", "--env-arg ends=truncated"),
+    ("dqn", "toy_envs:Vanishing", EAGER, ""),
+    ("dqn", "toy_envs:Vanishing", EAGER, "--connector clip_reward"),
     # Other activations.
     *(("ppo", CARTPOLE, f"{ACTIVATION}{name}", "") for name in ("ELU", "GELU")),
     ("a2c", CARTPOLE, f"{ACTIVATION}LeakyReLU", ""),
@@ -119,6 +125,7 @@ GRID = [
     ("maskable_ppo", STRICT, "ent_coef=0.1", "--n-envs 2"),
     ("maskable_ppo", STRICT, "ent_coef=0.1", "--env-arg acts=multi_discrete --env-arg sees=dict"),
     ("maskable_ppo", STRICT, "target_kl=0.001", "--env-arg acts=multi_binary --n-envs 2"),
+    ("maskable_ppo", STRICT, "batch_size=None", ""),
     ("sac", PENDULUM, "use_sde=True policy_kwargs.log_std_init=-1", SHORT),
     (
         "sac",
@@ -191,6 +198,21 @@ def test_the_engines_train_alike(cli, algo, env, settings, flags):
     for key in (key for key in theirs if not is_timing(key)):
         found, expected = np.array(ours[key], float), np.array(theirs[key], float)
         np.testing.assert_allclose(found, expected, atol=1e-4, rtol=1e-4, err_msg=key)
+
+
+def test_integers_beyond_float32_reach_the_replay_buffer_whole(cli):
+    fast, stock = (
+        cli.train("--engine", engine, algo="dqn", env="toy_envs:Huge")
+        for engine in ("fast", "stock")
+    )
+    assert_close(weights(fast), weights(stock))
+
+
+@pytest.mark.parametrize("masks", ["None", "True", "[1]", "[1,0]", "[None,None,None]"])
+def test_masks_of_the_wrong_kind_or_length_are_refused_at_the_first_step(cli, masks):
+    flags = ["--env-arg", f"masks={masks}", "--engine", "fast"]
+    run = cli.train(*flags, algo="maskable_ppo", env="toy_envs:BadMasks", episodes=0, status=1)
+    assert "action_masks() has to give 3 flags" in run["error"]
 
 
 def test_the_engines_follow_clip_schedules_alike(cli):
@@ -295,6 +317,8 @@ for name, file in {files!r}.items():
         ("ppo", "--set policy_kwargs.activation_fn=nn.Sigmoid", "not Sigmoid"),
         ("dqn", "--set policy_kwargs.optimizer_class=optim.SGD", "optimizer SGD"),
         ("ppo", "--set policy_kwargs.optimizer_kwargs=dict(amsgrad=True)", "Adam with amsgrad"),
+        ("ppo", "--set policy_kwargs.optimizer_kwargs=dict(eps=0)", "Adam without eps"),
+        ("tqc", "--env-arg acts=vector --set policy_kwargs.n_quantiles=2", "below n_quantiles"),
         ("ppo", "--policy toy_pieces.OwnPolicy", "policy OwnPolicy"),
         ("ppo", "--set rollout_buffer_class=toy_pieces.OwnBuffer", "buffer OwnBuffer"),
         (

@@ -3,8 +3,10 @@
 import subprocess
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import pytest
+from helpers import json_of, quick
 
 from agentctl.agents.user_code.deferred import RELEASES
 
@@ -68,3 +70,18 @@ logger.dump()
 logger.close()
 """)
     assert list(tmp_path.glob("events.*"))
+
+
+@pytest.mark.process
+def test_a_file_that_the_users_module_left_open_is_flushed_at_exit(cli):
+    Path("logging_env.py").write_text("""
+import gymnasium, toy_envs
+log = open("steps.txt", "w")
+class Logging(toy_envs.Toy):
+    def step(self, action):
+        log.write("step\\n")
+        return super().step(action)
+gymnasium.register("Logging-v0", Logging)
+""")
+    json_of(cli.start_cold(*quick("logging_env:Logging-v0", episodes=0), "--json"))
+    assert len(Path("steps.txt").read_text().splitlines()) == 64

@@ -54,13 +54,17 @@ class FastEngine(Engine, ABC):
     def acting_layers(policy: Any) -> list[Any]:
         """The modules from observations to actions before squashing, as Parameters takes them."""
 
+    @staticmethod
+    def training_obstacle(model: Any) -> str | None:
+        """Why this algorithm cannot train the model. See obstacles.py."""
+        return None
+
     @abstractmethod
     def train(self, callback: LoopCallback) -> None:
         """The loop of rollouts and updates."""
 
     def learn(self, callback: LoopCallback) -> None:
         self.meter = callback.learner
-        self.prepare()
         internals.setup_learn(self.model, self.total_steps)
         if users := self.user_callbacks:
             users.init_callback(self.model)
@@ -69,9 +73,6 @@ class FastEngine(Engine, ABC):
         with closing(self.pool):
             self.pool.start()
             self.train(callback)
-
-    def prepare(self) -> None:
-        """Does what needs `meter`, and has to come before the envs' first reset."""
 
     def make_stepper(self, rows: np.ndarray, rewards: np.ndarray, *, may_be_direct: bool) -> None:
         is_direct = may_be_direct and not self.user_callbacks and can_step_directly(self.envs)
@@ -91,8 +92,10 @@ class FastEngine(Engine, ABC):
             self.user_callbacks.on_rollout_end()
 
     def step_user_callbacks(self, actions: np.ndarray) -> list[EpisodeEnd]:
-        """Shows them the last step under the names of SB3's local variables. They may edit it."""
+        """Shows them the last step as SB3's local variables. They may edit what the envs gave."""
         assert self.user_callbacks and isinstance(self.stepper, VecEnvStepper)
+        # An edit of these would be lost, where SB3 would learn from it.
+        actions.flags.writeable = False
         names = "new_obs", "rewards", "dones", "infos"
         step: dict[str, Any] = dict(zip(names, self.stepper.results, strict=True))
         self.user_callbacks.update_locals(step | {"actions": actions})

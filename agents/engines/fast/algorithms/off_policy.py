@@ -42,6 +42,11 @@ class OffPolicyEngine(FastEngine):
         self._warm_up_steps = (
             0 if model.use_sde and model.use_sde_at_warmup else model.learning_starts
         )
+        ReplayScaling.install(self.envs.pipelines, model)
+        is_plain = PlainReplay.suits(model)
+        self.make_stepper(self.now.observations, self.now.rewards, may_be_direct=is_plain)
+        parts = model, self.observations, self.batch, self.now
+        self._replay = PlainReplay(*parts) if is_plain else Sb3Replay(*parts, self.stepper)
 
     @abstractmethod
     def update(self, index: int) -> None:
@@ -68,16 +73,9 @@ class OffPolicyEngine(FastEngine):
         for end in ends if noise is not None else ():
             noise.reset(**({"indices": [end.env]} if self.model.n_envs > 1 else {}))
 
-    def prepare(self) -> None:
-        model, now = self.model, self.now
-        ReplayScaling.install(self.envs.pipelines, model)
-        is_plain = PlainReplay.suits(model)
-        self.make_stepper(now.observations, now.rewards, may_be_direct=is_plain)
-        parts = model, self.observations, self.batch, now, self.meter
-        self._replay = PlainReplay(*parts) if is_plain else Sb3Replay(*parts, self.stepper)
-
     def train(self, callback: LoopCallback) -> None:
         model = self.model
+        self._replay.report_to(self.meter)
         while model.num_timesteps < self.total_steps:
             self.start_rollout(callback)
             collected = self._collect(callback)

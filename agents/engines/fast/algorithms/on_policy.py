@@ -15,7 +15,7 @@ from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import batches
 from agentctl.agents.engines.fast.kernels.advantages import compute_gae, explained_variance
 from agentctl.agents.engines.fast.kernels.discrete import apply_masks
-from agentctl.agents.engines.fast.parts.distributions import distribution_for
+from agentctl.agents.engines.fast.parts.distributions import distribution_for, write_masks
 from agentctl.agents.engines.fast.parts.network import Pass, build_networks
 from agentctl.agents.engines.fast.parts.optimizers import optimizer_for
 from agentctl.agents.engines.fast.parts.rollout import Steps
@@ -178,7 +178,7 @@ class OnPolicyEngine(FastEngine):
             if redraw_every > 0 and step % redraw_every == 0:
                 distribution.draw_noise()
             if self._has_masks:
-                self._now.masks[...] = np.reshape(self.envs.env_method(MASKS), (n_envs, -1))
+                write_masks(self._now.masks, self.envs.env_method(MASKS))
             start[0], began = step * n_envs, perf_counter()
             act()
             inference_seconds += perf_counter() - began
@@ -200,7 +200,7 @@ class OnPolicyEngine(FastEngine):
     def _end_episode(self, step: int, end: EpisodeEnd) -> None:
         """An episode that was only cut off is paid the value of its last observation."""
         self._dones[step, end.env] = True
-        if end.is_timeout:
+        if end.is_timeout and end.last_observation is not None:
             self._observe_last(batch_of_one(end.last_observation))
             self._value_last.run()
             self._now.rewards[end.env] += self.model.gamma * self._last_value[0, 0]

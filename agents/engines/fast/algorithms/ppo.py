@@ -41,9 +41,10 @@ class Ppo(OnPolicyEngine):
         # SB3 shuffles all of the first env's steps, followed by the next's.
         self._unshuffled = np.arange(self.size).reshape(-1, model.n_envs).T.ravel()
         self._order = self._unshuffled.copy()
+        # MaskablePPO takes None for the whole rollout.
+        batch_size = model.batch_size or self.size
         sizes = {
-            start: min(model.batch_size, self.size - start)
-            for start in range(0, self.size, model.batch_size)
+            start: min(batch_size, self.size - start) for start in range(0, self.size, batch_size)
         }
         programs = {size: self._record(self.steps(size)) for size in set(sizes.values())}
         self._minibatches = [(start, programs[size]) for start, size in sizes.items()]

@@ -1,5 +1,7 @@
 """Truncated quantile critics (Kuznetsov et al., 2020): SAC whose critics give distributions."""
 
+from typing import Any
+
 import numpy as np
 
 from agentctl.agents.engines.fast.algorithms.sac import Sac
@@ -15,6 +17,11 @@ class Tqc(Sac):
         "sb3_contrib.tqc.policies.MultiInputPolicy",
     )
     FOLLOWS_LOWEST = False
+
+    @staticmethod
+    def training_obstacle(model: Any) -> str | None:
+        keeps_some = 0 <= model.top_quantiles_to_drop_per_net < model.critic.n_quantiles
+        return None if keeps_some else "needs top_quantiles_to_drop_per_net below n_quantiles"
 
     def cautious_values(self, values: np.ndarray) -> np.ndarray:
         """The quantiles of all critics together, without the highest."""

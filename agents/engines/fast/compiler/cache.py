@@ -40,10 +40,14 @@ def compiler_obstacle() -> str | None:
         if not any(any(folder.glob("*.o")) for folder in _folders()):
             importlib.import_module("agentctl.agents.engines.fast.compiler.build")
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name in ("numba", "llvmlite"):
-            return "needs Numba, which is not installed (pip install numba)"
-        return f"needs Numba, which fails to load with {describe(error).rstrip('.')}"
+        return explain_failure(error)
     return None
+
+
+def explain_failure(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name in ("numba", "llvmlite"):
+        return "needs Numba, which is not installed (pip install numba)"
+    return f"needs Numba, which fails to load with {describe(error).rstrip('.')}"
 
 
 def object_code(name: str, build: Callable[[], bytes], poll: Callable[[], None]) -> bytes:
@@ -81,9 +85,13 @@ def _read(name: str) -> bytes | None:
 def _folders() -> Iterator[Path]:
     """Where kernels may be, best first. A read-only folder is still read."""
     key, chosen = _key(), os.environ.get(FOLDER_VARIABLE)
-    first = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("agentctl")
-    yield first / "kernels" / key
-    if not _is_writable(first / "kernels" / key) and (fallback := _private_temporary_folder()):
+    # A user may have no home at all.
+    with suppress(RuntimeError):
+        first = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("agentctl")
+        yield first / "kernels" / key
+        if _is_writable(first / "kernels" / key):
+            return
+    if fallback := _private_temporary_folder():
         yield fallback / key
 
 

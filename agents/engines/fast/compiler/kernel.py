@@ -20,7 +20,7 @@ from agentctl.agents.engines.fast.compiler.target import load_function
 from agentctl.agents.errors import Stopped
 from agentctl.agents.events import Emit, ShouldStop, Waiting
 
-COMPILING = "Compiling the fast engine's kernels. This happens once on each machine."
+COMPILING = "Compiling the fast engine's kernels. Later runs on this machine reuse them."
 P = ParamSpec("P")
 # Such a function runs without the interpreter's lock.
 _FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -110,8 +110,12 @@ class Kernel(Generic[P]):
         self, kinds: tuple[tuple[str, int], ...], name: str, wait: Callable[[], None]
     ) -> bytes:
         wait()
-        from agentctl.agents.engines.fast.compiler.build import build
-
+        try:
+            from agentctl.agents.engines.fast.compiler.build import build
+        except Exception as error:
+            # The engine was chosen on the strength of the kernels that were in the cache.
+            reason = cache.explain_failure(error)
+            raise RuntimeError(f"The fast engine {reason}. Use --engine stock.") from error
         return build(self._function, kinds, name, wait)
 
 
@@ -135,12 +139,15 @@ class _Wait:
         if not self._has_told:
             self._has_told = True
             self._emit(Waiting(COMPILING))
+        self.check_for_stop()
+
+    def check_for_stop(self) -> None:
         if self._should_stop():
             raise Stopped
 
 
 _OUTSIDE_JOBS = _Wait(lambda _: print(COMPILING, file=sys.stderr), lambda: False)
-_wait: ContextVar[Callable[[], None]] = ContextVar("wait", default=_OUTSIDE_JOBS)
+_wait: ContextVar[_Wait] = ContextVar("wait", default=_OUTSIDE_JOBS)
 
 
 @contextmanager
@@ -151,6 +158,11 @@ def reporting_compiles(emit: Emit, should_stop: ShouldStop) -> Iterator[None]:
         yield
     finally:
         _wait.reset(token)
+
+
+def check_for_stop() -> None:
+    """Raises Stopped if the job was asked to stop."""
+    _wait.get().check_for_stop()
 
 
 def _has_type(array: np.ndarray, wanted: ArrayType) -> bool:

@@ -102,13 +102,15 @@ def vector_exp(x: Vector) -> Vector:
 
 
 @helper
-def vector_tanh(x: Vector) -> Vector:
+def vector_tanh(given: Vector) -> Vector:
     """The ratio of polynomials with the least relative error up to 7.9: 6e-9 before rounding."""
-    x = vector_clip(x, 7.9)
+    x = vector_clip(given, 7.9)
     y = x * x
     above = fma(fma(fma(y, 1.54896371e-08, 2.20669438e-05), y, 0.00358164333), y, 0.134528587)
     below = fma(fma(fma(y, 8.6237199e-07, 0.000342798435), y, 0.0262023388), y, 0.467861885)
-    return x * fma(above, y, 1.0) / fma(below, y, 1.0)
+    # Exactly 1 where torch's is. A large input would magnify any slope that was left.
+    is_saturated = abs(given) > 9.0
+    return where(is_saturated, vector_clip(given, 1.0), x * fma(above, y, 1.0) / fma(below, y, 1.0))
 
 
 @kernel("(n,m) (n,m)")

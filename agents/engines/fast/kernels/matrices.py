@@ -55,12 +55,14 @@ def sparse_product(out: Padded, a: Padded, b: Padded, bias: Padded | None = None
     bias = zeros(width) if bias is None else bias
     for loader in _sparse_loaders():
         lanes = ops.LOADS[loader]
-        pieces = [slice(done, done := done + (width - done) // lanes * lanes)]
+        first, done = done, done + (width - done) // lanes * lanes
+        pieces = [slice(first, done)] if done > first else []
         # Most of a vector is left. Doing some columns twice costs less than the dense product.
         if lanes == WIDE_LANES and done and width - done > lanes // 2:
-            pieces.append(slice(width - lanes, done := width))
+            pieces.append(slice(width - lanes, width))
+            done = width
         room = scratch("block", BLOCK_ROWS * lanes), np.zeros(len(a), np.int64)
-        for columns in (piece for piece in pieces if piece.stop > piece.start):
+        for columns in pieces:
             _sparse_kernel(loader)(out[:, columns], a, b[:, columns], bias[columns], *room)
     product(out[:, done:], a, b[:, done:], bias[done:])
 
@@ -172,10 +174,10 @@ def multiply_add(out: Padded, a: Padded, b: Padded, scale: float, c: Padded) -> 
 
 
 @kernel("(n,m)")
-def orthonormalize(rows: Doubles) -> None:
-    """Makes the rows orthonormal by Gram-Schmidt. LAPACK's QR rounds by the processor."""
+def orthonormalize(rows: Doubles, done: int) -> None:
+    """Gram-Schmidt for the rows after the first `done`. LAPACK's QR rounds by the processor."""
     count, width = rows.shape
-    for i in range(count):
+    for i in range(done, count):
         for earlier in range(i):
             overlap = 0.0
             for j in range(width):

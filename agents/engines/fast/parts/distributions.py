@@ -67,6 +67,14 @@ def categorical_choices(space: Any, *, has_masks: bool) -> list[int]:
     return [2] * space.shape[0] if has_masks else []
 
 
+def write_masks(out: np.ndarray, masks: Any) -> None:
+    """Copies what the envs' `action_masks()` gave. NumPy would take None or a lone flag for all."""
+    given = np.asarray(masks)
+    if given.size != out.size or given.dtype.kind not in "biuf":
+        raise ValueError(f"action_masks() has to give {out.shape[1]} flags, and gave {masks[0]!r}.")
+    out[...] = given.reshape(out.shape)
+
+
 class Categorical(Distribution):
     dtype = np.int64
 

@@ -13,9 +13,12 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from agentctl.agents.engines.fast.compiler.kernel import check_for_stop
 from agentctl.agents.engines.fast.kernels.matrices import orthonormalize
 from agentctl.agents.engines.fast.parts.noise import Normals
 from agentctl.agents.sb3.models import new_policy
+
+ROWS_BETWEEN_CHECKS = 16
 
 
 def reinitialize(model: Any) -> None:
@@ -52,7 +55,10 @@ def _standard_normal(tensor: torch.Tensor, *moments: float, generator: None = No
 def _qr(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Q, and in place of R the signs of its diagonal, which is all that `orthogonal_` reads."""
     columns = np.array(matrix.numpy().T, np.float64, order="C")
-    orthonormalize(columns)
+    # A layer of thousands of units takes seconds.
+    for done in range(0, len(columns), ROWS_BETWEEN_CHECKS):
+        check_for_stop()
+        orthonormalize(columns[: done + ROWS_BETWEEN_CHECKS], done)
     return torch.from_numpy(columns.T).float(), torch.eye(len(columns))
 
 

@@ -50,7 +50,9 @@ class Pass:
         self._work = self._size * network.weight_count
         activation, last = network.activation, network.last
         self._sums = [
-            (zeros if is_kept else partial(threads.scratch, index))(self._size, len(layer.bias))
+            (zeros if is_kept else partial(threads.scratch, ("temporary", index)))(
+                self._size, len(layer.bias)
+            )
             for index, layer in enumerate(network.hidden)
         ]
         units = [zeros(*sums.shape) if activation.needs_sums else sums for sums in self._sums]
@@ -95,7 +97,11 @@ class Pass:
     ) -> list[np.ndarray]:
         """The gradient at each hidden layer's sums."""
         network = self._network
-        found = [threads.scratch(index, *sums.shape) for index, sums in enumerate(self._sums)]
+        # These share their arrays with the passes that are not kept, which are over by now.
+        found = [
+            threads.scratch(("temporary", index), *sums.shape)
+            for index, sums in enumerate(self._sums)
+        ]
         for rows in threads.blocks_in_parallel(self._size, self._work) if found else ():
             matrices.product(found[-1][rows], grads[rows], network.last.weights)
             if feature_grads is not None:

@@ -28,7 +28,7 @@ class Normals:
         # Whatever the size, so that another size has nothing to compile.
         box_muller.compile()
         if size < NORMAL_BLOCK:
-            # torch makes these one by one, in double precision, by the same code on any processor.
+            # torch makes these one by one, from doubles, whose last bits hardly reach a float32.
             # It does so for a larger tensor too, if that has gaps.
             values = zeros(count, size, 2)[..., 0]
             self._draw = torch.from_numpy(values).normal_

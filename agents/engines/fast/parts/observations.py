@@ -50,6 +50,13 @@ class Observations:
         return inputs
 
 
+def survives_float32(space: Space[Any]) -> bool:
+    """Whether a network sees the same of an observation that was stored as float32."""
+    parts = space.values() if isinstance(space, spaces.Dict) else [space]
+    boxes = [part for part in parts if isinstance(part, spaces.Box)]
+    return all(box.dtype in ("float32", "float64") for box in boxes)
+
+
 def _classes(space: Space[Any]) -> np.ndarray:
     """For each number of an observation, how many values it can have, or 0 if it is used as is."""
     if isinstance(space, spaces.Discrete):

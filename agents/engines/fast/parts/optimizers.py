@@ -43,8 +43,8 @@ class Optimizer(ABC):
         """Clips the gradients as `clip_grad_norm_` does, and applies them."""
         parameters = self._parameters
         optimizers.begin_step(self._state, parameters.gradients, max_norm)
+        arrays = parameters.values, parameters.gradients, *self._moments.values()
         for block in parameters.blocks_in_parallel():
-            arrays = parameters.values, parameters.gradients, *self._moments.values()
             self._apply(*(array[block] for array in arrays))
 
     def sync_to_torch(self) -> None:

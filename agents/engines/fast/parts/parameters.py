@@ -83,10 +83,10 @@ class Parameters:
         return weights, lambda flat: bias(flat)[0]
 
     def _place_last(self, layers: tuple[nn.Linear, ...]) -> tuple[View, View]:
-        inputs, outputs = layers[0].in_features, sum(layer.out_features for layer in layers)
+        inputs, outputs = layers[0].weight.shape[1], sum(len(layer.weight) for layer in layers)
         weights, bias, first = self._reserve(outputs, inputs), self._reserve(1, outputs), 0
         for layer in layers:
-            rows = slice(first, first := first + layer.out_features)
+            rows = slice(first, first := first + len(layer.weight))
             self._views[layer.weight] = _part(weights, rows, slice(inputs))
             self._views[layer.bias] = _part(bias, 0, rows)
         return weights, _part(bias, 0, slice(outputs))

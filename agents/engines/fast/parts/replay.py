@@ -15,7 +15,7 @@ from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.batches import copy, count_distinct, gather, put_rows
 from agentctl.agents.engines.fast.parts.noise import ReplayRows
-from agentctl.agents.engines.fast.parts.observations import Observations
+from agentctl.agents.engines.fast.parts.observations import Observations, survives_float32
 from agentctl.agents.engines.fast.parts.stepping import EpisodeEnd, Stepper, VecEnvStepper
 from agentctl.agents.engines.instrumentation import instrument_replay_buffer
 from agentctl.agents.engines.learner_metrics import LearnerMeter
@@ -55,7 +55,6 @@ class Sb3Replay:
         observations: Observations,
         batch: Batch,
         now: Transitions,
-        meter: LearnerMeter,
         stepper: Stepper,
     ) -> None:
         assert isinstance(stepper, VecEnvStepper)
@@ -66,6 +65,8 @@ class Sb3Replay:
         self._buffer.to_torch = torch.as_tensor
         if isinstance(self._buffer, NStepReplayBuffer):
             self._buffer.gamma = _Discount(self._buffer.gamma)
+
+    def report_to(self, meter: LearnerMeter) -> None:
         instrument_replay_buffer(self._buffer, meter)
 
     def start_rollout(self) -> None:
@@ -97,16 +98,10 @@ class PlainReplay:
     """Writes and reads the buffer's arrays with kernels."""
 
     def __init__(
-        self,
-        model: Any,
-        observations: Observations,
-        batch: Batch,
-        now: Transitions,
-        meter: LearnerMeter,
+        self, model: Any, observations: Observations, batch: Batch, now: Transitions
     ) -> None:
-        assert meter.replay
         self._buffer = buffer = model.replay_buffer
-        self._learner_meter, self._meter, self._now = meter, meter.replay, now
+        self._now = now
         self._before, self._after = zeros(2, *now.observations.shape)
         self._last_views = observations.views(self._after)
         self._dones, self._timeouts = self._flags = zeros(2, model.n_envs)
@@ -151,14 +146,15 @@ class PlainReplay:
     def suits(model: Any) -> bool:
         """Whether the buffer holds one-step transitions as the model saw them, the usual case."""
         buffer = model.replay_buffer
-        stored = buffer.observations
-        arrays = stored.values() if isinstance(stored, dict) else [stored]
         return (
             type(buffer) in (ReplayBuffer, DictReplayBuffer)
             and not (buffer.optimize_memory_usage or model.get_vec_normalize_env())
-            # Numba has no other floats.
-            and all(array.dtype.kind in "biu" or array.itemsize in (4, 8) for array in arrays)
+            and survives_float32(model.observation_space)
         )
+
+    def report_to(self, meter: LearnerMeter) -> None:
+        assert meter.replay
+        self._learner_meter, self._meter = meter, meter.replay
 
     def start_rollout(self) -> None:
         self._before[...] = self._now.observations
@@ -190,7 +186,8 @@ class PlainReplay:
         for env, is_timeout, last in ends:
             self._dones[env] = 1
             self._timeouts[env] = is_timeout and self._buffer.handle_timeout_termination
-            for view, part in _by_key(self._last_views, last):
+            # As in SB3, the next episode's first observation stands in for a missing one.
+            for view, part in () if last is None else _by_key(self._last_views, last):
                 view[env] = part
         self._store_ends.run()
         self._flags.fill(0)

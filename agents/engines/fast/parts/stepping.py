@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
-from agentctl.agents.engines.fast.parts.observations import Observations
+from agentctl.agents.engines.fast.parts.observations import Observations, survives_float32
 from agentctl.agents.envs.vector_envs import LocalEnvs
 from agentctl.agents.sb3 import internals
 
@@ -17,6 +17,7 @@ from agentctl.agents.sb3 import internals
 class EpisodeEnd(NamedTuple):
     env: int
     is_timeout: bool
+    # None if the env gave none.
     last_observation: Any
 
 
@@ -57,8 +58,8 @@ class VecEnvStepper(Stepper):
         observations, self._rewards[...], dones, infos = self.results
         self._write(observations)
         return [
-            EpisodeEnd(env, infos[env]["TimeLimit.truncated"], infos[env]["terminal_observation"])
-            for env, done in enumerate(dones.tolist())
+            EpisodeEnd(env, bool(info.get("TimeLimit.truncated")), info.get("terminal_observation"))
+            for env, (done, info) in enumerate(zip(dones.tolist(), infos, strict=True))
             if done
         ]
 
@@ -86,7 +87,9 @@ class DirectStepper(Stepper):
             observation, rewards[index], terminated, truncated, _ = env.step(actions[index])
             if terminated or truncated:
                 # An env may hand out one array again and again, and the reset would overwrite it.
-                last = deepcopy(observation) if whole is None else np.array(observation)
+                last = (
+                    observation.copy() if type(observation) is np.ndarray else deepcopy(observation)
+                )
                 ends.append(EpisodeEnd(index, not terminated, last))
                 observation, self._envs.venv.reset_infos[index] = env.reset()
             if whole is None:
@@ -107,10 +110,5 @@ class DirectStepper(Stepper):
 
 
 def can_step_directly(envs: ConnectedEnvs) -> bool:
-    space = envs.observation_space
-    parts = space.values() if isinstance(space, spaces.Dict) else [space]
-    # In a Box of another type, SB3 rounds what an env returns in a way that float32 would not.
-    is_exact = all(
-        part.dtype in ("float32", "float64") for part in parts if type(part) is spaces.Box
-    )
-    return isinstance(envs.venv, LocalEnvs) and not envs.pipelines.stages and is_exact
+    is_plain = isinstance(envs.venv, LocalEnvs) and not envs.pipelines.stages
+    return is_plain and survives_float32(envs.observation_space)
