@@ -49,10 +49,8 @@ def measure_{number}(values, scale={number}):
     return total / max(len(values), 1)
 '''
 WORKLOADS = {
-    "Own env, fast PPO": ("line:Line", 400_000),
-    "Own env, fast DQN": ("line:Line --algo dqn", 250_000),
+    # The fast engine was another one at the baseline, so only stock shows what was added.
     "Own env, stock PPO": ("line:Line --engine stock", 10_240),
-    "CartPole-v1, fast PPO": ("CartPole-v1 --preset none", 200_000),
 }
 
 

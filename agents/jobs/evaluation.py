@@ -13,7 +13,7 @@ import numpy as np
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.actors import GreedyActor, RandomActor
-from agentctl.agents.engines.fast.compiler.kernel import reporting_compiles
+from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import build_actor, choose_for_acting, choose_for_baseline
 from agentctl.agents.envs.factory import make_env, time_limit

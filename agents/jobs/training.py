@@ -4,7 +4,7 @@ from pathlib import Path
 
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.engines.base import TrainingContext
-from agentctl.agents.engines.fast.compiler.kernel import reporting_compiles
+from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version, version_notices
 from agentctl.agents.engines.selection import build_engine, choose_for_training
 from agentctl.agents.envs.random_state import seed_global_generators

@@ -12,7 +12,7 @@ from helpers import KERNEL_CACHE, json_of, quick, wait_for
 from warm_python import run_python
 
 import agentctl
-from agentctl.agents.engines.fast.compiler.kernel import COMPILING
+from agentctl.agents.engines.fast.compiler.waiting import COMPILING
 
 pytestmark = pytest.mark.process
 

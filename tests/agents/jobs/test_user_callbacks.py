@@ -69,6 +69,7 @@ def test_a_callback_that_the_fast_engine_could_mislead_runs_on_stock(cli, name, 
     assert use in cli.refusal(*quick(), *callback(name), "--engine", "fast")
     planned = cli.run(*quick(), *callback(name), "--dry-run")
     assert f"the callback {name}" in planned.out + planned.err
+    assert "\nEngine stock: " in planned.out
 
 
 def test_on_stock_the_weights_are_those_of_a_script_with_the_callback(cli):

@@ -65,6 +65,7 @@ class Ppo(OnPolicyEngine):
         target_kl, meter = self.model.target_kl, self.meter
         self._order[...] = self._unshuffled
         np.random.shuffle(self._order)
+        self.pool.wake()
         # As in SB3, the logged divergence is that of the last epoch.
         self._logged.restart("approx_kl")
         for start, minibatch in self._minibatches:

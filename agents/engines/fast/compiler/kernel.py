@@ -3,10 +3,8 @@
 import ctypes
 import inspect
 import re
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -17,10 +15,10 @@ import numpy as np
 from agentctl.agents.engines.fast.compiler import cache
 from agentctl.agents.engines.fast.compiler.language import LANES, ArrayType
 from agentctl.agents.engines.fast.compiler.target import load_function
-from agentctl.agents.errors import Stopped
-from agentctl.agents.events import Emit, ShouldStop, Waiting
+from agentctl.agents.engines.fast.compiler.waiting import (
+    while_compiling,
+)
 
-COMPILING = "Compiling the fast engine's kernels. Later runs on this machine reuse them."
 P = ParamSpec("P")
 # Such a function runs without the interpreter's lock.
 _FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
@@ -101,22 +99,20 @@ class Kernel(Generic[P]):
         with _loading:
             if kinds not in self._addresses:
                 types = "".join(np.dtype(dtype).str[1:] for dtype, _ in kinds)
-                name, wait = f"{self._name}_{types}", _wait.get()
-                code = cache.object_code(name, partial(self._build, kinds, name, wait), wait)
+                name = f"{self._name}_{types}"
+                code = cache.object_code(name, partial(self._build, kinds, name), while_compiling)
                 self._addresses[kinds] = load_function(code, name)
             return self._addresses[kinds]
 
-    def _build(
-        self, kinds: tuple[tuple[str, int], ...], name: str, wait: Callable[[], None]
-    ) -> bytes:
-        wait()
+    def _build(self, kinds: tuple[tuple[str, int], ...], name: str) -> bytes:
+        while_compiling()
         try:
             from agentctl.agents.engines.fast.compiler.build import build
         except Exception as error:
             # The engine was chosen on the strength of the kernels that were in the cache.
             reason = cache.explain_failure(error)
             raise RuntimeError(f"The fast engine {reason}. Use --engine stock.") from error
-        return build(self._function, kinds, name, wait)
+        return build(self._function, kinds, name, while_compiling)
 
 
 def kernel(
@@ -127,42 +123,6 @@ def kernel(
     Equal names are equal sizes. A function that returns True has failed, which raises `error()`.
     """
     return lambda function: Kernel(function, shapes, error)
-
-
-class _Wait:
-    """What is called while a kernel compiles. It tells the user once, and answers a stop."""
-
-    def __init__(self, emit: Emit, should_stop: ShouldStop) -> None:
-        self._emit, self._should_stop, self._has_told = emit, should_stop, False
-
-    def __call__(self) -> None:
-        if not self._has_told:
-            self._has_told = True
-            self._emit(Waiting(COMPILING))
-        self.check_for_stop()
-
-    def check_for_stop(self) -> None:
-        if self._should_stop():
-            raise Stopped
-
-
-_OUTSIDE_JOBS = _Wait(lambda _: print(COMPILING, file=sys.stderr), lambda: False)
-_wait: ContextVar[_Wait] = ContextVar("wait", default=_OUTSIDE_JOBS)
-
-
-@contextmanager
-def reporting_compiles(emit: Emit, should_stop: ShouldStop) -> Iterator[None]:
-    """Within it, compiling emits an event, and raises Stopped when asked to."""
-    token = _wait.set(_Wait(emit, should_stop))
-    try:
-        yield
-    finally:
-        _wait.reset(token)
-
-
-def check_for_stop() -> None:
-    """Raises Stopped if the job was asked to stop."""
-    _wait.get().check_for_stop()
 
 
 def _has_type(array: np.ndarray, wanted: ArrayType) -> bool:

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from agentctl.agents.engines.fast.compiler.kernel import check_for_stop
+from agentctl.agents.engines.fast.compiler.waiting import check_for_stop
 from agentctl.agents.engines.fast.kernels.matrices import orthonormalize
 from agentctl.agents.engines.fast.parts.noise import Normals
 from agentctl.agents.sb3.models import new_policy
