@@ -21,6 +21,7 @@ from agentctl.cli.commands import (
     edits,
     exchange,
     experiments,
+    export,
     project,
     runs,
     summarize,
@@ -83,7 +84,7 @@ _PANELS: dict[str, dict[str, _Command | _Family]] = {
         "serve": exchange.serve,
     },
     "Share": {
-        "export": exchange.export,
+        "export": export.export,
         "import": exchange.import_runs,
         "publish": exchange.publish,
         "pull": exchange.pull,

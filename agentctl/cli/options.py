@@ -92,6 +92,8 @@ Code = Annotated[
     str | None, option("--code", "WHICH", "The run's stored code, or today's: stored or current.")
 ]
 Trust = Annotated[bool, switch("--trust", "Let an imported run use any code that it names.")]
+NoWeights = Annotated[bool, switch("--no-weights", "Leave the checkpoints' files out.")]
+NoCode = Annotated[bool, switch("--no-code", "Leave your own source files out.")]
 Ray = Annotated[str | None, option("--ray", "ADDRESS", "Run on this Ray cluster.", MACHINE)]
 
 

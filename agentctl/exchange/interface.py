@@ -1,13 +1,11 @@
-"""What a format's module offers. `formats/table.py` lists the modules."""
+"""What a module that imports a format offers. `formats/table.py` lists the modules."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from agentctl.errors import InputError
-from agentctl.store.db.connection import Store
 from agentctl.store.transfer.portable import RunExport
 
 MAX_UNPACKED_BYTES = 50 * 10**9
@@ -44,15 +42,6 @@ class Diagnoser(Protocol):
 
     def diagnose(self, file: Path, context: ImportContext) -> None:
         """Raises InputError if it can tell what is wrong with the file, such as being cut short."""
-
-
-class Writer(Protocol):
-    """A module that exports runs."""
-
-    def write(
-        self, store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool
-    ) -> str:
-        """Writes the runs, and returns where they are now. Writing a run again updates it."""
 
 
 def own_file(folder: Path, file: Path) -> Path:

@@ -17,6 +17,7 @@ from pydantic import BaseModel, ValidationError
 
 from agentctl.errors import InputError
 from agentctl.exchange.formats import bundle
+from agentctl.exchange.imports import import_bundle
 from agentctl.exchange.interface import ImportContext
 from agentctl.exchange.protocol import (
     API,
@@ -26,7 +27,6 @@ from agentctl.exchange.protocol import (
     is_loopback,
     scratch_file,
 )
-from agentctl.exchange.transfers import import_bundle
 from agentctl.store.db.connection import Store
 from agentctl.store.read.code import ids_lacking_code, stored_paths
 from agentctl.store.transfer.exports import Holding, export_runs, holdings

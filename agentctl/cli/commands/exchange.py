@@ -1,4 +1,4 @@
-"""The commands that move runs: export, import, publish, pull and serve."""
+"""The commands that move runs between stores: import, publish, pull and serve."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from agentctl.cli import options
 from agentctl.cli.options import Text, Texts, option, switch
 from agentctl.cli.output import prints_sent_to_stderr
 from agentctl.errors import InputError
-from agentctl.exchange.formats.table import READABLE, WRITABLE, one_of
+from agentctl.exchange.formats.table import READABLE, one_of
 
 DEFAULT_PORT = 8000
 MAX_UPLOAD_BYTES = "2GB"
@@ -20,8 +20,6 @@ TOKEN_ENV_VAR = "AGENTCTL_TOKEN"
 _PATHS = one_of(words for row in READABLE for words in row.paths)
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
-NoWeights = Annotated[bool, switch("--no-weights", "Leave the checkpoints' files out.")]
-NoCode = Annotated[bool, switch("--no-code", "Leave your own source files out.")]
 Trust = Annotated[bool, switch("--trust", "Vouch for the code and the pickles that it names.")]
 MaxSize = Annotated[
     Text, option("--max-size", "SIZE", "The most that a bundle may unpack to; 50GB if omitted.")
@@ -31,37 +29,6 @@ Token = Annotated[
 ]
 
 
-def export(
-    runs: options.RunArguments,
-    target: Annotated[
-        str, typer.Option("--output", "-o", metavar="PATH", help="The file or folder to write.")
-    ],
-    format_name: Annotated[str, option("--format", "NAME", f"{one_of(WRITABLE)}.")] = "bundle",
-    no_weights: NoWeights = False,
-    no_code: NoCode = False,
-    store: options.Store = None,
-    as_json: options.Json = False,
-) -> None:
-    """Write runs, with all that is inside or behind them, for a colleague or another tool."""
-    from agentctl.exchange.transfers import export_to
-    from agentctl.runs.references import find_run
-    from agentctl.runs.workspace import open_workspace
-    from agentctl.views.reports import transfers
-
-    with open_workspace(store) as workspace, prints_sent_to_stderr(as_json):
-        named = [find_run(workspace.store, name) for name in runs]
-        result = export_to(
-            workspace.store,
-            named,
-            format_name.lower(),
-            target,
-            weights=not no_weights,
-            code=not no_code,
-            rules=workspace.config.code,
-        )
-    transfers.print_export(result, as_json)
-
-
 def import_runs(
     path: Annotated[Path, typer.Argument(metavar="PATH", help=f"{_PATHS[0].upper()}{_PATHS[1:]}.")],
     trust: Trust = False,
@@ -69,8 +36,8 @@ def import_runs(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
+    from agentctl.exchange.imports import import_path
     from agentctl.exchange.interface import MAX_UNPACKED_BYTES, ImportContext
-    from agentctl.exchange.transfers import import_path
     from agentctl.runs.workspace import open_workspace
     from agentctl.views.reports import transfers
 
@@ -89,14 +56,14 @@ def publish(
     runs: options.RunArguments,
     url: Annotated[str, option("--to", "URL", "Where `agentctl serve` listens.")],
     token: Token = None,
-    no_weights: NoWeights = False,
-    no_code: NoCode = False,
+    no_weights: options.NoWeights = False,
+    no_code: options.NoCode = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """Send runs and their ancestors to a server, as far as it lacks them."""
+    from agentctl.exchange.exports import refuse_excluded_files, select_runs
     from agentctl.exchange.registry import Registry
-    from agentctl.exchange.transfers import refuse_excluded_files, select_runs
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.views.reports import transfers
@@ -120,7 +87,7 @@ def pull(
     ],
     url: Annotated[str, option("--from", "URL", "Where `agentctl serve` listens.")],
     token: Token = None,
-    no_weights: NoWeights = False,
+    no_weights: options.NoWeights = False,
     trust: Trust = False,
     max_size: MaxSize = None,
     store: options.Store = None,

@@ -1,7 +1,8 @@
 """The table of formats. A new format is a module in this folder, and a row here.
 
 Every command reads this table for its help, so the modules are named as text, and imported when
-they are needed. `exchange/interface.py` says what they offer.
+they are needed. `Reader` in `exchange/interface.py` and `Writer` in `exchange/exports.py` say what
+they offer.
 """
 
 from collections.abc import Iterable

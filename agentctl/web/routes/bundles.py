@@ -11,10 +11,11 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
+from agentctl.exchange.exports import select_runs
 from agentctl.exchange.formats import bundle
+from agentctl.exchange.imports import import_bundle
 from agentctl.exchange.interface import MAX_UNPACKED_BYTES, ImportContext
 from agentctl.exchange.protocol import API, Delivered, Inventory, Selection, scratch_file
-from agentctl.exchange.transfers import import_bundle, select_runs
 from agentctl.runs.references import find_run
 from agentctl.store.db.connection import Store
 from agentctl.store.read.code import ids_lacking_code

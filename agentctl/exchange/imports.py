@@ -1,22 +1,18 @@
-"""Imports and exports in any of the formats that `formats/table.py` lists."""
+"""Imports from any of the formats that `formats/table.py` lists."""
 
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from agentctl.agents.errors import unknown_choice
-from agentctl.agents.user_code.snapshots import CodeRules
 from agentctl.errors import InputError
 from agentctl.exchange.formats import bundle
-from agentctl.exchange.formats.table import READABLE, WRITABLE, one_of
-from agentctl.exchange.interface import Diagnoser, ImportContext, Reader, Writer
+from agentctl.exchange.formats.table import READABLE, one_of
+from agentctl.exchange.interface import Diagnoser, ImportContext, Reader
 from agentctl.exchange.validation import check_run, faults_as_input_errors
 from agentctl.store.db.connection import DATABASE_NAME, Store
-from agentctl.store.read.code import stored_paths
-from agentctl.store.transfer.exports import ids_to_export
 from agentctl.store.transfer.imports import receive
 from agentctl.store.transfer.portable import RunExport
-from agentctl.store.types import ExportResult, ImportResult, Run, short_id
+from agentctl.store.types import ImportResult
 
 MAX_NOTES = 12
 
@@ -37,41 +33,6 @@ def import_path(store: Store, path: Path, context: ImportContext) -> ImportResul
 def import_bundle(store: Store, file: Path, context: ImportContext) -> ImportResult:
     with context.resources:
         return _import_runs(store, bundle.read(file, context), context)
-
-
-def export_to(
-    store: Store,
-    named: Sequence[Run],
-    format_name: str,
-    target: str,
-    *,
-    weights: bool,
-    code: bool,
-    rules: CodeRules,
-) -> ExportResult:
-    run_ids, notes = select_runs(store, named)
-    writer = find_writer(format_name)
-    if has_code := code and WRITABLE[format_name].holds_code:
-        refuse_excluded_files(store, run_ids, rules)
-    place = writer.write(store, run_ids, target, weights=weights, code=code)
-    return ExportResult(run_ids, place, notes, stored_paths(store, run_ids) if has_code else [])
-
-
-def find_writer(format_name: str) -> Writer:
-    if format_name not in WRITABLE:
-        raise unknown_choice("format", format_name, WRITABLE)
-    return import_module(f"{__package__}.formats.{WRITABLE[format_name].writer}")
-
-
-def select_runs(store: Store, named: Sequence[Run]) -> tuple[list[str], list[str]]:
-    """The ids of all runs that are exported with these, and notes on those that cannot be."""
-    if run := next((run for run in named if run.status == "running"), None):
-        raise InputError(f"Run {run.short_id} is still running, and only ended runs can travel.")
-    ended, running = ids_to_export(store, [run.id for run in named])
-    if not running:
-        return ended, []
-    names = ", ".join(map(short_id, running[:5])) + (" and more" if running[5:] else "")
-    return ended, [f"Left out, since still running: {names}."]
 
 
 def _readers_for(path: Path, context: ImportContext) -> list[Reader]:
@@ -104,12 +65,3 @@ def _import_runs(
         notes.append(f"Running some of these needs --trust, since they name: {', '.join(names)}.")
     result.notes = notes
     return result
-
-
-def refuse_excluded_files(store: Store, run_ids: Sequence[str], rules: CodeRules) -> None:
-    """Keeps a file at home that was stored before `[code] exclude` named it."""
-    if excluded := [path for path in stored_paths(store, run_ids) if rules.excludes(path)]:
-        raise InputError(
-            f"These runs have stored {', '.join(excluded)}, which [code] exclude names. "
-            "Add --no-code, or train anew."
-        )
