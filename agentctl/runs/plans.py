@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from agentctl.agents.envs.factory import canonical_env_id, is_atari, is_registered
+from agentctl.agents.envs.factory import canonical_env_id, is_atari, is_registered, successor
 from agentctl.agents.errors import did_you_mean, unknown_choice
 from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_spec
 from agentctl.agents.jobs.resolution import base_algorithm, resolve_evaluation
@@ -277,7 +277,13 @@ def _env_of(model: Model, named: str | None) -> str:
             f"A script made run {model.run.short_id}, and its spec lacks {model.spec.env_gaps[0]}. "
             "Name the env, with any --env-arg and --wrapper that it needs."
         )
-    return named or model.spec.environment.id
+    own = model.spec.environment.id
+    if not named and (newest := successor(own)):
+        raise InputError(
+            f"Run {model.run.short_id} was trained on {own}, which Gymnasium has retired. "
+            f"Name its successor: --env {newest} in eval, or train sb3 {newest}."
+        )
+    return named or own
 
 
 def _env_id(workspace: Workspace, env: str) -> str:

@@ -85,6 +85,17 @@ def is_registered(env_id: str) -> bool:
     return env_id.rpartition(":")[2] in gym.registry
 
 
+def successor(env_id: str) -> str | None:
+    """The newest version of an env whose id is retired, or None for any other id."""
+    newest = _registered_spec(env_id.rpartition("-v")[0]) if ":" not in env_id else None
+    if newest is None or (newest.version or 0) <= (parse_env_id(env_id)[2] or 0):
+        return None
+    # Gymnasium keeps the old MuJoCo ids, with a function that only raises.
+    entry_point = getattr(gym.registry.get(env_id), "entry_point", None)
+    is_stub = getattr(entry_point, "__module__", None) == "gymnasium.envs"
+    return newest.id if is_stub or env_id not in gym.registry else None
+
+
 def is_atari(env_id: str) -> bool:
     return str(_find_spec(env_id).entry_point).startswith("ale_py")
 
