@@ -87,8 +87,9 @@ def is_registered(env_id: str) -> bool:
 
 def successor(env_id: str) -> str | None:
     """The newest version of an env whose id is retired, or None for any other id."""
-    newest = _registered_spec(env_id.rpartition("-v")[0]) if ":" not in env_id else None
-    if newest is None or (newest.version or 0) <= (parse_env_id(env_id)[2] or 0):
+    versioned = re.fullmatch(r"([^:]+)-v(\d+)", env_id)
+    newest = _registered_spec(versioned[1]) if versioned else None
+    if not (versioned and newest and (newest.version or 0) > int(versioned[2])):
         return None
     # Gymnasium keeps the old MuJoCo ids, with a function that only raises.
     entry_point = getattr(gym.registry.get(env_id), "entry_point", None)
