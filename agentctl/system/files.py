@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from agentctl.agents.errors import describe
+from agentctl.agents.text import decode_text
 from agentctl.errors import InputError
 
 MAX_SETTINGS_BYTES = 1_000_000
@@ -26,14 +27,10 @@ def read_text(file: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
     if is_too_large or len(content) > limit:
         raise InputError(f"{file} is larger than {limit:,} bytes, the limit for such a file.")
-    if content.isascii() and b"\0" not in content:
-        return content.decode()
-    from charset_normalizer import from_bytes
-
-    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if match is None:
-        raise InputError(f"{file} is not text in a known encoding. Save it as UTF-8.")
-    return str(match)
+    try:
+        return decode_text(content)
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not text in a known encoding. Save it as UTF-8.") from None
 
 
 def parse_json(text: str | bytes, where: object) -> Any:
