@@ -146,7 +146,7 @@ def train(
 
 @_taking(EVAL)
 def evaluate(
-    from_run: RunName | None = None,
+    from_run: RunName | _Path | None = None,
     *,
     checkpoint: str | int | None = None,
     baseline: str | None = None,
@@ -164,14 +164,16 @@ def evaluate(
 ) -> Run:
     """Scores a model or a baseline, as `agentctl eval`."""
     from agentctl.agents.envs.gaps import plain
+    from agentctl.exchange.model_files import imported_if_a_path
     from agentctl.runs.execution import execute
     from agentctl.runs.plans import plan_evaluation
 
     with _workspace(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
-        plan = plan_evaluation(
-            workspace, plain(dict(settings)), from_run, checkpoint, baseline, _env_name(env), code
-        )
+        flags, env = plain(dict(settings)), _env_name(env)
+        model, remarks = imported_if_a_path(workspace, from_run, env, flags)
+        plan = plan_evaluation(workspace, flags, model, checkpoint, baseline, env, code)
+        plan = replace(plan, remarks=(*remarks, *plan.remarks))
         result = execute(
             workspace.store,
             plan,

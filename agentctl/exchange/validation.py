@@ -15,7 +15,7 @@ from agentctl.agents.specs.literals import from_json_value
 from agentctl.agents.specs.objectives import parse_objective
 from agentctl.errors import InputError
 from agentctl.runs.trust import names_needing_trust
-from agentctl.store.transfer.portable import PortableRun
+from agentctl.store.transfer.portable import PortableRun, RunExport
 from agentctl.store.types import short_id
 
 _DATA_FAULTS = (
@@ -90,6 +90,13 @@ def check_run(run: PortableRun) -> list[str]:
             raise ValueError("only a learn run with a spec has checkpoints")
         names = names_needing_trust(run.type, run.spec)
         return names or list(run.code if run.type != "group" else ())
+
+
+def checked_export(export: RunExport) -> RunExport:
+    """Raises now for what would later stop the import of all runs. The figures are not kept."""
+    check_run(export.run)
+    export.figures()
+    return export
 
 
 def _check_spec(run: PortableRun) -> None:

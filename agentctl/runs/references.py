@@ -1,5 +1,6 @@
 """Turns what a user typed for RUN into a run: an id prefix, a name, `last` or `best:ENV`."""
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Protocol
@@ -79,6 +80,10 @@ def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) ->
         listed = ", ".join(f"{run.short_id} ({run.type})" for run in runs)
         more = " and more" if len(matches) > len(runs) else ""
         raise InputError(f"{text!r} matches several runs: {listed}{more}. Name one by its id.")
+    if is_path(text):
+        raise UnknownRunError(
+            f"{text} is a path, and no run yet. Bring it in with `agentctl import`."
+        )
     names = [*queries.known_values(store, "name"), "last"]
     hint = did_you_mean(text, names, "`agentctl runs list` shows them all.")
     raise UnknownRunError(f"No run in {store.folder} matches {text!r}.{hint}")
@@ -120,6 +125,11 @@ def pinned_model(store: Store, pinned: ModelInput) -> Model:
     if not (run := queries.get_runs(store, [pinned.run]).get(pinned.run)):
         raise InputError(f"The model of run {short_id(pinned.run)} is not in this store.")
     return Model(run, _checkpoint_with(run, pinned.sha256, pinned.checkpoint), "")
+
+
+def is_path(text: str) -> bool:
+    # Unlike Path's, these do not raise for a text that cannot be a path.
+    return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111
 
 
 def _is_valid(text: str) -> bool:

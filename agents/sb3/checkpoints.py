@@ -18,6 +18,7 @@ from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.envs.plain_state import from_json, to_json
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.old_weights import under_todays_names
 from agentctl.agents.sb3.replay_buffers import buffer_state
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.sb3.vecnormalize import as_vecnormalize
@@ -42,6 +43,19 @@ def weights_digest(weights: Mapping[str, Any]) -> str:
     for tensor in weights.values():
         digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()
+
+
+def read_tensors(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A zip's state dicts by attribute name, and its lone tensors. SB3 uses `weights_only`."""
+    try:
+        with file.open("rb") as stream:
+            _, state_dicts, variables = load_from_zip_file(stream, load_data=False, device="cpu")
+    except Exception as error:
+        # Torch's own message would advise loading the file unsafely.
+        raise SpecError(f"{file} holds something other than plain tensors.") from error
+    if "policy" not in state_dicts:
+        raise SpecError(f"{file} holds no policy.")
+    return state_dicts | {"policy": under_todays_names(state_dicts["policy"])}, variables or {}
 
 
 def manifest_text(
@@ -145,16 +159,7 @@ class SavedCheckpoint:
 
     @cached_property
     def tensors(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """State dicts by attribute name, and lone tensors. SB3 reads both with `weights_only`."""
-        file = self.folder / MODEL
-        try:
-            _, state_dicts, variables = load_from_zip_file(file, load_data=False, device="cpu")
-        except Exception as error:
-            # Torch's own message would advise loading the file unsafely.
-            raise SpecError(f"{file} holds something other than plain tensors.") from error
-        if "policy" not in state_dicts:
-            raise SpecError(f"{file} holds no policy.")
-        return state_dicts, variables or {}
+        return read_tensors(self.folder / MODEL)
 
     def connector_state(self) -> dict[str, np.ndarray]:
         if CONNECTORS not in self.manifest["files"]:

@@ -1,68 +1,105 @@
-"""Makes a checkpoint's files around a model that plain SB3 saved, without loading the model."""
+"""Fits an env to a model that plain SB3 saved, and makes a checkpoint's files around the model."""
 
 import hashlib
 import io
 import json
-import pickle
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+from stable_baselines3.common.vec_env import VecTransposeImage
 
-from agentctl.agents.envs.factory import make_env
-from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.envs.factory import make_env, time_limit
+from agentctl.agents.envs.monitors import Env
+from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import checkpoints
-from agentctl.agents.sb3.models import build_pipelines
-from agentctl.agents.sb3.vecnormalize import scaling_state
-from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.sb3.models import build_pipelines, build_policy
+from agentctl.agents.sb3.plain_statistics import Statistics
+from agentctl.agents.sb3.spaces import describe_both
+from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
+
+Spaces = tuple[gym.Space[Any], gym.Space[Any]]
 
 
-@dataclass(frozen=True)
-class Statistics:
-    """A pickled VecNormalize: its bytes, its constructor's arguments, and our connectors' state."""
-
-    content: bytes
-    arguments: dict[str, Any]
-    state: dict[str, np.ndarray]
-
-    @classmethod
-    def unpickle(cls, trusted_file: Path) -> "Statistics":
-        """Loads a pickled VecNormalize. This runs whatever code the file holds."""
-        try:
-            content = trusted_file.read_bytes()
-            wrapper = pickle.loads(content)  # noqa: S301
-            names = ("norm_obs", "norm_reward", "clip_obs", "clip_reward")
-            return cls(
-                content, {name: vars(wrapper)[name] for name in names}, scaling_state(wrapper)
+def connect(environment: EnvRecipe, connectors: Sequence[str], spaces: Spaces) -> Pipelines:
+    """The connectors, if they and the env give the spaces that the model has."""
+    with closing(make_env(environment)) as env:
+        agent = AgentRecipe("", "", 1, {}, tuple(connectors))
+        pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
+    here = describe_both(_channels_first(pipelines.observation_space), pipelines.action_space)
+    for what, trained_on in describe_both(_channels_first(spaces[0]), spaces[1]).items():
+        if trained_on != here[what]:
+            raise SpecError(
+                f"The model was trained on {trained_on} {what}, but {environment.id} has "
+                f"{here[what]}. Name the --env, --env-arg, --wrapper and --connector that it had."
             )
-        except Exception as error:
-            raise SpecError(f"Cannot read {trusted_file}: {describe(error)}") from error
+    return pipelines
 
 
-class PlainModelImporter:
-    def __init__(self, spec: TrainSpec, statistics: Statistics | None) -> None:
-        with closing(make_env(spec.environment)) as env:
-            self._pipelines = build_pipelines(
-                spec.agent, env, 1, spec.time_limit, MetricsLogger(), training=True
-            )
-        self._shared = {checkpoints.METRICS: json.dumps(MetricsLogger().state()).encode()}
-        if statistics:
-            self._pipelines.load_state(statistics.state)
-            arrays = io.BytesIO()
-            np.savez(arrays, allow_pickle=False, **self._pipelines.state())
-            self._shared[checkpoints.CONNECTORS] = arrays.getvalue()
-            self._shared[checkpoints.VECNORMALIZE] = statistics.content
+def stand_in(spaces: Spaces) -> EnvRecipe:
+    """An env that has only the model's spaces, in place of one that can no longer be made."""
+    return EnvRecipe(f"{__name__}:blank_env", {"spaces": spaces})
 
-    def files_around(self, model_sha256: str, attributes: Mapping[str, Any]) -> dict[str, bytes]:
-        """A checkpoint's files but for the zip. `attributes` are the numbers that SB3 put in it."""
-        hashes = {
-            name: hashlib.sha256(content).hexdigest() for name, content in self._shared.items()
-        }
-        hashes[checkpoints.MODEL] = model_sha256
-        step = attributes["num_timesteps"]
-        manifest = checkpoints.manifest_text(step, self._pipelines, attributes, hashes)
-        return self._shared | {checkpoints.MANIFEST: manifest.encode()}
+
+def blank_env(spaces: Spaces) -> Env:
+    env: Env = gym.Env()
+    env.observation_space, env.action_space = deepcopy(spaces)
+    # The zip has an image as SB3 turned it. Gymnasium's own envs give it with channels last.
+    if isinstance(image := env.observation_space, gym.spaces.Box) and is_image_space(image):
+        env.observation_space = gym.spaces.Box(0, 255, (*image.shape[1:], image.shape[0]), np.uint8)
+    return env
+
+
+def check_statistics(pipelines: Pipelines, statistics: Statistics) -> None:
+    ours, theirs = (
+        {name: array.shape for name, array in state.items() if name.startswith("normalize/")}
+        for state in (pipelines.state(), statistics.state)
+    )
+    if ours != theirs:
+        raise SpecError(
+            "The normalisation statistics are for observations of another shape, or for other keys "
+            "than those of all Box observations but images. Name others with --vecnormalize."
+        )
+
+
+def check_weights(agent: AgentRecipe, pipelines: Pipelines, file: Path) -> None:
+    weights = checkpoints.read_tensors(file)[0]["policy"]
+    # Building a network draws weights, and the caller may be in a seeded training of its own.
+    with separate_randomness(0):
+        build_policy(agent, pipelines, weights, "cpu")
+
+
+def files_around(
+    model_sha256: str, data: Mapping[str, Any], pipelines: Pipelines, statistics: Statistics | None
+) -> dict[str, bytes]:
+    """A checkpoint's files but for the zip. `data` is the JSON that SB3 put in that."""
+    files = {checkpoints.METRICS: json.dumps(MetricsLogger().state()).encode()}
+    if statistics:
+        arrays = io.BytesIO()
+        np.savez(arrays, allow_pickle=False, **statistics.state)
+        files[checkpoints.CONNECTORS] = arrays.getvalue()
+        files[checkpoints.VECNORMALIZE] = statistics.content
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    hashes[checkpoints.MODEL] = model_sha256
+    numbers = {name: value for name, value in data.items() if isinstance(value, int | float)}
+    manifest = checkpoints.manifest_text(data["num_timesteps"], pipelines, numbers, hashes)
+    return files | {checkpoints.MANIFEST: manifest.encode()}
+
+
+def _channels_first(space: gym.Space[Any]) -> gym.Space[Any]:
+    """The space as SB3 turns it for the network."""
+    if isinstance(space, gym.spaces.Dict):
+        return gym.spaces.Dict([(key, _channels_first(part)) for key, part in space.items()])
+    if not (isinstance(space, gym.spaces.Box) and is_image_space(space)):
+        return space
+    return (
+        space if is_image_space_channels_first(space) else VecTransposeImage.transpose_space(space)
+    )

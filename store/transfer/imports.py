@@ -73,7 +73,7 @@ def _receive(
         if run.id in held:
             result.skipped.append(run.id)
             if run.id != run.copy_of:
-                _catch_up(session, run, held, staged, result)
+                _catch_up(session, export, held, staged, result)
         else:
             _add(session, export, staged, trust)
             added.append(run)
@@ -126,7 +126,7 @@ def _add(session: Session, export: RunExport, staged: Staging, trust: bool) -> N
         **{name: getattr(run, name) for name in _COLUMNS},
         timers=dict(run.timers),
         heartbeat_at=run.ended_at,
-        is_trusted=trust,
+        is_trusted=trust or export.is_trusted,
     )
     outer, trainer = (_find(session, getattr(run, relation)) for relation in RELATIONS)
     row.outer_run, row.absent_outer_run = (outer.id, None) if outer else (None, run.outer_run)
@@ -196,7 +196,7 @@ def _add_checkpoints(session: Session, row: RunRow, run: PortableRun, staged: St
 
 def _catch_up(
     session: Session,
-    run: PortableRun,
+    export: RunExport,
     held: Mapping[str, Holding],
     staged: Staging,
     result: ImportResult,
@@ -205,6 +205,7 @@ def _catch_up(
 
     Names and tags stay as they are here.
     """
+    run = export.run
     row, name = _find(session, run.id), short_id(run.id)
     assert row
     if row.source and run.source:
@@ -216,9 +217,14 @@ def _catch_up(
             return
         if not held[run.id].checkpoint_count and (run.files or not run.record_id):
             # The user has vouched for the old spec at most.
-            row.is_trusted &= row.spec == run.spec
+            row.is_trusted = export.is_trusted or (row.is_trusted and row.spec == run.spec)
             for column in _TRANSLATED:
                 setattr(row, column, getattr(run, column))
+        elif run.spec and run.environment_id != row.environment_id:
+            result.notes.append(
+                f"Run {name} keeps the env that it was imported with. "
+                f"To change that, import it again after: agentctl runs rm {name}"
+            )
     elif run.record_id != (row.record_id or run.record_id):
         raise StoreError(f"Run {name} differs from the run of that id in this store.")
     elif row.type == "group" and run.ended_at > held[run.id].ended_at:

@@ -157,3 +157,5 @@ class RunExport:
     files: Mapping[str, Callable[[], IO[bytes]]] = field(default_factory=dict)
     # By hash, those contents of `run.code` that go along. Each gives None if it is not there.
     code: Mapping[str, Callable[[], bytes | None]] = field(default_factory=dict)
+    # That all the code which its spec names was named by the user who imports it.
+    is_trusted: bool = False

@@ -7,9 +7,12 @@ from typing import Annotated
 
 import typer
 
+from agentctl.agents.specs.options import AGENT, ENVIRONMENT
 from agentctl.cli import options
 from agentctl.cli.options import Text, Texts, option, switch
 from agentctl.cli.output import prints_sent_to_stderr
+from agentctl.cli.settings import Flags, with_flags
+from agentctl.config import settings
 from agentctl.errors import InputError
 from agentctl.exchange.formats.table import READABLE, one_of
 
@@ -18,9 +21,11 @@ MAX_UPLOAD_BYTES = "2GB"
 MIN_TOKEN_LENGTH = 8
 TOKEN_ENV_VAR = "AGENTCTL_TOKEN"
 _PATHS = one_of(words for row in READABLE for words in row.paths)
+# What a plain SB3 model's zip lacks, or can hold only as a pickle.
+_OF_A_MODEL = ("env_args", "wrappers", "connectors", "algo", "policy", "set")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
-Trust = Annotated[bool, switch("--trust", "Vouch for the code and the pickles that it names.")]
+Trust = Annotated[bool, switch("--trust", "Vouch for the code that it names.")]
 MaxSize = Annotated[
     Text, option("--max-size", "SIZE", "The most that a bundle may unpack to; 50GB if omitted.")
 ]
@@ -29,23 +34,48 @@ Token = Annotated[
 ]
 
 
+@with_flags(*(settings.TRAIN[key] for key in _OF_A_MODEL))
 def import_runs(
+    flags: Flags,
     path: Annotated[Path, typer.Argument(metavar="PATH", help=f"{_PATHS[0].upper()}{_PATHS[1:]}.")],
+    env: Annotated[
+        Text, option("--env", "ENV", "The env of a plain SB3 model.", ENVIRONMENT)
+    ] = None,
+    vecnormalize: Annotated[
+        Text,
+        option("--vecnormalize", "FILE", "Its statistics, if not beside it; or none.", AGENT),
+    ] = None,
     trust: Trust = False,
     max_size: MaxSize = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     from agentctl.exchange.imports import import_path
-    from agentctl.exchange.interface import MAX_UNPACKED_BYTES, ImportContext
+    from agentctl.exchange.interface import MAX_UNPACKED_BYTES, GivenSettings, ImportContext
     from agentctl.runs.workspace import open_workspace
+    from agentctl.store.read.queries import get_run
+    from agentctl.store.types import short_id
     from agentctl.views.reports import transfers
 
-    context = ImportContext(trust, _size(max_size) if max_size else MAX_UNPACKED_BYTES)
+    given = GivenSettings(env, settings.flag_layer(flags, settings.TRAIN).values, vecnormalize)
+    limit = _size(max_size) if max_size else MAX_UNPACKED_BYTES
+    context = ImportContext(trust, limit, given=given)
     with open_workspace(store) as workspace, prints_sent_to_stderr(as_json):
         workspace.add_user_folders()
         result = import_path(workspace.store, path.expanduser(), context)
-    transfers.print_import_result(result, "Imported", "here", as_json)
+        is_model = (
+            len(result.imported) == 1 and get_run(workspace.store, result.imported[0]).checkpoints
+        )
+    transfers.print_import_result(
+        result,
+        "Imported",
+        "here",
+        as_json,
+        left_out=context.left_out,
+        next_command=f"eval --from {short_id(result.imported[0])}" if is_model else "runs tree",
+    )
+    if context.left_out:
+        raise typer.Exit(1)
 
 
 # A command's docstring is its help.

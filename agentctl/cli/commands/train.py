@@ -2,7 +2,7 @@
 
 import signal
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -62,7 +62,9 @@ def train(given: Training) -> None:
 @with_flags(*settings.EVAL.values())
 def evaluate(
     flags: Flags,
-    from_run: Annotated[Text, run_option("--from", "The run whose model to score.")] = None,
+    from_run: Annotated[
+        Text, run_option("--from", "The run, or the plain SB3 zip, to score.")
+    ] = None,
     checkpoint: options.Checkpoint = None,
     code: options.Code = None,
     trust: options.Trust = False,
@@ -77,7 +79,10 @@ def evaluate(
         Path | None, option("--trace", "FILE", "Write every step as JSON Lines.", OUTPUT)
     ] = None,
     env: Annotated[
-        Text, option("--env", "ENV", "For a baseline, or to try a model elsewhere.", ENVIRONMENT)
+        Text,
+        option(
+            "--env", "ENV", "For a baseline or a zip, or to try a model elsewhere.", ENVIRONMENT
+        ),
     ] = None,
     name: options.Name = None,
     tags: options.Tags = None,
@@ -86,6 +91,7 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a trained model, or a baseline, on fixed episodes."""
+    from agentctl.exchange.model_files import imported_if_a_path
     from agentctl.runs.execution import execute
     from agentctl.runs.labels import make_labels, parse_tags
     from agentctl.runs.plans import plan_evaluation
@@ -95,7 +101,9 @@ def evaluate(
     with open_workspace(store, trust=trust) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
-            plan = plan_evaluation(workspace, flags, from_run, checkpoint, baseline, env, code)
+            model, remarks = imported_if_a_path(workspace, from_run, env, flags)
+            plan = plan_evaluation(workspace, flags, model, checkpoint, baseline, env, code)
+            plan = replace(plan, remarks=(*remarks, *plan.remarks))
             video, trace = workspace.output_file(video), workspace.output_file(trace)
             result = execute(
                 workspace.store, plan, labels, TerminalObserver(), video=video, trace=trace

@@ -57,7 +57,7 @@ def recognises(path: Path) -> bool:
 
 
 def diagnose(file: Path, context: ImportContext) -> None:
-    """Raises for any zip: reading it tells whether it is damaged, an SB3 model, or another zip."""
+    """Raises for any zip: reading it tells whether it is damaged, or another kind of zip."""
     if _starts_as_zip(file):
         read(file, context)
 
@@ -230,9 +230,9 @@ def _manifest_document(
 
 def _read_manifest(archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]) -> _Manifest:
     if (found := _manifest_document(archive, entries)) is None:
-        is_model = "policy.pth" in entries
-        what = "an SB3 model. Name its RL Zoo log folder" if is_model else "not a bundle. Unpack it"
-        raise InputError(f"That zip is {what}, and import that.")
+        raise InputError(
+            "That zip is neither a bundle nor an SB3 model. Unpack it, and import that."
+        )
     if found["version"] > VERSION:
         raise InputError(
             f"The bundle has version {found['version']}, and this agentctl reads up to {VERSION}. "

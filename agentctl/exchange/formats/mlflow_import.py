@@ -15,7 +15,7 @@ from typing import Any
 from agentctl.errors import InputError
 from agentctl.exchange.formats import mlflow_fields
 from agentctl.exchange.interface import ImportContext, own_file
-from agentctl.exchange.validation import faults_as_input_errors
+from agentctl.exchange.validation import checked_export, faults_as_input_errors
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
 from agentctl.system.files import parse_yaml, read_text
 
@@ -59,7 +59,10 @@ def diagnose(file: Path, context: ImportContext) -> None:
 
 def read(path: Path, context: ImportContext) -> list[RunExport]:
     with faults_as_input_errors(path):
-        found = [run for folder in _run_folders(path) if (run := _from_folder(folder, context))]
+        found = []
+        for folder in _run_folders(path):
+            with context.leaving_out(folder):
+                found += filter(None, [_from_folder(folder, context)])
         if database := _database(path):
             with _as_input_error(database):
                 found += _from_database(database, context)
@@ -69,7 +72,11 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
         if any(run.info.get("artifact_uri") for run in active.values()):
             context.notes.append("MLflow's artifacts were not copied. Each run notes their place.")
         outers = {run.tags.get(mlflow_fields.OUTER_TAG) for run in active.values()}
-        return [_run_export(run, is_outer=run.id in outers) for run in active.values()]
+        exports = []
+        for run in active.values():
+            with context.leaving_out(f"MLflow's run {run.id}"):
+                exports.append(checked_export(_run_export(run, is_outer=run.id in outers)))
+        return exports
 
 
 def _run_export(run: _MlflowRun, *, is_outer: bool) -> RunExport:
@@ -218,7 +225,7 @@ def _from_folder(folder: Path, context: ImportContext) -> _MlflowRun | None:
     # Datasets and their links have folders of the same shape.
     if not info.keys() & {"run_id", "run_uuid"}:
         if (folder / "metrics").is_dir():
-            context.notes.append(f"Left out: {folder}, whose meta.yaml is damaged.")
+            raise InputError(f"{folder / 'meta.yaml'} is damaged.")
         return None
     around = described(folder.resolve().parent / "meta.yaml")
     info["run_name"] = info.get("run_name") or info.get("name")

@@ -1,28 +1,24 @@
 """RL Zoo's log folders, each as a learn run with its curves, its parent and its models."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.metrics.keys import EPISODE_WINDOW, EVALUATION_RETURN, TRAINING_RETURN
 from agentctl.agents.specs.stored import identifier
 from agentctl.config.zoo import ALGORITHMS_BY_ZOO_NAME
 from agentctl.errors import InputError
-from agentctl.exchange.formats.mlflow_fields import point
+from agentctl.exchange.formats.hugging_face import is_repository
 from agentctl.exchange.formats.zoo_logs import ZooLog
-from agentctl.exchange.formats.zoo_models import convert, planned_steps
 from agentctl.exchange.interface import ImportContext
-from agentctl.exchange.validation import faults_as_input_errors
-from agentctl.runs.facts import setting_identifier
-from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
-from agentctl.store.write.summary import reward_statistics
+from agentctl.exchange.validation import checked_export, faults_as_input_errors
+from agentctl.store.transfer.portable import PortableRun, RunExport
 
-CURVE_POINTS = 500
-_STATISTICS_NOTE = "The Zoo keeps only its last normalisation statistics. All checkpoints use them."
+if TYPE_CHECKING:
+    from agentctl.exchange.sb3_logs.conversion import Converted
 
 
 @dataclass(frozen=True)
@@ -36,7 +32,10 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path, context: ImportContext) -> list[RunExport]:
-    logs = [_open(folder) for folder in _settings_folders(path)]
+    logs = []
+    for folder in _settings_folders(path):
+        with context.leaving_out(folder.parent):
+            logs.append(ZooLog(folder))
     parents: dict[str, ZooLog | None] = {}
     for log in logs:
         parents[log.id] = parent = _parent(log, logs)
@@ -46,7 +45,7 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
     done: dict[str, _Imported] = {}
     for log in sorted(logs, key=lambda log: log.started):
         parent = parents[log.id]
-        with faults_as_input_errors(log.folder):
+        with context.leaving_out(log.folder):
             done[log.id] = _import(log, done.get(parent.id) if parent else None, context)
     return [imported.export for imported in done.values()]
 
@@ -58,13 +57,14 @@ def _settings_folders(path: Path) -> Iterator[Path]:
     """
     for depth in range(5) if path.is_dir() else ():
         for file in sorted(path.glob("*/" * depth + "args.yml")):
-            if file.with_name("config.yml").exists():
+            if file.with_name("config.yml").exists() and not is_repository(file.parent):
                 yield file.parent
 
 
-def _open(settings_folder: Path) -> ZooLog:
-    with faults_as_input_errors(settings_folder.parent):
-        return ZooLog(settings_folder)
+def _readable_logs(folder: Path) -> Iterator[ZooLog]:
+    for file in folder.glob("*/config.yml"):
+        with suppress(InputError), faults_as_input_errors(folder):
+            yield ZooLog(file.parent)
 
 
 def _parent_path(log: ZooLog) -> tuple[str, ...]:
@@ -85,8 +85,8 @@ def _parent(log: ZooLog, logs: Sequence[ZooLog]) -> ZooLog | None:
         pairs = zip(reversed(named), reversed(other.folder.parts), strict=False)
         return next((index for index, (a, b) in enumerate(pairs) if a != b), len(named))
 
-    beside = (log.folder.parent / named[-1]).glob("*/config.yml") if named[-1] != ".." else ()
-    known = {other.id: other for other in (*(_open(file.parent) for file in beside), *logs)}
+    beside = _readable_logs(log.folder.parent / named[-1]) if named[-1] != ".." else ()
+    known = {other.id: other for other in (*beside, *logs)}
     earlier = [other for other in known.values() if other.started < log.started]
     best = max(map(similarity, earlier), default=0)
     alike = [other for other in earlier if similarity(other) == best]
@@ -101,8 +101,8 @@ def _parent(log: ZooLog, logs: Sequence[ZooLog]) -> ZooLog | None:
 
 def _import(log: ZooLog, parent: _Imported | None, context: ImportContext) -> _Imported:
     name = f"{log.folder.parent.name}/{log.folder.name}"
-    final = log.models.get("final")
-    is_whole = final and final.step >= planned_steps(log)
+    final = log.training.models.get("final")
+    is_whole = final and final.step >= log.settings.planned_steps
     provenance = {"command": log.command, "device": log.args.get("device")}
     fields: dict[str, Any] = {
         "id": log.id,
@@ -114,7 +114,7 @@ def _import(log: ZooLog, parent: _Imported | None, context: ImportContext) -> _I
         "env": log.args["env"],
         "algo": ALGORITHMS_BY_ZOO_NAME.get(log.args["algo"], log.args["algo"]),
         "seed": log.args.get("seed"),
-        "step_count": log.step_count,
+        "step_count": log.training.step_count,
         "provenance": {key: value for key, value in provenance.items() if value},
         "source": {"format": "rl_zoo", "settings": log.config, "arguments": log.args},
         "model_input_run": log.args.get("trained_agent") or None,
@@ -124,74 +124,57 @@ def _import(log: ZooLog, parent: _Imported | None, context: ImportContext) -> _I
     if parent:
         trainer = parent.export.run
         taken = parent.log.checkpoint_name(_parent_path(log)[-1]) or "final"
-        step = parent.log.models[taken].step if taken in parent.log.models else trainer.step_count
-        episodes = parent.log.episodes_until(step)
+        models = parent.log.training.models
+        step = models[taken].step if taken in models else trainer.step_count
+        episodes = parent.log.training.episodes_until(step)
         prior = trainer.prior_step_count + step, trainer.prior_episode_count + episodes
         pinned = next((saved.sha256 for saved in trainer.checkpoints if saved.name == taken), None)
         fields |= {"model_input_run": trainer.id, "input_checkpoint": taken, "input_sha256": pinned}
     fields |= {"prior_step_count": prior[0], "prior_episode_count": prior[1]}
-    files = {}
-    try:
-        if log.models:
-            converted = convert(log, parent.log if parent else None, prior, trust=context.trust)
-            spec, files = converted.spec, converted.files
-            setting = setting_identifier(spec, None)
-            if fields["model_input_run"]:
-                origin = parent.export.run.setting_id if parent else fields["model_input_run"]
-                setting = identifier([setting, origin, fields.get("input_checkpoint")])
-            fields |= {
-                "spec": spec.to_json(),
-                "engine": "stock",
-                "agent_id": spec.agent.identifier,
-                "environment_id": spec.environment.identifier,
-                "setting_id": setting,
-                "checkpoints": converted.checkpoints,
-                "files": converted.hashes,
-            }
-            if converted.has_statistics:
-                fields["notes"].append(_STATISTICS_NOTE)
-    except (InputError, SpecError) as error:
-        fields["notes"].append(f"Its model was left out. {error}")
-        context.notes.append(f"The model of {name} was left out. {error}")
+    converted = _convert(log, parent, prior, fields["notes"], context)
+    if converted:
+        fields |= converted.run_fields
+        if fields["model_input_run"]:
+            origin = parent.export.run.setting_id if parent else fields["model_input_run"]
+            fields["setting_id"] = identifier(
+                [fields["setting_id"], origin, fields.get("input_checkpoint")]
+            )
     run = PortableRun(**fields)
-    return _Imported(log, RunExport(run, partial(_figures, log, run), files))
+    export = RunExport(run, partial(log.training.figures, run))
+    if converted:
+        export = replace(export, files=converted.files, is_trusted=converted.is_users_own)
+    return _Imported(log, checked_export(export))
 
 
-def _figures(log: ZooLog, run: PortableRun) -> Figures:
-    with faults_as_input_errors(log.folder):
-        played, evaluations = log.episodes(), log.evaluations()
-        rewards = [episode.reward for episode in played]
-        summary = reward_statistics(rewards) | {
-            "step_count": run.step_count,
-            "episode_count": len(played),
-            "training_step_count": run.prior_step_count + run.step_count,
-            "training_episode_count": run.prior_episode_count + len(played),
-        }
-        ends = reversed(range(len(played), 0, -(len(played) // CURVE_POINTS + 1)))
-        curves = {
-            TRAINING_RETURN: [
-                point(played[end - 1].step, fmean(rewards[max(end - EPISODE_WINDOW, 0) : end]))
-                for end in ends
-            ],
-            EVALUATION_RETURN: [
-                point(evaluation[0].step, fmean(episode.reward for episode in evaluation))
-                for evaluation in evaluations
-            ],
-        }
-        periodic = [episode for evaluation in evaluations for episode in evaluation]
-        return Figures(
-            last={key: point(run.step_count, value) for key, value in summary.items()},
-            points=curves,
-            episodes=[
-                (
-                    is_periodic,
-                    index,
-                    *point(episode.step, episode.reward),
-                    episode.length,
-                    None,
-                    "unknown",
-                )
-                for is_periodic, episodes in ((False, played), (True, periodic))
-                for index, episode in enumerate(episodes)
-            ],
-        )
+def _convert(
+    log: ZooLog,
+    parent: _Imported | None,
+    prior: tuple[int, int],
+    notes: list[str],
+    context: ImportContext,
+) -> "Converted | None":
+    """Its spec and checkpoints. If it cannot have them, the notes say why."""
+    if not log.training.models:
+        return None
+    from agentctl.exchange.sb3_logs.conversion import convert
+
+    name = f"{log.folder.parent.name}/{log.folder.name}"
+    try:
+        origin = log.settings.origin(log.training.newest_model, context)
+        if log.statistics_file:
+            origin = replace(
+                origin, statistics=dict.fromkeys(log.training.models, log.statistics_file)
+            )
+        # A continued run takes over its parent's statistics, whatever its own settings say.
+        if parent and parent.log.statistics_file:
+            origin = replace(origin, is_normalized=True)
+        converted = convert(log.training, origin, context, prior)
+    except (InputError, SpecError) as error:
+        if context.given:
+            raise InputError(f"Cannot import {log.folder}. {error}") from None
+        notes.append(f"Its model was left out. {error}")
+        context.notes.append(f"The model of {name} was left out. {error}")
+        return None
+    notes += converted.notes
+    context.notes.extend(converted.notes)
+    return converted

@@ -27,6 +27,10 @@ class Format:
     in_folder: tuple[str, ...] = ()
     # Whether its writer takes the user's own source files along.
     holds_code: bool = False
+    # Whether it holds plain SB3 models, which need `import --env` and the like.
+    takes_settings: bool = False
+    # Whether its files also occur inside those of other formats, which then have the say.
+    is_last_resort: bool = False
 
 
 FORMATS = (
@@ -56,7 +60,32 @@ FORMATS = (
         as_file=("an MLflow database",),
         in_folder=("MLflow database", "mlruns folder"),
     ),
-    Format("rl_zoo", "RL Zoo", reader="rl_zoo", paths=("RL Zoo logs",), in_folder=("RL Zoo logs",)),
+    Format(
+        "rl_zoo",
+        "RL Zoo",
+        reader="rl_zoo",
+        paths=("RL Zoo logs",),
+        in_folder=("RL Zoo logs",),
+        takes_settings=True,
+    ),
+    Format(
+        "hugging_face",
+        "Hugging Face",
+        reader="hugging_face",
+        paths=("a Hugging Face repository",),
+        in_folder=("Hugging Face repository",),
+        takes_settings=True,
+    ),
+    Format(
+        "sb3",
+        "SB3",
+        reader="sb3_import",
+        paths=("SB3's models and logs",),
+        as_file=("an SB3 model", "a monitor.csv", "a progress.csv", "a TensorBoard event file"),
+        in_folder=("SB3 models or logs",),
+        takes_settings=True,
+        is_last_resort=True,
+    ),
     Format("tensorboard", "TensorBoard", writer="tensorboard"),
 )
 READABLE = tuple(row for row in FORMATS if row.reader)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from agentctl.exchange.interface import LeftOut
 from agentctl.store.types import ExportResult, ImportResult
 from agentctl.views import formats
 from agentctl.views.documents import print_json
@@ -22,22 +23,37 @@ def print_export(result: ExportResult, as_json: bool) -> None:
 
 
 def print_import_result(
-    result: ImportResult, verb: str, where: str, as_json: bool, code: Sequence[str] | None = None
+    result: ImportResult,
+    verb: str,
+    where: str,
+    as_json: bool,
+    code: Sequence[str] | None = None,
+    *,
+    left_out: Sequence[LeftOut] | None = None,
+    next_command: str = "runs tree",
 ) -> None:
     """Prints what arrived. `code` has the source files that were sent, if this side sent them."""
     _print_notes(result.notes)
+    for failure in left_out or ():
+        is_named = failure.path in failure.reason
+        say(failure.reason if is_named else f"{failure.path}: {failure.reason}", "left out", "red")
     if as_json:
-        print_json(asdict(result) | ({} if code is None else {"code": code}))
+        more = {"code": code, "left_out": left_out and [asdict(failure) for failure in left_out]}
+        print_json(
+            asdict(result) | {key: value for key, value in more.items() if value is not None}
+        )
         return
     sentences = [f"{verb} {formats.counted(len(result.imported), 'run')}."]
     if count := len(result.skipped):
         sentences.append(f"{count:,} {'was' if count == 1 else 'were'} {where} already.")
     if count := len(result.updated):
         sentences.append(f"Of those, {count:,} gained weights, code or a later end.")
+    if left_out:
+        sentences.append(f"{len(left_out):,} could not be read.")
     print(" ".join(sentences))
     _print_code(code or ())
     if result.imported and where == "here":
-        print("Next: agentctl runs tree")
+        print(f"Next: agentctl {next_command}")
 
 
 def print_address(url: str, store_folder: Path, takes_uploads: bool, as_json: bool) -> None:

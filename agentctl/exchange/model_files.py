@@ -1,0 +1,44 @@
+"""Lets `eval --from` name a plain SB3 model's file or folder, by importing that first."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from agentctl.config import settings
+from agentctl.errors import InputError, UnknownRunError
+from agentctl.runs.references import RunName, find_run, is_path
+from agentctl.runs.workspace import Workspace
+
+_OF_THE_ENV = ("env_args", "wrappers")
+
+
+def imported_if_a_path(
+    workspace: Workspace,
+    name: RunName | os.PathLike[str] | None,
+    env: str | None,
+    flags: Mapping[str, Any],
+) -> tuple[RunName | None, list[str]]:
+    """The run that `name` stands for, and remarks. A run's name wins over a path of that name."""
+    if not isinstance(name, str | os.PathLike):
+        return name, []
+    if isinstance(name, str) and not (is_path(name) and _is_no_run(workspace, name)):
+        return name, []
+    from agentctl.exchange.imports import import_model
+    from agentctl.exchange.interface import GivenSettings, ImportContext
+
+    values = settings.flag_layer(flags, settings.EVAL).values
+    given = GivenSettings(env, {key: values[key] for key in _OF_THE_ENV if key in values})
+    workspace.add_user_folders()
+    context = ImportContext(workspace.trust, given=given)
+    return import_model(workspace.store, Path(name).expanduser(), context)
+
+
+def _is_no_run(workspace: Workspace, name: str) -> bool:
+    try:
+        find_run(workspace.store, name)
+    except UnknownRunError:
+        return True
+    except InputError:
+        pass
+    return False

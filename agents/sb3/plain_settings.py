@@ -1,0 +1,230 @@
+"""Reads the algorithm, settings and spaces in the `data` of SB3's zip, without running a pickle."""
+
+import base64
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3.hyperparameters import (
+    NOISES,
+    SCHEDULED,
+    algorithm_class,
+    resolve_hyperparameters,
+)
+from agentctl.agents.sb3.inert_pickle import (
+    Record,
+    as_array,
+    as_dict,
+    as_plain,
+    attributes,
+    read_inert,
+)
+
+UNREADABLE = "<unreadable>"
+_SERIALIZED = ":serialized:"
+_FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+# An attribute that each algorithm has, and none of those below it. A zip does not name its class.
+_MARKS = {
+    "n_delta": "ars",
+    "cg_max_steps": "trpo",
+    "_last_lstm_states": "recurrent_ppo",
+    "clip_range": "ppo",
+    "gae_lambda": "a2c",
+    "n_quantiles": "qrdqn",
+    "exploration_fraction": "dqn",
+    "top_quantiles_to_drop_per_net": "tqc",
+    "target_entropy": "sac",
+    "policy_delay": "td3",
+}
+# SB3 fills these in itself, from the spaces and from n_steps.
+_OWN_BUFFERS = ("stable_baselines3.common.buffers.", "sb3_contrib.")
+# What SB3 adds to policy_kwargs itself, or what only its older versions took.
+_NOT_POLICY_KWARGS = ("use_sde", "device")
+_RETIRED_HER_KWARGS = ("online_sampling", "max_episode_length")
+
+
+class PlainSettings:
+    """`data` is the JSON of that name in a zip. Beside each pickle, it has a few plain facts."""
+
+    def __init__(self, data: Mapping[str, Any]) -> None:
+        self._data = data
+        # What could not be read, by name, and what stands in for it.
+        self.gaps: dict[str, str] = {}
+
+    @property
+    def algo(self) -> str:
+        module = str(self._data.get("policy_class", {}).get("__module__"))
+        algo = next((name for mark, name in _MARKS.items() if mark in self._data), None)
+        if algo == "sac" and "policy_delay" in self._data:
+            algo = "crossq"
+        if algo in ("ars", "crossq"):
+            raise SpecError(f"agentctl does not have the algorithm {algo}.")
+        if algo is None:
+            raise SpecError("Its algorithm is not known. If it has a base in SB3, name it: --algo.")
+        if algo == "ppo" and "maskable" in module:
+            return "maskable_ppo"
+        smoothing = self._data.get("policy_delay"), self._data.get("target_noise_clip")
+        return "ddpg" if smoothing == (1, 0) else algo
+
+    @property
+    def was_normalized(self) -> bool | None:
+        """Whether it trained under a VecNormalize. Only an on-policy model that has trained tells."""
+        if "gae_lambda" not in self._data or not self._data.get("_last_obs"):
+            return None
+        return self._data.get("_last_original_obs") is not None
+
+    def spaces(self) -> tuple[Space[Any], Space[Any]]:
+        """Those of observations and of actions, as the network has them."""
+        try:
+            return _space(self._value("observation_space")), _space(self._value("action_space"))
+        except _FAULTS as error:
+            raise SpecError(f"The model's spaces cannot be read: {error}.") from None
+
+    def policy(self, algo: str) -> str:
+        path = self._class_path("policy_class")
+        aliases = algorithm_class(algo).policy_aliases
+        return next((name for name, kind in aliases.items() if _path(kind) == path), path)
+
+    def hyperparameters(self, algo: str) -> dict[str, Any]:
+        """Those that it has, under today's names."""
+        # Not the model's own policy, whose name nobody has vouched for yet.
+        any_policy = next(iter(algorithm_class(algo).policy_aliases))
+        known, found = resolve_hyperparameters(algo, any_policy, {}), {}
+        for name in [name for name in known if name in self._data]:
+            try:
+                found[name] = self._setting(name)
+            except _FAULTS:
+                self.gaps[name] = f"SB3's default, {known[name]}"
+        found["policy_kwargs"] = _todays_network(found.get("policy_kwargs") or {})
+        if "use_rms_prop" in known and "optimizer_class" not in found["policy_kwargs"]:
+            # A2C keeps no trace of this argument, but for the optimizer that it picks.
+            found["use_rms_prop"] = False
+        if (episodes := self._data.get("n_episodes_rollout", -1)) > 0:
+            found["train_freq"] = [episodes, "episode"]
+        for kind in ("replay", "rollout"):
+            if str(found.get(f"{kind}_buffer_class")).startswith(_OWN_BUFFERS):
+                found[f"{kind}_buffer_class"] = found[f"{kind}_buffer_kwargs"] = None
+        for name in _RETIRED_HER_KWARGS:
+            (found.get("replay_buffer_kwargs") or {}).pop(name, None)
+        if found.get("optimize_memory_usage"):
+            found["replay_buffer_kwargs"] = {"handle_timeout_termination": False}
+        return found | (self._noise() if "noise_type" in known else {})
+
+    def _value(self, name: str) -> Any:
+        value = self._data[name]
+        if isinstance(value, dict) and _SERIALIZED in value:
+            return read_inert(base64.b64decode(value[_SERIALIZED]))
+        return value
+
+    def _class_path(self, name: str) -> str:
+        try:
+            path = _own_class(value := self._value(name)) or as_plain(value)
+        except _FAULTS:
+            path = None
+        if not isinstance(path, str):
+            raise SpecError(f"Its {name} cannot be read.")
+        return path
+
+    def _setting(self, name: str) -> Any:
+        value = self._value(name)
+        if name == "policy_kwargs":
+            kept = {key: item for key, item in value.items() if key not in _NOT_POLICY_KWARGS}
+            return {key: _policy_argument(item) for key, item in kept.items()}
+        if isinstance(value, Record) and value.name == "TrainFreq":
+            count, unit = value.arguments or ()
+            unit = as_plain(unit.arguments[-1]).lower()
+            return as_plain(count) if unit == "step" else [as_plain(count), unit]
+        return _schedule(value) if name in SCHEDULED else as_plain(value)
+
+    def _noise(self) -> dict[str, Any]:
+        """The settings `noise_type` and `noise_std`, if those two can describe its action noise."""
+        if not self._data.get("action_noise"):
+            return {}
+        with suppress(*_FAULTS):
+            noise = self._value("action_noise")
+            noise = attributes(noise).get("_base_noise", noise)
+            mean, std = (as_array(attributes(noise)[name]) for name in ("_mu", "_sigma"))
+            kind = {kind.__name__: name for name, kind in NOISES.items()}[noise.name]
+            if np.ptp(std) == 0 and not np.any(mean):
+                return {"noise_type": kind, "noise_std": float(np.max(std))}
+        self.gaps["action_noise"] = "none"
+        return {}
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _own_class(value: Any) -> str | None:
+    """The name of a class that a script defined itself, and whose code is in the pickle."""
+    if isinstance(value, Record) and value.name == "_make_skeleton_class":
+        return f"__main__.{as_plain((value.arguments or [])[1])}"
+    return None
+
+
+def _policy_argument(value: Any) -> Any:
+    try:
+        return _own_class(value) or as_plain(value)
+    except ValueError:
+        # Left out, it would give another network that the weights might still fit.
+        return UNREADABLE
+
+
+def _schedule(value: Any) -> Any:
+    """A number, or a linear schedule as its text. Raises for any other function."""
+    # The wrappers that SB3 puts around a schedule, today and before 2.6.
+    for wrapper in ("FloatSchedule", "get_schedule_fn.<locals>.<lambda>"):
+        if _schedule_name(value) == wrapper:
+            value = attributes(value).get("value_schedule") or _enclosed(value)
+    saved = attributes(value)
+    match _schedule_name(value):
+        case "ConstantSchedule":
+            value = saved["val"]
+        case "constant_fn.<locals>.func":
+            value = _enclosed(value)
+        case "LinearSchedule" if (saved["end"], saved["end_fraction"]) == (0, 1):
+            return f"lin_{float(as_array(saved['start']))!r}"
+        case "SimpleLinearSchedule":
+            return f"lin_{float(as_array(saved['initial_value']))!r}"
+    return None if value is None else float(as_array(value))
+
+
+def _schedule_name(value: Any) -> Any:
+    return attributes(value).get("__qualname__", value.name) if isinstance(value, Record) else None
+
+
+def _enclosed(function: Record) -> Any:
+    (cell,) = attributes(function)["__closure__"]
+    return cell.arguments[0]
+
+
+def _todays_network(given: dict[str, Any]) -> dict[str, Any]:
+    """Before SB3 1.8, `net_arch` listed shared layers, and then perhaps a dict of the branches."""
+    layers = given.get("net_arch")
+    if isinstance(layers, list) and layers and isinstance(layers[-1], dict):
+        *shared, branches = layers
+        given["net_arch"] = {name: [*shared, *branches.get(name, [])] for name in ("pi", "vf")}
+    return given
+
+
+def _space(record: Record) -> Space[Any]:
+    saved = attributes(record)
+    match record.name:
+        case "Box":
+            low, high = as_array(saved["low"]), as_array(saved["high"])
+            return spaces.Box(low, high, dtype=low.dtype.type)
+        case "Discrete":
+            return spaces.Discrete(int(as_array(saved["n"])))
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(as_array(saved["nvec"]))
+        case "MultiBinary":
+            return spaces.MultiBinary(as_plain(saved["n"]))
+        case "Dict":
+            parts = as_dict(saved["spaces"]).items()
+            if all(part.name != "Dict" for _, part in parts):
+                return spaces.Dict([(key, _space(part)) for key, part in parts])
+    raise ValueError(f"one is a {record.name}")
