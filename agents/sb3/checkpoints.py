@@ -55,7 +55,8 @@ def read_tensors(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         raise SpecError(f"{file} holds something other than plain tensors.") from error
     if "policy" not in state_dicts:
         raise SpecError(f"{file} holds no policy.")
-    return state_dicts | {"policy": under_todays_names(state_dicts["policy"])}, variables or {}
+    weights: Any = state_dicts["policy"]
+    return {**state_dicts, "policy": under_todays_names(weights)}, variables or {}
 
 
 def manifest_text(

@@ -65,14 +65,15 @@ class PlainSettings:
             raise SpecError(f"agentctl does not have the algorithm {algo}.")
         if algo is None:
             raise SpecError("Its algorithm is not known. If it has a base in SB3, name it: --algo.")
-        if algo == "ppo" and "maskable" in module:
-            return "maskable_ppo"
+        for kind in ("maskable", "recurrent"):
+            if algo == "ppo" and module.startswith(f"sb3_contrib.common.{kind}."):
+                return f"{kind}_ppo"
         smoothing = self._data.get("policy_delay"), self._data.get("target_noise_clip")
         return "ddpg" if smoothing == (1, 0) else algo
 
     @property
     def was_normalized(self) -> bool | None:
-        """Whether it trained under a VecNormalize. Only an on-policy model that has trained tells."""
+        """Whether it trained under a VecNormalize. Only a trained on-policy model tells."""
         if "gae_lambda" not in self._data or not self._data.get("_last_obs"):
             return None
         return self._data.get("_last_original_obs") is not None
@@ -135,7 +136,7 @@ class PlainSettings:
             kept = {key: item for key, item in value.items() if key not in _NOT_POLICY_KWARGS}
             return {key: _policy_argument(item) for key, item in kept.items()}
         if isinstance(value, Record) and value.name == "TrainFreq":
-            count, unit = value.arguments or ()
+            count, unit = value.arguments or []
             unit = as_plain(unit.arguments[-1]).lower()
             return as_plain(count) if unit == "step" else [as_plain(count), unit]
         return _schedule(value) if name in SCHEDULED else as_plain(value)

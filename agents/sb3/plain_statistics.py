@@ -41,7 +41,8 @@ class Statistics:
 
 
 def _translate(saved: dict[str, Any]) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
-    connectors, state = [], {}
+    connectors = []
+    state: dict[str, np.ndarray] = {}
     epsilon = float(as_array(saved["epsilon"]))
     if saved["norm_obs"]:
         connectors.append(f"normalize(clip={_clip(saved['clip_obs'])})")

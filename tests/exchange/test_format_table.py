@@ -43,15 +43,14 @@ def write_database(*tables):
 @pytest.mark.parametrize(
     ("write", "expected"),
     [
-        (write_zip({"data": "{}", "policy.pth": ""}), "That zip is an SB3 model."),
-        (write_zip({"thesis.tex": ""}), "That zip is not a bundle."),
-        (write_zip({"manifest.json": '{"format": "other"}'}), "That zip is not a bundle."),
+        (write_zip({"thesis.tex": ""}), "That zip is neither a bundle nor an SB3 model."),
+        (write_zip({"manifest.json": '{"format": "other"}'}), "neither a bundle nor an SB3 model."),
         (write_text("PK\x03\x04"), "cut short"),
         (write_database("notes"), "is a database, but not MLflow's."),
-        (write_text('#{"t_start": 1.0}\nr,l,t\n1.0,1,0.1\n'), "is not a bundle, AgentOS records"),
-        (write_text('{"results": [{"body": 1}]}'), "or an MLflow database."),
+        (write_text("x,y\n1.0,1\n"), "is not a bundle, AgentOS records"),
+        (write_text('{"results": [{"body": 1}]}'), "an MLflow database, an SB3 model"),
         (write_text('{"identifier": "a", "bo'), "is not valid JSON"),
-        (Path.mkdir, "holds no MLflow database, mlruns folder or RL Zoo logs."),
+        (Path.mkdir, "holds no MLflow database, mlruns folder, RL Zoo logs, Hugging Face"),
     ],
 )
 def test_no_reader_claims_what_is_not_its_own_and_the_refusal_says_what_it_is(cli, write, expected):
@@ -68,6 +67,9 @@ def test_each_file_is_recognised_by_its_content_and_by_one_reader(cli):
     assert recognised_as(DATA / "agentos-components.json") == ["agentos"]
     write_database("experiments", "runs", "tags", "params", "metrics")(Path("tracking"))
     assert recognised_as(Path("tracking")) == ["mlflow"]
+    write_zip({"data": "{}", "policy.pth": ""})(Path("model"))
+    write_text('#{"t_start": 1.0}\nr,l,t\n1.0,1,0.1\n')(Path("episodes"))
+    assert recognised_as(Path("model")) == recognised_as(Path("episodes")) == ["sb3"]
 
 
 def test_records_among_other_items_are_refused(cli):

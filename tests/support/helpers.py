@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -102,6 +103,15 @@ def contents(store=".agentctl"):
     with closing(sqlite3.connect(Path(store, "agentctl.db"))) as database:
         rows = list(database.iterdump())
     return rows, sorted(each for each in Path(store).glob("*/*/**/*") if each.is_file())
+
+
+def rewrite_zip(file, **changes):
+    """Gives each named entry of a zip to a function that returns its new content."""
+    with zipfile.ZipFile(file) as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(name, changes.get(name.removesuffix(".pth"), bytes)(content))
 
 
 def sql(store, statement):

@@ -59,7 +59,7 @@ def diagnose(file: Path, context: ImportContext) -> None:
 
 def read(path: Path, context: ImportContext) -> list[RunExport]:
     with faults_as_input_errors(path):
-        found = []
+        found: list[_MlflowRun] = []
         for folder in _run_folders(path):
             with context.leaving_out(folder):
                 found += filter(None, [_from_folder(folder, context)])

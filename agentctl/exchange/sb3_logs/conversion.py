@@ -1,4 +1,4 @@
-"""Gives the models of a plain SB3 training a spec and checkpoints, for `eval` and `train --from`."""
+"""Gives a plain SB3 training's models a spec and checkpoints, for `eval` and `train --from`."""
 
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -238,8 +238,8 @@ def _readings(env: str, values: _Values) -> Iterator[tuple[list[str], _Values]]:
     yield [], values
     preset = find_preset(env, "ppo") if is_atari(env) and not values.get("wrappers") else None
     if preset:
-        usual = {key: preset.settings[key] for key in _ATARI_SETTINGS if key in preset.settings}
-        usual = merge([read_layer("preset", usual, TRAIN)]).values
+        tuned = read_layer("preset", preset.settings, TRAIN).values
+        usual = {key: tuned[key] for key in _ATARI_SETTINGS if key in tuned}
         steps = ", ".join([*usual["wrappers"], *values.get("connectors", usual["connectors"])])
         note = f"A zip records no preprocessing, so the usual one for Atari is taken: {steps}."
         yield [note], {**usual, **{key: value for key, value in values.items() if value != []}}

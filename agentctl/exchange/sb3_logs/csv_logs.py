@@ -153,7 +153,7 @@ def _find_header(lines: list[str], needed: tuple[str, ...]) -> tuple[int, list[s
 
 
 def _key(column: str) -> str:
-    """A column's key. A spreadsheet may have changed the case of SB3's, and old ones had a space."""
+    """A column's key. SB3's own may be in another case by now, and an old one had a space."""
     is_sb3s = column.lower().startswith(_KEYS_OF_NUMBERS)
     return column.lower().replace(" ", "_") if is_sb3s else column
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import combinations
 from pathlib import Path
@@ -52,6 +52,9 @@ class Found:
     @property
     def folder(self) -> Path:
         return Path(os.path.commonpath([file.parent for file in self.paths]))
+
+    def during(self, started: float | None, seconds: float) -> "Found":
+        return replace(self, started=started, ended=started + seconds) if started else self
 
     def overlaps(self, other: "Found") -> bool:
         return max(self.started, other.started) <= min(self.ended, other.ended)
@@ -101,22 +104,21 @@ def files_in(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def open_file(kind: str, file: Path) -> Found:
+    """Raises if the file cannot be read."""
+    found = Found({kind: [file]})
     if kind == MODELS:
         model = SavedModel.read(file)
-        times = [model.started] * 2 if model.started else []
-        return Found({kind: [file]}, *times, models=[model])
+        return replace(found, models=[model]).during(model.started, 0)
     if kind == MONITORS:
         monitor = Monitor(file)
-        start, seconds = monitor.started, monitor.seconds
-        return Found(
-            {kind: [file]}, *([start, start + seconds] if start else []), monitors=[monitor]
-        )
+        return replace(found, monitors=[monitor]).during(monitor.started, monitor.seconds)
     if kind == EVENTS:
         events = event_files.read_events(file)
-        return Found({kind: [file]}, events.started - _SECONDS_BEFORE_EVENTS, events.ended)
+        started = events.started - _SECONDS_BEFORE_EVENTS
+        return found.during(started, events.ended - started)
     if kind == PROGRESS:
         csv_logs.read_progress(file)
-    return Found({kind: [file]})
+    return found
 
 
 def trainings_in(root: Path, context: ImportContext) -> list[Found]:

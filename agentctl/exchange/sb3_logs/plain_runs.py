@@ -104,7 +104,7 @@ def _joined_events(files: Sequence[Path]) -> dict[str, Series]:
 def _named(models: Sequence[SavedModel]) -> dict[str, SavedModel]:
     """The models by the names of our checkpoints. One of them is `final`, or else `latest`."""
     if len(models) <= 1:
-        return {"final": model for model in models}
+        return dict(zip(["final"], models, strict=False))
     # Of those at the last step, one that no callback saved.
     newest = max(models, key=lambda model: (model.step, not _is_of_callback(model)))
     is_final = not _is_of_callback(newest) or newest.step >= newest.planned_steps
@@ -123,7 +123,10 @@ def _is_of_callback(model: SavedModel) -> bool:
 def _statistics_files(logs: TrainingLogs, folder: Path) -> dict[str, Path]:
     """For each model, the statistics that were saved with it, or else at the nearest step."""
     periodic, others = {}, []
-    for place in sorted({folder, *(model.file.parent for model in logs.models.values())}):
+    zips = [model.file for model in logs.models.values()]
+    # RL Zoo keeps them in a folder that is named as the zip is.
+    places = {folder, *(file.parent for file in zips), *(file.with_suffix("") for file in zips)}
+    for place in sorted(places):
         for file in sorted(file for file in place.glob("*.pkl") if _STATISTICS.search(file.name)):
             if not (step := _PERIODIC.search(file.stem)):
                 others.append(own_file(place, file))

@@ -47,7 +47,7 @@ class TrainingLogs:
     # One for each env.
     monitors: Sequence[Monitor] = ()
     evaluations_file: Path | None = None
-    # Each gives what SB3's logger wrote, by its keys. A later one's curve replaces an earlier one's.
+    # Each gives what SB3's logger wrote, by its keys. Of two curves of one key, the later counts.
     loggers: Sequence[Callable[[], Mapping[str, Series]]] = ()
     # Beneath a wrapper that skips frames, a monitor counts frames: so many to a step.
     frame_skip: int = 1

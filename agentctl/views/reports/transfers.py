@@ -38,10 +38,10 @@ def print_import_result(
         is_named = failure.path in failure.reason
         say(failure.reason if is_named else f"{failure.path}: {failure.reason}", "left out", "red")
     if as_json:
-        more = {"code": code, "left_out": left_out and [asdict(failure) for failure in left_out]}
-        print_json(
-            asdict(result) | {key: value for key, value in more.items() if value is not None}
-        )
+        document = asdict(result) | ({} if code is None else {"code": code})
+        if left_out is not None:
+            document["left_out"] = [asdict(failure) for failure in left_out]
+        print_json(document)
         return
     sentences = [f"{verb} {formats.counted(len(result.imported), 'run')}."]
     if count := len(result.skipped):

@@ -4,11 +4,12 @@ import csv
 import json
 import pickle
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import contents
+from helpers import contents, rewrite_zip
 from warm_python import run_python
 
 pytestmark = [pytest.mark.process, pytest.mark.xdist_group("zoo logs")]
@@ -104,13 +105,16 @@ def test_models_can_be_evaluated_and_continued(cli, logs):
     assert again["rerun"]["same_rewards"] is True
 
 
-def test_normalisation_is_converted_once_under_trust(cli, logs):
+def test_normalisation_is_read_without_trust_once_its_file_is_there(cli, logs):
     folder, name = logs / "ppo" / "Pendulum-v1_1", "ppo/Pendulum-v1_1"
+    statistics = folder / "Pendulum-v1" / "vecnormalize.pkl"
+    statistics.rename("aside")
     assert "vecnormalize.pkl" in cli.json("import", folder)["notes"][0]
     run = cli.json("runs", "show", name)
     assert (run["checkpoints"], run["metrics"]["episode_count"]) == ([], 12)
     assert "without a model" in cli.refusal("eval", "--from", name)
-    assert cli.json("import", folder, "--trust")["updated"] == [run["id"]]
+    Path("aside").rename(statistics)
+    assert cli.json("import", folder)["updated"] == [run["id"]]
     assert cli.json("runs", "show", name)["record_id"] == run["record_id"]
     expected = json.loads((logs / "reward.json").read_text())
     shutil.rmtree(logs)
@@ -121,8 +125,7 @@ def test_normalisation_is_converted_once_under_trust(cli, logs):
 
 def test_a_continued_run_has_the_normalisation_that_its_settings_omit(cli, originals):
     child = originals.parent / "more" / "ppo" / "Pendulum-v1_1"
-    assert "vecnormalize.pkl" in cli.json("import", child)["notes"][0]
-    cli.json("import", child, "--trust")
+    cli.json("import", child)
     run = cli.json("runs", "show", "last")
     assert run["spec"]["agent"]["connectors"] == ["normalize(clip=1.0)", "scale_reward"]
     notes = cli.json("import", originals.parent)["notes"]
@@ -162,7 +165,11 @@ def test_nothing_in_a_folder_runs(cli, logs):
     assert "theirs.Wrapper" in " ".join(receipt["notes"])
     for run_id in receipt["imported"]:
         cli.text("runs", "show", run_id)
-        cli.refusal("eval", "--from", run_id, "--trust")
+        # A continued run's gamma comes from its zip, so its settings file is in nobody's way.
+        if cli.json("runs", "show", run_id)["name"] == "ppo/CartPole-v1_2":
+            cli.json("eval", "--from", run_id, "--trust", "--episodes", 1)
+        else:
+            cli.refusal("eval", "--from", run_id, "--trust")
     assert not Path("ran").exists()
 
 
@@ -183,12 +190,90 @@ def test_a_killed_run_with_a_torn_line_and_a_parent_elsewhere(cli, logs):
 
 
 @pytest.mark.parametrize("file", ["CartPole-v1.zip", "evaluations.npz", "0.monitor.csv"])
-def test_one_damaged_file_keeps_all_out(cli, logs, file):
+def test_one_damaged_file_keeps_its_run_out_and_no_other(cli, logs, file):
     cli.json("runs", "new", "earlier")
     before = contents()
     (logs / "dqn" / "CartPole-v1_1" / file).write_text("PK, and no more")
-    assert file in cli.refusal("import", logs)
+    assert file in cli.refusal("import", logs / "dqn")
     assert contents() == before
+    receipt = cli.json("import", logs, status=1)
+    (failure,) = receipt["left_out"]
+    assert file in failure["reason"] and failure["path"].endswith("dqn/CartPole-v1_1")
+    assert {run["algo"] for run in cli.json("runs", "list", "--type", "learn")} == {"ppo"}
+    assert len(receipt["imported"]) == 3
+    outcome = cli.run("import", logs)
+    assert (outcome.status, file in outcome.err, "1 could not be read" in outcome.out) == (1, 1, 1)
+
+
+def as_of_2020(folder, env, entries):
+    """Gives a run the marks of the Zoo and the SB3 of that year."""
+    with (folder / env / "config.yml").open("a") as stream:
+        stream.writelines(f"  - - {key}\n    - {value}\n" for key, value in entries.items())
+    with np.load(folder / "evaluations.npz") as saved:
+        arrays = dict(saved)
+    np.savez(folder / "evaluations.npz", **arrays | {"results": arrays["results"][..., None]})
+    for file in folder.glob("*.zip"):
+        rewrite_zip(file, data=lambda text: text.replace(b"'gymnasium.", b"'gym."))
+
+
+def test_an_old_run_on_a_retired_env_keeps_its_model(cli, logs):
+    folder = logs / "ppo" / "Pendulum-v1_1"
+    scores = np.load(folder / "evaluations.npz")["results"]
+    old = {"n_episodes_rollout": 1, "policy_kwargs": "dict(net_arch=[dict(pi=[64,64],vf=[64,64])])"}
+    as_of_2020(folder, "Pendulum-v1", old)
+    arguments = folder / "Pendulum-v1" / "args.yml"
+    arguments.write_text(arguments.read_text().replace("Pendulum-v1", "Pendulum-v0"))
+    expected = pytest.approx(json.loads((logs / "reward.json").read_text()), abs=1e-3)
+    assert "--env Pendulum-v1" in " ".join(cli.json("import", folder)["notes"])
+    assert cli.rewards(cli.json("runs", "show", "last"), "--periodic") == scores.flatten().tolist()
+    scoring = "eval", "--from", "last", "--episodes", 1
+    assert cli.json(*scoring, "--env", "Pendulum-v1")["reward"] == expected
+    assert "keeps the env" in cli.json("import", folder, "--env", "Pendulum-v1")["notes"][-1]
+    assert "Box[4]" in cli.refusal("import", folder, "--env", "CartPole-v1")
+    cli.json("import", folder, "--env", "Pendulum-v1", "--store", "there")
+    assert cli.json(*scoring, "--store", "there")["reward"] == expected
+
+
+def test_an_atari_run_without_a_final_model_counts_steps_and_not_frames(cli):
+    settings = Path("logs/a2c/Pong_1/Pong")
+    settings.mkdir(parents=True)
+    (settings / "args.yml").write_text("algo: a2c\nenv: PongNoFrameskip-v4")
+    wrapper = "env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper]"
+    for planned, expected in ((1000, [500, 1000]), (5000, [505, 1010])):
+        (settings / "config.yml").write_text(f"{wrapper}\nn_timesteps: {planned}")
+        (settings.parent / "0.monitor.csv").write_text(
+            '#{"t_start": 1.0}\nr,l,t\n' + "0,2020,1\n" * 2
+        )
+        run = cli.json("runs", "show", *cli.json("import", "logs")["imported"])
+        assert [episode["step"] for episode in cli.episodes(run)] == expected
+        assert run["metrics"]["step_count"] == expected[-1]
+
+
+def test_the_zoos_upload_in_the_hubs_cache_is_one_run(cli, logs):
+    source, cache = logs / "ppo" / "Pendulum-v1_1", Path("hub/models--sb3--ppo-Pendulum-v1")
+    snapshot = cache / "snapshots" / "0123abc"
+    snapshot.mkdir(parents=True)
+    with zipfile.ZipFile("packed.zip", "w") as archive:
+        for file in (*source.glob("*.monitor.csv"), source / "evaluations.npz"):
+            archive.write(file, file.name)
+    files = {
+        "ppo-Pendulum-v1.zip": source / "Pendulum-v1.zip",
+        "vec_normalize.pkl": source / "Pendulum-v1" / "vecnormalize.pkl",
+        "train_eval_metrics.zip": "packed.zip",
+        **{name: source / "Pendulum-v1" / name for name in ("args.yml", "config.yml")},
+    }
+    (cache / "blobs").mkdir()
+    for number, (name, file) in enumerate(files.items()):
+        shutil.copy(file, cache / "blobs" / str(number))
+        (snapshot / name).symlink_to(f"../../blobs/{number}")
+    assert len(cli.json("import", "hub")["imported"]) == 1
+    run = cli.json("runs", "show", "sb3/ppo-Pendulum-v1")
+    assert (run["metrics"]["episode_count"], len(cli.rewards(run, "--periodic"))) == (12, 4)
+    scored = cli.json("eval", "--from", snapshot, "--episodes", 1)
+    assert scored["model_input_run"] == run["id"]
+    assert scored["reward"] == pytest.approx(
+        json.loads((logs / "reward.json").read_text()), abs=1e-3
+    )
 
 
 def test_a_monitor_file_that_was_saved_again_gives_the_same_episodes(cli, logs):

@@ -1,0 +1,283 @@
+"""Plain SB3 saves the zips, and scores them as we should."""
+
+import base64
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import TOY, contents, each, rewrite_zip, same_weights, weights
+from stable_baselines3 import A2C, PPO, SAC, TD3
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.utils import LinearSchedule, constant_fn, get_schedule_fn
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+from agentctl import api
+from agentctl.agents.specs.algorithms import ALGORITHMS
+
+PENDULUM = ["--env", "Pendulum-v1", "--env-arg", "max_episode_steps=20"]
+SMALL = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "seed": 3}
+
+
+def pendulums(count=1):
+    return make_vec_env("Pendulum-v1", count, seed=0, env_kwargs={"max_episode_steps": 20})
+
+
+def score(model, envs):
+    """The reward of our protocol's first episode."""
+    if normalized := model.get_vec_normalize_env():
+        normalized.training = False
+    envs.seed(1_000_000)
+    seen, done = envs.reset(), [False]
+    while not done[0]:
+        seen, _, done, infos = envs.step(model.predict(seen, deterministic=True)[0])
+    return pytest.approx(infos[0]["episode"]["r"], abs=1e-3)
+
+
+def imported(cli, *arguments):
+    (run_id,) = cli.json("import", *arguments)["imported"]
+    return cli.json("runs", "show", run_id)
+
+
+def reward(cli, run, *flags):
+    return cli.json("eval", "--from", run, "--episodes", 1, *flags)["reward"]
+
+
+def with_data(**items):
+    return lambda content: json.dumps(json.loads(content) | items)
+
+
+def pickled(value):
+    return {":serialized:": base64.b64encode(pickle.dumps(value)).decode()}
+
+
+@pytest.fixture
+def model():
+    trained = PPO("MlpPolicy", pendulums(), **SMALL).learn(32)
+    trained.save("model.zip")
+    return trained
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_a_zip_gives_back_the_algorithm_and_settings_that_made_it(cli, algo):
+    env = {"maskable_ppo": "contrib_envs:Strict"}.get(algo, "CartPole-v1")
+    env = env if "Discrete" in ALGORITHMS[algo].action_spaces else "Pendulum-v1"
+    flags = each("--set", ["learning_rate=lin_0.002", "gamma=0.9"])
+    ours = cli.train(*flags, "--engine", "stock", env=env, algo=algo, steps=32, episodes=0)
+    shutil.copy(Path(ours["checkpoints"][0]["path"], "model.zip"), "model.zip")
+    run = imported(cli, "model.zip", "--env", env)
+    assert (run["algo"], run["seed"], run["notes"]) == (algo, 0, [])
+    asked, found = (each["spec"]["agent"]["hyperparameters"] for each in (ours, run))
+    # SB3 writes what it has made of these two into their attributes.
+    differing = {name for name in asked if asked[name] != found[name]}
+    assert differing <= {"policy_kwargs", "target_entropy"}
+    assert asked["policy_kwargs"].items() <= found["policy_kwargs"].items()
+    assert same_weights(weights(run), weights(ours))
+
+
+@pytest.mark.slow
+def test_a_model_is_evaluated_continued_and_shared_and_its_steps_count(cli, model):
+    first = cli.json("eval", "--from", "model.zip", *PENDULUM, "--episodes", 1)
+    assert first["reward"] == score(model, pendulums())
+    assert first["metrics"]["training_step_count"] == 32
+    assert cli.json("import", "model.zip", *PENDULUM)["skipped"] == [first["model_input_run"]]
+    again = api.evaluate(
+        Path("model.zip"), env="Pendulum-v1", env_args={"max_episode_steps": 20}, episodes=1
+    )
+    assert (again.model_input_run, again.reward) == (first["model_input_run"], first["reward"])
+    assert "agentctl import" in cli.refusal("train", "sb3", "--from", "model.zip")
+    Path("model.zip").unlink()
+    child = cli.json("train", "sb3", "--from", "model", "--steps", 16, "--eval-episodes", 0)
+    assert child["metrics"]["training_step_count"] == 48
+    cli.json("export", first["id"], "-o", "bundle.zip")
+    cli.json("import", "bundle.zip", "--store", "there")
+    assert cli.json("rerun", first["id"], "--store", "there")["rerun"]["same_rewards"]
+    assert "has its own settings" in cli.refusal("import", "bundle.zip", "--env", "CartPole-v1")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_outermost", [True, False])
+def test_statistics_are_found_and_take_their_place_among_the_connectors(cli, is_outermost):
+    normalized = VecNormalize(VecFrameStack(pendulums(), 2) if is_outermost else pendulums())
+    envs = normalized if is_outermost else VecFrameStack(normalized, 2)
+    model = PPO("MlpPolicy", envs, **SMALL).learn(48)
+    model.save("model.zip")
+    flags = "model.zip", *PENDULUM, "--connector", "frame_stack(2)"
+    assert "has no vecnormalize.pkl" in cli.refusal("import", *flags)
+    normalized.save("vecnormalize.pkl")
+    run = imported(cli, *flags)
+    stack, scaling = ["frame_stack(num_frames=2)"], ["normalize", "scale_reward"]
+    assert [text.partition("(")[0] for text in run["spec"]["agent"]["connectors"]] == [
+        text.partition("(")[0] for text in (stack + scaling if is_outermost else scaling + stack)
+    ]
+    assert reward(cli, run["id"]) == score(model, envs)
+    Path("vecnormalize.pkl").rename("elsewhere")
+    assert cli.json("import", *flags, "--vecnormalize", "elsewhere")["skipped"] == [run["id"]]
+    bare = imported(cli, *flags, "--vecnormalize", "none")
+    assert len(bare["spec"]["agent"]["connectors"]) == 1
+
+
+def test_statistics_of_another_model_are_not_used(cli, model):
+    VecNormalize(pendulums()).save("vec_normalize.pkl")
+    run = imported(cli, "model.zip", *PENDULUM)
+    assert run["spec"]["agent"]["connectors"] == []
+    assert "without VecNormalize" in run["notes"][0]
+    VecNormalize(make_vec_env("CartPole-v1")).save("cart.pkl")
+    flags = "model.zip", *PENDULUM, "--vecnormalize"
+    assert "another shape" in cli.refusal("import", *flags, "cart.pkl")
+    assert "absent.pkl" in cli.refusal("import", *flags, "absent.pkl")
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_what_is_only_a_pickle_is_named_and_the_rest_is_read(cli):
+    noise = OrnsteinUhlenbeckActionNoise(np.zeros(1), np.full(1, 0.3))
+    shape = {"net_arch": [8], "activation_fn": torch.nn.ELU, "optimizer_kwargs": {"eps": 0.1}}
+    arguments = {"train_freq": (2, "episode"), "policy_kwargs": shape, "buffer_size": 10}
+    TD3("MlpPolicy", pendulums(), lambda left: left, action_noise=noise, **arguments).save("td3")
+    run = imported(cli, "td3.zip", *PENDULUM)
+    found = run["spec"]["agent"]["hyperparameters"]
+    assert (found["noise_type"], found["noise_std"]) == ("ornstein-uhlenbeck", 0.3)
+    assert (found["train_freq"], run["seed"]) == ([2, "episode"], None)
+    assert found["policy_kwargs"] == shape | {"activation_fn": "torch.nn.modules.activation.ELU"}
+    (note,) = run["notes"]
+    assert note.startswith("learning_rate is only there as a pickle") and "0.001" in note
+    assert imported(cli, "td3.zip", *PENDULUM, "--set", "learning_rate=lin_1")["notes"] == []
+
+    model = PPO("MlpPolicy", pendulums(), LinearSchedule(0.1, 0.05, 0.5), **SMALL)
+    # As SB3 held a constant before 2.6.
+    model.clip_range = get_schedule_fn(constant_fn(0.15))
+    model.save("ppo")
+    run = imported(cli, "ppo.zip", *PENDULUM)
+    assert run["spec"]["agent"]["hyperparameters"]["clip_range"] == 0.15
+    assert [note.split()[0] for note in run["notes"]] == ["learning_rate"]
+
+
+def test_an_env_with_other_spaces_is_refused(cli, model):
+    assert "Name that with --env" in cli.refusal("import", "model.zip")
+    message = cli.refusal("eval", "--from", "model.zip", "--env", "CartPole-v1")
+    assert "trained on Box[3] observations, but CartPole-v1 has Box[4]" in message
+    rescaled = "--wrapper", "ClipAction"
+    assert "from -2 to 2 actions" in cli.refusal("import", "model.zip", *PENDULUM, *rescaled)
+    wider = "--set", "policy_kwargs.net_arch=[8]"
+    assert "network's shape" in cli.refusal("import", "model.zip", *PENDULUM, *wider)
+
+
+class Command:
+    def __reduce__(self):
+        return Path.touch, (Path("ran").absolute(),)
+
+
+def test_only_the_names_that_the_user_gives_are_run(cli, model):
+    Path("theirs.py").write_text("open('ran', 'w')")
+    original = Path("model.zip").read_bytes()
+    theirs = {":serialized:": base64.b64encode(b"ctheirs\nPolicy\n.").decode()}
+    for items in (
+        {"policy_class": theirs},
+        {"policy_kwargs": {"activation_fn": "theirs.Activation"}},
+        {"ent_coef": "fn(theirs.schedule)"},
+    ):
+        Path("model.zip").write_bytes(original)
+        rewrite_zip("model.zip", data=with_data(**items))
+        assert "--trust" in cli.refusal("import", "model.zip", *PENDULUM)
+    Path("model.zip").write_bytes(original)
+    rewrite_zip(
+        "model.zip", data=with_data(learning_rate=pickled(Command()), env=pickled(Command()))
+    )
+    assert reward(cli, "model.zip", *PENDULUM) == score(model, pendulums())
+    rewrite_zip("model.zip", policy=lambda _: pickle.dumps(Command()))
+    assert "other than plain tensors" in cli.refusal("import", "model.zip", *PENDULUM)
+    assert not Path("ran").exists()
+
+
+def test_the_users_own_env_and_classes_need_no_trust_here_but_do_elsewhere(cli):
+    from toy_envs import Toy
+
+    extractor = type("Mine", (FlattenExtractor,), {"__module__": "__main__"})
+    A2C("MlpPolicy", Toy(), policy_kwargs={"features_extractor_class": extractor}).save("a2c")
+    flags = "a2c.zip", "--env", TOY
+    assert "features_extractor_class=MODULE.Mine" in cli.refusal("import", *flags)
+    Path("extractors.py").write_text(
+        "from stable_baselines3.common.torch_layers import FlattenExtractor as Mine"
+    )
+    named = "--set", "policy_kwargs.features_extractor_class=extractors.Mine"
+    receipt = cli.json("import", *flags, *named)
+    assert receipt["notes"] == []
+    assert cli.json("eval", "--from", "a2c", "--episodes", 1)["status"] == "finished"
+    cli.json("export", "a2c", "-o", "bundle.zip")
+    cli.json("import", "bundle.zip", "--store", "there")
+    assert "--trust" in cli.refusal("eval", "--from", "a2c", "--store", "there")
+
+
+@pytest.mark.parametrize(
+    ("damage", "expected"),
+    [
+        (lambda content: content[: len(content) // 2], "cut short"),
+        (lambda content: content[:30_000] + b"\0\1\2" + content[30_003:], "damaged"),
+        (lambda _: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_a_damaged_zip_changes_nothing(cli, model, damage, expected):
+    cli.json("runs", "new", "earlier")
+    before = contents()
+    Path("model.zip").write_bytes(damage(Path("model.zip").read_bytes()))
+    assert expected in cli.refusal("import", "model.zip", *PENDULUM)
+    assert contents() == before
+
+
+def test_a_retired_env_keeps_the_weights_and_names_its_successor(cli):
+    envs = VecFrameStack(VecNormalize(pendulums()), 2)
+    model = PPO("MlpPolicy", envs, **SMALL).learn(32)
+    model.save("model")
+    envs.venv.save("vecnormalize.pkl")
+    flags = "--env", "Pendulum-v0", *PENDULUM[2:], "--connector", "frame_stack(2)"
+    run = imported(cli, "model.zip", *flags)
+    assert "--env Pendulum-v1" in run["notes"][0]
+    assert "--env Pendulum-v1" in cli.refusal("eval", "--from", "model")
+    assert reward(cli, "model", "--env", "Pendulum-v1") == score(model, envs)
+
+
+def test_the_shared_layers_of_an_old_sb3_go_into_both_branches(cli):
+    model = PPO("MlpPolicy", pendulums(), policy_kwargs={"net_arch": [8, 4]}, **SMALL)
+    layers = model.policy.mlp_extractor
+    layers.value_net[0] = layers.policy_net[0]
+    model.save("model")
+
+    def as_then(_):
+        old = {
+            name.replace("policy_net.0", "shared_net.0").replace("_net.2", "_net.0"): tensor
+            for name, tensor in model.policy.state_dict().items()
+            if "value_net.0" not in name
+        }
+        torch.save(old, "old.pth")
+        return Path("old.pth").read_bytes()
+
+    shape = {"net_arch": [8, {"pi": [4], "vf": [4]}]}
+    rewrite_zip("model.zip", policy=as_then, data=with_data(policy_kwargs=shape))
+    assert reward(cli, "model.zip", *PENDULUM) == score(model, pendulums())
+
+
+def test_the_settings_of_an_old_sb3_get_todays_names(cli):
+    SAC("MlpPolicy", pendulums(), buffer_size=10, policy_kwargs={"net_arch": [8]}).save("sac")
+    shape = {"net_arch": [8], "device": "cpu", "use_sde": False}
+    rewrite_zip("sac.zip", data=with_data(train_freq=-1, n_episodes_rollout=1, policy_kwargs=shape))
+    found = imported(cli, "sac.zip", *PENDULUM)["spec"]["agent"]["hyperparameters"]
+    assert (found["train_freq"], found["policy_kwargs"]) == ([1, "episode"], {"net_arch": [8]})
+
+
+@pytest.mark.slow
+def test_an_atari_model_gets_the_usual_preprocessing(cli):
+    import ale_py  # noqa: F401
+
+    envs = VecFrameStack(make_atari_env("PongNoFrameskip-v4"), 4)
+    small = {"features_extractor_kwargs": {"features_dim": 4}}
+    A2C("CnnPolicy", envs, policy_kwargs=small).save("pong")
+    run = imported(cli, "pong.zip", "--env", "PongNoFrameskip-v4")
+    assert "AtariWrapper, frame_stack(4)" in run["notes"][0]
+    scored = cli.json("eval", "--from", "pong", "--episodes", 1, "--max-steps", 3)
+    assert scored["metrics"]["step_count"] == 3
