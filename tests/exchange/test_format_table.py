@@ -43,8 +43,8 @@ def write_database(*tables):
 @pytest.mark.parametrize(
     ("write", "expected"),
     [
-        (write_zip({"thesis.tex": ""}), "That zip is neither a bundle nor an SB3 model."),
-        (write_zip({"manifest.json": '{"format": "other"}'}), "neither a bundle nor an SB3 model."),
+        (write_zip({"thesis.tex": ""}), "That zip is not a bundle or an SB3 model."),
+        (write_zip({"manifest.json": '{"format": "other"}'}), "not a bundle or an SB3 model."),
         (write_text("PK\x03\x04"), "cut short"),
         (write_database("notes"), "is a database, but not MLflow's."),
         (write_text("x,y\n1.0,1\n"), "is not a bundle, AgentOS records"),

@@ -230,9 +230,7 @@ def _manifest_document(
 
 def _read_manifest(archive: zipfile.ZipFile, entries: dict[str, zipfile.ZipInfo]) -> _Manifest:
     if (found := _manifest_document(archive, entries)) is None:
-        raise InputError(
-            "That zip is neither a bundle nor an SB3 model. Unpack it, and import that."
-        )
+        raise InputError("That zip is not a bundle or an SB3 model. Unpack it, and import that.")
     if found["version"] > VERSION:
         raise InputError(
             f"The bundle has version {found['version']}, and this agentctl reads up to {VERSION}. "

@@ -8,7 +8,7 @@ from agentctl.exchange.interface import ImportContext
 from agentctl.exchange.sb3_logs import discovery
 from agentctl.exchange.sb3_logs.discovery import EVENTS, MODELS, Found
 from agentctl.exchange.sb3_logs.plain_runs import plain_run
-from agentctl.exchange.sb3_logs.saved_models import refuse_lfs_pointer
+from agentctl.exchange.sb3_logs.saved_models import is_model, refuse_lfs_pointer
 from agentctl.exchange.validation import checked_export
 from agentctl.store.transfer.portable import RunExport
 
@@ -26,7 +26,9 @@ def diagnose(file: Path, context: ImportContext) -> None:
     """Raises for a file that has one of SB3's names, and not what belongs under that name."""
     refuse_lfs_pointer(file)
     kind = discovery.kind_by_name(file)
-    if kind and kind != MODELS:
+    if kind == MODELS:
+        is_model(file)
+    elif kind:
         _export(discovery.open_file(kind, file), file.name, context)
 
 

@@ -75,6 +75,10 @@ def open_archive(file: Path, limit: int | None = None) -> zipfile.ZipFile:
     """Opens a zip that unpacks to at most `limit` bytes."""
     try:
         archive = zipfile.ZipFile(file)
+        # Tensors are zips too. Of a model that was cut short, Python opens the last whole one.
+        if min((entry.header_offset for entry in archive.infolist()), default=0):
+            archive.close()
+            raise zipfile.BadZipFile
     except (zipfile.BadZipFile, NotImplementedError):
         refuse_lfs_pointer(file)
         raise InputError(f"{file} is cut short or damaged. Copy it again, or remove it.") from None

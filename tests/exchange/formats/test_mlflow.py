@@ -112,12 +112,15 @@ def test_runs_come_with_their_relations_and_curves(cli, source):
         (path / experiment / first / "meta.yaml").write_text("")
         with (path / experiment / scored / "metrics" / "mean_reward").open("a") as stream:
             stream.write("1700000 1e")
-        receipt = cli.json("import", path / experiment, "--store", "worn")
+        receipt = cli.json("import", path / experiment, "--store", "worn", status=1)
         assert set(receipt["imported"]) == {outer, trained, scored, second, orphan}
-        assert all(each in " ".join(receipt["notes"]) for each in ("is damaged", "was torn"))
+        assert "was torn" in " ".join(receipt["notes"])
+        assert ["is damaged" in failure["reason"] for failure in receipt["left_out"]] == [True]
         Path("secret").write_text("mine")
         (path / experiment / trained / "tags" / "leak").symlink_to(Path("secret").absolute())
-        assert "not a plain file inside" in cli.refusal("import", path, "--store", "other")
+        receipt = cli.json("import", path, "--store", "other", status=1)
+        assert "not a plain file inside" in str(receipt["left_out"])
+        assert trained not in receipt["imported"] and scored in receipt["imported"]
     else:
         Path("cut.db").write_bytes(path.read_bytes()[:20_000])
         assert "malformed" in cli.refusal("import", "cut.db")

@@ -110,6 +110,7 @@ def test_a_training_that_was_killed_can_be_evaluated_and_resumed(cli, study):
 
 
 def test_models_in_one_folder_are_told_apart_by_their_training(cli):
+    Path("models").mkdir()
     model = A2C("MlpPolicy", "CartPole-v1", seed=0)
     for name in ("first", "second"):
         model.learn(10, reset_num_timesteps=False).save(f"models/{name}")

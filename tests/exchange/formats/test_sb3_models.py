@@ -218,6 +218,7 @@ def test_the_users_own_env_and_classes_need_no_trust_here_but_do_elsewhere(cli):
     ("damage", "expected"),
     [
         (lambda content: content[: len(content) // 2], "cut short"),
+        (lambda content: content[:-30], "cut short"),
         (lambda content: content[:30_000] + b"\0\1\2" + content[30_003:], "damaged"),
         (lambda _: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],

@@ -228,8 +228,9 @@ def test_an_old_run_on_a_retired_env_keeps_its_model(cli, logs):
     assert cli.rewards(cli.json("runs", "show", "last"), "--periodic") == scores.flatten().tolist()
     scoring = "eval", "--from", "last", "--episodes", 1
     assert cli.json(*scoring, "--env", "Pendulum-v1")["reward"] == expected
+    stacked = "--connector", "frame_stack(2)"
     assert "keeps the env" in cli.json("import", folder, "--env", "Pendulum-v1")["notes"][-1]
-    assert "Box[4]" in cli.refusal("import", folder, "--env", "CartPole-v1")
+    assert "trained on Box[3]" in cli.refusal("import", folder, "--env", "Pendulum-v1", *stacked)
     cli.json("import", folder, "--env", "Pendulum-v1", "--store", "there")
     assert cli.json(*scoring, "--store", "there")["reward"] == expected
 
