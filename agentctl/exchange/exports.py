@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 from agentctl.agents.errors import unknown_choice
 from agentctl.agents.user_code.snapshots import CodeRules
 from agentctl.errors import InputError
-from agentctl.exchange.formats.table import WRITABLE
+from agentctl.exchange.formats.table import WRITABLE, Format
 from agentctl.store.db.connection import Store
 from agentctl.store.read.code import stored_paths
 from agentctl.store.transfer.exports import ids_to_export
@@ -23,10 +24,20 @@ class Writer(Protocol):
         """Writes the runs, and returns where they are now. Writing a run again updates it."""
 
 
+def choose_format(named: str | None, target: str) -> Format:
+    """The format that was named, or else the one that the file's name stands for, or a bundle."""
+    if named is None:
+        suffix = Path(target).suffix.lower()
+        return next((row for row in WRITABLE.values() if row.suffix == suffix), WRITABLE["bundle"])
+    if (name := named.lower()) not in WRITABLE:
+        raise unknown_choice("format", name, WRITABLE)
+    return WRITABLE[name]
+
+
 def export_to(
     store: Store,
     named: Sequence[Run],
-    format_name: str,
+    chosen: Format,
     target: str,
     *,
     weights: bool,
@@ -34,17 +45,15 @@ def export_to(
     rules: CodeRules,
 ) -> ExportResult:
     run_ids, notes = select_runs(store, named)
-    writer = find_writer(format_name)
-    if has_code := code and WRITABLE[format_name].holds_code:
+    writer: Writer = writer_module(chosen)
+    if has_code := code and chosen.holds_code:
         refuse_excluded_files(store, run_ids, rules)
     place = writer.write(store, run_ids, target, weights=weights, code=code)
     return ExportResult(run_ids, place, notes, stored_paths(store, run_ids) if has_code else [])
 
 
-def find_writer(format_name: str) -> Writer:
-    if format_name not in WRITABLE:
-        raise unknown_choice("format", format_name, WRITABLE)
-    return import_module(f"{__package__}.formats.{WRITABLE[format_name].writer}")
+def writer_module(chosen: Format) -> Any:
+    return import_module(f"{__package__}.formats.{chosen.writer}")
 
 
 def select_runs(store: Store, named: Sequence[Run]) -> tuple[list[str], list[str]]:

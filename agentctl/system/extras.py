@@ -8,6 +8,7 @@ MODULES = {
     "contrib": ("sb3_contrib",),
     "mlflow": ("mlflow", "alembic"),
     "mujoco": ("mujoco",),
+    "onnx": ("onnx", "onnxruntime"),
     "plots": ("matplotlib",),
     "ray": ("ray",),
     "serve": ("fastapi", "jinja2", "uvicorn"),

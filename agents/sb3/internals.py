@@ -110,6 +110,11 @@ def set_vec_normalize_env(model: Any, normalizer: Any) -> None:
     model._vec_normalize_env = normalizer
 
 
+def likeliest_actions(policy: Any, observations: Any, **arguments: Any) -> Any:
+    """The part of `predict` that works on tensors. A recurrent policy also returns its state."""
+    return policy._predict(observations, deterministic=True, **arguments)
+
+
 def noise_mean_and_std(noise: Any) -> tuple[np.ndarray, np.ndarray]:
     return noise._mu, noise._sigma
 

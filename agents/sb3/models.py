@@ -66,7 +66,7 @@ def build_model(agent: AgentRecipe, envs: VecEnv, device: str, **extra: Any) -> 
 
 def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, device: str) -> Any:
     """The network alone, for acting, without the buffers of training."""
-    envs = blank_envs(pipelines.observation_space, pipelines.action_space)
+    envs = stand_in_envs(agent, pipelines)
     acting = replace(agent, hyperparameters=without_training_code(agent.hyperparameters))
     with warnings.catch_warnings(action="ignore"):
         shell = build_model(acting, envs, device, **{internals.INIT_SETUP_MODEL: False})
@@ -74,6 +74,14 @@ def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, dev
     load_weights(policy, weights)
     policy.set_training_mode(False)
     return policy
+
+
+def stand_in_envs(agent: AgentRecipe, pipelines: Pipelines) -> VecEnv:
+    """Envs that cannot step, on which the model can be built as it was for training."""
+    envs = blank_envs(pipelines.observation_space, pipelines.action_space)
+    # Constructors check their settings against this, as PPO does the size of a rollout.
+    envs.num_envs = agent.n_envs
+    return envs
 
 
 def new_policy(model: Any) -> Any:

@@ -1,9 +1,11 @@
 """Each file in examples/ runs as a process, and does what it says."""
 
 import re
+import subprocess
+import sys
 
 import pytest
-from helpers import ROOT, same_weights, weights
+from helpers import ROOT, each, same_weights, weights
 from stable_baselines3 import PPO
 from warm_python import run_python
 
@@ -63,3 +65,24 @@ def test_act_with_a_policy():
     recorded = [each.reward for each in api.episodes(api.get_run("last").evaluation)]
     assert list(map(float, played)) == recorded
     assert len(recorded) == 3
+
+
+@pytest.mark.process
+def test_run_onnx_policy(cli):
+    connectors = each("--connector", ["prev_action_reward", "normalize", "frame_stack(2)"])
+    flags = ["--engine", "stock", "--env-arg", "g=3", "--env-arg", "max_episode_steps=20"]
+    run = cli.train(*flags, *connectors, env="Pendulum-v1", algo="recurrent_ppo", episodes=3)
+    cli.text("export", "last", "-o", "policy.onnx")
+    # None in `sys.modules` makes an import fail, as if the package were not installed.
+    without = (
+        "import runpy, sys; sys.argv.pop(0)\n"
+        "sys.modules.update(dict.fromkeys(['torch', 'agentctl', 'stable_baselines3', 'onnx']))\n"
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    command = [sys.executable, "-c", without, EXAMPLES / "run_onnx_policy.py", "policy.onnx"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    record, *played = (line.split()[-1] for line in done.stdout.splitlines())
+    assert api.get_run(record).id == run["id"]
+    recorded = [episode.reward for episode in api.episodes(api.get_run(record).evaluation)]
+    assert list(map(float, played)) == pytest.approx(recorded, rel=1e-5)

@@ -1,38 +1,71 @@
-"""The command that writes runs to files."""
+"""The command that writes runs, or one model, to files."""
 
 from typing import Annotated
 
 import typer
 
+from agentctl.agents.specs.options import ENVIRONMENT
 from agentctl.cli import options
-from agentctl.cli.options import option
+from agentctl.cli.options import Text, option
 from agentctl.cli.output import prints_sent_to_stderr
+from agentctl.cli.settings import Flags, with_flags
+from agentctl.config import settings
+from agentctl.errors import InputError
 from agentctl.exchange.formats.table import WRITABLE, one_of
 
+_MODEL_FORMATS = one_of(name for name, row in WRITABLE.items() if row.holds_model)
 
+
+@with_flags(settings.EVAL["env_args"], settings.EVAL["wrappers"])
 def export(
+    flags: Flags,
     runs: options.RunArguments,
     target: Annotated[
         str, typer.Option("--output", "-o", metavar="PATH", help="The file or folder to write.")
     ],
-    format_name: Annotated[str, option("--format", "NAME", f"{one_of(WRITABLE)}.")] = "bundle",
+    format_name: Annotated[
+        Text,
+        option(
+            "--format",
+            "NAME",
+            f"{one_of(WRITABLE)}. The default is bundle, or onnx for a PATH.onnx.",
+        ),
+    ] = None,
     no_weights: options.NoWeights = False,
     no_code: options.NoCode = False,
+    checkpoint: Annotated[
+        Text, option("--checkpoint", "WHICH", "Of a model: final, best, latest or a step.")
+    ] = None,
+    code: options.Code = None,
+    trust: options.Trust = False,
+    env: Annotated[
+        Text, option("--env", "ENV", "For a model, in place of its own.", ENVIRONMENT)
+    ] = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write runs, with all that is inside or behind them, for a colleague or another tool."""
-    from agentctl.exchange.exports import export_to
+    """Write runs for a colleague or another tool, or a model to use without agentctl."""
+    from agentctl.exchange.exports import choose_format, export_to
+    from agentctl.exchange.model_exports import ModelRequest, export_model
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
-    from agentctl.views.reports import transfers
+    from agentctl.views.reports import model_export, transfers
 
+    chosen, request = choose_format(format_name, target), ModelRequest(checkpoint, code, env, flags)
+    if chosen.holds_model:
+        if no_weights:
+            raise InputError(f"--format {chosen.name} is a model's weights. Drop --no-weights.")
+        with open_workspace(store, trust=trust) as workspace, prints_sent_to_stderr(as_json):
+            exported = export_model(workspace, runs, chosen, target, request)
+        model_export.print_model_export(exported, as_json)
+        return
+    if request.given:
+        raise InputError(f"{request.given[0]} is for --format {_MODEL_FORMATS}, not {chosen.name}.")
     with open_workspace(store) as workspace, prints_sent_to_stderr(as_json):
-        named = [find_run(workspace.store, name) for name in runs]
         result = export_to(
             workspace.store,
-            named,
-            format_name.lower(),
+            [find_run(workspace.store, name) for name in runs],
+            chosen,
             target,
             weights=not no_weights,
             code=not no_code,

@@ -31,6 +31,10 @@ class Format:
     takes_settings: bool = False
     # Whether its files also occur inside those of other formats, which then have the say.
     is_last_resort: bool = False
+    # Whether its writer takes one trained model, as a `ModelWriter`, and not the runs' data.
+    holds_model: bool = False
+    # The end of a file's name that stands for it, where `export` is given no `--format`.
+    suffix: str | None = None
 
 
 FORMATS = (
@@ -80,13 +84,16 @@ FORMATS = (
         "sb3",
         "SB3",
         reader="sb3_import",
+        writer="sb3_export",
         paths=("SB3's models and logs",),
         as_file=("an SB3 model", "a monitor.csv", "a progress.csv", "a TensorBoard event file"),
         in_folder=("SB3 models or logs",),
         takes_settings=True,
         is_last_resort=True,
+        holds_model=True,
     ),
     Format("tensorboard", "TensorBoard", writer="tensorboard"),
+    Format("onnx", "ONNX", writer="onnx_export", holds_model=True, suffix=".onnx"),
 )
 READABLE = tuple(row for row in FORMATS if row.reader)
 WRITABLE = {row.name: row for row in FORMATS if row.writer}

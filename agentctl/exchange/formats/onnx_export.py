@@ -1,0 +1,68 @@
+"""Writes a model as one ONNX file, from the env's observations to the actions for its `step`."""
+
+import json
+from pathlib import Path
+
+from agentctl import __version__
+from agentctl.agents.errors import missing_extra
+from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.literals import to_json_value
+from agentctl.errors import InputError
+from agentctl.exchange.model_exports import Written
+from agentctl.runs.references import Model
+from agentctl.store.db.connection import Store
+from agentctl.system.extras import is_installed
+from agentctl.system.files import writing_whole
+
+if not is_installed("onnx"):
+    raise missing_extra("--format onnx", "onnx")
+
+PRODUCER = "agentctl"
+# The field `producer_name` in protobuf. Only the two bytes of `ir_version` come before it.
+_SIGNATURE = bytes([0x12, len(PRODUCER)]) + PRODUCER.encode()
+
+
+def check_target(target: Path) -> None:
+    try:
+        with target.open("rb") as stream:
+            start = stream.read(2 + len(_SIGNATURE))
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+    if start and start[2:] != _SIGNATURE:
+        raise InputError(f"{target} exists, and is not agentctl's ONNX. Name another file.")
+
+
+def write(store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
+    from agentctl.agents.deploy.onnx_model import build_onnx
+    from agentctl.agents.jobs.evaluation import TrainedAgent
+
+    trained = TrainedAgent.load(model.checkpoint.path, model.checkpoint.sha256)
+    built = build_onnx(spec, trained, (PRODUCER, __version__), _metadata(model, spec))
+    with writing_whole(target) as stream:
+        stream.write(built.content)
+    notes = list(built.notes)
+    if wrappers := spec.environment.wrappers:
+        notes.append(f"Wrappers stay part of the env, so the file needs: {', '.join(wrappers)}.")
+    inputs, outputs = (
+        {name: str(row) for name, row in rows.items()} for rows in (built.inputs, built.outputs)
+    )
+    return Written(notes, inputs, outputs, built.checked_steps)
+
+
+def _metadata(model: Model, spec: EvalSpec) -> dict[str, str]:
+    run, saved, env = model.run, model.checkpoint, spec.environment
+    values = {
+        "record": run.record_id or "",
+        "run": run.id,
+        "checkpoint": saved.name,
+        "checkpoint_sha256": saved.sha256,
+        "step": str(saved.step),
+        "algo": model.spec.agent.algo_name,
+        "connectors": json.dumps(model.spec.agent.connectors),
+        "env": env.id,
+        "env_args": json.dumps(to_json_value(dict(env.args))),
+        "wrappers": json.dumps(env.wrappers),
+    }
+    return {f"{PRODUCER}.{key}": value for key, value in values.items()}

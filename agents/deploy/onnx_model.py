@@ -1,0 +1,122 @@
+"""Traces a trained agent into an ONNX model, and checks that before anyone gets it."""
+
+import io
+import warnings
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import torch
+
+from agentctl.agents.deploy.graph import AgentGraph
+from agentctl.agents.deploy.onnx_check import check_model
+from agentctl.agents.deploy.tensors import ACTION_MASKS, Row
+from agentctl.agents.envs.factory import make_env, time_limit
+from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.jobs.evaluation import TrainedAgent
+from agentctl.agents.jobs.policy import Policy
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.devices import using_threads
+from agentctl.agents.sb3.models import build_pipelines, build_policy
+from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.evaluation import EvalSpec
+
+# The first with LayerNormalization, and old enough for most runtimes.
+OPSET = 17
+# With one row, code that squeezes or broadcasts could be traced for that size alone.
+_TRACED_ROWS = 2
+_TESTED_PACKAGES = {"torch", "stable_baselines3", "sb3_contrib"}
+
+
+@dataclass(frozen=True)
+class OnnxModel:
+    content: bytes
+    inputs: Mapping[str, Row]
+    outputs: Mapping[str, Row]
+    # On how many of the env's observations it has acted as `Policy` does.
+    checked_steps: int
+    notes: list[str]
+
+
+def build_onnx(
+    spec: EvalSpec, trained: TrainedAgent, producer: tuple[str, str], metadata: Mapping[str, str]
+) -> OnnxModel:
+    """The agent of the spec as ONNX. `producer` is a name and a version."""
+    with separate_randomness(spec.protocol.seed), using_threads(1):
+        # First, since it refuses an env that does not fit the model.
+        policy = Policy(spec, trained)
+        graph = _graph(spec, trained)
+        model, notes = _trace(graph)
+        model.producer_name, model.producer_version = producer
+        onnx.helper.set_model_props(model, dict(metadata))
+        content = model.SerializeToString()
+        steps = check_model(content, graph, policy, spec.protocol.seed)
+    return OnnxModel(content, graph.inputs, graph.outputs, steps, notes)
+
+
+def _graph(spec: EvalSpec, trained: TrainedAgent) -> AgentGraph:
+    assert spec.agent
+    with closing(make_env(spec.environment)) as env:
+        limit = time_limit(env)
+        pipelines = build_pipelines(spec.agent, env, 1, limit, MetricsLogger(), training=False)
+        pipelines.load_state(trained.connector_state)
+        network = build_policy(spec.agent, pipelines, trained.weights, "cpu")
+        uses_masks = ALGORITHMS[spec.agent.algo].uses_masks
+        return AgentGraph(env, pipelines, network, uses_masks=uses_masks).eval()
+
+
+def _trace(graph: AgentGraph) -> tuple[onnx.ModelProto, list[str]]:
+    """The model, and what the user should know of it."""
+    rows = graph.inputs | graph.outputs
+    examples = {name: row.zeros(_TRACED_ROWS) for name, row in graph.inputs.items()}
+    if ACTION_MASKS in examples:
+        examples[ACTION_MASKS][:] = True
+    stream = io.BytesIO()
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            # torch.export, the newer way, stops at each branch on a tensor in SB3's distributions
+            # and LSTM. The tracer follows them, and the check finds out if that was wrong.
+            torch.onnx.export(
+                graph,
+                tuple(map(torch.from_numpy, examples.values())),
+                stream,  # type: ignore[arg-type]
+                input_names=list(graph.inputs),
+                output_names=list(graph.outputs),
+                dynamic_axes={name: {0: "batch"} for name in rows},
+                opset_version=OPSET,
+                dynamo=False,
+            )
+    except Exception as error:
+        raise SpecError(f"torch cannot write this policy as ONNX: {describe(error)}") from error
+    model = onnx.load_model_from_string(stream.getvalue())
+    # The tracer drops an input that the network ignores, and leaves some sizes open.
+    for declared, names in ((model.graph.input, graph.inputs), (model.graph.output, graph.outputs)):
+        del declared[:]
+        declared.extend(_declaration(name, rows[name]) for name in names)
+    return model, _notes(caught or [])
+
+
+def _declaration(name: str, row: Row) -> onnx.ValueInfoProto:
+    kind = onnx.helper.np_dtype_to_tensor_dtype(row.dtype)
+    return onnx.helper.make_tensor_value_info(name, kind, ["batch", *row.shape])
+
+
+def _notes(caught: list[warnings.WarningMessage]) -> list[str]:
+    """Names the user's lines in which a tensor left torch. The check may miss a rare branch."""
+    ours = Path(__file__).resolve().parents[1]
+    places = {
+        f"{file.name}:{warning.lineno}": None
+        for warning in caught
+        if "Converting a tensor" in str(warning.message)
+        if not (file := Path(warning.filename).resolve()).is_relative_to(ours)
+        if _TESTED_PACKAGES.isdisjoint(file.parts)
+    }
+    if not places:
+        return []
+    return [
+        f"A tensor becomes a Python or NumPy value at {', '.join(places)}. If that depends on the "
+        "observation, the file keeps the value for one of zeros."
+    ]

@@ -1,0 +1,75 @@
+"""Makes the files of a checkpoint that plain SB3 loads, without unpickling any of the old ones."""
+
+import io
+import pickle
+import warnings
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.connectors.registry import BUILT_IN
+from agentctl.agents.deploy.sb3_script import loading_script
+from agentctl.agents.envs.factory import make_env, time_limit
+from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.jobs.evaluation import TrainedAgent, build_player
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE, SavedCheckpoint
+from agentctl.agents.sb3.devices import using_threads
+from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
+from agentctl.agents.sb3.restore import start_from
+from agentctl.agents.sb3.vecnormalize import as_vecnormalize
+from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.literals import parse_call
+from agentctl.agents.specs.recipes import AgentRecipe
+
+
+@dataclass(frozen=True)
+class PlainFiles:
+    # By file name.
+    contents: dict[str, bytes]
+    script: str
+
+
+def build_plain_files(spec: EvalSpec, checkpoint: SavedCheckpoint, *, keep_zip: bool) -> PlainFiles:
+    """Unless `keep_zip`, the model is saved anew, so that none of its pickles are passed on."""
+    assert spec.agent and spec.model_input
+    trained = TrainedAgent.load(checkpoint.folder, spec.model_input.sha256)
+    with (
+        separate_randomness(spec.protocol.seed),
+        using_threads(1),
+        closing(make_env(spec.environment)) as env,
+    ):
+        # It refuses an env or weights that do not fit.
+        player, _ = build_player(spec, trained, [env], MetricsLogger())
+        # The statistics of rewards are only kept for training.
+        built_in = tuple(c for c in spec.agent.connectors if parse_call(c).name in BUILT_IN)
+        has_statistics = any(parse_call(c).name in ("normalize", "scale_reward") for c in built_in)
+        script = loading_script(spec, env, player.pipelines, has_statistics=has_statistics)
+        agent = replace(spec.agent, connectors=built_in)
+        pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
+        pipelines.load_state(trained.connector_state)
+        if keep_zip:
+            contents = {MODEL: (checkpoint.folder / MODEL).read_bytes()}
+        else:
+            contents = {MODEL: _saved_anew(agent, pipelines, checkpoint)}
+    if wrapper := as_vecnormalize(pipelines):
+        if not wrapper.norm_obs:
+            # It then goes around all other wrappers.
+            wrapper.observation_space = pipelines.observation_space
+        contents[VECNORMALIZE] = pickle.dumps(wrapper)
+    return PlainFiles(contents, script)
+
+
+def _saved_anew(agent: AgentRecipe, pipelines: Pipelines, checkpoint: SavedCheckpoint) -> bytes:
+    envs = stand_in_envs(agent, pipelines)
+    with warnings.catch_warnings(action="ignore"):
+        model = build_model(agent, envs, "cpu")
+    start_from(model, checkpoint)
+    model.num_timesteps = checkpoint.manifest["step"]
+    for name in checkpoint.manifest["counters"].keys() & internals.COUNTERS:
+        setattr(model, name, checkpoint.manifest["counters"][name])
+    stream = io.BytesIO()
+    with internals.optimizers_without_compiler():
+        model.save(stream)
+    return stream.getvalue()

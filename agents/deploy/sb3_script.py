@@ -1,0 +1,186 @@
+"""Writes the Python script with which plain SB3 plays an exported model in its env."""
+
+import keyword
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from agentctl.agents.connectors.actions import RescaleActions
+from agentctl.agents.connectors.observations import Flatten, FrameStack, TimeFeature
+from agentctl.agents.connectors.pipelines import Pipelines, Stage
+from agentctl.agents.connectors.registry import BUILT_IN
+from agentctl.agents.connectors.scaling import Normalize
+from agentctl.agents.deploy.connector_layers import horizon
+from agentctl.agents.envs import factory
+from agentctl.agents.envs.monitors import Env
+from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE
+from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
+from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.literals import Call, Function, parse_call
+from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
+from agentctl.agents.user_code.scope import entry_point_module
+
+_VEC_ENVS = "stable_baselines3.common.vec_env"
+_TEMPLATE = """\
+{imports}
+
+
+def make_env():
+    {making}
+
+
+{wrapping}
+model = {algorithm}.load({model!r}, device="cpu")
+
+envs.seed({seed})
+observations, state, info = envs.reset(), None, {{}}
+while "episode" not in info:
+    actions, state = model.predict(observations, state, deterministic=True{masks})
+    observations, _, _, (info,) = envs.step(actions)
+print(info["episode"]["r"])
+"""
+_OWN_NAMES = ("gym", "make_env", "env", "envs", "model", "actions", "observations", "state", "info")
+
+
+def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statistics: bool) -> str:
+    """A script that prints the return of the spec's first episode.
+
+    Raises SpecError for a connector that no wrapper of Gymnasium or SB3 can stand in for.
+    """
+    assert spec.agent
+    source = _Source()
+    making = [f"env = {_making(spec.environment, source)}"]
+    limit = factory.time_limit(env)
+    if limit is None or spec.protocol.max_steps < limit:
+        making.append(f"env = gym.wrappers.TimeLimit(env, {spec.protocol.max_steps})")
+    making.append(f"env = {source.name('stable_baselines3.common.monitor.Monitor')}(env)")
+    calls = map(parse_call, spec.environment.wrappers)
+    making += [f"env = {source.call(call, 'env')}" for call in calls]
+
+    wrapping = [f"envs = {source.name(f'{_VEC_ENVS}.DummyVecEnv')}([make_env])"]
+    has_normalized = False
+    for stage in pipelines.env_to_module:
+        kind = type(stage.connector)
+        if kind is FrameStack:
+            name = source.name(f"{_VEC_ENVS}.VecFrameStack")
+            wrapping.append(f"envs = {name}(envs, {vars(stage.connector)['n']:d})")
+        elif kind is Normalize and not has_normalized:
+            wrapping += _normalizing(source)
+            has_normalized = True
+        else:
+            # Gymnasium's wrappers lie beneath all of SB3's.
+            wrapper = _observation_wrapper(stage, env, source) if len(wrapping) == 1 else None
+            if wrapper is None:
+                raise _no_stand_in(stage)
+            making.append(f"env = {wrapper}")
+    if has_statistics and not has_normalized:
+        wrapping += _normalizing(source)
+    # `predict` clips actions itself, so `clip_actions` needs no stand-in.
+    for action_stage in reversed(pipelines.module_to_env):
+        if type(action_stage.connector) not in BUILT_IN.values():
+            raise _no_stand_in(action_stage)
+        if isinstance(action_stage.connector, RescaleActions):
+            making.append("env = gym.wrappers.RescaleAction(env, -1, 1)")
+
+    algorithm = ALGORITHMS[spec.agent.algo]
+    loader = source.name(spec.agent.algo_class or algorithm.path)
+    return _TEMPLATE.format(
+        imports="\n".join(sorted(source.imports, key=lambda line: (line[0] == "f", line))),
+        making="\n    ".join([*making, "return env"]),
+        wrapping="\n".join(wrapping),
+        algorithm=loader,
+        model=MODEL,
+        seed=spec.protocol.seed,
+        masks=f", action_masks=envs.env_method({MASKS!r})[0]" if algorithm.uses_masks else "",
+    )
+
+
+class _Source:
+    """Spells names and values as Python, and collects the imports that they need."""
+
+    def __init__(self) -> None:
+        self.imports = {"import gymnasium as gym"}
+        self._paths = dict.fromkeys(_OWN_NAMES, "")
+
+    def name(self, path: str) -> str:
+        module, _, name = path.replace(":", ".").rpartition(".")
+        if _is_name(f"{module}.{name}") and self._paths.setdefault(name, path) == path:
+            self.imports.add(f"from {module} import {name}")
+            return name
+        return f"getattr({self.name('importlib.import_module')}({module!r}), {name!r})"
+
+    def call(self, call: Call, *leading: str) -> str:
+        arguments = [*leading, *map(self.value, call.args), *self.keywords(call.kwargs)]
+        return f"{self.name(call.name)}({', '.join(arguments)})"
+
+    def keywords(self, arguments: Mapping[str, Any]) -> list[str]:
+        if all(_is_name(key) and "." not in key for key in arguments):
+            return [f"{key}={self.value(value)}" for key, value in arguments.items()]
+        return [f"**{self.value(dict(arguments))}"]
+
+    def value(self, value: Any) -> str:
+        if isinstance(value, Function):
+            return self.call(value.call) if value.is_factory else self.name(value.call.name)
+        if isinstance(value, dict):
+            pairs = (f"{self.value(key)}: {self.value(item)}" for key, item in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        if isinstance(value, list | tuple):
+            items = ", ".join(map(self.value, value))
+            if isinstance(value, list):
+                return f"[{items}]"
+            return f"({items},)" if len(value) == 1 else f"({items})"
+        if isinstance(value, float) and not math.isfinite(value):
+            return f"float({str(value)!r})"
+        return repr(value)
+
+
+def _making(recipe: EnvRecipe, source: _Source) -> str:
+    module, _, name = recipe.id.rpartition(":")
+    what = repr(recipe.id)
+    if not factory.is_registered(recipe.id):
+        what = f"{source.name('gymnasium.envs.registration.EnvSpec')}('Env', {what})"
+    elif not module:
+        # Importing it is what registers the id.
+        owner = entry_point_module(gym.registry[name].entry_point)
+        owner = factory.__name__ if name == TABLE_SUMMARY else owner
+        if owner.partition(".")[0] not in ("gymnasium", "__main__", ""):
+            what = repr(f"{owner}:{name}")
+    return f"gym.make({', '.join([what, *source.keywords(recipe.args)])})"
+
+
+def _observation_wrapper(stage: Stage[Any], env: Env, source: _Source) -> str | None:
+    connector = stage.connector
+    if type(connector) is Flatten:
+        return "gym.wrappers.FlattenObservation(env)"
+    # sb3-contrib's wrapper always counts down to the env's own limit.
+    limit = env.spec and env.spec.max_episode_steps
+    if type(connector) is TimeFeature and horizon(connector) == limit:
+        return f"{source.name('sb3_contrib.common.wrappers.TimeFeatureWrapper')}(env)"
+    return None
+
+
+def _normalizing(source: _Source) -> list[str]:
+    return [
+        f"envs = {source.name(f'{_VEC_ENVS}.VecNormalize')}.load({VECNORMALIZE!r}, envs)",
+        "envs.training = envs.norm_reward = False",
+    ]
+
+
+def _no_stand_in(stage: Stage[Any]) -> SpecError:
+    kind = type(stage.connector)
+    if kind in BUILT_IN.values():
+        return SpecError(
+            f"Plain SB3 has nothing that does what the connector {stage.label} does in this run. "
+            "--format onnx holds it."
+        )
+    return SpecError(
+        f"Plain SB3 cannot run your own connector {kind.__module__}.{kind.__name__}. "
+        "Act with agentctl.api.load_policy, or train with it as a --wrapper."
+    )
+
+
+def _is_name(dotted: str) -> bool:
+    return all(part.isidentifier() and not keyword.iskeyword(part) for part in dotted.split("."))
