@@ -134,6 +134,8 @@ class PlainSettings:
         value = self._value(name)
         if name == "policy_kwargs":
             kept = {key: item for key, item in value.items() if key not in _NOT_POLICY_KWARGS}
+            if kept.get("sde_net_arch") is None:
+                kept.pop("sde_net_arch", None)
             return {key: _policy_argument(item) for key, item in kept.items()}
         if isinstance(value, Record) and value.name == "TrainFreq":
             count, unit = value.arguments or []

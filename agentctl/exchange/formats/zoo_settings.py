@@ -12,12 +12,12 @@ from agentctl.config.zoo import ALGORITHMS_BY_ZOO_NAME, entry_layer
 from agentctl.errors import InputError
 from agentctl.exchange.interface import ImportContext, own_file
 from agentctl.exchange.sb3_logs.saved_models import SavedModel
+from agentctl.exchange.sb3_logs.training_logs import ATARI_FRAME_SKIP
 from agentctl.system.files import parse_yaml, read_text
 
 if TYPE_CHECKING:
     from agentctl.exchange.sb3_logs.conversion import Origin
 
-ATARI_FRAME_SKIP = 4
 # What a zip lacks, or holds only as a pickle.
 _NOT_IN_A_ZIP = (
     *("env_wrapper", "vec_env_wrapper", "frame_stack", "env_kwargs"),

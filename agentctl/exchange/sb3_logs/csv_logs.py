@@ -37,7 +37,7 @@ class _Table:
         lines = [
             line
             for line in read_text(file, MAX_LOG_BYTES).splitlines(keepends=True)
-            if line.strip(f'{_DELIMITERS}" \r\n')
+            if _holds_data(line)
         ]
         if found := _find_header(lines, needed):
             index, columns, delimiter = found
@@ -119,8 +119,9 @@ def read_progress(file: Path) -> dict[str, Series]:
             # A callback's own dump has no step.
             step = table.whole_number(row[STEP_KEY]) if STEP_KEY in row else step
             for key, cell in row.items():
-                # A callback can log text.
-                with suppress(*() if key.startswith(_KEYS_OF_NUMBERS) else (ValueError,)):
+                # A callback can log text, but not in a column of numbers.
+                is_of_numbers = key in series or key.startswith(_KEYS_OF_NUMBERS)
+                with suppress(*() if is_of_numbers else (ValueError,)):
                     value = table.number(cell)
                     series[key].append((step, value))
         except ValueError:
@@ -140,7 +141,12 @@ def _head(file: Path) -> list[str]:
     """The ASCII in a file's first lines, which is spelt alike in every encoding that we read."""
     with file.open("rb") as stream:
         text = stream.read(_HEAD_BYTES).replace(b"\0", b"").decode("ascii", "ignore")
-    return [line for line in text.splitlines() if line.strip(f'{_DELIMITERS}" ')]
+    return [line for line in text.splitlines() if _holds_data(line)]
+
+
+def _holds_data(line: str) -> bool:
+    """Not an empty row, and not the fence around a table that was pasted from Markdown."""
+    return bool(line.strip(f'{_DELIMITERS}" \r\n')) and not line.startswith("```")
 
 
 def _find_header(lines: list[str], needed: tuple[str, ...]) -> tuple[int, list[str], str] | None:

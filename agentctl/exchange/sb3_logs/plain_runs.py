@@ -16,7 +16,7 @@ from agentctl.exchange.sb3_logs.csv_logs import read_progress
 from agentctl.exchange.sb3_logs.discovery import EVALUATIONS, EVENTS, PROGRESS, Found
 from agentctl.exchange.sb3_logs.event_files import read_events
 from agentctl.exchange.sb3_logs.saved_models import SavedModel
-from agentctl.exchange.sb3_logs.training_logs import TrainingLogs
+from agentctl.exchange.sb3_logs.training_logs import ATARI_FRAME_SKIP, TrainingLogs
 from agentctl.store.records.hashes import content_hash
 from agentctl.store.transfer.portable import PortableRun, RunExport
 from agentctl.store.types import Series
@@ -53,7 +53,10 @@ def plain_run(
         "algo": _algorithm_of_folder(folder),
         "step_count": logs.step_count,
         "source": source | {"files": files},
+        "notes": [],
     }
+    if logs.frame_skip > 1 and "final" not in logs.models:
+        fields["notes"].append(f"Its monitors are taken to count {logs.frame_skip} frames a step.")
     if not found.models:
         if not logs.step_count:
             raise InputError(f"{found.paths[0]} has no episode and no metric yet.")
@@ -72,7 +75,7 @@ def plain_run(
         "env": spec.environment.id,
         "algo": spec.agent.algo_name,
         "seed": spec.seed,
-        "notes": converted.notes,
+        "notes": [*fields["notes"], *converted.notes],
     }
     context.notes.extend(converted.notes)
     # With other flags or statistics, the same files make another model.
@@ -89,7 +92,10 @@ def _logs(found: Found) -> TrainingLogs:
         *(partial(read_progress, file) for file in found.files.get(PROGRESS, ())),
     ]
     evaluations = next(iter(found.files.get(EVALUATIONS, ())), None)
-    return TrainingLogs(_named(found.models), found.monitors, evaluations, loggers)
+    # SB3's `make_atari_env` puts the monitor beneath the frame skip.
+    is_atari = any(re.search("NoFrameskip|^ALE/", monitor.env or "") for monitor in found.monitors)
+    frame_skip = ATARI_FRAME_SKIP if is_atari else 1
+    return TrainingLogs(_named(found.models), found.monitors, evaluations, loggers, frame_skip)
 
 
 def _joined_events(files: Sequence[Path]) -> dict[str, Series]:

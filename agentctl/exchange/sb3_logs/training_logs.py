@@ -21,6 +21,7 @@ from agentctl.store.types import Series
 from agentctl.store.write.summary import reward_statistics
 
 CURVE_POINTS = 500
+ATARI_FRAME_SKIP = 4
 # SB3's keys for what we have a key of our own for. The others stay as they are.
 _OUR_KEYS = {
     "rollout/ep_rew_mean": keys.TRAINING_RETURN,
@@ -90,7 +91,9 @@ class TrainingLogs:
                 (evaluation[0].step, fmean(episode.reward for episode in evaluation))
                 for evaluation in evaluations
             ],
-        } | self._logged()
+        }
+        # The logger reports seldom, and so has a curve only where the episodes are not there.
+        curves = self._logged() | {key: points for key, points in curves.items() if points}
         periodic = [episode for evaluation in evaluations for episode in evaluation]
         return Figures(
             last={key: point(run.step_count, value) for key, value in summary.items()},

@@ -85,7 +85,9 @@ def test_the_folders_of_one_training_make_one_run(cli, study):
         assert (saved[name] / "vecnormalize.pkl").read_bytes() == (folder / original).read_bytes()
     assert same_weights(weights(run), PPO.load(folder / "model").policy.state_dict())
     series = cli.series(run)
-    assert series[TRAINING] == logged(folder, "rollout/ep_rew_mean")
+    assert len(series[TRAINING]) == run["metrics"]["episode_count"]
+    assert series[TRAINING][-1][1] == pytest.approx(logged(folder, "rollout/ep_rew_mean")[-1][1])
+    assert series["train/loss"] == logged(folder, "train/loss")
     assert series[EVALUATION] == logged(folder, "eval/mean_reward")
     scores = np.load(folder / "results" / "evaluations.npz")["results"]
     assert cli.rewards(run, "--periodic") == scores.flatten().tolist()
@@ -143,6 +145,20 @@ def test_logs_that_begin_alike_are_different_runs(cli):
     for name, reward in (("a", 2), ("b", 3)):
         Path(name).write_text(f"time/total_timesteps,rollout/ep_rew_mean\n1,1\n2,{reward}\n")
         assert cli.series(one_run(cli, name))[TRAINING] == [[1, 1], [2, reward]]
+
+
+def test_a_column_of_text_is_passed_over_but_not_text_among_numbers(cli):
+    Path("log").write_text("time/total_timesteps,phase,cost\n1,warm,2\n2,cold,3\n")
+    series = cli.series(one_run(cli, "log"))
+    assert (series["cost"], "phase" in series) == ([[1, 2], [2, 3]], False)
+    Path("log").write_text("time/total_timesteps,cost\n1,2\n2,(3)\n")
+    assert "(3)" in cli.refusal("import", "log")
+
+
+def test_an_atari_monitor_counts_frames(cli):
+    Path("log").write_text('#{"t_start": 1.5, "env_id": "PongNoFrameskip-v4"}\nr,l,t\n0,400,1\n')
+    run = one_run(cli, "log")
+    assert (run["metrics"]["step_count"], "4 frames" in run["notes"][0]) == (100, True)
 
 
 def resaved(text, delimiter=",", quoting=csv.QUOTE_MINIMAL, decimal="."):
