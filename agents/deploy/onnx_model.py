@@ -13,15 +13,15 @@ import torch
 from agentctl.agents.deploy.graph import AgentGraph
 from agentctl.agents.deploy.onnx_check import check_model
 from agentctl.agents.deploy.tensors import ACTION_MASKS, Row
-from agentctl.agents.envs.factory import make_env, time_limit
+from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.random_state import separate_randomness
 from agentctl.agents.errors import SpecError, describe
-from agentctl.agents.jobs.evaluation import TrainedAgent
+from agentctl.agents.jobs.evaluation import TrainedAgent, build_player
 from agentctl.agents.jobs.policy import Policy
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.devices import using_threads
-from agentctl.agents.sb3.models import build_pipelines, build_policy
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.sb3.models import build_policy
 from agentctl.agents.specs.evaluation import EvalSpec
 
 # The first with LayerNormalization, and old enough for most runtimes.
@@ -46,26 +46,21 @@ def build_onnx(
 ) -> OnnxModel:
     """The agent of the spec as ONNX. `producer` is a name and a version."""
     with separate_randomness(spec.protocol.seed), using_threads(1):
-        # First, since it refuses an env that does not fit the model.
-        policy = Policy(spec, trained)
         graph = _graph(spec, trained)
         model, notes = _trace(graph)
         model.producer_name, model.producer_version = producer
         onnx.helper.set_model_props(model, dict(metadata))
         content = model.SerializeToString()
-        steps = check_model(content, graph, policy, spec.protocol.seed)
+        steps = check_model(content, graph, Policy(spec, trained), spec.protocol.seed)
     return OnnxModel(content, graph.inputs, graph.outputs, steps, notes)
 
 
 def _graph(spec: EvalSpec, trained: TrainedAgent) -> AgentGraph:
     assert spec.agent
     with closing(make_env(spec.environment)) as env:
-        limit = time_limit(env)
-        pipelines = build_pipelines(spec.agent, env, 1, limit, MetricsLogger(), training=False)
-        pipelines.load_state(trained.connector_state)
-        network = build_policy(spec.agent, pipelines, trained.weights, "cpu")
-        uses_masks = ALGORITHMS[spec.agent.algo].uses_masks
-        return AgentGraph(env, pipelines, network, uses_masks=uses_masks).eval()
+        player, _ = build_player(spec, trained, [env], MetricsLogger())
+        network = build_policy(spec.agent, player.pipelines, trained.weights, "cpu")
+        return AgentGraph(env, player.pipelines, network, uses_masks=player.uses_masks).eval()
 
 
 def _trace(graph: AgentGraph) -> tuple[onnx.ModelProto, list[str]]:
@@ -76,7 +71,10 @@ def _trace(graph: AgentGraph) -> tuple[onnx.ModelProto, list[str]]:
         examples[ACTION_MASKS][:] = True
     stream = io.BytesIO()
     try:
-        with warnings.catch_warnings(record=True, action="always") as caught:
+        with (
+            warnings.catch_warnings(record=True, action="always") as caught,
+            internals.onnx_without_logging(),
+        ):
             # torch.export, the newer way, stops at each branch on a tensor in SB3's distributions
             # and LSTM. The tracer follows them, and the check finds out if that was wrong.
             torch.onnx.export(

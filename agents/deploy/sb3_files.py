@@ -63,8 +63,13 @@ def build_plain_files(spec: EvalSpec, checkpoint: SavedCheckpoint, *, keep_zip: 
 
 def _saved_anew(agent: AgentRecipe, pipelines: Pipelines, checkpoint: SavedCheckpoint) -> bytes:
     envs = stand_in_envs(agent, pipelines)
+    # A replay buffer for images may not fit here, and the zip has only its size.
+    buffer_size = agent.hyperparameters.get("buffer_size")
+    smaller = {"buffer_size": agent.n_envs} if buffer_size else {}
     with warnings.catch_warnings(action="ignore"):
-        model = build_model(agent, envs, "cpu")
+        model = build_model(agent, envs, "cpu", **smaller)
+    if buffer_size:
+        model.buffer_size = buffer_size
     start_from(model, checkpoint)
     model.num_timesteps = checkpoint.manifest["step"]
     for name in checkpoint.manifest["counters"].keys() & internals.COUNTERS:

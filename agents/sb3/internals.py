@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 # The model's attributes that a resumed run goes on from. Manifests store them under these names.
 COUNTERS = ("_n_updates", "_n_calls", "_episode_num", "exploration_rate")
@@ -30,6 +31,8 @@ BUFFER_BOOKKEEPING = ("pos", "full", "ep_start", "ep_length", "_current_ep_start
 INIT_SETUP_MODEL = "_init_setup_model"
 # The method of a rollout or replay buffer that gathers the batch at some indices.
 GET_SAMPLES = "_get_samples"
+# From this many weights on, a layer takes long to initialise: minutes at a hundred times as many.
+LARGE_LAYER = 1_000_000
 
 
 def n_updates(model: Any) -> int:
@@ -174,3 +177,51 @@ def optimizers_without_compiler() -> Iterator[None]:
     finally:
         for name, method in guarded.items():
             setattr(base, name, method)
+
+
+@contextmanager
+def onnx_without_logging() -> Iterator[None]:
+    """Keeps torch's tracer from printing a whole graph where it fails, even if not `verbose`."""
+    compiled: Any = torch._C
+    log, compiled._jit_onnx_log = compiled._jit_onnx_log, lambda *parts: None
+    try:
+        yield
+    finally:
+        compiled._jit_onnx_log = log
+
+
+@contextmanager
+def large_layers_unfilled() -> Iterator[None]:
+    """Leaves the weights of large layers as they were allocated, which takes no time or memory.
+
+    It is for a network that is only looked at, or is loaded next. The patch holds for the whole
+    process, so keep it to one short call, in which no env or connector runs.
+    """
+    orthogonal = torch.nn.init.orthogonal_
+
+    # Unlike the other initialisers, it is no function that a mode gets to see.
+    def orthogonal_if_small(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return tensor if _is_large_layer(tensor) else orthogonal(tensor, *args, **kwargs)
+
+    torch.nn.init.orthogonal_ = orthogonal_if_small
+    try:
+        with _SkippingFills():
+            yield
+    finally:
+        torch.nn.init.orthogonal_ = orthogonal
+
+
+class _SkippingFills(TorchFunctionMode):
+    # The last is how a target network gets its weights.
+    FILLS = (torch.nn.init.kaiming_uniform_, torch.nn.init.uniform_, torch.Tensor.copy_)
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func in self.FILLS and _is_large_layer(tensor := args[0] if args else kwargs["tensor"]):
+            return tensor
+        return func(*args, **(kwargs or {}))
+
+
+def _is_large_layer(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) and tensor.numel() >= LARGE_LAYER
