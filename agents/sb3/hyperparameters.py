@@ -17,6 +17,7 @@ from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_ex
 from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.literals import Function
+from agentctl.agents.specs.recipes import AgentRecipe
 from agentctl.agents.specs.typecheck import checked
 from agentctl.agents.user_code.imports import import_object, with_functions
 
@@ -31,6 +32,7 @@ _BUFFER_SETTINGS = (
     *("replay_buffer_class", "replay_buffer_kwargs"),
     *("rollout_buffer_class", "rollout_buffer_kwargs"),
 )
+_OPTIMIZER_SETTINGS = ("optimizer_class", "optimizer_kwargs")
 _SHORT_MODULES = {"nn.": "torch.nn.", "th.": "torch.", "optim.": "torch.optim."}
 
 # Constructor arguments that are agentctl's to give.
@@ -156,10 +158,20 @@ def constructor_arguments(
     return arguments
 
 
-def without_training_code(hyperparameters: Mapping[str, Any]) -> dict[str, Any]:
-    """With stand-ins for the functions and classes that acting never uses, and so need not find."""
-    acting = dict(hyperparameters)
-    for name, value in hyperparameters.items():
+def for_acting(agent: AgentRecipe) -> dict[str, Any]:
+    """The hyperparameters that shape the network, so that no other can keep a model from acting.
+
+    There is no telling which those are in a subclass. It gets them all, with stand-ins for the
+    functions and classes that acting never uses, and so need not find.
+    """
+    acting = dict(agent.hyperparameters)
+    if not agent.algo_class:
+        unused = _OPTIMIZER_SETTINGS if "." not in agent.policy.replace(":", ".") else ()
+        kept = {
+            name: value for name, value in acting["policy_kwargs"].items() if name not in unused
+        }
+        return {"policy_kwargs": kept} | ({"use_sde": True} if acting.get("use_sde") else {})
+    for name, value in agent.hyperparameters.items():
         if name in SCHEDULED and isinstance(value, Function):
             acting[name] = 1.0
         elif name in _BUFFER_SETTINGS:

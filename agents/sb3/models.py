@@ -1,7 +1,9 @@
 """Builds SB3 models and policies from a recipe, so that no saved pickle is ever needed."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -15,17 +17,20 @@ from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.vector_envs import blank_envs
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3 import internals, sizes
 from agentctl.agents.sb3.hyperparameters import (
     algorithm_class,
     constructor_arguments,
+    for_acting,
     policy_class,
-    without_training_code,
 )
 from agentctl.agents.sb3.subclasses import arguments_to_pass
+from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.recipes import AgentRecipe
 
 Weights = Mapping[str, torch.Tensor]
+_WITHOUT_SETUP = {internals.INIT_SETUP_MODEL: False}
+_is_dry_run = ContextVar("is_dry_run", default=False)
 
 
 def build_pipelines(
@@ -49,31 +54,44 @@ def build_pipelines(
     return Pipelines(agent.connectors, context)
 
 
-def build_model(agent: AgentRecipe, envs: VecEnv, device: str, **extra: Any) -> Any:
-    arguments = constructor_arguments(agent.hyperparameters, envs.action_space) | extra
-    if agent.algo_class:
-        arguments = arguments_to_pass(agent, arguments, (envs.observation_space, envs.action_space))
-    policy = policy_class(agent.algo_name, agent.policy)
+@contextmanager
+def dry_run() -> Iterator[None]:
+    """A block whose models are only looked at, and so need no values in their large layers."""
+    token = _is_dry_run.set(True)
     try:
-        with internals.optimizers_without_compiler():
-            model = algorithm_class(agent.algo_name)(policy, envs, device=device, **arguments)
-    except Exception as error:
-        raise SpecError(f"{agent.algo_name} refuses these settings: {describe(error)}") from error
-    # Without a logger of its own, every learn() leaves a temporary folder behind.
-    model.set_logger(Logger(folder=None, output_formats=[]))
+        yield
+    finally:
+        _is_dry_run.reset(token)
+
+
+def build_model(agent: AgentRecipe, envs: VecEnv, device: str, **extra: Any) -> Any:
+    """The model for training."""
+    filling = internals.large_layers_unfilled() if _is_dry_run.get() else nullcontext()
+    with sizes.within_memory(device), filling:
+        model = _construct(agent, envs, device, extra)
+    sizes.check_batch(model)
     return model
 
 
 def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, device: str) -> Any:
     """The network alone, for acting, without the buffers of training."""
     envs = stand_in_envs(agent, pipelines)
-    acting = replace(agent, hyperparameters=without_training_code(agent.hyperparameters))
-    with warnings.catch_warnings(action="ignore"):
-        shell = build_model(acting, envs, device, **{internals.INIT_SETUP_MODEL: False})
-    policy = new_policy(shell).to(device)
-    load_weights(policy, weights)
+    acting = replace(agent, hyperparameters=for_acting(agent))
+    try:
+        with _to_be_loaded(agent, weights):
+            policy = new_policy(_construct(acting, envs, device, _WITHOUT_SETUP))
+        load_weights(policy, weights)
+    except Exception as error:
+        if isinstance(error, SpecError) and not agent.algo_class:
+            raise
+        if not agent.algo_class:
+            raise _refusal(agent, error) from error
+        # A subclass may need its networks in its constructor, or change them as it sets them up.
+        with _to_be_loaded(agent, weights):
+            policy = _construct(acting, envs, device, {}).policy
+        load_weights(policy, weights)
     policy.set_training_mode(False)
-    return policy
+    return policy.to(device)
 
 
 def stand_in_envs(agent: AgentRecipe, pipelines: Pipelines) -> VecEnv:
@@ -105,3 +123,35 @@ def load_weights(policy: torch.nn.Module, weights: Weights) -> None:
                 "Drop the override, or train a new model."
             )
     policy.load_state_dict(weights)
+
+
+def _construct(agent: AgentRecipe, envs: VecEnv, device: str, extra: Mapping[str, Any]) -> Any:
+    arguments = {**constructor_arguments(agent.hyperparameters, envs.action_space), **extra}
+    if agent.algo_class:
+        arguments = arguments_to_pass(agent, arguments, (envs.observation_space, envs.action_space))
+    policy = policy_class(agent.algo_name, agent.policy)
+    try:
+        with internals.optimizers_without_compiler():
+            model = algorithm_class(agent.algo_name)(policy, envs, device=device, **arguments)
+    except SpecError:
+        raise
+    except Exception as error:
+        raise _refusal(agent, error) from error
+    # Without a logger of its own, every learn() leaves a temporary folder behind.
+    model.set_logger(Logger(folder=None, output_formats=[]))
+    return model
+
+
+def _refusal(agent: AgentRecipe, error: Exception) -> SpecError:
+    return SpecError(f"{agent.algo_name} refuses these settings: {describe(error)}")
+
+
+@contextmanager
+def _to_be_loaded(agent: AgentRecipe, weights: Weights) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        # Code that needs trust may build what no checkpoint holds, such as a pretrained network.
+        if not unlisted_names(agent):
+            stack.enter_context(sizes.no_larger_than(weights.values()))
+            stack.enter_context(internals.large_layers_unfilled())
+        yield

@@ -15,6 +15,9 @@ def inherited_by_training(parent: TrainSpec) -> dict[str, Any]:
     """The parent's settings, less its seed and the limits that only followed from others."""
     settings = settings_of(parent)
     del settings["seed"]
+    if not parent.steps:
+        # A script can ask for none, and an import may not know.
+        del settings["steps"]
     if parent.eval_max_steps == default_step_cap(parent.time_limit):
         del settings["eval_max_steps"]
     if parent.eval_n_envs == evaluation_width(parent.eval_episodes, None):

@@ -98,7 +98,8 @@ class Meter:
         event = self.progress
         if event is None or self._printed_share >= 1:
             return
-        share, gap = event.done / event.total, monotonic() - self._printed_at
+        share = event.done / event.total if event.total else 1.0
+        gap = monotonic() - self._printed_at
         has_advanced = share - self._printed_share >= 0.1 or not self._printed_share
         is_due = has_advanced and gap >= MIN_GAP_SECONDS
         if is_due or gap >= MAX_GAP_SECONDS or (share >= 1 and self._is_training):
