@@ -1,5 +1,6 @@
 """The settings and seeds of an experiment, resolved and checked before any run starts."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -18,6 +19,10 @@ from agentctl.runs.recorder import Observer
 from agentctl.runs.workspace import Workspace
 
 Change = tuple[list[str], Any]
+# Resolving a setting takes milliseconds, and building its model ten times as long.
+MAX_SETTINGS = 10_000
+MAX_BUILT_IN_FULL = 1_000
+MAX_CHECKED_IN_SILENCE = 100
 
 
 @dataclass(frozen=True)
@@ -85,20 +90,34 @@ def design_sweep(
     grids.refuse_overlap(request.flags, grid)
     if request.env and "env" in grid:
         raise InputError("env is both named and varied. Drop one of the two.")
+    variations = grids.variations(grid, len(seeds))
+    count = grids.setting_count(grid)
+    # A group that exists goes on, however large it is.
+    if count > MAX_SETTINGS and not is_checked:
+        raise InputError(
+            f"That is {count:,} settings. One sweep takes at most {MAX_SETTINGS:,}: "
+            "split it, or search with `agentctl tune`."
+        )
+    if count > MAX_CHECKED_IN_SILENCE:
+        observer.remark(f"Checking {count:,} settings before the first run.")
     settings: dict[str, Setting] = {}
     remarks = _FirstTimeOnly(observer)
-    for variation in grids.variations(grid, len(seeds)):
-        flags = grids.varied_flags(request.flags, variation) | {"seed": seeds[0]}
-        with naming(variation):
-            plan = replace(request, env=variation.get("env", request.env), flags=flags).plan(
-                workspace
-            )
-            if not is_checked:
-                check(plan, remarks, is_remote=is_remote)
-        setting = Setting(variation, plan.spec)
-        if (first := settings.setdefault(identifier(plan.spec.to_json()), setting)) is not setting:
-            both = f"{grids.describe(first.variation)} and {grids.describe(variation)}"
-            raise InputError(f"{both} are the same setting. Drop one.")
+    built: set[tuple[str, str]] = set()
+    with _one_warning_per_place():
+        for variation in variations:
+            flags = grids.varied_flags(request.flags, variation) | {"seed": seeds[0]}
+            env = variation.get("env", request.env)
+            with naming(variation):
+                plan = replace(request, env=env, flags=flags).plan(workspace)
+                has_new_value = not built.issuperset(variation.items())
+                if not is_checked and (count <= MAX_BUILT_IN_FULL or has_new_value):
+                    check(plan, remarks, is_remote=is_remote)
+                    built.update(variation.items())
+            setting = Setting(variation, plan.spec)
+            first = settings.setdefault(identifier(plan.spec.to_json()), setting)
+            if first is not setting:
+                both = f"{grids.describe(first.variation)} and {grids.describe(variation)}"
+                raise InputError(f"{both} are the same setting. Drop one.")
     return Design("sweep" if grid else "seeds", list(settings.values()), seeds)
 
 
@@ -117,6 +136,24 @@ def naming(variation: grids.Variation) -> Iterator[None]:
         if not variation:
             raise
         raise InputError(f"With {grids.describe(variation)}: {error}") from None
+
+
+@contextmanager
+def _one_warning_per_place() -> Iterator[None]:
+    """SB3's warnings quote the settings, so Python would show one for each combination."""
+    places: set[tuple[str, int]] = set()
+    show = warnings.showwarning
+
+    def show_first(message: Any, category: Any, filename: str, lineno: int, *rest: Any) -> None:
+        if (filename, lineno) not in places:
+            places.add((filename, lineno))
+            show(message, category, filename, lineno, *rest)
+
+    warnings.showwarning = show_first  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        warnings.showwarning = show
 
 
 class _FirstTimeOnly(Observer):
