@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
+from agentctl.agents.specs.env_names import atari_game
 from agentctl.agents.specs.literals import Call, parse_call
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
 from agentctl.agents.user_code.imports import (
@@ -23,6 +24,7 @@ from agentctl.agents.user_code.imports import (
 from agentctl.agents.user_code.scope import current_scope, entry_point_module
 
 _UNREGISTERED = "Unregistered"
+_ATARI_MODULE = "ale_py"
 _EXTRAS_BY_ENTRY_POINT = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 # Envs of RL Zoo's files that another package registers, by a pattern of their ids.
 _REGISTERING_MODULES = {
@@ -98,7 +100,49 @@ def successor(env_id: str) -> str | None:
 
 
 def is_atari(env_id: str) -> bool:
-    return str(_find_spec(env_id).entry_point).startswith("ale_py")
+    return entry_point_module(_find_spec(env_id).entry_point).startswith(_ATARI_MODULE)
+
+
+def registered_args(env_id: str) -> Mapping[str, Any]:
+    return _find_spec(env_id).kwargs
+
+
+def well_known_id(env_id: str, args: Mapping[str, Any]) -> str:
+    """The id under which Gymnasium or ALE has the env with these arguments, as presets name it.
+
+    An env of the user's own keeps its name.
+    """
+    spec = _find_spec(env_id)
+    wanted = {**spec.kwargs, **args}
+    if is_atari(env_id):
+        # The preset's wrappers work on frames in colour, and its algorithms on discrete actions.
+        if wanted.get("obs_type", "rgb") != "rgb" or wanted.get("continuous"):
+            return f"{_ATARI_MODULE}:AtariEnv"
+        if spec.id == _UNREGISTERED:
+            return f"ALE/{str(wanted.get('game')).title().replace('_', '')}-v5"
+    if spec.id == _UNREGISTERED or not (is_built_in(spec) or spec.id == TABLE_SUMMARY):
+        return env_id
+    # LunarLander with continuous=True is LunarLanderContinuous.
+    variants = [
+        other
+        for other in gym.registry.values()
+        if (other.entry_point, other.version) == (spec.entry_point, spec.version)
+        if other.kwargs != spec.kwargs and other.kwargs
+        if all(repr(wanted.get(key)) == repr(value) for key, value in other.kwargs.items())
+    ]
+    return variants[0].id if variants else spec.id
+
+
+def is_built_in(spec: EnvSpec) -> bool:
+    return entry_point_module(spec.entry_point).startswith(("gymnasium.", "ale_py."))
+
+
+def hidden_registration(env_id: str) -> EnvSpec | None:
+    """The id that `gymnasium.make` would take, where `module:Name` here means a class."""
+    if _find_spec(env_id).id != _UNREGISTERED:
+        return None
+    registered = _registered_spec(env_id.rpartition(":")[2])
+    return registered if registered and not is_built_in(registered) else None
 
 
 def time_limit(env: Env) -> int | None:
@@ -117,7 +161,9 @@ def _find_spec(env_id: str) -> EnvSpec:
         if module_name.endswith(".py"):
             raise SpecError(f"Name the module, not its file: {module_name[:-3]}:{name}")
         creator = getattr(import_module(module_name), name, None)
-        if callable(creator):
+        # A module that registers `Grid-v0` may well have a class `Grid` that is only its board.
+        is_other_class = isinstance(creator, type) and not issubclass(creator, gym.Env)
+        if callable(creator) and not (is_other_class and _registered_spec(name)):
             return EnvSpec(_UNREGISTERED, entry_point=creator)
     spec = _registered_spec(name)
     if spec is None and importlib.util.find_spec("ale_py"):
@@ -151,7 +197,7 @@ def _register_atari() -> None:
 
 
 def _unknown_env(module_name: str, name: str) -> SpecError:
-    looks_like_atari = name.startswith("ALE/") or "NoFrameskip" in name
+    looks_like_atari = atari_game(name) or "NoFrameskip" in name
     if looks_like_atari and not importlib.util.find_spec("ale_py"):
         return missing_extra(name, "atari")
     if module_name:

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 
-from agentctl.agents.envs.factory import time_limit
+from agentctl.agents.envs.factory import is_built_in, time_limit
 from agentctl.agents.envs.gaps import SpecGaps, is_storable, plain
 from agentctl.agents.envs.monitors import RawRewardMonitor
 from agentctl.agents.specs.literals import Call
@@ -65,7 +65,7 @@ def _remote_environment(envs: Any, gaps: SpecGaps) -> tuple[EnvRecipe, int | Non
     text = envs.env_method("__str__", indices=0)[0] if _has_workers(envs) else ""
     *layers, env_id = text.strip("<>").split("<")
     registered = gym.registry.get(env_id)
-    if registered and _is_built_in(registered) and _PLAIN_WRAPPERS.issuperset(layers[:-1]):
+    if registered and is_built_in(registered) and _PLAIN_WRAPPERS.issuperset(layers[:-1]):
         spec = envs.get_attr("spec", 0)[0]
         return _recipe(spec, spec.max_episode_steps, gaps), spec.max_episode_steps
     kind = type(envs.unwrapped).__name__
@@ -79,6 +79,9 @@ def _has_workers(envs: Any) -> bool:
 
 def _recipe(spec: EnvSpec, limit: int | None, gaps: SpecGaps) -> EnvRecipe:
     registered = gym.registry[spec.id]
+    if callable(getattr(sys.modules.get(_module_of(registered)), spec.id, None)):
+        # `module:Name` will mean the class, which has none of what the id was registered with.
+        registered = EnvSpec(spec.id, registered.entry_point)
     args = {}
     for key, value in plain(spec.kwargs).items():
         if key == "render_mode" or repr(value) == repr(plain(registered.kwargs.get(key, ...))):
@@ -104,7 +107,7 @@ def _recipe(spec: EnvSpec, limit: int | None, gaps: SpecGaps) -> EnvRecipe:
     if module == _SCRIPT:
         # Importing the script to find its env would run its training again.
         gaps.env.append("the env's module, as the script itself defines the env")
-    is_bare = module == _SCRIPT or _is_built_in(registered)
+    is_bare = module == _SCRIPT or is_built_in(registered)
     return EnvRecipe(spec.id if is_bare else f"{module}:{spec.id}", args, tuple(wrappers))
 
 
@@ -113,10 +116,6 @@ def _module_of(spec: EnvSpec) -> str:
     if isinstance(creator, str):
         return creator.partition(":")[0]
     return str(getattr(creator, "__module__", _SCRIPT))
-
-
-def _is_built_in(spec: EnvSpec) -> bool:
-    return _module_of(spec).startswith(("gymnasium.", "ale_py."))
 
 
 def _wrapper_text(wrapper: WrapperSpec) -> str | None:

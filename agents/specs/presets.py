@@ -8,6 +8,8 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
+from agentctl.agents.specs.env_names import usual_spelling
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -34,6 +36,7 @@ def all_presets() -> tuple[Preset, ...]:
 
 
 def find_preset(env_id: str, algo: str) -> Preset | None:
+    name = usual_spelling(env_id)
     return next(
-        (preset for preset in all_presets() if preset.algo == algo and preset.matches(env_id)), None
+        (preset for preset in all_presets() if preset.algo == algo and preset.matches(name)), None
     )
