@@ -6,8 +6,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from agentctl.agents.envs.factory import canonical_env_id, is_atari, is_registered, successor
+from agentctl.agents.envs.factory import (
+    canonical_env_id,
+    is_atari,
+    is_registered,
+    successor,
+    well_known_id,
+)
 from agentctl.agents.errors import did_you_mean, unknown_choice
+from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_spec
 from agentctl.agents.jobs.resolution import base_algorithm, resolve_evaluation
 from agentctl.agents.specs.evaluation import BASELINES, EvalSpec
@@ -111,6 +118,8 @@ def plan_training(
         layers = [*(settings.for_schema(layer, schema) for layer in below), given]
         merged = merge(layers)
         spec = TRAINING_KINDS[kind].resolve(env_id, merged.values, model.pinned if model else None)
+        if model:
+            check_same_order(model.spec, spec.environment)
     if model:
         model.spec.environment.check_same_data(spec.environment.facts)
         check_overrides(model.spec.agent, spec.agent)
@@ -230,6 +239,7 @@ def plan_evaluation(
             agent, pinned = model.spec.agent, model.pinned
             spec = seal(resolve_evaluation(env_id, values, agent=agent, model_input=pinned))
             spec = count_late_changes(spec, model.spec, files_changed_since(workspace, model.run))
+            check_same_order(model.spec, spec.environment)
         model.spec.environment.check_same_data(spec.environment.facts)
         on_code += unknown_code_remarks(model.run, spec)
         return Plan(spec, model, remarks=(model.choice, *on_code, *settings.replaced_lists(layers)))
@@ -318,8 +328,9 @@ def _from_scratch(
     general = merge([*workspace.config.training_layers(env_id, None), *above_config])
     algo = base_algorithm(general.values.get("algo", spec_class.default_algo(env_id)))
     layers = [*workspace.config.training_layers(env_id, algo), *above_config]
-    preset = find_preset(env_id, algo)
-    if preset and merge(layers).values.get("preset") != "none":
+    values = merge(layers).values
+    preset = find_preset(well_known_id(env_id, values.get("env_args", {})), algo)
+    if preset and values.get("preset") != "none":
         layers.insert(0, read_layer("preset", preset.settings, settings.TRAIN))
     return layers
 

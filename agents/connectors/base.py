@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from agentctl.agents.envs.values import copied
 from agentctl.agents.metrics.logger import MetricsLogger
 
 
@@ -75,7 +76,7 @@ class ObservationConnector(Connector):
         for index in step.dones.nonzero()[0].tolist():
             info = step.infos[index]
             last = self.transform(batch_of_one(info["terminal_observation"]))
-            info["terminal_observation"] = row(last, 0)
+            info["terminal_observation"] = copied(row(last, 0))
         return self.transform(step.observations)
 
 
@@ -101,16 +102,11 @@ class RewardConnector(Connector):
 
 
 def batch_of_one(observation: Any) -> Any:
-    return stack([observation])
-
-
-def stack(observations: Sequence[Any]) -> Any:
-    first = observations[0]
-    if isinstance(first, dict):
-        return {key: stack([observation[key] for observation in observations]) for key in first}
-    if isinstance(first, tuple):
-        return tuple(stack(part) for part in zip(*observations, strict=True))
-    return np.array(observations)
+    if isinstance(observation, dict):
+        return {key: batch_of_one(part) for key, part in observation.items()}
+    if isinstance(observation, tuple):
+        return tuple(map(batch_of_one, observation))
+    return np.array([observation])
 
 
 def row(batch: Any, index: int) -> Any:
@@ -119,12 +115,3 @@ def row(batch: Any, index: int) -> Any:
     if isinstance(batch, tuple):
         return tuple(row(part, index) for part in batch)
     return batch[index]
-
-
-def in_declared_types(batch: Any, space: Any) -> Any:
-    """The batch in the dtypes of its space, as training sees it whatever the env returns."""
-    if isinstance(batch, dict):
-        return {key: in_declared_types(batch[key], space[key]) for key in space}
-    if isinstance(batch, tuple):
-        return tuple(in_declared_types(*pair) for pair in zip(batch, space, strict=True))
-    return batch.astype(space.dtype, copy=False)

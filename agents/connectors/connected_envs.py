@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from agentctl.agents.connectors.base import Step
+from agentctl.agents.connectors.finite import FiniteCheck
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.envs.monitors import RESET_INFO_KEY
 from agentctl.agents.events import Outcome
@@ -18,6 +19,7 @@ from agentctl.agents.specs.algorithms import MASKS
 
 # SB3 calls these at each step or update, and they change nothing.
 _QUERIES = (MASKS, "compute_reward")
+_ENDING_KEYS = ("terminal_observation", "TimeLimit.truncated")
 
 
 class ConnectedEnvs(VecEnvWrapper):
@@ -30,11 +32,12 @@ class ConnectedEnvs(VecEnvWrapper):
         metrics: MetricsLogger,
         *,
         tells_episodes: bool = False,
+        check: FiniteCheck | None = None,
     ) -> None:
         """With `tells_episodes`, an episode's last info has `episode`, as under SB3's Monitor."""
         self._tells_episodes, self._began = tells_episodes, perf_counter()
         super().__init__(envs, pipelines.observation_space, pipelines.action_space)
-        self.pipelines = pipelines
+        self.pipelines, self.check = pipelines, check
         self.ended: list[Outcome] = []
         self._has_connectors = bool(pipelines.stages)
         self._step_timer = metrics.timer(keys.ENV_STEP)
@@ -44,7 +47,10 @@ class ConnectedEnvs(VecEnvWrapper):
         began = perf_counter()
         observations = self.venv.reset()
         self._reset_timer.add(perf_counter() - began, self.num_envs)
-        return self.pipelines.reset(observations, self.venv.reset_infos)
+        observations = self.pipelines.reset(observations, self.venv.reset_infos)
+        if self.check:
+            self.check.observations(observations)
+        return observations
 
     def step_async(self, actions: np.ndarray) -> None:
         self._pending_actions = actions
@@ -62,11 +68,18 @@ class ConnectedEnvs(VecEnvWrapper):
         self.record_step(seconds, ended)
         if ended and self._tells_episodes:
             self._tell_episodes(ended, infos)
-        if not self._has_connectors:
-            return observations, rewards, dones, infos
-        step = Step(observations, actions, rewards, dones, infos, self.venv.reset_infos)
-        self.pipelines.to_module(step)
-        return step.observations, step.rewards, dones, infos
+        env_rewards = rewards
+        if self._has_connectors:
+            step = Step(observations, actions.copy(), rewards, dones, infos, self.venv.reset_infos)
+            self.pipelines.to_module(step)
+            observations, rewards = step.observations, step.rewards
+        if check := self.check:
+            check.rewards(rewards, env_rewards)
+            check.observations(observations)
+            for index in ended:
+                last, is_timeout = (infos[index].get(key) for key in _ENDING_KEYS)
+                check.last_observation(last, is_timeout=bool(is_timeout))
+        return observations, rewards, dones, infos
 
     def record_step(self, seconds: float, ended: Sequence[int]) -> None:
         """Notes a step of `venv`, in which the envs at the indices `ended` were also reset."""

@@ -1,5 +1,7 @@
 """Built-in connectors that reshape what the model sees."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
 from agentctl.agents.connectors.base import ObservationConnector, Step, row
+from agentctl.agents.envs import layouts
 
 DEFAULT_HORIZON = 1000
 
@@ -22,8 +25,8 @@ class FrameStack(ObservationConnector):
     def setup(self) -> None:
         space: Any = self.context.observation_space
         parts = space.spaces.values() if isinstance(space, spaces.Dict) else [space]
-        if not all(isinstance(part, spaces.Box) for part in parts):
-            raise ValueError("it needs Box observations; put flatten before it")
+        if not all(isinstance(part, spaces.Box) and part.shape for part in parts):
+            raise ValueError("it needs Box observations with an axis; put flatten before it")
         self._frames: Any = StackedObservations(self.context.n_envs, self.n, space)
         self.observation_space = self._frames.stacked_observation_space
 
@@ -38,13 +41,27 @@ class Flatten(ObservationConnector):
     """Any observation as one vector, with discrete parts one-hot."""
 
     def setup(self) -> None:
-        flat = spaces.flatten_space(self.context.observation_space)
-        if not isinstance(flat, spaces.Box):
-            raise ValueError("these observations have no fixed size")
+        space = self.context.observation_space
+        if not layouts.is_flattenable(space):
+            wrapper = layouts.filtering_wrapper(space)
+            fix = f"keep the others with {wrapper}" if wrapper else "encode them in a wrapper"
+            raise ValueError(f"some observations have no fixed size; {fix}")
+        flat: Any = spaces.flatten_space(space)
         self.observation_space = spaces.Box(flat.low.astype("f4"), flat.high.astype("f4"))
 
     def transform(self, observations: Any) -> np.ndarray:
         return flat_rows(self.context.observation_space, observations)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """The order of the parts, which the vector itself no longer shows."""
+        layout = layouts.layout(self.context.observation_space)
+        text = json.dumps(layout).encode()
+        return {"layout": np.frombuffer(text, np.uint8)} if len(layout) > 1 else {}
+
+    def load_state(self, state: Mapping[str, np.ndarray]) -> None:
+        now = layouts.layout(self.context.observation_space)
+        if problem := layouts.reordering(json.loads(state["layout"].tobytes()), now):
+            raise ValueError(f"{problem}; declare them in the order of the training")
 
 
 class _AppendsFeatures(ObservationConnector):

@@ -17,6 +17,9 @@ from agentctl.agents.connectors.base import (
     Step,
 )
 from agentctl.agents.connectors.registry import make_connector
+from agentctl.agents.connectors.scaling import Normalize
+from agentctl.agents.connectors.shapes import RavelObservations, UnravelActions
+from agentctl.agents.envs.values import copied
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.reducers import Timer
@@ -33,10 +36,17 @@ class Stage(Generic[ConnectorT]):
 
 
 class Pipelines:
-    """An agent's connectors. `observation_space` and `action_space` are what the model sees."""
+    """An agent's connectors. `observation_space` and `action_space` are what the model sees.
 
-    def __init__(self, connectors: Sequence[str], context: Context) -> None:
-        self._metrics = context.metrics
+    Arrays are copied between them, so that a connector may write into what it is given, and
+    return the same array each time.
+    """
+
+    def __init__(
+        self, connectors: Sequence[str], context: Context, *, for_model: bool = True
+    ) -> None:
+        """A baseline is no model, and takes the spaces in any shape."""
+        self._context, self._metrics = context, context.metrics
         self.last_observations: Any = None
         self.last_rewards = np.zeros(0, np.float32)
         self.env_to_module: list[Stage[ObservationConnector]] = []
@@ -54,17 +64,25 @@ class Pipelines:
             except Exception as error:
                 raise _connector_error(label, error) from error
 
-        self.observation_space = context.observation_space
-        for stage in self.env_to_module:
-            stage.connector.observation_space = self.observation_space
-            _set_up(stage, replace(context, observation_space=self.observation_space))
-            self.observation_space = stage.connector.observation_space
+        self._set_up_observations()
+        if for_model and RavelObservations.is_needed(self.observation_space):
+            self._add("ravel", RavelObservations(), context.training)
+            last_two = self.env_to_module[-2:]
+            # A replay buffer holds unscaled observations only if `normalize` comes last.
+            if isinstance(last_two[0].connector, Normalize):
+                self.env_to_module[-2:] = reversed(last_two)
+            self._set_up_observations()
         self.action_space = context.action_space
         # Actions flow towards the env, so their spaces are worked out from the env backwards.
         for action_stage in reversed(self.module_to_env):
             action_stage.connector.action_space = self.action_space
             _set_up(action_stage, replace(context, action_space=self.action_space))
             self.action_space = action_stage.connector.action_space
+        if for_model and UnravelActions.is_needed(self.action_space):
+            self._add("unravel", UnravelActions(), context.training)
+            self.module_to_env.insert(0, first := self.module_to_env.pop())
+            _set_up(first, replace(context, action_space=self.action_space))
+            self.action_space = first.connector.action_space
         for reward_stage in self.learner:
             _set_up(reward_stage, context)
 
@@ -75,12 +93,21 @@ class Pipelines:
     def stages(self) -> list[Stage[Any]]:
         return [*self.env_to_module, *self.module_to_env, *self.learner]
 
+    def keep_scalar_observations(self) -> None:
+        """Gives a Box without axes to the model as it is, for one that was trained that way."""
+        self.env_to_module = [
+            stage
+            for stage in self.env_to_module
+            if not isinstance(stage.connector, RavelObservations)
+        ]
+        self._set_up_observations()
+
     def reset(self, observations: Any, infos: Sequence[dict[str, Any]]) -> Any:
         for reward_stage in self.learner:
             reward_stage.connector.reset(observations, infos)
         for stage in self.env_to_module:
             began = perf_counter()
-            observations = stage.connector.reset(observations)
+            observations = copied(stage.connector.reset(observations))
             stage.timer.add(perf_counter() - began)
         self.last_observations = observations
         return observations
@@ -88,7 +115,7 @@ class Pipelines:
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         began = last = perf_counter()
         for stage in self.module_to_env:
-            actions = stage.connector.transform(actions)
+            actions = stage.connector.transform(copied(actions))
             now = perf_counter()
             stage.timer.add(now - last)
             last = now
@@ -98,10 +125,10 @@ class Pipelines:
 
     def to_module(self, step: Step) -> None:
         """Changes `step` into what the model is to see and to learn from."""
-        env_rewards = step.rewards
+        env_rewards = step.rewards.copy()
         last = perf_counter()
         for reward_stage in self.learner:
-            step.rewards = np.asarray(reward_stage.connector.transform(step), np.float32)
+            step.rewards = np.array(reward_stage.connector.transform(step), np.float32)
             now = perf_counter()
             reward_stage.timer.add(now - last)
             last = now
@@ -109,7 +136,7 @@ class Pipelines:
         trained_rewards, step.rewards = step.rewards, env_rewards
         began = last
         for stage in self.env_to_module:
-            step.observations = stage.connector.step(step)
+            step.observations = copied(stage.connector.step(step))
             now = perf_counter()
             stage.timer.add(now - last)
             last = now
@@ -136,6 +163,13 @@ class Pipelines:
                 stage.connector.load_state(own)
             except Exception as error:
                 raise _connector_error(stage.label, error) from error
+
+    def _set_up_observations(self) -> None:
+        self.observation_space = self._context.observation_space
+        for stage in self.env_to_module:
+            stage.connector.observation_space = self.observation_space
+            _set_up(stage, replace(self._context, observation_space=self.observation_space))
+            self.observation_space = stage.connector.observation_space
 
     def _add(self, label: str, connector: Connector, training: bool) -> None:
         def stage(pipeline: str, typed: ConnectorT) -> Stage[ConnectorT]:

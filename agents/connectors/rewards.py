@@ -70,7 +70,7 @@ class CountCuriosity(RewardConnector):
         if "state_key" not in info:
             return self._rounded(observation)
         key = info["state_key"]
-        return repr(key.tolist() if isinstance(key, np.ndarray | np.generic) else key).encode()
+        return repr(key.tolist() if hasattr(key, "tolist") else key).encode()
 
     def _rounded(self, value: Any) -> bytes:
         if isinstance(value, dict | tuple):

@@ -3,14 +3,17 @@
 Each episode samples from a generator of its own, so its actions do not depend on its neighbours.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space, spaces
 from stable_baselines3.common import distributions
+from torch.distributions import Distribution
 
+from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.errors import SpecError
 
@@ -42,7 +45,7 @@ class RandomActor:
         self._spaces[slot].seed(int(episode_generator(seed).integers(2**32)))
 
     def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> Any:
-        if masks is None:
+        if masks is None or isinstance(self._spaces[0], spaces.Box):
             return [space.sample() for space in self._spaces]
         return [_sample_legal(*pair) for pair in zip(self._spaces, masks, strict=True)]
 
@@ -69,7 +72,8 @@ def _sample_legal(space: Any, mask: np.ndarray) -> Any:
         return space.sample(legal)
     sizes = space.nvec if isinstance(space, spaces.MultiDiscrete) else np.full(space.n, 2)
     parts = np.split(legal, np.cumsum(sizes)[:-1])
-    return np.array([space.np_random.choice(part.nonzero()[0]) for part in parts], space.dtype)
+    choices = [space.np_random.choice(part.nonzero()[0]) for part in parts]
+    return np.array(choices, space.dtype).reshape(space.shape)
 
 
 class PolicyActor:
@@ -91,6 +95,15 @@ class PolicyActor:
         self._generators[slot] = episode_generator(seed)
 
     def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> np.ndarray:
+        if is_finite(observations):
+            return self._act(observations, restarted, masks)
+        # The fast engine acts on anything, and the evaluation then has a note. Torch would raise.
+        with _unvalidated_distributions():
+            actions = self._act(observations, restarted, masks)
+        is_bits = isinstance(self._policy.action_space, spaces.MultiBinary)
+        return np.nan_to_num(actions) if is_bits else actions
+
+    def _act(self, observations: Any, restarted: np.ndarray, masks: Masks) -> np.ndarray:
         legal = {} if masks is None else {"action_masks": masks}
         likeliest, self._memory = self._policy.predict(
             observations, self._memory, restarted, deterministic=True, **legal
@@ -106,6 +119,16 @@ class PolicyActor:
         if not isinstance(space, spaces.Box):
             return sampled.astype(actions.dtype)
         return _bounded(sampled.astype(np.float32), space, self._policy.squash_output)
+
+
+@contextmanager
+def _unvalidated_distributions() -> Iterator[None]:
+    before = Distribution._validate_args  # noqa: SLF001  Torch has no getter.
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(before)
 
 
 def explore(greedy: np.ndarray, choices: int, rate: float, generators: Generators) -> np.ndarray:

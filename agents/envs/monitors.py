@@ -6,6 +6,9 @@ A wrapper may clip rewards, skip frames, or end an "episode" at each lost life. 
 
 Both follow the keys of `--info`. The env's own value counts, or else a wrapper's.
 `is_success` is read above the wrappers, as SB3 reads it.
+
+Every step of every job passes through them. So this is also where rewards and flags become plain
+numbers, and where the caller's arrays are kept apart from the env's.
 """
 
 from collections.abc import Sequence
@@ -16,6 +19,13 @@ import gymnasium as gym
 
 from agentctl.agents.envs.info_tally import InfoTally, episode_info
 from agentctl.agents.envs.shutdown import close_in_time
+from agentctl.agents.envs.values import (
+    FLAG_TYPES,
+    IMMUTABLE_TYPES,
+    REWARD_TYPES,
+    copied,
+    plain_step,
+)
 from agentctl.agents.events import Outcome
 from agentctl.agents.specs.info_keys import IS_SUCCESS
 
@@ -43,7 +53,13 @@ class RawRewardMonitor(gym.Wrapper[Any, Any, Any, Any]):
         self.info_before_reset: dict[str, float] = {}
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
+        result: Any = self.env.step(action)
+        if not (
+            type(result[1]) in REWARD_TYPES
+            and type(result[2]) in FLAG_TYPES
+            and type(result[3]) in FLAG_TYPES
+        ):
+            result = plain_step(result)
         self.episode_reward += float(result[1])
         self.is_over = result[2] or result[3]
         if self.tally:
@@ -77,7 +93,17 @@ class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
         self._tally = InfoTally(info) if info and env is not raw_monitor else None
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
+        # An env may scale or clip its action in place, or keep it.
+        result: Any = self.env.step(action if type(action) in IMMUTABLE_TYPES else copied(action))
+        if self.env is not self.raw_monitor and not (
+            type(result[1]) in REWARD_TYPES
+            and type(result[2]) in FLAG_TYPES
+            and type(result[3]) in FLAG_TYPES
+        ):
+            result = plain_step(result)
+        if result[2] or result[3]:
+            # An env may hand out one array or info again and again, and a reset comes next.
+            result = copied(result[0]), *result[1:4], copied(result[4])
         self.length += 1
         self._terminated = result[2]
         self._success = result[4].get(IS_SUCCESS)

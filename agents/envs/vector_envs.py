@@ -15,12 +15,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
-from stable_baselines3.common.vec_env.util import dict_to_obs
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from agentctl.agents.envs.journal import Journal
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.random_state import seed_global_generators
+from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import plain_warnings
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.user_code.stored import worker_setup
@@ -46,7 +46,7 @@ def blank_envs(observation_space: gym.Space[Any], action_space: gym.Space[Any]) 
     """A VecEnv with nothing but spaces, for SB3 constructors that only read those."""
     blank: Env = gym.Env()
     blank.observation_space, blank.action_space = deepcopy((observation_space, action_space))
-    return DummyVecEnv([lambda: blank])
+    return LocalEnvs([lambda: blank])
 
 
 def _seeded_env(recipe: EnvRecipe, info: tuple[str, ...], seed: int, is_in_worker: bool) -> Env:
@@ -56,7 +56,30 @@ def _seeded_env(recipe: EnvRecipe, info: tuple[str, ...], seed: int, is_in_worke
 
 
 class LocalEnvs(DummyVecEnv):
-    """DummyVecEnv without its deep copy of every info, which costs more than a cheap env's step."""
+    """DummyVecEnv for any observations, even nested ones, which connectors then flatten.
+
+    It also does without a deep copy of every info, which costs more than a cheap env's step.
+    """
+
+    def __init__(self, makers: list[Callable[[], Env]]) -> None:
+        self.envs = [make() for make in makers]
+        first = self.envs[0]
+        VecEnv.__init__(self, len(self.envs), first.observation_space, first.action_space)
+        self.metadata = first.metadata
+        space = first.observation_space
+        self._batch_shape = None if space.shape is None else (self.num_envs, *space.shape)
+
+    def reset(self) -> Any:
+        observations = []
+        for index, env in enumerate(self.envs):
+            options = self._options[index] or None
+            observation, self.reset_infos[index] = env.reset(
+                seed=self._seeds[index], options=options
+            )
+            observations.append(copied(observation))
+        self._reset_seeds()
+        self._reset_options()
+        return stacked(self.observation_space, observations)
 
     def step_wait(self) -> VecEnvStepReturn:
         return self.step(self.actions)
@@ -64,30 +87,24 @@ class LocalEnvs(DummyVecEnv):
     def step(self, actions: np.ndarray) -> VecEnvStepReturn:
         rewards = np.empty(self.num_envs, np.float32)
         dones = np.zeros(self.num_envs, bool)
-        infos = []
-        # None for Dict and Tuple observations, which have an array per key.
-        batch = self.buf_obs.get(None)  # type: ignore[call-overload]
+        infos, observations = [], []
+        space, shape = self.observation_space, self._batch_shape
+        batch = None if shape is None else np.empty(shape, space.dtype)
         for index, env in enumerate(self.envs):
             observation, rewards[index], terminated, truncated, info = env.step(actions[index])
-            info = {**info, "TimeLimit.truncated": truncated and not terminated}
+            # HER and callbacks keep infos, whose arrays the env may write to again.
+            info = {key: copied(value) for key, value in info.items()} if info else {}
+            info["TimeLimit.truncated"] = truncated and not terminated
             if terminated or truncated:
                 dones[index] = True
-                # An env may hand out one array again and again, and the reset would overwrite it.
-                is_array = isinstance(observation, np.ndarray)
-                info["terminal_observation"] = (
-                    observation.copy() if is_array else deepcopy(observation)
-                )
+                info["terminal_observation"] = observation
                 observation, self.reset_infos[index] = env.reset()
             infos.append(info)
             if batch is None:
-                for key in self.keys:
-                    self.buf_obs[key][index] = observation[key]
+                observations.append(copied(observation))
             else:
-                batch[index] = observation
-        if batch is None:
-            parts = dict_to_obs(self.observation_space, deepcopy(self.buf_obs))
-            return parts, rewards, dones, infos
-        return batch.copy(), rewards, dones, infos
+                batch[index, ...] = observation
+        return stacked(space, observations) if batch is None else batch, rewards, dones, infos
 
 
 class WorkerEnvs(SubprocVecEnv):
@@ -109,9 +126,16 @@ class WorkerEnvs(SubprocVecEnv):
                 ]
             )
 
-    def reset(self) -> VecEnvObs:
+    def reset(self) -> Any:
+        """As SB3's, which cannot stack nested observations."""
         with self._explaining_failures():
-            return self._typed(super().reset())
+            for remote, seed, options in zip(self.remotes, self._seeds, self._options, strict=True):
+                remote.send(("reset", (seed, options)))
+            observations, reset_infos = self._receive()
+        self.reset_infos = list(reset_infos)
+        self._reset_seeds()
+        self._reset_options()
+        return stacked(self.observation_space, observations)
 
     def step_async(self, actions: np.ndarray) -> None:
         with self._explaining_failures():
@@ -119,8 +143,10 @@ class WorkerEnvs(SubprocVecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         with self._explaining_failures():
-            observations, rewards, dones, infos = super().step_wait()
-        return self._typed(observations), rewards.astype(np.float32), dones.astype(bool), [*infos]
+            observations, rewards, dones, infos, reset_infos = self._receive()
+        self.waiting, self.reset_infos = False, list(reset_infos)
+        batch = stacked(self.observation_space, observations)
+        return batch, np.array(rewards, np.float32), np.array(dones, bool), list(infos)
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
@@ -140,14 +166,9 @@ class WorkerEnvs(SubprocVecEnv):
             process.kill()
         self._reports.cleanup()
 
-    def _typed(self, observations: VecEnvObs) -> VecEnvObs:
-        """The observations in the dtypes of their space, as in-process envs deliver them."""
-        space: Any = self.observation_space
-        if isinstance(observations, dict):
-            return {k: v.astype(space[k].dtype, copy=False) for k, v in observations.items()}
-        if isinstance(observations, tuple):
-            return observations
-        return observations.astype(space.dtype, copy=False)
+    def _receive(self) -> list[tuple[Any, ...]]:
+        """The workers' answers, as a tuple for each of their fields."""
+        return list(zip(*(remote.recv() for remote in self.remotes), strict=True))
 
     @contextmanager
     def _explaining_failures(self) -> Iterator[None]:
@@ -183,7 +204,9 @@ class _ReportingEnv(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         with _reporting_failure(self._reports):
-            return self.env.step(action)
+            *result, info = self.env.step(action)
+            # SB3's worker adds keys to the info, which may be the env's own for good.
+            return *result, dict(info)
 
     def reset(self, **kwargs: Any) -> Any:
         with _reporting_failure(self._reports):

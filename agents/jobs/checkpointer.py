@@ -26,6 +26,10 @@ from agentctl.agents.specs.algorithms import ALGORITHMS
 MARK_COST_RATIO = 300
 # Until marks have taken this long in all, every start is marked.
 FREE_MARK_SECONDS = 0.03
+DIVERGED = (
+    "the model's numbers turned NaN or infinite. Lower the learning rate, "
+    "or look for huge values in the env's observations and rewards."
+)
 
 
 @dataclass(frozen=True)
@@ -113,10 +117,7 @@ class Checkpointer:
         Some algorithms train on with NaN weights, and would replace good checkpoints.
         """
         if self.has_nan():
-            raise Diverged(
-                f"the model holds NaN by step {self.step:,}. Look for NaN in the env's "
-                "observations and rewards, or lower the learning rate."
-            )
+            raise Diverged(DIVERGED)
 
     def save_latest(self) -> None:
         """Saves `latest`, with all that a resume needs, unless it is up to date.

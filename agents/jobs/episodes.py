@@ -1,19 +1,19 @@
 """Plays a protocol's episodes side by side. Episode i is the same on any number of envs."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from copy import deepcopy
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from agentctl.agents.connectors.base import Step, in_declared_types, stack
+from agentctl.agents.connectors.base import Step
+from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.actors import Actor
 from agentctl.agents.envs.monitors import RESET_INFO_KEY, EpisodeMonitor
+from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import SpecError, Stopped
 from agentctl.agents.events import Outcome, ShouldStop
 from agentctl.agents.metrics import keys
@@ -36,7 +36,7 @@ class EpisodePlayer:
         self._make_env = make_env
         self._protocol = protocol
         self._next_seed = protocol.seed
-        self.has_seen_nan = False
+        self.has_seen_non_finite = False
         self._finished: dict[int | None, Outcome] = {}
         with ExitStack() as made:
             self.envs = [made.enter_context(make_env())]
@@ -48,6 +48,7 @@ class EpisodePlayer:
                     "use --n-envs 1 in eval, or --eval-n-envs 1 in train."
                 ) from error
             made.pop_all()
+        self._space = self.envs[0].observation_space
 
     def close(self) -> None:
         for env in self.envs:
@@ -80,7 +81,8 @@ class EpisodePlayer:
             if player.uses_masks:
                 for slot in self._playing:
                     masks[slot] = self.envs[slot].get_wrapper_attr(MASKS)()
-            self.has_seen_nan = self.has_seen_nan or _holds_nan(model_inputs)
+            if not is_finite(model_inputs):
+                self.has_seen_non_finite = True
             began = perf_counter()
             chosen = self._actor.act(
                 model_inputs, restarted, np.array(masks) if player.uses_masks else None
@@ -91,13 +93,14 @@ class EpisodePlayer:
             began = perf_counter() - resetting.seconds
             for slot in self._playing:
                 env = self.envs[slot]
-                observations[slot], rewards[slot], terminated, truncated, infos[slot] = env.step(
+                observation, rewards[slot], terminated, truncated, infos[slot] = env.step(
                     actions[slot]
                 )
+                # The envs of a class may all write to one array.
+                observations[slot] = copied(observation)
                 if terminated or truncated or env.length >= max_steps:
                     restarted[slot] = True
-                    last = deepcopy(observations[slot])
-                    infos[slot] = {**infos[slot], "terminal_observation": last}
+                    infos[slot] = {**infos[slot], "terminal_observation": copied(observation)}
                     self._restart(slot, is_done=terminated or truncated)
             stepping.add(perf_counter() - resetting.seconds - began)
             model_inputs = self._batch()
@@ -113,7 +116,7 @@ class EpisodePlayer:
                 awaited += 1
 
     def _batch(self) -> Any:
-        return in_declared_types(stack(self._observations), self.envs[0].observation_space)
+        return stacked(self._space, self._observations)
 
     def _restart(self, slot: int, *, is_done: bool) -> None:
         env = self.envs[slot]
@@ -141,20 +144,11 @@ class EpisodePlayer:
     def _reset(self, slot: int) -> bool:
         """Offers the next episode's seed. False if the wrappers kept the reset from the env."""
         env = self.envs[slot]
-        self._observations[slot], self._reset_infos[slot] = env.reset(seed=self._next_seed)
+        observation, self._reset_infos[slot] = env.reset(seed=self._next_seed)
+        self._observations[slot] = copied(observation)
         self._resetting.add(self._reset_infos[slot][RESET_INFO_KEY].reset_seconds)
         if env.length:
             return False
         self._actor.begin(slot, self._next_seed)
         self._next_seed += 1
         return True
-
-
-def _holds_nan(batch: Any) -> bool:
-    if isinstance(batch, dict):
-        return any(map(_holds_nan, batch.values()))
-    return (
-        isinstance(batch, np.ndarray)
-        and batch.dtype.kind == "f"
-        and math.isnan(batch.max(initial=0))
-    )

@@ -18,6 +18,7 @@ from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import build_actor, choose_for_acting, choose_for_baseline
 from agentctl.agents.envs.factory import make_env, time_limit
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor
+from agentctl.agents.envs.notices import env_notices
 from agentctl.agents.envs.random_state import separate_randomness
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import (
@@ -37,7 +38,7 @@ from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, using_threads
 from agentctl.agents.sb3.models import Weights, build_pipelines, build_policy
-from agentctl.agents.sb3.spaces import check_same_spaces
+from agentctl.agents.sb3.spaces import fit_to_model
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.recipes import Placement
@@ -76,12 +77,10 @@ def build_player(
         engine = choose_for_baseline(spec.engine).name
         is_greedy = spec.baseline == "greedy"
         baseline = GreedyActor(envs) if is_greedy else RandomActor(env.action_space, n_envs)
-        player = Player(baseline, Pipelines([], context), has_masks)
+        player = Player(baseline, Pipelines([], context, for_model=False), has_masks)
         return player, Placement(engine, device, 1)
     pipelines = build_pipelines(spec.agent, env, n_envs, time_limit(env), metrics, training=False)
-    check_same_spaces(
-        trained.spaces, spec.environment.id, pipelines.observation_space, pipelines.action_space
-    )
+    fit_to_model(pipelines, trained.spaces, spec.environment.id)
     uses_masks = ALGORITHMS[spec.agent.algo].uses_masks
     if uses_masks and not has_masks:
         raise SpecError(
@@ -114,7 +113,7 @@ class EvaluationJob:
         watchers: Sequence[Watcher] = (),
     ) -> None:
         self.spec = spec
-        self.notices: list[str] = []
+        self.notices = env_notices(spec.environment)
         self._metrics = MetricsLogger()
         seed = spec.protocol.seed
         self._watchers = list(watchers)
@@ -166,6 +165,8 @@ class EvaluationJob:
         protocol, metrics, began = self.spec.protocol, self._metrics, perf_counter()
         episodes = EpisodeMetrics(metrics, "env_runners")
         steps = capped = 0
+        for text in self.notices:
+            emit(Notice(text))
         emit(Progress(0, protocol.episodes, 0, None))
         for done, episode in enumerate(self.episodes(should_stop), start=1):
             steps += episode.length
@@ -179,8 +180,8 @@ class EvaluationJob:
         emit(MetricsReported(steps, metrics.reduce(), timers))
         for text in episodes.measures.last_warnings():
             emit(Notice(text))
-        if self._episodes.has_seen_nan:
-            emit(Notice("Observations held NaN, so some actions meant nothing."))
+        if self._episodes.has_seen_non_finite:
+            emit(Notice("Observations held NaN or infinity, so some actions meant nothing."))
         if capped:
             emit(
                 Notice(

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from copy import copy
 from typing import Any, SupportsFloat
 
 import numpy as np
 
-from agentctl.agents.connectors.base import Step, batch_of_one, in_declared_types
+from agentctl.agents.connectors.base import Step
 from agentctl.agents.connectors.observations import PrevActionReward
 from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.values import copied, plain_reward, stacked
 from agentctl.agents.errors import SpecError
 from agentctl.agents.jobs.evaluation import TrainedAgent, build_player
 from agentctl.agents.metrics.logger import MetricsLogger
@@ -64,16 +64,16 @@ class Policy:
         is_first = self._actions is None
         if self._sees_rewards and reward is None and not is_first:
             raise ValueError("This policy sees its last reward: pass reward, or call reset first.")
-        observations = in_declared_types(batch_of_one(observation), self._observation_space)
+        observations = stacked(self._observation_space, [observation])
         infos = [dict(info or {})]
         if is_first:
             observations = pipelines.reset(observations, infos)
         else:
-            rewards = np.array([0.0 if reward is None else float(reward)], np.float32)
+            rewards = np.array([0.0 if reward is None else plain_reward(reward)], np.float32)
             step = Step(observations, self._actions, rewards, np.zeros(1, bool), infos, [{}])
             pipelines.to_module(step)
             observations = step.observations
         masks = np.array([action_masks]) if self._player.uses_masks else None
         self._actions = pipelines.to_env(actor.act(observations, np.array([is_first]), masks))
         # A copy, because the connectors will look at this action again.
-        return copy(self._actions[0])
+        return copied(self._actions[0])

@@ -107,7 +107,7 @@ def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any
     from agentctl.agents.connectors.registry import canonical_connector
     from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
     from agentctl.agents.sb3.models import build_pipelines
-    from agentctl.agents.sb3.spaces import check_not_nested, check_spaces, choose_policy
+    from agentctl.agents.sb3.spaces import check_policy, check_spaces, choose_policy
     from agentctl.agents.sb3.subclasses import with_own_defaults
 
     connectors = tuple(map(canonical_connector, settings.get("connectors", ())))
@@ -121,7 +121,6 @@ def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any
         connectors=connectors,
     )
     with closing(make_env(environment)) as env:
-        check_not_nested(environment.id, env.observation_space)
         pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
         if ALGORITHMS[algo].uses_masks and not env.has_wrapper_attr(MASKS):
             raise SpecError(
@@ -129,16 +128,10 @@ def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any
             )
     check_spaces(algo, environment.id, pipelines.observation_space, pipelines.action_space)
     named = settings.get("algo", algo)
-    suitable = choose_policy(algo, pipelines.observation_space)
-    policy = settings.get("policy", suitable)
-    is_own_class = "." in policy or ":" in policy
+    policy = settings.get("policy", choose_policy(algo, pipelines.observation_space))
     hyperparameters = resolve_hyperparameters(named, policy, settings.get("set", {}))
-    # Any image can be flattened for an MLP. Otherwise only the suitable kind works.
-    fits = policy == suitable or (policy.startswith("Mlp") and suitable.startswith("Cnn"))
-    has_own_extractor = "features_extractor_class" in hyperparameters["policy_kwargs"]
-    if not (fits or is_own_class or has_own_extractor):
-        raise SpecError(f"{policy} does not fit the observations here. Use --policy {suitable}.")
     agent = replace(agent, policy=policy, hyperparameters=hyperparameters)
+    check_policy(agent, environment.id, pipelines.observation_space)
     if named == algo:
         return agent
     agent = replace(agent, algo_class=named)

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
+from agentctl.agents.connectors.finite import FiniteCheck
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version, version_notices
 from agentctl.agents.engines.selection import build_engine, choose_for_training
+from agentctl.agents.envs.notices import env_notices
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import SpecError
@@ -20,9 +22,10 @@ from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines
 from agentctl.agents.sb3.restore import resume_from, start_from
-from agentctl.agents.sb3.spaces import check_same_spaces
+from agentctl.agents.sb3.spaces import fit_to_model, has_own_network
 from agentctl.agents.sb3.subclasses import subclass_notices
 from agentctl.agents.sb3.vecnormalize import ScaledEnvs, as_vecnormalize
+from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
@@ -42,7 +45,7 @@ class TrainingJob:
 
     def __init__(self, spec: TrainSpec, checkpoint_folder: Path | None) -> None:
         self.spec = spec
-        self.notices: list[str] = []
+        self.notices = env_notices(spec.environment)
         check_score_keys(spec)
         self._resume: Resume | None = None
         source = None
@@ -85,11 +88,16 @@ class TrainingJob:
             spec.agent, self._envs, spec.agent.n_envs, spec.time_limit, metrics, training=True
         )
         if source:
-            spaces = pipelines.observation_space, pipelines.action_space
-            check_same_spaces(source.manifest["spaces"], spec.environment.id, *spaces)
+            fit_to_model(pipelines, source.manifest["spaces"], spec.environment.id)
             pipelines.load_state(source.connector_state())
         kind = ScaledEnvs if spec.callbacks and as_vecnormalize(pipelines) else ConnectedEnvs
-        envs = kind(self._envs, pipelines, metrics, tells_episodes=bool(spec.callbacks))
+        envs = kind(
+            self._envs,
+            pipelines,
+            metrics,
+            tells_episodes=bool(spec.callbacks),
+            check=_finite_check(spec),
+        )
         # Orthogonal initialisation rounds differently on several threads.
         with using_threads(1):
             model = build_model(spec.agent, envs, device, seed=seed)
@@ -118,3 +126,10 @@ class TrainingJob:
                 "will start without them. --connector normalize keeps them."
             )
         return TrainingContext(spec, model, envs, metrics, callbacks)
+
+
+def _finite_check(spec: TrainSpec) -> FiniteCheck | None:
+    """None for an algorithm of the user's own, or with callbacks: those may repair a step."""
+    if spec.callbacks or spec.agent.algo_class:
+        return None
+    return FiniteCheck(not has_own_network(spec.agent), ALGORITHMS[spec.agent.algo].off_policy)

@@ -7,11 +7,12 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from agentctl.agents.connectors.finite import NotFinite
 from agentctl.agents.engines.base import Engine, TrainingContext
 from agentctl.agents.engines.learner_metrics import LearnerMeter
-from agentctl.agents.errors import Finished, Stopped
+from agentctl.agents.errors import Diverged, Finished, Stopped
 from agentctl.agents.events import Emit, Notice, ShouldStop
-from agentctl.agents.jobs.checkpointer import Checkpointer
+from agentctl.agents.jobs.checkpointer import DIVERGED, Checkpointer
 from agentctl.agents.jobs.hooks import HOOKS, Hook, LoopState
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.jobs.resumption import TrainingState
@@ -73,13 +74,14 @@ class TrainingLoop:
         except Stopped:
             self._checkpointer.save_latest()
             raise
-        except Exception:
-            # An env that raised has not harmed the weights, unless it fed them NaN first.
-            if (
-                not self._is_updating
-                and self._has_progressed()
-                and not self._checkpointer.has_nan()
-            ):
+        except NotFinite:
+            raise
+        except Exception as error:
+            # Each engine notices in its own way, and an env may raise at an action of NaN.
+            if _is_divergence(error) or self._checkpointer.has_nan():
+                raise Diverged(DIVERGED) from error
+            # An env that raised has not harmed the weights.
+            if not self._is_updating and self._has_progressed():
                 self._checkpointer.save_latest()
             raise
         finally:
@@ -170,6 +172,13 @@ class TrainingLoop:
 
     def _values(self) -> dict[str, float]:
         return self.learner.report() | self._engine.logged()
+
+
+def _is_divergence(error: Exception) -> bool:
+    """Whether a kernel or one of torch's distributions has come upon NaN or infinity."""
+    text = str(error)
+    is_torchs = "to satisfy the constraint" in text and ("nan" in text or "inf" in text)
+    return isinstance(error, Diverged) or (isinstance(error, ValueError) and is_torchs)
 
 
 def _overrides(hooks: list[Hook], name: str) -> list[Callable[[LoopState], None]]:

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any, Protocol, TextIO
 
 import numpy as np
+import torch
 
 from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
+from agentctl.agents.envs.values import copied
 from agentctl.agents.errors import SpecError, describe, missing_extra
 from agentctl.agents.events import Outcome
 from agentctl.agents.specs.recipes import EnvRecipe
@@ -61,6 +63,8 @@ class WatchedMonitor(EpisodeMonitor):
         self._watchers = watchers
 
     def step(self, action: Any) -> Any:
+        # The greedy baseline's action may be an array of the env's own.
+        action = copied(action)
         result = super().step(action)
         for watcher in self._watchers:
             watcher.stepped(self, action, result)
@@ -205,7 +209,7 @@ def _check_writable(file: Path) -> None:
 
 def _plain(value: Any) -> Any:
     """Anything as JSON. What JSON has no form for becomes its `repr`."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor):
         # `tolist` leaves a long double as it is.
         value = float(value) if isinstance(value, np.floating) else value.tolist()
     if isinstance(value, dict):

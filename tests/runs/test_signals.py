@@ -101,11 +101,11 @@ def test_an_exception_fails_the_run_and_keeps_what_it_had(cli):
     assert checkpoint_of(run, "latest")["step"] == 64
 
 
-def test_weights_that_turn_nan_fail_the_run_and_are_never_saved(cli):
+def test_a_reward_of_nan_fails_the_run_and_is_never_learnt_from(cli):
     for algo in ("ppo", "dqn"):
         run = cli.train("--env-arg", "pay=nan", "--checkpoint-every", 32, algo=algo, status=1)
         assert (run["status"], run["checkpoints"]) == ("failed", [])
-        assert run["metrics"]["mean_reward"] == "NaN"
+        assert "the env paid a reward of NaN" in run["error"]
 
 
 @pytest.mark.process

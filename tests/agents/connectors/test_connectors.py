@@ -156,7 +156,7 @@ def test_what_is_no_piece_is_refused(cli):
 def test_scaling_has_the_bits_of_sb3s_statistics(n_envs, dtype, shape):
     space, generator = spaces.Box(-999, 999, shape, dtype), np.random.default_rng(0)
     context = Context(space, TWO_CHOICES, n_envs, 0.9, None, True, MetricsLogger())
-    pipelines = Pipelines(["normalize(2)", "scale_reward(2)"], context)
+    pipelines = Pipelines(["normalize(2)", "scale_reward(2)"], context, for_model=False)
     seen, paid, returns = RunningMeanStd(shape=shape), RunningMeanStd(), np.zeros(n_envs)
     pipelines.reset(first := np.ones((n_envs, *shape), dtype), [{}] * n_envs)
     seen.update(first)

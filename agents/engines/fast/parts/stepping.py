@@ -1,17 +1,17 @@
 """Steps the envs into fixed arrays, which recorded programs read."""
 
 from abc import ABC, abstractmethod
-from copy import deepcopy
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.engines.fast.parts.observations import Observations, survives_float32
 from agentctl.agents.envs.vector_envs import LocalEnvs
 from agentctl.agents.sb3 import internals
+
+_MAX_REWARD = float(np.finfo(np.float32).max)
 
 
 class EpisodeEnd(NamedTuple):
@@ -50,7 +50,7 @@ class VecEnvStepper(Stepper):
     results: tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
     def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
-        self.results = self._envs.step(actions.copy())
+        self.results = self._envs.step(actions)
         return self.read_results()
 
     def read_results(self) -> list[EpisodeEnd]:
@@ -75,29 +75,38 @@ class DirectStepper(Stepper):
     ) -> None:
         super().__init__(envs, model, rows, rewards)
         assert isinstance(envs.venv, LocalEnvs)
-        self._each_env = list(enumerate(envs.venv.envs))
         self._whole, self._space = self._views.get(None), model.observation_space
-        self._has_array_actions = not isinstance(model.action_space, spaces.Discrete)
+        self._each_env: list[tuple[int, Any, np.ndarray | None]] = [
+            (index, env, None if self._whole is None else self._whole[index, ...])
+            for index, env in enumerate(envs.venv.envs)
+        ]
+        # A flag for each number of `rows`. As bytes, they are much quicker to search.
+        self._rows, self._finite_bytes = rows, bytearray(rows.size)
+        self._are_finite = np.frombuffer(self._finite_bytes, bool).reshape(rows.shape)
 
     def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
-        if self._has_array_actions:
-            actions = actions.copy()
-        ends, whole, rewards, began = [], self._whole, self._rewards, perf_counter()
-        for index, env in self._each_env:
-            observation, rewards[index], terminated, truncated, _ = env.step(actions[index])
+        ends, rewards, are_rewards_finite, began = [], self._rewards, True, perf_counter()
+        for index, env, row in self._each_env:
+            observation, reward, terminated, truncated, _ = env.step(actions[index])
+            rewards[index] = reward
+            if not -_MAX_REWARD <= reward <= _MAX_REWARD:
+                are_rewards_finite = False
             if terminated or truncated:
-                # An env may hand out one array again and again, and the reset would overwrite it.
-                last = (
-                    observation.copy() if type(observation) is np.ndarray else deepcopy(observation)
-                )
-                ends.append(EpisodeEnd(index, not terminated, last))
+                ends.append(EpisodeEnd(index, not terminated, observation))
                 observation, self._envs.venv.reset_infos[index] = env.reset()
-            if whole is None:
+            if row is None:
                 for key, view in self._views.items():
-                    view[index] = observation[key]
+                    view[index, ...] = observation[key]
             else:
-                whole[index] = observation
+                row[...] = observation
         self._envs.record_step(perf_counter() - began, [end.env for end in ends] if ends else ())
+        np.isfinite(self._rows, self._are_finite)
+        if check := self._envs.check:
+            if not are_rewards_finite or 0 in self._finite_bytes:
+                check.rewards(rewards, rewards)
+                check.observations(self._rows)
+            for end in ends:
+                check.last_observation(end.last_observation, is_timeout=end.is_timeout)
         return ends
 
     def end_rollout(self) -> None:
