@@ -56,6 +56,7 @@ class TableSummary(gym.Env[np.ndarray, Any]):
         decimal: str | None = None,
         dates: str | None = None,
         missing: Names = (),
+        legacy_reader: bool = False,
     ) -> None:
         if table is None:
             raise SpecError("Name the table to summarise, as in --env-arg table=diamonds.csv.")
@@ -76,6 +77,7 @@ class TableSummary(gym.Env[np.ndarray, Any]):
                 decimal and _one_of("decimal mark", decimal, [".", ","]),
                 dates and _one_of("date order", dates, ["dmy", "mdy"]),
                 _texts(missing),
+                legacy_reader is True,
             ),
         )
         self.table = prepare(Path(str(table)).expanduser(), choices)

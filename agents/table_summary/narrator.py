@@ -16,6 +16,8 @@ from agentctl.agents.table_summary.sets import Description, Sets, rows_in
 MAX_TRAITS = 2
 # In deviations of the whole table, or in twice the gain of a level's share.
 MIN_TRAIT_STRENGTH = 0.5
+# Values this close, in parts of their size, differ only by rounding: 0.3 and 0.1 + 0.2.
+NOISE = 1e-13
 _WORDS = {
     "by_facet": "Split [{set}] by {column}",
     "by_superset": "Widen [{set}] by dropping one condition at a time",
@@ -81,7 +83,10 @@ class Narrator:
         values = column.raw.values
         if column.name not in self._norms:
             shares = np.bincount(column.codes) / len(values)
-            self._norms[column.name] = shares, float(np.nanmean(values)), float(np.nanstd(values))
+            # Rounding gives a constant such as 0.2 a deviation, against which noise stands out.
+            varies = not np.isclose(np.nanmin(values), np.nanmax(values), rtol=NOISE, atol=0)
+            spread = float(np.nanstd(values)) if varies else 0.0
+            self._norms[column.name] = shares, float(np.nanmean(values)), spread
         usual_shares, usual, deviation = self._norms[column.name]
         present = values[rows][~np.isnan(values[rows])]
         if column.ordered and deviation and len(present) > len(rows) / 2:
@@ -89,7 +94,8 @@ class Narrator:
             mean, overall = (_rough(column, value, deviation) for value in (own, usual))
             words = ("early", "late") if column.raw.kind == "date" else ("low", "high")
             text = f"{words[own > usual]} {column.name} (mean {mean}; overall {overall})"
-            return abs(own - usual) / deviation, text
+            # As shown, to the minute or to seven digits, the two can still be the same.
+            return abs(own - usual) / deviation if mean != overall else 0.0, text
         shares = np.bincount(column.codes[rows], minlength=len(usual_shares)) / len(rows)
         code = int((shares - usual_shares).argmax())
         text = f"{column.conditions[code]} in {shares[code]:.0%} (overall {usual_shares[code]:.0%})"

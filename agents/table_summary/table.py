@@ -42,7 +42,7 @@ class PreparedTable:
 
     def __init__(self, file: Path, choices: TableChoices) -> None:
         wanted = choices.columns and (*choices.columns, *filter(None, [choices.label]))
-        raw = read_columns(file, wanted, choices.ignore, choices.notation)
+        raw, self.notes = read_columns(file, wanted, choices.ignore, choices.notation)
         rows = len(raw[0].values) if raw else 0
         min_rows = choices.min_rows or max(10, rows // 1000)
         if raw and rows < 2 * min_rows:
@@ -83,14 +83,15 @@ class PreparedTable:
         return {
             "data": {
                 "rows": self.sets.row_count,
-                **{f"values of {column.name}": column.digest() for column in self.sets.columns},
+                **{f"values of {column.name}": column.digest for column in self.sets.columns},
                 **{f"bins of {column.name}": column.labels for column in self.sets.columns},
             },
             "derived": {
-                "sha256": identifier([[column.name, column.digest()] for column in columns]),
+                "sha256": identifier([[column.name, column.digest] for column in columns]),
                 "min_rows": self.sets.min_rows,
                 "dropped": self.dropped,
                 "scaling": dict(zip(("uniformity", "diversity"), deciles, strict=True)),
+                **({"notes": self.notes} if self.notes else {}),
             },
         }
 

@@ -4,6 +4,7 @@ import hashlib
 import math
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class BinnedColumn:
     def name(self) -> str:
         return self.raw.name
 
+    @cached_property
     def digest(self) -> str:
         """SHA-256 of the values, which is the same however the file was saved."""
         values = np.where(np.isnan(self.raw.values), math.inf, self.raw.values)

@@ -12,6 +12,8 @@ import numpy as np
 
 from agentctl.agents.errors import SpecError, unknown_choice
 from agentctl.agents.table_summary.loading.files import Database, connect, load_cells
+from agentctl.agents.table_summary.loading.numbers import as_number
+from agentctl.agents.table_summary.loading.stray_rows import drop_stray_rows
 
 MAX_ROWS = 10_000_000
 # The share of cells that makes a column numbers or dates. Each of the others is then an error.
@@ -21,12 +23,9 @@ MISSING = (
     *("", "na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "\\n", "-", "--", "–", "—", "?", "."),
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?"),
 )
-_DECORATION = r"[$€£¥% '\x{2019}\x{a0}\x{202f}]"
-_NUMBER = (
-    r"[+-]?([1-9]\d{{0,2}}(\{group}\d{{3}})+(\{mark}\d*)?|\d+(\{mark}\d*)?|\{mark}\d+)"
-    r"([eE][+-]?\d+)?|[+-]?(?i:inf|infinity)"
-)
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+# After the time of day: +02, -0500, +05:30 or Europe/Berlin.
+_ZONE = r":\d\d(\.\d+)? ?([+-]\d|\w+/)"
 _NAMED_MONTHS = ("%d %b %Y", "%d %B %Y", "%d-%b-%y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
 
 
@@ -48,6 +47,8 @@ class Notation:
     decimal: str | None = None
     dates: str | None = None
     missing: tuple[str, ...] = ()
+    # Reads as the first reader did, faults and all, for the runs whose table that one has read.
+    legacy: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,19 +66,25 @@ class RawColumn:
 
 def read_columns(
     file: Path, wanted: Sequence[str] | None, ignored: Sequence[str], notation: Notation
-) -> list[RawColumn]:
-    """The chosen columns in the file's order, so that the order of naming them changes nothing."""
-    with closing(connect()) as database:
-        names, delimiter = load_cells(database, file)
+) -> tuple[list[RawColumn], list[str]]:
+    """The chosen columns, and notes on what was skipped.
+
+    They are in the file's order, so that the order of naming them changes nothing.
+    """
+    with closing(connect(legacy=notation.legacy)) as database:
+        cells = load_cells(database, file, legacy=notation.legacy)
+        names, notes = cells.names, list(cells.notes)
         if unknown := [name for name in (*(wanted or ()), *ignored) if name not in names]:
             raise unknown_choice("column", unknown[0], names)
         _clean(database, len(names), notation.missing)
+        if not notation.legacy:
+            notes += drop_stray_rows(database, cells)
         if (rows := _one(database, "SELECT count(*) FROM cells")) > MAX_ROWS:
             raise SpecError(f"{file} has {rows:,} rows, and the limit is {MAX_ROWS:,}.")
         columns = [_Column(database, f"c{index}", name) for index, name in enumerate(names)]
         chosen = [c for c in columns if c.name not in ignored and c.name in (wanted or names)]
-        mark = notation.decimal or _decimal_mark(columns, chosen, delimiter)
-        return [column.read(mark, notation.dates) for column in chosen]
+        mark = notation.decimal or _decimal_mark(columns, chosen, cells.delimiter)
+        return [column.read(mark, notation) for column in chosen], notes
 
 
 def _one(database: Database, query: str, *parameters: Any) -> Any:
@@ -131,32 +138,20 @@ class _Column:
         self.sample: list[str] = [text for (text,) in rows] or [
             text for (text,) in database.execute(f"{filled} LIMIT {SAMPLE_SIZE}").fetchall()
         ]
-        self.marks = self._best_fitting({mark: self._number(mark) for mark in ".,"})
+        self.marks = self._best_fitting({mark: as_number(column_id, mark) for mark in ".,"})
 
-    def read(self, mark: str, date_order: str | None) -> RawColumn:
+    def read(self, mark: str, notation: Notation) -> RawColumn:
         if self.marks:
             mark = mark if mark in self.marks else self.marks[0]
             # Plain numbers, the usual case, need none of the slow patterns.
             plain = f"try_cast({self._id} AS DOUBLE)"
             is_plain = mark == "." and self._count(plain) == self._filled
-            return self._converted("number", plain if is_plain else self._number(mark))
-        if seconds := self._seconds(date_order):
+            return self._converted("number", plain if is_plain else as_number(self._id, mark))
+        if seconds := self._seconds(notation):
             return self._converted("date", seconds)
         return self._category()
 
-    def _number(self, mark: str) -> str:
-        group = "," if mark == "." else "."
-        decoration = _DECORATION.replace("'", "''")
-        bare = (
-            f"replace(regexp_replace({self._id}, '{decoration}', '', 'g'), '\N{MINUS SIGN}', '-')"
-        )
-        # Accountants write a loss as (5) or as 5-.
-        signed = rf"regexp_replace({bare}, '^\((.*)\)$|^(.*)-$', '-\1\2')"
-        digits = f"replace(replace({signed}, '{group}', ''), '{mark}', '.')"
-        pattern = _NUMBER.format(group=group, mark=mark)
-        return f"if(regexp_full_match({signed}, '{pattern}'), try_cast({digits} AS DOUBLE), NULL)"
-
-    def _seconds(self, order: str | None) -> str | None:
+    def _seconds(self, notation: Notation) -> str | None:
         # Trying every format takes a while.
         if (
             sum(bool(re.search(r"\d[-/., ].*\d", text)) for text in self.sample)
@@ -164,20 +159,26 @@ class _Column:
         ):
             return None
         starts_with_year = rf"regexp_matches({self._id}, '^\d{{4}}[-/]')"
-        iso = f"if({starts_with_year}, try_cast({self._id} AS TIMESTAMP), NULL)"
-        readings = {"iso": f"epoch({iso})"} | {
+        iso = f"epoch(try_cast({self._id} AS TIMESTAMP))"
+        if not notation.legacy and self._count(
+            f"nullif(regexp_matches({self._id}, '{_ZONE}'), false)"
+        ):
+            # A plain timestamp drops the offset. The other type takes none after a space.
+            joined = rf"regexp_replace({self._id}, ' ([+-]\d\d(:?\d\d)?)$', '\1')"
+            iso = f"coalesce(epoch(try_cast({joined} AS TIMESTAMPTZ)), {iso})"
+        readings = {"iso": f"if({starts_with_year}, {iso}, NULL)"} | {
             name: f"epoch(try_strptime({self._id}, {formats!r}))"
             for name, formats in _DATE_FORMATS.items()
         }
         fitting = self._best_fitting(readings)
         if {"dmy", "mdy"} <= set(fitting) and "iso" not in fitting:
             counts = {order: self._count(readings[order]) for order in ("dmy", "mdy")}
-            if order is None and counts["dmy"] == counts["mdy"]:
+            if notation.dates is None and counts["dmy"] == counts["mdy"]:
                 raise SpecError(
                     f"In the column {self.name}, a date such as {self.sample[0]!r} can be read in "
                     "two ways. Name the order: --dates dmy or --dates mdy"
                 )
-            return readings[order or max(counts, key=counts.__getitem__)]
+            return readings[notation.dates or max(counts, key=counts.__getitem__)]
         return readings[fitting[0]] if fitting else None
 
     def _best_fitting(self, readings: dict[str, str]) -> list[str]:

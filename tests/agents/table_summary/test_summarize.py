@@ -130,3 +130,20 @@ def test_greedy_and_summarize_refuse_what_is_no_table(cli):
     assert "greedy_action" in cli.refusal("eval", "--baseline", "greedy", "--env", "CartPole-v1")
     assert "not on a table" in cli.refusal("summarize", PENGUINS, "--from", cli.train()["id"])
     assert "table=" in cli.refusal("train", "sb3", ENV)
+
+
+def test_a_total_row_changes_no_summary_and_is_named(cli):
+    Path("t.csv").write_text(PENGUINS.read_text() + "Total,,,,,1437000,,\n")
+    clean, story = (cli.json("summarize", table, "--steps", 2) for table in (PENGUINS, "t.csv"))
+    assert (story["rows"], story["steps"], clean["notes"]) == (344, clean["steps"], [])
+    assert story["notes"] == ["Skipped a row that is not data: 'Total'."]
+    assert story["notes"][0] in cli.run("summarize", "t.csv", "--steps", 1).err
+
+
+def test_a_column_that_is_constant_but_for_blanks_stands_out_only_by_those(cli):
+    rates = [0.2 if row % 9 else "" for row in range(250)]
+    table = {"x": [row % 7 for row in range(250)], "y": [row % 11 for row in range(250)]}
+    table |= {"twin": [2 * x for x in table["x"]], "rate": rates}
+    story = cli.json("summarize", write_csv(Path("t.csv"), table), "--steps", 4)
+    traits = [t for step in story["steps"] for shown in step["sets"] for t in shown["stands_out"]]
+    assert traits and not [trait for trait in traits if "rate (mean" in trait]

@@ -1,7 +1,10 @@
 """A table gives the same columns however it was saved, or a message that names the cause."""
 
 import datetime
+import os
 import re
+import subprocess
+import sys
 import unicodedata
 from pathlib import Path
 
@@ -64,11 +67,18 @@ FORMS = {
     "old mac": edited(lambda text: text.replace("\r\n", "\r")),
     "decomposed accents": edited(lambda text: unicodedata.normalize("NFD", text)),
     "parquet": as_parquet,
+    "spaces around quotes": lambda file: file.write_text(
+        "\n".join(
+            " ,  ".join('"{}"'.format(cell.replace('"', '""')) for cell in row)
+            for row in [columns(), *zip(*columns().values(), strict=True)]
+        ),
+        "utf-8",
+    ),
 }
 
 
 def read(file, **notation):
-    return read_columns(file, None, (), Notation(**notation))
+    return read_columns(file, None, (), Notation(**notation))[0]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -121,8 +131,9 @@ def test_what_can_be_read_two_ways_is_asked_and_not_guessed():
             "at most 40",
         ),
         (None, "No such file"),
+        ("a,b\n1,2".encode("utf-16")[:-1], "not text"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_useless_table_is_refused(cli, content, message):
     if content is not None:
@@ -134,3 +145,39 @@ def test_a_file_past_the_limit_is_refused_unread(cli):
     with Path("huge.csv").open("wb") as stream:
         stream.truncate(files.MAX_FILE_BYTES + 1)
     assert "the limit is" in cli.refusal("summarize", "huge.csv")
+
+
+def test_a_space_before_a_quote_shifts_no_column():
+    Path("t.csv").write_text('"a", "b, c", "d"\n1, "x, "" y", 5\n2,\t" z ,"" ", 6\n')
+    a, b, d = read(Path("t.csv"))
+    assert (a.name, b.name, d.name) == ("a", "b, c", "d")
+    assert (b.levels, d.values.tolist()) == (['x, " y', 'z ,"'], [5, 6])
+
+
+@pytest.mark.parametrize("levels", [["✓", "✗"], ["20°C", "5°C"], ["é", "ü"], ["가", "한"]])
+def test_valid_utf_8_is_never_taken_for_another_encoding(levels):
+    file = write_csv(Path("t.csv"), {"n": range(60), "mark": levels * 30})
+    assert read(file)[1].levels == levels
+
+
+def test_a_time_with_an_offset_is_the_moment_that_it_names():
+    times = ["1970-01-01 02:00:00+02", "1970-01-01T00:00:01Z", "1969-12-31 19:00:02 -0500"]
+    times += ["1970-01-01 00:00:03", "1970-01-01 01:00:04 Europe/Berlin"]
+    file = write_csv(Path("t.csv"), {"at": times, "n": range(5)})
+    assert read(file)[0].values.tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.process
+def test_the_machines_time_zone_and_locale_change_nothing():
+    # The second is in the hour that New York has twice.
+    moments = [1_700_000_000, 1_699_164_000, 1_690_000_000]
+    rows = f"SELECT to_timestamp(n) AS at, 'é' || n AS name FROM unnest({moments}) AS t(n)"
+    duckdb.sql(rows).write_parquet("t.parquet")
+    script = (
+        "import pathlib; from agentctl.agents.table_summary.loading.columns import *;"
+        "(at, _), _ = read_columns(pathlib.Path('t.parquet'), None, (), Notation());"
+        "print(at.values.astype(int).tolist())"
+    )
+    elsewhere = os.environ | {"TZ": "America/New_York", "LC_ALL": "th_TH.UTF-8"}
+    done = subprocess.run([sys.executable, "-c", script], env=elsewhere, capture_output=True)
+    assert done.stdout.decode().strip() == str(moments), done.stderr
