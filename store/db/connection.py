@@ -14,7 +14,7 @@ from sqlalchemy import Engine, NullPool, QueuePool
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
 
-from agentctl.store.db import disks, migrations
+from agentctl.store.db import disks, migrations, sqlite
 from agentctl.store.db.read_only import ReadOnlyDatabase
 from agentctl.store.db.tables import Table
 from agentctl.store.errors import (
@@ -54,6 +54,7 @@ class Store:
     """A store folder. It reads as empty until the first write creates it."""
 
     def __init__(self, folder: Path) -> None:
+        sqlite.check_version()
         self.folder = folder.absolute()
         self.file = self.folder / DATABASE_NAME
         # Dead runs that we could not mark, because the store was locked or is read-only.
@@ -244,7 +245,7 @@ class Store:
 
     def _open(self, how: str) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            f"{self.file.as_uri()}?{how}",
+            sqlite.file_uri(self.file, how),
             uri=True,
             timeout=BUSY_TIMEOUT_SECONDS,
             isolation_level=None,

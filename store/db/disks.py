@@ -1,5 +1,6 @@
 """What the store has to know about the disk it is on."""
 
+import errno
 import os
 import re
 import shutil
@@ -12,6 +13,9 @@ MOUNTS = Path("/proc/self/mounts")
 NEARLY_FULL = 512 * 1024
 RESERVE_BYTES = 1024 * 1024
 _RESERVE = "reserve"
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+# Some systems also refuse to sync what is not open for writing, or to open a folder at all.
+_UNSUPPORTED_FOR_FOLDERS = {*_UNSUPPORTED, errno.EBADF, errno.EACCES, errno.EPERM}
 _NETWORK_KINDS = re.compile(
     r"nfs\d?|cifs|smb\w*|9p|afs|ceph|lustre|gpfs|beegfs|panfs|wekafs|glusterfs|vboxsf|virtiofs"
     r"|fuse\.(sshfs|glusterfs|ceph-fuse|s3fs|gcsfuse|rclone|juicefs|drivefs)"
@@ -24,7 +28,7 @@ def network_kind(folder: Path) -> str | None:
     if os.environ.get(NETWORK_ENV_VAR, "0") not in ("", "0") or folder.drive.startswith("\\\\"):
         return "network"
     try:
-        lines = MOUNTS.read_text(errors="surrogateescape").splitlines()
+        lines = os.fsdecode(MOUNTS.read_bytes()).splitlines()
     except OSError:
         return None
     kinds = {
@@ -47,6 +51,23 @@ def free_bytes(folder: Path) -> int:
     usage = shutil.disk_usage(next(place for place in (folder, *folder.parents) if place.exists()))
     # Some file systems know neither their size nor what is free.
     return usage.free if usage.total else 2**62
+
+
+def sync(path: Path) -> None:
+    """Waits until the disk has a file, or a folder's entries, on a file system that can tell.
+
+    Some network and container mounts cannot. A write that has failed still raises.
+    """
+    is_folder = path.is_dir()
+    try:
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (_UNSUPPORTED_FOR_FOLDERS if is_folder else _UNSUPPORTED):
+            raise
 
 
 def keep_reserve(folder: Path) -> None:

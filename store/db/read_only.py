@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from agentctl.store.db import migrations
+from agentctl.store.db import migrations, sqlite
 from agentctl.store.errors import StoreBusyError, StoreError
 
 # A copy that took longer than this to make is kept for ten times as long as it took, even if the
@@ -54,7 +54,7 @@ class ReadOnlyDatabase:
         original.close()
         with self._lock:
             copy = self._copy if self._copy and self._is_copy_usable() else self._renew_copy()
-            uri = f"{copy.as_uri()}?{_IMMUTABLE}"
+            uri = sqlite.file_uri(copy, _IMMUTABLE)
             return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
     def catch_up(self) -> None:

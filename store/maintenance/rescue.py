@@ -60,7 +60,10 @@ def rescue(store: Store) -> Rescue:
                 _repair_references(new)
                 _relist_files(store, new)
                 new.execute("COMMIT")
-            shutil.copy2(store.file, kept)
+            shutil.copyfile(store.file, kept)
+            # Some mounts let nobody set a file's mode or times.
+            with suppress(OSError):
+                shutil.copystat(store.file, kept)
             for suffix in ("-wal", "-shm", "-journal"):
                 with suppress(FileNotFoundError):
                     Path(f"{store.file}{suffix}").rename(f"{kept}{suffix}")

@@ -1,29 +1,22 @@
 """Keeps the list of a run's checkpoints, and says which folders are no longer needed."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from sqlmodel import Session
 
+from agentctl.store.db import disks
 from agentctl.store.db.tables import RunRow
 from agentctl.store.types import Artifact, Checkpoint
 
 
 def sync_checkpoint(checkpoint: Checkpoint, artifacts: Sequence[Artifact]) -> None:
     """Waits until the disk has the files, so that a power cut leaves no row without them."""
-    places = [(artifact.path, os.O_RDWR) for artifact in artifacts]
-    if os.name == "posix":
-        places += [(checkpoint.path, os.O_RDONLY), (checkpoint.path.parent, os.O_RDONLY)]
-    for path, mode in places:
+    for path in (*(file.path for file in artifacts), checkpoint.path, checkpoint.path.parent):
         # What someone has deleted meanwhile is reported when it is needed.
         with suppress(FileNotFoundError):
-            descriptor = os.open(path, mode)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            disks.sync(path)
 
 
 def register_checkpoint(

@@ -1,16 +1,21 @@
 """The store outlasts kills, crowds and faulty disks."""
 
+import errno
 import json
+import os
 import shutil
+import sqlite3
+import stat
 import subprocess
 import sys
-from pathlib import Path
+from contextlib import closing
+from pathlib import Path, PureWindowsPath
 
 import pytest
 from helpers import ROOT, quick, sql
 from warm_python import run_python
 
-from agentctl.store.db import disks
+from agentctl.store.db import disks, sqlite
 from agentctl.store.db.connection import Store
 
 
@@ -54,3 +59,39 @@ def test_a_store_moved_to_a_network_disk_loses_its_log_and_says_so(cli, store, m
     assert cli.run("runs", "new", "x", "--store", "on disk/store").err == ""
     monkeypatch.setenv("AGENTCTL_NETWORK_STORE", "1")
     assert cli.json("doctor", "--store", "on disk/store")["network"] == "network"
+
+
+def fail_to_sync(monkeypatch, code, is_affected):
+    fsync = os.fsync
+
+    def failing(descriptor):
+        if is_affected(os.fstat(descriptor).st_mode):
+            raise OSError(code, os.strerror(code))
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", failing)
+
+
+@pytest.mark.parametrize(
+    ("code", "is_affected"), [(errno.EINVAL, stat.S_ISDIR), (errno.ENOTSUP, bool)]
+)
+def test_a_run_goes_on_where_nothing_can_be_synced(cli, monkeypatch, code, is_affected):
+    fail_to_sync(monkeypatch, code, is_affected)
+    assert cli.train()["reward"] == 10
+
+
+def test_a_write_that_the_disk_has_lost_is_still_an_error(monkeypatch):
+    fail_to_sync(monkeypatch, errno.EIO, bool)
+    with pytest.raises(OSError, match="Input/output"):
+        disks.sync(Path.cwd())
+
+
+def test_a_database_on_a_windows_share_opens():
+    uri = sqlite.file_uri(PureWindowsPath(r"\\host\share\a b?.db"), "mode=ro")
+    assert uri == "file:////host/share/a%20b%3F.db?mode=ro"
+    assert sqlite.file_uri(PureWindowsPath(r"C:\x.db"), "mode=ro") == "file:///C:/x.db?mode=ro"
+    # Here //tmp/x is /tmp/x, so SQLite can open what has the form of a share.
+    share = PureWindowsPath(f"/{Path.cwd()}/50%#.db")
+    with closing(sqlite3.connect(sqlite.file_uri(share, "mode=rwc"), uri=True)) as database:
+        database.execute("CREATE TABLE t (x)")
+    assert share.drive.startswith("\\\\") and Path("50%#.db").exists()

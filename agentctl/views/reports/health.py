@@ -37,6 +37,7 @@ def health_document(health: Health) -> dict[str, Any]:
         "read_only": health.is_read_only,
         "extras": dict(health.extras),
         "versions": dict(health.versions),
+        "warnings": list(health.warnings),
         "done": _repair_lines(health),
     }
 
@@ -54,6 +55,7 @@ def print_health(health: Health) -> None:
         ("extras", ", ".join(installed) or "none"),
         ("not installed", ", ".join(name for name in health.extras if name not in installed)),
         ("versions", "  ".join(f"{key}={value}" for key, value in health.versions.items())),
+        *(("warning", Text(visible(text), "yellow")) for text in health.warnings),
     ]
     print_facts(console, facts)
     console.print()

@@ -2,6 +2,7 @@ import json
 import os
 import random
 import shutil
+import sqlite3
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -211,3 +212,23 @@ def test_a_refused_import_leaves_unknown_weights_where_they_were(cli, store):
             assert receive(store, [parcel], trust=False).imported == [run["id"]]
     report = cli.json("doctor")
     assert (report["healthy"], report["files"], report["spare"]) == (True, 3, [])
+
+
+def test_doctor_shows_sqlites_version_and_what_is_wrong_with_an_old_one(cli, monkeypatch):
+    assert f"sqlite={sqlite3.sqlite_version}" in cli.text("doctor")
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 51, 3))
+    assert cli.json("doctor")["warnings"] == []
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 32, 0))
+    assert "SQLite 3.32.0 has a rare fault" in cli.text("doctor")
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
+    assert "needs SQLite 3.32 or newer, and this Python has 3.31.1" in cli.refusal("leaderboard")
+
+
+@pytest.mark.parametrize(
+    ("needed", "words"), [("numpy<1", "it needs numpy<1, and "), ("absent", "absent is not inst")]
+)
+def test_doctor_says_why_numba_cannot_load(cli, monkeypatch, needed, words):
+    Path("site/numba-0.1.dist-info").mkdir(parents=True)
+    Path("site/numba-0.1.dist-info/METADATA").write_text(f"Name: numba\nRequires-Dist: {needed}\n")
+    monkeypatch.syspath_prepend(Path("site").absolute())
+    assert words in cli.json("doctor")["warnings"][-1]
