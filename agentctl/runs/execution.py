@@ -1,8 +1,8 @@
 """Carries out a plan in this process: builds its job, and records it."""
 
 import math
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from agentctl.agents.jobs.kinds import Job, build_job
 from agentctl.agents.specs.evaluation import EVALUATION_SEED, EvalSpec
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.user_code.stored import as_first_read
-from agentctl.errors import RecordingError
+from agentctl.errors import InputError, RecordingError
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan
 from agentctl.runs.recorder import Observer, record
@@ -20,7 +20,7 @@ from agentctl.runs.specs import evaluation_spec, is_complete
 from agentctl.runs.tasks import Task
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreError
-from agentctl.store.read.queries import get_run
+from agentctl.store.read.queries import get_run, get_runs
 from agentctl.store.types import Run
 from agentctl.system.signals import StopRequest, stop_on_signals
 
@@ -43,7 +43,7 @@ class Result:
 def check_plan(plan: Plan[Any], observer: Observer) -> Placement:
     """Builds everything as a real run would, and records nothing."""
     with closing(_build(Task(plan))) as job:
-        for text in (*plan.remarks, *job.notices):
+        for text in (*_remarks(plan), *job.notices):
             observer.remark(text)
         return job.placement
 
@@ -79,19 +79,26 @@ def execute(
         run = get_run(store, (current.trained or run).id)
         return Result(run, stop.signal, stop.has_timed_out(run.status))
 
-    return _with_newest_checkpoint(store, plan, start)
+    with _explaining_deletion(store, plan):
+        return _with_newest_checkpoint(store, plan, start)
 
 
 def _score(store: Store, run: Run, task: Task, observer: Observer, stop: StopRequest) -> None:
     with ExitStack() as stack:
         try:
             stack.enter_context(as_first_read(task.plan.spec.environment.files))
-            job = _build(task)
+            with _explaining_deletion(store, task.plan):
+                job = _build(task)
         except SpecError as error:
             raise RecordingError(
                 f"Run {run.short_id} is finished, but could not be evaluated. {error}"
             ) from error
         _record(store, task, job, observer, stop)
+
+
+def _remarks(plan: Plan[Any]) -> list[str]:
+    """The plan's own, and what its env has noted while reading its data."""
+    return [*plan.remarks, *plan.spec.environment.facts.get("derived", {}).get("notes", ())]
 
 
 def _build(task: Task, **outputs: Any) -> Job:
@@ -100,13 +107,28 @@ def _build(task: Task, **outputs: Any) -> Job:
 
 def _record(store: Store, task: Task, job: Job, observer: Observer, stop: StopRequest) -> Run:
     with closing(job):
-        for text in task.plan.remarks:
+        for text in task.plan.remarks if task.scores_run else _remarks(task.plan):
             observer.remark(text)
         facts = task.facts(job.placement)
         should_stop = stop.is_set if task.is_training else stop.is_signalled
         return get_run(
             store, record(store, job, task.plan.spec, facts, observer, should_stop, task.scores_run)
         )
+
+
+@contextmanager
+def _explaining_deletion(store: Store, plan: Plan[Any]) -> Iterator[None]:
+    """Says so if the plan's model was deleted, whose missing files would look like damage.
+
+    Nothing keeps `runs rm` from a model until the run that uses it has been recorded.
+    """
+    try:
+        yield
+    except (SpecError, StoreError, OSError) as error:
+        if plan.model and not get_runs(store, [plan.model.run.id]):
+            name = plan.model.run.short_id
+            raise InputError(f"Run {name} was deleted while its model was being loaded.") from error
+        raise
 
 
 def _with_newest_checkpoint(
