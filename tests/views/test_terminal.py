@@ -4,6 +4,11 @@ import csv
 import io
 
 import pytest
+from helpers import quick
+
+from agentctl.store.types import RunFacts
+from agentctl.store.write.writer import RunWriter
+from agentctl.views.progress.pool import PoolTable
 
 AWKWARD = "[bold]x[/] :smile: '; DROP TABLE run; -- é日本"
 
@@ -46,3 +51,17 @@ def test_every_view_fits_80_columns_without_cutting_ids_or_rewards(cli, monkeypa
         if command in with_rewards:
             assert "-12,345.0" in text
             assert fork["id"][:8] in text
+
+
+def test_a_line_break_in_a_message_is_a_line_break(cli, store, capfd):
+    plan = cli.text(*quick(algo="trpo"), "--dry-run")
+    assert "\n\nEngine stock: " in plan and "\\n" not in plan
+
+    writer = RunWriter(store, RunFacts(type="learn"))
+    writer.add_note("Skipped it.\nTry \x1b[2J.")
+    writer.end("finished")
+    shown = [line.split() for line in cli.text("runs", "show", "last").splitlines()]
+    assert ["note", "Skipped", "it."] in shown and ["Try", "\\x1b[2J."] in shown
+
+    PoolTable().remark("One.\nTwo \x1b[2J.")
+    assert capfd.readouterr().err == "One.\nTwo \\x1b[2J.\n"

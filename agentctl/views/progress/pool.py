@@ -17,7 +17,7 @@ from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.types import Run, RunFacts
 from agentctl.views import formats
 from agentctl.views.progress.single import MAX_GAP_SECONDS, Meter, is_live
-from agentctl.views.terminal import stderr, visible
+from agentctl.views.terminal import stderr, visible, visible_lines
 
 MAX_ROWS = 16
 BAR_WIDTH = 10
@@ -33,7 +33,7 @@ class PoolTable(PoolObserver):
         self._began = self._printed_at = monotonic()
 
     def remark(self, text: str) -> None:
-        self._print(Text(visible(text)))
+        self._print(Text(visible_lines(text)))
 
     def expect(self, count: int) -> None:
         self._expected += count
@@ -105,7 +105,7 @@ class PoolTable(PoolObserver):
     def _note_once(self, text: str) -> None:
         if text not in self._notices:
             self._notices.add(text)
-            self._print(Text.assemble(("note: ", "yellow"), visible(text)))
+            self._print(Text.assemble(("note: ", "yellow"), visible_lines(text)))
 
     def _print(self, line: Text) -> None:
         self._printed_at = monotonic()

@@ -88,7 +88,11 @@ def details(run: Run) -> list[tuple[str, str]]:
         ("code", ", ".join(run.code)),
         *_provenance_facts(run),
         ("weights", absent and f"not imported ({absent})"),
-        *(("note", note) for note in run.notes),
+        *(
+            ("" if number else "note", line)
+            for note in run.notes
+            for number, line in enumerate(note.split("\n"))
+        ),
     ]
 
 
