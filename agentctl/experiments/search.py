@@ -191,6 +191,18 @@ def _checked_objective(metric: str | None, base: TrainSpec) -> Objective:
     raise InputError(f"--metric: the trials will have no {key!r}.{hint}")
 
 
+def make_sampler(seed: int) -> optuna.samplers.BaseSampler:
+    """TPE with its settings spelt out, since Optuna changes its defaults and a seed must repeat."""
+    return optuna.samplers.TPESampler(
+        n_startup_trials=OPENING_TRIALS,
+        n_ei_candidates=24,
+        multivariate=True,
+        group=False,
+        constant_liar=True,
+        seed=seed,
+    )
+
+
 class _Study:
     def __init__(
         self, search: Search, scheduler: Scheduler, group: OpenGroup, earlier: Sequence[Run]
@@ -206,7 +218,7 @@ class _Study:
         safe = self._milestone(int(search.base.steps * SAFE_SHARE_OF_STEPS))
         self.optuna = optuna.create_study(
             direction="maximize",
-            sampler=optuna.samplers.TPESampler(n_startup_trials=OPENING_TRIALS, seed=seed),
+            sampler=make_sampler(seed),
             pruner=optuna.pruners.MedianPruner(OPENING_TRIALS, n_warmup_steps=safe),
         )
         # For each trial that was evaluated, whether its evaluation had the metric.

@@ -4,11 +4,13 @@ import os
 import signal
 from pathlib import Path
 
+import optuna
 import pytest
 from gated_runs import gated, held_workers, in_full, learn_runs, unseeded
 from helpers import TOY, wait_for
 
 from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.experiments.search import make_sampler
 
 
 def trials_of(cli):
@@ -92,3 +94,15 @@ def test_every_algorithm_has_a_valid_space_which_leaves_out_what_flags_fix(cli, 
 )
 def test_a_bad_search_is_refused_before_any_run(cli, flags, message):
     assert message in cli.refusal("tune", "sb3", "CartPole-v1", *flags.split())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_seed_draws_the_same_trials_on_every_version_of_optuna():
+    def score(trial):
+        rate, size = trial.suggest_float("rate", 1e-5, 1, log=True), trial.suggest_int("n", 1, 99)
+        return rate + abs(size - 30) / 50 + trial.suggest_categorical("kind", [0, 1, 2])
+
+    study = optuna.create_study(sampler=make_sampler(1))
+    study.optimize(score, n_trials=12)
+    sizes = [trial.params["n"] for trial in study.trials]
+    assert sizes == [72, 19, 68, 42, 96, 22, 46, 6, 43, 87, 78, 45]
