@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 # Which tests `pytest` runs. Empty for all.
 MARKERS :=
+# Which files `oldest` runs.
+TESTS := tests
+OLDEST := PYTHONPATH="$(CURDIR)/.venv/oldest"
 
-.PHONY: setup demo lint pytest test quick parity
+.PHONY: setup demo lint pytest test quick parity oldest
 
 setup: .venv/.installed
 
@@ -47,3 +50,17 @@ parity: setup
 		stable-baselines3==$(SB3) sb3-contrib==$(SB3)
 	PYTHONPATH="$(CURDIR)/.venv/sb3-$(SB3)" "$(BIN)/pytest" -n 2 -m "not process" \
 		tests/agents/engines/test_parity*.py
+
+# Tests the lower bounds, which go beside the pinned versions. Processes that a test starts would not
+# see them. The pinned platformdirs names a plugin that the old one lacks, and NumPy 2.0 starts a
+# process when numpy.testing is first imported.
+oldest: .venv/oldest/.installed
+	$(OLDEST) "$(BIN)/python" -W ignore tests/support/known_weights.py \
+		| diff - tests/data/known_weights.json
+	$(OLDEST) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 "$(BIN)/pytest" -p xdist.plugin \
+		-p numpy.testing -n 2 -m "not process" $(TESTS)
+
+.venv/oldest/.installed: constraints-oldest.txt .venv/.installed
+	rm -rf .venv/oldest
+	"$(BIN)/python" -m pip install --quiet --no-deps --target .venv/oldest -r constraints-oldest.txt
+	touch $@

@@ -36,6 +36,8 @@ from agentctl.system.garbage import collect_rarely
 
 _Command = Callable[..., None]
 _Commands = Mapping[str, _Command]
+# Typer's own base class, or in its older versions Click's.
+_ParserError: Any = next(cls for cls in typer.BadParameter.__mro__ if Exception in cls.__bases__)
 
 
 class _Family(NamedTuple):
@@ -162,7 +164,7 @@ def main(arguments: Sequence[str]) -> int:
         return _refuse(str(error), arguments, 2)
     except RecordingError as error:
         return _refuse(str(error), arguments, 1)
-    except typer.TyperException as error:
+    except _ParserError as error:
         # A command given without arguments has printed its help, and has no more to say.
         if not (message := error.format_message()):
             return error.exit_code

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 import typer
 from helpers import ROOT, SUPPORT, quick
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from agentctl import __version__
 from agentctl.cli.main import build_app
@@ -98,6 +100,7 @@ def test_every_command_and_option_has_help_and_docs():
         assert [flag for flag in flags if not re.search(rf"{flag}\b", reference)] == [], path
 
 
+@pytest.mark.skipif(Version(typer.__version__) < Version("0.29"), reason="cannot hide types")
 def test_help_pages_are_free_of_pythons_notation(cli):
     for path in ["agentctl", "agentctl runs", *dict(commands())]:
         page = cli.text(*path.split()[1:], "--help")
@@ -112,6 +115,22 @@ def test_the_doctor_knows_every_extra():
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert MODULES.keys() == project["optional-dependencies"].keys() - {"dev"}
+
+
+def test_the_oldest_versions_that_are_tested_are_the_lower_bounds():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = (ROOT / "constraints-oldest.txt").read_text().lower().splitlines()
+    oldest = dict(line.split("==") for line in lines if not line.startswith("#"))
+    required = list(map(Requirement, project["dependencies"]))
+    extras = [
+        Requirement(text) for texts in project["optional-dependencies"].values() for text in texts
+    ]
+    for needed in (
+        *required,
+        *(extra for extra in extras if extra.name in oldest and extra.specifier),
+    ):
+        (bound,) = (part.version for part in needed.specifier if part.operator == ">=")
+        assert Version(oldest[needed.name]) == Version(bound), needed
 
 
 def test_version(cli):
