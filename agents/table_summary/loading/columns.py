@@ -184,8 +184,9 @@ class _Column:
     def _best_fitting(self, readings: dict[str, str]) -> list[str]:
         """The names of the readings that fit most of the sample, if that is nearly all of it."""
         counts = ", ".join(f"count({reading})" for reading in readings.values())
-        query = f"SELECT {counts} FROM unnest(?::VARCHAR[]) AS sample({self._id})"
-        (found,) = self._database.execute(query, [self.sample]).fetchall()
+        # As one text, since DuckDB takes a list from Python slowly.
+        query = f"SELECT {counts} FROM unnest(string_split(?, chr(0))) AS sample({self._id})"
+        (found,) = self._database.execute(query, ["\0".join(self.sample)]).fetchall()
         enough = max(*found, NEARLY_ALL * len(self.sample), 1)
         return [name for name, count in zip(readings, found, strict=True) if count >= enough]
 
