@@ -167,7 +167,7 @@ def main(arguments: Sequence[str]) -> int:
     except _ParserError as error:
         # A command given without arguments has printed its help, and has no more to say.
         if not (message := error.format_message()):
-            return error.exit_code
+            return int(error.exit_code)
         command = getattr(getattr(error, "ctx", None), "command_path", "agentctl")
         fix = _likely_meant(command, message, arguments) or f"See: {command} --help"
         return _refuse(f"{message}\n{fix}", arguments, error.exit_code)
