@@ -70,7 +70,7 @@ class ConnectedEnvs(VecEnvWrapper):
             self._tell_episodes(ended, infos)
         env_rewards = rewards
         if self._has_connectors:
-            step = Step(observations, actions.copy(), rewards, dones, infos, self.venv.reset_infos)
+            step = Step(observations, actions, rewards, dones, infos, self.venv.reset_infos)
             self.pipelines.to_module(step)
             observations, rewards = step.observations, step.rewards
         if check := self.check:

@@ -16,7 +16,7 @@ from agentctl.agents.connectors.base import (
     RewardConnector,
     Step,
 )
-from agentctl.agents.connectors.registry import make_connector
+from agentctl.agents.connectors.registry import BUILT_IN, make_connector
 from agentctl.agents.connectors.scaling import Normalize
 from agentctl.agents.connectors.shapes import RavelObservations, UnravelActions
 from agentctl.agents.envs.values import copied
@@ -38,8 +38,8 @@ class Stage(Generic[ConnectorT]):
 class Pipelines:
     """An agent's connectors. `observation_space` and `action_space` are what the model sees.
 
-    Arrays are copied between them, so that a connector may write into what it is given, and
-    return the same array each time.
+    If one is the user's own, arrays are copied between them: it may write into what it is given,
+    and return the same array each time.
     """
 
     def __init__(
@@ -64,6 +64,7 @@ class Pipelines:
             except Exception as error:
                 raise _connector_error(label, error) from error
 
+        self._copies = any(type(stage.connector) not in BUILT_IN.values() for stage in self.stages)
         self._set_up_observations()
         if for_model and RavelObservations.is_needed(self.observation_space):
             self._add("ravel", RavelObservations(), context.training)
@@ -115,7 +116,7 @@ class Pipelines:
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         began = last = perf_counter()
         for stage in self.module_to_env:
-            actions = stage.connector.transform(copied(actions))
+            actions = stage.connector.transform(copied(actions) if self._copies else actions)
             now = perf_counter()
             stage.timer.add(now - last)
             last = now
@@ -125,10 +126,13 @@ class Pipelines:
 
     def to_module(self, step: Step) -> None:
         """Changes `step` into what the model is to see and to learn from."""
-        env_rewards = step.rewards.copy()
+        env_rewards, copies = step.rewards, self._copies
+        if copies:
+            step.actions, step.rewards = copied(step.actions), env_rewards.copy()
         last = perf_counter()
         for reward_stage in self.learner:
-            step.rewards = np.array(reward_stage.connector.transform(step), np.float32)
+            rewards = np.asarray(reward_stage.connector.transform(step), np.float32)
+            step.rewards = rewards.copy() if copies else rewards
             now = perf_counter()
             reward_stage.timer.add(now - last)
             last = now
@@ -136,7 +140,8 @@ class Pipelines:
         trained_rewards, step.rewards = step.rewards, env_rewards
         began = last
         for stage in self.env_to_module:
-            step.observations = copied(stage.connector.step(step))
+            observations = stage.connector.step(step)
+            step.observations = copied(observations) if copies else observations
             now = perf_counter()
             stage.timer.add(now - last)
             last = now

@@ -20,7 +20,6 @@ import gymnasium as gym
 from agentctl.agents.envs.info_tally import InfoTally, episode_info
 from agentctl.agents.envs.shutdown import close_in_time
 from agentctl.agents.envs.values import (
-    FLAG_TYPES,
     IMMUTABLE_TYPES,
     REWARD_TYPES,
     copied,
@@ -54,11 +53,8 @@ class RawRewardMonitor(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         result: Any = self.env.step(action)
-        if not (
-            type(result[1]) in REWARD_TYPES
-            and type(result[2]) in FLAG_TYPES
-            and type(result[3]) in FLAG_TYPES
-        ):
+        # This runs at every step, so the usual case makes no call.
+        if type(result[1]) not in REWARD_TYPES or result[2] is not False or result[3] is not False:
             result = plain_step(result)
         self.episode_reward += float(result[1])
         self.is_over = result[2] or result[3]
@@ -95,15 +91,11 @@ class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Any:
         # An env may scale or clip its action in place, or keep it.
         result: Any = self.env.step(action if type(action) in IMMUTABLE_TYPES else copied(action))
-        if self.env is not self.raw_monitor and not (
-            type(result[1]) in REWARD_TYPES
-            and type(result[2]) in FLAG_TYPES
-            and type(result[3]) in FLAG_TYPES
-        ):
+        if type(result[1]) not in REWARD_TYPES or result[2] is not False or result[3] is not False:
             result = plain_step(result)
-        if result[2] or result[3]:
-            # An env may hand out one array or info again and again, and a reset comes next.
-            result = copied(result[0]), *result[1:4], copied(result[4])
+            if result[2] or result[3]:
+                # An env may hand out one array or info again and again, and a reset comes next.
+                result = copied(result[0]), *result[1:4], copied(result[4])
         self.length += 1
         self._terminated = result[2]
         self._success = result[4].get(IS_SUCCESS)

@@ -13,8 +13,8 @@ from gymnasium import Space, spaces
 # An info may hold itself.
 MAX_COPY_DEPTH = 8
 REWARD_TYPES = frozenset({float, int, np.float64, np.float32, np.int64})
-FLAG_TYPES = frozenset({bool, np.bool_})
-IMMUTABLE_TYPES = REWARD_TYPES | FLAG_TYPES | {str, type(None)}
+_FLAG_TYPES = frozenset({bool, np.bool_})
+IMMUTABLE_TYPES = REWARD_TYPES | _FLAG_TYPES | {str, type(None)}
 
 
 class StepError(Exception):
@@ -32,7 +32,7 @@ def copied(value: Any, depth: int = MAX_COPY_DEPTH) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
     if kind is dict:
-        return {key: copied(part, depth - 1) for key, part in value.items()}
+        return {key: copied(part, depth - 1) for key, part in value.items()} if value else {}
     if kind is list or kind is tuple:
         return kind([copied(part, depth - 1) for part in value])
     if kind.__module__ == "torch" and hasattr(value, "detach"):
@@ -51,6 +51,8 @@ def plain_step(result: Sequence[Any]) -> tuple[Any, Any, bool, bool, dict[str, A
             "observation, reward, terminated, truncated, info."
         )
     observation, reward, terminated, truncated, info = result
+    if type(reward) in REWARD_TYPES and {type(terminated), type(truncated)} <= _FLAG_TYPES:
+        return observation, reward, bool(terminated), bool(truncated), info
     return (
         observation,
         plain_reward(reward),

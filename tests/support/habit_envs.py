@@ -189,12 +189,14 @@ class ArrayRewards(gym.RewardWrapper):
 class Spiking(Plain):
     """At its step number `at`, the reward or an observation is `value`. Episodes are 5 long."""
 
-    observation_space = Box(-np.inf, np.inf, (2,), np.float32)
-
-    def __init__(self, what="reward", value="inf", at=23, acts="discrete", truncates=False):
+    def __init__(self, what="reward", value="inf", at=23, acts="discrete", truncates=False, size=2):
         super().__init__()
+        self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
         self.what, self.value, self.at, self.truncates = what, float(value), at, truncates
         self.action_space, self.total_steps = SPACES[acts](), 0
+
+    def observe(self):
+        return np.zeros(self.observation_space.shape, np.float32)
 
     def step(self, action):
         observation, reward, is_over, _, info = super().step(action)
@@ -202,7 +204,7 @@ class Spiking(Plain):
         if self.total_steps == self.at and self.what == "reward":
             reward = self.value
         elif self.total_steps == self.at:
-            observation[0] = self.value
+            observation[-1] = self.value
         return observation, reward, is_over and not self.truncates, is_over, info
 
 

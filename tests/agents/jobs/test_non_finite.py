@@ -29,6 +29,8 @@ def ending(cli, algo, env_args, *flags, status=1):
         ("ppo", "value=1e39", [], "paid a reward of inf", 22),
         ("a2c", "value=-inf", ["--connector", "scale_reward"], "paid a reward of -inf", 22),
         ("ppo", "what=observation value=nan", [], "an observation held", 22),
+        ("ppo", "what=observation size=100", [], "an observation held", 22),
+        ("ppo", "what=observation at=3", ["--n-envs", 3], "an observation held", 6),
         ("dqn", "what=observation at=10", [], "an observation held", 9),
         ("ppo", "what=observation at=10 truncates=true", [], "an observation held", 9),
     ],

@@ -1,5 +1,6 @@
 """Steps the envs into fixed arrays, which recorded programs read."""
 
+import math
 from abc import ABC, abstractmethod
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -7,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
+from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.engines.fast.parts.observations import Observations, survives_float32
 from agentctl.agents.envs.vector_envs import LocalEnvs
 from agentctl.agents.sb3 import internals
 
-_MAX_REWARD = float(np.finfo(np.float32).max)
+# Up to so many numbers, Python sums them in less time than it takes to call NumPy.
+MAX_SUMMED = 64
 
 
 class EpisodeEnd(NamedTuple):
@@ -80,17 +83,15 @@ class DirectStepper(Stepper):
             (index, env, None if self._whole is None else self._whole[index, ...])
             for index, env in enumerate(envs.venv.envs)
         ]
-        # A flag for each number of `rows`. As bytes, they are much quicker to search.
-        self._rows, self._finite_bytes = rows, bytearray(rows.size)
-        self._are_finite = np.frombuffer(self._finite_bytes, bool).reshape(rows.shape)
+        self._rows, self._reward_slots = rows, memoryview(rewards)
+        self._is_small = rows.size <= MAX_SUMMED
+        lines = rows if len(rows) <= rows.shape[1] else rows.T
+        self._summed = [self._reward_slots, *(map(memoryview, lines) if self._is_small else ())]
 
     def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
-        ends, rewards, are_rewards_finite, began = [], self._rewards, True, perf_counter()
+        ends, rewards, began = [], self._reward_slots, perf_counter()
         for index, env, row in self._each_env:
-            observation, reward, terminated, truncated, _ = env.step(actions[index])
-            rewards[index] = reward
-            if not -_MAX_REWARD <= reward <= _MAX_REWARD:
-                are_rewards_finite = False
+            observation, rewards[index], terminated, truncated, _ = env.step(actions[index])
             if terminated or truncated:
                 ends.append(EpisodeEnd(index, not terminated, observation))
                 observation, self._envs.venv.reset_infos[index] = env.reset()
@@ -100,11 +101,12 @@ class DirectStepper(Stepper):
             else:
                 row[...] = observation
         self._envs.record_step(perf_counter() - began, [end.env for end in ends] if ends else ())
-        np.isfinite(self._rows, self._are_finite)
-        if check := self._envs.check:
-            if not are_rewards_finite or 0 in self._finite_bytes:
-                check.rewards(rewards, rewards)
-                check.observations(self._rows)
+        total = 0.0
+        for numbers in self._summed:
+            total += sum(numbers.tolist())
+        if not (math.isfinite(total) and (self._is_small or is_finite(self._rows))):
+            self._report_non_finite()
+        if ends and (check := self._envs.check):
             for end in ends:
                 check.last_observation(end.last_observation, is_timeout=end.is_timeout)
         return ends
@@ -116,6 +118,11 @@ class DirectStepper(Stepper):
             internals.set_last_obs(self._model, last)
         else:
             internals.set_last_obs(self._model, self._whole.astype(space.dtype))
+
+    def _report_non_finite(self) -> None:
+        if check := self._envs.check:
+            check.rewards(self._rewards, self._rewards)
+            check.observations(self._rows)
 
 
 def can_step_directly(envs: ConnectedEnvs) -> bool:
