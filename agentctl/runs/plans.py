@@ -291,7 +291,7 @@ def _env_of(model: Model, named: str | None) -> str:
     if not named and (newest := successor(own)):
         raise InputError(
             f"Run {model.run.short_id} was trained on {own}, which Gymnasium has retired. "
-            f"Name its successor: --env {newest} in eval, or train sb3 {newest}."
+            f"Name its successor: --env {newest} in eval or export, or train sb3 {newest}."
         )
     return named or own
 

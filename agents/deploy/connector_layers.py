@@ -22,6 +22,7 @@ from agentctl.agents.connectors.observations import (
 )
 from agentctl.agents.connectors.pipelines import Stage
 from agentctl.agents.connectors.scaling import EPSILON, WHOLE, Normalize
+from agentctl.agents.connectors.shapes import RavelObservations, UnravelActions
 from agentctl.agents.deploy.tensors import NEXT, REWARD, STATE, Row, assembled, leaves
 from agentctl.agents.errors import SpecError
 
@@ -129,6 +130,19 @@ class TimeFeatureLayer(Layer):
         return torch.cat([values.float(), left.clamp(min=0)], 1)
 
 
+class RavelLayer(Layer):
+    def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
+        space = self.connector.observation_space
+        parts = dict(leaves(space, space, ""))
+        arrays = {k: v.reshape(-1, *parts[k].shape) for k, v in leaves(space, values, "")}
+        return assembled(space, arrays, "")
+
+
+class UnravelLayer(Layer):
+    def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
+        return values.reshape(-1, *self.context.action_space.shape)
+
+
 class ClipActionsLayer(Layer):
     def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
         return clipped(values, self.context.action_space)
@@ -146,6 +160,8 @@ LAYERS: dict[type, type[Layer]] = {
     Flatten: FlattenLayer,
     PrevActionReward: PrevActionRewardLayer,
     TimeFeature: TimeFeatureLayer,
+    RavelObservations: RavelLayer,
+    UnravelActions: UnravelLayer,
     ClipActions: ClipActionsLayer,
     RescaleActions: RescaleActionsLayer,
 }

@@ -29,6 +29,7 @@ from agentctl.agents.deploy.tensors import (
     assembled,
     leaves,
 )
+from agentctl.agents.envs.layouts import ARRAY_SPACES
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
@@ -49,8 +50,11 @@ class AgentGraph(torch.nn.Module):
         self._to_module = [layer_for(stage) for stage in pipelines.env_to_module]
         self._to_env = [layer_for(stage) for stage in pipelines.module_to_env]
 
-        observed = leaves(self.observation_space, self.observation_space, OBSERVATION)
-        self.inputs = {name: Row.of(part) for name, part in observed}
+        self.inputs: dict[str, Row] = {}
+        for name, part in leaves(self.observation_space, self.observation_space, OBSERVATION):
+            if not isinstance(part, ARRAY_SPACES):
+                raise SpecError(f"ONNX takes arrays, and {name} is a {type(part).__name__}.")
+            self.inputs[name] = Row.of(part)
         if uses_masks:
             self.inputs[ACTION_MASKS] = Row((_choice_count(policy.action_space),), np.dtype(bool))
         for layer in self._to_module:

@@ -29,6 +29,10 @@ OPSET = 17
 # With one row, code that squeezes or broadcasts could be traced for that size alone.
 _TRACED_ROWS = 2
 _TESTED_PACKAGES = {"torch", "stable_baselines3", "sb3_contrib"}
+_FIXED_VALUES = (
+    "A tensor becomes a Python value at {}, and ONNX keeps that value for every input. "
+    "If it varies, use torch.where for `if`, and x.shape[0] for len(x)."
+)
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,15 @@ def build_onnx(
     """The agent of the spec as ONNX. `producer` is a name and a version."""
     with separate_randomness(spec.protocol.seed), using_threads(1):
         graph = _graph(spec, trained)
-        model, notes = _trace(graph)
+        model, suspects = _trace(graph)
         model.producer_name, model.producer_version = producer
         onnx.helper.set_model_props(model, dict(metadata))
         content = model.SerializeToString()
-        steps = check_model(content, graph, Policy(spec, trained), spec.protocol.seed)
+        notes = [_FIXED_VALUES.format(", ".join(suspects))] if suspects else []
+        try:
+            steps = check_model(content, graph, Policy(spec, trained), spec.protocol.seed)
+        except SpecError as error:
+            raise SpecError("\n".join([str(error), *notes])) from error
     return OnnxModel(content, graph.inputs, graph.outputs, steps, notes)
 
 
@@ -64,7 +72,7 @@ def _graph(spec: EvalSpec, trained: TrainedAgent) -> AgentGraph:
 
 
 def _trace(graph: AgentGraph) -> tuple[onnx.ModelProto, list[str]]:
-    """The model, and what the user should know of it."""
+    """The model, and the lines of the user's code in which tracing has fixed a value."""
     rows = graph.inputs | graph.outputs
     examples = {name: row.zeros(_TRACED_ROWS) for name, row in graph.inputs.items()}
     if ACTION_MASKS in examples:
@@ -94,7 +102,7 @@ def _trace(graph: AgentGraph) -> tuple[onnx.ModelProto, list[str]]:
     for declared, names in ((model.graph.input, graph.inputs), (model.graph.output, graph.outputs)):
         del declared[:]
         declared.extend(_declaration(name, rows[name]) for name in names)
-    return model, _notes(caught or [])
+    return model, _suspect_lines(caught or [])
 
 
 def _declaration(name: str, row: Row) -> onnx.ValueInfoProto:
@@ -102,19 +110,13 @@ def _declaration(name: str, row: Row) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(name, kind, ["batch", *row.shape])
 
 
-def _notes(caught: list[warnings.WarningMessage]) -> list[str]:
-    """Names the user's lines in which a tensor left torch. The check may miss a rare branch."""
+def _suspect_lines(caught: list[warnings.WarningMessage]) -> list[str]:
     ours = Path(__file__).resolve().parents[1]
-    places = {
-        f"{file.name}:{warning.lineno}": None
+    places = [
+        f"{file.name}:{warning.lineno}"
         for warning in caught
-        if "Converting a tensor" in str(warning.message)
+        if str(warning.message).startswith(("Converting a tensor", "Using len", "Iterating over"))
         if not (file := Path(warning.filename).resolve()).is_relative_to(ours)
         if _TESTED_PACKAGES.isdisjoint(file.parts)
-    }
-    if not places:
-        return []
-    return [
-        f"A tensor becomes a Python or NumPy value at {', '.join(places)}. If that depends on the "
-        "observation, the file keeps the value for one of zeros."
     ]
+    return list(dict.fromkeys(places))

@@ -18,6 +18,7 @@ from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE, SavedCheckpoint
 from agentctl.agents.sb3.devices import using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
 from agentctl.agents.sb3.restore import start_from
+from agentctl.agents.sb3.spaces import fit_to_model
 from agentctl.agents.sb3.vecnormalize import as_vecnormalize
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import parse_call
@@ -48,6 +49,7 @@ def build_plain_files(spec: EvalSpec, checkpoint: SavedCheckpoint, *, keep_zip: 
         script = loading_script(spec, env, player.pipelines, has_statistics=has_statistics)
         agent = replace(spec.agent, connectors=built_in)
         pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
+        fit_to_model(pipelines, trained.spaces, spec.environment.id)
         pipelines.load_state(trained.connector_state)
         if keep_zip:
             contents = {MODEL: (checkpoint.folder / MODEL).read_bytes()}

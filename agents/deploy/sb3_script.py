@@ -10,9 +10,9 @@ import gymnasium as gym
 from agentctl.agents.connectors.actions import RescaleActions
 from agentctl.agents.connectors.observations import Flatten, FrameStack, TimeFeature
 from agentctl.agents.connectors.pipelines import Pipelines, Stage
-from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.connectors.scaling import Normalize
-from agentctl.agents.deploy.connector_layers import horizon
+from agentctl.agents.connectors.shapes import RavelObservations, UnravelActions
+from agentctl.agents.deploy.connector_layers import LAYERS, horizon
 from agentctl.agents.envs import factory
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.errors import SpecError
@@ -80,10 +80,13 @@ def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statis
         wrapping += _normalizing(source)
     # `predict` clips actions itself, so `clip_actions` needs no stand-in.
     for action_stage in reversed(pipelines.module_to_env):
-        if type(action_stage.connector) not in BUILT_IN.values():
+        if type(action_stage.connector) not in LAYERS:
             raise _no_stand_in(action_stage)
         if isinstance(action_stage.connector, RescaleActions):
             making.append("env = gym.wrappers.RescaleAction(env, -1, 1)")
+        elif isinstance(action_stage.connector, UnravelActions):
+            reshaping = f"lambda action: action.reshape({env.action_space.shape})"
+            making.append(f"env = gym.wrappers.TransformAction(env, {reshaping}, None)")
 
     algorithm = ALGORITHMS[spec.agent.algo]
     loader = source.name(spec.agent.algo_class or algorithm.path)
@@ -153,7 +156,8 @@ def _making(recipe: EnvRecipe, source: _Source) -> str:
 
 def _observation_wrapper(stage: Stage[Any], env: Env, source: _Source) -> str | None:
     connector = stage.connector
-    if type(connector) is Flatten:
+    is_box = isinstance(connector.context.observation_space, gym.spaces.Box)
+    if type(connector) is Flatten or (type(connector) is RavelObservations and is_box):
         return "gym.wrappers.FlattenObservation(env)"
     # sb3-contrib's wrapper always counts down to the env's own limit.
     limit = env.spec and env.spec.max_episode_steps
@@ -171,7 +175,7 @@ def _normalizing(source: _Source) -> list[str]:
 
 def _no_stand_in(stage: Stage[Any]) -> SpecError:
     kind = type(stage.connector)
-    if kind in BUILT_IN.values():
+    if kind in LAYERS:
         return SpecError(
             f"Plain SB3 has nothing that does what the connector {stage.label} does in this run. "
             "--format onnx holds it."

@@ -50,7 +50,7 @@ class TwoActors(nn.Module):
         slots, episode, facts = self._split(features)
         each_slot = torch.cat([slots, episode[:, :, None].expand(-1, -1, K, -1)], dim=3)
         hidden = self.slot_net(each_slot.transpose(1, 2).flatten(2))
-        moves = facts[:, :-1].reshape(len(facts), K, -1, len(ACTION_FEATURES))
+        moves = facts[:, :-1].reshape(facts.shape[0], K, -1, len(ACTION_FEATURES))
         is_legal, utilities = moves[..., 0] > 0, moves[..., 1]
         move_features = self.move_net(moves) + self.move_kinds + self.context(hidden)[:, :, None]
         operators = self.operator_head(hidden) + self.move_head(move_features.relu())[..., 0]
@@ -74,10 +74,10 @@ class TwoActors(nn.Module):
 
     def _split(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Slots and episode for every frame, and a row per action for the newest."""
-        frames = features.reshape(len(features), self.frames, -1)
+        frames = features.reshape(features.shape[0], self.frames, -1)
         slots, episode, facts = torch.split(frames, self.layout.parts, dim=2)
-        newest = facts[:, -1].reshape(len(features), len(ACTION_FEATURES), -1).transpose(1, 2)
-        return slots.reshape(len(features), self.frames, K, -1), episode, newest
+        newest = facts[:, -1].reshape(features.shape[0], len(ACTION_FEATURES), -1).transpose(1, 2)
+        return slots.reshape(features.shape[0], self.frames, K, -1), episode, newest
 
 
 class TwoActorPolicy(MaskableActorCriticPolicy):

@@ -23,9 +23,9 @@ class Branching(FlattenExtractor):
         return -observations if observations.sum() > 0 else observations
 
 
-class OneAtATime(FlattenExtractor):
+class Counting(FlattenExtractor):
     def forward(self, observations):
-        return torch.stack(list(observations))
+        return observations.reshape(len(observations), -1)
 
 
 class Exotic(FlattenExtractor):
@@ -36,7 +36,7 @@ class Exotic(FlattenExtractor):
 class Contrary(ActorCriticPolicy):
     def predict(self, *args, **kwargs):
         actions, state = super().predict(*args, **kwargs)
-        return 2 - actions, state
+        return -actions, state
 
 
 class WithHead(PPO):

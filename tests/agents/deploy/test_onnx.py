@@ -13,11 +13,13 @@ from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.deploy import connector_layers, onnx_check, onnx_model
 from agentctl.agents.jobs.evaluation import TrainedAgent
 from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.recipes import TABLE_SUMMARY
 
 pytestmark = pytest.mark.slow
 
 UNEVEN, STRICT = "contrib_envs:Uneven", "contrib_envs:Strict"
 UNSCALED = "toy_envs:Unscaled disable_env_checker=true"
+SHAPED = "habit_envs:Shaped graded=true"
 PENDULUM = "Pendulum-v1 max_episode_steps=12"
 # An algorithm, an env with its arguments, connectors, and settings.
 CASES = [
@@ -31,6 +33,8 @@ CASES = [
     ("td3", f"{UNEVEN} sees=multi_discrete acts=vector", "", ""),
     ("ddpg", PENDULUM, "toy_pieces.SlowPay", ""),
     ("tqc", f"{UNEVEN} sees=dict_of_all acts=vector", "flatten", ""),
+    ("ppo", f"{SHAPED} sees=with_scalar acts=board", "normalize", ""),
+    ("a2c", f"{SHAPED} sees=nested_tuple acts=switches", "flatten prev_action_reward", ""),
     ("maskable_ppo", f"{STRICT} acts=multi_discrete", "", ""),
     ("recurrent_ppo", f"{UNEVEN} sees=image acts=vector", "", "policy_kwargs.n_lstm_layers=2"),
 ]
@@ -55,10 +59,7 @@ def play(session, env, seed):
     # The reward at an episode's start must not matter.
     (observation, _), reward, total, is_over = env.reset(seed=seed), np.nan, 0.0, False
     while not is_over:
-        values = {"observation": observation, "reward": reward, **state}
-        if isinstance(observation, dict | tuple):
-            parts = observation.items() if isinstance(observation, dict) else enumerate(observation)
-            values |= {f"observation.{key}": part for key, part in parts}
+        values = {**named(observation), "reward": reward, **state}
         if "action_masks" in inputs:
             values["action_masks"] = env.get_wrapper_attr("action_masks")()
         batch = {
@@ -72,6 +73,13 @@ def play(session, env, seed):
         observation, reward, terminated, truncated, _ = env.step(actions[0])
         total, is_over = total + reward, terminated or truncated
     return total
+
+
+def named(value, name="observation"):
+    if not isinstance(value, dict | tuple):
+        return {name: value}
+    parts = value.items() if isinstance(value, dict) else enumerate(value)
+    return {k: v for key, part in parts for k, v in named(part, f"{name}.{key}").items()}
 
 
 def dtype_of(tensor):
@@ -100,6 +108,15 @@ def test_the_cases_cover_every_algorithm_and_every_connector_that_acts():
     assert acting <= {text.partition("(")[0] for case in CASES for text in case[2].split()}
 
 
+def test_the_table_policy_is_traced_for_any_batch(cli):
+    Path("table.csv").write_text("a,b\n" + "".join(f"{i % 3},{i % 5}\n" for i in range(60)))
+    flags = [*each("--env-arg", ["table=table.csv", "steps=4"]), "--preset=auto", "--n-envs=1"]
+    run = cli.train(*flags, env=TABLE_SUMMARY, algo="maskable_ppo", steps=32, episodes=0)
+    assert run["spec"]["agent"]["policy"].endswith("TwoActorPolicy")
+    exported = cli.json("export", run["id"], "-o", "policy.onnx")
+    assert exported["checked_steps"] >= 30 and len(exported["notes"]) == 1
+
+
 def test_an_extractor_of_ones_own_is_traced_and_keeps_the_inputs_that_it_ignores(cli):
     extractor = "policy_kwargs.features_extractor_class=own_networks.OnlyWhere"
     run = train(cli, env=f"{UNEVEN} sees=dict acts=vector", settings=extractor, episodes=2)
@@ -108,7 +125,7 @@ def test_an_extractor_of_ones_own_is_traced_and_keeps_the_inputs_that_it_ignores
         "observation.where": "float32[batch, 2]",
         "observation.kind": "int64[batch]",
     }
-    assert "a Python or NumPy value at own_networks.py:" in exported["notes"][-1]
+    assert "a Python value at own_networks.py:" in exported["notes"][-1]
     assert_plays_as_evaluated(run)
 
 
@@ -118,15 +135,17 @@ def test_an_extractor_of_ones_own_is_traced_and_keeps_the_inputs_that_it_ignores
         (["--connector", "toy_pieces.Tally"], "cannot hold your own connector toy_pieces.Tally."),
         (["--connector", "toy_pieces.SlowHands"], "your own connector toy_pieces.SlowHands."),
         (["--policy", "own_networks.Contrary"], "cannot hold Contrary.predict"),
+        (["--env-arg", "sees=with_text", "--connector", "flatten"], "observation.note is a Text"),
         ("Branching", "acts otherwise than the policy"),
-        ("OneAtATime", "fails on a batch of"),
+        ("Counting", "No file was written.\nA tensor becomes a Python value at own_networks.py"),
         ("Exotic", "torch cannot write this policy as ONNX"),
     ],
 )
 def test_what_onnx_cannot_hold_is_refused_and_leaves_no_file(cli, flags, expected):
     if isinstance(flags, str):
         flags = ["--set", f"policy_kwargs.features_extractor_class=own_networks.{flags}"]
-    cli.train(*flags, "--engine", "stock", "--env-arg", "acts=vector", steps=32, episodes=0)
+    flags = *flags, "--engine", "stock", "--env-arg", "acts=vector"
+    cli.train(*flags, env="habit_envs:Shaped", steps=32, episodes=0)
     assert expected in cli.refusal("export", "last", "-o", "policy.onnx")
     assert not list(Path().glob("*.onnx*"))
 

@@ -65,6 +65,7 @@ def test_the_script_runs_without_agentctl(cli):
         ("maskable_ppo", "contrib_envs:Strict", "sees=dict_of_all", "normalize clip_reward"),
         ("recurrent_ppo", "toy_envs:Graded", "sees=image acts=vector", "frame_stack(2)"),
         ("tqc", "toy_envs:Graded", "sees=tuple acts=vector", "flatten scale_reward"),
+        ("a2c", "habit_envs:Shaped", "sees=scalar acts=board graded=true", "normalize"),
         ("ppo", "toy_envs:Registered-v0", "ends=never pay=2", "toy_pieces.SlowPay"),
     ],
 )
