@@ -42,7 +42,9 @@ class Result:
 
 def check_plan(plan: Plan[Any], observer: Observer) -> Placement:
     """Builds everything as a real run would, and records nothing."""
-    with closing(_build(Task(plan))) as job:
+    from agentctl.agents.sb3.models import dry_run
+
+    with dry_run(), closing(_build(Task(plan))) as job:
         for text in (*_remarks(plan), *job.notices):
             observer.remark(text)
         return job.placement

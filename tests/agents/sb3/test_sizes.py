@@ -1,0 +1,77 @@
+"""Absurd sizes get an answer before they take the time or the memory that they ask for."""
+
+import json
+import time
+
+import pytest
+from helpers import quick, sql
+
+from agentctl.agents.sb3 import sizes
+from agentctl.experiments import designs
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def within_seconds(monkeypatch):
+    monkeypatch.setattr(sizes, "memory_bytes", lambda: 16 * 10**9)
+    began = time.process_time()
+    yield
+    assert time.process_time() - began < 10
+
+
+@pytest.mark.parametrize(("algo", "env"), [("ppo", "CartPole-v1"), ("sac", "Pendulum-v1")])
+def test_a_dry_run_fills_no_large_layer(cli, algo, env):
+    wide = "--set", "policy_kwargs.net_arch=[10000,10000]"
+    spec = cli.json(*quick(env, algo), *wide, "--dry-run")["spec"]
+    assert spec["agent"]["hyperparameters"]["policy_kwargs"]["net_arch"] == [10000, 10000]
+
+
+@pytest.mark.parametrize(
+    ("algo", "setting", "expected"),
+    [
+        ("dqn", "batch_size=1e10", "batch_size is 10,000,000,000, which takes at least"),
+        ("qrdqn", "batch_size=1e8", "batch_size is 100,000,000"),
+        ("ppo", "n_steps=6e8", "n_steps times n_envs is 600,000,000"),
+        (
+            "ppo",
+            "policy_kwargs.net_arch=[40000,40000]",
+            "too many to train in this machine's 16 GB",
+        ),
+    ],
+)
+def test_what_no_memory_holds_is_refused(cli, algo, setting, expected):
+    message = cli.refusal(*quick("CartPole-v1", algo), "--set", setting)
+    # A small machine refuses even the untouched pages.
+    assert expected in message or "allocate" in message
+
+
+@pytest.mark.parametrize("widths", [[20000, 20000], [1] * 30_000], ids=["wide", "deep"])
+def test_a_spec_cannot_make_a_small_checkpoint_build_a_huge_network(cli, store, widths):
+    run = cli.train("--engine", "stock", steps=32, episodes=0)
+    run["spec"]["agent"]["hyperparameters"]["policy_kwargs"]["net_arch"] = widths
+    sql(store, f"UPDATE run SET spec = '{json.dumps(run['spec'])}'")
+    assert "far larger than the checkpoint's" in cli.refusal("eval", "--from", "last")
+
+
+def grid(*counts):
+    keys = "n_steps", "batch_size"
+    values = (",".join(map(str, range(11, 11 + count))) for count in counts)
+    flags = [f"--grid={key}={text}" for key, text in zip(keys, values, strict=True)]
+    return ["sweep", "sb3", "CartPole-v1", "--preset=none", "--dry-run", *flags]
+
+
+def test_a_grid_of_90_000_settings_is_refused(cli):
+    assert "That is 90,000 settings" in cli.refusal(*grid(300, 300))
+
+
+def test_a_large_grid_says_so_builds_each_value_and_warns_once(cli, monkeypatch):
+    monkeypatch.setattr(designs, "MAX_BUILT_IN_FULL", 8)
+    monkeypatch.setattr(designs, "MAX_CHECKED_IN_SILENCE", 8)
+    built, check = [], designs.check
+    monkeypatch.setattr(designs, "check", lambda *a, **k: built.append(check(*a, **k)))
+    outcome = cli.run(*grid(3, 4))
+    assert outcome.status == 0 and outcome.err.startswith("Checking 12 settings")
+    assert (len(built), outcome.err.count("mini-batch size of")) == (6, 1)
+    *flags, last = grid(3, 4)
+    assert "batch_size=1: ppo refuses" in cli.run(*flags, f"{last},1").err
