@@ -83,10 +83,10 @@ class DirectStepper(Stepper):
             (index, env, None if self._whole is None else self._whole[index, ...])
             for index, env in enumerate(envs.venv.envs)
         ]
-        self._rows, self._reward_slots = rows, memoryview(rewards)
+        self._rows, self._reward_slots = rows, rewards.data
         self._is_small = rows.size <= MAX_SUMMED
         lines = rows if len(rows) <= rows.shape[1] else rows.T
-        self._summed = [self._reward_slots, *(map(memoryview, lines) if self._is_small else ())]
+        self._summed = [self._reward_slots, *(line.data for line in lines if self._is_small)]
 
     def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
         ends, rewards, began = [], self._reward_slots, perf_counter()
