@@ -8,6 +8,7 @@ from functools import wraps
 from multiprocessing.process import BaseProcess
 
 import pytest
+from threadpoolctl import ThreadpoolController
 from warm_python import WarmPython
 
 # An audit hook would miss multiprocessing, and would slow every test.
@@ -39,6 +40,8 @@ def noting(start):
 def pytest_configure():
     # Its first call runs `uname`, and SB3 calls it whenever it saves a model.
     platform.platform()
+    # In its older versions, the first one runs `ldconfig`.
+    ThreadpoolController()
     for owner, name in STARTERS:
         setattr(owner, name, noting(getattr(owner, name)))
 
