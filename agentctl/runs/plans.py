@@ -117,7 +117,8 @@ def plan_training(
         )
         layers = [*(settings.for_schema(layer, schema) for layer in below), given]
         merged = merge(layers)
-        spec = TRAINING_KINDS[kind].resolve(env_id, merged.values, model.pinned if model else None)
+        values = {**merged.values, "facts": model.spec.environment.facts if model else {}}
+        spec = TRAINING_KINDS[kind].resolve(env_id, values, model.pinned if model else None)
         if model:
             check_same_order(model.spec, spec.environment)
     if model:
@@ -236,6 +237,7 @@ def plan_evaluation(
         layers.insert(0, Layer(f"run {model.run.short_id}", inherited_by_evaluation(model.spec)))
         with choosing_code as on_code:
             env_id, values = _env_id(workspace, _env_of(model, env)), merge(layers).values
+            values = {**values, "facts": model.spec.environment.facts}
             agent, pinned = model.spec.agent, model.pinned
             spec = seal(resolve_evaluation(env_id, values, agent=agent, model_input=pinned))
             spec = count_late_changes(spec, model.spec, files_changed_since(workspace, model.run))

@@ -70,7 +70,8 @@ def make_env(
     /,
     **extra_args: Any,
 ) -> EpisodeMonitor:
-    raw_monitor = RawRewardMonitor(_make_bare_env(recipe.id, {**recipe.args, **extra_args}))
+    args = {**recipe.args, **reader_args(recipe, recipe.facts), **extra_args}
+    raw_monitor = RawRewardMonitor(_make_bare_env(recipe.id, args))
     recipe.check_same_data(data_facts(raw_monitor))
     env: Env = raw_monitor
     for text in recipe.wrappers:
@@ -81,6 +82,23 @@ def make_env(
 def data_facts(env: Env) -> Mapping[str, Any]:
     bare: Any = env.unwrapped
     return bare.data_facts() if getattr(bare.spec, "id", None) == TABLE_SUMMARY else {}
+
+
+def reader_args(recipe: EnvRecipe, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The argument for the first table reader, if it comes closer to a run's `stored` facts."""
+    if not (stored and recipe.id.endswith(TABLE_SUMMARY)):
+        return {}
+
+    def agreement(**args: Any) -> list[bool]:
+        try:
+            facts = data_facts(_make_bare_env(recipe.id, {**recipe.args, **args}))
+        except SpecError:
+            facts = {}
+        return [facts.get(part) == stored.get(part) for part in ("data", "derived")]
+
+    today = agreement()
+    is_legacy = not all(today) and agreement(legacy_reader=True) > today
+    return {"legacy_reader": True} if is_legacy else {}
 
 
 def is_registered(env_id: str) -> bool:

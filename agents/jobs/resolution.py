@@ -6,7 +6,13 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from agentctl.agents.envs.factory import canonical_wrapper, data_facts, make_env, time_limit
+from agentctl.agents.envs.factory import (
+    canonical_wrapper,
+    data_facts,
+    make_env,
+    reader_args,
+    time_limit,
+)
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
@@ -98,7 +104,8 @@ def _resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvR
     """The recipe, and the env's time limit."""
     wrappers = tuple(map(canonical_wrapper, settings.get("wrappers", ())))
     recipe = from_settings(EnvRecipe, settings, id=env_id, wrappers=wrappers)
-    with closing(make_env(recipe)) as env:
+    # "facts" are those of the run that this one starts from, which has to read its table alike.
+    with closing(make_env(recipe, **reader_args(recipe, settings.get("facts", {})))) as env:
         return replace(recipe, facts=data_facts(env)), time_limit(env)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from agentctl.agents.envs.factory import make_env
 from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.stored import identifier
@@ -99,7 +100,9 @@ def refuse_differences(name: str, stored: Mapping[str, Any], asked: Mapping[str,
 
 def placed_like(stored: TrainSpec, asked: TrainSpec) -> TrainSpec:
     """The stored plan, to be made where the command line says. Raises if its data has changed."""
-    stored.environment.check_same_data(asked.environment.facts)
+    if stored.environment.facts != asked.environment.facts:
+        # Making the env checks its data, with the reader that the stored plan had.
+        make_env(stored.environment).close()
     return replace(stored, **{key: getattr(asked, key) for key in PLACEMENT})
 
 
