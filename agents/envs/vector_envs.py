@@ -5,7 +5,7 @@ import os
 import signal
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import partial
@@ -55,7 +55,29 @@ def _seeded_env(recipe: EnvRecipe, info: tuple[str, ...], seed: int, is_in_worke
     return env
 
 
-class LocalEnvs(DummyVecEnv):
+class _ResetArguments(VecEnv):
+    """Keeps what `seed` and `set_options` gave for the next reset. SB3's own record is private."""
+
+    next_seeds: Sequence[int | None] = ()
+    next_options: Sequence[dict[str, Any]] = ()
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        self.next_seeds = super().seed(seed)
+        return self.next_seeds
+
+    def set_options(self, options: list[dict[str, Any]] | dict[str, Any] | None = None) -> None:
+        each = [options] * self.num_envs if isinstance(options, dict) else options or []
+        self.next_options = deepcopy(each)
+
+    def take_reset_arguments(self) -> list[tuple[int | None, dict[str, Any] | None]]:
+        """Each env's seed and options, which serve once."""
+        nothing = [None] * self.num_envs
+        arguments = zip(self.next_seeds or nothing, self.next_options or nothing, strict=True)
+        self.next_seeds = self.next_options = ()
+        return [(seed, options or None) for seed, options in arguments]
+
+
+class LocalEnvs(_ResetArguments, DummyVecEnv):
     """DummyVecEnv for any observations, even nested ones, which connectors then flatten.
 
     It also does without a deep copy of every info, which costs more than a cheap env's step.
@@ -71,14 +93,11 @@ class LocalEnvs(DummyVecEnv):
 
     def reset(self) -> Any:
         observations = []
-        for index, env in enumerate(self.envs):
-            options = self._options[index] or None
-            observation, self.reset_infos[index] = env.reset(
-                seed=self._seeds[index], options=options
+        for index, (seed, options) in enumerate(self.take_reset_arguments()):
+            observation, self.reset_infos[index] = self.envs[index].reset(
+                seed=seed, options=options
             )
             observations.append(copied(observation))
-        self._reset_seeds()
-        self._reset_options()
         return stacked(self.observation_space, observations)
 
     def step_wait(self) -> VecEnvStepReturn:
@@ -107,7 +126,7 @@ class LocalEnvs(DummyVecEnv):
         return stacked(space, observations) if batch is None else batch, rewards, dones, infos
 
 
-class WorkerEnvs(SubprocVecEnv):
+class WorkerEnvs(_ResetArguments, SubprocVecEnv):
     """SubprocVecEnv whose failures say what happened, and which leaves no process behind."""
 
     def __init__(self, makers: list[Any], seed: int) -> None:
@@ -129,12 +148,10 @@ class WorkerEnvs(SubprocVecEnv):
     def reset(self) -> Any:
         """As SB3's, which cannot stack nested observations."""
         with self._explaining_failures():
-            for remote, seed, options in zip(self.remotes, self._seeds, self._options, strict=True):
-                remote.send(("reset", (seed, options)))
+            for remote, arguments in zip(self.remotes, self.take_reset_arguments(), strict=True):
+                remote.send(("reset", arguments))
             observations, reset_infos = self._receive()
         self.reset_infos = list(reset_infos)
-        self._reset_seeds()
-        self._reset_options()
         return stacked(self.observation_space, observations)
 
     def step_async(self, actions: np.ndarray) -> None:

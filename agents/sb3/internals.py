@@ -31,6 +31,15 @@ BUFFER_BOOKKEEPING = ("pos", "full", "ep_start", "ep_length", "_current_ep_start
 INIT_SETUP_MODEL = "_init_setup_model"
 # The method of a rollout or replay buffer that gathers the batch at some indices.
 GET_SAMPLES = "_get_samples"
+# Keys of `data` in a saved zip, which holds the model's attributes.
+SAVED_PLANNED_STEPS = "_total_timesteps"
+SAVED_FIRST_STEP = "_num_timesteps_at_start"
+SAVED_LAST_OBS = "_last_obs"
+SAVED_LAST_RAW_OBS = "_last_original_obs"
+SAVED_LSTM_STATES = "_last_lstm_states"
+# Attributes of a saved action noise: the one that a vectorised noise copies, its mean and its std.
+SAVED_BASE_NOISE = "_base_noise"
+SAVED_NOISE_MOMENTS = ("_mu", "_sigma")
 # From this many weights on, a layer takes long to initialise: minutes at a hundred times as many.
 LARGE_LAYER = 1_000_000
 

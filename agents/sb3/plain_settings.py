@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.hyperparameters import (
     NOISES,
     SCHEDULED,
@@ -31,7 +32,7 @@ _FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeErr
 _MARKS = {
     "n_delta": "ars",
     "cg_max_steps": "trpo",
-    "_last_lstm_states": "recurrent_ppo",
+    internals.SAVED_LSTM_STATES: "recurrent_ppo",
     "clip_range": "ppo",
     "gae_lambda": "a2c",
     "n_quantiles": "qrdqn",
@@ -74,9 +75,9 @@ class PlainSettings:
     @property
     def was_normalized(self) -> bool | None:
         """Whether it trained under a VecNormalize. Only a trained on-policy model tells."""
-        if "gae_lambda" not in self._data or not self._data.get("_last_obs"):
+        if "gae_lambda" not in self._data or not self._data.get(internals.SAVED_LAST_OBS):
             return None
-        return self._data.get("_last_original_obs") is not None
+        return self._data.get(internals.SAVED_LAST_RAW_OBS) is not None
 
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
         """Those of observations and of actions, as the network has them."""
@@ -149,8 +150,10 @@ class PlainSettings:
             return {}
         with suppress(*_FAULTS):
             noise = self._value("action_noise")
-            noise = attributes(noise).get("_base_noise", noise)
-            mean, std = (as_array(attributes(noise)[name]) for name in ("_mu", "_sigma"))
+            noise = attributes(noise).get(internals.SAVED_BASE_NOISE, noise)
+            mean, std = (
+                as_array(attributes(noise)[name]) for name in internals.SAVED_NOISE_MOMENTS
+            )
             kind = {kind.__name__: name for name, kind in NOISES.items()}[noise.name]
             if np.ptp(std) == 0 and not np.any(mean):
                 return {"noise_type": kind, "noise_std": float(np.max(std))}

@@ -1,6 +1,5 @@
 """Holds the files of arriving runs aside, until the transaction that lists them."""
 
-import os
 import shutil
 import uuid
 from collections.abc import Collection, Iterator
@@ -86,11 +85,10 @@ class Staging:
         file.parent.mkdir(parents=True, exist_ok=True)
         with export.files[path]() as source, file.open("wb") as target:
             sha256 = copy_and_hash(source, target)
-            target.flush()
-            os.fsync(target.fileno())
             if (sha256, target.tell()) != export.run.files[path]:
                 name = short_id(export.run.id)
                 raise StoreError(f"{path} of run {name} is not the file that the run saved.")
+        disks.sync(file)
 
 
 @contextmanager

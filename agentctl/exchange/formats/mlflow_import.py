@@ -16,6 +16,7 @@ from agentctl.errors import InputError
 from agentctl.exchange.formats import mlflow_fields
 from agentctl.exchange.interface import ImportContext, own_file
 from agentctl.exchange.validation import checked_export, faults_as_input_errors
+from agentctl.store.db.sqlite import file_uri
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
 from agentctl.system.files import parse_yaml, read_text
 
@@ -149,7 +150,7 @@ def _require_mlflow_database(file: Path) -> None:
 
 
 def _connect(file: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)
+    return sqlite3.connect(file_uri(file.absolute(), "mode=ro"), uri=True)
 
 
 def _from_database(file: Path, context: ImportContext) -> list[_MlflowRun]:

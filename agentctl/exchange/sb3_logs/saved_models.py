@@ -1,4 +1,4 @@
-"""Opens the zips that SB3 saves, as far as that needs neither torch nor a pickle."""
+"""Opens the zips that SB3 saves, without reading a tensor or a pickle."""
 
 import zipfile
 from dataclasses import dataclass, field
@@ -39,12 +39,16 @@ class SavedModel:
 
     @property
     def planned_steps(self) -> int:
-        return int(self.data.get("_total_timesteps") or self.step)
+        from agentctl.agents.sb3.internals import SAVED_PLANNED_STEPS
+
+        return int(self.data.get(SAVED_PLANNED_STEPS) or self.step)
 
     @property
     def first_step(self) -> int:
         """The step at which its last `learn` began."""
-        return int(self.data.get("_num_timesteps_at_start") or 0)
+        from agentctl.agents.sb3.internals import SAVED_FIRST_STEP
+
+        return int(self.data.get(SAVED_FIRST_STEP) or 0)
 
     @property
     def started(self) -> float | None:

@@ -195,7 +195,11 @@ def _link(trainer: Run, user: Run) -> str:
     """What `trainer` had added to the weights by the checkpoint that `user` took."""
     steps = formats.counted(user.prior_step_count - trainer.prior_step_count, "step")
     what = f"{trainer.algo} {formats.env_recipe(trainer)}"
-    return f"{formats.model_input(user)}  {what}  {steps}  seed {trainer.seed}"
+    return f"{formats.model_input(user)}  {what}  {steps}  {_seed(trainer)}"
+
+
+def _seed(run: Run) -> str:
+    return "no seed" if run.seed is None else f"seed {run.seed}"
 
 
 def _next_command(run: Run) -> str:
@@ -213,7 +217,7 @@ def _setting_facts(run: Run) -> list[tuple[str, str]]:
     given = {key: value for key, value in agent.hyperparameters.items() if value not in (None, {})}
     envs = formats.counted(agent.n_envs, "env")
     return [
-        ("agent", f"{agent.policy}, {envs}, seed {run.seed}"),
+        ("agent", f"{agent.policy}, {envs}, {_seed(run)}"),
         ("connectors", ", ".join(agent.connectors)),
         ("callbacks", ", ".join(spec.callbacks)),
         ("settings", _pairs(given)),
