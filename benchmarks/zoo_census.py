@@ -28,7 +28,7 @@ from agentctl.cli.main import main as agentctl
 
 RESOLVES, UNEXPLAINED = "resolves", "UNEXPLAINED"
 CAUSES = {
-    "agentctl lacks the algorithm": r"which agentctl does not have",
+    "agentctl does not train the algorithm": r"does not train the algorithm",
     "the env's version is retired": r"can no longer be made|'(.+)-v\d+'. Did you mean \1-v",
     "the env's package is not installed": r"Unknown environment",
     "the entry names a policy that its algorithm lacks": r"Unknown \w+ policy",

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from agentctl.agents.errors import SpecError, did_you_mean
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import ALGORITHMS, check_trainable
 from agentctl.agents.specs.literals import Call, parse_value
 from agentctl.config import settings
 from agentctl.config.settings import Layer, read_layer
@@ -14,7 +14,6 @@ from agentctl.system.files import parse_yaml, read_text
 
 # The Zoo names each file after its algorithm.
 ALGORITHMS_BY_ZOO_NAME = {"ppo_lstm": "recurrent_ppo", **{name: name for name in ALGORITHMS}}
-_UNSUPPORTED_FILES = ("ars", "crossq")
 _RENAMED = {"n_timesteps": "steps", "policy": "policy", "n_envs": "n_envs"}
 _REFUSED = {
     "model_class": "HER is no longer an algorithm. Use replay_buffer_class: HerReplayBuffer",
@@ -39,8 +38,8 @@ _WRAPPERS: dict[str, Callable[..., Call]] = {
 
 def zoo_layer(file: Path, env_id: str, *, is_atari: bool, algo: str | None) -> Layer:
     """The env's entry in a Zoo file. Without `algo`, the file's name may name the algorithm."""
-    if algo is None and file.stem in _UNSUPPORTED_FILES:
-        raise InputError(f"{file} is for the algorithm {file.stem}, which agentctl does not have.")
+    if algo is None and file.stem in ALGORITHMS:
+        check_trainable(file.stem)
     name, entry = _find_entry(file, _read_entries(file), env_id, is_atari)
     return entry_layer(f"{file.name} [{name}]", entry, ALGORITHMS_BY_ZOO_NAME.get(file.stem))
 

@@ -167,9 +167,9 @@ def plan_search(
         raise InputError(f"--seeds must be below {FIRST_TRIAL_SEED:,}, where the trials' begin.")
     fixed = settings.flag_layer(request.flags, settings.TRAIN).values.get("set", {})
     space = space or {k: v for k, v in BUILT_IN.get(base.agent.algo, {}).items() if k not in fixed}
+    check(plan, observer, is_remote=is_remote)
     if not space:
         raise InputError("There is nothing to search. Add --space KEY=A,B.")
-    check(plan, observer, is_remote=is_remote)
     search = Search(base, dict(space), trials, base.seed or 0, list(seeds), objective)
     for key, dimension in read_space(space.items()).items():
         for variation in ({key: value} for value in extremes(dimension)):

@@ -29,6 +29,7 @@ BUILT_IN = {
     **dict.fromkeys(("ppo", "maskable_ppo", "recurrent_ppo"), _PPO),
     **dict.fromkeys(("dqn", "qrdqn"), _DQN),
     **dict.fromkeys(("sac", "tqc", "td3", "ddpg"), _ACTOR_CRITIC),
+    "crossq": _SHARED | {"batch_size": _ACTOR_CRITIC["batch_size"]},
     "a2c": _ON_POLICY | {"n_steps": "5,8,16,32,64", "ent_coef": "log(1e-6, 0.05)"},
     "trpo": _ON_POLICY | {"n_steps": "256,512,1024,2048", "target_kl": "log(0.002, 0.05)"},
 }

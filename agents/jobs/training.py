@@ -25,7 +25,7 @@ from agentctl.agents.sb3.restore import resume_from, start_from
 from agentctl.agents.sb3.spaces import fit_to_model, has_own_network
 from agentctl.agents.sb3.subclasses import subclass_notices
 from agentctl.agents.sb3.vecnormalize import ScaledEnvs, as_vecnormalize
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import ALGORITHMS, check_trainable
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
@@ -44,6 +44,7 @@ class TrainingJob:
     """
 
     def __init__(self, spec: TrainSpec, checkpoint_folder: Path | None) -> None:
+        check_trainable(spec.agent.algo)
         self.spec = spec
         self.notices = env_notices(spec.environment)
         check_score_keys(spec)

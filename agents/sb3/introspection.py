@@ -18,7 +18,7 @@ from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.hyperparameters import NOISES, SCHEDULED, resolve_hyperparameters
 from agentctl.agents.sb3.models import build_pipelines
 from agentctl.agents.sb3.vecnormalize import scaling_state
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import ALGORITHMS, TRAINABLE
 from agentctl.agents.specs.evaluation import DEFAULT_EPISODES, default_step_cap, evaluation_width
 from agentctl.agents.specs.recipes import AgentRecipe
 from agentctl.agents.specs.training import TrainSpec
@@ -70,11 +70,11 @@ def script_pipelines(model: Any, agent: AgentRecipe) -> Pipelines:
 
 
 def _algorithm(model: Any) -> str:
-    names = {entry.path.rpartition(".")[2]: name for name, entry in ALGORITHMS.items()}
+    names = {ALGORITHMS[name].path.rpartition(".")[2]: name for name in TRAINABLE}
     for base in type(model).__mro__:
         if base.__name__ in names:
             return names[base.__name__]
-    raise SpecError(f"agentctl knows no algorithm {type(model).__name__}, so cannot record it.")
+    raise SpecError(f"agentctl cannot record the algorithm {type(model).__name__}.")
 
 
 def _connectors(envs: Any, gaps: SpecGaps) -> tuple[str, ...]:

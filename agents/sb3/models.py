@@ -108,8 +108,10 @@ def new_policy(model: Any) -> Any:
     if model.use_sde:
         arguments["use_sde"] = True
     spaces = model.observation_space, model.action_space
+    # ARS's policies have no optimizer, and so take no schedule.
+    schedule = () if hasattr(model, "n_delta") else (lambda _: 0.0,)
     with internals.optimizers_without_compiler():
-        return model.policy_class(*spaces, lambda _: 0.0, **arguments)
+        return model.policy_class(*spaces, *schedule, **arguments)
 
 
 def load_weights(policy: torch.nn.Module, weights: Weights) -> None:

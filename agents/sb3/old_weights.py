@@ -10,6 +10,9 @@ _EXTRACTOR = "features_extractor."
 
 def under_todays_names(weights: Mapping[str, Any]) -> Mapping[str, Any]:
     """Today's weights are returned as they are."""
+    if set(weights) <= {"action_net.weight", "action_net.bias"}:
+        # ARS's linear policy was a bare layer before sb3-contrib 1.7.
+        return {name.replace(".", ".0."): tensor for name, tensor in weights.items()}
     is_actor_critic = "value_net.weight" in weights
     if is_actor_critic and not any(name.startswith(f"pi_{_EXTRACTOR}") for name in weights):
         # Before 1.7, actor and critic had no names of their own for the extractor that they share.

@@ -41,6 +41,8 @@ _MARKS = {
     "target_entropy": "sac",
     "policy_delay": "td3",
 }
+# Attributes that are named otherwise than the argument that they keep.
+_RENAMED = {"delta_std_schedule": "delta_std"}
 # SB3 fills these in itself, from the spaces and from n_steps.
 _OWN_BUFFERS = ("stable_baselines3.common.buffers.", "sb3_contrib.")
 # What SB3 adds to policy_kwargs itself, or what only its older versions took.
@@ -52,7 +54,7 @@ class PlainSettings:
     """`data` is the JSON of that name in a zip. Beside each pickle, it has a few plain facts."""
 
     def __init__(self, data: Mapping[str, Any]) -> None:
-        self._data = data
+        self._data = {_RENAMED.get(name, name): value for name, value in data.items()}
         # What could not be read, by name, and what stands in for it.
         self.gaps: dict[str, str] = {}
 
@@ -62,8 +64,6 @@ class PlainSettings:
         algo = next((name for mark, name in _MARKS.items() if mark in self._data), None)
         if algo == "sac" and "policy_delay" in self._data:
             algo = "crossq"
-        if algo in ("ars", "crossq"):
-            raise SpecError(f"agentctl does not have the algorithm {algo}.")
         if algo is None:
             raise SpecError("Its algorithm is not known. If it has a base in SB3, name it: --algo.")
         for kind in ("maskable", "recurrent"):
@@ -142,6 +142,8 @@ class PlainSettings:
             count, unit = value.arguments or []
             unit = as_plain(unit.arguments[-1]).lower()
             return as_plain(count) if unit == "step" else [as_plain(count), unit]
+        if name == "delta_std":
+            return float(_schedule(value))
         return _schedule(value) if name in SCHEDULED else as_plain(value)
 
     def _noise(self) -> dict[str, Any]:

@@ -60,7 +60,8 @@ def check_policy(agent: AgentRecipe, env_id: str, observations: Space[Any]) -> N
         return
     suitable = choose_policy(agent.algo, observations)
     # Any image can be flattened for an MLP. Otherwise only the suitable kind works.
-    if agent.policy not in (suitable, suitable.replace("Cnn", "Mlp")):
+    flat = suitable.replace("Cnn", "Mlp")
+    if agent.policy not in (suitable, flat, flat.replace("Mlp", "Linear")):
         raise SpecError(
             f"{agent.policy} does not fit the observations here. Use --policy {suitable}."
         )

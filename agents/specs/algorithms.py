@@ -1,8 +1,8 @@
-"""The algorithms that we can train. Adding one is adding an entry. Imports nothing heavy."""
+"""The algorithms that we know. Adding one is adding an entry. Imports nothing heavy."""
 
 from dataclasses import dataclass
 
-from agentctl.agents.errors import unknown_choice
+from agentctl.agents.errors import SpecError, unknown_choice
 
 ANY_ACTIONS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 # The method by which an env says which actions are legal now.
@@ -19,6 +19,8 @@ class Algorithm:
     # What SB3 puts between Mlp, Cnn or MultiInput and Policy in its policies' names.
     policy_infix: str = ""
     uses_masks: bool = False
+    # Otherwise its imported models only act.
+    can_train: bool = True
 
 
 ALGORITHMS = {
@@ -37,7 +39,19 @@ ALGORITHMS = {
     "tqc": Algorithm("sb3_contrib.TQC", ("Box",), off_policy=True, extra="contrib"),
     "qrdqn": Algorithm("sb3_contrib.QRDQN", ("Discrete",), off_policy=True, extra="contrib"),
     "trpo": Algorithm("sb3_contrib.TRPO", ANY_ACTIONS, extra="contrib"),
+    "crossq": Algorithm("sb3_contrib.CrossQ", ("Box",), off_policy=True, extra="contrib"),
+    # It has neither rollouts nor gradients, around which our loop, metrics and resume are built.
+    "ars": Algorithm("sb3_contrib.ARS", ("Box", "Discrete"), extra="contrib", can_train=False),
 }
+TRAINABLE = [name for name, entry in ALGORITHMS.items() if entry.can_train]
+
+
+def check_trainable(algo: str) -> None:
+    if algo not in TRAINABLE:
+        raise SpecError(
+            f"agentctl does not train the algorithm {algo}. It imports, evaluates and exports "
+            "its models."
+        )
 
 
 def algorithm_name(text: str) -> str:

@@ -49,6 +49,7 @@ CONNECTORS = {
 }
 POLICIES = {
     *(f"{kind}{lstm}Policy" for kind in ("Mlp", "Cnn", "MultiInput") for lstm in ("", "Lstm")),
+    "LinearPolicy",
     "agentctl.agents.table_summary.policy.TwoActorPolicy",
 }
 _ACTIVATIONS = (

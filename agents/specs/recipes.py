@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs import parsers
-from agentctl.agents.specs.algorithms import ALGORITHMS, algorithm_name
+from agentctl.agents.specs.algorithms import TRAINABLE, algorithm_name
 from agentctl.agents.specs.options import AGENT, ENVIRONMENT, MACHINE, Option
 from agentctl.agents.specs.stored import Stored, identifier
 
@@ -110,7 +110,7 @@ class AgentRecipe(Stored):
         Option(
             parsers.algorithm,
             "NAME",
-            f"{', '.join(ALGORITHMS)}; or a subclass, as module.Class.",
+            f"{', '.join(TRAINABLE)}; or a subclass, as module.Class.",
             AGENT,
             read_from="algo_name",
         ),

@@ -9,7 +9,7 @@ import pytest
 from gated_runs import gated, held_workers, in_full, learn_runs, unseeded
 from helpers import TOY, wait_for
 
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import TRAINABLE
 from agentctl.experiments.search import make_sampler
 
 
@@ -68,11 +68,11 @@ def test_a_stopped_search_resumes_with_the_trials_that_it_has(cli, tmp_path):
     assert len({run["setting_id"] for run in trials}) == 4
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", TRAINABLE)
 @pytest.mark.slow
 def test_every_algorithm_has_a_valid_space_which_leaves_out_what_flags_fix(cli, algo):
     env = "toy_envs:AllLegal" if algo == "maskable_ppo" else "CartPole-v1"
-    env = "Pendulum-v1" if algo in ("sac", "tqc", "td3", "ddpg") else env
+    env = "Pendulum-v1" if algo in ("sac", "tqc", "td3", "ddpg", "crossq") else env
     flags = ["--algo", algo, "--trials", 5, "--set", "gamma=0.9", "--dry-run"]
     space = cli.json("tune", "sb3", env, *flags)["spec"]["space"]
     assert "learning_rate" in space and "gamma" not in space

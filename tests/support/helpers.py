@@ -46,7 +46,7 @@ QUICK = {
         "policy_kwargs.net_arch=[16]",
     ],
 }
-QUICK["td3"] = QUICK["ddpg"] = QUICK["tqc"] = QUICK["sac"]
+QUICK["td3"] = QUICK["ddpg"] = QUICK["tqc"] = QUICK["crossq"] = QUICK["sac"]
 QUICK["maskable_ppo"] = QUICK["ppo"]
 QUICK["recurrent_ppo"] = [*QUICK["ppo"], "policy_kwargs.lstm_hidden_size=8"]
 QUICK["qrdqn"] = [*QUICK["dqn"], "policy_kwargs.n_quantiles=5"]

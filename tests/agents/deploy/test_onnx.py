@@ -12,7 +12,7 @@ from agentctl.agents.connectors.base import RewardConnector
 from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.deploy import connector_layers, onnx_check, onnx_model
 from agentctl.agents.jobs.evaluation import TrainedAgent
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import TRAINABLE
 from agentctl.agents.specs.recipes import TABLE_SUMMARY
 
 pytestmark = pytest.mark.slow
@@ -32,6 +32,7 @@ CASES = [
     ("sac", PENDULUM, "prev_action_reward normalize(1)", "use_sde=true"),
     ("td3", f"{UNEVEN} sees=multi_discrete acts=vector", "", ""),
     ("ddpg", PENDULUM, "toy_pieces.SlowPay", ""),
+    ("crossq", PENDULUM, "normalize", ""),
     ("tqc", f"{UNEVEN} sees=dict_of_all acts=vector", "flatten", ""),
     ("ppo", f"{SHAPED} sees=with_scalar acts=board", "normalize", ""),
     ("a2c", f"{SHAPED} sees=nested_tuple acts=switches", "flatten prev_action_reward", ""),
@@ -103,7 +104,7 @@ def test_the_file_gets_the_returns_of_the_evaluation(cli, case):
 
 
 def test_the_cases_cover_every_algorithm_and_every_connector_that_acts():
-    assert {case[0] for case in CASES} == ALGORITHMS.keys()
+    assert {case[0] for case in CASES} == set(TRAINABLE)
     acting = {name for name, kind in BUILT_IN.items() if not issubclass(kind, RewardConnector)}
     assert acting <= {text.partition("(")[0] for case in CASES for text in case[2].split()}
 

@@ -9,7 +9,6 @@ from stable_baselines3 import PPO, SAC
 from torch import nn
 from toy_envs import Toy
 
-from agentctl.agents.connectors.base import stack
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_work
@@ -19,6 +18,7 @@ from agentctl.agents.engines.fast.parts.distributions import distribution_for
 from agentctl.agents.engines.fast.parts.network import build_networks
 from agentctl.agents.engines.fast.parts.observations import Observations
 from agentctl.agents.engines.fast.parts.soft_actors import GaussianActor, StateDependentActor
+from agentctl.agents.envs.values import stacked
 
 SDE = {"use_sde": True}
 
@@ -44,7 +44,8 @@ def disturbed(algorithm, env, size, spread=0.2, **settings):
         for tensor in model.policy.parameters():
             tensor += spread * torch.randn_like(tensor)
     model.observation_space.seed(0)
-    batch = stack([model.observation_space.sample() for _ in range(size)])
+    space = model.observation_space
+    batch = stacked(space, [space.sample() for _ in range(size)])
     observations = Observations(model.observation_space)
     rows = zeros(size, observations.width)
     observations.writer(rows)(batch)

@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT, each, quick
 
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import ALGORITHMS, TRAINABLE
 from agentctl.api import get_run
 
 UPDATES = "learners/num_grad_updates_lifetime"
@@ -78,7 +78,7 @@ def values(cli, run, key):
 
 @pytest.mark.parametrize(
     ("algo", "engine"),
-    [(algo, "stock") for algo in ALGORITHMS] + [(algo, "fast") for algo in FAST_ALGORITHMS],
+    [(algo, "stock") for algo in TRAINABLE] + [(algo, "fast") for algo in FAST_ALGORITHMS],
 )
 @pytest.mark.slow
 def test_every_key_is_there_where_it_has_a_meaning_and_is_documented(cli, algo, engine):
@@ -91,7 +91,10 @@ def test_every_key_is_there_where_it_has_a_meaning_and_is_documented(cli, algo, 
         key for key in cli.train(*flags, algo=algo, env=env, steps=96)["metrics"] if "/" in key
     }
     own, others = (OFF_POLICY, ON_POLICY) if entry.off_policy else (ON_POLICY, OFF_POLICY)
-    assert set(expand(f"{ALWAYS} {own}".split())) - found == set()
+    # CrossQ has no target network.
+    absent = {"learners/num_target_updates", "learners/last_target_update_ts"}
+    missing = set(expand(f"{ALWAYS} {own}".split())) - found
+    assert missing == (absent if algo == "crossq" else set())
     assert set(expand(others.split())) & found == set()
     assert not [key for key in found if "module_to_env" in key]
     documented = list(documented_keys())

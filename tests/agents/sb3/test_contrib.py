@@ -10,10 +10,10 @@ from helpers import folder_of, quick, same_weights, weights
 from stable_baselines3.common.env_util import make_vec_env
 from warm_python import run_python
 
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import ALGORITHMS, TRAINABLE
 
 STRICT, UNEVEN = "contrib_envs:Strict", "contrib_envs:Uneven"
-CONTRIB = [name for name, entry in ALGORITHMS.items() if entry.extra == "contrib"]
+CONTRIB = [name for name in TRAINABLE if ALGORITHMS[name].extra == "contrib"]
 
 
 def plain_class(algo):
@@ -21,7 +21,7 @@ def plain_class(algo):
 
 
 def actions_for(algo):
-    return ["--env-arg", f"acts={'vector' if algo == 'tqc' else 'discrete'}"]
+    return ["--env-arg", f"acts={'vector' if algo in ('tqc', 'crossq') else 'discrete'}"]
 
 
 def env_for(algo):

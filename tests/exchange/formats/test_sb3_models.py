@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import TOY, contents, each, rewrite_zip, same_weights, weights
+from sb3_contrib import ARS
 from stable_baselines3 import A2C, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
@@ -18,7 +19,7 @@ from stable_baselines3.common.utils import LinearSchedule, constant_fn, get_sche
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from agentctl import api
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import ALGORITHMS, TRAINABLE
 
 PENDULUM = ["--env", "Pendulum-v1", "--env-arg", "max_episode_steps=20"]
 SMALL = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "seed": 3}
@@ -64,7 +65,7 @@ def model():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", TRAINABLE)
 def test_a_zip_gives_back_the_algorithm_and_settings_that_made_it(cli, algo):
     env = {"maskable_ppo": "contrib_envs:Strict"}.get(algo, "CartPole-v1")
     env = env if "Discrete" in ALGORITHMS[algo].action_spaces else "Pendulum-v1"
@@ -79,6 +80,28 @@ def test_a_zip_gives_back_the_algorithm_and_settings_that_made_it(cli, algo):
     assert differing <= {"policy_kwargs", "target_entropy"}
     assert asked["policy_kwargs"].items() <= found["policy_kwargs"].items()
     assert same_weights(weights(run), weights(ours))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("policy", ["MlpPolicy", "LinearPolicy"])
+def test_an_ars_model_acts_and_leaves_but_does_not_train(cli, policy):
+    envs = VecNormalize(pendulums(), norm_reward=False)
+    trained = ARS(policy, envs, n_delta=2, delta_std=0.3, zero_policy=False, seed=0).learn(80)
+    trained.save("model.zip")
+    envs.save("vecnormalize.pkl")
+    run = imported(cli, "model.zip", *PENDULUM)
+    assert (run["algo"], run["spec"]["agent"]["hyperparameters"]["delta_std"]) == ("ars", 0.3)
+    assert reward(cli, "model") == score(trained, envs)
+    assert cli.json("export", "model", "-o", "policy.onnx")["checked_steps"]
+    cli.json("export", "model", "--format", "sb3", "-o", "plain")
+    assert same_weights(ARS.load("plain/model.zip").policy.state_dict(), weights(run))
+    anew = ["sb3", "Pendulum-v1", "--algo", "ars"]
+    for line in (
+        ["train", "sb3", "--from", "model"],
+        ["train", *anew],
+        ["tune", *anew, "--trials", 2],
+    ):
+        assert "does not train the algorithm ars" in cli.refusal(*line)
 
 
 @pytest.mark.slow
