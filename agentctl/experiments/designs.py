@@ -20,9 +20,9 @@ from agentctl.runs.workspace import Workspace
 
 Change = tuple[list[str], Any]
 # Resolving a setting takes milliseconds, and building its model ten times as long.
-MAX_SETTINGS = 10_000
 MAX_BUILT_IN_FULL = 1_000
 MAX_CHECKED_IN_SILENCE = 100
+MAX_CHECKED_IN_SECONDS = 20_000
 
 
 @dataclass(frozen=True)
@@ -90,35 +90,44 @@ def design_sweep(
     grids.refuse_overlap(request.flags, grid)
     if request.env and "env" in grid:
         raise InputError("env is both named and varied. Drop one of the two.")
-    variations = grids.variations(grid, len(seeds))
-    count = grids.setting_count(grid)
-    # A group that exists goes on, however large it is.
-    if count > MAX_SETTINGS and not is_checked:
-        raise InputError(
-            f"That is {count:,} settings. One sweep takes at most {MAX_SETTINGS:,}: "
-            "split it, or search with `agentctl tune`."
-        )
-    if count > MAX_CHECKED_IN_SILENCE:
-        observer.remark(f"Checking {count:,} settings before the first run.")
-    settings: dict[str, Setting] = {}
+    variations = list(grids.variations(grid, len(seeds)))
+    if (count := len(variations)) > MAX_CHECKED_IN_SILENCE:
+        wait = " That takes minutes." if count > MAX_CHECKED_IN_SECONDS else ""
+        observer.remark(f"Checking {count:,} settings before the first run.{wait}")
     remarks = _FirstTimeOnly(observer)
-    built: set[tuple[str, str]] = set()
+
+    def resolve(variation: grids.Variation, *, build: bool) -> TrainSpec:
+        flags = grids.varied_flags(request.flags, variation) | {"seed": seeds[0]}
+        env = variation.get("env", request.env)
+        with naming(variation):
+            plan = replace(request, env=env, flags=flags).plan(workspace)
+            if build:
+                check(plan, remarks, is_remote=is_remote)
+        return plan.spec
+
+    settings: dict[str, Setting] = {}
     with _one_warning_per_place():
-        for variation in variations:
-            flags = grids.varied_flags(request.flags, variation) | {"seed": seeds[0]}
-            env = variation.get("env", request.env)
-            with naming(variation):
-                plan = replace(request, env=env, flags=flags).plan(workspace)
-                has_new_value = not built.issuperset(variation.items())
-                if not is_checked and (count <= MAX_BUILT_IN_FULL or has_new_value):
-                    check(plan, remarks, is_remote=is_remote)
-                    built.update(variation.items())
-            setting = Setting(variation, plan.spec)
-            first = settings.setdefault(identifier(plan.spec.to_json()), setting)
+        # These come first, so that a bad value is found at once wherever it stands.
+        to_build = [] if is_checked else _worth_building(variations)
+        built = {index: resolve(variations[index], build=True) for index in to_build}
+        for index, variation in enumerate(variations):
+            setting = Setting(variation, built.get(index) or resolve(variation, build=False))
+            first = settings.setdefault(identifier(setting.spec.to_json()), setting)
             if first is not setting:
                 both = f"{grids.describe(first.variation)} and {grids.describe(variation)}"
                 raise InputError(f"{both} are the same setting. Drop one.")
     return Design("sweep" if grid else "seeds", list(settings.values()), seeds)
+
+
+def _worth_building(variations: Sequence[grids.Variation]) -> list[int]:
+    """The positions of all combinations, or in a large grid of the first with each value."""
+    if len(variations) <= MAX_BUILT_IN_FULL:
+        return list(range(len(variations)))
+    firsts: dict[tuple[str, str], int] = {}
+    for index, variation in enumerate(variations):
+        for value in variation.items():
+            firsts.setdefault(value, index)
+    return sorted(set(firsts.values()))
 
 
 def check(plan: Plan[TrainSpec], observer: Observer, *, is_remote: bool) -> None:

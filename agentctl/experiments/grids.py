@@ -60,12 +60,8 @@ def read_values(key: str, given: Any) -> list[str]:
     return values
 
 
-def setting_count(grid: Grid) -> int:
-    return math.prod(map(len, grid.values()))
-
-
 def variations(grid: Grid, seed_count: int) -> Iterator[Variation]:
-    runs = setting_count(grid) * seed_count
+    runs = math.prod(map(len, grid.values())) * seed_count
     if runs > settings.MAX_RUNS:
         raise InputError(f"That is {runs:,} runs. One sweep takes at most {settings.MAX_RUNS:,}.")
     return (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))

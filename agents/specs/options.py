@@ -6,6 +6,7 @@ agentctl.toml, its environment variable and its argument in the Python API all f
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Any, TypeVar
 
 from agentctl.agents.specs.parsers import Parser
@@ -46,7 +47,8 @@ class Option:
         return replace(self, key=key, flag=self.flag or f"--{key.replace('_', '-')}")
 
 
-def own_options(owner: type[Stored]) -> dict[str, Option]:
+@cache
+def own_options(owner: type[Stored]) -> Mapping[str, Option]:
     """The options among a class's own fields, by field name."""
     return {
         field.name: note.named(field.name)

@@ -61,8 +61,19 @@ def grid(*counts):
     return ["sweep", "sb3", "CartPole-v1", "--preset=none", "--dry-run", *flags]
 
 
-def test_a_grid_of_90_000_settings_is_refused(cli):
-    assert "That is 90,000 settings" in cli.refusal(*grid(300, 300))
+def test_a_bad_value_at_the_end_of_a_huge_grid_is_found_before_the_rest_is_resolved(
+    cli, monkeypatch
+):
+    planned, plan = [], designs.Request.plan
+    monkeypatch.setattr(designs.Request, "plan", lambda *a: planned.append(1) or plan(*a))
+    sevens = [f"--grid={key}=0.1,0.2,0.3,0.4,0.5,0.6,0.7" for key in ("gae_lambda", "vf_coef")]
+    *flags, n_steps, batch_size = grid(7, 7)
+    outcome = cli.run(
+        *flags, "--grid=gamma=0.1,0.2,0.3,0.4,0.5,0.6,0.7,0.8,2", *sevens, n_steps, batch_size
+    )
+    assert outcome.err.startswith("Checking 21,609 settings before the first run. That takes min")
+    assert outcome.status == 2 and "gamma must be from 0 to 1" in outcome.err
+    assert len(planned) == 33
 
 
 def test_a_large_grid_says_so_builds_each_value_and_warns_once(cli, monkeypatch):
