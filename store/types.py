@@ -119,6 +119,11 @@ class Run(RunFacts):
         """The mean reward in evaluation. Never a training reward."""
         return self.scored_run.metrics.get("mean_reward") if self.scored_run else None
 
+    @property
+    def was_stopped_in_setup(self) -> bool:
+        """Whether it was still compiling, and so had not yet drawn its first weights."""
+        return (self.status, self.engine) == ("interrupted", "fast") and not self.checkpoints
+
     def checkpoint(self, name: str) -> Checkpoint | None:
         return next((saved for saved in self.checkpoints if saved.name == name), None)
 

@@ -15,7 +15,7 @@ from agentctl.agents.envs.factory import (
 )
 from agentctl.agents.errors import did_you_mean, unknown_choice
 from agentctl.agents.jobs.key_order import check_same_order
-from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_spec
+from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_spec, parse_training
 from agentctl.agents.jobs.resolution import base_algorithm, resolve_evaluation
 from agentctl.agents.specs.evaluation import BASELINES, EvalSpec
 from agentctl.agents.specs.inheritance import (
@@ -145,7 +145,16 @@ def plan_resume(
         raise InputError(f"Run {name} is still running.")
     if stopped.status == "finished":
         raise InputError(f"Run {name} is finished. To go on: agentctl train sb3 --from {name}")
-    if (model := Model.to_resume(stopped)) is None:
+    model = Model.to_resume(stopped)
+    if model:
+        spec = replace(model.spec, model_input=model.pinned, resume=True)
+        start = model.choice
+    elif stopped.was_stopped_in_setup:
+        spec = parse_training(stopped.spec)
+        model = pinned_model(workspace.store, spec.model_input) if spec.model_input else None
+        spec = replace(spec, model_input=model.pinned if model else None)
+        start = f"Run {name} was stopped before its first step, so its plan starts anew."
+    else:
         fix = (
             f"Resume {(stopped.model_input_run or '')[:8]}."
             if is_resume(stopped)
@@ -156,11 +165,9 @@ def plan_resume(
     with using_code(
         workspace, stopped, checked_choice(code, default_for_resume(stopped))
     ) as on_code:
-        _env_id(workspace, model.spec.environment.id)
-        spec = seal_again(
-            replace(model.spec, model_input=model.pinned, resume=True, **given.values)
-        )
-    remarks = model.choice, *on_code, *resumed_remarks(workspace.store, stopped)
+        _env_id(workspace, spec.environment.id)
+        spec = seal_again(replace(spec, **given.values))
+    remarks = start, *on_code, *resumed_remarks(workspace.store, stopped)
     return Plan(spec, model, remarks=remarks)
 
 

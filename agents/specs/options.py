@@ -47,9 +47,14 @@ class Option:
         return replace(self, key=key, flag=self.flag or f"--{key.replace('_', '-')}")
 
 
-@cache
-def own_options(owner: type[Stored]) -> Mapping[str, Option]:
+def own_options(owner: type) -> Mapping[str, Option]:
     """The options among a class's own fields, by field name."""
+    return _own_options(owner)
+
+
+# A sweep asks a dozen times for each setting. mypy takes only a bare `type` for hashable.
+@cache
+def _own_options(owner: type) -> Mapping[str, Option]:
     return {
         field.name: note.named(field.name)
         for field in fields(owner)

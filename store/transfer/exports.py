@@ -105,7 +105,7 @@ def export_runs(
                 folder = store.run_folder(row.id)
                 files = {path: partial(_open, folder / path) for path in run.files}
                 hashes = run.code.values() if code else ()
-                contents = {sha256: partial(read_content, session, sha256) for sha256 in hashes}
+                contents = {sha256: partial(_code, store, session, sha256) for sha256 in hashes}
                 yield RunExport(run, partial(_figures, store, session, row.number), files, contents)
 
 
@@ -141,6 +141,12 @@ def _portable(
         files=files,
         code=dict(rows("path, sha256", "code_file")),
     )
+
+
+def _code(store: Store, session: Session, sha256: str) -> bytes | None:
+    # The caller is outside the generator whose transaction would translate them.
+    with store.translating_errors():
+        return read_content(session, sha256)
 
 
 def _figures(store: Store, session: Session, run: int | None) -> Figures:

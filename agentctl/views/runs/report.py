@@ -1,5 +1,6 @@
 """One run: the reward table that ends a command, and the full page of `runs show`."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -106,6 +107,8 @@ def failure_message(run: Run) -> str:
         return f"Run {run.short_id} failed, since the disk is full.\nFree some space, then {fix}."
     last_frame = max((i for i, line in enumerate(lines) if line.startswith("  File ")), default=0)
     cause = next((line for line in lines[last_frame:] if not line.startswith(" ")), "")
+    # Where in agentctl an exception is defined tells its user nothing.
+    cause = re.sub(r"^agentctl\.[\w.]+\.(?=\w+:)", "", cause)
     return (
         f"Run {run.short_id} failed with {cause}\n{lines[last_frame]}\n"
         f"The traceback is in: agentctl runs show {run.short_id}"
@@ -203,11 +206,12 @@ def _seed(run: Run) -> str:
 
 
 def _next_command(run: Run) -> str:
-    if run.type != "learn" or not run.checkpoints:
+    if run.type != "learn" or not (run.checkpoints or run.was_stopped_in_setup):
         return ""
     if run.status == "finished":
         return f"agentctl eval --from {run.short_id}"
-    return f"agentctl resume {run.short_id}" if run.checkpoint("latest") else ""
+    can_resume = run.checkpoint("latest") or run.was_stopped_in_setup
+    return f"agentctl resume {run.short_id}" if can_resume else ""
 
 
 def _setting_facts(run: Run) -> list[tuple[str, str]]:

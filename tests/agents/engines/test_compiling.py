@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import KERNEL_CACHE, json_of, quick, wait_for
+from helpers import KERNEL_CACHE, json_of, quick, same_weights, wait_for, weights
 from warm_python import run_python
 
 import agentctl
@@ -99,6 +99,17 @@ def test_compiling_is_announced_once_stops_at_ctrl_c_and_leaves_no_note(cli, cac
     assert " ".join(err.split()).count(COMPILING) == 1
     run = cli.json("runs", "show", "last")
     assert (run["status"], run["notes"]) == ("interrupted", [])
+
+
+def test_a_run_that_was_stopped_while_compiling_resumes_to_the_weights_of_an_unbroken_one(
+    cli, cache, monkeypatch
+):
+    process = cli.start(*quick(), "--max-time", "0.001s")
+    process.communicate(timeout=60)
+    stopped = cli.json("runs", "show", "last")
+    assert (process.returncode, stopped["checkpoints"]) == (75, [])
+    monkeypatch.setenv("AGENTCTL_CACHE_DIR", str(KERNEL_CACHE))
+    assert same_weights(weights(cli.json("resume", "last")), weights(cli.train()))
 
 
 @pytest.mark.parametrize(

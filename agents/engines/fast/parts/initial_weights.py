@@ -19,6 +19,8 @@ from agentctl.agents.engines.fast.parts.noise import Normals
 from agentctl.agents.sb3.models import new_policy
 
 ROWS_BETWEEN_CHECKS = 16
+# A layer of thousands of units takes seconds. A stop waits for a smaller one, to get a checkpoint.
+SLOW_LAYER_WEIGHTS = 100_000
 
 
 def reinitialize(model: Any) -> None:
@@ -55,9 +57,9 @@ def _standard_normal(tensor: torch.Tensor, *moments: float, generator: None = No
 def _qr(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Q, and in place of R the signs of its diagonal, which is all that `orthogonal_` reads."""
     columns = np.array(matrix.numpy().T, np.float64, order="C")
-    # A layer of thousands of units takes seconds.
     for done in range(0, len(columns), ROWS_BETWEEN_CHECKS):
-        check_for_stop()
+        if columns.size > SLOW_LAYER_WEIGHTS:
+            check_for_stop()
         orthonormalize(columns[: done + ROWS_BETWEEN_CHECKS], done)
     return torch.from_numpy(columns.T).float(), torch.eye(len(columns))
 
