@@ -24,6 +24,9 @@ def drive(address):
     from agentctl import api
     from agentctl.cli.main import main
 
+    # The cluster has a home of its own, and so no compiled kernels yet.
+    with tempfile.TemporaryDirectory() as store:
+        assert main(["train", "sb3", "CartPole-v1", "--steps", "512", "--store", store]) == 0
     for name, flags in WORKLOADS.items():
         with tempfile.TemporaryDirectory() as store:
             os.environ["AGENTCTL_STORE"] = store
