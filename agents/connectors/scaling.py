@@ -16,10 +16,13 @@ WHOLE = ""  # The key of the statistics when the observation is no dict.
 
 
 class Normalize(ObservationConnector):
-    """Standardises observations. In a dict, it takes the Box entries that are not images."""
+    """Standardises observations. In a dict, it takes the Box entries that are not images.
 
-    def __init__(self, clip: float = 10.0) -> None:
-        self.clip = _positive_clip(clip)
+    `keys` narrows those, as VecNormalize's `norm_obs_keys` does.
+    """
+
+    def __init__(self, clip: float = 10.0, keys: list[str] | None = None) -> None:
+        self.clip, self._keys = _positive_clip(clip), keys
         self.last_input: Any = None
 
     def setup(self) -> None:
@@ -30,6 +33,10 @@ class Normalize(ObservationConnector):
             for key, part in parts.items()
             if isinstance(part, spaces.Box) and not is_image_space(part)
         }
+        if self._keys is not None:
+            if unknown := [key for key in self._keys if key not in self.statistics]:
+                raise ValueError(f"the observations have no entry {unknown[0]!r} that it can take")
+            self.statistics = {key: self.statistics[key] for key in self._keys}
         if not self.statistics:
             raise ValueError("it needs Box observations other than images, which the policy scales")
 

@@ -65,8 +65,8 @@ def check_statistics(pipelines: Pipelines, statistics: Statistics) -> None:
     )
     if ours != theirs:
         raise SpecError(
-            "The normalisation statistics are for observations of another shape, or for other keys "
-            "than those of all Box observations but images. Name others with --vecnormalize."
+            "The normalisation statistics are for observations of another shape, or for an image. "
+            "Name others with --vecnormalize."
         )
 
 

@@ -1,5 +1,6 @@
 """Reads the statistics in a pickled VecNormalize, without running the pickle."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from agentctl.agents.connectors.scaling import EPSILON, WHOLE
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import inert_pickle
 from agentctl.agents.sb3.inert_pickle import Record, as_array, attributes
+from agentctl.agents.specs.literals import Call, parse_call
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,16 @@ class Statistics:
     content: bytes
     connectors: tuple[str, ...]
     state: dict[str, np.ndarray]
+
+    @property
+    def spellings(self) -> list[tuple[str, ...]]:
+        """The connectors, and also with the keys named, in case those are not all of a dict's."""
+        entries = (re.fullmatch(r"normalize/(.+)/mean", name) for name in self.state)
+        if not (keys := [entry[1] for entry in entries if entry]):
+            return [self.connectors]
+        call = parse_call(self.connectors[0])
+        named = Call(call.name, call.args, {**call.kwargs, "keys": keys})
+        return [self.connectors, (canonical_connector(str(named)), *self.connectors[1:])]
 
     @classmethod
     def read(cls, file: Path) -> "Statistics":

@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 from typing import ClassVar
 
+import gymnasium as gym
 import numpy as np
 from toy_envs import Graded, Signalling, Toy
 
@@ -94,3 +95,25 @@ class Gated(Toy):
         if self.np_random_seed >= EVALUATION_SEED:
             time.sleep(0.06)
         return super().step(action)
+
+
+class TwoBoxes(gym.Env):
+    """Pays its action, and shows two numbers that are far from standardised."""
+
+    observation_space = gym.spaces.Dict(
+        {key: gym.spaces.Box(0, 100, (1,)) for key in ("far", "near")}
+    )
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        return self._observe(), 100 * float(action[0]), self.t == 5, False, {}
+
+    def _observe(self):
+        far, near = self.np_random.uniform(0, 1, (2, 1)).astype(np.float32)
+        return {"far": 90 + far, "near": near}

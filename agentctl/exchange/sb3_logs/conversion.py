@@ -25,6 +25,7 @@ from agentctl.config.settings import TRAIN, Layer, merge, read_layer
 from agentctl.errors import InputError
 from agentctl.exchange.interface import NO_STATISTICS, ImportContext
 from agentctl.exchange.sb3_logs.saved_models import refuse_lfs_pointer
+from agentctl.exchange.sb3_logs.statistics_files import statistics_in
 from agentctl.exchange.sb3_logs.training_logs import TrainingLogs
 from agentctl.runs.facts import setting_identifier
 from agentctl.store.records.hashes import bytes_hash
@@ -191,12 +192,26 @@ def _statistics(
             "It was trained with normalisation, and has no vecnormalize.pkl. Name that with "
             f"--vecnormalize FILE, or do without it: --vecnormalize {NO_STATISTICS}"
         )
+    if saved.was_normalized is None and not (named or is_asked_for):
+        notes += _note_on_choice(files, logs.newest_model.file.parent)
     if len(set(files.values())) < len({model.sha256 for model in logs.models.values()}) and files:
         notes.append(
             "Not each checkpoint has its own normalisation statistics, so some share them."
         )
     read = cache(_read_statistics)
     return {name: read(file) for name, file in files.items()}
+
+
+def _note_on_choice(files: Mapping[str, Path], folder: Path) -> list[str]:
+    """For a model that does not tell whether it was normalised."""
+    if files:
+        taken = ", ".join(sorted({file.name for file in files.values()})[:3])
+        return [f"It gets the statistics in {taken}. To do without: --vecnormalize {NO_STATISTICS}"]
+    return [
+        f"It does not get the statistics in {file.name}, which are named after another model. "
+        "To take them: --vecnormalize FILE"
+        for file in statistics_in(folder)[:1]
+    ]
 
 
 def _read_statistics(file: Path) -> Statistics:
@@ -219,7 +234,12 @@ def _fit(
     env, errors = canonical_env_id(env), []
     for note, settings in _readings(env, values):
         recipe = _recipe(env, settings)
-        for connectors in _with_scaling(settings.get("connectors", ()), statistics):
+        places = (
+            connectors
+            for scaling in (statistics.spellings if statistics else [()])
+            for connectors in _with_scaling(settings.get("connectors", ()), scaling)
+        )
+        for connectors in places:
             try:
                 pipelines = plain_models.connect(recipe, connectors, spaces)
                 if statistics:
@@ -245,13 +265,13 @@ def _readings(env: str, values: _Values) -> Iterator[tuple[list[str], _Values]]:
         yield [note], {**usual, **{key: value for key, value in values.items() if value != []}}
 
 
-def _with_scaling(connectors: Sequence[str], statistics: Statistics | None) -> Iterator[list[str]]:
+def _with_scaling(connectors: Sequence[str], scaling: Sequence[str]) -> Iterator[list[str]]:
     """The connectors with those of the statistics in each place that they can have had."""
     others = [connector for connector in connectors if not _is_scaling(connector)]
     named = [index for index, connector in enumerate(connectors) if _is_scaling(connector)]
     # VecNormalize is mostly the outermost wrapper. Beneath a frame stack, it has another shape.
-    for place in named[:1] or range(len(others), -1, -1) if statistics else [0]:
-        yield [*others[:place], *(statistics.connectors if statistics else ()), *others[place:]]
+    for place in named[:1] or range(len(others), -1, -1) if scaling else [0]:
+        yield [*others[:place], *scaling, *others[place:]]
 
 
 def _without_env(
@@ -261,7 +281,8 @@ def _without_env(
     bare = {**values, "env_args": blank.args, "wrappers": (), "connectors": ()}
     spec = resolve_training(TrainSpec, blank.id, bare, None)
     pipelines = plain_models.connect(blank, (), spaces)
-    places = list(_with_scaling(values.get("connectors", ()), statistics))
+    scaling = statistics.connectors if statistics else ()
+    places = list(_with_scaling(values.get("connectors", ()), scaling))
     # Statistics of another shape than the model's observations are from beneath a frame stack.
     mean = statistics.state.get("normalize/mean") if statistics else None
     is_last = mean is None or mean.shape == pipelines.observation_space.shape

@@ -5,17 +5,19 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.errors import InputError
-from agentctl.exchange.interface import ImportContext, own_file
+from agentctl.exchange.interface import ImportContext
 from agentctl.exchange.sb3_logs.csv_logs import read_progress
 from agentctl.exchange.sb3_logs.discovery import EVALUATIONS, EVENTS, PROGRESS, Found
 from agentctl.exchange.sb3_logs.event_files import read_events
-from agentctl.exchange.sb3_logs.saved_models import SavedModel
+from agentctl.exchange.sb3_logs.saved_models import PERIODIC, SavedModel
+from agentctl.exchange.sb3_logs.statistics_files import statistics_files
 from agentctl.exchange.sb3_logs.training_logs import ATARI_FRAME_SKIP, TrainingLogs
 from agentctl.store.records.hashes import content_hash
 from agentctl.store.transfer.portable import PortableRun, RunExport
@@ -23,9 +25,6 @@ from agentctl.store.types import Series
 
 if TYPE_CHECKING:
     from agentctl.exchange.sb3_logs.conversion import Origin
-
-_PERIODIC = re.compile(r"_(\d+)_steps$")
-_STATISTICS = re.compile(r"(vec_?norm.*|normalization.*|.*_stats|^stats|^env)\.pkl$", re.IGNORECASE)
 
 
 def plain_run(
@@ -57,6 +56,9 @@ def plain_run(
     }
     if logs.frame_skip > 1 and "final" not in logs.models:
         fields["notes"].append(f"Its monitors are taken to count {logs.frame_skip} frames a step.")
+    doubts = _notes_on_steps(found, logs)
+    fields["notes"] += doubts
+    context.notes.extend(doubts)
     if not found.models:
         if not logs.step_count:
             raise InputError(f"{found.paths[0]} has no episode and no metric yet.")
@@ -65,7 +67,7 @@ def plain_run(
 
     from agentctl.exchange.sb3_logs.conversion import Origin, convert
 
-    statistics = {} if context.given.vecnormalize else _statistics_files(logs, folder)
+    statistics = {} if context.given.vecnormalize else statistics_files(logs.models, folder)
     try:
         converted = convert(logs, replace(origin or Origin(env), statistics=statistics), context)
     except (InputError, SpecError) as error:
@@ -83,6 +85,24 @@ def plain_run(
     run = PortableRun(id=_run_id(found, logs, chosen), **fields)
     figures = partial(logs.figures, run)
     return RunExport(run, figures, converted.files, is_trusted=converted.is_users_own)
+
+
+def _notes_on_steps(found: Found, logs: TrainingLogs) -> list[str]:
+    """Each call of `learn` counts from 0, unless it is told not to."""
+    notes = []
+    if logs.uncounted_steps:
+        notes.append(
+            f"Its monitors have {logs.uncounted_steps:,} steps from before its last `learn`, "
+            "which the model's own count lacks."
+        )
+    for file in found.files.get(PROGRESS, ()):
+        curves = read_progress(file).values()
+        if any(later[0] < earlier[0] for points in curves for earlier, later in pairwise(points)):
+            notes.append(
+                f"The steps in {file.name} go backwards. If it holds several calls of `learn`, "
+                "its curves mix them."
+            )
+    return notes
 
 
 def _logs(found: Found) -> TrainingLogs:
@@ -123,46 +143,7 @@ def _named(models: Sequence[SavedModel]) -> dict[str, SavedModel]:
 
 
 def _is_of_callback(model: SavedModel) -> bool:
-    return model.file.stem == "best_model" or bool(_PERIODIC.search(model.file.stem))
-
-
-def _statistics_files(logs: TrainingLogs, folder: Path) -> dict[str, Path]:
-    """For each model, the statistics that were saved with it, or else at the nearest step."""
-    periodic, others = {}, []
-    zips = [model.file for model in logs.models.values()]
-    # RL Zoo keeps them in a folder that is named as the zip is.
-    places = {folder, *(file.parent for file in zips), *(file.with_suffix("") for file in zips)}
-    for place in sorted(places):
-        for file in sorted(file for file in place.glob("*.pkl") if _STATISTICS.search(file.name)):
-            if not (step := _PERIODIC.search(file.stem)):
-                others.append(own_file(place, file))
-            elif any(_is_saved_with(file, model) for model in logs.models.values()):
-                periodic[int(step[1])] = own_file(place, file)
-    files = {}
-    for name, model in logs.models.items():
-        if model.step in periodic or (periodic and not others):
-            files[name] = periodic[min(periodic, key=lambda step: abs(step - model.step))]
-        elif others:
-            files[name] = _likeliest(others, model)
-    return files
-
-
-def _is_saved_with(statistics: Path, model: SavedModel) -> bool:
-    """CheckpointCallback puts this word into the model's name."""
-    return statistics.with_name(
-        statistics.stem.replace("vecnormalize_", "")
-    ) == model.file.with_suffix("")
-
-
-def _likeliest(files: Sequence[Path], model: SavedModel) -> Path:
-    beside = [file for file in files if file.parent == model.file.parent] or files
-    alike = [file for file in beside if model.file.stem in file.stem] or beside
-    if len(alike) > 1:
-        raise InputError(
-            f"{model.file} has several files of statistics beside it: "
-            f"{', '.join(file.name for file in alike)}. Name its own with --vecnormalize."
-        )
-    return alike[0]
+    return model.file.stem == "best_model" or bool(PERIODIC.search(model.file.stem))
 
 
 def _first_statistics(hashes: dict[str, tuple[str, int]]) -> str | None:

@@ -1,5 +1,6 @@
 """Opens the zips that SB3 saves, without reading a tensor or a pickle."""
 
+import re
 import zipfile
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +14,8 @@ from agentctl.system.files import parse_json
 
 MAX_UNPACKED_MODEL_BYTES = 8 * 10**9
 MAX_UNPACKED_DATA_BYTES = 256 * 10**6
+# How CheckpointCallback ends the names of its files.
+PERIODIC = re.compile(r"_(\d+)_steps$")
 _LFS_POINTER = b"version https://git-lfs"
 
 

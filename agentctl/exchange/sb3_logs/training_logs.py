@@ -64,6 +64,22 @@ class TrainingLogs:
         steps += [points[-1][0] for points in self._logged().values()]
         return max(steps or [episodes[0].step for episodes in self._evaluations()], default=0)
 
+    @cached_property
+    def uncounted_steps(self) -> int:
+        """Those of the episodes that ended before the final model began to count from 0."""
+        final = self.models.get("final")
+        if not (final and final.started) or final.first_step:
+            return 0
+        return (
+            sum(
+                length
+                for monitor in self.monitors
+                for _, length, seconds in monitor.rows()
+                if monitor.started and monitor.started + seconds < final.started
+            )
+            // self.frame_skip
+        )
+
     @property
     def content(self) -> list[object]:
         """All that was logged, which tells trainings apart whose files have no time."""
@@ -123,11 +139,18 @@ class TrainingLogs:
         played.sort(key=lambda episode: episode.step)
         scale, counted = 1 / self.frame_skip, max(played[-1].step, 1) if played else 1
         if final := self.models.get("final"):
-            scale = min(final.step / counted, 1)
+            scale = scale if self.uncounted_steps else min(final.step / counted, 1)
         elif self.frame_skip > 1 and self.planned_steps:
             # The frames of a reset are counted too.
             scale = min(self.planned_steps / counted, scale)
-        return [episode._replace(step=round(episode.step * scale)) for episode in played]
+        start = self._first_monitored_step(counted * scale)
+        return [episode._replace(step=start + round(episode.step * scale)) for episode in played]
+
+    def _first_monitored_step(self, monitored: float) -> int:
+        """A script that loads a model to go on with it has new monitors, which count from 0."""
+        ends = [max(model.step, model.planned_steps) for model in self.models.values()]
+        starts = (model.first_step for model in self.models.values())
+        return max((start for start in starts if start + monitored <= max(ends)), default=0)
 
     def _evaluations(self) -> list[list[LoggedEpisode]]:
         import numpy as np

@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from contrib_envs import TwoBoxes
 from helpers import TOY, contents, each, rewrite_zip, same_weights, weights
 from sb3_contrib import ARS
 from stable_baselines3 import A2C, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.logger import configure
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import LinearSchedule, constant_fn, get_schedule_fn
@@ -305,3 +307,63 @@ def test_an_atari_model_gets_the_usual_preprocessing(cli):
     assert "AtariWrapper, frame_stack(4)" in run["notes"][0]
     scored = cli.json("eval", "--from", "pong", "--episodes", 1, "--max-steps", 3)
     assert scored["metrics"]["step_count"] == 3
+
+
+def saved_sac(name, statistics=None, seed=0):
+    envs = VecNormalize(pendulums()) if statistics else pendulums()
+    small = {"learning_starts": 8, "batch_size": 8, "policy_kwargs": {"net_arch": [8]}}
+    trained = SAC("MlpPolicy", envs, buffer_size=100, seed=seed, **small).learn(12)
+    trained.save(name)
+    if statistics:
+        envs.save(statistics)
+    return score(trained, envs)
+
+
+@pytest.mark.slow
+def test_each_model_gets_the_statistics_that_are_named_after_it_and_no_others(cli):
+    names = {"sac_1": "vecnormalize_1.pkl", "sac_2": "sac_2_env.pkl", "plain": None}
+    scores = {name: saved_sac(name, file, seed) for seed, (name, file) in enumerate(names.items())}
+    Path("plain.pkl").write_bytes(pickle.dumps({"results": [1, 2]}))
+    for name, file in names.items():
+        run = imported(cli, f"{name}.zip", *PENDULUM)
+        assert reward(cli, run["id"]) == scores[name]
+        (note,) = run["notes"]
+        assert (f"It gets the statistics in {file}" if file else "does not get") in note
+
+
+@pytest.mark.slow
+def test_statistics_for_some_of_a_dicts_keys_are_kept_for_those(cli):
+    envs = VecNormalize(make_vec_env(TwoBoxes, 1, seed=0), norm_obs_keys=["far"])
+    trained = PPO("MultiInputPolicy", envs, **SMALL).learn(32)
+    trained.save("model.zip")
+    envs.save("vecnormalize.pkl")
+    run = imported(cli, "model.zip", "--env", "contrib_envs:TwoBoxes")
+    assert run["spec"]["agent"]["connectors"][0] == "normalize(keys=['far'])"
+    assert reward(cli, "model") == score(trained, envs)
+    assert cli.json("export", "model", "-o", "policy.onnx")["checked_steps"]
+    flags = ["--connector", "normalize(keys=['fra'])"]
+    assert "no entry 'fra'" in cli.refusal("train", "sb3", "contrib_envs:TwoBoxes", *flags)
+
+
+def monitored():
+    return make_vec_env("Pendulum-v1", 1, monitor_dir="log", env_kwargs={"max_episode_steps": 16})
+
+
+@pytest.mark.slow
+def test_a_new_monitor_goes_on_from_the_step_of_the_model_that_was_loaded(cli, model):
+    PPO.load("model.zip", monitored()).learn(48, reset_num_timesteps=False).save("log/more.zip")
+    run = imported(cli, "log", *PENDULUM)
+    assert [episode["step"] for episode in cli.episodes(run)] == [48, 64, 80]
+
+
+@pytest.mark.slow
+def test_calls_of_learn_that_count_from_0_are_not_taken_for_a_frame_skip(cli):
+    trained = PPO("MlpPolicy", monitored(), **SMALL)
+    trained.set_logger(configure("log", ["csv"]))
+    for _ in range(2):
+        trained.learn(32)
+    trained.save("log/model.zip")
+    run = imported(cli, "log", *PENDULUM)
+    assert [episode["step"] for episode in cli.episodes(run)] == [16, 32, 48, 64]
+    uncounted, backwards = run["notes"]
+    assert "32 steps from before its last `learn`" in uncounted and "go backwards" in backwards
