@@ -120,6 +120,11 @@ class Run(RunFacts):
         return self.scored_run.metrics.get("mean_reward") if self.scored_run else None
 
     @property
+    def training_reward(self) -> float | None:
+        """The mean reward of a learn run's training episodes."""
+        return self.metrics.get("mean_reward") if self.type == "learn" else None
+
+    @property
     def was_stopped_in_setup(self) -> bool:
         """Whether it was still compiling, and so had not yet drawn its first weights."""
         return (self.status, self.engine) == ("interrupted", "fast") and not self.checkpoints

@@ -7,16 +7,19 @@ from collections.abc import Iterable, Mapping
 from agentctl.agents.errors import SpecError, did_you_mean, unknown_choice
 from agentctl.agents.specs.literals import parse_count
 from agentctl.errors import InputError
+from agentctl.runs.references import RunName, find_run
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import INFO_PREFIX, IS_SUCCESS, SUCCESS_RATE
 from agentctl.store.read import queries
 from agentctl.store.read.queries import Condition, Order, RunFilter
-from agentctl.store.types import RUN_TYPES, STATUSES, SUMMARY_METRICS, Run
+from agentctl.store.types import RUN_TYPES, STATUSES, SUMMARY_METRICS
 
 _ALIASES = {
     "steps": "step_count",
     "episodes": "episode_count",
     "created_at": "created",
+    "evaluation_reward": "reward",
+    f"evaluation_{SUCCESS_RATE}": SUCCESS_RATE,
     INFO_PREFIX + IS_SUCCESS: SUCCESS_RATE,
 }
 _ALWAYS_KNOWN = (
@@ -39,6 +42,7 @@ def make_filter(
     status: str | None = None,
     tags: Mapping[str, str] | None = None,
     where: Iterable[str] = (),
+    outer: RunName | None = None,
 ) -> RunFilter:
     if type is not None and type not in RUN_TYPES:
         raise unknown_choice("type", type, RUN_TYPES)
@@ -53,7 +57,14 @@ def make_filter(
         status,
         tags or {},
         conditions,
+        find_run(store, outer).id if outer else None,
     )
+
+
+def check_env(store: Store, env: str | None) -> None:
+    """Raises if the store has runs, but none on this env."""
+    if env and (envs := queries.known_values(store, "env")) and env not in envs:
+        raise InputError(f"No run is on {env!r}.{did_you_mean(env, envs)}")
 
 
 def make_order(store: Store, sort: str, reverse: bool) -> Order:
@@ -72,9 +83,9 @@ def _known_key(store: Store, text: str) -> str:
     raise InputError(f"No run has a metric {text!r}.{hint}")
 
 
-def matching_keys(runs: Iterable[Run], text: str) -> list[str]:
-    """The key itself if one of the runs has it, or else all their keys that hold the text."""
-    keys = sorted({key for run in runs for key in run.metrics})
+def matching_keys(known: Iterable[str], text: str) -> list[str]:
+    """The key itself if it is known, or else all known keys that hold the text."""
+    keys = sorted(known)
     found = [text] if text in keys else [key for key in keys if text in key]
     if not found:
         short_names = {key.rpartition("/")[2] for key in keys}

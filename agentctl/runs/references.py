@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -55,6 +56,16 @@ class Model:
     def pinned(self) -> ModelInput:
         saved = self.checkpoint
         return ModelInput(self.run.id, saved.name, saved.step, saved.sha256)
+
+
+def find_runs(store: Store, names: Sequence[RunName]) -> list[Run]:
+    """The runs in the order of their names, each once."""
+    # Whole ids, as a page has them, take one query in all.
+    by_id = queries.get_runs(store, [n for n in names if isinstance(n, str)], all_metrics=True)
+    found = (
+        by_id.get(n) if isinstance(n, str) and n in by_id else find_run(store, n) for n in names
+    )
+    return list({run.id: run for run in found if run}.values())
 
 
 def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) -> Run:

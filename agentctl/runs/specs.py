@@ -59,6 +59,22 @@ def group_spec(run: RunFacts) -> GroupSpec:
     return GroupSpec(*map(stored.get, ("experiment", "variation", "config", "trial_run", "metric")))
 
 
+def planned_work(group: RunFacts) -> tuple[int, int] | None:
+    """How many trainings an experiment makes, and their steps in all. None for any other run."""
+    if not group_spec(group).experiment:
+        return None
+    steps, seeds = group.spec["base"]["steps"], len(group.spec["seeds"])
+    if "trials" in group.spec:
+        count = group.spec["trials"] + seeds
+        return count, count * steps
+    total = 0
+    for setting in group.spec["settings"]:
+        # An empty path stands for the whole spec.
+        changes = {tuple(path): value for path, value in setting["changes"]}
+        total += changes.get((), {}).get("steps") or changes.get(("steps",), steps)
+    return len(group.spec["settings"]) * seeds, total * seeds
+
+
 def is_resume(run: RunFacts) -> bool:
     """Whether it went on with the plan of its model input."""
     spec = training_spec(run)

@@ -1,15 +1,15 @@
 """Follows the two relations between runs. Nothing here recurses: chains can be very deep."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from sqlalchemy import ColumnElement, func, or_
+from sqlalchemy import ColumnElement, func
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import RunRow
-from agentctl.store.read.queries import NEWEST_FIRST
+from agentctl.store.read.queries import NEWEST_FIRST, get_runs
+from agentctl.store.read.relations import ids_from
 from agentctl.store.read.rows import among, snapshots
 from agentctl.store.types import Node, Run
 
@@ -42,6 +42,34 @@ def run_forest(
         if run.id not in root_ids:
             nodes[parent_id(run, by) or ""].children.append(nodes[run.id])
     return [nodes[run.id] for run in runs if run.id in root_ids]
+
+
+def tree_below(store: Store, root: Run, limit: int) -> tuple[Node, int]:
+    """The oldest `limit` runs that are inside this one or use its weights, and how many more.
+
+    One that is in a group elsewhere hangs by its model input, which `run_forest` would not follow.
+    """
+    with store.reading() as session:
+        below = dependant_ids(session, [root.id])
+        oldest = select(RunRow.number).where(among(RunRow.id, below)).order_by(col(RunRow.number))
+        query = select(RunRow).where(col(RunRow.number).in_(oldest.limit(limit)))
+        runs = snapshots(store, session, session.exec(query.order_by(col(RunRow.number))).all())
+    nodes = {root.id: Node(root)}
+    for run in runs:
+        parents = (nodes.get(parent or "") for parent in (run.outer_run, run.model_input_run))
+        nodes[run.id] = Node(run)
+        (next(filter(None, parents), None) or nodes[root.id]).children.append(nodes[run.id])
+    return nodes[root.id], len(below) - len(runs)
+
+
+def outer_runs(store: Store, runs: Iterable[Run]) -> dict[str, Run]:
+    """Every run that one of these is nested in, however deeply, by id."""
+    found: dict[str, Run] = {}
+    while ids := {run.outer_run for run in runs if run.outer_run} - found.keys():
+        level = get_runs(store, ids)
+        found |= level
+        runs = level.values()
+    return found
 
 
 def runs_inside(store: Store, run_id: str) -> list[Run]:
@@ -99,14 +127,4 @@ def _has_no_parent(by: str | None) -> ColumnElement[bool]:
 
 
 def reachable(session: Session, run_ids: Sequence[str], relation: str) -> list[str]:
-    found = select(RunRow.id).where(among(RunRow.id, run_ids)).cte(recursive=True)
-    child = aliased(RunRow)
-    inside, built_on = col(child.outer_run) == found.c.id, col(child.model_input_run) == found.c.id
-    links: dict[str, Any] = {
-        "outer": inside,
-        "model": built_on,
-        "either": or_(inside, built_on),
-        "default": or_(inside, built_on & col(child.outer_run).is_(None)),
-    }
-    found = found.union(select(child.id).where(links[relation]))
-    return list(session.exec(select(found.c.id)))
+    return list(session.exec(ids_from(among(RunRow.id, run_ids), relation)))

@@ -1,17 +1,18 @@
 """Finds and lists runs."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, case, exists, func
+from sqlalchemy import ColumnElement, case, exists, func, union_all
 from sqlalchemy.orm import aliased
-from sqlmodel import col, select
+from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import CheckpointRow, RunRow, SeriesRow, TagRow
 from agentctl.store.measures import is_measure
+from agentctl.store.read.relations import ids_from
 from agentctl.store.read.rows import among, run_row, snapshots
 from agentctl.store.records.bodies import REFERENCE_PREFIX
 from agentctl.store.types import REWARD_METRICS, SHORT_ID_LENGTH, Run
@@ -36,6 +37,8 @@ FIELD_KEYS = {
 REWARD_KEYS = ("reward", "training_reward", *REWARD_METRICS)
 NEWEST_FIRST = (col(RunRow.created_at).desc(), col(RunRow.number).desc())
 _RECENT_RUNS = 200
+# A shorter text, such as `a2c`, begins too many ids by chance.
+MIN_SEARCHED_ID_LENGTH = 6
 
 
 class Condition(NamedTuple):
@@ -50,6 +53,7 @@ class Order(NamedTuple):
 
 
 NEWEST = Order("created", ascending=False)
+OLDEST = Order("created", ascending=True)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,16 @@ class RunFilter:
     status: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
+    # The id of a run that they are nested in, however deeply.
+    outer: str | None = None
+    # The same, but that run itself passes too.
+    within: str | None = None
+    # The id of a run that they are nested in or whose weights they use, however indirectly.
+    below: str | None = None
+    # Tags of the run itself, or of one that it is nested in.
+    group_tags: Mapping[str, str] = field(default_factory=dict)
+    # A part of the name of the run or of a group around it, in any case, or the start of an id.
+    search: str | None = None
 
 
 def get_run(store: Store, run_id: str) -> Run:
@@ -86,14 +100,24 @@ def list_runs(
 
     Runs without the sort key, or with NaN for it, come last in either direction.
     """
-    key = _value_of(order.key)
-    key = key.asc() if order.ascending else key.desc()
-    # No run lacks `created`, and only a bare column lets SQLite use its index.
-    key = key if order.key == "created" else key.nulls_last()
-    query = select(RunRow).where(*_clauses(wanted)).order_by(key, NEWEST_FIRST[1])
-    query = query.offset(offset).limit(limit)
+    query = select(RunRow.number).where(*_clauses(wanted)).order_by(*_ordering(order))
     with store.reading() as session:
-        return snapshots(store, session, session.exec(query).all(), all_metrics=all_metrics)
+        numbers = session.exec(query.offset(offset).limit(limit)).all()
+        return _numbered(store, session, numbers, all_metrics)
+
+
+def page_of_runs(
+    store: Store, wanted: RunFilter, order: Order, offset: int, size: int, *, all_metrics: bool
+) -> tuple[list[Run], int]:
+    """So many of the runs that `list_runs` gives, and how many pass the filter."""
+    if not (wanted.conditions or wanted.search):
+        runs = list_runs(store, wanted, order, size, offset=offset, all_metrics=all_metrics)
+        return runs, count_runs(store, wanted)
+    # These filters look at every run, so one pass has to give both.
+    query = select(RunRow.number).where(*_clauses(wanted)).order_by(*_ordering(order))
+    with store.reading() as session:
+        numbers = session.exec(query).all()
+        return _numbered(store, session, numbers[offset : offset + size], all_metrics), len(numbers)
 
 
 def count_runs(store: Store, wanted: RunFilter) -> int:
@@ -103,8 +127,7 @@ def count_runs(store: Store, wanted: RunFilter) -> int:
 
 def ids_matching(store: Store, text: str, limit: int) -> list[str]:
     """Runs with exactly this name or record identifier, or else those whose id starts with it."""
-    prefix = text.lower()
-    has_prefix = (col(RunRow.id) >= prefix) & (col(RunRow.id) < prefix + "\uffff")
+    prefix, has_prefix = text.lower(), _id_starts_with(text)
     with store.reading() as session:
 
         def ids(condition: ColumnElement[bool]) -> list[str]:
@@ -163,6 +186,13 @@ def known_values(store: Store, what: str) -> list[str]:
         return [value for value in session.exec(select(column).distinct()) if value]
 
 
+def recent_algorithms(store: Store) -> list[str]:
+    """Those of the newest runs, for suggestions. No index has them all."""
+    newest = select(RunRow.algo).order_by(NEWEST_FIRST[1]).limit(10 * _RECENT_RUNS)
+    with store.reading() as session:
+        return sorted(set(filter(None, session.exec(newest))))
+
+
 def has_metric(store: Store, key: str) -> bool:
     with store.reading() as session:
         return bool(session.exec(select(exists().where(col(SeriesRow.key) == key))).one())
@@ -191,6 +221,22 @@ def training_metric(key: str) -> str | None:
     return metric if metric != key and is_measure(metric) else None
 
 
+def _ordering(order: Order) -> list[Any]:
+    key = _value_of(order.key)
+    key = key.asc() if order.ascending else key.desc()
+    # No run lacks `created`, and only a bare column lets SQLite use its index.
+    return [key if order.key == "created" else key.nulls_last(), NEWEST_FIRST[1]]
+
+
+def _numbered(
+    store: Store, session: Session, numbers: Sequence[int | None], all_metrics: bool
+) -> list[Run]:
+    """The runs in this order. Sorting whole rows would copy every spec in the store."""
+    query = select(RunRow).where(among(RunRow.number, filter(None, numbers)))
+    rows = {row.number: row for row in session.exec(query)}
+    return snapshots(store, session, [rows[number] for number in numbers], all_metrics=all_metrics)
+
+
 def _is_part_of_training() -> ColumnElement[bool]:
     trainer = aliased(RunRow)
     return exists().where(
@@ -204,15 +250,49 @@ def _clauses(wanted: RunFilter) -> list[ColumnElement[bool]]:
         for name in ("env", "algo", "type", "status")
         if getattr(wanted, name) is not None
     ]
-    for key, value in wanted.tags.items():
-        tagged = select(TagRow.run).where(TagRow.key == key, TagRow.value == value)
-        clauses.append(col(RunRow.number).in_(tagged))
+    clauses += [_has_tag(key, value) for key, value in wanted.tags.items()]
+    clauses += [_with_inner(_has_tag(key, value)) for key, value in wanted.group_tags.items()]
+    for run_id, relation in ((wanted.outer, "outer"), (wanted.below, "either")):
+        if run_id:
+            reached = ids_from(col(RunRow.id) == run_id, relation)
+            clauses += [col(RunRow.id).in_(reached), col(RunRow.id) != run_id]
+    if wanted.within:
+        clauses.append(_with_inner(col(RunRow.id) == wanted.within))
+    if wanted.search:
+        clauses.append(_is_found_by(wanted.search))
     # NaN is NULL here, and NULL passes no comparison.
     clauses += [
         COMPARISONS[comparison](_value_of(key), value)
         for key, comparison, value in wanted.conditions
     ]
     return clauses
+
+
+def _has_tag(key: str, value: str) -> ColumnElement[bool]:
+    return col(RunRow.number).in_(
+        select(TagRow.run).where(TagRow.key == key, TagRow.value == value)
+    )
+
+
+def _with_inner(condition: ColumnElement[bool]) -> ColumnElement[bool]:
+    """Whether a run passes the condition, or is nested in one that does."""
+    return col(RunRow.id).in_(ids_from(condition, "outer"))
+
+
+def _is_found_by(text: str) -> ColumnElement[bool]:
+    # Each part reads an index, since the rows are large.
+    is_named = col(RunRow.name).icontains(text, autoescape=True)
+    found = [select(RunRow.number).where(is_named).correlate(None)]
+    if len(text) >= MIN_SEARCHED_ID_LENGTH:
+        found.append(select(RunRow.number).where(_id_starts_with(text)).correlate(None))
+    is_group = col(RunRow.number).in_(union_all(*found)) & (col(RunRow.type) == "group")
+    inside = select(RunRow.number).where(_with_inner(is_group)).correlate(None)
+    return col(RunRow.number).in_(union_all(*found, inside))
+
+
+def _id_starts_with(text: str) -> ColumnElement[bool]:
+    prefix = text.lower()
+    return (col(RunRow.id) >= prefix) & (col(RunRow.id) < prefix + "\uffff")
 
 
 def _value_of(key: str) -> Any:
@@ -225,19 +305,24 @@ def _value_of(key: str) -> Any:
     if own := training_metric(key):
         return case((col(RunRow.type) == "learn", _last_value(RunRow.number, own)))
     if key in REWARD_KEYS or is_measure(key):
-        scored = aliased(RunRow)
-        is_evaluation = col(RunRow.type) == "evaluate"
-        scored_id = case((is_evaluation, col(RunRow.id)), else_=col(RunRow.evaluation_run))
-        metric = "mean_reward" if key == "reward" else key
-        return (
-            select(SeriesRow.value)
-            .join(scored, col(scored.number) == SeriesRow.run)
-            .where(scored.id == scored_id, scored.status == "finished", SeriesRow.key == metric)
+        metric, scored = "mean_reward" if key == "reward" else key, aliased(RunRow)
+        of_evaluation = (
+            select(_score(scored, metric))
+            .where(scored.id == RunRow.evaluation_run)
             .scalar_subquery()
         )
+        return case((col(RunRow.type) == "evaluate", _score(RunRow, metric)), else_=of_evaluation)
     return _last_value(RunRow.number, key)
+
+
+def _score(evaluation: Any, metric: str) -> Any:
+    value = _last_value(evaluation.number, metric)
+    if metric == "mean_reward":
+        # The column saves a search, but lacks infinite rewards.
+        value = func.coalesce(evaluation.reward, value)
+    return case((evaluation.status == "finished", value))
 
 
 def _last_value(run: Any, key: str) -> Any:
     query = select(SeriesRow.value).where(SeriesRow.run == run, SeriesRow.key == key)
-    return query.scalar_subquery()
+    return query.correlate_except(SeriesRow).scalar_subquery()

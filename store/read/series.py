@@ -1,12 +1,14 @@
 """Reads a run's metric series and episodes."""
 
 import math
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 
+from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
-from agentctl.store.db.tables import SeriesRow
+from agentctl.store.db.tables import RunRow, SeriesRow
 from agentctl.store.measures import decode_info
 from agentctl.store.read.rows import among, run_row
 from agentctl.store.types import MAX_DRAWN_VALUE, Episode, Series, stored_number
@@ -19,22 +21,44 @@ def read_series(
 ) -> dict[str, Series]:
     """Key to `(step, value)` points, in the order they were written."""
     with store.reading() as session:
-        query = select(SeriesRow).where(SeriesRow.run == run_row(session, run_id).number)
-        if keys is not None:
-            query = query.where(among(SeriesRow.key, keys))
-        found = {}
-        for series in session.exec(query.order_by(col(SeriesRow.key))).all():
-            points = (_drawn_points if for_drawing else _points)(session, series.number)
-            found[series.key] = points or [(series.step, stored_number(series.value))]
-        return found
+        is_own = col(SeriesRow.run) == run_row(session, run_id).number
+        return _read(session, is_own, keys, for_drawing)[run_id]
 
 
-def _points(session: Session, series: int | None) -> Series:
-    # Plain SQL: the ORM would make an object of each of up to millions of points.
-    points = session.connection().exec_driver_sql(
-        "SELECT step, value FROM point WHERE series = ? ORDER BY position", (series,)
-    )
-    return [(step, stored_number(value)) for step, value in points]
+def read_many_series(
+    store: Store, run_ids: Iterable[str], keys: Collection[str], *, for_drawing: bool = False
+) -> defaultdict[str, dict[str, Series]]:
+    """The same by run id, in far less time than a call for each."""
+    with store.reading() as session:
+        return _read(session, among(RunRow.id, run_ids), keys, for_drawing)
+
+
+def series_keys(store: Store, run_ids: Iterable[str]) -> list[str]:
+    """The key of every metric that one of the runs has."""
+    query = select(SeriesRow.key).where(SeriesRow.run == RunRow.number, among(RunRow.id, run_ids))
+    with store.reading() as session:
+        return sorted(session.exec(query.distinct()))
+
+
+def _read(
+    session: Session, of_runs: ColumnElement[bool], keys: Collection[str] | None, for_drawing: bool
+) -> defaultdict[str, dict[str, Series]]:
+    query = select(RunRow.id, SeriesRow).where(SeriesRow.run == RunRow.number, of_runs)
+    if keys is not None:
+        query = query.where(among(SeriesRow.key, keys))
+    found: defaultdict[str, dict[str, Series]] = defaultdict(dict)
+    for run_id, series in session.exec(query.order_by(col(SeriesRow.key))).all():
+        points = (_drawn_points if for_drawing else _points)(session, series.number)
+        found[run_id][series.key] = points or [(series.step, stored_number(series.value))]
+    return found
+
+
+def _points(session: Session, series: int | None, limit: int = -1) -> Series:
+    # The driver's own cursor: SQLAlchemy would make an object of each of up to millions of points.
+    cursor = session.connection().connection.cursor()
+    query = "SELECT step, value FROM point WHERE series = ? ORDER BY position LIMIT ?"
+    cursor.execute(query, (series, limit))
+    return [point if point[1] is not None else (point[0], math.nan) for point in cursor.fetchall()]
 
 
 def _drawn_points(session: Session, series: int | None) -> Series:
@@ -42,11 +66,11 @@ def _drawn_points(session: Session, series: int | None) -> Series:
 
     That leaves its ends, the means of stretches, and NaN for each value that cannot be drawn.
     """
+    if len(points := _points(session, series, MAX_DRAWN_POINTS + 2)) <= MAX_DRAWN_POINTS + 1:
+        return points
     execute = session.connection().exec_driver_sql
     ends = "SELECT position, step, value FROM point WHERE series = ? ORDER BY position {} LIMIT 1"
-    first, last = (execute(ends.format(order), (series,)).first() for order in ("", "DESC"))
-    if not (first and last) or last.position - first.position <= MAX_DRAWN_POINTS:
-        return _points(session, series)
+    first, last = (execute(ends.format(order), (series,)).one() for order in ("", "DESC"))
     drawable = f"iif(abs(value) < {MAX_DRAWN_VALUE}, value, NULL)"
     query = (
         f"SELECT max(step), avg({drawable}), count(*) - count({drawable}) FROM point"

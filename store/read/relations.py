@@ -1,0 +1,25 @@
+"""The query that follows outer runs and model inputs downwards, to any depth."""
+
+from typing import Any
+
+from sqlalchemy import ColumnElement, or_
+from sqlalchemy.orm import aliased
+from sqlmodel import col, select
+from sqlmodel.sql.expression import SelectOfScalar
+
+from agentctl.store.db.tables import RunRow
+
+
+def ids_from(is_start: ColumnElement[bool], relation: str) -> SelectOfScalar[str]:
+    """The ids of the runs that pass `is_start`, and of all that `relation` leads to from them."""
+    found = select(RunRow.id).where(is_start).cte(recursive=True)
+    child = aliased(RunRow)
+    inside, built_on = col(child.outer_run) == found.c.id, col(child.model_input_run) == found.c.id
+    links: dict[str, Any] = {
+        "outer": inside,
+        "model": built_on,
+        "either": or_(inside, built_on),
+        "default": or_(inside, built_on & col(child.outer_run).is_(None)),
+    }
+    found = found.union(select(child.id).where(links[relation]))
+    return select(found.c.id)
