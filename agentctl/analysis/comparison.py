@@ -8,29 +8,38 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
-from agentctl.agents.specs.options import options_of, settings_of
+from agentctl.agents.specs.objectives import MEAN_REWARD, Objective
 from agentctl.analysis import estimates
 from agentctl.analysis.code_copies import mixed_copies_notes
+from agentctl.analysis.comparison_options import CURVES, CompareOptions, ScoreRange
+from agentctl.analysis.labels import Description, label_all
+from agentctl.analysis.learning_speed import LearningSpeed, learning_speeds
 from agentctl.analysis.objectives import mean_over
 from agentctl.analysis.scores import Cell, Method, gather
+from agentctl.analysis.settings import Settings, differing, over_envs, trained_with
 from agentctl.errors import InputError
 from agentctl.runs.code_versions import code_notes
-from agentctl.runs.specs import is_resume, spec_of, training_spec
+from agentctl.runs.specs import training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.read.lineage import model_chain
-from agentctl.store.types import Run, short_id
+from agentctl.store.types import Run
 
 # Chances are given against so many of the best rows: all pairs of a large sweep would be too many.
 MAX_RIVALS = 50
-ScoreRange = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class ComparisonRow:
     run: Run
+    label: str
+    # Its turn among the rows of all tables, which gives its colour.
+    place: int
+    variation: Mapping[str, str]
+    # These three have an entry for each env. `strata` are the scores, on the table's scale.
     cells: list[Cell]
+    strata: list[np.ndarray]
+    speeds: list[LearningSpeed]
     scores: list[float]
     mean: float
     median: float
@@ -54,6 +63,11 @@ class ComparisonTable:
     rows: list[ComparisonRow]
     ranges: Mapping[str, ScoreRange]
     objective: Objective
+    curve: str | None
+
+    @property
+    def ranked(self) -> list[ComparisonRow]:
+        return sorted(self.rows, key=lambda row: -self.objective.score(row.iqm))
 
     @property
     def examples(self) -> list[Run]:
@@ -68,43 +82,63 @@ class Comparison:
     code_notes: Mapping[str, str]
     # On files that differ between the runs of one row.
     copy_notes: Sequence[str]
+    # On what was asked of the curves, and could not be told.
+    curve_notes: Sequence[str]
 
 
-def compare(
-    store: Store,
-    named: Sequence[Run],
-    ranges: Mapping[str, ScoreRange],
-    objective: Objective = BY_REWARD,
-) -> Comparison:
+def compare(store: Store, named: Sequence[Run], options: CompareOptions) -> Comparison:
     by_protocols: defaultdict[tuple[str | None, ...], dict[str, Method]] = defaultdict(dict)
     left_out: dict[str, str] = {}
+    places: dict[str, int] = {}
     for run in named:
-        methods, omitted = gather(store, run, objective)
+        methods, omitted = gather(store, run, options.objective)
         left_out |= omitted
         for method in methods:
             protocols = tuple(cell[0].evaluation.protocol_id for cell in method.cells)
             by_protocols[protocols][method.run.id] = method
+            places.setdefault(method.run.id, len(places))
     tables = [
-        _table(store, list(alike.values()), ranges, objective) for alike in by_protocols.values()
+        _table(store, list(alike.values()), places, options) for alike in by_protocols.values()
     ]
-    if unused := ranges.keys() - {env for table in tables for env in table.ranges}:
+    if unused := options.ranges.keys() - {env for table in tables for env in table.ranges}:
         raise InputError(f"--range names {min(unused)}, and no row here spans it and another env.")
     examples = [run for table in tables for run in table.examples]
+    if unknown := set(filter(None, options.thresholds)) - {run.env for run in examples}:
+        raise InputError(f"--threshold names {min(unknown)}, and no row here is on that env.")
     cells = (cell for table in tables for row in table.rows for cell in row.cells)
     pools = ([run for score in cell for run in (score.model, score.evaluation)] for cell in cells)
     copy_notes = mixed_copies_notes(store, pools)
-    return Comparison(tables, left_out, code_notes(store, examples), copy_notes)
+    on_curves = _curve_notes(tables, options)
+    return Comparison(tables, left_out, code_notes(store, examples), copy_notes, on_curves)
+
+
+def _curve_notes(tables: Sequence[ComparisonTable], options: CompareOptions) -> list[str]:
+    is_asked_for = options.thresholds or options.curve not in (None, CURVES[0])
+    lacking, fine_tunes = dict[str, None](), dict[str, None]()
+    for table in tables:
+        for row in table.rows:
+            for run, speed in zip(table.examples, row.speeds, strict=True):
+                if is_asked_for and speed == LearningSpeed():
+                    lacking[f"{row.label} on {run.env}"] = None
+                if speed.inherited_steps:
+                    fine_tunes[row.label] = None
+    notes = {
+        f"Not every seed has the {options.curve} curve of {options.objective.key} in": lacking,
+        "Areas and steps include the training that these started from": fine_tunes,
+    }
+    return [f"{text}: {'; '.join(labels)}." for text, labels in notes.items() if labels]
 
 
 def _table(
-    store: Store, methods: list[Method], given: Mapping[str, ScoreRange], objective: Objective
+    store: Store, methods: list[Method], places: Mapping[str, int], options: CompareOptions
 ) -> ComparisonTable:
+    objective = options.objective
     envs = [cell[0].evaluation.env or "" for cell in methods[0].cells]
     strata = [[np.array([s.value for s in cell]) for cell in method.cells] for method in methods]
     ranges = {}
     for index, env in enumerate(envs) if len(envs) > 1 else ():
         seen = np.concatenate([by_env[index] for by_env in strata])
-        ranges[env] = given.get(env, (float(seen.min()), float(seen.max())))
+        ranges[env] = options.ranges.get(env, (float(seen.min()), float(seen.max())))
         for by_env in strata:
             by_env[index] = estimates.normalised(by_env[index], *ranges[env])
 
@@ -113,7 +147,9 @@ def _table(
         :MAX_RIVALS
     ]
     turned = [[-scores for scores in own] if objective.lower_is_better else own for own in strata]
-    settings = _differing([_settings(method.cells) for method in methods])
+    descriptions = list(map(_description, methods))
+    labels, settings = label_all(descriptions), differing([dict(d.settings) for d in descriptions])
+    speeds = [_speeds(store, methods, index, env, options) for index, env in enumerate(envs)]
     rows = []
     for index, (method, own) in enumerate(zip(methods, strata, strict=True)):
         scores = [score for cell in method.cells for score in cell]
@@ -126,7 +162,12 @@ def _table(
         rows.append(
             ComparisonRow(
                 run=method.run,
+                label=labels[index],
+                place=places[method.run.id],
+                variation=method.variation,
                 cells=method.cells,
+                strata=own,
+                speeds=[by_method[index] for by_method in speeds],
                 scores=np.concatenate(own).tolist(),
                 mean=estimates.mean(own),
                 median=estimates.median(own),
@@ -141,7 +182,17 @@ def _table(
                 mean_reward=mean_over(evaluations, MEAN_REWARD) if len(envs) == 1 else None,
             )
         )
-    return ComparisonTable(rows, ranges, objective)
+    return ComparisonTable(rows, ranges, objective, options.curve)
+
+
+def _speeds(
+    store: Store, methods: Sequence[Method], index: int, env: str, options: CompareOptions
+) -> list[LearningSpeed]:
+    if options.curve is None:
+        return [LearningSpeed() for _ in methods]
+    threshold = options.thresholds.get(env, options.thresholds.get(""))
+    cells = [method.cells[index] for method in methods]
+    return learning_speeds(store, cells, options.objective, options.curve, threshold)
 
 
 def _seconds(store: Store, model: Run | None) -> float:
@@ -152,48 +203,21 @@ def _seconds(store: Store, model: Run | None) -> float:
     return sum((run.ended_at or run.created_at) - run.created_at for run in chain)
 
 
-def _settings(cells: Sequence[Cell]) -> dict[str, Any]:
-    each_env = [_flat_settings(cell) for cell in cells]
-    return {
-        key: value if all(other.get(key) == value for other in each_env) else "by env"
-        for settings in each_env
-        for key, value in settings.items()
-    }
+def _settings(cell: Cell) -> Settings:
+    models = [score.model for score in cell if score.model]
+    if not (cell[0].model and training_spec(cell[0].model)):
+        return {"algo": cell[0].evaluation.algo}
+    return trained_with(models, cell[0].evaluation)
 
 
-def _flat_settings(cell: Cell) -> dict[str, Any]:
-    score = cell[0]
-    spec = training_spec(score.model) if score.model else None
-    if not (score.model and spec):
-        return {"algo": score.evaluation.algo}
-    given = settings_of(spec)
-    flat: dict[str, Any] = given.pop("set")
-    flat |= {f"policy_kwargs.{key}": value for key, value in flat.pop("policy_kwargs").items()}
-    flat |= {f"env_args.{key}": value for key, value in given.pop("env_args").items()}
-    options = options_of(type(spec))
-    plain = {key: value for key, value in given.items() if options[key].is_setting}
-    models = (seed.model for seed in cell if seed.model and not is_resume(seed.model))
-    parents = (short_id(model.model_input_run) for model in models if model.model_input_run)
-    origin = ",".join(dict.fromkeys(parents)) or None
-    facts = {"engine": score.model.engine, "checkpoint": score.evaluation.input_checkpoint}
-    # An evaluation can have run other connector or policy code than the training did.
-    scored = spec_of(score.evaluation)
-    scored_code = scored.agent.code if scored and scored.agent else None
-    hashes = dict.fromkeys([spec.agent.code, spec.code, scored_code])
-    code = "+".join(short_id(sha256) for sha256 in hashes if sha256) or None
-    return plain | flat | facts | {"from": origin, "code": code}
-
-
-def _differing(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each row's settings, less those that are the same in all rows.
-
-    A hyperparameter that another algorithm merely lacks is no difference of its own.
-    """
-    seen: defaultdict[str, set[str]] = defaultdict(set)
-    by_algo: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
-    for row in rows:
-        by_algo[row["algo"]].append(row)
-    for alike in by_algo.values():
-        for key in {key for row in alike for key in row}:
-            seen[key] |= {repr(row.get(key)) for row in alike}
-    return [{key: value for key, value in row.items() if len(seen[key]) > 1} for row in rows]
+def _description(method: Method) -> Description:
+    scores = [score for cell in method.cells for score in cell]
+    is_whole = method.run.type == "group" or len(scores) == 1
+    return Description(
+        runs=[method.run] if is_whole else [score.origin for score in scores],
+        source=method.source,
+        algo=method.cells[0][0].evaluation.algo,
+        variation=method.variation,
+        settings=over_envs(list(map(_settings, method.cells))),
+        seeds=[score.model.seed for score in scores if score.model],
+    )

@@ -1,142 +1,117 @@
-"""Gathers the curves that a plot or a sparkline shows."""
+"""Reads a run's curves and episodes: its own, or joined to the training behind it."""
 
 import math
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from typing import NamedTuple
 
-from agentctl.runs.specs import is_resume, training_spec
+from agentctl.runs.specs import training_spec
 from agentctl.store.db.connection import Store
-from agentctl.store.read.lineage import model_chain, runs_inside
-from agentctl.store.read.series import read_episodes, read_series
-from agentctl.store.types import MAX_DRAWN_VALUE, Episode, Run, Series
+from agentctl.store.read.lineage import model_chain
+from agentctl.store.read.series import read_episodes, read_many_series, read_series
+from agentctl.store.types import MAX_DRAWN_VALUE, Episode, Run
+
+# Steps or seconds, each with a value.
+Points = Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True)
 class Curve:
     run: Run
     key: str
-    points: Series
-    # For the mean of several seeds: how many, and the lowest and the highest at each step.
-    seed_count: int = 1
-    band: tuple[Series, Series] | None = None
+    points: Points
+    # The runs that it is made of, one per training seed.
+    seeds: Sequence[Run] = ()
+    # Those of its line. See lines.py.
+    label: str = ""
+    place: int = 0
+    # For several seeds: the lowest and the highest at each point, and the bootstrap interval.
+    extremes: tuple[Points, Points] | None = None
+    interval: tuple[Points, Points] | None = None
+    # How many of them have data, where the fewest do.
+    fewest_seeds: int = 1
+
+    @property
+    def env(self) -> str | None:
+        return (self.seeds[0] if self.seeds else self.run).env
 
 
-def own_curves(store: Store, run: Run, keys: Sequence[str], *, exact: bool = False) -> list[Curve]:
-    """The run's curves of these keys.
+class Link(NamedTuple):
+    """A learn run's part of a curve."""
 
-    Unless `exact`, a very long series comes as fewer points that look the same.
-    """
-    found = read_series(store, run.id, keys, for_drawing=not exact)
+    run: Run
+    # What to add to its steps, and then where it begins and where it is cut off.
+    offset: int
+    start: int
+    end: float
+
+
+def own_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
+    """The run's curves of these keys. A very long one comes as fewer points that look the same."""
+    found = read_series(store, run.id, keys, for_drawing=True)
     return [Curve(run, key, found[key]) for key in keys if key in found]
 
 
-def joined_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
-    """The curves over all the training behind the run.
-
-    Each ancestor counts up to the checkpoint that was taken from it.
-    """
-    joined: dict[str, Series] = {key: [] for key in keys}
-    for link, offset, end in _training_links(store, run.id):
-        for key, points in read_series(store, link.id, keys).items():
-            joined[key] += [
-                (step + offset, value) for step, value in points if step + offset <= end
-            ]
-    return [Curve(run, key, points) for key, points in joined.items() if points]
+def own_link(run: Run) -> Link:
+    return Link(run, 0, first_step(run), math.inf)
 
 
-def joined_episodes(
-    store: Store, run_id: str, *, periodic: bool = False, last: int | None = None
-) -> list[Episode]:
-    """The episodes of all the training behind the run, numbered through.
-
-    Each ancestor counts up to the checkpoint that was taken from it.
-    """
-    joined: list[Episode] = []
-    for link, offset, end in _training_links(store, run_id):
-        for episode in read_episodes(store, link.id, periodic=periodic):
-            if episode.step + offset <= end:
-                joined.append(replace(episode, index=len(joined), step=episode.step + offset))
-    return joined[-last:] if last else joined
-
-
-def _training_links(store: Store, run_id: str) -> list[tuple[Run, int, float]]:
-    """The learn runs behind a run, each with what to add to its steps, and where it then ends."""
+def training_links(store: Store, run: Run) -> list[Link]:
+    """The learn runs behind a run. Each counts up to the checkpoint that was taken from it."""
     links, end = [], math.inf
-    for link in reversed(model_chain(store, run_id)):
+    for link in reversed(model_chain(store, run.id) if run.model_input_run else [run]):
         if link.type == "learn":
-            links.append((link, link.prior_step_count - first_step(link), end))
+            start = link.prior_step_count
+            links.append(Link(link, start - first_step(link), start, end))
         # The least so far, since a resumed run's `best` can be from before it began.
         end = min(end, link.prior_step_count)
     return links[::-1]
 
 
-def group_curves(
-    store: Store,
-    group: Run,
-    keys: Sequence[str],
-    *,
-    chain: bool,
-    exact: bool = False,
-    max_settings: int | None = None,
-) -> list[Curve]:
-    """For each setting in the group, the mean over its finished seeds, or all if none is."""
-    inside = {run.id: run for run in runs_inside(store, group.id)} | {group.id: group}
-    settings: defaultdict[str, list[Run]] = defaultdict(list)
-    for run in inside.values():
-        if run.type == "learn" and "trial" not in run.provenance:
-            settings[run.setting_id or run.id].append(run)
-    settings_per_group = Counter(runs[0].outer_run for runs in settings.values())
-    curves = own_curves(store, group, keys, exact=exact)
-    for runs in list(settings.values())[:max_settings]:
-        finished = [run for run in runs if run.status == "finished"]
-        seeds = {run.replicate: run for run in finished or runs}
-        per_seed = [
-            curve
-            for run in seeds.values()
-            for curve in (
-                joined_curves(store, run, keys)
-                if chain or is_resume(run)
-                else own_curves(store, run, keys, exact=exact)
-            )
-        ]
-        shown_as = (
-            inside[runs[0].outer_run or ""]
-            if settings_per_group[runs[0].outer_run] == 1
-            else runs[0]
-        )
-        for key in keys:
-            finite = [finite_points(curve.points) for curve in per_seed if curve.key == key]
-            if any(finite):
-                curves.append(_mean_curve(shown_as, key, list(filter(None, finite))))
-    return curves
+def read_joined(
+    store: Store, chains: Iterable[Sequence[Link]], keys: Sequence[str], *, exact: bool
+) -> list[dict[str, Points]]:
+    """For each chain, the points of those keys that it has."""
+    chains = list(chains)
+    run_ids = {link.run.id for links in chains for link in links}
+    series = read_many_series(store, run_ids, keys, for_drawing=not exact)
+
+    def joined(links: Sequence[Link], key: str) -> Points:
+        points: list[tuple[float, float]] = []
+        for run, offset, _, end in links:
+            own = series[run.id].get(key, [])
+            if offset or end < math.inf:
+                own = [(step + offset, value) for step, value in own if step + offset <= end]
+            points += own
+        return points
+
+    return [{key: points for key in keys if (points := joined(links, key))} for links in chains]
 
 
-def finite_points(points: Series) -> Series:
+def joined_episodes(
+    store: Store, run: Run, *, periodic: bool = False, last: int | None = None
+) -> list[Episode]:
+    """The episodes of all the training behind the run, numbered through."""
+    joined: list[Episode] = []
+    for link in training_links(store, run):
+        for episode in read_episodes(store, link.run.id, periodic=periodic):
+            if (step := episode.step + link.offset) <= link.end:
+                joined.append(replace(episode, index=len(joined), step=step))
+    return joined[-last:] if last else joined
+
+
+def finite_points(points: Points) -> Points:
     return [point for point in points if abs(point[1]) < MAX_DRAWN_VALUE]
 
 
-def _mean_curve(run: Run, key: str, seeds: Sequence[Series]) -> Curve:
-    """The mean and range of the seeds' curves.
-
-    It has the steps of the longest, each from the seeds that have data around that step.
-    """
-    columns = [
-        (step, [_value_at(curve, step) for curve in seeds if curve[0][0] <= step <= curve[-1][0]])
-        for step, _ in max(seeds, key=len)
-    ]
-    mean, low, high = ([(step, of(values)) for step, values in columns] for of in (fmean, min, max))
-    return Curve(run, key, mean, len(seeds), (low, high) if len(seeds) > 1 else None)
-
-
-def _value_at(points: Series, step: int) -> float:
-    index = bisect_left(points, step, key=lambda point: point[0])
-    if points[index][0] == step:
-        return points[index][1]
-    (before, earlier), (after, later) = points[index - 1 : index + 1]
-    return earlier + (later - earlier) * (step - before) / (after - before)
+def smoothed(points: Points, weight: float) -> Points:
+    """An exponential moving average without a bias towards 0 at its start, as TensorBoard's."""
+    averages, total, share = [], 0.0, 0.0
+    for place, value in points:
+        if is_finite := abs(value) < MAX_DRAWN_VALUE:
+            total, share = weight * total + value, weight * share + 1
+        averages.append((place, total / share if is_finite else value))
+    return averages
 
 
 def first_step(run: Run) -> int:

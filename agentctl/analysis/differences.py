@@ -1,7 +1,7 @@
 """What differs between two runs, or between a run and the working folder."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +9,14 @@ from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.recipes import kernels_name
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.syntax import fingerprint
+from agentctl.analysis.lines import Line
 from agentctl.analysis.reproduction import other_kernels
+from agentctl.analysis.settings import Settings, differing, flattened
 from agentctl.errors import InputError
 from agentctl.runs.code import todays_code
 from agentctl.runs.specs import spec_of
 from agentctl.runs.workspace import Workspace
+from agentctl.store.db.connection import Store
 from agentctl.store.read.code import read_code
 from agentctl.store.records.hashes import bytes_hash
 from agentctl.store.types import Run, short_id
@@ -43,6 +46,15 @@ class Differences:
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class CodeVersion:
+    """The lines that ran one version of the code, those that ran another, and the changes."""
+
+    before: list[Line]
+    after: list[Line]
+    changes: list[FileChange]
+
+
 def differences(workspace: Workspace, first: Run, second: Run | None) -> Differences:
     then, versions = read_code(workspace.store, first), first.provenance.get("versions", {})
     if second:
@@ -54,13 +66,7 @@ def differences(workspace: Workspace, first: Run, second: Run | None) -> Differe
         hashes, settings = {path: bytes_hash(content) for path, content in now.items()}, {}
         other_versions = library_versions(versions) if versions else {}
     labels = first.short_id, second.short_id if second else "working folder"
-    changes = [
-        _file_change(
-            path, (path in first.code, path in hashes), (then.get(path), now.get(path)), labels
-        )
-        for path in sorted({*first.code, *hashes})
-        if first.code.get(path) != hashes.get(path)
-    ]
+    changes = _file_changes((first.code, hashes), (then, now), labels)
     notes = [
         f"Run {run.short_id} came without the contents of its files."
         for run, contents in ((first, then), (second, now))
@@ -77,13 +83,56 @@ def differences(workspace: Workspace, first: Run, second: Run | None) -> Differe
     return Differences(first.id, second.id if second else None, settings, versions, changes, notes)
 
 
+def settings_by_env(lines: Sequence[Line]) -> dict[str | None, list[tuple[Line, Settings]]]:
+    """For each env with several lines, those of each line's settings that not all share."""
+    by_env: dict[str | None, list[Line]] = {}
+    for line in (line for line in lines if line.seeds[0].type != "group"):
+        by_env.setdefault(line.env, []).append(line)
+    return {
+        env: list(zip(own, differing([line.settings for line in own]), strict=True))
+        for env, own in by_env.items()
+        if len(own) > 1
+    }
+
+
+def code_versions(store: Store, lines: Sequence[Line]) -> list[CodeVersion]:
+    """On each env, how each further version of the user's code differs from the first line's."""
+    users: dict[str | None, dict[Hashable, list[Line]]] = {}
+    for line in lines:
+        # Another tool's run has no code to compare.
+        if line.seeds[0].type != "group" and not line.seeds[0].source:
+            version = frozenset(line.seeds[0].code.items())
+            users.setdefault(line.env, {}).setdefault(version, []).append(line)
+    found = []
+    for first, *others in (list(versions.values()) for versions in users.values()):
+        for other in others:
+            runs = first[0].seeds[0], other[0].seeds[0]
+            contents = read_code(store, runs[0]), read_code(store, runs[1])
+            changes = _file_changes((runs[0].code, runs[1].code), contents, ("", ""))
+            found.append(CodeVersion(first, other, changes))
+    return found
+
+
+def _file_changes(
+    hashes: tuple[Mapping[str, str], Mapping[str, str]],
+    contents: tuple[Mapping[str, bytes], Mapping[str, bytes]],
+    labels: tuple[str, str],
+) -> list[FileChange]:
+    (before, after), (then, now) = hashes, contents
+    return [
+        _file_change(path, (path in before, path in after), (then.get(path), now.get(path)), labels)
+        for path in sorted({*before, *after})
+        if before.get(path) != after.get(path)
+    ]
+
+
 def _settings(run: Run) -> dict[str, Any]:
     """A run's settings as one flat table."""
     spec = spec_of(run)
     if spec is None:
         if not run.source:
             raise InputError(f"Run {run.short_id} is a group. Name a run inside it.")
-        return _flat({"env": run.env, "algo": run.algo, **run.source.get("settings", {})})
+        return flattened({"env": run.env, "algo": run.algo, **run.source.get("settings", {})})
     settings = {
         "env": spec.environment.id,
         **(settings_of(spec.agent) if spec.agent else {}),
@@ -93,15 +142,7 @@ def _settings(run: Run) -> dict[str, Any]:
         settings |= {"stochastic": not spec.protocol.deterministic, "baseline": spec.baseline}
     if source := spec.model_input:
         settings["from"] = f"{short_id(source.run)}@{source.checkpoint}"
-    return _flat(settings)
-
-
-def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        name = f"{prefix}{key}"
-        flat |= _flat(value, f"{name}.") if isinstance(value, dict) else {name: value}
-    return flat
+    return flattened(settings)
 
 
 def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> Pairs:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from agentctl.agents.specs.objectives import Objective
 from agentctl.analysis.comparison import Comparison, compare
+from agentctl.analysis.comparison_options import CompareOptions
 from agentctl.analysis.objectives import objective_of
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
@@ -26,7 +27,7 @@ def experiment_results(store: Store, group: Run) -> ExperimentResults:
     inside = runs_inside(store, group.id)
     trials = [run for run in inside if run.type == "learn" and "trial" in run.provenance]
     objective = objective_of(group)
-    comparison = compare(store, [group], {}, objective)
+    comparison = compare(store, [group], CompareOptions(objective, curve=None))
     return ExperimentResults(trials, _winner(inside), comparison, objective)
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 
 from agentctl.agents.specs.objectives import BY_REWARD, Objective
 from agentctl.analysis.code_copies import mixed_copies_notes
@@ -13,7 +13,7 @@ from agentctl.runs.specs import is_resume, spec_of
 from agentctl.store.db.connection import Store
 from agentctl.store.read.leaderboards import leaderboards
 from agentctl.store.read.queries import get_runs
-from agentctl.store.types import SUMMARY_METRICS, Board, Run
+from agentctl.store.types import MAX_DRAWN_VALUE, SUMMARY_METRICS, Board, Run
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,14 @@ class Entry:
     @property
     def best(self) -> Run:
         return self.seeds[0]
+
+    @property
+    def deviation_over_seeds(self) -> float | None:
+        """The sample standard deviation of the seeds' rewards. One seed has none."""
+        rewards = [math.nan if run.reward is None else run.reward for run in self.seeds]
+        if len(rewards) < 2:
+            return None
+        return stdev(rewards) if all(abs(r) < MAX_DRAWN_VALUE for r in rewards) else math.nan
 
 
 @dataclass(frozen=True)

@@ -1,108 +1,177 @@
-"""Chooses the curves that `runs plot` and a run's page show."""
+"""Works out the curves that `runs plot`, the API and the pages show."""
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+from agentctl.agents.errors import unknown_choice
 from agentctl.agents.metrics.keys import EVALUATION_RETURN, PERIODIC, TRAINING_RETURN
-from agentctl.analysis.curves import Curve, group_curves, joined_curves, own_curves
+from agentctl.analysis import curves
+from agentctl.analysis.curves import Curve, Link, Points
+from agentctl.analysis.lines import Line, find_lines
 from agentctl.errors import InputError
 from agentctl.runs.filters import matching_keys
+from agentctl.runs.specs import is_resume
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_measure
-from agentctl.store.read.lineage import model_chain, runs_inside
-from agentctl.store.read.queries import get_runs
+from agentctl.store.read.series import series_keys
 from agentctl.store.types import SUMMARY_METRICS, Run
 
 MAX_PLOTS = 8
 REWARD_KEYS = (TRAINING_RETURN, EVALUATION_RETURN)
+CHOICES = {"x": ("steps", "time"), "statistic": ("mean", "iqm"), "band": ("interval", "range")}
+SeedCurves = Sequence[tuple[Run, Points]]
+
+
+@dataclass(frozen=True)
+class PlotOptions:
+    x: str = "steps"
+    statistic: str = "mean"
+    band: str = "interval"
+    # The weight of the past in a moving average.
+    smooth: float = 0.0
+    # Whether a run is joined to the training that it started from.
+    chain: bool = False
+    # Whether a setting's seeds get a curve each.
+    each_seed: bool = False
+    # Whether a search's trials are drawn beside its winner.
+    trials: bool = False
+    # For a document. Otherwise a very long series comes as fewer points that look the same.
+    exact: bool = False
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise unknown_choice(f"--{name}", getattr(self, name), choices)
+        if not 0 <= self.smooth < 1:
+            raise InputError(f"--smooth is from 0 to below 1, as 0.9, and not {self.smooth:g}.")
 
 
 def plotted_curves(
     store: Store,
-    named: Sequence[Run],
+    runs: Sequence[Run],
     wanted: Sequence[str],
-    *,
-    chain: bool,
-    exact: bool,
+    options: PlotOptions,
     note: Callable[[str], None],
 ) -> list[Curve]:
     """The runs' curves of the metrics that match `wanted`, or else of their rewards.
 
     `note` is told of each run that has none of them. If no run has any, it raises.
     """
-    runs = list({run.id: run for run in named}.values())
-    sources = _runs_with_keys(store, runs, chain=chain)
-    keys = list(dict.fromkeys(key for text in wanted for key in matching_keys(sources, text)))
-    keys = _with_periodic(sources, keys)
-    if len(keys) > MAX_PLOTS:
-        raise InputError(f"That matches {len(keys)} metrics, such as {keys[0]}. Be more exact.")
-    keys = keys or _default_keys(sources, REWARD_KEYS, len(REWARD_KEYS))
-    curves = []
-    for run in runs:
-        if run.type == "group":
-            own = group_curves(store, run, keys, chain=chain, exact=exact)
-        elif chain:
-            own = joined_curves(store, run, keys)
-        elif run.type == "evaluate":
-            raise InputError(
-                f"Run {run.short_id} is an evaluation, and has no curve. "
-                "--chain plots the training behind it."
-            )
-        else:
-            own = own_curves(store, run, keys, exact=exact)
-        if not own and len(runs) > 1:
-            note(f"Run {run.short_id} has no such curve.")
-        curves += own
-    if not curves:
+    if not options.chain and (scored := [run for run in runs if run.type == "evaluate"]):
         raise InputError(
-            "There is no such curve yet. `agentctl runs metrics RUN` lists the others."
+            f"Run {scored[0].short_id} is an evaluation, and has no curve. "
+            "--chain plots the training behind it."
         )
-    return curves
+    lines = find_lines(store, runs, with_trials=options.trials)
+    keys = chosen_keys(known_keys(store, lines, chain=options.chain), wanted, lines)
+    if len(keys) > MAX_PLOTS and not options.exact:
+        raise InputError(f"That matches {len(keys)} metrics, such as {keys[0]}. Be more exact.")
+    found = line_curves(store, lines, keys, options)
+    what = "such curve with its wall time" if options.x == "time" else "such curve"
+    if not found:
+        raise InputError(f"There is no {what} yet. `agentctl runs metrics RUN` lists the others.")
+    drawn = {seed.id for curve in found for seed in curve.seeds}
+    shown = {line.source.id for line in lines if any(seed.id in drawn for seed in line.seeds)}
+    for run in runs:
+        if run.id not in shown | drawn:
+            note(f"Run {run.short_id} has no {what}.")
+    return found
 
 
-def overview_curves(
-    store: Store, run: Run, usual_keys: Sequence[str], max_keys: int, max_settings: int
-) -> dict[str, list[Curve]]:
-    """The curves that sum a run up, by key. An evaluation has none."""
-    if run.type == "evaluate":
-        return {}
-    keys = _default_keys(_runs_with_keys(store, [run], chain=False), usual_keys, max_keys)
-    if run.type == "group":
-        curves = group_curves(store, run, keys, chain=False, max_settings=max_settings)
-    else:
-        curves = own_curves(store, run, keys)
-    return {key: [curve for curve in curves if curve.key == key] for key in keys}
+def known_keys(store: Store, lines: Sequence[Line], *, chain: bool) -> list[str]:
+    """Every key that one of the lines can be drawn by."""
+    chains = (_links(store, line, seed, chain) for line in lines for seed in line.seeds)
+    return series_keys(store, {link.run.id for links in chains for link in links})
 
 
-def _with_periodic(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
-    """The keys, and after each measure of the env its curve in periodic evaluation."""
-    completed = []
-    for key in keys:
-        has_both = is_measure(key) and any(PERIODIC + key in run.metrics for run in runs)
-        completed += [key, PERIODIC + key] if has_both else [key]
-    return list(dict.fromkeys(completed))
+def chosen_keys(known: Sequence[str], wanted: Sequence[str], lines: Sequence[Line]) -> list[str]:
+    """The keys that match `wanted`, each measure of the env with its curve in periodic evaluation.
+
+    By default they are the rewards, or the first that the runs have, if they only have their own.
+    """
+    keys = []
+    for key in (key for text in wanted for key in matching_keys(known, text)):
+        keys += [key, PERIODIC + key] if is_measure(key) and PERIODIC + key in known else [key]
+    if keys:
+        return list(dict.fromkeys(keys))
+    if set(known) & set(REWARD_KEYS) or not any(map(has_own_keys, lines)):
+        return list(REWARD_KEYS)
+    return rewards_first(known)[: len(REWARD_KEYS)]
 
 
-def _runs_with_keys(store: Store, runs: Sequence[Run], *, chain: bool) -> list[Run]:
-    """The runs, and enough of those behind and inside them to know every key they can plot."""
-    behind = [link for run in runs if chain for link in model_chain(store, run.id)]
-    inside = [
-        member for run in runs if run.type == "group" for member in runs_inside(store, run.id)
-    ]
-    # Our own runs of one algorithm and with the same measures have the same keys. Another tool's
-    # can have any.
-    alike = {
-        run.id if run.source else (run.algo, *run.metrics): run
-        for run in inside
-        if run.checkpoints or run.source
-    }
-    others = get_runs(store, [run.id for run in (*behind, *alike.values())], all_metrics=True)
-    return [*runs, *others.values()]
+def has_own_keys(line: Line) -> bool:
+    """Whether another tool or a user's program chose its keys."""
+    return any(seed.source or seed.type == "group" for seed in line.seeds)
 
 
-def _default_keys(runs: Sequence[Run], usual: Sequence[str], limit: int) -> list[str]:
-    """The usual keys, unless the runs have only keys of their own. Of those, rewards come first."""
-    keys = {key for run in runs for key in run.metrics} - set(SUMMARY_METRICS)
-    if keys & set(usual) or not any(run.source or run.type == "group" for run in runs):
-        return list(usual)
-    return sorted(keys, key=lambda key: (not re.search("rew|return", key), key))[:limit]
+def rewards_first(keys: Sequence[str]) -> list[str]:
+    """Those of the keys that are curves."""
+    drawable = set(keys) - set(SUMMARY_METRICS)
+    return sorted(drawable, key=lambda key: (not re.search("rew|return", key), key))
+
+
+def line_curves(
+    store: Store, lines: Sequence[Line], keys: Sequence[str], options: PlotOptions
+) -> list[Curve]:
+    """Each line's curves of those keys that it has."""
+    chains = [_links(store, line, seed, options.chain) for line in lines for seed in line.seeds]
+    series = curves.read_joined(store, chains, keys, exact=options.exact)
+    prepared = (_prepared(store, *pair, options) for pair in zip(chains, series, strict=True))
+    found = []
+    for line in lines:
+        by_seed = [(seed, next(prepared)) for seed in line.seeds]
+        for key in keys:
+            having = [(seed, own[key]) for seed, own in by_seed if key in own]
+            pooled, apart = _pooled_and_apart(line, having, options)
+            found += _over_seeds(line, key, pooled, options) if pooled else []
+            found += [Curve(run, key, own, [run], line.label, line.place) for run, own in apart]
+    return found
+
+
+def _pooled_and_apart(
+    line: Line, seeds: SeedCurves, options: PlotOptions
+) -> tuple[SeedCurves, SeedCurves]:
+    """A running seed is drawn by itself, since a mean would jump where that has got to.
+
+    A document keeps one curve for a setting: of the seeds that have ended, if any has.
+    """
+    if options.each_seed or not line.is_of_group:
+        return [], seeds
+    running = [seed for seed in seeds if seed[0].status == "running"]
+    ended = [seed for seed in seeds if seed[0].status != "running"]
+    return (ended or running, []) if options.exact else (ended, running)
+
+
+def _links(store: Store, line: Line, seed: Run, chain: bool) -> list[Link]:
+    is_joined = seed.type != "group" and (chain or (line.is_of_group and is_resume(seed)))
+    return curves.training_links(store, seed) if is_joined else [curves.own_link(seed)]
+
+
+def _prepared(
+    store: Store, links: Sequence[Link], series: dict[str, Points], options: PlotOptions
+) -> dict[str, Points]:
+    if options.smooth:
+        series = {key: curves.smoothed(points, options.smooth) for key, points in series.items()}
+    if options.x == "steps" or not series:
+        return series
+    # Like the next, it imports NumPy, which a plain plot of one run does without.
+    from agentctl.analysis.wall_time import Clock
+
+    clock = Clock(store, links)
+    return {key: clock.timed(points) for key, points in series.items() if clock.is_known}
+
+
+def _over_seeds(line: Line, key: str, having: SeedCurves, options: PlotOptions) -> list[Curve]:
+    from agentctl.analysis.bands import summarise
+
+    finite = [(seed, kept) for seed, points in having if (kept := curves.finite_points(points))]
+    if not finite:
+        return []
+    seeds, series = zip(*finite, strict=True)
+    if len(seeds) == 1:
+        return [Curve(line.run, key, series[0], seeds, line.label, line.place)]
+    # Equal plans end at different times, and the curve would jump wherever one seed ends.
+    found = summarise(series, options.statistic, needs_all=options.x == "time")
+    bands = found.extremes, found.interval
+    return [Curve(line.run, key, found.centre, seeds, line.label, line.place, *bands, found.fewest)]

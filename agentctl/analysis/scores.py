@@ -1,15 +1,15 @@
 """Finds the scores behind a run or a group, and sorts them into settings, one score per seed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
+from agentctl.analysis.methods import Example, across_envs, variation_of
 from agentctl.analysis.objectives import finite_value
-from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_measure
-from agentctl.store.read.lineage import runs_inside
+from agentctl.store.read.lineage import outer_runs, runs_inside
 from agentctl.store.read.queries import get_runs
 from agentctl.store.types import SUMMARY_METRICS, Run
 
@@ -20,6 +20,10 @@ class Score:
     # None for a baseline.
     model: Run | None
     value: float
+
+    @property
+    def origin(self) -> Run:
+        return self.model or self.evaluation
 
 
 # The seeds of one setting under one protocol.
@@ -32,6 +36,9 @@ class Method:
 
     run: Run
     cells: list[Cell]
+    # The run or group that was asked for, and what a sweep chose for the first cell.
+    source: Run
+    variation: Mapping[str, str]
 
 
 def gather(
@@ -40,6 +47,7 @@ def gather(
     """The methods that a run or a group holds, and the runs left out, each with the reason."""
     runs = {run.id: run for run in runs_inside(store, named.id)} if named.type == "group" else {}
     runs[named.id] = named
+    groups = outer_runs(store, [named]) | runs
     # A search is represented by its winner. The trials' scores are those that picked it.
     trials = {run.id for run in runs.values() if "trial" in run.provenance} - {named.id}
     candidates = [run for run in runs.values() if not {run.id, run.outer_run} & trials]
@@ -72,52 +80,35 @@ def gather(
         else:
             cells[run.setting_id, run.protocol_id][run.replicate] = Score(run, model, value)
     by_seed = [sorted(cell.values(), key=_training_seed) for cell in cells.values()]
-    methods = _across_envs(by_seed, runs)
-    groups = [named if len(methods) == 1 else _common_group(method, runs) for method in methods]
-    uses = Counter(group.id for group in groups)
+    # In the order of their trainings, as the lines of a figure are.
+    by_seed.sort(key=lambda cell: min(score.origin.created_at for score in cell))
+
+    def example(cell: Cell) -> Example:
+        return Example(cell[0].evaluation, variation_of(cell[0].origin, groups))
+
+    methods = across_envs(by_seed, example)
+    homes = [named if len(methods) == 1 else _common_group(method, runs) for method in methods]
+    uses = Counter(group.id for group in homes)
     # A group can stand for a method only if it holds no other.
     labelled = [
-        Method(group if uses[group.id] == 1 else _first(method), method)
-        for group, method in zip(groups, methods, strict=True)
+        Method(
+            group if uses[group.id] == 1 else _first(method),
+            method,
+            named,
+            example(method[0]).variation,
+        )
+        for group, method in zip(homes, methods, strict=True)
     ]
     return labelled, left_out
-
-
-def _variation_of(score: Score, runs: Mapping[str, Run]) -> Mapping[str, str]:
-    group = runs.get((score.model or score.evaluation).outer_run or "")
-    return (group_spec(group).variation if group else None) or {}
 
 
 def _training_seed(score: Score) -> int:
     return (score.model and score.model.seed) or 0
 
 
-def _across_envs(cells: Sequence[Cell], runs: Mapping[str, Run]) -> list[list[Cell]]:
-    """Joins the cells into methods, which have one cell for each env.
-
-    Presets differ by env, so the coarsest similarity that is unambiguous joins them.
-    """
-    similarities: list[Callable[[Score], Hashable]] = [
-        lambda score: score.evaluation.algo,
-        lambda score: str(
-            [item for item in _variation_of(score, runs).items() if item[0] != "env"]
-        ),
-        lambda score: score.evaluation.agent_id,
-    ]
-    for similarity in similarities:
-        methods: defaultdict[Hashable, list[Cell]] = defaultdict(list)
-        for cell in sorted(cells, key=lambda cell: cell[0].evaluation.env or ""):
-            methods[cell[0].evaluation.algo, similarity(cell[0])].append(cell)
-        if all(
-            len({c[0].evaluation.env for c in method}) == len(method) for method in methods.values()
-        ):
-            return list(methods.values())
-    return [[cell] for cell in cells]
-
-
 def _common_group(cells: Sequence[Cell], runs: Mapping[str, Run]) -> Run:
     """The group that holds these runs, or else the first of them."""
-    outers = {(score.model or score.evaluation).outer_run for score in cells[0]}
+    outers = {score.origin.outer_run for score in cells[0]}
     is_shared = len(outers) == 1 and (outer := outers.pop()) in runs
     return runs[outer or ""] if is_shared else _first(cells)
 

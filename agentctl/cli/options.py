@@ -1,5 +1,6 @@
 """Options that several commands share, defined once."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -71,6 +72,12 @@ Store = Annotated[
 ]
 Json = Annotated[bool, switch("--json", "Print one JSON document.", OUTPUT)]
 Csv = Annotated[bool, switch("--csv", "Print the table as CSV.", OUTPUT)]
+Image = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Save a .pdf, .svg or .png.", rich_help_panel=OUTPUT
+    ),
+]
 Limit = Annotated[
     int | None,
     typer.Option(

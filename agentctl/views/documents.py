@@ -4,17 +4,16 @@ import csv
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import IO, TYPE_CHECKING, Any
 
+from agentctl.store.measures import SUCCESS_RATE
 from agentctl.views.terminal import discard_output
 
 if TYPE_CHECKING:
-    from agentctl.analysis.curves import Curve
     from agentctl.store.types import Node, Run
 
-CURVE_CSV_COLUMNS = ("run", "key", "step", "value")
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -34,7 +33,7 @@ def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None
 
 def write_csv(stream: IO[str], columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(map(_csv_cell, columns))
     writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)
 
 
@@ -60,6 +59,7 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
         "protocol_id record_id reward error"
     )
     document = {name: getattr(run, name) for name in plain.split()} | {
+        **plainly_named_scores(run),
         "created_at": timestamp(run.created_at),
         "ended_at": None if run.ended_at is None else timestamp(run.ended_at),
         "tags": dict(run.tags),
@@ -77,6 +77,15 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
         "checkpoints": checkpoints,
         "code": dict(run.code),
     }
+
+
+def plainly_named_scores(run: "Run") -> dict[str, float | None]:
+    """The two rewards and success rates, under names that mean the same in JSON and in CSV."""
+    scores = {"evaluation_reward": run.reward, "training_reward": run.training_reward}
+    for side, own in (("evaluation", run.scored_run), ("training", run.type == "learn" and run)):
+        if own and SUCCESS_RATE in own.metrics:
+            scores[f"{side}_{SUCCESS_RATE}"] = own.metrics[SUCCESS_RATE]
+    return scores
 
 
 def timestamp(moment: float) -> str:
@@ -106,17 +115,3 @@ def _csv_cell(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
         return f"'{value}"
     return json_safe(value)
-
-
-def curve_document(curve: "Curve") -> dict[str, object]:
-    band = (
-        {"n": curve.seed_count, "low": curve.band[0], "high": curve.band[1]} if curve.band else {}
-    )
-    return {"run": curve.run.id, "key": curve.key, "points": curve.points, **band}
-
-
-def curve_rows(curves: Iterable["Curve"]) -> Iterator[dict[str, object]]:
-    """A row for each point, under `CURVE_CSV_COLUMNS`."""
-    for curve in curves:
-        for step, value in curve.points:
-            yield {"run": curve.run.id, "key": curve.key, "step": step, "value": value}

@@ -73,11 +73,21 @@ def ranked_by(objective: Objective) -> str:
     return f"by {objective.key}, {'lowest' if objective.lower_is_better else 'highest'} first"
 
 
-def mean_and_deviation(metrics: Mapping[str, float]) -> str:
-    mean, deviation = metrics.get("mean_reward"), metrics.get("std_reward")
+def plus_minus(mean: float | None, deviation: float | None) -> str:
     if mean is None or deviation is None or not math.isfinite(deviation):
         return reward(mean)
     return f"{reward(mean)} ± {reward(deviation, like=mean or deviation)}"
+
+
+def mean_and_deviation(metrics: Mapping[str, float]) -> str:
+    """A run's reward over its episodes, for a place that says so."""
+    return plus_minus(metrics.get("mean_reward"), metrics.get("std_reward"))
+
+
+def reward_over_episodes(metrics: Mapping[str, float]) -> str:
+    count = metrics.get("episode_count")
+    episodes = "episodes" if count is None else counted(count, "episode")
+    return f"{mean_and_deviation(metrics)} over {episodes}"
 
 
 def counted(count: float, noun: str) -> str:

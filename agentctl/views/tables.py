@@ -1,10 +1,11 @@
 """Tables that fit the terminal without ever cutting a number or an id."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console, RenderableType
 from rich.segment import Segment, Segments
 from rich.table import Table
@@ -14,6 +15,8 @@ from agentctl.views.terminal import visible
 
 Cell = str | Text
 GAP = 2
+# Where a line may end, from the best place to the worst.
+_BREAKS = (r"(?<=  )(?! )", r"(?<= )(?! )", r"(?<=/)", r"(?<=[_.,=:-])")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Column:
     drop_order: int = 0
     # Text that would be cut goes on in the next line instead.
     fold: bool = False
+    # Then only the header may shrink.
+    is_number: bool = False
 
 
 def print_table(
@@ -38,7 +43,19 @@ def print_table(
         for index, column in enumerate(columns)
         if any(row[index].plain for row in cells)
     }
-    widths = _fit(columns, natural, console.width)
+    least = {
+        index: max(column.shrink_to, *(row[index].cell_len for row in cells if column.is_number), 0)
+        for index, column in enumerate(columns)
+        if column.shrink_to
+    }
+    widths = _fit(columns, natural, least, console.width)
+    columns = list(columns)
+    for index in (i for i, width in widths.items() if width < natural[i] and not columns[i].fold):
+        if short := _shortened({row[index].plain for row in cells}, widths[index]):
+            for row in cells:
+                row[index] = Text(short[row[index].plain], row[index].style)
+        else:
+            columns[index] = replace(columns[index], fold=True)
     headers = [Text(visible(column.header), "bold") for column in columns]
     width = sum(widths.values()) + GAP * (len(widths) - 1)
     rule = [Segment(("-" if console.options.ascii_only else "─") * width), Segment.line()]
@@ -53,7 +70,7 @@ def _lines(
     cell_lines = {index: [row[index]] for index in widths}
     for index, width in widths.items():
         if row[index].cell_len > width and columns[index].fold:
-            cell_lines[index] = list(row[index].wrap(console, width, overflow="fold"))
+            cell_lines[index] = list(row[index].divide(_breaks(row[index].plain, width)))
             for line in cell_lines[index]:
                 line.rstrip()
         elif row[index].cell_len > width:
@@ -111,11 +128,51 @@ def _as_text(cell: Cell) -> Text:
     return cell if isinstance(cell, Text) else Text(visible(cell))
 
 
-def _fit(columns: Sequence[Column], natural: dict[int, int], available: int) -> dict[int, int]:
+def folded(text: str, width: int) -> list[str]:
+    edges = [0, *_breaks(text, width), len(text)]
+    return [text[start:end].rstrip() for start, end in pairwise(edges)]
+
+
+def _breaks(text: str, width: int) -> list[int]:
+    """Where each further line begins: after a space or a slash, and only else within a name."""
+    breaks, line, position = [], "", 0
+    for piece in _pieces(text, width, _BREAKS):
+        if line and cell_len((line + piece).rstrip()) > width:
+            breaks.append(position)
+            line = ""
+        line, position = line + piece, position + len(piece)
+    return breaks
+
+
+def _pieces(text: str, width: int, breaks: Sequence[str]) -> Iterator[str]:
+    for piece in filter(None, re.split(breaks[0], text)) if breaks else text:
+        fits = not breaks or cell_len(piece.rstrip()) <= width
+        yield from [piece] if fits else _pieces(piece, width, breaks[1:])
+
+
+def _shortened(texts: set[str], width: int) -> dict[str, str] | None:
+    """The texts without their ends, or else their middles or starts, if they then still differ."""
+    for tail in (0, (width - 1) // 2, width - 1):
+        short = {text: _cut(text, width, tail) for text in texts}
+        if len(set(short.values())) == len(texts):
+            return short
+    return None
+
+
+def _cut(text: str, width: int, tail: int) -> str:
+    if cell_len(text) <= width:
+        return text
+    start, end = set_cell_size(text, width - 1 - tail), set_cell_size(text[::-1], tail)[::-1]
+    return f"{start.rstrip()}…{end.lstrip()}"
+
+
+def _fit(
+    columns: Sequence[Column], natural: dict[int, int], least: dict[int, int], available: int
+) -> dict[int, int]:
     def spare(widths: dict[int, int]) -> int:
         return available - sum(widths.values()) - GAP * (len(widths) - 1)
 
-    widths = {i: min(width, columns[i].shrink_to or width) for i, width in natural.items()}
+    widths = {i: min(width, least.get(i, width)) for i, width in natural.items()}
     for index in sorted(widths, key=lambda i: -columns[i].drop_order):
         if spare(widths) < 0 and columns[index].drop_order:
             del widths[index]

@@ -10,10 +10,10 @@ from helpers import TOY
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from studies import CARTPOLE, group_of
 
 from agentctl.analysis import estimates
 
-CARTPOLE = "CartPole-v1"
 scores = st.lists(st.integers(-5, 5).map(float), min_size=1, max_size=13).map(np.array)
 
 
@@ -37,12 +37,6 @@ def test_the_interval_is_scipys_percentile_bootstrap_within_each_env(sizes):
     reference = stats.bootstrap(strata, iqm, n_resamples=50_000, method="percentile", rng=generator)
     low, high = reference.confidence_interval
     assert estimates.interval(strata) == pytest.approx((low, high), abs=0.03 * (high - low))
-
-
-def group_of(cli, name, seeds, *flags, env=CARTPOLE, **basics):
-    if cli.run("runs", "show", name).status:
-        cli.json("runs", "new", name)
-    return [cli.train("--seed", seed, "--outer", name, *flags, env=env, **basics) for seed in seeds]
 
 
 @pytest.mark.slow
@@ -132,6 +126,7 @@ def test_a_groups_plot_is_the_mean_of_its_seeds_within_their_range(cli):
     (curve,) = cli.json("runs", "plot", "seeds", "--metric", key)
     for name, reduce in {"points": np.mean, "low": np.min, "high": np.max}.items():
         np.testing.assert_allclose(curve[name], reduce(each, axis=0))
-    assert "mean and range of 3 seeds" in cli.text("runs", "plot", "seeds")
+    text = cli.text("runs", "plot", "seeds", "--band", "range")
+    assert "Mean of 3 seeds, with their range" in text
     cli.text("runs", "plot", "seeds", "-o", "seeds.svg")
     assert "PolyCollection" in Path("seeds.svg").read_text()

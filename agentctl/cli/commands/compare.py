@@ -1,6 +1,5 @@
 """The compare command."""
 
-import math
 from typing import Annotated
 
 from agentctl.cli import options
@@ -15,49 +14,52 @@ def compare(
     ranges: Annotated[
         Texts, option("--range", "ENV=LOW,HIGH", "The scores that count as 0 and 1 across envs.")
     ] = None,
+    thresholds: Annotated[
+        Texts, option("--threshold", "ENV=SCORE", "Count the steps to it. Without ENV=, on all.")
+    ] = None,
+    curve: Annotated[
+        str, option("--curve", "WHICH", "For areas and thresholds: training or evaluation.")
+    ] = "training",
+    image: options.Image = None,
     store: options.Store = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
     as_markdown: Annotated[bool, switch("--markdown", "Print Markdown tables.", OUTPUT)] = False,
+    as_latex: Annotated[bool, switch("--latex", "Print LaTeX tables.", OUTPUT)] = False,
 ) -> None:
     """Compare groups or runs over their training seeds, with intervals."""
     from agentctl.analysis import comparison
-    from agentctl.analysis.objectives import read_objective
-    from agentctl.runs.references import find_run
+    from agentctl.analysis.comparison_options import read_options
+    from agentctl.runs.references import find_runs
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal
+    from agentctl.views.charts import comparison_figure, images
     from agentctl.views.reports import comparison as view
+    from agentctl.views.reports import comparison_documents, comparison_markup
 
     output = output_format(as_json, as_csv)
-    if as_markdown and output != "table":
-        raise InputError(f"Choose one of --markdown and --{output}.")
+    formats = {"markdown": as_markdown, "latex": as_latex, output: output != "table"}
+    if len(chosen := [name for name, is_chosen in formats.items() if is_chosen]) > 1:
+        raise InputError(f"Choose one of --{chosen[0]} and --{chosen[1]}.")
+    if image:
+        images.check_image_file(image)
     with open_workspace(store) as workspace:
-        named = [find_run(workspace.store, name) for name in runs]
-        objective = read_objective(workspace.store, metric)
-        scales = dict(map(_read_range, ranges or ()))
-        found = comparison.compare(workspace.store, named, scales, objective)
-    if not found.tables:
-        raise InputError(
-            f"There is no finished evaluation to compare. {view.left_out(found)}".strip()
-        )
+        named = find_runs(workspace.store, runs)
+        asked = read_options(workspace.store, metric, ranges or (), thresholds or (), curve)
+        found = comparison.compare(workspace.store, named, asked)
+    view.require_tables(found)
+    if image:
+        comparison_figure.save_comparison(found, image)
     if output == "json":
-        documents.print_json(view.comparison_document(found))
+        documents.print_json(comparison_documents.comparison_document(found))
     elif output == "csv":
-        rows = view.row_documents(found)
-        documents.print_csv(view.csv_columns(rows), rows)
+        documents.print_csv(*comparison_documents.csv_table(found))
+    elif chosen:
+        print((comparison_markup.latex if as_latex else comparison_markup.markdown)(found))
     else:
-        (view.print_markdown if as_markdown else view.print_comparison)(found)
-    if output != "table":
+        view.print_comparison(found)
+    if output != "table" or as_latex:
         for note in view.notes(found):
             terminal.say(note, "note", "yellow")
-
-
-def _read_range(text: str) -> tuple[str, tuple[float, float]]:
-    env, _, ends = text.rpartition("=")
-    try:
-        low, high = map(float, ends.split(","))
-    except ValueError:
-        low = high = math.nan
-    if not (env and -math.inf < low < high < math.inf):
-        raise InputError(f"--range: expected ENV=LOW,HIGH, as in CartPole-v1=0,500, not {text!r}.")
-    return env, (low, high)
+    if image:
+        terminal.say(f"Wrote {image}.")

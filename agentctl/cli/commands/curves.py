@@ -1,7 +1,6 @@
 """The commands that look inside a run: profile, plot and watch."""
 
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -48,42 +47,47 @@ def plot(
     chain: Annotated[
         bool, switch("--chain", "Join each run to the training that it started from.")
     ] = False,
-    image: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save a .png or an .svg.")
-    ] = None,
+    x: Annotated[str, option("--x", "AXIS", "steps, or time for wall time.")] = "steps",
+    smooth: Annotated[
+        float, option("--smooth", "WEIGHT", "A moving average, as TensorBoard's. Try 0.9.")
+    ] = 0.0,
+    statistic: Annotated[str, option("--statistic", "NAME", "Over seeds: mean or iqm.")] = "mean",
+    band: Annotated[
+        str, option("--band", "WHICH", "The bootstrap interval, or the seeds' range.")
+    ] = "interval",
+    each_seed: Annotated[
+        bool, switch("--each-seed", "A curve for each of a group's seeds.")
+    ] = False,
+    image: options.Image = None,
     store: options.Store = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
     """Plot the curves of runs, or the mean over the seeds of groups."""
-    from agentctl.analysis.plots import plotted_curves
-    from agentctl.runs.references import find_run
+    from agentctl.analysis.plots import PlotOptions, plotted_curves
+    from agentctl.runs.references import find_runs
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal
-    from agentctl.views.charts import images, plots
+    from agentctl.views.charts import curve_figure, images, plots
+    from agentctl.views.charts.documents import csv_table, curve_document
 
     output = output_format(as_json, as_csv)
     if image:
         images.check_image_file(image)
+    asked = PlotOptions(x, statistic, band, smooth, chain, each_seed, exact=output != "table")
     with open_workspace(store) as workspace:
-        named = [find_run(workspace.store, name) for name in runs]
-        curves = plotted_curves(
-            workspace.store,
-            named,
-            wanted or (),
-            chain=chain,
-            exact=output != "table",
-            note=partial(terminal.say, label="note", style="yellow"),
-        )
+        named = find_runs(workspace.store, runs)
+        note = partial(terminal.say, label="note", style="yellow")
+        curves = plotted_curves(workspace.store, named, wanted or (), asked, note)
     if image:
-        images.save_image(curves, image)
+        curve_figure.save_curves(curves, asked, image)
         terminal.say(f"Wrote {image}.")
     if output == "json":
-        documents.print_json(list(map(documents.curve_document, curves)))
+        documents.print_json([curve_document(curve, asked) for curve in curves])
     elif output == "csv":
-        documents.print_csv(documents.CURVE_CSV_COLUMNS, documents.curve_rows(curves))
+        documents.print_csv(*csv_table(curves, asked))
     elif not image:
-        plots.print_plots(curves)
+        plots.print_plots(curves, asked)
 
 
 def watch(

@@ -30,6 +30,12 @@ def list_runs(
     where: Annotated[
         Texts, option("--where", "TEST", "As 'mean_reward>400'. Repeatable.", FILTERS)
     ] = None,
+    outer: Annotated[
+        Text, options.run_option("--outer", "Only those inside it, to any depth.", FILTERS)
+    ] = None,
+    columns: Annotated[
+        Texts, option("--columns", "A,B", "Add settings, tags or metrics, as gamma,tags.paper.")
+    ] = None,
     sort: Annotated[
         str, option("--sort", "KEY", "reward, training_reward, steps, env or any metric.")
     ] = "created",
@@ -40,6 +46,7 @@ def list_runs(
     as_csv: options.Csv = False,
 ) -> None:
     """List runs, newest first."""
+    from agentctl.analysis.columns import chosen_columns
     from agentctl.runs import filters
     from agentctl.runs.labels import parse_tags
     from agentctl.runs.workspace import open_workspace
@@ -57,6 +64,7 @@ def list_runs(
             status=status,
             tags=parse_tags(tags),
             where=where or (),
+            outer=outer,
         )
         order = filters.make_order(workspace.store, sort, reverse)
         shown_anyway = ("created", "reward", "mean_reward", "step_count", *filters.TEXT_KEYS)
@@ -68,14 +76,15 @@ def list_runs(
             wanted,
             order,
             max_rows,
-            all_metrics=as_json or bool(extra_keys),
+            all_metrics=as_json or bool(extra_keys or columns),
         )
+        chosen = chosen_columns(workspace.store, runs, columns or ())
         if output == "json":
-            documents.print_json([documents.run_document(run, brief=True) for run in runs])
+            documents.print_json(listings.run_documents(runs, chosen))
         elif output == "csv":
-            documents.print_csv(listings.run_csv_columns(runs), map(listings.run_csv_row, runs))
+            documents.print_csv(*listings.run_csv_table(runs, chosen))
         elif runs:
-            listings.print_runs(runs, extra_keys)
+            listings.print_runs(runs, extra_keys, chosen)
             if len(runs) == max_rows:
                 listings.print_rest(queries.count_runs(workspace.store, wanted) - len(runs), "run")
         elif queries.newest_run_id(workspace.store):
@@ -114,7 +123,7 @@ def show(
         elif as_json:
             documents.print_json(documents.run_document(found))
         else:
-            curves = own_curves(workspace.store, found, layout.overview_keys(found))
+            curves = own_curves(workspace.store, found, layout.overview_keys(found.metrics))
             chain = model_chain(workspace.store, found.id)
             resumed_as = resumption(workspace.store, found)
             report.print_run(found, chain, plots.sparkline_facts(curves), resumed_as)
@@ -189,8 +198,10 @@ def episodes(
     with open_workspace(store) as workspace:
         found = find_run(workspace.store, run)
         max_rows = row_limit(limit, output, for_tables=50)
-        read = joined_episodes if chain else read_episodes
-        played = read(workspace.store, found.id, periodic=periodic, last=max_rows)
+        if chain:
+            played = joined_episodes(workspace.store, found, periodic=periodic, last=max_rows)
+        else:
+            played = read_episodes(workspace.store, found.id, periodic=periodic, last=max_rows)
     if output == "json":
         documents.print_json([vars(episode) for episode in played])
     elif output == "csv":
@@ -223,7 +234,11 @@ def metrics(
     output = output_format(as_json, as_csv)
     with open_workspace(store) as workspace:
         found = find_run(workspace.store, run)
-        keys = [key for text in wanted for key in matching_keys([found], text)] if wanted else None
+        keys = (
+            [key for text in wanted for key in matching_keys(found.metrics, text)]
+            if wanted
+            else None
+        )
         series = read_series(workspace.store, found.id, keys)
     if output == "json":
         documents.print_json(series)
@@ -249,6 +264,7 @@ def leaderboard(
     """Rank settings by their evaluations, per env and protocol."""
     from agentctl.analysis.leaderboard import rank_settings
     from agentctl.analysis.objectives import read_objective
+    from agentctl.runs.filters import check_env
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read import queries
     from agentctl.views import documents, terminal
@@ -261,8 +277,8 @@ def leaderboard(
         max_rows = row_limit(limit, output, for_tables=10)
         rankings = rank_settings(workspace.store, env, max_rows, objective)
         envs = [] if rankings else queries.known_values(workspace.store, "env")
-    if env and envs and env not in envs:
-        raise InputError(f"No run is on {env!r}.{did_you_mean(env, envs)}")
+        if envs:
+            check_env(workspace.store, env)
     if output != "table":
         for ranking in rankings:
             for remark in filter(None, [*ranking.notes, view.left_out(ranking)]):

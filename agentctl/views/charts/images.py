@@ -1,72 +1,99 @@
-"""Curves as PNG and SVG files."""
+"""What all figures in files share: their formats, their look and their legend."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from agentctl.agents.errors import missing_extra
-from agentctl.analysis.curves import Curve, finite_points
 from agentctl.errors import InputError
-from agentctl.views import formats
-from agentctl.views.charts.layout import legend, panels, thinned, title
+from agentctl.views.charts.style import style_of
+from agentctl.views.tables import folded
 from agentctl.views.terminal import visible
 
-IMAGE_SUFFIXES = (".png", ".svg")
-MAX_IMAGE_POINTS = 4000
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# Without a date, the same runs give the same file.
+_METADATA: dict[str, dict[str, Any]] = {
+    ".pdf": {"CreationDate": None},
+    ".png": {},
+    ".svg": {"Date": None},
+}
+_LINE_STYLES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-."}
+_LOOK: Any = {
+    # Otherwise a name with two dollar signs would be read as a formula.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "agentctl",
+    # Publishers refuse the default, Type 3 fonts.
+    "pdf.fonttype": 42,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+}
+BAND_ALPHA = 0.2
+MAX_LABEL_WIDTH = 44
 
 
 def check_image_file(file: Path) -> None:
-    if file.suffix.lower() not in IMAGE_SUFFIXES:
-        raise InputError(f"A picture is a .png or an .svg file, and {file} is neither.")
+    if file.suffix.lower() not in _METADATA:
+        raise InputError(
+            f"A figure is a .pdf, a .png or an .svg file, and {file} is none of those."
+        )
 
 
-def save_image(curves: Sequence[Curve], file: Path) -> None:
+@contextmanager
+def drawing(file: Path, width: float, height: float) -> Iterator["Figure"]:
+    """A figure of so many inches, which is saved when the block ends."""
     try:
         from matplotlib import rc_context
         from matplotlib.figure import Figure
-        from matplotlib.ticker import FuncFormatter
     except ImportError:
         raise missing_extra("--output", "plots") from None
-
-    groups = panels(curves)
-    run_ids = list(dict.fromkeys(curve.run.id for curve in curves))
-    with rc_context(
-        {
-            # Otherwise a name with two dollar signs would be read as a formula.
-            "text.parse_math": False,
-            "svg.fonttype": "none",
-            "axes.spines.top": False,
-            "axes.spines.right": False,
-        }
-    ):
-        figure = Figure(figsize=(8, 0.5 + 3 * len(groups)), dpi=150, layout="constrained")
-        grid = figure.subplots(len(groups), squeeze=False, sharex=True)[:, 0]
-        for axes, (key, panel) in zip(grid, groups, strict=True):
-            for curve in panel:
-                points = thinned(finite_points(curve.points), MAX_IMAGE_POINTS)
-                axes.plot(
-                    [step for step, _ in points],
-                    [value for _, value in points],
-                    marker="o" if len(points) <= 20 else "",
-                    markersize=3,
-                    color=f"C{run_ids.index(curve.run.id)}",
-                    label=legend(curve),
-                )
-                if curve.band:
-                    low, high = (thinned(edge, MAX_IMAGE_POINTS) for edge in curve.band)
-                    axes.fill_between(
-                        [step for step, _ in low],
-                        [value for _, value in low],
-                        [value for _, value in high],
-                        color=f"C{run_ids.index(curve.run.id)}",
-                        alpha=0.2,
-                        linewidth=0,
-                    )
-            axes.set_title(visible(title(key)), loc="left", fontsize=10)
-            axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: formats.compact(step)))
-            axes.grid(alpha=0.3)
-            axes.legend(fontsize=8)
-        grid[-1].set_xlabel("steps")
+    with rc_context(_LOOK):
+        figure = Figure(figsize=(width, height), dpi=200, layout="constrained")
+        yield figure
         try:
-            figure.savefig(file)
+            figure.savefig(file, metadata=_METADATA[file.suffix.lower()])
         except OSError as error:
             raise InputError(f"Cannot write {file}: {error.strerror}.") from None
+
+
+def line_look(place: int) -> dict[str, Any]:
+    style = style_of(place)
+    return {"color": style.colour, "linestyle": _LINE_STYLES[style.dash]}
+
+
+def wrapped(text: str, width: int = MAX_LABEL_WIDTH) -> str:
+    return "\n".join(folded(visible(text), width))
+
+
+def add_legend(figure: "Figure", labels: Mapping[int, str], title: str) -> None:
+    """Adds a legend by place beneath the panels, and makes the figure taller by its height."""
+    from matplotlib.lines import Line2D
+
+    handles = [Line2D([], [], **line_look(place)) for place in labels]
+    texts = list(map(wrapped, labels.values()))
+    width, height = figure.get_size_inches()
+    for columns in range(min(len(handles), 6), 0, -1):
+        legend = figure.legend(
+            handles,
+            texts,
+            loc="outside lower center",
+            ncols=columns,
+            title=wrapped(title, int(width * 15)) or None,
+            title_fontsize=8,
+        )
+        box = legend.get_window_extent()
+        if box.width / figure.dpi <= width or columns == 1:
+            break
+        legend.remove()
+    legend.get_title().set_color("#555555")
+    figure.set_size_inches(width, height + box.height / figure.dpi)

@@ -1,18 +1,15 @@
 """What every drawing of curves shares: titles, legends, thinning and ticks."""
 
 import math
-from collections.abc import Sequence
-from itertools import groupby, pairwise
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from statistics import fmean
 
-from rich.text import Text
-
 from agentctl.agents.metrics import keys
-from agentctl.analysis.curves import Curve, finite_points
+from agentctl.analysis.curves import Curve, Points, finite_points
+from agentctl.analysis.plots import REWARD_KEYS, PlotOptions
 from agentctl.store.measures import SUCCESS_RATE, measure_keys
-from agentctl.store.types import Run, Series
 from agentctl.views import formats
-from agentctl.views.terminal import visible
 
 TITLES = {
     keys.TRAINING_RETURN: "training reward",
@@ -25,37 +22,57 @@ TITLES = {
     keys.THROUGHPUT: "steps/s",
 }
 TICKS = 6
-MAX_NAME_LENGTH = 32
+X_LABELS = {"steps": "steps", "time": "wall time in seconds"}
 
 
-def overview_keys(run: Run) -> list[str]:
+def overview_keys(known: Iterable[str]) -> list[str]:
     """The curves that sum a run up: the usual ones, then those of its `--info` keys."""
-    kept = [key for key in measure_keys([run.metrics]) if key not in TITLES]
+    kept = [key for key in measure_keys([dict.fromkeys(known, 0)]) if key not in TITLES]
     return [*TITLES, *(prefix + key for key in kept for prefix in ("", keys.PERIODIC))]
 
 
-def panels(curves: Sequence[Curve]) -> list[tuple[str, list[Curve]]]:
+def panels(curves: Sequence[Curve]) -> dict[tuple[str, str | None], list[Curve]]:
+    """The curves by key and env."""
     order = list(dict.fromkeys(curve.key for curve in curves))
-    by_key = sorted(curves, key=lambda curve: order.index(curve.key))
-    return [(key, list(panel)) for key, panel in groupby(by_key, lambda curve: curve.key)]
+    if set(order) == set(REWARD_KEYS):
+        # The first line may lack one of them.
+        order = list(REWARD_KEYS)
+    found: dict[tuple[str, str | None], list[Curve]] = {}
+    for curve in sorted(curves, key=lambda curve: (order.index(curve.key), curve.env or "")):
+        found.setdefault((curve.key, curve.env), []).append(curve)
+    return found
+
+
+def band(curve: Curve, options: PlotOptions) -> tuple[Points, Points] | None:
+    return curve.interval if options.band == "interval" else curve.extremes
+
+
+def method_note(curves: Sequence[Curve], options: PlotOptions) -> str:
+    """What the lines and bands are, and what was done to the points."""
+    ended = [
+        curve for curve in curves if curve.run.type != "learn" or curve.run.status != "running"
+    ]
+    counts = {count for curve in ended for count in (len(curve.seeds), curve.fewest_seeds)}
+    parts = []
+    if counts - {1}:
+        number = min(counts) if len(counts) == 1 else f"{min(counts)} to {max(counts)}"
+        statistic = "IQM" if options.statistic == "iqm" else "Mean"
+        edges = "a 95% bootstrap interval" if options.band == "interval" else "their range"
+        parts.append(f"{statistic} of {number} seeds, with {edges}")
+        if len(ended) < len(curves):
+            parts.append("A running seed has a line of its own")
+    if options.smooth:
+        parts.append(f"Smoothed by {options.smooth:g}")
+    if skipped := sum(len(curve.points) - len(finite_points(curve.points)) for curve in curves):
+        parts.append(f"{formats.counted(skipped, 'non-finite point')} left out")
+    return ". ".join(parts)
 
 
 def title(key: str) -> str:
     return f"{TITLES[key]} ({key})" if key in TITLES else key
 
 
-def legend(curve: Curve) -> str:
-    run = curve.run
-    skipped = len(curve.points) - len(finite_points(curve.points))
-    note = skipped and f"({formats.counted(skipped, 'non-finite point')} left out)"
-    name = Text(visible(run.name or " ".join(filter(None, [run.algo, run.env]))))
-    # A legend that is wider than its plot would squeeze the curves out of the image.
-    name.truncate(MAX_NAME_LENGTH, overflow="ellipsis")
-    band = curve.band and f"(mean and range of {curve.seed_count} seeds)"
-    return " ".join(str(part) for part in (run.short_id, name.plain, band, note) if part)
-
-
-def thinned(points: Series, limit: int) -> Series:
+def thinned(points: Points, limit: int) -> Points:
     """Means of equal stretches, when there are more points than could be told apart."""
     if len(points) <= limit:
         return points

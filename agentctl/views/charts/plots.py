@@ -8,11 +8,11 @@ from itertools import cycle
 from rich.text import Text
 
 from agentctl.agents.metrics.keys import EVALUATION_SUCCESS, PERIODIC
-from agentctl.analysis.curves import Curve, finite_points
+from agentctl.analysis.curves import Curve, Points, finite_points
+from agentctl.analysis.plots import PlotOptions
 from agentctl.store.measures import SUCCESS_RATE
-from agentctl.store.types import Series
 from agentctl.views import formats
-from agentctl.views.charts.layout import TITLES, legend, panels, thinned, ticks, title
+from agentctl.views.charts.layout import TITLES, band, method_note, panels, thinned, ticks, title
 from agentctl.views.terminal import stdout, visible
 
 PLOT_HEIGHT = 16
@@ -25,7 +25,7 @@ _BAND_MARKER = "·"
 _MARKERS = "•x+o*#@"
 
 
-def sparkline(points: Series, width: int) -> str:
+def sparkline(points: Points, width: int) -> str:
     values = [value for _, value in thinned(finite_points(points), width)]
     low, high = min(values, default=0), max(values, default=0)
     if math.isclose(low, high):
@@ -58,40 +58,40 @@ def _end_value(curve: Curve, end: int) -> str:
     return formats.rate(value) if is_rate else formats.number(value)
 
 
-def print_plots(curves: Sequence[Curve]) -> None:
+def print_plots(curves: Sequence[Curve], options: PlotOptions) -> None:
     import plotext
 
     console = stdout()
     width = min(console.width, shutil.get_terminal_size().columns, MAX_PLOT_WIDTH)
     has_colour = console.color_system is not None and not console.no_color
-    run_ids = list(dict.fromkeys(curve.run.id for curve in curves))
-    looks = dict(zip(run_ids, zip(cycle(_COLOURS), cycle(_MARKERS)), strict=False))
-    is_fine = len(run_ids) == 1 or (has_colour and len(run_ids) <= len(_COLOURS))
-    # One range of steps for all, so that what is above each other happened at the same time.
-    steps = [end(curve.points)[0] for curve in curves for end in (min, max)]
-    span = [min(steps), max(steps)] if min(steps) < max(steps) else [0, 2 * steps[0] or 1]
+    places = sorted({curve.place for curve in curves})
+    looks = dict(zip(places, zip(cycle(_COLOURS), cycle(_MARKERS)), strict=False))
+    is_fine = len(places) == 1 or (has_colour and len(places) <= len(_COLOURS))
 
-    for key, panel in panels(curves):
-        console.print(Text(visible(title(key)), "bold"))
-        drawn = [(curve.run.id, thinned(finite_points(curve.points), 2 * width)) for curve in panel]
-        edges = [(c.run.id, thinned(edge, width // 2)) for c in panel for edge in c.band or ()]
+    for (key, env), panel in panels(curves).items():
+        # One range for an env's plots, so that what is above each other happened at the same time.
+        ends = [end(c.points)[0] for c in curves if c.env == env for end in (min, max)]
+        span = [min(ends), max(ends)] if min(ends) < max(ends) else [0, 2 * ends[0] or 1]
+        console.print(Text(visible(": ".join(filter(None, [env, title(key)]))), "bold"))
+        drawn = [(curve.place, thinned(finite_points(curve.points), 2 * width)) for curve in panel]
+        edges = [(c.place, thinned(e, width // 2)) for c in panel for e in band(c, options) or ()]
         if points := [point for _, line in drawn + edges for point in line]:
             plotext.clear_figure()
             plotext.theme("clear")
             plotext.limit_size(False, False)
             plotext.plot_size(width, PLOT_HEIGHT)
-            for run_id, series in edges:
-                plotext.plot(
-                    *zip(*series, strict=True), color=looks[run_id][0], marker=_BAND_MARKER
-                )
-            for run_id, series in drawn:
-                colour, marker = looks[run_id]
+            for place, series in edges:
+                plotext.plot(*zip(*series, strict=True), color=looks[place][0], marker=_BAND_MARKER)
+            for place, series in drawn:
+                colour, marker = looks[place]
                 if series:
                     shape = "braille" if is_fine and len(series) > 1 else marker
                     plotext.plot(*zip(*series, strict=True), color=colour, marker=shape)
             values = [value for _, value in points]
             plotext.xlim(*span)
             plotext.xticks(*ticks(span))
+            if options.x == "time":
+                plotext.xlabel("seconds")
             plotext.yticks(*ticks(values))
             if math.isclose(min(values), max(values)):
                 # Left alone, plotext would stretch rounding errors over the whole height.
@@ -101,8 +101,9 @@ def print_plots(curves: Sequence[Curve]) -> None:
                 line.rstrip()
                 console.print(line, soft_wrap=True)
         for curve in panel:
-            colour, marker = looks[curve.run.id]
-            console.print(
-                Text.assemble("  ", ("⣿" if is_fine else marker, colour), " ", legend(curve))
-            )
+            colour, marker = looks[curve.place]
+            name = visible(f" {curve.run.short_id} {curve.label}")
+            console.print(Text.assemble("  ", ("⣿" if is_fine else marker, colour), name))
+        if note := method_note(panel, options):
+            console.print(Text(f"  {note}.", "dim"))
         console.print()

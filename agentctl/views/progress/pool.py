@@ -66,7 +66,7 @@ class PoolTable(PoolObserver):
         if run.scored_run:
             metrics = run.scored_run.metrics
             success = formats.success_remark(metrics.get(SUCCESS_RATE))
-            outcome = Text(f"eval {formats.mean_and_deviation(metrics)}{success}")
+            outcome = Text(f"eval {formats.reward_over_episodes(metrics)}{success}")
         elif run.evaluation:
             outcome.append(f"  evaluation {run.evaluation.status}")
         line = Text.assemble(f"[{self._ended}/{self._expected}] ", (run.short_id, "bold"))

@@ -1,5 +1,6 @@
 """What an experiment would do, and what it has come to."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -112,14 +113,24 @@ def _print_design(group: RunFacts, only: int | None) -> None:
         console.print(visible_lines(f"Run {only} is {label}."))
 
 
+def trial_state(trial: Run) -> str:
+    return "pruned" if was_pruned(trial) else trial.status
+
+
+def ranked_trials(trials: Sequence[Run], objective: Objective) -> list[tuple[Run, float | None]]:
+    """Each trial with its score, the best first and those without one last."""
+    values = [(run, finite_value(run, objective)) for run in trials]
+    return sorted(
+        values, key=lambda pair: math.inf if pair[1] is None else -objective.score(pair[1])
+    )
+
+
 def _print_trials(trials: Sequence[Run], objective: Objective) -> None:
     console = stdout()
-    states = Counter("pruned" if was_pruned(run) else run.status for run in trials)
+    states = Counter(map(trial_state, trials))
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     console.print(f"\n{formats.counted(len(trials), 'trial')}: {counts}")
-    values = [(run, finite_value(run, objective)) for run in trials]
-    scored = [(run, value) for run, value in values if value is not None]
-    scored.sort(key=lambda pair: -objective.score(pair[1]))
+    scored = [pair for pair in ranked_trials(trials, objective) if pair[1] is not None]
     rows = [
         [
             str(run.provenance["trial"]),

@@ -50,7 +50,7 @@ def board_columns(ranking: Ranking) -> list[Column]:
 def csv_columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """`CSV_COLUMNS`, and after them those that only some boards have."""
     ranked_by = ["metric", "value"] if rows and "metric" in rows[0] else []
-    return [*CSV_COLUMNS, *measure_keys(rows), *ranked_by]
+    return [*CSV_COLUMNS, *measure_keys(rows), *ranked_by, "std_over_seeds"]
 
 
 def board_rows(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
@@ -66,7 +66,7 @@ def board_rows(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
 def board_cells(ranking: Ranking) -> list[list[str]]:
     """A row of text for each entry, under `board_columns`."""
     rows, key = [], ranking.objective.key
-    has_pools = any(len(entry.seeds) > 1 for entry in ranking.entries)
+    has_pools = _has_pools(ranking)
     for rank, entry in enumerate(ranking.entries, start=1):
         best, seeds = entry.best, entry.seeds
         spread = " to ".join(formats.metric(key, run.metrics[key]) for run in (seeds[-1], best))
@@ -79,7 +79,9 @@ def board_cells(ranking: Ranking) -> list[list[str]]:
                 best.algo or "",
                 str(len(seeds)) if has_pools else "",
                 "" if key == MEAN_REWARD else formats.metric(key, mean_over(seeds, key)),
-                formats.mean_and_deviation(entry.metrics),
+                formats.plus_minus(entry.metrics.get(MEAN_REWARD), entry.deviation_over_seeds)
+                if has_pools
+                else formats.mean_and_deviation(entry.metrics),
                 "" if success is None else formats.rate(success),
                 spread if len(seeds) > 1 else "",
                 formats.number(entry.metrics.get("training_step_count")),
@@ -89,6 +91,15 @@ def board_cells(ranking: Ranking) -> list[list[str]]:
             ]
         )
     return rows
+
+
+def deviation_note(ranking: Ranking) -> str:
+    over = "training seeds" if _has_pools(ranking) else "the episodes of one seed"
+    return f"± is the standard deviation over {over}."
+
+
+def _has_pools(ranking: Ranking) -> bool:
+    return any(len(entry.seeds) > 1 for entry in ranking.entries)
 
 
 def print_boards(rankings: Sequence[Ranking]) -> None:
@@ -105,6 +116,7 @@ def print_boards(rankings: Sequence[Ranking]) -> None:
             console.print(Text(visible(note), "yellow"))
         if ranking.entries:
             print_table(console, board_columns(ranking), board_cells(ranking))
+            console.print(Text(deviation_note(ranking), "dim"))
         if omissions := left_out(ranking):
             console.print(Text(visible(omissions), "dim"))
 
@@ -155,6 +167,7 @@ def _entry_document(env: str, rank: int, entry: Entry) -> dict[str, Any]:
         "runs": [run.id for run in entry.seeds],
         "scores": [run.reward for run in entry.seeds],
         **entry.metrics,
+        "std_over_seeds": entry.deviation_over_seeds,
         "environment": to_json_value(spec.environment.as_dict()),
         "protocol": spec.protocol.as_dict(),
     }

@@ -6,11 +6,12 @@ from typing import Any
 
 from rich.text import Text
 
+from agentctl.agents.specs.literals import to_json_value
 from agentctl.runs.references import FIRST_COMMAND
 from agentctl.store.measures import INFO_PREFIX, SUCCESS_RATE, is_measure, measure_keys
 from agentctl.store.types import COUNT_METRICS, REWARD_METRICS, Episode, Run, Series
 from agentctl.views import formats
-from agentctl.views.documents import run_document
+from agentctl.views.documents import plainly_named_scores, run_document
 from agentctl.views.tables import Cell, Column, print_table
 from agentctl.views.terminal import stdout, visible
 
@@ -24,17 +25,21 @@ RUN_CSV_COLUMNS = (
 EPISODE_CSV_COLUMNS = ("index", "step", "reward", "length", "seed", "ended_by")
 # A longer key goes on in the next line of its header.
 MIN_INFO_WIDTH = 10
+_NONE: Mapping[str, Sequence[Any]] = {}
 
 
-def print_runs(runs: Sequence[Run], extra_keys: Sequence[str] = ()) -> None:
+def print_runs(
+    runs: Sequence[Run], extra_keys: Sequence[str] = (), chosen: Mapping[str, Sequence[Any]] = _NONE
+) -> None:
     """Prints a table of runs.
 
     `extra_keys` are metrics that were filtered or sorted by, which the user will want to see.
+    `chosen` has a value for each run, under each name in `--columns`.
     """
     columns = [
         Column("id"),
         Column("name", shrink_to=10),
-        Column("type"),
+        Column("type", drop_order=1 if chosen else 0),
         Column("algo", drop_order=1),
         Column("env", shrink_to=11),
         Column("steps", right=True, drop_order=2),
@@ -43,7 +48,17 @@ def print_runs(runs: Sequence[Run], extra_keys: Sequence[str] = ()) -> None:
             Column(_extra_header(key), right=True, shrink_to=_width(key), fold=True)
             for key in extra_keys
         ),
-        Column("status"),
+        *(
+            Column(
+                name,
+                right=True,
+                shrink_to=len(name) // 2 + 3,
+                fold=True,
+                is_number=_are_numbers(values),
+            )
+            for name, values in chosen.items()
+        ),
+        Column("status", drop_order=1 if chosen else 0),
         Column("age", right=True, drop_order=3),
         Column("model input", drop_order=5),
         Column("tags", shrink_to=12, drop_order=4),
@@ -58,33 +73,45 @@ def print_runs(runs: Sequence[Run], extra_keys: Sequence[str] = ()) -> None:
             formats.number(run.metrics.get("step_count")) if run.type == "learn" else "",
             formats.reward(run.reward),
             *(_extra_cell(run, key) for key in extra_keys),
+            *(chosen_cell(values[index]) for values in chosen.values()),
             formats.status(run),
             formats.age(run.created_at),
             formats.model_input(run),
             " ".join(f"{key}={value}" for key, value in run.tags.items()),
         ]
-        for run in runs
+        for index, run in enumerate(runs)
     ]
     print_table(stdout(), columns, rows)
 
 
-def run_csv_columns(runs: Sequence[Run]) -> list[str]:
-    """`RUN_CSV_COLUMNS`, and after them the measures that these runs' evaluations have."""
-    scored = (run.scored_run.metrics for run in runs if run.scored_run)
-    return [*RUN_CSV_COLUMNS, *measure_keys(scored)]
+def run_documents(runs: Sequence[Run], chosen: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    documents = [run_document(run, brief=True) for run in runs]
+    for index, document in enumerate(documents if chosen else ()):
+        document["columns"] = {name: to_json_value(own[index]) for name, own in chosen.items()}
+    return documents
 
 
-def run_csv_row(run: Run) -> dict[str, Any]:
-    """A run under `run_csv_columns`.
+def run_csv_table(
+    runs: Sequence[Run], chosen: Mapping[str, Sequence[Any]]
+) -> tuple[list[str], list[dict[str, Any]]]:
+    """`RUN_CSV_COLUMNS`, and after them those that only some runs have. Then the rows."""
+    rows = [
+        {name: to_json_value(values[index]) for name, values in chosen.items()} | _run_csv_row(run)
+        for index, run in enumerate(runs)
+    ]
+    measures = measure_keys(run.scored_run.metrics for run in runs if run.scored_run)
+    scores = sorted({key for run in runs for key in plainly_named_scores(run)})
+    names = [*RUN_CSV_COLUMNS, *measures, "evaluation_reward", *scores, *chosen]
+    return list(dict.fromkeys(names)), rows
 
-    The rewards and the measures are those of the evaluation, as in every table.
-    """
+
+def _run_csv_row(run: Run) -> dict[str, Any]:
+    """The bare rewards and measures are those of the evaluation, as in every table."""
     rewards = run.scored_run.metrics if run.scored_run else {}
     return {
         **run_document(run, brief=True),
         **{key: run.metrics.get(key) for key in COUNT_METRICS},
         **{key: rewards.get(key) for key in (*REWARD_METRICS, *measure_keys([rewards]))},
-        "training_reward": _extra_value(run, "training_reward"),
     }
 
 
@@ -155,6 +182,16 @@ def print_rest(count: int, noun: str) -> None:
 def print_empty(store_folder: Path) -> None:
     print(visible(f"There are no runs in {store_folder} yet."))
     print(f"Make the first with: {FIRST_COMMAND}")
+
+
+def _are_numbers(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, int | float | None) for value in values)
+
+
+def chosen_cell(value: Any) -> str:
+    if isinstance(value, float):
+        return formats.number(value)
+    return "" if value is None else formats.setting(value)
 
 
 def _measure_in(key: str) -> str | None:

@@ -146,7 +146,7 @@ def _print_rewards(console: Console, run: Run) -> None:
     ]
     if rows:
         console.print()
-        headers = {"episodes": 0, "mean ± std": 0, "median": 1, "min": 0, "max": 0}
+        headers = {"episodes": 0, "their mean ± std": 0, "median": 1, "min": 0, "max": 0}
         headers |= {"success": 0, "steps": 2}
         columns = [Column(name, right=True, drop_order=order) for name, order in headers.items()]
         print_table(console, [Column("reward in"), *columns], rows)

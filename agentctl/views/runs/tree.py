@@ -101,7 +101,7 @@ def _parts(run: Run, parent: Run | None, by: str | None) -> list[Text]:
         parts.append(formats.status(run))
     elif run.type == "evaluate":
         count = run.metrics.get("episode_count")
-        episodes = "" if count is None else f" ({formats.counted(count, 'episode')})"
+        episodes = "" if count is None else f" over {formats.counted(count, 'episode')}"
         parts.append(Text.assemble((formats.mean_and_deviation(run.metrics), "bold"), episodes))
     if run.type != "learn" and run.status != "finished":
         parts.append(formats.status(run))

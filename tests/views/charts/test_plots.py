@@ -10,21 +10,12 @@ from xml.etree import ElementTree
 import pytest
 from helpers import checkpoint_of
 from PIL import Image
+from studies import recorded
 
 from agentctl.agents.metrics.keys import EVALUATION_RETURN, THROUGHPUT, TRAINING_RETURN
-from agentctl.store.types import RunFacts
-from agentctl.store.write.writer import RunWriter
 from agentctl.views.charts.plots import sparkline
 
 MARKUP = "[red]$x_$[/] <b>&"
-
-
-def recorded(store, values, name=None, key=TRAINING_RETURN):
-    writer = RunWriter(store, RunFacts(type="learn", name=name, algo="ppo", env="Toy-v0"))
-    for index, value in enumerate(values, start=1):
-        writer.add_metrics(1000 * index, {key: value})
-    writer.end("finished")
-    return writer.id
 
 
 def places(text, marker):
@@ -37,7 +28,7 @@ def test_several_runs_are_told_apart_without_colour(cli, store):
     rising, falling = recorded(store, range(10), MARKUP), recorded(store, range(9, -1, -1))
     text = cli.text("runs", "plot", rising, falling, rising)
     assert text.count(f"• {rising[:8]} {MARKUP}") == 1
-    assert f"x {falling[:8]} ppo Toy-v0" in text
+    assert f"x {falling[:8]} ppo\n" in text and text.startswith("Toy-v0: training reward")
     up, down = places(text, "•"), places(text, "x")
     assert (up[0][1], up[-1][1]) == (down[-1][1], down[0][1])
     assert up[0][1] > up[-1][1]
@@ -83,16 +74,10 @@ def test_pictures_have_a_colour_per_run_and_names_as_text(cli, store):
     assert cli.text("runs", "plot", *runs, "--output", "curves.png") == ""
     with Image.open("curves.png") as picture:
         colours = {colour for _, colour in picture.convert("RGB").getcolors(2**24)}
-    assert {(0x1F, 0x77, 0xB4), (0xFF, 0x7F, 0x0E)} <= colours
+    assert {(0x00, 0x72, 0xB2), (0xE6, 0x9F, 0x00)} <= colours
     cli.text("runs", "plot", *runs, "-o", "curves.SVG")
     texts = set(ElementTree.parse("curves.SVG").getroot().itertext())
-    assert f"{runs[0][:8]} {MARKUP} (1 non-finite point left out)" in texts
-
-
-def test_a_long_name_is_cut_so_that_the_legend_fits_the_picture(cli, store):
-    run = recorded(store, [1, 2], "long " * 30)
-    assert cli.run("runs", "plot", run, "-o", "curves.svg").err == "Wrote curves.svg.\n"
-    assert f"{run[:8]} {'long ' * 6}l…" in ElementTree.parse("curves.svg").getroot().itertext()
+    assert {MARKUP, "1 non-finite point left out"} <= texts
 
 
 def test_a_picture_that_cannot_be_made_is_refused(cli, store, monkeypatch):

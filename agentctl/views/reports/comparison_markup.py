@@ -1,0 +1,110 @@
+"""A comparison as Markdown and as LaTeX."""
+
+import re
+from collections.abc import Iterator
+
+from agentctl.analysis.comparison import Comparison, ComparisonTable
+from agentctl.views.reports.comparison import notes
+from agentctl.views.reports.comparison_tables import (
+    TextTable,
+    headings,
+    settings_text,
+    text_tables,
+)
+from agentctl.views.terminal import visible
+
+# Columns that a narrow terminal drops sooner than these are left out of a paper's table.
+MAX_DROP_ORDER_IN_LATEX = 2
+# In characters of half an em: the line of a plain article, and the space between two columns.
+LINE_LENGTH, GAP, MIN_LABEL_LENGTH = 66, 2.4, 14
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "#$%&_{}"}
+    # Bare, these would be read as an argument of the `\\` before them.
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "^": r"\textasciicircum{}",
+        "~": r"\textasciitilde{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        '"': "''",
+        "`": r"\textasciigrave{}",
+        "±": r"$\pm$",
+        "…": r"\ldots{}",
+        "–": r"\textendash{}",
+    }
+)
+
+
+def markdown(comparison: Comparison) -> str:
+    blocks = []
+    for table in comparison.tables:
+        blocks += [f"**{_markdown(title)}**: {_markdown(more)}" for title, more in headings(table)]
+        for text in text_tables(table):
+            headers = [column.header for column in text.columns]
+            rules = ["---:" if column.right else "---" for column in text.columns]
+            rows = text.rows
+            if text.kind == "aggregate" and any(row.settings for row in table.rows):
+                headers, rules = [*headers, "settings that differ"], [*rules, "---"]
+                rows = [[*own, settings_text(r)] for own, r in zip(rows, table.ranked, strict=True)]
+            head, *body = (list(map(_markdown, line)) for line in (headers, *rows))
+            lines = (f"| {' | '.join(line)} |" for line in (head, rules, *body))
+            blocks += [f"{_markdown(text.caption)}:", "\n".join(lines)]
+    return "\n\n".join([*blocks, *map(_markdown, notes(comparison))])
+
+
+def latex(comparison: Comparison) -> str:
+    floats = [
+        "\n".join(_latex_table(table, text, has_siblings=len(comparison.tables) > 1))
+        for table in comparison.tables
+        for text in text_tables(table)
+    ]
+    comments = [r"These tables need \usepackage{booktabs}.", *map(visible, notes(comparison))]
+    return "\n\n".join(["\n".join(f"% {text}" for text in comments), *floats])
+
+
+def _latex_table(table: ComparisonTable, text: TextTable, *, has_siblings: bool) -> Iterator[str]:
+    kept = [i for i, c in enumerate(text.columns) if c.drop_order <= MAX_DROP_ORDER_IN_LATEX]
+    columns = [text.columns[index] for index in kept]
+    caption = f"{text.caption}."
+    if text.kind == "aggregate" or has_siblings:
+        caption += "".join(f" {title}: {more}." for title, more in headings(table))
+    yield r"\begin{table}"
+    yield r"  \centering"
+    yield rf"  \caption{{{_latex(caption)}}}"
+    yield rf"  \begin{{tabular}}{{l{'r' * (len(columns) - 1)}}}"
+    yield r"    \toprule"
+    # An env's remark goes beneath its name, or three envs would be wider than a page.
+    names, _, remarks = zip(*(column.header.partition(" (") for column in columns), strict=True)
+    for line in (names, [remark and f"({remark}" for remark in remarks]):
+        if any(line):
+            yield rf"    {' & '.join(map(_latex, line))} \\"
+    yield r"    \midrule"
+    widths = (
+        max(len(n), len(r), *(len(row[i]) for row in text.rows))
+        for i, n, r in zip(kept, names, remarks, strict=True)
+    )
+    room = max(LINE_LENGTH - sum(width + GAP for width in list(widths)[1:]), MIN_LABEL_LENGTH)
+    for row in text.rows:
+        label, *figures = (_latex(row[index]) for index in kept)
+        if len(row[0]) > room:
+            label = rf"\parbox[t]{{{room / 2:g}em}}{{\raggedright {label}\strut}}"
+        yield rf"    {' & '.join([label, *figures])} \\"
+    yield r"    \bottomrule"
+    yield r"  \end{tabular}"
+    yield r"\end{table}"
+
+
+def _latex(text: str) -> str:
+    """The text as LaTeX prints it, with true minus signs and no ligature of hyphens."""
+    escaped = re.sub(r"-(?=-)", "-{}", visible(text).translate(_LATEX))
+    return re.sub(r"(?<![^ (])-(?=\d)", "$-$", escaped)
+
+
+def _markdown(text: str) -> str:
+    """The text with Markdown's special characters escaped.
+
+    An underscore inside a word has no meaning in Markdown, and is common in settings.
+    """
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", visible(text))

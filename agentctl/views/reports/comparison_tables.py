@@ -1,0 +1,211 @@
+"""A comparison as tables of text, which the terminal, Markdown, LaTeX and the pages all show."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
+from agentctl.analysis import estimates
+from agentctl.analysis.comparison import ComparisonRow, ComparisonTable
+from agentctl.analysis.learning_speed import LearningSpeed
+from agentctl.store.measures import SUCCESS_RATE
+from agentctl.views import formats
+from agentctl.views.tables import Column
+
+# A longer label goes on in the next line, if the table is too wide.
+MIN_LABEL_WIDTH = 22
+LABEL = Column("setting", shrink_to=MIN_LABEL_WIDTH, fold=True)
+_AGGREGATE_COLUMNS = [
+    LABEL,
+    Column("seeds", right=True),
+    Column("mean", right=True),
+    Column("median", right=True, drop_order=1),
+    Column("IQM", right=True),
+    Column("95% interval", right=True),
+    Column("reward", right=True, drop_order=2),
+    Column("success", right=True),
+    Column("beats 1st", right=True, drop_order=3),
+    Column("steps", right=True, drop_order=4),
+    Column("time", right=True, drop_order=5),
+    Column("run", drop_order=6),
+]
+
+
+@dataclass(frozen=True)
+class TextTable:
+    """It has a row for each of `ComparisonTable.ranked`, which starts with that row's label."""
+
+    # `scores`, `aggregate`, `area` or `threshold`. All but `aggregate` have a column per env.
+    kind: str
+    caption: str
+    columns: Sequence[Column]
+    rows: list[list[str]]
+
+
+def text_tables(table: ComparisonTable) -> list[TextTable]:
+    tables = [_scores(table), _aggregate(table), _areas(table), _thresholds(table)]
+    return [_without_empty_columns(found) for found in tables if found]
+
+
+def headings(table: ComparisonTable) -> Iterator[tuple[str, str]]:
+    """Each env, and how it was played and scaled."""
+    for run in table.examples:
+        scale = ""
+        if ends := table.ranges.get(run.env or ""):
+            scale = f"; {formats.reward(ends[0])} counts as 0, {formats.reward(ends[1])} as 1"
+            if ends[0] == ends[1]:
+                scale = "; all scores are equal, and count as 0.5"
+        order = "" if table.objective == BY_REWARD else f" {formats.ranked_by(table.objective)}"
+        yield formats.env_recipe(run) + order, formats.protocol(run) + scale
+
+
+def score_name(objective: Objective) -> str:
+    return {MEAN_REWARD: "reward", SUCCESS_RATE: "success rate"}.get(objective.key, objective.key)
+
+
+def chance(row: ComparisonRow, other: ComparisonRow) -> str:
+    return "" if row is other else f"{row.beats[other.run.id]:.0%}"
+
+
+def settings_text(row: ComparisonRow) -> str:
+    return "  ".join(f"{key}={formats.setting(value)}" for key, value in row.settings.items())
+
+
+def _scores(table: ComparisonTable) -> TextTable | None:
+    counts = {len(cell) for row in table.rows for cell in row.cells}
+    if counts == {1} and not table.ranges:
+        # It would only repeat the aggregate.
+        return None
+
+    def values(row: ComparisonRow, index: int) -> list[float]:
+        return [score.value for score in row.cells[index]]
+
+    caption = f"Evaluation {score_name(table.objective)}{_over(counts)}"
+    return _by_env(table, "scores", caption, _means_and_deviations(table, values))
+
+
+def _areas(table: ComparisonTable) -> TextTable | None:
+    speeds = [speed for row in table.rows for speed in row.speeds if speed.areas]
+    if not speeds:
+        return None
+
+    def header(index: int) -> str:
+        span = next(filter(None, (row.speeds[index].span for row in table.rows)), None)
+        return f" (steps {' to '.join(map(_steps, span))})" if span else ""
+
+    name = score_name(table.objective)
+    over = _over({len(speed.areas or ()) for speed in speeds})
+    caption = f"Area under the {table.curve} {name} curve, per step{over}"
+    cell = _means_and_deviations(table, lambda row, index: row.speeds[index].areas or [])
+    return _by_env(table, "area", caption, cell, header)
+
+
+def _thresholds(table: ComparisonTable) -> TextTable | None:
+    if not any(speed.steps for row in table.rows for speed in row.speeds):
+        return None
+
+    def header(index: int) -> str:
+        bounds = [row.speeds[index].threshold for row in table.rows if row.speeds[index].steps]
+        return f" (to {formats.number(bounds[0])})" if bounds else ""
+
+    name = score_name(table.objective)
+    caption = f"Steps until the {table.curve} {name} reaches a threshold: median over seeds"
+    return _by_env(table, "threshold", caption, lambda row, i: _reach(row.speeds[i]), header)
+
+
+def _reach(speed: LearningSpeed) -> str:
+    if not speed.steps:
+        return ""
+    count = sum(step is not None for step in speed.steps)
+    steps = formats.ABSENT if speed.median_steps is None else _steps(speed.median_steps)
+    return f"{steps} ({count} of {len(speed.steps)} do)"
+
+
+def _steps(count: float) -> str:
+    return formats.compact(float(f"{count:.3g}"))
+
+
+def _over(counts: set[int]) -> str:
+    """What follows the name of a figure, for cells of so many seeds."""
+    if counts == {1}:
+        return ", of one seed"
+    number = min(counts) if len(counts) == 1 else f"{min(counts)} to {max(counts)}"
+    return f": mean ± std over {number} seeds"
+
+
+def _means_and_deviations(
+    table: ComparisonTable, values: Callable[[ComparisonRow, int], list[float]]
+) -> Callable[[ComparisonRow, int], str]:
+    """Cells whose column has the decimals that its largest mean needs."""
+    sizes = [
+        max(abs(fmean(values(row, index) or [0])) for row in table.rows)
+        for index in range(len(table.examples))
+    ]
+
+    def cell(row: ComparisonRow, index: int) -> str:
+        own = values(row, index)
+        figures = [fmean(own), estimates.deviation(own)] if own else []
+        return " ± ".join(_raw(table, f, sizes[index]) for f in figures if f is not None)
+
+    return cell
+
+
+def _raw(table: ComparisonTable, value: float, like: float) -> str:
+    if table.objective.key == SUCCESS_RATE:
+        return formats.rate(value)
+    return formats.reward(value, like=like if abs(like) >= 0.01 else None)
+
+
+def _by_env(
+    table: ComparisonTable,
+    kind: str,
+    caption: str,
+    cell: Callable[[ComparisonRow, int], str],
+    remark: Callable[[int], str] = lambda _: "",
+) -> TextTable:
+    envs = [run.env or "" for run in table.examples]
+    columns = [
+        Column(env + remark(index), right=True, shrink_to=len(env), fold=True, is_number=True)
+        for index, env in enumerate(envs)
+    ]
+    rows = [[row.label, *(cell(row, index) for index in range(len(envs)))] for row in table.ranked]
+    return TextTable(kind, caption, [LABEL, *columns], rows)
+
+
+def _aggregate(table: ComparisonTable) -> TextTable:
+    ranked, key = table.ranked, table.objective.key
+    largest = max(abs(row.mean) for row in ranked)
+
+    def figure(value: float) -> str:
+        if table.ranges:
+            return formats.reward(value, like=0.5)
+        return _raw(table, value, largest)
+
+    rows = [
+        [
+            row.label,
+            "+".join(str(len(cell)) for cell in row.cells),
+            *map(figure, (row.mean, row.median, row.iqm)),
+            " to ".join(map(figure, row.interval)) if row.interval else formats.ABSENT,
+            ""
+            if key == MEAN_REWARD or row.mean_reward is None
+            else formats.reward(row.mean_reward),
+            ""
+            if key == SUCCESS_RATE or row.success_rate is None
+            else formats.rate(row.success_rate),
+            chance(row, ranked[0]),
+            _steps(row.training_steps),
+            formats.duration(row.training_seconds),
+            row.run.short_id,
+        ]
+        for row in ranked
+    ]
+    what = f"{'Scaled evaluation' if table.ranges else 'Evaluation'} {score_name(table.objective)}"
+    caption = f"{what} over seeds, with a bootstrap interval of the IQM"
+    return TextTable("aggregate", caption, _AGGREGATE_COLUMNS, rows)
+
+
+def _without_empty_columns(table: TextTable) -> TextTable:
+    kept = [index for index in range(len(table.columns)) if any(row[index] for row in table.rows)]
+    rows = [[row[index] for index in kept] for row in table.rows]
+    return TextTable(table.kind, table.caption, [table.columns[index] for index in kept], rows)
