@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import Any
 
+from agentctl.agents.specs import parsers
 from agentctl.agents.specs.literals import split_values
 from agentctl.agents.specs.parsers import split_pair
 from agentctl.config import settings
@@ -90,8 +91,17 @@ def as_flags(variation: Variation) -> dict[str, Any]:
 
 def varied_flags(flags: Mapping[str, Any], variation: Variation) -> dict[str, Any]:
     varied = as_flags(variation)
-    tables = {key: [*(flags.get(key) or ()), *varied[key]] for key in _TABLES if key in varied}
+    tables = {key: _joined(flags.get(key), varied[key]) for key in _TABLES if key in varied}
     return {**flags, **varied, **tables}
+
+
+def _joined(fixed: Any, pairs: list[str]) -> Any:
+    """The API gives a table where the command line gives a list."""
+    return (
+        {**fixed, **parsers.pairs(pairs)}
+        if isinstance(fixed, Mapping)
+        else [*(fixed or ()), *pairs]
+    )
 
 
 def refuse_overlap(flags: Mapping[str, Any], keys: Iterable[str]) -> None:

@@ -123,12 +123,18 @@ def _with_table(
         layer = workspace.config.experiment(request.kind, request.table)
     counts = {key: request.flags.get(key) for key in ("trials", "metric", "seeds", "jobs")}
     varied = {
-        key: grids.flag_pairs(f"--{key}", texts)
-        for key in ("grid", "space")
-        if (texts := request.flags.get(key))
+        key: _varied(key, given) for key in ("grid", "space") if (given := request.flags.get(key))
     }
     values = {**layer.values, **settings.flag_layer(counts, settings.TUNE).values, **varied}
     training = {key: value for key, value in layer.values.items() if key in settings.TRAIN}
     config = replace(workspace.config, topmost=(replace(layer, values=training),))
     env = request.training.env or values.get("env")
     return replace(workspace, config=config), replace(request.training, env=env), values
+
+
+def _varied(key: str, given: Any) -> list[tuple[str, Any]]:
+    """The pairs in a repeated flag, or in a table from the API."""
+    if isinstance(given, list):
+        return grids.flag_pairs(f"--{key}", given)
+    schema = settings.SWEEP if key == "grid" else settings.TUNE
+    return list(settings.flag_layer({key: given}, schema).values[key])

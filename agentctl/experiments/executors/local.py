@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from queue import SimpleQueue
+from types import ModuleType
 from typing import Any
 
 from agentctl.agents.errors import plain_warnings
@@ -28,7 +30,7 @@ class LocalWorker:
         context: Any = multiprocessing.get_context(START_METHOD)
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(theirs, user_folders()))
-        with _interrupts_held_back():
+        with _interrupts_held_back(), _main_module_hidden():
             self.process.start()
         theirs.close()
 
@@ -89,6 +91,16 @@ def _cause(exit_code: int) -> str:
     if exit_code < 0:
         return f"was killed by signal {-exit_code} ({signal.strsignal(-exit_code)})"
     return f"exited with status {exit_code}"
+
+
+@contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """A spawned process would first run the user's script again, with its call of `api.sweep`."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 @contextmanager

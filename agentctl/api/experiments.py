@@ -1,0 +1,131 @@
+"""Sweeps and searches, as the commands make them."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+from agentctl.agents.specs.training import TrainSpec
+from agentctl.api import calls
+from agentctl.api.calls import Duration, PathName
+from agentctl.config.settings import training_schema
+from agentctl.runs.labels import make_labels
+from agentctl.runs.references import RunName
+from agentctl.store.types import Run
+
+if TYPE_CHECKING:
+    from agentctl.experiments.launcher import ExperimentPlan, Outcome
+    from agentctl.experiments.scheduler import PoolObserver
+
+Seeds = int | str | Sequence[int]
+# What `train` takes beside its settings.
+_SHARED = (
+    *("use", "jobs", "ray", "from_run", "checkpoint", "zoo_config", "resume", "max_time"),
+    *("name", "tags", "outer", "store", "progress", "trust", "code"),
+)
+
+
+@calls.taking([*_SHARED, *training_schema(TrainSpec)])
+def sweep(
+    env: str | None = None,
+    *,
+    grid: Mapping[str, Any] | None = None,
+    seeds: Seeds | None = None,
+    **settings: Any,
+) -> Run:
+    """Trains each combination with each seed, as `agentctl sweep sb3`, and returns the group.
+
+    With `seeds` and no grid, it is `agentctl train sb3 --seeds`.
+    """
+    is_one_setting = seeds is not None and not grid and not settings.get("use")
+    own = {"grid": grid, "seeds": seeds}
+    return _experiment("seeds" if is_one_setting else "sweep", env, own, **settings)
+
+
+@calls.taking([*_SHARED, *training_schema(TrainSpec)])
+def tune(
+    env: str | None = None,
+    *,
+    trials: int | None = None,
+    space: Mapping[str, Any] | None = None,
+    metric: str | None = None,
+    seeds: Seeds | None = None,
+    **settings: Any,
+) -> Run:
+    """Searches and trains the winner, as `agentctl tune sb3`, and returns the search's group."""
+    own = {"trials": trials, "space": space, "metric": metric, "seeds": seeds}
+    return _experiment("tune", env, own, **settings)
+
+
+def _experiment(
+    kind: str,
+    env: str | None,
+    own: dict[str, Any],
+    /,
+    *,
+    use: str | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    from_run: RunName | None = None,
+    checkpoint: str | int | None = None,
+    zoo_config: PathName | None = None,
+    resume: bool = False,
+    max_time: Duration | None = None,
+    name: str | None = None,
+    tags: Mapping[str, object] | None = None,
+    outer: RunName | None = None,
+    store: PathName | None = None,
+    progress: bool = False,
+    trust: bool = False,
+    code: str | None = None,
+    **settings: Any,
+) -> Run:
+    started_at = time.monotonic()
+    from agentctl.agents.envs.gaps import plain
+    from agentctl.experiments.launcher import run_experiment
+    from agentctl.experiments.requests import ExperimentRequest, plan_experiment
+    from agentctl.experiments.requeue.experiments import run_named
+    from agentctl.runs.plans import Request
+
+    with calls.workspace_at(store, trust) as workspace:
+
+        def carry_out(plan: "ExperimentPlan") -> "Outcome":
+            with _pool_observer(progress) as observer:
+                return run_experiment(workspace.store, plan, observer)
+
+        zoo_file = calls.optional_path(zoo_config)
+        training = Request(
+            calls.env_name(env), plain(settings), from_run, checkpoint, zoo_file, code=code
+        )
+        deadline = workspace.config.deadline(max_time, started_at)
+        flags = plain(_listed(own | {"jobs": jobs}))
+        request = ExperimentRequest(kind, training, flags, use, ray, deadline)
+        labels = make_labels(workspace.store, name, tags, outer)
+        asked = workspace, request, labels, calls.observer_for(progress)
+        outcome = run_named(*asked, carry_out) if resume else carry_out(plan_experiment(*asked))
+    stopped_or_failed = (run.evaluation or run for run in outcome.shortfalls)
+    failed = next((run for run in stopped_or_failed if run.status != "interrupted"), None)
+    return calls.ended(outcome.run, outcome.signal, outcome.is_out_of_time, failed)
+
+
+def _listed(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The table with a list for each range, tuple or array, as agentctl.toml would have it."""
+
+    def listed(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return _listed(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        return list(value) if isinstance(value, range | tuple) else value
+
+    return {key: listed(value) for key, value in values.items()}
+
+
+def _pool_observer(progress: bool) -> AbstractContextManager["PoolObserver"]:
+    from agentctl.experiments.scheduler import PoolObserver
+    from agentctl.views.progress.pool import following_pool
+
+    class Quiet(calls.QuietObserver, PoolObserver):
+        pass
+
+    return following_pool() if progress else nullcontext(Quiet())
