@@ -90,6 +90,17 @@ def serve():
 
 
 @pytest.fixture
+def browser(tmp_path):
+    from browsers import CHROMIUM, DRIVER, Browser
+
+    if not (CHROMIUM and DRIVER):
+        pytest.skip("needs chromium and chromedriver")
+    with Browser(downloads=tmp_path) as opened:
+        opened.look(1280, 900)
+        yield opened
+
+
+@pytest.fixture
 def store(tmp_path):
     from agentctl.store.db.connection import Store
 

@@ -1,4 +1,4 @@
-"""The store over HTTP: an API, and pages that need no script and no other host."""
+"""The store over HTTP: an API, and pages that load nothing from another host."""
 
 from agentctl.agents.errors import missing_extra
 from agentctl.system.extras import is_installed

@@ -13,6 +13,8 @@ from fastapi import HTTPException, Request
 from agentctl.errors import InputError
 from agentctl.exchange.protocol import is_loopback
 
+WRONG_TOKEN = "That token is wrong: it is not the one that the server was started with."
+
 
 @dataclass(frozen=True)
 class Access:
@@ -43,22 +45,18 @@ class Access:
                 400, "The server does not go by that host name. --allow-host adds a name."
             )
         if not (self.is_private or self._has_token(request, "bearer", "basic")):
-            raise HTTPException(
-                401,
-                "This needs the server's token: as --token, or in a browser as the password.",
-                {"WWW-Authenticate": 'Basic realm="agentctl"'},
-            )
+            missing = "This needs the server's token: as --token, or in a browser as the password."
+            message = WRONG_TOKEN if _given_token(request, "bearer", "basic") else missing
+            raise HTTPException(401, message, {"WWW-Authenticate": 'Basic realm="agentctl"'})
 
     def check_write(self, request: Request) -> None:
         if not self.token:
             raise HTTPException(403, "The server is read-only, since it was given no token.")
         # A browser sends a password that it remembers, even when another site asks it to.
         if not self._has_token(request, "bearer"):
-            raise HTTPException(
-                401,
-                "Uploads need the server's token. Set AGENTCTL_TOKEN, or pass --token.",
-                {"WWW-Authenticate": "Bearer"},
-            )
+            missing = "Uploads need the server's token. Set AGENTCTL_TOKEN, or pass --token."
+            message = WRONG_TOKEN if _given_token(request, "bearer") else missing
+            raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
 
     def _is_our_name(self, header: str) -> bool:
         """Whether the Host header names this server.
@@ -78,15 +76,20 @@ class Access:
         )
 
     def _has_token(self, request: Request, *schemes: str) -> bool:
-        scheme, _, text = request.headers.get("authorization", "").partition(" ")
-        given = text.strip().encode()
-        if scheme.lower() == "basic":
-            try:
-                given = base64.b64decode(given).partition(b":")[2]
-            except binascii.Error:
-                return False
-        is_right = self.token and secrets.compare_digest(given, self.token.encode())
-        return scheme.lower() in schemes and bool(is_right)
+        given = _given_token(request, *schemes)
+        return bool(self.token and secrets.compare_digest(given, self.token.encode()))
+
+
+def _given_token(request: Request, *schemes: str) -> bytes:
+    """The token that the request brings in one of these ways. Empty if it brings none."""
+    scheme, _, text = request.headers.get("authorization", "").partition(" ")
+    given = text.strip().encode()
+    if scheme.lower() == "basic":
+        try:
+            given = base64.b64decode(given).partition(b":")[2]
+        except binascii.Error:
+            return b""
+    return given if scheme.lower() in schemes else b""
 
 
 def _is_address(name: str) -> bool:

@@ -17,13 +17,15 @@ from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreBusyError
 from agentctl.system.signals import stop_on_signals
 from agentctl.web.access import Access
-from agentctl.web.routes import bundles, pages, runs
+from agentctl.web.routes import bundles, charts, pages, rendering, results, run_pages, runs
 from agentctl.web.routes.dependencies import Document
 
 SHUTDOWN_SECONDS = 5
 _HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; "
+        # Plotly writes style sheets into the page.
+        "default-src 'none'; script-src 'self'; connect-src 'self'; "
+        "style-src 'self' 'unsafe-inline'; img-src data:; form-action 'self'; "
         "frame-ancestors 'none'; base-uri 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
@@ -41,9 +43,10 @@ def make_app(store: Store, access: Access) -> FastAPI:
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     app.state.store, app.state.access = store, access
-    app.include_router(runs.router, prefix=API)
-    app.include_router(bundles.router, prefix=API)
-    app.include_router(pages.router, include_in_schema=False)
+    for routes in (runs, results, bundles):
+        app.include_router(routes.router, prefix=API)
+    for routes in (pages, run_pages, charts, rendering):
+        app.include_router(routes.router, include_in_schema=False)
     for kind in (HTTPException, RequestValidationError, *BAD_INPUT):
         app.add_exception_handler(kind, _refusal)
 
@@ -110,6 +113,6 @@ def _refusal(request: Request, error: Exception) -> Response:
     # Where the store lies is nothing that a client needs to know.
     folder = str(request.app.state.store.folder)
     message = message.replace(f"store {folder} ", "store ").replace(folder, "the store")
-    if request.scope["path"].startswith(API):
+    if request.scope["path"].startswith((API, "/charts")):
         return Document({"error": message}, status, headers)
-    return pages.render("error.html", status, headers, message=message)
+    return rendering.render("error.html", status, headers, message=message)

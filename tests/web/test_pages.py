@@ -1,49 +1,22 @@
 """The pages, in headless Chromium."""
 
-import os
-import shutil
 from pathlib import Path
 
 import pytest
 from helpers import DATA, folder_of, wait_for
-from selenium import webdriver
+from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
+from studies import CARTPOLE, GRADED, recorded, sweep
 
-CHROMIUM = next(
-    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-)
-DRIVER = shutil.which("chromedriver")
+from agentctl import api
+
 NASTY = '<img src=x onerror="document.title=1"></td>&amp;'
-
-pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver")
-
-
-@pytest.fixture
-def browser(tmp_path):
-    options = webdriver.ChromeOptions()
-    options.binary_location = CHROMIUM
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    for flag in f"{flags} disable-component-update disable-sync no-proxy-server".split():
-        options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.add_experimental_option("prefs", {"download.default_directory": str(tmp_path)})
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
-        yield driver
+OWN_FILES = {"/style.css", "/page.js", "/charts.js", "/plotly.min.js", "/charts"}
 
 
 @pytest.mark.process
 def test_from_the_leaderboard_to_a_model_and_through_the_filters(cli, serve, browser):
-    def find(selector):
-        return browser.find_elements("css selector", selector)
-
-    def follow(element):
-        before = browser.current_url
-        element.click()
-        wait_for(lambda: browser.current_url != before and find("main"))
-
+    find, follow = browser.find, browser.follow
     url = serve()
     browser.get(url)
     assert "No model has been evaluated" in find("main")[0].text
@@ -61,8 +34,10 @@ def test_from_the_leaderboard_to_a_model_and_through_the_filters(cli, serve, bro
     assert f"{run['reward']:.1f}" in find("#rewards")[0].text
     assert find("#tree li")[0].text.endswith("study")
     assert len(find("#tree li")) == len(find("#episodes tr")) == 3
-    assert [each.text for each in find("figcaption")][:2] == ["training reward", "eval reward"]
-    assert len(find("polyline")[1].get_dom_attribute("points").split()) == 4
+    assert browser.texts("figcaption")[:2] == [
+        f"{each} reward {CARTPOLE}" for each in ("training", "eval")
+    ]
+    assert len(browser.lines("figure:nth-child(2)")[0]["x"]) == 4
     assert "n_steps=32" in find("#settings")[0].text
     find("#models a")[-1].click()
     (download,) = wait_for(lambda: list(Path().glob("*model.zip")))
@@ -77,13 +52,117 @@ def test_from_the_leaderboard_to_a_model_and_through_the_filters(cli, serve, bro
     follow(*find("td a.id"))
     assert "the simulator [broke]" in find("pre")[0].text
 
-    browser.set_window_size(500, 800)
     ids = [group["id"], run["id"], failed["id"], "e1671797", "2db95e8e"]
     for page in ["/", "/runs", "/docs", *(f"/runs/{each}" for each in ids)]:
         browser.get(url + page)
-        assert not find("img, script")
+        assert not find("img, script:not([src])")
         loaded = browser.execute_script("return performance.getEntriesByType('resource')")
-        assert [each["name"] for each in loaded] == [f"{url}/style.css"]
-        width = "return document.documentElement.scrollWidth - innerWidth"
-        assert browser.execute_script(width) <= 0, page
+        assert {each["name"].partition("?")[0].removeprefix(url) for each in loaded} <= OWN_FILES
     assert browser.get_log("browser") == []
+
+
+@pytest.mark.process
+def test_every_page_shows_its_rewards_in_light_and_dark_on_a_phone_and_a_desktop(
+    cli, serve, browser
+):
+    sweep(cli, name="a-study-with-quite-a-long-name-and-no-spaces-in-it")
+    url, seed = serve(), cli.json("runs", "list", "--type", "learn")[0]["id"]
+    pages = {
+        "/": "td.strong",
+        "/runs": "td.strong",
+        f"/runs/{seed}": "td.strong",
+        "/runs/last": "table.scores td",
+        "/compare?run=last": "table.scores td, table.aggregate td",
+    }
+    right_edges = """return [...document.querySelectorAll(arguments[0])]
+        .filter((cell) => cell.offsetWidth).map((cell) => cell.getBoundingClientRect().right)"""
+    backgrounds = set()
+    for width, scheme in [(390, "light"), (390, "dark"), (1280, "light"), (1280, "dark")]:
+        browser.look(width, 900, scheme)
+        for page, rewards in pages.items():
+            browser.get(url + page)
+            assert 0 < max(browser.execute_script(right_edges, rewards)) <= width, page
+            assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+        browser.lines("figure")
+        card = browser.find("figure")[0].value_of_css_property("background-color")
+        paper = browser.find("figure .main-svg")[0].value_of_css_property("background-color")
+        assert paper == card
+        backgrounds.add(card)
+    assert len(backgrounds) == 2
+    assert browser.get_log("browser") == []
+
+
+@pytest.mark.process
+def test_the_list_searches_sorts_pages_and_keeps_its_form_and_ticks(store, serve, browser):
+    group = recorded(store, [], "Big study", type="group", tags={"paper": "v2"})
+    seeds = [recorded(store, [n], seed=n, outer_run=group) for n in range(3)]
+    others = [recorded(store, [n], f"other-{n:03}") for n in range(110)]
+    url, find, follow = serve(), browser.find, browser.follow
+
+    def submit(field, text):
+        (box,) = find(f"input[name={field}]:not([type=hidden])")
+        box.clear()
+        follow(box, text + Keys.ENTER)
+
+    def shown():
+        return browser.texts("td a.id")
+
+    browser.get(f"{url}/runs")
+    find("td input")[0].click()
+    submit("page", "3")
+    assert shown()[-4:] == [each[:8] for each in (*seeds[::-1], group)]
+    assert browser.texts("td.text:not(.minor)")[-4] == "Big study › seed 2"
+    find("td input")[-1].click()
+    follow(find("a[rel=prev]")[0])
+    for first in ("Big study", "other-109"):
+        follow(browser.find_element("partial link text", "name"))
+        assert browser.texts("td.text")[0] == first
+
+    submit("search", " big STUDY ")
+    assert len(shown()) == 4
+    submit("where", "rewrad>1")
+    assert "Did you mean reward" in browser.texts(".problem:not([hidden])")[0]
+    assert find("[name=search]")[0].get_property("value") == "big STUDY"
+    assert find("[name=where]")[0].get_property("value") == "rewrad>1"
+    submit("where", "seed>0 ")
+    assert sorted(shown()) == sorted(each[:8] for each in seeds[1:])
+    follow(find("#compare")[0])
+    assert browser.current_url == f"{url}/compare?run={others[-1]}&run={group}"
+
+    for query, count in {"outer=Big+study+": 3, "tag=paper%3Dv2+": 1, "search=%25": 0}.items():
+        browser.get(f"{url}/runs?{query}")
+        assert len(shown()) == count, query
+    browser.get(f"{url}/runs/{group}")
+    follow(find("a.tag")[0])
+    assert len(shown()) == 4
+
+
+@pytest.mark.process
+def test_a_parents_page_leads_to_all_that_is_built_on_it(cli, store, serve, browser):
+    parent = cli.train()
+    with api.open_run("tuning"):
+        tuned = api.train(from_run=parent["id"], steps=32)
+    url = serve()
+    browser.get(f"{url}/runs/{parent['id']}")
+    assert any(text.startswith(f"└▶ {tuned.short_id}") for text in browser.texts("#tree li"))
+    for _ in range(68):
+        recorded(store, [], outer_run=tuned.id)
+    browser.refresh()
+    browser.follow(browser.find_element("link text", "and 11 more runs"))
+    assert "71 runs" in browser.texts(".pager")[0]
+
+
+@pytest.mark.process
+def test_the_tables_and_the_ticks_work_without_scripts(cli, serve, browser):
+    runs = [cli.train("--name", name, env=GRADED) for name in ("first", "second")]
+    browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": True})
+    browser.get(f"{serve()}/runs?type=learn")
+    for box in browser.find("td input"):
+        box.click()
+    browser.find("#compare")[0].click()
+    wait_for(lambda: browser.find("table.aggregate"))
+    rows = [row.text for row in browser.find("table.aggregate tr")[1:]]
+    assert [row.split()[:3] for row in rows] == [
+        [run["name"], "1", f"{run['reward']:.1f}"] for run in runs[::-1]
+    ]
+    assert not browser.find(".main-svg")

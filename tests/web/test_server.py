@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from helpers import contents, folder_of, strict_json
+from studies import group_of
 
 from agentctl.exchange.formats import bundle
 from agentctl.store.records.hashes import agentos_hash
@@ -215,3 +216,37 @@ def test_the_command_serves_without_torch_until_a_signal(cli):
     process.send_signal(signal.SIGINT)
     out, err = process.communicate(timeout=30)
     assert (process.returncode, out, "Traceback" in err) == (130, "", False)
+
+
+@pytest.mark.slow
+def test_comparisons_and_curves_are_what_the_commands_give(cli, serve):
+    group_of(cli, "a", range(2), "--tag", "k=v")
+    group_of(cli, "b", range(2), algo="a2c")
+    api = f"{serve()}/api/v1"
+    for route, command in {
+        "compare/?run=a&run=b&threshold=9": "compare a b --threshold 9",
+        "curves/?run=a&run=b&smooth=0.5&x=time": "runs plot a b --smooth 0.5 --x time",
+        "curves/?run=a&metric=_loss&each_seed=1": "runs plot a --metric _loss --each-seed",
+    }.items():
+        assert get(f"{api}/{route}") == cli.json(*command.split())
+    for route, command in {
+        "compare.csv?run=a&run=b": "compare a b --csv",
+        "compare.tex?run=a&run=b": "compare a b --latex",
+        "curves.csv?run=a&statistic=iqm": "runs plot a --statistic iqm --csv",
+        "runs.csv?outer=a&columns=gamma,k": "runs list --outer a --columns gamma,k --csv",
+    }.items():
+        assert ask(f"{api}/{route}")[1].decode() == cli.text(*command.split())
+    for route, status in {"compare/": 400, "compare/?run=z": 404, "curves/?run=a&x=y": 400}.items():
+        assert ask(f"{api}/{route}")[0] == status
+
+
+def test_a_typo_keeps_the_page_and_a_column_may_be_empty_on_one_page(cli, store, serve):
+    cli.train(env="CartPole-v1")
+    for index in range(50):
+        create_group(store, RunFacts(type="group", name=f"g{index}"))
+    url = serve()
+    assert b"@final" in ask(f"{url}/?env=CartPole-v1+")[1]
+    status, page = ask(f"{url}/?metric=sucess")
+    assert status == 400 and b"No evaluation has" in page and b"<form" in page
+    pages = [get(f"{url}/api/v1/runs/?columns=gamma&page={page}") for page in (1, 2)]
+    assert [page["results"][0]["columns"] for page in pages] == [{"gamma": None}, {"gamma": 0.99}]

@@ -1,12 +1,14 @@
 """What the routes have in common: the store, a named run, filters, pages and JSON."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.responses import JSONResponse
 
+from agentctl.errors import InputError
 from agentctl.runs import filters
 from agentctl.runs.labels import parse_tags
 from agentctl.runs.references import find_run
@@ -39,7 +41,16 @@ def _run(store: TheStore, run: Annotated[str, Path(description=RUN_HELP)]) -> Ru
     return find_run(store, run)
 
 
+def _run_names(
+    run: Annotated[list[str] | None, Query(description=f"{RUN_HELP} Repeatable.")] = None,
+) -> list[str]:
+    if not run:
+        raise InputError("Name a run or a group, or tick some in the list of runs.")
+    return run
+
+
 TheRun = Annotated[Run, Depends(_run)]
+TheRunNames = Annotated[list[str], Depends(_run_names)]
 
 
 @dataclass(frozen=True)
@@ -75,18 +86,38 @@ class Listing:
     where: Annotated[str, Query(description="As mean_reward>400.")] = ""
     sort: Annotated[str, Query(description="created, reward, steps or any metric.")] = ""
     reverse: Annotated[bool, Query(description="Smallest or oldest first.")] = False
+    outer: Annotated[str, Query(description="Only runs inside this one, to any depth.")] = ""
+    below: Annotated[str, Query(description="Only runs inside it, or built on its weights.")] = ""
+    search: Annotated[
+        str, Query(description="A part of a run's name, or of that of a group around it.")
+    ] = ""
+    group_tag: Annotated[
+        list[str] | None, Query(description="KEY=VALUE of a run, or of a group around it.")
+    ] = None
+    columns: Annotated[str, Query(description="Settings, tags or metrics to add, as A,B.")] = ""
 
-    def runs(self, offset: int, limit: int | None, *, all_metrics: bool = False) -> list[Run]:
-        order = filters.make_order(self.store, self.sort or "created", self.reverse)
-        return queries.list_runs(
-            self.store, self._filter(), order, limit, offset=offset, all_metrics=all_metrics
-        )
+    def runs(self) -> list[Run]:
+        all_metrics = bool(self.columns)
+        return queries.list_runs(self.store, self._filter(), self._order(), all_metrics=all_metrics)
+
+    def page(self, offset: int, *, all_metrics: bool) -> tuple[list[Run], int]:
+        """A page of runs, and how many there are in all."""
+        asked = self._filter(), self._order(), offset, PAGE_SIZE
+        return queries.page_of_runs(self.store, *asked, all_metrics=all_metrics)
+
+    def query(self) -> str:
+        """The filters that are set, as an address has them."""
+        given = {key: value for key, value in vars(self).items() if value and key != "store"}
+        return urlencode(given, doseq=True)
 
     def count(self) -> int:
         return queries.count_runs(self.store, self._filter())
 
+    def _order(self) -> queries.Order:
+        return filters.make_order(self.store, self.sort or "created", self.reverse)
+
     def _filter(self) -> queries.RunFilter:
-        return filters.make_filter(
+        chosen = filters.make_filter(
             self.store,
             env=self.env or None,
             algo=self.algo or None,
@@ -94,6 +125,13 @@ class Listing:
             status=self.status or None,
             tags=parse_tags(filter(None, self.tag or ())),
             where=[self.where] if self.where.strip() else [],
+            outer=self.outer or None,
+        )
+        return replace(
+            chosen,
+            below=find_run(self.store, self.below).id if self.below else None,
+            search=self.search or None,
+            group_tags=parse_tags(filter(None, self.group_tag or ())),
         )
 
 

@@ -1,114 +1,80 @@
-"""The pages: the leaderboard, the list of runs, one run, and the API's description."""
+"""The pages that list: the leaderboard, the runs, and the API's description."""
 
-from collections.abc import Iterator, Mapping
-from importlib import resources
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any
 
-import jinja2
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 
+from agentctl.agents.errors import SpecError
+from agentctl.agents.specs.objectives import BY_REWARD
+from agentctl.analysis.columns import chosen_columns, enclosing
 from agentctl.analysis.leaderboard import rank_settings
 from agentctl.analysis.objectives import read_objective
-from agentctl.analysis.plots import overview_curves
-from agentctl.exchange.protocol import API
-from agentctl.store.db.connection import Store
+from agentctl.errors import InputError
+from agentctl.runs.filters import TEXT_KEYS
 from agentctl.store.measures import measure_keys
 from agentctl.store.read import queries
-from agentctl.store.read.lineage import parent_id, run_forest
-from agentctl.store.read.series import read_episodes
-from agentctl.store.types import RUN_TYPES, STATUSES, Node, Run
-from agentctl.views import formats
-from agentctl.views.charts import layout, svg
-from agentctl.views.documents import timestamp
+from agentctl.store.read.lineage import outer_runs
+from agentctl.store.types import RUN_TYPES, STATUSES, Run
 from agentctl.views.reports import leaderboard
-from agentctl.views.runs import listings, report
-from agentctl.web.routes.dependencies import PAGE_SIZE, TheListing, ThePage, TheRun, TheStore
+from agentctl.views.runs import listings
+from agentctl.web.routes.dependencies import PAGE_SIZE, Listing, TheListing, TheStore
+from agentctl.web.routes.rendering import render
 
 BOARD_ROWS = 10
-ANCESTORS_SHOWN = 4
-TREE_ROWS = 60
-MAX_INDENT = 8
-EPISODE_ROWS = 10
-MAX_CHARTS = 8
-MAX_LINES = 8
+# A list looks for new runs this often, and more often while one of its own is running.
+IDLE_REFRESH_SECONDS, REFRESH_SECONDS = 5, 2
 
 router = APIRouter(default_response_class=HTMLResponse)
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("agentctl.web"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-)
-_templates.globals |= {"formats": formats, "timestamp": timestamp, "frame": svg, "API": API}
-
-
-def render(
-    name: str, status: int = 200, headers: Mapping[str, str] | None = None, /, **values: Any
-) -> HTMLResponse:
-    text = _templates.get_template(name).render(page=name, **values)
-    return HTMLResponse(text.encode(errors="backslashreplace"), status, headers)
 
 
 @router.get("/")
 def leaderboard_page(store: TheStore, env: str = "", metric: str = "") -> HTMLResponse:
-    objective = read_objective(store, metric or None)
+    env, metric, problem = env.strip(), metric.strip(), ""
+    try:
+        objective = read_objective(store, metric or None)
+    except InputError as error:
+        objective, problem = BY_REWARD, str(error)
     rankings = rank_settings(store, env or None, PAGE_SIZE if env else BOARD_ROWS, objective)
     measures = measure_keys(entry.metrics for ranking in rankings for entry in ranking.entries)
     return render(
         "leaderboard.html",
+        400 if problem else 200,
+        problem=problem,
         rankings=rankings,
         view=leaderboard,
         env=env,
         metric=metric,
         objective=objective,
         measures=measures,
+        refresh_seconds=0 if problem else IDLE_REFRESH_SECONDS,
     )
 
 
 @router.get("/runs")
-def runs_page(request: Request, listing: TheListing, paging: ThePage) -> HTMLResponse:
+def runs_page(
+    request: Request,
+    typed: TheListing,
+    page: str = "",
+    run: Annotated[list[str] | None, Query()] = None,
+) -> HTMLResponse:
+    """`run` has the ticked runs. A filter that cannot be read comes back in its form."""
+    listing = _trimmed(typed)
     choices = {
         "env": sorted(queries.known_values(listing.store, "env")),
-        "algo": sorted(queries.known_values(listing.store, "algo")),
         "type": RUN_TYPES,
         "status": STATUSES,
     }
-    runs = listing.runs(paging.offset, PAGE_SIZE)
-    return render(
-        "runs.html",
-        runs=runs,
-        measures=measure_keys(run.scored_run.metrics for run in runs if run.scored_run),
-        links=paging.links(listing.count()),
-        listing=listing,
-        choices=choices,
-        query=request.url.query,
-    )
-
-
-@router.get("/runs/{run}")
-def run_page(store: TheStore, found: TheRun) -> HTMLResponse:
-    scored = found.evaluation or found
-    (root,) = run_forest(store, root_id=found.id)
-    tree = list(_rows(_with_ancestors(store, root)))
-    episodes = read_episodes(store, scored.id, last=EPISODE_ROWS)
-    return render(
-        "run.html",
-        run=found,
-        rewards=[
-            shown for shown in (found.evaluation, found) if shown and "mean_reward" in shown.metrics
-        ],
-        charts=_charts(store, found),
-        tree=tree[:TREE_ROWS],
-        unshown=len(tree[TREE_ROWS:]),
-        scored=scored,
-        measures=measure_keys([found.metrics, scored.metrics]),
-        episodes=episodes,
-        info_keys=listings.info_keys(episodes),
-        details=report.details(found),
-        files={
-            saved.name: {file.name for file in saved.path.glob("*")} for saved in found.checkpoints
-        },
-    )
+    form = {"request": request, "listing": listing, "choices": choices, "ticked": run or []}
+    form["algos"] = queries.recent_algorithms(listing.store)
+    try:
+        rows = _rows(listing, page.strip())
+    except (InputError, SpecError) as error:
+        return render("runs.html", 400, problem=str(error), runs=[], measures=[], **form)
+    is_live = any(listed.status == "running" for listed in rows["runs"])
+    seconds = REFRESH_SECONDS if is_live else IDLE_REFRESH_SECONDS
+    return render("runs.html", problem="", refresh_seconds=seconds, **form, **rows)
 
 
 @router.get("/docs")
@@ -116,29 +82,48 @@ def openapi_page(request: Request) -> HTMLResponse:
     return render("openapi.html", schema=request.app.openapi())
 
 
-@router.get("/style.css")
-def style() -> Response:
-    sheet = resources.files("agentctl.web").joinpath("templates", "style.css").read_bytes()
-    return Response(sheet, media_type="text/css")
+def _trimmed(listing: Listing) -> Listing:
+    """The filters without the spaces that a phone's keyboard or a paste leaves around them.
+
+    A tag that really ends in a space is found by its own link.
+    """
+    texts = {key: text.strip() for key, text in vars(listing).items() if isinstance(text, str)}
+    tidy = replace(listing, **texts)  # type: ignore[arg-type]
+    lists = {key: getattr(listing, key) or [] for key in ("tag", "group_tag")}
+    if all(tag == _trimmed_tag(tag) for tags in lists.values() for tag in tags):
+        return tidy
+    stripped: Any = {key: list(map(_trimmed_tag, tags)) for key, tags in lists.items()}
+    try:
+        return tidy if tidy.count() else replace(tidy, **stripped)
+    except (InputError, SpecError):
+        return replace(tidy, **stripped)
 
 
-def _charts(store: Store, run: Run) -> list[svg.Chart]:
-    by_key = overview_curves(store, run, layout.overview_keys(run), MAX_CHARTS, MAX_LINES)
-    charts = (svg.chart(layout.TITLES.get(key, key), curves) for key, curves in by_key.items())
-    return [chart for chart in charts if chart]
+def _trimmed_tag(tag: str) -> str:
+    return "=".join(part.strip() for part in tag.split("=", 1))
 
 
-def _with_ancestors(store: Store, node: Node) -> Node:
-    for _ in range(ANCESTORS_SHOWN):
-        if above := parent_id(node.run, None):
-            node = Node(queries.get_run(store, above), [node])
-    return node
+def _rows(listing: Listing, page: str) -> dict[str, Any]:
+    if page and not (page.isascii() and page.isdigit() and len(page) < 10):
+        raise InputError(f"A page is a whole number, not {page!r}.")
+    number = max(int(page or 1), 1)
+    runs, count = listing.page((number - 1) * PAGE_SIZE, all_metrics=bool(listing.columns))
+    page_count = max(-(-count // PAGE_SIZE), 1)
+    if number > page_count:
+        return _rows(listing, str(page_count))
+    outers = outer_runs(listing.store, runs)
+    chosen = chosen_columns(listing.store, runs, [listing.columns], is_page=page_count > 1)
+    return {
+        "runs": runs,
+        "count": count,
+        "number": number,
+        "page_count": page_count,
+        "owners": {run.id: _owners(run, outers) for run in runs},
+        "chosen": {name: list(map(listings.chosen_cell, own)) for name, own in chosen.items()},
+        "measures": measure_keys(run.scored_run.metrics for run in runs if run.scored_run),
+        "text_keys": TEXT_KEYS,
+    }
 
 
-def _rows(root: Node) -> Iterator[tuple[int, bool, Run]]:
-    """Each run with its depth, and whether it hangs by its model input."""
-    pending = [(root, 0)]
-    while pending:
-        node, depth = pending.pop()
-        yield min(depth, MAX_INDENT), not node.run.outer_run, node.run
-        pending += [(child, depth + 1) for child in reversed(node.children)]
+def _owners(run: Run, outers: dict[str, Run]) -> list[Run]:
+    return list(enclosing(run, outers))[::-1]

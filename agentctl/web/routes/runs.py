@@ -1,11 +1,11 @@
 """The API's routes that read records and runs."""
 
-import io
 from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse
 
+from agentctl.analysis.columns import chosen_columns
 from agentctl.analysis.leaderboard import rank_settings
 from agentctl.analysis.objectives import read_objective
 from agentctl.store.read.series import read_episodes, read_series
@@ -21,6 +21,7 @@ from agentctl.web.routes.dependencies import (
     TheRun,
     TheStore,
 )
+from agentctl.web.routes.results import csv_response
 
 router = APIRouter(default_response_class=Document)
 
@@ -45,18 +46,18 @@ def component(request: Request, store: TheStore, identifier: str) -> Document:
 @router.get("/runs/")
 def runs(listing: TheListing, paging: ThePage) -> Document:
     """Runs, as `runs list --json` gives them, a page at a time."""
-    found = listing.runs(paging.offset, PAGE_SIZE, all_metrics=True)
-    results = [documents.run_document(listed, brief=True) for listed in found]
-    return Document(paging.links(listing.count()) | {"results": results})
+    found, count = listing.page(paging.offset, all_metrics=True)
+    chosen = chosen_columns(listing.store, found, [listing.columns], is_page=count > len(found))
+    results = listings.run_documents(found, chosen)
+    return Document(paging.links(count) | {"results": results})
 
 
 @router.get("/runs.csv", response_class=Response)
 def runs_as_csv(listing: TheListing) -> Response:
     """All runs that pass the filters, as `runs list --csv` gives them."""
-    text = io.StringIO()
-    found = listing.runs(0, None)
-    documents.write_csv(text, listings.run_csv_columns(found), map(listings.run_csv_row, found))
-    return Response(text.getvalue(), media_type="text/csv")
+    found = listing.runs()
+    chosen = chosen_columns(listing.store, found, [listing.columns])
+    return csv_response(*listings.run_csv_table(found, chosen))
 
 
 @router.get("/runs/{run}/")
@@ -94,13 +95,18 @@ def episodes(
 
 @router.get("/runs/{run}/checkpoints/{sha256}/{file}", response_class=FileResponse)
 def checkpoint_file(found: TheRun, sha256: str, file: str) -> FileResponse:
-    """A file of a checkpoint, such as `model.zip`."""
-    folders = [saved.path for saved in found.checkpoints if saved.sha256 == sha256]
+    """A file of a checkpoint, such as `model.zip`. A name such as `latest` can replace its hash."""
+    folders = [saved.path for saved in found.checkpoints if sha256 in (saved.sha256, saved.name)]
     paths = [path for folder in folders for path in folder.glob("*") if path.name == file]
     if not paths:
         raise HTTPException(404, "The run has no such checkpoint or file.")
     name = f"{found.short_id}-{paths[0].parent.name}-{file}"
-    return FileResponse(paths[0], media_type="application/octet-stream", filename=name)
+    return FileResponse(
+        paths[0],
+        media_type="application/octet-stream",
+        filename=name,
+        headers={"Cache-Control": "no-cache"},
+    )
 
 
 @router.get("/leaderboard/")

@@ -1,0 +1,176 @@
+"""The pages that look into runs: one run or group, and a comparison of several."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.responses import HTMLResponse
+
+from agentctl.agents.errors import SpecError
+from agentctl.analysis import progress
+from agentctl.analysis.columns import enclosing
+from agentctl.analysis.comparison import compare
+from agentctl.analysis.comparison_options import read_options
+from agentctl.analysis.differences import code_versions, settings_by_env
+from agentctl.analysis.effects import setting_effects
+from agentctl.analysis.experiment import experiment_results
+from agentctl.analysis.lines import find_lines
+from agentctl.errors import InputError
+from agentctl.runs.references import find_runs
+from agentctl.runs.specs import group_spec
+from agentctl.store.db.connection import Store
+from agentctl.store.measures import measure_keys
+from agentctl.store.read import queries
+from agentctl.store.read.lineage import outer_runs, parent_id, resumption, tree_below
+from agentctl.store.read.series import read_episodes
+from agentctl.store.types import Node, Run
+from agentctl.views.reports import comparison, comparison_tables, experiment
+from agentctl.views.runs import listings, report
+from agentctl.web.routes.charts import TheView, chart_section
+from agentctl.web.routes.dependencies import TheRun, TheRunNames, TheStore
+from agentctl.web.routes.pages import IDLE_REFRESH_SECONDS, REFRESH_SECONDS
+from agentctl.web.routes.rendering import render
+
+ANCESTORS_SHOWN = 4
+TREE_ROWS = 60
+MAX_INDENT = 8
+EPISODE_ROWS = 10
+TRIAL_ROWS = 100
+_VIEWS = {"tables": comparison_tables, "notes": comparison.notes}
+
+router = APIRouter(default_response_class=HTMLResponse)
+
+
+@router.get("/runs/{run}")
+def run_page(request: Request, store: TheStore, found: TheRun, view: TheView) -> HTMLResponse:
+    scored = found.evaluation or found
+    root, unshown = tree_below(store, found, TREE_ROWS)
+    episodes = read_episodes(store, scored.id, last=EPISODE_ROWS)
+    lines = [] if found.type == "evaluate" else find_lines(store, [found], with_trials=True)
+    return render(
+        "run.html",
+        request=request,
+        run=found,
+        resumed_as=resumption(store, found),
+        owners=list(enclosing(found, outer_runs(store, [found])))[::-1],
+        rewards=[
+            shown
+            for shown in (found.evaluation, found)
+            if shown and shown.type != "group" and "mean_reward" in shown.metrics
+        ],
+        charts=chart_section(store, [found], lines, view, is_overview=True),
+        tree=list(_rows(_with_ancestors(store, root))),
+        unshown=unshown,
+        scored=scored,
+        measures=measure_keys([found.metrics, scored.metrics]),
+        episodes=episodes,
+        info_keys=listings.info_keys(episodes),
+        details=report.details(found),
+        files={
+            saved.name: {file.name for file in saved.path.glob("*")} for saved in found.checkpoints
+        },
+        results=_results(store, found) if found.type == "group" else None,
+        **_activity(store, [found]),
+        **_VIEWS,
+    )
+
+
+@router.get("/compare")
+def compare_page(
+    request: Request,
+    store: TheStore,
+    names: TheRunNames,
+    view: TheView,
+    score: str = "",
+    threshold: str = "",
+    curve: str = "training",
+) -> HTMLResponse:
+    """A field that cannot be read comes back in its form, above all that does not depend on it."""
+    named = find_runs(store, names)
+    # Ticking a whole page ticks each training twice: once by its final evaluation.
+    finals = {run.evaluation.id for run in named if run.evaluation}
+    named = [run for run in named if run.id not in finals]
+    problem = ""
+    try:
+        options = read_options(store, score.strip() or None, (), threshold.split(), curve)
+        found = compare(store, named, options)
+    except (InputError, SpecError) as error:
+        problem, found = str(error), None
+    # An evaluation stands for the training that it scored.
+    models = queries.get_runs(
+        store, [r.model_input_run or "" for r in named if r.type == "evaluate"]
+    )
+    drawn = [*(run for run in named if run.type != "evaluate"), *models.values()]
+    lines = find_lines(store, drawn)
+    return render(
+        "compare.html",
+        400 if problem else 200,
+        request=request,
+        named=named,
+        form={"score": score, "threshold": threshold, "curve": curve},
+        problem=problem,
+        comparison=found,
+        api_query=[
+            *(("run", run.id) for run in named),
+            *(("metric", score.strip()), ("curve", curve)),
+            *(("threshold", text) for text in threshold.split()),
+        ],
+        charts=chart_section(store, drawn, lines, view, is_overview=False),
+        settings=settings_by_env(lines),
+        foreign=[line.label for line in lines if line.seeds[0].source],
+        code=code_versions(store, lines),
+        **_activity(store, named),
+        **_VIEWS,
+    )
+
+
+def _activity(store: Store, named: Sequence[Run]) -> dict[str, Any]:
+    found = progress.activity(store, named)
+    # A stopped run can be resumed, and a group of the user's can gain runs at any time.
+    may_go_on = any(
+        run.status != "finished" or (run.type == "group" and not run.spec) for run in named
+    )
+    idle_seconds = IDLE_REFRESH_SECONDS if may_go_on else 0
+    outers = outer_runs(store, (each.run for each in found.underway))
+    return {
+        "underway": [(each, outers.get(each.run.outer_run or "")) for each in found.underway],
+        "refresh_seconds": REFRESH_SECONDS if found.is_live else idle_seconds,
+    }
+
+
+def _results(store: Store, group: Run) -> dict[str, Any]:
+    results = experiment_results(store, group)
+    trials = experiment.ranked_trials(results.trials, results.objective)
+    effects = [
+        asdict(effect) | {"score": comparison_tables.score_name(results.objective)}
+        for effect in setting_effects(results)
+    ]
+    return {
+        "comparison": results.comparison,
+        "objective": results.objective,
+        "trials": trials[:TRIAL_ROWS],
+        "trial_count": len(trials),
+        "trial_state": experiment.trial_state,
+        "winner": results.winner,
+        "config": results.winner and group_spec(results.winner).config,
+        "is_sweep": group_spec(group).experiment == "sweep",
+        "effects": effects if group_spec(group).experiment in ("sweep", "tune") else [],
+    }
+
+
+def _with_ancestors(store: Store, node: Node) -> Node:
+    for _ in range(ANCESTORS_SHOWN):
+        if above := parent_id(node.run, None):
+            node = Node(queries.get_run(store, above), [node])
+    return node
+
+
+def _rows(root: Node) -> Iterator[tuple[int, bool, Run]]:
+    """Each run with its depth, and whether it hangs inside the run above it."""
+    pending = [(root, 0, True)]
+    while pending:
+        node, depth, is_inside = pending.pop()
+        yield min(depth, MAX_INDENT), is_inside, node.run
+        for child in reversed(node.children):
+            pending.append((child, depth + 1, child.run.outer_run == node.run.id))
