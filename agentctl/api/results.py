@@ -10,7 +10,7 @@ from agentctl.runs import filters
 from agentctl.runs.labels import checked_tags
 from agentctl.runs.references import RunName, find_run, find_runs
 from agentctl.store.db.connection import Store
-from agentctl.store.read import queries
+from agentctl.store.read import queries, selection
 from agentctl.store.types import Run
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def runs_frame(
         from agentctl.analysis import frames
 
         chosen = _filter(workspace.store, outer, env, algo, type, status, tags, where)
-        runs = queries.list_runs(workspace.store, chosen, queries.OLDEST, all_metrics=True)
+        runs = queries.list_runs(workspace.store, chosen, selection.OLDEST, all_metrics=True)
         return frames.runs_frame(workspace.store, runs)
 
 
@@ -100,7 +100,7 @@ def curves_frame(
         from agentctl.analysis import frames
 
         chosen = _filter(workspace.store, outer, env, algo, "learn", status, tags, where)
-        runs = queries.list_runs(workspace.store, chosen, queries.OLDEST)
+        runs = queries.list_runs(workspace.store, chosen, selection.OLDEST)
         wanted = [metrics] if isinstance(metrics, str) else metrics
         return frames.curves_frame(workspace.store, runs, wanted, chain=chain)
 
@@ -126,7 +126,7 @@ def _filter(
     status: str | None,
     tags: Mapping[str, object] | None,
     where: str | None,
-) -> queries.RunFilter:
+) -> selection.RunFilter:
     """A sweep's tags are on its group, so here they count for the runs inside too."""
     tests = [where] if where else []
     chosen = filters.make_filter(store, env=env, algo=algo, type=type, status=status, where=tests)

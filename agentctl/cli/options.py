@@ -18,7 +18,8 @@ Texts = list[str] | None
 
 def complete_run(incomplete: str) -> list[tuple[str, str]]:
     from agentctl.runs.workspace import open_workspace
-    from agentctl.store.read.queries import RunFilter, list_runs
+    from agentctl.store.read.queries import list_runs
+    from agentctl.store.read.selection import RunFilter
 
     try:
         with open_workspace() as workspace:

@@ -10,8 +10,8 @@ from agentctl.errors import InputError
 from agentctl.runs.references import RunName, find_run
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import INFO_PREFIX, IS_SUCCESS, SUCCESS_RATE
-from agentctl.store.read import queries
-from agentctl.store.read.queries import Condition, Order, RunFilter
+from agentctl.store.read import queries, selection
+from agentctl.store.read.selection import Condition, Order, RunFilter
 from agentctl.store.types import RUN_TYPES, STATUSES, SUMMARY_METRICS
 
 _ALIASES = {
@@ -23,7 +23,7 @@ _ALIASES = {
     INFO_PREFIX + IS_SUCCESS: SUCCESS_RATE,
 }
 _ALWAYS_KNOWN = (
-    *(*queries.FIELD_KEYS, *queries.REWARD_KEYS, *SUMMARY_METRICS, *_ALIASES),
+    *(*selection.FIELD_KEYS, *selection.REWARD_KEYS, *SUMMARY_METRICS, *_ALIASES),
     *(SUCCESS_RATE, f"training_{SUCCESS_RATE}"),
 )
 # A key of the env's `info` may hold any character, so it reaches up to the last comparison.
@@ -75,7 +75,7 @@ def make_order(store: Store, sort: str, reverse: bool) -> Order:
 
 def _known_key(store: Store, text: str) -> str:
     """The key that text stands for. A misspelt one is refused, rather than match no run."""
-    metric = queries.training_metric(text) or text
+    metric = selection.training_metric(text) or text
     if text in _ALWAYS_KNOWN or (text.isprintable() and queries.has_metric(store, metric)):
         return _ALIASES.get(text, text)
     choices = [*_ALWAYS_KNOWN, *queries.known_values(store, "metric")]

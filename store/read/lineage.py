@@ -8,9 +8,10 @@ from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import RunRow
-from agentctl.store.read.queries import NEWEST_FIRST, get_runs
+from agentctl.store.read.queries import get_runs
 from agentctl.store.read.relations import ids_from
 from agentctl.store.read.rows import among, snapshots
+from agentctl.store.read.selection import NEWEST_FIRST
 from agentctl.store.types import Node, Run
 
 

@@ -13,7 +13,7 @@ from agentctl.runs import filters
 from agentctl.runs.labels import parse_tags
 from agentctl.runs.references import find_run
 from agentctl.store.db.connection import Store
-from agentctl.store.read import queries
+from agentctl.store.read import queries, selection
 from agentctl.store.types import Run
 from agentctl.store.write.liveness import mark_lost_runs
 from agentctl.views.documents import json_safe
@@ -113,10 +113,10 @@ class Listing:
     def count(self) -> int:
         return queries.count_runs(self.store, self._filter())
 
-    def _order(self) -> queries.Order:
+    def _order(self) -> selection.Order:
         return filters.make_order(self.store, self.sort or "created", self.reverse)
 
-    def _filter(self) -> queries.RunFilter:
+    def _filter(self) -> selection.RunFilter:
         chosen = filters.make_filter(
             self.store,
             env=self.env or None,
