@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from agentctl.agents.table_summary.loading.files import Cells, Database
 from agentctl.agents.table_summary.loading.rows import Row, Rows
-from agentctl.agents.table_summary.loading.totals import find_totals
+from agentctl.agents.table_summary.loading.totals import find_leading_total, find_totals
 
 ROWS_NAMED = 3
 # For DuckDB's regular expressions.
@@ -20,6 +20,7 @@ def drop_stray_rows(database: Database, cells: Cells) -> list[str]:
     dropped = rows.drop([*_rules(rows), *_comments(rows), *_headers(rows, cells.header)])
     dropped |= rows.drop(_footers(rows))
     dropped |= rows.drop(find_totals(rows))
+    dropped |= rows.drop(find_leading_total(rows))
     if not dropped:
         return []
     # Numbers the rows anew, since columns are sampled by position.

@@ -49,6 +49,25 @@ def find_totals(rows: Rows) -> list[Row]:
     return [*found.values(), *(row for row in closing if row.position > top)]
 
 
+def find_leading_total(rows: Rows) -> list[Row]:
+    """A first row, such as `World`, whose figures are each the sum of the rest of their column."""
+    first, last = rows.where("rowid = (SELECT min(rowid) FROM cells)"), rows.last()
+    if len(last) <= MIN_ROWS_IN_A_BARE_TOTAL or len(figures := _figures(first[0])) < 2:
+        return []
+    if not _has_long_figure(first[0], last):
+        return []
+    sums = _Sums(rows, [first[0].position])
+    return first if all(sums.is_sum(first[0], column, slice(None)) for column in figures) else []
+
+
+def _has_long_figure(row: Row, others: Sequence[Row]) -> bool:
+    """Adding up a large table takes a while, and a sum has more digits than most of its parts."""
+    return any(
+        len(row.cells[column]) > np.median([len(other.cells.get(column, "")) for other in others])
+        for column in _figures(row)
+    )
+
+
 def _is_figure(cell: str) -> bool:
     return bool(re.fullmatch(r"\W*\d[\d\W]*([eE][+-]?\d+)?", cell))
 
@@ -69,11 +88,7 @@ def _is_bare_total(rows: Rows, last: Sequence[Row]) -> bool:
     row, *above = last
     if len(above) < MIN_ROWS_IN_A_BARE_TOTAL or len(_figures(row)) < len(row.cells):
         return False
-    # Adding up a large table takes a while, and a sum has more digits than most of its parts.
-    if not any(
-        len(cell) > np.median([len(other.cells.get(column, "")) for other in above])
-        for column, cell in row.cells.items()
-    ):
+    if not _has_long_figure(row, above):
         return False
     sums = _Sums(rows, [row.position])
     is_telling = len(row.cells) > 1 or sums.lacks_what_all_have(row)

@@ -140,6 +140,13 @@ def test_a_total_row_changes_no_summary_and_is_named(cli):
     assert story["notes"][0] in cli.run("summarize", "t.csv", "--steps", 1).err
 
 
+@pytest.mark.parametrize(("second", "rows"), [(435, 30), (436, 31)])
+def test_a_first_row_is_a_total_only_if_all_its_figures_add_up(cli, second, rows):
+    lines = [f"{'ab'[row % 2]},{row % 7},{row}" for row in range(30)]
+    Path("t.csv").write_text("\n".join(["place,x,y", f"World,85,{second}", *lines]))
+    assert cli.json("summarize", "t.csv", "--steps", 1)["rows"] == rows
+
+
 def test_a_column_that_is_constant_but_for_blanks_stands_out_only_by_those(cli):
     rates = [0.2 if row % 9 else "" for row in range(250)]
     table = {"x": [row % 7 for row in range(250)], "y": [row % 11 for row in range(250)]}
