@@ -57,10 +57,12 @@ def learning_speeds(
     key = curve_key(objective, curve)
     if key is None:
         return [LearningSpeed() for _ in cells]
-    chains = [_links(store, score) for cell in cells for score in cell]
-    series = curves.read_joined(store, chains, [key, EPISODES_SO_FAR], exact=True)
-    seeds = iter([_Seed(own, links, key, curve) for own, links in zip(series, chains, strict=True)])
-    by_cell = [[next(seeds) for _ in cell] for cell in cells]
+    keys, by_cell = [key] if threshold is None else [key, EPISODES_SO_FAR], []
+    # A cell at a time, since points take far less room once they are in an array.
+    for cell in cells:
+        chains = [_links(store, score) for score in cell]
+        pairs = zip(curves.read_joined(store, chains, keys, exact=True), chains, strict=True)
+        by_cell.append([_Seed(series, links, key, curve) for series, links in pairs])
     by_cell = [own if all(len(seed.steps) for seed in own) else [] for own in by_cell]
     first = int(max((seed.steps[0] for own in by_cell for seed in own), default=0))
     last = int(min((seed.steps[-1] for own in by_cell for seed in own), default=0))

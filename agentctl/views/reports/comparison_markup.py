@@ -73,6 +73,7 @@ def _latex_table(table: ComparisonTable, text: TextTable, *, has_siblings: bool)
     yield r"\begin{table}"
     yield r"  \centering"
     yield rf"  \caption{{{_latex(caption)}}}"
+    yield r"  \smallskip"
     yield rf"  \begin{{tabular}}{{l{'r' * (len(columns) - 1)}}}"
     yield r"    \toprule"
     # An env's remark goes beneath its name, or three envs would be wider than a page.
@@ -86,6 +87,7 @@ def _latex_table(table: ComparisonTable, text: TextTable, *, has_siblings: bool)
         for i, n, r in zip(kept, names, remarks, strict=True)
     )
     room = max(LINE_LENGTH - sum(width + GAP for width in list(widths)[1:]), MIN_LABEL_LENGTH)
+    room = max(room, *(len(word) + 1 for row in text.rows for word in row[0].split()))
     for row in text.rows:
         label, *figures = (_latex(row[index]) for index in kept)
         if len(row[0]) > room:
