@@ -101,6 +101,16 @@ def browser(tmp_path):
 
 
 @pytest.fixture
+def project():
+    """A user's project in the working folder, which no later test will find imported."""
+    from own_project import forget_project, make_project
+
+    make_project()
+    yield
+    forget_project()
+
+
+@pytest.fixture
 def store(tmp_path):
     from agentctl.store.db.connection import Store
 

@@ -1,7 +1,7 @@
 """Rows and lines are named by what differs, and never by a hash."""
 
 import pytest
-from own_project import forget_project, make_project, set_bonus
+from own_project import forget_project, set_bonus
 from studies import CARTPOLE, GRADED, group_of
 
 from agentctl import api
@@ -42,11 +42,10 @@ def test_of_many_differences_those_are_shown_that_tell_the_rows_apart(cli):
     assert labels(cli, *runs) == ["ppo, gamma=0.99, …", "ppo, gamma=0.4, …"]
 
 
-def test_a_parent_and_a_version_of_the_code_are_put_in_words(cli):
+def test_a_parent_and_a_version_of_the_code_are_put_in_words(cli, project):
     parent = cli.train()
     child = cli.json("train", "sb3", "--from", parent["id"])
     assert labels(cli, parent, child) == ["ppo, from scratch", "ppo, fine-tuned"]
-    make_project()
     first = cli.train(env="maze:Maze")
     set_bonus(22)
     forget_project()

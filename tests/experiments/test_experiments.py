@@ -57,7 +57,7 @@ def test_a_sweep_has_a_group_per_setting_and_reads_well(cli):
     outcome = cli.run(*unseeded("sweep"), *grid, "--seeds", 2, "--name", "grid")
     assert outcome.status == 0, outcome.err
     assert "[8/8]" in outcome.err
-    assert "policy_kwargs.net_arch=[4, 4]" in outcome.out
+    assert "ppo, pay=2, net_arch=[4,4]" in outcome.out
 
     (root,) = cli.json("runs", "tree")
     assert [each["name"] for each in root["children"]] == [

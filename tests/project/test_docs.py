@@ -40,7 +40,10 @@ def test_the_commands_run(cli, monkeypatch, page):
         program, *words = shlex.split(line, comments=True)
         assert program == "agentctl"
         words = [FEWER.get(before, word) for before, word in zip(["", *words], words, strict=False)]
-        assert cli.text(*words, *SMALL.get(words[0], "").split()).strip(), line
+        output = cli.text(*words, *SMALL.get(words[0], "").split())
+        # A figure goes to its file alone.
+        is_figure = words[:2] == ["runs", "plot"] and words[-2] == "-o"
+        assert Path(words[-1]).read_bytes() if is_figure else output.strip(), line
 
 
 def test_the_configs_are_valid():

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from gated_runs import gated, held_workers, unseeded
 from helpers import json_of, wait_for
-from own_project import make_project, set_bonus
+from own_project import forget_project, set_bonus
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.keys import Keys
 from studies import CARTPOLE, GRADED, recorded, recorded_seeds, sweep
@@ -82,10 +82,10 @@ def test_a_searchs_page_has_its_trials_and_its_winner(cli, serve, browser):
     assert {row["label"] for row in csv.DictReader(text.splitlines())} == names and len(names) == 4
 
 
-def test_a_comparison_shows_the_edit_between_two_runs(cli, serve, browser):
-    make_project()
+def test_a_comparison_shows_the_edit_between_two_runs(cli, project, serve, browser):
     cli.train("--name", "before", env="maze:Maze")
     set_bonus(22)
+    forget_project()
     cli.train("--name", "after", env="maze:Maze")
     browser.get(f"{serve()}/compare?run=before&run=after")
     assert browser.texts("#code h3") == ["parts/rules.py changed"]

@@ -34,7 +34,7 @@ def test_a_page_gives_its_runs_with_their_figures_and_references(cli):
     assert "without a protocol" in cli.refusal("compare", EVALUATE)
     assert "without a model" in cli.refusal("eval", "--from", EVALUATE)
     assert "no checkpoint" in cli.refusal("train", "sb3", "--from", LEARN)
-    assert "152.5 (4 episodes)  from 2db95e8e  in spec:16ca7689 (absent)" in cli.text(
+    assert "152.5 over 4 episodes  from 2db95e8e  in spec:16ca7689 (absent)" in cli.text(
         "runs", "tree"
     )
     assert "AgentOS" in cli.text("runs", "show", LEARN)
