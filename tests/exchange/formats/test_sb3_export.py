@@ -94,7 +94,8 @@ def test_a_connector_without_a_stand_in_is_refused(cli, connectors, expected):
 def test_the_card_has_scores_and_lineage_and_the_folder_can_be_imported(cli):
     parent = train(cli, *SHORT, "--name", "parent", connectors="normalize", env="Pendulum-v1")
     cli.json("export", "parent", *EXPORT)
-    run = cli.json("train", "sb3", "--from", "parent", "--connector", "none")
+    # So short a training scores close to its parent, and some seeds match it to two decimals.
+    run = cli.json("train", "sb3", "--from", "parent", "--connector", "none", "--seed", 1)
     other = cli.json("eval", "--from", run["id"], "--env-arg", "g=1", "--episodes", 2)
     cli.json("export", run["id"], *EXPORT)
     assert sorted(file.name for file in Path("folder").iterdir()) == ["README.md", "model.zip"]
