@@ -26,10 +26,13 @@ class EpisodeEnded:
     ended_by: str
     periodic: bool = False
     info: Mapping[str, float] = field(default_factory=dict)
+    agents: Mapping[str, float] = field(default_factory=dict)
+    seat: str | None = None
 
     @classmethod
     def at(cls, step: int, episode: "Outcome", *, periodic: bool = False) -> "EpisodeEnded":
-        return cls(step, *episode[:4], periodic, episode.info)
+        rewards = {name: agent.reward for name, agent in episode.agents.items()}
+        return cls(step, *episode[:4], periodic, episode.info, rewards, episode.seat)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +92,14 @@ class InfoGaps(NamedTuple):
     numeric_keys: tuple[str, ...]
 
 
+class AgentOutcome(NamedTuple):
+    """One agent's part in an episode. `policy` is None if an opponent played it."""
+
+    reward: float
+    decisions: int
+    policy: str | None
+
+
 class Outcome(NamedTuple):
     reward: float
     length: int
@@ -98,3 +109,6 @@ class Outcome(NamedTuple):
     # The numbers kept from the env's `info`, and `is_success` if its last step had that.
     info: Mapping[str, float] = {}
     info_gaps: InfoGaps | None = None
+    agents: Mapping[str, AgentOutcome] = {}
+    # In a two-player game against an opponent, the agent that the run's own model played.
+    seat: str | None = None

@@ -23,7 +23,7 @@ import torch
 
 from agentctl import api
 from agentctl.agents.jobs import training  # noqa: F401  The forks then need not import it.
-from agentctl.agents.jobs.evaluation import TrainedAgent
+from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.cli.main import main
 from agentctl.store.db.connection import Store
 from agentctl.store.types import RunFacts

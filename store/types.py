@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 SHORT_ID_LENGTH = 8
 # The one file that a checkpoint can do without.
 DISPENSABLE_FILE = "replay_buffer.npz"
+# The role of an input that is a checkpoint of its source run.
+OPPONENT = "opponent"
 RUN_TYPES = ("learn", "evaluate", "group")
 STATUSES = ("running", "finished", "failed", "interrupted", "lost")
 COUNT_METRICS = ("episode_count", "step_count", "training_step_count", "training_episode_count")
@@ -52,6 +54,18 @@ class Episode:
     ended_by: str
     # The numbers kept from the env's `info`, and `is_success` if the last step had that.
     info: Mapping[str, float] = field(default_factory=dict, hash=False)
+    # With several agents, each one's reward.
+    agents: Mapping[str, float] = field(default_factory=dict, hash=False)
+    # In a two-player game against an opponent, the agent that the run's own model played.
+    seat: str | None = None
+
+
+class Input(NamedTuple):
+    """What a run used beside its model input. `source_run` made it, and may not be here."""
+
+    role: str
+    sha256: str
+    source_run: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +83,7 @@ class RunFacts:
     model_input_run: str | None = None
     input_checkpoint: str | None = None
     input_sha256: str | None = None
+    inputs: tuple[Input, ...] = ()
     agent_id: str | None = None
     environment_id: str | None = None
     setting_id: str | None = None

@@ -10,7 +10,7 @@ from agentctl.agents.specs.objectives import BY_REWARD, Objective, parse_objecti
 from agentctl.errors import InputError
 from agentctl.runs.specs import evaluation_spec, group_spec
 from agentctl.store.db.connection import Store
-from agentctl.store.measures import INFO_PREFIX, SUCCESS_RATE, is_measure
+from agentctl.store.measures import INFO_PREFIX, SUCCESS_RATE, is_measure, is_result
 from agentctl.store.read import queries
 from agentctl.store.types import MAX_DRAWN_VALUE, SUMMARY_METRICS, Run
 
@@ -33,6 +33,8 @@ def read_objective(store: Store, text: str | None) -> Objective:
 def _hint(key: str, known: Sequence[str]) -> str:
     if key == SUCCESS_RATE:
         return "It needs an env with is_success in its info."
+    if is_result(key):
+        return "It needs a two-player game, and an --opponent."
     # Without the prefix, or every key of `info` would be close to every other.
     by_name = {metric.removeprefix(INFO_PREFIX): metric for metric in known}
     if close := get_close_matches(key.removeprefix(INFO_PREFIX), by_name, n=1):

@@ -249,6 +249,7 @@ def load_policy(
     run: RunName,
     *,
     checkpoint: str | int | None = None,
+    agent: str | None = None,
     stochastic: bool = False,
     device: str = "cpu",
     env: str | None = None,
@@ -257,18 +258,29 @@ def load_policy(
     store: PathName | None = None,
     trust: bool = False,
 ) -> "Policy":
-    """A run's model, ready to act on the env's own observations. Records nothing."""
+    """A run's model, ready to act on the env's own observations. Records nothing.
+
+    On a PettingZoo env, `agent` names the one to act as.
+    """
     from agentctl.agents.envs.gaps import plain
-    from agentctl.agents.jobs.evaluation import TrainedAgent
     from agentctl.agents.jobs.policy import Policy
+    from agentctl.agents.sb3.trained import TrainedAgent
     from agentctl.runs.plans import plan_evaluation
 
     with workspace_at(store, trust) as workspace:
-        flags = {"n_envs": 1, "stochastic": stochastic, "device": device}
+        flags = {"n_envs": 1, "stochastic": stochastic, "device": device, "opponents": "none"}
         recipe = plain({"env_args": env_args, "wrappers": wrappers})
         plan = plan_evaluation(workspace, flags | recipe, run, checkpoint, env=calls.env_name(env))
         assert plan.model
         saved = plan.model.checkpoint
+        if plan.spec.environment.agents:
+            from agentctl.agents.jobs.multi_agent.policy import AgentPolicy
+            from agentctl.agents.multi_agent.opponents import load_policies
+
+            name = None if agent is None else str(agent)
+            return AgentPolicy(plan.spec, load_policies(saved.path, saved.sha256), name)
+        if agent is not None:
+            raise InputError(f"{plan.spec.environment.id} has one agent. Drop agent=.")
         return Policy(plan.spec, TrainedAgent.load(saved.path, saved.sha256))
 
 

@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 
 from agentctl.agents.jobs.kinds import TRAINING_KINDS
-from agentctl.agents.specs.options import AGENT, ENVIRONMENT, EVALUATION, MACHINE, Option
+from agentctl.agents.specs.options import (
+    AGENT,
+    ENVIRONMENT,
+    EVALUATION,
+    MACHINE,
+    SEVERAL_AGENTS,
+    Option,
+)
 from agentctl.cli import options
 from agentctl.cli.options import OUTPUT, RECORD, Text, Texts, option, run_option, switch
 from agentctl.config import settings
@@ -26,7 +33,7 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 # Each option's value as it was typed, or None, by its key.
 Flags = Mapping[str, Any]
-_PANELS = (None, AGENT, ENVIRONMENT, EVALUATION, MACHINE, RECORD, OUTPUT)
+_PANELS = (None, AGENT, ENVIRONMENT, SEVERAL_AGENTS, EVALUATION, MACHINE, RECORD, OUTPUT)
 
 
 @dataclass(frozen=True)

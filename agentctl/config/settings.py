@@ -222,6 +222,8 @@ def replaced_lists(layers: Sequence[Layer]) -> list[str]:
         f"{TRAIN[key].flag} replaces the list ({below.sources[key]}), and drops {', '.join(gone)}."
         for key in flags
         if isinstance(flags[key], list)
+        # Naming another opponent can only mean to replace the last.
+        if key != "opponents"
         if (gone := [entry for entry in below.values.get(key, []) if entry not in flags[key]])
     ]
 

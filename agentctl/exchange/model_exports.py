@@ -81,6 +81,11 @@ def export_model(
     )
     assert plan.model
     run = plan.model.run
+    if plan.model.spec.environment.agents:
+        raise InputError(
+            f"Run {run.short_id} has several agents, which only a bundle exports. Plain SB3 loads "
+            f"each policy's model.zip from {plan.model.checkpoint.path}."
+        )
     if run.status == "running":
         raise InputError(f"Run {run.short_id} is still running, and has no record to name yet.")
     written = writer.write(workspace.store, plan.model, plan.spec, place)

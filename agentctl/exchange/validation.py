@@ -14,6 +14,7 @@ from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.literals import from_json_value
 from agentctl.agents.specs.objectives import parse_objective
 from agentctl.errors import InputError
+from agentctl.runs.opponents import inputs_of
 from agentctl.runs.trust import names_needing_trust
 from agentctl.store.transfer.portable import PortableRun, RunExport
 from agentctl.store.types import short_id
@@ -106,6 +107,8 @@ def _check_spec(run: PortableRun) -> None:
     if _adapter(kind).validate_python(from_json_value(run.spec)).to_json() != spec.to_json():
         raise ValueError("its spec has values of the wrong type")
     spec.validate()
+    if tuple(run.inputs) != inputs_of(spec):
+        raise ValueError("its inputs are not those of its spec")
 
 
 @cache

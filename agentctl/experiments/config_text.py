@@ -20,6 +20,9 @@ def config_text(spec: TrainSpec) -> str:
         "connectors": list(agent.connectors),
         "wrappers": list(env.wrappers),
         "info": list(spec.info),
+        "policy_map": list(spec.policy_map),
+        "opponents": spec.opponent_texts,
+        "past_opponents": spec.past_opponents,
         "env_args": [f"{key}={value!r}" for key, value in env.args.items()],
     }
     defaults = resolve_hyperparameters(agent.algo_name, agent.policy, {})

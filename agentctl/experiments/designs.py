@@ -17,6 +17,7 @@ from agentctl.runs.execution import check_plan
 from agentctl.runs.plans import Plan, Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.workspace import Workspace
+from agentctl.store.db.connection import Store
 
 Change = tuple[list[str], Any]
 # Resolving a setting takes milliseconds, and building its model ten times as long.
@@ -102,7 +103,7 @@ def design_sweep(
         with naming(variation):
             plan = replace(request, env=env, flags=flags).plan(workspace)
             if build:
-                check(plan, remarks, is_remote=is_remote)
+                check(workspace.store, plan, remarks, is_remote=is_remote)
         return plan.spec
 
     settings: dict[str, Setting] = {}
@@ -130,10 +131,10 @@ def _worth_building(variations: Sequence[grids.Variation]) -> list[int]:
     return sorted(set(firsts.values()))
 
 
-def check(plan: Plan[TrainSpec], observer: Observer, *, is_remote: bool) -> None:
+def check(store: Store, plan: Plan[TrainSpec], observer: Observer, *, is_remote: bool) -> None:
     # A cluster may have a device that this machine lacks.
     spec = replace(plan.spec, device="cpu") if is_remote else plan.spec
-    check_plan(replace(plan, spec=spec), observer)
+    check_plan(store, replace(plan, spec=spec), observer)
 
 
 @contextmanager

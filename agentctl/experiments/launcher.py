@@ -112,7 +112,7 @@ def run_remotely(
     """Makes one training on a cluster, with no group around it."""
     if plan.trained and is_complete(plan.trained):
         return execute(store, plan, labels, observer)
-    check(plan, observer, is_remote=True)
+    check(store, plan, observer, is_remote=True)
     over: list[Run] = []
     member = Member(f"seed {plan.spec.seed}", Task(plan, labels), when_over=over.append)
     with _scheduling(store, pool, plan.spec.device, observer) as scheduler:

@@ -21,6 +21,7 @@ from agentctl.experiments.executors.messages import (
     Started,
     Worker,
 )
+from agentctl.runs.opponents import input_folders
 from agentctl.runs.recorder import Observer, Recorder
 from agentctl.runs.specs import is_complete
 from agentctl.runs.tasks import Task
@@ -141,10 +142,10 @@ class Scheduler:
     def _assign(self, worker: Worker, attempt: _Attempt) -> None:
         self._busy[worker] = attempt
         task, folder = attempt.task, self.store.run_folder(attempt.run_id)
+        spec, code = task.plan.spec, current_snapshot()
+        inputs = input_folders(self.store, spec)
         worker.assign(
-            Assignment(
-                attempt.run_id, task.plan.spec, task.checkpoint_folder, folder, current_snapshot()
-            )
+            Assignment(attempt.run_id, spec, task.checkpoint_folder, inputs, folder, code)
         )
 
     def _listen(self) -> None:

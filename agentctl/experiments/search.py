@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from agentctl.agents.errors import SpecError, did_you_mean, missing_extra
 from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_training
+from agentctl.agents.jobs.scores import result_keys
 from agentctl.agents.metrics.keys import EVALUATION_RETURN, PERIODIC
 from agentctl.agents.specs.evaluation import TUNING_SEED
 from agentctl.agents.specs.info_keys import INFO_PREFIX, SUCCESS_RATE, parse_info_keys
@@ -106,6 +107,7 @@ class Search:
         base = settings.read_layer("search", inherited_by_training(self.base), schema)
         varied = settings.flag_layer(grids.as_flags(variation), schema)
         values = {**settings.merge([base, varied]).values, "seed": self.seeds[0]}
+        values["pinned"] = {str(opponent): opponent for opponent in self.base.opponents}
         kind = TRAINING_KINDS[self.base.KIND]
         return kind.resolve(self.base.environment.id, values, self.base.model_input)
 
@@ -167,14 +169,15 @@ def plan_search(
         raise InputError(f"--seeds must be below {FIRST_TRIAL_SEED:,}, where the trials' begin.")
     fixed = settings.flag_layer(request.flags, settings.TRAIN).values.get("set", {})
     space = space or {k: v for k, v in BUILT_IN.get(base.agent.algo, {}).items() if k not in fixed}
-    check(plan, observer, is_remote=is_remote)
+    check(workspace.store, plan, observer, is_remote=is_remote)
     if not space:
         raise InputError("There is nothing to search. Add --space KEY=A,B.")
     search = Search(base, dict(space), trials, base.seed or 0, list(seeds), objective)
     for key, dimension in read_space(space.items()).items():
         for variation in ({key: value} for value in extremes(dimension)):
             with naming(variation):
-                check(Plan(search.spec_for(variation), plan.model), Observer(), is_remote=is_remote)
+                varied = Plan(search.spec_for(variation), plan.model)
+                check(workspace.store, varied, Observer(), is_remote=is_remote)
     return search
 
 
@@ -182,6 +185,7 @@ def _checked_objective(metric: str | None, base: TrainSpec) -> Objective:
     objective = parse_objective(metric or MEAN_REWARD)
     key = objective.key
     known = [MEAN_REWARD, SUCCESS_RATE, *(kept.metric for kept in parse_info_keys(base.info))]
+    known += result_keys(base)
     if key in known:
         return objective
     if key.startswith(INFO_PREFIX):

@@ -13,6 +13,7 @@ from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.user_code.stored import as_first_read
 from agentctl.errors import InputError, RecordingError
 from agentctl.runs.labels import Labels
+from agentctl.runs.opponents import input_folders
 from agentctl.runs.plans import Plan
 from agentctl.runs.recorder import Observer, record
 from agentctl.runs.references import find_model
@@ -40,11 +41,11 @@ class Result:
         return next((run for run in runs if run and run.status in ("failed", "lost")), None)
 
 
-def check_plan(plan: Plan[Any], observer: Observer) -> Placement:
+def check_plan(store: Store, plan: Plan[Any], observer: Observer) -> Placement:
     """Builds everything as a real run would, and records nothing."""
     from agentctl.agents.sb3.models import dry_run
 
-    with dry_run(), closing(_build(Task(plan))) as job:
+    with dry_run(), closing(_build(store, Task(plan))) as job:
         for text in (*_remarks(plan), *job.notices):
             observer.remark(text)
         return job.placement
@@ -71,7 +72,7 @@ def execute(
     def start(current: Plan[Any]) -> Result:
         task = Task(current, labels, {}, _evaluation_seed(current), _unscored_run(current))
         task = task.first_step(store)
-        job = _build(task, **outputs)
+        job = _build(store, task, **outputs)
         with stop_on_signals(deadline) as stop:
             run = _record(store, task, job, observer, stop)
             # Its replay buffer can be gigabytes, which the evaluation has no use for.
@@ -90,7 +91,7 @@ def _score(store: Store, run: Run, task: Task, observer: Observer, stop: StopReq
         try:
             stack.enter_context(as_first_read(task.plan.spec.environment.files))
             with _explaining_deletion(store, task.plan):
-                job = _build(task)
+                job = _build(store, task)
         except SpecError as error:
             raise RecordingError(
                 f"Run {run.short_id} is finished, but could not be evaluated. {error}"
@@ -103,8 +104,9 @@ def _remarks(plan: Plan[Any]) -> list[str]:
     return [*plan.remarks, *plan.spec.environment.facts.get("derived", {}).get("notes", ())]
 
 
-def _build(task: Task, **outputs: Any) -> Job:
-    return build_job(task.plan.spec, task.checkpoint_folder, **outputs)
+def _build(store: Store, task: Task, **outputs: Any) -> Job:
+    spec = task.plan.spec
+    return build_job(spec, task.checkpoint_folder, input_folders(store, spec), **outputs)
 
 
 def _record(store: Store, task: Task, job: Job, observer: Observer, stop: StopRequest) -> Run:

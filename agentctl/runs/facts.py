@@ -10,6 +10,7 @@ from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.agents.user_code.identity import package_versions
 from agentctl.agents.user_code.scope import current_scope
 from agentctl.runs.labels import Labels
+from agentctl.runs.opponents import inputs_of
 from agentctl.runs.references import Model
 from agentctl.store.types import RunFacts
 from agentctl.system.provenance import gather_provenance
@@ -29,6 +30,7 @@ def run_facts(spec: Spec, model: Model | None, placement: Placement, labels: Lab
         model_input_run=source.run if source else None,
         input_checkpoint=source.checkpoint if source else None,
         input_sha256=source.sha256 if source else None,
+        inputs=inputs_of(spec),
         agent_id=spec.agent.identifier if spec.agent else None,
         environment_id=spec.environment.identifier,
         spec=spec.to_json(),

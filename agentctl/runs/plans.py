@@ -42,6 +42,7 @@ from agentctl.runs.code import (
     using_code,
 )
 from agentctl.runs.labels import MOVING_NAME, Labels, name_provenance
+from agentctl.runs.opponents import pin_opponents
 from agentctl.runs.references import Model, RunName, find_model, pinned_model, resumed_remarks
 from agentctl.runs.specs import is_resume
 from agentctl.runs.trust import require_trust
@@ -117,7 +118,7 @@ def plan_training(
         )
         layers = [*(settings.for_schema(layer, schema) for layer in below), given]
         merged = merge(layers)
-        values = {**merged.values, "facts": model.spec.environment.facts if model else {}}
+        values, on_opponents = _with_inputs(workspace, merged.values, model)
         spec = TRAINING_KINDS[kind].resolve(env_id, values, model.pinned if model else None)
         if model:
             check_same_order(model.spec, spec.environment)
@@ -127,7 +128,7 @@ def plan_training(
         on_code += unknown_code_remarks(model.run, spec)
     remarks = [model.choice, *on_code] if model else _near_misses(workspace.config, env_id)
     sources = {**merged.sources, "env": layers[0].source if is_inherited else "argument"}
-    return Plan(spec, model, sources, (*remarks, *settings.replaced_lists(layers)))
+    return Plan(spec, model, sources, (*remarks, *on_opponents, *settings.replaced_lists(layers)))
 
 
 def plan_resume(
@@ -243,15 +244,16 @@ def plan_evaluation(
     if model:
         layers.insert(0, Layer(f"run {model.run.short_id}", inherited_by_evaluation(model.spec)))
         with choosing_code as on_code:
-            env_id, values = _env_id(workspace, _env_of(model, env)), merge(layers).values
-            values = {**values, "facts": model.spec.environment.facts}
+            env_id = _env_id(workspace, _env_of(model, env))
+            values, on_opponents = _with_inputs(workspace, merge(layers).values, model)
             agent, pinned = model.spec.agent, model.pinned
             spec = seal(resolve_evaluation(env_id, values, agent=agent, model_input=pinned))
             spec = count_late_changes(spec, model.spec, files_changed_since(workspace, model.run))
             check_same_order(model.spec, spec.environment)
         model.spec.environment.check_same_data(spec.environment.facts)
         on_code += unknown_code_remarks(model.run, spec)
-        return Plan(spec, model, remarks=(model.choice, *on_code, *settings.replaced_lists(layers)))
+        remarks = model.choice, *on_code, *on_opponents, *settings.replaced_lists(layers)
+        return Plan(spec, model, remarks=remarks)
 
     if baseline not in BASELINES:
         raise unknown_choice("baseline", baseline or "", BASELINES)
@@ -262,8 +264,19 @@ def plan_evaluation(
     training = merge(_from_scratch(workspace, TrainSpec, env_id, Layer("flag", {}))).values
     names = ("env_args", "wrappers", "info", "eval_max_steps")
     recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
-    values = merge([Layer("training settings", recipe), *layers]).values
-    return Plan(seal(resolve_evaluation(env_id, values, baseline=baseline)))
+    merged = merge([Layer("training settings", recipe), *layers])
+    values, on_opponents = _with_inputs(workspace, merged.values, None)
+    spec = seal(resolve_evaluation(env_id, values, baseline=baseline))
+    return Plan(spec, remarks=tuple(on_opponents))
+
+
+def _with_inputs(
+    workspace: Workspace, values: Mapping[str, Any], model: Model | None
+) -> tuple[dict[str, Any], list[str]]:
+    """The settings with what resolving them needs from the store, and remarks on that."""
+    pinned, remarks = pin_opponents(workspace, values, model.spec.opponents if model else ())
+    facts = model.spec.environment.facts if model else {}
+    return {**values, "facts": facts, "pinned": pinned}, remarks
 
 
 def _model(

@@ -42,9 +42,13 @@ class Recorder:
     def emit(self, event: events.Event) -> None:
         writer = self.writer
         match event:
-            case events.EpisodeEnded(step, reward, length, seed, ended_by, periodic, info):
+            case events.EpisodeEnded(step, reward, length, seed, ended_by):
                 writer.add_episode(
-                    step, reward, length, seed, ended_by, periodic=periodic, info=info
+                    *(step, reward, length, seed, ended_by),
+                    periodic=event.periodic,
+                    info=event.info,
+                    agents=event.agents,
+                    seat=event.seat,
                 )
             case events.Progress():
                 writer.step_count = event.step_count

@@ -114,3 +114,10 @@ def _check_extent(events: Iterator[Any], most_values: int, where: object) -> Non
                 f"{where} is past the limit of {MAX_YAML_DEPTH} levels or {most_values:,} values. "
                 "Check its *aliases."
             )
+
+
+def files_in(folder: Path) -> list[str]:
+    """The paths of the files at any depth, relative to the folder and in order."""
+    return sorted(
+        file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()
+    )

@@ -65,6 +65,7 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
         "tags": dict(run.tags),
         "metrics": dict(run.metrics),
         "notes": list(run.notes),
+        "inputs": [used._asdict() for used in run.inputs],
         "evaluation": run.evaluation and run_document(run.evaluation, brief=brief),
     }
     if brief:

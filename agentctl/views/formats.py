@@ -8,11 +8,12 @@ from typing import Any
 
 from rich.text import Text
 
+from agentctl.agents.metrics.keys import PERIODIC
 from agentctl.agents.specs.evaluation import TUNING_SEED
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.objectives import Objective
 from agentctl.runs.specs import evaluation_spec, spec_of
-from agentctl.store.measures import SUCCESS_RATE
+from agentctl.store.measures import SUCCESS_RATE, is_rate
 from agentctl.store.types import REWARD_METRICS, Run, short_id
 
 ABSENT = "–"
@@ -60,7 +61,7 @@ def success_remark(success_rate: float | None) -> str:
 
 def metric(key: str, value: float | None) -> str:
     """A value in the way that suits its metric."""
-    if key.endswith(SUCCESS_RATE) and "info/" not in key:
+    if is_rate(key.removeprefix(PERIODIC)) or (key.endswith(SUCCESS_RATE) and "info/" not in key):
         return rate(value)
     return reward(value) if key in REWARD_METRICS else number(value)
 
@@ -160,7 +161,14 @@ def protocol(run: Run) -> str:
         f"{counted(rules.episodes, 'episode')} from seed {rules.seed}{purpose}, "
         f"{'deterministic' if rules.deterministic else 'sampled'}, "
         f"at most {counted(rules.max_steps, 'step')}"
+        + (f", against {opponents(run)}" if spec.opponents else "")
     )
+
+
+def opponents(run: Run) -> str:
+    """Whom a run played against, as `--opponent` takes them. Empty if nobody."""
+    spec = spec_of(run)
+    return ", ".join(map(str, spec.opponents)) if spec else ""
 
 
 def model_input(run: Run) -> str:

@@ -46,7 +46,8 @@ class Pipelines:
         self, connectors: Sequence[str], context: Context, *, for_model: bool = True
     ) -> None:
         """A baseline is no model, and takes the spaces in any shape."""
-        self._context, self._metrics = context, context.metrics
+        self.context, self._metrics = context, context.metrics
+        self._texts = connectors
         self.last_observations: Any = None
         self.last_rewards = np.zeros(0, np.float32)
         self.env_to_module: list[Stage[ObservationConnector]] = []
@@ -93,6 +94,10 @@ class Pipelines:
     @property
     def stages(self) -> list[Stage[Any]]:
         return [*self.env_to_module, *self.module_to_env, *self.learner]
+
+    def another(self) -> "Pipelines":
+        """The same connectors anew, with nothing learnt."""
+        return Pipelines(self._texts, self.context)
 
     def keep_scalar_observations(self) -> None:
         """Gives a Box without axes to the model as it is, for one that was trained that way."""
@@ -170,10 +175,10 @@ class Pipelines:
                 raise _connector_error(stage.label, error) from error
 
     def _set_up_observations(self) -> None:
-        self.observation_space = self._context.observation_space
+        self.observation_space = self.context.observation_space
         for stage in self.env_to_module:
             stage.connector.observation_space = self.observation_space
-            _set_up(stage, replace(self._context, observation_space=self.observation_space))
+            _set_up(stage, replace(self.context, observation_space=self.observation_space))
             self.observation_space = stage.connector.observation_space
 
     def _add(self, label: str, connector: Connector, training: bool) -> None:

@@ -11,7 +11,7 @@ from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.deploy.sb3_script import loading_script
 from agentctl.agents.envs.factory import make_env, time_limit
 from agentctl.agents.envs.random_state import separate_randomness
-from agentctl.agents.jobs.evaluation import TrainedAgent, build_player
+from agentctl.agents.jobs.evaluation import build_player
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE, SavedCheckpoint
@@ -19,6 +19,7 @@ from agentctl.agents.sb3.devices import using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
 from agentctl.agents.sb3.restore import start_from
 from agentctl.agents.sb3.spaces import fit_to_model
+from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.sb3.vecnormalize import as_vecnormalize
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import parse_call

@@ -47,7 +47,7 @@ class RandomActor:
     def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> Any:
         if masks is None or isinstance(self._spaces[0], spaces.Box):
             return [space.sample() for space in self._spaces]
-        return [_sample_legal(*pair) for pair in zip(self._spaces, masks, strict=True)]
+        return [sample_legal(*pair) for pair in zip(self._spaces, masks, strict=True)]
 
 
 class GreedyActor:
@@ -65,7 +65,7 @@ class GreedyActor:
         return [env.get_wrapper_attr(GREEDY)() for env in self._envs]
 
 
-def _sample_legal(space: Any, mask: np.ndarray) -> Any:
+def sample_legal(space: Any, mask: np.ndarray) -> Any:
     """A random legal action. As in sb3-contrib, `mask` has each part's choices, end to end."""
     legal = mask.astype(np.int8).ravel()
     if isinstance(space, spaces.Discrete):
@@ -86,13 +86,13 @@ class PolicyActor:
         self._deterministic = deterministic
         self._exploration_rate = exploration_rate
         self._head = getattr(getattr(policy, "actor", policy), "action_dist", None)
-        self._generators = [episode_generator(0) for _ in range(n_envs)]
+        self.generators = [episode_generator(0) for _ in range(n_envs)]
         self._memory = None
         if not deterministic and self._head is None and exploration_rate is None:
             raise SpecError(NO_DISTRIBUTION)
 
     def begin(self, slot: int, seed: int) -> None:
-        self._generators[slot] = episode_generator(seed)
+        self.generators[slot] = episode_generator(seed)
 
     def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> np.ndarray:
         if is_finite(observations):
@@ -104,21 +104,28 @@ class PolicyActor:
         return np.nan_to_num(actions) if is_bits else actions
 
     def _act(self, observations: Any, restarted: np.ndarray, masks: Masks) -> np.ndarray:
-        legal = {} if masks is None else {"action_masks": masks}
-        likeliest, self._memory = self._policy.predict(
-            observations, self._memory, restarted, deterministic=True, **legal
-        )
-        actions: np.ndarray = likeliest
+        actions = self._likeliest(observations, restarted, masks)
         if self._deterministic:
             return actions
         space = self._policy.action_space
         if self._exploration_rate is not None:
-            return explore(actions, space.n, self._exploration_rate, self._generators)
+            return explore(actions, space.n, self._exploration_rate, self.generators, masks)
         # `predict` has left the distribution of this batch in the action head.
-        sampled: np.ndarray = _sample(self._head, self._generators).reshape(actions.shape)
+        sampled: np.ndarray = _sample(self._head, self.generators).reshape(actions.shape)
         if not isinstance(space, spaces.Box):
             return sampled.astype(actions.dtype)
         return _bounded(sampled.astype(np.float32), space, self._policy.squash_output)
+
+    def _likeliest(self, observations: Any, restarted: np.ndarray, masks: Masks) -> np.ndarray:
+        policy = self._policy
+        if masks is not None and hasattr(policy, "q_net"):
+            values = _array(policy.q_net(policy.obs_to_tensor(observations)[0]))
+            return np.asarray(np.where(masks, values, -np.inf).argmax(1))
+        legal = {} if masks is None else {"action_masks": masks}
+        actions, self._memory = policy.predict(
+            observations, self._memory, restarted, deterministic=True, **legal
+        )
+        return np.asarray(actions)
 
 
 @contextmanager
@@ -131,9 +138,16 @@ def _unvalidated_distributions() -> Iterator[None]:
         Distribution.set_default_validate_args(before)
 
 
-def explore(greedy: np.ndarray, choices: int, rate: float, generators: Generators) -> np.ndarray:
-    pairs = zip(greedy, generators, strict=True)
-    return np.array([rng.integers(choices) if rng.random() < rate else best for best, rng in pairs])
+def explore(
+    greedy: np.ndarray, choices: int, rate: float, generators: Generators, masks: Masks = None
+) -> np.ndarray:
+    """The greedy actions, each replaced by a random legal one with the chance `rate`."""
+    actions = greedy.copy()
+    for row, rng in enumerate(generators):
+        if rng.random() < rate:
+            legal = range(choices) if masks is None else masks[row].nonzero()[0]
+            actions[row] = legal[rng.integers(len(legal))]
+    return actions
 
 
 def sample_categories(probabilities: np.ndarray, generators: Generators) -> np.ndarray:

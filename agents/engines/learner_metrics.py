@@ -1,21 +1,32 @@
 """Counts what the updates really did. Each engine tells this meter as it happens."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
-from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
 from agentctl.agents.metrics.replay import ReplayMeter
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.checkpoints import PolicyParts
+
+
+class BatchMeter(Protocol):
+    def batches_built(self, rows: int, seconds: float) -> None: ...
+
+    def gradients_applied(self, rows: int) -> None: ...
 
 
 class LearnerMeter:
-    def __init__(self, model: Any, pipelines: Pipelines, metrics: MetricsLogger) -> None:
+    """The totals of all policies. `replay` is for a buffer with a row per env step."""
+
+    def __init__(
+        self, policies: Sequence[PolicyParts], metrics: MetricsLogger, replay: ReplayMeter | None
+    ) -> None:
+        model, pipelines = policies[0].model, policies[0].pipelines
         self.inference = metrics.timer(keys.INFERENCE)
         self.advantages = metrics.timer(keys.ADVANTAGES)
         self.batches = metrics.timer(keys.BATCHES)
-        buffer = getattr(model, "replay_buffer", None)
-        self.replay = None if buffer is None else ReplayMeter(buffer, metrics)
+        self.replay = replay
 
         self._model, self._metrics = model, metrics
         self._has_observation_connectors = bool(pipelines.env_to_module)
@@ -29,7 +40,7 @@ class LearnerMeter:
         self._gradient_updates = metrics.reducer(
             "learners/num_grad_updates_lifetime", "lifetime_sum"
         )
-        self._parameters = _count_parameters(model)
+        self._parameters = count_parameters([policy.model for policy in policies])
         self._reported_step = model.num_timesteps
         self._rows_built = self._rows = self._updates = self.last_batch_rows = 0
 
@@ -72,18 +83,19 @@ class LearnerMeter:
         return values | (self.replay.report() if self.replay else {})
 
 
-def _count_parameters(model: Any) -> dict[str, float]:
+def count_parameters(models: Sequence[Any]) -> dict[str, float]:
     """The numbers of trainable and other parameters.
 
     Trainable ones are those in an optimizer, since target networks keep `requires_grad`.
     """
     trained = {
         weights
+        for model in models
         for _, optimizer in internals.optimizers(model)
         for group in optimizer.param_groups
         for weights in group["params"]
     }
-    others = set(model.policy.parameters()) - trained
+    others = {weights for model in models for weights in model.policy.parameters()} - trained
     return {
         "learners/num_trainable_parameters": sum(weights.numel() for weights in trained),
         "learners/num_non_trainable_parameters": sum(weights.numel() for weights in others),

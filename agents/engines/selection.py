@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from agentctl.agents.engines.actors import Actor, PolicyActor
+from agentctl.agents.engines.actors import PolicyActor
 from agentctl.agents.engines.base import Engine, TrainingContext
 from agentctl.agents.engines.fast.actor import FastActor
 from agentctl.agents.engines.fast.callback_obstacles import callback_obstacle
@@ -11,7 +11,6 @@ from agentctl.agents.engines.fast.obstacles import acting_obstacle, training_obs
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.stock import StockEngine
 from agentctl.agents.errors import SpecError
-from agentctl.agents.specs.algorithms import ALGORITHMS
 
 
 class EngineChoice(NamedTuple):
@@ -49,13 +48,13 @@ def build_actor(
     *,
     deterministic: bool,
     exploration_rate: float | None,
-) -> Actor:
+    has_masks: bool,
+) -> FastActor | PolicyActor:
     sampling: dict[str, Any] = {
         "deterministic": deterministic,
         "exploration_rate": exploration_rate,
     }
     if engine == "fast":
-        has_masks = ALGORITHMS[algo].uses_masks
         return FastActor(FAST_ALGORITHMS[algo], policy, n_envs, has_masks=has_masks, **sampling)
     return PolicyActor(policy, n_envs, **sampling)
 

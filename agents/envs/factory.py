@@ -3,14 +3,16 @@
 import importlib.util
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
+from agentctl.agents.envs.pettingzoo_ids import HasSeveralAgents, PettingZooSpec, pettingzoo_spec
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
 from agentctl.agents.specs.env_names import atari_game
 from agentctl.agents.specs.literals import Call, parse_call
@@ -21,8 +23,9 @@ from agentctl.agents.user_code.imports import (
     import_object,
     with_functions,
 )
-from agentctl.agents.user_code.scope import current_scope, entry_point_module
+from agentctl.agents.user_code.scope import current_scope, entry_point_module, env_registries
 
+T = TypeVar("T")
 _UNREGISTERED = "Unregistered"
 _ATARI_MODULE = "ale_py"
 _EXTRAS_BY_ENTRY_POINT = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
@@ -75,7 +78,7 @@ def make_env(
     recipe.check_same_data(data_facts(raw_monitor))
     env: Env = raw_monitor
     for text in recipe.wrappers:
-        env = _wrap(env, parse_call(text))
+        env = wrap(env, parse_call(text), gym.Env, "Gymnasium")
     return monitor(env, raw_monitor)
 
 
@@ -102,7 +105,7 @@ def reader_args(recipe: EnvRecipe, stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_registered(env_id: str) -> bool:
-    return env_id.rpartition(":")[2] in gym.registry
+    return any(env_id.rpartition(":")[2] in registry for registry in env_registries())
 
 
 def successor(env_id: str) -> str | None:
@@ -187,13 +190,14 @@ def _find_spec(env_id: str) -> EnvSpec:
     if spec is None and importlib.util.find_spec("ale_py"):
         _register_atari()
         spec = _registered_spec(name)
+    spec = spec or pettingzoo_spec(name)
     if spec is None:
         raise _unknown_env(module_name, name)
     module = entry_point_module(spec.entry_point)
     if (scope := current_scope()) and scope.locate(module):
         # The module that an id is registered to may have been edited too, and then registers anew.
         import_module(module)
-        return gym.registry[spec.id]
+        return gym.registry.get(spec.id) or pettingzoo_spec(spec.id) or spec
     return spec
 
 
@@ -215,11 +219,12 @@ def _register_atari() -> None:
 
 
 def _unknown_env(module_name: str, name: str) -> SpecError:
+    ids = [env_id for registry in env_registries() for env_id in registry]
     looks_like_atari = atari_game(name) or "NoFrameskip" in name
     if looks_like_atari and not importlib.util.find_spec("ale_py"):
         return missing_extra(name, "atari")
     if module_name:
-        choices = [*gym.registry, *dir(import_module(module_name))]
+        choices = [*ids, *dir(import_module(module_name))]
         return SpecError(
             f"{module_name} neither defines nor registers {name!r}.{did_you_mean(name, choices)}"
         )
@@ -231,14 +236,30 @@ def _unknown_env(module_name: str, name: str) -> SpecError:
             )
     newest = _registered_spec(name.rpartition("-v")[0] or name)
     own_env = "Name your own env as module:Class or module:Id."
-    hint = f" Did you mean {newest.id}?" if newest else did_you_mean(name, gym.registry, own_env)
+    hint = f" Did you mean {newest.id}?" if newest else did_you_mean(name, ids, own_env)
     return SpecError(f"Unknown environment {name!r}.{hint}")
 
 
 def _make_bare_env(env_id: str, args: dict[str, Any]) -> Env:
+    def make(spec: EnvSpec, arguments: dict[str, Any]) -> Env:
+        if isinstance(spec, PettingZooSpec):
+            raise HasSeveralAgents(env_id)
+        try:
+            return gym.make(spec, **arguments)
+        except TypeError as error:
+            # What a function makes is known only once it has been called.
+            if "pettingzoo" in sys.modules and "must inherit from the gymnasium" in str(error):
+                raise HasSeveralAgents(env_id) from None
+            raise
+
+    return create(env_id, args, make)
+
+
+def create(env_id: str, args: dict[str, Any], make: Callable[[EnvSpec, dict[str, Any]], T]) -> T:
+    """What `make` returns for the id's registration. If it fails, the error says why."""
     spec = _find_spec(env_id)
     try:
-        return gym.make(spec, **with_functions(args))
+        return make(spec, with_functions(args))
     except SpecError:
         raise
     except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
@@ -255,7 +276,7 @@ def _explain_failure(env_id: str, spec: EnvSpec, args: dict[str, Any], error: Ex
         entry_point = spec.entry_point
         creator = import_object(entry_point) if isinstance(entry_point, str) else entry_point
         known = [*inspect.signature(creator).parameters] if creator else []
-        known.append("max_episode_steps")
+        known += [] if isinstance(spec, PettingZooSpec) else ["max_episode_steps"]
         for key in args:
             if f"argument {key!r}" in str(error):
                 hint = did_you_mean(key, known, f"It takes {', '.join(known)}.")
@@ -269,16 +290,16 @@ def _explain_failure(env_id: str, spec: EnvSpec, args: dict[str, Any], error: Ex
     return f"Making {env_id} failed with {describe(cause)}"
 
 
-def _wrap(env: Env, call: Call) -> Env:
+def wrap(env: T, call: Call, kinds: type | tuple[type, ...], library: str) -> T:
     wrapper = import_object(call.name)
     if call.name.endswith(("AtariWrapper", "WarpFrame")) and not importlib.util.find_spec("cv2"):
         raise missing_extra(call.name.rpartition(".")[2], "atari")
     try:
-        wrapped = call_with(wrapper, call, env)
+        wrapped: T = call_with(wrapper, call, env)
     except SpecError:
         raise
     except Exception as error:
         raise SpecError(f"The wrapper {call} failed with {describe(error)}") from error
-    if not isinstance(wrapped, gym.Env):
-        raise SpecError(f"{call.name} is no Gymnasium wrapper: it should take and return an env.")
+    if not isinstance(wrapped, kinds):
+        raise SpecError(f"{call.name} is no {library} wrapper: it should take and return an env.")
     return wrapped

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.engines.base import Engine, TrainingContext
+from agentctl.agents.engines.base import Engine
 from agentctl.agents.errors import Diverged
 from agentctl.agents.events import CheckpointSaved, Emit
+from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.metrics import keys
 from agentctl.agents.sb3.checkpoints import (
@@ -38,8 +39,9 @@ class _Mark:
 
     resume_state: dict[str, Any]
     metrics_state: dict[str, Any]
-    connector_state: dict[str, np.ndarray]
-    rewind_model: Callable[[], None]
+    # For each policy.
+    connector_states: list[dict[str, np.ndarray]]
+    rewinds: list[Callable[[], None]]
 
 
 class Checkpointer:
@@ -47,7 +49,7 @@ class Checkpointer:
 
     def __init__(
         self,
-        context: TrainingContext,
+        context: LoopContext,
         engine: Engine,
         meter: LoopMeter,
         folder: Path,
@@ -56,7 +58,7 @@ class Checkpointer:
     ) -> None:
         """`resume_state` gives what a resumed run needs beside the model, as of now."""
         self._model, self._metrics = context.model, context.metrics
-        self._pipelines = context.envs.pipelines
+        self._policies = context.policies
         self._has_buffer = ALGORITHMS[context.spec.agent.algo].off_policy
         self._engine, self._meter, self._folder, self._emit = engine, meter, folder, emit
         self._resume_state, self._has_callbacks = resume_state, bool(context.spec.callbacks)
@@ -92,8 +94,11 @@ class Checkpointer:
         self._mark = _Mark(
             self._resume_state(),
             self._metrics.state(),
-            self._pipelines.state(),
-            mark_model(self._model, self._engine.sync_to_torch, has_callbacks=self._has_callbacks),
+            [policy.pipelines.state() for policy in self._policies],
+            [
+                mark_model(model, self._engine.sync_to_torch, has_callbacks=self._has_callbacks)
+                for model, *_ in self._policies
+            ],
         )
         self._rollout_began = perf_counter()
         self._mark_seconds = self._rollout_began - began
@@ -107,8 +112,10 @@ class Checkpointer:
     def has_nan(self) -> bool:
         """Whether the engine's weights or the connectors' state hold NaN."""
         self._engine.sync_to_torch()
-        arrays = [tensor.detach().cpu().numpy() for tensor in self._model.policy.parameters()]
-        arrays += self._pipelines.state().values()
+        arrays: list[np.ndarray] = []
+        for model, pipelines, *_ in self._policies:
+            arrays += [tensor.detach().cpu().numpy() for tensor in model.policy.parameters()]
+            arrays += pipelines.state().values()
         return any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)
 
     def sync_model(self) -> None:
@@ -129,8 +136,9 @@ class Checkpointer:
         self.sync_model()
         mark, best = self._mark, self._best
         if mark:
-            mark.rewind_model()
-            self._pipelines.load_state(mark.connector_state)
+            for index, policy in enumerate(self._policies):
+                mark.rewinds[index]()
+                policy.pipelines.load_state(mark.connector_states[index])
         state = mark.resume_state if mark else self._resume_state()
         if best:
             # Its counts are kept as distances from here, which mean the same in a resumed run.
@@ -175,21 +183,26 @@ class Checkpointer:
     def _write(
         self, names: tuple[str, ...], metrics_state: dict[str, Any] | None, **contents: Any
     ) -> CheckpointSaved:
-        model, step, sampled = self._model, self.step, self._model.num_timesteps
+        step, sampled = self.step, self._model.num_timesteps
         folder = self._folder / "checkpoints" / f"{names[0].removesuffix(f'-{step}')}-{step}"
         with self._metrics.log_time(keys.CHECKPOINT):
             # The steps of an abandoned rollout are not behind these weights.
-            model.num_timesteps = step
+            self._set_step_count(step)
             try:
                 self._meter.count_steps()
                 metrics_state = metrics_state or self._metrics.state()
                 contents["same_model"] = self._same_model
-                files = write_checkpoint(folder, model, self._pipelines, metrics_state, **contents)
+                files = write_checkpoint(folder, self._policies, metrics_state, **contents)
             finally:
-                model.num_timesteps = sampled
+                self._set_step_count(sampled)
         self._same_model = folder if self._may_copy_model else None
         counts = step - self._meter.first_step, self._episode_count
-        hashes = files[MANIFEST][0], weights_digest(model.policy.state_dict())
+        weights = (policy.model.policy.state_dict() for policy in self._policies)
+        hashes = files[MANIFEST][0], weights_digest(*weights)
         saved = CheckpointSaved(names, step, *counts, folder, *hashes, files)
         self._emit(saved)
         return saved
+
+    def _set_step_count(self, step: int) -> None:
+        for policy in self._policies:
+            policy.model.num_timesteps = step

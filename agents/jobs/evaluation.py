@@ -1,14 +1,12 @@
 """The evaluation job. A periodic evaluation during training is this same job."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Self
-
-import numpy as np
 
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
@@ -35,33 +33,13 @@ from agentctl.agents.jobs.watchers import Trace, Video, WatchedMonitor, Watcher
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, using_threads
-from agentctl.agents.sb3.models import Weights, build_pipelines, build_policy
+from agentctl.agents.sb3.models import build_pipelines, build_policy
 from agentctl.agents.sb3.spaces import fit_to_model
+from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.recipes import Placement
-
-
-@dataclass(frozen=True)
-class TrainedAgent:
-    """All that acting needs, from a checkpoint or from a model in training."""
-
-    weights: Weights
-    connector_state: Mapping[str, np.ndarray]
-    exploration_rate: float | None
-    spaces: dict[str, str]
-
-    @classmethod
-    def load(cls, folder: Path, sha256: str) -> "TrainedAgent":
-        checkpoint = SavedCheckpoint.open(folder, sha256)
-        return cls(
-            checkpoint.tensors[0]["policy"],
-            checkpoint.connector_state(),
-            checkpoint.manifest["counters"].get("exploration_rate"),
-            checkpoint.manifest["spaces"],
-        )
 
 
 def build_player(
@@ -96,12 +74,66 @@ def build_player(
         n_envs,
         deterministic=spec.protocol.deterministic,
         exploration_rate=trained.exploration_rate,
+        has_masks=uses_masks,
     )
     placement = Placement(engine, device, 1, reason, kernels_version(engine))
     return Player(actor, pipelines, uses_masks), placement
 
 
-class EvaluationJob:
+class BaseEvaluation(ABC):
+    """Reports the episodes that a subclass plays."""
+
+    placement: Placement
+
+    def __init__(self, spec: EvalSpec) -> None:
+        self.spec, self.metrics = spec, MetricsLogger()
+        self.notices = env_notices(spec.environment)
+
+    @abstractmethod
+    def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]: ...
+
+    @property
+    @abstractmethod
+    def has_seen_non_finite(self) -> bool: ...
+
+    def last_notices(self) -> list[str]:
+        return []
+
+    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        with reporting_compiles(emit, should_stop):
+            self._run(emit, should_stop)
+
+    def _run(self, emit: Emit, should_stop: ShouldStop) -> None:
+        protocol, metrics, began = self.spec.protocol, self.metrics, perf_counter()
+        episodes = EpisodeMetrics(metrics, "env_runners")
+        steps = capped = 0
+        for text in self.notices:
+            emit(Notice(text))
+        emit(Progress(0, protocol.episodes, 0, None))
+        for done, episode in enumerate(self.episodes(should_stop), start=1):
+            steps += episode.length
+            if episode.ended_by == "capped":
+                capped += 1
+            episodes.add(episode)
+            emit(EpisodeEnded.at(steps, episode))
+            recent = episodes.mean_return, episodes.measures.success_rate
+            emit(Progress(done, protocol.episodes, steps, *recent))
+        timers = metrics.timer_totals() | {keys.WALL: (perf_counter() - began, 1)}
+        emit(MetricsReported(steps, metrics.reduce(), timers))
+        for text in (*episodes.measures.last_warnings(), *self.last_notices()):
+            emit(Notice(text))
+        if self.has_seen_non_finite:
+            emit(Notice("Observations held NaN or infinity, so some actions meant nothing."))
+        if capped:
+            emit(
+                Notice(
+                    f"{capped} of {protocol.episodes} episodes were cut off at "
+                    f"{protocol.max_steps:,} steps. eval --max-steps sets that cap."
+                )
+            )
+
+
+class EvaluationJob(BaseEvaluation):
     """One evaluation. Building it checks the request, and raises SpecError for what is wrong."""
 
     def __init__(
@@ -112,15 +144,13 @@ class EvaluationJob:
         trace: Path | None = None,
         watchers: Sequence[Watcher] = (),
     ) -> None:
-        self.spec = spec
-        self.notices = env_notices(spec.environment)
-        self._metrics = MetricsLogger()
+        super().__init__(spec)
         seed = spec.protocol.seed
         self._watchers = list(watchers)
         if trace:
             self._watchers.append(Trace(trace, seed))
         if video:
-            self._watchers.append(Video(video, seed, spec.environment))
+            self._watchers.append(Video(video, seed, partial(make_env, spec.environment)))
         monitor = (
             partial(WatchedMonitor, watchers=self._watchers) if self._watchers else EpisodeMonitor
         )
@@ -132,7 +162,7 @@ class EvaluationJob:
             self._episodes = EpisodePlayer(make, spec.protocol, spec.n_envs)
             try:
                 self._player, self.placement = build_player(
-                    spec, trained, self._episodes.envs, self._metrics
+                    spec, trained, self._episodes.envs, self.metrics
                 )
             except BaseException:
                 self.close()
@@ -152,43 +182,14 @@ class EvaluationJob:
             during.enter_context(using_threads(self.placement.threads))
             for watcher in self._watchers:
                 during.callback(watcher.close)
-            for episode in self._episodes.play(self._player, self._metrics, should_stop):
+            for episode in self._episodes.play(self._player, self.metrics, should_stop):
                 for watcher in self._watchers:
                     watcher.ended(episode)
                 yield episode
 
-    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
-        with reporting_compiles(emit, should_stop):
-            self._run(emit, should_stop)
-
-    def _run(self, emit: Emit, should_stop: ShouldStop) -> None:
-        protocol, metrics, began = self.spec.protocol, self._metrics, perf_counter()
-        episodes = EpisodeMetrics(metrics, "env_runners")
-        steps = capped = 0
-        for text in self.notices:
-            emit(Notice(text))
-        emit(Progress(0, protocol.episodes, 0, None))
-        for done, episode in enumerate(self.episodes(should_stop), start=1):
-            steps += episode.length
-            if episode.ended_by == "capped":
-                capped += 1
-            episodes.add(episode)
-            emit(EpisodeEnded.at(steps, episode))
-            recent = episodes.mean_return, episodes.measures.success_rate
-            emit(Progress(done, protocol.episodes, steps, *recent))
-        timers = metrics.timer_totals() | {keys.WALL: (perf_counter() - began, 1)}
-        emit(MetricsReported(steps, metrics.reduce(), timers))
-        for text in episodes.measures.last_warnings():
-            emit(Notice(text))
-        if self._episodes.has_seen_non_finite:
-            emit(Notice("Observations held NaN or infinity, so some actions meant nothing."))
-        if capped:
-            emit(
-                Notice(
-                    f"{capped} of {protocol.episodes} episodes were cut off at "
-                    f"{protocol.max_steps:,} steps. eval --max-steps sets that cap."
-                )
-            )
+    @property
+    def has_seen_non_finite(self) -> bool:
+        return self._episodes.has_seen_non_finite
 
     def close(self) -> None:
         self._episodes.close()

@@ -8,15 +8,14 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.errors import Finished, SpecError, Stopped
 from agentctl.agents.events import Emit, EpisodeEnded, Notice, Outcome, ShouldStop
 from agentctl.agents.jobs.checkpointer import Checkpointer
-from agentctl.agents.jobs.evaluation import EvaluationJob, TrainedAgent
+from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.jobs.scores import absence_warning, evaluation_values, scores_of
 from agentctl.agents.metrics import keys
-from agentctl.agents.sb3.spaces import describe_both
+from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import PERIODIC_EVALUATION_SEED
 from agentctl.agents.specs.objectives import parse_condition, parse_objective
 from agentctl.agents.specs.training import TrainSpec
@@ -37,7 +36,7 @@ class PeriodicEvaluation:
 class LoopState:
     """What the hooks share. Call `checkpointer.sync_model` before reading the model's weights."""
 
-    context: TrainingContext
+    context: LoopContext
     meter: LoopMeter
     checkpointer: Checkpointer
     emit: Emit
@@ -99,18 +98,13 @@ class Evaluate(Hook):
             loop.emit(EpisodeEnded.at(loop.step, episode, periodic=True))
         loop.last_evaluation = PeriodicEvaluation(loop.step, episodes, evaluation_values(episodes))
 
-    def _play(self, context: TrainingContext, should_stop: ShouldStop) -> list[Outcome]:
-        pipelines = context.envs.pipelines
+    def _play(self, context: LoopContext, should_stop: ShouldStop) -> list[Outcome]:
         with context.metrics.log_time("timers/synch_eval_env_connectors"):
-            connector_state = pipelines.state()
-        trained = TrainedAgent(
-            context.model.policy.state_dict(),
-            connector_state,
-            getattr(context.model, "exploration_rate", None),
-            describe_both(pipelines.observation_space, pipelines.action_space),
-        )
+            trained = {policy.name: TrainedAgent.in_training(policy) for policy in context.policies}
         try:
-            job = EvaluationJob(context.spec.evaluation(PERIODIC_EVALUATION_SEED), trained)
+            job = context.build_evaluation(
+                context.spec.evaluation(PERIODIC_EVALUATION_SEED), trained
+            )
         except SpecError as error:
             hint = "If the env cannot exist beside the one in training, use --eval-every 0."
             raise SpecError(f"{str(error).rstrip('.')}. {hint}") from error

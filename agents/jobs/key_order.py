@@ -20,7 +20,7 @@ def check_same_order(trained: TrainSpec, env: EnvRecipe) -> None:
     own = trained.environment
     is_same_env = (own.id, own.args, own.wrappers) == (env.id, env.args, env.wrappers)
     steps = (*own.wrappers, *trained.agent.connectors)
-    if is_same_env or not any("flatten" in text.lower() for text in steps):
+    if is_same_env or env.agents or not any("flatten" in text.lower() for text in steps):
         return
     try:
         before, now = (_flattened_layouts(recipe, trained.agent) for recipe in (own, env))

@@ -10,6 +10,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
+from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, ShouldStop
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.recipes import ModelInput, Placement
@@ -44,6 +45,8 @@ class TrainingKind:
     job: str
     # Takes the arguments of `resolve`, after the class of the spec.
     resolver: str = "agentctl.agents.jobs.resolution:resolve_training"
+    # The job on a PettingZoo env, if the kind has one.
+    multi_agent_job: str | None = None
 
     def resolve(
         self, env_id: str, settings: Mapping[str, Any], model_input: ModelInput | None
@@ -61,13 +64,21 @@ class EvaluationKind:
 
     spec: type[EvalSpec]
     job: str
+    multi_agent_job: str | None = None
 
 
 KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
     TrainingKind(
-        TrainSpec, "a Stable-Baselines3 agent", "agentctl.agents.jobs.training:TrainingJob"
+        TrainSpec,
+        "a Stable-Baselines3 agent",
+        "agentctl.agents.jobs.training:TrainingJob",
+        multi_agent_job="agentctl.agents.jobs.multi_agent.training:MultiAgentTraining",
     ),
-    EvaluationKind(EvalSpec, "agentctl.agents.jobs.evaluation:EvaluationJob.from_checkpoint"),
+    EvaluationKind(
+        EvalSpec,
+        "agentctl.agents.jobs.evaluation:EvaluationJob.from_checkpoint",
+        "agentctl.agents.jobs.multi_agent.evaluation:MultiAgentEvaluation.from_checkpoints",
+    ),
 )
 TRAINING_KINDS = {kind.spec.KIND: kind for kind in KINDS if isinstance(kind, TrainingKind)}
 _BY_TYPE_AND_NAME = {(kind.spec.RUN_TYPE, kind.spec.KIND): kind for kind in KINDS}
@@ -91,8 +102,18 @@ def parse_training(data: Mapping[str, Any]) -> TrainSpec:
     return spec
 
 
-def build_job(spec: Spec, checkpoint_folder: Path | None, **outputs: Any) -> Job:
-    """Makes the envs and the model. `outputs` are what an evaluation writes beside its run."""
-    build = resolve_name(_BY_TYPE_AND_NAME[spec.RUN_TYPE, spec.KIND].job)
-    job: Job = build(spec, checkpoint_folder, **outputs)
+def build_job(
+    spec: Spec, checkpoint_folder: Path | None, inputs: Mapping[str, Path], **outputs: Any
+) -> Job:
+    """Makes the envs and the model.
+
+    `inputs` are the folders of any further inputs, by their hashes. `outputs` are what an
+    evaluation writes beside its run.
+    """
+    kind = _BY_TYPE_AND_NAME[spec.RUN_TYPE, spec.KIND]
+    name = kind.multi_agent_job if spec.environment.agents else kind.job
+    if name is None:
+        raise SpecError(f"A {spec.KIND} job cannot run on an env with several agents.")
+    given = {"inputs": inputs} if inputs else {}
+    job: Job = resolve_name(name)(spec, checkpoint_folder, **given, **outputs)
     return job

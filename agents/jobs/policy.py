@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any, SupportsFloat
 
 import numpy as np
+from gymnasium import Space
 
 from agentctl.agents.connectors.base import Step
 from agentctl.agents.connectors.observations import PrevActionReward
@@ -13,8 +14,10 @@ from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.random_state import separate_randomness
 from agentctl.agents.envs.values import copied, plain_reward, stacked
 from agentctl.agents.errors import SpecError
-from agentctl.agents.jobs.evaluation import TrainedAgent, build_player
+from agentctl.agents.jobs.episodes import Player
+from agentctl.agents.jobs.evaluation import build_player
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec
 
 
@@ -22,11 +25,14 @@ class Policy:
     """A trained agent. Call `reset` as each episode starts, and `act` once per observation."""
 
     def __init__(self, spec: EvalSpec, trained: TrainedAgent) -> None:
-        self._environment = spec.environment
         # Building a network draws weights, and the caller may be in a seeded training of its own.
         with separate_randomness(spec.protocol.seed), closing(make_env(spec.environment)) as env:
-            self._observation_space = env.observation_space
-            self._player, _ = build_player(spec, trained, [env], MetricsLogger())
+            player, _ = build_player(spec, trained, [env], MetricsLogger())
+        self._set_up(spec, player, env.observation_space)
+
+    def _set_up(self, spec: EvalSpec, player: Player, observation_space: Space[Any]) -> None:
+        self._environment, self._player = spec.environment, player
+        self._observation_space = observation_space
         connectors = [stage.connector for stage in self._player.pipelines.env_to_module]
         self._sees_rewards = any(
             isinstance(connector, PrevActionReward) for connector in connectors
@@ -36,9 +42,12 @@ class Policy:
     def make_env(self, **env_args: Any) -> Env:
         """The env of the training, with its wrappers. `env_args` add to its arguments."""
         try:
-            return make_env(self._environment, **env_args).env
+            return self._make_env(**env_args)
         except SpecError as error:
             raise ValueError(str(error)) from error
+
+    def _make_env(self, **env_args: Any) -> Env:
+        return make_env(self._environment, **env_args).env
 
     def reset(self, seed: int | None = None) -> None:
         """Forgets the last episode. `seed` fixes sampled actions, as in an evaluation."""

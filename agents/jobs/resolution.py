@@ -1,7 +1,7 @@
 """Completes merged settings into a spec, by looking at the real env and the real algorithm."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -13,6 +13,7 @@ from agentctl.agents.envs.factory import (
     reader_args,
     time_limit,
 )
+from agentctl.agents.envs.pettingzoo_ids import HasSeveralAgents
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
@@ -23,6 +24,16 @@ from agentctl.agents.specs.evaluation import (
     Protocol,
     default_step_cap,
     evaluation_width,
+)
+from agentctl.agents.specs.multi_agent import (
+    ALGOS,
+    NONE,
+    RANDOM,
+    Opponent,
+    are_all_random,
+    lineups,
+    own_agents,
+    split_opponent,
 )
 from agentctl.agents.specs.options import from_settings
 from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe, ModelInput
@@ -43,10 +54,12 @@ def resolve_evaluation(
 ) -> EvalSpec:
     environment, limit = _resolve_environment(env_id, settings)
     episodes = settings.get("episodes", DEFAULT_EPISODES)
+    opponents, scored_against = _resolve_opponents(environment, settings)
+    opponents = (Opponent(),) if scored_against == RANDOM else opponents
     protocol = Protocol(
         episodes=episodes,
         seed=settings.get("seed", EVALUATION_SEED),
-        deterministic=not settings.get("stochastic", False),
+        deterministic=not settings.get("stochastic", not are_all_random(opponents)),
         max_steps=settings.get("max_steps", default_step_cap(limit)),
     )
     return from_settings(
@@ -58,6 +71,7 @@ def resolve_evaluation(
         agent=agent,
         model_input=model_input,
         baseline=baseline,
+        opponents=opponents,
     )
 
 
@@ -74,6 +88,7 @@ def resolve_training(
     episodes = settings.get("eval_episodes", DEFAULT_EPISODES)
     eval_every = settings.get("eval_every", milestone) if episodes else 0
     algo = settings.get("algo", spec_class.default_algo(env_id))
+    opponents, scored_against = _resolve_opponents(environment, settings)
     return from_settings(
         spec_class,
         settings,
@@ -86,7 +101,9 @@ def resolve_training(
         checkpoint_every=settings.get("checkpoint_every", eval_every or milestone),
         environment=environment,
         time_limit=limit,
-        agent=_resolve_agent(environment, base_algorithm(algo), settings),
+        agent=_resolve_agent(environment, base_algorithm(algo), settings, opponents),
+        opponents=opponents,
+        scored_against=scored_against,
         model_input=model_input,
     )
 
@@ -105,15 +122,76 @@ def _resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvR
     wrappers = tuple(map(canonical_wrapper, settings.get("wrappers", ())))
     recipe = from_settings(EnvRecipe, settings, id=env_id, wrappers=wrappers)
     # "facts" are those of the run that this one starts from, which has to read its table alike.
-    with closing(make_env(recipe, **reader_args(recipe, settings.get("facts", {})))) as env:
-        return replace(recipe, facts=data_facts(env)), time_limit(env)
+    try:
+        with closing(make_env(recipe, **reader_args(recipe, settings.get("facts", {})))) as env:
+            return replace(recipe, facts=data_facts(env)), time_limit(env)
+    except HasSeveralAgents:
+        from agentctl.agents.multi_agent.envs import make_multi_agent_env
+
+    with closing(make_multi_agent_env(recipe)) as game:
+        return replace(recipe, agents=game.agents), game.time_limit
 
 
-def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any]) -> AgentRecipe:
+def _resolve_opponents(
+    environment: EnvRecipe, settings: Mapping[str, Any]
+) -> tuple[tuple[Opponent, ...], str]:
+    """The opponents that were named, and else whom the model is scored against.
+
+    The settings have each opponent that is a model under "pinned", by its text.
+    """
+    texts = list(settings.get("opponents", ()))
+    if not environment.agents:
+        given = [key for key in ("policy_map", "past_opponents") if settings.get(key)]
+        if given := given + (["opponent"] if texts not in ([], [NONE]) else []):
+            flag = f"--{given[0].replace('_', '-')}"
+            raise SpecError(f"{flag} is for PettingZoo envs, and {environment.id} has one agent.")
+        return (), ""
+    if texts == [NONE]:
+        return (), NONE
+    if not texts:
+        from agentctl.agents.multi_agent.opponents import is_zero_sum
+
+        return (), RANDOM if is_zero_sum(environment) else ""
+    pinned, opponents = settings.get("pinned", {}), []
+    for text in texts:
+        pattern, who = split_opponent(text)
+        if who != RANDOM and text not in pinned:
+            raise SpecError(f"The opponent {text} cannot be varied here. Use sweep.")
+        opponents.append(pinned.get(text) or Opponent(pattern))
+    lineups(environment.agents, opponents)
+    return tuple(opponents), ""
+
+
+def _pipelines_for(
+    environment: EnvRecipe, agent: AgentRecipe, opponents: Sequence[Opponent]
+) -> Any:
+    """The pipelines that end in the model's spaces. Of several policies, it is the first's."""
+    from agentctl.agents.sb3.models import build_pipelines
+
+    if environment.agents:
+        from agentctl.agents.multi_agent.envs import make_multi_agent_env
+        from agentctl.agents.multi_agent.players import agent_pipelines
+
+        if agent.algo not in ALGOS:
+            raise SpecError(f"Several agents train with {', '.join(ALGOS)}, and not {agent.algo}.")
+        first = own_agents(environment.agents, opponents)[0]
+        with closing(make_multi_agent_env(environment)) as game:
+            return agent_pipelines(agent, game, first, MetricsLogger(), training=True)
+    with closing(make_env(environment)) as env:
+        pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
+        if ALGORITHMS[agent.algo].uses_masks and not env.has_wrapper_attr(MASKS):
+            raise SpecError(
+                f"{agent.algo} needs an env with a method {MASKS}(), and {environment.id} has none."
+            )
+    return pipelines
+
+
+def _resolve_agent(
+    environment: EnvRecipe, algo: str, settings: Mapping[str, Any], opponents: Sequence[Opponent]
+) -> AgentRecipe:
     # These bring in torch, which takes seconds. A mistake in the env has been reported by now.
     from agentctl.agents.connectors.registry import canonical_connector
     from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
-    from agentctl.agents.sb3.models import build_pipelines
     from agentctl.agents.sb3.spaces import check_policy, check_spaces, choose_policy
     from agentctl.agents.sb3.subclasses import with_own_defaults
 
@@ -127,12 +205,7 @@ def _resolve_agent(environment: EnvRecipe, algo: str, settings: Mapping[str, Any
         hyperparameters={},
         connectors=connectors,
     )
-    with closing(make_env(environment)) as env:
-        pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
-        if ALGORITHMS[algo].uses_masks and not env.has_wrapper_attr(MASKS):
-            raise SpecError(
-                f"{algo} needs an env with a method {MASKS}(), and {environment.id} has none."
-            )
+    pipelines = _pipelines_for(environment, agent, opponents)
     check_spaces(algo, environment.id, pipelines.observation_space, pipelines.action_space)
     named = settings.get("algo", algo)
     policy = settings.get("policy", choose_policy(algo, pipelines.observation_space))

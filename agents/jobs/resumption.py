@@ -4,7 +4,8 @@ Both happen between an update and the next rollout. The note that comes of it sa
 restored, how that was checked, and what was not.
 """
 
-from collections.abc import Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -26,6 +27,7 @@ from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.model_parts import parts_state, restore_parts
 from agentctl.agents.sb3.replay_buffers import end_open_episodes
 from agentctl.agents.specs.recipes import Placement, kernels_name
+from agentctl.agents.specs.training import TrainSpec
 
 # Stacked frames of many envs are large, and are no data set.
 MAX_AGENT_BYTES = 2**28
@@ -41,11 +43,33 @@ def seed_after_break(seed: int | None, step: int) -> int:
 
 
 @dataclass
-class _Findings:
+class Findings:
     restored: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+
+    def add_envs(self, results: Sequence[Restored], n_envs: int, *, may_go_on: bool) -> bool:
+        """Notes how the envs came back, and returns whether their episodes go on."""
+        failed = [result.problem for result in results if not result.method]
+        if not may_go_on:
+            failed = ["the run ended in the middle of a rollout"]
+        elif len(results) < n_envs:
+            failed = ["the envs could not be saved"]
+        if failed:
+            self.lost.insert(0, f"{_EPISODES} ({failed[0]})")
+            return False
+        self.unchecked += [name for result in results for name in result.unchecked]
+        if lost := [name for result in results for name in result.lost]:
+            self.lost.append(_listed(lost))
+        if all(result.method == "replay" for result in results):
+            self.restored.append("the envs, by a replay that gave the saved observations")
+        else:
+            self.restored.append("the envs, from their attributes and any state()")
+            self.doubts.append(
+                "No replay could confirm the envs: this is exact only if they keep no other state."
+            )
+        return True
 
     def note(self) -> str:
         sentences = []
@@ -61,49 +85,20 @@ class _Findings:
         return " ".join([*sentences, *self.doubts])
 
 
-class TrainingState:
-    """The state of the generators, the envs, the connectors, the model and the callbacks.
+class TrainingState(ABC):
+    """All that a training holds beside its weights. Make it before training starts."""
 
-    Make it before training starts, since it saves only what has changed since.
-    """
-
-    def __init__(self, context: TrainingContext, placement: Placement) -> None:
-        self._context = context
-        self._placement = placement
-        in_zip = chain(
-            internals.weights_beside_policy(context.model), internals.optimizers(context.model)
-        )
-        left_out = [*internals.NOT_RESUMED, *(name for name, _ in in_zip)]
-        self._model = StateKeeper(context.model, left_out, max_bytes=MAX_AGENT_BYTES)
-        self._connectors = [
-            StateKeeper(stage.connector, ["context"], max_bytes=MAX_AGENT_BYTES)
-            for stage in context.envs.pipelines.stages
-        ]
-        self._callbacks = [
-            StateKeeper(owner, [*_CALLBACK_CONTEXT, *inner_callbacks(owner)])
-            for owner in nested_callbacks(context.user_callbacks)
-        ]
-        self._has_had_break = context.spec.resume
-        # The fast engine runs no callback that reaches into the model.
-        self._keeps_parts = bool(self._callbacks) and placement.engine == "stock"
+    def __init__(self, spec: TrainSpec, placement: Placement) -> None:
+        self._spec, self._placement, self._has_had_break = spec, placement, spec.resume
 
     def save(self, *, is_between_rollouts: bool) -> dict[str, Any]:
         """The state as plain data. From inside a rollout, no resume can go on exactly."""
-        try:
-            envs = self._context.envs.venv.env_method("save_journal")
-        except Exception:
-            # A worker has died, which must not cost the run its weights.
-            envs = None
         return {
             "is_between_rollouts": is_between_rollouts,
             "has_had_break": self._has_had_break,
             "placement": [self._placement.engine, self._placement.device, self._placement.threads],
             "kernels": self._placement.kernels,
-            "envs": envs,
-            "model": self._model.save(),
-            "parts": parts_state(self._context.model) if self._keeps_parts else None,
-            "connectors": [keeper.save() for keeper in self._connectors],
-            "callbacks": [keeper.save() for keeper in self._callbacks],
+            **self._save(),
             "global_generators": global_generator_states(),
         }
 
@@ -119,20 +114,17 @@ class TrainingState:
 
         A training that `has_ended` takes no further step, so its episodes do not matter.
         """
-        findings = _Findings(lost=list(lost))
-        if self._keeps_parts:
-            self._restore_parts(checkpoint, saved.get("parts"), findings)
-        goes_on = self._restore_envs(saved, _Findings() if has_ended else findings) or has_ended
-        self._load("the connectors", self._connectors, saved["connectors"], findings)
-        self._load("the callbacks", self._callbacks, saved["callbacks"], findings)
-        self._load("the model's attributes", [self._model], [saved["model"]], findings)
+        findings = Findings(lost=list(lost))
+        goes_on = self._restore(checkpoint, saved, findings, has_ended=has_ended)
         try:
             set_global_generator_states(saved["global_generators"])
             findings.restored.insert(0, "the random generators")
         except Exception as error:
             findings.lost.append(f"the random generators ({describe(error)})")
         if not goes_on:
-            self._start_new_episodes()
+            seed = seed_after_break(self._spec.seed, self._spec.first_step)
+            seed_global_generators(seed)
+            self._start_new_episodes(seed)
         if doubt := _rounding_doubt(saved, self._placement):
             findings.doubts.append(doubt)
         if saved["has_had_break"]:
@@ -140,7 +132,77 @@ class TrainingState:
         self._has_had_break = bool(findings.lost or saved["has_had_break"])
         return findings.note()
 
-    def _restore_parts(self, checkpoint: SavedCheckpoint, saved: Any, findings: _Findings) -> None:
+    @abstractmethod
+    def _save(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _restore(
+        self,
+        checkpoint: SavedCheckpoint,
+        saved: Mapping[str, Any],
+        findings: Findings,
+        *,
+        has_ended: bool,
+    ) -> bool:
+        """Takes back what `_save` gave. Returns False if new episodes have to start."""
+
+    @abstractmethod
+    def _start_new_episodes(self, seed: int) -> None: ...
+
+
+class SingleAgentState(TrainingState):
+    """What has changed in the envs, the connectors, the model and the callbacks."""
+
+    def __init__(self, context: TrainingContext, placement: Placement) -> None:
+        super().__init__(context.spec, placement)
+        self._context = context
+        in_zip = chain(
+            internals.weights_beside_policy(context.model), internals.optimizers(context.model)
+        )
+        left_out = [*internals.NOT_RESUMED, *(name for name, _ in in_zip)]
+        self._model = StateKeeper(context.model, left_out, max_bytes=MAX_AGENT_BYTES)
+        self._connectors = [
+            StateKeeper(stage.connector, ["context"], max_bytes=MAX_AGENT_BYTES)
+            for stage in context.envs.pipelines.stages
+        ]
+        self._callbacks = [
+            StateKeeper(owner, [*_CALLBACK_CONTEXT, *inner_callbacks(owner)])
+            for owner in nested_callbacks(context.user_callbacks)
+        ]
+        # The fast engine runs no callback that reaches into the model.
+        self._keeps_parts = bool(self._callbacks) and placement.engine == "stock"
+
+    def _save(self) -> dict[str, Any]:
+        try:
+            envs = self._context.envs.venv.env_method("save_journal")
+        except Exception:
+            # A worker has died, which must not cost the run its weights.
+            envs = None
+        return {
+            "envs": envs,
+            "model": self._model.save(),
+            "parts": parts_state(self._context.model) if self._keeps_parts else None,
+            "connectors": [keeper.save() for keeper in self._connectors],
+            "callbacks": [keeper.save() for keeper in self._callbacks],
+        }
+
+    def _restore(
+        self,
+        checkpoint: SavedCheckpoint,
+        saved: Mapping[str, Any],
+        findings: Findings,
+        *,
+        has_ended: bool,
+    ) -> bool:
+        if self._keeps_parts:
+            self._restore_parts(checkpoint, saved.get("parts"), findings)
+        goes_on = self._restore_envs(saved, Findings() if has_ended else findings) or has_ended
+        self._load("the connectors", self._connectors, saved["connectors"], findings)
+        self._load("the callbacks", self._callbacks, saved["callbacks"], findings)
+        self._load("the model's attributes", [self._model], [saved["model"]], findings)
+        return goes_on
+
+    def _restore_parts(self, checkpoint: SavedCheckpoint, saved: Any, findings: Findings) -> None:
         # The fast engine saves none, since its callbacks leave the parts as they were made.
         saved = saved or parts_state(self._context.model)
         try:
@@ -148,34 +210,16 @@ class TrainingState:
         except Exception as error:
             findings.lost.append(f"the model as the callbacks had left it ({describe(error)})")
 
-    def _restore_envs(self, saved: Mapping[str, Any], findings: _Findings) -> bool:
+    def _restore_envs(self, saved: Mapping[str, Any], findings: Findings) -> bool:
         envs, may_go_on = self._context.envs.venv, saved["is_between_rollouts"]
         results: list[Restored] = [
             envs.env_method("restore_journal", journal, may_go_on=may_go_on, indices=index)[0]
             for index, journal in enumerate((saved["envs"] or ())[: envs.num_envs])
         ]
-        failed = [result.problem for result in results if not result.method]
-        if not may_go_on:
-            failed = ["the run ended in the middle of a rollout"]
-        elif len(results) < envs.num_envs:
-            failed = ["the envs could not be saved"]
-        if failed:
-            findings.lost.insert(0, f"{_EPISODES} ({failed[0]})")
-            return False
-        findings.unchecked += [name for result in results for name in result.unchecked]
-        if lost := [name for result in results for name in result.lost]:
-            findings.lost.append(_listed(lost))
-        if all(result.method == "replay" for result in results):
-            findings.restored.append("the envs, by a replay that gave the saved observations")
-        else:
-            findings.restored.append("the envs, from their attributes and any state()")
-            findings.doubts.append(
-                "No replay could confirm the envs: this is exact only if they keep no other state."
-            )
-        return True
+        return findings.add_envs(results, envs.num_envs, may_go_on=may_go_on)
 
     def _load(
-        self, what: str, keepers: list[StateKeeper], states: list[Any], findings: _Findings
+        self, what: str, keepers: list[StateKeeper], states: list[Any], findings: Findings
     ) -> None:
         if not keepers:
             return
@@ -194,10 +238,8 @@ class TrainingState:
             findings.restored.append(f"{what}' plain attributes" if unsaved else what)
         findings.unchecked += unsaved
 
-    def _start_new_episodes(self) -> None:
-        model, spec = self._context.model, self._context.spec
-        seed = seed_after_break(spec.seed, spec.first_step)
-        seed_global_generators(seed)
+    def _start_new_episodes(self, seed: int) -> None:
+        model = self._context.model
         model.env.seed(seed)
         internals.reset_envs(model)
         if (buffer := getattr(model, "replay_buffer", None)) is not None:

@@ -10,6 +10,7 @@ from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.info_keys import INFO_PREFIX, SUCCESS_RATE, parse_info_keys
+from agentctl.agents.specs.multi_agent import RESULT_RATES, own_agents
 from agentctl.agents.specs.objectives import BY_REWARD, parse_condition, parse_objective
 from agentctl.agents.specs.training import TrainSpec
 
@@ -54,6 +55,7 @@ def check_score_keys(spec: TrainSpec) -> None:
     sample = [Outcome(0.0, 1, 0, "terminated", 0.0)]
     known = [*scores_of(sample, evaluation_values(sample)), SUCCESS_RATE]
     known += [key.metric for key in parse_info_keys(spec.info)]
+    known += result_keys(spec)
     for flag, key in wanted.items():
         if not 0 < spec.eval_every <= spec.steps:
             raise SpecError(
@@ -62,8 +64,22 @@ def check_score_keys(spec: TrainSpec) -> None:
             )
         if key.startswith(INFO_PREFIX) and key not in known:
             raise SpecError(f"{flag} {key} needs --info {key.removeprefix(INFO_PREFIX)}.")
-        if key not in known:
+        if key not in known and not (spec.environment.agents and _is_of_agents(key)):
             raise SpecError(f"{flag}: evaluations have no {key!r}.{_hint(key, known)}")
+
+
+def result_keys(spec: TrainSpec) -> list[str]:
+    """The rates of wins, draws and losses that this training's evaluations have."""
+    agents = spec.environment.agents
+    if len(agents) != 2 or not spec.evaluation_opponents:
+        return []
+    seats = [f"/{agent}" for agent in own_agents(agents, spec.evaluation_opponents)]
+    return [name + seat for seat in ("", *seats) for name in RESULT_RATES]
+
+
+def _is_of_agents(key: str) -> bool:
+    names = keys.AGENT_RETURNS, keys.POLICY_RETURNS, "agent_steps"
+    return key.startswith(tuple(f"env_runners/{name}/" for name in names))
 
 
 def absence_warning(flag: str, key: str, scores: Collection[str]) -> str:

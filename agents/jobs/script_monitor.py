@@ -16,7 +16,7 @@ from agentctl.agents.events import CheckpointSaved, Emit, Outcome
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import internals
-from agentctl.agents.sb3.checkpoints import MANIFEST, weights_digest, write_checkpoint
+from agentctl.agents.sb3.checkpoints import MANIFEST, PolicyParts, weights_digest, write_checkpoint
 from agentctl.agents.sb3.introspection import script_pipelines
 from agentctl.agents.specs.info_keys import IS_SUCCESS
 from agentctl.agents.specs.training import TrainSpec
@@ -114,7 +114,8 @@ class ScriptMonitor:
         pipelines = script_pipelines(model, self._spec.agent)
         step = model.num_timesteps
         folder = run_folder / "checkpoints" / f"final-{step}"
-        files = write_checkpoint(folder, model, pipelines, self._metrics.state(), with_buffer=False)
+        policies = [PolicyParts(model, pipelines)]
+        files = write_checkpoint(folder, policies, self._metrics.state(), with_buffer=False)
         own = step - self._meter.first_step, self._meter.episode_count
         hashes = files[MANIFEST][0], weights_digest(model.policy.state_dict())
         self._emit(CheckpointSaved(("final",), step, *own, folder, *hashes, files))

@@ -7,18 +7,22 @@ from agentctl.agents.connectors.finite import FiniteCheck
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version, version_notices
+from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.selection import build_engine, choose_for_training
 from agentctl.agents.envs.notices import env_notices
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
-from agentctl.agents.jobs.resumption import seed_after_break
+from agentctl.agents.jobs.evaluation import EvaluationJob
+from agentctl.agents.jobs.loop_context import LoopContext
+from agentctl.agents.jobs.resumption import SingleAgentState, seed_after_break
 from agentctl.agents.jobs.scores import check_score_keys
 from agentctl.agents.jobs.training_loop import Resume, TrainingLoop
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.metrics.replay import ReplayMeter
 from agentctl.agents.sb3.callbacks import UserCallbacks, make_callback
-from agentctl.agents.sb3.checkpoints import SavedCheckpoint
+from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines
 from agentctl.agents.sb3.restore import resume_from, start_from
@@ -77,11 +81,27 @@ class TrainingJob:
         with using_threads(self.placement.threads), reporting_compiles(emit, should_stop):
             engine = build_engine(self.placement.engine, self.context, self.placement.threads)
             TrainingLoop(
-                self.context, engine, self.placement, self._resume, folder, emit, should_stop
+                self._loop_context(), engine, self._resume, folder, emit, should_stop
             ).run()
 
     def close(self) -> None:
         self._envs.close()
+
+    def _loop_context(self) -> LoopContext:
+        context, metrics = self.context, self.context.metrics
+        policies = [PolicyParts(context.model, context.envs.pipelines)]
+        buffer = getattr(context.model, "replay_buffer", None)
+        replay = None if buffer is None else ReplayMeter(buffer, metrics)
+        return LoopContext(
+            self.spec,
+            policies,
+            metrics,
+            LearnerMeter(policies, metrics, replay),
+            context.envs.ended,
+            SingleAgentState(context, self.placement),
+            lambda spec, trained: EvaluationJob(spec, trained[""]),
+            context.user_callbacks,
+        )
 
     def _build(self, source: SavedCheckpoint | None, device: str, seed: int) -> TrainingContext:
         spec, metrics = self.spec, MetricsLogger()
@@ -89,7 +109,7 @@ class TrainingJob:
             spec.agent, self._envs, spec.agent.n_envs, spec.time_limit, metrics, training=True
         )
         if source:
-            fit_to_model(pipelines, source.manifest["spaces"], spec.environment.id)
+            fit_to_model(pipelines, source.spaces, spec.environment.id)
             pipelines.load_state(source.connector_state())
         kind = ScaledEnvs if spec.callbacks and as_vecnormalize(pipelines) else ConnectedEnvs
         envs = kind(

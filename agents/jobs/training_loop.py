@@ -8,17 +8,16 @@ from time import monotonic
 from typing import Any
 
 from agentctl.agents.connectors.finite import NotFinite
-from agentctl.agents.engines.base import Engine, TrainingContext
-from agentctl.agents.engines.learner_metrics import LearnerMeter
+from agentctl.agents.engines.base import Engine
 from agentctl.agents.errors import Diverged, Finished, Stopped
 from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.checkpointer import DIVERGED, Checkpointer
 from agentctl.agents.jobs.hooks import HOOKS, Hook, LoopState
+from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.loop_metrics import LoopMeter
-from agentctl.agents.jobs.resumption import TrainingState
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
-from agentctl.agents.specs.recipes import Placement
+from agentctl.agents.specs.algorithms import ALGORITHMS
 
 # How long a stop waits for the rollout to end, before it gives up that rollout's steps.
 STOP_GRACE_SECONDS = 2.0
@@ -38,21 +37,20 @@ class TrainingLoop:
 
     def __init__(
         self,
-        context: TrainingContext,
+        context: LoopContext,
         engine: Engine,
-        placement: Placement,
         resume: Resume | None,
         folder: Path,
         emit: Emit,
         should_stop: ShouldStop,
     ) -> None:
-        self._engine, self._model, self._envs = engine, context.model, context.envs
+        self._engine, self._model, self._ended = engine, context.model, context.ended
         self._emit, self._should_stop = emit, should_stop
         model, metrics = context.model, context.metrics
-        self.learner = LearnerMeter(model, context.envs.pipelines, metrics)
+        self.learner = context.learner
         self._meter = meter = LoopMeter(model, metrics, context.spec.steps, emit, self._values)
         self._checkpointer = Checkpointer(context, engine, meter, folder, emit, self._resume_state)
-        self._training_state, self._resume = TrainingState(context, placement), resume
+        self._training_state, self._resume = context.state, resume
         step = model.num_timesteps
         self._state = LoopState(context, meter, self._checkpointer, emit, should_stop, step, step)
         self._hooks = [hook_class() for hook_class in HOOKS if hook_class.is_needed(context.spec)]
@@ -68,7 +66,8 @@ class TrainingLoop:
             if not self._state.context.spec.resumes_final:
                 self._train()
             if self._has_progressed() and internals.n_updates(self._model) == first_update_count:
-                first = "learning_starts" if self.learner.replay else "its first rollout did"
+                is_off_policy = ALGORITHMS[self._state.context.spec.agent.algo].off_policy
+                first = "learning_starts" if is_off_policy else "its first rollout did"
                 self._emit(Notice(f"No update was made: the run ended before {first}."))
             self._checkpointer.save_final()
         except Stopped:
@@ -100,7 +99,7 @@ class TrainingLoop:
         self._meter.rollout_began()
 
     def on_step(self) -> None:
-        self._meter.stepped(self._envs.ended)
+        self._meter.stepped(self._ended)
         if self._checkpointer.can_rewind and self._should_stop():
             self._stop_deadline = min(self._stop_deadline, monotonic() + STOP_GRACE_SECONDS)
             if monotonic() >= self._stop_deadline:

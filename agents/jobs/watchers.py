@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections import defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol, TextIO
@@ -12,12 +12,10 @@ from typing import Any, Protocol, TextIO
 import numpy as np
 import torch
 
-from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.envs.values import copied
 from agentctl.agents.errors import SpecError, describe, missing_extra
 from agentctl.agents.events import Outcome
-from agentctl.agents.specs.recipes import EnvRecipe
 
 DEFAULT_FPS = 30
 # Viewers slow down a GIF that is faster than this.
@@ -36,6 +34,18 @@ _VIDEO_FORMATS: dict[str, dict[str, Any]] = {
         ],
     },
 }
+
+
+class Rendered(Protocol):
+    """An env of either library, as a video sees it."""
+
+    @property
+    def episode_seed(self) -> int | None: ...
+
+    @property
+    def metadata(self) -> dict[str, Any]: ...
+
+    def render(self) -> Any: ...
 
 
 class Watcher(Protocol):
@@ -90,7 +100,7 @@ class Trace:
         self._lines: defaultdict[int | None, list[str]] = defaultdict(list)
         self._totals: dict[int | None, float] = {}
 
-    def began(self, env: EpisodeMonitor) -> None:
+    def began(self, env: object) -> None:
         self._stream = self._stream or self._file.open("w", encoding="utf-8")
 
     def stepped(self, env: EpisodeMonitor, action: Any, result: Any) -> None:
@@ -102,20 +112,21 @@ class Trace:
         # once the total is not finite, its differences say nothing.
         if not math.isfinite(reward) or math.isclose(reward, float(wrapped_reward), abs_tol=1e-9):
             reward = float(wrapped_reward)
-        step = {
-            "episode": (seed or 0) - self._first_seed,
-            "seed": seed,
-            "step": env.length - 1,
+        fields = {
             "action": action,
             "reward": reward,
             "terminated": terminated,
             "truncated": truncated,
             "info": info,
         }
-        self._lines[seed].append(json.dumps(_plain(step)) + "\n")
+        self.add(seed, env.length - 1, fields)
+
+    def add(self, seed: int | None, step: int, fields: Mapping[str, Any]) -> None:
+        place = {"episode": (seed or 0) - self._first_seed, "seed": seed, "step": step}
+        self._lines[seed].append(json.dumps(_plain({**place, **fields})) + "\n")
 
     def ended(self, episode: Outcome) -> None:
-        del self._totals[episode.seed]
+        self._totals.pop(episode.seed, None)
         if self._stream:
             self._stream.writelines(self._lines.pop(episode.seed))
 
@@ -130,7 +141,7 @@ class Trace:
 class Video:
     """Records the first episode as a video."""
 
-    def __init__(self, file: Path, first_seed: int, recipe: EnvRecipe) -> None:
+    def __init__(self, file: Path, first_seed: int, make_env: Callable[..., Any]) -> None:
         if file.suffix.lower() not in _VIDEO_FORMATS:
             raise SpecError(f"A video is a .gif or an .mp4 file, and {file} is neither.")
         _check_writable(file)
@@ -141,14 +152,14 @@ class Video:
         # pygame would otherwise look for a display and a sound card.
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-        _check_renders(recipe)
+        _check_renders(make_env)
         self._file, self._first_seed = file, first_seed
         self._encoder: Generator[None, Any, None] | None = None
 
-    def began(self, env: EpisodeMonitor) -> None:
+    def began(self, env: Rendered) -> None:
         self.stepped(env, None, None)
 
-    def stepped(self, env: EpisodeMonitor, action: Any, result: Any) -> None:
+    def stepped(self, env: Rendered, action: Any, result: Any) -> None:
         if env.episode_seed == self._first_seed:
             frame = _frame(env)
             self._encoder = self._encoder or self._start(frame, env.metadata.get("render_fps"))
@@ -177,16 +188,16 @@ class Video:
         return encoder
 
 
-def _frame(env: Env) -> np.ndarray:
+def _frame(env: Rendered) -> np.ndarray:
     frame: Any = env.render()
     if np.ndim(frame) != 3 or np.shape(frame)[2] not in (3, 4):
         raise ValueError("render() gave no RGB image")
     return np.ascontiguousarray(np.asarray(frame)[:, :, :3], np.uint8)
 
 
-def _check_renders(recipe: EnvRecipe) -> None:
+def _check_renders(make_env: Callable[..., Any]) -> None:
     try:
-        with closing(make_env(recipe, render_mode="rgb_array")) as env:
+        with closing(make_env(render_mode="rgb_array")) as env:
             env.reset(seed=0)
             _frame(env)
     except Exception as error:

@@ -1,9 +1,11 @@
 """The keys that describe episodes, the same in training and in evaluation."""
 
 from agentctl.agents.events import Outcome
+from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
 from agentctl.agents.metrics.measures import Measures
 from agentctl.agents.metrics.reducers import Reducer
+from agentctl.agents.specs.multi_agent import RESULT_RATES
 
 
 class EpisodeMetrics:
@@ -17,7 +19,10 @@ class EpisodeMetrics:
         self._lengths = [reducer("episode_len", reduce) for reduce in ("mean", "min", "max")]
         self._duration = reducer("episode_duration_sec", "mean")
         self._episodes = Counter(metrics, f"{prefix}/num_episodes")
-        self.measures = Measures(metrics, prefix.removesuffix("env_runners"), window)
+        self._metrics, self._prefix, self._window = metrics, prefix, window
+        self._measure_prefix = prefix.removesuffix("env_runners")
+        self.measures = Measures(metrics, self._measure_prefix, window)
+        self._means: dict[str, Reducer] = {}
 
     @property
     def mean_return(self) -> float | None:
@@ -32,3 +37,28 @@ class EpisodeMetrics:
         self._duration.push(episode.seconds)
         self.measures.add(episode, int(self._episodes.lifetime))
         self._episodes.add(1)
+        if episode.agents:
+            self._add_agents(episode)
+
+    def _add_agents(self, episode: Outcome) -> None:
+        """Leaves opponents out, since a seat's mean would mix their rewards with the model's."""
+        by_policy: dict[str, float] = {}
+        for name, (reward, decisions, policy) in episode.agents.items():
+            if policy is not None:
+                self._push(f"{self._prefix}/{keys.AGENT_RETURNS}/{name}", reward)
+                self._push(f"{self._prefix}/agent_steps/{name}", decisions)
+                by_policy[policy] = by_policy.get(policy, 0.0) + reward
+        for policy, reward in by_policy.items():
+            self._push(f"{self._prefix}/{keys.POLICY_RETURNS}/{policy}", reward)
+        if episode.seat is None:
+            return
+        theirs = sum(agent.reward for agent in episode.agents.values() if agent.policy is None)
+        results = episode.reward > theirs, episode.reward == theirs, episode.reward < theirs
+        for name, is_result in zip(RESULT_RATES, results, strict=True):
+            self._push(self._measure_prefix + name, is_result)
+            self._push(f"{self._measure_prefix}{name}/{episode.seat}", is_result)
+
+    def _push(self, key: str, value: float) -> None:
+        if key not in self._means:
+            self._means[key] = self._metrics.reducer(key, "mean", window=self._window)
+        self._means[key].push(float(value))

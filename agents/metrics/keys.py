@@ -21,6 +21,9 @@ EVALUATION_RETURN = "evaluation/env_runners/episode_return_mean"
 # Before a measure of the env, such as `success_rate`, it names that of periodic evaluations.
 PERIODIC = "evaluation/"
 EVALUATION_SUCCESS = "evaluation/success_rate"
+# Under `env_runners/`, and followed by an agent's or a policy's name.
+AGENT_RETURNS = "agent_episode_returns_mean"
+POLICY_RETURNS = "module_episode_returns_mean"
 THROUGHPUT = "env_runners/num_env_steps_sampled_lifetime_throughput"
 
 ENV_TO_MODULE = "env_runners/env_to_module_connector"

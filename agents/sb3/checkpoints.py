@@ -3,13 +3,14 @@
 import hashlib
 import json
 import os
+import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from stable_baselines3.common.save_util import load_from_zip_file
@@ -23,7 +24,8 @@ from agentctl.agents.sb3.replay_buffers import buffer_state
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.sb3.vecnormalize import as_vecnormalize
 
-FORMAT = 1
+# Format 2 has a folder for each policy. A checkpoint of one model is still written as format 1.
+FORMAT = 2
 MANIFEST = "manifest.json"
 MODEL = "model.zip"
 CONNECTORS = "connectors.npz"
@@ -33,14 +35,25 @@ REPLAY_BUFFER = "replay_buffer.npz"
 RESUME = "resume.json"
 # `latest` holds the files of the `best` of its moment under this prefix, as hard links.
 BEST_PREFIX = "best."
+# A file in the checkpoint's folder, or in a policy's.
+_FILE_PATH = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 FileHashes = dict[str, tuple[str, int]]
 
 
-def weights_digest(weights: Mapping[str, Any]) -> str:
-    """SHA-256 of a policy's tensors, in their order."""
+class PolicyParts(NamedTuple):
+    """A model with its connectors. With several agents, it has a name, and plays `agents`."""
+
+    model: Any
+    pipelines: Pipelines
+    name: str = ""
+    agents: tuple[str, ...] = ()
+
+
+def weights_digest(*weights: Mapping[str, Any]) -> str:
+    """SHA-256 of the tensors of some policies, in their order."""
     digest = hashlib.sha256()
-    for tensor in weights.values():
+    for tensor in (tensor for tensors in weights for tensor in tensors.values()):
         digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()
 
@@ -63,20 +76,31 @@ def manifest_text(
     step: int, pipelines: Pipelines, attributes: Mapping[str, Any], hashes: Mapping[str, str]
 ) -> str:
     """The manifest as JSON. `attributes` are the SB3 model's, and `hashes` the other files'."""
-    manifest = {
-        "format": FORMAT,
-        "step": step,
+    manifest = {"format": 1, "step": step, **_description(pipelines, attributes), "files": hashes}
+    return json.dumps(manifest, indent=2)
+
+
+def _description(pipelines: Pipelines, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {
         "spaces": describe_both(pipelines.observation_space, pipelines.action_space),
         "counters": {name: attributes[name] for name in internals.COUNTERS if name in attributes},
-        "files": hashes,
     }
-    return json.dumps(manifest, indent=2)
+
+
+def _manifest_of(policies: Sequence[PolicyParts], hashes: Mapping[str, str]) -> str:
+    first, step = policies[0], policies[0].model.num_timesteps
+    if not first.name:
+        return manifest_text(step, first.pipelines, vars(first.model), hashes)
+    described = {
+        name: {"agents": agents, **_description(pipelines, vars(model))}
+        for model, pipelines, name, agents in policies
+    }
+    return json.dumps({"format": 2, "step": step, "policies": described, "files": hashes}, indent=2)
 
 
 def write_checkpoint(
     folder: Path,
-    model: Any,
-    pipelines: Pipelines,
+    policies: Sequence[PolicyParts],
     metrics_state: Mapping[str, Any],
     *,
     with_buffer: bool,
@@ -91,30 +115,48 @@ def write_checkpoint(
     this one, and is quicker to copy than to save again.
     """
     with _drafting(folder) as draft:
-        # A worker on a cluster deletes what it has sent.
-        if same_model and same_model.exists():
-            shutil.copyfile(same_model / MODEL, draft / MODEL)
-        else:
-            with internals.optimizers_without_compiler():
-                model.save(draft / MODEL)
-        if connector_state := pipelines.state():
-            np.savez(draft / CONNECTORS, allow_pickle=False, **connector_state)
-        if vecnormalize := as_vecnormalize(pipelines):
-            vecnormalize.save(str(draft / VECNORMALIZE))
-        if with_buffer:
-            np.savez(draft / REPLAY_BUFFER, allow_pickle=False, **buffer_state(model.replay_buffer))
+        for policy in policies:
+            copy_from = same_model and same_model / policy.name
+            _write_policy(draft / policy.name, policy, copy_from, with_buffer=with_buffer)
         (draft / METRICS).write_text(json.dumps(metrics_state))
         if resume_state:
             (draft / RESUME).write_text(to_json(resume_state))
-        for file in best_folder.iterdir() if best_folder else ():
-            _link(file, draft / f"{BEST_PREFIX}{file.name}")
-        files = {file.name: _hash_and_size(file) for file in sorted(draft.iterdir())}
+        if best_folder:
+            for name in _files_in(best_folder):
+                _link(best_folder / name, draft / f"{BEST_PREFIX}{name}")
+        files = _hashes_in(draft)
         hashes = {name: sha256 for name, (sha256, _) in files.items()}
-        (draft / MANIFEST).write_text(
-            manifest_text(model.num_timesteps, pipelines, vars(model), hashes)
-        )
+        (draft / MANIFEST).write_text(_manifest_of(policies, hashes))
         files[MANIFEST] = _hash_and_size(draft / MANIFEST)
     return files
+
+
+def _write_policy(
+    folder: Path, policy: PolicyParts, same_model: Path | None, *, with_buffer: bool
+) -> None:
+    model, pipelines = policy.model, policy.pipelines
+    folder.mkdir(exist_ok=True)
+    # A worker on a cluster deletes what it has sent.
+    if same_model and same_model.exists():
+        shutil.copyfile(same_model / MODEL, folder / MODEL)
+    else:
+        with internals.optimizers_without_compiler():
+            model.save(folder / MODEL)
+    if connector_state := pipelines.state():
+        np.savez(folder / CONNECTORS, allow_pickle=False, **connector_state)
+    if vecnormalize := as_vecnormalize(pipelines):
+        vecnormalize.save(str(folder / VECNORMALIZE))
+    if with_buffer:
+        np.savez(folder / REPLAY_BUFFER, allow_pickle=False, **buffer_state(model.replay_buffer))
+
+
+def _files_in(folder: Path) -> list[str]:
+    files = sorted(file for file in folder.rglob("*") if file.is_file())
+    return [file.relative_to(folder).as_posix() for file in files]
+
+
+def _hashes_in(folder: Path) -> FileHashes:
+    return {name: _hash_and_size(folder / name) for name in _files_in(folder)}
 
 
 @contextmanager
@@ -131,6 +173,7 @@ def _drafting(folder: Path) -> Iterator[Path]:
 
 
 def _link(source: Path, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
     try:
         os.link(source, target)
     except OSError:
@@ -151,15 +194,42 @@ class SavedCheckpoint:
         if manifest["format"] > FORMAT:
             raise SpecError(f"{folder} was written by a newer agentctl. Upgrade agentctl.")
         for name, file_sha256 in manifest["files"].items():
-            if Path(name).name != name:
+            if not _FILE_PATH.fullmatch(name):
                 raise SpecError(f"The checkpoint {folder} names a file outside itself: {name!r}.")
             # The buffer can be gigabytes, and only a resume needs it.
-            if name != REPLAY_BUFFER:
+            if Path(name).name != REPLAY_BUFFER:
                 _verify(folder / name, file_sha256)
         return cls(folder, manifest)
 
+    def policies(self) -> dict[str, "SavedCheckpoint"]:
+        """Each policy by name, as a checkpoint of its own. A lone model counts as one."""
+        if "policies" not in self.manifest:
+            return {"model": self}
+        found = {}
+        for name, described in self.manifest["policies"].items():
+            files = {
+                path.removeprefix(f"{name}/"): sha256
+                for path, sha256 in self.manifest["files"].items()
+                if path.startswith(f"{name}/")
+            }
+            if MODEL not in files:
+                raise SpecError(f"The checkpoint {self.folder} lacks its policy {name!r}.")
+            manifest = {**described, "step": self.manifest["step"], "files": files}
+            found[name] = SavedCheckpoint(self.folder / name, manifest)
+        return found
+
+    @property
+    def spaces(self) -> dict[str, str]:
+        self._require_one_model()
+        return dict(self.manifest["spaces"])
+
+    def _require_one_model(self) -> None:
+        if "policies" in self.manifest:
+            raise SpecError("That model was trained on several agents, and needs a PettingZoo env.")
+
     @cached_property
     def tensors(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        self._require_one_model()
         return read_tensors(self.folder / MODEL)
 
     def connector_state(self) -> dict[str, np.ndarray]:
@@ -184,10 +254,11 @@ class SavedCheckpoint:
     def copy_best(self, folder: Path) -> FileHashes:
         """Writes the `best` that this checkpoint holds as a checkpoint of its own."""
         with _drafting(folder) as draft:
-            for name in (MANIFEST, MODEL, METRICS, CONNECTORS, VECNORMALIZE):
-                if BEST_PREFIX + name in self.manifest["files"]:
-                    _link(self.folder / (BEST_PREFIX + name), draft / name)
-            return {file.name: _hash_and_size(file) for file in sorted(draft.iterdir())}
+            for name in self.manifest["files"]:
+                own = name.removeprefix(BEST_PREFIX)
+                if own != name and _FILE_PATH.fullmatch(own):
+                    _link(self.folder / name, draft / own)
+            return _hashes_in(draft)
 
     @property
     def has_replay_buffer(self) -> bool:

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import torch
+from gymnasium import Space
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.vector_envs import blank_envs
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.metrics.logger import MetricsLogger
@@ -33,9 +33,17 @@ _WITHOUT_SETUP = {internals.INIT_SETUP_MODEL: False}
 _is_dry_run = ContextVar("is_dry_run", default=False)
 
 
+class HasSpaces(Protocol):
+    @property
+    def observation_space(self) -> Space[Any]: ...
+
+    @property
+    def action_space(self) -> Space[Any]: ...
+
+
 def build_pipelines(
     agent: AgentRecipe,
-    env: Env | VecEnv,
+    env: HasSpaces,
     n_envs: int,
     time_limit: int | None,
     metrics: MetricsLogger,

@@ -48,7 +48,8 @@ def resume_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
     with arrays:
         load_buffer_state(buffer, arrays)
         lacks_infos = getattr(buffer, "copy_info_dict", False) and INFOS not in arrays
-    if checkpoint.resume_state is None:
+    # A policy of several agents has a buffer of whole transitions, in no order of episodes.
+    if checkpoint.resume_state is None and "agents" not in checkpoint.manifest:
         end_open_episodes(buffer)
     return ["the infos in the replay buffer"] if lacks_infos else []
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs.literals import functions_in, parse_call, parse_value
+from agentctl.agents.specs.multi_agent import Opponent
 from agentctl.agents.specs.options import own_options
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, AgentRecipe, EnvRecipe
 from agentctl.agents.specs.stored import Stored
@@ -103,8 +104,9 @@ def _unlisted(part: Stored) -> Iterator[str]:
     for field in fields(part):
         value = getattr(part, field.name)
         rules = (_RULES.get((owner, field.name)) for owner in type(part).__mro__)
-        if isinstance(value, Stored):
-            yield from _unlisted(value)
+        items = value if isinstance(value, tuple) else [value]
+        if parts := [item for item in items if isinstance(item, Stored)]:
+            yield from unlisted_names(*parts)
             continue
         yield from _functions(value)
         if rule := next(filter(None, rules), None):
@@ -179,6 +181,8 @@ _RULES: dict[tuple[type, str], Callable[[Any], list[str]]] = {
     (AgentRecipe, "hyperparameters"): _hyperparameters,
     (TrainSpec, "env_gaps"): _never_run,
     (EnvRecipe, "files"): _never_run,
+    (EnvRecipe, "agents"): _never_run,
+    (Opponent, "agents"): _never_run,
 }
 
 

@@ -3,7 +3,7 @@
 import re
 
 # Naming one of these packages before an id says no more than where the id is registered.
-_PACKAGES = ("gymnasium", "ale_py", "shimmy", "rl_zoo3", "agentctl")
+_PACKAGES = ("gymnasium", "ale_py", "shimmy", "rl_zoo3", "agentctl", "pettingzoo", "mpe2")
 # The games that also have ids without `ALE/`. ALE adds none to them.
 _LEGACY_GAMES = (
     "Adventure AirRaid Alien Amidar Assault Asterix Asteroids Atlantis BankHeist BattleZone "

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.info_keys import InfoKeys, validate_info
+from agentctl.agents.specs.multi_agent import Opponents, validate_opponents
 from agentctl.agents.specs.options import ENVIRONMENT, Option
 from agentctl.agents.specs.recipes import (
     AgentRecipe,
@@ -85,11 +86,17 @@ class EvalSpec(JobSpec):
     agent: AgentRecipe | None = None
     model_input: ModelInput | None = None
     baseline: str | None = None
+    opponents: Opponents = ()
+
+    @property
+    def opponent_texts(self) -> list[str]:
+        return [str(opponent) for opponent in self.opponents]
 
     @property
     def protocol_id(self) -> str:
         """Equal for evaluations that play the same episodes by the same rules."""
-        return identifier([self.environment.identity, self.protocol.as_dict()])
+        opponents = sorted(opponent.identity for opponent in self.opponents)
+        return identifier([self.environment.identity, self.protocol.as_dict(), *opponents])
 
     def validate(self) -> None:
         """Raises if a spec from elsewhere holds what no flag could have given."""
@@ -97,3 +104,4 @@ class EvalSpec(JobSpec):
             self.agent.validate()
         validate_env_count(self.n_envs)
         validate_info(self.info)
+        validate_opponents(self.opponents)

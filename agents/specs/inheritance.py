@@ -28,7 +28,10 @@ def inherited_by_training(parent: TrainSpec) -> dict[str, Any]:
 def inherited_by_evaluation(parent: TrainSpec) -> dict[str, Any]:
     settings = inherited_by_training(parent)
     names = ("env_args", "wrappers", "info", "engine", "eval_max_steps", "eval_n_envs")
-    return {name.removeprefix("eval_"): settings[name] for name in names if name in settings}
+    inherited = {name.removeprefix("eval_"): settings[name] for name in names if name in settings}
+    if opponents := [parent.scored_against] if parent.scored_against else parent.opponent_texts:
+        inherited["opponents"] = opponents
+    return inherited
 
 
 def check_overrides(parent: AgentRecipe, child: AgentRecipe) -> None:

@@ -65,6 +65,8 @@ class EnvRecipe(Stored):
     # An installed env has no hash, nor has a run from before code was stored.
     code: str | None = None
     files: tuple[str, ...] = ()
+    # The names of a PettingZoo env's possible agents. A Gymnasium env has none.
+    agents: tuple[str, ...] = ()
 
     @property
     def identifier(self) -> str:

@@ -75,7 +75,8 @@ class Stored:
         for key in {*cls.ALWAYS_STORED, *data} & types.keys():
             value = data[key]
             if types[key] is tuple:
-                value = tuple(value)
+                part, inner = _listed_part(cls, key), f"{prefix}{key}."
+                value = tuple(part.from_dict(v, inner, strict=strict) if part else v for v in value)
             elif issubclass(types[key], Stored) and value is not None:
                 value = types[key].from_dict(value, f"{prefix}{key}.", strict=strict)
             arguments[key] = value
@@ -104,9 +105,12 @@ def field_types(owner: Any) -> dict[str, Any]:
     return _field_types(owner)
 
 
+_type_hints = cache(get_type_hints)
+
+
 @cache
 def _field_types(owner: Any) -> dict[str, Any]:
-    hints = get_type_hints(owner)
+    hints = _type_hints(owner)
     types = {}
     for field in fields(owner):
         hint = hints[field.name]
@@ -116,13 +120,21 @@ def _field_types(owner: Any) -> dict[str, Any]:
     return types
 
 
+def _listed_part(owner: Any, name: str) -> type[Stored] | None:
+    """The class of a tuple's items, if they are parts."""
+    item = get_args(_type_hints(owner)[name])[0]
+    return item if isinstance(item, type) and issubclass(item, Stored) else None
+
+
 def plain_value(value: Any) -> Any:
     """A field's value as dicts and lists. What they hold is left as it is."""
     if isinstance(value, Stored):
         return value.as_dict()
     if isinstance(value, Mapping):
         return dict(value)
-    return list(value) if isinstance(value, tuple) else value
+    if isinstance(value, tuple):
+        return [item.as_dict() if isinstance(item, Stored) else item for item in value]
+    return value
 
 
 def _default(field: Field[Any]) -> Any:

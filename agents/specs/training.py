@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
-from agentctl.agents.specs import parsers
+from agentctl.agents.specs import multi_agent, parsers
 from agentctl.agents.specs.evaluation import EvalSpec, Protocol
 from agentctl.agents.specs.info_keys import InfoKeys, validate_info
 from agentctl.agents.specs.objectives import MEAN_REWARD, condition_text, objective_text
@@ -12,6 +12,7 @@ from agentctl.agents.specs.options import (
     ENVIRONMENT,
     EVALUATION,
     MACHINE,
+    SEVERAL_AGENTS,
     Option,
     own_options,
 )
@@ -115,6 +116,30 @@ class TrainSpec(JobSpec):
             is_setting=False,
         ),
     ] = False
+    policy_map: Annotated[
+        tuple[str, ...],
+        Option(
+            multi_agent.policy_map_texts,
+            "RULE",
+            "'PATTERN=POLICY', or separate.",
+            SEVERAL_AGENTS,
+            is_repeatable=True,
+            can_name_code=False,
+        ),
+    ] = ()
+    opponents: multi_agent.Opponents = ()
+    past_opponents: Annotated[
+        float,
+        Option(
+            multi_agent.share,
+            "SHARE",
+            "Play this share of episodes against earlier weights.",
+            SEVERAL_AGENTS,
+        ),
+    ] = 0.0
+    # Whom it is scored against if it trains without `opponents`: `random` in a game whose rewards
+    # cancel, and `none` if the user has turned that off.
+    scored_against: str = ""
     info: InfoKeys = ()
     engine: EngineName = "auto"
     device: DeviceName = "auto"
@@ -146,6 +171,17 @@ class TrainSpec(JobSpec):
         )
 
     @property
+    def opponent_texts(self) -> list[str]:
+        if self.scored_against == multi_agent.NONE:
+            return [multi_agent.NONE]
+        return [str(opponent) for opponent in self.opponents]
+
+    @property
+    def evaluation_opponents(self) -> tuple[multi_agent.Opponent, ...]:
+        is_random = self.scored_against == multi_agent.RANDOM
+        return (multi_agent.Opponent(),) if is_random else self.opponents
+
+    @property
     def first_step(self) -> int:
         return self.model_input.step if self.model_input and self.resume else 0
 
@@ -164,15 +200,17 @@ class TrainSpec(JobSpec):
 
     def evaluation(self, seed: int, model_input: ModelInput | None = None) -> EvalSpec:
         """How this training evaluates its own model."""
+        is_deterministic = multi_agent.are_all_random(self.opponents)
         return EvalSpec(
             environment=self.environment,
-            protocol=Protocol(self.eval_episodes, seed, True, self.eval_max_steps),
+            protocol=Protocol(self.eval_episodes, seed, is_deterministic, self.eval_max_steps),
             n_envs=self.eval_n_envs,
             info=self.info,
             engine=self.engine,
             device=self.device,
             agent=self.agent,
             model_input=model_input,
+            opponents=self.evaluation_opponents,
         )
 
     def validate(self) -> None:
@@ -180,6 +218,8 @@ class TrainSpec(JobSpec):
         self.agent.validate()
         validate_env_count(self.eval_n_envs)
         validate_info(self.info)
+        multi_agent.policy_map_texts(self.policy_map)
+        multi_agent.validate_opponents(self.opponents)
 
 
 Spec = TrainSpec | EvalSpec

@@ -91,6 +91,7 @@ def package_versions(spec: Spec) -> dict[str, str]:
     names += (
         [ALGORITHMS[spec.agent.algo].path] if spec.agent and spec.agent.algo in ALGORITHMS else []
     )
+    names += ["pettingzoo"] if spec.environment.agents else []
     names += [
         package
         for prefix, package in _PACKAGES_BY_ENTRY_POINT.items()

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
-from agentctl.agents.errors import SpecError, describe, did_you_mean
+from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
 from agentctl.agents.specs.literals import Call, Function
 from agentctl.agents.user_code.deferred import complete_imports
 from agentctl.agents.user_code.locations import LIBRARIES, user_folders_first
@@ -26,6 +26,8 @@ def import_module(name: str) -> ModuleType:
     except SpecError:
         raise
     except ModuleNotFoundError as error:
+        if error.name in ("pettingzoo", "mpe2"):
+            raise missing_extra(name, "multiagent") from error
         if f"{name}.".startswith(f"{error.name}."):
             raise SpecError(
                 f"No module named {name!r}. Run from the folder that holds it, or install it."

@@ -11,7 +11,7 @@ from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.specs.stored import Stored
 from agentctl.agents.specs.training import Spec
 from agentctl.agents.user_code.locations import SCRIPT, locate
-from agentctl.agents.user_code.scope import Scope, entry_point_module
+from agentctl.agents.user_code.scope import Scope, entry_point_module, env_registries
 from agentctl.agents.user_code.syntax import registers
 
 _DOTTED_NAME = re.compile(r"(?<![\w./\\-])([^\W\d][\w.]*)[.:]([^\W\d]\w*)(?![\w./\\-])")
@@ -20,8 +20,9 @@ _TORCH_MODULES = ("nn", "optim", "th")
 
 
 def all_names(scope: Scope, spec: Spec) -> list[str]:
-    agent = named_modules(spec.agent) if spec.agent else []
-    return [*env_names(scope, spec.environment), *agent, *named_modules(spec)]
+    agents = filter(None, [spec.agent, *(opponent.agent for opponent in spec.opponents)])
+    of_agents = [name for agent in agents for name in named_modules(agent)]
+    return [*env_names(scope, spec.environment), *of_agents, *named_modules(spec)]
 
 
 def env_names(scope: Scope, env: EnvRecipe) -> list[str]:
@@ -50,7 +51,8 @@ def registration(scope: Scope, env_id: str) -> str | None:
     registered = _registered(env_id)
     if ":" in env_id or not _has_own_class(scope, env_id) or _registering_modules(scope, env_id):
         return None
-    arguments = [registered.max_episode_steps, sorted(registered.kwargs.items())]
+    limit = getattr(registered, "max_episode_steps", getattr(registered, "max_cycles", None))
+    arguments = [limit, sorted(registered.kwargs.items())]
     return json.dumps(arguments, default=_without_address, skipkeys=True)
 
 
@@ -61,7 +63,8 @@ def _without_address(value: Any) -> Any:
 
 
 def _registered(env_id: str) -> Any:
-    return getattr(sys.modules.get("gymnasium"), "registry", {}).get(env_id.rpartition(":")[2])
+    name = env_id.rpartition(":")[2]
+    return next((registry[name] for registry in env_registries() if name in registry), None)
 
 
 def _has_own_class(scope: Scope, env_id: str) -> bool:

@@ -294,12 +294,19 @@ def entry_point_module(entry_point: object) -> str:
 
 def name_entry_points(modules: Collection[str]) -> None:
     """Makes registered envs look their class up by name, since its module is about to change."""
-    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
-    for env_id, spec in list(registry.items()):
-        module = getattr(spec.entry_point, "__module__", None)
-        name = getattr(spec.entry_point, "__qualname__", "")
-        if module in modules and name.isidentifier():
-            registry[env_id] = replace(spec, entry_point=f"{module}:{name}")
+    for registry in env_registries():
+        for env_id, spec in list(registry.items()):
+            module = getattr(spec.entry_point, "__module__", None)
+            name = getattr(spec.entry_point, "__qualname__", "")
+            if module in modules and name.isidentifier():
+                registry[env_id] = replace(spec, entry_point=f"{module}:{name}")
+
+
+def env_registries() -> list[dict[str, Any]]:
+    """Gymnasium's table of ids and PettingZoo's two. Each is empty until it has been imported."""
+    places = [("gymnasium", "registry")]
+    places += [("pettingzoo", f"{api}_registry") for api in ("parallel", "aec")]
+    return [getattr(sys.modules.get(module), name, {}) for module, name in places]
 
 
 def _is_outdated(module: ModuleType, content: bytes) -> bool:

@@ -29,6 +29,7 @@ from agentctl.agents.user_code.scope import (
     enter,
     entered,
     entry_point_module,
+    env_registries,
     name_entry_points,
 )
 from agentctl.agents.user_code.snapshots import (
@@ -116,9 +117,9 @@ def _modules_set_aside(snapshot: Snapshot) -> Iterator[None]:
         names = [name for name in list(sys.modules) if name.partition(".")[0] in tops]
         return {name: sys.modules.pop(name) for name in names}
 
-    import gymnasium
+    import gymnasium  # noqa: F401
 
-    registered = dict(gymnasium.registry)
+    registered = [dict(registry) for registry in env_registries()]
     before = take_out()
     name_entry_points(before)
     try:
@@ -126,7 +127,8 @@ def _modules_set_aside(snapshot: Snapshot) -> Iterator[None]:
     finally:
         stored = take_out()
         sys.modules.update(before)
-        for env_id, spec in list(gymnasium.registry.items()):
-            if entry_point_module(spec.entry_point) in stored:
-                del gymnasium.registry[env_id]
-        gymnasium.registry.update(registered)
+        for registry, earlier in zip(env_registries(), registered, strict=True):
+            for env_id, spec in list(registry.items()):
+                if entry_point_module(spec.entry_point) in stored:
+                    del registry[env_id]
+            registry.update(earlier)

@@ -34,7 +34,8 @@ def registers(env_id: str, content: bytes) -> bool:
     while pending:
         node = pending.pop()
         if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "register":
-            given = [*node.args[:1], *(word.value for word in node.keywords if word.arg == "id")]
+            # PettingZoo's takes the id second.
+            given = [*node.args[:2], *(word.value for word in node.keywords if word.arg == "id")]
             if any(isinstance(value, ast.Constant) and value.value == env_id for value in given):
                 return True
         if not isinstance(node, ast.FunctionDef | ast.Lambda):

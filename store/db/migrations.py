@@ -90,6 +90,18 @@ STEPS: dict[int, Step] = {
             "heartbeat_at FLOAT NOT NULL, PRIMARY KEY (id)",
         ),
     ),
+    3: (
+        AddColumn("episode", "agents", "VARCHAR"),
+        AddColumn("episode", "seat", "VARCHAR"),
+        AddTable(
+            "input",
+            "run INTEGER NOT NULL, role VARCHAR NOT NULL, sha256 VARCHAR NOT NULL, "
+            "source_run VARCHAR, PRIMARY KEY (run, role, sha256), "
+            "FOREIGN KEY (run) REFERENCES run (number) ON DELETE CASCADE",
+            without_rowid=True,
+        ),
+        AddIndex("input_by_source", "input", ("source_run",)),
+    ),
 }
 
 

@@ -144,6 +144,23 @@ class EpisodeRow(Table, table=True):
     ended_by: str
     # The numbers that the run took from the env's `info`, as a JSON object. NULL if none.
     info: str | None = None
+    # With several agents: each one's reward, as a JSON object.
+    agents: str | None = None
+    # In a two-player game against an opponent: the agent that the run's own model played.
+    seat: str | None = None
+
+
+class InputRow(Table, table=True):
+    """What a run used beside its model input, such as an opponent, pinned by its hash."""
+
+    __tablename__ = "input"
+    __table_args__ = (Index("input_by_source", "source_run"), {"sqlite_with_rowid": False})
+
+    run: int = _run_key()
+    role: str = Field(primary_key=True)
+    sha256: str = Field(primary_key=True)
+    # The run that made it. Not a foreign key: a run can be imported without that one.
+    source_run: str | None = None
 
 
 class CheckpointRow(Table, table=True):

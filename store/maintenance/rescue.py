@@ -176,7 +176,11 @@ def _relist_files(store: Store, new: sqlite3.Connection) -> None:
         paths = new.execute("SELECT path FROM artifact WHERE run = ?", (number,))
         listed = {path for (path,) in paths}
         place = store.run_folder(run_id) / folder
-        files = {f"{folder}/{file.name}": file for file in place.glob("*") if file.is_file()}
+        files = {
+            f"{folder}/{file.relative_to(place).as_posix()}": file
+            for file in place.rglob("*")
+            if file.is_file()
+        }
         if files.keys() <= listed:
             continue
         hashes = {path: file_hash(file) for path, file in files.items()}

@@ -1,4 +1,4 @@
-"""The query that follows outer runs and model inputs downwards, to any depth."""
+"""The query that follows outer runs and inputs downwards, to any depth."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from agentctl.store.db.tables import RunRow
+from agentctl.store.db.tables import InputRow, RunRow
 
 
 def ids_from(is_start: ColumnElement[bool], relation: str) -> SelectOfScalar[str]:
@@ -15,10 +15,11 @@ def ids_from(is_start: ColumnElement[bool], relation: str) -> SelectOfScalar[str
     found = select(RunRow.id).where(is_start).cte(recursive=True)
     child = aliased(RunRow)
     inside, built_on = col(child.outer_run) == found.c.id, col(child.model_input_run) == found.c.id
+    users = select(InputRow.run).where(InputRow.source_run == found.c.id).correlate(found)
     links: dict[str, Any] = {
         "outer": inside,
         "model": built_on,
-        "either": or_(inside, built_on),
+        "either": or_(inside, built_on, col(child.number).in_(users)),
         "default": or_(inside, built_on & col(child.outer_run).is_(None)),
     }
     found = found.union(select(child.id).where(links[relation]))

@@ -10,20 +10,19 @@ from sqlalchemy import ColumnElement, func
 from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
-from agentctl.store.db.tables import CheckpointRow, CodeFileRow, RunRow, SeriesRow, TagRow
+from agentctl.store.db.tables import CheckpointRow, CodeFileRow, InputRow, RunRow, SeriesRow, TagRow
 from agentctl.store.errors import StoreError
-from agentctl.store.measures import INFO_PREFIX, SUCCESS_RATE
+from agentctl.store.measures import INFO_PREFIX, RESULT_RATES, SUCCESS_RATE
 from agentctl.store.types import (
     COUNT_METRICS,
     SUMMARY_METRICS,
     Checkpoint,
+    Input,
     Run,
     short_id,
     stored_number,
 )
 
-# The first text that sorts after every key with that prefix.
-_AFTER_INFO_KEYS = INFO_PREFIX.replace("/", "0")
 _COPIED_FIELDS = {field.name for field in fields(Run)} & set(RunRow.model_fields) - {
     "status",
     "notes",
@@ -67,11 +66,16 @@ def snapshots(
     last_values = select(SeriesRow.run, SeriesRow.key, SeriesRow.value)
     queries = [last_values.where(among(SeriesRow.run, ids))]
     if not all_metrics:
-        # Two queries, since with OR the index would not be used for the key.
-        is_named = col(SeriesRow.key).in_([*SUMMARY_METRICS, SUCCESS_RATE, *more_metrics])
-        is_info = (col(SeriesRow.key) > INFO_PREFIX) & (col(SeriesRow.key) < _AFTER_INFO_KEYS)
-        queries = [queries[0].where(is_named), queries[0].where(is_info)]
-    for number, key, value in (found for query in queries for found in session.exec(query)):
+        # A query each, since with OR the index would not be used for the key.
+        named = [*SUMMARY_METRICS, SUCCESS_RATE, *RESULT_RATES, *more_metrics]
+        tests = col(SeriesRow.key).in_(named), _starts_with(INFO_PREFIX)
+        queries = [queries[0].where(test) for test in tests]
+    values = [found for query in queries for found in session.exec(query)]
+    if games := [number for number, key, _ in values if key == RESULT_RATES[0]]:
+        of_games = last_values.where(among(SeriesRow.run, games))
+        for name in RESULT_RATES:
+            values += session.exec(of_games.where(_starts_with(f"{name}/")))
+    for number, key, value in values:
         is_count = key in COUNT_METRICS and stored_number(value).is_integer()
         metrics[number][key] = int(value or 0) if is_count else stored_number(value)
 
@@ -97,6 +101,10 @@ def snapshots(
     for number, file, sha256 in session.exec(files.where(among(CodeFileRow.run, ids))):
         code[number][file] = sha256
 
+    inputs: defaultdict[int | None, list[Input]] = defaultdict(list)
+    for used in session.exec(select(InputRow).where(among(InputRow.run, ids))):
+        inputs[used.run].append(Input(used.role, used.sha256, used.source_run))
+
     def snapshot(row: RunRow, evaluation: Run | None) -> Run:
         is_lost = row.status == "running" and row.id in store.unmarked_lost_runs
         return Run(
@@ -108,8 +116,14 @@ def snapshots(
             checkpoints=tuple(checkpoints[row.number]),
             absent_checkpoints=tuple(absent[row.number]),
             code=code[row.number],
+            inputs=tuple(inputs[row.number]),
             evaluation=evaluation,
         )
 
     evaluations = {row.id: snapshot(row, None) for row in evaluation_rows}
     return [snapshot(row, evaluations.get(row.evaluation_run or "")) for row in rows]
+
+
+def _starts_with(prefix: str) -> ColumnElement[bool]:
+    """For a prefix that ends in a slash, after which 0 is the next character."""
+    return (col(SeriesRow.key) > prefix) & (col(SeriesRow.key) < prefix.replace("/", "0"))

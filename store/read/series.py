@@ -93,11 +93,14 @@ def read_episodes(
     """The run's own episodes, or those of its periodic evaluations, oldest first."""
     with store.reading() as session:
         rows = session.connection().exec_driver_sql(
-            "SELECT position, step, reward, length, seed, ended_by, info FROM episode"
+            "SELECT position, step, reward, length, seed, ended_by, info, agents, seat FROM episode"
             " WHERE run = ? AND periodic = ? ORDER BY position DESC LIMIT ?",
             (run_row(session, run_id).number, periodic, last or -1),
         )
         return [
-            Episode(index, step, stored_number(reward), length, seed, ended_by, decode_info(info))
-            for index, step, reward, length, seed, ended_by, info in rows
+            Episode(
+                *(index, step, stored_number(reward), length, seed, ended_by),
+                *(decode_info(info), decode_info(agents), seat),
+            )
+            for index, step, reward, length, seed, ended_by, info, agents, seat in rows
         ][::-1]

@@ -16,7 +16,7 @@ from sqlmodel import Session, col, select
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import CheckpointRow, RunRow
 from agentctl.store.records.hashes import agentos_hash, content_hash
-from agentctl.store.types import stored_number
+from agentctl.store.types import Input, stored_number
 
 REFERENCE_PREFIX = "spec:"
 MLFLOW_STATUSES = {
@@ -30,6 +30,9 @@ RECORDED_METRICS = (
     *("episode_count", "step_count", "training_step_count", "training_episode_count"),
     *("mean_reward", "std_reward", "median_reward", "min_reward", "max_reward"),
 )
+
+# The columns that only some episodes fill.
+EPISODE_EXTRAS = ("info", "agents", "seat")
 
 Body = dict[str, Any]
 
@@ -54,13 +57,10 @@ def figures_hash(session: Session, row: RunRow) -> str:
     for batch in episodes.partitions(10_000):
         digest.update("".join([" ".join(map(str, episode)) + "\n" for episode in batch]).encode())
     # Apart from the episodes' own lines, so that a run without any keeps its hash.
-    infos = execute(
-        "SELECT periodic, position, info FROM episode WHERE run = ? AND info NOT NULL"
-        " ORDER BY periodic, position",
-        (row.number,),
-    )
-    for batch in infos.partitions(10_000):
-        digest.update("".join([f"info {' '.join(map(str, info))}\n" for info in batch]).encode())
+    for name in EPISODE_EXTRAS:
+        for batch in execute(extras_query(name), (row.number,)).partitions(10_000):
+            lines = [f"{name} {' '.join(map(str, extra))}\n" for extra in batch]
+            digest.update("".join(lines).encode())
     series = execute(
         "SELECT number, key, step, value FROM series WHERE run = ? ORDER BY key", (row.number,)
     )
@@ -74,6 +74,14 @@ def figures_hash(session: Session, row: RunRow) -> str:
             digest.update("".join([f"{step} {value}\n" for step, value in batch]).encode())
         points.close()
     return digest.hexdigest()
+
+
+def extras_query(column: str) -> str:
+    """The SQL for those of a run's episodes that fill one of EPISODE_EXTRAS."""
+    return (
+        f"SELECT periodic, position, {column} FROM episode WHERE run = ? AND {column} NOT NULL"
+        " ORDER BY periodic, position"
+    )
 
 
 def is_intact(session: Session, row: RunRow) -> bool:
@@ -139,6 +147,8 @@ def _closing_body(session: Session, row: RunRow) -> Body:
     # Only if there is any, so that the records of earlier runs stay as they are.
     if code := listed_code(session, row.number):
         body["results"]["code"] = code
+    if inputs := listed_inputs(session, row.number):
+        body["inputs"] = [used._asdict() for used in inputs]
     return _sealed(body)
 
 
@@ -146,6 +156,11 @@ def listed_code(session: Session, run: int | None) -> dict[str, str]:
     """The hash of each of a run's own source files, by path."""
     query = "SELECT path, sha256 FROM code_file WHERE run = ?"
     return {row.path: row.sha256 for row in session.connection().exec_driver_sql(query, (run,))}
+
+
+def listed_inputs(session: Session, run: int | None) -> list[Input]:
+    query = "SELECT role, sha256, source_run FROM input WHERE run = ? ORDER BY role, sha256"
+    return [Input(*row) for row in session.connection().exec_driver_sql(query, (run,))]
 
 
 def _checkpoint(row: CheckpointRow) -> Body:

@@ -12,12 +12,12 @@ from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
-from agentctl.store.db.tables import CheckpointRow, RunRow
+from agentctl.store.db.tables import CheckpointRow, InputRow, RunRow
 from agentctl.store.errors import StoreError
 from agentctl.store.read.code import read_content
 from agentctl.store.read.lineage import reachable
 from agentctl.store.read.rows import among
-from agentctl.store.records.bodies import is_intact
+from agentctl.store.records.bodies import EPISODE_EXTRAS, extras_query, is_intact, listed_inputs
 from agentctl.store.transfer.portable import Figures, PortableCheckpoint, PortableRun, RunExport
 from agentctl.store.types import DISPENSABLE_FILE, short_id
 
@@ -48,7 +48,8 @@ def ids_to_export(store: Store, run_ids: Sequence[str]) -> tuple[list[str], list
         found = select(RunRow.id).where(among(RunRow.id, inside)).cte(recursive=True)
         user, used = aliased(RunRow), aliased(RunRow)
         links = user.outer_run, user.model_input_run, user.evaluation_run
-        is_used = or_(*(col(used.id) == link for link in links))
+        sources = select(InputRow.source_run).where(InputRow.run == user.number).correlate(user)
+        is_used = or_(*(col(used.id) == link for link in links), col(used.id).in_(sources))
         found = found.union(select(used.id).where(user.id == found.c.id, is_used))
         query = select(RunRow.id, RunRow.status).where(col(RunRow.id).in_(select(found.c.id)))
         rows = session.exec(query.order_by(col(RunRow.number))).all()
@@ -140,6 +141,7 @@ def _portable(
         ],
         files=files,
         code=dict(rows("path, sha256", "code_file")),
+        inputs=[*listed_inputs(session, row.number)],
     )
 
 
@@ -165,16 +167,14 @@ def _figures(store: Store, session: Session, run: int | None) -> Figures:
         " WHERE run = ? ORDER BY periodic, position",
         run,
     )
-    infos = rows(
-        "SELECT periodic, position, info FROM episode WHERE run = ? AND info NOT NULL"
-        " ORDER BY periodic, position",
-        run,
-    )
+    infos, agents, seats = (rows(extras_query(column), run) for column in EPISODE_EXTRAS)
     return Figures(
         last={key: (step, value) for _, key, step, value in series},
         points={key: values for key, values in points.items() if values},
         episodes=episodes,
         infos=infos,
+        agents=agents,
+        seats=seats,
     )
 
 

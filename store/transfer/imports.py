@@ -144,6 +144,7 @@ def _add(session: Session, export: RunExport, staged: Staging, trust: bool) -> N
     _add_figures(session, row, figures)
     _add_checkpoints(session, row, run, staged)
     list_files(session, row.number, run.code)
+    _insert(session, "input", [(row.number, *used) for used in run.inputs])
     rank_by(row, figures.last.get("mean_reward", (0, None))[1])
     seal_closing(session, row)
     if run.record_id not in (None, row.record_id):
@@ -178,8 +179,14 @@ def _add_figures(session: Session, row: RunRow, figures: Figures) -> None:
     for key, number in numbers.all():
         points = enumerate(figures.points.get(key, ()))
         _insert(session, "point", [(number, index, *point) for index, point in points])
-    infos = {(periodic, index): info for periodic, index, info in figures.infos}
-    episodes = [(row.number, *episode, infos.get(episode[:2])) for episode in figures.episodes]
+    extras = [
+        {(periodic, index): value for periodic, index, value in column}
+        for column in (figures.infos, figures.agents, figures.seats)
+    ]
+    episodes = [
+        (row.number, *episode, *(column.get(episode[:2]) for column in extras))
+        for episode in figures.episodes
+    ]
     try:
         _insert(session, "episode", episodes)
     except IntegrityError:

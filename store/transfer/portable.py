@@ -116,13 +116,15 @@ class PortableRun(_Data):
     provenance: Document = {}
     timers: dict[Line, tuple[float, Whole]] = {}
     checkpoints: list[PortableCheckpoint] = []
-    # Each file's hash and size, by its path in the run's folder.
+    # Each file's hash and size, by its path in the run's folder. A policy can have a subfolder.
     files: dict[
-        Annotated[str, Field(pattern=rf"^checkpoints/{_FILE_NAME}/{_FILE_NAME}$")],
+        Annotated[str, Field(pattern=rf"^checkpoints(/{_FILE_NAME}){{2,3}}$")],
         tuple[Sha256, Whole],
     ] = {}
     # The hash of each of the user's own files, by path. The contents may stay behind.
     code: dict[Annotated[Line, AfterValidator(_inside_its_folder)], Sha256] = {}
+    # The role, the hash and the source run of each further input.
+    inputs: list[tuple[Line, Sha256, RunId | None]] = []
 
     @property
     def copy_of(self) -> str | None:
@@ -132,10 +134,12 @@ class PortableRun(_Data):
     @model_validator(mode="after")
     def _has_its_files(self) -> Self:
         folders = {saved.folder for saved in self.checkpoints if saved.folder}
-        if folders != {path.rpartition("/")[0] for path in self.files}:
+        if folders != {"/".join(path.split("/")[:2]) for path in self.files}:
             raise ValueError("its checkpoints and its files do not match")
         if len({saved.name for saved in self.checkpoints}) < len(self.checkpoints):
             raise ValueError("it has two checkpoints of one name")
+        if len({used[:2] for used in self.inputs}) < len(self.inputs):
+            raise ValueError("it lists an input twice")
         return self
 
 
@@ -146,6 +150,9 @@ class Figures(_Data):
     episodes: list[EpisodeData] = []
     # For those episodes that have any. Bundles of version 1 lack the key.
     infos: list[EpisodeInfo] = []
+    # Likewise for the columns `agents` and `seat`, from version 3 on.
+    agents: list[EpisodeInfo] = []
+    seats: list[tuple[bool, Whole, Line]] = []
 
 
 @dataclass(frozen=True)

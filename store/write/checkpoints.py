@@ -13,7 +13,9 @@ from agentctl.store.types import Artifact, Checkpoint
 
 def sync_checkpoint(checkpoint: Checkpoint, artifacts: Sequence[Artifact]) -> None:
     """Waits until the disk has the files, so that a power cut leaves no row without them."""
-    for path in (*(file.path for file in artifacts), checkpoint.path, checkpoint.path.parent):
+    files = [file.path for file in artifacts]
+    folders = dict.fromkeys([*(file.parent for file in files), checkpoint.path])
+    for path in (*files, *folders, checkpoint.path.parent):
         # What someone has deleted meanwhile is reported when it is needed.
         with suppress(FileNotFoundError):
             disks.sync(path)
@@ -35,7 +37,11 @@ def register_checkpoint(
     key, is_it = (number, checkpoint.name), "WHERE run = ? AND name = ?"
     replaced = execute(f"SELECT step, sha256, folder FROM checkpoint {is_it}", key).first()
     loaded_it = "WHERE model_input_run = ? AND input_sha256 = ?"
-    if replaced and execute(f"SELECT 1 FROM run {loaded_it}", (run.id, replaced.sha256)).first():
+    users = (
+        f"SELECT 1 FROM run {loaded_it} UNION ALL "
+        "SELECT 1 FROM input WHERE source_run = ? AND sha256 = ?"
+    )
+    if replaced and execute(users, (run.id, replaced.sha256) * 2).first():
         # Another run's reward traces back to these weights, so they stay, named by their step.
         name = f"{checkpoint.name}-{replaced.step}"
         execute(f"UPDATE checkpoint SET name = ? {is_it}", (name, *key))

@@ -10,12 +10,12 @@ from sqlalchemy import ColumnElement, delete, update
 from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
-from agentctl.store.db.tables import CheckpointRow, RunRow, TagRow
+from agentctl.store.db.tables import CheckpointRow, InputRow, RunRow, TagRow
 from agentctl.store.errors import StoreError
 from agentctl.store.read.lineage import dependant_ids
 from agentctl.store.read.rows import among, run_row, snapshots
 from agentctl.store.records.bodies import seal_opening
-from agentctl.store.types import Run, RunFacts, short_id
+from agentctl.store.types import OPPONENT, Run, RunFacts, short_id
 from agentctl.store.write.code import delete_unused_contents
 from agentctl.store.write.summary import end_run
 
@@ -38,7 +38,7 @@ def insert_run(session: Session, run_id: str, facts: RunFacts) -> RunRow:
     """
     now = time.time()
     columns = {field.name: getattr(facts, field.name) for field in fields(facts)}
-    tags = columns.pop("tags")
+    tags, inputs = columns.pop("tags"), columns.pop("inputs")
     row = RunRow(**columns, id=run_id, status="running", created_at=now, heartbeat_at=now)
     if facts.outer_run:
         row.outer_record = run_row(session, facts.outer_run).opening_id
@@ -58,6 +58,10 @@ def insert_run(session: Session, run_id: str, facts: RunFacts) -> RunRow:
     session.add(row)
     session.flush()
     _set_tags(session, row, tags)
+    for used in inputs:
+        if used.role == OPPONENT:
+            _input_checkpoint(session, run_row(session, used.source_run), used.sha256)
+        session.add(InputRow(run=row.number or 0, **used._asdict()))
     return row
 
 

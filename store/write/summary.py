@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from sqlmodel import Session
 
 from agentctl.store.db.tables import RunRow
-from agentctl.store.measures import decode_info, measure_statistics
+from agentctl.store.measures import decode_info, measure_statistics, result_rates
 from agentctl.store.records.bodies import seal_closing
 from agentctl.store.types import REWARD_METRICS, stored_number
 
@@ -63,7 +63,12 @@ def end_run(session: Session, row: RunRow, status: str, ended_at: float) -> None
             (row.number,),
         )
         measures = measure_statistics(map(decode_info, infos.scalars()), len(rewards))
-        summary = reward_statistics(rewards) | measures
+        games = session.connection().exec_driver_sql(
+            "SELECT seat, agents FROM episode WHERE run = ? AND periodic = 0 AND seat NOT NULL",
+            (row.number,),
+        )
+        results = result_rates((seat, decode_info(agents)) for seat, agents in games)
+        summary = reward_statistics(rewards) | measures | results
         write_counts(session, row, len(rewards))
         _write(session, row, summary)
         rank_by(row, summary.get("mean_reward"))

@@ -29,7 +29,7 @@ FLUSH_SECONDS = 1.0
 _MAX_PARAMETERS = 999
 _EPISODE_COLUMNS = (
     *("run", "periodic", "position", "step"),
-    *("reward", "length", "seed", "ended_by", "info"),
+    *("reward", "length", "seed", "ended_by", "info", "agents", "seat"),
 )
 Item = TypeVar("Item")
 
@@ -106,14 +106,15 @@ class RunWriter:
         *,
         periodic: bool = False,
         info: Mapping[str, float] | None = None,
+        agents: Mapping[str, float] | None = None,
+        seat: str | None = None,
     ) -> None:
         position = self._episode_counts[periodic]
         self._episode_counts[periodic] += 1
         # sqlite3 would store NumPy's numbers as BLOBs.
         numbers = int(step), float(reward), int(length), None if seed is None else int(seed)
-        self._episodes.append(
-            (self._number, periodic, position, *numbers, ended_by, encode_info(info))
-        )
+        texts = ended_by, encode_info(info), encode_info(agents), seat
+        self._episodes.append((self._number, periodic, position, *numbers, *texts))
 
     def add_checkpoint(self, checkpoint: Checkpoint, artifacts: Sequence[Artifact]) -> None:
         """Queues a checkpoint, which takes the place of any of the same name."""

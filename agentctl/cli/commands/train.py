@@ -212,7 +212,7 @@ def _dry_run(workspace: "Workspace", given: Training, labels: "Labels") -> None:
         plan = (
             plan_named(workspace, request, labels)[0] if given.resume else request.plan(workspace)
         )
-        placement = check_plan(plan, TerminalObserver())
+        placement = check_plan(workspace.store, plan, TerminalObserver())
     if given.as_json:
         documents.print_json(plans.plan_document(plan.spec, plan.sources, placement))
     else:

@@ -24,9 +24,9 @@ from agentctl.store.types import DISPENSABLE_FILE, short_id
 from agentctl.system.files import parse_json, writing_whole
 
 FORMAT = "agentctl-bundle"
-# Version 2 added code and episodes' info. A bundle with neither is written as version 1, which
-# older releases read.
-VERSION = 2
+# Version 2 added code and episodes' info, and version 3 inputs and several agents. A bundle is
+# written as the oldest version that holds it, so that older releases can read it.
+VERSION = 3
 MANIFEST = "manifest.json"
 MAX_DOCUMENT_BYTES = 256 * 10**6
 # Beyond the size of one document, an archive may unpack to so many times its own size.
@@ -78,9 +78,11 @@ def pack(contents: Iterable[RunExport], stream: IO[bytes]) -> None:
             run, folder = export.run, f"runs/{export.run.id}"
             run_ids.append(run.id)
             figures = export.figures()
-            unused = set() if figures.infos else {"infos"}
+            unused = {name for name in ("infos", "agents", "seats") if not getattr(figures, name)}
             documents = {
-                f"{folder}/run.json": json.dumps(run.model_dump()),
+                f"{folder}/run.json": json.dumps(
+                    run.model_dump(exclude=set() if run.inputs else {"inputs"})
+                ),
                 f"{folder}/figures.json": figures.model_dump_json(exclude=unused),
             }
             for name, text in documents.items():
@@ -92,8 +94,7 @@ def pack(contents: Iterable[RunExport], stream: IO[bytes]) -> None:
                 name = f"code/{sha256}"
                 if name not in hashes and (content := read_content()) is not None:
                     hashes[name] = _add_document(archive, name, content)
-            if run.code or figures.infos:
-                version = 2
+            version = max(version, _version_for(run, figures))
         manifest = {"format": FORMAT, "version": version, "written_by": f"agentctl {__version__}"}
         _add_document(
             archive, MANIFEST, json.dumps(manifest | {"runs": run_ids, "files": hashes}).encode()
@@ -126,6 +127,12 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
                 unpacked += max(inside - entries[name].file_size, 0)
                 _check_size(unpacked, path, context)
         return [_run_export(archive, run_id, manifest) for run_id in dict.fromkeys(manifest.runs)]
+
+
+def _version_for(run: PortableRun, figures: Figures) -> int:
+    if run.inputs or figures.agents or any(path.count("/") > 2 for path in run.files):
+        return 3
+    return 2 if run.code or figures.infos else 1
 
 
 def _starts_as_zip(path: Path) -> bool:

@@ -36,7 +36,7 @@ def check_target(target: Path) -> None:
 
 def write(store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
     from agentctl.agents.deploy.onnx_model import build_onnx
-    from agentctl.agents.jobs.evaluation import TrainedAgent
+    from agentctl.agents.sb3.trained import TrainedAgent
 
     trained = TrainedAgent.load(model.checkpoint.path, model.checkpoint.sha256)
     built = build_onnx(spec, trained, (PRODUCER, __version__), _metadata(model, spec))

@@ -35,6 +35,8 @@ class Assignment:
     run_id: str
     spec: Spec
     checkpoint: Path | None
+    # The folders of its further inputs, by their hashes.
+    inputs: Mapping[str, Path]
     folder: Path
     # The user's code as it was when the experiment began.
     code: Snapshot

@@ -12,7 +12,10 @@ from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.locations import user_folders
 from agentctl.errors import InputError
 from agentctl.experiments.executors.messages import Assignment
+from agentctl.store.types import DISPENSABLE_FILE
+from agentctl.system.files import files_in
 
+MODEL_INPUT = "input"
 MAX_USER_CODE_BYTES = 100_000_000
 # Contents by relative path.
 Files = dict[str, bytes]
@@ -44,14 +47,15 @@ class PackedCheckpoint:
         return replace(self.saved, folder=folder)
 
 
-def pack_checkpoint(assignment: Assignment) -> Files:
-    from agentctl.agents.sb3.checkpoints import REPLAY_BUFFER
-
-    assert assignment.checkpoint
+def pack_inputs(assignment: Assignment) -> Files:
+    """The model input's files under MODEL_INPUT, and each other input's under its hash."""
     is_resume = isinstance(assignment.spec, TrainSpec) and assignment.spec.resume
-    files = assignment.checkpoint.glob("*")
+    model = {MODEL_INPUT: assignment.checkpoint} if assignment.checkpoint else {}
     return {
-        file.name: file.read_bytes() for file in files if is_resume or file.name != REPLAY_BUFFER
+        f"{name}/{path}": (folder / path).read_bytes()
+        for name, folder in {**model, **assignment.inputs}.items()
+        for path in files_in(folder)
+        if (is_resume and name == MODEL_INPUT) or not path.endswith(DISPENSABLE_FILE)
     }
 
 

@@ -13,7 +13,12 @@ from agentctl import __version__
 from agentctl.agents.events import CheckpointSaved
 from agentctl.agents.user_code.locations import add_user_folder
 from agentctl.experiments.executors.messages import Assignment, Message, Ready
-from agentctl.experiments.executors.payloads import Files, PackedCheckpoint, write_files
+from agentctl.experiments.executors.payloads import (
+    MODEL_INPUT,
+    Files,
+    PackedCheckpoint,
+    write_files,
+)
 
 ANSWER_SECONDS = 0.5
 # A job waits for a slow driver, rather than fill the node's memory with checkpoints.
@@ -36,8 +41,8 @@ class RemoteWorker:
         self._perform = perform
         self._outbox.put([Ready()])
 
-    def start(self, assignment: Assignment, checkpoint: Files) -> None:
-        threading.Thread(target=self._work, args=(assignment, checkpoint), daemon=True).start()
+    def start(self, assignment: Assignment, files: Files) -> None:
+        threading.Thread(target=self._work, args=(assignment, files), daemon=True).start()
 
     def stop(self, run_id: str) -> None:
         self._stopped_runs.add(run_id)
@@ -50,11 +55,14 @@ class RemoteWorker:
                 taken += self._outbox.get_nowait()
         return taken
 
-    def _work(self, assignment: Assignment, checkpoint: Files) -> None:
+    def _work(self, assignment: Assignment, files: Files) -> None:
         folder = self._folder / assignment.run_id
         try:
-            write_files(folder / "input", checkpoint)
-            here = replace(assignment, checkpoint=folder / "input", folder=folder)
+            write_files(folder, files)
+            inputs = {sha256: folder / sha256 for sha256 in assignment.inputs}
+            here = replace(
+                assignment, checkpoint=folder / MODEL_INPUT, inputs=inputs, folder=folder
+            )
             self._perform(here, self._send, lambda: assignment.run_id in self._stopped_runs)
         except BaseException:
             # The driver hears of a dead actor, but would wait for ever on a dead thread.

@@ -4,7 +4,6 @@ import logging
 import os
 import socket
 import time
-from dataclasses import replace
 from typing import Any
 
 from agentctl import __version__
@@ -13,7 +12,7 @@ from agentctl.errors import InputError
 from agentctl.experiments.executors.messages import Assignment, Died, Message, Worker
 from agentctl.experiments.executors.payloads import (
     PackedCheckpoint,
-    pack_checkpoint,
+    pack_inputs,
     pack_user_code,
 )
 from agentctl.experiments.executors.ray_actor import RemoteWorker
@@ -37,8 +36,7 @@ class _Actor:
 
     def assign(self, assignment: Assignment) -> None:
         self.assignment = assignment
-        files = pack_checkpoint(assignment) if assignment.checkpoint else {}
-        self.handle.start.remote(replace(assignment, checkpoint=None), files)
+        self.handle.start.remote(assignment, pack_inputs(assignment))
 
     def ask_to_stop(self, run_id: str) -> None:
         self.handle.stop.remote(run_id)

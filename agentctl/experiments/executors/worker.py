@@ -58,7 +58,7 @@ def _build(assignment: Assignment) -> Job:
     if isinstance(spec, TrainSpec) and spec.threads == "auto":
         # The other cores have workers of their own.
         spec = replace(spec, threads=1)
-    return build_job(spec, assignment.checkpoint)
+    return build_job(spec, assignment.checkpoint, assignment.inputs)
 
 
 def _can_wait(message: Message) -> bool:

@@ -90,7 +90,7 @@ def plan_named(
         # The rest was checked when the group was made, but this machine may lack the device.
         first_spec = planned_specs(spec)[0]
         model = pinned_model(store, first_spec.model_input) if first_spec.model_input else None
-        check(Plan(first_spec, model), Observer(), is_remote=request.ray is not None)
+        check(store, Plan(first_spec, model), Observer(), is_remote=request.ray is not None)
     if edited and _finished_outcome(store, group, request.only):
         on_code = matching.edits_after_the_end(group, edited)
     for text in on_code:

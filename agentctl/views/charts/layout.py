@@ -8,7 +8,7 @@ from statistics import fmean
 from agentctl.agents.metrics import keys
 from agentctl.analysis.curves import Curve, Points, finite_points
 from agentctl.analysis.plots import REWARD_KEYS, PlotOptions
-from agentctl.store.measures import SUCCESS_RATE, measure_keys
+from agentctl.store.measures import SUCCESS_RATE, is_result, measure_keys
 from agentctl.views import formats
 
 TITLES = {
@@ -22,12 +22,22 @@ TITLES = {
     keys.THROUGHPUT: "steps/s",
 }
 TICKS = 6
+MAX_AGENTS_IN_OVERVIEW = 6
 X_LABELS = {"steps": "steps", "time": "wall time in seconds"}
 
 
 def overview_keys(known: Iterable[str]) -> list[str]:
-    """The curves that sum a run up: the usual ones, then those of its `--info` keys."""
-    kept = [key for key in measure_keys([dict.fromkeys(known, 0)]) if key not in TITLES]
+    """The curves that sum a run up: the usual ones, then its measures, policies and agents."""
+    own = {key.removeprefix(keys.PERIODIC): 0 for key in known}
+    # Of a game's results, the draws follow from the other two, and each seat's are details.
+    kept = [
+        key
+        for key in measure_keys([own])
+        if key not in TITLES and (key in ("win_rate", "loss_rate") or not is_result(key))
+    ]
+    for name in (keys.POLICY_RETURNS, keys.AGENT_RETURNS):
+        each = sorted(key for key in own if key.startswith(f"env_runners/{name}/"))
+        kept += each if 1 < len(each) <= MAX_AGENTS_IN_OVERVIEW else []
     return [*TITLES, *(prefix + key for key in kept for prefix in ("", keys.PERIODIC))]
 
 

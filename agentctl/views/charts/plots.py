@@ -7,10 +7,10 @@ from itertools import cycle
 
 from rich.text import Text
 
-from agentctl.agents.metrics.keys import EVALUATION_SUCCESS, PERIODIC
+from agentctl.agents.metrics.keys import AGENT_RETURNS, PERIODIC, POLICY_RETURNS
 from agentctl.analysis.curves import Curve, Points, finite_points
 from agentctl.analysis.plots import PlotOptions
-from agentctl.store.measures import SUCCESS_RATE
+from agentctl.store.measures import is_rate
 from agentctl.views import formats
 from agentctl.views.charts.layout import TITLES, band, method_note, panels, thinned, ticks, title
 from agentctl.views.terminal import stdout, visible
@@ -47,15 +47,18 @@ def sparkline_facts(curves: Sequence[Curve]) -> list[tuple[str, str]]:
 
 
 def _short_title(key: str) -> str:
-    label = Text(TITLES.get(key) or key.replace(PERIODIC, "eval ", key.startswith(PERIODIC)))
+    short = key.replace(PERIODIC, "eval ", key.startswith(PERIODIC))
+    for name, word in ((AGENT_RETURNS, "agent"), (POLICY_RETURNS, "policy")):
+        short = short.replace(f"env_runners/{name}/", f"{word} ")
+    label = Text(TITLES.get(key) or short)
     label.truncate(MAX_TITLE_LENGTH, overflow="ellipsis")
     return label.plain
 
 
 def _end_value(curve: Curve, end: int) -> str:
     value = curve.points[end][1]
-    is_rate = curve.key in (SUCCESS_RATE, EVALUATION_SUCCESS)
-    return formats.rate(value) if is_rate else formats.number(value)
+    is_share = is_rate(curve.key.removeprefix(PERIODIC))
+    return formats.rate(value) if is_share else formats.number(value)
 
 
 def print_plots(curves: Sequence[Curve], options: PlotOptions) -> None:

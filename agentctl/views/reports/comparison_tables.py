@@ -8,7 +8,7 @@ from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis import estimates
 from agentctl.analysis.comparison import ComparisonRow, ComparisonTable
 from agentctl.analysis.learning_speed import LearningSpeed
-from agentctl.store.measures import SUCCESS_RATE
+from agentctl.store.measures import SUCCESS_RATE, is_rate
 from agentctl.views import formats
 from agentctl.views.tables import Column
 
@@ -151,7 +151,7 @@ def _means_and_deviations(
 
 
 def _raw(table: ComparisonTable, value: float, like: float) -> str:
-    if table.objective.key == SUCCESS_RATE:
+    if is_rate(table.objective.key):
         return formats.rate(value)
     return formats.reward(value, like=like if abs(like) >= 0.01 else None)
 

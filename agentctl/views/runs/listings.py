@@ -8,7 +8,7 @@ from rich.text import Text
 
 from agentctl.agents.specs.literals import to_json_value
 from agentctl.runs.references import FIRST_COMMAND
-from agentctl.store.measures import INFO_PREFIX, SUCCESS_RATE, is_measure, measure_keys
+from agentctl.store.measures import INFO_PREFIX, SUCCESS_RATE, is_measure, is_rate, measure_keys
 from agentctl.store.types import COUNT_METRICS, REWARD_METRICS, Episode, Run, Series
 from agentctl.views import formats
 from agentctl.views.documents import plainly_named_scores, run_document
@@ -25,6 +25,8 @@ RUN_CSV_COLUMNS = (
 EPISODE_CSV_COLUMNS = ("index", "step", "reward", "length", "seed", "ended_by")
 # A longer key goes on in the next line of its header.
 MIN_INFO_WIDTH = 10
+# Beyond so many, JSON and CSV have the agents' rewards.
+MAX_AGENTS_SHOWN = 4
 _NONE: Mapping[str, Sequence[Any]] = {}
 
 
@@ -119,16 +121,28 @@ def info_keys(episodes: Sequence[Episode]) -> list[str]:
     return list(dict.fromkeys(key for episode in episodes for key in episode.info))
 
 
+def agent_names(episodes: Sequence[Episode]) -> list[str]:
+    return list(dict.fromkeys(name for episode in episodes for name in episode.agents))
+
+
 def episode_csv_columns(episodes: Sequence[Episode]) -> list[str]:
-    return [*EPISODE_CSV_COLUMNS, *(INFO_PREFIX + key for key in info_keys(episodes))]
+    return [
+        *EPISODE_CSV_COLUMNS,
+        *(INFO_PREFIX + key for key in info_keys(episodes)),
+        *(["seat"] if any(episode.seat for episode in episodes) else []),
+        *(f"agents/{name}" for name in agent_names(episodes)),
+    ]
 
 
 def episode_csv_row(episode: Episode) -> dict[str, Any]:
-    return vars(episode) | {INFO_PREFIX + key: value for key, value in episode.info.items()}
+    info = {INFO_PREFIX + key: value for key, value in episode.info.items()}
+    return vars(episode) | info | {f"agents/{k}": reward for k, reward in episode.agents.items()}
 
 
 def print_episodes(episodes: Sequence[Episode], kind: str) -> None:
-    keys = info_keys(episodes)
+    names = agent_names(episodes)[:MAX_AGENTS_SHOWN]
+    seats = ["seat"] if any(episode.seat for episode in episodes) else []
+    keys = [*seats, *names, *info_keys(episodes)]
     columns = [
         Column("index", right=True),
         Column("step", right=True, drop_order=3 if keys else 0),
@@ -146,7 +160,9 @@ def print_episodes(episodes: Sequence[Episode], kind: str) -> None:
             f"{episode.length:,}",
             "" if episode.seed is None else str(episode.seed),
             episode.ended_by,
-            *(formats.number(episode.info.get(key)) for key in keys),
+            *(episode.seat or "" for _ in seats),
+            *(formats.reward(episode.agents.get(name)) for name in names),
+            *(formats.number(episode.info.get(key)) for key in keys[len(seats) + len(names) :]),
         ]
         for episode in episodes
     ]
@@ -216,7 +232,7 @@ def _width(key: str) -> int | None:
 
 def _extra_cell(run: Run, key: str) -> str:
     value = _extra_value(run, key)
-    return formats.rate(value) if _measure_in(key) == SUCCESS_RATE else formats.number(value)
+    return formats.rate(value) if is_rate(_measure_in(key) or "") else formats.number(value)
 
 
 def _extra_value(run: Run, key: str) -> float | None:

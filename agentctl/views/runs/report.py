@@ -15,9 +15,10 @@ from agentctl.agents.specs.info_keys import parse_info_key
 from agentctl.agents.specs.recipes import kernels_name
 from agentctl.exchange.formats.table import READABLE
 from agentctl.runs.specs import spec_of, training_spec
-from agentctl.store.measures import SUCCESS_RATE, measure_keys
+from agentctl.store.measures import SUCCESS_RATE, is_rate, measure_keys
 from agentctl.store.types import SUMMARY_METRICS, Run, short_id
 from agentctl.views import formats
+from agentctl.views.runs import agents
 from agentctl.views.tables import Cell, Column, print_facts, print_table
 from agentctl.views.terminal import stdout, visible, visible_lines
 
@@ -150,12 +151,16 @@ def _print_rewards(console: Console, run: Run) -> None:
         headers |= {"success": 0, "steps": 2}
         columns = [Column(name, right=True, drop_order=order) for name, order in headers.items()]
         print_table(console, [Column("reward in"), *columns], rows)
+    for names, cells in agents.tables(run):
+        console.print()
+        first = Column(names[0], shrink_to=16, fold=True)
+        print_table(console, [first, *(Column(name, right=True) for name in names[1:])], cells)
     _print_info(console, scored)
 
 
 def _print_info(console: Console, scored: Sequence[tuple[str, Run]]) -> None:
     """Prints the mean of each key of `--info`, with a column for each labelled run."""
-    keys = [key for key in measure_keys(run.metrics for _, run in scored) if key != SUCCESS_RATE]
+    keys = [key for key in measure_keys(run.metrics for _, run in scored) if not is_rate(key)]
     if not keys:
         return
     specs = filter(None, (spec_of(run) for _, run in scored))
@@ -223,6 +228,9 @@ def _setting_facts(run: Run) -> list[tuple[str, str]]:
     return [
         ("agent", f"{agent.policy}, {envs}, {_seed(run)}"),
         ("connectors", ", ".join(agent.connectors)),
+        ("policy map", ", ".join(spec.policy_map)),
+        ("opponents", formats.opponents(run)),
+        ("past opponents", formats.rate(spec.past_opponents) if spec.past_opponents else ""),
         ("callbacks", ", ".join(spec.callbacks)),
         ("settings", _pairs(given)),
     ]

@@ -109,6 +109,8 @@ def _parts(run: Run, parent: Run | None, by: str | None) -> list[Text]:
     is_obvious = scores_parent and run.input_checkpoint == "final"
     if (source := formats.model_input(run)) and not is_obvious:
         parts.append(Text(visible(f"{'resumes' if is_resume(run) else 'from'} {source}")))
+    if opponents := formats.opponents(run):
+        parts.append(Text(visible(f"against {opponents}")))
     is_hung_inside = parent_id and run.outer_run == parent_id and (by != "model" or scores_parent)
     if (outer := formats.outer_run(run)) and not is_hung_inside:
         parts.append(Text(visible(f"in {outer}")))

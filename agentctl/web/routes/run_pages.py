@@ -1,5 +1,6 @@
 """The pages that look into runs: one run or group, and a comparison of several."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -20,13 +21,14 @@ from agentctl.errors import InputError
 from agentctl.runs.references import find_runs
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
-from agentctl.store.measures import measure_keys
+from agentctl.store.measures import is_result, measure_keys
 from agentctl.store.read import queries
 from agentctl.store.read.lineage import outer_runs, parent_id, resumption, tree_below
 from agentctl.store.read.series import read_episodes
 from agentctl.store.types import Node, Run
+from agentctl.system.files import files_in
 from agentctl.views.reports import comparison, comparison_tables, experiment
-from agentctl.views.runs import listings, report
+from agentctl.views.runs import agents, listings, report
 from agentctl.web.routes.charts import TheView, chart_section
 from agentctl.web.routes.dependencies import TheRun, TheRunNames, TheStore
 from agentctl.web.routes.pages import IDLE_REFRESH_SECONDS, REFRESH_SECONDS
@@ -37,6 +39,7 @@ TREE_ROWS = 60
 MAX_INDENT = 8
 EPISODE_ROWS = 10
 TRIAL_ROWS = 100
+_DOWNLOAD = re.compile(r"([^./]+/)?(model\.zip|vecnormalize\.pkl)")
 _VIEWS = {"tables": comparison_tables, "notes": comparison.notes}
 
 router = APIRouter(default_response_class=HTMLResponse)
@@ -63,12 +66,17 @@ def run_page(request: Request, store: TheStore, found: TheRun, view: TheView) ->
         tree=list(_rows(_with_ancestors(store, root))),
         unshown=unshown,
         scored=scored,
-        measures=measure_keys([found.metrics, scored.metrics]),
+        measures=[
+            key for key in measure_keys([found.metrics, scored.metrics]) if not is_result(key)
+        ],
+        agent_tables=agents.tables(found),
+        agent_names=listings.agent_names(episodes),
         episodes=episodes,
         info_keys=listings.info_keys(episodes),
         details=report.details(found),
-        files={
-            saved.name: {file.name for file in saved.path.glob("*")} for saved in found.checkpoints
+        downloads={
+            saved.name: [file for file in files_in(saved.path) if _DOWNLOAD.fullmatch(file)]
+            for saved in found.checkpoints
         },
         results=_results(store, found) if found.type == "group" else None,
         **_activity(store, [found]),

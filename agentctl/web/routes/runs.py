@@ -10,6 +10,7 @@ from agentctl.analysis.leaderboard import rank_settings
 from agentctl.analysis.objectives import read_objective
 from agentctl.store.read.series import read_episodes, read_series
 from agentctl.store.records.bodies import REFERENCE_PREFIX, Body, find_record, page_of_records
+from agentctl.system.files import files_in
 from agentctl.views import documents
 from agentctl.views.reports import leaderboard
 from agentctl.views.runs import listings
@@ -93,14 +94,14 @@ def episodes(
     )
 
 
-@router.get("/runs/{run}/checkpoints/{sha256}/{file}", response_class=FileResponse)
+@router.get("/runs/{run}/checkpoints/{sha256}/{file:path}", response_class=FileResponse)
 def checkpoint_file(found: TheRun, sha256: str, file: str) -> FileResponse:
     """A file of a checkpoint, such as `model.zip`. A name such as `latest` can replace its hash."""
     folders = [saved.path for saved in found.checkpoints if sha256 in (saved.sha256, saved.name)]
-    paths = [path for folder in folders for path in folder.glob("*") if path.name == file]
+    paths = [folder / file for folder in folders if file in files_in(folder)]
     if not paths:
         raise HTTPException(404, "The run has no such checkpoint or file.")
-    name = f"{found.short_id}-{paths[0].parent.name}-{file}"
+    name = f"{found.short_id}-{folders[0].name}-{file.replace('/', '-')}"
     return FileResponse(
         paths[0],
         media_type="application/octet-stream",

@@ -36,7 +36,7 @@ class FastActor:
             raise SpecError(actors.NO_DISTRIBUTION)
         self._policy, self._space = policy, policy.action_space
         self._deterministic, self._exploration_rate = deterministic, exploration_rate
-        self._generators = [actors.episode_generator(0) for _ in range(n_envs)]
+        self.generators = [actors.episode_generator(0) for _ in range(n_envs)]
         self._algorithm, self._has_masks = algorithm, has_masks
         self._owner = getattr(policy, "actor", policy)
         self._is_recorded = False
@@ -44,9 +44,9 @@ class FastActor:
     def begin(self, slot: int, seed: int) -> None:
         # Not in the constructor, since this may compile, and only a running job can say so.
         if not self._is_recorded:
-            self._record(self._policy, len(self._generators), has_masks=self._has_masks)
+            self._record(self._policy, len(self.generators), has_masks=self._has_masks)
             self._is_recorded = True
-        self._generators[slot] = actors.episode_generator(seed)
+        self.generators[slot] = actors.episode_generator(seed)
 
     def act(
         self, observations: Any, restarted: np.ndarray, masks: actors.Masks = None
@@ -80,11 +80,12 @@ class FastActor:
 
     def _categorical(self, choices: list[int]) -> Callable[[], np.ndarray]:
         logits, ends = self._pass.outputs, np.cumsum(choices, dtype=np.int64)
-        rate, generators = self._exploration_rate, self._generators
+        rate, generators = self._exploration_rate, self.generators
         if self._deterministic or rate is not None:
             first, *others = parts = np.hsplit(logits, ends[:-1])
             if rate is not None and not self._deterministic:
-                return lambda: actors.explore(first.argmax(1), choices[0], rate, generators)
+                masks = self._masks if self._has_masks else None
+                return lambda: actors.explore(first.argmax(1), choices[0], rate, generators, masks)
             if not others:
                 return lambda: first.argmax(1)
             return lambda: np.stack([part.argmax(1) for part in parts], axis=1)
@@ -99,7 +100,7 @@ class FastActor:
             return lambda: (logits > 0).astype(np.float32)
         odds = zeros(*logits.shape)
         exp_each(odds, logits)
-        return lambda: actors.sample_bits(1 - 1 / (1 + odds), self._generators).astype(np.float32)
+        return lambda: actors.sample_bits(1 - 1 / (1 + odds), self.generators).astype(np.float32)
 
     def _continuous(self) -> Callable[[], np.ndarray]:
         space, size = self._space, math.prod(self._space.shape)
@@ -116,7 +117,7 @@ class FastActor:
 
         def choose() -> np.ndarray:
             if deviations:
-                means[...] = actors.sample_normal(means, deviations(), self._generators)
+                means[...] = actors.sample_normal(means, deviations(), self.generators)
             if not self._policy.squash_output:
                 return means.clip(low, high)
             squash.run()

@@ -11,7 +11,7 @@ from agentctl import api
 from agentctl.agents.connectors.base import RewardConnector
 from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.deploy import connector_layers, onnx_check, onnx_model
-from agentctl.agents.jobs.evaluation import TrainedAgent
+from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.algorithms import TRAINABLE
 from agentctl.agents.specs.recipes import TABLE_SUMMARY
 

@@ -24,18 +24,18 @@ class A2c(OnPolicyEngine):
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
-        model, size = self.model, self.size
+        model, networks, size = self.model, self.networks, self.size
         self._logged = logged = Logged("policy_loss", "value_loss", "entropy_loss")
         self._order = np.arange(size)
-        batch = self.steps(size)
+        batch = networks.steps(size)
         log_prob_grads, value_grads = zeros(size), zeros(size)
 
         with Program() as self._gradient_step:
-            copy(batch.rows, self.rollout.rows[:size])
+            copy(batch.rows, networks.rollout.rows[:size])
             if model.normalize_advantage:
                 normalize_advantages(batch.advantages)
-            actor, critic = self.forward(batch)
-            policy = self.distribution.evaluate(actor, batch.actions)
+            actor, critic = networks.forward(batch)
+            policy = networks.distribution.evaluate(actor, batch.actions)
             policy_gradient(
                 log_prob_grads, logged["policy_loss"], policy.log_probs, batch.advantages
             )
@@ -51,7 +51,7 @@ class A2c(OnPolicyEngine):
             entropy_loss(logged["entropy_loss"], policy.entropies)
             actor.backward(policy.backward(log_prob_grads, -model.ent_coef / size))
             critic.backward(value_grads[:, None])
-            self.optimizer.step(model.max_grad_norm)
+            networks.optimizer.step(model.max_grad_norm)
 
     def update(self) -> None:
         began = perf_counter()

@@ -7,10 +7,8 @@ import numpy as np
 
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
 from agentctl.agents.engines.fast.algorithms.base import FastEngine
-from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.logged import Logged
-from agentctl.agents.engines.fast.kernels.value_losses import bellman_targets
 from agentctl.agents.engines.fast.parts.optimizers import Optimizer
 from agentctl.agents.engines.fast.parts.parameters import Parameters
 from agentctl.agents.engines.fast.parts.replay import Batch, PlainReplay, Sb3Replay, Transitions
@@ -103,14 +101,6 @@ class OffPolicyEngine(FastEngine):
         began = perf_counter()
         self.act.run()
         self.meter.inference.add(perf_counter() - began)
-
-    def targets(self, next_values: np.ndarray) -> np.ndarray:
-        """The Bellman targets of the batch."""
-        batch, targets = self.batch, zeros(*next_values.shape)
-        bellman_targets(
-            targets, next_values, batch.rewards, batch.dones, batch.timeouts, batch.discounts
-        )
-        return targets
 
     def _collect(self, callback: LoopCallback) -> int:
         """Steps the envs for one `train_freq`, and returns the number of transitions."""

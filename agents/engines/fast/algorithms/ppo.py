@@ -1,5 +1,7 @@
 """Proximal policy optimisation with a clipped objective (Schulman et al., 2017)."""
 
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from time import perf_counter
 from typing import NamedTuple
 
@@ -17,10 +19,12 @@ from agentctl.agents.engines.fast.kernels.policy_losses import (
     entropy_loss,
     value_loss,
 )
-from agentctl.agents.engines.fast.parts.rollout import Steps
+from agentctl.agents.engines.fast.parts.actor_critic import ActorCritic
+from agentctl.agents.engines.learner_metrics import BatchMeter
 from agentctl.agents.sb3 import internals
 
 LOSSES = ("policy_gradient_loss", "value_loss", "entropy_loss")
+MAX_SIZES_KEPT = 32
 
 
 class Minibatch(NamedTuple):
@@ -30,46 +34,43 @@ class Minibatch(NamedTuple):
     gradient_step: Program
 
 
-class Ppo(OnPolicyEngine):
-    ALGOS = ("ppo",)
+class PpoUpdate:
+    """The epochs of minibatches over some rows of the networks' rollout."""
 
-    def __init__(self, context: TrainingContext) -> None:
-        super().__init__(context)
-        model = self.model
+    def __init__(self, networks: ActorCritic) -> None:
+        self.model, self._networks = networks.model, networks
         self._logged = Logged(*LOSSES, "clip_fraction", "approx_kl")
         self._clip_range, self._clip_range_vf = np.zeros(1), np.full(1, np.inf)
-        # SB3 shuffles all of the first env's steps, followed by the next's.
-        self._unshuffled = np.arange(self.size).reshape(-1, model.n_envs).T.ravel()
-        self._order = self._unshuffled.copy()
-        # MaskablePPO takes None for the whole rollout.
-        batch_size = model.batch_size or self.size
-        sizes = {
-            start: min(batch_size, self.size - start) for start in range(0, self.size, batch_size)
-        }
-        programs = {size: self._record(self.steps(size)) for size in set(sizes.values())}
-        self._minibatches = [(start, programs[size]) for start, size in sizes.items()]
+        self._order = np.zeros(len(networks.rollout), np.int64)
+        # The programs for a size of minibatch. With several agents, the sizes vary.
+        self.minibatch = lru_cache(MAX_SIZES_KEPT)(self._record)
 
-    def update(self) -> None:
+    def run(
+        self, rows: np.ndarray, sizes: Sequence[int], meter: BatchMeter, wake: Callable[[], None]
+    ) -> None:
+        """`sizes` add up to the number of `rows`. `wake` rouses any threads before an epoch."""
         model, progress = self.model, internals.progress_remaining(self.model)
         self._clip_range[0] = model.clip_range(progress)
         if model.clip_range_vf is not None:
             self._clip_range_vf[0] = model.clip_range_vf(progress)
         self._logged.restart()
+        order, minibatches = self._order[: len(rows)], [self.minibatch(size) for size in sizes]
         for _ in range(model.n_epochs):
             internals.count_update(model)
-            if not self._train_epoch():
+            order[...] = rows
+            np.random.shuffle(order)
+            wake()
+            if not self._train_epoch(minibatches, meter):
                 break
 
-    def _train_epoch(self) -> bool:
+    def _train_epoch(self, minibatches: Sequence[Minibatch], meter: BatchMeter) -> bool:
         """Returns False if the policy has moved as far as `target_kl` allows."""
-        target_kl, meter = self.model.target_kl, self.meter
-        self._order[...] = self._unshuffled
-        np.random.shuffle(self._order)
-        self.pool.wake()
+        target_kl, start, first = self.model.target_kl, self._networks.start.data, 0
         # As in SB3, the logged divergence is that of the last epoch.
         self._logged.restart("approx_kl")
-        for start, minibatch in self._minibatches:
-            self.start[0], began = start, perf_counter()
+        for minibatch in minibatches:
+            start[0], began = first, perf_counter()
+            first += minibatch.size
             minibatch.gather.run()
             meter.batches_built(minibatch.size, perf_counter() - began)
             minibatch.compute_losses.run()
@@ -79,17 +80,18 @@ class Ppo(OnPolicyEngine):
             meter.gradients_applied(minibatch.size)
         return True
 
-    def _record(self, batch: Steps) -> Minibatch:
-        model, logged, size = self.model, self._logged, len(batch)
+    def _record(self, size: int) -> Minibatch:
+        model, networks, logged = self.model, self._networks, self._logged
+        batch = networks.steps(size)
         log_prob_grads, value_grads = zeros(size), zeros(size)
         with Program() as gather_batch:
-            gather(batch.rows, self.rollout.rows, self._order, self.start)
+            gather(batch.rows, networks.rollout.rows, self._order, networks.start)
 
         with Program() as compute_losses:
             if model.normalize_advantage:
                 normalize_advantages(batch.advantages)
-            actor, critic = self.forward(batch)
-            policy = self.distribution.evaluate(actor, batch.actions)
+            actor, critic = networks.forward(batch)
+            policy = networks.distribution.evaluate(actor, batch.actions)
             clipped_surrogate(
                 log_prob_grads,
                 loss=logged["policy_gradient_loss"],
@@ -114,7 +116,7 @@ class Ppo(OnPolicyEngine):
         with Program() as gradient_step:
             actor.backward(policy.backward(log_prob_grads, -model.ent_coef / size))
             critic.backward(value_grads[:, None])
-            self.optimizer.step(model.max_grad_norm)
+            networks.optimizer.step(model.max_grad_norm)
         return Minibatch(size, gather_batch, compute_losses, gradient_step)
 
     def losses(self) -> dict[str, float]:
@@ -127,6 +129,27 @@ class Ppo(OnPolicyEngine):
         if model.clip_range_vf is not None:
             logged["clip_range_vf"] = self._clip_range_vf[0]
         return logged
+
+
+class Ppo(OnPolicyEngine):
+    ALGOS = ("ppo",)
+
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
+        self._update = PpoUpdate(self.networks)
+        # SB3 shuffles all of the first env's steps, followed by the next's.
+        self._rows = np.arange(self.size).reshape(-1, self.model.n_envs).T.ravel()
+        # MaskablePPO takes None for the whole rollout.
+        size = self.model.batch_size or self.size
+        self._sizes = [min(size, self.size - start) for start in range(0, self.size, size)]
+        for size in set(self._sizes):
+            self._update.minibatch(size)
+
+    def update(self) -> None:
+        self._update.run(self._rows, self._sizes, self.meter, self.pool.wake)
+
+    def losses(self) -> dict[str, float]:
+        return self._update.losses()
 
 
 class MaskablePpo(Ppo):

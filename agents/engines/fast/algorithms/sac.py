@@ -54,7 +54,7 @@ class Sac(OffPolicyEngine):
             next_values = self.cautious_values(next_values)
             value_losses.add_entropy_bonus(next_values, following.log_probs, temperature)
             taken = critics.forward(batch.observations, batch.actions)
-            taken.backward(self.critic_grads(taken.values, self.targets(next_values)))
+            taken.backward(self.critic_grads(taken.values, self.batch.targets(next_values)))
             critic_optimizer.step()
 
             proposed = critics.forward(batch.observations, sample.actions)

@@ -59,7 +59,7 @@ class Td3(OffPolicyEngine):
             taken = critics.forward(batch.observations, batch.actions)
             grads = zeros(*taken.values.shape)
             value_losses.squared_loss(
-                grads, losses["critic_loss"], taken.values, self.targets(lowest), 1
+                grads, losses["critic_loss"], taken.values, self.batch.targets(lowest), 1
             )
             taken.backward(grads)
             critic_optimizer.step()

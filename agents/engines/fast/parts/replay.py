@@ -14,6 +14,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.batches import copy, count_distinct, gather, put_rows
+from agentctl.agents.engines.fast.kernels.value_losses import bellman_targets
 from agentctl.agents.engines.fast.parts.noise import ReplayRows
 from agentctl.agents.engines.fast.parts.observations import Observations, survives_float32
 from agentctl.agents.engines.fast.parts.stepping import EpisodeEnd, Stepper, VecEnvStepper
@@ -31,6 +32,14 @@ class Batch:
         self.actions = zeros(size, model.replay_buffer.action_dim)
         self.rewards, self.dones, self.timeouts, self.discounts = zeros(4, size)
         self.discounts[...] = model.gamma
+
+    def targets(self, next_values: np.ndarray) -> np.ndarray:
+        """The Bellman targets."""
+        targets = zeros(*next_values.shape)
+        bellman_targets(
+            targets, next_values, self.rewards, self.dones, self.timeouts, self.discounts
+        )
+        return targets
 
 
 class Transitions:
@@ -81,8 +90,8 @@ class Sb3Replay:
         batch = self._batch
         drawn = self._buffer.sample(len(batch.rewards), self._model.get_vec_normalize_env())
         pairs = [
-            *_by_key(self._columns, drawn.observations),
-            *_by_key(self._next_columns, drawn.next_observations),
+            *by_key(self._columns, drawn.observations),
+            *by_key(self._next_columns, drawn.next_observations),
             *(
                 (getattr(batch, name), getattr(drawn, name))
                 for name in ("actions", "rewards", "dones")
@@ -112,8 +121,8 @@ class PlainReplay:
         def beside_buffer(before: Any, after: Any, *others: np.ndarray) -> Iterator[Any]:
             """Each of these arrays with the buffer's, both with a row per transition."""
             pairs = [
-                *_by_key(observations.columns(before), buffer.observations),
-                *_by_key(observations.columns(after), buffer.next_observations),
+                *by_key(observations.columns(before), buffer.observations),
+                *by_key(observations.columns(after), buffer.next_observations),
                 *zip(
                     others,
                     attrgetter("actions", "rewards", "dones", "timeouts")(buffer),
@@ -187,7 +196,7 @@ class PlainReplay:
             self._dones[env] = 1
             self._timeouts[env] = is_timeout and self._buffer.handle_timeout_termination
             # As in SB3, the next episode's first observation stands in for a missing one.
-            for view, part in () if last is None else _by_key(self._last_views, last):
+            for view, part in () if last is None else by_key(self._last_views, last):
                 view[env] = part
         self._store_ends.run()
         self._flags.fill(0)
@@ -201,5 +210,5 @@ class _Discount(float):
         return np.fromiter(powers, np.float32)[exponents.astype(np.intp)]
 
 
-def _by_key(columns: dict[Any, np.ndarray], source: Any) -> list[tuple[np.ndarray, Any]]:
+def by_key(columns: dict[Any, np.ndarray], source: Any) -> list[tuple[np.ndarray, Any]]:
     return [(ours, source if key is None else source[key]) for key, ours in columns.items()]

@@ -1,0 +1,165 @@
+"""The evaluation job on a PettingZoo env. It plays one episode after the other."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any, Self
+
+from agentctl.agents.engines.actors import episode_generator
+from agentctl.agents.engines.fast.versions import kernels_version
+from agentctl.agents.engines.selection import choose_for_baseline
+from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.errors import SpecError, Stopped
+from agentctl.agents.events import Outcome, ShouldStop
+from agentctl.agents.jobs.evaluation import BaseEvaluation
+from agentctl.agents.jobs.watchers import Trace, Video
+from agentctl.agents.metrics import keys
+from agentctl.agents.multi_agent.envs import TERMINATED, TRUNCATED, make_multi_agent_env
+from agentctl.agents.multi_agent.matches import Match, Player, choose_actions
+from agentctl.agents.multi_agent.opponents import (
+    Models,
+    do_cancel,
+    load_models,
+    load_policies,
+    opponent_lineups,
+)
+from agentctl.agents.multi_agent.players import (
+    Acting,
+    ModelPlayer,
+    RandomPlayer,
+    model_players,
+    obeys_masks,
+)
+from agentctl.agents.sb3.devices import choose_device, using_threads
+from agentctl.agents.sb3.trained import TrainedAgent
+from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.multi_agent import RANDOM, own_agents
+from agentctl.agents.specs.recipes import EnvRecipe, Placement
+
+
+def mask_notices(algo: str, recipe: EnvRecipe) -> list[str]:
+    """Warns if the algorithm would ignore the env's masks. They may be in `info` alone."""
+    if obeys_masks(algo):
+        return []
+    with separate_randomness(0), closing(make_multi_agent_env(recipe)) as env:
+        env.reset(0)
+        advice = f"{algo} ignores the env's action masks. --algo maskable_ppo and dqn obey them."
+        return [advice] if env.has_masks else []
+
+
+class MultiAgentEvaluation(BaseEvaluation):
+    """Building it checks the request. The seed of an episode says which side the model takes."""
+
+    def __init__(
+        self,
+        spec: EvalSpec,
+        policies: Mapping[str, TrainedAgent],
+        models: Models,
+        video: Path | None = None,
+        trace: Path | None = None,
+    ) -> None:
+        super().__init__(spec)
+        if spec.baseline not in (None, RANDOM):
+            raise SpecError(f"With several agents, the only baseline is {RANDOM}.")
+        seed, make = spec.protocol.seed, partial(make_multi_agent_env, spec.environment, spec.info)
+        self._trace = Trace(trace, seed) if trace else None
+        self._video = Video(video, seed, make) if video else None
+        self._cancelled: list[bool] = []
+        with separate_randomness(seed):
+            self._env = make(**({"render_mode": "rgb_array"} if video else {}))
+            try:
+                self._seat_players(policies, models)
+            except BaseException:
+                self.close()
+                raise
+
+    @classmethod
+    def from_checkpoints(
+        cls, spec: EvalSpec, folder: Path | None, inputs: Mapping[str, Path] = {}, **outputs: Any
+    ) -> Self:
+        source = spec.model_input
+        policies = load_policies(folder, source.sha256) if folder and source else {}
+        return cls(spec, policies, load_models(inputs), **outputs)
+
+    def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
+        protocol, match = self.spec.protocol, Match(self._env, 0, self.metrics)
+        watchers = [watcher for watcher in (self._trace, self._video) if watcher]
+        with ExitStack() as during:
+            during.enter_context(separate_randomness(protocol.seed))
+            during.enter_context(using_threads(1))
+            for watcher in watchers:
+                during.callback(watcher.close)
+            for seed in range(protocol.seed, protocol.seed + protocol.episodes):
+                match.reset(self._lineups[seed % len(self._lineups)], seed)
+                for watcher in watchers:
+                    watcher.began(self._env)
+                episode = self._play(match, seed, should_stop)
+                for watcher in watchers:
+                    watcher.ended(episode)
+                if any(rewards := [agent.reward for agent in episode.agents.values()]):
+                    self._cancelled.append(do_cancel(rewards))
+                yield episode
+
+    @property
+    def has_seen_non_finite(self) -> bool:
+        return any(player.has_seen_non_finite for player in self._model_players)
+
+    def last_notices(self) -> list[str]:
+        if self.spec.opponents or not self._cancelled or not all(self._cancelled):
+            return []
+        return ["The agents' rewards cancel, so their sum ranks no model. Try --opponent random."]
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _seat_players(self, policies: Mapping[str, TrainedAgent], models: Models) -> None:
+        spec, env = self.spec, self._env
+        if env.agents != spec.environment.agents:
+            raise SpecError(f"The agents of {spec.environment.id} have changed since that run.")
+        device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
+        acting = Acting(spec.engine, device, spec.protocol.deterministic, self.metrics)
+        agents = own_agents(env.agents, spec.opponents)
+        own: Mapping[str, Player] = dict.fromkeys(agents, RandomPlayer(RANDOM, env))
+        if spec.agent:
+            own = model_players(spec.agent, policies, env, agents, acting)
+        self._lineups = [
+            {**own, **lineup} for lineup in opponent_lineups(spec.opponents, models, env, acting)
+        ]
+        players = [*own.values(), *(p for lineup in self._lineups for p in lineup.values())]
+        self._model_players = [player for player in players if isinstance(player, ModelPlayer)]
+        engines = [player.engine for player in self._model_players]
+        engine, reason = engines[0] if engines else (choose_for_baseline(spec.engine).name, None)
+        self.placement = Placement(engine, device, 1, reason, kernels_version(engine))
+
+    def _play(self, match: Match, seed: int, should_stop: ShouldStop) -> Outcome:
+        env, generator = self._env, episode_generator(seed)
+        inference = self.metrics.timer(keys.INFERENCE)
+        while not env.is_over and env.length < self.spec.protocol.max_steps:
+            if should_stop():
+                raise Stopped
+            began, before = perf_counter(), env.rewards if self._trace else {}
+            choose_actions([match], generator)
+            inference.add(perf_counter() - began)
+            match.step()
+            if self._trace:
+                self._trace.add(seed, env.length - 1, _traced(match, before))
+            if self._video:
+                self._video.stepped(env, None, None)
+        episode = match.outcome()
+        return episode if env.is_over else episode._replace(ended_by="capped")
+
+
+def _traced(match: Match, rewards_before: Mapping[str, float]) -> dict[str, Any]:
+    """A step's fields in a trace, each by agent."""
+    now = match.env.rewards
+    return {
+        "action": match.actions,
+        "reward": {agent: total - rewards_before.get(agent, 0.0) for agent, total in now.items()},
+        **{
+            ending: {step.agent: step.ended_by == ending for step in match.told}
+            for ending in (TERMINATED, TRUNCATED)
+        },
+        "info": {step.agent: step.info for step in match.told},
+    }

@@ -1,0 +1,55 @@
+"""One agent of a trained model, for a PettingZoo loop of the user's own."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any, SupportsFloat
+
+from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.errors import SpecError, did_you_mean
+from agentctl.agents.jobs.episodes import Player
+from agentctl.agents.jobs.policy import Policy
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.multi_agent.envs import make_multi_agent_env
+from agentctl.agents.multi_agent.players import Acting, model_players
+from agentctl.agents.sb3.devices import choose_device
+from agentctl.agents.sb3.trained import TrainedAgent
+from agentctl.agents.specs.evaluation import EvalSpec
+
+
+class AgentPolicy(Policy):
+    """It takes observations as the env gives them, with any mask in them or in `info`."""
+
+    def __init__(
+        self, spec: EvalSpec, policies: Mapping[str, TrainedAgent], agent: str | None
+    ) -> None:
+        assert spec.agent
+        agents = spec.environment.agents
+        if agent not in agents:
+            hint = did_you_mean(agent or "", agents, f"Choose from {', '.join(agents[:20])}.")
+            raise SpecError(f"Name one of the env's agents with agent=.{hint}")
+        device = choose_device(spec.device, spec.agent.policy)
+        acting = Acting(spec.engine, device, spec.protocol.deterministic, MetricsLogger())
+        with (
+            separate_randomness(spec.protocol.seed),
+            closing(make_multi_agent_env(spec.environment)) as self._env,
+        ):
+            model = model_players(spec.agent, policies, self._env, [agent], acting)[agent]
+        assert model.pipelines
+        self._agent, self._all_legal = agent, None if model.masks is None else model.masks[0]
+        player = Player(model.actor, model.pipelines, uses_masks=model.masks is not None)
+        self._set_up(spec, player, self._env.spaces[agent].observation_space)
+
+    def act(
+        self,
+        observation: Any,
+        *,
+        reward: SupportsFloat | None = None,
+        info: Mapping[str, Any] | None = None,
+        action_masks: Any = None,
+    ) -> Any:
+        observation, mask = self._env.split_mask(self._agent, observation, info or {})
+        masks = next((m for m in (action_masks, mask) if m is not None), self._all_legal)
+        return super().act(observation, reward=reward, info=info, action_masks=masks)
+
+    def _make_env(self, **env_args: Any) -> Any:
+        return make_multi_agent_env(self._environment, **env_args).env
