@@ -9,6 +9,7 @@ MODULES = {
     "frames": ("pandas",),
     "mlflow": ("mlflow", "alembic"),
     "mujoco": ("mujoco",),
+    "multiagent": ("pettingzoo", "mpe2"),
     "onnx": ("onnx", "onnxruntime"),
     "plots": ("matplotlib",),
     "ray": ("ray",),

@@ -12,7 +12,12 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
-from agentctl.agents.envs.pettingzoo_ids import HasSeveralAgents, PettingZooSpec, pettingzoo_spec
+from agentctl.agents.envs.pettingzoo_ids import (
+    HasSeveralAgents,
+    PettingZooSpec,
+    is_pettingzoo_class,
+    pettingzoo_spec,
+)
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
 from agentctl.agents.specs.env_names import atari_game
 from agentctl.agents.specs.literals import Call, parse_call
@@ -185,7 +190,8 @@ def _find_spec(env_id: str) -> EnvSpec:
         # A module that registers `Grid-v0` may well have a class `Grid` that is only its board.
         is_other_class = isinstance(creator, type) and not issubclass(creator, gym.Env)
         if callable(creator) and not (is_other_class and _registered_spec(name)):
-            return EnvSpec(_UNREGISTERED, entry_point=creator)
+            kind = PettingZooSpec if is_pettingzoo_class(creator) else EnvSpec
+            return kind(_UNREGISTERED, entry_point=creator)
     spec = _registered_spec(name)
     if spec is None and importlib.util.find_spec("ale_py"):
         _register_atari()

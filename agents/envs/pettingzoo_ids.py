@@ -27,6 +27,11 @@ class PettingZooSpec(EnvSpec):
     """One of PettingZoo's registrations, in the shape of Gymnasium's."""
 
 
+def is_pettingzoo_class(creator: object) -> bool:
+    bases = getattr(creator, "__mro__", ())
+    return any(base.__module__.startswith("pettingzoo.") for base in bases)
+
+
 def pettingzoo_spec(name: str) -> PettingZooSpec | None:
     """The registration of an id. If it has both APIs, the parallel one, which is quicker."""
     if module := _MODULES_BY_NAMESPACE.get(name.partition("/")[0]):

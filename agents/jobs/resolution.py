@@ -206,7 +206,8 @@ def _resolve_agent(
         connectors=connectors,
     )
     pipelines = _pipelines_for(environment, agent, opponents)
-    check_spaces(algo, environment.id, pipelines.observation_space, pipelines.action_space)
+    spaces = pipelines.observation_space, pipelines.action_space
+    check_spaces(algo, environment.id, *spaces, ALGOS if environment.agents else ALGORITHMS)
     named = settings.get("algo", algo)
     policy = settings.get("policy", choose_policy(algo, pipelines.observation_space))
     hyperparameters = resolve_hyperparameters(named, policy, settings.get("set", {}))
@@ -215,5 +216,4 @@ def _resolve_agent(
     if named == algo:
         return agent
     agent = replace(agent, algo_class=named)
-    spaces = pipelines.observation_space, pipelines.action_space
     return replace(agent, hyperparameters=with_own_defaults(agent, settings.get("set", {}), spaces))

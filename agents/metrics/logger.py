@@ -127,12 +127,18 @@ class MetricsLogger:
 
 
 class Counter:
-    """Counts under `key` since the last report, and under `key_lifetime` in all."""
+    """Counts under `key` since the last report, and under `key_lifetime` in all.
 
-    def __init__(self, metrics: MetricsLogger, key: str, *, throughput: bool = False) -> None:
-        self._period = cast(Sum, metrics.reducer(key, "sum"))
+    The name of an agent or a policy that it is `of` follows either key, after a slash.
+    """
+
+    def __init__(
+        self, metrics: MetricsLogger, key: str, *, of: str = "", throughput: bool = False
+    ) -> None:
+        owner = f"/{of}" if of else ""
+        self._period = cast(Sum, metrics.reducer(key + owner, "sum"))
         self._lifetime = cast(
-            Sum, metrics.reducer(f"{key}_lifetime", "lifetime_sum", throughput=throughput)
+            Sum, metrics.reducer(f"{key}_lifetime{owner}", "lifetime_sum", throughput=throughput)
         )
 
     def add(self, count: float) -> None:

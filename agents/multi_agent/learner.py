@@ -52,7 +52,7 @@ class Learner(Player):
         self.width = acting_rows(n_envs, self.agents, is_parallel=is_parallel)
         # Each seat's row in the batch for acting.
         self.rows = {seat: i if is_parallel else seat.copy for i, seat in enumerate(self.seats)}
-        self._sampled = Counter(metrics, f"env_runners/num_module_steps_sampled/{parts.name}")
+        self._sampled = Counter(metrics, "env_runners/num_module_steps_sampled", of=parts.name)
         self._trained = Counter(metrics, f"learners/{parts.name}/num_module_steps_trained")
         self._parameters = count_parameters([self.model])
 

@@ -14,11 +14,14 @@ class AgentReplayMeter:
     """An episode is one agent's, and counts as stored while its last step is."""
 
     def __init__(self, parts: PolicyParts, metrics: MetricsLogger) -> None:
-        self._buffer, self._metrics = parts.model.replay_buffer, metrics
+        self._buffer = parts.model.replay_buffer
         # The policy comes last.
         self._owners = [*(("agent", agent) for agent in parts.agents), ("module", parts.name)]
         self._counters = {
-            what: [Counter(metrics, _key(f"num_{{}}_{what}", *owner)) for owner in self._owners]
+            what: [
+                Counter(metrics, f"replay_buffer/num_{kind}_{what}", of=name)
+                for kind, name in self._owners
+            ]
             for what in _COUNTED
         }
         self._batches: list[tuple[np.ndarray, np.ndarray]] = []

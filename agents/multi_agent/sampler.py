@@ -38,7 +38,7 @@ class Sampler:
         self._own = {agent: learner for learner in learners for agent in learner.agents}
         self._metrics, self._inference = metrics, metrics.timer(keys.INFERENCE)
         self._decisions = {
-            agent: Counter(metrics, f"env_runners/num_agent_steps_sampled/{agent}")
+            agent: Counter(metrics, "env_runners/num_agent_steps_sampled", of=agent)
             for agent in spec.environment.agents
         }
         self.ended: list[Outcome] = []

@@ -1,5 +1,6 @@
 """Which spaces an algorithm can take, which policy suits them, and whether two of them match."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,17 @@ MIN_CNN_IMAGE_SIZE = 36
 _FLATTEN = "--connector flatten"
 
 
-def check_spaces(algo: str, env_id: str, observations: Space[Any], actions: Space[Any]) -> None:
-    """Raises unless the algorithm takes these spaces, which are those after the connectors."""
+def check_spaces(
+    algo: str,
+    env_id: str,
+    observations: Space[Any],
+    actions: Space[Any],
+    others: Iterable[str] = ALGORITHMS,
+) -> None:
+    """Raises unless the algorithm takes these spaces, which are those after the connectors.
+
+    `others` are the algorithms that the message may suggest.
+    """
     _check_observations(env_id, observations)
     own_wrapper = "in an ActionWrapper of your own, and add that with --wrapper."
     if isinstance(actions, spaces.Box) and not actions.is_bounded():
@@ -32,11 +42,7 @@ def check_spaces(algo: str, env_id: str, observations: Space[Any], actions: Spac
             f"Shift them {own_wrapper}"
         )
     if not _fits(algo, actions):
-        fitting = [
-            name
-            for name, algorithm in ALGORITHMS.items()
-            if _fits(name, actions) and not algorithm.extra
-        ]
+        fitting = [name for name in others if _fits(name, actions) and not ALGORITHMS[name].extra]
         fix = (
             f"Try --algo {', '.join(fitting)}."
             if fitting

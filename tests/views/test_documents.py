@@ -28,7 +28,7 @@ def test_the_run_document_has_the_contracts_keys(cli):
         assert set(expected) <= scored["metrics"].keys()
     assert cli.episodes(run)[0] == {
         **{"index": 0, "step": 10, "reward": 10, "length": 10},
-        **{"seed": 0, "ended_by": "terminated", "info": {}},
+        **{"seed": 0, "ended_by": "terminated", "info": {}, "agents": {}, "seat": None},
     }
     assert cli.series(run)["mean_reward"] == [[64, 10]]
 

@@ -15,7 +15,7 @@ from agentctl.views.tables import Column, print_table
 from agentctl.views.terminal import stdout, visible
 
 PRESET_CSV_COLUMNS = ("env", "algo", "steps", "n_envs", "settings")
-CREDIT = "Except for tables, the values are RL Baselines3 Zoo's (MIT licence)."
+CREDIT = "Except for tables and PettingZoo, the values are RL Baselines3 Zoo's (MIT licence)."
 _UNSET_SOURCES = {"seed": "drawn at random", "policy": "chosen from the observations"}
 
 

@@ -40,7 +40,7 @@ from agentctl.agents.sb3.models import build_model, stand_in_envs
 from agentctl.agents.sb3.restore import resume_from, start_from
 from agentctl.agents.sb3.spaces import check_policy, check_spaces, describe_both
 from agentctl.agents.sb3.trained import TrainedAgent
-from agentctl.agents.specs.multi_agent import group_agents, own_agents
+from agentctl.agents.specs.multi_agent import ALGOS, group_agents, own_agents
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
@@ -136,7 +136,9 @@ class MultiAgentTraining:
         spec, env = self.spec, self._envs[0]
         pipelines = agent_pipelines(spec.agent, env, agents[0], self._metrics, training=True)
         where = f"{agents[0]} of {spec.environment.id}"
-        check_spaces(spec.agent.algo, where, pipelines.observation_space, pipelines.action_space)
+        check_spaces(
+            spec.agent.algo, where, pipelines.observation_space, pipelines.action_space, ALGOS
+        )
         # SB3 sizes a rollout's noise by the number of envs. A replay buffer takes single rows.
         rows = acting_rows(spec.agent.n_envs, agents, is_parallel=env.is_parallel)
         is_dqn = spec.agent.algo == "dqn"

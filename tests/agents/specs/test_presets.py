@@ -18,6 +18,7 @@ from agentctl.config.settings import TRAIN, merge, read_layer
 from agentctl.config.zoo import entry_layer
 
 ATARI = "ALE/Pong-v5"
+OWN = {TABLE_SUMMARY, "classic/tictactoe-v3", "mpe/simple_spread-v4"}
 
 
 @cache
@@ -54,7 +55,7 @@ def meaning(algo, layer):
 def test_every_preset_is_its_entry_in_the_zoo():
     ours, theirs = {}, {}
     for preset in all_presets():
-        for pattern in set(preset.envs) - {TABLE_SUMMARY}:
+        for pattern in set(preset.envs) - OWN:
             algo, name = preset.algo, zoo_name(preset.algo, pattern)
             entry = meaning(algo, entry_layer(name, zoo_entries(algo)[name], algo))
             # The differences that presets.toml lists.
