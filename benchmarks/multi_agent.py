@@ -81,7 +81,9 @@ def with_agentctl(n_envs, settings):
     from agentctl import api
 
     plain = {"preset": "none", "eval_episodes": 0, "opponents": "none"}
-    run = api.train("multi_agent:timed_spread", steps=SPEED_STEPS, n_envs=n_envs, set=settings, **plain)
+    run = api.train(
+        "multi_agent:timed_spread", steps=SPEED_STEPS, n_envs=n_envs, set=settings, **plain
+    )
     return run.timers["wall"][0], run.metrics["step_count"]
 
 

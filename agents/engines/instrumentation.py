@@ -62,9 +62,9 @@ def instrument_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
         replay.drawn(len(rows), len(set(rows.tolist())))
         return original(positions, **kwargs)
 
-    _wrap(buffer, "add", add)
-    _wrap(buffer, "sample", sample)
-    _wrap(buffer, internals.GET_SAMPLES, gather)
+    wrap_method(buffer, "add", add)
+    wrap_method(buffer, "sample", sample)
+    wrap_method(buffer, internals.GET_SAMPLES, gather)
 
 
 def _instrument_rollout_buffer(buffer: Any, meter: LearnerMeter) -> None:
@@ -75,7 +75,7 @@ def _instrument_rollout_buffer(buffer: Any, meter: LearnerMeter) -> None:
         return batch
 
     _time(buffer, "compute_returns_and_advantage", meter.advantages)
-    _wrap(buffer, internals.GET_SAMPLES, gather)
+    wrap_method(buffer, internals.GET_SAMPLES, gather)
 
 
 def _count_target_updates(target: Any, meter: LearnerMeter) -> None:
@@ -85,7 +85,7 @@ def _count_target_updates(target: Any, meter: LearnerMeter) -> None:
         yield from original(*args, **kwargs)
         meter.target_updated()
 
-    _wrap(target, "parameters", parameters)
+    wrap_method(target, "parameters", parameters)
 
 
 def _next_env_indices(n_envs: int, count: int) -> Any:
@@ -98,7 +98,8 @@ def _next_env_indices(n_envs: int, count: int) -> Any:
     return indices
 
 
-def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+def wrap_method(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Routes the calls of one object's method through `wrapper`, which takes the original first."""
     original = getattr(owner, name)
     setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
     # Both pickle and copy ask the instance for this, and not its class.
@@ -113,4 +114,4 @@ def _time(owner: Any, name: str, timer: Timer) -> None:
         timer.add(perf_counter() - began)
         return result
 
-    _wrap(owner, name, timed)
+    wrap_method(owner, name, timed)

@@ -1,6 +1,6 @@
 """Counts what the updates really did. Each engine tells this meter as it happens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from agentctl.agents.metrics import keys
@@ -26,9 +26,11 @@ class LearnerMeter:
         self.inference = metrics.timer(keys.INFERENCE)
         self.advantages = metrics.timer(keys.ADVANTAGES)
         self.batches = metrics.timer(keys.BATCHES)
-        self.replay = replay
+        self.metrics, self.replay = metrics, replay
+        # Each gives more values of the period, and starts a new one.
+        self.more_reports: list[Callable[[], dict[str, float]]] = [replay.report] if replay else []
 
-        self._model, self._metrics = model, metrics
+        self._model = model
         self._has_observation_connectors = bool(pipelines.env_to_module)
         self._pipeline = metrics.timer(keys.pipeline_timer(keys.LEARNER))
         self._pipeline_parts = [
@@ -56,14 +58,14 @@ class LearnerMeter:
         self._gradient_updates.push(1)
 
     def target_updated(self) -> None:
-        self._metrics.log_value("learners/num_target_updates", 1, reduce="lifetime_sum")
+        self.metrics.log_value("learners/num_target_updates", 1, reduce="lifetime_sum")
         step = self._model.num_timesteps
-        self._metrics.log_value("learners/last_target_update_ts", step, reduce="max", window=1)
+        self.metrics.log_value("learners/last_target_update_ts", step, reduce="max", window=1)
 
     def report(self) -> dict[str, float]:
         """The values of this period that the logger does not hold. Call it before `reduce`."""
         sampled = self._model.num_timesteps - self._reported_step
-        iterations = self._metrics.timer(keys.TRAINING_STEP).calls
+        iterations = self.metrics.timer(keys.TRAINING_STEP).calls
         if iterations > self._pipeline.calls and any(timer.calls for timer in self._pipeline_parts):
             seconds = sum(timer.seconds for timer in self._pipeline_parts) - self._pipeline.seconds
             self._pipeline.add(seconds, iterations - self._pipeline.calls)
@@ -80,7 +82,9 @@ class LearnerMeter:
             values["env_runners/env_to_module_sum_episodes_length_out"] = sampled
         self._reported_step += sampled
         self._rows_built = self._rows = self._updates = 0
-        return values | (self.replay.report() if self.replay else {})
+        for report in self.more_reports:
+            values |= report()
+        return values
 
 
 def count_parameters(models: Sequence[Any]) -> dict[str, float]:

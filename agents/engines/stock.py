@@ -6,6 +6,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
 from agentctl.agents.engines.instrumentation import instrument
+from agentctl.agents.engines.prioritized.priorities import Priorities
+from agentctl.agents.engines.prioritized.stock import prioritize
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.vecnormalize import ReplayScaling
 from agentctl.agents.specs.algorithms import ALGORITHMS
@@ -19,6 +21,8 @@ class StockEngine:
         model, spec = self._context.model, self._context.spec
         if ALGORITHMS[spec.agent.algo].off_policy:
             ReplayScaling.install(self._context.envs.pipelines, model)
+        if spec.replay:
+            prioritize(model, Priorities(spec, model), callback.learner)
         instrument(model, callback.learner)
         own, users = _Sb3Callback(callback), self._context.user_callbacks
         collect_rollouts = model.collect_rollouts

@@ -8,6 +8,7 @@ from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version, version_notices
 from agentctl.agents.engines.learner_metrics import LearnerMeter
+from agentctl.agents.engines.prioritized.priorities import reserve_priorities
 from agentctl.agents.engines.selection import build_engine, choose_for_training
 from agentctl.agents.envs.notices import env_notices
 from agentctl.agents.envs.random_state import seed_global_generators
@@ -126,6 +127,8 @@ class TrainingJob:
         frequency = getattr(model, "train_freq", None)
         if frequency and frequency.unit.value == "episode" and spec.agent.n_envs > 1:
             raise SpecError("A train_freq in episodes works with one env only. Use --n-envs 1.")
+        if spec.replay:
+            reserve_priorities(spec, model)
         callbacks = UserCallbacks([make_callback(text) for text in spec.callbacks])
         if source:
             notices = start_from(model, source)

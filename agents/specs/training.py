@@ -25,6 +25,7 @@ from agentctl.agents.specs.recipes import (
     ModelInput,
     validate_env_count,
 )
+from agentctl.agents.specs.replay import replay_text
 from agentctl.agents.specs.stored import DEFAULT_KIND, JobSpec
 
 MAX_DRAWN_SEED = 900_000
@@ -106,6 +107,16 @@ class TrainSpec(JobSpec):
             is_repeatable=True,
         ),
     ] = ()
+    replay: Annotated[
+        str,
+        Option(
+            replay_text,
+            "KIND",
+            "uniform, or 'prioritized(alpha=0.6, beta=0.4)'.",
+            AGENT,
+            can_name_code=False,
+        ),
+    ] = ""
     subprocess: Annotated[
         bool,
         Option(
@@ -218,6 +229,7 @@ class TrainSpec(JobSpec):
         self.agent.validate()
         validate_env_count(self.eval_n_envs)
         validate_info(self.info)
+        replay_text(self.replay)
         multi_agent.policy_map_texts(self.policy_map)
         multi_agent.validate_opponents(self.opponents)
 

@@ -42,8 +42,9 @@ def build_profile(timers: Mapping[str, Any]) -> Part:
     ]
     storing = [*timed("advantages", keys.ADVANTAGES), *timed("replay buffer", keys.REPLAY_ADD)]
     if keys.BATCHES in timers:
-        gradients = Part("gradient steps", max(seconds(keys.UPDATE) - seconds(keys.BATCHES), 0))
-        update = _group("update", [*storing, *timed("batches", keys.BATCHES), gradients])
+        around = [*timed("batches", keys.BATCHES), *timed("priorities", keys.PRIORITIES)]
+        gradients = Part("gradient steps", max(seconds(keys.UPDATE) - _total(around), 0))
+        update = _group("update", [*storing, *around, gradients])
     else:
         update = _group("update", storing) or timed("update", keys.UPDATE)
     parts = [

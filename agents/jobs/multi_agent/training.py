@@ -181,6 +181,7 @@ def _check_options(spec: TrainSpec) -> None:
         "--engine stock, since SB3 itself takes one agent": spec.engine == "stock",
         "--callback, since SB3's callbacks expect one model and its envs": spec.callbacks,
         "--subprocess": spec.subprocess,
+        "prioritized replay": spec.replay,
         "replay_buffer_class": given.get("replay_buffer_class"),
         "optimize_memory_usage": given.get("optimize_memory_usage"),
     }

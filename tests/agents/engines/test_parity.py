@@ -97,6 +97,11 @@ GRID = [
         "--env-arg acts=vector --env-arg sees=discrete",
     ),
     ("ddpg", PENDULUM, "noise_type=ornstein-uhlenbeck noise_std=0.5", f"--n-envs 2 {SHORT}"),
+    # Prioritized replay.
+    ("dqn", CARTPOLE, f"{EAGER} buffer_size=50", f"--replay prioritized --n-envs 2 {SHORT}"),
+    ("dqn", CARTPOLE, "n_steps=3", "--replay prioritized(alpha=1) --connector normalize"),
+    ("dqn", GRADED, "", "--replay prioritized --env-arg sees=dict_of_all"),
+    ("sac", PENDULUM, "policy_kwargs.n_critics=3", f"--replay prioritized(beta=1) {SHORT}"),
     # Other spaces.
     ("ppo", GRADED, "", "--env-arg sees=dict_of_all --env-arg ends=truncated --n-envs 2"),
     ("ppo", GRADED, "", "--env-arg sees=dict --connector normalize --env-arg ends=truncated"),

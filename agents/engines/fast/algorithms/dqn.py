@@ -11,6 +11,7 @@ from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.batches import argmax
 from agentctl.agents.engines.fast.kernels.discrete import apply_masks
 from agentctl.agents.engines.fast.kernels.logged import Logged
+from agentctl.agents.engines.fast.kernels.priorities import action_errors
 from agentctl.agents.engines.fast.kernels.value_losses import extreme_values, huber_loss
 from agentctl.agents.engines.fast.parts.network import build_networks
 from agentctl.agents.engines.fast.parts.observations import Observations
@@ -46,6 +47,9 @@ class QLearning:
             online = self._network.forward(encode(batch.observations))
             grads = zeros(*online.outputs.shape)
             huber_loss(grads, self.losses["loss"], online.outputs, batch.actions, targets)
+            if batch.priorities:
+                action_errors(batch.priorities.errors, online.outputs, batch.actions, targets)
+                batch.priorities.weigh(grads)
             online.backward(grads)
             self.optimizer.step(model.max_grad_norm)
 

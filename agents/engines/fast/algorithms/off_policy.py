@@ -11,6 +11,7 @@ from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.logged import Logged
 from agentctl.agents.engines.fast.parts.optimizers import Optimizer
 from agentctl.agents.engines.fast.parts.parameters import Parameters
+from agentctl.agents.engines.fast.parts.priorities import CompiledPriorities
 from agentctl.agents.engines.fast.parts.replay import Batch, PlainReplay, Sb3Replay, Transitions
 from agentctl.agents.engines.fast.parts.stepping import EpisodeEnd
 from agentctl.agents.sb3 import internals
@@ -32,10 +33,9 @@ class OffPolicyEngine(FastEngine):
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
         model = self.model
-        self.batch, self.now = (
-            Batch(model, self.observations),
-            Transitions(model, self.observations),
-        )
+        self.priorities = CompiledPriorities(context.spec, model) if context.spec.replay else None
+        self.batch = Batch(model, self.observations, self.priorities)
+        self.now = Transitions(model, self.observations)
         self._counts_episodes = model.train_freq.unit.value == "episode"
         self._warm_up_steps = (
             0 if model.use_sde and model.use_sde_at_warmup else model.learning_starts
@@ -74,6 +74,8 @@ class OffPolicyEngine(FastEngine):
     def train(self, callback: LoopCallback) -> None:
         model = self.model
         self._replay.report_to(self.meter)
+        if self.priorities:
+            self.priorities.report_to(self.meter)
         while model.num_timesteps < self.total_steps:
             self.start_rollout(callback)
             collected = self._collect(callback)
@@ -133,4 +135,6 @@ class OffPolicyEngine(FastEngine):
             internals.count_update(model)
             self._replay.sample()
             self.update(index)
+            if self.priorities:
+                self.priorities.update()
             self.meter.gradients_applied(model.batch_size)

@@ -11,6 +11,7 @@ from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import value_losses
 from agentctl.agents.engines.fast.kernels.logged import Logged
+from agentctl.agents.engines.fast.kernels.priorities import mean_errors
 from agentctl.agents.engines.fast.parts.critics import Critics
 from agentctl.agents.engines.fast.parts.optimizers import optimizer_for
 from agentctl.agents.engines.fast.parts.parameters import Parameters
@@ -86,6 +87,9 @@ class Sac(OffPolicyEngine):
     def critic_grads(self, values: np.ndarray, targets: np.ndarray) -> np.ndarray:
         grads = zeros(*values.shape)
         value_losses.squared_loss(grads, self.losses["critic_loss"], values, targets, 0.5)
+        if self.priorities:
+            mean_errors(self.priorities.errors, values, targets)
+            self.priorities.weigh(grads)
         return grads
 
     def choose_actions(self, step: int) -> np.ndarray:

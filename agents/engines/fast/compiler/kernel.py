@@ -63,6 +63,12 @@ class Kernel(Generic[P]):
         elif call.function()() and call.error:
             raise call.error()
 
+    def interpret(self, *arrays: np.ndarray) -> None:
+        """Runs a kernel of flat arrays as plain Python, where there may be no compiler."""
+        function: Callable[..., Any] = self._function
+        # Their items are Python's numbers, which are many times faster than NumPy's.
+        function(*(array.data for array in arrays))
+
     def bind(self, *args: P.args, **kwargs: P.kwargs) -> Call:
         values = self._signature.bind(*args, **kwargs).args
         shapes, sizes = iter(self._shapes), dict[str, int]()

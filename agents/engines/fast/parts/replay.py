@@ -1,8 +1,7 @@
 """Fills and samples SB3's replay buffer in place, with the same draws and far fewer calls."""
 
 from collections.abc import Iterator
-from itertools import accumulate, repeat
-from operator import attrgetter, mul
+from operator import attrgetter
 from time import perf_counter
 from typing import Any
 
@@ -17,17 +16,21 @@ from agentctl.agents.engines.fast.kernels.batches import copy, count_distinct, g
 from agentctl.agents.engines.fast.kernels.value_losses import bellman_targets
 from agentctl.agents.engines.fast.parts.noise import ReplayRows
 from agentctl.agents.engines.fast.parts.observations import Observations, survives_float32
+from agentctl.agents.engines.fast.parts.priorities import CompiledPriorities
 from agentctl.agents.engines.fast.parts.stepping import EpisodeEnd, Stepper, VecEnvStepper
 from agentctl.agents.engines.instrumentation import instrument_replay_buffer
 from agentctl.agents.engines.learner_metrics import LearnerMeter
+from agentctl.agents.engines.prioritized.batches import discount_powers, sample_by_priority
 from agentctl.agents.sb3 import internals
 
 
 class Batch:
     """The transitions of one update. An episode has really ended where `dones > timeouts`."""
 
-    def __init__(self, model: Any, observations: Observations) -> None:
-        size = model.batch_size
+    def __init__(
+        self, model: Any, observations: Observations, priorities: CompiledPriorities | None = None
+    ) -> None:
+        size, self.priorities = model.batch_size, priorities
         self.observations, self.next_observations = zeros(2, size, observations.width)
         self.actions = zeros(size, model.replay_buffer.action_dim)
         self.rewards, self.dones, self.timeouts, self.discounts = zeros(4, size)
@@ -76,6 +79,8 @@ class Sb3Replay:
             self._buffer.gamma = _Discount(self._buffer.gamma)
 
     def report_to(self, meter: LearnerMeter) -> None:
+        if self._batch.priorities and meter.replay:
+            sample_by_priority(self._buffer, self._batch.priorities, meter.replay)
         instrument_replay_buffer(self._buffer, meter)
 
     def start_rollout(self) -> None:
@@ -115,7 +120,11 @@ class PlainReplay:
         self._last_views = observations.views(self._after)
         self._dones, self._timeouts = self._flags = zeros(2, model.n_envs)
         self._start, self._distinct = np.zeros((2, 1), np.int64)
-        self._rows = ReplayRows(model.batch_size, model.n_envs)
+        self._uniform, self._priorities = (
+            ReplayRows(model.batch_size, model.n_envs),
+            batch.priorities,
+        )
+        self._rows = self._priorities.rows if self._priorities else self._uniform.values
         self._position = self._start.data
 
         def beside_buffer(before: Any, after: Any, *others: np.ndarray) -> Iterator[Any]:
@@ -147,9 +156,9 @@ class PlainReplay:
             for ours, theirs in beside_buffer(
                 batch.observations, batch.next_observations, *numbers
             ):
-                gather(ours, theirs, self._rows.values, np.zeros(1, np.int64))
+                gather(ours, theirs, self._rows, np.zeros(1, np.int64))
             table = np.zeros(2 << model.batch_size.bit_length(), np.int64)
-            count_distinct(self._distinct, self._rows.values, table)
+            count_distinct(self._distinct, self._rows, table)
 
     @staticmethod
     def suits(model: Any) -> bool:
@@ -182,8 +191,11 @@ class PlainReplay:
         self._meter.add_timer.add(perf_counter() - began)
 
     def sample(self) -> None:
-        began, size = perf_counter(), len(self._rows.values)
-        self._rows.draw(self._buffer.size())
+        began, size = perf_counter(), len(self._rows)
+        if self._priorities:
+            self._priorities.draw()
+        else:
+            self._uniform.draw(self._buffer.size())
         self._gather.run()
         self._meter.drawn(size, self._distinct.item())
         seconds = perf_counter() - began
@@ -206,8 +218,7 @@ class _Discount(float):
     """A discount whose powers are products. NumPy's `power` rounds by the processor."""
 
     def __pow__(self, exponents: Any) -> Any:  # type: ignore[override]
-        powers = accumulate(repeat(float(self), int(exponents.max())), mul, initial=1.0)
-        return np.fromiter(powers, np.float32)[exponents.astype(np.intp)]
+        return discount_powers(self, int(exponents.max()))[exponents.astype(np.intp)]
 
 
 def by_key(columns: dict[Any, np.ndarray], source: Any) -> list[tuple[np.ndarray, Any]]:

@@ -1,0 +1,1 @@
+"""Prioritized replay (Schaul et al., 2016), on SB3's own replay buffers."""
