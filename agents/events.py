@@ -15,6 +15,8 @@ class Progress:
     step_count: int
     recent_reward: float | None
     success_rate: float | None = None
+    # In offline training, whose plan is made of updates: those of this job.
+    update_count: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

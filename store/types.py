@@ -7,14 +7,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 SHORT_ID_LENGTH = 8
+RUN_ID = "[0-9a-f]{32}"
 # The one file that a checkpoint can do without.
 DISPENSABLE_FILE = "replay_buffer.npz"
 # The role of an input that is a checkpoint of its source run.
 OPPONENT = "opponent"
+# That of one that is a dataset, which its source run wrote.
+DATASET = "dataset"
 RUN_TYPES = ("learn", "evaluate", "group")
 STATUSES = ("running", "finished", "failed", "interrupted", "lost")
 COUNT_METRICS = ("episode_count", "step_count", "training_step_count", "training_episode_count")
 REWARD_METRICS = ("mean_reward", "std_reward", "median_reward", "min_reward", "max_reward")
+# How far an offline run has come, which takes no steps.
+OFFLINE_UPDATES = "learners/dataset_num_iters_trained_lifetime"
 SUMMARY_METRICS = (*COUNT_METRICS, *REWARD_METRICS)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from agentctl.runs.specs import training_spec
+from agentctl.runs.specs import offline_spec, training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import model_chain
 from agentctl.store.read.series import read_episodes, read_many_series, read_series
@@ -60,7 +60,12 @@ def training_links(store: Store, run: Run) -> list[Link]:
     """The learn runs behind a run. Each counts up to the checkpoint that was taken from it."""
     links, end = [], math.inf
     for link in reversed(model_chain(store, run.id) if run.model_input_run else [run]):
-        if link.type == "learn":
+        if offline_spec(run):
+            # Its curves go by updates, which are no part of any curve by env steps.
+            links.append(Link(link, 0, first_step(link), end))
+            end = first_step(link)
+            continue
+        if link.type == "learn" and not offline_spec(link):
             start = link.prior_step_count
             links.append(Link(link, start - first_step(link), start, end))
         # The least so far, since a resumed run's `best` can be from before it began.
@@ -117,7 +122,7 @@ def smoothed(points: Points, weight: float) -> Points:
 def first_step(run: Run) -> int:
     """The step at which the run began. One that resumes a plan goes on counting its steps."""
     final = run.checkpoint("final")
-    if final:
+    if final and not offline_spec(run):
         return final.step - (final.training_step_count - run.prior_step_count)
     spec = training_spec(run)
     return spec.first_step if spec else 0

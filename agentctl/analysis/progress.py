@@ -8,7 +8,13 @@ from agentctl.agents.events import Progress
 from agentctl.agents.metrics.keys import EPISODE_WINDOW
 from agentctl.analysis.curves import first_step
 from agentctl.analysis.trials import was_pruned
-from agentctl.runs.specs import evaluation_spec, planned_work, plans_evaluation, training_spec
+from agentctl.runs.specs import (
+    evaluation_spec,
+    own_updates,
+    planned_work,
+    plans_evaluation,
+    training_spec,
+)
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import SUCCESS_RATE, measure_statistics
 from agentctl.store.read.lineage import resumption, runs_inside
@@ -56,7 +62,8 @@ def run_progress(store: Store, run: Run) -> Progress | None:
     recent = read_episodes(store, run.id, last=EPISODE_WINDOW)
     reward = sum(episode.reward for episode in recent) / len(recent) if recent else None
     measures = measure_statistics((episode.info for episode in recent), len(recent))
-    return Progress(*position, _own_steps(run), reward, measures.get(SUCCESS_RATE))
+    steps, updates = int(run.metrics.get("step_count", 0)), own_updates(run)
+    return Progress(*position, steps, reward, measures.get(SUCCESS_RATE), updates)
 
 
 def activity(store: Store, named: Sequence[Run]) -> Activity:
@@ -84,7 +91,8 @@ def _position(run: Run) -> tuple[int, int] | None:
 
 
 def _own_steps(run: Run) -> int:
-    return int(run.metrics.get("step_count", 0))
+    """Those of its plan."""
+    return own_updates(run) or int(run.metrics.get("step_count", 0))
 
 
 def _seconds(run: Run) -> float:
@@ -94,7 +102,7 @@ def _seconds(run: Run) -> float:
 def _of_run(store: Store, run: Run) -> Underway | None:
     if (progress := run_progress(store, run)) is None:
         return None
-    own = progress.step_count if run.type == "learn" else progress.done
+    own = _own_steps(run) if run.type == "learn" else progress.done
     return Underway(run, progress.done, progress.total, own / _seconds(run), progress.recent_reward)
 
 

@@ -10,13 +10,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from agentctl.agents.specs.training import TrainSpec
 from agentctl.api import calls
 from agentctl.api.calls import Duration, PathName, RunFailed, workspace_at
 from agentctl.api.experiments import sweep, tune
 from agentctl.api.groups import OpenRun, running_group
 from agentctl.api.results import checked_limit, compare, curves_frame, leaderboard, runs_frame
-from agentctl.config.settings import EVAL, RESUME, training_schema
+from agentctl.config.settings import EVAL, RESUME, TRAIN
 from agentctl.errors import InputError
 from agentctl.runs import filters
 from agentctl.runs.facts import group_facts
@@ -77,7 +76,7 @@ _HEAVY = {
 }
 
 
-@calls.taking(training_schema(TrainSpec))
+@calls.taking(TRAIN)
 def train(
     env: str | None = None,
     *,
@@ -95,18 +94,17 @@ def train(
     code: str | None = None,
     **settings: Any,
 ) -> Run:
-    """Trains and evaluates, as `agentctl train sb3`. Settings are named as in agentctl.toml."""
+    """Trains and evaluates, as `agentctl train sb3`, or with `datasets` as `train offline`.
+
+    Settings are named as in agentctl.toml.
+    """
     started_at = time.monotonic()
-    from agentctl.agents.envs.gaps import plain
     from agentctl.experiments.requeue.runs import planned_training
     from agentctl.runs.execution import execute
-    from agentctl.runs.plans import Request
 
     with workspace_at(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
-        flags = plain(dict(settings))
-        zoo_file = calls.optional_path(zoo_config)
-        request = Request(calls.env_name(env), flags, from_run, checkpoint, zoo_file, code=code)
+        request = calls.training_request(env, settings, from_run, checkpoint, zoo_config, code)
         deadline = workspace.config.deadline(max_time, started_at)
         observer = calls.observer_for(progress)
         planning = planned_training(workspace, request, labels, deadline, observer, resume=resume)
@@ -124,6 +122,7 @@ def evaluate(
     env: str | None = None,
     video: PathName | None = None,
     trace: PathName | None = None,
+    dataset: PathName | None = None,
     name: str | None = None,
     tags: Mapping[str, object] | None = None,
     outer: RunName | None = None,
@@ -145,14 +144,8 @@ def evaluate(
         model, remarks = imported_if_a_path(workspace, from_run, env, flags)
         plan = plan_evaluation(workspace, flags, model, checkpoint, baseline, env, code)
         plan = replace(plan, remarks=(*remarks, *plan.remarks))
-        result = execute(
-            workspace.store,
-            plan,
-            labels,
-            calls.observer_for(progress),
-            video=workspace.output_file(video),
-            trace=workspace.output_file(trace),
-        )
+        outputs = workspace.output_files(video=video, trace=trace, dataset=dataset)
+        result = execute(workspace.store, plan, labels, calls.observer_for(progress), **outputs)
     return _unpacked(result)
 
 

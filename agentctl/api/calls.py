@@ -5,19 +5,26 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from agentctl.agents.events import Emit, Event, Waiting
+from agentctl.agents.specs.offline import OfflineSpec
+from agentctl.agents.specs.stored import DEFAULT_KIND
+from agentctl.config.settings import TRAIN
 from agentctl.errors import InputError, as_input_errors
 from agentctl.runs.facts import lost_speed
 from agentctl.runs.recorder import Observer
+from agentctl.runs.references import RunName
 from agentctl.runs.workspace import Workspace, open_workspace
 from agentctl.store.types import Run, RunFacts
+
+if TYPE_CHECKING:
+    from agentctl.runs.plans import Request
 
 PathName = str | os.PathLike[str]
 Duration = str | float | timedelta
@@ -79,8 +86,21 @@ def env_name(env: object) -> str | None:
     )
 
 
-def optional_path(name: PathName | None) -> Path | None:
-    return None if name is None else Path(name)
+def training_request(
+    env: str | None,
+    settings: Mapping[str, Any],
+    from_run: RunName | None,
+    checkpoint: str | int | None,
+    zoo_config: PathName | None,
+    code: str | None,
+) -> "Request":
+    from agentctl.agents.envs.gaps import plain
+    from agentctl.runs.plans import Request
+
+    flags = plain({key: v for key, v in settings.items() if key not in TRAIN or v is not None})
+    kind = OfflineSpec.KIND if "datasets" in flags else DEFAULT_KIND
+    zoo_file = None if zoo_config is None else Path(zoo_config)
+    return Request(env_name(env), flags, from_run, checkpoint, zoo_file, kind, code)
 
 
 def observer_for(progress: bool) -> Observer:

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from agentctl.agents.specs.training import TrainSpec
 from agentctl.api import calls
 from agentctl.api.calls import Duration, PathName
-from agentctl.config.settings import training_schema
+from agentctl.config.settings import TRAIN
 from agentctl.runs.labels import make_labels
 from agentctl.runs.references import RunName
 from agentctl.store.types import Run
@@ -25,7 +24,7 @@ _SHARED = (
 )
 
 
-@calls.taking([*_SHARED, *training_schema(TrainSpec)])
+@calls.taking([*_SHARED, *TRAIN])
 def sweep(
     env: str | None = None,
     *,
@@ -42,7 +41,7 @@ def sweep(
     return _experiment("seeds" if is_one_setting else "sweep", env, own, **settings)
 
 
-@calls.taking([*_SHARED, *training_schema(TrainSpec)])
+@calls.taking([*_SHARED, *TRAIN])
 def tune(
     env: str | None = None,
     *,
@@ -85,7 +84,6 @@ def _experiment(
     from agentctl.experiments.launcher import run_experiment
     from agentctl.experiments.requests import ExperimentRequest, plan_experiment
     from agentctl.experiments.requeue.experiments import run_named
-    from agentctl.runs.plans import Request
 
     with calls.workspace_at(store, trust) as workspace:
 
@@ -93,10 +91,7 @@ def _experiment(
             with _pool_observer(progress) as observer:
                 return run_experiment(workspace.store, plan, observer)
 
-        zoo_file = calls.optional_path(zoo_config)
-        training = Request(
-            calls.env_name(env), plain(settings), from_run, checkpoint, zoo_file, code=code
-        )
+        training = calls.training_request(env, settings, from_run, checkpoint, zoo_config, code)
         deadline = workspace.config.deadline(max_time, started_at)
         flags = plain(_listed(own | {"jobs": jobs}))
         request = ExperimentRequest(kind, training, flags, use, ray, deadline)

@@ -34,6 +34,9 @@ Command = Callable[..., None]
 # Each option's value as it was typed, or None, by its key.
 Flags = Mapping[str, Any]
 _PANELS = (None, AGENT, ENVIRONMENT, SEVERAL_AGENTS, EVALUATION, MACHINE, RECORD, OUTPUT)
+# A kind that learns from datasets takes no settings or weights from elsewhere.
+_OF_A_PARENT = ("from_run", "checkpoint", "zoo_config")
+_ENV_HELP = "Where to evaluate, or none. The datasets' own if omitted."
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,8 @@ def training_commands(command: Command, *declared: Option) -> dict[str, Command]
 
 
 def _for_kind(command: Command, kind: str, declared: tuple[Option, ...]) -> Command:
-    schema = settings.training_schema(TRAINING_KINDS[kind].spec)
+    spec_class = TRAINING_KINDS[kind].spec
+    schema = settings.training_schema(spec_class)
     flags = [*declared, *schema.values(), *settings.POOL.values()]
     flags += [*settings.ARRAY.values(), *settings.TIME_LIMIT.values()]
     _, _, _, *shared = inspect.signature(Training).parameters.values()
@@ -125,7 +129,16 @@ def _for_kind(command: Command, kind: str, declared: tuple[Option, ...]) -> Comm
         command(Training(kind, given, time.monotonic(), **rest), **values)
 
     run.__doc__ = (command.__doc__ or "").format(kind=TRAINING_KINDS[kind].title)
-    return _taking(run, [*map(_parameter, flags), *own, *shared])
+    parameters = {each.name: each for each in (*map(_parameter, flags), *own, *shared)}
+    if listed := schema.get(spec_class.ARGUMENT):
+        annotations = {
+            listed.key: Annotated[Texts, typer.Argument(metavar=listed.metavar, help=listed.help)],
+            "env": Annotated[Text, option("--env", "ENV", _ENV_HELP, ENVIRONMENT)],
+        }
+        parameters |= {k: parameters[k].replace(annotation=v) for k, v in annotations.items()}
+        shared = [parameter for parameter in shared if parameter.name not in _OF_A_PARENT]
+        parameters = {k: v for k, v in parameters.items() if k not in _OF_A_PARENT}
+    return _taking(run, list(parameters.values()))
 
 
 def _parameter(flag: Option) -> inspect.Parameter:

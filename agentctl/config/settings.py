@@ -11,6 +11,7 @@ from agentctl.agents.jobs.kinds import TRAINING_KINDS
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.objectives import parse_objective
+from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.options import AGENT, MACHINE, Option, options_of
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.config.durations import duration
@@ -87,6 +88,7 @@ TRAIN: Schema = {
     for kind in reversed(TRAINING_KINDS.values())
     for key, option in training_schema(kind.spec).items()
 }
+OFFLINE: Schema = training_schema(OfflineSpec)
 EVAL: Schema = options_of(EvalSpec)
 _EXPERIMENT = {
     **TRAIN,
@@ -125,6 +127,8 @@ EVAL_IN_TRAIN = {name: f"eval_{name}" for name in ("episodes", "max_steps", "n_e
 class Layer:
     source: str
     values: Mapping[str, Any]
+    # What its values were read by.
+    schema: Schema | None = None
 
 
 @dataclass(frozen=True)
@@ -162,7 +166,7 @@ def read_layer(
                 raise InputError(
                     f"{where}: {message}{'' if message[-1] in '.?' else '.'}"
                 ) from None
-    return Layer(source, values)
+    return Layer(source, values, schema)
 
 
 def flag_layer(raw: Mapping[str, Any], schema: Schema) -> Layer:
@@ -173,8 +177,9 @@ def flag_layer(raw: Mapping[str, Any], schema: Schema) -> Layer:
 
 
 def for_schema(layer: Layer, schema: Schema) -> Layer:
-    """A layer of TRAIN's settings, less those that one kind lacks or means otherwise."""
-    values = {key: value for key, value in layer.values.items() if schema.get(key) == TRAIN[key]}
+    """A layer of training settings, less those that one kind lacks or means otherwise."""
+    meanings = layer.schema or TRAIN
+    values = {key: v for key, v in layer.values.items() if schema.get(key) == meanings[key]}
     return Layer(layer.source, values)
 
 

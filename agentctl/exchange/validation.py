@@ -14,7 +14,7 @@ from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.literals import from_json_value
 from agentctl.agents.specs.objectives import parse_objective
 from agentctl.errors import InputError
-from agentctl.runs.opponents import inputs_of
+from agentctl.runs.inputs import inputs_of
 from agentctl.runs.trust import names_needing_trust
 from agentctl.store.transfer.portable import PortableRun, RunExport
 from agentctl.store.types import short_id

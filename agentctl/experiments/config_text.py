@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
+from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.training import TrainSpec
 
 
@@ -25,10 +26,12 @@ def config_text(spec: TrainSpec) -> str:
         "past_opponents": spec.past_opponents,
         "env_args": [f"{key}={value!r}" for key, value in env.args.items()],
     }
-    defaults = resolve_hyperparameters(agent.algo_name, agent.policy, {})
-    own = {k: v for k, v in agent.hyperparameters.items() if k not in defaults or v != defaults[k]}
+    plain = {key: value for key, value in plain.items() if key not in spec.UNUSED_OPTIONS}
+    defaults = resolve_hyperparameters(agent.algo_name, agent.policy, {}) if spec.steps_envs else {}
+    given = settings_of(spec)["set"]
+    own = {k: v for k, v in given.items() if k not in defaults or v != defaults[k]}
     # In its base's table, a subclass's own arguments would reach the base too.
-    header = f"env.{_literal(env.id)}" + ("" if agent.algo_class else f".{agent.algo}")
+    header = f"env.{_literal(env.id)}" + ("" if agent.algo_class else f".{spec.algo_name}")
     return "\n".join(
         [
             f"[{header}]",

@@ -88,7 +88,7 @@ def design_sweep(
 
     If it `is_checked` already, as when a task joins a group, no model is built.
     """
-    grids.refuse_overlap(request.flags, grid)
+    grids.refuse_overlap(request, grid)
     if request.env and "env" in grid:
         raise InputError("env is both named and varied. Drop one of the two.")
     variations = list(grids.variations(grid, len(seeds)))

@@ -10,6 +10,7 @@ from agentctl.agents.specs.literals import split_values
 from agentctl.agents.specs.parsers import split_pair
 from agentctl.config import settings
 from agentctl.errors import InputError
+from agentctl.runs.plans import Request
 
 Grid = Mapping[str, list[str]]
 # Each key with one of its values, as they would be typed.
@@ -104,9 +105,9 @@ def _joined(fixed: Any, pairs: list[str]) -> Any:
     )
 
 
-def refuse_overlap(flags: Mapping[str, Any], keys: Iterable[str]) -> None:
+def refuse_overlap(request: Request, keys: Iterable[str]) -> None:
     """Raises if a flag has fixed a key that is also varied."""
-    given = settings.flag_layer(flags, settings.TRAIN).values
+    given = request.given().values
     fixed = {*given, *given.get("set", ()), *(f"env_args.{k}" for k in given.get("env_args", ()))}
     if both := [key for key in keys if key in fixed]:
         raise InputError(f"{both[0]} is both fixed by a flag and varied. Drop one of the two.")

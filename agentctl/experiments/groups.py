@@ -58,7 +58,7 @@ def experiment_facts(
 ) -> RunFacts:
     envs, algos = (
         {planned.environment.id for planned in specs},
-        {planned.agent.algo_name for planned in specs},
+        {planned.algo_name for planned in specs},
     )
     env, algo = (shared.pop() if len(shared) == 1 else None for shared in (envs, algos))
     return replace(group_facts(labels), env=env, algo=algo, spec=spec)

@@ -21,7 +21,7 @@ from agentctl.experiments.executors.messages import (
     Started,
     Worker,
 )
-from agentctl.runs.opponents import input_folders
+from agentctl.runs.inputs import input_folders
 from agentctl.runs.recorder import Observer, Recorder
 from agentctl.runs.specs import is_complete
 from agentctl.runs.tasks import Task

@@ -16,6 +16,7 @@ from agentctl.agents.specs.evaluation import TUNING_SEED
 from agentctl.agents.specs.info_keys import INFO_PREFIX, SUCCESS_RATE, parse_info_keys
 from agentctl.agents.specs.inheritance import inherited_by_training
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective, parse_objective
+from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.stored import refuse_unknown_keys
 from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
 from agentctl.analysis.objectives import finite_value
@@ -107,7 +108,7 @@ class Search:
         base = settings.read_layer("search", inherited_by_training(self.base), schema)
         varied = settings.flag_layer(grids.as_flags(variation), schema)
         values = {**settings.merge([base, varied]).values, "seed": self.seeds[0]}
-        values["pinned"] = {str(opponent): opponent for opponent in self.base.opponents}
+        values["pinned"] = self.base.pinned
         kind = TRAINING_KINDS[self.base.KIND]
         return kind.resolve(self.base.environment.id, values, self.base.model_input)
 
@@ -159,16 +160,18 @@ def plan_search(
     metric: str | None = None,
 ) -> Search:
     """Checks a search. The default `space` is the algorithm's own, less what flags have fixed."""
-    grids.refuse_overlap(request.flags, read_space(space.items()))
+    grids.refuse_overlap(request, read_space(space.items()))
     plan = request.plan(workspace)
     base = plan.spec
     if not base.eval_episodes:
-        raise InputError("Trials are judged by their evaluation. Drop --eval-episodes 0.")
+        fix = "Add --env" if base.environment.id == NO_ENV else "Drop --eval-episodes 0"
+        raise InputError(f"Trials are judged by their evaluation. {fix}.")
     objective = _checked_objective(metric, base)
     if max(seeds) >= FIRST_TRIAL_SEED:
         raise InputError(f"--seeds must be below {FIRST_TRIAL_SEED:,}, where the trials' begin.")
-    fixed = settings.flag_layer(request.flags, settings.TRAIN).values.get("set", {})
-    space = space or {k: v for k, v in BUILT_IN.get(base.agent.algo, {}).items() if k not in fixed}
+    fixed = request.given().values.get("set", {})
+    usual = BUILT_IN.get(base.algo_name) or BUILT_IN.get(base.agent.algo, {})
+    space = space or {key: values for key, values in usual.items() if key not in fixed}
     check(workspace.store, plan, observer, is_remote=is_remote)
     if not space:
         raise InputError("There is nothing to search. Add --space KEY=A,B.")

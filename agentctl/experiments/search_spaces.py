@@ -25,7 +25,11 @@ _DQN = _SHARED | {
     "exploration_final_eps": "uniform(0.01, 0.15)",
 }
 _ACTOR_CRITIC = _SHARED | {"batch_size": "64,128,256", "tau": "0.001,0.005,0.01,0.02"}
+_CLONING = {"learning_rate": "log(1e-4, 1e-2)", "batch_size": "64,256,1024"}
 BUILT_IN = {
+    "bc": _CLONING,
+    "marwil": _CLONING | {"beta": "log(0.25, 8)", "gamma": _SHARED["gamma"]},
+    "td3_bc": _SHARED | {"alpha": "log(0.5, 40)"},
     **dict.fromkeys(("ppo", "maskable_ppo", "recurrent_ppo"), _PPO),
     **dict.fromkeys(("dqn", "qrdqn"), _DQN),
     **dict.fromkeys(("sac", "tqc", "td3", "ddpg"), _ACTOR_CRITIC),

@@ -12,8 +12,8 @@ from agentctl.agents.specs.evaluation import EVALUATION_SEED, EvalSpec
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.user_code.stored import as_first_read
 from agentctl.errors import InputError, RecordingError
+from agentctl.runs.inputs import input_folders
 from agentctl.runs.labels import Labels
-from agentctl.runs.opponents import input_folders
 from agentctl.runs.plans import Plan
 from agentctl.runs.recorder import Observer, record
 from agentctl.runs.references import find_model
@@ -62,7 +62,7 @@ def execute(
     """Makes the plan's run, and after a training its final evaluation.
 
     A training stops at the `deadline`, on the clock of `time.monotonic`. `outputs` are what an
-    evaluation writes beside its run: `video`, `trace` and `watchers`.
+    evaluation writes beside its run: `video`, `trace`, `dataset` and `watchers`.
     """
     if plan.trained and is_complete(plan.trained):
         for text in plan.remarks:

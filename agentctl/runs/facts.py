@@ -9,8 +9,8 @@ from agentctl.agents.specs.stored import identifier
 from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.agents.user_code.identity import package_versions
 from agentctl.agents.user_code.scope import current_scope
+from agentctl.runs.inputs import inputs_of
 from agentctl.runs.labels import Labels
-from agentctl.runs.opponents import inputs_of
 from agentctl.runs.references import Model
 from agentctl.store.types import RunFacts
 from agentctl.system.provenance import gather_provenance
@@ -40,10 +40,10 @@ def run_facts(spec: Spec, model: Model | None, placement: Placement, labels: Lab
     )
     if isinstance(spec, TrainSpec):
         setting_id = setting_identifier(spec, model)
-        return replace(facts, algo=spec.agent.algo_name, seed=spec.seed, setting_id=setting_id)
+        return replace(facts, algo=spec.algo_name, seed=spec.seed, setting_id=setting_id)
     return replace(
         facts,
-        algo=spec.agent.algo_name if spec.agent else spec.baseline,
+        algo=model.spec.algo_name if model else spec.baseline,
         seed=spec.protocol.seed,
         setting_id=identifier(_scored_setting(spec, model)),
         protocol_id=spec.protocol_id,

@@ -8,29 +8,23 @@ from typing import Any, Generic, TypeVar
 
 from agentctl.agents.envs.factory import (
     canonical_env_id,
-    is_atari,
-    is_registered,
     successor,
-    well_known_id,
 )
-from agentctl.agents.errors import did_you_mean, unknown_choice
+from agentctl.agents.errors import unknown_choice
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_spec, parse_training
-from agentctl.agents.jobs.resolution import base_algorithm, resolve_evaluation
+from agentctl.agents.jobs.resolution import resolve_evaluation
 from agentctl.agents.specs.evaluation import BASELINES, EvalSpec
 from agentctl.agents.specs.inheritance import (
     check_overrides,
     inherited_by_evaluation,
-    inherited_by_training,
 )
-from agentctl.agents.specs.presets import find_preset
+from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.stored import DEFAULT_KIND
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.identity import count_late_changes, seal, seal_again
 from agentctl.config import settings
-from agentctl.config.file import FILE_NAME, Config
-from agentctl.config.settings import Layer, environment_layers, flag_layer, merge, read_layer
-from agentctl.config.zoo import zoo_layer
+from agentctl.config.settings import Layer, environment_layers, flag_layer, merge
 from agentctl.errors import InputError
 from agentctl.runs.code import (
     CURRENT,
@@ -41,8 +35,10 @@ from agentctl.runs.code import (
     unknown_code_remarks,
     using_code,
 )
+from agentctl.runs.datasets import env_of_datasets, pin_datasets
+from agentctl.runs.inputs import pin_opponents
 from agentctl.runs.labels import MOVING_NAME, Labels, name_provenance
-from agentctl.runs.opponents import pin_opponents
+from agentctl.runs.layers import for_offline, from_scratch, near_misses, on_parent
 from agentctl.runs.references import Model, RunName, find_model, pinned_model, resumed_remarks
 from agentctl.runs.specs import is_resume
 from agentctl.runs.trust import require_trust
@@ -84,6 +80,9 @@ class Request:
     def plan(self, workspace: Workspace) -> Plan[TrainSpec]:
         return plan_training(workspace, **vars(self))
 
+    def given(self) -> Layer:
+        return flag_layer(self.flags, settings.training_schema(TRAINING_KINDS[self.kind].spec))
+
     def for_first_start(self) -> "Request":
         """Drops `--code stored` if only a later start of this command will have such code."""
         return replace(self, code=None) if self.code == STORED and not self.from_run else self
@@ -102,6 +101,11 @@ def plan_training(
     spec_class = TRAINING_KINDS[kind].spec
     schema = settings.training_schema(spec_class)
     given = flag_layer(flags, schema)
+    if spec_class is OfflineSpec:
+        if from_run or checkpoint or zoo_file:
+            raise InputError("Offline training starts from new weights, and takes no Zoo file.")
+        with _code_of(workspace, None, code):
+            return _plan_offline(workspace, env, given)
     model = _model(workspace, from_run, checkpoint)
     if model and zoo_file:
         raise InputError("With --from, the settings are those of that run. Drop --zoo-config.")
@@ -112,9 +116,9 @@ def plan_training(
     with _code_of(workspace, model, code) as on_code:
         env_id = _env_id(workspace, env)
         *below, _ = (
-            _on_parent(model, given, workspace.config)
+            on_parent(workspace, model, env_id, given)
             if model
-            else _from_scratch(workspace, spec_class, env_id, given, zoo_file)
+            else from_scratch(workspace, spec_class, env_id, given, zoo_file)
         )
         layers = [*(settings.for_schema(layer, schema) for layer in below), given]
         merged = merge(layers)
@@ -126,9 +130,28 @@ def plan_training(
         model.spec.environment.check_same_data(spec.environment.facts)
         check_overrides(model.spec.agent, spec.agent)
         on_code += unknown_code_remarks(model.run, spec)
-    remarks = [model.choice, *on_code] if model else _near_misses(workspace.config, env_id)
-    sources = {**merged.sources, "env": layers[0].source if is_inherited else "argument"}
+    remarks = [model.choice, *on_code] if model else near_misses(workspace.config, env_id)
+    env_source = f"run {model.run.short_id}" if model and is_inherited else "argument"
+    sources = {**merged.sources, "env": env_source}
     return Plan(spec, model, sources, (*remarks, *on_opponents, *settings.replaced_lists(layers)))
+
+
+def _plan_offline(workspace: Workspace, env: str | None, given: Layer) -> Plan[TrainSpec]:
+    config = workspace.config
+    names = merge([*config.training_layers(env or NO_ENV, None), given]).values.get("datasets", ())
+    datasets = pin_datasets(workspace, names)
+    named = None if env else env_of_datasets(workspace, datasets)
+    env_id = _env_id(workspace, named.id if named else env or NO_ENV)
+    *below, _ = for_offline(config, env_id, named, given)
+    layers = [*(settings.for_schema(layer, settings.OFFLINE) for layer in below), given]
+    merged, pinned = merge(layers), {str(dataset): dataset for dataset in datasets}
+    values = {**merged.values, "datasets": list(pinned), "pinned": pinned}
+    spec = TRAINING_KINDS[OfflineSpec.KIND].resolve(env_id, values, None)
+    remarks = settings.replaced_lists(layers)
+    if named and env_id == NO_ENV:
+        remarks.append("The data names no env, so the model is not evaluated. --env names one.")
+    sources = {**merged.sources, "env": "flag" if env else "dataset"}
+    return Plan(spec, sources=sources, remarks=tuple(remarks))
 
 
 def plan_resume(
@@ -261,7 +284,7 @@ def plan_evaluation(
         raise InputError("A baseline needs an environment. Add --env, such as --env CartPole-v1.")
     env_id = _env_id(workspace, env)
     # The env as training would make it, so that baseline and models play the same game.
-    training = merge(_from_scratch(workspace, TrainSpec, env_id, Layer("flag", {}))).values
+    training = merge(from_scratch(workspace, TrainSpec, env_id, Layer("flag", {}))).values
     names = ("env_args", "wrappers", "info", "eval_max_steps")
     recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
     merged = merge([Layer("training settings", recipe), *layers])
@@ -310,6 +333,8 @@ def _env_of(model: Model, named: str | None) -> str:
             "Name the env, with any --env-arg and --wrapper that it needs."
         )
     own = model.spec.environment.id
+    if (named or own) == NO_ENV:
+        raise InputError(f"That needs an env, and run {model.run.short_id} names none. Name one.")
     if not named and (newest := successor(own)):
         raise InputError(
             f"Run {model.run.short_id} was trained on {own}, which Gymnasium has retired. "
@@ -320,58 +345,4 @@ def _env_of(model: Model, named: str | None) -> str:
 
 def _env_id(workspace: Workspace, env: str) -> str:
     workspace.use_code()
-    return canonical_env_id(env)
-
-
-def _near_misses(config: Config, env_id: str) -> list[str]:
-    """Remarks on tables that were probably meant for this env, and do not apply to it."""
-    bare_id = env_id.rpartition(":")[2]
-    return [
-        f'{FILE_NAME}: [env."{name}"] does not apply here. Did you mean [env."{env_id}"]?'
-        for name in dict.fromkeys(name for name, _ in config.training if name and name != env_id)
-        if name == bare_id or (did_you_mean(name, [env_id, bare_id]) and not is_registered(name))
-        if ":" not in name or did_you_mean(name.rpartition(":")[2], [bare_id])
-    ]
-
-
-def _from_scratch(
-    workspace: Workspace,
-    spec_class: type[TrainSpec],
-    env_id: str,
-    given: Layer,
-    zoo_file: Path | None = None,
-) -> list[Layer]:
-    above_config = [*environment_layers(settings.TRAIN), given]
-    if zoo_file:
-        algo_flag = given.values.get("algo")
-        above_config.insert(
-            -1, zoo_layer(zoo_file, env_id, is_atari=is_atari(env_id), algo=algo_flag)
-        )
-    general = merge([*workspace.config.training_layers(env_id, None), *above_config])
-    algo = base_algorithm(general.values.get("algo", spec_class.default_algo(env_id)))
-    layers = [*workspace.config.training_layers(env_id, algo), *above_config]
-    values = merge(layers).values
-    preset = find_preset(well_known_id(env_id, values.get("env_args", {})), algo)
-    if preset and values.get("preset") != "none":
-        layers.insert(0, read_layer("preset", preset.settings, settings.TRAIN))
-    return layers
-
-
-def _on_parent(model: Model, given: Layer, config: Config) -> list[Layer]:
-    parent, name = model.spec, model.run.short_id
-    algo = merge([*config.topmost, given]).values.get("algo", parent.agent.algo)
-    if base_algorithm(algo) != parent.agent.algo:
-        raise InputError(
-            f"Run {name} is a {parent.agent.algo} model, and {algo} cannot load "
-            "its weights. Drop --algo, or drop --from."
-        )
-    if given.values.get("preset") == "auto":
-        raise InputError(f"With --from, the settings are those of run {name}. Drop --preset.")
-    return [
-        read_layer(
-            f"run {name}", inherited_by_training(parent), settings.training_schema(type(parent))
-        ),
-        *config.lowest,
-        *config.topmost,
-        given,
-    ]
+    return env if env == NO_ENV else canonical_env_id(env)

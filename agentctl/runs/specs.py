@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.training import Spec, TrainSpec
-from agentctl.store.types import Run, RunFacts
+from agentctl.store.types import OFFLINE_UPDATES, Run, RunFacts
 
 _PARSED = "_parsed_spec"
 
@@ -47,6 +48,18 @@ def spec_of(run: RunFacts) -> Spec | None:
 def training_spec(run: RunFacts) -> TrainSpec | None:
     spec = spec_of(run)
     return spec if isinstance(spec, TrainSpec) else None
+
+
+def offline_spec(run: RunFacts) -> OfflineSpec | None:
+    spec = spec_of(run)
+    return spec if isinstance(spec, OfflineSpec) else None
+
+
+def own_updates(run: Run) -> int | None:
+    """The updates that an offline run has made itself. None for any other run."""
+    if (spec := offline_spec(run)) is None:
+        return None
+    return int(run.metrics.get(OFFLINE_UPDATES, spec.first_step)) - spec.first_step
 
 
 def evaluation_spec(run: RunFacts) -> EvalSpec | None:

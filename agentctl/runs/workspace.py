@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from agentctl.agents.user_code.locations import add_user_folder
 from agentctl.agents.user_code.scope import Scope, entered
@@ -30,13 +31,17 @@ class Workspace:
     # For a caller that shows no remarks: what it must not miss.
     warn: Callable[[str], None] = field(default=lambda text: None, kw_only=True)
     _scopes: list[Scope] = field(default_factory=list)
-    _opened_in: Path = field(default_factory=Path.cwd)
+    opened_in: Path = field(default_factory=Path.cwd)
 
     def output_file(self, typed: str | os.PathLike[str] | None) -> Path | None:
         """The file that the user meant, also once stored code has changed the working folder."""
         if not typed:
             return None
-        return Path(typed) if Path.cwd() == self._opened_in else self._opened_in / typed
+        return Path(typed) if Path.cwd() == self.opened_in else self.opened_in / typed
+
+    def output_files(self, **typed: str | os.PathLike[str] | None) -> dict[str, Any]:
+        """Those that were asked for."""
+        return {name: self.output_file(path) for name, path in typed.items() if path}
 
     def add_user_folders(self) -> None:
         """Adds the working folder to the import path, and the project's top folder too."""

@@ -10,6 +10,7 @@ MODULES = {
     "mlflow": ("mlflow", "alembic"),
     "mujoco": ("mujoco",),
     "multiagent": ("pettingzoo", "mpe2"),
+    "offline": ("minari", "h5py", "PIL"),
     "onnx": ("onnx", "onnxruntime"),
     "plots": ("matplotlib",),
     "ray": ("ray",),

@@ -12,9 +12,9 @@ from agentctl.agents.metrics.keys import PERIODIC
 from agentctl.agents.specs.evaluation import TUNING_SEED
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.objectives import Objective
-from agentctl.runs.specs import evaluation_spec, spec_of
+from agentctl.runs.specs import evaluation_spec, offline_spec, own_updates, spec_of
 from agentctl.store.measures import SUCCESS_RATE, is_rate
-from agentctl.store.types import REWARD_METRICS, Run, short_id
+from agentctl.store.types import REWARD_METRICS, Run, RunFacts, short_id
 
 ABSENT = "–"
 STATUS_STYLES = {
@@ -162,6 +162,24 @@ def protocol(run: Run) -> str:
         f"{'deterministic' if rules.deterministic else 'sampled'}, "
         f"at most {counted(rules.max_steps, 'step')}"
         + (f", against {opponents(run)}" if spec.opponents else "")
+    )
+
+
+def own_training(run: Run) -> str:
+    """A learn run's env steps, or an offline one's updates."""
+    if (updates := own_updates(run)) is not None:
+        return counted(updates, "update")
+    return counted(run.metrics.get("step_count", 0), "step")
+
+
+def datasets(run: RunFacts, but_of: str | None = None) -> str:
+    """An offline run's, each with the run that wrote it, unless that is `but_of`."""
+    spec = offline_spec(run)
+    return ", ".join(
+        data.name
+        if data.source_run in (None, but_of)
+        else f"{data.name} (of {short_id(data.source_run or '')})"
+        for data in (spec.datasets if spec else ())
     )
 
 

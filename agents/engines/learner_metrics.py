@@ -20,7 +20,12 @@ class LearnerMeter:
     """The totals of all policies. `replay` is for a buffer with a row per env step."""
 
     def __init__(
-        self, policies: Sequence[PolicyParts], metrics: MetricsLogger, replay: ReplayMeter | None
+        self,
+        policies: Sequence[PolicyParts],
+        metrics: MetricsLogger,
+        replay: ReplayMeter | None,
+        *,
+        steps_envs: bool = True,
     ) -> None:
         model, pipelines = policies[0].model, policies[0].pipelines
         self.inference = metrics.timer(keys.INFERENCE)
@@ -31,7 +36,8 @@ class LearnerMeter:
         self.more_reports: list[Callable[[], dict[str, float]]] = [replay.report] if replay else []
 
         self._model = model
-        self._has_observation_connectors = bool(pipelines.env_to_module)
+        self._steps_envs = steps_envs
+        self._has_observation_connectors = steps_envs and bool(pipelines.env_to_module)
         self._pipeline = metrics.timer(keys.pipeline_timer(keys.LEARNER))
         self._pipeline_parts = [
             *(stage.timer for stage in pipelines.learner),
@@ -71,9 +77,10 @@ class LearnerMeter:
             self._pipeline.add(seconds, iterations - self._pipeline.calls)
         values = {
             **self._parameters,
-            "learners/learner_connector_sum_episodes_length_in": sampled,
             "learners/learner_connector_sum_episodes_length_out": self._rows_built,
         }
+        if self._steps_envs:
+            values["learners/learner_connector_sum_episodes_length_in"] = sampled
         if self._updates:
             values["learners/module_train_batch_size_mean"] = self._rows / self._updates
         if self._has_observation_connectors:

@@ -18,7 +18,7 @@ from agentctl.agents.specs.recipes import EnvRecipe
 
 _SCRIPT = "__main__"
 # These only watch, or else making the env adds them again.
-_PLAIN_WRAPPERS = {
+PLAIN_WRAPPERS = {
     "Monitor",
     "OrderEnforcing",
     "PassiveEnvChecker",
@@ -50,7 +50,7 @@ def describe_environment(envs: Any, gaps: SpecGaps) -> tuple[EnvRecipe, int | No
     layers = {type(layer).__name__ for layer in _wrappers_of(env)}
     if kind.__module__ == _SCRIPT:
         gaps.env.append("the env's module, as the script itself defines the env")
-    elif inspect.signature(kind).parameters or layers - _PLAIN_WRAPPERS:
+    elif inspect.signature(kind).parameters or layers - PLAIN_WRAPPERS:
         gaps.env.append("the env's arguments and wrappers, as it is not registered")
     args = {"max_episode_steps": limit} if limit else {}
     return EnvRecipe(f"{kind.__module__}:{kind.__qualname__}", args), limit
@@ -65,7 +65,7 @@ def _remote_environment(envs: Any, gaps: SpecGaps) -> tuple[EnvRecipe, int | Non
     text = envs.env_method("__str__", indices=0)[0] if _has_workers(envs) else ""
     *layers, env_id = text.strip("<>").split("<")
     registered = gym.registry.get(env_id)
-    if registered and is_built_in(registered) and _PLAIN_WRAPPERS.issuperset(layers[:-1]):
+    if registered and is_built_in(registered) and PLAIN_WRAPPERS.issuperset(layers[:-1]):
         spec = envs.get_attr("spec", 0)[0]
         return _recipe(spec, spec.max_episode_steps, gaps), spec.max_episode_steps
     kind = type(envs.unwrapped).__name__
@@ -95,7 +95,7 @@ def _recipe(spec: EnvSpec, limit: int | None, gaps: SpecGaps) -> EnvRecipe:
 
     wrappers = []
     for wrapper in spec.additional_wrappers[len(registered.additional_wrappers) :]:
-        if wrapper.name in _PLAIN_WRAPPERS:
+        if wrapper.name in PLAIN_WRAPPERS:
             continue
         if text := _wrapper_text(wrapper):
             wrappers.append(text)
@@ -146,7 +146,7 @@ def _check_rewards(env: Any, is_monitored: bool, gaps: SpecGaps) -> None:
         layers = layers[next(i for i, layer in enumerate(layers) if isinstance(layer, Monitor)) :]
     for layer in layers:
         name = type(layer).__name__
-        if name not in _PLAIN_WRAPPERS and not isinstance(layer, _KEEP_REWARDS):
+        if name not in PLAIN_WRAPPERS and not isinstance(layer, _KEEP_REWARDS):
             gaps.notices.append(
                 f"Training rewards are as the wrapper {name} gives them. "
                 "A Monitor beneath it would record the env's own."

@@ -164,7 +164,8 @@ class Checkpointer:
         step = self.step - steps_behind
         folder = self._folder / "checkpoints" / f"best-{step}"
         files = source.copy_best(folder)
-        counts, hashes = (-steps_behind, -episodes_behind), (files[MANIFEST][0], str(facts[2]))
+        counts = self._meter.env_steps_at(step), -episodes_behind
+        hashes = files[MANIFEST][0], str(facts[2])
         self._best = CheckpointSaved(("best",), step, *counts, folder, *hashes, files)
         self._emit(self._best)
 
@@ -196,7 +197,7 @@ class Checkpointer:
             finally:
                 self._set_step_count(sampled)
         self._same_model = folder if self._may_copy_model else None
-        counts = step - self._meter.first_step, self._episode_count
+        counts = self._meter.env_steps_at(step), self._episode_count
         weights = (policy.model.policy.state_dict() for policy in self._policies)
         hashes = files[MANIFEST][0], weights_digest(*weights)
         saved = CheckpointSaved(names, step, *counts, folder, *hashes, files)

@@ -28,6 +28,7 @@ from agentctl.agents.events import (
     Progress,
     ShouldStop,
 )
+from agentctl.agents.jobs.dataset_writer import DatasetWriter
 from agentctl.agents.jobs.episodes import EpisodePlayer, Player
 from agentctl.agents.jobs.watchers import Trace, Video, WatchedMonitor, Watcher
 from agentctl.agents.metrics import keys
@@ -143,6 +144,7 @@ class EvaluationJob(BaseEvaluation):
         video: Path | None = None,
         trace: Path | None = None,
         watchers: Sequence[Watcher] = (),
+        dataset: Path | None = None,
     ) -> None:
         super().__init__(spec)
         seed = spec.protocol.seed
@@ -151,6 +153,8 @@ class EvaluationJob(BaseEvaluation):
             self._watchers.append(Trace(trace, seed))
         if video:
             self._watchers.append(Video(video, seed, partial(make_env, spec.environment)))
+        self._dataset = DatasetWriter(dataset, spec) if dataset else None
+        self._watchers += [self._dataset] if self._dataset else []
         monitor = (
             partial(WatchedMonitor, watchers=self._watchers) if self._watchers else EpisodeMonitor
         )
@@ -161,6 +165,8 @@ class EvaluationJob(BaseEvaluation):
             )
             self._episodes = EpisodePlayer(make, spec.protocol, spec.n_envs)
             try:
+                if self._dataset:
+                    self._dataset.check_spaces(self._episodes.envs[0])
                 self._player, self.placement = build_player(
                     spec, trained, self._episodes.envs, self.metrics
                 )
@@ -175,6 +181,14 @@ class EvaluationJob(BaseEvaluation):
         return cls(
             spec, TrainedAgent.load(folder, source.sha256) if folder and source else None, **outputs
         )
+
+    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        if self._dataset:
+            self._dataset.run_id = folder.name
+        super().run(folder, emit, should_stop)
+
+    def last_notices(self) -> list[str]:
+        return [f"The episodes are the dataset {self._dataset.folder}."] if self._dataset else []
 
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
         with ExitStack() as during:

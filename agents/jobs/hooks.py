@@ -92,11 +92,14 @@ class Evaluate(Hook):
         if not loop.has_crossed(loop.context.spec.eval_every):
             return
         loop.checkpointer.sync_model()
-        with loop.context.metrics.log_time(keys.EVALUATION):
-            episodes = self._play(loop.context, loop.should_stop)
+        context = loop.context
+        with context.metrics.log_time(keys.EVALUATION):
+            episodes = self._play(context, loop.should_stop) if context.spec.eval_episodes else []
+            values = context.validate()
         for episode in episodes:
             loop.emit(EpisodeEnded.at(loop.step, episode, periodic=True))
-        loop.last_evaluation = PeriodicEvaluation(loop.step, episodes, evaluation_values(episodes))
+        values |= evaluation_values(episodes) if episodes else {}
+        loop.last_evaluation = PeriodicEvaluation(loop.step, episodes, values)
 
     def _play(self, context: LoopContext, should_stop: ShouldStop) -> list[Outcome]:
         with context.metrics.log_time("timers/synch_eval_env_connectors"):

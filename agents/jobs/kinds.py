@@ -13,6 +13,7 @@ from typing import Any, Protocol
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, ShouldStop
 from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.recipes import ModelInput, Placement
 from agentctl.agents.specs.stored import DEFAULT_KIND, newer_spec
 from agentctl.agents.specs.training import Spec, TrainSpec
@@ -74,6 +75,12 @@ KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
         "agentctl.agents.jobs.training:TrainingJob",
         multi_agent_job="agentctl.agents.jobs.multi_agent.training:MultiAgentTraining",
     ),
+    TrainingKind(
+        OfflineSpec,
+        "an agent on recorded episodes",
+        "agentctl.agents.jobs.offline.training:OfflineTraining",
+        "agentctl.agents.jobs.offline.resolution:resolve_offline",
+    ),
     EvaluationKind(
         EvalSpec,
         "agentctl.agents.jobs.evaluation:EvaluationJob.from_checkpoint",
@@ -114,6 +121,8 @@ def build_job(
     name = kind.multi_agent_job if spec.environment.agents else kind.job
     if name is None:
         raise SpecError(f"A {spec.KIND} job cannot run on an env with several agents.")
+    if spec.environment.agents and "dataset" in outputs:
+        raise SpecError("A Minari dataset holds one agent's episodes. Use --trace for several.")
     given = {"inputs": inputs} if inputs else {}
     job: Job = resolve_name(name)(spec, checkpoint_folder, **given, **outputs)
     return job

@@ -33,6 +33,8 @@ class LoopContext:
     # Takes a spec, and the policies by name.
     build_evaluation: Callable[[EvalSpec, Mapping[str, TrainedAgent]], Evaluation]
     user_callbacks: UserCallbacks
+    # The metrics of a periodic evaluation that need no episode.
+    validate: Callable[[], dict[str, float]] = dict
 
     @property
     def model(self) -> Any:

@@ -28,7 +28,11 @@ class LoopMeter:
         total_steps: int,
         emit: Emit,
         more_values: Callable[[], dict[str, float]] = dict,
+        *,
+        steps_envs: bool = True,
     ) -> None:
+        """Unless it `steps_envs`, a step is an update, and nothing is logged about sampling."""
+        self._steps_envs, of_envs = steps_envs, metrics if steps_envs else MetricsLogger()
         self._began = perf_counter()
         metrics.restart_clock()
         self._more_values = more_values
@@ -47,11 +51,11 @@ class LoopMeter:
 
         # SB3 itself would dump an update's values a rollout later, or never.
         self._logged = LoggedValues(model.logger, self._emit_dumped)
-        self._episodes = EpisodeMetrics(metrics, "env_runners", keys.EPISODE_WINDOW)
-        self._steps = Counter(metrics, "env_runners/num_env_steps_sampled", throughput=True)
-        self._weights_version = metrics.reducer("env_runners/weights_seq_no", "lifetime_sum")
-        self._sampling = [metrics.timer(keys.SAMPLING), metrics.timer("env_runners/sample")]
-        self._between_sampling = metrics.timer("env_runners/time_between_sampling")
+        self._episodes = EpisodeMetrics(of_envs, "env_runners", keys.EPISODE_WINDOW)
+        self._steps = Counter(of_envs, "env_runners/num_env_steps_sampled", throughput=True)
+        self._weights_version = of_envs.reducer("env_runners/weights_seq_no", "lifetime_sum")
+        self._sampling = [of_envs.timer(keys.SAMPLING), of_envs.timer("env_runners/sample")]
+        self._between_sampling = of_envs.timer("env_runners/time_between_sampling")
         self._update = metrics.timer(keys.UPDATE)
         self._training_step = metrics.timer(keys.TRAINING_STEP)
         self._iteration = metrics.timer("timers/training_iteration")
@@ -103,6 +107,10 @@ class LoopMeter:
         step: int = self._model.num_timesteps
         return bool(step // self._report_every > self._reported_step // self._report_every)
 
+    def env_steps_at(self, step: int) -> int:
+        """How many of them this job had taken by a step of its plan."""
+        return step - self.first_step if self._steps_envs else 0
+
     def count_steps(self) -> None:
         self._steps.add(self._model.num_timesteps - self._counted_step)
         self._counted_step = self._model.num_timesteps
@@ -133,9 +141,9 @@ class LoopMeter:
 
     def _emit_progress(self) -> None:
         step = self._model.num_timesteps
-        own_steps = step - self.first_step
+        updates = None if self._steps_envs else step - self.first_step
         recent = self._episodes.mean_return, self._episodes.measures.success_rate
-        self._emit(Progress(step, self._total_steps, own_steps, *recent))
+        self._emit(Progress(step, self._total_steps, self.env_steps_at(step), *recent, updates))
 
     def _emit_dumped(self) -> None:
         if values := self._logged.take(with_updates=False):

@@ -52,7 +52,7 @@ def resolve_evaluation(
     model_input: ModelInput | None = None,
     baseline: str | None = None,
 ) -> EvalSpec:
-    environment, limit = _resolve_environment(env_id, settings)
+    environment, limit = resolve_environment(env_id, settings)
     episodes = settings.get("episodes", DEFAULT_EPISODES)
     opponents, scored_against = _resolve_opponents(environment, settings)
     opponents = (Opponent(),) if scored_against == RANDOM else opponents
@@ -82,30 +82,39 @@ def resolve_training(
     model_input: ModelInput | None,
 ) -> TrainSpec:
     """Works out the defaults that depend on the env or on other settings."""
-    environment, limit = _resolve_environment(env_id, settings)
+    environment, limit = resolve_environment(env_id, settings)
     steps = settings.get("steps", DEFAULT_STEPS)
     milestone = max(steps // MILESTONES, MIN_STEPS_BETWEEN_MILESTONES)
-    episodes = settings.get("eval_episodes", DEFAULT_EPISODES)
-    eval_every = settings.get("eval_every", milestone) if episodes else 0
     algo = settings.get("algo", spec_class.default_algo(env_id))
     opponents, scored_against = _resolve_opponents(environment, settings)
     return from_settings(
         spec_class,
         settings,
-        steps=steps,
-        seed=settings.get("seed", secrets.randbelow(MAX_DRAWN_SEED)),
-        eval_every=eval_every,
-        eval_episodes=episodes,
-        eval_max_steps=settings.get("eval_max_steps", default_step_cap(limit)),
-        eval_n_envs=evaluation_width(episodes, settings.get("eval_n_envs")),
-        checkpoint_every=settings.get("checkpoint_every", eval_every or milestone),
+        **resolve_schedule(settings, steps, milestone, limit),
         environment=environment,
-        time_limit=limit,
         agent=_resolve_agent(environment, base_algorithm(algo), settings, opponents),
         opponents=opponents,
         scored_against=scored_against,
         model_input=model_input,
     )
+
+
+def resolve_schedule(
+    settings: Mapping[str, Any], steps: int, milestone: int, limit: int | None
+) -> dict[str, Any]:
+    """The fields of a training that say how long it is, and how it is evaluated and saved."""
+    episodes = settings.get("eval_episodes", DEFAULT_EPISODES)
+    eval_every = settings.get("eval_every", milestone) if episodes else 0
+    return {
+        "steps": steps,
+        "seed": settings.get("seed", secrets.randbelow(MAX_DRAWN_SEED)),
+        "time_limit": limit,
+        "eval_every": eval_every,
+        "eval_episodes": episodes,
+        "eval_max_steps": settings.get("eval_max_steps", default_step_cap(limit)),
+        "eval_n_envs": evaluation_width(episodes, settings.get("eval_n_envs")),
+        "checkpoint_every": settings.get("checkpoint_every", eval_every or milestone),
+    }
 
 
 def base_algorithm(algo: str) -> str:
@@ -117,7 +126,7 @@ def base_algorithm(algo: str) -> str:
     return hyperparameters.base_algorithm(algo)
 
 
-def _resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRecipe, int | None]:
+def resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRecipe, int | None]:
     """The recipe, and the env's time limit."""
     wrappers = tuple(map(canonical_wrapper, settings.get("wrappers", ())))
     recipe = from_settings(EnvRecipe, settings, id=env_id, wrappers=wrappers)

@@ -37,9 +37,10 @@ def scores_of(episodes: Sequence[Outcome], values: Mapping[str, float]) -> dict[
     """The reward's summaries, all NaN if any reward is not finite, and `values` by short keys."""
     rewards = [episode.reward for episode in episodes]
     is_finite = all(map(math.isfinite, rewards))
-    return {
-        key: of(rewards) if is_finite else math.nan for key, of in _REWARD_SUMMARIES.items()
-    } | {key.removeprefix(keys.PERIODIC): value for key, value in values.items()}
+    summaries = _REWARD_SUMMARIES.items() if rewards else ()
+    return {key: of(rewards) if is_finite else math.nan for key, of in summaries} | {
+        key.removeprefix(keys.PERIODIC): value for key, value in values.items()
+    }
 
 
 def check_score_keys(spec: TrainSpec) -> None:
@@ -55,7 +56,8 @@ def check_score_keys(spec: TrainSpec) -> None:
     sample = [Outcome(0.0, 1, 0, "terminated", 0.0)]
     known = [*scores_of(sample, evaluation_values(sample)), SUCCESS_RATE]
     known += [key.metric for key in parse_info_keys(spec.info)]
-    known += result_keys(spec)
+    known = [*known, *result_keys(spec)] if spec.eval_episodes else []
+    known += spec.own_score_keys
     for flag, key in wanted.items():
         if not 0 < spec.eval_every <= spec.steps:
             raise SpecError(

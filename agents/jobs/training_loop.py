@@ -48,7 +48,14 @@ class TrainingLoop:
         self._emit, self._should_stop = emit, should_stop
         model, metrics = context.model, context.metrics
         self.learner = context.learner
-        self._meter = meter = LoopMeter(model, metrics, context.spec.steps, emit, self._values)
+        self._meter = meter = LoopMeter(
+            model,
+            metrics,
+            context.spec.steps,
+            emit,
+            self._values,
+            steps_envs=context.spec.steps_envs,
+        )
         self._checkpointer = Checkpointer(context, engine, meter, folder, emit, self._resume_state)
         self._training_state, self._resume = context.state, resume
         step = model.num_timesteps

@@ -51,9 +51,9 @@ class Rendered(Protocol):
 class Watcher(Protocol):
     """Follows an evaluation's steps. It touches its file only once the evaluation runs."""
 
-    def began(self, env: EpisodeMonitor) -> None: ...
+    def began(self, env: "WatchedMonitor") -> None: ...
 
-    def stepped(self, env: EpisodeMonitor, action: Any, result: Any) -> None: ...
+    def stepped(self, env: "WatchedMonitor", action: Any, result: Any) -> None: ...
 
     def ended(self, episode: Outcome) -> None:
         """Takes a finished episode. They come in the protocol's order."""
@@ -62,6 +62,12 @@ class Watcher(Protocol):
 
 
 class WatchedMonitor(EpisodeMonitor):
+    """For the watchers of a step, it has the observation before it, and the env's own reward."""
+
+    acted_on: Any
+    own_reward: float
+    _total: float
+
     def __init__(
         self,
         env: Env,
@@ -76,13 +82,22 @@ class WatchedMonitor(EpisodeMonitor):
         # The greedy baseline's action may be an array of the env's own.
         action = copied(action)
         result = super().step(action)
+        wrapped_reward, total = float(result[1]), self.raw_monitor.episode_reward
+        reward, self._total = total - self._total, total
+        # Where no wrapper changed it, the reward itself has none of a difference's rounding. And
+        # once the total is not finite, its differences say nothing.
+        is_same = not math.isfinite(reward) or math.isclose(reward, wrapped_reward, abs_tol=1e-9)
+        self.own_reward = wrapped_reward if is_same else reward
         for watcher in self._watchers:
             watcher.stepped(self, action, result)
+        self.acted_on = copied(result[0])
         return result
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         result = super().reset(seed=seed, options=options)
+        self.acted_on = copied(result[0])
         if self.length == 0:
+            self._total = 0.0
             for watcher in self._watchers:
                 watcher.began(self)
         return result
@@ -98,35 +113,26 @@ class Trace:
         self._file, self._first_seed = file, first_seed
         self._stream: TextIO | None = None
         self._lines: defaultdict[int | None, list[str]] = defaultdict(list)
-        self._totals: dict[int | None, float] = {}
 
     def began(self, env: object) -> None:
         self._stream = self._stream or self._file.open("w", encoding="utf-8")
 
-    def stepped(self, env: EpisodeMonitor, action: Any, result: Any) -> None:
-        _, wrapped_reward, terminated, truncated, info = result
-        seed = env.episode_seed
-        reward = env.raw_monitor.episode_reward - self._totals.get(seed, 0.0)
-        self._totals[seed] = env.raw_monitor.episode_reward
-        # Where no wrapper changed it, the reward itself has none of a difference's rounding. And
-        # once the total is not finite, its differences say nothing.
-        if not math.isfinite(reward) or math.isclose(reward, float(wrapped_reward), abs_tol=1e-9):
-            reward = float(wrapped_reward)
+    def stepped(self, env: WatchedMonitor, action: Any, result: Any) -> None:
+        _, _, terminated, truncated, info = result
         fields = {
             "action": action,
-            "reward": reward,
+            "reward": env.own_reward,
             "terminated": terminated,
             "truncated": truncated,
             "info": info,
         }
-        self.add(seed, env.length - 1, fields)
+        self.add(env.episode_seed, env.length - 1, fields)
 
     def add(self, seed: int | None, step: int, fields: Mapping[str, Any]) -> None:
         place = {"episode": (seed or 0) - self._first_seed, "seed": seed, "step": step}
         self._lines[seed].append(json.dumps(_plain({**place, **fields})) + "\n")
 
     def ended(self, episode: Outcome) -> None:
-        self._totals.pop(episode.seed, None)
         if self._stream:
             self._stream.writelines(self._lines.pop(episode.seed))
 

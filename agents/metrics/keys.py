@@ -26,6 +26,9 @@ EVALUATION_SUCCESS = "evaluation/success_rate"
 AGENT_RETURNS = "agent_episode_returns_mean"
 POLICY_RETURNS = "module_episode_returns_mean"
 THROUGHPUT = "env_runners/num_env_steps_sampled_lifetime_throughput"
+# Of offline training: the batches that it has learnt from, and the steps in its datasets.
+DATASET_BATCHES = "learners/dataset_num_iters_trained"
+LOGGED_STEPS = "logged_step_count"
 
 ENV_TO_MODULE = "env_runners/env_to_module_connector"
 MODULE_TO_ENV = "env_runners/module_to_env_connector"

@@ -44,6 +44,8 @@ ALGORITHMS = {
     "ars": Algorithm("sb3_contrib.ARS", ("Box", "Discrete"), extra="contrib", can_train=False),
 }
 TRAINABLE = [name for name, entry in ALGORITHMS.items() if entry.can_train]
+# Those that learn from datasets, each with the algorithm whose model it makes.
+OFFLINE_ALGORITHMS = {"bc": "ppo", "marwil": "ppo", "td3_bc": "td3"}
 
 
 def check_trainable(algo: str) -> None:
@@ -56,6 +58,10 @@ def check_trainable(algo: str) -> None:
 
 def algorithm_name(text: str) -> str:
     name = text.strip().lower().replace("-", "_")
+    if name in OFFLINE_ALGORITHMS:
+        raise SpecError(
+            f"{name} learns from datasets: agentctl train offline DATASET --algo {name}"
+        )
     if name not in ALGORITHMS:
         raise unknown_choice("algorithm", text, ALGORITHMS)
     return name

@@ -12,6 +12,7 @@ from typing import Any
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs.literals import functions_in, parse_call, parse_value
 from agentctl.agents.specs.multi_agent import Opponent
+from agentctl.agents.specs.offline import Dataset
 from agentctl.agents.specs.options import own_options
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, AgentRecipe, EnvRecipe
 from agentctl.agents.specs.stored import Stored
@@ -183,6 +184,8 @@ _RULES: dict[tuple[type, str], Callable[[Any], list[str]]] = {
     (EnvRecipe, "files"): _never_run,
     (EnvRecipe, "agents"): _never_run,
     (Opponent, "agents"): _never_run,
+    (Dataset, "name"): _never_run,
+    (Dataset, "path"): _never_run,
 }
 
 

@@ -25,6 +25,15 @@ def inherited_by_training(parent: TrainSpec) -> dict[str, Any]:
     return settings
 
 
+def inherited_by_fine_tuning(clone: TrainSpec) -> dict[str, Any]:
+    """What shapes the inputs and the network of a model that has learnt offline."""
+    settings, agent = settings_of(clone), clone.agent
+    network = {"policy_kwargs": agent.hyperparameters["policy_kwargs"]}
+    network |= {"use_sde": False} if "use_sde" in agent.hyperparameters else {}
+    kept = {key: settings[key] for key in ("env_args", "wrappers", "connectors", "info")}
+    return kept | {"algo": agent.algo, "policy": agent.policy, "set": network}
+
+
 def inherited_by_evaluation(parent: TrainSpec) -> dict[str, Any]:
     settings = inherited_by_training(parent)
     names = ("env_args", "wrappers", "info", "engine", "eval_max_steps", "eval_n_envs")

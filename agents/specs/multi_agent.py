@@ -81,16 +81,6 @@ def policy_map_texts(value: Any) -> list[str]:
     return texts
 
 
-def share(value: Any) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        number = -1
-    if not 0 <= number <= 1:
-        raise ValueError(f"expected a number from 0 to 1, not {value!r}")
-    return number
-
-
 Opponents = Annotated[
     tuple[Opponent, ...],
     Option(

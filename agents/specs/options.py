@@ -65,7 +65,7 @@ def _own_options(owner: type) -> Mapping[str, Option]:
 
 
 def options_of(owner: type[Stored]) -> dict[str, Option]:
-    """The options of a class and of its parts, by key."""
+    """The options of a class and of its parts, by key. Of two with one key, the later counts."""
     return {option.key: option for _, option in _paths(owner)}
 
 
@@ -93,6 +93,10 @@ def from_settings(owner: type[Part], settings: Mapping[str, Any], /, **resolved:
 
 def _paths(owner: type[Stored]) -> Iterator[tuple[tuple[str, ...], Option]]:
     """Each option, with the names of the fields that lead to it."""
+    return (pair for pair in _every_path(owner) if pair[1].key not in owner.UNUSED_OPTIONS)
+
+
+def _every_path(owner: type[Stored]) -> Iterator[tuple[tuple[str, ...], Option]]:
     own = own_options(owner)
     for name, kind in field_types(owner).items():
         if option := own.get(name):

@@ -47,6 +47,16 @@ def switch(value: Any) -> bool:
     return meaning
 
 
+def share(value: Any) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = -1
+    if not 0 <= number <= 1:
+        raise ValueError(f"expected a number from 0 to 1, not {value!r}")
+    return number
+
+
 def threads(value: Any) -> int | str:
     return "auto" if value == "auto" else int(count(1, MAX_THREADS)(value))
 

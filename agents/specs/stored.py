@@ -51,6 +51,8 @@ class Stored:
     ALWAYS_STORED: ClassVar[tuple[str, ...]]
     # Parts that are taken over from another run, and so offer no options here.
     INHERITED_PARTS: ClassVar[tuple[str, ...]] = ()
+    # The keys of options that it has from its base or its parts, and does not offer.
+    UNUSED_OPTIONS: ClassVar[tuple[str, ...]] = ()
 
     def as_dict(self) -> dict[str, Any]:
         """The stored keys and their values, with each part as a dict of its own."""

@@ -1,7 +1,7 @@
 """A request to train. A new training option is a field here, with an `Option` and a default."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from agentctl.agents.specs import multi_agent, parsers
 from agentctl.agents.specs.evaluation import EvalSpec, Protocol
@@ -29,6 +29,7 @@ from agentctl.agents.specs.replay import replay_text
 from agentctl.agents.specs.stored import DEFAULT_KIND, JobSpec
 
 MAX_DRAWN_SEED = 900_000
+ENV_STEP = "step"
 
 
 def _evaluation_option(parse: parsers.Parser, help: str) -> Option:
@@ -38,11 +39,16 @@ def _evaluation_option(parse: parsers.Parser, help: str) -> Option:
 @dataclass(frozen=True, kw_only=True)
 class TrainSpec(JobSpec):
     RUN_TYPE = "learn"
-    ALWAYS_STORED = (
+    ALWAYS_STORED: ClassVar[tuple[str, ...]] = (
         *("environment", "time_limit", "agent", "steps", "seed"),
         *("eval_every", "eval_episodes", "eval_max_steps", "eval_n_envs", "checkpoint_every"),
         *("subprocess", "engine", "device", "threads", "model_input", "resume", "env_gaps"),
     )
+
+    # The setting that its commands take without a flag.
+    ARGUMENT: ClassVar[str] = "env"
+    # What `steps` counts.
+    STEP_UNIT: ClassVar[str] = ENV_STEP
 
     environment: EnvRecipe
     # The env's own limit on an episode's steps, as found when the spec was made.
@@ -142,7 +148,7 @@ class TrainSpec(JobSpec):
     past_opponents: Annotated[
         float,
         Option(
-            multi_agent.share,
+            parsers.share,
             "SHARE",
             "Play this share of episodes against earlier weights.",
             SEVERAL_AGENTS,
@@ -169,6 +175,24 @@ class TrainSpec(JobSpec):
     @classmethod
     def default_algo(cls, env_id: str) -> str:
         return "maskable_ppo" if env_id == TABLE_SUMMARY else "ppo"
+
+    @property
+    def algo_name(self) -> str:
+        return self.agent.algo_name
+
+    @property
+    def steps_envs(self) -> bool:
+        return self.STEP_UNIT == ENV_STEP
+
+    @property
+    def pinned(self) -> dict[str, Any]:
+        """The inputs that its options name, by the text that names each."""
+        return {str(opponent): opponent for opponent in self.opponents}
+
+    @property
+    def own_score_keys(self) -> list[str]:
+        """What its periodic evaluations measure without playing an episode."""
+        return []
 
     @property
     def code_hashes(self) -> list[str | None]:

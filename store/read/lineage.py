@@ -1,4 +1,4 @@
-"""Follows the two relations between runs. Nothing here recurses: chains can be very deep."""
+"""Follows the relations between runs. Nothing here recurses: chains can be very deep."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,19 +7,22 @@ from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
-from agentctl.store.db.tables import RunRow
+from agentctl.store.db.tables import InputRow, RunRow
 from agentctl.store.read.queries import get_runs
 from agentctl.store.read.relations import ids_from
 from agentctl.store.read.rows import among, snapshots
 from agentctl.store.read.selection import NEWEST_FIRST
-from agentctl.store.types import Node, Run
+from agentctl.store.types import DATASET, Node, Run
 
 
-def parent_id(run: Run, by: str | None) -> str | None:
-    """Where a tree hangs a run: `by` one relation, or by default its outer run, else its model."""
-    if by is None:
-        return run.outer_run or run.model_input_run
-    return run.outer_run if by == "outer" else run.model_input_run
+def parent_ids(run: Run, by: str | None = None) -> list[str]:
+    """Where a tree may hang a run, the first choice first: `by` one relation, or by any."""
+    if by:
+        parents = [run.outer_run if by == "outer" else run.model_input_run]
+    else:
+        sources = (used.source_run for used in run.inputs if used.role == DATASET)
+        parents = [run.outer_run, run.model_input_run, *sources]
+    return list(filter(None, parents))
 
 
 def run_forest(
@@ -41,7 +44,8 @@ def run_forest(
     nodes = {run.id: Node(run) for run in runs}
     for run in runs:
         if run.id not in root_ids:
-            nodes[parent_id(run, by) or ""].children.append(nodes[run.id])
+            parent = next(parent for parent in parent_ids(run, by) if parent in nodes)
+            nodes[parent].children.append(nodes[run.id])
     return [nodes[run.id] for run in runs if run.id in root_ids]
 
 
@@ -57,7 +61,7 @@ def tree_below(store: Store, root: Run, limit: int) -> tuple[Node, int]:
         runs = snapshots(store, session, session.exec(query.order_by(col(RunRow.number))).all())
     nodes = {root.id: Node(root)}
     for run in runs:
-        parents = (nodes.get(parent or "") for parent in (run.outer_run, run.model_input_run))
+        parents = map(nodes.get, parent_ids(run))
         nodes[run.id] = Node(run)
         (next(filter(None, parents), None) or nodes[root.id]).children.append(nodes[run.id])
     return nodes[root.id], len(below) - len(runs)
@@ -124,7 +128,12 @@ def resumption(store: Store, run: Run) -> Run | None:
 
 def _has_no_parent(by: str | None) -> ColumnElement[bool]:
     no_outer, no_model = col(RunRow.outer_run).is_(None), col(RunRow.model_input_run).is_(None)
-    return {"outer": no_outer, "model": no_model, None: no_outer & no_model}[by]
+    source = aliased(RunRow)
+    with_data = select(InputRow.run).where(
+        InputRow.role == DATASET, InputRow.source_run == source.id
+    )
+    no_data = col(RunRow.number).not_in(with_data)
+    return {"outer": no_outer, "model": no_model, None: no_outer & no_model & no_data}[by]
 
 
 def reachable(session: Session, run_ids: Sequence[str], relation: str) -> list[str]:

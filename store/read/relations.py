@@ -8,6 +8,7 @@ from sqlmodel import col, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from agentctl.store.db.tables import InputRow, RunRow
+from agentctl.store.types import DATASET
 
 
 def ids_from(is_start: ColumnElement[bool], relation: str) -> SelectOfScalar[str]:
@@ -16,11 +17,13 @@ def ids_from(is_start: ColumnElement[bool], relation: str) -> SelectOfScalar[str
     child = aliased(RunRow)
     inside, built_on = col(child.outer_run) == found.c.id, col(child.model_input_run) == found.c.id
     users = select(InputRow.run).where(InputRow.source_run == found.c.id).correlate(found)
+    no_outer, no_model = col(child.outer_run).is_(None), col(child.model_input_run).is_(None)
+    learns_from = col(child.number).in_(users.where(InputRow.role == DATASET))
     links: dict[str, Any] = {
         "outer": inside,
         "model": built_on,
         "either": or_(inside, built_on, col(child.number).in_(users)),
-        "default": or_(inside, built_on & col(child.outer_run).is_(None)),
+        "default": or_(inside, built_on & no_outer, learns_from & no_outer & no_model),
     }
     found = found.union(select(child.id).where(links[relation]))
     return select(found.c.id)

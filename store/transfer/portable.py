@@ -10,6 +10,7 @@ from typing import IO, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from agentctl.store.measures import decode_info, encode_info
+from agentctl.store.types import RUN_ID
 
 MAX_NESTING = 50
 # Windows cannot show a later time, and no run is from then.
@@ -44,7 +45,7 @@ def _as_stored(info: str) -> str:
     return info
 
 
-RunId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+RunId = Annotated[str, Field(pattern=f"^{RUN_ID}$")]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Moment = Annotated[float, Field(ge=0, lt=_YEAR_3000)]

@@ -78,6 +78,10 @@ def evaluate(
     trace: Annotated[
         Path | None, option("--trace", "FILE", "Write every step as JSON Lines.", OUTPUT)
     ] = None,
+    dataset: Annotated[
+        Path | None,
+        option("--dataset", "FOLDER", "Write the episodes as a Minari dataset.", OUTPUT),
+    ] = None,
     env: Annotated[
         Text,
         option(
@@ -104,10 +108,8 @@ def evaluate(
             model, remarks = imported_if_a_path(workspace, from_run, env, flags)
             plan = plan_evaluation(workspace, flags, model, checkpoint, baseline, env, code)
             plan = replace(plan, remarks=(*remarks, *plan.remarks))
-            video, trace = workspace.output_file(video), workspace.output_file(trace)
-            result = execute(
-                workspace.store, plan, labels, TerminalObserver(), video=video, trace=trace
-            )
+            outputs = workspace.output_files(video=video, trace=trace, dataset=dataset)
+            result = execute(workspace.store, plan, labels, TerminalObserver(), **outputs)
         _conclude(workspace.store, result, as_json)
 
 

@@ -8,6 +8,7 @@ import yaml
 
 from agentctl import __version__
 from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.runs.references import Model
 from agentctl.runs.specs import evaluation_spec
@@ -24,11 +25,11 @@ def model_card(
 ) -> str:
     """`evaluations` are those of this checkpoint, and `chain` the trainings that led to it."""
     run, saved, agent = model.run, model.checkpoint, model.spec.agent
-    title = run.name or f"{agent.algo} on {spec.environment.id}"
+    title = run.name or f"{model.spec.algo_name} on {spec.environment.id}"
     front = yaml.safe_dump(_front_matter(title, spec, evaluations), sort_keys=False, width=10_000)
     facts = [
         ("Env", _env(spec.environment)),
-        ("Algorithm", f"{agent.algo_name} with {agent.policy}"),
+        ("Algorithm", f"{model.spec.algo_name} with {agent.policy}"),
         ("Connectors", ", ".join(agent.connectors) or "none"),
         ("Checkpoint", f"{saved.name}, step {saved.step:,}"),
         ("Steps of training in all", f"{saved.training_step_count:,}"),
@@ -38,7 +39,7 @@ def model_card(
     if run.code:
         facts.append(("Own code, not included", ", ".join(run.code)))
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", script))])
-    settings = [(name, repr(value)) for name, value in agent.hyperparameters.items()]
+    settings = [(name, repr(value)) for name, value in settings_of(model.spec)["set"].items()]
     sections = [
         f"---\n{front}---",
         MARK,

@@ -30,7 +30,7 @@ class TerminalObserver(Observer):
     @contextmanager
     def following(self, run_id: str, facts: RunFacts) -> Iterator[events.Emit]:
         if spec := training_spec(facts):
-            say(_announcement(run_id, facts, spec.steps))
+            say(_announcement(run_id, facts, f"{spec.steps:,} {spec.STEP_UNIT}s"))
         elif warning := lost_speed(facts):
             say(warning, "note", "yellow")
         meter = Meter(facts.type == "learn")
@@ -52,13 +52,13 @@ def is_live(console: Console) -> bool:
     return console.is_terminal and not console.is_dumb_terminal
 
 
-def _announcement(run_id: str, facts: RunFacts, steps: int) -> str:
+def _announcement(run_id: str, facts: RunFacts, budget: str) -> str:
     where = facts.provenance
     threads = formats.counted(where["threads"], "thread")
     reason = f" ({where['engine_reason']})" if where.get("engine_reason") else ""
     return (
-        f"Run {short_id(run_id)}: {facts.algo} on {facts.env}, {steps:,} steps, "
-        f"seed {facts.seed}\nEngine: {facts.engine}, {where['device']}, {threads}{reason}"
+        f"Run {short_id(run_id)}: {facts.algo} on {formats.datasets(facts) or facts.env}, "
+        f"{budget}, seed {facts.seed}\nEngine: {facts.engine}, {where['device']}, {threads}{reason}"
     )
 
 
@@ -123,13 +123,15 @@ class Meter:
         return grid
 
     def _position(self, progress: events.Progress) -> list[str]:
-        unit = "steps" if self._is_training else "episodes"
+        work, work_unit = progress.step_count, "steps"
+        if progress.update_count is not None:
+            work, work_unit = progress.update_count, "updates"
+        own, unit = (work, work_unit) if self._is_training else (progress.done, "episodes")
         parts = [f"{progress.done:,}/{progress.total:,} {unit}"]
-        own = progress.step_count if self._is_training else progress.done
         # The very first step has paid for all the setting up, and says nothing about speed.
         if own and (self._seconds > 0.5 or progress.done >= progress.total):
             left = max(progress.total - progress.done, 0) * self._seconds / own
-            parts.append(f"{progress.step_count / self._seconds:,.0f} steps/s")
+            parts.append(f"{work / self._seconds:,.0f} {work_unit}/s")
             parts += [f"{formats.duration(left)} left"] if left else []
         return parts
 

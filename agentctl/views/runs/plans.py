@@ -88,6 +88,7 @@ def _explained(spec: TrainSpec, sources: Mapping[str, str]) -> list[tuple[str, A
     hyperparameters = settings["set"] = settings.pop("set")
     policy_kwargs = hyperparameters.pop("policy_kwargs")
     hyperparameters |= {f"policy_kwargs.{key}": value for key, value in policy_kwargs.items()}
+    default = "SB3 default" if spec.steps_envs else "default"
     rows = [("env", spec.environment.id, sources["env"])]
     for key, value in settings.items():
         if not isinstance(value, dict):
@@ -96,5 +97,5 @@ def _explained(spec: TrainSpec, sources: Mapping[str, str]) -> list[tuple[str, A
         for inner, item in value.items():
             path = f"{key}.{inner}"
             found = [v for k, v in sources.items() if k == path or k.startswith(f"{path}.")]
-            rows.append((path, item, found[-1] if found else "SB3 default"))
+            rows.append((path, item, found[-1] if found else default))
     return rows

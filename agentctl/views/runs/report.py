@@ -11,10 +11,13 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from agentctl.agents.metrics import keys
 from agentctl.agents.specs.info_keys import parse_info_key
+from agentctl.agents.specs.offline import NO_ENV, VALIDATION_LOSS, OfflineSpec
+from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.recipes import kernels_name
 from agentctl.exchange.formats.table import READABLE
-from agentctl.runs.specs import spec_of, training_spec
+from agentctl.runs.specs import offline_spec, own_updates, spec_of, training_spec
 from agentctl.store.measures import SUCCESS_RATE, is_rate, measure_keys
 from agentctl.store.types import SUMMARY_METRICS, Run, short_id
 from agentctl.views import formats
@@ -144,6 +147,7 @@ def _print_rewards(console: Console, run: Run) -> None:
         ]
         for label, shown in scored
         if shown.type != "group" and shown.metrics.keys() & SUMMARY_METRICS
+        if not offline_spec(shown)
     ]
     if rows:
         console.print()
@@ -183,15 +187,19 @@ def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, Cell]]:
     if protocol := formats.protocol(run.evaluation or run):
         facts.append(("protocol", protocol))
     spec = training_spec(run)
-    if spec and spec.steps and not spec.resume and spec.steps != run.metrics.get("step_count"):
+    if offline := offline_spec(run):
+        facts += [("data", formats.datasets(run)), ("learnt from", _logged(offline, run))]
+    elif spec and spec.steps and not spec.resume and spec.steps != run.metrics.get("step_count"):
         taken = formats.number(run.metrics.get("step_count", 0))
         is_over = run.status == "finished" and run.metrics.get("step_count", 0) > spec.steps
         why = ", to end on a whole rollout" if is_over else ""
         facts.append(("steps", f"{spec.steps:,} asked for, {taken} taken{why}"))
-    if run.model_input_run and (spec_of(run) or run.prior_step_count):
+    if run.model_input_run and (spec_of(run) or run.prior_step_count) and not offline:
         steps = formats.counted(run.metrics.get("training_step_count", 0), "step")
         episodes = formats.counted(run.metrics.get("training_episode_count", 0), "episode")
-        facts.append(("training", f"{steps} and {episodes} behind these weights"))
+        clone = offline_spec(chain[0])
+        logged = f", and {formats.counted(clone.logged_steps, 'logged step')}," if clone else ""
+        facts.append(("training", f"{steps} and {episodes}{logged} behind these weights"))
         links = list(pairwise(chain))
         if len(links) > MAX_CHAIN_SHOWN:
             facts.append(("", f"after {len(links) - MAX_CHAIN_SHOWN:,} earlier runs:"))
@@ -199,9 +207,20 @@ def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, Cell]]:
     return facts
 
 
+def _logged(spec: OfflineSpec, run: Run) -> str:
+    updates = formats.counted(spec.first_step + (own_updates(run) or 0), "update")
+    text = f"{formats.counted(spec.logged_steps, 'logged step')} in {updates}"
+    if (loss := run.metrics.get(keys.PERIODIC + VALIDATION_LOSS)) is not None:
+        held_out = formats.counted(spec.held_out_episodes, "held-out episode")
+        text += f"; validation loss {formats.number(loss)} on {held_out}"
+    return text
+
+
 def _link(trainer: Run, user: Run) -> str:
     """What `trainer` had added to the weights by the checkpoint that `user` took."""
     steps = formats.counted(user.prior_step_count - trainer.prior_step_count, "step")
+    if data := formats.datasets(trainer):
+        steps = f"on {data}"
     what = f"{trainer.algo} {formats.env_recipe(trainer)}"
     return f"{formats.model_input(user)}  {what}  {steps}  {_seed(trainer)}"
 
@@ -214,7 +233,7 @@ def _next_command(run: Run) -> str:
     if run.type != "learn" or not (run.checkpoints or run.was_stopped_in_setup):
         return ""
     if run.status == "finished":
-        return f"agentctl eval --from {run.short_id}"
+        return f"agentctl eval --from {run.short_id}{' --env ENV' * (run.env == NO_ENV)}"
     can_resume = run.checkpoint("latest") or run.was_stopped_in_setup
     return f"agentctl resume {run.short_id}" if can_resume else ""
 
@@ -223,14 +242,15 @@ def _setting_facts(run: Run) -> list[tuple[str, str]]:
     if (spec := training_spec(run)) is None:
         return [("settings", _pairs(run.source.get("settings", {})))]
     agent = spec.agent
-    given = {key: value for key, value in agent.hyperparameters.items() if value not in (None, {})}
-    envs = formats.counted(agent.n_envs, "env")
+    given = {key: v for key, v in settings_of(spec)["set"].items() if v not in (None, {})}
+    envs = formats.counted(agent.n_envs, "env") if spec.steps_envs else f"for {agent.algo}"
     return [
         ("agent", f"{agent.policy}, {envs}, {_seed(run)}"),
         ("connectors", ", ".join(agent.connectors)),
         ("policy map", ", ".join(spec.policy_map)),
         ("opponents", formats.opponents(run)),
         ("past opponents", formats.rate(spec.past_opponents) if spec.past_opponents else ""),
+        ("replay", spec.replay),
         ("callbacks", ", ".join(spec.callbacks)),
         ("settings", _pairs(given)),
     ]

@@ -109,6 +109,8 @@ def _parts(run: Run, parent: Run | None, by: str | None) -> list[Text]:
     is_obvious = scores_parent and run.input_checkpoint == "final"
     if (source := formats.model_input(run)) and not is_obvious:
         parts.append(Text(visible(f"{'resumes' if is_resume(run) else 'from'} {source}")))
+    if (data := formats.datasets(run, but_of=parent_id)) and not is_resume(run):
+        parts.append(Text(visible(f"on {data}")))
     if opponents := formats.opponents(run):
         parts.append(Text(visible(f"against {opponents}")))
     is_hung_inside = parent_id and run.outer_run == parent_id and (by != "model" or scores_parent)
@@ -118,7 +120,7 @@ def _parts(run: Run, parent: Run | None, by: str | None) -> list[Text]:
 
 
 def _steps(run: Run) -> str:
-    own = formats.counted(run.metrics.get("step_count", 0), "step")
+    own = formats.own_training(run)
     # Other tools count the training behind a run in their own way, if at all.
     if not run.prior_step_count:
         return own

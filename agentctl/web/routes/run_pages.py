@@ -23,7 +23,7 @@ from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_result, measure_keys
 from agentctl.store.read import queries
-from agentctl.store.read.lineage import outer_runs, parent_id, resumption, tree_below
+from agentctl.store.read.lineage import outer_runs, parent_ids, resumption, tree_below
 from agentctl.store.read.series import read_episodes
 from agentctl.store.types import Node, Run
 from agentctl.system.files import files_in
@@ -169,8 +169,10 @@ def _results(store: Store, group: Run) -> dict[str, Any]:
 
 def _with_ancestors(store: Store, node: Node) -> Node:
     for _ in range(ANCESTORS_SHOWN):
-        if above := parent_id(node.run, None):
-            node = Node(queries.get_run(store, above), [node])
+        wanted = parent_ids(node.run)
+        found = queries.get_runs(store, wanted, all_metrics=True)
+        if above := next(filter(None, map(found.get, wanted)), None):
+            node = Node(above, [node])
     return node
 
 

@@ -9,41 +9,42 @@ from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import value_losses
+from agentctl.agents.engines.fast.kernels.cloning import add_cloning_loss
 from agentctl.agents.engines.fast.kernels.elementary import tanh_each
 from agentctl.agents.engines.fast.kernels.gaussian import smooth_actions, tanh_backward
 from agentctl.agents.engines.fast.kernels.logged import Logged
 from agentctl.agents.engines.fast.parts.critics import Critics
 from agentctl.agents.engines.fast.parts.network import build_networks
 from agentctl.agents.engines.fast.parts.noise import Normals
+from agentctl.agents.engines.fast.parts.observations import Observations
 from agentctl.agents.engines.fast.parts.optimizers import optimizer_for
+from agentctl.agents.engines.fast.parts.replay import Batch
 from agentctl.agents.sb3 import internals
 
 
-class Td3(OffPolicyEngine):
-    ALGOS = ("td3", "ddpg")
-    POLICIES = (
-        "stable_baselines3.td3.policies.TD3Policy",
-        "stable_baselines3.td3.policies.MultiInputPolicy",
-    )
-    CAN_SAMPLE = False
+class Td3Learning:
+    """The actor, the critics and their targets. With `cloning_alpha`, it is TD3+BC."""
 
-    def __init__(self, context: TrainingContext) -> None:
-        super().__init__(context)
-        model, batch, encode = self.model, self.batch, self.observations.encode
-        parameters, actor = build_networks(self.acting_layers(model.policy))
+    def __init__(
+        self,
+        model: Any,
+        observations: Observations,
+        batch: Batch,
+        cloning_alpha: float | None = None,
+    ) -> None:
+        self._model, self._encode = model, observations.encode
+        encode = observations.encode
+        parameters, actor = build_networks(Td3.acting_layers(model.policy))
         target_parameters, target_actor = build_networks(list(model.actor_target.mu[:-1]))
-        critics = Critics(model.critic, self.observations)
-        targets = Critics(model.critic_target, self.observations, is_target=True)
+        critics = Critics(model.critic, observations)
+        targets = Critics(model.critic_target, observations, is_target=True)
         actor_optimizer = optimizer_for(model.actor.optimizer, parameters)
         critic_optimizer = optimizer_for(model.critic.optimizer, critics.parameters)
         self.optimizers = [actor_optimizer, critic_optimizer]
+        self._actor, self.parameters = actor, [parameters, critics.parameters]
         self.target_parameters = [target_parameters, targets.parameters]
-        self.losses = losses = Logged("critic_loss", "actor_loss")
+        self.losses = losses = Logged("critic_loss", "actor_loss", "cloning_loss")
         self._noise, size = Normals(1, *batch.actions.shape), model.batch_size
-
-        with Program() as self.act:
-            self.chosen = actor.forward(encode(self.now.observations)).outputs
-            tanh_each(self.chosen, self.chosen)
 
         with Program() as self._critic_step:
             next_actions = target_actor.forward(
@@ -59,7 +60,7 @@ class Td3(OffPolicyEngine):
             taken = critics.forward(batch.observations, batch.actions)
             grads = zeros(*taken.values.shape)
             value_losses.squared_loss(
-                grads, losses["critic_loss"], taken.values, self.batch.targets(lowest), 1
+                grads, losses["critic_loss"], taken.values, batch.targets(lowest), 1
             )
             taken.backward(grads)
             critic_optimizer.step()
@@ -74,11 +75,45 @@ class Td3(OffPolicyEngine):
             no_entropy = zeros(size), np.zeros(1)
             value_losses.actor_loss(grads, losses["actor_loss"], proposed.values, *no_entropy, True)
             action_grads = proposed.action_grads(grads)
+            if cloning_alpha is not None:
+                known = proposal.outputs, batch.actions, proposed.values
+                add_cloning_loss(action_grads, losses["cloning_loss"], *known, cloning_alpha)
             tanh_backward(action_grads, proposal.outputs)
             proposal.backward(action_grads)
             actor_optimizer.step()
             targets.parameters.polyak_update(critics.parameters, model.tau)
             target_parameters.polyak_update(parameters, model.tau)
+
+    def actions(self, observations: np.ndarray) -> np.ndarray:
+        """The actor's, from -1 to 1."""
+        outputs: np.ndarray = self._actor.forward(self._encode(observations)).outputs
+        tanh_each(outputs, outputs)
+        return outputs
+
+    def update(self) -> bool:
+        """Returns whether it was the turn of the actor and the targets too."""
+        self._noise.draw()
+        self._critic_step.run()
+        if is_due := internals.n_updates(self._model) % self._model.policy_delay == 0:
+            self._actor_step.run()
+        return bool(is_due)
+
+
+class Td3(OffPolicyEngine):
+    ALGOS = ("td3", "ddpg")
+    POLICIES = (
+        "stable_baselines3.td3.policies.TD3Policy",
+        "stable_baselines3.td3.policies.MultiInputPolicy",
+    )
+    CAN_SAMPLE = False
+
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
+        self._learning = learning = Td3Learning(self.model, self.observations, self.batch)
+        self.optimizers, self.target_parameters = learning.optimizers, learning.target_parameters
+        self.losses = learning.losses
+        with Program() as self.act:
+            self.chosen = learning.actions(self.now.observations)
 
     @staticmethod
     def acting_layers(policy: Any) -> list[Any]:
@@ -86,8 +121,5 @@ class Td3(OffPolicyEngine):
         return list(policy.actor.mu[:-1])
 
     def update(self, index: int) -> None:
-        self._noise.draw()
-        self._critic_step.run()
-        if internals.n_updates(self.model) % self.model.policy_delay == 0:
-            self._actor_step.run()
+        if self._learning.update():
             self.meter.target_updated()

@@ -30,13 +30,13 @@ class ActorCritic:
     def __init__(self, model: Any, rows: int, *, has_masks: bool) -> None:
         self.model, self.has_masks, policy = model, has_masks, model.policy
         self.observations = Observations(model.observation_space)
-        self._parameters, self._actor, self._critic = build_networks(
+        self.parameters, self._actor, self._critic = build_networks(
             actor_layers(policy),
             [*policy.mlp_extractor.value_net, policy.value_net],
             tensors=[policy.log_std] if hasattr(policy, "log_std") else [],
         )
-        self.distribution = distribution_for(model, self._parameters, has_masks=has_masks)
-        self.optimizer = optimizer_for(policy.optimizer, self._parameters)
+        self.distribution = distribution_for(model, self.parameters, has_masks=has_masks)
+        self.optimizer = optimizer_for(policy.optimizer, self.parameters)
         mask_width = self._actor.output_size if has_masks else 0
         self._widths = math.prod(model.action_space.shape), mask_width, self.observations.width
         self.rollout = self.steps(rows)
@@ -95,7 +95,7 @@ class ActorCritic:
             "explained_variance": self.explained_variance[0],
         }
         if (log_std := getattr(self.model.policy, "log_std", None)) is not None:
-            logged["std"] = np.exp(self._parameters.of(log_std)[0][:, : len(log_std)]).mean()
+            logged["std"] = np.exp(self.parameters.of(log_std)[0][:, : len(log_std)]).mean()
         return {f"train/{key}": float(value) for key, value in logged.items()}
 
     def _forward_actor(self, inputs: np.ndarray, batch: Steps) -> Pass:

@@ -39,6 +39,10 @@ class Optimizer(ABC):
     def learning_rate(self, rate: float) -> None:
         self._state[LEARNING_RATE] = rate
 
+    def state_arrays(self) -> list[np.ndarray]:
+        """All that it remembers. Writing into them sets it."""
+        return [self._state, *self._moments.values()]
+
     def step(self, max_norm: float = math.inf) -> None:
         """Clips the gradients as `clip_grad_norm_` does, and applies them."""
         parameters = self._parameters

@@ -1,5 +1,6 @@
 """Fills and samples SB3's replay buffer in place, with the same draws and far fewer calls."""
 
+import math
 from collections.abc import Iterator
 from operator import attrgetter
 from time import perf_counter
@@ -32,7 +33,7 @@ class Batch:
     ) -> None:
         size, self.priorities = model.batch_size, priorities
         self.observations, self.next_observations = zeros(2, size, observations.width)
-        self.actions = zeros(size, model.replay_buffer.action_dim)
+        self.actions = zeros(size, math.prod(model.action_space.shape))
         self.rewards, self.dones, self.timeouts, self.discounts = zeros(4, size)
         self.discounts[...] = model.gamma
 

@@ -1,4 +1,4 @@
-"""Pins the runs that `--opponent` names, and finds their files again."""
+"""A run's inputs beside its model input: pins opponents, and finds them and datasets again."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,12 +6,13 @@ from typing import Any
 
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.multi_agent import NONE, RANDOM, Opponent, split_opponent
+from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.training import Spec
 from agentctl.runs.references import find_model, pinned_model
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace
 from agentctl.store.db.connection import Store
-from agentctl.store.types import OPPONENT, Input
+from agentctl.store.types import DATASET, OPPONENT, Input
 
 
 def pin_opponents(
@@ -39,11 +40,17 @@ def pin_opponents(
 def input_folders(store: Store, spec: Spec) -> dict[str, Path]:
     """The folder of each input beside the model input, by its hash."""
     models = (opponent.model for opponent in spec.opponents if opponent.model)
-    return {model.sha256: pinned_model(store, model).checkpoint.path for model in models}
+    folders = {model.sha256: pinned_model(store, model).checkpoint.path for model in models}
+    if isinstance(spec, OfflineSpec):
+        from agentctl.agents.datasets.locations import locate
+
+        folders |= {data.sha256: locate(data, [store.folder.parent]) for data in spec.datasets}
+    return folders
 
 
 def inputs_of(spec: Spec) -> tuple[Input, ...]:
-    models = {
-        opponent.model.sha256: opponent.model for opponent in spec.opponents if opponent.model
-    }
-    return tuple(Input(OPPONENT, sha256, models[sha256].run) for sha256 in sorted(models))
+    models = (opponent.model for opponent in spec.opponents if opponent.model)
+    inputs = {model.sha256: Input(OPPONENT, model.sha256, model.run) for model in models}
+    for data in spec.datasets if isinstance(spec, OfflineSpec) else ():
+        inputs[data.sha256] = Input(DATASET, data.sha256, data.source_run)
+    return tuple(inputs[sha256] for sha256 in sorted(inputs))

@@ -1,0 +1,119 @@
+"""The layers of a training's settings, lowest first. The last one holds the flags."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from agentctl.agents.envs.factory import (
+    is_atari,
+    is_registered,
+    well_known_id,
+)
+from agentctl.agents.errors import did_you_mean
+from agentctl.agents.jobs.resolution import base_algorithm
+from agentctl.agents.specs.algorithms import OFFLINE_ALGORITHMS
+from agentctl.agents.specs.inheritance import (
+    inherited_by_fine_tuning,
+    inherited_by_training,
+)
+from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
+from agentctl.agents.specs.parsers import WholeTable
+from agentctl.agents.specs.presets import find_preset
+from agentctl.agents.specs.recipes import EnvRecipe
+from agentctl.agents.specs.training import TrainSpec
+from agentctl.config import settings
+from agentctl.config.file import FILE_NAME, Config
+from agentctl.config.settings import Layer, environment_layers, merge, read_layer
+from agentctl.config.zoo import zoo_layer
+from agentctl.errors import InputError
+from agentctl.runs.references import Model
+from agentctl.runs.workspace import Workspace
+
+
+def near_misses(config: Config, env_id: str) -> list[str]:
+    """Remarks on tables that were probably meant for this env, and do not apply to it."""
+    bare_id = env_id.rpartition(":")[2]
+    return [
+        f'{FILE_NAME}: [env."{name}"] does not apply here. Did you mean [env."{env_id}"]?'
+        for name in dict.fromkeys(name for name, _ in config.training if name and name != env_id)
+        if name == bare_id or (did_you_mean(name, [env_id, bare_id]) and not is_registered(name))
+        if ":" not in name or did_you_mean(name.rpartition(":")[2], [bare_id])
+    ]
+
+
+def from_scratch(
+    workspace: Workspace,
+    spec_class: type[TrainSpec],
+    env_id: str,
+    given: Layer,
+    zoo_file: Path | None = None,
+) -> list[Layer]:
+    above_config = [*environment_layers(settings.TRAIN), given]
+    if zoo_file:
+        algo_flag = given.values.get("algo")
+        above_config.insert(
+            -1, zoo_layer(zoo_file, env_id, is_atari=is_atari(env_id), algo=algo_flag)
+        )
+    general = merge([*workspace.config.training_layers(env_id, None), *above_config])
+    algo = base_algorithm(general.values.get("algo", spec_class.default_algo(env_id)))
+    layers = [*workspace.config.training_layers(env_id, algo), *above_config]
+    values = merge(layers).values
+    preset = find_preset(well_known_id(env_id, values.get("env_args", {})), algo)
+    if preset and values.get("preset") != "none":
+        layers.insert(0, read_layer("preset", preset.settings, settings.TRAIN))
+    return layers
+
+
+def on_parent(workspace: Workspace, model: Model, env_id: str, given: Layer) -> list[Layer]:
+    parent, name, config = model.spec, model.run.short_id, workspace.config
+    algo = merge([*config.topmost, given]).values.get("algo", parent.agent.algo)
+    if base_algorithm(algo) != parent.agent.algo:
+        raise InputError(
+            f"Run {name} is a {parent.agent.algo} model, and {algo} cannot load "
+            "its weights. Drop --algo, or drop --from."
+        )
+    if isinstance(parent, OfflineSpec):
+        return _on_clone(workspace, model, env_id, given)
+    if given.values.get("preset") == "auto":
+        raise InputError(f"With --from, the settings are those of run {name}. Drop --preset.")
+    return [
+        read_layer(
+            f"run {name}", inherited_by_training(parent), settings.training_schema(type(parent))
+        ),
+        *config.lowest,
+        *config.topmost,
+        given,
+    ]
+
+
+def for_offline(config: Config, env_id: str, named: EnvRecipe | None, given: Layer) -> list[Layer]:
+    """`named` is the env that the datasets name, unless the user has named one."""
+    algo = given.values.get("algo", OfflineSpec.default_algo(env_id))
+    # The table of an experiment is for the command that names it, whatever its kind.
+    own_table = [Layer(layer.source, layer.values, settings.OFFLINE) for layer in config.topmost]
+    layers = replace(config, topmost=()).training_layers(env_id, algo)
+    if named:
+        recipe = {"env_args": WholeTable(named.args), "wrappers": list(named.wrappers)}
+        layers.append(Layer("dataset", recipe))
+    layers += [*own_table, *environment_layers(settings.TRAIN), given]
+    values = merge(layers).values
+    if env_id == NO_ENV or values.get("preset") == "none":
+        return layers
+    known_id = well_known_id(env_id, values.get("env_args", {}))
+    if preset := find_preset(known_id, OFFLINE_ALGORITHMS[algo]):
+        # The critic then values what a fine-tuning with that preset will see.
+        shared = {key: preset.settings[key] for key in preset.settings.keys() & {"connectors"}}
+        if gamma := preset.settings.get("set", {}).get("gamma"):
+            shared["set"] = {"gamma": gamma}
+        layers.insert(0, read_layer("preset", shared, settings.OFFLINE))
+    return layers
+
+
+def _on_clone(workspace: Workspace, clone: Model, env_id: str, given: Layer) -> list[Layer]:
+    """What the env would get from scratch, beneath the clone's network and connectors."""
+    source, config = f"run {clone.run.short_id}", workspace.config
+    inherited = read_layer(source, inherited_by_fine_tuning(clone.spec), settings.TRAIN)
+    env_args = WholeTable(inherited.values["env_args"])
+    blank = Layer(source, {"env_args": env_args, "set": {"policy_kwargs": {}}})
+    known = Layer(source, {**inherited.values, **given.values})
+    *usual, _ = from_scratch(workspace, TrainSpec, env_id, known)
+    return [*usual, blank, inherited, *config.topmost, given]

@@ -1,0 +1,1 @@
+"""Recorded episodes, read and written as Minari datasets."""

@@ -1,0 +1,52 @@
+"""The env that a dataset names, as a recipe. Working it out imports nothing."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from agentctl.agents.datasets.reader import OWN_ENTRY, DatasetReader
+from agentctl.agents.envs.introspection import PLAIN_WRAPPERS
+from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.specs import parsers
+from agentctl.agents.specs.literals import Call, from_json_value
+from agentctl.agents.specs.recipes import EnvRecipe
+
+
+def named_env(dataset: DatasetReader) -> EnvRecipe | None:
+    """None if it names none. The caller decides whether to trust it."""
+    metadata = dataset.metadata
+    try:
+        if OWN_ENTRY in metadata:
+            own = from_json_value(metadata[OWN_ENTRY]["env"])
+            wrappers = tuple(parsers.texts(own["wrappers"]))
+            return EnvRecipe(parsers.text(own["id"]), dict(own["args"]), wrappers)
+        text = metadata.get("eval_env_spec") or metadata.get("env_spec")
+        return _recipe(json.loads(text)) if text else None
+    except (KeyError, TypeError, ValueError, AttributeError, SpecError) as error:
+        raise dataset.error(
+            f"names its env in a way that cannot be repeated ({describe(error)}). "
+            "Name it with --env, or use --env none"
+        ) from error
+
+
+def _recipe(spec: Mapping[str, Any]) -> EnvRecipe:
+    """Of Gymnasium's EnvSpec, as JSON."""
+    registered, limit = gym.registry.get(spec["id"]), spec["max_episode_steps"]
+    args = {key: value for key, value in spec["kwargs"].items() if key != "render_mode"}
+    if registered and registered.entry_point == spec["entry_point"]:
+        env_id, own_limit = registered.id, registered.max_episode_steps
+        args = {k: v for k, v in args.items() if v != registered.kwargs.get(k, ...)}
+    else:
+        env_id, own_limit = parsers.text(spec["entry_point"]), None
+    if limit != own_limit:
+        args["max_episode_steps"] = limit or -1
+    wrappers = []
+    for wrapper in spec.get("additional_wrappers", ()):
+        if wrapper["name"] not in PLAIN_WRAPPERS:
+            if wrapper["kwargs"] is None:
+                raise ValueError(f"the wrapper {wrapper['name']} has not kept its arguments")
+            path = wrapper["entry_point"].replace(":", ".")
+            wrappers.append(str(Call(path, (), wrapper["kwargs"])))
+    return EnvRecipe(env_id, args, tuple(wrappers))

@@ -1,0 +1,155 @@
+"""Writes an evaluation's episodes as a Minari dataset, which appears only once it is whole."""
+
+import os
+import re
+import secrets
+import shutil
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.envs.registration import EnvSpec
+
+from agentctl.agents.datasets.locations import minari_root
+from agentctl.agents.datasets.reader import DATA_FOLDER, OWN_ENTRY, DatasetReader, minari_storage
+from agentctl.agents.envs import layouts
+from agentctl.agents.envs.monitors import Env
+from agentctl.agents.envs.values import copied, stacked
+from agentctl.agents.errors import SpecError
+from agentctl.agents.events import Outcome
+from agentctl.agents.jobs.watchers import WatchedMonitor
+from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.literals import to_json_value
+
+
+class DatasetWriter:
+    """A watcher. It keeps what the wrappers give the connectors, and the env's own rewards."""
+
+    # The evaluation's, which is known once it runs.
+    run_id: str
+
+    def __init__(self, folder: Path, spec: EvalSpec) -> None:
+        self._storages = minari_storage("--dataset")
+        self.folder, self._spec = Path(os.path.abspath(folder.expanduser())), spec  # noqa: PTH100
+        _check_free(self.folder, folder)
+        self._draft = self.folder.with_name(f".{self.folder.name}.{secrets.token_hex(4)}.partial")
+        self._storage: Any = None
+        self._steps: defaultdict[int | None, list[tuple[Any, Any, float]]] = defaultdict(list)
+        self._last_observations: dict[int | None, Any] = {}
+        self._count = 0
+
+    def check_spaces(self, env: Env) -> None:
+        for space in env.observation_space, env.action_space:
+            if not (layouts.holds_only_arrays(space) and _has_plain_keys(space)):
+                raise SpecError(f"A dataset holds arrays, under keys without a /, unlike {space}.")
+
+    def began(self, env: WatchedMonitor) -> None:
+        if self._storage is None:
+            self._draft.mkdir(parents=True)
+            self._storage = self._storages.new(
+                *(self._draft / DATA_FOLDER, env.observation_space, env.action_space),
+                _env_spec(env, self._spec.environment.id),
+                jpeg_encoding=False,
+            )
+
+    def stepped(self, env: WatchedMonitor, action: Any, result: Any) -> None:
+        self._steps[env.episode_seed].append((env.acted_on, action, env.own_reward))
+        self._last_observations[env.episode_seed] = copied(result[0])
+
+    def ended(self, episode: Outcome) -> None:
+        from minari.data_collector import EpisodeBuffer
+
+        observations, actions, rewards = zip(*self._steps.pop(episode.seed), strict=True)
+        observations += (self._last_observations.pop(episode.seed),)
+        is_last, is_terminated = (
+            np.arange(len(rewards), 0, -1) == 1,
+            episode.ended_by == "terminated",
+        )
+        buffer = EpisodeBuffer(
+            seed=episode.seed,
+            observations=stacked(self._storage.observation_space, observations),
+            actions=stacked(self._storage.action_space, actions),
+            rewards=np.array(rewards),
+            terminations=is_last & is_terminated,
+            truncations=is_last & (not is_terminated),
+        )
+        self._storage.update_episodes([buffer])
+        self._count += 1
+        if self._count == self._spec.protocol.episodes:
+            self._finish()
+
+    def close(self) -> None:
+        shutil.rmtree(self._draft, ignore_errors=True)
+
+    def _finish(self) -> None:
+        import minari
+
+        spec, env = self._spec, self._spec.environment
+        own = {
+            "run": self.run_id,
+            "sha256": DatasetReader(self._draft, self.folder.name).content.sha256,
+            "env": to_json_value({"id": env.id, "args": env.args, "wrappers": list(env.wrappers)}),
+        }
+        self._storage.update_metadata(
+            {
+                "dataset_id": _dataset_id(self.folder),
+                "minari_version": minari.__version__,
+                "algorithm_name": spec.agent.algo_name if spec.agent else spec.baseline,
+                "description": f"The episodes of agentctl's run {self.run_id}.",
+                OWN_ENTRY: own,
+            }
+        )
+        if self.folder.exists():
+            self.folder.rmdir()
+        self._draft.rename(self.folder)
+
+
+def _check_free(folder: Path, typed: Path) -> None:
+    try:
+        if folder.is_symlink() or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
+            raise SpecError(f"{typed} exists already. Name a new folder for the dataset.")
+        nearest = next(parent for parent in folder.parents if parent.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise SpecError(f"Cannot write {typed}: {nearest} is no folder that you can write to.")
+    except OSError as error:
+        raise SpecError(f"Cannot write {typed}: {error.strerror}.") from None
+    if folder == Path.cwd():
+        raise SpecError("A dataset needs a folder of its own, as in --dataset demos.")
+
+
+def _has_plain_keys(space: Space[Any]) -> bool:
+    keys = space.keys() if isinstance(space, spaces.Dict) else ()
+    are_plain = all(isinstance(key, str) and key.strip(".") and "/" not in key for key in keys)
+    return are_plain and all(map(_has_plain_keys, layouts.parts_of(space).values()))
+
+
+def _dataset_id(folder: Path) -> str:
+    """An id as Minari wants it, which ends in a version."""
+    root = minari_root()
+    name = folder.relative_to(root).as_posix() if folder.is_relative_to(root) else folder.name
+    name = re.sub(r"[^\w/-]", "_", name)
+    return name if re.search(r".-v\d+$", name) else f"{name}-v0"
+
+
+def _env_spec(env: Env, env_id: str) -> EnvSpec | None:
+    """What Minari's `recover_environment` makes, unless JSON cannot hold it."""
+    if (spec := env.spec) is None:
+        return None
+    spec = replace(
+        spec,
+        entry_point=spec.entry_point if isinstance(spec.entry_point, str) else env_id,
+        kwargs={key: value for key, value in spec.kwargs.items() if key != "render_mode"},
+        additional_wrappers=tuple(
+            wrapper
+            for wrapper in spec.additional_wrappers
+            if not wrapper.entry_point.startswith("agentctl.")
+        ),
+    )
+    try:
+        spec.to_json()
+    except (TypeError, ValueError):
+        return None
+    return spec

@@ -1,0 +1,166 @@
+"""The job that learns from datasets: a table of their steps, and the loop that all jobs use."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.datasets.reader import Episode, open_dataset
+from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
+from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_work
+from agentctl.agents.engines.fast.compiler.waiting import check_for_stop, reporting_compiles
+from agentctl.agents.engines.fast.obstacles import training_obstacle
+from agentctl.agents.engines.fast.parts.initial_weights import reinitialize
+from agentctl.agents.engines.fast.versions import kernels_version, version_notices
+from agentctl.agents.engines.learner_metrics import LearnerMeter
+from agentctl.agents.envs.plain_state import capture, put_back
+from agentctl.agents.envs.random_state import seed_global_generators
+from agentctl.agents.errors import SpecError
+from agentctl.agents.events import Emit, Notice, ShouldStop
+from agentctl.agents.jobs.evaluation import EvaluationJob
+from agentctl.agents.jobs.loop_context import LoopContext
+from agentctl.agents.jobs.offline.resolution import common_spaces
+from agentctl.agents.jobs.resumption import Findings, TrainingState
+from agentctl.agents.jobs.scores import check_score_keys
+from agentctl.agents.jobs.training_loop import Resume, TrainingLoop
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.offline.engine import OfflineEngine
+from agentctl.agents.offline.learners import LEARNERS, Learner
+from agentctl.agents.offline.playback import as_the_model_sees, check_reversible, fit_connectors
+from agentctl.agents.offline.table import Batches, Table, check_size
+from agentctl.agents.sb3.callbacks import UserCallbacks
+from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
+from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
+from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
+from agentctl.agents.sb3.restore import load_networks, resume_from
+from agentctl.agents.specs.offline import OfflineSpec
+from agentctl.agents.specs.recipes import Placement
+
+
+class OfflineTraining:
+    """Building it checks the request. Run it next, without drawing from a global generator."""
+
+    def __init__(
+        self, spec: OfflineSpec, checkpoint_folder: Path | None, inputs: Mapping[str, Path]
+    ) -> None:
+        check_score_keys(spec)
+        self.spec, self._metrics, self._kind = spec, MetricsLogger(), LEARNERS[spec.algo]
+        self._readers = [open_dataset(inputs[d.sha256], d.name) for d in spec.datasets]
+        for reader, dataset in zip(self._readers, spec.datasets, strict=True):
+            if reader.content.sha256 != dataset.sha256:
+                raise reader.error("has changed since the run was planned")
+        spaces = common_spaces(spec.environment, self._readers)
+        # Their timers would count the reading of the data as sampling.
+        self._pipelines = pipelines = build_pipelines(
+            spec.agent, spaces, 1, spec.time_limit, MetricsLogger(), training=True
+        )
+        check_reversible(pipelines)
+        self._lengths = [n for reader in self._readers for n in reader.content.lengths if n]
+        seed_global_generators(spec.seed or 0)
+        with using_threads(1):
+            envs = stand_in_envs(spec.agent, pipelines)
+            self.model = build_model(spec.agent, envs, "cpu", seed=spec.seed or 0)
+        self._check_engine()
+        sizes = spec.logged_steps, len(self._lengths)
+        check_size(*sizes, pipelines.observation_space, pipelines.action_space)
+        threads = choose_threads(spec.threads, spec.engine, self.model)
+        self.placement = Placement("fast", "cpu", threads, None, kernels_version("fast"))
+        self.notices = version_notices("fast", spec.agent.algo)
+        self._resume: Resume | None = None
+        if spec.model_input and checkpoint_folder:
+            source = SavedCheckpoint.open(checkpoint_folder, spec.model_input.sha256)
+            load_networks(self.model, source)
+            resume_from(self.model, source)
+            self._metrics.load_state(source.metrics_state())
+            if source.resume_state:
+                self._resume = Resume(source, source.resume_state, [])
+
+    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        spec, model, metrics = self.spec, self.model, self._metrics
+        for text in self.notices:
+            emit(Notice(text))
+        pool = ThreadPool(self.placement.threads)
+        with using_threads(1), reporting_compiles(emit, should_stop), closing(pool):
+            table = self.build_table()
+            if not spec.model_input:
+                reinitialize(model)
+                self._kind.initialize(model, table)
+            with sharing_work(pool):
+                learner = self._kind(model, spec.own_settings)
+                batches = Batches(table, learner.batch)
+            engine = OfflineEngine(spec, model, metrics, learner, batches, pool)
+            policies = [PolicyParts(model, self._pipelines)]
+            meter = LearnerMeter(policies, metrics, None, steps_envs=False)
+            context = LoopContext(
+                *(spec, policies, metrics, meter, []),
+                _OfflineState(spec, self.placement, learner),
+                lambda evaluation, trained: EvaluationJob(evaluation, trained[""]),
+                UserCallbacks([]),
+                engine.validate,
+            )
+            pool.start()
+            TrainingLoop(context, engine, self._resume, folder, emit, should_stop).run()
+
+    def build_table(self) -> Table:
+        """Reads the data. The seed decides which episodes are held out."""
+        spec, kind, count = self.spec, self._kind, len(self._lengths)
+        order = np.random.RandomState(spec.seed or 0).permutation(count)
+        fit_connectors(self._pipelines, self._episodes())
+        seen = as_the_model_sees(self._pipelines, self._episodes())
+        return Table(
+            self.model,
+            (kind.prepared(self.model, episode) for episode in seen),
+            self._lengths,
+            order < spec.held_out_episodes,
+            whole_returns=kind.WHOLE_RETURNS,
+        )
+
+    def close(self) -> None:
+        pass
+
+    def _episodes(self) -> Iterator[Episode]:
+        for reader in self._readers:
+            for episode in reader.episodes():
+                check_for_stop()
+                if len(episode.rewards):
+                    yield episode
+
+    def _check_engine(self) -> None:
+        spec = self.spec
+        obstacle = training_obstacle(spec.agent.algo, self.model) or compiler_obstacle()
+        if spec.engine == "stock":
+            obstacle = "is not the one that --engine names"
+        elif spec.device != "auto" and choose_device(spec.device, spec.agent.policy) != "cpu":
+            obstacle = f"runs on the CPU, not on {spec.device}"
+        if obstacle:
+            flat = " --connector flatten makes vectors of them." if "image" in obstacle else ""
+            raise SpecError(f"Offline training needs the fast engine, which {obstacle}.{flat}")
+
+
+class _OfflineState(TrainingState):
+    """The optimizers, which the model's own file leaves out."""
+
+    def __init__(self, spec: OfflineSpec, placement: Placement, learner: Learner) -> None:
+        super().__init__(spec, placement)
+        self._arrays = [array for each in learner.optimizers for array in each.state_arrays()]
+
+    def _save(self) -> dict[str, Any]:
+        return {"optimizers": capture(self._arrays)}
+
+    def _restore(
+        self,
+        checkpoint: SavedCheckpoint,
+        saved: Mapping[str, Any],
+        findings: Findings,
+        *,
+        has_ended: bool,
+    ) -> bool:
+        for array, values in zip(self._arrays, put_back(saved["optimizers"]), strict=True):
+            array[...] = values
+        findings.restored.append("the optimizers")
+        return True
+
+    def _start_new_episodes(self, seed: int) -> None:
+        pass

@@ -1,0 +1,1 @@
+"""Learning from datasets, on the kernels of the fast engine."""

@@ -1,0 +1,158 @@
+"""The offline algorithms. Each makes an update from the batch, and scores the held-out steps."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from agentctl.agents.datasets.reader import Episode
+from agentctl.agents.engines.fast.algorithms.td3 import Td3Learning
+from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.kernels import cloning
+from agentctl.agents.engines.fast.kernels.batches import copy
+from agentctl.agents.engines.fast.kernels.logged import Logged
+from agentctl.agents.engines.fast.kernels.policy_losses import entropy_loss, policy_gradient
+from agentctl.agents.engines.fast.kernels.value_losses import squared_loss
+from agentctl.agents.engines.fast.parts.actor_critic import ActorCritic
+from agentctl.agents.engines.fast.parts.observations import Observations
+from agentctl.agents.engines.fast.parts.optimizers import Optimizer
+from agentctl.agents.engines.fast.parts.parameters import Parameters
+from agentctl.agents.engines.fast.parts.replay import Batch
+from agentctl.agents.offline.playback import to_unit_range
+from agentctl.agents.offline.table import Table
+
+
+class Learner(ABC):
+    """Its constructor records its programs. `settings` are those that SB3 does not have."""
+
+    # See Table.
+    WHOLE_RETURNS: ClassVar[bool]
+    optimizers: list[Optimizer]
+    parameters: list[Parameters]
+    losses: Logged
+
+    def __init__(self, model: Any, settings: Mapping[str, float]) -> None:
+        self.batch = Batch(model, Observations(model.observation_space))
+
+    @staticmethod
+    def prepared(model: Any, episode: Episode) -> Episode:
+        return episode
+
+    @staticmethod  # noqa: B027  Most need nothing.
+    def initialize(model: Any, table: Table) -> None:
+        """Fits a new model's weights to the data, before any program is recorded."""
+
+    @abstractmethod
+    def update(self) -> bool:
+        """Returns whether the target networks were updated too."""
+
+    @abstractmethod
+    def validation_loss(self, counts: Iterable[int]) -> float:
+        """`counts` fills the batch before it yields the number of rows that count."""
+
+
+class Marwil(Learner):
+    """Cloning that weighs each step by its advantage (Wang et al., 2018). Without beta, it is bc.
+
+    The critic learns the logged returns either way, for a fine-tuning to start from.
+    """
+
+    WHOLE_RETURNS = True
+
+    def __init__(self, model: Any, settings: Mapping[str, float]) -> None:
+        super().__init__(model, settings)
+        batch, size = self.batch, model.batch_size
+        self._beta, self._max_weight = settings.get("beta", 0.0), settings.get("max_weight", 1.0)
+        networks = ActorCritic(model, 1, has_masks=False)
+        self.optimizers, self.parameters = [networks.optimizer], [networks.parameters]
+        self.losses = losses = Logged("policy_loss", "value_loss", "entropy_loss")
+        steps, weights = networks.steps(size), zeros(size)
+
+        with Program() as self._forward:
+            self._returns = batch.targets(networks.values(batch.next_observations))
+            copy(steps.observations, batch.observations)
+            actor, critic = networks.forward(steps)
+            policy = networks.distribution.evaluate(actor, batch.actions)
+            self._log_probs, self._values = policy.log_probs, critic.outputs
+
+        with Program() as self._gradient_step:
+            cloning.advantage_weights(
+                weights, self._returns, self._values, self._beta, self._max_weight
+            )
+            log_prob_grads, value_grads = zeros(size), zeros(size, 1)
+            policy_gradient(log_prob_grads, losses["policy_loss"], policy.log_probs, weights)
+            squared_loss(value_grads, losses["value_loss"], self._values, self._returns, 1.0)
+            entropy_loss(losses["entropy_loss"], policy.entropies)
+            actor.backward(policy.backward(log_prob_grads, -model.ent_coef / size))
+            critic.backward(value_grads)
+            networks.optimizer.step()
+            if isinstance(space := model.action_space, spaces.Box):
+                least = settings["min_std"] * (space.high - space.low).ravel() / 2
+                floors = np.array([math.log(max(std, 1e-6)) for std in least], np.float32)
+                log_std = networks.parameters.of(model.policy.log_std)[0][0, : len(floors)]
+                cloning.raise_to(log_std, floors)
+
+    @staticmethod
+    def initialize(model: Any, table: Table) -> None:
+        """Adam would need thousands of steps to carry the critic's bias to the mean return."""
+        rewards, discounts = (
+            math.fsum(column[: table.training_size]) for column in (table.rewards, table.discounts)
+        )
+        with torch.no_grad():
+            model.policy.value_net.bias.fill_(rewards / max(table.training_size - discounts, 1))
+
+    def update(self) -> bool:
+        self._forward.run()
+        self._gradient_step.run()
+        return False
+
+    def validation_loss(self, counts: Iterable[int]) -> float:
+        """The weighted mean of the logged actions' negative log-probabilities."""
+        parts = []
+        for count in counts:
+            self._forward.run()
+            columns = self._log_probs[:, None], self._returns, self._values
+            parts.append(np.hstack(columns)[:count])
+        rows = np.concatenate(parts)
+        weights = zeros(len(rows))
+        cloning.advantage_weights(weights, rows[:, 1:2], rows[:, 2:], self._beta, self._max_weight)
+        return -math.fsum(weights * rows[:, 0]) / (math.fsum(weights) or math.nan)
+
+
+class Td3Bc(Learner):
+    """TD3 whose actor also stays near the logged actions (Fujimoto and Gu, 2021)."""
+
+    WHOLE_RETURNS = False
+
+    def __init__(self, model: Any, settings: Mapping[str, float]) -> None:
+        super().__init__(model, settings)
+        observations = Observations(model.observation_space)
+        self._learning = learning = Td3Learning(model, observations, self.batch, settings["alpha"])
+        self.optimizers, self.losses = learning.optimizers, learning.losses
+        self.parameters = [*learning.parameters, *learning.target_parameters]
+        with Program() as self._act:
+            self._actions = learning.actions(self.batch.observations)
+
+    @staticmethod
+    def prepared(model: Any, episode: Episode) -> Episode:
+        return episode._replace(actions=to_unit_range(episode.actions, model.action_space))
+
+    def update(self) -> bool:
+        return self._learning.update()
+
+    def validation_loss(self, counts: Iterable[int]) -> float:
+        """The mean squared distance from the logged actions, on a scale from -1 to 1."""
+        total = size = 0.0
+        for count in counts:
+            self._act.run()
+            squares = np.square(self._actions - self.batch.actions)[:count].ravel()
+            total, size = total + math.fsum(squares), size + len(squares)
+        return total / size
+
+
+LEARNERS: dict[str, type[Learner]] = {"bc": Marwil, "marwil": Marwil, "td3_bc": Td3Bc}

@@ -1,0 +1,126 @@
+"""Checks what the offline algorithms learn from datasets, over 5 seeds.
+
+python benchmarks/offline.py cloning [--store FOLDER]
+python benchmarks/offline.py mixed [--store FOLDER]
+python benchmarks/offline.py fine-tuning [--store FOLDER]
+python benchmarks/offline.py memory
+
+Started again on the same store, it keeps the experts and their datasets.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from time import perf_counter
+
+from learning import agentctl
+
+SEEDS = 5
+EXPERTS = {"CartPole-v1": "ppo", "Pendulum-v1": "sac", "LunarLander-v3": "ppo"}
+# Other episodes than those on which a clone is scored.
+RECORDING_SEED = 5_000_000
+SCORING = "--eval-episodes 100"
+
+
+def expert(env):
+    flags = f"--algo {EXPERTS[env]} --seed 0 {SCORING} --name expert-{env} --resume"
+    return agentctl(f"train sb3 {env} {flags}")
+
+
+def recorded(env, episodes, *, is_random=False):
+    folder = Path(os.environ["AGENTCTL_STORE"], "..", f"{env}-{episodes}-{is_random}").resolve()
+    if not folder.exists():
+        who = f"--baseline random --env {env}" if is_random else f"--from {expert(env)['id']}"
+        agentctl(f"eval {who} --episodes {episodes} --seed {RECORDING_SEED} --dataset {folder}")
+    return folder
+
+
+def cloning():
+    print("| Env | Random | Expert | Clones | Share of the way | Seconds |")
+    print("|---|---:|---:|---|---:|---:|")
+    for env in EXPERTS:
+        low = agentctl(f"eval --baseline random --env {env} --episodes 100")["reward"]
+        high, data, rewards, seconds = expert(env)["reward"], recorded(env, 50), [], []
+        for seed in range(SEEDS):
+            began = perf_counter()
+            run = agentctl(f"train offline {data} --seed {seed}")
+            seconds.append(perf_counter() - began)
+            rewards.append(agentctl(f"eval --from {run['id']} --episodes 100")["reward"])
+        least, most = ((reward - low) / (high - low) for reward in (min(rewards), max(rewards)))
+        cells = f"{min(rewards):.0f} to {max(rewards):.0f} | {least:.1%} to {most:.1%}"
+        print(f"| {env} | {low:.0f} | {high:.0f} | {cells} | {max(seconds):.1f} |", flush=True)
+
+
+def mixed():
+    env = "Pendulum-v1"
+    data = f"{recorded(env, 50)} {recorded(env, 200, is_random=True)}"
+    group = agentctl(f"sweep offline {data} --grid algo=bc,marwil,td3_bc --seeds {SEEDS} {SCORING}")
+    print("| Algorithm | Mean | IQM | 95% interval |\n|---|---:|---:|---:|")
+    for row in agentctl(f"compare {group['id']}")["rows"]:
+        print("| {label} | {mean:.0f} | {iqm:.0f} | {ci_low:.0f} to {ci_high:.0f} |".format(**row))
+
+
+def fine_tuning():
+    """From clones of so few episodes that they fall short of the reward themselves."""
+    print("| Env | Reward | Clones | Env steps, fine-tuned | Env steps, from scratch |")
+    print("|---|---:|---|---|---|")
+    for env, episodes, reward in ("Pendulum-v1", 3, -200), ("LunarLander-v3", 2, 200):
+        until = f"--stop-at mean_reward>={reward} --eval-every 4096 --eval-episodes 30"
+        clones, tuned, scratch = [], [], []
+        for seed in range(SEEDS):
+            clone = agentctl(f"train offline {recorded(env, episodes)} --seed {seed} --holdout 0")
+            clones.append(clone["reward"])
+            for start, steps in (f"--from {clone['id']}", tuned), (env, scratch):
+                run = agentctl(f"train sb3 {start} --seed {seed} {until}")
+                is_reached = any("Training ended" in note for note in run["notes"])
+                steps.append(run["metrics"]["step_count"] if is_reached else float("inf"))
+        cells = [
+            f"{statistics.median(each):,.0f} ({min(each):,.0f} to {max(each):,.0f})"
+            for each in (clones, tuned, scratch)
+        ]
+        print(f"| {env} | {reward} | {' | '.join(cells)} |", flush=True)
+
+
+def memory():
+    """The peak of a training on a million steps, beyond that of one on a thousand."""
+    import gymnasium
+    import numpy as np
+    from minari.data_collector import EpisodeBuffer
+    from minari.dataset.minari_storage import MinariStorage
+
+    peaks, random = [], np.random.default_rng(0)
+    spaces = [gymnasium.spaces.Box(-1, 1, (width,)) for width in (17, 6)]
+    for count in 2, 2, 1000:
+        folder = Path(tempfile.mkdtemp(dir=Path(os.environ["AGENTCTL_STORE"]).parent))
+        storage = MinariStorage.new(folder / "data", *spaces)
+        for _ in range(count):
+            arrays = {
+                "observations": random.random((1001, 17), np.float32),
+                "actions": random.random((1000, 6), np.float32),
+                "rewards": random.random(1000),
+                **dict.fromkeys(("terminations", "truncations"), np.zeros(1000, bool)),
+            }
+            storage.update_episodes([EpisodeBuffer(**arrays)])
+        command = f"-m agentctl train offline {folder} --algo td3_bc --steps 500".split()
+        process = subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        peaks.append(usage.ru_maxrss * 1024)
+    # The first run may have compiled.
+    size = count * sum(array.nbytes for array in arrays.values())
+    print(f"Arrays: {size / 1e6:.0f} MB. Memory for them: {(peaks[2] - peaks[1]) / 1e6:.0f} MB.")
+
+
+if __name__ == "__main__":
+    parts = {"cloning": cloning, "mixed": mixed, "fine-tuning": fine_tuning, "memory": memory}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--store")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["AGENTCTL_STORE"] = options.store or f"{scratch}/store"
+        parts[options.part]()

@@ -1,0 +1,100 @@
+"""Compares prioritized replay with uniform replay: what it learns, and what a step costs.
+
+python benchmarks/prioritized_replay.py learning
+python benchmarks/prioritized_replay.py cost
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from learning import agentctl
+
+KINDS = "uniform", "prioritized"
+CLIFF = (
+    "prioritized_replay:Cliffwalk --algo dqn --preset none --steps 60k --eval-every 500 "
+    "--set learning_starts=50000 --set exploration_initial_eps=1 --set exploration_final_eps=1 "
+    "--set train_freq=1 --set learning_rate=1e-3 --set target_update_interval=50 --set gamma=0.9 "
+    "--eval-episodes 1 --stop-at mean_reward>=1"
+)
+
+
+class Cliffwalk(gymnasium.Env):
+    """The Blind Cliffwalk of Schaul et al. (2016): one wrong action of 12 ends it with nothing."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(12), gymnasium.spaces.Discrete(2)
+    RIGHT = np.random.RandomState(0).randint(2, size=12)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        is_right, is_last = action == self.RIGHT[self.state], self.state == len(self.RIGHT) - 1
+        self.state += int(is_right and not is_last)
+        return self.state, float(is_right and is_last), is_last or not is_right, False, {}
+
+
+def learning():
+    print("| Task | Replay | Result |\n|---|---|---|")
+    for kind in KINDS:
+        group = agentctl(f"train sb3 {CLIFF} --replay {kind} --seeds 10")
+        runs = agentctl(f"runs list --outer {group['id']} --type learn")
+        updates = [run["metrics"]["step_count"] - 50_000 for run in runs if run["reward"] == 1]
+        text = f"solved by {len(updates)} of 10 seeds"
+        if updates:
+            text += f", in a median of {statistics.median(updates):,.0f} updates"
+        print(f"| Blind Cliffwalk, DQN | {kind} | {text} |", flush=True)
+    for env, algo, seeds in ("MountainCar-v0", "dqn", 6), ("Pendulum-v1", "sac", 6):
+        grid = f"--grid replay={','.join(KINDS)} --seeds {seeds} --eval-episodes 100 --eval-every 0"
+        group = agentctl(f"sweep sb3 {env} --algo {algo} {grid}")
+        for row in agentctl(f"compare {group['id']}")["rows"]:
+            result = "IQM {iqm:.0f} ({ci_low:.0f} to {ci_high:.0f})".format(**row)
+            print(f"| {env}, {algo.upper()} | {row['label']} | {result} |", flush=True)
+
+
+def seconds_per_step(flags, stored, steps):
+    """From the first report after `stored` steps, at which learning starts, to the last."""
+    plain = "--preset none --eval-episodes 0 --checkpoint-every 0 --threads 1 --seed 0"
+    budget = f"--steps {stored + steps} --set learning_starts={stored}"
+    run = agentctl(f"train sb3 {flags} {plain} {budget}")
+    points = agentctl(f"runs metrics {run['id']}")
+    rates = points["env_runners/num_env_steps_sampled_lifetime_throughput"]
+    return 1 / statistics.median([rate for step, rate in rates if step > stored][1:])
+
+
+def cost():
+    print("| Work | Rows stored | Uniform | Prioritized | Ratio |\n|---|---:|---:|---:|---:|")
+    dqn, sac = "CartPole-v1 --algo dqn --set train_freq=1", "Pendulum-v1 --algo sac"
+    cases = [
+        ("DQN, fast", dqn, 1_000, 60_000),
+        ("DQN, fast", dqn, 1_000_000, 60_000),
+        ("DQN, fast, 3-step returns", f"{dqn} --set n_steps=3", 1_000, 20_000),
+        ("SAC, fast", sac, 1_000, 3_000),
+        ("DQN, stock", f"{dqn} --engine stock --n-envs 8", 1_000_000, 40_000),
+        ("SAC, stock", f"{sac} --engine stock", 1_000, 800),
+    ]
+    for name, flags, stored, steps in cases:
+        uniform, prioritized = (
+            seconds_per_step(f"{flags} --replay {kind}", stored, steps) for kind in KINDS
+        )
+        cells = (
+            f"{uniform * 1e6:,.0f} µs | {prioritized * 1e6:,.0f} µs | {prioritized / uniform:.2f}"
+        )
+        print(f"| {name} | {stored:,} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    parts = {"learning": learning, "cost": cost}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    part = parts[parser.parse_args().part]
+    os.chdir(Path(__file__).parent)
+    with tempfile.TemporaryDirectory() as store:
+        os.environ["AGENTCTL_STORE"] = store
+        part()
