@@ -5,13 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from agentctl.agents.errors import unknown_choice
-from agentctl.agents.metrics.keys import EVALUATION_RETURN, PERIODIC, TRAINING_RETURN
+from agentctl.agents.metrics.keys import (
+    EVALUATION_RETURN,
+    PERIODIC,
+    TRAINING_RETURN,
+    VALIDATION_LOSS,
+)
 from agentctl.analysis import curves
 from agentctl.analysis.curves import Curve, Link, Points
 from agentctl.analysis.lines import Line, find_lines
 from agentctl.errors import InputError
 from agentctl.runs.filters import matching_keys
-from agentctl.runs.specs import is_resume
+from agentctl.runs.specs import is_resume, offline_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_measure
 from agentctl.store.read.series import series_keys
@@ -71,7 +76,10 @@ def plotted_curves(
     what = "such curve with its wall time" if options.x == "time" else "such curve"
     if not found:
         raise InputError(f"There is no {what} yet. `agentctl runs metrics RUN` lists the others.")
-    drawn = {seed.id for curve in found for seed in curve.seeds}
+    seeds = [seed for curve in found for seed in curve.seeds]
+    if options.x == "steps" and any(map(offline_spec, seeds)):
+        note("The steps of an offline run are its gradient updates.")
+    drawn = {seed.id for seed in seeds}
     shown = {line.source.id for line in lines if any(seed.id in drawn for seed in line.seeds)}
     for run in runs:
         if run.id not in shown | drawn:
@@ -96,7 +104,7 @@ def chosen_keys(known: Sequence[str], wanted: Sequence[str], lines: Sequence[Lin
     if keys:
         return list(dict.fromkeys(keys))
     if set(known) & set(REWARD_KEYS) or not any(map(has_own_keys, lines)):
-        return list(REWARD_KEYS)
+        return [*REWARD_KEYS, *{VALIDATION_LOSS} & set(known)]
     return rewards_first(known)[: len(REWARD_KEYS)]
 
 

@@ -29,6 +29,7 @@ THROUGHPUT = "env_runners/num_env_steps_sampled_lifetime_throughput"
 # Of offline training: the batches that it has learnt from, and the steps in its datasets.
 DATASET_BATCHES = "learners/dataset_num_iters_trained"
 LOGGED_STEPS = "logged_step_count"
+VALIDATION_LOSS = "evaluation/validation_loss"
 
 ENV_TO_MODULE = "env_runners/env_to_module_connector"
 MODULE_TO_ENV = "env_runners/module_to_env_connector"

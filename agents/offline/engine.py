@@ -13,7 +13,7 @@ from agentctl.agents.metrics.logger import Counter, MetricsLogger
 from agentctl.agents.offline.learners import Learner
 from agentctl.agents.offline.table import Batches
 from agentctl.agents.sb3 import internals
-from agentctl.agents.specs.offline import VALIDATION_LOSS, OfflineSpec
+from agentctl.agents.specs.offline import OfflineSpec
 
 MAX_UPDATES_BETWEEN_HOOKS = 50
 _HELD_OUT = f"{keys.PERIODIC}offline_eval_runners"
@@ -64,7 +64,7 @@ class OfflineEngine:
         lifetime = f"{_HELD_OUT}/dataset_num_iters_evaluated_lifetime"
         self._metrics.log_value(lifetime, len(counts), reduce="lifetime_sum")
         return {
-            keys.PERIODIC + VALIDATION_LOSS: loss,
+            keys.VALIDATION_LOSS: loss,
             f"{_HELD_OUT}/dataset_num_iters_evaluated": len(counts),
             f"{_HELD_OUT}/module_sample_batch_size_mean": sum(counts) / len(counts),
         }

@@ -17,6 +17,7 @@ TITLES = {
     SUCCESS_RATE: "training success",
     keys.EVALUATION_SUCCESS: "eval success",
     "env_runners/episode_len_mean": "episode length",
+    keys.VALIDATION_LOSS: "validation loss",
     "train/loss": "loss",
     "train/critic_loss": "critic loss",
     keys.THROUGHPUT: "steps/s",

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from agentctl.agents.metrics import keys
 from agentctl.agents.specs.info_keys import parse_info_key
-from agentctl.agents.specs.offline import NO_ENV, VALIDATION_LOSS, OfflineSpec
+from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.recipes import kernels_name
 from agentctl.exchange.formats.table import READABLE
@@ -210,7 +210,7 @@ def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, Cell]]:
 def _logged(spec: OfflineSpec, run: Run) -> str:
     updates = formats.counted(spec.first_step + (own_updates(run) or 0), "update")
     text = f"{formats.counted(spec.logged_steps, 'logged step')} in {updates}"
-    if (loss := run.metrics.get(keys.PERIODIC + VALIDATION_LOSS)) is not None:
+    if (loss := run.metrics.get(keys.VALIDATION_LOSS)) is not None:
         held_out = formats.counted(spec.held_out_episodes, "held-out episode")
         text += f"; validation loss {formats.number(loss)} on {held_out}"
     return text
