@@ -16,6 +16,7 @@ from agentctl.agents.specs.options import (
     ENVIRONMENT,
     EVALUATION,
     MACHINE,
+    RUNNERS,
     SEVERAL_AGENTS,
     Option,
 )
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 # Each option's value as it was typed, or None, by its key.
 Flags = Mapping[str, Any]
-_PANELS = (None, AGENT, ENVIRONMENT, SEVERAL_AGENTS, EVALUATION, MACHINE, RECORD, OUTPUT)
+_PANELS = (None, AGENT, ENVIRONMENT, SEVERAL_AGENTS, EVALUATION, MACHINE, RUNNERS, RECORD, OUTPUT)
 # A kind that learns from datasets takes no settings or weights from elsewhere.
 _OF_A_PARENT = ("from_run", "checkpoint", "zoo_config")
 _ENV_HELP = "Where to evaluate, or none. The datasets' own if omitted."

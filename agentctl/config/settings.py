@@ -9,12 +9,12 @@ from typing import Any
 from agentctl.agents.errors import SpecError, did_you_mean
 from agentctl.agents.jobs.kinds import TRAINING_KINDS
 from agentctl.agents.specs import parsers
+from agentctl.agents.specs.durations import duration
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.objectives import parse_objective
 from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.options import AGENT, MACHINE, Option, options_of
 from agentctl.agents.specs.training import TrainSpec
-from agentctl.config.durations import duration
 from agentctl.errors import InputError
 
 Schema = Mapping[str, Option]

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from agentctl.agents import events
 from agentctl.agents.metrics.keys import EVALUATION_RETURN
+from agentctl.agents.processes import Died
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.user_code.scope import current_snapshot
 from agentctl.analysis.trials import PRUNED_NOTE
 from agentctl.errors import RecordingError
 from agentctl.experiments.executors.messages import (
     Assignment,
-    Died,
     Ended,
     Executor,
     Message,

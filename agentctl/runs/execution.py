@@ -57,28 +57,32 @@ def execute(
     labels: Labels,
     observer: Observer,
     deadline: float = math.inf,
+    runner_host: object = None,
     **outputs: Any,
 ) -> Result:
     """Makes the plan's run, and after a training its final evaluation.
 
     A training stops at the `deadline`, on the clock of `time.monotonic`. `outputs` are what an
-    evaluation writes beside its run: `video`, `trace`, `dataset` and `watchers`.
+    evaluation writes beside its run: `video`, `trace`, `dataset` and `watchers`. Env runners are
+    processes of this machine, unless there is a `runner_host`.
     """
     if plan.trained and is_complete(plan.trained):
         for text in plan.remarks:
             observer.remark(text)
         return Result(get_run(store, plan.trained.id))
 
+    hosting = {"runner_host": runner_host} if runner_host else {}
+
     def start(current: Plan[Any]) -> Result:
         task = Task(current, labels, {}, _evaluation_seed(current), _unscored_run(current))
         task = task.first_step(store)
-        job = _build(store, task, **outputs)
+        job = _build(store, task, **hosting, **outputs)
         with stop_on_signals(deadline) as stop:
             run = _record(store, task, job, observer, stop)
             # Its replay buffer can be gigabytes, which the evaluation has no use for.
             del job
             if not stop.is_signalled() and (scoring := task.follow_up(store, run.id, run.status)):
-                _score(store, run, scoring, observer, stop)
+                _score(store, run, scoring, observer, stop, hosting)
         run = get_run(store, (current.trained or run).id)
         return Result(run, stop.signal, stop.has_timed_out(run.status))
 
@@ -86,12 +90,19 @@ def execute(
         return _with_newest_checkpoint(store, plan, start)
 
 
-def _score(store: Store, run: Run, task: Task, observer: Observer, stop: StopRequest) -> None:
+def _score(
+    store: Store,
+    run: Run,
+    task: Task,
+    observer: Observer,
+    stop: StopRequest,
+    hosting: dict[str, Any],
+) -> None:
     with ExitStack() as stack:
         try:
             stack.enter_context(as_first_read(task.plan.spec.environment.files))
             with _explaining_deletion(store, task.plan):
-                job = _build(store, task)
+                job = _build(store, task, **hosting)
         except SpecError as error:
             raise RecordingError(
                 f"Run {run.short_id} is finished, but could not be evaluated. {error}"

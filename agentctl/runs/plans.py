@@ -14,6 +14,7 @@ from agentctl.agents.errors import unknown_choice
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_spec, parse_training
 from agentctl.agents.jobs.resolution import resolve_evaluation
+from agentctl.agents.metrics.keys import RESTARTS
 from agentctl.agents.specs.evaluation import BASELINES, EvalSpec
 from agentctl.agents.specs.inheritance import (
     check_overrides,
@@ -234,6 +235,8 @@ def plan_rerun(
         if is_scripts and not original.provenance.get("engine_reason"):
             spec = replace(spec, engine="stock")
             remarks += original.notes
+    if original.type == "learn" and original.metrics.get(RESTARTS):
+        remarks.append("Env runners were restarted in it, so it cannot come out the same.")
     with using_code(workspace, original, checked_choice(code, STORED)) as on_code:
         _env_id(workspace, spec.environment.id)
         spec = seal(spec)

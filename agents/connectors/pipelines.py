@@ -134,16 +134,10 @@ class Pipelines:
         env_rewards, copies = step.rewards, self._copies
         if copies:
             step.actions, step.rewards = copied(step.actions), env_rewards.copy()
-        last = perf_counter()
-        for reward_stage in self.learner:
-            rewards = np.asarray(reward_stage.connector.transform(step), np.float32)
-            step.rewards = rewards.copy() if copies else rewards
-            now = perf_counter()
-            reward_stage.timer.add(now - last)
-            last = now
+        trained_rewards = self.learner_rewards(step) if self.learner else step.rewards
         # Evaluation has no learner pipeline, so what the model sees must not depend on it.
-        trained_rewards, step.rewards = step.rewards, env_rewards
-        began = last
+        step.rewards = env_rewards
+        began = last = perf_counter()
         for stage in self.env_to_module:
             observations = stage.connector.step(step)
             step.observations = copied(observations) if copies else observations
@@ -154,6 +148,17 @@ class Pipelines:
             self._to_module_timer.add(last - began)
         self.last_observations = step.observations
         self.last_rewards = step.rewards = trained_rewards
+
+    def learner_rewards(self, step: Step) -> np.ndarray:
+        """Takes the step through the learner's pipeline alone, which changes its rewards."""
+        last = perf_counter()
+        for stage in self.learner:
+            rewards = np.asarray(stage.connector.transform(step), np.float32)
+            step.rewards = rewards.copy() if self._copies else rewards
+            now = perf_counter()
+            stage.timer.add(now - last)
+            last = now
+        return step.rewards
 
     def state(self) -> dict[str, np.ndarray]:
         return {

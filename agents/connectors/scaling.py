@@ -24,6 +24,8 @@ class Normalize(ObservationConnector):
     def __init__(self, clip: float = 10.0, keys: list[str] | None = None) -> None:
         self.clip, self._keys = _positive_clip(clip), keys
         self.last_input: Any = None
+        # If not, the training calls `learn` itself.
+        self.learns_each_step = True
 
     def setup(self) -> None:
         space = self.context.observation_space
@@ -69,9 +71,18 @@ class Normalize(ObservationConnector):
         for key, statistics in self.statistics.items():
             _load_moments(statistics, key, state)
 
+    def parts(self, observations: Any) -> dict[str, np.ndarray]:
+        """Those of a batch that it keeps statistics of."""
+        return {key: observations if key == WHOLE else observations[key] for key in self.statistics}
+
+    def learn(self, parts: Mapping[str, np.ndarray]) -> None:
+        for key, values in parts.items():
+            # A float32 sum of a whole rollout would lose digits.
+            _update(self.statistics[key], values.astype(np.float64))
+
     def _learn(self, observations: Any) -> None:
         self.last_input = observations
-        if self.context.training:
+        if self.context.training and self.learns_each_step:
             for key, statistics in self.statistics.items():
                 _update(statistics, observations if key == WHOLE else observations[key])
 

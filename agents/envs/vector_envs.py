@@ -1,8 +1,6 @@
 """Several environments stepped together, in this process or in workers, with equal results."""
 
-import multiprocessing
 import os
-import signal
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +8,7 @@ from contextlib import contextmanager, suppress
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import gymnasium as gym
@@ -22,6 +21,7 @@ from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import plain_warnings
+from agentctl.agents.processes import end_with_parent, forking_from_preloaded, kill_group
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.user_code.stored import worker_setup
 
@@ -33,11 +33,22 @@ class EnvWorkerError(Exception):
 
 
 def make_vector_env(
-    recipe: EnvRecipe, n_envs: int, seed: int, *, subprocess: bool, info: tuple[str, ...] = ()
+    recipe: EnvRecipe,
+    n_envs: int,
+    seed: int,
+    *,
+    subprocess: bool,
+    info: tuple[str, ...] = (),
+    timeout: float = 0.0,
+    in_runner: bool = False,
 ) -> VecEnv:
-    """`n_envs` envs of the recipe, seeded as SB3's `make_vec_env` seeds them."""
-    makers = [partial(_seeded_env, recipe, info, seed + rank, subprocess) for rank in range(n_envs)]
-    envs = WorkerEnvs(makers, seed) if subprocess else LocalEnvs(list(makers))
+    """`n_envs` envs of the recipe, seeded as SB3's `make_vec_env` seeds them.
+
+    `timeout` is for the steps of workers, and 0 is none.
+    """
+    is_apart = subprocess or in_runner
+    makers = [partial(_seeded_env, recipe, info, seed + rank, is_apart) for rank in range(n_envs)]
+    envs = WorkerEnvs(makers, seed, timeout) if subprocess else LocalEnvs(list(makers))
     envs.seed(seed)
     return envs
 
@@ -129,12 +140,10 @@ class LocalEnvs(_ResetArguments, DummyVecEnv):
 class WorkerEnvs(_ResetArguments, SubprocVecEnv):
     """SubprocVecEnv whose failures say what happened, and which leaves no process behind."""
 
-    def __init__(self, makers: list[Any], seed: int) -> None:
+    def __init__(self, makers: list[Any], seed: int, timeout: float = 0.0) -> None:
+        self._timeout = timeout
         self._reports = tempfile.TemporaryDirectory(prefix="agentctl-workers-")
         self.processes = []
-        if "forkserver" in multiprocessing.get_all_start_methods():
-            # Then torch is imported once for all workers, not once in each.
-            multiprocessing.set_forkserver_preload([__name__])
         reports = Path(self._reports.name)
         set_up_code = worker_setup()
         with self._explaining_failures():
@@ -142,7 +151,8 @@ class WorkerEnvs(_ResetArguments, SubprocVecEnv):
                 [
                     partial(_start_in_worker, make, seed + rank, set_up_code, reports)
                     for rank, make in enumerate(makers)
-                ]
+                ],
+                forking_from_preloaded(__name__),
             )
 
     def reset(self) -> Any:
@@ -181,10 +191,21 @@ class WorkerEnvs(_ResetArguments, SubprocVecEnv):
         for process in self.processes:
             process.join(CLOSE_SECONDS)
             process.kill()
+            kill_group(process.pid)
         self._reports.cleanup()
 
     def _receive(self) -> list[tuple[Any, ...]]:
         """The workers' answers, as a tuple for each of their fields."""
+        deadline = monotonic() + self._timeout
+        for index, remote in enumerate(self.remotes) if self._timeout else ():
+            if not remote.poll(max(deadline - monotonic(), 0)):
+                for process in self.processes:
+                    process.kill()
+                self.close()
+                raise EnvWorkerError(
+                    f"Env {index} did not answer within {self._timeout:g} s. "
+                    "--env-runners would replace it."
+                )
         return list(zip(*(remote.recv() for remote in self.remotes), strict=True))
 
     @contextmanager
@@ -202,11 +223,7 @@ class WorkerEnvs(_ResetArguments, SubprocVecEnv):
 def _start_in_worker(
     make: Callable[[], Env], seed: int, set_up_code: Callable[[], None], reports: Path
 ) -> Env:
-    # Ctrl-C reaches every process of the group. The parent needs its envs to stop in good order.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    if hasattr(signal, "SIGHUP"):
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    end_with_parent()
     plain_warnings()
     set_up_code()
     seed_global_generators(seed)

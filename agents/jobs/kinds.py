@@ -48,6 +48,8 @@ class TrainingKind:
     resolver: str = "agentctl.agents.jobs.resolution:resolve_training"
     # The job on a PettingZoo env, if the kind has one.
     multi_agent_job: str | None = None
+    # The job on env runners. It also takes a `runner_host`.
+    runner_job: str | None = None
 
     def resolve(
         self, env_id: str, settings: Mapping[str, Any], model_input: ModelInput | None
@@ -66,6 +68,7 @@ class EvaluationKind:
     spec: type[EvalSpec]
     job: str
     multi_agent_job: str | None = None
+    runner_job: str | None = None
 
 
 KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
@@ -74,6 +77,7 @@ KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
         "a Stable-Baselines3 agent",
         "agentctl.agents.jobs.training:TrainingJob",
         multi_agent_job="agentctl.agents.jobs.multi_agent.training:MultiAgentTraining",
+        runner_job="agentctl.agents.jobs.runners.training:RunnerTraining",
     ),
     TrainingKind(
         OfflineSpec,
@@ -85,6 +89,7 @@ KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
         EvalSpec,
         "agentctl.agents.jobs.evaluation:EvaluationJob.from_checkpoint",
         "agentctl.agents.jobs.multi_agent.evaluation:MultiAgentEvaluation.from_checkpoints",
+        "agentctl.agents.jobs.runners.evaluation:RunnerEvaluation.from_checkpoint",
     ),
 )
 TRAINING_KINDS = {kind.spec.KIND: kind for kind in KINDS if isinstance(kind, TrainingKind)}
@@ -121,6 +126,12 @@ def build_job(
     name = kind.multi_agent_job if spec.environment.agents else kind.job
     if name is None:
         raise SpecError(f"A {spec.KIND} job cannot run on an env with several agents.")
+    if spec.runner_flag:
+        name = None if spec.environment.agents else kind.runner_job
+        if name is None:
+            raise SpecError(
+                f"{spec.runner_flag} is for an SB3 training or evaluation of one agent."
+            )
     if spec.environment.agents and "dataset" in outputs:
         raise SpecError("A Minari dataset holds one agent's episodes. Use --trace for several.")
     given = {"inputs": inputs} if inputs else {}

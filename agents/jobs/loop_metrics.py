@@ -54,7 +54,7 @@ class LoopMeter:
         self._episodes = EpisodeMetrics(of_envs, "env_runners", keys.EPISODE_WINDOW)
         self._steps = Counter(of_envs, "env_runners/num_env_steps_sampled", throughput=True)
         self._weights_version = of_envs.reducer("env_runners/weights_seq_no", "lifetime_sum")
-        self._sampling = [of_envs.timer(keys.SAMPLING), of_envs.timer("env_runners/sample")]
+        self._sampling = [of_envs.timer(keys.SAMPLING), of_envs.timer(keys.SAMPLE)]
         self._between_sampling = of_envs.timer("env_runners/time_between_sampling")
         self._update = metrics.timer(keys.UPDATE)
         self._training_step = metrics.timer(keys.TRAINING_STEP)

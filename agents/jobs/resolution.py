@@ -16,6 +16,7 @@ from agentctl.agents.envs.factory import (
 from agentctl.agents.envs.pettingzoo_ids import HasSeveralAgents
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.specs import runners
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.specs.evaluation import (
     DEFAULT_EPISODES,
@@ -25,6 +26,7 @@ from agentctl.agents.specs.evaluation import (
     default_step_cap,
     evaluation_width,
 )
+from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.multi_agent import (
     ALGOS,
     NONE,
@@ -62,10 +64,14 @@ def resolve_evaluation(
         deterministic=not settings.get("stochastic", not are_all_random(opponents)),
         max_steps=settings.get("max_steps", default_step_cap(limit)),
     )
+    count = min(settings.get("env_runners", 0), episodes)
+    if not count and (given := [key for key in runners.KEYS[1:] if settings.get(key)]):
+        raise SpecError(f"--{given[0].replace('_', '-')} needs --env-runners.")
     return from_settings(
         EvalSpec,
         settings,
-        n_envs=evaluation_width(episodes, settings.get("n_envs")),
+        n_envs=max(evaluation_width(episodes, settings.get("n_envs")), count),
+        env_runners=count,
         environment=environment,
         protocol=protocol,
         agent=agent,
@@ -87,7 +93,7 @@ def resolve_training(
     milestone = max(steps // MILESTONES, MIN_STEPS_BETWEEN_MILESTONES)
     algo = settings.get("algo", spec_class.default_algo(env_id))
     opponents, scored_against = _resolve_opponents(environment, settings)
-    return from_settings(
+    spec = from_settings(
         spec_class,
         settings,
         **resolve_schedule(settings, steps, milestone, limit),
@@ -97,6 +103,33 @@ def resolve_training(
         scored_against=scored_against,
         model_input=model_input,
     )
+    return _with_runners_checked(spec)
+
+
+def _with_runners_checked(spec: TrainSpec) -> TrainSpec:
+    """`normalize_every` stays only where it makes a difference, since it is a setting."""
+    count, agent, asked = spec.env_runners, spec.agent, spec.normalize_every
+    has_normalize = any(parse_call(text).name == "normalize" for text in agent.connectors)
+    is_ahead = bool(count or spec.overlap)
+    is_by_rollout = has_normalize and (is_ahead or asked == runners.EACH_ROLLOUT)
+    spec = replace(spec, normalize_every=runners.EACH_ROLLOUT if is_by_rollout else runners.AUTO)
+    flag = spec.runner_flag
+    if is_by_rollout and asked == runners.EACH_STEP:
+        raise SpecError(f"With {flag}, normalize learns once a rollout. Drop --normalize-every.")
+    if flag and agent.algo_name not in runners.ALGOS:
+        raise SpecError(
+            f"{flag} is for {', '.join(runners.ALGOS)}, and not {agent.algo_name}. "
+            "--subprocess steps its envs in processes."
+        )
+    if flag and spec.subprocess:
+        raise SpecError(f"{flag} and --subprocess do not go together. Drop --subprocess.")
+    if count > agent.n_envs:
+        raise SpecError(f"{count} runners need an env each. Add --n-envs {count}, or more.")
+    if spec.env_timeout and not (count or spec.subprocess):
+        raise SpecError("--env-timeout needs --env-runners or --subprocess.")
+    if spec.restart_on_error and not count:
+        raise SpecError("--restart-on-error needs --env-runners.")
+    return spec
 
 
 def resolve_schedule(

@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
+from stable_baselines3.common.vec_env import VecEnv
+
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.connectors.finite import FiniteCheck
-from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.engines.base import Engine, TrainingContext
 from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version, version_notices
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.priorities import reserve_priorities
-from agentctl.agents.engines.selection import build_engine, choose_for_training
+from agentctl.agents.engines.selection import EngineChoice, build_engine, choose_for_training
 from agentctl.agents.envs.notices import env_notices
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.envs.vector_envs import make_vector_env
@@ -63,12 +65,10 @@ class TrainingJob:
             seed = seed_after_break(seed, spec.first_step)
 
         seed_global_generators(seed)
-        self._envs = make_vector_env(
-            spec.environment, spec.agent.n_envs, seed, subprocess=spec.subprocess, info=spec.info
-        )
+        self._envs = self._make_envs(seed)
         try:
             self.context = self._build(source, device, seed)
-            engine, reason = choose_for_training(self.context)
+            engine, reason = self._choose_engine()
         except BaseException:
             self.close()
             raise
@@ -80,13 +80,28 @@ class TrainingJob:
         for text in self.notices:
             emit(Notice(text))
         with using_threads(self.placement.threads), reporting_compiles(emit, should_stop):
-            engine = build_engine(self.placement.engine, self.context, self.placement.threads)
+            engine = self._build_engine()
             TrainingLoop(
                 self._loop_context(), engine, self._resume, folder, emit, should_stop
             ).run()
 
     def close(self) -> None:
         self._envs.close()
+
+    def _make_envs(self, seed: int) -> VecEnv:
+        spec = self.spec
+        return make_vector_env(
+            *(spec.environment, spec.agent.n_envs, seed),
+            subprocess=spec.subprocess,
+            info=spec.info,
+            timeout=spec.env_timeout,
+        )
+
+    def _choose_engine(self) -> EngineChoice:
+        return choose_for_training(self.context)
+
+    def _build_engine(self) -> Engine:
+        return build_engine(self.placement.engine, self.context, self.placement.threads)
 
     def _loop_context(self) -> LoopContext:
         context, metrics = self.context, self.context.metrics

@@ -127,6 +127,12 @@ def likeliest_actions(policy: Any, observations: Any, **arguments: Any) -> Any:
     return policy._predict(observations, deterministic=True, **arguments)
 
 
+def on_step_of(callback: Any) -> Callable[[], bool]:
+    """The method that a callback's class has for each step."""
+    method: Callable[[], bool] = callback._on_step
+    return method
+
+
 def noise_mean_and_std(noise: Any) -> tuple[np.ndarray, np.ndarray]:
     return noise._mu, noise._sigma
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from agentctl.agents.specs import parsers
+from agentctl.agents.specs import parsers, runners
 from agentctl.agents.specs.info_keys import InfoKeys, validate_info
 from agentctl.agents.specs.multi_agent import Opponents, validate_opponents
 from agentctl.agents.specs.options import ENVIRONMENT, Option
@@ -87,6 +87,14 @@ class EvalSpec(JobSpec):
     model_input: ModelInput | None = None
     baseline: str | None = None
     opponents: Opponents = ()
+    env_runners: runners.RunnerCount = 0
+    env_timeout: runners.EnvTimeout = 0.0
+    max_restarts: runners.MaxRestarts = runners.DEFAULT_MAX_RESTARTS
+    restart_on_error: runners.RestartOnError = False
+
+    @property
+    def runner_flag(self) -> str:
+        return "--env-runners" if self.env_runners else ""
 
     @property
     def opponent_texts(self) -> list[str]:
@@ -104,4 +112,5 @@ class EvalSpec(JobSpec):
             self.agent.validate()
         validate_env_count(self.n_envs)
         validate_info(self.info)
+        runners.validate_runners(self.env_runners, self.n_envs, self.env_timeout)
         validate_opponents(self.opponents)

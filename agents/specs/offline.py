@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from agentctl.agents.errors import unknown_choice
-from agentctl.agents.specs import parsers
+from agentctl.agents.specs import parsers, runners
 from agentctl.agents.specs.algorithms import OFFLINE_ALGORITHMS
 from agentctl.agents.specs.options import AGENT, EVALUATION, Option
 from agentctl.agents.specs.stored import Stored
@@ -81,6 +81,7 @@ class OfflineSpec(TrainSpec):
     UNUSED_OPTIONS = (
         *("policy", "n_envs", "callbacks", "replay", "subprocess"),
         *("policy_map", "opponents", "past_opponents"),
+        *(*runners.KEYS, "overlap", "normalize_every"),
     )
     ARGUMENT = "datasets"
     STEP_UNIT = "update"

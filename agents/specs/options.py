@@ -17,6 +17,7 @@ AGENT = "Agent"
 ENVIRONMENT = "Environment"
 EVALUATION = "Evaluation and checkpoints"
 MACHINE = "Machine"
+RUNNERS = "Env runners"
 SEVERAL_AGENTS = "Several agents"
 
 Part = TypeVar("Part", bound=Stored)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
 
-from agentctl.agents.specs import multi_agent, parsers
+from agentctl.agents.specs import multi_agent, parsers, runners
 from agentctl.agents.specs.evaluation import EvalSpec, Protocol
 from agentctl.agents.specs.info_keys import InfoKeys, validate_info
 from agentctl.agents.specs.objectives import MEAN_REWARD, condition_text, objective_text
@@ -12,6 +12,7 @@ from agentctl.agents.specs.options import (
     ENVIRONMENT,
     EVALUATION,
     MACHINE,
+    RUNNERS,
     SEVERAL_AGENTS,
     Option,
     own_options,
@@ -164,6 +165,22 @@ class TrainSpec(JobSpec):
         int | str,
         Option(parsers.threads, "N", "Threads per run, or auto.", MACHINE, is_setting=False),
     ] = "auto"
+    env_runners: runners.RunnerCount = 0
+    env_timeout: runners.EnvTimeout = 0.0
+    max_restarts: runners.MaxRestarts = runners.DEFAULT_MAX_RESTARTS
+    restart_on_error: runners.RestartOnError = False
+    overlap: Annotated[
+        bool, Option(parsers.switch, "", "Sample the next rollout during the update.", RUNNERS)
+    ] = False
+    normalize_every: Annotated[
+        str,
+        Option(
+            parsers.choice(runners.AUTO, runners.EACH_STEP, runners.EACH_ROLLOUT),
+            "WHEN",
+            "When normalize learns: step or rollout.",
+            RUNNERS,
+        ),
+    ] = runners.AUTO
     model_input: ModelInput | None = None
     # True: go on with the model input's plan. False: a new plan on its weights.
     resume: bool = False
@@ -183,6 +200,16 @@ class TrainSpec(JobSpec):
     @property
     def steps_envs(self) -> bool:
         return self.STEP_UNIT == ENV_STEP
+
+    @property
+    def runner_flag(self) -> str:
+        """The option for which it samples as runners do, even in one process. Empty if none."""
+        flags = {
+            "--env-runners": self.env_runners,
+            "--overlap": self.overlap,
+            "--normalize-every rollout": self.normalize_every == runners.EACH_ROLLOUT,
+        }
+        return next((flag for flag, is_given in flags.items() if is_given), "")
 
     @property
     def pinned(self) -> dict[str, Any]:
@@ -236,6 +263,8 @@ class TrainSpec(JobSpec):
     def evaluation(self, seed: int, model_input: ModelInput | None = None) -> EvalSpec:
         """How this training evaluates its own model."""
         is_deterministic = multi_agent.are_all_random(self.opponents)
+        on_runners = {key: getattr(self, key) for key in runners.KEYS}
+        on_runners["env_runners"] = min(self.env_runners, self.eval_n_envs)
         return EvalSpec(
             environment=self.environment,
             protocol=Protocol(self.eval_episodes, seed, is_deterministic, self.eval_max_steps),
@@ -246,6 +275,7 @@ class TrainSpec(JobSpec):
             agent=self.agent,
             model_input=model_input,
             opponents=self.evaluation_opponents,
+            **(on_runners if self.env_runners else {}),
         )
 
     def validate(self) -> None:
@@ -254,6 +284,7 @@ class TrainSpec(JobSpec):
         validate_env_count(self.eval_n_envs)
         validate_info(self.info)
         replay_text(self.replay)
+        runners.validate_runners(self.env_runners, self.agent.n_envs, self.env_timeout)
         multi_agent.policy_map_texts(self.policy_map)
         multi_agent.validate_opponents(self.opponents)
 

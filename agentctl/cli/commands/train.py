@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -227,6 +228,11 @@ def _train(store: "Store", plan: "Plan[TrainSpec]", labels: "Labels", pool: "Poo
 
     if pool.ray is None:
         return execute(store, plan, labels, TerminalObserver(), pool.deadline)
+    if plan.spec.env_runners:
+        from agentctl.experiments.executors.ray_cluster import RayRunners
+
+        with closing(RayRunners(pool.ray)) as host:
+            return execute(store, plan, labels, TerminalObserver(), pool.deadline, host)
     from agentctl.experiments.launcher import run_remotely
     from agentctl.views.progress.pool import following_pool
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from agentctl.agents.events import Event
+from agentctl.agents.processes import Died
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import Spec
 from agentctl.agents.user_code.snapshots import Snapshot
@@ -57,13 +58,6 @@ class Started:
 class Ended:
     status: str
     error: str | None = None
-
-
-@dataclass(frozen=True)
-class Died:
-    """A worker is gone. Nothing follows this message."""
-
-    cause: str
 
 
 Message = Ready | Started | Event | Ended | Died

@@ -1,6 +1,7 @@
-"""The actor on a cluster's node. Its job runs in a thread, so that it can answer meanwhile."""
+"""The actors on a cluster's nodes. Each works in a thread, so that it can answer meanwhile."""
 
 import os
+import pickle
 import shutil
 import tempfile
 import threading
@@ -8,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from queue import Empty, Queue
+from typing import Any
 
 from agentctl import __version__
 from agentctl.agents.events import CheckpointSaved
@@ -25,7 +27,7 @@ ANSWER_SECONDS = 0.5
 MAX_WAITING_BATCHES = 64
 
 
-class RemoteWorker:
+class _Remote:
     def __init__(self, code: Files, version: str) -> None:
         if version != __version__:
             raise RuntimeError(f"the node has agentctl {__version__}, and the driver {version}")
@@ -33,8 +35,43 @@ class RemoteWorker:
         write_files(self._folder / "code", code)
         os.chdir(self._folder / "code")
         add_user_folder(Path.cwd())
+        self._outbox: Queue[list[Any]] = Queue(MAX_WAITING_BATCHES)
+
+    def take(self) -> list[Any]:
+        taken: list[Any] = []
+        with suppress(Empty):
+            taken += self._outbox.get(timeout=ANSWER_SECONDS)
+            for _ in range(self._outbox.qsize()):
+                taken += self._outbox.get_nowait()
+        return taken
+
+
+class RemoteRunner(_Remote):
+    """Its orders come with their numbers, since Ray's threads may hand them over out of turn."""
+
+    def __init__(self, code: Files, version: str) -> None:
+        super().__init__(code, version)
+        from agentctl.agents.runners.service import Service
+
+        # A rollout's pieces pile up here for as long as an update takes.
+        self._outbox = Queue()
+        self._service = Service(lambda message: self._outbox.put([pickle.dumps(message)]))
+        self._early: dict[int, bytes] = {}
+        self._next, self._lock = 0, threading.Lock()
+        threading.Thread(target=self._service.serve, daemon=True).start()
+
+    def send(self, number: int, order: bytes) -> None:
+        with self._lock:
+            self._early[number] = order
+            while self._next in self._early:
+                self._service.take(pickle.loads(self._early.pop(self._next)))  # noqa: S301
+                self._next += 1
+
+
+class RemoteWorker(_Remote):
+    def __init__(self, code: Files, version: str) -> None:
+        super().__init__(code, version)
         self._stopped_runs: set[str] = set()
-        self._outbox: Queue[list[Message | PackedCheckpoint]] = Queue(MAX_WAITING_BATCHES)
         # Here, so that a node without the libraries fails before it is given a job.
         from agentctl.experiments.executors.worker import perform
 
@@ -46,14 +83,6 @@ class RemoteWorker:
 
     def stop(self, run_id: str) -> None:
         self._stopped_runs.add(run_id)
-
-    def take(self) -> list[Message | PackedCheckpoint]:
-        taken: list[Message | PackedCheckpoint] = []
-        with suppress(Empty):
-            taken += self._outbox.get(timeout=ANSWER_SECONDS)
-            for _ in range(self._outbox.qsize()):
-                taken += self._outbox.get_nowait()
-        return taken
 
     def _work(self, assignment: Assignment, files: Files) -> None:
         folder = self._folder / assignment.run_id

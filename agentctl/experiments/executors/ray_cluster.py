@@ -1,21 +1,24 @@
-"""Workers as actors of a Ray cluster that the user names. No disk is shared with them."""
+"""Workers and env runners as actors of a Ray cluster that the user names. No disk is shared."""
 
 import logging
 import os
+import pickle
 import socket
 import time
-from typing import Any
+from abc import ABC, abstractmethod
+from typing import Any, TypeVar
 
 from agentctl import __version__
 from agentctl.agents.errors import describe, missing_extra
+from agentctl.agents.processes import Died
 from agentctl.errors import InputError
-from agentctl.experiments.executors.messages import Assignment, Died, Message, Worker
+from agentctl.experiments.executors.messages import Assignment, Worker
 from agentctl.experiments.executors.payloads import (
     PackedCheckpoint,
     pack_inputs,
     pack_user_code,
 )
-from agentctl.experiments.executors.ray_actor import RemoteWorker
+from agentctl.experiments.executors.ray_actor import RemoteRunner, RemoteWorker
 
 # Without this, Ray reports on its use to its makers.
 os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
@@ -27,50 +30,67 @@ except ImportError:
 CONNECT_SECONDS = 5
 
 
-class _Actor:
-    """The driver's handle on a RemoteWorker. One call to its `take` is always under way."""
+class _Actor(ABC):
+    """The driver's handle on an actor. One call to its `take` is always under way."""
 
     def __init__(self, handle: Any) -> None:
         self.handle = handle
-        self.assignment: Assignment | None = None
+
+    @abstractmethod
+    def unpack(self, item: Any) -> Any: ...
+
+
+class _Worker(_Actor):
+    _assignment: Assignment
 
     def assign(self, assignment: Assignment) -> None:
-        self.assignment = assignment
+        self._assignment = assignment
         self.handle.start.remote(assignment, pack_inputs(assignment))
 
     def ask_to_stop(self, run_id: str) -> None:
         self.handle.stop.remote(run_id)
 
+    def unpack(self, item: Any) -> Any:
+        return item.unpack(self._assignment.folder) if isinstance(item, PackedCheckpoint) else item
 
-class Cluster:
-    attempts = 3
 
-    def __init__(self, address: str, jobs: int | None, *, needs_gpu: bool) -> None:
+class _Runner(_Actor):
+    """Its messages go as bytes, of which Ray would otherwise make arrays that are read-only."""
+
+    _sent = 0
+
+    def send(self, order: object) -> None:
+        self.handle.send.remote(self._sent, pickle.dumps(order))
+        self._sent += 1
+
+    def unpack(self, item: Any) -> Any:
+        return pickle.loads(item)  # noqa: S301  From our own actor, as all that Ray delivers.
+
+
+ActorT = TypeVar("ActorT", bound=_Actor)
+
+
+class _Actors:
+    """Joins a cluster, starts actors with the user's code there, and receives what they send."""
+
+    def __init__(self, address: str, remote_class: type, needed: str) -> None:
         code = pack_user_code()
         _connect(address)
-        resources = ray.cluster_resources()
-        needed = "GPU" if needs_gpu else "CPU"
-        if not resources.get(needed):
+        self._offered: float = ray.cluster_resources().get(needed, 0)
+        if not self._offered:
             ray.shutdown()
             raise InputError(f"The cluster at {address} has no {needed} to offer.")
-        self.size = jobs or max(int(resources[needed]), 1)
         self._code = ray.put(code)
-        self._actors: Any = ray.remote(RemoteWorker)
-        self._options = {"num_cpus": 1, "num_gpus": int(needs_gpu)}
+        self._actors: Any = ray.remote(remote_class)
         self._calls: dict[Any, _Actor] = {}
 
-    def start_worker(self) -> Worker:
-        actor = _Actor(self._actors.options(**self._options).remote(self._code, __version__))
-        self._calls[actor.handle.take.remote()] = actor
-        return actor
-
-    def receive(self, seconds: float) -> list[tuple[Worker, Message]]:
+    def receive(self, seconds: float) -> list[tuple[Any, Any]]:
         if not self._calls:
             time.sleep(seconds)
             return []
         ray.wait(list(self._calls), timeout=seconds)
         done, _ = ray.wait(list(self._calls), num_returns=len(self._calls), timeout=0)
-        arrived: list[tuple[Worker, Message]] = []
+        arrived: list[tuple[Any, Any]] = []
         for call in done:
             actor = self._calls.pop(call)
             try:
@@ -80,17 +100,47 @@ class Cluster:
                 arrived.append((actor, Died(f"is gone ({_cause_of(error)})")))
                 continue
             self._calls[actor.handle.take.remote()] = actor
-            for item in batch:
-                if isinstance(item, PackedCheckpoint):
-                    assert actor.assignment
-                    item = item.unpack(actor.assignment.folder)
-                arrived.append((actor, item))
+            arrived += [(actor, actor.unpack(item)) for item in batch]
         return arrived
 
     def close(self) -> None:
         """The cluster ends the actors of a driver that has left."""
         self._calls.clear()
         ray.shutdown()
+
+    def _start(self, kind: type[ActorT], **options: Any) -> ActorT:
+        actor = kind(self._actors.options(**options).remote(self._code, __version__))
+        self._calls[actor.handle.take.remote()] = actor
+        return actor
+
+
+class Cluster(_Actors):
+    attempts = 3
+
+    def __init__(self, address: str, jobs: int | None, *, needs_gpu: bool) -> None:
+        super().__init__(address, RemoteWorker, "GPU" if needs_gpu else "CPU")
+        self.size, self._gpus = jobs or max(int(self._offered), 1), int(needs_gpu)
+
+    def start_worker(self) -> Worker:
+        return self._start(_Worker, num_cpus=1, num_gpus=self._gpus)
+
+
+class RayRunners(_Actors):
+    """A training needs all its runners at once, so only those reserve a CPU that find one free."""
+
+    def __init__(self, address: str) -> None:
+        super().__init__(address, RemoteRunner, "CPU")
+        self._free_cpus = int(ray.available_resources().get("CPU", 0))
+
+    def start_runner(self, *, is_replacement: bool) -> _Runner:
+        cpus = int(self._free_cpus > 0 and not is_replacement)
+        self._free_cpus -= cpus
+        # One of its threads is always in `take`.
+        return self._start(_Runner, num_cpus=cpus, max_concurrency=2, scheduling_strategy="SPREAD")
+
+    def remove(self, runner: _Runner) -> None:
+        self._calls = {call: actor for call, actor in self._calls.items() if actor is not runner}
+        ray.kill(runner.handle)
 
 
 def _connect(address: str) -> None:

@@ -40,6 +40,13 @@ def build_profile(timers: Mapping[str, Any]) -> Part:
         *_group("connectors", connectors),
         *timed("inference", keys.INFERENCE),
     ]
+    if keys.RUNNER_WAIT in timers:
+        # The envs and their connectors ran side by side, and so are no part of the wall time.
+        waits = [*timed("sending weights", keys.SYNCH_WEIGHTS), *timed("waiting", keys.RUNNER_WAIT)]
+        own = [
+            part for part in connectors if keys.connector_timer(keys.LEARNER, part.name) in timers
+        ]
+        acting = [*_group("env runners", waits), *_group("connectors", own)]
     storing = [*timed("advantages", keys.ADVANTAGES), *timed("replay buffer", keys.REPLAY_ADD)]
     if keys.BATCHES in timers:
         around = [*timed("batches", keys.BATCHES), *timed("priorities", keys.PRIORITIES)]

@@ -1,6 +1,7 @@
 """The base class of the fast algorithms, through which each says what it supports."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any, ClassVar, Self
 
@@ -63,7 +64,10 @@ class FastEngine(Engine, ABC):
     def train(self, callback: LoopCallback) -> None:
         """The loop of rollouts and updates."""
 
-    def learn(self, callback: LoopCallback) -> None:
+    def learn(
+        self, callback: LoopCallback, train: Callable[[LoopCallback], None] | None = None
+    ) -> None:
+        """`train` is a loop to run in place of the algorithm's own."""
         self.meter = callback.learner
         internals.setup_learn(self.model, self.total_steps)
         if users := self.user_callbacks:
@@ -72,7 +76,7 @@ class FastEngine(Engine, ABC):
             users.on_training_start(known, {})
         with closing(self.pool):
             self.pool.start()
-            self.train(callback)
+            (train or self.train)(callback)
 
     def make_stepper(self, rows: np.ndarray, rewards: np.ndarray, *, may_be_direct: bool) -> None:
         is_direct = may_be_direct and not self.user_callbacks and can_step_directly(self.envs)

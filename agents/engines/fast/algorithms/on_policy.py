@@ -35,7 +35,7 @@ class OnPolicyEngine(FastEngine):
         model, has_masks = self.model, ALGORITHMS[context.spec.agent.algo].uses_masks
         self.size = model.n_steps * model.n_envs
         self.networks = ActorCritic(model, self.size + model.n_envs, has_masks=has_masks)
-        self._dones = np.zeros((model.n_steps, model.n_envs), bool)
+        self.dones = np.zeros((model.n_steps, model.n_envs), bool)
         self._record_acting()
         self._record_valuing()
 
@@ -68,6 +68,17 @@ class OnPolicyEngine(FastEngine):
     def logged(self) -> dict[str, float]:
         return self.networks.logged(self.losses())
 
+    def note_explained_variance(self) -> None:
+        rollout = self.networks.rollout
+        known = rollout.values[: self.size], rollout.returns[: self.size]
+        explained_variance(self.networks.explained_variance, *known)
+
+    def discounted_value(self, row: np.ndarray) -> Any:
+        """What an episode that was only cut off is paid for its last observation."""
+        self._last[...] = row
+        self._value_last.run()
+        return self.model.gamma * self._last_value[0, 0]
+
     def _record_acting(self) -> None:
         networks = self.networks
         self._now = now = networks.steps(self.model.n_envs)
@@ -82,21 +93,20 @@ class OnPolicyEngine(FastEngine):
             column.reshape(-1, model.n_envs)
             for column in (rollout.advantages, rollout.returns, rollout.values, rollout.rewards)
         )
-        with Program() as self._gae:
+        with Program() as self.gae:
             compute_gae(
                 advantages=advantages[:-1],
                 returns=returns[:-1],
                 rewards=rewards[1:],
-                dones=self._dones,
+                dones=self.dones,
                 values=values[:-1],
                 last_values=values[-1],
                 gamma=model.gamma,
                 gae_lambda=model.gae_lambda,
             )
-            known = rollout.values[: self.size], rollout.returns[: self.size]
-            explained_variance(networks.explained_variance, *known)
+            self.note_explained_variance()
 
-        last = networks.steps(1).observations
+        self._last = last = networks.steps(1).observations
         self._observe_last = self.observations.writer(last)
         with Program() as self._value_last:
             self._last_value = networks.values(last)
@@ -113,7 +123,7 @@ class OnPolicyEngine(FastEngine):
         n_envs, redraw_every, inference_seconds = model.n_envs, distribution.redraw_every, 0.0
         actions, is_squashed = self._env_actions, model.policy.squash_output
         distribution.draw_noise()
-        self._dones.fill(False)
+        self.dones.fill(False)
         for step in range(model.n_steps):
             if redraw_every > 0 and step % redraw_every == 0:
                 distribution.draw_noise()
@@ -131,7 +141,7 @@ class OnPolicyEngine(FastEngine):
                 self._end_episode(step, end)
         self.meter.inference.add(inference_seconds, model.n_steps)
         networks.rollout.rows[self.size :] = self._now.rows
-        internals.set_last_episode_starts(model, self._dones[-1].copy())
+        internals.set_last_episode_starts(model, self.dones[-1].copy())
 
     def _sampled(self) -> np.ndarray:
         """The last actions before any clipping, as SB3 shows them to a callback."""
@@ -139,17 +149,15 @@ class OnPolicyEngine(FastEngine):
         return self._now.actions.astype(dtype).reshape(self._env_actions.shape)
 
     def _end_episode(self, step: int, end: EpisodeEnd) -> None:
-        """An episode that was only cut off is paid the value of its last observation."""
-        self._dones[step, end.env] = True
+        self.dones[step, end.env] = True
         if end.is_timeout and end.last_observation is not None:
             self._observe_last(batch_of_one(end.last_observation))
-            self._value_last.run()
-            self._now.rewards[end.env] += self.model.gamma * self._last_value[0, 0]
+            self._now.rewards[end.env] += self.discounted_value(self._last)
 
     def _estimate_advantages(self) -> None:
         began = perf_counter()
         self.networks.evaluate_rollout(len(self.networks.rollout))
         valued = perf_counter()
         self.meter.inference.add(valued - began)
-        self._gae.run()
+        self.gae.run()
         self.meter.advantages.add(perf_counter() - valued)

@@ -72,11 +72,11 @@ class ActorCritic:
         batches.clip_columns(env_actions.reshape(len(now), -1), now.actions, low, high)
         return env_actions
 
-    def evaluate_rollout(self, count: int) -> None:
-        """Fills in the values and log-probabilities of at least the first `count` rows."""
+    def evaluate_rollout(self, count: int, first: int = 0) -> None:
+        """Fills in the values and log-probabilities of at least rows `first` to `count`."""
         size = min(len(self.rollout), VALUED_ROWS)
         last_start = max(count - size, 0)
-        for start in (*range(0, last_start, size), last_start):
+        for start in (*range(first, last_start, size), last_start):
             self.start[0] = start
             self._value_piece.run()
 

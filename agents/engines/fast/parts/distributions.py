@@ -40,6 +40,18 @@ class Distribution(ABC):
     def draw_noise(self) -> None:
         """Draws the random numbers of a rollout."""
 
+    @property
+    @abstractmethod
+    def noise(self) -> np.ndarray:
+        """The numbers that `sample` reads."""
+
+    def noise_of(self, envs: slice, n_envs: int) -> np.ndarray:
+        """A copy of some envs' part of them, which a distribution for just those envs can take."""
+        return self.noise.reshape(-1, n_envs, self.noise.shape[-1])[:, envs].flatten()
+
+    def take_noise(self, noise: np.ndarray) -> None:
+        self.noise[...] = noise.reshape(self.noise.shape)
+
     @abstractmethod
     def sample(self, actions: np.ndarray, actor: Pass, start: np.ndarray) -> None:
         """Fills `actions`, which are the rollout's from row `start[0]` on."""
@@ -85,6 +97,17 @@ class Categorical(Distribution):
     def draw_noise(self) -> None:
         self._uniforms.draw()
 
+    @property
+    def noise(self) -> np.ndarray:
+        return self._uniforms.values
+
+    def noise_of(self, envs: slice, n_envs: int) -> np.ndarray:
+        """A step's numbers are laid out part by part, and within a part env by env."""
+        steps = self.noise.reshape(-1, n_envs * self._ends[-1])
+        parts = np.hsplit(steps, n_envs * self._ends[:-1])
+        own = [part.reshape(len(steps), n_envs, -1)[:, envs] for part in parts]
+        return np.hstack([part.reshape(len(steps), -1) for part in own])
+
     def sample(self, actions: np.ndarray, actor: Pass, start: np.ndarray) -> None:
         discrete.sample_categorical(
             actions, actor.outputs, self._ends, self._uniforms.values, start
@@ -111,6 +134,10 @@ class Bernoulli(Distribution):
 
     def draw_noise(self) -> None:
         self._uniforms.draw()
+
+    @property
+    def noise(self) -> np.ndarray:
+        return self._uniforms.values
 
     def sample(self, actions: np.ndarray, actor: Pass, start: np.ndarray) -> None:
         discrete.sample_bernoulli(actions, actor.outputs, self._uniforms.values, start)
@@ -140,6 +167,10 @@ class Gaussian(Distribution):
         self._normals.draw()
         self._by_row[...] = self._normals.values.reshape(self._by_row.shape)
 
+    @property
+    def noise(self) -> np.ndarray:
+        return self._by_row
+
     def sample(self, actions: np.ndarray, actor: Pass, start: np.ndarray) -> None:
         gaussian.sample_gaussian(actions, actor.outputs, self._log_std, self._by_row, start)
 
@@ -167,6 +198,17 @@ class StateDependent(Distribution):
 
     def draw_noise(self) -> None:
         self._maps.draw()
+        self._update_deviations.run()
+
+    @property
+    def noise(self) -> np.ndarray:
+        return self._maps.values
+
+    def noise_of(self, envs: slice, n_envs: int) -> np.ndarray:
+        return self.noise[envs].copy()
+
+    def take_noise(self, noise: np.ndarray) -> None:
+        super().take_noise(noise)
         self._update_deviations.run()
 
     def sample(self, actions: np.ndarray, actor: Pass, start: np.ndarray) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import quick
 
-from agentctl.config.durations import duration
+from agentctl.agents.specs.durations import duration
 from agentctl.config.file import find_config
 
 

@@ -1,0 +1,1 @@
+"""The jobs whose envs are in env runners."""

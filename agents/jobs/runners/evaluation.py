@@ -1,0 +1,119 @@
+"""An evaluation whose episodes are shared among runners. Episode i is the same on any of them."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.events import Emit, Notice, Outcome, ShouldStop
+from agentctl.agents.jobs.evaluation import BaseEvaluation, EvaluationJob
+from agentctl.agents.runners.envs import shares_of
+from agentctl.agents.runners.hosts import Host, ProcessHost
+from agentctl.agents.runners.pool import RunnerPool, Work
+from agentctl.agents.runners.sampler import SETUP_SECONDS
+from agentctl.agents.runners.service import Alive, Request, Service
+from agentctl.agents.sb3.trained import TrainedAgent
+from agentctl.agents.specs.evaluation import EvalSpec
+
+
+class SharedEpisodes:
+    """Plays on a pool that is there already. A replacement plays what its runner still owed."""
+
+    def __init__(self, spec: EvalSpec, trained: TrainedAgent | None, pool: RunnerPool) -> None:
+        self._spec, self._pool, self.has_seen_non_finite = spec, pool, False
+        # As arrays, since a pipe would share a tensor's memory.
+        weights = trained and {name: w.cpu().numpy() for name, w in trained.weights.items()}
+        self._trained = trained and replace(trained, weights=weights)  # type: ignore[arg-type]
+        self._shares = shares_of(spec.protocol.episodes, min(len(pool), spec.protocol.episodes))
+        self._played: list[list[Outcome]] = [[] for _ in self._shares]
+
+    def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
+        work = Work(
+            self._request,
+            lambda number, episode: self._played[number].append(episode),
+            restore_timer="timers/restore_eval_env_runners",
+        )
+        self.has_seen_non_finite = any(self._pool.run(work, should_stop).values())
+        return (episode for own in self._played for episode in own)
+
+    def close(self) -> None:
+        pass
+
+    def _request(self, number: int) -> Request | None:
+        spec, protocol = self._spec, self._spec.protocol
+        if number >= len(self._shares):
+            return None
+        share = self._shares[number]
+        first = share.start + len(self._played[number])
+        if not (left := share.stop - first):
+            return None
+        own = replace(protocol, seed=protocol.seed + first, episodes=left)
+        width = min(left, -(-spec.n_envs // len(self._shares)))
+        return partial(_play, replace(spec, protocol=own, n_envs=width), self._trained)
+
+
+class RunnerEvaluation(BaseEvaluation):
+    def __init__(self, spec: EvalSpec, trained: TrainedAgent | None, host: Host | None) -> None:
+        super().__init__(spec)
+        self._trained, self._host = trained, host or ProcessHost()
+        # One env here shows what is wrong with the request before anything is recorded.
+        with closing(EvaluationJob(replace(spec, n_envs=1), trained)) as trial:
+            self.placement = trial.placement
+
+    @classmethod
+    def from_checkpoint(
+        cls, spec: EvalSpec, folder: Path | None, runner_host: Host | None = None, **outputs: Any
+    ) -> Self:
+        if outputs:
+            raise SpecError(f"--{min(outputs)} is written by this process. Drop --env-runners.")
+        source = spec.model_input
+        trained = TrainedAgent.load(folder, source.sha256) if folder and source else None
+        return cls(spec, trained, runner_host)
+
+    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        spec = self.spec
+        pool = RunnerPool(
+            spec, self._host, spec.env_runners, self.metrics, lambda text: emit(Notice(text))
+        )
+        with closing(pool):
+            self._pool, self._shared = pool, SharedEpisodes(spec, self._trained, pool)
+            super().run(folder, emit, should_stop)
+
+    def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
+        return self._shared.episodes(should_stop)
+
+    @property
+    def has_seen_non_finite(self) -> bool:
+        return self._shared.has_seen_non_finite
+
+    def last_notices(self) -> list[str]:
+        summary = self._pool.summary
+        return [f"{summary} Their episodes were played again from the start."] if summary else []
+
+    def close(self) -> None:
+        pass
+
+
+def _play(spec: EvalSpec, trained: TrainedAgent | None, service: Service) -> bool:
+    """A request. It sends each episode, and returns whether an observation was not finite."""
+
+    def is_cancelled() -> bool:
+        if service.is_message_due or not has_stepped:
+            service.send(Alive())
+            has_stepped.append(True)
+        return service.is_cancelled
+
+    has_stepped: list[bool] = []
+    service.send(Alive(SETUP_SECONDS))
+    if trained:
+        trained = replace(trained, weights={k: torch.tensor(w) for k, w in trained.weights.items()})
+    with closing(EvaluationJob(spec, trained)) as job:
+        for episode in job.episodes(is_cancelled):
+            service.send(episode)
+        service.send(Alive(SETUP_SECONDS))
+        return job.has_seen_non_finite
