@@ -39,6 +39,16 @@ def recorded(env, episodes, *, is_random=False):
     return folder
 
 
+def half_trained(env, reward):
+    """50 episodes of PPO's preset, as it was when it first reached this reward."""
+    folder = Path(os.environ["AGENTCTL_STORE"], "..", f"{env}-half").resolve()
+    if not folder.exists():
+        until = f"--stop-at mean_reward>={reward} --eval-every 256"
+        teacher = agentctl(f"train sb3 {env} --seed 100 {until}")["id"]
+        agentctl(f"eval --from {teacher} --episodes 50 --seed {RECORDING_SEED} --dataset {folder}")
+    return folder
+
+
 def cloning():
     print("| Env | Random | Expert | Clones | Share of the way | Seconds |")
     print("|---|---:|---:|---|---:|---:|")
@@ -65,14 +75,19 @@ def mixed():
 
 
 def fine_tuning():
-    """From clones of so few episodes that they fall short of the reward themselves."""
+    """From clones that fall short of the reward: of half-trained teachers, or of little data."""
     print("| Env | Reward | Clones | Env steps, fine-tuned | Env steps, from scratch |")
     print("|---|---:|---|---|---|")
-    for env, episodes, reward in ("Pendulum-v1", 3, -200), ("LunarLander-v3", 2, 200):
-        until = f"--stop-at mean_reward>={reward} --eval-every 4096 --eval-episodes 30"
+    cases = [
+        ("CartPole-v1", half_trained("CartPole-v1", 100), 475),
+        ("LunarLander-v3", half_trained("LunarLander-v3", -50), 200),
+        ("Pendulum-v1", recorded("Pendulum-v1", 3), -200),
+    ]
+    for env, data, reward in cases:
+        until = f"--stop-at mean_reward>={reward} --eval-every 1024 --eval-episodes 20"
         clones, tuned, scratch = [], [], []
         for seed in range(SEEDS):
-            clone = agentctl(f"train offline {recorded(env, episodes)} --seed {seed} --holdout 0")
+            clone = agentctl(f"train offline {data} --seed {seed} --holdout 0")
             clones.append(clone["reward"])
             for start, steps in (f"--from {clone['id']}", tuned), (env, scratch):
                 run = agentctl(f"train sb3 {start} --seed {seed} {until}")

@@ -4,12 +4,24 @@ import shutil
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from gated_runs import gated, held_workers, in_full, learn_runs
-from helpers import SUPPORT, same_weights, strict_json, weights
+from helpers import SUPPORT, quick, same_weights, strict_json, weights
 from loopback_cluster import LoopbackCluster, family_of, kill_family
+
+
+def start_on(cluster, *arguments):
+    driver = [sys.executable, "-m", "agentctl", *arguments, "--ray", cluster.address]
+    return cluster.popen(*driver, "--json", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def finish(process):
+    out, err = process.communicate(timeout=150)
+    assert process.returncode == 0, err
+    return strict_json(out), err
 
 
 @pytest.mark.process
@@ -28,16 +40,7 @@ def test_a_cluster_trains_the_users_env_and_outlives_one_of_its_nodes(cli, tmp_p
     command += ["--eval-every", 1000, "--keep-checkpoints"]
 
     with LoopbackCluster() as cluster:
-
-        def start(*arguments):
-            driver = [sys.executable, "-m", "agentctl", *arguments, "--ray", cluster.address]
-            return cluster.popen(*driver, "--json", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-
-        def finish(process):
-            out, err = process.communicate(timeout=150)
-            assert process.returncode == 0, err
-            return strict_json(out), err
-
+        start = partial(start_on, cluster)
         driver = start(*command, "--seeds", 3)
         workers = held_workers(gate, 2)
         assert len({*workers} & {*family_of(cluster.nodes[1])}) == 1
@@ -69,3 +72,23 @@ def test_an_address_where_nothing_listens_is_refused_at_once(cli):
         ours.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{ours.getsockname()[1]}"
         assert "Cannot join" in cli.refusal("train", "sb3", "CartPole-v1", "--ray", address)
+
+
+@pytest.mark.process
+def test_env_runners_on_a_cluster_change_no_weight_and_outlive_a_node(cli, tmp_path):
+    shutil.copy(SUPPORT / "toy_envs.py", "far_toys.py")
+    gate, command = gated(tmp_path, "--n-envs", 2, "--env-runners", 2, "--steps", 3200)
+    command[2] = "far_toys:Gated"
+    plain = [*quick("CartPole-v1", steps=384, episodes=0), "--n-envs", 4, "--overlap"]
+    with LoopbackCluster() as cluster:
+        spread, _ = finish(start_on(cluster, *plain, "--env-runners", 2))
+        driver = start_on(cluster, *command)
+        runners = held_workers(gate, 2)
+        assert len({*runners} & {*family_of(cluster.nodes[1])}) == 1
+        kill_family(cluster.nodes[1])
+        gate.unlink()
+        run, said = finish(driver)
+    assert same_weights(weights(spread), weights(cli.json(*plain)))
+    assert (run["metrics"]["step_count"], run["evaluation"]["status"]) == (3200, "finished")
+    assert run["metrics"]["fault_tolerance/num_remote_worker_restarts"] == 1
+    assert "is gone" in said
