@@ -6,7 +6,7 @@ import pickle
 import socket
 import time
 from abc import ABC, abstractmethod
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from agentctl import __version__
 from agentctl.agents.errors import describe, missing_extra
@@ -28,6 +28,7 @@ except ImportError:
     raise missing_extra("--ray", "ray") from None
 
 CONNECT_SECONDS = 5
+MAX_PLACEMENTS = 5
 
 
 class _Actor(ABC):
@@ -35,6 +36,9 @@ class _Actor(ABC):
 
     def __init__(self, handle: Any) -> None:
         self.handle = handle
+
+    def on_answer(self) -> None:  # noqa: B027  Most need not know.
+        pass
 
     @abstractmethod
     def unpack(self, item: Any) -> Any: ...
@@ -57,10 +61,21 @@ class _Worker(_Actor):
 class _Runner(_Actor):
     """Its messages go as bytes, of which Ray would otherwise make arrays that are read-only."""
 
-    _sent = 0
+    def __init__(self, handle: Any) -> None:
+        super().__init__(handle)
+        self.placements = 1
+        # Until it first answers, its orders are kept for an actor on another node.
+        self.early_orders: list[bytes] | None = []
+        self._sent = 0
+
+    def on_answer(self) -> None:
+        self.early_orders = None
 
     def send(self, order: object) -> None:
-        self.handle.send.remote(self._sent, pickle.dumps(order))
+        packed = pickle.dumps(order)
+        if self.early_orders is not None:
+            self.early_orders.append(packed)
+        self.handle.send.remote(self._sent, packed)
         self._sent += 1
 
     def unpack(self, item: Any) -> Any:
@@ -97,8 +112,10 @@ class _Actors:
                 batch = ray.get(call)
             except ray.exceptions.RayError as error:
                 ray.kill(actor.handle)
-                arrived.append((actor, Died(f"is gone ({_cause_of(error)})")))
+                if not self._place_again(actor):
+                    arrived.append((actor, Died(f"is gone ({_cause_of(error)})")))
                 continue
+            actor.on_answer()
             self._calls[actor.handle.take.remote()] = actor
             arrived += [(actor, actor.unpack(item)) for item in batch]
         return arrived
@@ -109,9 +126,15 @@ class _Actors:
         ray.shutdown()
 
     def _start(self, kind: type[ActorT], **options: Any) -> ActorT:
-        actor = kind(self._actors.options(**options).remote(self._code, __version__))
+        actor = kind(self._new_handle(**options))
         self._calls[actor.handle.take.remote()] = actor
         return actor
+
+    def _new_handle(self, **options: Any) -> Any:
+        return self._actors.options(**options).remote(self._code, __version__)
+
+    def _place_again(self, actor: Any) -> bool:
+        return False
 
 
 class Cluster(_Actors):
@@ -128,6 +151,9 @@ class Cluster(_Actors):
 class RayRunners(_Actors):
     """A training needs all its runners at once, so only those reserve a CPU that find one free."""
 
+    # One of a runner's threads is always in `take`.
+    _OPTIONS: ClassVar[dict[str, Any]] = {"max_concurrency": 2, "scheduling_strategy": "SPREAD"}
+
     def __init__(self, address: str) -> None:
         super().__init__(address, RemoteRunner, "CPU")
         self._free_cpus = int(ray.available_resources().get("CPU", 0))
@@ -135,12 +161,22 @@ class RayRunners(_Actors):
     def start_runner(self, *, is_replacement: bool) -> _Runner:
         cpus = int(self._free_cpus > 0 and not is_replacement)
         self._free_cpus -= cpus
-        # One of its threads is always in `take`.
-        return self._start(_Runner, num_cpus=cpus, max_concurrency=2, scheduling_strategy="SPREAD")
+        return self._start(_Runner, num_cpus=cpus, **self._OPTIONS)
 
     def remove(self, runner: _Runner) -> None:
         self._calls = {call: actor for call, actor in self._calls.items() if actor is not runner}
         ray.kill(runner.handle)
+
+    def _place_again(self, actor: _Runner) -> bool:
+        """For a while, Ray still places actors on a lost node. Those use up no restart."""
+        if actor.early_orders is None or actor.placements == MAX_PLACEMENTS:
+            return False
+        actor.placements += 1
+        actor.handle = self._new_handle(num_cpus=0, **self._OPTIONS)
+        self._calls[actor.handle.take.remote()] = actor
+        for number, order in enumerate(actor.early_orders):
+            actor.handle.send.remote(number, order)
+        return True
 
 
 def _connect(address: str) -> None:
@@ -158,4 +194,6 @@ def _connect(address: str) -> None:
 
 def _cause_of(error: Exception) -> str:
     """The cause of an error, which Ray puts last, after a traceback or a list of ids."""
+    if isinstance(error, ray.exceptions.ActorUnavailableError):
+        return "its process or its node does not answer"
     return str(error).strip().splitlines()[-1].strip().rstrip(".")[:200]
