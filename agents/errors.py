@@ -1,8 +1,12 @@
 """What jobs raise, and the wording that their messages share."""
 
 import difflib
+import shlex
+import shutil
+import sys
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class SpecError(Exception):
@@ -37,9 +41,10 @@ def unknown_choice(what: str, word: str, choices: Iterable[str]) -> SpecError:
 
 
 def missing_extra(what: str, extra: str) -> SpecError:
-    return SpecError(
-        f'{what} needs the {extra} extra. In agentctl\'s folder, run: pip install ".[{extra}]"'
-    )
+    # This Python's own pip knows the package, however it was installed. Another would ask PyPI.
+    is_on_path = shutil.which("pip") == str(Path(sys.executable).with_name("pip"))
+    pip = "pip" if is_on_path else f"{shlex.quote(sys.executable)} -m pip"
+    return SpecError(f'{what} needs the {extra} extra. Run: {pip} install "agentctl-rl[{extra}]"')
 
 
 def describe(error: BaseException) -> str:

@@ -43,6 +43,8 @@ _ParserError: Any = next(cls for cls in typer.BadParameter.__mro__ if Exception 
 class _Family(NamedTuple):
     help: str
     commands: _Commands
+    # The heading of its help page that begins at a command.
+    headings: Mapping[str, str] = {}
 
 
 # In the order of the help page, under its headings.
@@ -67,11 +69,11 @@ _PANELS: dict[str, dict[str, _Command | _Family]] = {
             "Browse, label and delete runs.",
             {
                 "list": runs.list_runs,
-                "show": runs.show,
                 "tree": runs.tree,
+                "plot": curves.plot,
+                "show": runs.show,
                 "episodes": runs.episodes,
                 "metrics": runs.metrics,
-                "plot": curves.plot,
                 "profile": curves.profile,
                 "watch": curves.watch,
                 "diff": code.diff,
@@ -80,6 +82,7 @@ _PANELS: dict[str, dict[str, _Command | _Family]] = {
                 "tag": edits.tag,
                 "rm": edits.remove,
             },
+            {"list": "Many runs", "show": "One run", "new": "Change"},
         ),
         "leaderboard": runs.leaderboard,
         "compare": compare.compare,
@@ -128,8 +131,10 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
             app.command(name, cls=PlainCommand, rich_help_panel=panel)(entry)
             continue
         family = typer.Typer(cls=PlainGroup, help=entry.help, no_args_is_help=True)
+        heading = None
         for inner in wanted(entry.commands, 1) if names == [name] else entry.commands:
-            family.command(inner, cls=PlainCommand)(entry.commands[inner])
+            heading = entry.headings.get(inner, heading)
+            family.command(inner, cls=PlainCommand, rich_help_panel=heading)(entry.commands[inner])
         app.add_typer(family, name=name, rich_help_panel=panel)
     return app
 

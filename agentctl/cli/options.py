@@ -91,7 +91,9 @@ Limit = Annotated[
 
 Name = Annotated[str | None, option("--name", "NAME", "A name to find the run by.", RECORD)]
 Tags = Annotated[list[str] | None, option("--tag", "K=V", "A tag. Repeatable.", RECORD)]
-Outer = Annotated[str | None, run_option("--outer", "Nest the run inside this one.", RECORD)]
+Outer = Annotated[
+    str | None, run_option("--outer", "Put the run inside this group or run.", RECORD)
+]
 
 Checkpoint = Annotated[
     str | None, option("--checkpoint", "WHICH", "With --from: final, best, latest or a step.")

@@ -111,13 +111,15 @@ def with_flags(*declared: Option) -> Callable[[Command], Command]:
 def training_commands(command: Command, *declared: Option) -> dict[str, Command]:
     """The command for each kind of training. It takes a `Training` as its first argument.
 
-    Its help may name the kind as `{kind}`. `declared` are options beyond those of a training.
+    Its help may use the kind's `{kind}`, `{title}` and `{argument}`. `declared` are options beyond
+    those of a training.
     """
     return {kind: _for_kind(command, kind, declared) for kind in TRAINING_KINDS}
 
 
 def _for_kind(command: Command, kind: str, declared: tuple[Option, ...]) -> Command:
-    spec_class = TRAINING_KINDS[kind].spec
+    row = TRAINING_KINDS[kind]
+    spec_class = row.spec
     schema = settings.training_schema(spec_class)
     flags = [*declared, *schema.values(), *settings.POOL.values()]
     flags += [*settings.ARRAY.values(), *settings.TIME_LIMIT.values()]
@@ -129,7 +131,7 @@ def _for_kind(command: Command, kind: str, declared: tuple[Option, ...]) -> Comm
         rest = {parameter.name: values.pop(parameter.name) for parameter in shared}
         command(Training(kind, given, time.monotonic(), **rest), **values)
 
-    run.__doc__ = (command.__doc__ or "").format(kind=TRAINING_KINDS[kind].title)
+    run.__doc__ = (command.__doc__ or "").format(kind=kind, title=row.title, argument=row.example)
     parameters = {each.name: each for each in (*map(_parameter, flags), *own, *shared)}
     if listed := schema.get(spec_class.ARGUMENT):
         annotations = {

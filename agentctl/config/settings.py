@@ -63,11 +63,14 @@ def training_schema(spec_class: type[TrainSpec]) -> Schema:
 # These choose where settings come from, or how many runs are made, and so are no spec's fields.
 _PRESET = _schema(
     preset=Option(
-        parsers.choice("auto", "none"), "NAME", "auto, or none for SB3's defaults.", AGENT
+        parsers.choice("auto", "none"),
+        "NAME",
+        "auto for the env's tuned settings, or none for SB3's defaults.",
+        AGENT,
     )
 )
 POOL = _schema(
-    seeds=Option(_seeds, "N", "Several: 5 for 0 to 4, or 1,4,7 or 10-14."),
+    seeds=Option(_seeds, "N", "Train several seeds: 5 for 0 to 4, or 1,4,7 or 10-14."),
     jobs=Option(
         parsers.count(1, parsers.MAX_THREADS),
         "N",
@@ -97,7 +100,9 @@ _EXPERIMENT = {
 }
 SWEEP: Schema = {
     **_EXPERIMENT,
-    **_schema(grid=Option(_varied, "KEY=A,B", "Values to try.", is_repeatable=True)),
+    **_schema(
+        grid=Option(_varied, "KEY=A,B", "A setting, and its values to try.", is_repeatable=True)
+    ),
 }
 TUNE: Schema = {
     **_EXPERIMENT,
@@ -109,7 +114,10 @@ TUNE: Schema = {
             "Rank trials by it, as success_rate or info/cost:min.",
         ),
         space=Option(
-            _varied, "KEY=RANGE", "As 'gamma=uniform(0.9,1)' or gamma=0.9,1.", is_repeatable=True
+            _varied,
+            "KEY=RANGE",
+            "What to search, as 'gamma=uniform(0.9,1)' or gamma=0.9,1.",
+            is_repeatable=True,
         ),
     ),
 }

@@ -50,6 +50,8 @@ class TrainingKind:
     multi_agent_job: str | None = None
     # The job on env runners. It also takes a `runner_host`.
     runner_job: str | None = None
+    # What follows its name in the examples of the help pages.
+    example: str = "CartPole-v1"
 
     def resolve(
         self, env_id: str, settings: Mapping[str, Any], model_input: ModelInput | None
@@ -84,6 +86,7 @@ KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
         "an agent on recorded episodes",
         "agentctl.agents.jobs.offline.training:OfflineTraining",
         "agentctl.agents.jobs.offline.resolution:resolve_offline",
+        example="demos",
     ),
     EvaluationKind(
         EvalSpec,

@@ -47,21 +47,28 @@ class Protocol(Stored):
         Option(
             parsers.count(1, parsers.MAX_EPISODES),
             "N",
-            f"How many to play; {DEFAULT_EPISODES} if omitted.",
+            f"How many episodes to play. Default: {DEFAULT_EPISODES}.",
         ),
     ]
-    seed: Annotated[int, Option(parsers.seed, "BASE", "Episode i gets seed BASE + i.")]
+    seed: Annotated[
+        int, Option(parsers.seed, "BASE", "Episode i gets seed BASE + i. Default: 1000000.")
+    ]
     deterministic: Annotated[
         bool,
         Option(
             parsers.switch,
             "",
-            "Sample actions, or take the likeliest.",
+            "Sample actions, or take the likeliest, as by default.",
             key="stochastic",
             flag="--stochastic/--deterministic",
         ),
     ]
-    max_steps: Annotated[int, Option(parsers.count(1), "N", "Cut episodes off here.")]
+    max_steps: Annotated[
+        int,
+        Option(
+            parsers.count(1), "N", "Cut episodes off here. Default: the env's limit, or 10,000."
+        ),
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +85,10 @@ class EvalSpec(JobSpec):
     protocol: Protocol
     environment: EnvRecipe
     n_envs: Annotated[
-        int, Option(parsers.env_count, "N", "Episodes played side by side.", ENVIRONMENT)
+        int,
+        Option(
+            parsers.env_count, "N", "Episodes played side by side. Default: up to 32.", ENVIRONMENT
+        ),
     ]
     info: InfoKeys = ()
     engine: EngineName = "auto"

@@ -89,7 +89,7 @@ InfoKeys = Annotated[
     Option(
         info_texts,
         "KEY",
-        "Keep it from info; add :sum, :mean, :min or :max.",
+        "Record this key of the env's info; add :sum, :mean, :min or :max.",
         ENVIRONMENT,
         is_repeatable=True,
         is_setting=False,

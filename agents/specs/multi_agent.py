@@ -86,7 +86,7 @@ Opponents = Annotated[
     Option(
         opponent_texts,
         "WHO",
-        "random, RUN, 'PATTERN=RUN' or none.",
+        "Who plays the other side: random, RUN, 'PATTERN=RUN' or none.",
         SEVERAL_AGENTS,
         flag="--opponent",
         is_repeatable=True,

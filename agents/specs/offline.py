@@ -98,7 +98,9 @@ class OfflineSpec(TrainSpec):
             read_from="dataset_texts",
         ),
     ]
-    algo: Annotated[str, Option(offline_algorithm, "NAME", "bc, marwil or td3_bc.", AGENT)]
+    algo: Annotated[
+        str, Option(offline_algorithm, "NAME", "bc, marwil or td3_bc. Default: bc.", AGENT)
+    ]
     own_settings: Annotated[
         Mapping[str, float],
         Option(
@@ -113,7 +115,12 @@ class OfflineSpec(TrainSpec):
     ] = field(default_factory=dict)
     holdout: Annotated[
         float,
-        Option(holdout_share, "SHARE", "Of the episodes, for the validation loss.", EVALUATION),
+        Option(
+            holdout_share,
+            "SHARE",
+            "Episodes held out for the validation loss. Default: 0.1.",
+            EVALUATION,
+        ),
     ] = DEFAULT_HOLDOUT
 
     @classmethod

@@ -14,7 +14,13 @@ ENGINES = ("auto", "fast", "stock")
 TABLE_SUMMARY = "agentctl/TableSummary-v0"
 
 EngineName = Annotated[
-    str, Option(parsers.choice(*ENGINES), "NAME", "auto, fast or stock.", MACHINE)
+    str,
+    Option(
+        parsers.choice(*ENGINES),
+        "NAME",
+        "fast (compiled), stock (SB3's own code) or auto.",
+        MACHINE,
+    ),
 ]
 DeviceName = Annotated[
     str,
@@ -112,15 +118,26 @@ class AgentRecipe(Stored):
         Option(
             parsers.algorithm,
             "NAME",
-            f"{', '.join(TRAINABLE)}; or a subclass, as module.Class.",
+            f"{', '.join(TRAINABLE)}; or a subclass, as module.Class. Default: ppo.",
             AGENT,
             read_from="algo_name",
         ),
     ]
     policy: Annotated[
-        str, Option(parsers.text, "NAME", "Chosen from the observations if omitted.", AGENT)
+        str,
+        Option(
+            parsers.text,
+            "NAME",
+            "An SB3 policy, or module.Class. Default: by the observations.",
+            AGENT,
+        ),
     ]
-    n_envs: Annotated[int, Option(parsers.env_count, "N", "Envs to sample from.", ENVIRONMENT)]
+    n_envs: Annotated[
+        int,
+        Option(
+            parsers.env_count, "N", "Copies of the env. Default: the preset's, or 1.", ENVIRONMENT
+        ),
+    ]
     hyperparameters: Annotated[
         Mapping[str, Any],
         Option(
@@ -137,7 +154,7 @@ class AgentRecipe(Stored):
         Option(
             parsers.texts,
             "CALL",
-            "As normalize or 'frame_stack(4)'.",
+            "A step between env and model, as normalize or 'frame_stack(4)'.",
             AGENT,
             flag="--connector",
             is_repeatable=True,

@@ -27,11 +27,17 @@ def _option(parse: parsers.Parser, metavar: str, help: str) -> Option:
 
 RunnerCount = Annotated[
     int,
-    _option(parsers.count(0, parsers.MAX_ENVS), "N", "Processes that share the envs among them."),
+    _option(parsers.count(0, parsers.MAX_ENVS), "N", "Share the envs among this many processes."),
 ]
-EnvTimeout = Annotated[float, _option(timeout_seconds, "TIME", "A step that takes longer hangs.")]
-MaxRestarts = Annotated[int, _option(parsers.count(0), "N", "How often to replace a runner.")]
-RestartOnError = Annotated[bool, _option(parsers.switch, "", "Also if the env raises.")]
+EnvTimeout = Annotated[
+    float, _option(timeout_seconds, "TIME", "An env counts as hung if a step takes longer, as 30s.")
+]
+MaxRestarts = Annotated[
+    int, _option(parsers.count(0), "N", "How often a lost runner is replaced. Default: 10.")
+]
+RestartOnError = Annotated[
+    bool, _option(parsers.switch, "", "Also replace a runner whose env raises.")
+]
 
 
 def validate_runners(count: int, envs: int, timeout: float) -> None:

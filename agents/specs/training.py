@@ -55,39 +55,62 @@ class TrainSpec(JobSpec):
     # The env's own limit on an episode's steps, as found when the spec was made.
     time_limit: int | None
     agent: AgentRecipe
-    steps: Annotated[int, Option(parsers.count(1), "N", "How long to train, as 100000 or 100k.")]
+    steps: Annotated[
+        int, Option(parsers.count(1), "N", "How long to train. Default: the preset's, or 100k.")
+    ]
     # None only in a run that a user's own script made without one.
     seed: Annotated[
-        int | None, Option(parsers.seed, "N", "Drawn and stored if omitted.", is_setting=False)
+        int | None,
+        Option(
+            parsers.seed, "N", "The training seed. Default: drawn, and stored.", is_setting=False
+        ),
     ]
     eval_every: Annotated[
-        int, _evaluation_option(parsers.count(0), "Steps between evaluations; 0 for none.")
+        int,
+        _evaluation_option(
+            parsers.count(0),
+            "Steps between evaluations, or 0. Default: a tenth of all, at least 5,000.",
+        ),
     ]
     eval_episodes: Annotated[
         int,
         _evaluation_option(
-            parsers.count(0, parsers.MAX_EPISODES), "Episodes in each; 0 for no evaluation."
+            parsers.count(0, parsers.MAX_EPISODES),
+            "Episodes in each evaluation; 0 for none at all. Default: 20.",
         ),
     ]
     eval_max_steps: Annotated[
-        int, _evaluation_option(parsers.count(1), "Cut their episodes off here.")
+        int,
+        _evaluation_option(
+            parsers.count(1), "Cut evaluation episodes off here. Default: as in eval."
+        ),
     ]
     eval_n_envs: Annotated[
-        int, _evaluation_option(parsers.env_count, "Episodes played side by side.")
+        int,
+        _evaluation_option(parsers.env_count, "Episodes played side by side. Default: up to 32."),
     ]
     checkpoint_every: Annotated[
-        int, _evaluation_option(parsers.count(0), "Steps between saves of latest.")
+        int,
+        _evaluation_option(
+            parsers.count(0), "Steps between saves of latest, or 0. Default: --eval-every."
+        ),
     ]
     keep_checkpoints: Annotated[
         bool,
-        Option(parsers.switch, "", "Keep every periodic checkpoint.", EVALUATION, is_setting=False),
+        Option(
+            parsers.switch,
+            "",
+            "Keep every periodic checkpoint, as step-N.",
+            EVALUATION,
+            is_setting=False,
+        ),
     ] = False
     best_by: Annotated[
         str,
         Option(
             objective_text,
             "KEY",
-            "What picks best; KEY:min if lower is better.",
+            "What picks the checkpoint best; KEY:min if lower is better. Default: mean_reward.",
             EVALUATION,
             is_setting=False,
             can_name_code=False,
@@ -119,7 +142,7 @@ class TrainSpec(JobSpec):
         Option(
             replay_text,
             "KIND",
-            "uniform, or 'prioritized(alpha=0.6, beta=0.4)'.",
+            "For DQN and SAC: uniform, or 'prioritized(alpha=0.6, beta=0.4)'.",
             AGENT,
             can_name_code=False,
         ),
@@ -139,7 +162,7 @@ class TrainSpec(JobSpec):
         Option(
             multi_agent.policy_map_texts,
             "RULE",
-            "'PATTERN=POLICY', or separate.",
+            "Which agents share a policy: 'PATTERN=POLICY', or separate.",
             SEVERAL_AGENTS,
             is_repeatable=True,
             can_name_code=False,

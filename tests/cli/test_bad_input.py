@@ -137,4 +137,4 @@ assert "torch" not in sys.modules
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stderr.count("\n") == 1
-    assert f'pip install ".[{extra}]"' in result.stderr
+    assert f'pip install "agentctl-rl[{extra}]"' in result.stderr

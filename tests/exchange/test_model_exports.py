@@ -107,7 +107,7 @@ def test_a_strangers_code_needs_trust_and_runs_from_the_store(cli, monkeypatch):
 def test_without_the_extra_one_line_says_what_to_install(cli, monkeypatch):
     monkeypatch.delitem(sys.modules, "agentctl.exchange.formats.onnx_export", raising=False)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert 'pip install ".[onnx]"' in cli.refusal("export", "last", "-o", "policy.onnx")
+    assert 'pip install "agentctl-rl[onnx]"' in cli.refusal("export", "last", "-o", "policy.onnx")
 
 
 @pytest.mark.process

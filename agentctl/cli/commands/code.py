@@ -22,7 +22,10 @@ def diff(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show what differs in settings, versions and code."""
+    """Show what differs in settings, versions and code.
+
+    agentctl runs diff first second
+    """
     from agentctl.agents.specs.literals import to_json_value
     from agentctl.analysis.differences import differences
     from agentctl.runs.references import find_run
@@ -49,7 +52,10 @@ def checkout(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write a run's stored code into a folder. It overwrites nothing."""
+    """Write a run's stored code into a folder. It overwrites nothing.
+
+    agentctl runs checkout first -o old
+    """
     from agentctl.runs.code import check_out
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace

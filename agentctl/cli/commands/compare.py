@@ -15,7 +15,10 @@ def compare(
         Texts, option("--range", "ENV=LOW,HIGH", "The scores that count as 0 and 1 across envs.")
     ] = None,
     thresholds: Annotated[
-        Texts, option("--threshold", "ENV=SCORE", "Count the steps to it. Without ENV=, on all.")
+        Texts,
+        option(
+            "--threshold", "ENV=SCORE", "Count the steps to this score. Without ENV=, on every env."
+        ),
     ] = None,
     curve: Annotated[
         str, option("--curve", "WHICH", "For areas and thresholds: training or evaluation.")
@@ -27,7 +30,11 @@ def compare(
     as_markdown: Annotated[bool, switch("--markdown", "Print Markdown tables.", OUTPUT)] = False,
     as_latex: Annotated[bool, switch("--latex", "Print LaTeX tables.", OUTPUT)] = False,
 ) -> None:
-    """Compare groups or runs over their training seeds, with intervals."""
+    """Compare groups or runs over their training seeds, with intervals.
+
+    agentctl compare first second
+    agentctl compare first second --latex
+    """
     from agentctl.analysis import comparison
     from agentctl.analysis.comparison_options import read_options
     from agentctl.runs.references import find_runs

@@ -16,7 +16,10 @@ def profile(
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """Show where a run's wall time went."""
+    """Show where a run's wall time went.
+
+    agentctl runs profile last
+    """
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal
@@ -63,7 +66,11 @@ def plot(
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """Plot the curves of runs, or the mean over the seeds of groups."""
+    """Plot the curves of runs, or the mean over the seeds of groups.
+
+    agentctl runs plot last
+    agentctl runs plot first second -o curves.pdf
+    """
     from agentctl.analysis.plots import PlotOptions, plotted_curves
     from agentctl.runs.references import find_runs
     from agentctl.runs.workspace import open_workspace
@@ -98,7 +105,10 @@ def watch(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Follow a run live until it ends. Ctrl-C leaves the run going."""
+    """Follow a run live until it ends. Ctrl-C leaves the run going.
+
+    agentctl runs watch last
+    """
     from agentctl.analysis.watch import watch_run
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace

@@ -21,7 +21,10 @@ def doctor(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Check the store's database and files, and what is installed."""
+    """Check the store's database and files, and what is installed.
+
+    agentctl doctor --reclaim
+    """
     from agentctl.analysis.health import check_health
     from agentctl.views import documents
     from agentctl.views.reports import health as view

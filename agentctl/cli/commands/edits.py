@@ -16,7 +16,10 @@ def new(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a group, to put runs in with --outer."""
+    """Make a group, to put runs in with --outer.
+
+    agentctl runs new ablation
+    """
     from agentctl.runs.facts import group_facts
     from agentctl.runs.labels import make_labels, parse_tags
     from agentctl.runs.workspace import open_workspace
@@ -43,7 +46,10 @@ def tag(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Set or remove a run's tags, or rename it."""
+    """Set or remove a run's tags, or rename it.
+
+    agentctl runs tag last paper=v2 --name baseline
+    """
     from agentctl.runs.labels import checked_name, parse_tags
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
@@ -76,7 +82,10 @@ def remove(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Delete runs and their checkpoints, for good."""
+    """Delete runs and their checkpoints, for good.
+
+    agentctl runs rm first --cascade --dry-run
+    """
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.write.edits import delete_runs

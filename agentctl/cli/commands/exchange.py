@@ -25,7 +25,9 @@ _PATHS = one_of(words for row in READABLE for words in row.paths)
 _OF_A_MODEL = ("env_args", "wrappers", "connectors", "algo", "policy", "set")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
-Trust = Annotated[bool, switch("--trust", "Vouch for the code that it names.")]
+Trust = Annotated[
+    bool, switch("--trust", "Let the imported runs use any code that they name, for good.")
+]
 MaxSize = Annotated[
     Text, option("--max-size", "SIZE", "The most that a bundle may unpack to; 50GB if omitted.")
 ]
@@ -43,7 +45,12 @@ def import_runs(
     ] = None,
     vecnormalize: Annotated[
         Text,
-        option("--vecnormalize", "FILE", "Its statistics, if not beside it; or none.", AGENT),
+        option(
+            "--vecnormalize",
+            "FILE",
+            "A model's VecNormalize file, if not beside it; or none.",
+            AGENT,
+        ),
     ] = None,
     trust: Trust = False,
     max_size: MaxSize = None,
@@ -79,7 +86,11 @@ def import_runs(
 
 
 # A command's docstring is its help.
-import_runs.__doc__ = f"Bring in runs from {one_of(row.title for row in READABLE)}."
+import_runs.__doc__ = f"""Bring in runs from {one_of(row.title for row in READABLE)}.
+
+agentctl import first.zip
+agentctl import model.zip --env CartPole-v1
+"""
 
 
 def publish(
@@ -91,7 +102,10 @@ def publish(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Send runs and their ancestors to a server, as far as it lacks them."""
+    """Send runs and their ancestors to a server, as far as it lacks them.
+
+    agentctl publish first --to http://lab:8000
+    """
     from agentctl.exchange.exports import refuse_excluded_files, select_runs
     from agentctl.exchange.registry import Registry
     from agentctl.runs.references import find_run
@@ -123,7 +137,10 @@ def pull(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Fetch a run and its ancestors from a server, as far as they are not here."""
+    """Fetch a run and its ancestors from a server, as far as they are not here.
+
+    agentctl pull first --from http://lab:8000
+    """
     from agentctl.exchange.interface import MAX_UNPACKED_BYTES, ImportContext
     from agentctl.exchange.registry import Registry
     from agentctl.runs.workspace import open_workspace
@@ -138,13 +155,17 @@ def pull(
 
 def serve(
     port: Annotated[
-        int, typer.Option("--port", metavar="P", min=0, max=65535, help="0 picks a free one.")
+        int,
+        typer.Option("--port", metavar="P", min=0, max=65535, help="The port; 0 picks a free one."),
     ] = DEFAULT_PORT,
     host: Annotated[
         str, option("--host", "ADDRESS", "Where to listen. Beyond loopback needs a token.")
     ] = "127.0.0.1",
     token: Annotated[
-        Text, option("--token", "TEXT", f"Take uploads that bring it. Or set {TOKEN_ENV_VAR}.")
+        Text,
+        option(
+            "--token", "TEXT", f"Accept uploads that bring this secret. Or set {TOKEN_ENV_VAR}."
+        ),
     ] = None,
     names: Annotated[
         Texts, option("--allow-host", "NAME", "Another name that clients use. Repeatable.")
@@ -155,7 +176,10 @@ def serve(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Serve the store as web pages and as an API."""
+    """Serve the store as web pages and as an API.
+
+    agentctl serve --port 8080
+    """
     from agentctl.runs.workspace import open_workspace
     from agentctl.views.reports import transfers
     from agentctl.web import server

@@ -18,12 +18,18 @@ Use = Annotated[Text, option("--use", "NAME", "The table of that name in agentct
 
 
 def sweep(given: Training, use: Use = None) -> None:
-    """Train every combination of the grid's values, with each seed."""
+    """Train every combination of the grid's values, with each seed.
+
+    agentctl sweep {kind} {argument} --grid learning_rate=3e-4,1e-3 --seeds 5
+    """
     start_experiment("sweep", given, use)
 
 
 def tune(given: Training, use: Use = None) -> None:
-    """Search with Optuna, then train the winner on fresh --seeds (3 if omitted)."""
+    """Search with Optuna, then train the winner on fresh --seeds (3 if omitted).
+
+    agentctl tune {kind} {argument} --trials 30
+    """
     start_experiment("tune", given, use)
 
 

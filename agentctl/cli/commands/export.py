@@ -44,7 +44,11 @@ def export(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Write runs for a colleague or another tool, or a model to use without agentctl."""
+    """Write runs for a colleague or another tool, or a model to use without agentctl.
+
+    agentctl export first -o first.zip
+    agentctl export first -o policy.onnx
+    """
     from agentctl.exchange.exports import choose_format, export_to
     from agentctl.exchange.model_exports import ModelRequest, export_model
     from agentctl.runs.references import find_run

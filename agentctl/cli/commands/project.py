@@ -14,7 +14,10 @@ def init(
     force: Annotated[bool, switch("--force", "Replace an agentctl.toml that is here.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write a commented agentctl.toml in this folder."""
+    """Write a commented agentctl.toml in this folder.
+
+    agentctl init
+    """
     from agentctl.config.file import Config, default_store, find_config, write_template
     from agentctl.views.documents import print_json
     from agentctl.views.terminal import say
@@ -42,7 +45,10 @@ def presets(
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """List the built-in tuned settings."""
+    """List the built-in tuned settings.
+
+    agentctl presets CartPole-v1
+    """
     from agentctl.agents.errors import did_you_mean
     from agentctl.agents.specs.algorithms import ALGORITHMS, algorithm_name
     from agentctl.agents.specs.presets import all_presets, find_preset

@@ -31,7 +31,7 @@ def list_runs(
         Texts, option("--where", "TEST", "As 'mean_reward>400'. Repeatable.", FILTERS)
     ] = None,
     outer: Annotated[
-        Text, options.run_option("--outer", "Only those inside it, to any depth.", FILTERS)
+        Text, options.run_option("--outer", "Only runs inside this group, to any depth.", FILTERS)
     ] = None,
     columns: Annotated[
         Texts, option("--columns", "A,B", "Add settings, tags or metrics, as gamma,tags.paper.")
@@ -45,7 +45,10 @@ def list_runs(
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """List runs, newest first."""
+    """List runs, newest first.
+
+    agentctl runs list --env CartPole-v1 --where 'reward>400'
+    """
     from agentctl.analysis.columns import chosen_columns
     from agentctl.runs import filters
     from agentctl.runs.labels import parse_tags
@@ -102,7 +105,10 @@ def show(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show one run: rewards, lineage, settings, provenance and checkpoints."""
+    """Show one run: its rewards, parents, settings, versions and checkpoints.
+
+    agentctl runs show last
+    """
     from agentctl.analysis.curves import own_curves
     from agentctl.runs.references import find_run
     from agentctl.runs.specs import group_spec
@@ -140,16 +146,23 @@ def tree(
     run: Annotated[
         Text,
         typer.Argument(
-            metavar="RUN", help="Only what hangs beneath it.", autocompletion=options.complete_run
+            metavar="RUN",
+            help="Draw only what hangs beneath this run.",
+            autocompletion=options.complete_run,
         ),
     ] = None,
-    by: Annotated[Text, option("--by", "RELATION", "Follow only outer, or only model.")] = None,
+    by: Annotated[
+        Text, option("--by", "RELATION", "Follow one relation only: outer (──) or model (─▶).")
+    ] = None,
     unfold: Annotated[bool, switch("--all", "Open large groups too.")] = False,
     limit: options.Limit = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Draw runs beneath their outer run (──) or their model input (─▶)."""
+    """Draw each run beneath the one that holds it (──) or that it started from (─▶).
+
+    agentctl runs tree
+    """
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read.lineage import count_roots, run_forest
@@ -178,15 +191,20 @@ def tree(
 def episodes(
     run: options.RunArgument,
     periodic: Annotated[
-        bool, switch("--periodic", "Those of a training's periodic evaluations.")
+        bool, switch("--periodic", "List the episodes of a training's periodic evaluations.")
     ] = False,
-    chain: Annotated[bool, switch("--chain", "Those of all the training behind it.")] = False,
+    chain: Annotated[
+        bool, switch("--chain", "List the episodes of all the training behind it.")
+    ] = False,
     limit: options.Limit = None,
     store: options.Store = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """List a run's episodes. A limit keeps the last ones."""
+    """List a run's episodes. A limit keeps the last ones.
+
+    agentctl runs episodes last --csv
+    """
     from agentctl.analysis.curves import joined_episodes
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
@@ -223,7 +241,10 @@ def metrics(
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """List a run's metrics, or every point of one of them."""
+    """List a run's metrics, or every point of one of them.
+
+    agentctl runs metrics last --metric train/
+    """
     from agentctl.runs.filters import matching_keys
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
@@ -261,7 +282,10 @@ def leaderboard(
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """Rank settings by their evaluations, per env and protocol."""
+    """Rank what you have trained on each env, by its evaluations.
+
+    agentctl leaderboard CartPole-v1
+    """
     from agentctl.analysis.leaderboard import rank_settings
     from agentctl.analysis.objectives import read_objective
     from agentctl.runs.filters import check_env

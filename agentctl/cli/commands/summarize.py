@@ -29,13 +29,19 @@ def summarize(
         Text,
         option("--weights", "NAME", "balanced, low_novelty, high_novelty, decreasing, increasing."),
     ] = None,
-    operators: Annotated[Text, option("--operators", "NAME", "all or traditional.")] = None,
-    start: Annotated[str, option("--start", "NAME", "swap, random or whole.")] = "swap",
-    seed: Annotated[Text, option("--seed", "N", "For a random start.")] = None,
-    columns: Annotated[
-        Texts, option("--column", "NAME", "Use only these. Repeatable.", TABLE)
+    operators: Annotated[
+        Text, option("--operators", "NAME", "Which moves are allowed: all or traditional.")
     ] = None,
-    ignore: Annotated[Texts, option("--ignore", "NAME", "Leave out. Repeatable.", TABLE)] = None,
+    start: Annotated[
+        str, option("--start", "NAME", "The first summary: swap, random or whole.")
+    ] = "swap",
+    seed: Annotated[Text, option("--seed", "N", "The seed of a random start.")] = None,
+    columns: Annotated[
+        Texts, option("--column", "NAME", "Use only this column. Repeatable.", TABLE)
+    ] = None,
+    ignore: Annotated[
+        Texts, option("--ignore", "NAME", "Leave this column out. Repeatable.", TABLE)
+    ] = None,
     label: Annotated[Text, option("--label", "NAME", "A column to check groups by.", TABLE)] = None,
     bins: Annotated[Number, option("--bins", "N", "Ranges per column.", TABLE)] = None,
     min_rows: Annotated[Number, option("--min-rows", "N", "The smallest group.", TABLE)] = None,
@@ -44,7 +50,8 @@ def summarize(
     ] = None,
     dates: Annotated[Text, option("--dates", "ORDER", "dmy or mdy, if unclear.", TABLE)] = None,
     missing: Annotated[
-        Texts, option("--missing", "TEXT", "Also means missing. Repeatable.", TABLE)
+        Texts,
+        option("--missing", "TEXT", "Text that also means a missing value. Repeatable.", TABLE),
     ] = None,
     trace: Annotated[
         Path | None, option("--trace", "FILE", "Write every step as JSON Lines.", OUTPUT)
@@ -55,7 +62,10 @@ def summarize(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show what a table holds, as a walk through telling groups of its rows."""
+    """Show what a table holds, as a walk through telling groups of its rows.
+
+    agentctl summarize penguins.csv --label species
+    """
     from agentctl.runs.labels import make_labels, parse_tags
     from agentctl.runs.plans import plan_evaluation
     from agentctl.runs.references import find_model

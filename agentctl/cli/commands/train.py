@@ -30,7 +30,11 @@ if TYPE_CHECKING:
 
 
 def train(given: Training) -> None:
-    """Train {kind}, then evaluate it."""
+    """Train {title}, then evaluate it.
+
+    agentctl train {kind} {argument}
+    agentctl train {kind} {argument} --steps 20k --seeds 5 --name first
+    """
     from agentctl.experiments.executors.messages import Pool
     from agentctl.experiments.requeue.runs import planned_training
     from agentctl.runs.workspace import open_workspace
@@ -95,7 +99,11 @@ def evaluate(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Score a trained model, or a baseline, on fixed episodes."""
+    """Score a trained model, or a baseline, on fixed episodes.
+
+    agentctl eval --from last --episodes 100
+    agentctl eval --baseline random --env CartPole-v1
+    """
     from agentctl.exchange.model_files import imported_if_a_path
     from agentctl.runs.execution import execute
     from agentctl.runs.labels import make_labels, parse_tags
@@ -131,7 +139,10 @@ def resume(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Finish a run or an experiment that was interrupted, failed or lost."""
+    """Finish a run or an experiment that was interrupted, failed or lost.
+
+    agentctl resume last
+    """
     started_at = time.monotonic()
     from agentctl.experiments.executors.messages import Pool
     from agentctl.experiments.requests import plan_resumed_experiment
@@ -177,7 +188,10 @@ def rerun(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Repeat a run from its spec and seed, and say whether it came out the same."""
+    """Repeat a run with its settings and seed, and say whether it came out the same.
+
+    agentctl rerun first
+    """
     from agentctl.analysis.reproduction import compare_runs
     from agentctl.runs.execution import execute
     from agentctl.runs.labels import make_labels, parse_tags

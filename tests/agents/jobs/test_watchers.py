@@ -141,4 +141,6 @@ def test_a_file_that_cannot_be_made_is_refused_before_any_is_touched(cli, env, f
 
 def test_a_video_without_its_extra_says_how_to_install_it(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
-    assert 'pip install ".[video]"' in cli.refusal(*baseline(FADING, "--video", "film.gif"))
+    assert 'pip install "agentctl-rl[video]"' in cli.refusal(
+        *baseline(FADING, "--video", "film.gif")
+    )

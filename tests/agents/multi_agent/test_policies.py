@@ -199,4 +199,4 @@ def test_without_the_extra_it_says_what_to_install(cli, monkeypatch, env):
     Path("game.py").write_text("import pettingzoo\n")
     for name in ("pettingzoo", "mpe2"):
         monkeypatch.setitem(sys.modules, name, None)
-    assert 'pip install ".[multiagent]"' in cli.refusal(*quick(env))
+    assert 'pip install "agentctl-rl[multiagent]"' in cli.refusal(*quick(env))

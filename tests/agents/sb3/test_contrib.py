@@ -169,4 +169,4 @@ def test_without_the_extra_the_message_says_how_to_install_it(cli, monkeypatch):
     run = cli.train(algo="trpo", steps=32, episodes=0)
     monkeypatch.setitem(sys.modules, "sb3_contrib", None)
     for command in (quick(algo="trpo"), ["eval", "--from", run["id"]]):
-        assert 'pip install ".[contrib]"' in cli.refusal(*command)
+        assert 'pip install "agentctl-rl[contrib]"' in cli.refusal(*command)

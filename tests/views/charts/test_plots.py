@@ -85,7 +85,7 @@ def test_a_picture_that_cannot_be_made_is_refused(cli, store, monkeypatch):
     assert ".png or an .svg" in cli.refusal(*plot, "curves.jpg")
     assert "Cannot write absent/curves.png" in cli.refusal(*plot, "absent/curves.png")
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert 'pip install ".[plots]"' in cli.refusal(*plot, "curves.png")
+    assert 'pip install "agentctl-rl[plots]"' in cli.refusal(*plot, "curves.png")
 
 
 def test_a_run_without_a_curve_is_named(cli, store):
