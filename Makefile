@@ -13,7 +13,7 @@ NEW_GYMNASIUM := \
 	tests/agents/specs/test_presets.py::test_presets_cover_the_four_families \
 	tests/config/test_settings.py::test_tuples_reach_the_env
 
-.PHONY: setup demo lint pytest test quick parity oldest
+.PHONY: setup demo lint docs pytest test quick parity oldest
 
 setup: .venv/.installed
 
@@ -37,6 +37,9 @@ lint: setup
 	"$(BIN)/mypy" -p agentctl
 	"$(BIN)/lint-imports"
 
+docs: setup
+	"$(BIN)/mkdocs" build
+
 # The tests start many processes, and each would compile the source anew where Python keeps no cache.
 # The kernels come first too, so that no test's deadline has to allow for compiling them.
 pytest: setup
@@ -45,7 +48,7 @@ pytest: setup
 	"$(BIN)/pytest" -n 2 -m "$(MARKERS)"
 
 test: setup
-	$(MAKE) -j 2 lint pytest
+	$(MAKE) -j 2 pytest lint docs
 
 quick: setup
 	$(MAKE) -j 2 lint pytest MARKERS="not process and not slow"

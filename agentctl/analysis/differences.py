@@ -18,6 +18,7 @@ from agentctl.runs.specs import spec_of
 from agentctl.runs.workspace import Workspace
 from agentctl.store.db.connection import Store
 from agentctl.store.read.code import read_code
+from agentctl.store.read.lineage import runs_inside
 from agentctl.store.records.hashes import bytes_hash
 from agentctl.store.types import Run, short_id
 from agentctl.system.provenance import library_versions
@@ -56,6 +57,8 @@ class CodeVersion:
 
 
 def differences(workspace: Workspace, first: Run, second: Run | None) -> Differences:
+    if second:
+        first, second = (_one_seed(workspace.store, run) for run in (first, second))
     then, versions = read_code(workspace.store, first), first.provenance.get("versions", {})
     if second:
         hashes, now = second.code, read_code(workspace.store, second)
@@ -113,6 +116,14 @@ def code_versions(store: Store, lines: Sequence[Line]) -> list[CodeVersion]:
     return found
 
 
+def _one_seed(store: Store, run: Run) -> Run:
+    """The run itself, or for a group of one setting's seeds, the first of them."""
+    if run.type != "group":
+        return run
+    seeds = [inner for inner in runs_inside(store, run.id) if inner.type == "learn"]
+    return seeds[0] if len({seed.setting_id for seed in seeds}) == 1 else run
+
+
 def _file_changes(
     hashes: tuple[Mapping[str, str], Mapping[str, str]],
     contents: tuple[Mapping[str, bytes], Mapping[str, bytes]],
@@ -131,7 +142,7 @@ def _settings(run: Run) -> dict[str, Any]:
     spec = spec_of(run)
     if spec is None:
         if not run.source:
-            raise InputError(f"Run {run.short_id} is a group. Name a run inside it.")
+            raise InputError(f"Group {run.short_id} is not of one setting. Name a run inside it.")
         return flattened({"env": run.env, "algo": run.algo, **run.source.get("settings", {})})
     settings = {
         "env": spec.environment.id,

@@ -12,8 +12,8 @@ HELP_ALL = "--help-all"
 # A command with more parameters than this describes only its common ones, and names the rest.
 MAX_PARAMETERS = 25
 COMMON = (
-    *("--grid", "--trials", "--space", "--metric", "--algo", "--steps", "--seed", "--seeds"),
-    *("--set", "--from", "--checkpoint", "--episodes", "--baseline", "--env", "--env-arg"),
+    *("--grid", "--trials", "--space", "--metric", "--algo", "--steps", "--set", "--from"),
+    *("--checkpoint", "--episodes", "--baseline", "--seed", "--seeds", "--env", "--env-arg"),
     *("--n-envs", "--video", "--name", "--dry-run", "--json"),
 )
 OTHER = "Other"

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -89,21 +90,38 @@ def test_an_install_runs_the_main_job_beside_the_users_agents_and_store(tmp_path
     assert run(*agentctl, "init", **options).startswith("Wrote")
 
 
-def test_every_command_and_option_has_help_and_docs():
-    reference = (ROOT / "docs" / "commands.md").read_text()
+def test_every_command_and_option_has_help():
     for path, command in commands():
         assert command.help, path
-        assert f"`{path.removeprefix('agentctl ')}" in reference, path
-        flags = [flag for each in command.params for flag in each.opts if flag.startswith("--")]
-        assert "--json" in flags, path
-        assert all(each.help for each in command.params), path
-        assert [flag for flag in flags if not re.search(rf"{flag}\b", reference)] == [], path
+        assert any("--json" in parameter.opts for parameter in command.params), path
+        assert all(parameter.help for parameter in command.params), path
+
+
+def test_every_command_shows_examples_that_it_can_parse(cli):
+    for path, command in commands():
+        page = cli.text(*path.split()[1:], "--help")
+        assert command.examples, path
+        for example in command.examples:
+            assert example.startswith(path) and f"   {example}\n" in page
+            command.make_context(path, shlex.split(example.removeprefix(path)))
+
+
+def test_a_long_help_page_describes_the_common_options_and_names_the_rest(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    short, full = (cli.text("train", "sb3", flag) for flag in ("--help", "--help-all"))
+    assert len(short.splitlines()) < 45
+    for page in short, full:
+        assert page.index("--algo") < page.index("--steps") < page.index("--callback")
+    for parameter in dict(commands())["agentctl train sb3"].params[1:]:
+        assert re.search(rf"{parameter.opts[0]}\s", short), parameter.name
+        assert f"│ {parameter.opts[0]} " in full, parameter.name
 
 
 @pytest.mark.skipif(Version(typer.__version__) < Version("0.29"), reason="cannot hide types")
 def test_help_pages_are_free_of_pythons_notation(cli):
-    for path in ["agentctl", "agentctl runs", *dict(commands())]:
-        page = cli.text(*path.split()[1:], "--help")
+    flags = {"agentctl": "--help", "agentctl runs": "--help"}
+    for path, flag in (flags | dict.fromkeys(dict(commands()), "--help-all")).items():
+        page = cli.text(*path.split()[1:], flag)
         assert f"Usage: {path} [OPTIONS]" in page
         assert not re.search(r"<[\w\[\]]+>|x[<>]=|[{}]", page), page
     assert "[OPTIONS] RUN... " in cli.text("export", "--help")

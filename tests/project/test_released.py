@@ -14,11 +14,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import folder_of, same_weights, weights
-from released import ARCHIVES, RELEASED, TRAININGS, seen
+from released import ARCHIVES, NEW_KINDS, RELEASED, TRAININGS, seen
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 
-from agentctl import api
+from agentctl import __version__, api
 from agentctl.agents.engines.fast import kernels
 from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.metrics.logger import MetricsLogger
@@ -30,7 +30,7 @@ from agentctl.runs.labels import Labels
 from agentctl.runs.references import pinned_model
 from agentctl.store.db.connection import Store
 
-PROJECT, FEATURES, OWN_WORK = ARCHIVES
+PROJECT, FEATURES, OWN_WORK, PROJECT_0_2 = ARCHIVES
 IDENTIFIERS = ("agent_id", "environment_id", "setting_id", "protocol_id")
 # A new run hashes the code of a user's connector, which that of the release left unknown.
 CHANGED_BY_CODE = {"connector": ["agent_id", "setting_id"]}
@@ -52,12 +52,12 @@ def trials_of(name):
     return sorted(runs, key=lambda run: run.provenance["trial"])
 
 
-@pytest.fixture(params=sorted(each.name for each in RELEASED.iterdir()))
-def unpack(request, cli):
-    """Unpacks an archive of each version here. From its bundle, the store is made anew."""
+@pytest.fixture
+def unpack(cli):
+    """Unpacks an archive here. From its bundle, the store is made anew."""
 
     def unpack(name, source="store"):
-        with tarfile.open(RELEASED / request.param / name) as archive:
+        with tarfile.open(RELEASED / name) as archive:
             archive.extractall(filter="data")
         if source == "bundle":
             shutil.rmtree("store")
@@ -126,6 +126,28 @@ def test_a_run_resumes_on_its_stored_code_from_its_saved_state(cli, unpack, sour
     shutil.copy("first/own_code.py", ".")
     today = cli.json("eval", "--from", "first")
     assert today["protocol_id"] == cli.json("runs", "show", "edited")["protocol_id"]
+
+
+def test_this_version_has_its_project():
+    assert any(name.startswith(f"{__version__}/") for name in ARCHIVES)
+
+
+@from_both_sources
+@pytest.mark.process
+def test_each_kind_of_run_of_0_2_scores_as_it_did_and_resumes(cli, unpack, source):
+    unpack(PROJECT_0_2, source)
+    for name, command in NEW_KINDS.items():
+        run, scored = cli.json("runs", "show", name), cli.json("eval", "--from", name)
+        assert cli.rewards(scored) == pytest.approx(cli.rewards(run["evaluation"])), name
+        assert scored["protocol_id"] == run["evaluation"]["protocol_id"], name
+        resumed = cli.json("resume", f"{name}-stopped")
+        assert (resumed["status"], resumed["setting_id"]) == ("finished", run["setting_id"]), name
+        if run["provenance"]["kernels"] == kernels.VERSION:
+            hashes = [
+                api.get_run(one["id"]).checkpoint("final").weights_sha256 for one in (run, resumed)
+            ]
+            assert hashes[0] == hashes[1], name
+        assert cli.json(*command.split())["setting_id"] == run["setting_id"], name
 
 
 @from_both_sources

@@ -270,6 +270,18 @@ def test_diff_and_checkout(cli, train):
     assert not Path("linked/maze.py").exists()
 
 
+def test_a_diff_takes_a_group_of_one_setting_as_its_first_seed(cli, train):
+    for name, bonus in ("before", 10), ("after", 100):
+        cli.json("runs", "new", name)
+        set_bonus(bonus)
+        for seed in 0, 1:
+            train("--outer", name, "--seed", seed)
+    found = cli.json("runs", "diff", "before", "after")
+    assert (found["settings"], [file["path"] for file in found["code"]]) == ({}, ["parts/rules.py"])
+    train("--outer", "after", "--set", "gamma=0.5")
+    assert "not of one setting" in cli.refusal("runs", "diff", "before", "after")
+
+
 def test_a_colleague_repeats_a_run_in_an_empty_folder_only_with_trust(cli, train, colleague):
     edit("maze.py", "class Maze", "open('imported', 'w').close()\nclass Maze")
     train("--name", "a")

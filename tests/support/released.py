@@ -1,10 +1,13 @@
 """Writes the projects that all later versions must open: each a store, a bundle and a config.
 
-python tests/support/released.py NAME
+python tests/support/released.py
 
-`project.tar.gz` has the plain kinds of run. `features.tar.xz` has runs that name code or data, and
-experiments that were cut short. `own-work.tar.xz` has stored code, the env's measures and a resume
-state, which came with database 2 and bundles 2. An archive that exists is never written again.
+It writes each entry of `ARCHIVES` that is missing. One that exists is never written again.
+
+Of 0.1.0, `project.tar.gz` has the plain kinds of run. `features.tar.xz` has runs that name code or
+data, and experiments that were cut short. `own-work.tar.xz` has stored code, the env's measures and
+a resume state, which came with database 2 and bundles 2. The project of 0.2.0 has several agents,
+opponents, datasets, priorities and env runners, which came with database 3 and bundles 3.
 """
 
 import io
@@ -162,6 +165,36 @@ TRAININGS = {
     " --set batch_size=32 --set policy_kwargs.width=4",
     "connector": f"train sb3 CartPole-v1 {TINY_PPO} --connector own_code.Shift(0.01)",
 }
+NEW_KINDS_CONFIG = f"""{FEATURES_CONFIG}preset = "none"
+
+[train.ppo]
+set = {{ n_steps = 32, batch_size = 32, n_epochs = 1, "policy_kwargs.net_arch" = [4] }}
+
+[train.dqn]
+set = {{ learning_starts = 16, buffer_size = 200, "policy_kwargs.net_arch" = [4] }}
+
+[train.marwil]
+steps = 64
+set = {{ batch_size = 8, "policy_kwargs.net_arch" = [4] }}
+
+[env."CartPole-v1".dqn]
+replay = "prioritized(alpha=0.5)"
+
+[env."own_code:Walk"]
+n_envs = 2
+connectors = ["normalize"]
+overlap = true
+env_timeout = "1m"
+"""
+# The trainings of 0.2.0. Each is there under its name, and as NAME-stopped, cut off halfway.
+NEW_KINDS = {
+    "self-play": "train sb3 classic/tictactoe-v3 --algo dqn --past-opponents 0.5",
+    "challenger": "train sb3 classic/tictactoe-v3 --algo dqn --opponent self-play",
+    "teams": "train sb3 mpe2:mpe/simple_adversary-v3 --policy-map separate --connector normalize",
+    "prioritized": "train sb3 CartPole-v1 --algo dqn",
+    "clone": "train offline demos --algo marwil",
+    "runners": "train sb3 own_code:Walk --steps 192 --env-runners 2",
+}
 VIEWS = ("show {}", "show {} --record", "episodes {}", "episodes {} --periodic", "metrics {}")
 
 
@@ -267,11 +300,25 @@ def record_own_work():
     Path("own_code.py").unlink()
 
 
+def record_new_kinds():
+    Path("agentctl.toml").write_text(f"{NEW_KINDS_CONFIG}\n[code]\ninclude = ['pay.txt']\n")
+    Path("own_code.py").write_text(OWN_WORK)
+    Path("pay.txt").write_text("1")
+    run("eval --baseline random --env CartPole-v1 --episodes 4 --dataset demos")
+    for name, text in NEW_KINDS.items():
+        assert run(f"{text} --name {name}")["status"] == "finished"
+        with stopping_at(32):
+            assert run(f"{text} --checkpoint-every 32 --name {name}-stopped")["checkpoints"]
+    run("train sb3 --from clone --name fine-tuned")
+    run("sweep offline demos --algo marwil --grid beta=1,2 --jobs 1 --name betas")
+
+
 # For each archive: what makes its runs, and the experiments that `compare` is asked about.
 ARCHIVES = {
-    "project.tar.gz": (record_project, ["rates"]),
-    "features.tar.xz": (record_features, ["tuned", "sweep"]),
-    "own-work.tar.xz": (record_own_work, ["seeds"]),
+    "0.1.0/project.tar.gz": (record_project, ["rates"]),
+    "0.1.0/features.tar.xz": (record_features, ["tuned", "sweep"]),
+    "0.1.0/own-work.tar.xz": (record_own_work, ["seeds"]),
+    "0.2.0/project.tar.xz": (record_new_kinds, ["betas"]),
 }
 
 
@@ -295,9 +342,8 @@ if __name__ in ("__main__", "__mp_main__"):
     mock.patch("socket.gethostname", return_value="example").start()
 
 if __name__ == "__main__":
-    target = RELEASED / sys.argv[1]
-    target.mkdir(parents=True, exist_ok=True)
     os.environ["LOGNAME"], sys.argv = "example", ["agentctl"]
     for name, recipe in ARCHIVES.items():
-        if not (file := target / name).exists():
+        if not (file := RELEASED / name).exists():
+            file.parent.mkdir(exist_ok=True)
             write_archive(file, *recipe)
