@@ -117,11 +117,13 @@ def code_versions(store: Store, lines: Sequence[Line]) -> list[CodeVersion]:
 
 
 def _one_seed(store: Store, run: Run) -> Run:
-    """The run itself, or for a group of one setting's seeds, the first of them."""
+    """The run itself, or for a group of one setting's seeds, the lowest of them."""
     if run.type != "group":
         return run
     seeds = [inner for inner in runs_inside(store, run.id) if inner.type == "learn"]
-    return seeds[0] if len({seed.setting_id for seed in seeds}) == 1 else run
+    if len({seed.setting_id for seed in seeds}) != 1:
+        return run
+    return min(seeds, key=lambda seed: seed.seed or 0)
 
 
 def _file_changes(

@@ -270,11 +270,11 @@ def test_diff_and_checkout(cli, train):
     assert not Path("linked/maze.py").exists()
 
 
-def test_a_diff_takes_a_group_of_one_setting_as_its_first_seed(cli, train):
-    for name, bonus in ("before", 10), ("after", 100):
+def test_a_diff_takes_a_group_of_one_setting_as_its_lowest_seed(cli, train):
+    for name, bonus, seeds in ("before", 10, (0, 1)), ("after", 100, (1, 0)):
         cli.json("runs", "new", name)
         set_bonus(bonus)
-        for seed in 0, 1:
+        for seed in seeds:
             train("--outer", name, "--seed", seed)
     found = cli.json("runs", "diff", "before", "after")
     assert (found["settings"], [file["path"] for file in found["code"]]) == ({}, ["parts/rules.py"])
