@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agentctl.agents.metrics.keys import THROUGHPUT
+from agentctl.agents.metrics.keys import THROUGHPUT, UPDATE_THROUGHPUT
 from agentctl.analysis.curves import Link, Points
 from agentctl.store.db.connection import Store
 from agentctl.store.read.series import read_series
@@ -41,11 +41,11 @@ class Clock:
 
 
 def _own_seconds(store: Store, link: Link) -> Points:
-    series = read_series(store, link.run.id, [THROUGHPUT, _SB3_SECONDS])
-    if THROUGHPUT not in series:
+    series = read_series(store, link.run.id, [THROUGHPUT, UPDATE_THROUGHPUT, _SB3_SECONDS])
+    if not (rates := series.get(THROUGHPUT) or series.get(UPDATE_THROUGHPUT)):
         return [point for point in series.get(_SB3_SECONDS, ()) if math.isfinite(point[1])]
     points, previous, seconds = [], link.start - link.offset, 0.0
-    for step, per_second in series[THROUGHPUT]:
+    for step, per_second in rates:
         if per_second > 0 and step > previous:
             seconds += (step - previous) / per_second
             points.append((step, seconds))

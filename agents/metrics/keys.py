@@ -33,6 +33,7 @@ POLICY_RETURNS = "module_episode_returns_mean"
 THROUGHPUT = "env_runners/num_env_steps_sampled_lifetime_throughput"
 # Of offline training: the batches that it has learnt from, and the steps in its datasets.
 DATASET_BATCHES = "learners/dataset_num_iters_trained"
+UPDATE_THROUGHPUT = f"{DATASET_BATCHES}_lifetime_throughput"
 LOGGED_STEPS = "logged_step_count"
 VALIDATION_LOSS = "evaluation/validation_loss"
 

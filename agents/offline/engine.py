@@ -33,7 +33,7 @@ class OfflineEngine:
     ) -> None:
         self._spec, self._model, self._metrics = spec, model, metrics
         self._learner, self._batches, self._pool = learner, batches, pool
-        self._trained = Counter(metrics, keys.DATASET_BATCHES)
+        self._trained = Counter(metrics, keys.DATASET_BATCHES, throughput=True)
         self._sampling = metrics.timer("timers/offline_sampling_timer")
 
     def learn(self, callback: LoopCallback) -> None:

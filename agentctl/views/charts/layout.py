@@ -21,6 +21,7 @@ TITLES = {
     "train/loss": "loss",
     "train/critic_loss": "critic loss",
     keys.THROUGHPUT: "steps/s",
+    keys.UPDATE_THROUGHPUT: "updates/s",
 }
 TICKS = 6
 MAX_AGENTS_IN_OVERVIEW = 6

@@ -73,6 +73,14 @@ def test_a_resume_and_a_rerun_give_the_same_weights(cli, recorded, algo):
     assert not same_weights(weights(cli.json(*arguments, "--seed", 1)), weights(whole))
 
 
+def test_its_curves_can_be_drawn_against_wall_time(cli, recorded):
+    run = cli.json(*offline("demos", steps=100), "--eval-every", 25, "--env", "none")
+    (curve,) = cli.json("runs", "plot", "last", "--metric", "validation_loss", "--x", "time")
+    seconds = [second for second, _ in curve["points"]]
+    assert len(seconds) == 4 and seconds == sorted(set(seconds))
+    assert 0 < seconds[0] < seconds[-1] <= cli.json("runs", "profile", run["id"])["seconds"]
+
+
 def test_without_an_env_the_validation_loss_picks_best(cli):
     flags = "--eval-every", 50, "--set", "learning_rate=0.02"
     run = cli.json(*offline(write_dataset("a"), steps=400), *flags)
