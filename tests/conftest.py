@@ -53,7 +53,7 @@ def parsers_built_once():
 
     build_app = main.build_app
     parser_for = cache(lambda *words: typer.main.get_command(build_app(words)))
-    main.build_app = lambda arguments: parser_for(*arguments[:2])
+    main.build_app = lambda arguments=(): parser_for(*arguments[:2]) if arguments else build_app()
 
 
 @pytest.fixture

@@ -31,15 +31,16 @@ class PlainCommand(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if HELP_ALL in args:
-            self._rare, args = [], ["--help"]
+            ctx.meta[HELP_ALL], args = True, ["--help"]
         return super().parse_args(ctx, args)
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _hide_types(self.get_params(ctx))
+        only_named = [] if ctx.meta.get(HELP_ALL) else self._rare
         for option in self._rare:
-            option.hidden = True
+            option.hidden = option in only_named
         super().format_help(ctx, formatter)
-        _print_ending(self._rare, self.examples)
+        _print_ending(only_named, self.examples)
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         pieces = super().collect_usage_pieces(ctx)

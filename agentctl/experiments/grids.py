@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.literals import split_values
 from agentctl.agents.specs.parsers import split_pair
 from agentctl.config import settings
 from agentctl.errors import InputError
-from agentctl.runs.plans import Request
+
+if TYPE_CHECKING:
+    # It loads Gymnasium, and the commands that only show a sweep need this module too.
+    from agentctl.runs.plans import Request
 
 Grid = Mapping[str, list[str]]
 # Each key with one of its values, as they would be typed.
@@ -105,7 +108,7 @@ def _joined(fixed: Any, pairs: list[str]) -> Any:
     )
 
 
-def refuse_overlap(request: Request, keys: Iterable[str]) -> None:
+def refuse_overlap(request: "Request", keys: Iterable[str]) -> None:
     """Raises if a flag has fixed a key that is also varied."""
     given = request.given().values
     fixed = {*given, *given.get("set", ()), *(f"env_args.{k}" for k in given.get("env_args", ()))}

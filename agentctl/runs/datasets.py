@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from agentctl.agents.datasets.envs import named_env
 from agentctl.agents.datasets.locations import find_dataset
 from agentctl.agents.datasets.reader import OWN_ENTRY, DatasetReader, open_dataset
 from agentctl.agents.specs.allowlist import unlisted_names
@@ -35,6 +34,9 @@ def pin_datasets(workspace: Workspace, names: Sequence[str]) -> list[Dataset]:
 
 def env_of_datasets(workspace: Workspace, datasets: Sequence[Dataset]) -> EnvRecipe:
     """The env that they name. It needs trust, unless a run of the user's own has played it."""
+    # It loads torch, which a request with a mistake in it should not wait for.
+    from agentctl.agents.datasets.envs import named_env
+
     found: list[tuple[Dataset, EnvRecipe]] = []
     for dataset in datasets:
         if recipe := named_env(open_dataset(Path(dataset.path), dataset.name)):

@@ -21,6 +21,21 @@ def test_json_stays_one_document_when_the_env_prints_or_the_input_is_bad(cli):
     assert "--nope" in cli.json("runs", "list", "--nope", status=2)["error"]
 
 
+@pytest.mark.process
+def test_comparing_and_showing_groups_needs_numpy_but_no_rl_library(cli):
+    cli.json("runs", "new", "all")
+    cli.train("--outer", "all")
+    script = """
+import sys
+from agentctl.cli.main import main
+commands = ["compare all", "compare all --json", "runs show all", "runs plot all"]
+assert [main(command.split()) for command in commands] == [0] * 4
+assert not {"torch", "gymnasium", "numba"} & set(sys.modules)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.parametrize(
     ("commands", "unwanted"),
     [

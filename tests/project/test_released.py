@@ -137,7 +137,10 @@ def test_this_version_has_its_project():
 def test_each_kind_of_run_of_0_2_scores_as_it_did_and_resumes(cli, unpack, source):
     unpack(PROJECT_0_2, source)
     for name, command in NEW_KINDS.items():
-        run, scored = cli.json("runs", "show", name), cli.json("eval", "--from", name)
+        run, scored = (
+            cli.json("runs", "show", name),
+            cli.json("eval", "--from", name, "--episodes", 2),
+        )
         assert cli.rewards(scored) == pytest.approx(cli.rewards(run["evaluation"])), name
         assert scored["protocol_id"] == run["evaluation"]["protocol_id"], name
         resumed = cli.json("resume", f"{name}-stopped")

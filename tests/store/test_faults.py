@@ -26,10 +26,13 @@ def can_mount():
 
 @pytest.mark.process
 def test_kills_at_random_moments_and_32_writers_do_no_harm():
-    done = run_python(ROOT / "benchmarks" / "faults.py", "--kills", 8, "--reports", 120)
+    sizes = "--kills", 13, "--writers", 32, "--reports", 120, "--only", "ppo", "prioritized"
+    done = run_python(ROOT / "benchmarks" / "faults.py", *sizes)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
-    assert result["kills"] == {"training": 2, "saving": 2, "deleting": 2, "importing": 2}
+    kinds = "ppo", "prioritized", "saving", "deleting", "importing", "recording"
+    assert result["kills"] == dict.fromkeys(kinds, 2)
+    assert sum(result["migrations_killed_at_version"].values()) == 1
     assert result["trainings"]["lost"] >= 2
     assert result["points"] == 32 * 120 * 10
 

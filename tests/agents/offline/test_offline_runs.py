@@ -157,7 +157,7 @@ def test_the_chain_is_traced_shared_and_guarded(cli, recorded, serve):
     assert cli.json("rerun", clone["id"], *there)["rerun"]["same_weights"]
 
 
-@pytest.mark.slow
+@pytest.mark.process
 def test_sweeps_and_searches(cli, recorded):
     _, _, *arguments = offline("demos")
     arguments = [each for each in arguments if each not in ("--algo", "bc")]

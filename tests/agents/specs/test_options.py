@@ -78,6 +78,6 @@ def test_a_stored_spec_without_a_kind_is_for_sb3_and_an_unknown_kind_is_newer():
     stored = spec_with(TrainSpec).to_json()
     assert "kind" not in stored
     assert type(parse_spec("learn", stored)) is TrainSpec
-    with pytest.raises(SpecError, match=r"newer agentctl.*kind 'offline'"):
-        parse_spec("learn", stored | {"kind": "offline"})
-    assert parse_spec("learn", stored | {"kind": "offline"}, strict=False).steps == 1
+    with pytest.raises(SpecError, match=r"newer agentctl.*kind 'distil'"):
+        parse_spec("learn", stored | {"kind": "distil"})
+    assert parse_spec("learn", stored | {"kind": "distil"}, strict=False).steps == 1

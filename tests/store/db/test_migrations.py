@@ -121,7 +121,7 @@ def rows(store, like=None):
 
 @pytest.mark.parametrize("version", sorted(folder.name for folder in RELEASED.iterdir()))
 def test_a_released_database_migrates_to_the_schema_of_a_new_one(cli, store, version):
-    unpack(RELEASED / version / "project.tar.gz")
+    unpack(next((RELEASED / version).glob("project.tar.*")))
     released, before = schema(store.file), rows(store)
     assert cli.ids()
     write_schema(Path("new.db"))
