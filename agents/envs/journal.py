@@ -21,11 +21,11 @@ from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.envs.plain_state import (
     ENV_DESCRIPTIONS,
-    GENERATORS,
     NotPlain,
     Tree,
     capture,
     generator_state,
+    is_seedable,
     mark_as_kept,
     put_back,
     set_generator_state,
@@ -185,12 +185,12 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
                 (index, name)
                 for index, layer in enumerate(attributes)
                 for name, value in layer.items()
-                if isinstance(value, GENERATORS)
+                if is_seedable(value)
             ]
         generators = [
             (index, name, generator_state(generator))
             for index, name in self._generator_names
-            if isinstance(generator := attributes[index].get(name), GENERATORS)
+            if is_seedable(generator := attributes[index].get(name))
         ]
         offered = {}
         # Before its first reset, an env may have no state to give.
@@ -271,7 +271,7 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
             initial = {k: v for k, v in keeper.initial_scalars().items() if v is not None}
             keeper.set_attributes(initial | scalars)
         for index, name, state in put_back(start["generators"]):
-            if isinstance(generator := self._attributes[index].get(name), GENERATORS):
+            if is_seedable(generator := self._attributes[index].get(name)):
                 set_generator_state(generator, state)
 
     def _replay(self, saved: Mapping[str, Any]) -> str:

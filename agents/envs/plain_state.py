@@ -110,6 +110,11 @@ def from_json(text: str | bytes) -> Tree:
     return json.loads(text, object_hook=with_bytes)
 
 
+def is_seedable(value: Any) -> bool:
+    """Whether it is a generator that has a state, which `random.SystemRandom` has not."""
+    return isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom)
+
+
 def generator_state(generator: Any) -> Any:
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
@@ -159,6 +164,8 @@ class _Capture:
                 return {"tuple" if kind is tuple else "namedtuple": items}
             return items if kind is list else {kind.__name__: items}
         if isinstance(value, GENERATORS):
+            if not is_seedable(value):
+                raise NotPlain("it draws from the operating system")
             return {"generator": self.tree(generator_state(value), depth)}
         if isinstance(value, gym.Space):
             return {"space": [self.tree(part, depth) for part in _random_parts(value)]}

@@ -15,10 +15,10 @@ from pettingzoo import AECEnv, ParallelEnv
 from agentctl.agents.envs.journal import MAX_STEPS, Restored
 from agentctl.agents.envs.plain_state import (
     ENV_DESCRIPTIONS,
-    GENERATORS,
     NotPlain,
     capture,
     generator_state,
+    is_seedable,
     mark_as_kept,
     put_back,
     set_generator_state,
@@ -48,7 +48,7 @@ class Journal:
             (index, name, generator_state(value))
             for index, layer in enumerate(self._layers)
             for name, value in vars(layer).items()
-            if isinstance(value, GENERATORS)
+            if is_seedable(value)
         ]
 
     def stepped(self, actions: Mapping[str, Any]) -> None:

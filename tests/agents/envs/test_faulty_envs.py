@@ -1,9 +1,11 @@
 """Envs that will not close, or that show NaN."""
 
 import threading
+from pathlib import Path
 
 import pytest
 from helpers import quick
+from released import stopping_at
 
 from agentctl import api
 from agentctl.agents.envs import shutdown as env_closing
@@ -39,3 +41,22 @@ def test_an_evaluation_says_that_the_policy_was_shown_nan(cli):
     assert run["evaluation"]["notes"] == []
     (note,) = cli.json("eval", "--from", run["id"], "--env", "toy_envs:Blind")["notes"]
     assert "Observations held NaN" in note
+
+
+def test_a_generator_without_a_state_does_not_stop_a_training(cli):
+    Path("entropy.py").write_text(
+        "import random, gymnasium\n"
+        "from mpe2 import simple_v3\n"
+        "def with_entropy(env):\n"
+        "    env.unwrapped.entropy = random.SystemRandom()\n"
+        "    env.unwrapped.more = [random.SystemRandom()]\n"
+        "    return env\n"
+        "def one(): return with_entropy(gymnasium.make('CartPole-v1'))\n"
+        "def several(): return with_entropy(simple_v3.env())\n"
+    )
+    for env in "entropy:one", "entropy:several":
+        with stopping_at(32):
+            cli.json(*quick(env), status=130)
+        resumed = cli.json("resume", "last")
+        assert resumed["metrics"]["training_step_count"] == 64
+        assert ".entropy" in resumed["notes"][0]
