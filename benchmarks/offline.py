@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 from time import perf_counter
 
@@ -75,29 +76,33 @@ def mixed():
 
 
 def fine_tuning():
-    """From clones that fall short of the reward: of half-trained teachers, or of little data."""
-    print("| Env | Reward | Clones | Env steps, fine-tuned | Env steps, from scratch |")
-    print("|---|---:|---|---|---|")
+    """Also from clones that fall short of the reward: of half-trained teachers, or of 3 episodes."""
+    print("| Env | Data | Clone | Reward | Env steps, fine-tuned | Env steps, from scratch |")
+    print("|---|---|---:|---:|---|---|")
     cases = [
-        ("CartPole-v1", half_trained("CartPole-v1", 100), 475),
-        ("LunarLander-v3", half_trained("LunarLander-v3", -50), 200),
-        ("Pendulum-v1", recorded("Pendulum-v1", 3), -200),
+        ("CartPole-v1", "an expert", recorded("CartPole-v1", 50), 475),
+        ("CartPole-v1", "a half-trained teacher", half_trained("CartPole-v1", 100), 475),
+        ("Pendulum-v1", "an expert", recorded("Pendulum-v1", 50), -200),
+        ("Pendulum-v1", "3 expert episodes", recorded("Pendulum-v1", 3), -200),
+        ("LunarLander-v3", "a half-trained teacher", half_trained("LunarLander-v3", 0), 200),
     ]
-    for env, data, reward in cases:
-        until = f"--stop-at mean_reward>={reward} --eval-every 1024 --eval-episodes 20"
-        clones, tuned, scratch = [], [], []
-        for seed in range(SEEDS):
-            clone = agentctl(f"train offline {data} --seed {seed} --holdout 0")
-            clones.append(clone["reward"])
-            for start, steps in (f"--from {clone['id']}", tuned), (env, scratch):
-                run = agentctl(f"train sb3 {start} --seed {seed} {until}")
-                is_reached = any("Training ended" in note for note in run["notes"])
-                steps.append(run["metrics"]["step_count"] if is_reached else float("inf"))
-        cells = [
-            f"{statistics.median(each):,.0f} ({min(each):,.0f} to {max(each):,.0f})"
-            for each in (clones, tuned, scratch)
-        ]
-        print(f"| {env} | {reward} | {' | '.join(cells)} |", flush=True)
+    for env, source, data, reward in cases:
+        clone = agentctl(f"train offline {data} --seed 0 --holdout 0")
+        cells = [steps_until(start, reward) for start in (f"--from {clone['id']}", env)]
+        print(f"| {env} | {source} | {clone['reward']:.0f} | {reward} | {' | '.join(cells)} |")
+        sys.stdout.flush()
+
+
+@cache
+def steps_until(start, reward):
+    """The median and the range over the seeds. A seed that never gets there counts as infinite."""
+    until = f"--stop-at mean_reward>={reward} --eval-every 1024 --eval-episodes 10"
+    group = agentctl(f"train sb3 {start} --seeds {SEEDS} {until}")
+    steps = [
+        run["metrics"]["step_count"] if "Training ended" in str(run["notes"]) else float("inf")
+        for run in agentctl(f"runs list --outer {group['id']} --type learn")
+    ]
+    return f"{statistics.median(steps):,.0f} ({min(steps):,.0f} to {max(steps):,.0f})"
 
 
 def memory():

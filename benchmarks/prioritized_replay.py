@@ -1,7 +1,6 @@
 """Compares prioritized replay with uniform replay: what it learns, and what a step costs.
 
-python benchmarks/prioritized_replay.py learning
-python benchmarks/prioritized_replay.py cost
+python benchmarks/prioritized_replay.py sparse|presets|cost
 """
 
 import argparse
@@ -16,41 +15,50 @@ from learning import agentctl
 
 KINDS = "uniform", "prioritized"
 CLIFF = (
-    "prioritized_replay:Cliffwalk --algo dqn --preset none --steps 60k --eval-every 500 "
-    "--set learning_starts=50000 --set exploration_initial_eps=1 --set exploration_final_eps=1 "
+    "prioritized_replay:Cliffwalk --algo dqn --preset none --steps 40k --eval-every 100 "
+    "--set learning_starts=20000 --set exploration_initial_eps=1 --set exploration_final_eps=1 "
     "--set train_freq=1 --set learning_rate=1e-3 --set target_update_interval=50 --set gamma=0.9 "
     "--eval-episodes 1 --stop-at mean_reward>=1"
 )
 
 
 class Cliffwalk(gymnasium.Env):
-    """The Blind Cliffwalk of Schaul et al. (2016): one wrong action of 12 ends it with nothing."""
+    """After the Blind Cliffwalk of Schaul et al. (2016): only 10 right actions in a row pay.
 
-    observation_space, action_space = gymnasium.spaces.Discrete(12), gymnasium.spaces.Discrete(2)
-    RIGHT = np.random.RandomState(0).randint(2, size=12)
+    A wrong one leads back to the start. If it ended the episode, as theirs does, a network whose
+    first values are positive would prefer the right one without ever having seen the reward.
+    """
+
+    observation_space, action_space = gymnasium.spaces.Discrete(10), gymnasium.spaces.Discrete(2)
+    RIGHT = np.random.RandomState(0).randint(2, size=10)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.state = 0
+        self.state = self.steps = 0
         return 0, {}
 
     def step(self, action):
-        is_right, is_last = action == self.RIGHT[self.state], self.state == len(self.RIGHT) - 1
-        self.state += int(is_right and not is_last)
-        return self.state, float(is_right and is_last), is_last or not is_right, False, {}
+        is_right = action == self.RIGHT[self.state]
+        is_won = bool(is_right and self.state == len(self.RIGHT) - 1)
+        self.state, self.steps = self.state + 1 if is_right and not is_won else 0, self.steps + 1
+        return self.state, float(is_won), is_won, self.steps == 200, {}
 
 
-def learning():
+def sparse():
     print("| Task | Replay | Result |\n|---|---|---|")
     for kind in KINDS:
         group = agentctl(f"train sb3 {CLIFF} --replay {kind} --seeds 10")
         runs = agentctl(f"runs list --outer {group['id']} --type learn")
-        updates = [run["metrics"]["step_count"] - 50_000 for run in runs if run["reward"] == 1]
+        updates = [run["metrics"]["step_count"] - 20_000 for run in runs if run["reward"] == 1]
         text = f"solved by {len(updates)} of 10 seeds"
         if updates:
             text += f", in a median of {statistics.median(updates):,.0f} updates"
         print(f"| Blind Cliffwalk, DQN | {kind} | {text} |", flush=True)
-    for env, algo, seeds in ("MountainCar-v0", "dqn", 6), ("Pendulum-v1", "sac", 6):
+
+
+def presets():
+    print("| Task | Replay | Result |\n|---|---|---|")
+    for env, algo, seeds in ("MountainCar-v0", "dqn", 6), ("Acrobot-v1", "dqn", 6):
         grid = f"--grid replay={','.join(KINDS)} --seeds {seeds} --eval-episodes 100 --eval-every 0"
         group = agentctl(f"sweep sb3 {env} --algo {algo} {grid}")
         for row in agentctl(f"compare {group['id']}")["rows"]:
@@ -90,7 +98,7 @@ def cost():
 
 
 if __name__ == "__main__":
-    parts = {"learning": learning, "cost": cost}
+    parts = {"sparse": sparse, "presets": presets, "cost": cost}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     part = parts[parser.parse_args().part]

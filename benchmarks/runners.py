@@ -33,31 +33,29 @@ def speed():
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import SubprocVecEnv
 
-    print("| Env | Against | There | With runners | Gain | With their start | Same weights |")
-    print("|---|---|---:|---:|---:|---:|---|")
+    print("| Env | Against | There | With runners | Gain | Same weights |")
+    print("|---|---|---:|---:|---:|---|")
 
-    def row(env, against, seconds, whole, timers, is_same):
-        gains = f"{seconds / loop_seconds(timers):.2f}× | {whole / timers['wall']:.2f}×"
+    def row(env, against, seconds, timers, is_same):
+        gains = f"{seconds / loop_seconds(timers):.2f}×"
         cells = f"{seconds:.1f} s | {loop_seconds(timers):.1f} s | {gains} | {is_same}"
         print(f"| {env} | {against} | {cells} |", flush=True)
 
     busy = "slow_envs:Busy --n-envs 8 --set n_steps=256 --steps 40960"
     (alone, first), (shared, second) = timed(busy), timed(f"{busy} --env-runners 2")
-    row("1 ms of CPU", "one process", loop_seconds(alone), alone["wall"], shared, first == second)
+    row("1 ms of CPU", "one process", loop_seconds(alone), shared, first == second)
 
-    began = perf_counter()
     model = PPO("MlpPolicy", SubprocVecEnv([Waiting] * 8), n_steps=256, seed=0)
     started = perf_counter()
     model.learn(20_480)
-    seconds = perf_counter() - started, perf_counter() - began
+    seconds = perf_counter() - started
     model.env.close()
     waiting = "slow_envs:Waiting --n-envs 8 --set n_steps=256 --steps 20480"
     (lock_step, first), (shared, second) = (
         timed(f"{waiting} {flags}") for flags in ("--subprocess", "--env-runners 8")
     )
-    row("Waits 0 to 10 ms", "SB3 with SubprocVecEnv", *seconds, shared, "")
-    seconds = loop_seconds(lock_step), lock_step["wall"]
-    row("Waits 0 to 10 ms", "--subprocess", *seconds, shared, first == second)
+    row("Waits 0 to 10 ms", "SB3 with SubprocVecEnv", seconds, shared, "")
+    row("Waits 0 to 10 ms", "--subprocess", loop_seconds(lock_step), shared, first == second)
 
 
 def cost():

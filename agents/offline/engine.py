@@ -84,6 +84,7 @@ class OfflineEngine:
         model, began = self._model, perf_counter()
         self._pool.wake()
         self._batches.draw()
+        self._learner.add_noise()
         seconds = perf_counter() - began
         self._sampling.add(seconds)
         meter.batches_built(model.batch_size, seconds)

@@ -47,6 +47,9 @@ class Learner(ABC):
     def initialize(model: Any, table: Table) -> None:
         """Fits a new model's weights to the data, before any program is recorded."""
 
+    def add_noise(self) -> None:  # noqa: B027  Most add none.
+        """Changes a batch that was drawn for an update."""
+
     @abstractmethod
     def update(self) -> bool:
         """Returns whether the target networks were updated too."""
@@ -68,6 +71,7 @@ class Marwil(Learner):
         super().__init__(model, settings)
         batch, size = self.batch, model.batch_size
         self._beta, self._max_weight = settings.get("beta", 0.0), settings.get("max_weight", 1.0)
+        self._smoothing, self._choices = settings["label_smoothing"], _choices(model.action_space)
         networks = ActorCritic(model, 1, has_masks=False)
         self.optimizers, self.parameters = [networks.optimizer], [networks.parameters]
         self.losses = losses = Logged("policy_loss", "value_loss", "entropy_loss")
@@ -106,6 +110,14 @@ class Marwil(Learner):
         with torch.no_grad():
             model.policy.value_net.bias.fill_(rewards / max(table.training_size - discounts, 1))
 
+    def add_noise(self) -> None:
+        """Label smoothing by sampling: a share of the discrete actions become random ones."""
+        if self._smoothing and self._choices is not None:
+            actions = self.batch.actions
+            # Below 1, a draw is still uniform, and so also picks the action.
+            draws = np.random.random(actions.shape) / self._smoothing
+            np.copyto(actions, np.floor(draws * self._choices), where=draws < 1)
+
     def update(self) -> bool:
         self._forward.run()
         self._gradient_step.run()
@@ -122,6 +134,15 @@ class Marwil(Learner):
         weights = zeros(len(rows))
         cloning.advantage_weights(weights, rows[:, 1:2], rows[:, 2:], self._beta, self._max_weight)
         return -math.fsum(weights * rows[:, 0]) / (math.fsum(weights) or math.nan)
+
+
+def _choices(space: spaces.Space[Any]) -> Any:
+    """How many values each part of a discrete action has. None if actions are continuous."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.n)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec
+    return 2 if isinstance(space, spaces.MultiBinary) else None
 
 
 class Td3Bc(Learner):

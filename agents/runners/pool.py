@@ -99,7 +99,7 @@ class RunnerPool:
     @property
     def summary(self) -> str:
         """How often runners were replaced, and why. Empty if none was."""
-        causes = "; ".join(f"{count} {cause}" for cause, count in self._causes.most_common(4))
+        causes = "; ".join(f"{count}×: {cause}" for cause, count in self._causes.most_common(4))
         return causes and f"Restarts of env runners: {self.restarts} ({causes})."
 
     def submit(self, work: Work) -> None:

@@ -27,10 +27,12 @@ SB3_SETTINGS: dict[str, dict[str, Any]] = {
         **{"policy_delay": 2, "target_policy_noise": 0.2, "target_noise_clip": 0.5},
     },
 }
+# A clone of a deterministic teacher would never try another action, and so be slow to fine-tune.
+_EXPLORATION = {"min_std": 0.1, "label_smoothing": 0.3}
 # Those that SB3 does not have. Each is a number, and not below 0.
 OWN_SETTINGS = {
-    "bc": {"min_std": 0.1},
-    "marwil": {"min_std": 0.1, "beta": 1.0, "max_weight": 20.0},
+    "bc": _EXPLORATION,
+    "marwil": {**_EXPLORATION, "beta": 1.0, "max_weight": 20.0},
     "td3_bc": {"alpha": 2.5},
 }
 

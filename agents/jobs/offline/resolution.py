@@ -149,4 +149,6 @@ def _own_settings(algo: str, given: Mapping[str, Any]) -> dict[str, float]:
     for name, value in own.items():
         if type(value) not in (int, float) or not 0 <= value < math.inf:
             raise SpecError(f"{name} must be a number, 0 or more, not {value!r}.")
+    if own.get("label_smoothing", 0) >= 1:
+        raise SpecError("label_smoothing must be below 1, or no logged action would count.")
     return {name: float(value) for name, value in own.items()}

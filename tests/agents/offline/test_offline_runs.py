@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import httpx
 import numpy as np
 import pytest
@@ -52,6 +53,26 @@ def test_the_noise_of_a_clone_keeps_its_floor(cli):
     flags = "--set", "min_std=0.5", "--set", "learning_rate=0.05"
     run = cli.json(*offline(write_dataset("a", episodes, acts=VECTOR), steps=100), *flags)
     assert weights(run)["log_std"].exp().tolist() == pytest.approx([0.5] * 3)
+
+
+@pytest.mark.parametrize(
+    ("acts", "smoothing", "expected"),
+    [
+        (gym.spaces.Discrete(3), 0.3, [[0.8, 0.1, 0.1]]),
+        (gym.spaces.Discrete(3), 0, [[1, 0, 0]]),
+        (gym.spaces.MultiDiscrete([2, 4]), 0.4, [[0.8, 0.2], [0.7, 0.1, 0.1, 0.1]]),
+    ],
+)
+def test_a_clone_of_one_action_keeps_trying_the_others(cli, acts, smoothing, expected):
+    episodes = [episode([0] * 4, acts=acts) for _ in range(20)]
+    for each in episodes:
+        each.actions[:] = each.observations[:] = 0
+    flags = "--set", f"label_smoothing={smoothing}", "--set", "batch_size=256"
+    run = cli.json(*offline(write_dataset("a", episodes, acts=acts), steps=400), *flags)
+    policy = PPO.load(folder_of(run) / "model.zip").policy
+    parts = policy.get_distribution(torch.zeros(1, 3)).distribution
+    for part, wanted in zip(parts if isinstance(parts, list) else [parts], expected, strict=True):
+        assert part.probs[0].tolist() == pytest.approx(wanted, abs=0.02)
 
 
 @pytest.mark.parametrize("algo", ALGOS)
@@ -182,6 +203,7 @@ def test_sweeps_and_searches(cli, recorded):
         ("--algo ppo", "Choose from bc, marwil, td3_bc"),
         ("--algo td3_bc", "needs Box actions"),
         ("--set beta=1", "bc has no setting 'beta'"),
+        ("--set label_smoothing=1", "must be below 1"),
         ("--set min_std=-1", "min_std must be a number, 0 or more"),
         ("--holdout 1", "no episode to learn from"),
         ("--engine stock", "needs the fast engine"),
