@@ -76,7 +76,7 @@ def mixed():
 
 
 def fine_tuning():
-    """Also from clones that fall short of the reward: of half-trained teachers, or of 3 episodes."""
+    """Also from clones that fall short of the reward, as those of half-trained teachers do."""
     print("| Env | Data | Clone | Reward | Env steps, fine-tuned | Env steps, from scratch |")
     print("|---|---|---:|---:|---|---|")
     cases = [
@@ -84,7 +84,6 @@ def fine_tuning():
         ("CartPole-v1", "a half-trained teacher", half_trained("CartPole-v1", 100), 475),
         ("Pendulum-v1", "an expert", recorded("Pendulum-v1", 50), -200),
         ("Pendulum-v1", "3 expert episodes", recorded("Pendulum-v1", 3), -200),
-        ("LunarLander-v3", "a half-trained teacher", half_trained("LunarLander-v3", 0), 200),
     ]
     for env, source, data, reward in cases:
         clone = agentctl(f"train offline {data} --seed 0 --holdout 0")

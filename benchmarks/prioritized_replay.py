@@ -14,45 +14,60 @@ import numpy as np
 from learning import agentctl
 
 KINDS = "uniform", "prioritized"
+STATES, GAMMA, STORED = 10, 0.9, 10_000
 CLIFF = (
-    "prioritized_replay:Cliffwalk --algo dqn --preset none --steps 40k --eval-every 100 "
-    "--set learning_starts=20000 --set exploration_initial_eps=1 --set exploration_final_eps=1 "
-    "--set train_freq=1 --set learning_rate=1e-3 --set target_update_interval=50 --set gamma=0.9 "
-    "--eval-episodes 1 --stop-at mean_reward>=1"
+    f"prioritized_replay:Cliffwalk --algo dqn --preset none --steps {STORED + 15_000} "
+    f"--set learning_starts={STORED} --set buffer_size={STORED} --set gamma={GAMMA} "
+    "--set exploration_initial_eps=1 --set exploration_final_eps=1 --set train_freq=1 "
+    "--set learning_rate=1e-3 --set target_update_interval=50 "
+    "--eval-episodes 0 --checkpoint-every 250 --keep-checkpoints"
 )
 
 
 class Cliffwalk(gymnasium.Env):
-    """After the Blind Cliffwalk of Schaul et al. (2016): only 10 right actions in a row pay.
+    """The Blind Cliffwalk of Schaul et al. (2016): one wrong action ends it with nothing."""
 
-    A wrong one leads back to the start. If it ended the episode, as theirs does, a network whose
-    first values are positive would prefer the right one without ever having seen the reward.
-    """
-
-    observation_space, action_space = gymnasium.spaces.Discrete(10), gymnasium.spaces.Discrete(2)
-    RIGHT = np.random.RandomState(0).randint(2, size=10)
+    observation_space = gymnasium.spaces.Discrete(STATES)
+    action_space = gymnasium.spaces.Discrete(2)
+    RIGHT = np.random.RandomState(0).randint(2, size=STATES)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.state = self.steps = 0
+        self.state = 0
         return 0, {}
 
     def step(self, action):
-        is_right = action == self.RIGHT[self.state]
-        is_won = bool(is_right and self.state == len(self.RIGHT) - 1)
-        self.state, self.steps = self.state + 1 if is_right and not is_won else 0, self.steps + 1
-        return self.state, float(is_won), is_won, self.steps == 200, {}
+        is_right, is_last = action == self.RIGHT[self.state], self.state == STATES - 1
+        self.state += int(is_right and not is_last)
+        return self.state, float(is_right and is_last), is_last or not is_right, False, {}
+
+
+def updates_until_learnt(run):
+    """As in the paper, until the mean squared error of the Q-values is under 0.001.
+
+    The greedy policy tells little: first values above 0 make it right before any reward is seen.
+    """
+    import torch
+    from stable_baselines3 import DQN
+
+    truth = np.eye(2)[Cliffwalk.RIGHT] * GAMMA ** np.arange(STATES)[::-1, None]
+    for saved in sorted(run.checkpoints, key=lambda saved: saved.step):
+        if saved.step > STORED:
+            network = DQN.load(saved.path / "model.zip", buffer_size=1).q_net
+            if np.mean((network(torch.arange(STATES)).detach().numpy() - truth) ** 2) < 1e-3:
+                return saved.step - STORED
+    return float("inf")
 
 
 def sparse():
+    from agentctl import api
+
     print("| Task | Replay | Result |\n|---|---|---|")
     for kind in KINDS:
         group = agentctl(f"train sb3 {CLIFF} --replay {kind} --seeds 10")
-        runs = agentctl(f"runs list --outer {group['id']} --type learn")
-        updates = [run["metrics"]["step_count"] - 20_000 for run in runs if run["reward"] == 1]
-        text = f"solved by {len(updates)} of 10 seeds"
-        if updates:
-            text += f", in a median of {statistics.median(updates):,.0f} updates"
+        runs = api.list_runs(outer=group["id"], type="learn")
+        updates = sorted(map(updates_until_learnt, runs))
+        text = f"{statistics.median(updates):,.0f} updates ({updates[0]:,} to {updates[-1]:,})"
         print(f"| Blind Cliffwalk, DQN | {kind} | {text} |", flush=True)
 
 
