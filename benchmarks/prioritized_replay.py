@@ -1,6 +1,6 @@
 """Compares prioritized replay with uniform replay: what it learns, and what a step costs.
 
-python benchmarks/prioritized_replay.py sparse|presets|cost
+python benchmarks/prioritized_replay.py sparse|rewards|cost
 """
 
 import argparse
@@ -71,14 +71,14 @@ def sparse():
         print(f"| Blind Cliffwalk, DQN | {kind} | {text} |", flush=True)
 
 
-def presets():
+def rewards():
     print("| Task | Replay | Result |\n|---|---|---|")
-    for env, algo, seeds in ("MountainCar-v0", "dqn", 6), ("Acrobot-v1", "dqn", 6):
+    for env, seeds in ("MountainCar-v0", 6), ("CartPole-v1 --preset none --steps 100k", 10):
         grid = f"--grid replay={','.join(KINDS)} --seeds {seeds} --eval-episodes 100 --eval-every 0"
-        group = agentctl(f"sweep sb3 {env} --algo {algo} {grid}")
+        group = agentctl(f"sweep sb3 {env} --algo dqn {grid}")
         for row in agentctl(f"compare {group['id']}")["rows"]:
             result = "IQM {iqm:.0f} ({ci_low:.0f} to {ci_high:.0f})".format(**row)
-            print(f"| {env}, {algo.upper()} | {row['label']} | {result} |", flush=True)
+            print(f"| {env}, DQN | {row['label']} | {result} |", flush=True)
 
 
 def seconds_per_step(flags, stored, steps):
@@ -113,7 +113,7 @@ def cost():
 
 
 if __name__ == "__main__":
-    parts = {"sparse": sparse, "presets": presets, "cost": cost}
+    parts = {"sparse": sparse, "rewards": rewards, "cost": cost}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     part = parts[parser.parse_args().part]
