@@ -34,6 +34,13 @@ def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     return f" {otherwise}" if otherwise else ""
 
 
+def listed(names: Iterable[str], limit: int = 8, separator: str = ", ") -> str:
+    """The first names, and how many more there are."""
+    names = list(names)
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + more
+
+
 def unknown_choice(what: str, word: str, choices: Iterable[str]) -> SpecError:
     choices = list(choices)
     hint = did_you_mean(word, choices, f"Choose from {', '.join(choices)}.")

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 # From RL Zoo's benchmark.md: one training seed, mean ± deviation over episodes.
 PUBLISHED = {
@@ -43,6 +44,17 @@ def agentctl(command):
     arguments = [sys.executable, "-m", "agentctl", *command.split(), "--json"]
     result = subprocess.run(arguments, check=True, capture_output=True, text=True)
     return json.loads(result.stdout)
+
+
+def run_chosen(parts, description):
+    """Runs the part that the command line names, in a new store, where it finds `benchmarks/`."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("part", choices=[part.__name__ for part in parts])
+    name = parser.parse_args().part
+    os.chdir(Path(__file__).parent)
+    with tempfile.TemporaryDirectory() as store:
+        os.environ["AGENTCTL_STORE"] = store
+        next(part for part in parts if part.__name__ == name)()
 
 
 def engines(options):

@@ -3,15 +3,11 @@
 python benchmarks/prioritized_replay.py sparse|rewards|cost
 """
 
-import argparse
-import os
 import statistics
-import tempfile
-from pathlib import Path
 
 import gymnasium
 import numpy as np
-from learning import agentctl
+from learning import agentctl, run_chosen
 
 KINDS = "uniform", "prioritized"
 STATES, GAMMA, STORED = 10, 0.9, 10_000
@@ -113,11 +109,4 @@ def cost():
 
 
 if __name__ == "__main__":
-    parts = {"sparse": sparse, "rewards": rewards, "cost": cost}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
-    part = parts[parser.parse_args().part]
-    os.chdir(Path(__file__).parent)
-    with tempfile.TemporaryDirectory() as store:
-        os.environ["AGENTCTL_STORE"] = store
-        part()
+    run_chosen([sparse, rewards, cost], __doc__)

@@ -3,13 +3,11 @@
 python benchmarks/runners.py speed|cost|faults|overlap
 """
 
-import argparse
-import os
 import tempfile
 from pathlib import Path
 from time import perf_counter
 
-from learning import agentctl
+from learning import agentctl, run_chosen
 
 PLAIN = "--preset none --eval-episodes 0 --checkpoint-every 0 --seed 0"
 
@@ -131,11 +129,4 @@ def overlap():
 
 
 if __name__ == "__main__":
-    parts = {"speed": speed, "cost": cost, "faults": faults, "overlap": overlap}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
-    part = parts[parser.parse_args().part]
-    os.chdir(Path(__file__).parent)
-    with tempfile.TemporaryDirectory() as store:
-        os.environ["AGENTCTL_STORE"] = store
-        part()
+    run_chosen([speed, cost, faults, overlap], __doc__)

@@ -33,7 +33,7 @@ def identity_columns(run: Run, outers: Mapping[str, Run]) -> dict[str, Any]:
 def tag_columns(run: Run, outers: Mapping[str, Run]) -> dict[str, str]:
     """Its own tags, over those of the runs that it is nested in."""
     nested = reversed([run, *enclosing(run, outers)])
-    return {TAG_PREFIX + key: value for each in nested for key, value in each.tags.items()}
+    return {TAG_PREFIX + key: value for owner in nested for key, value in owner.tags.items()}
 
 
 def score_columns(run: Run) -> dict[str, float]:

@@ -7,6 +7,7 @@ from agentctl.agents.specs.objectives import Objective
 from agentctl.analysis.comparison import Comparison, compare
 from agentctl.analysis.comparison_options import CompareOptions
 from agentctl.analysis.objectives import objective_of
+from agentctl.analysis.trials import is_trial
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import runs_inside
@@ -25,7 +26,7 @@ class ExperimentResults:
 
 def experiment_results(store: Store, group: Run) -> ExperimentResults:
     inside = runs_inside(store, group.id)
-    trials = [run for run in inside if run.type == "learn" and "trial" in run.provenance]
+    trials = [run for run in inside if run.type == "learn" and is_trial(run)]
     objective = objective_of(group)
     comparison = compare(store, [group], CompareOptions(objective, curve=None))
     return ExperimentResults(trials, _winner(inside), comparison, objective)

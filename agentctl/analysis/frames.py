@@ -61,7 +61,7 @@ def curves_frame(
         for key, points in series.items()
     ]
     lengths = [len(points) for *_, points in found]
-    of_run, of_key = (np.repeat([each[i] for each in found], lengths).astype(int) for i in (0, 1))
+    of_run, of_key = (np.repeat([curve[i] for curve in found], lengths).astype(int) for i in (0, 1))
     everything = itertools.chain.from_iterable(points for *_, points in found)
     table = np.fromiter(everything, [("step", np.int64), ("value", float)], sum(lengths))
     metrics = pd.Categorical.from_codes(of_key, pd.Index(keys))

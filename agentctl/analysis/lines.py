@@ -8,6 +8,7 @@ from agentctl.analysis.columns import enclosing
 from agentctl.analysis.labels import Description, label_all
 from agentctl.analysis.methods import Example, across_envs, variation_of
 from agentctl.analysis.settings import Settings, over_envs, trained_with
+from agentctl.analysis.trials import is_trial
 from agentctl.runs.specs import spec_of
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import outer_runs, runs_inside
@@ -96,10 +97,10 @@ def _settings(runs: Iterable[Run], groups: Mapping[str, Run]) -> Iterator[tuple[
     settings: defaultdict[str, list[Run]] = defaultdict(list)
     for run in (run for run in runs if run.type == "learn"):
         # The winning trial is not one of the winner's seeds.
-        settings[run.id if "trial" in run.provenance else run.setting_id or run.id].append(run)
+        settings[run.id if is_trial(run) else run.setting_id or run.id].append(run)
     settings_per_group = Counter(own[0].outer_run for own in settings.values())
     for own in settings.values():
-        is_alone = settings_per_group[own[0].outer_run] == 1 and "trial" not in own[0].provenance
+        is_alone = settings_per_group[own[0].outer_run] == 1 and not is_trial(own[0])
         yield (is_alone and groups.get(own[0].outer_run or "")) or own[0], own
 
 
@@ -109,7 +110,7 @@ def _lines_of(store: Store, named: Run, with_trials: bool) -> Iterator[Line]:
     if named.type != "group":
         return
     inside = {run.id: run for run in runs_inside(store, named.id)} | {named.id: named}
-    drawn = (run for run in inside.values() if with_trials or "trial" not in run.provenance)
+    drawn = (run for run in inside.values() if with_trials or not is_trial(run))
     for shown_as, runs in _settings(drawn, inside):
         sound = [run for run in runs if run.status in ("finished", "running")]
         yield Line(shown_as, list({run.replicate: run for run in sound or runs}.values()), named)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from agentctl.analysis.trials import is_trial
 from agentctl.runs.specs import group_spec
 from agentctl.store.types import Run
 
@@ -18,7 +19,7 @@ class Example(NamedTuple):
 
 
 def variation_of(run: Run, groups: Mapping[str, Run]) -> Mapping[str, str]:
-    if "trial" in run.provenance:
+    if is_trial(run):
         # Its many values would make too long a label.
         return {"trial": str(run.provenance["trial"])}
     group = groups.get(run.outer_run or "")

@@ -75,10 +75,10 @@ def activity(store: Store, named: Sequence[Run]) -> Activity:
         parts = [run.evaluation, resumed, resumed and resumed.evaluation]
         inside = runs_inside(store, run.id) if run.type == "group" else parts
         family = [run, *filter(None, inside)]
-        is_live |= any(each.status == "running" or awaits_evaluation(each) for each in family)
-        for each in (each for each in family if each.status == "running"):
-            if underway := _of_experiment(store, each) or _of_run(store, each):
-                found[each.id] = underway
+        is_live |= any(part.status == "running" or awaits_evaluation(part) for part in family)
+        for part in (part for part in family if part.status == "running"):
+            if underway := _of_experiment(store, part) or _of_run(store, part):
+                found[part.id] = underway
     return Activity(list(found.values()), is_live)
 
 

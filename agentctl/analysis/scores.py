@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis.methods import Example, across_envs, variation_of
 from agentctl.analysis.objectives import finite_value
+from agentctl.analysis.trials import is_trial
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_measure
 from agentctl.store.read.lineage import outer_runs, runs_inside
@@ -49,7 +50,7 @@ def gather(
     runs[named.id] = named
     groups = outer_runs(store, [named]) | runs
     # A search is represented by its winner. The trials' scores are those that picked it.
-    trials = {run.id for run in runs.values() if "trial" in run.provenance} - {named.id}
+    trials = {run.id for run in runs.values() if is_trial(run)} - {named.id}
     candidates = [run for run in runs.values() if not {run.id, run.outer_run} & trials]
     left_out = {}
     evaluations = {run.id: run for run in candidates if run.type == "evaluate"}

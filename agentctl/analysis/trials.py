@@ -9,3 +9,8 @@ PRUNED_NOTE = "Pruned: its periodic evaluations fell behind those of other trial
 def was_pruned(run: Run) -> bool:
     """Whether a search stopped this trial for falling behind."""
     return PRUNED_NOTE in run.notes
+
+
+def is_trial(run: Run) -> bool:
+    """Whether it is a trial of a search, or the final evaluation of one."""
+    return "trial" in run.provenance

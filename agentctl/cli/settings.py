@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 
 from agentctl.agents.jobs.kinds import TRAINING_KINDS
+from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.options import (
     AGENT,
     ENVIRONMENT,
@@ -132,8 +133,9 @@ def _for_kind(command: Command, kind: str, declared: tuple[Option, ...]) -> Comm
         command(Training(kind, given, time.monotonic(), **rest), **values)
 
     run.__doc__ = (command.__doc__ or "").format(kind=kind, title=row.title, argument=row.example)
-    parameters = {each.name: each for each in (*map(_parameter, flags), *own, *shared)}
-    if listed := schema.get(spec_class.ARGUMENT):
+    parameters = {known.name: known for known in (*map(_parameter, flags), *own, *shared)}
+    if issubclass(spec_class, OfflineSpec):
+        listed = schema["datasets"]
         annotations = {
             listed.key: Annotated[Texts, typer.Argument(metavar=listed.metavar, help=listed.help)],
             "env": Annotated[Text, option("--env", "ENV", _ENV_HELP, ENVIRONMENT)],

@@ -10,7 +10,6 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from agentctl.agents.errors import did_you_mean
-from agentctl.agents.specs.algorithms import ALGORITHMS, OFFLINE_ALGORITHMS
 from agentctl.agents.user_code.snapshots import ANY_ENV, CodeRules
 from agentctl.config import settings
 from agentctl.config.settings import Layer, read_layer
@@ -142,19 +141,19 @@ def _table(file: Path, parent: Mapping[str, Any], name: str) -> dict[str, Any]:
 def _training_tables(
     file: Path, env_id: str | None, header: str, table: Mapping[str, Any]
 ) -> dict[Scope, Layer]:
-    algos = [name for name in table if name.lower() in ALGORITHMS | OFFLINE_ALGORITHMS]
+    algos = [name for name in table if name.lower() in settings.BY_ALGORITHM]
     own = {key: value for key, value in table.items() if key not in algos}
     for key, value in own.items():
         is_table_of_ours = key.replace("-", "_") in ("set", "env_arg", "env_args")
         if isinstance(value, dict) and not is_table_of_ours:
             quoting = "Put an env id that has dots in quotes." if env_id else ""
-            hint = did_you_mean(key, [*ALGORITHMS, *OFFLINE_ALGORITHMS, "set", "env_args"], quoting)
+            hint = did_you_mean(key, [*settings.BY_ALGORITHM, "set", "env_args"], quoting)
             raise InputError(f"{file}: [{header}.{key}] names no algorithm.{hint}")
     layers: dict[Scope, Layer] = {
         (env_id, None): read_layer(f"{FILE_NAME} [{header}]", own, settings.TRAIN)
     }
     for algo in algos:
-        schema = settings.OFFLINE if algo.lower() in OFFLINE_ALGORITHMS else settings.TRAIN
+        schema = settings.BY_ALGORITHM[algo.lower()]
         layer = read_layer(f"{FILE_NAME} [{header}.{algo}]", _table(file, table, algo), schema)
         if "algo" in layer.values:
             raise InputError(f"{layer.source} is for {algo} alone. Put algo under [{header}].")

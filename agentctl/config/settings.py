@@ -9,10 +9,10 @@ from typing import Any
 from agentctl.agents.errors import SpecError, did_you_mean
 from agentctl.agents.jobs.kinds import TRAINING_KINDS
 from agentctl.agents.specs import parsers
+from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.durations import duration
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.objectives import parse_objective
-from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.options import AGENT, MACHINE, Option, options_of
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.errors import InputError
@@ -91,7 +91,12 @@ TRAIN: Schema = {
     for kind in reversed(TRAINING_KINDS.values())
     for key, option in training_schema(kind.spec).items()
 }
-OFFLINE: Schema = training_schema(OfflineSpec)
+# By the algorithm that a table of agentctl.toml is for.
+BY_ALGORITHM: Mapping[str, Schema] = dict.fromkeys(ALGORITHMS, TRAIN) | {
+    algo: training_schema(kind.spec)
+    for kind in TRAINING_KINDS.values()
+    for algo in kind.spec.OWN_ALGORITHMS
+}
 EVAL: Schema = options_of(EvalSpec)
 _EXPERIMENT = {
     **TRAIN,

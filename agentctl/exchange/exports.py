@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
-from agentctl.agents.errors import unknown_choice
+from agentctl.agents.errors import listed, unknown_choice
 from agentctl.agents.user_code.snapshots import CodeRules
 from agentctl.errors import InputError
 from agentctl.exchange.formats.table import WRITABLE, Format
@@ -63,8 +63,7 @@ def select_runs(store: Store, named: Sequence[Run]) -> tuple[list[str], list[str
     ended, running = ids_to_export(store, [run.id for run in named])
     if not running:
         return ended, []
-    names = ", ".join(map(short_id, running[:5])) + (" and more" if running[5:] else "")
-    return ended, [f"Left out, since still running: {names}."]
+    return ended, [f"Left out, since still running: {listed(map(short_id, running))}."]
 
 
 def refuse_excluded_files(store: Store, run_ids: Sequence[str], rules: CodeRules) -> None:

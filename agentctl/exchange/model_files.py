@@ -2,18 +2,36 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.config import settings
 from agentctl.errors import InputError, UnknownRunError
+from agentctl.runs.plans import Plan, plan_evaluation
 from agentctl.runs.references import RunName, find_run, is_path
 from agentctl.runs.workspace import Workspace
 
 _OF_THE_ENV = ("env_args", "wrappers")
 
 
-def imported_if_a_path(
+def plan_evaluation_of(
+    workspace: Workspace,
+    flags: Mapping[str, Any],
+    name: RunName | os.PathLike[str] | None,
+    checkpoint: str | int | None,
+    baseline: str | None,
+    env: str | None,
+    code: str | None,
+) -> Plan[EvalSpec]:
+    """As `plan_evaluation`, and `name` can be a path too."""
+    run, remarks = _imported_if_a_path(workspace, name, env, flags)
+    plan = plan_evaluation(workspace, flags, run, checkpoint, baseline, env, code)
+    return replace(plan, remarks=(*remarks, *plan.remarks))
+
+
+def _imported_if_a_path(
     workspace: Workspace,
     name: RunName | os.PathLike[str] | None,
     env: str | None,

@@ -76,6 +76,10 @@ def describe(variation: Variation) -> str:
     return " ".join(f"{key}={value}" for key, value in variation.items())
 
 
+def describe_run(variation: Variation, seed: int) -> str:
+    return f"{describe(variation)} seed {seed}".strip()
+
+
 def as_flags(variation: Variation) -> dict[str, Any]:
     """A variation, but for its `env`, in the form in which the command line gives it."""
     flags: dict[str, Any] = {}

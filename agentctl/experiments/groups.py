@@ -15,7 +15,7 @@ from agentctl.experiments.members import find_slots, status_of
 from agentctl.experiments.scheduler import Member, Scheduler
 from agentctl.runs.facts import group_facts
 from agentctl.runs.labels import MAX_NAME_LENGTH, Labels
-from agentctl.runs.references import pinned_model
+from agentctl.runs.references import model_input_of
 from agentctl.runs.specs import is_complete
 from agentctl.runs.tasks import Task
 from agentctl.store.db.connection import Store
@@ -94,8 +94,7 @@ def run_design(
         return opened
 
     share(group, design.settings)
-    first_input = design.settings[0].spec.model_input
-    model = pinned_model(store, first_input) if first_input else None
+    model = model_input_of(store, design.settings[0].spec)
     todo = []
     for setting, grouped in groupby(
         find_slots(store, group.id, design, only), lambda slot: slot.setting
@@ -137,7 +136,8 @@ def open_group(scheduler: Scheduler, source: RunFacts | GroupWriter) -> Iterator
 
 def _count_member(group: OpenGroup, home: OpenGroup, run: Run) -> None:
     for opened in {group, home}:
-        opened.left -= is_complete(run)
+        if is_complete(run):
+            opened.left -= 1
     home.unended -= 1
     if home is not group and not home.unended:
         home.close()

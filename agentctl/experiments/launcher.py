@@ -28,7 +28,7 @@ from agentctl.store.db.connection import Store
 from agentctl.store.errors import ClaimedError, StoreError
 from agentctl.store.read.names import runs_named
 from agentctl.store.read.queries import get_run
-from agentctl.store.types import Run, RunFacts
+from agentctl.store.types import Run, RunFacts, short_id
 from agentctl.store.write.groups import GroupWriter
 from agentctl.system.signals import stop_on_signals
 
@@ -69,11 +69,13 @@ def run_experiment(store: Store, plan: ExperimentPlan, observer: PoolObserver) -
         code, stop = current_snapshot().files, scheduler.stop
         writer = GroupWriter(store, facts, part=only, code=code, find=refuse_namesake)
         with open_group(scheduler, writer) as group, suppress(KeyboardInterrupt):
-            observer.remark(f"Group {group.id[:8]}")
+            observer.remark(f"Group {short_id(group.id)}")
             try:
                 carry_out(scheduler, group)
             except (StoreError, SpecError) as error:
-                raise RecordingError(f"Group {group.id[:8]} could not go on. {error}") from error
+                raise RecordingError(
+                    f"Group {short_id(group.id)} could not go on. {error}"
+                ) from error
         run, member = get_run(store, group.id), None
         status = run.status
         if only is not None:

@@ -27,7 +27,7 @@ class Slot:
 
     @property
     def label(self) -> str:
-        return f"{grids.describe(self.setting.variation)} seed {self.seed}".strip()
+        return grids.describe_run(self.setting.variation, self.seed)
 
     @property
     def is_complete(self) -> bool:

@@ -20,7 +20,7 @@ from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.stored import refuse_unknown_keys
 from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
 from agentctl.analysis.objectives import finite_value
-from agentctl.analysis.trials import was_pruned
+from agentctl.analysis.trials import is_trial, was_pruned
 from agentctl.config import settings
 from agentctl.errors import InputError, RecordingError
 from agentctl.experiments import grids
@@ -32,7 +32,7 @@ from agentctl.experiments.search_spaces import BUILT_IN, Range, extremes, read_s
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan, Request
 from agentctl.runs.recorder import Observer
-from agentctl.runs.references import pinned_model
+from agentctl.runs.references import model_input_of
 from agentctl.runs.specs import group_spec
 from agentctl.runs.tasks import Task
 from agentctl.runs.workspace import Workspace
@@ -132,7 +132,7 @@ class Search:
         group.left = seeds.left
 
     def _winner_facts(self, runs: Sequence[Run], group: Run) -> RunFacts:
-        scored = [run for run in runs if "trial" in run.provenance and self.score(run) is not None]
+        scored = [run for run in runs if is_trial(run) and self.score(run) is not None]
         if not scored:
             what = "a score" if self.objective.key == MEAN_REWARD else self.objective.key
             raise RecordingError(f"No trial has {what}. See: agentctl runs tree {group.short_id}")
@@ -217,7 +217,7 @@ class _Study:
         self._search, self._group, self._store = search, group, scheduler.store
         space = read_space(search.space.items())
         self._distributions = {key: _distribution(dimension) for key, dimension in space.items()}
-        trials = [run for run in earlier if "trial" in run.provenance]
+        trials = [run for run in earlier if is_trial(run)]
         self._first_number = max((run.provenance["trial"] + 1 for run in trials), default=0)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         # A resumed sampler with the same seed would draw the first trials again.
@@ -234,8 +234,7 @@ class _Study:
             self._restore_trial(run)
 
     def members(self, count: int) -> Iterator[Member]:
-        source = self._search.base.model_input
-        model = pinned_model(self._store, source) if source else None
+        model = model_input_of(self._store, self._search.base)
         for number in range(self._first_number, self._first_number + count):
             if len(self._is_measured) >= OPENING_TRIALS and not any(self._is_measured):
                 return  # The env does not report it, and further trials would be wasted too.

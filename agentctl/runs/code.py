@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from agentctl.agents.errors import SpecError, unknown_choice
+from agentctl.agents.errors import SpecError, listed, unknown_choice
 from agentctl.agents.specs.training import Spec
 from agentctl.agents.user_code.imports import import_module
 from agentctl.agents.user_code.locations import SCRIPT, module_name
@@ -23,7 +23,6 @@ from agentctl.store.records.hashes import bytes_hash
 from agentctl.store.types import Run
 
 STORED, CURRENT = "stored", "current"
-MAX_FILES_NAMED = 8
 
 
 def checked_choice(choice: str | None, default: str) -> str:
@@ -153,16 +152,11 @@ def changed_files(
     return [path for path in sorted(hashes) if path not in now or not is_same(path)]
 
 
-def listed(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - MAX_FILES_NAMED:,} more" if len(paths) > MAX_FILES_NAMED else ""
-    return ", ".join(paths[:MAX_FILES_NAMED]) + more
-
-
 def _snapshot(
     workspace: Workspace, run: Run, stored: Mapping[str, bytes], today: Mapping[str, bytes]
 ) -> Snapshot:
     # Whatever its spec names: a stored file could stand in for any module.
-    require_trust(run, is_given=workspace.trust, names=[f"its code ({listed(list(run.code))})"])
+    require_trust(run, is_given=workspace.trust, names=[f"its code ({listed(run.code)})"])
     absent = {path: sha256 for path, sha256 in run.code.items() if path not in stored}
     if lacking := changed_files(absent, {}, today):
         raise InputError(

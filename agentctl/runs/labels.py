@@ -34,6 +34,18 @@ def make_labels(
     return Labels(None if name is None else checked_name(name), checked_tags(tags or {}), outer_run)
 
 
+def labels_for_resume(
+    store: Store,
+    stopped: Run,
+    name: str | None,
+    tags: Mapping[str, object] | None,
+    outer: RunName | None,
+) -> Labels:
+    """One seed of an experiment stays in its group when it is resumed, so that it is counted."""
+    home = stopped.outer_run if "experiment" in stopped.provenance else None
+    return make_labels(store, name, tags, outer or home)
+
+
 def name_provenance(name: str, bearers: Iterable[Run]) -> dict[str, object]:
     """The provenance of a run that takes this name from its bearers, and will pass it on."""
     return {MOVING_NAME: name, NAME_FROM: [run.id for run in bearers]}

@@ -10,7 +10,6 @@ from agentctl.agents.envs.factory import (
 )
 from agentctl.agents.errors import did_you_mean
 from agentctl.agents.jobs.resolution import base_algorithm
-from agentctl.agents.specs.algorithms import OFFLINE_ALGORITHMS
 from agentctl.agents.specs.inheritance import (
     inherited_by_fine_tuning,
     inherited_by_training,
@@ -85,11 +84,18 @@ def on_parent(workspace: Workspace, model: Model, env_id: str, given: Layer) -> 
     ]
 
 
-def for_offline(config: Config, env_id: str, named: EnvRecipe | None, given: Layer) -> list[Layer]:
+def from_datasets(
+    config: Config,
+    spec_class: type[OfflineSpec],
+    env_id: str,
+    named: EnvRecipe | None,
+    given: Layer,
+) -> list[Layer]:
     """`named` is the env that the datasets name, unless the user has named one."""
-    algo = given.values.get("algo", OfflineSpec.default_algo(env_id))
+    algo = given.values.get("algo", spec_class.default_algo(env_id))
+    schema = settings.training_schema(spec_class)
     # The table of an experiment is for the command that names it, whatever its kind.
-    own_table = [Layer(layer.source, layer.values, settings.OFFLINE) for layer in config.topmost]
+    own_table = [Layer(layer.source, layer.values, schema) for layer in config.topmost]
     layers = replace(config, topmost=()).training_layers(env_id, algo)
     if named:
         recipe = {"env_args": WholeTable(named.args), "wrappers": list(named.wrappers)}
@@ -99,12 +105,12 @@ def for_offline(config: Config, env_id: str, named: EnvRecipe | None, given: Lay
     if env_id == NO_ENV or values.get("preset") == "none":
         return layers
     known_id = well_known_id(env_id, values.get("env_args", {}))
-    if preset := find_preset(known_id, OFFLINE_ALGORITHMS[algo]):
+    if preset := find_preset(known_id, spec_class.OWN_ALGORITHMS[algo]):
         # The critic then values what a fine-tuning with that preset will see.
         shared = {key: preset.settings[key] for key in preset.settings.keys() & {"connectors"}}
         if gamma := preset.settings.get("set", {}).get("gamma"):
             shared["set"] = {"gamma": gamma}
-        layers.insert(0, read_layer("preset", shared, settings.OFFLINE))
+        layers.insert(0, read_layer("preset", shared, schema))
     return layers
 
 

@@ -1,6 +1,6 @@
 """Turns flags, environment variables, config, presets and a parent run into a spec."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,7 +25,7 @@ from agentctl.agents.specs.stored import DEFAULT_KIND
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.identity import count_late_changes, seal, seal_again
 from agentctl.config import settings
-from agentctl.config.settings import Layer, environment_layers, flag_layer, merge
+from agentctl.config.settings import Layer, Merged, environment_layers, flag_layer, merge
 from agentctl.errors import InputError
 from agentctl.runs.code import (
     CURRENT,
@@ -38,9 +38,14 @@ from agentctl.runs.code import (
 )
 from agentctl.runs.datasets import env_of_datasets, pin_datasets
 from agentctl.runs.inputs import pin_opponents
-from agentctl.runs.labels import MOVING_NAME, Labels, name_provenance
-from agentctl.runs.layers import for_offline, from_scratch, near_misses, on_parent
-from agentctl.runs.references import Model, RunName, find_model, pinned_model, resumed_remarks
+from agentctl.runs.layers import from_datasets, from_scratch, near_misses, on_parent
+from agentctl.runs.references import (
+    Model,
+    RunName,
+    find_model,
+    model_input_of,
+    resumed_remarks,
+)
 from agentctl.runs.specs import is_resume
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace
@@ -78,53 +83,40 @@ class Request:
     kind: str = DEFAULT_KIND
     code: str | None = None
 
+    @property
+    def spec_class(self) -> type[TrainSpec]:
+        return TRAINING_KINDS[self.kind].spec
+
     def plan(self, workspace: Workspace) -> Plan[TrainSpec]:
-        return plan_training(workspace, **vars(self))
+        if issubclass(self.spec_class, OfflineSpec):
+            return _plan_on_datasets(workspace, self, self.spec_class)
+        return _plan_on_env(workspace, self)
 
     def given(self) -> Layer:
-        return flag_layer(self.flags, settings.training_schema(TRAINING_KINDS[self.kind].spec))
+        return flag_layer(self.flags, settings.training_schema(self.spec_class))
 
     def for_first_start(self) -> "Request":
         """Drops `--code stored` if only a later start of this command will have such code."""
         return replace(self, code=None) if self.code == STORED and not self.from_run else self
 
 
-def plan_training(
-    workspace: Workspace,
-    env: str | None,
-    flags: Mapping[str, Any],
-    from_run: RunName | None = None,
-    checkpoint: str | int | None = None,
-    zoo_file: Path | None = None,
-    kind: str = DEFAULT_KIND,
-    code: str | None = None,
-) -> Plan[TrainSpec]:
-    spec_class = TRAINING_KINDS[kind].spec
-    schema = settings.training_schema(spec_class)
-    given = flag_layer(flags, schema)
-    if spec_class is OfflineSpec:
-        if from_run or checkpoint or zoo_file:
-            raise InputError("Offline training starts from new weights, and takes no Zoo file.")
-        with _code_of(workspace, None, code):
-            return _plan_offline(workspace, env, given)
-    model = _model(workspace, from_run, checkpoint)
-    if model and zoo_file:
+def _plan_on_env(workspace: Workspace, request: Request) -> Plan[TrainSpec]:
+    given, model = request.given(), _model(workspace, request.from_run, request.checkpoint)
+    if model and request.zoo_file:
         raise InputError("With --from, the settings are those of that run. Drop --zoo-config.")
-    is_inherited = not env
-    env = _env_of(model, env) if model else env
+    env = _env_of(model, request.env) if model else request.env
     if not env:
         raise InputError("Name an environment, as in: agentctl train sb3 CartPole-v1")
-    with _code_of(workspace, model, code) as on_code:
+    with _code_of(workspace, model, request.code) as on_code:
         env_id = _env_id(workspace, env)
-        *below, _ = (
+        merged, on_lists = _merged_for(
+            request,
             on_parent(workspace, model, env_id, given)
             if model
-            else from_scratch(workspace, spec_class, env_id, given, zoo_file)
+            else from_scratch(workspace, request.spec_class, env_id, given, request.zoo_file),
         )
-        layers = [*(settings.for_schema(layer, schema) for layer in below), given]
-        merged = merge(layers)
         values, on_opponents = _with_inputs(workspace, merged.values, model)
-        spec = TRAINING_KINDS[kind].resolve(env_id, values, model.pinned if model else None)
+        spec = TRAINING_KINDS[request.kind].resolve(env_id, values, model.pinned if model else None)
         if model:
             check_same_order(model.spec, spec.environment)
     if model:
@@ -132,27 +124,39 @@ def plan_training(
         check_overrides(model.spec.agent, spec.agent)
         on_code += unknown_code_remarks(model.run, spec)
     remarks = [model.choice, *on_code] if model else near_misses(workspace.config, env_id)
-    env_source = f"run {model.run.short_id}" if model and is_inherited else "argument"
+    env_source = f"run {model.run.short_id}" if model and not request.env else "argument"
     sources = {**merged.sources, "env": env_source}
-    return Plan(spec, model, sources, (*remarks, *on_opponents, *settings.replaced_lists(layers)))
+    return Plan(spec, model, sources, (*remarks, *on_opponents, *on_lists))
 
 
-def _plan_offline(workspace: Workspace, env: str | None, given: Layer) -> Plan[TrainSpec]:
-    config = workspace.config
-    names = merge([*config.training_layers(env or NO_ENV, None), given]).values.get("datasets", ())
-    datasets = pin_datasets(workspace, names)
-    named = None if env else env_of_datasets(workspace, datasets)
-    env_id = _env_id(workspace, named.id if named else env or NO_ENV)
-    *below, _ = for_offline(config, env_id, named, given)
-    layers = [*(settings.for_schema(layer, settings.OFFLINE) for layer in below), given]
-    merged, pinned = merge(layers), {str(dataset): dataset for dataset in datasets}
-    values = {**merged.values, "datasets": list(pinned), "pinned": pinned}
-    spec = TRAINING_KINDS[OfflineSpec.KIND].resolve(env_id, values, None)
-    remarks = settings.replaced_lists(layers)
+def _plan_on_datasets(
+    workspace: Workspace, request: Request, spec_class: type[OfflineSpec]
+) -> Plan[TrainSpec]:
+    given, config, env = request.given(), workspace.config, request.env
+    if request.from_run or request.checkpoint or request.zoo_file:
+        raise InputError("Offline training starts from new weights, and takes no Zoo file.")
+    with _code_of(workspace, None, request.code):
+        general = merge([*config.training_layers(env or NO_ENV, None), given]).values
+        datasets = pin_datasets(workspace, general.get("datasets", ()))
+        named = None if env else env_of_datasets(workspace, datasets)
+        env_id = _env_id(workspace, named.id if named else env or NO_ENV)
+        layers = from_datasets(config, spec_class, env_id, named, given)
+        merged, remarks = _merged_for(request, layers)
+        pinned = {str(dataset): dataset for dataset in datasets}
+        values = {**merged.values, "datasets": list(pinned), "pinned": pinned}
+        spec = TRAINING_KINDS[request.kind].resolve(env_id, values, None)
     if named and env_id == NO_ENV:
         remarks.append("The data names no env, so the model is not evaluated. --env names one.")
     sources = {**merged.sources, "env": "flag" if env else "dataset"}
     return Plan(spec, sources=sources, remarks=tuple(remarks))
+
+
+def _merged_for(request: Request, layers: Sequence[Layer]) -> tuple[Merged, list[str]]:
+    """The settings that the request's kind has, and remarks on lists that its flags replace."""
+    *below, given = layers
+    schema = settings.training_schema(request.spec_class)
+    own = [*(settings.for_schema(layer, schema) for layer in below), given]
+    return merge(own), settings.replaced_lists(own)
 
 
 def plan_resume(
@@ -176,12 +180,12 @@ def plan_resume(
         start = model.choice
     elif stopped.was_stopped_in_setup:
         spec = parse_training(stopped.spec)
-        model = pinned_model(workspace.store, spec.model_input) if spec.model_input else None
+        model = model_input_of(workspace.store, spec)
         spec = replace(spec, model_input=model.pinned if model else None)
         start = f"Run {name} was stopped before its first step, so its plan starts anew."
     else:
         fix = (
-            f"Resume {(stopped.model_input_run or '')[:8]}."
+            f"Resume {short_id(stopped.model_input_run or '')}."
             if is_resume(stopped)
             else "Train it anew."
         )
@@ -194,21 +198,6 @@ def plan_resume(
         spec = seal_again(replace(spec, **given.values))
     remarks = start, *on_code, *resumed_remarks(workspace.store, stopped)
     return Plan(spec, model, remarks=remarks)
-
-
-def passing_name_on(
-    stopped: Run, plan: Plan[TrainSpec], labels: Labels
-) -> tuple[Plan[TrainSpec], Labels]:
-    """Gives a resume the name of a run that `--resume` began. Any other name stays where it is."""
-    name = stopped.name
-    if name is None or labels.name or stopped.provenance.get(MOVING_NAME) != name:
-        return plan, labels
-    return replace(plan, provenance=name_provenance(name, [stopped])), replace(labels, name=name)
-
-
-def experiment_home(stopped: Run) -> str | None:
-    """The group in which one seed of an experiment stays when resumed, so that it is counted."""
-    return stopped.outer_run if "experiment" in stopped.provenance else None
 
 
 def plan_rerun(
@@ -241,7 +230,7 @@ def plan_rerun(
         _env_id(workspace, spec.environment.id)
         spec = seal(spec)
     remarks += [*on_code, *unknown_code_remarks(original, spec)]
-    model = pinned_model(workspace.store, spec.model_input) if spec.model_input else None
+    model = model_input_of(workspace.store, spec)
     spec = replace(spec, device=device or spec.device, model_input=model.pinned if model else None)
     return Plan(spec, model, remarks=tuple(remarks), original=original)
 

@@ -10,7 +10,7 @@ from agentctl.agents.errors import did_you_mean
 from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.evaluation import BASELINES, TUNING_SEED
 from agentctl.agents.specs.recipes import ModelInput
-from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.errors import InputError, UnknownRunError
 from agentctl.runs.code_versions import superseded_by
 from agentctl.runs.specs import evaluation_spec, group_spec, is_resume
@@ -136,6 +136,10 @@ def pinned_model(store: Store, pinned: ModelInput) -> Model:
     if not (run := queries.get_runs(store, [pinned.run]).get(pinned.run)):
         raise InputError(f"The model of run {short_id(pinned.run)} is not in this store.")
     return Model(run, _checkpoint_with(run, pinned.sha256, pinned.checkpoint), "")
+
+
+def model_input_of(store: Store, spec: Spec) -> Model | None:
+    return pinned_model(store, spec.model_input) if spec.model_input else None
 
 
 def is_path(text: str) -> bool:

@@ -33,15 +33,10 @@ class Workspace:
     _scopes: list[Scope] = field(default_factory=list)
     opened_in: Path = field(default_factory=Path.cwd)
 
-    def output_file(self, typed: str | os.PathLike[str] | None) -> Path | None:
-        """The file that the user meant, also once stored code has changed the working folder."""
-        if not typed:
-            return None
-        return Path(typed) if Path.cwd() == self.opened_in else self.opened_in / typed
-
     def output_files(self, **typed: str | os.PathLike[str] | None) -> dict[str, Any]:
-        """Those that were asked for."""
-        return {name: self.output_file(path) for name, path in typed.items() if path}
+        """The files that were asked for, also once stored code has changed the working folder."""
+        start = Path() if Path.cwd() == self.opened_in else self.opened_in
+        return {name: start / path for name, path in typed.items() if path}
 
     def add_user_folders(self) -> None:
         """Adds the working folder to the import path, and the project's top folder too."""

@@ -59,6 +59,10 @@ def say(text: str, label: str = "", style: str = "") -> None:
     console.print(message, soft_wrap=True)
 
 
+def note(text: str) -> None:
+    say(text, "note", "yellow")
+
+
 def _console(*, to_stderr: bool) -> Console:
     stream = sys.stderr if to_stderr else sys.stdout
     has_edge = stream.isatty() or "COLUMNS" in os.environ

@@ -104,7 +104,7 @@ class TimeFeature(_AppendsFeatures):
         self.max_steps = max_steps
 
     def setup(self) -> None:
-        self._horizon = self.max_steps or self.context.time_limit or DEFAULT_HORIZON
+        self.horizon = self.max_steps or self.context.time_limit or DEFAULT_HORIZON
         self._widen_space(np.zeros(1), np.ones(1))
 
     def reset(self, observations: Any) -> np.ndarray:
@@ -113,7 +113,7 @@ class TimeFeature(_AppendsFeatures):
 
     def step(self, step: Step) -> np.ndarray:
         self._elapsed += 1
-        left = np.maximum(1 - self._elapsed / self._horizon, 0)
+        left = np.maximum(1 - self._elapsed / self.horizon, 0)
         self._elapsed[step.dones] = 0
         return self._appended(step, left, at_start=1.0)
 

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from agentctl.agents.datasets.reader import OWN_ENTRY, DatasetReader
-from agentctl.agents.envs.introspection import PLAIN_WRAPPERS
+from agentctl.agents.envs.introspection import PLAIN_WRAPPERS, changed_arguments
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.literals import Call, from_json_value
@@ -33,15 +33,11 @@ def named_env(dataset: DatasetReader) -> EnvRecipe | None:
 
 def _recipe(spec: Mapping[str, Any]) -> EnvRecipe:
     """Of Gymnasium's EnvSpec, as JSON."""
-    registered, limit = gym.registry.get(spec["id"]), spec["max_episode_steps"]
-    args = {key: value for key, value in spec["kwargs"].items() if key != "render_mode"}
-    if registered and registered.entry_point == spec["entry_point"]:
-        env_id, own_limit = registered.id, registered.max_episode_steps
-        args = {k: v for k, v in args.items() if v != registered.kwargs.get(k, ...)}
-    else:
-        env_id, own_limit = parsers.text(spec["entry_point"]), None
-    if limit != own_limit:
-        args["max_episode_steps"] = limit or -1
+    registered = gym.registry.get(spec["id"])
+    if registered and registered.entry_point != spec["entry_point"]:
+        registered = None
+    env_id = registered.id if registered else parsers.text(spec["entry_point"])
+    args = changed_arguments(spec["kwargs"], spec["max_episode_steps"], registered)
     wrappers = []
     for wrapper in spec.get("additional_wrappers", ()):
         if wrapper["name"] not in PLAIN_WRAPPERS:

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from agentctl.agents.connectors.actions import ClipActions, RescaleActions
 from agentctl.agents.connectors.observations import (
-    DEFAULT_HORIZON,
     Flatten,
     FrameStack,
     PrevActionReward,
@@ -24,6 +23,7 @@ from agentctl.agents.connectors.pipelines import Stage
 from agentctl.agents.connectors.scaling import EPSILON, WHOLE, Normalize
 from agentctl.agents.connectors.shapes import RavelObservations, UnravelActions
 from agentctl.agents.deploy.tensors import NEXT, REWARD, STATE, Row, assembled, leaves
+from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.errors import SpecError
 
 Inputs = Mapping[str, Tensor]
@@ -126,7 +126,7 @@ class TimeFeatureLayer(Layer):
     def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
         elapsed = inputs[self.state_name]
         outputs[NEXT + self.state_name] = elapsed + 1
-        left = 1 - elapsed.float() / horizon(self.connector)
+        left = 1 - elapsed.float() / self.connector.horizon
         return torch.cat([values.float(), left.clamp(min=0)], 1)
 
 
@@ -172,14 +172,10 @@ def layer_for(stage: Stage[Any]) -> Layer:
     kind = type(stage.connector)
     if kind not in LAYERS:
         raise SpecError(
-            f"ONNX cannot hold your own connector {kind.__module__}.{kind.__name__}. "
+            f"ONNX cannot hold your own connector {class_path(kind)}. "
             "Act with agentctl.api.load_policy, or train with it as a --wrapper."
         )
     return LAYERS[kind](stage)
-
-
-def horizon(connector: TimeFeature) -> int:
-    return connector.max_steps or connector.context.time_limit or DEFAULT_HORIZON
 
 
 def clipped(actions: Tensor, space: spaces.Box) -> Tensor:

@@ -17,7 +17,7 @@ from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE, SavedCheckpoint
 from agentctl.agents.sb3.devices import using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
-from agentctl.agents.sb3.restore import start_from
+from agentctl.agents.sb3.restore import load_counters, start_from
 from agentctl.agents.sb3.spaces import fit_to_model
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.sb3.vecnormalize import as_vecnormalize
@@ -74,9 +74,7 @@ def _saved_anew(agent: AgentRecipe, pipelines: Pipelines, checkpoint: SavedCheck
     if buffer_size:
         model.buffer_size = buffer_size
     start_from(model, checkpoint)
-    model.num_timesteps = checkpoint.manifest["step"]
-    for name in checkpoint.manifest["counters"].keys() & internals.COUNTERS:
-        setattr(model, name, checkpoint.manifest["counters"][name])
+    load_counters(model, checkpoint)
     stream = io.BytesIO()
     with internals.optimizers_without_compiler():
         model.save(stream)

@@ -12,8 +12,9 @@ from agentctl.agents.connectors.observations import Flatten, FrameStack, TimeFea
 from agentctl.agents.connectors.pipelines import Pipelines, Stage
 from agentctl.agents.connectors.scaling import Normalize
 from agentctl.agents.connectors.shapes import RavelObservations, UnravelActions
-from agentctl.agents.deploy.connector_layers import LAYERS, horizon
+from agentctl.agents.deploy.connector_layers import LAYERS
 from agentctl.agents.envs import factory
+from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE
@@ -161,7 +162,7 @@ def _observation_wrapper(stage: Stage[Any], env: Env, source: _Source) -> str | 
         return "gym.wrappers.FlattenObservation(env)"
     # sb3-contrib's wrapper always counts down to the env's own limit.
     limit = env.spec and env.spec.max_episode_steps
-    if type(connector) is TimeFeature and horizon(connector) == limit:
+    if type(connector) is TimeFeature and connector.horizon == limit:
         return f"{source.name('sb3_contrib.common.wrappers.TimeFeatureWrapper')}(env)"
     return None
 
@@ -181,7 +182,7 @@ def _no_stand_in(stage: Stage[Any]) -> SpecError:
             "--format onnx holds it."
         )
     return SpecError(
-        f"Plain SB3 cannot run your own connector {kind.__module__}.{kind.__name__}. "
+        f"Plain SB3 cannot run your own connector {class_path(kind)}. "
         "Act with agentctl.api.load_policy, or train with it as a --wrapper."
     )
 

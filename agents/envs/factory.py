@@ -4,7 +4,7 @@ import importlib.util
 import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -171,14 +171,18 @@ def hidden_registration(env_id: str) -> EnvSpec | None:
     return registered if registered and not is_built_in(registered) else None
 
 
+def wrappers_of(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
+    """From the outermost inwards."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+
+
 def time_limit(env: Env) -> int | None:
     """The tightest of the env's own limit and those of its wrappers."""
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)  # noqa: SLF001  Gymnasium has no getter.
-        env = env.env
-    return min(limits, default=None)
+    limits = [layer for layer in wrappers_of(env) if isinstance(layer, gym.wrappers.TimeLimit)]
+    # Gymnasium has no getter.
+    return min((limit._max_episode_steps for limit in limits), default=None)  # noqa: SLF001
 
 
 def _find_spec(env_id: str) -> EnvSpec:

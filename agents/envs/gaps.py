@@ -17,10 +17,14 @@ class SpecGaps:
     notices: list[str] = field(default_factory=list)
 
 
+def class_path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 def plain(value: Any) -> Any:
     """Python values as a spec holds them: classes by name, and NumPy's numbers as Python's."""
     if isinstance(value, type):
-        return f"{value.__module__}.{value.__qualname__}"
+        return class_path(value)
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, dict):

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 
-from agentctl.agents.envs.factory import is_built_in, time_limit
+from agentctl.agents.envs.factory import is_built_in, time_limit, wrappers_of
 from agentctl.agents.envs.gaps import SpecGaps, is_storable, plain
 from agentctl.agents.envs.monitors import RawRewardMonitor
 from agentctl.agents.specs.literals import Call
@@ -47,13 +48,27 @@ def describe_environment(envs: Any, gaps: SpecGaps) -> tuple[EnvRecipe, int | No
         return _recipe(env.spec, limit, gaps), limit
 
     kind = type(env.unwrapped)
-    layers = {type(layer).__name__ for layer in _wrappers_of(env)}
+    layers = {type(layer).__name__ for layer in wrappers_of(env)}
     if kind.__module__ == _SCRIPT:
         gaps.env.append("the env's module, as the script itself defines the env")
     elif inspect.signature(kind).parameters or layers - PLAIN_WRAPPERS:
         gaps.env.append("the env's arguments and wrappers, as it is not registered")
     args = {"max_episode_steps": limit} if limit else {}
     return EnvRecipe(f"{kind.__module__}:{kind.__qualname__}", args), limit
+
+
+def changed_arguments(
+    kwargs: Mapping[str, Any], limit: int | None, registered: EnvSpec | None
+) -> dict[str, Any]:
+    """What `gymnasium.make` needs beside the registration, to give this env and time limit."""
+    usual = registered.kwargs if registered else {}
+    args = {
+        key: value
+        for key, value in kwargs.items()
+        if key != "render_mode" and repr(plain(value)) != repr(plain(usual.get(key, ...)))
+    }
+    is_usual_limit = limit == (registered.max_episode_steps if registered else None)
+    return args if is_usual_limit else args | {"max_episode_steps": limit or -1}
 
 
 def _remote_environment(envs: Any, gaps: SpecGaps) -> tuple[EnvRecipe, int | None]:
@@ -83,16 +98,11 @@ def _recipe(spec: EnvSpec, limit: int | None, gaps: SpecGaps) -> EnvRecipe:
         # `module:Name` will mean the class, which has none of what the id was registered with.
         registered = EnvSpec(spec.id, registered.entry_point)
     args = {}
-    for key, value in plain(spec.kwargs).items():
-        if key == "render_mode" or repr(value) == repr(plain(registered.kwargs.get(key, ...))):
-            continue
-        if is_storable(spec.kwargs[key]) or isinstance(spec.kwargs[key], np.generic):
-            args[key] = value
+    for key, value in changed_arguments(spec.kwargs, limit, registered).items():
+        if is_storable(value) or isinstance(value, np.generic):
+            args[key] = plain(value)
         else:
             gaps.env.append(f"the env's argument {key}")
-    if limit != registered.max_episode_steps:
-        args["max_episode_steps"] = limit or -1
-
     wrappers = []
     for wrapper in spec.additional_wrappers[len(registered.additional_wrappers) :]:
         if wrapper.name in PLAIN_WRAPPERS:
@@ -131,17 +141,12 @@ def _wrapper_text(wrapper: WrapperSpec) -> str | None:
     return str(Call(f"{module}.{name}", (), dict(sorted(arguments.items()))))
 
 
-def _wrappers_of(env: Any) -> list[Any]:
-    """The env's wrappers, from the outermost inwards."""
-    return [env, *_wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
-
-
 def _check_rewards(env: Any, is_monitored: bool, gaps: SpecGaps) -> None:
     """Adds a notice if a wrapper may change the recorded rewards.
 
     A callback cannot get beneath the script's wrappers, as our own training does.
     """
-    layers = _wrappers_of(env)
+    layers = list(wrappers_of(env))
     if is_monitored:
         layers = layers[next(i for i, layer in enumerate(layers) if isinstance(layer, Monitor)) :]
     for layer in layers:

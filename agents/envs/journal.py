@@ -7,7 +7,7 @@ is then set directly. That covers an env that counts episodes, or draws from a g
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from agentctl.agents.envs.factory import make_env
+from agentctl.agents.envs.factory import make_env, wrappers_of
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.envs.plain_state import (
     ENV_DESCRIPTIONS,
@@ -158,7 +158,8 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
     def _adopt_env(self) -> None:
         assert isinstance(self.env, EpisodeMonitor)
         self._monitor = self.env
-        layers = list(_layers(self.env))
+        wrappers = list(wrappers_of(self.env))
+        layers = [*wrappers, wrappers[-1].env]
         for layer in (self, *layers):
             mark_as_kept(layer)
         self._keepers = [StateKeeper(layer, _IGNORED, hooks=_ale_hooks(layer)) for layer in layers]
@@ -310,13 +311,6 @@ class _AleState:
 
 def _ale_hooks(layer: Env) -> _AleState | None:
     return _AleState(layer) if type(layer).__module__.startswith("ale_py.") else None
-
-
-def _layers(env: Env) -> Iterator[Env]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
 
 
 def _scalars(attributes: Mapping[str, Any]) -> dict[str, Tree]:

@@ -21,6 +21,8 @@ from agentctl.agents.errors import describe
 MAX_ATTRIBUTE_ITEMS = 10_000
 MAX_ATTRIBUTE_BYTES = 4 * 2**20
 
+# For a model or a connector: stacked frames of many envs are large, and are no data set.
+MAX_AGENT_BYTES = 2**28
 # The start of the name under which an attribute of the owner's class is saved.
 _ON_CLASS = "__class__."
 

@@ -53,11 +53,16 @@ def make_vector_env(
     return envs
 
 
-def blank_envs(observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> VecEnv:
+def blank_envs(
+    observation_space: gym.Space[Any], action_space: gym.Space[Any], count: int = 1
+) -> VecEnv:
     """A VecEnv with nothing but spaces, for SB3 constructors that only read those."""
     blank: Env = gym.Env()
     blank.observation_space, blank.action_space = deepcopy((observation_space, action_space))
-    return LocalEnvs([lambda: blank])
+    envs = LocalEnvs([lambda: blank])
+    # Constructors check their settings against this, as PPO does the size of a rollout.
+    envs.num_envs = count
+    return envs
 
 
 def _seeded_env(recipe: EnvRecipe, info: tuple[str, ...], seed: int, is_in_worker: bool) -> Env:
@@ -77,8 +82,8 @@ class _ResetArguments(VecEnv):
         return self.next_seeds
 
     def set_options(self, options: list[dict[str, Any]] | dict[str, Any] | None = None) -> None:
-        each = [options] * self.num_envs if isinstance(options, dict) else options or []
-        self.next_options = deepcopy(each)
+        by_env = [options] * self.num_envs if isinstance(options, dict) else options or []
+        self.next_options = deepcopy(by_env)
 
     def take_reset_arguments(self) -> list[tuple[int | None, dict[str, Any] | None]]:
         """Each env's seed and options, which serve once."""

@@ -34,6 +34,7 @@ from agentctl.agents.jobs.watchers import Trace, Video, WatchedMonitor, Watcher
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, using_threads
 from agentctl.agents.sb3.models import build_pipelines, build_policy
 from agentctl.agents.sb3.spaces import fit_to_model
@@ -177,10 +178,8 @@ class EvaluationJob(BaseEvaluation):
     @classmethod
     def from_checkpoint(cls, spec: EvalSpec, folder: Path | None, **outputs: Any) -> Self:
         """The job for the checkpoint in `folder`, the spec's model input. A baseline has none."""
-        source = spec.model_input
-        return cls(
-            spec, TrainedAgent.load(folder, source.sha256) if folder and source else None, **outputs
-        )
+        source = SavedCheckpoint.of_input(spec.model_input, folder)
+        return cls(spec, TrainedAgent.saved_in(source) if source else None, **outputs)
 
     def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
         if self._dataset:

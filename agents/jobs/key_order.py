@@ -8,7 +8,7 @@ from contextlib import closing
 
 import gymnasium as gym
 
-from agentctl.agents.envs.factory import make_env, time_limit
+from agentctl.agents.envs.factory import make_env, time_limit, wrappers_of
 from agentctl.agents.envs.layouts import layout, reordering
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
@@ -41,14 +41,13 @@ def _flattened_layouts(recipe: EnvRecipe, agent: AgentRecipe) -> list[list[str]]
     from agentctl.agents.connectors.observations import Flatten
     from agentctl.agents.sb3.models import build_pipelines
 
-    flattened = []
     with closing(make_env(recipe)) as env:
         pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=False)
-        layer = env.env
-        while isinstance(layer, gym.Wrapper):
-            if isinstance(layer, gym.wrappers.FlattenObservation):
-                flattened.append(layer.env.observation_space)
-            layer = layer.env
+        flattened = [
+            layer.env.observation_space
+            for layer in wrappers_of(env)
+            if isinstance(layer, gym.wrappers.FlattenObservation)
+        ]
     flattened += [
         stage.connector.context.observation_space
         for stage in pipelines.env_to_module

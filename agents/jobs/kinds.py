@@ -125,18 +125,24 @@ def build_job(
     `inputs` are the folders of any further inputs, by their hashes. `outputs` are what an
     evaluation writes beside its run.
     """
-    kind = _BY_TYPE_AND_NAME[spec.RUN_TYPE, spec.KIND]
-    name = kind.multi_agent_job if spec.environment.agents else kind.job
-    if name is None:
-        raise SpecError(f"A {spec.KIND} job cannot run on an env with several agents.")
-    if spec.runner_flag:
-        name = None if spec.environment.agents else kind.runner_job
-        if name is None:
-            raise SpecError(
-                f"{spec.runner_flag} is for an SB3 training or evaluation of one agent."
-            )
+    name = _job_name(spec)
     if spec.environment.agents and "dataset" in outputs:
         raise SpecError("A Minari dataset holds one agent's episodes. Use --trace for several.")
     given = {"inputs": inputs} if inputs else {}
     job: Job = resolve_name(name)(spec, checkpoint_folder, **given, **outputs)
     return job
+
+
+def _job_name(spec: Spec) -> str:
+    kind, has_several_agents = _BY_TYPE_AND_NAME[spec.RUN_TYPE, spec.KIND], spec.environment.agents
+    if spec.runner_flag:
+        if has_several_agents or not kind.runner_job:
+            raise SpecError(
+                f"{spec.runner_flag} is for an SB3 training or evaluation of one agent."
+            )
+        return kind.runner_job
+    if not has_several_agents:
+        return kind.job
+    if not kind.multi_agent_job:
+        raise SpecError(f"A {spec.KIND} job cannot run on an env with several agents.")
+    return kind.multi_agent_job

@@ -19,8 +19,8 @@ from agentctl.agents.envs.random_state import (
     seed_global_generators,
     set_global_generator_states,
 )
-from agentctl.agents.envs.state_keeper import StateKeeper
-from agentctl.agents.errors import describe
+from agentctl.agents.envs.state_keeper import MAX_AGENT_BYTES, StateKeeper
+from agentctl.agents.errors import describe, listed
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.callbacks import inner_callbacks, nested_callbacks
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
@@ -29,8 +29,6 @@ from agentctl.agents.sb3.replay_buffers import end_open_episodes
 from agentctl.agents.specs.recipes import Placement, kernels_name
 from agentctl.agents.specs.training import TrainSpec
 
-# Stacked frames of many envs are large, and are no data set.
-MAX_AGENT_BYTES = 2**28
 NAMES_SHOWN = 3
 _EPISODES = "the episodes that were under way"
 # What SB3 gives a callback, rather than what the callback keeps.
@@ -262,6 +260,4 @@ def _rounding_doubt(saved: Mapping[str, Any], now: Placement) -> str | None:
 
 
 def _listed(names: list[str]) -> str:
-    names = list(dict.fromkeys(names))
-    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
-    return ", ".join(names[:NAMES_SHOWN]) + more
+    return listed(dict.fromkeys(names), NAMES_SHOWN)

@@ -56,9 +56,7 @@ class TrainingJob:
         self.notices = env_notices(spec.environment)
         check_score_keys(spec)
         self._resume: Resume | None = None
-        source = None
-        if spec.model_input and checkpoint_folder:
-            source = SavedCheckpoint.open(checkpoint_folder, spec.model_input.sha256)
+        source = SavedCheckpoint.of_input(spec.model_input, checkpoint_folder)
         device = choose_device(spec.device, spec.agent.policy)
         seed = spec.seed or 0
         if spec.first_step and not (source and source.resume_state):

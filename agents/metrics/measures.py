@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from agentctl.agents.errors import did_you_mean
+from agentctl.agents.errors import did_you_mean, listed
 from agentctl.agents.events import Outcome
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.info_keys import INFO_PREFIX, IS_SUCCESS, SUCCESS_RATE
@@ -74,8 +74,8 @@ class Measures:
         keys = [key for key in self._missing if key not in self._present.keys() | self._warned]
         self._warned.update(keys)
         others = sorted(self._numeric_keys)
-        listed = ", ".join(others[:MAX_KEYS_LISTED]) + (", …" if others[MAX_KEYS_LISTED:] else "")
-        choices = f" The keys with numbers: {listed}." if others else " No key had a number."
+        named = listed(others, MAX_KEYS_LISTED)
+        choices = f" The keys with numbers: {named}." if others else " No key had a number."
         return [
             f"In the env's info, {key!r} is of type {kind}, and not one number."
             f"{choices if others else ''}"

@@ -14,7 +14,7 @@ from agentctl.agents.engines.actors import sample_legal
 from agentctl.agents.engines.fast.parts.distributions import categorical_choices
 from agentctl.agents.engines.selection import build_actor, choose_for_acting
 from agentctl.agents.envs.values import StepError, copied, stacked
-from agentctl.agents.errors import SpecError
+from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.multi_agent.envs import MultiAgentEnv
 from agentctl.agents.multi_agent.matches import Player, Seat
@@ -70,7 +70,7 @@ def policy_for(
         known = [name for trained in policies.values() for name in trained.agents]
         raise SpecError(
             f"{whose} has no policy for the agent {agent}, only for "
-            f"{', '.join(known[:8]) or 'other spaces'}. Say who plays it: --opponent 'PATTERN=RUN'."
+            f"{listed(known) or 'other spaces'}. Say who plays it: --opponent 'PATTERN=RUN'."
         )
     check_same_spaces(policies[names[0]].spaces, agent, *seen)
     return names[0]

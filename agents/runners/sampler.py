@@ -26,7 +26,7 @@ from agentctl.agents.engines.fast.parts.stepping import (
     can_step_directly,
 )
 from agentctl.agents.envs.random_state import seed_global_generators, separate_randomness
-from agentctl.agents.envs.state_keeper import StateKeeper
+from agentctl.agents.envs.state_keeper import MAX_AGENT_BYTES, StateKeeper
 from agentctl.agents.envs.values import copied
 from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import Stopped
@@ -43,7 +43,6 @@ from agentctl.agents.specs.training import TrainSpec
 
 # Beyond the timeout, for making the envs and compiling.
 SETUP_SECONDS = 120.0
-MAX_CONNECTOR_BYTES = 2**28
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ class Sampler:
         for normalize in self._normalizers.values():
             normalize.learns_each_step = False
         self._keepers = [
-            StateKeeper(stage.connector, ["context"], max_bytes=MAX_CONNECTOR_BYTES)
+            StateKeeper(stage.connector, ["context"], max_bytes=MAX_AGENT_BYTES)
             for stage in pipelines.stages
             if stage.connector is not self._recorder
         ]

@@ -23,6 +23,7 @@ from agentctl.agents.sb3.old_weights import under_todays_names
 from agentctl.agents.sb3.replay_buffers import buffer_state
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.sb3.vecnormalize import as_vecnormalize
+from agentctl.agents.specs.recipes import ModelInput
 
 # Format 2 has a folder for each policy. A checkpoint of one model is still written as format 1.
 FORMAT = 2
@@ -200,6 +201,11 @@ class SavedCheckpoint:
             if Path(name).name != REPLAY_BUFFER:
                 _verify(folder / name, file_sha256)
         return cls(folder, manifest)
+
+    @classmethod
+    def of_input(cls, source: ModelInput | None, folder: Path | None) -> "SavedCheckpoint | None":
+        """A job's model input, if it has one."""
+        return cls.open(folder, source.sha256) if source and folder else None
 
     def policies(self) -> dict[str, "SavedCheckpoint"]:
         """Each policy by name, as a checkpoint of its own. A lone model counts as one."""

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, LinearSchedule
 
@@ -16,6 +15,7 @@ from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.hyperparameters import NOISES, SCHEDULED, resolve_hyperparameters
+from agentctl.agents.sb3.model_settings import as_they_were_given, noise_settings
 from agentctl.agents.sb3.models import build_pipelines
 from agentctl.agents.sb3.vecnormalize import scaling_state
 from agentctl.agents.specs.algorithms import ALGORITHMS, TRAINABLE
@@ -29,8 +29,6 @@ _HARMLESS_VEC_WRAPPERS = (
     vec_env.VecCheckNan,
     vec_env.VecVideoRecorder,
 )
-# SB3 fills these in itself, from the spaces and from n_steps.
-_OWN_BUFFERS = ("stable_baselines3.common.buffers.", "sb3_contrib.")
 
 
 def describe_model(model: Any, steps: int) -> tuple[TrainSpec, list[str]]:
@@ -117,17 +115,12 @@ def _hyperparameters(model: Any, algo: str, policy: str, gaps: SpecGaps) -> dict
     resolved = resolve_hyperparameters(algo, policy, {})
     found = {name: plain(getattr(model, name)) for name in resolved if hasattr(model, name)}
     found["policy_kwargs"] = _policy_kwargs(found["policy_kwargs"], gaps)
-    if "use_rms_prop" in resolved and "optimizer_class" not in found["policy_kwargs"]:
-        # A2C keeps no trace of this argument, but for the optimizer that it picks.
-        found["use_rms_prop"] = False
+    found = as_they_were_given(found, resolved)
     for name in found.keys() & SCHEDULED:
         found[name] = _schedule(name, found[name], gaps)
     if "train_freq" in found:
         count, unit = model.train_freq.frequency, model.train_freq.unit.value
         found["train_freq"] = count if unit == "step" else [count, unit]
-    for kind in ("replay", "rollout"):
-        if str(found.get(f"{kind}_buffer_class")).startswith(_OWN_BUFFERS):
-            found[f"{kind}_buffer_class"] = found[f"{kind}_buffer_kwargs"] = None
     if noise := getattr(model.action_noise, "base_noise", model.action_noise):
         found |= _noise(noise, gaps)
     for name in resolved.keys() & found.keys():
@@ -139,12 +132,10 @@ def _hyperparameters(model: Any, algo: str, policy: str, gaps: SpecGaps) -> dict
 
 
 def _noise(noise: Any, gaps: SpecGaps) -> dict[str, Any]:
-    """The settings `noise_type` and `noise_std`, if those two can describe this action noise."""
-    names: dict[type, str] = {kind: name for name, kind in NOISES.items()}
-    if type(noise) in names:
-        mean, std = internals.noise_mean_and_std(noise)
-        if np.ptp(std) == 0 and not np.any(mean):
-            return {"noise_type": names[type(noise)], "noise_std": float(np.max(std))}
+    if type(noise) in NOISES.values() and (
+        settings := noise_settings(type(noise).__name__, *internals.noise_mean_and_std(noise))
+    ):
+        return settings
     gaps.notices.append("The spec lacks the action noise.")
     return {}
 

@@ -78,7 +78,7 @@ class LoggedValues:
                 value = value.item() if hasattr(value, "item") else value
             if isinstance(value, numbers.Real) and name.isprintable():
                 is_taken = name in _TAKEN_KEYS or name.startswith(_TAKEN_PREFIXES)
-                values[CLASH_PREFIX * is_taken + name] = float(value)
+                values[CLASH_PREFIX + name if is_taken else name] = float(value)
             elif value is not None:
                 self.skipped[name] = None
         return values

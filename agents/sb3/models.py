@@ -104,10 +104,7 @@ def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, dev
 
 def stand_in_envs(agent: AgentRecipe, pipelines: Pipelines) -> VecEnv:
     """Envs that cannot step, on which the model can be built as it was for training."""
-    envs = blank_envs(pipelines.observation_space, pipelines.action_space)
-    # Constructors check their settings against this, as PPO does the size of a rollout.
-    envs.num_envs = agent.n_envs
-    return envs
+    return blank_envs(pipelines.observation_space, pipelines.action_space, agent.n_envs)
 
 
 def new_policy(model: Any) -> Any:

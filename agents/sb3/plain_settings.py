@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from gymnasium import Space, spaces
 
+from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.hyperparameters import (
-    NOISES,
     SCHEDULED,
     algorithm_class,
     resolve_hyperparameters,
@@ -24,6 +23,7 @@ from agentctl.agents.sb3.inert_pickle import (
     attributes,
     read_inert,
 )
+from agentctl.agents.sb3.model_settings import as_they_were_given, noise_settings
 
 UNREADABLE = "<unreadable>"
 _SERIALIZED = ":serialized:"
@@ -43,8 +43,6 @@ _MARKS = {
 }
 # Attributes that are named otherwise than the argument that they keep.
 _RENAMED = {"delta_std_schedule": "delta_std"}
-# SB3 fills these in itself, from the spaces and from n_steps.
-_OWN_BUFFERS = ("stable_baselines3.common.buffers.", "sb3_contrib.")
 # What SB3 adds to policy_kwargs itself, or what only its older versions took.
 _NOT_POLICY_KWARGS = ("use_sde", "device")
 _RETIRED_HER_KWARGS = ("online_sampling", "max_episode_length")
@@ -89,7 +87,7 @@ class PlainSettings:
     def policy(self, algo: str) -> str:
         path = self._class_path("policy_class")
         aliases = algorithm_class(algo).policy_aliases
-        return next((name for name, kind in aliases.items() if _path(kind) == path), path)
+        return next((name for name, kind in aliases.items() if class_path(kind) == path), path)
 
     def hyperparameters(self, algo: str) -> dict[str, Any]:
         """Those that it has, under today's names."""
@@ -102,14 +100,9 @@ class PlainSettings:
             except _FAULTS:
                 self.gaps[name] = f"SB3's default, {known[name]}"
         found["policy_kwargs"] = _todays_network(found.get("policy_kwargs") or {})
-        if "use_rms_prop" in known and "optimizer_class" not in found["policy_kwargs"]:
-            # A2C keeps no trace of this argument, but for the optimizer that it picks.
-            found["use_rms_prop"] = False
+        found = as_they_were_given(found, known)
         if (episodes := self._data.get("n_episodes_rollout", -1)) > 0:
             found["train_freq"] = [episodes, "episode"]
-        for kind in ("replay", "rollout"):
-            if str(found.get(f"{kind}_buffer_class")).startswith(_OWN_BUFFERS):
-                found[f"{kind}_buffer_class"] = found[f"{kind}_buffer_kwargs"] = None
         for name in _RETIRED_HER_KWARGS:
             (found.get("replay_buffer_kwargs") or {}).pop(name, None)
         if found.get("optimize_memory_usage"):
@@ -156,15 +149,10 @@ class PlainSettings:
             mean, std = (
                 as_array(attributes(noise)[name]) for name in internals.SAVED_NOISE_MOMENTS
             )
-            kind = {kind.__name__: name for name, kind in NOISES.items()}[noise.name]
-            if np.ptp(std) == 0 and not np.any(mean):
-                return {"noise_type": kind, "noise_std": float(np.max(std))}
+            if settings := noise_settings(noise.name, mean, std):
+                return settings
         self.gaps["action_noise"] = "none"
         return {}
-
-
-def _path(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _own_class(value: Any) -> str | None:

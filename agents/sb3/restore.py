@@ -36,11 +36,15 @@ def load_networks(model: Any, checkpoint: SavedCheckpoint) -> None:
             part.data = saved.data.to(part.device, copy=True)
 
 
-def resume_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
-    """Restores step count, counters and buffer, after `start_from`. Returns what it could not."""
+def load_counters(model: Any, checkpoint: SavedCheckpoint) -> None:
     model.num_timesteps = checkpoint.manifest["step"]
     for name in checkpoint.manifest["counters"].keys() & internals.COUNTERS:
         setattr(model, name, checkpoint.manifest["counters"][name])
+
+
+def resume_from(model: Any, checkpoint: SavedCheckpoint) -> list[str]:
+    """Restores step count, counters and buffer, after `start_from`. Returns what it could not."""
+    load_counters(model, checkpoint)
     if (buffer := getattr(model, "replay_buffer", None)) is None:
         return []
     if (arrays := checkpoint.replay_buffer()) is None:

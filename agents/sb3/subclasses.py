@@ -108,9 +108,7 @@ def _reaching_base(
         reached.update(inspect.signature(original).bind(self, *args, **kwargs).arguments)
         raise _BaseReached
 
-    envs = blank_envs(*spaces)
-    # A default can depend on it.
-    envs.num_envs = agent.n_envs
+    envs = blank_envs(*spaces, agent.n_envs)
     policy = policy_class(agent.algo_name, agent.policy)
     base.__init__ = intercept
     try:

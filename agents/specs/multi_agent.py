@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from agentctl.agents.errors import SpecError
+from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.options import SEVERAL_AGENTS, Option
 from agentctl.agents.specs.recipes import AgentRecipe, ModelInput
@@ -121,7 +121,7 @@ def lineups(agents: Sequence[str], opponents: Sequence[Opponent]) -> list[Lineup
     free = [agent for agent in agents if agent not in fixed]
     other_side = next((opponent for opponent in opponents if not opponent.agents), None)
     if len(free) < (2 if other_side else 1):
-        raise SpecError(f"--opponent leaves the model no agent. There are {_listed(agents)}.")
+        raise SpecError(f"--opponent leaves the model no agent. There are {listed(agents)}.")
     if other_side is None:
         return [fixed]
     return [fixed | dict.fromkeys(others, other_side) for others in other_sides(free)]
@@ -189,8 +189,4 @@ def _team(agent: str) -> str:
 def _matching(flag: str, pattern: str, agents: Sequence[str]) -> list[str]:
     if found := [agent for agent in agents if agent == pattern or fnmatchcase(agent, pattern)]:
         return found
-    raise SpecError(f"{flag}: {pattern!r} matches none of the agents {_listed(agents)}.")
-
-
-def _listed(agents: Sequence[str]) -> str:
-    return ", ".join(agents[:8]) + (f" and {len(agents) - 8} more" if len(agents) > 8 else "")
+    raise SpecError(f"{flag}: {pattern!r} matches none of the agents {listed(agents)}.")

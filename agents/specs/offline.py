@@ -76,7 +76,10 @@ def holdout_share(value: Any) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class OfflineSpec(TrainSpec):
-    """`agent` is the PPO or TD3 model that comes of it. A step of its plan is a gradient update."""
+    """`agent` is the PPO or TD3 model that comes of it. A step of its plan is a gradient update.
+
+    A further kind that learns from datasets derives from this.
+    """
 
     KIND = "offline"
     ALWAYS_STORED = (*TrainSpec.ALWAYS_STORED, "datasets", "algo", "own_settings", "holdout")
@@ -85,7 +88,7 @@ class OfflineSpec(TrainSpec):
         *("policy_map", "opponents", "past_opponents"),
         *(*runners.KEYS, "overlap", "normalize_every"),
     )
-    ARGUMENT = "datasets"
+    OWN_ALGORITHMS = OFFLINE_ALGORITHMS
     STEP_UNIT = "update"
 
     steps: Annotated[int, Option(parsers.count(1), "N", "How many gradient updates, as 20k.")]
@@ -167,7 +170,7 @@ class OfflineSpec(TrainSpec):
 
     def validate(self) -> None:
         super().validate()
-        if OFFLINE_ALGORITHMS.get(self.algo) != self.agent.algo:
+        if self.OWN_ALGORITHMS.get(self.algo) != self.agent.algo:
             raise ValueError(f"{self.algo!r} makes no {self.agent.algo} model")
         has_all = self.own_settings.keys() == OWN_SETTINGS[self.algo].keys()
         if not (self.datasets and has_all and self.hyperparameters):

@@ -4,13 +4,14 @@ A field becomes one by being annotated with an `Option`. Its flag, its help, its
 agentctl.toml, its environment variable and its argument in the Python API all follow from that.
 """
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Any, TypeVar
 
 from agentctl.agents.specs.parsers import Parser
-from agentctl.agents.specs.stored import Stored, field_types, plain_value
+from agentctl.agents.specs.stored import Stored, default_of, field_types, plain_value
 
 # The headings of a help page.
 AGENT = "Agent"
@@ -42,6 +43,8 @@ class Option:
     can_name_code: bool = True
     # The attribute that gives the value back, if the field holds only a part of it.
     read_from: str = ""
+    # That of its field, as `settings_of` would give it.
+    default: Any = dataclasses.field(default_factory=lambda: dataclasses.MISSING, compare=False)
 
     def named(self, name: str) -> "Option":
         """With the key and the flag that follow from a field's name."""
@@ -58,7 +61,7 @@ def own_options(owner: type) -> Mapping[str, Option]:
 @cache
 def _own_options(owner: type) -> Mapping[str, Option]:
     return {
-        field.name: note.named(field.name)
+        field.name: replace(note.named(field.name), default=plain_value(default_of(field)))
         for field in fields(owner)
         for note in getattr(field.type, "__metadata__", ())
         if isinstance(note, Option)
@@ -79,6 +82,16 @@ def settings_of(spec: Stored) -> dict[str, Any]:
             value = getattr(value, name)
         settings[option.key] = plain_value(value)
     return settings
+
+
+def changed_settings(spec: Stored) -> dict[str, Any]:
+    """Those of `settings_of` that have a fixed default, and another value."""
+    defaults = {key: option.default for key, option in options_of(type(spec)).items()}
+    return {
+        key: value
+        for key, value in settings_of(spec).items()
+        if defaults[key] is not dataclasses.MISSING and value != defaults[key]
+    }
 
 
 def from_settings(owner: type[Part], settings: Mapping[str, Any], /, **resolved: Any) -> Part:

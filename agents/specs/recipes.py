@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from agentctl.agents.errors import SpecError
+from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.algorithms import TRAINABLE, algorithm_name
 from agentctl.agents.specs.options import AGENT, ENVIRONMENT, MACHINE, Option
@@ -94,9 +94,8 @@ class EnvRecipe(Stored):
             if before.get(key) != now.get(key)
         ]
         if changes:
-            more = f" and {len(changes) - 4} more" if len(changes) > 4 else ""
             raise SpecError(
-                f"The data has changed since that run, in: {', '.join(changes[:4])}{more}.\n"
+                f"The data has changed since that run, in: {listed(changes, 4)}.\n"
                 "Use the original data and settings, or train anew."
             )
 

@@ -64,7 +64,8 @@ class Stored:
         return [
             field.name
             for field in fields(self)
-            if field.name not in self.ALWAYS_STORED and getattr(self, field.name) != _default(field)
+            if field.name not in self.ALWAYS_STORED
+            and getattr(self, field.name) != default_of(field)
         ]
 
     @classmethod
@@ -87,7 +88,7 @@ class Stored:
 
 @dataclass(frozen=True)
 class JobSpec(Stored):
-    """A whole request. A further kind of job derives from TrainSpec or EvalSpec, and sets KIND."""
+    """A whole request. A further kind of job derives from one of its subclasses, and sets KIND."""
 
     RUN_TYPE: ClassVar[str]
     KIND: ClassVar[str] = DEFAULT_KIND
@@ -139,5 +140,6 @@ def plain_value(value: Any) -> Any:
     return value
 
 
-def _default(field: Field[Any]) -> Any:
+def default_of(field: Field[Any]) -> Any:
+    """MISSING for a field without one."""
     return field.default if field.default_factory is MISSING else field.default_factory()

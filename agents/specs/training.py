@@ -1,5 +1,6 @@
 """A request to train. A new training option is a field here, with an `Option` and a default."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
 
@@ -46,8 +47,8 @@ class TrainSpec(JobSpec):
         *("subprocess", "engine", "device", "threads", "model_input", "resume", "env_gaps"),
     )
 
-    # The setting that its commands take without a flag.
-    ARGUMENT: ClassVar[str] = "env"
+    # Algorithms that only this kind has, each with the one of SB3 whose model it makes.
+    OWN_ALGORITHMS: ClassVar[Mapping[str, str]] = {}
     # What `steps` counts.
     STEP_UNIT: ClassVar[str] = ENV_STEP
 

@@ -17,15 +17,15 @@ from agentctl.store.db.tables import RunRow
 from agentctl.store.errors import StoreBusyError, StoreError
 from agentctl.store.measures import encode_info
 from agentctl.store.read.rows import run_row
-from agentctl.store.types import Artifact, Checkpoint, Run, RunFacts
+from agentctl.store.types import Artifact, Checkpoint, RunFacts
 from agentctl.store.write.checkpoints import register_checkpoint, sync_checkpoint
 from agentctl.store.write.code import add_code
-from agentctl.store.write.edits import insert_run, new_run_id, reopen_group
+from agentctl.store.write.edits import insert_run, new_run_id
 from agentctl.store.write.liveness import folder_lock
 from agentctl.store.write.summary import ON_KNOWN_SERIES, end_run, write_counts
 
 FLUSH_SECONDS = 1.0
-# Of one statement, in SQLite before 3.32.
+# Of one statement. Any build of SQLite takes so many.
 _MAX_PARAMETERS = 999
 _EPISODE_COLUMNS = (
     *("run", "periodic", "position", "step"),
@@ -45,12 +45,8 @@ class RunWriter:
         scores_run: str | None = None,
         run_id: str | None = None,
     ) -> None:
-        """Creates a run. Given a group that has ended, it opens that again.
-
-        `scores_run` is the learn run whose final evaluation this is.
-        """
-        reopened = facts if isinstance(facts, Run) else None
-        self.id = reopened.id if reopened else run_id or new_run_id()
+        """`scores_run` is the learn run whose final evaluation this is."""
+        self.id = run_id or new_run_id()
         self.folder = store.run_folder(self.id)
         self.step_count = 0
         self.timers: Mapping[str, Any] = {}
@@ -59,7 +55,7 @@ class RunWriter:
         self._episodes: deque[tuple[Any, ...]] = deque()
         self._checkpoints: deque[tuple[Checkpoint, Sequence[Artifact]]] = deque()
         self._code: deque[Mapping[str, bytes]] = deque()
-        self._notes = list(reopened.notes if reopened else ())
+        self._notes: list[str] = []
         self._episode_counts = {False: 0, True: 0}
         self._report_count = 0
         self._failure: Exception | None = None
@@ -75,17 +71,12 @@ class RunWriter:
                 self.folder.mkdir(parents=True, exist_ok=True)
                 self._lock.acquire()
             with store.writing() as session:
-                row = (
-                    reopen_group(session, self.id)
-                    if reopened
-                    else insert_run(session, self.id, facts)
-                )
+                row = insert_run(session, self.id, facts)
                 if scores_run:
                     run_row(session, scores_run).evaluation_run = self.id
         except BaseException:
             self._lock.release()
-            if not reopened:
-                shutil.rmtree(self.folder, ignore_errors=True)
+            shutil.rmtree(self.folder, ignore_errors=True)
             raise
         self._number = row.number
         self.prior_step_count = row.prior_step_count

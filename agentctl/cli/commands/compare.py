@@ -66,7 +66,7 @@ def compare(
     else:
         view.print_comparison(found)
     if output != "table" or as_latex:
-        for note in view.notes(found):
-            terminal.say(note, "note", "yellow")
+        for text in view.notes(found):
+            terminal.note(text)
     if image:
         terminal.say(f"Wrote {image}.")

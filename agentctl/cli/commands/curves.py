@@ -1,6 +1,5 @@
 """The commands that look inside a run: profile, plot and watch."""
 
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -84,8 +83,7 @@ def plot(
     asked = PlotOptions(x, statistic, band, smooth, chain, each_seed, exact=output != "table")
     with open_workspace(store) as workspace:
         named = find_runs(workspace.store, runs)
-        note = partial(terminal.say, label="note", style="yellow")
-        curves = plotted_curves(workspace.store, named, wanted or (), asked, note)
+        curves = plotted_curves(workspace.store, named, wanted or (), asked, terminal.note)
     if image:
         curve_figure.save_curves(curves, asked, image)
         terminal.say(f"Wrote {image}.")

@@ -20,16 +20,14 @@ def init(
     """
     from agentctl.config.file import Config, default_store, find_config, write_template
     from agentctl.views.documents import print_json
-    from agentctl.views.terminal import say
+    from agentctl.views.terminal import note
 
     used = default_store(Config() if force else find_config(Path.cwd()))
     file = write_template(Path.cwd(), overwrite=force)
     if used.is_dir() and used.parent != file.parent:
-        say(
+        note(
             f"This folder now has a store of its own. To keep using the runs in {used}, "
-            "set [store] path to that folder.",
-            "note",
-            "yellow",
+            "set [store] path to that folder."
         )
     if as_json:
         print_json({"path": str(file)})

@@ -3,7 +3,7 @@
 import signal
 import time
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -104,19 +104,16 @@ def evaluate(
     agentctl eval --from last --episodes 100
     agentctl eval --baseline random --env CartPole-v1
     """
-    from agentctl.exchange.model_files import imported_if_a_path
+    from agentctl.exchange.model_files import plan_evaluation_of
     from agentctl.runs.execution import execute
     from agentctl.runs.labels import make_labels, parse_tags
-    from agentctl.runs.plans import plan_evaluation
     from agentctl.runs.workspace import open_workspace
     from agentctl.views.progress.single import TerminalObserver
 
     with open_workspace(store, trust=trust) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
-            model, remarks = imported_if_a_path(workspace, from_run, env, flags)
-            plan = plan_evaluation(workspace, flags, model, checkpoint, baseline, env, code)
-            plan = replace(plan, remarks=(*remarks, *plan.remarks))
+            plan = plan_evaluation_of(workspace, flags, from_run, checkpoint, baseline, env, code)
             outputs = workspace.output_files(video=video, trace=trace, dataset=dataset)
             result = execute(workspace.store, plan, labels, TerminalObserver(), **outputs)
         _conclude(workspace.store, result, as_json)
@@ -146,9 +143,8 @@ def resume(
     started_at = time.monotonic()
     from agentctl.experiments.executors.messages import Pool
     from agentctl.experiments.requests import plan_resumed_experiment
-    from agentctl.experiments.requeue.runs import keeping_requeues_off
-    from agentctl.runs.labels import make_labels, parse_tags
-    from agentctl.runs.plans import experiment_home, passing_name_on, plan_resume
+    from agentctl.experiments.requeue.runs import planned_resume
+    from agentctl.runs.labels import labels_for_resume, parse_tags
     from agentctl.runs.references import find_run
     from agentctl.runs.specs import group_spec
     from agentctl.runs.workspace import open_workspace
@@ -168,11 +164,10 @@ def resume(
                 outcome = experiments.carry_out(workspace.store, plan)
             experiments.conclude(workspace.store, outcome, as_json)
             return
-        outer = outer or experiment_home(stopped)
-        labels = make_labels(workspace.store, name, parse_tags(tags), outer)
-        with prints_sent_to_stderr(as_json), keeping_requeues_off(workspace.store, stopped):
-            rest = plan_resume(workspace, stopped, changes, code)
-            result = _train(workspace.store, *passing_name_on(stopped, rest, labels), pool)
+        labels = labels_for_resume(workspace.store, stopped, name, parse_tags(tags), outer)
+        planning = planned_resume(workspace, stopped, changes, code, labels)
+        with prints_sent_to_stderr(as_json), planning as (rest, labels):
+            result = _train(workspace.store, rest, labels, pool)
         _conclude(workspace.store, result, as_json)
 
 

@@ -136,7 +136,7 @@ def _components(
     bodies, names = {}, {str(name): str(key) for name, key in aliases.items()}
     for key, body in ((str(key), body) for key, body in listed):
         if agentos_hash(body) != key:
-            body = _without_empties(body)
+            body = _with_empties_dropped(body)
         identifier = agentos_hash(body)
         if is_registry and not re.fullmatch(r"[0-9a-f]{40}", key):
             names[key] = identifier
@@ -162,12 +162,12 @@ def _records(document: Any, path: Path, context: ImportContext) -> Iterator[tupl
             yield record["identifier"], record["body"]
 
 
-def _without_empties(value: Any) -> Any:
+def _with_empties_dropped(value: Any) -> Any:
     if isinstance(value, list):
-        return [item for item in map(_without_empties, value) if item not in ({}, [])]
+        return [item for item in map(_with_empties_dropped, value) if item not in ({}, [])]
     if not isinstance(value, dict):
         return value
-    items = ((key, _without_empties(item)) for key, item in value.items())
+    items = ((key, _with_empties_dropped(item)) for key, item in value.items())
     return {key: item for key, item in items if item not in ({}, [])}
 
 

@@ -151,7 +151,6 @@ def _refuse_unreadable(values: _Values) -> None:
 
 
 def _unlisted(env: str, values: _Values) -> list[str]:
-    wrappers = tuple(map(canonical_wrapper, values.get("wrappers", ())))
     agent = AgentRecipe(
         algo="ppo",
         policy=values.get("policy", "MlpPolicy"),
@@ -160,7 +159,7 @@ def _unlisted(env: str, values: _Values) -> list[str]:
         connectors=tuple(values.get("connectors", ())),
         algo_class=values["algo"] if "." in values.get("algo", "") else None,
     )
-    return unlisted_names(EnvRecipe(env, values.get("env_args", {}), wrappers), agent)
+    return unlisted_names(_recipe(env, values), agent)
 
 
 def _notes_on_gaps(saved: PlainSettings, known: _Values) -> list[str]:

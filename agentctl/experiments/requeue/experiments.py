@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from agentctl.analysis.settings import flattened
 from agentctl.errors import InputError
 from agentctl.experiments import grids
 from agentctl.experiments.designs import Design, check
@@ -23,7 +24,7 @@ from agentctl.runs.code import CURRENT, STORED, checked_choice, files_changed_si
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan
 from agentctl.runs.recorder import Observer
-from agentctl.runs.references import pinned_model
+from agentctl.runs.references import model_input_of
 from agentctl.runs.specs import has_failed
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace
@@ -89,7 +90,7 @@ def plan_named(
         spec = _matched(name, group.spec, asked.group.spec)
         # The rest was checked when the group was made, but this machine may lack the device.
         first_spec = planned_specs(spec)[0]
-        model = pinned_model(store, first_spec.model_input) if first_spec.model_input else None
+        model = model_input_of(store, first_spec)
         check(store, Plan(first_spec, model), Observer(), is_remote=request.ray is not None)
     if edited and _finished_outcome(store, group, request.only):
         on_code = matching.edits_after_the_end(group, edited)
@@ -124,7 +125,7 @@ def _outline(spec: Mapping[str, Any]) -> dict[str, Any]:
     variations: list[grids.Variation] = [entry["variation"] for entry in spec.get("settings", ())]
     keys = [*variations[0]] if variations else []
     grid = {key: ",".join(dict.fromkeys(entry[key] for entry in variations)) for key in keys}
-    return matching.flattened({**outline, "grid": grid, "the grid's order": keys})
+    return flattened({**outline, "grid": grid, "the grid's order": keys})
 
 
 def _finished_outcome(store: Store, group: Run, only: int | None) -> Outcome | None:

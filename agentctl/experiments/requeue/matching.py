@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from agentctl.agents.envs.factory import make_env
+from agentctl.agents.errors import listed
 from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.stored import identifier
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.analysis.settings import flattened
 from agentctl.config import settings
 from agentctl.errors import InputError
-from agentctl.runs.code import listed
 from agentctl.runs.labels import Labels
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
@@ -67,14 +68,6 @@ def comparable(spec: TrainSpec) -> dict[str, Any]:
     return flattened({"kind": spec.KIND, "env": spec.environment.id, "from": source, **own})
 
 
-def flattened(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        name = f"{prefix}{key}"
-        flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
-    return flat
-
-
 def edits_after_the_end(run: Run, changed: Sequence[str]) -> list[str]:
     """What to say of the files that have changed since a run that has nothing left to do."""
     since = f"Changed since run {run.short_id}: {listed(changed)}."
@@ -90,11 +83,9 @@ def refuse_differences(name: str, stored: Mapping[str, Any], asked: Mapping[str,
         if identifier(stored.get(key)) != identifier(asked.get(key))
     ]
     if differences:
-        hidden = len(differences) - MAX_DIFFERENCES_NAMED
-        more = f"; and {hidden} more" if hidden > 0 else ""
+        named = listed(differences, MAX_DIFFERENCES_NAMED, "; ")
         raise InputError(
-            f"{name!r} has other settings: {'; '.join(differences[:MAX_DIFFERENCES_NAMED])}{more}. "
-            "Use the same, or pick another --name."
+            f"{name!r} has other settings: {named}. Use the same, or pick another --name."
         )
 
 

@@ -1,8 +1,9 @@
 """Plans what is left of the one training that has a name, and keeps other processes off it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.training import TrainSpec
@@ -11,10 +12,10 @@ from agentctl.errors import InputError
 from agentctl.experiments.requeue import matching
 from agentctl.experiments.requeue.waiting import wait_out
 from agentctl.runs.code import CURRENT, STORED, checked_choice, files_changed_since, using_code
-from agentctl.runs.labels import Labels, name_provenance
-from agentctl.runs.plans import Plan, Request
+from agentctl.runs.labels import MOVING_NAME, Labels, name_provenance
+from agentctl.runs.plans import Plan, Request, plan_resume
 from agentctl.runs.recorder import Observer
-from agentctl.runs.references import Model, pinned_model
+from agentctl.runs.references import Model, model_input_of
 from agentctl.runs.specs import has_failed, is_complete, is_resume
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace
@@ -74,7 +75,21 @@ def planned_training(
 
 
 @contextmanager
-def keeping_requeues_off(store: Store, stopped: Run) -> Iterator[None]:
+def planned_resume(
+    workspace: Workspace, stopped: Run, flags: Mapping[str, Any], code: str | None, labels: Labels
+) -> Iterator[tuple[Plan[TrainSpec], Labels]]:
+    """Yields the rest of a stopped run and its labels, for a plain `resume`."""
+    with _keeping_requeues_off(workspace.store, stopped):
+        plan = plan_resume(workspace, stopped, flags, code)
+        # A name that `--resume` gave goes from part to part. Any other stays where it is.
+        if stopped.name and not labels.name and stopped.provenance.get(MOVING_NAME) == stopped.name:
+            plan = replace(plan, provenance=name_provenance(stopped.name, [stopped]))
+            labels = replace(labels, name=stopped.name)
+        yield plan, labels
+
+
+@contextmanager
+def _keeping_requeues_off(store: Store, stopped: Run) -> Iterator[None]:
     """Holds a training's name for a plain `resume`, if a `--resume` line could go on with it."""
     names = [run.name for run in model_chain(store, stopped.id) if run.name]
     with ExitStack() as held:
@@ -140,7 +155,7 @@ def _plan_rest(workspace: Workspace, request: Request, name: str, newest: Run) -
     if saved := _newest_model(parts):
         rest = replace(spec, model_input=saved.pinned, resume=True)
         return replace(plan, spec=rest, model=saved, remarks=(saved.choice, *on_code))
-    model = pinned_model(workspace.store, spec.model_input) if spec.model_input else None
+    model = model_input_of(workspace.store, spec)
     remark = f"Run {newest.short_id} saved nothing, so {name!r} starts over."
     return replace(plan, model=model, remarks=(remark, *on_code))
 

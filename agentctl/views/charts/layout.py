@@ -38,8 +38,8 @@ def overview_keys(known: Iterable[str]) -> list[str]:
         if key not in TITLES and (key in ("win_rate", "loss_rate") or not is_result(key))
     ]
     for name in (keys.POLICY_RETURNS, keys.AGENT_RETURNS):
-        each = sorted(key for key in own if key.startswith(f"env_runners/{name}/"))
-        kept += each if 1 < len(each) <= MAX_AGENTS_IN_OVERVIEW else []
+        returns = sorted(key for key in own if key.startswith(f"env_runners/{name}/"))
+        kept += returns if 1 < len(returns) <= MAX_AGENTS_IN_OVERVIEW else []
     return [*TITLES, *(prefix + key for key in kept for prefix in ("", keys.PERIODIC))]
 
 

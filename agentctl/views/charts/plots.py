@@ -47,7 +47,7 @@ def sparkline_facts(curves: Sequence[Curve]) -> list[tuple[str, str]]:
 
 
 def _short_title(key: str) -> str:
-    short = key.replace(PERIODIC, "eval ", key.startswith(PERIODIC))
+    short = f"eval {key.removeprefix(PERIODIC)}" if key.startswith(PERIODIC) else key
     for name, word in ((AGENT_RETURNS, "agent"), (POLICY_RETURNS, "policy")):
         short = short.replace(f"env_runners/{name}/", f"{word} ")
     label = Text(TITLES.get(key) or short)

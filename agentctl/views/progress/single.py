@@ -17,7 +17,7 @@ from agentctl.runs.recorder import Observer
 from agentctl.runs.specs import training_spec
 from agentctl.store.types import RunFacts, short_id
 from agentctl.views import formats
-from agentctl.views.terminal import say, stderr
+from agentctl.views.terminal import note, say, stderr
 
 MIN_GAP_SECONDS = 2.0
 MAX_GAP_SECONDS = 60.0
@@ -32,7 +32,7 @@ class TerminalObserver(Observer):
         if spec := training_spec(facts):
             say(_announcement(run_id, facts, f"{spec.steps:,} {spec.STEP_UNIT}s"))
         elif warning := lost_speed(facts):
-            say(warning, "note", "yellow")
+            note(warning)
         meter = Meter(facts.type == "learn")
         console = stderr()
         if is_live(console):
@@ -86,7 +86,7 @@ class Meter:
                 self.evaluation_success = event.values.get(keys.EVALUATION_SUCCESS)
         elif isinstance(event, events.Notice | events.Waiting):
             with suppress(OSError):
-                say(event.text, "note", "yellow")
+                note(event.text)
 
     def take_and_print(self, event: events.Event) -> None:
         self.take(event)

@@ -11,7 +11,7 @@ from agentctl.agents.specs.objectives import BY_REWARD, Objective
 from agentctl.analysis.experiment import ExperimentResults
 from agentctl.analysis.objectives import finite_value
 from agentctl.analysis.trials import was_pruned
-from agentctl.experiments.grids import describe
+from agentctl.experiments.grids import describe, describe_run
 from agentctl.runs.specs import group_spec
 from agentctl.store.types import Run, RunFacts
 from agentctl.views import formats
@@ -109,7 +109,7 @@ def _print_design(group: RunFacts, only: int | None) -> None:
     console.print(f"For a job array, --only takes 0 to {design.run_count - 1}.")
     if only is not None:
         one = design.narrowed_to(only)
-        label = f"{describe(one.settings[0].variation)} seed {one.seeds[0]}".strip()
+        label = describe_run(one.settings[0].variation, one.seeds[0])
         console.print(visible_lines(f"Run {only} is {label}."))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
+from agentctl.agents.errors import listed
 from agentctl.analysis.health import Health
 from agentctl.store.types import short_id
 from agentctl.views import formats
@@ -69,9 +70,7 @@ def _repair_lines(health: Health) -> list[str]:
         count = formats.counted(rescue.run_count, "run")
         lines.append(f"Rescued {count}. The old database is {rescue.old_file}.")
         if lost := rescue.lost_ids:
-            names = ", ".join(map(short_id, lost[:MAX_LINES]))
-            if len(lost) > MAX_LINES:
-                names += " and more"
+            names = listed(map(short_id, lost))
             lines.append(f"It has lost at least {formats.counted(len(lost), 'run')}: {names}.")
     if cleanup := health.repairs.cleanup:
         count = formats.counted(cleanup.item_count, "item")

@@ -8,18 +8,22 @@ from agentctl.exchange.interface import LeftOut
 from agentctl.store.types import ExportResult, ImportResult
 from agentctl.views import formats
 from agentctl.views.documents import print_json
-from agentctl.views.terminal import say, visible
+from agentctl.views.terminal import note, say, visible
 
 
 def print_export(result: ExportResult, as_json: bool) -> None:
-    _print_notes(result.notes)
+    print_notes(result.notes)
     if as_json:
         print_json(asdict(result))
         return
-    place = Path(result.path)
-    size = f" ({formats.size(place.stat().st_size)})" if place.is_file() else ""
-    print(visible(f"Wrote {formats.counted(len(result.exported), 'run')} to {result.path}{size}."))
+    print(visible(wrote(formats.counted(len(result.exported), "run"), result.path)))
     _print_code(result.code)
+
+
+def wrote(what: str, place: str) -> str:
+    """The sentence for an export, with the size of a file."""
+    size = f" ({formats.size(Path(place).stat().st_size)})" if Path(place).is_file() else ""
+    return f"Wrote {what} to {place}{size}."
 
 
 def print_import_result(
@@ -33,7 +37,7 @@ def print_import_result(
     next_command: str = "runs tree",
 ) -> None:
     """Prints what arrived. `code` has the source files that were sent, if this side sent them."""
-    _print_notes(result.notes)
+    print_notes(result.notes)
     for failure in left_out or ():
         is_named = failure.path in failure.reason
         say(failure.reason if is_named else f"{failure.path}: {failure.reason}", "left out", "red")
@@ -68,6 +72,6 @@ def _print_code(paths: Sequence[str]) -> None:
         print(visible(f"With your source files: {', '.join(paths)}. --no-code leaves them out."))
 
 
-def _print_notes(notes: Sequence[str]) -> None:
-    for note in notes:
-        say(note, "note", "yellow")
+def print_notes(notes: Sequence[str]) -> None:
+    for text in notes:
+        note(text)

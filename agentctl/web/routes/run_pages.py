@@ -140,9 +140,9 @@ def _activity(store: Store, named: Sequence[Run]) -> dict[str, Any]:
         run.status != "finished" or (run.type == "group" and not run.spec) for run in named
     )
     idle_seconds = IDLE_REFRESH_SECONDS if may_go_on else 0
-    outers = outer_runs(store, (each.run for each in found.underway))
+    outers = outer_runs(store, (work.run for work in found.underway))
     return {
-        "underway": [(each, outers.get(each.run.outer_run or "")) for each in found.underway],
+        "underway": [(work, outers.get(work.run.outer_run or "")) for work in found.underway],
         "refresh_seconds": REFRESH_SECONDS if found.is_live else idle_seconds,
     }
 

@@ -15,6 +15,7 @@ from agentctl.agents.engines.fast.kernels.activations import ACTIVATIONS
 from agentctl.agents.engines.fast.parts.optimizers import OPTIMIZERS
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.fast.versions import version_obstacle
+from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.sb3.hyperparameters import algorithm_class
 
 # By their paths, since sb3-contrib may be absent.
@@ -48,7 +49,7 @@ def acting_obstacle(algo: str, policy: Any) -> str | None:
         return f"does not cover actions of type {actions.dtype}"
     if obstacle := _space_obstacle(actions, "actions"):
         return obstacle
-    if _path(type(policy)) not in FAST_ALGORITHMS[algo].POLICIES:
+    if class_path(type(policy)) not in FAST_ALGORITHMS[algo].POLICIES:
         return f"does not cover the policy {type(policy).__name__}"
     if policy.features_extractor_class is not (CombinedExtractor if is_dict else FlattenExtractor):
         return f"does not cover the features extractor {_name(policy.features_extractor_class)}"
@@ -68,7 +69,7 @@ def training_obstacle(algo: str, model: Any) -> str | None:
     if obstacle := acting_obstacle(algo, model.policy):
         return obstacle
     buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
-    if _path(type(buffer)) not in BUFFERS:
+    if class_path(type(buffer)) not in BUFFERS:
         return f"does not cover the buffer {type(buffer).__name__}"
     optimizer = getattr(model, "critic", model.policy).optimizer
     if type(optimizer) not in OPTIMIZERS:
@@ -92,10 +93,6 @@ def _space_obstacle(space: Space[Any], what: str) -> str | None:
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
         return f"does not cover MultiDiscrete {what} with {space.nvec.ndim} axes"
     return None
-
-
-def _path(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _name(maker: Any) -> str:

@@ -60,9 +60,7 @@ class MultiAgentTraining:
         self.notices = version_notices("fast", spec.agent.algo)
         self._models = load_models(inputs)
         self._resume: Resume | None = None
-        source = None
-        if spec.model_input and checkpoint_folder:
-            source = SavedCheckpoint.open(checkpoint_folder, spec.model_input.sha256)
+        source = SavedCheckpoint.of_input(spec.model_input, checkpoint_folder)
         self._open_envs = ExitStack()
         try:
             seed_global_generators(self._seed)

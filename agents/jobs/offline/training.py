@@ -69,8 +69,7 @@ class OfflineTraining:
         self.placement = Placement("fast", "cpu", threads, None, kernels_version("fast"))
         self.notices = version_notices("fast", spec.agent.algo)
         self._resume: Resume | None = None
-        if spec.model_input and checkpoint_folder:
-            source = SavedCheckpoint.open(checkpoint_folder, spec.model_input.sha256)
+        if source := SavedCheckpoint.of_input(spec.model_input, checkpoint_folder):
             load_networks(self.model, source)
             resume_from(self.model, source)
             self._metrics.load_state(source.metrics_state())
@@ -144,7 +143,9 @@ class _OfflineState(TrainingState):
 
     def __init__(self, spec: OfflineSpec, placement: Placement, learner: Learner) -> None:
         super().__init__(spec, placement)
-        self._arrays = [array for each in learner.optimizers for array in each.state_arrays()]
+        self._arrays = [
+            array for optimizer in learner.optimizers for array in optimizer.state_arrays()
+        ]
 
     def _save(self) -> dict[str, Any]:
         return {"optimizers": capture(self._arrays)}

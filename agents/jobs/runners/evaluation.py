@@ -17,6 +17,7 @@ from agentctl.agents.runners.hosts import Host, ProcessHost
 from agentctl.agents.runners.pool import RunnerPool, Work
 from agentctl.agents.runners.sampler import SETUP_SECONDS
 from agentctl.agents.runners.service import Alive, Request, Service
+from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec
 
@@ -71,9 +72,8 @@ class RunnerEvaluation(BaseEvaluation):
     ) -> Self:
         if outputs:
             raise SpecError(f"--{min(outputs)} is written by this process. Drop --env-runners.")
-        source = spec.model_input
-        trained = TrainedAgent.load(folder, source.sha256) if folder and source else None
-        return cls(spec, trained, runner_host)
+        source = SavedCheckpoint.of_input(spec.model_input, folder)
+        return cls(spec, TrainedAgent.saved_in(source) if source else None, runner_host)
 
     def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
         spec = self.spec
@@ -101,14 +101,16 @@ class RunnerEvaluation(BaseEvaluation):
 
 def _play(spec: EvalSpec, trained: TrainedAgent | None, service: Service) -> bool:
     """A request. It sends each episode, and returns whether an observation was not finite."""
+    is_setting_up = True
 
     def is_cancelled() -> bool:
-        if service.is_message_due or not has_stepped:
+        nonlocal is_setting_up
+        # The first message ends the grace for setting up.
+        if service.is_message_due or is_setting_up:
             service.send(Alive())
-            has_stepped.append(True)
+            is_setting_up = False
         return service.is_cancelled
 
-    has_stepped: list[bool] = []
     service.send(Alive(SETUP_SECONDS))
     if trained:
         trained = replace(trained, weights={k: torch.tensor(w) for k, w in trained.weights.items()})

@@ -173,7 +173,7 @@ def _works_at_each_step(callback: Any) -> bool:
         return True
 
     def code_of(function: Any) -> list[tuple[str, Any]]:
-        return [(each.opname, each.argval) for each in dis.get_instructions(function)]
+        return [(step.opname, step.argval) for step in dis.get_instructions(function)]
 
     if isinstance(callback, CallbackList) and type(callback).__module__.startswith(
         ("agentctl.", "stable_baselines3.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from agentctl.agents.errors import listed
 from agentctl.agents.table_summary.loading.files import Cells, Database
 from agentctl.agents.table_summary.loading.rows import Row, Rows
 from agentctl.agents.table_summary.loading.totals import find_leading_total, find_totals
@@ -25,11 +26,10 @@ def drop_stray_rows(database: Database, cells: Cells) -> list[str]:
         return []
     # Numbers the rows anew, since columns are sampled by position.
     database.execute("CREATE OR REPLACE TABLE cells AS FROM cells")
-    named = ", ".join(repr(dropped[position][:40]) for position in sorted(dropped)[:ROWS_NAMED])
+    named = listed((repr(dropped[position][:40]) for position in sorted(dropped)), ROWS_NAMED)
     if len(dropped) == 1:
         return [f"Skipped a row that is not data: {named}."]
-    more = f" and {len(dropped) - ROWS_NAMED:,} more" if len(dropped) > ROWS_NAMED else ""
-    return [f"Skipped {len(dropped):,} rows that are not data: {named}{more}."]
+    return [f"Skipped {len(dropped):,} rows that are not data: {named}."]
 
 
 def _rules(rows: Rows) -> list[Row]:

@@ -16,7 +16,7 @@ from agentctl.agents.jobs.kinds import build_job
 from agentctl.agents.offline.learners import LEARNERS
 from agentctl.agents.offline.table import Batches
 from agentctl.runs.inputs import input_folders
-from agentctl.runs.plans import plan_training
+from agentctl.runs.plans import Request
 from agentctl.runs.workspace import open_workspace
 
 LOPSIDED = gym.spaces.Box(np.float32([0, -4]), np.float32([1, 8]))
@@ -25,7 +25,7 @@ LOPSIDED = gym.spaces.Box(np.float32([0, -4]), np.float32([1, 8]))
 def job_on(name, algo="bc", **flags):
     flags = {"datasets": [name], "algo": algo, "seed": 0, "holdout": 0, **flags}
     with open_workspace() as workspace:
-        spec = plan_training(workspace, None, flags, kind="offline").spec
+        spec = Request(None, flags, kind="offline").plan(workspace).spec
         return build_job(spec, None, input_folders(workspace.store, spec))
 
 

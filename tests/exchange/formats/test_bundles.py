@@ -14,6 +14,7 @@ from helpers import contents, folder_of, quick
 
 from agentctl import api
 from agentctl.store.types import RunFacts
+from agentctl.store.write.groups import GroupWriter
 from agentctl.store.write.writer import RunWriter
 
 THERE = ("--store", "there")
@@ -111,7 +112,7 @@ def test_a_group_that_was_resumed_catches_up(cli, store):
     first = RunWriter(store, RunFacts(type="group"))
     first.end("interrupted")
     cli.json("export", "last", "-o", "early.zip")
-    RunWriter(store, api.get_run("last")).end("finished")
+    GroupWriter(store, api.get_run("last")).leave(lambda: ("finished", None))
     cli.json("export", "last", "-o", "late.zip")
     statuses = []
     for name in ("early.zip", "late.zip", "early.zip"):

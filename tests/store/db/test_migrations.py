@@ -25,6 +25,7 @@ from agentctl.store.errors import StoreError
 from agentctl.store.read.queries import get_run
 from agentctl.store.types import RunFacts
 from agentctl.store.write.edits import create_group
+from agentctl.store.write.groups import GroupWriter
 from agentctl.store.write.liveness import mark_lost_runs
 from agentctl.store.write.writer import RunWriter
 
@@ -252,9 +253,9 @@ def test_a_server_on_a_read_only_store_follows_its_owner(cli, protected, tempora
     group = create_group(protected, RunFacts(type="group"))
     sql(protected, f"UPDATE run SET status = 'running' WHERE id = '{group}'")
     wait_for(lambda: statuses().get(group) == "lost")
-    resumed = RunWriter(protected, get_run(protected, group))
+    resumed = GroupWriter(protected, get_run(protected, group))
     assert statuses()[group] == "running"
-    resumed.end("finished")
+    resumed.leave(lambda: ("finished", None))
     assert len(list(temporary.glob("*/*"))) == 1
 
     new = run_next("runs", "new", "after the owner's upgrade")

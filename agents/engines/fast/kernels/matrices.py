@@ -70,8 +70,8 @@ def sparse_product(out: Padded, a: Padded, b: Padded, bias: Padded | None = None
 def compile_for_any_size(*, is_sparse: bool) -> None:
     """Which of these kernels a network calls depends on its sizes, and those should be free."""
     sparse = map(_sparse_kernel, _sparse_loaders() if is_sparse else ())
-    for each in (_dense_kernel(load), _dense_kernel(ops.load_wide), transpose, *sparse):
-        each.compile()
+    for needed in (_dense_kernel(load), _dense_kernel(ops.load_wide), transpose, *sparse):
+        needed.compile()
 
 
 def _sparse_loaders() -> list[Callable[..., Vector]]:
