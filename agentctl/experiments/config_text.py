@@ -5,28 +5,29 @@ import math
 from typing import Any
 
 from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
-from agentctl.agents.specs.options import settings_of
+from agentctl.agents.specs.options import changed_settings, options_of, settings_of
 from agentctl.agents.specs.training import TrainSpec
 
 
 def config_text(spec: TrainSpec) -> str:
     """The spec as a table that needs no preset: only SB3's defaults are left out."""
     agent, env = spec.agent, spec.environment
-    plain = {
+    options = options_of(type(spec))
+    changed = {
+        key: value
+        for key, value in changed_settings(spec).items()
+        # A search can rank by a key of `info`, which the winner then has to record too.
+        if key != "set" and (options[key].is_setting or key == "info")
+    }
+    plain: dict[str, Any] = {
         "algo": agent.algo_class,
         "preset": "none",
         "steps": spec.steps,
-        "policy": agent.policy,
-        "n_envs": agent.n_envs,
-        "connectors": list(agent.connectors),
-        "wrappers": list(env.wrappers),
-        "info": list(spec.info),
-        "policy_map": list(spec.policy_map),
-        "opponents": spec.opponent_texts,
-        "past_opponents": spec.past_opponents,
-        "env_args": [f"{key}={value!r}" for key, value in env.args.items()],
+        **{key: getattr(agent, key) for key in ("policy", "n_envs") if key in options},
+        **changed,
     }
-    plain = {key: value for key, value in plain.items() if key not in spec.UNUSED_OPTIONS}
+    if env.args:
+        plain["env_args"] = [f"{key}={value!r}" for key, value in env.args.items()]
     defaults = resolve_hyperparameters(agent.algo_name, agent.policy, {}) if spec.steps_envs else {}
     given = settings_of(spec)["set"]
     own = {k: v for k, v in given.items() if k not in defaults or v != defaults[k]}
@@ -35,7 +36,7 @@ def config_text(spec: TrainSpec) -> str:
     return "\n".join(
         [
             f"[{header}]",
-            *(f"{key} = {_literal(value)}" for key, value in plain.items() if value),
+            *(f"{key} = {_literal(value)}" for key, value in plain.items() if value is not None),
             f"\n[{header}.set]",
             *(f"{key} = {_hyperparameter(value)}" for key, value in own.items()),
         ]

@@ -14,7 +14,7 @@ from rich.text import Text
 from agentctl.agents.metrics import keys
 from agentctl.agents.specs.info_keys import parse_info_key
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
-from agentctl.agents.specs.options import settings_of
+from agentctl.agents.specs.options import changed_settings, settings_of
 from agentctl.agents.specs.recipes import kernels_name
 from agentctl.exchange.formats.table import READABLE
 from agentctl.runs.specs import offline_spec, own_updates, spec_of, training_spec
@@ -27,6 +27,7 @@ from agentctl.views.terminal import stdout, visible, visible_lines
 
 MAX_CHAIN_SHOWN = 6
 _FULL_DISK = ("No space left on device", "Disk quota exceeded", "is full. Free some space")
+_SHOWN_ELSEWHERE = ("env_args", "wrappers", "set", "info", "engine", "device", "threads")
 SOURCE_NAMES = {row.name: row.title for row in READABLE}
 
 
@@ -233,7 +234,7 @@ def _next_command(run: Run) -> str:
     if run.type != "learn" or not (run.checkpoints or run.was_stopped_in_setup):
         return ""
     if run.status == "finished":
-        return f"agentctl eval --from {run.short_id}{' --env ENV' * (run.env == NO_ENV)}"
+        return f"agentctl eval --from {run.short_id}{' --env ENV' if run.env == NO_ENV else ''}"
     can_resume = run.checkpoint("latest") or run.was_stopped_in_setup
     return f"agentctl resume {run.short_id}" if can_resume else ""
 
@@ -246,12 +247,11 @@ def _setting_facts(run: Run) -> list[tuple[str, str]]:
     envs = formats.counted(agent.n_envs, "env") if spec.steps_envs else f"for {agent.algo}"
     return [
         ("agent", f"{agent.policy}, {envs}, {_seed(run)}"),
-        ("connectors", ", ".join(agent.connectors)),
-        ("policy map", ", ".join(spec.policy_map)),
-        ("opponents", formats.opponents(run)),
-        ("past opponents", formats.rate(spec.past_opponents) if spec.past_opponents else ""),
-        ("replay", spec.replay),
-        ("callbacks", ", ".join(spec.callbacks)),
+        *(
+            (key.replace("_", " "), ", ".join(v) if isinstance(v, list) else formats.setting(v))
+            for key, v in changed_settings(spec).items()
+            if key not in _SHOWN_ELSEWHERE
+        ),
         ("settings", _pairs(given)),
     ]
 

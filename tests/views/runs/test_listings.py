@@ -104,3 +104,11 @@ def test_folding_loses_nothing_and_fits(text, width):
     lines = folded(text, width)
     assert "".join(lines).replace(" ", "") == text.replace(" ", "")
     assert max(map(cell_len, lines)) <= width
+
+
+def test_a_run_is_shown_with_each_option_that_it_changed(cli):
+    run = cli.train("--stop-at", "mean_reward>=900", "--keep-checkpoints", "--eval-every", "64")
+    shown = cli.text("runs", "show", run["id"])
+    assert re.search(r"stop at +mean_reward>=900\n", shown)
+    assert re.search(r"keep checkpoints +True\n", shown)
+    assert "overlap" not in shown
