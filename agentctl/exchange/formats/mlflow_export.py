@@ -7,10 +7,11 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from agentctl.agents.errors import describe, missing_extra
+from agentctl.analysis.settings import flattened
 from agentctl.errors import InputError
 from agentctl.exchange.formats import mlflow_fields
 from agentctl.exchange.formats.mlflow_import import DATABASE_NAME, OUR_ID_TAG, is_mlflow_database
@@ -103,10 +104,13 @@ def _write_results(client: MlflowClient, theirs: Any, export: RunExport, folder:
             client.log_batch(run_id, metrics=batch)
         client.set_tag(run_id, FIGURES_TAG, run.record_id)
     if run.files and WEIGHTS_TAG not in theirs.data.tags:
-        for saved in run.checkpoints:
-            for path in run.files:
-                if path.rpartition("/")[0] == saved.folder and not path.endswith(DISPENSABLE_FILE):
-                    client.log_artifact(run_id, str(folder / path), _key(saved.name))
+        folders = {saved.name: saved.folder for saved in run.checkpoints if saved.folder}
+        for name, saved_in in folders.items():
+            for path in map(PurePosixPath, run.files):
+                if path.is_relative_to(saved_in) and path.name != DISPENSABLE_FILE:
+                    # With several agents, each policy has a folder of its own.
+                    place = _key(name) / path.parent.relative_to(saved_in)
+                    client.log_artifact(run_id, str(folder / path), str(place))
         client.set_tag(run_id, WEIGHTS_TAG, "True")
     client.set_terminated(run_id, MLFLOW_STATUSES[run.status], int(run.ended_at * 1000))
 
@@ -146,14 +150,12 @@ def _write_labels(client: MlflowClient, run: PortableRun, theirs: Mapping[str, A
         client.delete_tag(run_id, key)
 
 
-def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in table.items():
-        if isinstance(value, dict):
-            flat |= _flat(value, f"{prefix}{key}.")
-        elif value is not None:
-            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value)
-    return flat
+def _flat(table: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        key: value if isinstance(value, str) else json.dumps(value)
+        for key, value in flattened(table).items()
+        if value is not None
+    }
 
 
 def _fitted(pairs: Mapping[str, str], max_length: int) -> dict[str, str]:

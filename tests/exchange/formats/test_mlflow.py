@@ -5,9 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from game_envs import NIM
 from helpers import folder_of
 
 from agentctl import api
+from agentctl.system.files import files_in
 
 pytestmark = pytest.mark.xdist_group("mlflow")
 
@@ -170,6 +172,18 @@ def test_an_export_reads_back_and_a_second_one_updates_it(cli, empty_database):
     assert set(cli.json("import", "my runs")["skipped"]) == cli.ids()
     cli.json("import", "my runs", "--store", "there")
     assert cli.json("runs", "metrics", "new", "--store", "there") == cli.series(run)
+
+
+@pytest.mark.slow
+def test_an_export_has_the_model_of_each_policy(cli, empty_database):
+    run = cli.train("--policy-map", "separate", env=NIM, algo="maskable_ppo", episodes=0)
+    shutil.copy(empty_database, "mlflow.db")
+    cli.json("export", run["id"], "--format", "mlflow", "-o", "mlflow.db")
+    client = client_of(f"sqlite:///{Path('mlflow.db').absolute()}")
+    (theirs,) = client.search_runs([client.get_experiment_by_name("agentctl").experiment_id])
+    copy = Path(client.download_artifacts(theirs.info.run_id, "final", "."))
+    assert len(list(copy.glob("*/model.zip"))) == 2
+    assert files_in(copy) == files_in(folder_of(run))
 
 
 def test_tensorboard_reads_an_export_and_a_second_one_replaces_it(cli):
