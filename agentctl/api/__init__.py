@@ -7,20 +7,20 @@ import importlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from agentctl.api import calls
 from agentctl.api.calls import Duration, PathName, RunFailed, workspace_at
-from agentctl.api.experiments import sweep, tune
+from agentctl.api.experiments import resume_experiment, sweep, tune
 from agentctl.api.groups import OpenRun, running_group
 from agentctl.api.results import checked_limit, compare, curves_frame, leaderboard, runs_frame
 from agentctl.config.settings import EVAL, RESUME, TRAIN
 from agentctl.errors import InputError
 from agentctl.runs import filters
 from agentctl.runs.facts import group_facts
-from agentctl.runs.labels import checked_tags, make_labels
+from agentctl.runs.labels import checked_tags, labels_for_resume, make_labels
 from agentctl.runs.references import RunName, find_run
+from agentctl.runs.specs import group_spec
 from agentctl.store.read import queries
 from agentctl.store.read.series import read_episodes, read_series
 from agentctl.store.types import Checkpoint, Episode, Run
@@ -134,16 +134,13 @@ def evaluate(
 ) -> Run:
     """Scores a model or a baseline, as `agentctl eval`."""
     from agentctl.agents.envs.gaps import plain
-    from agentctl.exchange.model_files import imported_if_a_path
+    from agentctl.exchange.model_files import plan_evaluation_of
     from agentctl.runs.execution import execute
-    from agentctl.runs.plans import plan_evaluation
 
     with workspace_at(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         flags, env = plain(dict(settings)), calls.env_name(env)
-        model, remarks = imported_if_a_path(workspace, from_run, env, flags)
-        plan = plan_evaluation(workspace, flags, model, checkpoint, baseline, env, code)
-        plan = replace(plan, remarks=(*remarks, *plan.remarks))
+        plan = plan_evaluation_of(workspace, flags, from_run, checkpoint, baseline, env, code)
         outputs = workspace.output_files(video=video, trace=trace, dataset=dataset)
         result = execute(workspace.store, plan, labels, calls.observer_for(progress), **outputs)
     return _unpacked(result)
@@ -163,22 +160,22 @@ def resume(
     code: str | None = None,
     **settings: Any,
 ) -> Run:
-    """Finishes a stopped run, as `agentctl resume`."""
+    """Finishes a stopped run or experiment, as `agentctl resume`."""
     started_at = time.monotonic()
     if others := [key for key in settings if key not in RESUME]:
         key = others[0]
         raise InputError(f"resume keeps the plan, so it takes no {key}. Use train(from_run=...).")
-    from agentctl.experiments.requeue.runs import keeping_requeues_off
+    from agentctl.experiments.requeue.runs import planned_resume
     from agentctl.runs.execution import execute
-    from agentctl.runs.plans import passing_name_on, plan_resume
 
     with workspace_at(store, trust) as workspace:
-        labels = make_labels(workspace.store, name, tags, outer)
         deadline = workspace.config.deadline(max_time, started_at)
         stopped = find_run(workspace.store, run, last_of_type="learn")
-        with keeping_requeues_off(workspace.store, stopped):
-            rest = plan_resume(workspace, stopped, settings, code)
-            plan, labels = passing_name_on(stopped, rest, labels)
+        if group_spec(stopped).experiment:
+            changes = {**settings, "name": name, "tag": tags, "outer": outer}
+            return resume_experiment(workspace, stopped, changes, code, deadline, progress)
+        labels = labels_for_resume(workspace.store, stopped, name, tags, outer)
+        with planned_resume(workspace, stopped, settings, code, labels) as (plan, labels):
             result = execute(workspace.store, plan, labels, calls.observer_for(progress), deadline)
     return _unpacked(result)
 

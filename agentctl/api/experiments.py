@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentctl.api import calls
@@ -10,6 +11,7 @@ from agentctl.api.calls import Duration, PathName
 from agentctl.config.settings import TRAIN
 from agentctl.runs.labels import make_labels
 from agentctl.runs.references import RunName
+from agentctl.runs.workspace import Workspace
 from agentctl.store.types import Run
 
 if TYPE_CHECKING:
@@ -81,16 +83,11 @@ def _experiment(
 ) -> Run:
     started_at = time.monotonic()
     from agentctl.agents.envs.gaps import plain
-    from agentctl.experiments.launcher import run_experiment
     from agentctl.experiments.requests import ExperimentRequest, plan_experiment
     from agentctl.experiments.requeue.experiments import run_named
 
     with calls.workspace_at(store, trust) as workspace:
-
-        def carry_out(plan: "ExperimentPlan") -> "Outcome":
-            with _pool_observer(progress) as observer:
-                return run_experiment(workspace.store, plan, observer)
-
+        carry_out = partial(_carry_out, workspace, progress)
         training = calls.training_request(env, settings, from_run, checkpoint, zoo_config, code)
         deadline = workspace.config.deadline(max_time, started_at)
         flags = plain(_listed(own | {"jobs": jobs}))
@@ -98,6 +95,33 @@ def _experiment(
         labels = make_labels(workspace.store, name, tags, outer)
         asked = workspace, request, labels, calls.observer_for(progress)
         outcome = run_named(*asked, carry_out) if resume else carry_out(plan_experiment(*asked))
+    return _ended(outcome)
+
+
+def resume_experiment(
+    workspace: Workspace,
+    group: Run,
+    changes: Mapping[str, Any],
+    code: str | None,
+    deadline: float,
+    progress: bool,
+) -> Run:
+    from agentctl.experiments.executors.messages import Pool
+    from agentctl.experiments.requests import plan_resumed_experiment
+
+    pool, observer = Pool(deadline=deadline), calls.observer_for(progress)
+    plan = plan_resumed_experiment(workspace, group, changes, pool, code, observer)
+    return _ended(_carry_out(workspace, progress, plan))
+
+
+def _carry_out(workspace: Workspace, progress: bool, plan: "ExperimentPlan") -> "Outcome":
+    from agentctl.experiments.launcher import run_experiment
+
+    with _pool_observer(progress) as observer:
+        return run_experiment(workspace.store, plan, observer)
+
+
+def _ended(outcome: "Outcome") -> Run:
     stopped_or_failed = (run.evaluation or run for run in outcome.shortfalls)
     failed = next((run for run in stopped_or_failed if run.status != "interrupted"), None)
     return calls.ended(outcome.run, outcome.signal, outcome.is_out_of_time, failed)

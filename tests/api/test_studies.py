@@ -47,6 +47,21 @@ def test_seeds_alone_a_search_and_a_failure(cli):
 
 
 @pytest.mark.process
+def test_a_seed_resumes_inside_its_group_and_the_group_resumes_too():
+    stopping = {**SMALL, "steps": 128, "env_args": {"at": 40}}
+    with pytest.raises(api.InputError, match="finished, so there is nothing to resume"):
+        api.resume(api.sweep(TOY, seeds=1, jobs=1, **SMALL))
+    api.sweep("toy_envs:Signalling", seeds=2, jobs=1, name="g", **stopping)
+    (stopped,) = api.list_runs(outer="g", type="learn", status="interrupted")
+    resumed = api.resume(stopped)
+    assert resumed.outer_run == stopped.outer_run
+    with pytest.raises(api.InputError, match="goes on as it was planned"):
+        api.resume("g", threads=1)
+    assert api.resume("g").status == "finished"
+    assert api.compare("g")["rows"][0]["n"] == 2
+
+
+@pytest.mark.process
 def test_a_script_without_a_main_guard_runs_once():
     script = f"""
 from agentctl import api
