@@ -1,7 +1,7 @@
 """What follows from a field of a spec, with nothing else declared."""
 
 import inspect
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, dataclass, replace
 from typing import Annotated
 
 import pytest
@@ -9,12 +9,13 @@ import typer
 
 from agentctl import api
 from agentctl.agents.errors import SpecError
-from agentctl.agents.jobs.kinds import parse_spec
+from agentctl.agents.jobs.kinds import KINDS, parse_spec
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.options import Option, from_settings, options_of, settings_of
 from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
+from agentctl.agents.specs.stored import plain_value
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.cli.main import build_app
 from agentctl.runs.facts import setting_identifier
@@ -81,3 +82,13 @@ def test_a_stored_spec_without_a_kind_is_for_sb3_and_an_unknown_kind_is_newer():
     with pytest.raises(SpecError, match=r"newer agentctl.*kind 'distil'"):
         parse_spec("learn", stored | {"kind": "distil"})
     assert parse_spec("learn", stored | {"kind": "distil"}, strict=False).steps == 1
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.spec.__name__)
+def test_every_parser_takes_its_own_default(kind):
+    """`--from` and a search read a spec's settings again, those left at their defaults too."""
+    options = options_of(kind.spec).values()
+    with_default = [option for option in options if option.default not in (MISSING, None)]
+    assert with_default
+    for option in with_default:
+        assert plain_value(option.parse(option.default)) == option.default, option.key
