@@ -5,6 +5,7 @@ import io
 import json
 import signal
 import socket
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -250,3 +251,10 @@ def test_a_typo_keeps_the_page_and_a_column_may_be_empty_on_one_page(cli, store,
     assert status == 400 and b"No evaluation has" in page and b"<form" in page
     pages = [get(f"{url}/api/v1/runs/?columns=gamma&page={page}") for page in (1, 2)]
     assert [page["results"][0]["columns"] for page in pages] == [{"gamma": None}, {"gamma": 0.99}]
+
+
+def test_a_page_without_plotly_names_an_install_that_needs_no_checkout(cli, serve, monkeypatch):
+    run, url = cli.train(), serve()
+    assert b"pip install" not in ask(f"{url}/runs/{run['id']}")[1]
+    monkeypatch.setitem(sys.modules, "plotly", None)
+    assert b"agentctl-rl[serve]" in ask(f"{url}/runs/{run['id']}")[1]

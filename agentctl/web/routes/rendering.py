@@ -11,6 +11,7 @@ import jinja2
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse
 
+from agentctl.agents.errors import missing_extra
 from agentctl.exchange.protocol import API
 from agentctl.runs.specs import is_resume
 from agentctl.views import formats
@@ -51,6 +52,7 @@ _templates.globals |= {
     "timestamp": timestamp,
     "with_query": with_query,
     "plotly_script": plotly_script,
+    "missing_extra": missing_extra,
     "is_resume": is_resume,
     "API": API,
 }
