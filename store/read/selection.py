@@ -10,8 +10,9 @@ from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
 from agentctl.store.db.tables import RunRow, SeriesRow, TagRow
-from agentctl.store.measures import is_measure
+from agentctl.store.measures import SUCCESS_RATE, is_measure
 from agentctl.store.read.relations import ids_from
+from agentctl.store.read.successes import never_successful
 from agentctl.store.types import REWARD_METRICS
 
 COMPARISONS = {
@@ -96,6 +97,12 @@ def clauses_of(wanted: RunFilter) -> list[ColumnElement[bool]]:
     return clauses
 
 
+def metrics_in(wanted: RunFilter, order: Order) -> list[str]:
+    """The metrics that a listing is filtered or sorted by."""
+    keys = [order.key, *(condition.key for condition in wanted.conditions)]
+    return [training_metric(key) or key for key in keys if key not in FIELD_KEYS]
+
+
 def _has_tag(key: str, value: str) -> ColumnElement[bool]:
     return col(RunRow.number).in_(
         select(TagRow.run).where(TagRow.key == key, TagRow.value == value)
@@ -153,7 +160,10 @@ def _score(evaluation: Any, metric: str) -> Any:
 
 def _last_value(run: Any, key: str) -> Any:
     query = select(SeriesRow.value).where(SeriesRow.run == run, SeriesRow.key == key)
-    return query.correlate_except(SeriesRow).scalar_subquery()
+    value = query.correlate_except(SeriesRow).scalar_subquery()
+    if key == SUCCESS_RATE:
+        return func.coalesce(value, case((run.in_(never_successful()), 0.0)))
+    return value
 
 
 def ordering(order: Order) -> list[Any]:
