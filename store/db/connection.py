@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
 
 from agentctl.store.db import disks, migrations, sqlite
+from agentctl.store.db.folding import add_folding
 from agentctl.store.db.read_only import ReadOnlyDatabase
 from agentctl.store.db.tables import Table
 from agentctl.store.errors import (
@@ -203,6 +204,7 @@ class Store:
         is_writable = disks.is_writable(self.file)
         connect: Any = self._connect if is_writable else self._read_only.connect
         pool = QueuePool(connect, max_overflow=-1) if is_writable else NullPool(connect)
+        add_folding(pool)
         return Engine(pool, _SQLITE.dialect, _SQLITE.url, execution_options=_SHARED_CACHE)
 
     def _connect(self) -> sqlite3.Connection:
@@ -289,5 +291,6 @@ def _empty_engine() -> Engine:
     Stands in for an absent store, so that looking at one leaves no folder behind.
     """
     engine = create_engine("sqlite://", connect_args={"isolation_level": None})
+    add_folding(engine.pool)
     Table.metadata.create_all(engine)
     return engine

@@ -18,6 +18,7 @@ from agentctl.store.read.selection import (
     RunFilter,
     clauses_of,
     id_starts_with,
+    metrics_in,
     ordering,
 )
 from agentctl.store.records.bodies import REFERENCE_PREFIX
@@ -31,10 +32,17 @@ def get_run(store: Store, run_id: str) -> Run:
         return snapshots(store, session, [run_row(session, run_id)], all_metrics=True)[0]
 
 
-def get_runs(store: Store, run_ids: Iterable[str], *, all_metrics: bool = False) -> dict[str, Run]:
+def get_runs(
+    store: Store,
+    run_ids: Iterable[str],
+    *,
+    all_metrics: bool = False,
+    more_metrics: Sequence[str] = (),
+) -> dict[str, Run]:
     with store.reading() as session:
         rows = session.exec(select(RunRow).where(among(RunRow.id, run_ids))).all()
-        return {run.id: run for run in snapshots(store, session, rows, all_metrics=all_metrics)}
+        runs = snapshots(store, session, rows, all_metrics=all_metrics, more_metrics=more_metrics)
+    return {run.id: run for run in runs}
 
 
 def list_runs(
@@ -53,7 +61,7 @@ def list_runs(
     query = select(RunRow.number).where(*clauses_of(wanted)).order_by(*ordering(order))
     with store.reading() as session:
         numbers = session.exec(query.offset(offset).limit(limit)).all()
-        return _numbered(store, session, numbers, all_metrics)
+        return _numbered(store, session, numbers, all_metrics, metrics_in(wanted, order))
 
 
 def page_of_runs(
@@ -67,7 +75,8 @@ def page_of_runs(
     query = select(RunRow.number).where(*clauses_of(wanted)).order_by(*ordering(order))
     with store.reading() as session:
         numbers = session.exec(query).all()
-        return _numbered(store, session, numbers[offset : offset + size], all_metrics), len(numbers)
+        page = numbers[offset : offset + size]
+        return _numbered(store, session, page, all_metrics, metrics_in(wanted, order)), len(numbers)
 
 
 def count_runs(store: Store, wanted: RunFilter) -> int:
@@ -166,12 +175,17 @@ def evaluation_metrics(store: Store) -> list[str]:
 
 
 def _numbered(
-    store: Store, session: Session, numbers: Sequence[int | None], all_metrics: bool
+    store: Store,
+    session: Session,
+    numbers: Sequence[int | None],
+    all_metrics: bool,
+    more_metrics: Sequence[str],
 ) -> list[Run]:
     """The runs in this order. Sorting whole rows would copy every spec in the store."""
     query = select(RunRow).where(among(RunRow.number, filter(None, numbers)))
     rows = {row.number: row for row in session.exec(query)}
-    return snapshots(store, session, [rows[number] for number in numbers], all_metrics=all_metrics)
+    ordered = [rows[number] for number in numbers]
+    return snapshots(store, session, ordered, all_metrics=all_metrics, more_metrics=more_metrics)
 
 
 def _is_part_of_training() -> ColumnElement[bool]:

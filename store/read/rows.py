@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -13,6 +13,7 @@ from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import CheckpointRow, CodeFileRow, InputRow, RunRow, SeriesRow, TagRow
 from agentctl.store.errors import StoreError
 from agentctl.store.measures import INFO_PREFIX, RESULT_RATES, SUCCESS_RATE
+from agentctl.store.read.successes import failed_throughout, never_successful
 from agentctl.store.types import (
     COUNT_METRICS,
     OFFLINE_UPDATES,
@@ -79,6 +80,8 @@ def snapshots(
     for number, key, value in values:
         is_count = key in COUNT_METRICS and stored_number(value).is_integer()
         metrics[number][key] = int(value or 0) if is_count else stored_number(value)
+    for number in _without_success(session, [*rows, *evaluation_rows], metrics, more_metrics):
+        metrics[number][SUCCESS_RATE] = 0.0
 
     checkpoints: defaultdict[int | None, list[Checkpoint]] = defaultdict(list)
     absent: defaultdict[int | None, list[Checkpoint]] = defaultdict(list)
@@ -123,6 +126,26 @@ def snapshots(
 
     evaluations = {row.id: snapshot(row, None) for row in evaluation_rows}
     return [snapshot(row, evaluations.get(row.evaluation_run or "")) for row in rows]
+
+
+def _without_success(
+    session: Session,
+    rows: Sequence[RunRow],
+    metrics: Mapping[int | None, Mapping[str, float]],
+    asked_for: Sequence[str],
+) -> Iterable[int | None]:
+    """The rows whose success rate is 0 and not stored, going by those that have one.
+
+    If the rate is asked for by name, it goes by the whole store.
+    """
+    having = {row.number or 0 for row in rows if SUCCESS_RATE in metrics.get(row.number, ())}
+    lacking = {row.number or 0 for row in rows} - having
+    if lacking and SUCCESS_RATE in asked_for:
+        return failed_throughout(session, among(RunRow.number, lacking), (row.env for row in rows))
+    if not (having and lacking):
+        return ()
+    query = never_successful(among(RunRow.number, having))
+    return session.exec(query.where(among(RunRow.number, lacking))).all()
 
 
 def _starts_with(prefix: str) -> ColumnElement[bool]:
