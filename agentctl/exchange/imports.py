@@ -1,13 +1,14 @@
 """Imports from any of the formats that `formats/table.py` lists."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
 from agentctl.errors import InputError
 from agentctl.exchange.formats import bundle
 from agentctl.exchange.formats.table import READABLE, Format, one_of
-from agentctl.exchange.interface import Diagnoser, ImportContext, Reader
+from agentctl.exchange.interface import Diagnoser, GivenSettings, ImportContext, Reader
 from agentctl.exchange.validation import check_run, faults_as_input_errors
 from agentctl.store.db.connection import DATABASE_NAME, Store
 from agentctl.store.transfer.imports import receive
@@ -24,12 +25,19 @@ def import_path(store: Store, path: Path, context: ImportContext) -> ImportResul
 
 
 def import_model(store: Store, path: Path, context: ImportContext) -> tuple[str, list[str]]:
-    """Imports the one model at the path, or nothing. Returns its run's id, and notes."""
+    """Imports the one model at the path, or nothing. Returns its run's id, and notes.
+
+    The settings that the context gives serve only where the files do not name the env.
+    """
     with context.resources:
-        exports = _read(path, context)
-        if context.left_out or len(exports) > 1 or not exports[0].run.checkpoints:
-            raise InputError(f"{path} is not one model. Bring it in with `agentctl import`.")
-        result, run = _import_runs(store, exports, context), exports[0].run
+        try:
+            own = replace(context, given=GivenSettings(), notes=[], left_out=[])
+            export, context = _one_model(path, own), own
+        except InputError:
+            if not context.given.env:
+                raise
+            export = _one_model(path, context)
+        result, run = _import_runs(store, [export], context), export.run
     news = [f"Imported {path} as run {short_id(run.id)}."] if result.imported else []
     return run.id, [*news, *result.notes]
 
@@ -37,6 +45,13 @@ def import_model(store: Store, path: Path, context: ImportContext) -> tuple[str,
 def import_bundle(store: Store, file: Path, context: ImportContext) -> ImportResult:
     with context.resources:
         return _import_runs(store, bundle.read(file, context), context)
+
+
+def _one_model(path: Path, context: ImportContext) -> RunExport:
+    exports = _read(path, context)
+    if context.left_out or len(exports) > 1 or not exports[0].run.checkpoints:
+        raise InputError(f"{path} is not one model. Bring it in with `agentctl import`.")
+    return exports[0]
 
 
 def _read(path: Path, context: ImportContext) -> list[RunExport]:

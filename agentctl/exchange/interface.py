@@ -23,6 +23,8 @@ class GivenSettings:
     # Those of a training, by their keys.
     settings: Mapping[str, Any] = field(default_factory=dict)
     vecnormalize: str | None = None
+    # False if they are those of an evaluation, and so say nothing of the training.
+    is_of_training: bool = True
 
     def __bool__(self) -> bool:
         return bool(self.env or self.settings or self.vecnormalize)

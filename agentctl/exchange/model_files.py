@@ -46,7 +46,9 @@ def _imported_if_a_path(
     from agentctl.exchange.interface import GivenSettings, ImportContext
 
     values = settings.flag_layer(flags, settings.EVAL).values
-    given = GivenSettings(env, {key: values[key] for key in _OF_THE_ENV if key in values})
+    given = GivenSettings(
+        env, {key: values[key] for key in _OF_THE_ENV if key in values}, is_of_training=False
+    )
     workspace.add_user_folders()
     context = ImportContext(workspace.trust, given=given)
     return import_model(workspace.store, Path(name).expanduser(), context)

@@ -34,6 +34,7 @@ GET_SAMPLES = "_get_samples"
 # Keys of `data` in a saved zip, which holds the model's attributes.
 SAVED_PLANNED_STEPS = "_total_timesteps"
 SAVED_FIRST_STEP = "_num_timesteps_at_start"
+SAVED_PROGRESS = "_current_progress_remaining"
 SAVED_LAST_OBS = "_last_obs"
 SAVED_LAST_RAW_OBS = "_last_original_obs"
 SAVED_LSTM_STATES = "_last_lstm_states"

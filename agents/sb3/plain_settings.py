@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from gymnasium import Space, spaces
 
+from agentctl.agents.connectors.scaling import WHOLE
 from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
@@ -71,11 +73,30 @@ class PlainSettings:
         return "ddpg" if smoothing == (1, 0) else algo
 
     @property
+    def is_off_policy(self) -> bool:
+        return "learning_starts" in self._data
+
+    @property
     def was_normalized(self) -> bool | None:
-        """Whether it trained under a VecNormalize. Only a trained on-policy model tells."""
-        if "gae_lambda" not in self._data or not self._data.get(internals.SAVED_LAST_OBS):
+        """Whether it trained under a VecNormalize. An off-policy model need not tell."""
+        if not self._data.get(internals.SAVED_LAST_OBS):
             return None
-        return self._data.get(internals.SAVED_LAST_RAW_OBS) is not None
+        if not self.is_off_policy:
+            return self._data.get(internals.SAVED_LAST_RAW_OBS) is not None
+        # Without one, these are two observations of the env, one step apart.
+        (seen, raw), space = self.last_observations(), self.spaces()[0]
+        for key in seen.keys() & raw.keys():
+            part = space.get(key) if isinstance(space, spaces.Dict) else space
+            if isinstance(part, spaces.Box) and _is_scaled(seen[key], raw[key], part):
+                return True
+        return None
+
+    def last_observations(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """The last batch as the network saw it, and the last that it kept from the env."""
+        with suppress(*_FAULTS):
+            seen, raw = map(self._value, (internals.SAVED_LAST_OBS, internals.SAVED_LAST_RAW_OBS))
+            return batch_of(seen), batch_of(raw)
+        return {}, {}
 
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
         """Those of observations and of actions, as the network has them."""
@@ -153,6 +174,26 @@ class PlainSettings:
                 return settings
         self.gaps["action_noise"] = "none"
         return {}
+
+
+def batch_of(value: Any) -> dict[str, np.ndarray]:
+    """The arrays of a pickled batch of observations, by their keys. Empty if it is none."""
+    with suppress(*_FAULTS):
+        is_dict = isinstance(value, dict) or value.items
+        parts = as_dict(value) if is_dict else {WHOLE: value}
+        arrays = {key: as_array(part) for key, part in parts.items()}
+        return {key: array for key, array in arrays.items() if array.size and array.ndim}
+    return {}
+
+
+def _is_scaled(seen: np.ndarray, raw: np.ndarray, space: spaces.Box) -> bool:
+    """Whether `seen` cannot have come from the env that gave `raw`."""
+    if seen.shape != raw.shape or seen.shape[1:] != space.shape:
+        return False
+    is_seen_inside, is_raw_inside = (
+        bool(((space.low <= batch) & (batch <= space.high)).all()) for batch in (seen, raw)
+    )
+    return seen.dtype != raw.dtype or (is_raw_inside and not is_seen_inside)
 
 
 def _own_class(value: Any) -> str | None:

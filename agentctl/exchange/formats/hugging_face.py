@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +17,7 @@ from agentctl.exchange.sb3_logs import discovery
 from agentctl.exchange.sb3_logs.discovery import EVALUATIONS, EVENTS, MODELS, MONITORS, Found
 from agentctl.exchange.sb3_logs.plain_runs import plain_run
 from agentctl.exchange.sb3_logs.saved_models import MAX_UNPACKED_DATA_BYTES, is_model, open_archive
+from agentctl.exchange.sb3_logs.statistics_files import Choice, Surroundings, holds_statistics
 from agentctl.exchange.validation import checked_export
 from agentctl.store.transfer.portable import RunExport
 from agentctl.system.files import parse_yaml, read_text
@@ -71,7 +73,12 @@ def _read_repository(folder: Path, context: ImportContext) -> RunExport:
         origin = Origin(context.given.env or _env_of_card(folder))
     logs = [*_packed_logs(folder, context), *_events(folder, context)]
     found = reduce(Found.joined, (discovery.open_file(*log) for log in logs), found)
-    return plain_run(found, folder, _name(folder.resolve()), source, context, origin)
+    # An upload is of one model, so its statistics need no proof.
+    statistics = [file for file in folder.iterdir() if holds_statistics(file)]
+    if len(statistics) == 1 and not context.given.vecnormalize:
+        origin = replace(origin, statistics=Choice({"final": own_file(folder, statistics[0])}))
+    name, inside = _name(folder.resolve()), Surroundings(folder, looks_around=False)
+    return plain_run(found, folder, name, source, context, inside, origin)
 
 
 def _front_matter(folder: Path) -> str:

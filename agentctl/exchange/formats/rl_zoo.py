@@ -161,10 +161,7 @@ def _convert(
     name = f"{log.folder.parent.name}/{log.folder.name}"
     try:
         origin = log.settings.origin(log.training.newest_model, context)
-        if log.statistics_file:
-            origin = replace(
-                origin, statistics=dict.fromkeys(log.training.models, log.statistics_file)
-            )
+        origin = replace(origin, statistics=log.statistics)
         # A continued run takes over its parent's statistics, whatever its own settings say.
         if parent and parent.log.statistics_file:
             origin = replace(origin, is_normalized=True)

@@ -9,6 +9,7 @@ from agentctl.exchange.sb3_logs import discovery
 from agentctl.exchange.sb3_logs.discovery import EVENTS, MODELS, Found
 from agentctl.exchange.sb3_logs.plain_runs import plain_run
 from agentctl.exchange.sb3_logs.saved_models import is_model, refuse_lfs_pointer
+from agentctl.exchange.sb3_logs.statistics_files import Surroundings
 from agentctl.exchange.validation import checked_export
 from agentctl.store.transfer.portable import RunExport
 
@@ -29,7 +30,7 @@ def diagnose(file: Path, context: ImportContext) -> None:
     if kind == MODELS:
         is_model(file)
     elif kind:
-        _export(discovery.open_file(kind, file), file.name, context)
+        _export(discovery.open_file(kind, file), file.name, context, Surroundings(file))
 
 
 def read(path: Path, context: ImportContext) -> list[RunExport]:
@@ -38,7 +39,7 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
     else:
         trainings, root = discovery.trainings_in(path, context), path
     sharing = Counter(found.folder for found in trainings)
-    exports = []
+    exports, surroundings = [], Surroundings(path)
     for found in trainings:
         names = [root.resolve().name, *found.folder.relative_to(root).parts]
         if found.models and path.is_file():
@@ -46,12 +47,12 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
         elif sharing[found.folder] > 1:
             names.append(_own_name(found))
         with context.leaving_out(found.paths[0] if len(found.paths) == 1 else found.folder):
-            exports.append(_export(found, "/".join(names), context))
+            exports.append(_export(found, "/".join(names), context, surroundings))
     return exports
 
 
-def _export(found: Found, name: str, context: ImportContext) -> RunExport:
-    return checked_export(plain_run(found, found.folder, name, {"format": "sb3"}, context))
+def _export(found: Found, name: str, context: ImportContext, around: Surroundings) -> RunExport:
+    return checked_export(plain_run(found, found.folder, name, {"format": "sb3"}, context, around))
 
 
 def _own_name(found: Found) -> str:

@@ -8,6 +8,7 @@ from agentctl.exchange.formats.zoo_settings import ZooSettings
 from agentctl.exchange.interface import own_file
 from agentctl.exchange.sb3_logs.csv_logs import Monitor
 from agentctl.exchange.sb3_logs.saved_models import SavedModel
+from agentctl.exchange.sb3_logs.statistics_files import Choice
 from agentctl.exchange.sb3_logs.training_logs import TrainingLogs
 from agentctl.store.records.hashes import content_hash
 from agentctl.system.files import read_text
@@ -37,8 +38,21 @@ class ZooLog:
 
     @property
     def statistics_file(self) -> Path | None:
-        """The Zoo keeps only its last normalisation statistics."""
+        """The normalisation statistics that the Zoo saved last."""
         return self._optional(self.settings_folder / "vecnormalize.pkl")
+
+    @property
+    def statistics(self) -> Choice:
+        """Those of the end, for each model without a file from its own step."""
+        if not (last := self.statistics_file):
+            return Choice()
+        files = {
+            name: self._optional(self.folder / f"rl_model_vecnormalize_{model.step}_steps.pkl")
+            for name, model in self.training.models.items()
+            if name != "final"
+        }
+        chosen = {name: files.get(name) or last for name in self.training.models}
+        return Choice(chosen, is_shared=not all(files.values()))
 
     @cached_property
     def training(self) -> TrainingLogs:

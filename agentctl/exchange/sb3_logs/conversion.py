@@ -10,22 +10,24 @@ from typing import IO, Any
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.registry import canonical_connector
 from agentctl.agents.envs.factory import canonical_env_id, canonical_wrapper, is_atari, successor
-from agentctl.agents.errors import SpecError
+from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.jobs.resolution import resolve_training
 from agentctl.agents.sb3 import plain_models
 from agentctl.agents.sb3.checkpoints import MANIFEST, MODEL
 from agentctl.agents.sb3.plain_settings import UNREADABLE, PlainSettings
 from agentctl.agents.sb3.plain_statistics import Statistics
 from agentctl.agents.specs.allowlist import unlisted_names
+from agentctl.agents.specs.evaluation import default_step_cap
 from agentctl.agents.specs.literals import parse_call
+from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.presets import find_preset
 from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
+from agentctl.agents.specs.stored import identifier
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.config.settings import TRAIN, Layer, merge, read_layer
 from agentctl.errors import InputError
 from agentctl.exchange.interface import NO_STATISTICS, ImportContext
-from agentctl.exchange.sb3_logs.saved_models import refuse_lfs_pointer
-from agentctl.exchange.sb3_logs.statistics_files import statistics_in
+from agentctl.exchange.sb3_logs.statistics_files import Choice, read_statistics
 from agentctl.exchange.sb3_logs.training_logs import TrainingLogs
 from agentctl.runs.facts import setting_identifier
 from agentctl.store.records.hashes import bytes_hash
@@ -41,8 +43,7 @@ class Origin:
     """What the files beside the models say about them."""
 
     env: str | None = None
-    # The file of each model's normalisation statistics, by the checkpoint's name.
-    statistics: Mapping[str, Path] = field(default_factory=dict)
+    statistics: Choice = field(default_factory=Choice)
     # Settings that another tool wrote down. They win over those in the zip.
     layers: Sequence[Layer] = ()
     # Whether those are all the settings, and so spelt as they were asked for.
@@ -62,12 +63,16 @@ class Converted:
 
     @property
     def run_fields(self) -> dict[str, Any]:
+        setting = setting_identifier(self.spec, None)
+        if self.spec.environment.id == NO_ENV:
+            # Nothing says that another such model is a seed of the same setting.
+            setting = identifier([setting, [saved.sha256 for saved in self.checkpoints]])
         return {
             "spec": self.spec.to_json(),
             "engine": "stock",
             "agent_id": self.spec.agent.identifier,
             "environment_id": self.spec.environment.identifier,
-            "setting_id": setting_identifier(self.spec, None),
+            "setting_id": setting,
             "checkpoints": self.checkpoints,
             "files": self.hashes,
         }
@@ -95,6 +100,9 @@ def convert(
     newest = next(name for name, model in logs.models.items() if model is logs.newest_model)
     spec, pipelines = _fit(env, values, saved, statistics.get(newest), notes)
     spec = spec if "seed" in values else replace(spec, seed=None)
+    if not context.given.is_of_training:
+        spec, users_own = _on_unknown_env(spec, env, context.given.settings), []
+        notes.append("The env of its training is unknown, so each use of it has to name one.")
     converted = Converted(spec, bool(users_own), notes)
     for name, model in logs.models.items():
         folder = f"checkpoints/{name}"
@@ -179,43 +187,34 @@ def _statistics(
     notes: list[str],
 ) -> dict[str, Statistics]:
     """Each model's, by the checkpoint's name. Without normalisation, there are none."""
-    named, files = context.given.vecnormalize, origin.statistics
+    named, choice = context.given.vecnormalize, origin.statistics
+    files = choice.files
     is_asked_for = origin.is_normalized or any(map(_is_scaling, values.get("connectors", ())))
+    was_normalized = is_asked_for or saved.was_normalized
+    ways_on = f"`agentctl import --vecnormalize FILE`, or `--vecnormalize {NO_STATISTICS}`."
     if named:
         files = {} if named == NO_STATISTICS else dict.fromkeys(logs.models, Path(named))
-    elif files and saved.was_normalized is False and not is_asked_for:
-        notes.append("The model was trained without VecNormalize, so its statistics are not used.")
+    elif was_normalized is False:
+        if files or choice.candidates:
+            notes.append("The model was trained without VecNormalize, so it gets no statistics.")
         files = {}
-    elif not files and (is_asked_for or saved.was_normalized):
+    elif choice.candidates:
         raise InputError(
-            "It was trained with normalisation, and has no vecnormalize.pkl. Name that with "
-            f"--vecnormalize FILE, or do without it: --vecnormalize {NO_STATISTICS}"
+            f"It has {logs.newest_model.step:,} steps, and these statistics may be another "
+            f"model's: {listed(choice.candidates, 4)}. Name its own with {ways_on}"
         )
-    if saved.was_normalized is None and not (named or is_asked_for):
-        notes += _note_on_choice(files, logs.newest_model.file.parent)
-    if len(set(files.values())) < len({model.sha256 for model in logs.models.values()}) and files:
+    elif was_normalized and not files:
+        raise InputError(
+            "It was trained with normalisation, and has no vecnormalize.pkl. "
+            f"Name that with {ways_on}"
+        )
+    is_one_for_all = named and len({model.sha256 for model in logs.models.values()}) > 1
+    if files and (is_one_for_all or (choice.is_shared and not named)):
         notes.append(
             "Not each checkpoint has its own normalisation statistics, so some share them."
         )
-    read = cache(_read_statistics)
+    read = cache(read_statistics)
     return {name: read(file) for name, file in files.items()}
-
-
-def _note_on_choice(files: Mapping[str, Path], folder: Path) -> list[str]:
-    """For a model that does not tell whether it was normalised."""
-    if files:
-        taken = ", ".join(sorted({file.name for file in files.values()})[:3])
-        return [f"It gets the statistics in {taken}. To do without: --vecnormalize {NO_STATISTICS}"]
-    return [
-        f"It does not get the statistics in {file.name}, which are named after another model. "
-        "To take them: --vecnormalize FILE"
-        for file in statistics_in(folder)[:1]
-    ]
-
-
-def _read_statistics(file: Path) -> Statistics:
-    refuse_lfs_pointer(file)
-    return Statistics.read(file)
 
 
 def _is_scaling(connector: str) -> bool:
@@ -288,6 +287,17 @@ def _without_env(
     connectors = tuple(map(canonical_connector, places[0 if is_last else -1]))
     agent = replace(spec.agent, connectors=connectors)
     return replace(spec, environment=_recipe(env, values), agent=agent), pipelines
+
+
+def _on_unknown_env(spec: TrainSpec, env: str, given: _Values) -> TrainSpec:
+    """Keeps of the env only what the model needs and the user did not give, as for Atari."""
+    own, from_user = spec.environment, _recipe(env, given)
+    args = {key: value for key, value in own.args.items() if key not in from_user.args}
+    wrappers = () if from_user.wrappers else own.wrappers
+    has_own_cap = spec.eval_max_steps != default_step_cap(spec.time_limit)
+    cap = spec.eval_max_steps if has_own_cap else default_step_cap(None)
+    environment = EnvRecipe(NO_ENV, args, wrappers)
+    return replace(spec, environment=environment, time_limit=None, eval_max_steps=cap)
 
 
 def _recipe(env: str, values: _Values) -> EnvRecipe:

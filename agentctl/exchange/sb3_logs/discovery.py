@@ -92,15 +92,18 @@ def kind_by_name(file: Path) -> str | None:
 
 
 def files_in(root: Path) -> Iterator[tuple[str, Path]]:
-    """Each file with a name that SB3 gives, and its kind. Not those in a store or a virtualenv."""
+    """Each file with a name that SB3 gives, and its kind."""
+    return ((kind, file) for file in walk(root, MAX_DEPTH) if (kind := kind_by_name(file)))
+
+
+def walk(root: Path, depth: int) -> Iterator[Path]:
+    """The files down to so many folders below. Not those in a store or a virtualenv."""
     for folder, inner, names in os.walk(root):
-        is_deepest = len(Path(folder).relative_to(root).parts) >= MAX_DEPTH
+        is_deepest = len(Path(folder).relative_to(root).parts) >= depth
         if {"pyvenv.cfg", "agentctl.db"} & set(names):
             inner[:], names = [], []
         inner[:] = [] if is_deepest else sorted(name for name in inner if name[0] not in "._")
-        for file in sorted(Path(folder, name) for name in names if not name.startswith(".")):
-            if kind := kind_by_name(file):
-                yield kind, file
+        yield from sorted(Path(folder, name) for name in names if not name.startswith("."))
 
 
 def open_file(kind: str, file: Path) -> Found:
@@ -155,10 +158,7 @@ def _of_one_training(parts: Iterable[Found]) -> list[Found]:
     """Models join if one `learn` saved them, or if each `learn` went on from the one before."""
     by_start: defaultdict[object, list[Found]] = defaultdict(list)
     for part in parts:
-        (model,) = part.models
-        by_start[model.data.get("start_time") or model.file, str(model.data.get("seed"))].append(
-            part
-        )
+        by_start[part.models[0].learn].append(part)
     chains: list[Found] = []
     for part in sorted((reduce(Found.joined, same) for same in by_start.values()), key=_start):
         earlier = [chain for chain in chains if _goes_on(chain, part)]

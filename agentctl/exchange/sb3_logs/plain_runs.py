@@ -17,7 +17,7 @@ from agentctl.exchange.sb3_logs.csv_logs import read_progress
 from agentctl.exchange.sb3_logs.discovery import EVALUATIONS, EVENTS, PROGRESS, Found
 from agentctl.exchange.sb3_logs.event_files import read_events
 from agentctl.exchange.sb3_logs.saved_models import PERIODIC, SavedModel
-from agentctl.exchange.sb3_logs.statistics_files import statistics_files
+from agentctl.exchange.sb3_logs.statistics_files import Surroundings
 from agentctl.exchange.sb3_logs.training_logs import ATARI_FRAME_SKIP, TrainingLogs
 from agentctl.store.records.hashes import content_hash
 from agentctl.store.transfer.portable import PortableRun, RunExport
@@ -33,6 +33,7 @@ def plain_run(
     name: str,
     source: dict[str, Any],
     context: ImportContext,
+    surroundings: Surroundings,
     origin: "Origin | None" = None,
 ) -> RunExport:
     """The run of the files in `folder`. `origin` is what another tool says of the models."""
@@ -67,9 +68,11 @@ def plain_run(
 
     from agentctl.exchange.sb3_logs.conversion import Origin, convert
 
-    statistics = {} if context.given.vecnormalize else statistics_files(logs.models, folder)
+    origin = origin or Origin(env)
+    if not (context.given.vecnormalize or origin.statistics.files):
+        origin = replace(origin, statistics=surroundings.choose(logs.models))
     try:
-        converted = convert(logs, replace(origin or Origin(env), statistics=statistics), context)
+        converted = convert(logs, origin, context)
     except (InputError, SpecError) as error:
         raise InputError(f"Cannot import {logs.newest_model.file}. {error}") from None
     spec = converted.spec

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from io import BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentctl.errors import InputError
 from agentctl.store.records.hashes import file_hash
 from agentctl.system.files import parse_json
+
+if TYPE_CHECKING:
+    from agentctl.agents.sb3.plain_traces import ModelTrace
 
 MAX_UNPACKED_MODEL_BYTES = 8 * 10**9
 MAX_UNPACKED_DATA_BYTES = 256 * 10**6
@@ -30,8 +33,13 @@ class SavedModel:
         with open_archive(file, MAX_UNPACKED_MODEL_BYTES) as archive:
             if damaged := archive.testzip():
                 raise InputError(f"{file} is damaged, in {damaged}. Copy it again, or remove it.")
-            with archive.open("data") as data:
-                saved = parse_json(data.read(MAX_UNPACKED_DATA_BYTES), f"The data in {file}")
+        return cls.peek(file)
+
+    @classmethod
+    def peek(cls, file: Path) -> "SavedModel":
+        """Reads it without checking its weights."""
+        with open_archive(file) as archive, archive.open("data") as data:
+            saved = parse_json(data.read(MAX_UNPACKED_DATA_BYTES), f"The data in {file}")
         if not (isinstance(saved, dict) and isinstance(saved.get("num_timesteps"), int)):
             raise InputError(f"{file} has no step count, so Stable-Baselines3 did not save it.")
         return cls(file, saved)
@@ -58,6 +66,17 @@ class SavedModel:
         """When its last `learn` began. SB3 noted seconds before 1.6.1, and nanoseconds since."""
         time = self.data.get("start_time")
         return (time / 1e9 if time > 1e12 else float(time)) if time else None
+
+    @property
+    def learn(self) -> tuple[object, str]:
+        """What the models share that one call of `learn` saved."""
+        return self.data.get("start_time") or self.file.resolve(), str(self.data.get("seed"))
+
+    @cached_property
+    def trace(self) -> "ModelTrace":
+        from agentctl.agents.sb3.plain_traces import ModelTrace
+
+        return ModelTrace.of(self.data)
 
     @property
     def is_from_gym(self) -> bool:

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 import torch
 from contrib_envs import TwoBoxes
-from helpers import TOY, contents, each, rewrite_zip, same_weights, weights
+from helpers import TOY, contents, each, folder_of, rewrite_zip, same_weights, weights
 from sb3_contrib import ARS
-from stable_baselines3 import A2C, PPO, SAC, TD3
+from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
+from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
@@ -111,14 +112,15 @@ def test_a_model_is_evaluated_continued_and_shared_and_its_steps_count(cli, mode
     first = cli.json("eval", "--from", "model.zip", *PENDULUM, "--episodes", 1)
     assert first["reward"] == score(model, pendulums())
     assert first["metrics"]["training_step_count"] == 32
-    assert cli.json("import", "model.zip", *PENDULUM)["skipped"] == [first["model_input_run"]]
     again = api.evaluate(
         Path("model.zip"), env="Pendulum-v1", env_args={"max_episode_steps": 20}, episodes=1
     )
     assert (again.model_input_run, again.reward) == (first["model_input_run"], first["reward"])
     assert "agentctl import" in cli.refusal("train", "sb3", "--from", "model.zip")
     Path("model.zip").unlink()
-    child = cli.json("train", "sb3", "--from", "model", "--steps", 16, "--eval-episodes", 0)
+    child = cli.json(
+        "train", "sb3", "Pendulum-v1", "--from", "model", "--steps", 16, "--eval-episodes", 0
+    )
     assert child["metrics"]["training_step_count"] == 48
     cli.json("export", first["id"], "-o", "bundle.zip")
     cli.json("import", "bundle.zip", "--store", "there")
@@ -307,6 +309,8 @@ def test_an_atari_model_gets_the_usual_preprocessing(cli):
     assert "AtariWrapper, frame_stack(4)" in run["notes"][0]
     scored = cli.json("eval", "--from", "pong", "--episodes", 1, "--max-steps", 3)
     assert scored["metrics"]["step_count"] == 3
+    flags = "--env", "PongNoFrameskip-v4", "--episodes", 1, "--max-steps", 3
+    assert cli.json("eval", "--from", "pong.zip", *flags)["protocol_id"] == scored["protocol_id"]
 
 
 def saved_sac(name, statistics=None, seed=0):
@@ -327,8 +331,84 @@ def test_each_model_gets_the_statistics_that_are_named_after_it_and_no_others(cl
     for name, file in names.items():
         run = imported(cli, f"{name}.zip", *PENDULUM)
         assert reward(cli, run["id"]) == scores[name]
-        (note,) = run["notes"]
-        assert (f"It gets the statistics in {file}" if file else "does not get") in note
+        assert bool(run["spec"]["agent"]["connectors"]) == bool(file)
+
+
+def saved_dqn(name, statistics, steps=24, seed=0, callback=None):
+    envs = VecNormalize(make_vec_env("CartPole-v1", 1, seed=seed))
+    trained = DQN("MlpPolicy", envs, buffer_size=100, seed=seed).learn(steps, callback)
+    for file in (name, statistics):
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+    trained.save(name)
+    envs.save(statistics)
+
+
+def statistics_of(run, checkpoint="final"):
+    return (folder_of(run, checkpoint) / "vecnormalize.pkl").read_bytes()
+
+
+@pytest.mark.parametrize("path", ["proj", "proj/models", "proj/models/dqn.zip"])
+def test_statistics_in_another_folder_are_found(cli, path):
+    saved_dqn("proj/models/dqn", "proj/stats/vecnormalize.pkl")
+    saved_dqn("elsewhere", "proj/models/dqn_stats.pkl", seed=1)
+    run = imported(cli, path, "--env", "CartPole-v1")
+    assert statistics_of(run) == Path("proj/stats/vecnormalize.pkl").read_bytes()
+
+
+@pytest.mark.parametrize("later_steps", [32, 64])
+@pytest.mark.parametrize("algo", [DQN, A2C])
+def test_statistics_that_a_later_training_overwrote_are_refused(cli, algo, later_steps):
+    for seed, (name, steps) in enumerate([("first", 32), ("second", later_steps)]):
+        envs = VecNormalize(make_vec_env("CartPole-v1", 2, seed=seed))
+        small = {"buffer_size": 100} if algo is DQN else {"n_steps": 4}
+        algo("MlpPolicy", envs, seed=seed, **small).learn(steps).save(name)
+        envs.save("vecnormalize.pkl")
+    flags = "--env", "CartPole-v1"
+    assert statistics_of(imported(cli, "second.zip", *flags))
+    for _ in ("beside the later model", "without it"):
+        message = cli.refusal("eval", "--from", "first.zip", *flags)
+        assert "32 steps" in message and f"vecnormalize.pkl ({later_steps + 2} samples)" in message
+        Path("second.zip").unlink(missing_ok=True)
+    assert statistics_of(imported(cli, "first.zip", *flags, "--vecnormalize", "vecnormalize.pkl"))
+
+
+def test_statistics_that_a_callback_saved_are_known_by_their_content(cli):
+    saved_dqn("final", "end.pkl", callback=CheckpointCallback(10, ".", save_vecnormalize=True))
+    early = Path("rl_model_vecnormalize_10_steps.pkl").rename("a.pkl")
+    Path("rl_model_vecnormalize_20_steps.pkl").unlink()
+    run = imported(cli, ".", "--env", "CartPole-v1")
+    assert statistics_of(run, "step-10") == early.read_bytes()
+    assert statistics_of(run, "step-20") == statistics_of(run) == Path("end.pkl").read_bytes()
+
+
+def test_an_off_policy_model_whose_inputs_were_scaled_needs_its_statistics(cli):
+    saved_dqn("dqn", "lost")
+    assert "trained with normalisation" in cli.refusal("import", "dqn.zip", "--env", "CartPole-v1")
+
+
+def test_the_env_of_an_evaluation_is_not_taken_for_that_of_the_training(cli, model):
+    on_the_moon = cli.json("eval", "--from", "model.zip", *PENDULUM, "--env-arg", "g=1.6")
+    learnt = cli.json("runs", "show", on_the_moon["model_input_run"])
+    assert learnt["spec"]["environment"] == {"id": "none", "args": {}, "wrappers": []}
+    assert learnt["env"] == "none" and "unknown" in learnt["notes"][0]
+    assert "names none" in cli.refusal("eval", "--from", "model")
+    at_home = cli.json("eval", "--from", "model.zip", *PENDULUM, "--episodes", 1)
+    assert (at_home["model_input_run"], at_home["reward"]) == (
+        learnt["id"],
+        score(model, pendulums()),
+    )
+
+    PPO("MlpPolicy", pendulums(), **SMALL | {"seed": 4}).learn(32).save("other")
+    other = cli.json("eval", "--from", "other.zip", *PENDULUM, "--episodes", 1)
+    assert other["setting_id"] != at_home["setting_id"]
+
+
+def test_the_env_that_the_logs_name_is_that_of_the_training(cli):
+    PPO("MlpPolicy", monitored(), **SMALL).learn(32).save("log/model.zip")
+    scored = cli.json("eval", "--from", "log", *PENDULUM, "--env-arg", "g=1.6", "--episodes", 1)
+    learnt = cli.json("runs", "show", scored["model_input_run"])
+    assert (learnt["env"], learnt["spec"]["environment"]["args"]) == ("Pendulum-v1", {})
+    assert scored["spec"]["environment"]["args"]["g"] == 1.6
 
 
 @pytest.mark.slow
