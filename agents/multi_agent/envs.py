@@ -18,8 +18,9 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 from agentctl.agents.envs.factory import create, wrap
 from agentctl.agents.envs.info_tally import InfoTally
 from agentctl.agents.envs.shutdown import close_in_time
-from agentctl.agents.envs.values import StepError, copied, plain_reward
+from agentctl.agents.envs.values import StepError, copied
 from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.multi_agent.turn_rewards import TurnRewards, add_rewards
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.user_code.imports import import_object
@@ -79,12 +80,9 @@ class MultiAgentEnv(ABC):
     @property
     def rewards(self) -> dict[str, float]:
         """The env's own rewards so far, for each agent that has taken part."""
-        totals = self._totals if self._raw is None else self._raw.totals
-        return {
-            name: totals.get(agent, 0.0)
-            for name, agent in self._ids.items()
-            if name in self.last_infos or totals.get(agent)
-        }
+        total = self._total if self._raw is None else self._raw.total
+        totals = {name: total(agent) for name, agent in self._ids.items()}
+        return {name: paid for name, paid in totals.items() if name in self.last_infos or paid}
 
     def reset(self, seed: int | None) -> list[AgentStep]:
         self._begin(seed)
@@ -130,13 +128,22 @@ class MultiAgentEnv(ABC):
     @abstractmethod
     def _step(self, actions: dict[Any, Any]) -> list[AgentStep]: ...
 
+    @abstractmethod
+    def _begin_rewards(self) -> None: ...
+
+    @abstractmethod
+    def _total(self, agent: Any) -> float: ...
+
+    @abstractmethod
+    def _owed(self, agent: Any) -> float:
+        """What the agent has been paid since its last decision."""
+
     def _begin(self, seed: int | None) -> None:
         self.episode_seed, self.began, self.length = seed, perf_counter(), 0
         self.is_over, self.ended_by = False, TERMINATED
         self.decisions: dict[str, int] = {}
         self.last_infos: dict[str, dict[str, Any]] = {}
-        self._totals: dict[Any, float] = {}
-        self._unpaid: dict[Any, float] = {}
+        self._begin_rewards()
         # Whether each agent that has appeared is still alive, in the order of their appearance.
         self._is_alive: dict[Any, bool] = {}
         if self.tally:
@@ -152,9 +159,7 @@ class MultiAgentEnv(ABC):
         self._kept_keys[name] = [key for key, _ in rest]
         return spaces.Dict(rest)
 
-    def _pay(self, rewards: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
-        _add_rewards(self._totals, rewards)
-        _add_rewards(self._unpaid, rewards)
+    def _note_infos(self, infos: Mapping[Any, Any]) -> None:
         if self.tally:
             self.tally.add({str(agent): info for agent, info in infos.items()})
 
@@ -170,7 +175,7 @@ class MultiAgentEnv(ABC):
         else:
             observation, mask = self.split_mask(name, copied(observation), info)
         self.ended_by = ended_by or self.ended_by
-        return AgentStep(name, observation, mask, self._unpaid.pop(agent, 0.0), info, ended_by)
+        return AgentStep(name, observation, mask, self._owed(agent), info, ended_by)
 
 
 class ParallelGame(MultiAgentEnv):
@@ -184,8 +189,20 @@ class ParallelGame(MultiAgentEnv):
 
     def _step(self, actions: dict[Any, Any]) -> list[AgentStep]:
         observations, rewards, terminations, truncations, infos = self.env.step(actions)
-        self._pay(rewards, infos)
+        add_rewards(self._totals, rewards)
+        add_rewards(self._unpaid, rewards)
+        self._note_infos(infos)
         return self._steps(observations, terminations, truncations, infos)
+
+    def _begin_rewards(self) -> None:
+        self._totals: dict[Any, float] = {}
+        self._unpaid: dict[Any, float] = {}
+
+    def _total(self, agent: Any) -> float:
+        return self._totals.get(agent, 0.0)
+
+    def _owed(self, agent: Any) -> float:
+        return self._unpaid.pop(agent, 0.0)
 
     def _steps(
         self, observations: Any, terminations: Any, truncations: Any, infos: Any
@@ -200,7 +217,7 @@ class ParallelGame(MultiAgentEnv):
         return steps
 
 
-class TurnBasedGame(MultiAgentEnv):
+class TurnBasedGame(TurnRewards, MultiAgentEnv):
     is_parallel = False
 
     def _reset(self, seed: int | None) -> list[AgentStep]:
@@ -209,9 +226,8 @@ class TurnBasedGame(MultiAgentEnv):
 
     def _step(self, actions: dict[Any, Any]) -> list[AgentStep]:
         (action,) = actions.values()
-        self.env.step(action)
-        # Read now: removing a dead agent clears them, and the loser's comes with the winner's move.
-        self._pay(self.env.rewards, self.env.infos if self.tally else {})
+        self._move(action)
+        self._note_infos(self.env.infos if self.tally else {})
         return self._until_next_decision()
 
     def _until_next_decision(self) -> list[AgentStep]:
@@ -229,7 +245,7 @@ class TurnBasedGame(MultiAgentEnv):
                 steps.append(self._turn(agent))
                 if not steps[-1].ended_by:
                     return steps
-            env.step(None)
+            self._move(None)
         raise StepError(f"The dead agent {agent!r} keeps its turn. step(None) has to remove it.")
 
     def _turn(self, agent: Any, otherwise: str = "") -> AgentStep:
@@ -246,19 +262,26 @@ class _RawParallelRewards(BaseParallelWrapper):  # type: ignore[misc]
 
     def step(self, actions: Any) -> Any:
         result = super().step(actions)
-        _add_rewards(self.totals, result[1])
+        add_rewards(self.totals, result[1])
         return result
 
+    def total(self, agent: Any) -> float:
+        return self.totals.get(agent, 0.0)
 
-class _RawTurnRewards(BaseWrapper):  # type: ignore[misc]
+
+class _RawTurnRewards(TurnRewards, BaseWrapper):  # type: ignore[misc]
     def reset(self, seed: int | None = None, options: Any = None) -> None:
-        self.totals: dict[Any, float] = {}
+        self._begin_rewards()
         super().reset(seed, options)
 
     def step(self, action: Any) -> None:
-        super().step(action)
-        if action is not None:
-            _add_rewards(self.totals, self.env.rewards)
+        self._move(action)
+
+    def last(self, observe: bool = True) -> Any:
+        return self.env.last(observe)
+
+    def total(self, agent: Any) -> float:
+        return self._total(agent)
 
 
 def make_multi_agent_env(
@@ -291,9 +314,3 @@ def _call_entry_point(spec: EnvSpec, args: dict[str, Any]) -> Any:
 
 def _ending(terminated: Any, truncated: Any) -> str:
     return TERMINATED if terminated else TRUNCATED if truncated else ""
-
-
-def _add_rewards(totals: dict[Any, float], rewards: Mapping[Any, Any]) -> None:
-    for agent, reward in rewards.items():
-        number = reward if type(reward) is float else float(plain_reward(reward))
-        totals[agent] = totals.get(agent, 0.0) + number

@@ -75,6 +75,28 @@ class ThreeMoves(Turns):
         return self.PAYS[self.moves - 1], self.moves == 3 and self.ending
 
 
+class Sloppy(ThreeMoves):
+    """The same game, in an env that keeps only `rewards` or only `last()` right."""
+
+    def __init__(self, habit):
+        super().__init__()
+        self.habit = habit
+
+    def step(self, action):
+        agent, before = self.agent_selection, dict(self._cumulative_rewards)
+        super().step(action)
+        if action is None:
+            return
+        if self.habit == "never_adds":
+            self._cumulative_rewards = before
+        elif self.habit == "never_takes":
+            self._cumulative_rewards[agent] += before[agent]
+        elif self.habit != "clears_the_last" or self.moves == 3:
+            self._clear_rewards()
+        if self.habit == "clears_and_leaves" and self.moves == 3:
+            self.agents = []
+
+
 class Nim(Turns):
     """Take 1 to 3 of 5 to 7 stones, and win with the last. An illegal move raises."""
 

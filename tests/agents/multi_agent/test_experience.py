@@ -52,6 +52,18 @@ def train(cli, env, n_steps, steps, *flags):
     return cli.train(*settings, *flags, env=env, steps=steps, episodes=0)
 
 
+@pytest.mark.parametrize("wrappers", [[], ["--wrapper", "pettingzoo.utils.OrderEnforcingWrapper"]])
+@pytest.mark.parametrize(
+    "habit", ["clears", "clears_the_last", "clears_and_leaves", "never_adds", "never_takes"]
+)
+def test_rewards_are_right_if_only_last_or_only_rewards_tells_them(
+    cli, rollouts, value_is_observation, habit, wrappers
+):
+    run = train(cli, "game_envs:Sloppy", 3, 3, "--env-arg", f"habit={habit}", *wrappers)
+    assert advantages(rollouts) == [[(1, 3.75), (3, 1), (2, -22)]]
+    assert cli.rewards(run) == [(1 + 2 + 4) + (10 + 20 - 40)]
+
+
 @pytest.mark.parametrize(
     ("ending", "expected"),
     [
