@@ -4,13 +4,24 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, Generic, TypeVar
+
+# What asks a job to stop: Ctrl-C, a scheduler, a closed terminal, and SLURM's early warning.
+STOP_SIGNALS = tuple(
+    getattr(signal, name)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")
+    if hasattr(signal, name)
+)
+# The handlers that `catch_signal` has installed for SIGTERM.
+_catchers: list[object] = []
 
 
 @dataclass(frozen=True)
@@ -26,7 +37,7 @@ class Child:
         context: Any = multiprocessing.get_context(start_method)
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, *arguments))
-        with _interrupts_held_back(), _main_module_hidden():
+        with _stop_signals_blocked(), _main_module_hidden():
             self.process.start()
         theirs.close()
 
@@ -80,12 +91,84 @@ class Children(Generic[ChildT]):
             self.remove(child)
 
 
-def forking_from_preloaded(module: str) -> str:
-    """The start method under which `module`, and so torch, is imported once for all children."""
+@contextmanager
+def forking_from_preloaded(module: str) -> Iterator[str]:
+    """The start method under which `module`, and so torch, is imported once for all children.
+
+    Its children begin with the stop signals blocked, and have to call `end_with_parent`.
+    """
     if "forkserver" not in multiprocessing.get_all_start_methods():
-        return "spawn"
-    multiprocessing.set_forkserver_preload([module])
-    return "forkserver"
+        yield "spawn"
+        return
+    from multiprocessing import forkserver
+
+    usual, server = forkserver.connect_to_new_process, _fork_server()
+    server.set_forkserver_preload([module])
+    with _stop_signals_blocked():
+        server.ensure_running()
+    forkserver.connect_to_new_process = server.connect_to_new_process
+    try:
+        yield "forkserver"
+    finally:
+        forkserver.connect_to_new_process = usual
+
+
+@cache
+def _fork_server() -> Any:
+    """Not Python's own, since the other children of a user's script must not inherit its mask."""
+    from multiprocessing.forkserver import ForkServer
+
+    return ForkServer()
+
+
+def catch_signal(number: int, handler: Callable[[int, FrameType | None], None]) -> Any:
+    """As `signal.signal`, but `terminate()` still ends a child that an env forks."""
+    if number == signal.SIGTERM:
+        _catchers.append(handler)
+        _watch_forks()
+    return signal.signal(number, handler)
+
+
+@cache
+def _watch_forks() -> None:
+    masks = threading.local()
+
+    def hold_back() -> None:
+        # Python would drop a signal that reaches the child before its first line.
+        masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+
+    def release() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.before)
+
+    def release_in_child() -> None:
+        if signal.getsignal(signal.SIGTERM) in _catchers:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        release()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=hold_back, after_in_parent=release, after_in_child=release_in_child
+        )
+
+
+def is_under_nohup(number: signal.Signals) -> bool:
+    """Whether it is a hang-up that is ignored, and has to stay so."""
+    return number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+
+
+def leave_signals_to_parent() -> None:
+    """Lets the stop signals pass. SLURM sends them to all processes, and the parent needs its own.
+
+    A program that an env starts would inherit an ignored or a blocked signal, but not a handler.
+    """
+    for number in STOP_SIGNALS:
+        if not is_under_nohup(number):
+            catch_signal(number, lambda number, frame: None)
+    if hasattr(signal, "pthread_sigmask"):
+        for number in STOP_SIGNALS:
+            # A simulator in C need not expect a read to be interrupted.
+            signal.siginterrupt(number, False)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def end_with_parent() -> None:
@@ -93,10 +176,7 @@ def end_with_parent() -> None:
 
     That needs no Python, so it also ends an env that hangs in C, and the simulators that it began.
     """
-    # SLURM signals every process of a job. The parent needs its envs to stop in good order.
-    for name in "SIGINT", "SIGTERM", "SIGHUP":
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    leave_signals_to_parent()
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)
     if sys.platform == "linux" and (parent := multiprocessing.parent_process()):
@@ -134,15 +214,16 @@ def _main_module_hidden() -> Iterator[None]:
 
 
 @contextmanager
-def _interrupts_held_back() -> Iterator[None]:
-    """Blocks Ctrl-C. A child inherits that, and so is not hit in the middle of its imports."""
+def _stop_signals_blocked() -> Iterator[None]:
+    """A child inherits that, and so is not hit in the middle of its imports."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
-    # Starting this helper unblocks the signal, so it has to be running already.
-    resource_tracker.ensure_running()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
+        # This helper has to outlast the signals too, and starting it unblocks two of them.
+        resource_tracker.ensure_running()
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

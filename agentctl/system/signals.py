@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from agentctl.agents.processes import STOP_SIGNALS, catch_signal, is_under_nohup
+
 # `timeout` and some launchers deliver one signal twice: to the process, and to its group.
 ECHO_SECONDS = 1.0
 
@@ -44,17 +46,27 @@ class StopRequest:
 
 @contextmanager
 def stop_on_signals(deadline: float = math.inf, *, hang_up: bool = True) -> Iterator[StopRequest]:
-    """Turns a signal into a request. A second raises KeyboardInterrupt, for an env that hangs."""
+    """Turns a signal into a request. A second raises KeyboardInterrupt, for an env that hangs.
+
+    Without `hang_up`, it takes only SIGINT and SIGTERM.
+    """
     request = StopRequest(deadline)
     numbers = [signal.SIGINT, signal.SIGTERM]
-    # Under nohup a hang-up is ignored, and has to stay so.
-    if hang_up and hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        numbers.append(signal.SIGHUP)
+    if hang_up:
+        numbers += [number for number in STOP_SIGNALS if number not in numbers and _is_free(number)]
     if threading.current_thread() is not threading.main_thread():
         numbers = []
-    previous = {number: signal.signal(number, request.receive) for number in numbers}
+    previous = {number: catch_signal(number, request.receive) for number in numbers}
     try:
         yield request
     finally:
         for number, handler in previous.items():
-            signal.signal(number, handler)
+            # The user's code may have taken it over meanwhile.
+            if signal.getsignal(number) == request.receive:
+                signal.signal(number, handler)
+
+
+def _is_free(number: signal.Signals) -> bool:
+    """A user's handler of SIGUSR1, unlike one of the other signals, need not mean to stop."""
+    is_users = number.name == "SIGUSR1" and signal.getsignal(number) != signal.SIG_DFL
+    return not (is_users or is_under_nohup(number))

@@ -151,13 +151,13 @@ class WorkerEnvs(_ResetArguments, SubprocVecEnv):
         self.processes = []
         reports = Path(self._reports.name)
         set_up_code = worker_setup()
-        with self._explaining_failures():
+        with self._explaining_failures(), forking_from_preloaded(__name__) as start_method:
             super().__init__(
                 [
                     partial(_start_in_worker, make, seed + rank, set_up_code, reports)
                     for rank, make in enumerate(makers)
                 ],
-                forking_from_preloaded(__name__),
+                start_method,
             )
 
     def reset(self) -> Any:

@@ -44,8 +44,8 @@ class _Process(Child):
 class ProcessHost(Children[_Process]):
     def start_runner(self, *, is_replacement: bool) -> Runner:
         # A replacement then starts in milliseconds.
-        method = forking_from_preloaded("agentctl.agents.jobs.runners.training")
-        return self.add(_Process(method, _serve, user_folders(), dict(os.environ)))
+        with forking_from_preloaded("agentctl.agents.jobs.runners.training") as method:
+            return self.add(_Process(method, _serve, user_folders(), dict(os.environ)))
 
 
 class InlineHost:

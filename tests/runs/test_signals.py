@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from helpers import checkpoint_of, json_of, quick, strict_json, wait_for
+from helpers import checkpoint_of, json_of, quick, same_weights, strict_json, wait_for, weights
 from warm_python import run_python
 
 ENDLESS = [*quick(steps="10M"), "--eval-every", 0, "--env-arg", "sleep=0.001"]
@@ -38,6 +38,7 @@ def group_is_gone(process):
         (signal.SIGINT, ["--subprocess", "--n-envs", 2]),
         (signal.SIGTERM, []),
         (signal.SIGHUP, []),
+        (signal.SIGUSR1, []),
     ],
 )
 @pytest.mark.process
@@ -55,6 +56,61 @@ def test_a_signal_interrupts_and_leaves_a_usable_checkpoint(cli, number, flags):
     assert outcome.status == 0
     assert "no final checkpoint" in outcome.err
     wait_for(lambda: group_is_gone(process), 10)
+
+
+def with_descendants(pid):
+    listing = subprocess.check_output(["ps", "-eo", "pid=,ppid="], text=True)
+    pairs, found = [tuple(map(int, line.split())) for line in listing.splitlines()], [pid]
+    for parent in found:
+        found += [child for child, its_parent in pairs if its_parent == parent]
+    return found
+
+
+@pytest.mark.parametrize(
+    "flags", [["--env-runners", 2], ["--subprocess"], ["--seeds", 2, "--jobs", 1]], ids=str
+)
+@pytest.mark.process
+def test_signals_to_every_process_of_the_job_leave_an_exact_resume(cli, flags):
+    def trained(run):
+        first = run if run["type"] == "learn" else cli.json("runs", "list", "--type", "learn")[0]
+        return cli.json("runs", "show", first["id"])
+
+    arguments = [*quick("process_envs:Gated", steps=256, episodes=0), "--n-envs", 2]
+    # The first of several seeds is 0.
+    seeded = [*arguments, *flags[:2] * ("--seeds" not in flags)]
+    if "--seeds" in flags:
+        del arguments[arguments.index("--seed") : arguments.index("--seed") + 2]
+    Path("gate").touch()
+    process = cli.start(*arguments, *flags, "--json")
+    wait_for(lambda: list(Path().glob("waiting-*")))
+    # The command itself comes last, so that it sees whatever has died.
+    for pid in reversed(with_descendants(process.pid)):
+        for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            os.kill(pid, number)
+    Path("gate").unlink()
+    out, err = process.communicate(timeout=60)
+    assert process.returncode > 128 and "Traceback" not in err and "Warning" not in err
+    stopped = trained(strict_json(out))
+    assert (stopped["status"], stopped["notes"]) == ("interrupted", [])
+    resumed = cli.json("resume", stopped["id"])
+    unbroken = cli.json(*seeded)
+    assert same_weights(weights(resumed), weights(unbroken))
+
+
+@pytest.mark.parametrize("flags", [[], ["--subprocess"], ["--env-runners", 2]], ids=str)
+@pytest.mark.process
+def test_an_env_can_end_the_processes_that_it_starts(cli, flags):
+    run = cli.train("--n-envs", 2, *flags, env="process_envs:Simulators", episodes=0)
+    assert cli.rewards(run) == [32, 32]
+
+
+def test_an_env_that_handles_sigusr1_keeps_it(cli):
+    before = signal.getsignal(signal.SIGUSR1)
+    try:
+        assert cli.train(env="process_envs:OwnHandler")["status"] == "finished"
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert Path("handled").exists()
 
 
 def test_a_long_rollout_is_given_up_and_its_steps_are_not_behind_the_weights(cli):

@@ -1,7 +1,6 @@
 """Workers as processes of this machine, each reused for job after job."""
 
 import os
-import signal
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -9,7 +8,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from agentctl.agents.errors import plain_warnings
-from agentctl.agents.processes import Child, Children
+from agentctl.agents.processes import Child, Children, leave_signals_to_parent
 from agentctl.agents.user_code.deferred import defer_slow_imports
 from agentctl.agents.user_code.locations import add_user_folder, user_folders
 from agentctl.experiments.executors.messages import Assignment, Ready
@@ -41,6 +40,8 @@ class LocalPool(Children[LocalWorker]):
 
 
 def _serve(pipe: Connection, folders: list[Path]) -> None:
+    # Only the driver knows whether SIGUSR1 is for the user's code.
+    leave_signals_to_parent()
     collect_rarely()
     defer_slow_imports()
     plain_warnings()
@@ -57,8 +58,6 @@ def _serve(pipe: Connection, folders: list[Path]) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     with suppress(KeyboardInterrupt, ConnectionError), stop_on_signals() as stop:
-        if hasattr(signal, "pthread_sigmask"):
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         from agentctl.experiments.executors.worker import perform
 
         def should_stop() -> bool:
