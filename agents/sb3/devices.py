@@ -10,6 +10,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3 import cgroups
 
 MAX_THREADS = 4
 # Weights of the largest layer times rows per batch. Below this, a second thread gains nothing.
@@ -53,7 +54,9 @@ def choose_threads(requested: int | str, engine: str, model: Any) -> int:
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # Rounded down, since a thread that spins uses up the quota of all.
+    return max(int(min(cores or 1, cgroups.cpu_quota())), 1)
 
 
 @contextmanager

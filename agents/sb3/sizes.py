@@ -12,6 +12,7 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3 import cgroups
 
 FLOAT_BYTES = 4
 # Training also keeps a gradient and an optimizer's state for most weights.
@@ -24,10 +25,12 @@ _MEMORY_IF_UNKNOWN = 10**12
 
 
 def memory_bytes() -> int:
+    """The machine's memory, or the part of it that a container or a job may use."""
     try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError, OSError):
         return _MEMORY_IF_UNKNOWN
+    return int(min(installed, cgroups.memory_limit()))
 
 
 @contextmanager
@@ -36,7 +39,7 @@ def within_memory(device: str) -> Iterator[None]:
     limit = memory_bytes() // (COPIES_IN_TRAINING if device == "cpu" else 1)
     message = (
         f"The network has over {limit // FLOAT_BYTES:,} weights, too many to train in this "
-        f"machine's {_gigabytes(memory_bytes())} of memory. Check policy_kwargs, such as net_arch."
+        f"machine's {gigabytes(memory_bytes())} of memory. Check policy_kwargs, such as net_arch."
     )
     with _limiting_weights(limit, message):
         yield
@@ -71,8 +74,8 @@ def check_batch(model: Any) -> None:
         return
     if rows * row_bytes > memory_bytes():
         raise SpecError(
-            f"{what} is {rows:,}, which takes at least {_gigabytes(rows * row_bytes)}, and this "
-            f"machine has {_gigabytes(memory_bytes())} of memory."
+            f"{what} is {rows:,}, which takes at least {gigabytes(rows * row_bytes)}, and this "
+            f"machine has {gigabytes(memory_bytes())} of memory."
         )
 
 
@@ -100,5 +103,5 @@ def _observation_values(space: spaces.Space[Any]) -> int:
     return sum(map(math.prod, shape.values() if isinstance(shape, dict) else [shape]))
 
 
-def _gigabytes(count: int) -> str:
-    return f"{count / 1e9:,.0f} GB"
+def gigabytes(count: int) -> str:
+    return f"{count / 1e9:,.{0 if count >= 10**10 else 1}f} GB"
