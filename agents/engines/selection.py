@@ -8,6 +8,7 @@ from agentctl.agents.engines.fast.actor import FastActor
 from agentctl.agents.engines.fast.callback_obstacles import callback_obstacle
 from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
 from agentctl.agents.engines.fast.obstacles import acting_obstacle, training_obstacle
+from agentctl.agents.engines.fast.parts.torch_streams import stream_obstacle
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.stock import StockEngine
 from agentctl.agents.errors import SpecError
@@ -63,7 +64,7 @@ def _choose(requested: str, obstacle: str | None) -> EngineChoice:
     if requested == "stock":
         return EngineChoice("stock")
     # Last, since it may have to import Numba.
-    obstacle = obstacle or compiler_obstacle()
+    obstacle = obstacle or stream_obstacle() or compiler_obstacle()
     if obstacle is None:
         return EngineChoice("fast")
     if requested == "fast":

@@ -199,6 +199,10 @@ def optimizers_without_compiler() -> Iterator[None]:
 def onnx_without_logging() -> Iterator[None]:
     """Keeps torch's tracer from printing a whole graph where it fails, even if not `verbose`."""
     compiled: Any = torch._C
+    if not hasattr(compiled, "_jit_onnx_log"):
+        # A torch without it exports all the same, and may say more about a failure.
+        yield
+        return
     log, compiled._jit_onnx_log = compiled._jit_onnx_log, lambda *parts: None
     try:
         yield

@@ -5,9 +5,11 @@ import warnings
 import pytest
 import sb3_contrib
 import stable_baselines3
+import torch
 from helpers import ROOT, SUPPORT, TOY, quick
 
 from agentctl import api
+from agentctl.agents.engines.fast.parts.torch_streams import stream_obstacle
 from agentctl.agents.engines.fast.versions import TESTED, version_notices, version_obstacle
 
 REMEDY = f"pip install stable-baselines3=={TESTED[-1]} sb3-contrib=={TESTED[-1]}"
@@ -95,3 +97,36 @@ def test_many_seeds_name_the_remedy_once(cli, tmp_path):
     _, err = process.communicate(timeout=120)
     assert process.returncode == 0, err
     assert " ".join(err.split()).count(REMEDY) == 1
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "what"),
+    [
+        (torch, "multinomial", "choices"),
+        (torch, "bernoulli", "bits"),
+        (torch.Tensor, "normal_", "normal numbers"),
+    ],
+)
+def test_a_torch_that_draws_in_another_way_trains_on_stock(cli, monkeypatch, owner, name, what):
+    draw = getattr(owner, name)
+
+    def skipping_one(*arguments, generator=None, **options):
+        torch.rand(1, generator=generator)
+        return draw(*arguments, generator=generator, **options)
+
+    monkeypatch.setattr(owner, name, skipping_one)
+    stream_obstacle.cache_clear()
+    try:
+        run = cli.train(episodes=0)
+    finally:
+        stream_obstacle.cache_clear()
+    assert run["engine"] == "stock"
+    assert f"does not draw {what} as torch" in run["provenance"]["engine_reason"]
+
+
+def test_the_export_to_onnx_does_without_torchs_private_name(monkeypatch):
+    from agentctl.agents.sb3.internals import onnx_without_logging
+
+    monkeypatch.delattr(torch._C, "_jit_onnx_log")
+    with onnx_without_logging():
+        assert not hasattr(torch._C, "_jit_onnx_log")
