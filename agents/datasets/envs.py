@@ -1,12 +1,14 @@
-"""The env that a dataset names, as a recipe. Working it out imports nothing."""
+"""The env that a dataset names, as a recipe. Working it out imports nothing that it names."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from agentctl.agents.datasets.reader import OWN_ENTRY, DatasetReader
+from agentctl.agents.envs.factory import canonical_env_id
 from agentctl.agents.envs.introspection import PLAIN_WRAPPERS, changed_arguments
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.specs import parsers
@@ -31,9 +33,21 @@ def named_env(dataset: DatasetReader) -> EnvRecipe | None:
         ) from error
 
 
+def _registered(env_id: str, entry_point: str) -> EnvSpec | None:
+    """The env of that id, also where its package registers it only once it is asked for."""
+    if env_id not in gym.registry and ":" not in env_id:
+        try:
+            canonical_env_id(env_id)
+        except SpecError:
+            # It says what to install.
+            if entry_point.startswith("ale_py."):
+                raise
+    return gym.registry.get(env_id)
+
+
 def _recipe(spec: Mapping[str, Any]) -> EnvRecipe:
     """Of Gymnasium's EnvSpec, as JSON."""
-    registered = gym.registry.get(spec["id"])
+    registered = _registered(parsers.text(spec["id"]), str(spec["entry_point"]))
     if registered and registered.entry_point != spec["entry_point"]:
         registered = None
     env_id = registered.id if registered else parsers.text(spec["entry_point"])

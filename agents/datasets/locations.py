@@ -16,7 +16,8 @@ def minari_root() -> Path:
 
 def find_dataset(name: str, start: Path) -> Path:
     """The folder that a path from `start`, or else a Minari id, names."""
-    if found := _folders(name, [start]):
+    # In Minari's folder, `eval --dataset` adds the version.
+    if found := _folders(name, [start]) or _versioned(name, start):
         return found[0]
     if os.path.exists(start / os.path.expanduser(name)):  # noqa: PTH110, PTH111  These never raise.
         raise SpecError(f"{name} is no Minari dataset: it has no {DATA_FOLDER}/{METADATA}.")
@@ -42,6 +43,11 @@ def locate(dataset: Dataset, starts: Sequence[Path] = ()) -> Path:
     raise SpecError(
         f"The dataset {dataset.name} is not at {dataset.path}. Put a copy there, or in this folder."
     )
+
+
+def _versioned(name: str, start: Path) -> list[Path]:
+    root = minari_root().resolve()
+    return [folder for folder in _folders(f"{name}-v0", [start]) if folder.is_relative_to(root)]
 
 
 def _folders(name: str, starts: Sequence[Path]) -> list[Path]:

@@ -79,9 +79,12 @@ class DatasetReader:
             self.step_count = int(self.metadata["total_steps"])
         except SpecError:
             raise
+        except ImportError as error:
+            # Minari reads both Arrow and Parquet with it.
+            raise self.error('needs pyarrow to be read: pip install "minari[arrow]"') from error
         except Exception as error:
             raise self._unreadable(error) from error
-        self.observation_space: Space[Any] = self._storage.observation_space
+        self.observation_space, self.dropped_keys = _arrays_of(self._storage.observation_space)
         self.action_space: Space[Any] = self._storage.action_space
         if not all(map(layouts.holds_only_arrays, (self.observation_space, self.action_space))):
             raise self.error("holds observations or actions that are no arrays, such as text")
@@ -132,6 +135,15 @@ class DatasetReader:
     def _unreadable(self, error: Exception, where: str = "") -> SpecError:
         cause = describe(error).rstrip(".")
         return self.error(f"is damaged or half-written{where}: {cause}")
+
+
+def _arrays_of(space: Space[Any]) -> tuple[Space[Any], list[str]]:
+    """The space without the keys that no network could take, such as a text, and those keys."""
+    parts = dict(space.spaces) if isinstance(space, spaces.Dict) else {}
+    kept = [(key, part) for key, part in parts.items() if layouts.holds_only_arrays(part)]
+    if not 0 < len(kept) < len(parts):
+        return space, []
+    return spaces.Dict(kept), [key for key in parts if key not in dict(kept)]
 
 
 def _arrays(space: Space[Any], stored: Any, count: int) -> Any:

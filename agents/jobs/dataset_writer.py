@@ -33,8 +33,9 @@ class DatasetWriter:
 
     def __init__(self, folder: Path, spec: EvalSpec) -> None:
         self._storages = minari_storage("--dataset")
-        self.folder, self._spec = Path(os.path.abspath(folder.expanduser())), spec  # noqa: PTH100
-        _check_free(self.folder, folder)
+        self.folder, self._id = _placed(Path(os.path.abspath(folder.expanduser())))  # noqa: PTH100
+        self._spec = spec
+        _check_free(self.folder, folder if folder.name == self.folder.name else self.folder)
         self._draft = self.folder.with_name(f".{self.folder.name}.{secrets.token_hex(4)}.partial")
         self._storage: Any = None
         self._steps: defaultdict[int | None, list[tuple[Any, Any, float]]] = defaultdict(list)
@@ -44,7 +45,11 @@ class DatasetWriter:
     def check_spaces(self, env: Env) -> None:
         for space in env.observation_space, env.action_space:
             if not (layouts.holds_only_arrays(space) and _has_plain_keys(space)):
-                raise SpecError(f"A dataset holds arrays, under keys without a /, unlike {space}.")
+                flag = not layouts.holds_only_arrays(space) and layouts.filtering_wrapper(space)
+                raise SpecError(
+                    f"A dataset holds arrays, under keys without a /, unlike {space}."
+                    + (f" Add {flag}" if flag and space is env.observation_space else "")
+                )
 
     def began(self, env: WatchedMonitor) -> None:
         if self._storage is None:
@@ -95,7 +100,7 @@ class DatasetWriter:
         }
         self._storage.update_metadata(
             {
-                "dataset_id": _dataset_id(self.folder),
+                "dataset_id": self._id,
                 "minari_version": minari.__version__,
                 "algorithm_name": spec.agent.algo_name if spec.agent else spec.baseline,
                 "description": f"The episodes of agentctl's run {self.run_id}.",
@@ -126,12 +131,19 @@ def _has_plain_keys(space: Space[Any]) -> bool:
     return are_plain and all(map(_has_plain_keys, layouts.parts_of(space).values()))
 
 
-def _dataset_id(folder: Path) -> str:
-    """An id as Minari wants it, which ends in a version."""
-    root = minari_root()
-    name = folder.relative_to(root).as_posix() if folder.is_relative_to(root) else folder.name
-    name = re.sub(r"[^\w/-]", "_", name)
-    return name if re.search(r".-v\d+$", name) else f"{name}-v0"
+def _placed(folder: Path) -> tuple[Path, str]:
+    """The dataset's folder and its id. Among Minari's own, a folder has to be named by its id."""
+    root, real = minari_root().resolve(), folder.parent.resolve() / folder.name
+    is_inside = real.is_relative_to(root)
+    *namespace, name = (real.relative_to(root).parts or [""]) if is_inside else [folder.name]
+    name = re.sub(r"[^\w-]", "_", name)
+    name = name if re.search(r".-v\d+$", name) else f"{name}-v0"
+    if not is_inside:
+        return folder, name
+    is_valid = re.fullmatch(r"([\w/-]{2,})?", "/".join(namespace)) and DATA_FOLDER not in namespace
+    if real == root or not is_valid:
+        raise SpecError(f"Minari could not list {folder}. Name a folder such as {root}/demos-v0.")
+    return folder.with_name(name), "/".join([*namespace, name])
 
 
 def _env_spec(env: Env, env_id: str) -> EnvSpec | None:

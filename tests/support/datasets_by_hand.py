@@ -11,6 +11,19 @@ from minari.dataset.minari_storage import MinariStorage
 VECTOR, CHOICE = gym.spaces.Box(-1, 1, (3,)), gym.spaces.Discrete(3)
 
 
+class WithMission(gym.Env):
+    """Like MiniGrid, it has a text among its observations."""
+
+    observation_space = gym.spaces.Dict(seen=VECTOR, mission=gym.spaces.Text(8))
+    action_space = CHOICE
+
+    def reset(self, *, seed=None, options=None):
+        return {"seen": np.zeros(3, np.float32), "mission": "go"}, {}
+
+    def step(self, action):
+        return self.reset()[0], 1.0, True, False, {}
+
+
 def episode(rewards, is_terminated=True, sees=VECTOR, acts=CHOICE, **replaced):
     ends = np.arange(len(rewards), 0, -1) == 1
     arrays = {

@@ -20,6 +20,7 @@ from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
 from agentctl.agents.sb3.models import build_pipelines
 from agentctl.agents.sb3.spaces import check_policy, check_spaces, choose_policy, describe_both
 from agentctl.agents.specs.algorithms import OFFLINE_ALGORITHMS
+from agentctl.agents.specs.literals import Call
 from agentctl.agents.specs.offline import (
     NO_ENV,
     OWN_SETTINGS,
@@ -53,8 +54,8 @@ def resolve_offline(
         raise SpecError(f"The dataset {unpinned[0]} cannot be varied here. Use sweep.")
     # By hash, so that the order in which they were named makes no other run.
     datasets = sorted(map(settings["pinned"].get, settings["datasets"]), key=lambda d: d.sha256)
-    environment, limit = _environment(env_id, settings)
     readers = [open_dataset(locate(dataset), dataset.name) for dataset in datasets]
+    environment, limit = _environment(env_id, settings, readers)
     algo = settings.get("algo", spec_class.default_algo(env_id))
     steps = settings.get("steps", DEFAULT_UPDATES[algo])
     milestone = max(steps // MILESTONES, min(MIN_UPDATES_BETWEEN_MILESTONES, steps))
@@ -103,13 +104,23 @@ def _sorted(space: Space[Any]) -> Space[Any]:
     return spaces.Dict(sorted((str(key), part) for key, part in parts.items())) if parts else space
 
 
-def _environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRecipe, int | None]:
+def _environment(
+    env_id: str, settings: Mapping[str, Any], readers: Sequence[DatasetReader]
+) -> tuple[EnvRecipe, int | None]:
     if env_id == NO_ENV:
         return EnvRecipe(NO_ENV), None
     environment, limit = resolve_environment(env_id, settings)
     if environment.agents:
         raise SpecError(f"Offline training takes one agent, and {env_id} has several.")
-    return environment, limit
+    if not (reader := next((reader for reader in readers if reader.dropped_keys), None)):
+        return environment, limit
+    with closing(make_env(environment)) as env:
+        keys = layouts.parts_of(env.observation_space).keys()
+    if keys.isdisjoint(reader.dropped_keys):
+        return environment, limit
+    kept = [key for key in keys if key not in reader.dropped_keys]
+    wrappers = [*environment.wrappers, str(Call("FilterObservation", (), {"filter_keys": kept}))]
+    return resolve_environment(env_id, {**settings, "wrappers": wrappers})
 
 
 def _agent(algo: str, settings: Mapping[str, Any], found: Spaces, limit: int | None) -> AgentRecipe:

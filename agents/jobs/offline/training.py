@@ -67,7 +67,11 @@ class OfflineTraining:
         check_size(*sizes, pipelines.observation_space, pipelines.action_space)
         threads = choose_threads(spec.threads, spec.engine, self.model)
         self.placement = Placement("fast", "cpu", threads, None, kernels_version("fast"))
-        self.notices = version_notices("fast", spec.agent.algo)
+        self.notices = version_notices("fast", spec.agent.algo) + [
+            f"The model does not see {key!r} of the dataset {reader.name}, which is no array."
+            for reader in self._readers
+            for key in reader.dropped_keys
+        ]
         self._resume: Resume | None = None
         if source := SavedCheckpoint.of_input(spec.model_input, checkpoint_folder):
             load_networks(self.model, source)

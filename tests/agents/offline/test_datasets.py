@@ -9,10 +9,11 @@ import h5py
 import minari
 import numpy as np
 import pytest
-from datasets_by_hand import edit_metadata, episode, offline, write_dataset
+from datasets_by_hand import WithMission, edit_metadata, episode, offline, write_dataset
 from helpers import TOY, same_weights, weights
 
 from agentctl import api
+from agentctl.agents.envs import factory
 
 
 def record(cli, folder="demos", env=TOY, *flags, episodes=4, status=0):
@@ -211,6 +212,51 @@ def test_minaris_record_of_an_env_is_followed(cli):
         "args": {"g": 3.0, "max_episode_steps": 7},
         "wrappers": ["gymnasium.wrappers.transform_reward.ClipReward(max_reward=0, min_reward=-1)"],
     }
+
+
+@pytest.mark.slow
+def test_an_atari_dataset_names_its_env_by_its_id(cli, monkeypatch):
+    import ale_py  # noqa: F401
+
+    env = gym.make("ALE/Pong-v5", obs_type="ram")
+    write_dataset("a", None, env.observation_space, env.action_space, env.spec)
+    # As in a new process, which has not registered the Atari envs yet.
+    spec = gym.registry.pop("ALE/Pong-v5")
+    monkeypatch.setattr(factory, "_register_atari", lambda: gym.registry.update({spec.id: spec}))
+    try:
+        found = cli.json(*offline("a"), "--dry-run")["spec"]["environment"]
+    finally:
+        gym.registry[spec.id] = spec
+    assert (found["id"], found["args"]) == ("ALE/Pong-v5", {"obs_type": "ram"})
+
+
+def test_a_dataset_in_arrow_says_what_to_install(cli, monkeypatch):
+    edit_metadata(write_dataset("a"), lambda metadata: metadata.update(data_format="arrow"))
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    monkeypatch.delitem(sys.modules, "minari.dataset._storages.arrow_storage", raising=False)
+    assert 'pip install "minari[arrow]"' in cli.refusal(*offline("a"))
+
+
+def test_a_text_among_the_observations_is_dropped_with_a_note(cli):
+    observations = {"seen": np.zeros((3, 3), np.float32), "mission": ["go"] * 3}
+    episodes = [episode([1, 1], observations=observations) for _ in range(2)]
+    write_dataset("a", episodes, WithMission.observation_space)
+    assert "'mission'" in cli.json(*offline("a"))["notes"][0]
+    run = cli.json(*offline("a"), "--env", "datasets_by_hand:WithMission")
+    assert "filter_keys=['seen']" in run["spec"]["environment"]["wrappers"][0]
+    assert run["evaluation"]["reward"] == 1
+
+
+def test_a_dataset_in_minaris_folder_gets_a_valid_id(cli, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "sets")
+    for name in ("demos", "toy/try 1.5"):
+        record(cli, f"sets/{name}")
+    assert list(minari.list_local_datasets()) == ["demos-v0", "toy/try_1_5-v0"]
+    assert cli.json(*offline("demos"))["env"] == cli.json(*offline("sets/demos"))["env"] == TOY
+    flags = "eval", "--baseline", "random", "--env", TOY, "--dataset"
+    assert "demos-v0 exists already" in cli.refusal(*flags, "sets/demos")
+    for name in ("sets/a/demos", "sets/data/demos"):
+        assert "Minari could not list" in cli.refusal(*flags, name)
 
 
 def test_the_api_records_and_learns():
