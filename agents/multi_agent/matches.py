@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from time import perf_counter
 from typing import Any
 
@@ -126,7 +125,7 @@ class Match:
         return Outcome(
             sum((agent.reward for agent in agents.values() if agent.policy is not None), 0.0),
             *(env.length, env.episode_seed, env.ended_by, perf_counter() - env.began),
-            *episode_info(values, fmean(successes) if successes else None, tallies),
+            *episode_info(values, sum(successes) / len(own) if successes else None, tallies),
             agents,
             own[0] if (len(own), len(policies)) == (1, 2) else None,
         )
