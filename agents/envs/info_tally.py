@@ -82,6 +82,10 @@ def episode_info(
     info = {key: values[key] for key in wanted if key in values}
     wrong_types = {key: name for tally in tallies for key, name in tally.wrong_types.items()}
     missing = {key: wrong_types.get(key, "") for key in wanted if key not in info}
+    # Many envs set a key only when something happens, and a sum over no steps is 0.
+    sums = [key for key, kind in missing.items() if not kind and tallies[0].reducers[key] == "sum"]
+    if sums:
+        info = {key: info.get(key, 0.0) for key in wanted if key in info or key in sums}
     number = as_number(success)
     if number is not None and math.isfinite(number):
         info = {IS_SUCCESS: number} | info

@@ -21,6 +21,8 @@ class Measures:
         self._episode_count = 0
         # How many episodes had each key, and in how many of those it was NaN.
         self._present, self._nan = Counter[str](), Counter[str]()
+        # The keys that the env has set. A sum is present even without that.
+        self._seen: set[str] = set()
         self._missing: dict[str, str] = {}
         self._numeric_keys: dict[str, None] = {}
         self._warned: set[str] = set()
@@ -45,7 +47,9 @@ class Measures:
             self._nan[key] += math.isnan(value)
             if key != IS_SUCCESS:
                 self._log(INFO_PREFIX + key, value)
-        if gaps := episode.info_gaps:
+        gaps = episode.info_gaps
+        self._seen.update(key for key in episode.info if not (gaps and key in gaps.kinds))
+        if gaps:
             self._missing |= {k: kind or self._missing.get(k, "") for k, kind in gaps.kinds.items()}
             self._numeric_keys |= dict.fromkeys(gaps.numeric_keys)
 
@@ -59,11 +63,12 @@ class Measures:
         """The keys that no episode had, and those whose mean leaves some episodes out."""
         warnings = self._never_seen("No episode had")
         for key, count in self._present.items():
-            left_out = self._episode_count - count + self._nan[key]
-            if left_out and key != IS_SUCCESS:
+            absent = self._episode_count - count
+            if (left_out := absent + self._nan[key]) and key != IS_SUCCESS:
+                hint = f" --info {key}:sum counts an absence as 0." if absent else ""
                 warnings.append(
                     f"The mean of {INFO_PREFIX}{key} leaves out {left_out:,} of "
-                    f"{self._episode_count:,} episodes, where it was absent or NaN."
+                    f"{self._episode_count:,} episodes, where it was absent or NaN.{hint}"
                 )
         return warnings
 
@@ -71,7 +76,7 @@ class Measures:
         self._metrics.log_value(self._prefix + key, value, window=self._window)
 
     def _never_seen(self, opening: str) -> list[str]:
-        keys = [key for key in self._missing if key not in self._present.keys() | self._warned]
+        keys = [key for key in self._missing if key not in self._seen | self._warned]
         self._warned.update(keys)
         others = sorted(self._numeric_keys)
         named = listed(others, MAX_KEYS_LISTED)
