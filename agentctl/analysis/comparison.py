@@ -1,7 +1,7 @@
 """Compares settings over their training seeds, and only where they played the same episodes."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -14,15 +14,18 @@ from agentctl.analysis.code_copies import mixed_copies_notes
 from agentctl.analysis.comparison_options import CURVES, CompareOptions, ScoreRange
 from agentctl.analysis.labels import Description, label_all
 from agentctl.analysis.learning_speed import LearningSpeed, learning_speeds
-from agentctl.analysis.objectives import mean_over
+from agentctl.analysis.objectives import mean_over, with_metric
+from agentctl.analysis.parents import shared_parents
 from agentctl.analysis.scores import Cell, Method, gather
 from agentctl.analysis.settings import Settings, differing, over_envs, trained_with
+from agentctl.analysis.states import latest_parts
 from agentctl.errors import InputError
 from agentctl.runs.code_versions import code_notes
 from agentctl.runs.specs import training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.read.lineage import model_chain
+from agentctl.store.read.queries import get_runs
 from agentctl.store.types import Run
 
 # Chances are given against so many of the best rows: all pairs of a large sweep would be too many.
@@ -45,7 +48,9 @@ class ComparisonRow:
     median: float
     iqm: float
     interval: tuple[float, float] | None
-    # By the other row's run id.
+    # If seeds started from the same weights: how many trainings from scratch are behind them.
+    parents: int | None
+    # By the other row's run id. Only rows with several seeds have chances.
     beats: Mapping[str, float]
     # Those that are not the same in all rows.
     settings: Mapping[str, Any]
@@ -90,7 +95,7 @@ def compare(store: Store, named: Sequence[Run], options: CompareOptions) -> Comp
     by_protocols: defaultdict[tuple[str | None, ...], dict[str, Method]] = defaultdict(dict)
     left_out: dict[str, str] = {}
     places: dict[str, int] = {}
-    for run in named:
+    for run, _ in latest_parts(store, named):
         methods, omitted = gather(store, run, options.objective)
         left_out |= omitted
         for method in methods:
@@ -100,16 +105,30 @@ def compare(store: Store, named: Sequence[Run], options: CompareOptions) -> Comp
     tables = [
         _table(store, list(alike.values()), places, options) for alike in by_protocols.values()
     ]
-    if unused := options.ranges.keys() - {env for table in tables for env in table.ranges}:
-        raise InputError(f"--range names {min(unused)}, and no row here spans it and another env.")
     examples = [run for table in tables for run in table.examples]
-    if unknown := set(filter(None, options.thresholds)) - {run.env for run in examples}:
-        raise InputError(f"--threshold names {min(unknown)}, and no row here is on that env.")
+    scaled, played = {env for table in tables for env in table.ranges}, {r.env for r in examples}
+    unmet = {
+        env: f"--range names {env}, and no row here spans it and another env"
+        for env in sorted(options.ranges.keys() - scaled)
+    } | {
+        env: f"--threshold names {env}, and no row here is on that env"
+        for env in sorted(set(filter(None, options.thresholds)) - played)
+    }
+    for env, text in unmet.items():
+        if not _may_get_a_score(store, env, named, left_out):
+            raise InputError(f"{text}.")
     cells = (cell for table in tables for row in table.rows for cell in row.cells)
     pools = ([run for score in cell for run in (score.model, score.evaluation)] for cell in cells)
     copy_notes = mixed_copies_notes(store, pools)
-    on_curves = _curve_notes(tables, options)
+    on_curves = [*(f"{text} yet." for text in unmet.values()), *_curve_notes(tables, options)]
     return Comparison(tables, left_out, code_notes(store, examples), copy_notes, on_curves)
+
+
+def _may_get_a_score(store: Store, env: str, named: Sequence[Run], left_out: Iterable[str]) -> bool:
+    """Whether a run on the env has none so far, or an experiment may still come to the env."""
+    if any(run.type == "group" and run.status != "finished" for run in named):
+        return True
+    return any(run.env == env for run in get_runs(store, left_out).values())
 
 
 def _curve_notes(tables: Sequence[ComparisonTable], options: CompareOptions) -> list[str]:
@@ -150,14 +169,20 @@ def _table(
     descriptions = list(map(_description, methods))
     labels, settings = label_all(descriptions), differing([dict(d.settings) for d in descriptions])
     speeds = [_speeds(store, methods, index, env, options) for index, env in enumerate(envs)]
+    played = [score.evaluation for method in methods for cell in method.cells for score in cell]
+    if any(SUCCESS_RATE in run.metrics for run in played):
+        by_id = with_metric(store, played, SUCCESS_RATE)
+    else:
+        by_id = {run.id: run for run in played}
     rows = []
     for index, (method, own) in enumerate(zip(methods, strata, strict=True)):
         scores = [score for cell in method.cells for score in cell]
-        evaluations = [score.evaluation for score in scores]
+        evaluations = [by_id[score.evaluation.id] for score in scores]
+        parents = (shared_parents(store, [s.origin for s in cell]) for cell in method.cells)
         beats = {
             methods[rival].run.id: estimates.chance_to_beat(turned[index], turned[rival])
             for rival in rivals
-            if rival != index
+            if rival != index and _have_chances(method, methods[rival])
         }
         rows.append(
             ComparisonRow(
@@ -173,6 +198,7 @@ def _table(
                 median=estimates.median(own),
                 iqm=iqms[index],
                 interval=estimates.interval(own),
+                parents=min(filter(None, parents), default=None),
                 beats=beats,
                 settings=settings[index],
                 training_steps=fmean(score.evaluation.prior_step_count for score in scores),
@@ -183,6 +209,12 @@ def _table(
             )
         )
     return ComparisonTable(rows, ranges, objective, options.curve)
+
+
+def _have_chances(*methods: Method) -> bool:
+    """Whether it is known how much each varies. One seed does not tell, and a baseline has none."""
+    cells = [cell for method in methods for cell in method.cells if cell[0].evaluation.replicate]
+    return bool(cells) and min(map(len, cells)) > 1
 
 
 def _speeds(
@@ -220,4 +252,5 @@ def _description(method: Method) -> Description:
         variation=method.variation,
         settings=over_envs(list(map(_settings, method.cells))),
         seeds=[score.model.seed for score in scores if score.model],
+        began=method.began,
     )

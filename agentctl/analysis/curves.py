@@ -1,18 +1,23 @@
 """Reads a run's curves and episodes: its own, or joined to the training behind it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from agentctl.runs.specs import offline_spec, training_spec
+from agentctl.agents.metrics.keys import EVALUATION_RETURN, EVALUATION_SUCCESS, TRAINING_RETURN
+from agentctl.runs.specs import is_resume, offline_spec, training_spec
 from agentctl.store.db.connection import Store
+from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.read.lineage import model_chain
-from agentctl.store.read.series import read_episodes, read_many_series, read_series
-from agentctl.store.types import MAX_DRAWN_VALUE, Episode, Run
+from agentctl.store.read.series import read_episodes, read_many_series
+from agentctl.store.read.successes import notes_success
+from agentctl.store.types import MAX_DRAWN_VALUE, Episode, Run, Series
 
 # Steps or seconds, each with a value.
 Points = Sequence[tuple[float, float]]
+# For each success rate, the mean reward of the same episodes.
+RETURN_BESIDE = {SUCCESS_RATE: TRAINING_RETURN, EVALUATION_SUCCESS: EVALUATION_RETURN}
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,10 @@ class Curve:
     interval: tuple[Points, Points] | None = None
     # How many of them have data, where the fewest do.
     fewest_seeds: int = 1
+    # If they started from the same weights: how many trainings from scratch are behind them.
+    parents: int | None = None
+    # What went wrong with its line's seeds, if anything did.
+    shortfall: str = ""
 
     @property
     def env(self) -> str | None:
@@ -48,12 +57,23 @@ class Link(NamedTuple):
 
 def own_curves(store: Store, run: Run, keys: Sequence[str]) -> list[Curve]:
     """The run's curves of these keys. A very long one comes as fewer points that look the same."""
-    found = read_series(store, run.id, keys, for_drawing=True)
+    (found,) = read_joined(store, [[own_link(run)]], keys, exact=False)
     return [Curve(run, key, found[key]) for key in keys if key in found]
 
 
 def own_link(run: Run) -> Link:
     return Link(run, 0, first_step(run), math.inf)
+
+
+def plan_links(store: Store, run: Run) -> list[Link]:
+    """The run, after the parts of its plan that it resumes. They all count the plan's steps."""
+    links = [own_link(run)]
+    if run.model_input_run and is_resume(run):
+        for part in reversed(model_chain(store, run.id)[:-1]):
+            links.append(Link(part, 0, first_step(part), min(links[-1].start, links[-1].end)))
+            if not is_resume(part):
+                break
+    return links[::-1]
 
 
 def training_links(store: Store, run: Run) -> list[Link]:
@@ -78,8 +98,11 @@ def read_joined(
 ) -> list[dict[str, Points]]:
     """For each chain, the points of those keys that it has."""
     chains = list(chains)
-    run_ids = {link.run.id for links in chains for link in links}
-    series = read_many_series(store, run_ids, keys, for_drawing=not exact)
+    runs = {link.run.id: link.run for links in chains for link in links}
+    series = read_many_series(store, runs, keys, for_drawing=not exact)
+    for key in RETURN_BESIDE.keys() & set(keys):
+        for run_id, rates in _success_curves(store, runs, key).items():
+            series[run_id][key] = rates
 
     def joined(links: Sequence[Link], key: str) -> Points:
         points: list[tuple[float, float]] = []
@@ -91,6 +114,26 @@ def read_joined(
         return points
 
     return [{key: points for key in keys if (points := joined(links, key))} for links in chains]
+
+
+def _success_curves(store: Store, runs: Mapping[str, Run], key: str) -> dict[str, Series]:
+    """By run id, a success rate's curve with the zeros that are not stored.
+
+    If an env sets `is_success` only at its goal, a report of episodes that all failed has no rate.
+    """
+    beside = RETURN_BESIDE[key]
+    stored = read_many_series(store, runs, [key])
+    reporting = {
+        run.environment_id
+        for run in runs.values()
+        if stored[run.id] or any(SUCCESS_RATE in r.metrics for r in (run, run.scored_run or run))
+    }
+    watched = [r.id for r in runs.values() if r.environment_id in reporting and notes_success(r)]
+    found = {}
+    for run_id, own in read_many_series(store, watched, [beside]).items():
+        zeros = {step: 0.0 for step, _ in own[beside]}
+        found[run_id] = sorted((zeros | dict(stored[run_id].get(key, []))).items())
+    return found
 
 
 def joined_episodes(

@@ -27,7 +27,14 @@ def _medians(strata: Strata) -> np.ndarray:
 
 
 def _interquartile_means(strata: Strata) -> np.ndarray:
-    return np.asarray(_middle_half(np.sort(np.concatenate(strata, axis=-1))).mean(-1))
+    """Every env counts the same, however many seeds it has."""
+    pooled, counts = np.concatenate(strata, axis=-1), [scores.shape[-1] for scores in strata]
+    if len(set(counts)) == 1:
+        return np.asarray(_middle_half(np.sort(pooled)).mean(-1))
+    shares = np.repeat([1 / count / len(counts) for count in counts], counts)
+    cut = sum(counts) // 4 / sum(counts)
+    weights = np.diff(shares[pooled.argsort()].cumsum(-1).clip(cut, 1 - cut), prepend=cut)
+    return np.asarray((np.sort(pooled) * weights).sum(-1) / (1 - 2 * cut))
 
 
 # Each works along the last axis, and so on many resamples at once.

@@ -1,12 +1,14 @@
 """The results of an experiment: its trials, its winner, and the comparison of its settings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from agentctl.agents.specs.objectives import Objective
 from agentctl.analysis.comparison import Comparison, compare
 from agentctl.analysis.comparison_options import CompareOptions
-from agentctl.analysis.objectives import objective_of
+from agentctl.analysis.methods import variation_of
+from agentctl.analysis.objectives import objective_of, with_metric
+from agentctl.analysis.states import SOUND, latest_parts, state_of
 from agentctl.analysis.trials import is_trial
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
@@ -22,14 +24,23 @@ class ExperimentResults:
     winner: Run | None
     comparison: Comparison
     objective: Objective
+    # The trainings that ended without a score, each with what the experiment chose for it.
+    unscored: list[tuple[Run, Mapping[str, str]]]
 
 
 def experiment_results(store: Store, group: Run) -> ExperimentResults:
     inside = runs_inside(store, group.id)
-    trials = [run for run in inside if run.type == "learn" and is_trial(run)]
     objective = objective_of(group)
+    trainings = [run for run in inside if run.type == "learn"]
+    trials = list(with_metric(store, filter(is_trial, trainings), objective.key).values())
+    groups = {run.id: run for run in [group, *inside]}
+    unscored = [
+        (run, run.provenance["variation"] if is_trial(run) else variation_of(run, groups))
+        for run, _ in latest_parts(store, trainings)
+        if state_of(run) not in SOUND
+    ]
     comparison = compare(store, [group], CompareOptions(objective, curve=None))
-    return ExperimentResults(trials, _winner(inside), comparison, objective)
+    return ExperimentResults(trials, _winner(inside), comparison, objective, unscored)
 
 
 def find_winner(store: Store, group: Run) -> Run | None:

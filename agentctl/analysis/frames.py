@@ -9,12 +9,11 @@ import numpy as np
 from agentctl.agents.errors import missing_extra
 from agentctl.analysis import columns, curves
 from agentctl.analysis.lines import Line, labels_by_run
-from agentctl.analysis.plots import chosen_keys
+from agentctl.analysis.plots import chosen_keys, curve_keys
 from agentctl.analysis.settings import flat_settings
 from agentctl.runs.specs import is_resume
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import outer_runs
-from agentctl.store.read.series import series_keys
 from agentctl.store.types import Run
 
 try:
@@ -53,7 +52,7 @@ def curves_frame(
         resumed = {run.model_input_run for run in runs if is_resume(run)}
         runs = [run for run in runs if run.id not in resumed]
     chains = [curves.training_links(store, r) if chain else [curves.own_link(r)] for r in runs]
-    known = series_keys(store, {link.run.id for links in chains for link in links})
+    known = curve_keys(store, [link.run for links in chains for link in links])
     keys = chosen_keys(known, wanted if runs else (), [Line(run, [run], run) for run in runs])
     found = [
         (index, keys.index(key), points)

@@ -28,6 +28,8 @@ class Description:
     variation: Mapping[str, str]
     settings: Mapping[str, Any]
     seeds: Sequence[int | None]
+    # When its first training began. Versions and equal rows are numbered from the oldest.
+    began: float = 0.0
 
 
 def label_all(rows: Sequence[Description]) -> list[str]:
@@ -40,10 +42,11 @@ def label_all(rows: Sequence[Description]) -> list[str]:
         lambda alike: _if_any_differ([_seeds(row.seeds) for row in alike]),
         lambda alike: [[f"#{number}"] for number in range(1, len(alike) + 1)],
     ]
+    by_age = sorted(range(len(rows)), key=lambda index: rows[index].began)
     for step in steps:
         by_label: defaultdict[str, list[int]] = defaultdict(list)
-        for index, own in enumerate(parts):
-            by_label[", ".join(own)].append(index)
+        for index in by_age:
+            by_label[", ".join(parts[index])].append(index)
         for indices in (indices for indices in by_label.values() if len(indices) > 1):
             for index, more in zip(indices, step([rows[index] for index in indices]), strict=True):
                 parts[index] += more

@@ -8,6 +8,7 @@ from statistics import fmean, median, stdev
 from agentctl.agents.specs.objectives import BY_REWARD, Objective
 from agentctl.analysis.code_copies import mixed_copies_notes
 from agentctl.analysis.objectives import mean_over, reducer_note
+from agentctl.analysis.parents import shared_parents
 from agentctl.runs.code_versions import code_notes, superseded_by
 from agentctl.runs.specs import is_resume, spec_of
 from agentctl.store.db.connection import Store
@@ -29,6 +30,8 @@ class Entry:
     metrics: Mapping[str, float]
     # The run that began the model's training: the model itself, unless that is a resume.
     first_part: Run | None
+    # If seeds started from the same weights: how many trainings from scratch are behind them.
+    parents: int | None = None
 
     @property
     def best(self) -> Run:
@@ -78,7 +81,7 @@ def rank_settings(
     return [
         Ranking(
             board,
-            [_entry(seeds, models) for seeds in board.entries],
+            [_entry(store, seeds, models) for seeds in board.entries],
             notes.get(board.example.id, ""),
             objective,
             mixed_copies_notes(store, _pools_with_code(store, board, models)),
@@ -126,10 +129,13 @@ def _models_behind(store: Store, boards: Sequence[Board]) -> dict[str, Run]:
     return models | get_runs(store, {run.outer_run or "" for run in models.values()})
 
 
-def _entry(seeds: Sequence[Run], models: Mapping[str, Run]) -> Entry:
+def _entry(store: Store, seeds: Sequence[Run], models: Mapping[str, Run]) -> Entry:
     model = models.get(seeds[0].model_input_run or "")
     name = _name(model or seeds[0], models)
-    return Entry(seeds, model, name, _pooled(seeds), _first_part(model, models))
+    first = _first_part(model, models)
+    is_fine_tune = first and (first.model_input_run or first.absent_model_input_run)
+    parents = shared_parents(store, seeds) if is_fine_tune else None
+    return Entry(seeds, model, name, _pooled(seeds), first, parents)
 
 
 def _first_part(run: Run | None, models: Mapping[str, Run]) -> Run | None:

@@ -8,6 +8,7 @@ from agentctl.analysis.columns import enclosing
 from agentctl.analysis.labels import Description, label_all
 from agentctl.analysis.methods import Example, across_envs, variation_of
 from agentctl.analysis.settings import Settings, over_envs, trained_with
+from agentctl.analysis.states import SOUND, latest_parts, shortfall
 from agentctl.analysis.trials import is_trial
 from agentctl.runs.specs import spec_of
 from agentctl.store.db.connection import Store
@@ -27,6 +28,9 @@ class Line:
     label: str = ""
     # Counts the methods from 0. A method keeps its place, and so its colour, on every env.
     place: int = 0
+    # When the first of its trainings began, and what went wrong with them, if anything did.
+    began: float = 0.0
+    shortfall: str = ""
 
     @property
     def env(self) -> str | None:
@@ -44,10 +48,18 @@ class Line:
         return self.source.id != self.seeds[0].id
 
 
-def find_lines(store: Store, named: Sequence[Run], *, with_trials: bool = False) -> list[Line]:
-    """A line for each named run, each setting in a named group, and each group that has metrics."""
-    found = [line for run in named for line in _lines_of(store, run, with_trials)]
+def find_lines(
+    store: Store, named: Sequence[Run], *, with_trials: bool = False, oldest_first: bool = False
+) -> list[Line]:
+    """A line for each named run, each setting in a named group, and each group that has metrics.
+
+    They are in the order of `named`, or else `oldest_first`, in which a new line moves no other.
+    """
+    parts = latest_parts(store, named)
+    found = [line for run, began in parts for line in _lines_of(store, run, began, with_trials)]
     lines = list({tuple(run.id for run in line.seeds): line for line in found}.values())
+    if oldest_first:
+        lines.sort(key=lambda line: line.began)
     return _labelled(lines, outer_runs(store, (line.seeds[0] for line in lines)))
 
 
@@ -58,7 +70,7 @@ def labels_by_run(runs: Sequence[Run], groups: Mapping[str, Run]) -> dict[str, s
         tops = [outer.id for outer in enclosing(run, groups) if outer.type == "group"]
         by_top[tops[-1] if tops else ""].append(run)
     lines = [
-        Line(shown_as, seeds, groups.get(top, shown_as))
+        Line(shown_as, seeds, groups.get(top, shown_as), began=seeds[0].created_at)
         for top, own in by_top.items()
         for shown_as, seeds in _settings(own, groups)
     ]
@@ -88,8 +100,8 @@ def _methods(lines: Sequence[Line], groups: Mapping[str, Run]) -> list[list[Line
 
     methods = [method for pool in pools.values() for method in across_envs(pool, example)]
     order = {id(line): index for index, line in enumerate(lines)}
-    methods.sort(key=lambda method: min(order[id(line)] for line in method))
-    return methods + [[line] for line in lines if line.seeds[0].type == "group"]
+    methods += [[line] for line in lines if line.seeds[0].type == "group"]
+    return sorted(methods, key=lambda method: min(order[id(line)] for line in method))
 
 
 def _settings(runs: Iterable[Run], groups: Mapping[str, Run]) -> Iterator[tuple[Run, list[Run]]]:
@@ -104,16 +116,19 @@ def _settings(runs: Iterable[Run], groups: Mapping[str, Run]) -> Iterator[tuple[
         yield (is_alone and groups.get(own[0].outer_run or "")) or own[0], own
 
 
-def _lines_of(store: Store, named: Run, with_trials: bool) -> Iterator[Line]:
+def _lines_of(store: Store, named: Run, began: float, with_trials: bool) -> Iterator[Line]:
     if named.type != "group" or named.metrics.keys() - SUMMARY_METRICS:
-        yield Line(named, [named], named)
+        yield Line(named, [named], named, began=began, shortfall=shortfall([named]))
     if named.type != "group":
         return
     inside = {run.id: run for run in runs_inside(store, named.id)} | {named.id: named}
-    drawn = (run for run in inside.values() if with_trials or not is_trial(run))
-    for shown_as, runs in _settings(drawn, inside):
-        sound = [run for run in runs if run.status in ("finished", "running")]
-        yield Line(shown_as, list({run.replicate: run for run in sound or runs}.values()), named)
+    parts = latest_parts(store, (r for r in inside.values() if with_trials or not is_trial(r)))
+    starts = {run.id: time for run, time in parts}
+    for shown_as, runs in _settings((run for run, _ in parts), inside):
+        sound = {run.replicate: run for run in runs if run.status in SOUND}
+        seeds = {run.replicate: run for run in runs} | sound
+        first, lack = min(starts[run.id] for run in runs), shortfall(list(seeds.values()))
+        yield Line(shown_as, list((sound or seeds).values()), named, began=first, shortfall=lack)
 
 
 def _description(
@@ -131,4 +146,5 @@ def _description(
         variation=variation_of(first, groups),
         settings=over_envs([line.settings for line in method]),
         seeds=[run.seed for line in method for run in line.seeds],
+        began=min(line.began for line in method),
     )

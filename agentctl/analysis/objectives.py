@@ -50,6 +50,15 @@ def objective_of(group: Run) -> Objective:
     return parse_objective(text) if text else BY_REWARD
 
 
+def with_metric(store: Store, runs: Iterable[Run], key: str) -> dict[str, Run]:
+    """The runs by id, read again if they may lack a metric that the store knows of them."""
+    by_id = {run.id: run for run in runs}
+    if key in SUMMARY_METRICS:
+        return by_id
+    lacking = [run.id for run in by_id.values() if key not in (run.scored_run or run).metrics]
+    return by_id | (queries.get_runs(store, lacking, more_metrics=[key]) if lacking else {})
+
+
 def finite_value(run: Run, objective: Objective) -> float | None:
     """The metric in the evaluation that scores this run, unless it is absent, NaN or infinite."""
     value = run.scored_run.metrics.get(objective.key, math.nan) if run.scored_run else math.nan

@@ -2,28 +2,45 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agentctl.agents.errors import unknown_choice
 from agentctl.agents.metrics.keys import (
     EVALUATION_RETURN,
+    EVALUATION_SUCCESS,
     PERIODIC,
+    THROUGHPUT,
     TRAINING_RETURN,
+    UPDATE_THROUGHPUT,
     VALIDATION_LOSS,
 )
 from agentctl.analysis import curves
 from agentctl.analysis.curves import Curve, Link, Points
 from agentctl.analysis.lines import Line, find_lines
+from agentctl.analysis.parents import shared_parents
+from agentctl.analysis.states import latest_parts
 from agentctl.errors import InputError
 from agentctl.runs.filters import matching_keys
-from agentctl.runs.specs import is_resume, offline_spec
+from agentctl.runs.specs import offline_spec
 from agentctl.store.db.connection import Store
-from agentctl.store.measures import is_measure
+from agentctl.store.measures import SUCCESS_RATE, is_measure
 from agentctl.store.read.series import series_keys
 from agentctl.store.types import SUMMARY_METRICS, Run
 
 MAX_PLOTS = 8
 REWARD_KEYS = (TRAINING_RETURN, EVALUATION_RETURN)
+TITLES = {
+    TRAINING_RETURN: "training reward",
+    EVALUATION_RETURN: "eval reward",
+    SUCCESS_RATE: "training success",
+    EVALUATION_SUCCESS: "eval success",
+    "env_runners/episode_len_mean": "episode length",
+    VALIDATION_LOSS: "validation loss",
+    "train/loss": "loss",
+    "train/critic_loss": "critic loss",
+    THROUGHPUT: "steps/s",
+    UPDATE_THROUGHPUT: "updates/s",
+}
 CHOICES = {"x": ("steps", "time"), "statistic": ("mean", "iqm"), "band": ("interval", "range")}
 SeedCurves = Sequence[tuple[Run, Points]]
 
@@ -81,7 +98,7 @@ def plotted_curves(
         note("The steps of an offline run are its gradient updates.")
     drawn = {seed.id for seed in seeds}
     shown = {line.source.id for line in lines if any(seed.id in drawn for seed in line.seeds)}
-    for run in runs:
+    for run, _ in latest_parts(store, runs):
         if run.id not in shown | drawn:
             note(f"Run {run.short_id} has no {what}.")
     return found
@@ -89,17 +106,26 @@ def plotted_curves(
 
 def known_keys(store: Store, lines: Sequence[Line], *, chain: bool) -> list[str]:
     """Every key that one of the lines can be drawn by."""
-    chains = (_links(store, line, seed, chain) for line in lines for seed in line.seeds)
-    return series_keys(store, {link.run.id for links in chains for link in links})
+    chains = (_links(store, seed, chain) for line in lines for seed in line.seeds)
+    return curve_keys(store, [link.run for links in chains for link in links])
+
+
+def curve_keys(store: Store, runs: Sequence[Run]) -> list[str]:
+    """The keys of the runs' metrics. With one success rate, each mean reward has its own."""
+    keys = set(series_keys(store, {run.id for run in runs}))
+    if keys & curves.RETURN_BESIDE.keys() or any(SUCCESS_RATE in run.metrics for run in runs):
+        keys |= {rate for rate, beside in curves.RETURN_BESIDE.items() if beside in keys}
+    return sorted(keys)
 
 
 def chosen_keys(known: Sequence[str], wanted: Sequence[str], lines: Sequence[Line]) -> list[str]:
     """The keys that match `wanted`, each measure of the env with its curve in periodic evaluation.
 
-    By default they are the rewards, or the first that the runs have, if they only have their own.
+    A chart's title matches too. By default they are the rewards, or the first that the runs have,
+    if they only have their own.
     """
     keys = []
-    for key in (key for text in wanted for key in matching_keys(known, text)):
+    for key in (key for text in wanted for key in matching_keys(known, text, TITLES)):
         keys += [key, PERIODIC + key] if is_measure(key) and PERIODIC + key in known else [key]
     if keys:
         return list(dict.fromkeys(keys))
@@ -123,17 +149,19 @@ def line_curves(
     store: Store, lines: Sequence[Line], keys: Sequence[str], options: PlotOptions
 ) -> list[Curve]:
     """Each line's curves of those keys that it has."""
-    chains = [_links(store, line, seed, options.chain) for line in lines for seed in line.seeds]
+    chains = [_links(store, seed, options.chain) for line in lines for seed in line.seeds]
     series = curves.read_joined(store, chains, keys, exact=options.exact)
     prepared = (_prepared(store, *pair, options) for pair in zip(chains, series, strict=True))
     found = []
     for line in lines:
         by_seed = [(seed, next(prepared)) for seed in line.seeds]
+        parents = shared_parents(store, line.seeds)
         for key in keys:
             having = [(seed, own[key]) for seed, own in by_seed if key in own]
             pooled, apart = _pooled_and_apart(line, having, options)
-            found += _over_seeds(line, key, pooled, options) if pooled else []
-            found += [Curve(run, key, own, [run], line.label, line.place) for run, own in apart]
+            drawn = _over_seeds(line, key, pooled, options) if pooled else []
+            drawn += [Curve(run, key, own, [run], line.label, line.place) for run, own in apart]
+            found += [replace(curve, parents=parents, shortfall=line.shortfall) for curve in drawn]
     return found
 
 
@@ -151,9 +179,9 @@ def _pooled_and_apart(
     return (ended or running, []) if options.exact else (ended, running)
 
 
-def _links(store: Store, line: Line, seed: Run, chain: bool) -> list[Link]:
-    is_joined = seed.type != "group" and (chain or (line.is_of_group and is_resume(seed)))
-    return curves.training_links(store, seed) if is_joined else [curves.own_link(seed)]
+def _links(store: Store, seed: Run, chain: bool) -> list[Link]:
+    is_joined = chain and seed.type != "group"
+    return curves.training_links(store, seed) if is_joined else curves.plan_links(store, seed)
 
 
 def _prepared(

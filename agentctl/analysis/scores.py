@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis.methods import Example, across_envs, variation_of
-from agentctl.analysis.objectives import finite_value
+from agentctl.analysis.objectives import finite_value, with_metric
+from agentctl.analysis.states import latest_parts
 from agentctl.analysis.trials import is_trial
 from agentctl.store.db.connection import Store
-from agentctl.store.measures import is_measure
 from agentctl.store.read.lineage import outer_runs, runs_inside
 from agentctl.store.read.queries import get_runs
-from agentctl.store.types import SUMMARY_METRICS, Run
+from agentctl.store.types import Run
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Method:
     # The run or group that was asked for, and what a sweep chose for the first cell.
     source: Run
     variation: Mapping[str, str]
+    # When the first of its trainings began.
+    began: float
 
 
 def gather(
@@ -51,26 +53,29 @@ def gather(
     groups = outer_runs(store, [named]) | runs
     # A search is represented by its winner. The trials' scores are those that picked it.
     trials = {run.id for run in runs.values() if is_trial(run)} - {named.id}
-    candidates = [run for run in runs.values() if not {run.id, run.outer_run} & trials]
+    parts = latest_parts(store, (r for r in runs.values() if not {r.id, r.outer_run} & trials))
+    candidates, began = [run for run, _ in parts], {run.id: time for run, time in parts}
+    stopped: list[Run] = []
     left_out = {}
     evaluations = {run.id: run for run in candidates if run.type == "evaluate"}
     for run in (run for run in candidates if run.type == "learn"):
         if run.status != "finished":
-            left_out[run.id] = run.status
+            stopped.append(run)
         elif run.evaluation:
             evaluations[run.evaluation.id] = run.evaluation
         else:
             left_out[run.id] = "not evaluated"
     models = get_runs(store, {run.model_input_run or "" for run in evaluations.values()})
+    # A resumed training has the name of its first part.
+    models |= {run.id: run for run in candidates if run.id in models}
     key = objective.key
-    if not (key in SUMMARY_METRICS or is_measure(key)):
-        evaluations = get_runs(store, evaluations, all_metrics=True)
+    evaluations = with_metric(store, evaluations.values(), key)
 
     cells: defaultdict[Hashable, dict[Hashable, Score]] = defaultdict(dict)
     for run in sorted(evaluations.values(), key=lambda run: run.created_at):
         model = models.get(run.model_input_run or "")
         if run.status != "finished":
-            left_out[run.id] = f"evaluation {run.status}"
+            stopped.append(run)
         elif run.protocol_id is None:
             left_out[run.id] = "imported without a protocol"
         elif key != MEAN_REWARD and key not in run.metrics:
@@ -80,9 +85,20 @@ def gather(
             left_out[(model or run).id] = f"{name} NaN or infinite"
         else:
             cells[run.setting_id, run.protocol_id][run.replicate] = Score(run, model, value)
+
+    def start(cell: Cell) -> float:
+        return min(began.get(score.origin.id, score.origin.created_at) for score in cell)
+
     by_seed = [sorted(cell.values(), key=_training_seed) for cell in cells.values()]
     # In the order of their trainings, as the lines of a figure are.
-    by_seed.sort(key=lambda cell: min(score.origin.created_at for score in cell))
+    by_seed.sort(key=start)
+    scored = {_seed_of(r) for cell in by_seed for s in cell for r in (s.origin, s.evaluation)}
+    reasons = {
+        run.id: run.status if run.type == "learn" else f"evaluation {run.status}"
+        for run in stopped
+        # A seed that was started again is not missing.
+        if _seed_of(run) not in scored
+    }
 
     def example(cell: Cell) -> Example:
         return Example(cell[0].evaluation, variation_of(cell[0].origin, groups))
@@ -97,10 +113,15 @@ def gather(
             method,
             named,
             example(method[0]).variation,
+            min(map(start, method)),
         )
         for group, method in zip(homes, methods, strict=True)
     ]
-    return labelled, left_out
+    return labelled, reasons | left_out
+
+
+def _seed_of(run: Run) -> Hashable:
+    return run.setting_id or run.id, run.protocol_id, run.replicate
 
 
 def _training_seed(score: Score) -> int:

@@ -1,12 +1,11 @@
 """Hands trainings and their final evaluations to workers, and records what comes back."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from agentctl.agents import events
-from agentctl.agents.metrics.keys import EVALUATION_RETURN
 from agentctl.agents.processes import Died
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.user_code.scope import current_snapshot
@@ -42,11 +41,9 @@ class Member:
 
     label: str
     task: Task
-    # Takes a step and its periodic score.
-    should_prune: Callable[[int, float], bool] = lambda step, score: False
+    # Takes a step, and the metrics that were reported at it.
+    should_prune: Callable[[int, Mapping[str, float]], bool] = lambda step, values: False
     when_over: Callable[[Run], None] = lambda run: None
-    # The metric that is its periodic score.
-    score_key: str = EVALUATION_RETURN
 
 
 class PoolObserver(Observer):
@@ -182,11 +179,13 @@ class Scheduler:
         assert attempt.recorder
         attempt.recorder.emit(event)
         attempt.show(event)
-        if isinstance(event, events.MetricsReported) and not attempt.is_pruned:
-            score = event.values.get(attempt.member.score_key)
-            if score is not None and attempt.member.should_prune(event.step, score):
-                attempt.is_pruned = True
-                worker.ask_to_stop(attempt.run_id)
+        if (
+            isinstance(event, events.MetricsReported)
+            and not attempt.is_pruned
+            and attempt.member.should_prune(event.step, event.values)
+        ):
+            attempt.is_pruned = True
+            worker.ask_to_stop(attempt.run_id)
 
     def _end(self, attempt: _Attempt, ended: Ended) -> None:
         member, task, spec = attempt.member, attempt.task, attempt.task.plan.spec

@@ -3,6 +3,7 @@
 The store is the only record: on resuming, the study is rebuilt from the trials' runs.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +20,7 @@ from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective, 
 from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.stored import refuse_unknown_keys
 from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
-from agentctl.analysis.objectives import finite_value
+from agentctl.analysis.objectives import finite_value, with_metric
 from agentctl.analysis.trials import is_trial, was_pruned
 from agentctl.config import settings
 from agentctl.errors import InputError, RecordingError
@@ -94,7 +95,21 @@ class Search:
     def score(self, run: Run) -> float | None:
         """A trial's result, turned so that higher is better."""
         value = finite_value(run, self.objective)
+        if value is None and run.scored_run:
+            value = self._unstated
         return None if value is None else self.objective.score(value)
+
+    def periodic_score(self, values: Mapping[str, float]) -> float | None:
+        """The same from the metrics of one report, if that is of a periodic evaluation."""
+        value = values.get(
+            self.periodic_key, self._unstated if EVALUATION_RETURN in values else None
+        )
+        return None if value is None else self.objective.score(value)
+
+    @property
+    def _unstated(self) -> float | None:
+        """The value of an evaluation without the metric. Many envs report only their successes."""
+        return 0.0 if self.objective.key == SUCCESS_RATE else None
 
     def state(self, run: Run) -> optuna.trial.TrialState | None:
         if self.score(run) is not None:
@@ -124,7 +139,8 @@ class Search:
             scheduler.run(study.members(left), left)
             if scheduler.stop.is_set():
                 return
-        facts = winner or self._winner_facts(inside(), get_run(scheduler.store, group.id))
+        runs = list(with_metric(scheduler.store, inside(), self.objective.key).values())
+        facts = winner or self._winner_facts(runs, get_run(scheduler.store, group.id))
         trial = short_id(group_spec(facts).trial_run or "")
         scheduler.observer.remark(f"Training the winner, {trial}, on fresh seeds.")
         with open_group(scheduler, facts) as seeds:
@@ -133,7 +149,7 @@ class Search:
 
     def _winner_facts(self, runs: Sequence[Run], group: Run) -> RunFacts:
         scored = [run for run in runs if is_trial(run) and self.score(run) is not None]
-        if not scored:
+        if all(finite_value(run, self.objective) is None for run in scored):
             what = "a score" if self.objective.key == MEAN_REWARD else self.objective.key
             raise RecordingError(f"No trial has {what}. See: agentctl runs tree {group.short_id}")
         best = max(scored, key=lambda run: self.score(run) or 0.0)
@@ -257,35 +273,43 @@ class _Study:
                 Task(Plan(spec, model), Labels(outer_run=self._group.id), provenance, TUNING_SEED),
                 should_prune=partial(self._should_prune, trial),
                 when_over=partial(self._tell, trial),
-                score_key=self._search.periodic_key,
             )
 
     def _milestone(self, step: int) -> int:
         """The number of a periodic evaluation, whose step varies with the length of a rollout."""
         return step // (self._search.base.eval_every or 1)
 
-    def _should_prune(self, trial: optuna.Trial, step: int, score: float) -> bool:
-        trial.report(self._search.objective.score(score), self._milestone(step))
+    def _should_prune(self, trial: optuna.Trial, step: int, values: Mapping[str, float]) -> bool:
+        if (score := self._search.periodic_score(values)) is None:
+            return False
+        trial.report(score, self._milestone(step))
         return step < self._search.base.steps and trial.should_prune()
 
     def _tell(self, trial: optuna.Trial, run: Run) -> None:
         self.optuna.tell(trial, self._search.score(run), self._search.state(run) or State.FAIL)
         if run.scored_run:
-            self._is_measured.append(self._search.objective.key in run.scored_run.metrics)
+            key = self._search.objective.key
+            scored = with_metric(self._store, [run], key)[run.id].scored_run
+            self._is_measured.append(bool(scored and key in scored.metrics))
 
     def _restore_trial(self, run: Run) -> None:
         """Adds an earlier trial to the study, unless it was cut short: a new one replaces that."""
         search = self._search
         if state := search.state(run):
-            key = search.periodic_key
-            points = read_series(self._store, run.id, [key]).get(key, [])
-            scores = [(step, search.objective.score(value)) for step, value in points]
+            reports: defaultdict[int, dict[str, float]] = defaultdict(dict)
+            keys = [search.periodic_key, EVALUATION_RETURN]
+            for key, points in read_series(self._store, run.id, keys).items():
+                for step, value in points:
+                    reports[step][key] = value
+            scores = ((step, search.periodic_score(reports[step])) for step in sorted(reports))
             trial = optuna.trial.create_trial(
                 state=state,
                 value=search.score(run),
                 params=run.provenance["parameters"],
                 distributions=self._distributions,
-                intermediate_values={self._milestone(step): score for step, score in scores},
+                intermediate_values={
+                    self._milestone(step): score for step, score in scores if score is not None
+                },
             )
             self.optuna.add_trial(trial)
 

@@ -9,6 +9,7 @@ from agentctl.agents.specs.literals import parse_count
 from agentctl.errors import InputError
 from agentctl.runs.references import RunName, find_run
 from agentctl.store.db.connection import Store
+from agentctl.store.db.folding import folded
 from agentctl.store.measures import INFO_PREFIX, IS_SUCCESS, SUCCESS_RATE
 from agentctl.store.read import queries, selection
 from agentctl.store.read.selection import Condition, Order, RunFilter
@@ -83,10 +84,14 @@ def _known_key(store: Store, text: str) -> str:
     raise InputError(f"No run has a metric {text!r}.{hint}")
 
 
-def matching_keys(known: Iterable[str], text: str) -> list[str]:
-    """The key itself if it is known, or else all known keys that hold the text."""
-    keys = sorted(known)
-    found = [text] if text in keys else [key for key in keys if text in key]
+def matching_keys(
+    known: Iterable[str], text: str, titles: Mapping[str, str] | None = None
+) -> list[str]:
+    """The key itself if it is known, or else all whose key or title holds the text, in any case."""
+    keys, part = sorted(known), folded(text)
+    names = {key: (key, (titles or {}).get(key, "")) for key in keys}
+    holding = [key for key in keys if any(part in folded(name) for name in names[key])]
+    found = [text] if text in keys else holding
     if not found:
         short_names = {key.rpartition("/")[2] for key in keys}
         hint = did_you_mean(text, [*keys, *short_names], "`agentctl runs metrics RUN` lists them.")

@@ -12,6 +12,8 @@ from agentctl.agents.metrics.keys import PERIODIC
 from agentctl.agents.specs.evaluation import TUNING_SEED
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.objectives import Objective
+from agentctl.analysis.states import deciding_part, state_of
+from agentctl.analysis.trials import was_pruned
 from agentctl.runs.specs import evaluation_spec, offline_spec, own_updates, spec_of
 from agentctl.store.measures import SUCCESS_RATE, is_rate
 from agentctl.store.types import REWARD_METRICS, Run, RunFacts, short_id
@@ -132,7 +134,13 @@ def age(moment: float) -> str:
 
 
 def status(run: Run) -> Text:
-    return Text(run.status, STATUS_STYLES.get(run.status, ""))
+    style = "dim" if was_pruned(run) else STATUS_STYLES.get(deciding_part(run).status, "")
+    return Text(state_of(run), style)
+
+
+def of_parents(count: int) -> str:
+    """What is said of seeds that started from so many trainings' weights."""
+    return "of one parent" if count == 1 else f"of {count} parents"
 
 
 def setting(value: Any) -> str:

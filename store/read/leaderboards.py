@@ -1,12 +1,17 @@
 """Ranks finished evaluations, and only against others that played the same episodes."""
 
+import json
+
 from sqlmodel import Session, col, select
 
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import RunRow
+from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.read.rows import among, snapshots
+from agentctl.store.read.successes import failed_throughout
 from agentctl.store.types import MAX_DRAWN_VALUE, Board
 
+_IS_ZERO = "run.number IN (SELECT value FROM json_each(:zeros))"
 # A seed counts once, by its newest finished evaluation: the best of several rewards luck.
 # SQLite takes the bare columns from the row that has the maximum.
 _SEEDS_BY_REWARD = """
@@ -15,13 +20,19 @@ _SEEDS_BY_REWARD = """
     FROM run WHERE protocol_id = :protocol {} GROUP BY setting_id, replicate
 """
 # The same by any metric, which no index ranks. The newest of those that have the metric counts.
+# It is 0 for the runs that are listed in `zeros`.
 _SEEDS_BY_METRIC = f"""
-    SELECT run.number AS number, setting_id, replicate, status,
+    SELECT number, setting_id, replicate, status,
         iif(status = 'finished' AND abs(value) < {MAX_DRAWN_VALUE}, :sign * value, NULL) AS score,
-        key NOT NULL AS is_measured, prior_step_count, created_at,
-        max((status = 'finished') * 2e10 + (key NOT NULL) * 1e10 + created_at)
-    FROM run LEFT JOIN series ON series.run = run.number AND key = :metric
-    WHERE protocol_id = :protocol {{}} GROUP BY setting_id, replicate
+        is_measured, prior_step_count, created_at,
+        max((status = 'finished') * 2e10 + is_measured * 1e10 + created_at)
+    FROM (
+        SELECT run.number AS number, setting_id, replicate, status, prior_step_count, created_at,
+            iif(key IS NULL AND {_IS_ZERO}, 0, value) AS value,
+            key NOT NULL OR {_IS_ZERO} AS is_measured
+        FROM run LEFT JOIN series ON series.run = run.number AND key = :metric
+        WHERE protocol_id = :protocol {{}}
+    ) GROUP BY setting_id, replicate
 """
 # A row for each of the best settings, with the board's totals. One row if none is ranked.
 _RANKING = """
@@ -79,7 +90,11 @@ def _board(
     execute = session.connection().exec_driver_sql
     is_indexed = metric == "mean_reward" and not lower_is_better
     seeds_query = _SEEDS_BY_REWARD if is_indexed else _SEEDS_BY_METRIC
+    zeros: set[int] = set()
+    if metric == SUCCESS_RATE:
+        zeros = failed_throughout(session, col(RunRow.protocol_id) == protocol_id, [env])
     values = {
+        "zeros": json.dumps(list(zeros)),
         "protocol": protocol_id,
         "limit": -1 if limit is None else limit,
         "metric": metric,

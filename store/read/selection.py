@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, case, func, union_all
 from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 
+from agentctl.store.db.folding import folded
 from agentctl.store.db.tables import RunRow, SeriesRow, TagRow
 from agentctl.store.measures import SUCCESS_RATE, is_measure
 from agentctl.store.read.relations import ids_from
@@ -32,6 +33,7 @@ FIELD_KEYS = {
     "status": RunRow.status,
     "seed": RunRow.seed,
 }
+_CASED_KEYS = ("name", "env", "algo")
 REWARD_KEYS = ("reward", "training_reward", *REWARD_METRICS)
 NEWEST_FIRST = (col(RunRow.created_at).desc(), col(RunRow.number).desc())
 # A shorter text, such as `a2c`, begins too many ids by chance.
@@ -116,13 +118,18 @@ def _with_inner(condition: ColumnElement[bool]) -> ColumnElement[bool]:
 
 def _is_found_by(text: str) -> ColumnElement[bool]:
     # Each part reads an index, since the rows are large.
-    is_named = col(RunRow.name).icontains(text, autoescape=True)
+    is_named = func.instr(_folded(RunRow.name), folded(text)) > 0
     found = [select(RunRow.number).where(is_named).correlate(None)]
     if len(text) >= MIN_SEARCHED_ID_LENGTH:
         found.append(select(RunRow.number).where(id_starts_with(text)).correlate(None))
     is_group = col(RunRow.number).in_(union_all(*found)) & (col(RunRow.type) == "group")
     inside = select(RunRow.number).where(_with_inner(is_group)).correlate(None)
     return col(RunRow.number).in_(union_all(*found, inside))
+
+
+def _folded(column: Any) -> Any:
+    # Most runs have no name, and need no call of Python.
+    return case((col(column).is_not(None), func.folded(column)))
 
 
 def id_starts_with(text: str) -> ColumnElement[bool]:
@@ -168,6 +175,7 @@ def _last_value(run: Any, key: str) -> Any:
 
 def ordering(order: Order) -> list[Any]:
     key = _value_of(order.key)
+    key = _folded(key) if order.key in _CASED_KEYS else key
     key = key.asc() if order.ascending else key.desc()
     # No run lacks `created`, and only a bare column lets SQLite use its index.
     return [key if order.key == "created" else key.nulls_last(), NEWEST_FIRST[1]]

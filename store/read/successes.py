@@ -13,12 +13,19 @@ from sqlmodel.sql.expression import SelectOfScalar
 
 from agentctl.store.db.tables import RunRow, SeriesRow
 from agentctl.store.measures import SUCCESS_RATE
+from agentctl.store.types import Run
 
 # Its runs did not look for `is_success`, so they may have succeeded without a trace.
 _VERSION_WITHOUT_SUCCESS = "0.1.0"
 
 
-def never_successful(*witnesses: ColumnElement[bool]) -> SelectOfScalar[int | None]:
+def notes_success(run: Run) -> bool:
+    """Whether it would have stored a success. Another tool's logs may have left the key out."""
+    version = run.provenance.get("versions", {}).get("agentctl")
+    return not run.source and version not in (None, _VERSION_WITHOUT_SUCCESS)
+
+
+def never_successful(*witnesses: ColumnElement[bool]) -> SelectOfScalar[Any]:
     """The query for their numbers. Only runs that pass `witnesses` can show that an env has a rate.
 
     Without any it looks at every run, which takes a while in a large store.
@@ -30,7 +37,7 @@ def never_successful(*witnesses: ColumnElement[bool]) -> SelectOfScalar[int | No
         select(RunRow.number)
         .where(col(RunRow.environment_id).in_(reporting), ~has_rate)
         .where(_has_metric("episode_count", col(SeriesRow.value) > 0))
-        # Another tool's logs may have left the key out.
+        # As in `notes_success`.
         .where(version != _VERSION_WITHOUT_SUCCESS, col(RunRow.source) == {})
         .correlate(None)
     )
@@ -38,7 +45,7 @@ def never_successful(*witnesses: ColumnElement[bool]) -> SelectOfScalar[int | No
 
 def failed_throughout(
     session: Session, candidates: ColumnElement[bool], envs: Iterable[str | None]
-) -> set[int | None]:
+) -> set[int]:
     """The numbers of those among the candidates, going by all runs on these envs."""
     query = never_successful(col(RunRow.env).in_(set(envs)))
     return set(session.exec(query.where(candidates)))

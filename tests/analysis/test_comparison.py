@@ -26,13 +26,20 @@ def test_point_estimates_are_scipys(ours, theirs):
     )
 
 
-@pytest.mark.parametrize("sizes", [[10], [37], [6, 9, 12]])
+def test_an_env_with_fewer_seeds_counts_as_much_in_the_iqm():
+    few, many = np.array([0.0, 3, 4, 9]), np.array([1.0, 2, 2, 5, 6, 7, 8, 20])
+    twice = stats.trim_mean([*few, *few, *many], 0.25)
+    assert estimates.interquartile_mean([few, many]) == pytest.approx(twice)
+
+
+@pytest.mark.parametrize("sizes", [[10], [37], [6, 12, 6]])
 def test_the_interval_is_scipys_percentile_bootstrap_within_each_env(sizes):
     generator = np.random.default_rng(1)
     strata = [generator.normal(3 * index, 1, size) for index, size in enumerate(sizes)]
 
     def iqm(*samples, axis):
-        return stats.trim_mean(np.concatenate(samples, axis), 0.25, axis)
+        repeated = [np.repeat(own, max(sizes) // own.shape[axis], axis) for own in samples]
+        return stats.trim_mean(np.concatenate(repeated, axis), 0.25, axis)
 
     reference = stats.bootstrap(strata, iqm, n_resamples=50_000, method="percentile", rng=generator)
     low, high = reference.confidence_interval

@@ -59,10 +59,11 @@ def test_the_leaderboard_ranks_by_a_metric_either_way(cli, runs, monkeypatch):
 def test_compare_scores_by_a_metric_either_way(cli, runs):
     document = cli.json("compare", *runs, "--metric", "info/cost:min")
     cheap, dear = document["rows"]
-    assert (cheap["scores"], cheap["beats"], dear["beats_best"]) == ([10], {dear["run"]: 1}, 0)
+    assert (cheap["scores"], dear["scores"]) == ([10], [20])
     assert (cheap["metric"], cheap["mean_reward"]) == ("info/cost", runs["cheap"]["reward"])
     assert document["left_out"] == [{"run": runs["plain"]["id"], "reason": "without info/cost"}]
-    assert cli.json("compare", *runs, "--metric", "info/cost")["rows"][0]["beats_best"] == 0
+    table = cli.text("compare", "cheap", "dear", "--metric", "info/cost")
+    assert table.index("dear") < table.index("cheap")
     table = cli.text("compare", "dear", "cheap", "--metric", "info/cost:min")
     assert table.index("cheap") < table.index("dear")
     assert "| success |" in cli.text("compare", *runs, "--markdown")

@@ -135,6 +135,9 @@ def test_no_setting_or_metric_is_dropped_and_none_takes_anothers_colour(store, s
     browser.get(f"{serve()}/runs/many")
     rewards = browser.lines(f'[data-key="{TRAINING_RETURN}"][data-env="Toy-v0"]')
     assert len({(line["colour"], line["dash"]) for line in rewards}) == 10
+    browser.look(390, 900)
+    hidden_part = "return arguments[0].scrollHeight - arguments[0].clientHeight"
+    assert browser.execute_script(hidden_part, browser.find("[data-env=Toy-v0] .legend")[0]) == 0
     loss = '[data-key="train/loss"][data-env="Toy-v0"]'
     assert browser.lines(loss) == [rewards[-1] | {"y": [1]}]
     assert browser.texts(f"{loss} .legend button") == ["n9"]

@@ -69,7 +69,7 @@ def test_every_page_shows_its_rewards_in_light_and_dark_on_a_phone_and_a_desktop
     url, seed = serve(), cli.json("runs", "list", "--type", "learn")[0]["id"]
     pages = {
         "/": "td.strong",
-        "/runs": "td.strong",
+        "/runs": "td.strong, td .status",
         f"/runs/{seed}": "td.strong",
         "/runs/last": "table.scores td",
         "/compare?run=last": "table.scores td, table.aggregate td",
@@ -83,6 +83,7 @@ def test_every_page_shows_its_rewards_in_light_and_dark_on_a_phone_and_a_desktop
             browser.get(url + page)
             assert 0 < max(browser.execute_script(right_edges, rewards)) <= width, page
             assert browser.execute_script("return document.documentElement.scrollWidth") <= width
+        assert browser.texts("table.aggregate th:not(.minor)")[-1] == "beats 1st"
         browser.lines("figure")
         card = browser.find("figure")[0].value_of_css_property("background-color")
         paper = browser.find("figure .main-svg")[0].value_of_css_property("background-color")
@@ -163,6 +164,6 @@ def test_the_tables_and_the_ticks_work_without_scripts(cli, serve, browser):
     wait_for(lambda: browser.find("table.aggregate"))
     rows = [row.text for row in browser.find("table.aggregate tr")[1:]]
     assert [row.split()[:3] for row in rows] == [
-        [run["name"], "1", f"{run['reward']:.1f}"] for run in runs[::-1]
+        [run["name"], "1", f"{run['reward']:.1f}"] for run in runs
     ]
     assert not browser.find(".main-svg")

@@ -9,6 +9,7 @@ from agentctl.analysis.profiles import Profile, profiles
 from agentctl.errors import InputError
 from agentctl.views import formats
 from agentctl.views.charts import images
+from agentctl.views.reports.comparison import parents_note
 from agentctl.views.reports.comparison_tables import score_name
 
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ def save_comparison(comparison: Comparison, file: Path) -> None:
             _draw_profiles(next(parts).subplots(), table, found, places)
         has_seeds = any(row.interval for table in tables for row in table.rows)
         note = "Bars and bands are 95% bootstrap intervals over seeds" if has_seeds else ""
+        if any(row.parents for row in rows):
+            note += f". {parents_note(comparison)}".removesuffix(".")
         images.add_legend(figure, dict(enumerate(labels)), note)
 
 

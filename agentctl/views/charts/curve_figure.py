@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agentctl.analysis.curves import Curve, finite_points
-from agentctl.analysis.plots import PlotOptions
+from agentctl.analysis.plots import TITLES, PlotOptions
 from agentctl.views import formats
 from agentctl.views.charts import images, layout
 
@@ -40,7 +40,7 @@ def save_curves(curves: Sequence[Curve], options: PlotOptions, file: Path) -> No
             if cell is None or cell not in panels:
                 axes.set_axis_off()
                 if cell:
-                    what = f"{cell[1] or 'The group'} has no {layout.TITLES.get(cell[0], cell[0])}."
+                    what = f"{cell[1] or 'The group'} has no {TITLES.get(cell[0], cell[0])}."
                     axes.text(0.5, 0.5, images.wrapped(what, 34), ha="center", color="#555555")
                 continue
             key, env = cell
@@ -56,9 +56,11 @@ def save_curves(curves: Sequence[Curve], options: PlotOptions, file: Path) -> No
             ):
                 axes.set_xlabel(layout.X_LABELS[options.x])
             if len(envs) == 1 or index % columns == 0 or cells[index - 1] not in panels:
-                axes.set_ylabel(images.wrapped(layout.TITLES.get(key, key), 32))
+                axes.set_ylabel(images.wrapped(TITLES.get(key, key), 32))
         figure.align_ylabels()
-        labels = {curve.place: curve.label for curve in sorted(curves, key=lambda c: c.place)}
+        # Of a setting's curves on several envs, one with a shortfall comes last, and so names it.
+        ordered = sorted(curves, key=lambda curve: (curve.place, curve.shortfall))
+        labels = {curve.place: layout.legend_text(curve) for curve in ordered}
         images.add_legend(figure, labels, layout.method_note(curves, options))
 
 

@@ -7,22 +7,10 @@ from statistics import fmean
 
 from agentctl.agents.metrics import keys
 from agentctl.analysis.curves import Curve, Points, finite_points
-from agentctl.analysis.plots import REWARD_KEYS, PlotOptions
-from agentctl.store.measures import SUCCESS_RATE, is_result, measure_keys
+from agentctl.analysis.plots import REWARD_KEYS, TITLES, PlotOptions
+from agentctl.store.measures import is_result, measure_keys
 from agentctl.views import formats
 
-TITLES = {
-    keys.TRAINING_RETURN: "training reward",
-    keys.EVALUATION_RETURN: "eval reward",
-    SUCCESS_RATE: "training success",
-    keys.EVALUATION_SUCCESS: "eval success",
-    "env_runners/episode_len_mean": "episode length",
-    keys.VALIDATION_LOSS: "validation loss",
-    "train/loss": "loss",
-    "train/critic_loss": "critic loss",
-    keys.THROUGHPUT: "steps/s",
-    keys.UPDATE_THROUGHPUT: "updates/s",
-}
 TICKS = 6
 MAX_AGENTS_IN_OVERVIEW = 6
 X_LABELS = {"steps": "steps", "time": "wall time in seconds"}
@@ -71,6 +59,11 @@ def method_note(curves: Sequence[Curve], options: PlotOptions) -> str:
         statistic = "IQM" if options.statistic == "iqm" else "Mean"
         edges = "a 95% bootstrap interval" if options.band == "interval" else "their range"
         parts.append(f"{statistic} of {number} seeds, with {edges}")
+        if shared := {curve.label: curve.parents for curve in ended if curve.parents}:
+            count = max(shared.values())
+            whose = "They" if len(shared) == len({curve.label for curve in ended}) else ""
+            whose = whose or f"Those of {'; '.join(shared)}"
+            parts.append(f"{whose} are {formats.of_parents(count)}")
         if len(ended) < len(curves):
             parts.append("A running seed has a line of its own")
     if options.smooth:
@@ -78,6 +71,10 @@ def method_note(curves: Sequence[Curve], options: PlotOptions) -> str:
     if skipped := sum(len(curve.points) - len(finite_points(curve.points)) for curve in curves):
         parts.append(f"{formats.counted(skipped, 'non-finite point')} left out")
     return ". ".join(parts)
+
+
+def legend_text(curve: Curve) -> str:
+    return f"{curve.label} ({curve.shortfall})" if curve.shortfall else curve.label
 
 
 def title(key: str) -> str:

@@ -9,10 +9,18 @@ from rich.text import Text
 
 from agentctl.agents.metrics.keys import AGENT_RETURNS, PERIODIC, POLICY_RETURNS
 from agentctl.analysis.curves import Curve, Points, finite_points
-from agentctl.analysis.plots import PlotOptions
+from agentctl.analysis.plots import TITLES, PlotOptions
 from agentctl.store.measures import is_rate
 from agentctl.views import formats
-from agentctl.views.charts.layout import TITLES, band, method_note, panels, thinned, ticks, title
+from agentctl.views.charts.layout import (
+    band,
+    legend_text,
+    method_note,
+    panels,
+    thinned,
+    ticks,
+    title,
+)
 from agentctl.views.terminal import stdout, visible
 
 PLOT_HEIGHT = 16
@@ -105,7 +113,7 @@ def print_plots(curves: Sequence[Curve], options: PlotOptions) -> None:
                 console.print(line, soft_wrap=True)
         for curve in panel:
             colour, marker = looks[curve.place]
-            name = visible(f" {curve.run.short_id} {curve.label}")
+            name = visible(f" {curve.run.short_id} {legend_text(curve)}")
             console.print(Text.assemble("  ", ("⣿" if is_fine else marker, colour), name))
         if note := method_note(panel, options):
             console.print(Text(f"  {note}.", "dim"))

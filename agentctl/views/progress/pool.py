@@ -11,7 +11,6 @@ from rich.table import Table
 from rich.text import Text
 
 from agentctl.agents import events
-from agentctl.analysis.trials import was_pruned
 from agentctl.experiments.scheduler import PoolObserver
 from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.types import Run, RunFacts
@@ -62,13 +61,11 @@ class PoolTable(PoolObserver):
 
     def member_ended(self, label: str, run: Run) -> None:
         self._ended += 1
-        outcome = Text("pruned", "dim") if was_pruned(run) else formats.status(run)
+        outcome = formats.status(run)
         if run.scored_run:
             metrics = run.scored_run.metrics
             success = formats.success_remark(metrics.get(SUCCESS_RATE))
             outcome = Text(f"eval {formats.reward_over_episodes(metrics)}{success}")
-        elif run.evaluation:
-            outcome.append(f"  evaluation {run.evaluation.status}")
         line = Text.assemble(f"[{self._ended}/{self._expected}] ", (run.short_id, "bold"))
         line += Text.assemble(f"  {visible(label)}  ", outcome)
         self._print(line)

@@ -7,9 +7,10 @@ from rich.console import Group
 from rich.live import Live
 
 from agentctl.agents.metrics import keys
+from agentctl.analysis.plots import TITLES
 from agentctl.analysis.watch import RunUpdate
 from agentctl.store.types import Run
-from agentctl.views.charts import layout, plots
+from agentctl.views.charts import plots
 from agentctl.views.progress.single import Meter, is_live
 from agentctl.views.runs import report
 from agentctl.views.tables import facts_grid
@@ -18,7 +19,7 @@ from agentctl.views.terminal import stderr
 
 def curve_keys() -> list[str]:
     """The metrics that `show_updates` draws: none, unless stderr is a terminal."""
-    return list(layout.TITLES) if is_live(stderr()) else []
+    return list(TITLES) if is_live(stderr()) else []
 
 
 def show_updates(run: Run, updates: Iterator[RunUpdate]) -> None:

@@ -26,16 +26,19 @@ def notes(comparison: Comparison) -> list[str]:
     remarks = []
     if 1 in fewest:
         remarks.append(
-            "One seed gives no interval: it cannot show how much training varies. Use --seeds 5."
+            "One seed gives no interval and no chance: it cannot show how much training varies. "
+            "Use --seeds 5."
         )
     if fewest & {2, 3, 4}:
         remarks.append("With fewer than 5 seeds, an interval is usually too narrow.")
+    remarks += filter(None, [parents_note(comparison)])
     if len(comparison.tables) > 1:
         what = "rewards" if comparison.tables[0].objective.key == MEAN_REWARD else "scores"
         remarks.append(f"The tables differ in env or protocol, so their {what} do not compare.")
-    for number, table in enumerate(comparison.tables, start=1):
+    for table in comparison.tables:
+        name = tables.table_name(comparison, table)
         remarks += [
-            f"Table {number}, {run.env}: {comparison.code_notes[run.id]}"
+            f"{name and name + ', '}{run.env}: {comparison.code_notes[run.id]}"
             for run in table.examples
             if run.id in comparison.code_notes
         ]
@@ -46,6 +49,14 @@ def notes(comparison: Comparison) -> list[str]:
     if comparison.left_out:
         remarks.append(left_out(comparison))
     return remarks
+
+
+def parents_note(comparison: Comparison) -> str:
+    labels = {row.label: None for table in comparison.tables for row in table.rows if row.parents}
+    if not labels:
+        return ""
+    whose = "Seeds" if len(labels) > MAX_MATRIX_ROWS else f"The seeds of {'; '.join(labels)}"
+    return f"{whose} started from the same weights, so their figures hold for that start alone."
 
 
 def left_out(comparison: Comparison) -> str:
@@ -68,6 +79,8 @@ def print_comparison(comparison: Comparison) -> None:
     for index, table in enumerate(comparison.tables):
         if index:
             console.print()
+        if name := tables.table_name(comparison, table):
+            console.print(Text(name, "bold"))
         for title, detail in tables.headings(table):
             console.print(Text(visible(title), "bold"), Text(visible(detail), "dim"), sep="\n")
         for text in [*tables.text_tables(table), *_details(table)]:
@@ -86,7 +99,7 @@ def _details(table: ComparisonTable) -> Iterator[TextTable]:
         columns = [tables.LABEL, Column("values", shrink_to=30, fold=True)]
         lines = [[row.label, tables.settings_text(row)] for row in rows]
         yield TextTable("settings", "Settings that differ", columns, lines)
-    if 2 < len(rows) <= MAX_MATRIX_ROWS:
+    if 2 < len(rows) <= MAX_MATRIX_ROWS and any(row.beats for row in rows):
         columns = [tables.LABEL, *(Column(f"{n + 1}.", right=True) for n in range(len(rows)))]
         lines = [
             [f"{number}. {row.label}", *(tables.chance(row, other) for other in rows)]

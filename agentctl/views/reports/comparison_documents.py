@@ -38,7 +38,8 @@ def csv_table(comparison: Comparison) -> tuple[list[str], list[dict[str, Any]]]:
         by_env |= {name: value for name, value in own.items() if value is not None}
         rows.append(document | own)
     optional = [key for key in (SUCCESS_RATE, "metric", MEAN_REWARD) if any(key in r for r in rows)]
-    return [*CSV_COLUMNS, *optional, "label", *by_env], rows
+    parents = ["parents"] if any(row["parents"] for row in rows) else []
+    return [*CSV_COLUMNS, *optional, "label", *by_env, *parents], rows
 
 
 def _rows(comparison: Comparison) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
@@ -65,6 +66,7 @@ def _row(table: ComparisonTable, row: ComparisonRow, best: ComparisonRow) -> dic
         "iqm": row.iqm,
         "ci_low": row.interval[0] if row.interval else None,
         "ci_high": row.interval[1] if row.interval else None,
+        "parents": row.parents,
         "beats": row.beats,
         "beats_best": row.beats.get(best.run.id),
         "settings": to_json_value(dict(row.settings)),

@@ -9,6 +9,7 @@ from agentctl.views.reports.comparison_tables import (
     TextTable,
     headings,
     settings_text,
+    table_name,
     text_tables,
 )
 from agentctl.views.terminal import visible
@@ -40,6 +41,8 @@ _LATEX = str.maketrans(
 def markdown(comparison: Comparison) -> str:
     blocks = []
     for table in comparison.tables:
+        if name := table_name(comparison, table):
+            blocks.append(f"**{name}**")
         blocks += [f"**{_markdown(title)}**: {_markdown(more)}" for title, more in headings(table)]
         for text in text_tables(table):
             headers = [column.header for column in text.columns]
@@ -56,7 +59,7 @@ def markdown(comparison: Comparison) -> str:
 
 def latex(comparison: Comparison) -> str:
     floats = [
-        "\n".join(_latex_table(table, text, has_siblings=len(comparison.tables) > 1))
+        "\n".join(_latex_table(table, text, table_name(comparison, table)))
         for table in comparison.tables
         for text in text_tables(table)
     ]
@@ -64,12 +67,14 @@ def latex(comparison: Comparison) -> str:
     return "\n\n".join(["\n".join(f"% {text}" for text in comments), *floats])
 
 
-def _latex_table(table: ComparisonTable, text: TextTable, *, has_siblings: bool) -> Iterator[str]:
+def _latex_table(table: ComparisonTable, text: TextTable, name: str) -> Iterator[str]:
     kept = [i for i, c in enumerate(text.columns) if c.drop_order <= MAX_DROP_ORDER_IN_LATEX]
     columns = [text.columns[index] for index in kept]
     caption = f"{text.caption}."
-    if text.kind == "aggregate" or has_siblings:
+    if text.kind == "aggregate" or name:
         caption += "".join(f" {title}: {more}." for title, more in headings(table))
+    if name:
+        yield f"% {name}"
     yield r"\begin{table}"
     yield r"  \centering"
     yield rf"  \caption{{{_latex(caption)}}}"

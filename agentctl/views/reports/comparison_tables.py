@@ -6,7 +6,7 @@ from statistics import fmean
 
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis import estimates
-from agentctl.analysis.comparison import ComparisonRow, ComparisonTable
+from agentctl.analysis.comparison import Comparison, ComparisonRow, ComparisonTable
 from agentctl.analysis.learning_speed import LearningSpeed
 from agentctl.store.measures import SUCCESS_RATE, is_rate
 from agentctl.views import formats
@@ -59,12 +59,18 @@ def headings(table: ComparisonTable) -> Iterator[tuple[str, str]]:
         yield formats.env_recipe(run) + order, formats.protocol(run) + scale
 
 
+def table_name(comparison: Comparison, table: ComparisonTable) -> str:
+    """What notes call a table, if there are several."""
+    number = next(n for n, own in enumerate(comparison.tables, start=1) if own is table)
+    return f"Table {number}" if len(comparison.tables) > 1 else ""
+
+
 def score_name(objective: Objective) -> str:
     return {MEAN_REWARD: "reward", SUCCESS_RATE: "success rate"}.get(objective.key, objective.key)
 
 
 def chance(row: ComparisonRow, other: ComparisonRow) -> str:
-    return "" if row is other else f"{row.beats[other.run.id]:.0%}"
+    return f"{row.beats[other.run.id]:.0%}" if other.run.id in row.beats else ""
 
 
 def settings_text(row: ComparisonRow) -> str:
@@ -181,12 +187,18 @@ def _aggregate(table: ComparisonTable) -> TextTable:
             return formats.reward(value, like=0.5)
         return _raw(table, value, largest)
 
+    def interval(row: ComparisonRow) -> str:
+        if not row.interval:
+            return formats.ABSENT
+        remark = f" ({formats.of_parents(row.parents)})" if row.parents else ""
+        return " to ".join(map(figure, row.interval)) + remark
+
     rows = [
         [
             row.label,
             "+".join(str(len(cell)) for cell in row.cells),
             *map(figure, (row.mean, row.median, row.iqm)),
-            " to ".join(map(figure, row.interval)) if row.interval else formats.ABSENT,
+            interval(row),
             ""
             if key == MEAN_REWARD or row.mean_reward is None
             else formats.reward(row.mean_reward),

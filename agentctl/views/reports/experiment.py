@@ -10,7 +10,7 @@ from rich.text import Text
 from agentctl.agents.specs.objectives import BY_REWARD, Objective
 from agentctl.analysis.experiment import ExperimentResults
 from agentctl.analysis.objectives import finite_value
-from agentctl.analysis.trials import was_pruned
+from agentctl.analysis.states import state_of
 from agentctl.experiments.grids import describe, describe_run
 from agentctl.runs.specs import group_spec
 from agentctl.store.types import Run, RunFacts
@@ -113,10 +113,6 @@ def _print_design(group: RunFacts, only: int | None) -> None:
         console.print(visible_lines(f"Run {only} is {label}."))
 
 
-def trial_state(trial: Run) -> str:
-    return "pruned" if was_pruned(trial) else trial.status
-
-
 def ranked_trials(trials: Sequence[Run], objective: Objective) -> list[tuple[Run, float | None]]:
     """Each trial with its score, the best first and those without one last."""
     values = [(run, finite_value(run, objective)) for run in trials]
@@ -127,7 +123,7 @@ def ranked_trials(trials: Sequence[Run], objective: Objective) -> list[tuple[Run
 
 def _print_trials(trials: Sequence[Run], objective: Objective) -> None:
     console = stdout()
-    states = Counter(map(trial_state, trials))
+    states = Counter(map(state_of, trials))
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     console.print(f"\n{formats.counted(len(trials), 'trial')}: {counts}")
     scored = [pair for pair in ranked_trials(trials, objective) if pair[1] is not None]

@@ -95,7 +95,12 @@ def board_cells(ranking: Ranking) -> list[list[str]]:
 
 def deviation_note(ranking: Ranking) -> str:
     over = "training seeds" if _has_pools(ranking) else "the episodes of one seed"
-    return f"± is the standard deviation over {over}."
+    shared = [
+        f" The seeds of row {rank} are {formats.of_parents(entry.parents)}."
+        for rank, entry in enumerate(ranking.entries, start=1)
+        if entry.parents
+    ]
+    return f"± is the standard deviation over {over}.{''.join(shared)}"
 
 
 def _has_pools(ranking: Ranking) -> bool:
@@ -168,6 +173,7 @@ def _entry_document(env: str, rank: int, entry: Entry) -> dict[str, Any]:
         "scores": [run.reward for run in entry.seeds],
         **entry.metrics,
         "std_over_seeds": entry.deviation_over_seeds,
+        "parents": entry.parents,
         "environment": to_json_value(spec.environment.as_dict()),
         "protocol": spec.protocol.as_dict(),
     }

@@ -16,8 +16,9 @@ from agentctl.agents.specs.info_keys import parse_info_key
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.options import changed_settings, settings_of
 from agentctl.agents.specs.recipes import kernels_name
+from agentctl.analysis.states import deciding_part, state_of
 from agentctl.exchange.formats.table import READABLE
-from agentctl.runs.specs import offline_spec, own_updates, spec_of, training_spec
+from agentctl.runs.specs import is_resume, offline_spec, own_updates, spec_of, training_spec
 from agentctl.store.measures import SUCCESS_RATE, is_rate, measure_keys
 from agentctl.store.types import SUMMARY_METRICS, Run, short_id
 from agentctl.views import formats
@@ -48,24 +49,14 @@ def print_run(
 ) -> None:
     console = stdout()
     console.print(heading(run))
+    if trouble := problem(run):
+        console.print(Text(visible(trouble), "red"), soft_wrap=True)
     _print_rewards(console, run)
     if sparklines:
         console.print()
         print_facts(console, sparklines)
     console.print()
-    print_facts(
-        console,
-        [
-            ("id", run.id),
-            ("record", run.record_id or ""),
-            ("tags", "  ".join(f"{key}={value}" for key, value in run.tags.items())),
-            ("outer run", formats.outer_run(run)),
-            ("model input", formats.model_input(run)),
-            ("resumed as", f"{resumed_as.short_id}, {resumed_as.status}" if resumed_as else ""),
-            *_lineage_facts(run, chain),
-            *details(run),
-        ],
-    )
+    print_facts(console, run_facts(run, chain, resumed_as))
     if run.checkpoints:
         console.print()
         columns = [
@@ -81,15 +72,22 @@ def print_run(
         print_table(console, columns, rows)
         where = visible(f"in {_nearby(run.checkpoints[0].path.parent)}")
         console.print(Text(where, "dim"), soft_wrap=True)
-    if run.error:
+    if error := deciding_part(run).error:
         console.print()
-        console.print(Text(visible_lines(run.error.rstrip()), "red"), soft_wrap=True)
+        console.print(Text(visible_lines(error.rstrip()), "red"), soft_wrap=True)
 
 
-def details(run: Run) -> list[tuple[str, str]]:
-    """The run's settings, provenance and notes, as labels and texts."""
+def run_facts(run: Run, chain: Sequence[Run], resumed_as: Run | None) -> list[tuple[str, str]]:
+    """All that `runs show` and a run's page say of it in words, as labels and texts."""
     absent = ", ".join(saved.name for saved in run.absent_checkpoints)
     return [
+        ("id", run.id),
+        ("record", run.record_id or ""),
+        ("tags", "  ".join(f"{key}={value}" for key, value in run.tags.items())),
+        ("outer run", formats.outer_run(run)),
+        ("model input", formats.model_input(run)),
+        ("resumed as", f"{resumed_as.short_id}, {state_of(resumed_as)}" if resumed_as else ""),
+        *_lineage_facts(run, chain),
         *_setting_facts(run),
         ("code", ", ".join(run.code)),
         *_provenance_facts(run),
@@ -102,22 +100,61 @@ def details(run: Run) -> list[tuple[str, str]]:
     ]
 
 
+def origin(run: Run) -> list[str]:
+    """What a training learnt from besides its env, in a few words each."""
+    if run.type != "learn":
+        return []
+    words = [f"offline, on {data}"] if (data := formats.datasets(run)) else []
+    if source := formats.model_input(run):
+        words.append(f"{'resumes' if is_resume(run) else 'from'} {source}")
+    return [*words, *filter(None, [_company(run)])]
+
+
+def download_note(run: Run) -> str:
+    """What a checkpoint's `model.zip` needs around it to act as it did. Empty if nothing."""
+    if (spec := training_spec(run)) is None:
+        return ""
+    parts = {"wrappers": spec.environment.wrappers, "connectors": spec.agent.connectors}
+    needs = " and ".join(f"the {what} {', '.join(own)}" for what, own in parts.items() if own)
+    if not needs:
+        return ""
+    whole = "The bundle has all of it."
+    if not spec.environment.agents:
+        command = f"agentctl export {run.short_id} --format sb3 -o FOLDER"
+        whole = f"`{command}` writes it with a script that puts them around it."
+    return f"model.zip alone is not the agent: it was trained with {needs}. {whole}"
+
+
+def problem(run: Run) -> str:
+    """Why a run or its final evaluation failed or was lost, in one line. Empty if neither did."""
+    part = deciding_part(run)
+    if part.status not in ("failed", "lost") or not part.error:
+        return ""
+    what = "It" if part is run else f"Its evaluation, {part.short_id},"
+    how = "is lost" if part.status == "lost" else "failed"
+    return f"{what} {how}: {_cause_and_place(part)[0]}"
+
+
 def failure_message(run: Run) -> str:
     """Why a run failed: the exception, and the place that raised it."""
-    lines = (run.error or "").strip().splitlines()
     if run.status == "lost":
         return f"Run {run.short_id} is lost. {run.error or ''}"
     if any(words in (run.error or "") for words in _FULL_DISK):
         fix = f"`agentctl resume {run.short_id}`" if run.checkpoint("latest") else "start anew"
         return f"Run {run.short_id} failed, since the disk is full.\nFree some space, then {fix}."
+    cause, place = _cause_and_place(run)
+    return (
+        f"Run {run.short_id} failed with {cause}\n{place}\n"
+        f"The traceback is in: agentctl runs show {run.short_id}"
+    )
+
+
+def _cause_and_place(run: Run) -> tuple[str, str]:
+    lines = (run.error or "").strip().splitlines() or [""]
     last_frame = max((i for i, line in enumerate(lines) if line.startswith("  File ")), default=0)
     cause = next((line for line in lines[last_frame:] if not line.startswith(" ")), "")
     # Where in agentctl an exception is defined tells its user nothing.
-    cause = re.sub(r"^agentctl\.[\w.]+\.(?=\w+:)", "", cause)
-    return (
-        f"Run {run.short_id} failed with {cause}\n{lines[last_frame]}\n"
-        f"The traceback is in: agentctl runs show {run.short_id}"
-    )
+    return re.sub(r"^agentctl\.[\w.]+\.(?=\w+:)", "", cause), lines[last_frame]
 
 
 def heading(run: Run) -> Text:
@@ -181,12 +218,13 @@ def _print_info(console: Console, scored: Sequence[tuple[str, Run]]) -> None:
     print_table(console, columns, rows)
 
 
-def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, Cell]]:
-    facts: list[tuple[str, Cell]] = []
+def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, str]]:
+    facts = []
     if run.evaluation:
         facts.append(("evaluate run", run.evaluation.short_id))
-    if protocol := formats.protocol(run.evaluation or run):
+    if deciding_part(run) is run and (protocol := formats.protocol(run.evaluation or run)):
         facts.append(("protocol", protocol))
+    facts.append(("trained", _company(run)))
     spec = training_spec(run)
     if offline := offline_spec(run):
         facts += [("data", formats.datasets(run)), ("learnt from", _logged(offline, run))]
@@ -206,6 +244,17 @@ def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, Cell]]:
             facts.append(("", f"after {len(links) - MAX_CHAIN_SHOWN:,} earlier runs:"))
         facts += [("", _link(*link)) for link in links[-MAX_CHAIN_SHOWN:]]
     return facts
+
+
+def _company(run: Run) -> str:
+    """With whom a training of several agents played. Empty for any other run."""
+    spec = training_spec(run)
+    if not (spec and spec.environment.agents):
+        return ""
+    if spec.opponents:
+        return f"against {formats.opponents(run)}"
+    # Only a game whose rewards cancel is given an opponent for its evaluation.
+    return "by self-play" if spec.evaluation_opponents else "with all agents learning"
 
 
 def _logged(spec: OfflineSpec, run: Run) -> str:

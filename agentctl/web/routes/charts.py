@@ -9,24 +9,25 @@ from fastapi import APIRouter, Depends, Query
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.keys import EVALUATION_SUCCESS
 from agentctl.analysis import plots
-from agentctl.analysis.curves import Curve, finite_points
+from agentctl.analysis.curves import Curve, finite_points, first_step
 from agentctl.analysis.lines import Line, find_lines
 from agentctl.analysis.plots import PlotOptions
+from agentctl.analysis.states import SOUND, state_of
 from agentctl.errors import InputError
-from agentctl.runs.references import find_runs
+from agentctl.runs.specs import is_resume
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.types import Run
 from agentctl.views.charts import layout
 from agentctl.views.charts.style import style_of
-from agentctl.web.routes.dependencies import Document, TheRunNames, TheStore
+from agentctl.web.routes.dependencies import Document, TheRunNames, TheStore, remaining_runs
 
 # A page says so when it has more.
 MAX_SETTINGS = 200
 MAX_POINTS = 1000
 # A server takes an address of 64 kB.
 MAX_KEYS_IN_LINK = 400
-_ONLY_IN_OVERVIEW = layout.TITLES.keys() - {*plots.REWARD_KEYS, SUCCESS_RATE, EVALUATION_SUCCESS}
+_ONLY_IN_OVERVIEW = plots.TITLES.keys() - {*plots.REWARD_KEYS, SUCCESS_RATE, EVALUATION_SUCCESS}
 
 router = APIRouter()
 
@@ -89,13 +90,14 @@ def chart_section(
         "view": view,
         "problem": problem,
         "known": known,
+        "titles": plots.TITLES,
         "keys": keys,
-        "figures": [(key, layout.TITLES.get(key, key), env) for key in keys for env in envs],
+        "figures": [(key, plots.TITLES.get(key, key), env) for key in keys for env in envs],
         "source": source,
         "csv_query": [*source, *shared, *(("metric", key) for key in keys[:MAX_KEYS_IN_LINK])],
         "unshown": len({line.place for line in lines} - {line.place for line in shown}),
         "has_groups": any(run.type == "group" for run in named),
-        "has_parents": any(seed.model_input_run for line in shown for seed in line.seeds),
+        "has_parents": any(_is_fine_tune(seed) for line in shown for seed in line.seeds),
     }
 
 
@@ -103,7 +105,8 @@ def chart_section(
 def chart_points(store: TheStore, names: TheRunNames, view: TheView, key: str) -> Document:
     """One metric's lines and their note, by env."""
     options = view.options()
-    lines = _first_settings(find_lines(store, find_runs(store, names), with_trials=view.trials))
+    named, _ = remaining_runs(store, names)
+    lines = _first_settings(find_lines(store, named, with_trials=view.trials, oldest_first=True))
     panels = by_step = layout.panels(plots.line_curves(store, lines, [key], options))
     if options.x == "time":
         by_step = layout.panels(plots.line_curves(store, lines, [key], replace(options, x="steps")))
@@ -121,6 +124,11 @@ def chart_points(store: TheStore, names: TheRunNames, view: TheView, key: str) -
     return Document(answer)
 
 
+def _is_fine_tune(run: Run) -> bool:
+    """Whether there is training behind it that its curve does not show anyway."""
+    return run.prior_step_count > first_step(run) if is_resume(run) else bool(run.model_input_run)
+
+
 def _first_settings(lines: Sequence[Line]) -> list[Line]:
     return [line for line in lines if line.place < MAX_SETTINGS]
 
@@ -133,7 +141,9 @@ def _line(curve: Curve, options: PlotOptions) -> dict[str, Any]:
     return {
         "run": curve.run.id,
         "label": curve.label,
+        "legend": layout.legend_text(curve),
         "hover": f"{curve.label}, {seed}" if is_apart and seed not in curve.label else curve.label,
+        "is_cut_short": not any(state_of(run) in SOUND for run in curve.seeds),
         **style_of(curve.place)._asdict(),
         "x": [place for place, _ in points],
         "y": [value for _, value in points],

@@ -1,6 +1,7 @@
 """What the routes have in common: the store, a named run, filters, pages and JSON."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 from urllib.parse import urlencode
@@ -8,7 +9,7 @@ from urllib.parse import urlencode
 from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.responses import JSONResponse
 
-from agentctl.errors import InputError
+from agentctl.errors import InputError, UnknownRunError
 from agentctl.runs import filters
 from agentctl.runs.labels import parse_tags
 from agentctl.runs.references import find_run
@@ -47,6 +48,20 @@ def _run_names(
     if not run:
         raise InputError("Name a run or a group, or tick some in the list of runs.")
     return run
+
+
+def remaining_runs(store: Store, names: Sequence[str]) -> tuple[list[Run], list[str]]:
+    """The named runs from the oldest on, and the names that match none: a link outlives a run."""
+    by_id = queries.get_runs(store, names, all_metrics=True)
+    found, gone = [], {}
+    for name in names:
+        try:
+            found.append(by_id.get(name) or find_run(store, name))
+        except UnknownRunError as error:
+            gone[name] = error
+    if not found:
+        raise gone[names[0]]
+    return sorted({run.id: run for run in found}.values(), key=lambda run: run.created_at), [*gone]
 
 
 TheRun = Annotated[Run, Depends(_run)]

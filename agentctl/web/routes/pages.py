@@ -13,7 +13,8 @@ from agentctl.analysis.leaderboard import rank_settings
 from agentctl.analysis.objectives import read_objective
 from agentctl.errors import InputError
 from agentctl.runs.filters import TEXT_KEYS
-from agentctl.store.measures import measure_keys
+from agentctl.store.db.folding import folded
+from agentctl.store.measures import RESULT_RATES, is_result, measure_keys
 from agentctl.store.read import queries
 from agentctl.store.read.lineage import outer_runs
 from agentctl.store.types import RUN_TYPES, STATUSES, Run
@@ -23,6 +24,7 @@ from agentctl.web.routes.dependencies import PAGE_SIZE, Listing, TheListing, The
 from agentctl.web.routes.rendering import render
 
 BOARD_ROWS = 10
+MAX_MEASURE_COLUMNS = 3
 # A list looks for new runs this often, and more often while one of its own is running.
 IDLE_REFRESH_SECONDS, REFRESH_SECONDS = 5, 2
 
@@ -48,7 +50,7 @@ def leaderboard_page(store: TheStore, env: str = "", metric: str = "") -> HTMLRe
         metric=metric,
         objective=objective,
         measures=measures,
-        refresh_seconds=0 if problem else IDLE_REFRESH_SECONDS,
+        refresh_seconds=IDLE_REFRESH_SECONDS,
     )
 
 
@@ -62,7 +64,7 @@ def runs_page(
     """`run` has the ticked runs. A filter that cannot be read comes back in its form."""
     listing = _trimmed(typed)
     choices = {
-        "env": sorted(queries.known_values(listing.store, "env")),
+        "env": sorted(queries.known_values(listing.store, "env"), key=folded),
         "type": RUN_TYPES,
         "status": STATUSES,
     }
@@ -71,6 +73,8 @@ def runs_page(
     try:
         rows = _rows(listing, page.strip())
     except (InputError, SpecError) as error:
+        # A run may yet come to have the metric or the name.
+        form["refresh_seconds"] = IDLE_REFRESH_SECONDS
         return render("runs.html", 400, problem=str(error), runs=[], measures=[], **form)
     is_live = any(listed.status == "running" for listed in rows["runs"])
     seconds = REFRESH_SECONDS if is_live else IDLE_REFRESH_SECONDS
@@ -113,6 +117,7 @@ def _rows(listing: Listing, page: str) -> dict[str, Any]:
         return _rows(listing, str(page_count))
     outers = outer_runs(listing.store, runs)
     chosen = chosen_columns(listing.store, runs, [listing.columns], is_page=page_count > 1)
+    measures = measure_keys(run.scored_run.metrics for run in runs if run.scored_run)
     return {
         "runs": runs,
         "count": count,
@@ -120,9 +125,16 @@ def _rows(listing: Listing, page: str) -> dict[str, Any]:
         "page_count": page_count,
         "owners": {run.id: _owners(run, outers) for run in runs},
         "chosen": {name: list(map(listings.chosen_cell, own)) for name, own in chosen.items()},
-        "measures": measure_keys(run.scored_run.metrics for run in runs if run.scored_run),
+        "measures": measures,
+        "shown_measures": _shown_measures(measures, listing.sort),
         "text_keys": TEXT_KEYS,
     }
+
+
+def _shown_measures(measures: list[str], sort: str) -> list[str]:
+    """Those that get a column. A game alone has nine rates, of which the wins stand for all."""
+    main = [key for key in measures if key == RESULT_RATES[0] or not is_result(key)]
+    return [key for key in measures if key in main[:MAX_MEASURE_COLUMNS] or key == sort]
 
 
 def _owners(run: Run, outers: dict[str, Run]) -> list[Run]:

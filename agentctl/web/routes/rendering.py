@@ -12,6 +12,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse
 
 from agentctl.agents.errors import missing_extra
+from agentctl.analysis.states import state_of
 from agentctl.exchange.protocol import API
 from agentctl.runs.specs import is_resume
 from agentctl.views import formats
@@ -54,6 +55,7 @@ _templates.globals |= {
     "plotly_script": plotly_script,
     "missing_extra": missing_extra,
     "is_resume": is_resume,
+    "state_of": state_of,
     "API": API,
 }
 

@@ -17,20 +17,20 @@ from agentctl.analysis.differences import code_versions, settings_by_env
 from agentctl.analysis.effects import setting_effects
 from agentctl.analysis.experiment import experiment_results
 from agentctl.analysis.lines import find_lines
+from agentctl.analysis.states import deciding_part, latest_part, state_of
 from agentctl.errors import InputError
-from agentctl.runs.references import find_runs
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_result, measure_keys
 from agentctl.store.read import queries
-from agentctl.store.read.lineage import outer_runs, parent_ids, resumption, tree_below
+from agentctl.store.read.lineage import model_chain, outer_runs, parent_ids, resumption, tree_below
 from agentctl.store.read.series import read_episodes
 from agentctl.store.types import Node, Run
 from agentctl.system.files import files_in
 from agentctl.views.reports import comparison, comparison_tables, experiment
 from agentctl.views.runs import agents, listings, report
 from agentctl.web.routes.charts import TheView, chart_section
-from agentctl.web.routes.dependencies import TheRun, TheRunNames, TheStore
+from agentctl.web.routes.dependencies import TheRun, TheRunNames, TheStore, remaining_runs
 from agentctl.web.routes.pages import IDLE_REFRESH_SECONDS, REFRESH_SECONDS
 from agentctl.web.routes.rendering import render
 
@@ -50,12 +50,20 @@ def run_page(request: Request, store: TheStore, found: TheRun, view: TheView) ->
     scored = found.evaluation or found
     root, unshown = tree_below(store, found, TREE_ROWS)
     episodes = read_episodes(store, scored.id, last=EPISODE_ROWS)
-    lines = [] if found.type == "evaluate" else find_lines(store, [found], with_trials=True)
+    lines = (
+        []
+        if found.type == "evaluate"
+        else find_lines(store, [found], with_trials=True, oldest_first=True)
+    )
+    resumed_as = resumption(store, found)
     return render(
         "run.html",
         request=request,
         run=found,
-        resumed_as=resumption(store, found),
+        resumed_as=resumed_as,
+        problem=report.problem(found),
+        error=deciding_part(found).error,
+        origin=report.origin(found),
         owners=list(enclosing(found, outer_runs(store, [found])))[::-1],
         rewards=[
             shown
@@ -73,7 +81,8 @@ def run_page(request: Request, store: TheStore, found: TheRun, view: TheView) ->
         agent_names=listings.agent_names(episodes),
         episodes=episodes,
         info_keys=listings.info_keys(episodes),
-        details=report.details(found),
+        facts=report.run_facts(found, model_chain(store, found.id), resumed_as),
+        download_note=report.download_note(found),
         downloads={
             saved.name: [file for file in files_in(saved.path) if _DOWNLOAD.fullmatch(file)]
             for saved in found.checkpoints
@@ -95,7 +104,7 @@ def compare_page(
     curve: str = "training",
 ) -> HTMLResponse:
     """A field that cannot be read comes back in its form, above all that does not depend on it."""
-    named = find_runs(store, names)
+    named, gone = remaining_runs(store, names)
     # Ticking a whole page ticks each training twice: once by its final evaluation.
     finals = {run.evaluation.id for run in named if run.evaluation}
     named = [run for run in named if run.id not in finals]
@@ -110,12 +119,15 @@ def compare_page(
         store, [r.model_input_run or "" for r in named if r.type == "evaluate"]
     )
     drawn = [*(run for run in named if run.type != "evaluate"), *models.values()]
-    lines = find_lines(store, drawn)
+    lines = find_lines(store, drawn, oldest_first=True)
     return render(
         "compare.html",
         400 if problem else 200,
         request=request,
         named=named,
+        latest={run.id: latest_part(store, run) for run in named},
+        gone=gone,
+        problem_of=report.problem,
         form={"score": score, "threshold": threshold, "curve": curve},
         problem=problem,
         comparison=found,
@@ -128,18 +140,18 @@ def compare_page(
         settings=settings_by_env(lines),
         foreign=[line.label for line in lines if line.seeds[0].source],
         code=code_versions(store, lines),
-        **_activity(store, named),
+        **_activity(store, named, may_change=bool(problem)),
         **_VIEWS,
     )
 
 
-def _activity(store: Store, named: Sequence[Run]) -> dict[str, Any]:
+def _activity(store: Store, named: Sequence[Run], *, may_change: bool = False) -> dict[str, Any]:
     found = progress.activity(store, named)
     # A stopped run can be resumed, and a group of the user's can gain runs at any time.
     may_go_on = any(
-        run.status != "finished" or (run.type == "group" and not run.spec) for run in named
+        state_of(run) != "finished" or (run.type == "group" and not run.spec) for run in named
     )
-    idle_seconds = IDLE_REFRESH_SECONDS if may_go_on else 0
+    idle_seconds = IDLE_REFRESH_SECONDS if may_go_on or may_change else 0
     outers = outer_runs(store, (work.run for work in found.underway))
     return {
         "underway": [(work, outers.get(work.run.outer_run or "")) for work in found.underway],
@@ -159,7 +171,7 @@ def _results(store: Store, group: Run) -> dict[str, Any]:
         "objective": results.objective,
         "trials": trials[:TRIAL_ROWS],
         "trial_count": len(trials),
-        "trial_state": experiment.trial_state,
+        "failures": [(run, text) for run, _ in results.unscored if (text := report.problem(run))],
         "winner": results.winner,
         "config": results.winner and group_spec(results.winner).config,
         "is_sweep": group_spec(group).experiment == "sweep",

@@ -42,7 +42,7 @@
     remember((changed) => (text === "{}" ? changed.delete("zoom") : changed.set("zoom", text)));
   }
 
-  async function plot(figure, traces, x, y, hovermode) {
+  async function plot(figure, traces, x, y, hovermode, more) {
     const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);
     const axis = (own, range) => ({
       gridcolor: colour("rule"),
@@ -56,6 +56,7 @@
     const layout = {
       xaxis: axis(x, zoom?.[0]),
       yaxis: axis(y, zoom?.[1]),
+      ...more,
       hovermode,
       hoverlabel: { bgcolor: colour("card"), font: { color: colour("ink") }, namelength: -1 },
       margin: { l: 44, r: 8, t: 22, b: 36 },
@@ -86,7 +87,9 @@
       marker: { size: 5 },
       hovertemplate: "%{y:,.5~g}",
     };
-    return [...band, centre];
+    const marker = { symbol: "x", size: 10, color: line.colour };
+    const end = { x: line.x.slice(-1), y: line.y.slice(-1), mode: "markers", marker, hoverinfo: "skip" };
+    return [...band, centre, ...(line.is_cut_short ? [end] : [])];
   }
 
   function legendEntry(line, isShown) {
@@ -94,7 +97,7 @@
     button.innerHTML = '<svg width="22" height="8"><path d="M0 4H22" stroke-width="3"/></svg>';
     button.querySelector("path").setAttribute("stroke", line.colour);
     button.querySelector("path").setAttribute("stroke-dasharray", DASH_ARRAYS[line.dash]);
-    button.append(line.label);
+    button.append(line.legend);
     button.setAttribute("aria-pressed", isShown);
     button.addEventListener("click", () => {
       remember((changed) => (isShown ? changed.append("hide", line.label) : changed.delete("hide", line.label)));
@@ -108,7 +111,7 @@
     address.searchParams.set("key", figure.dataset.key);
     for (const [name, value] of controls()) address.searchParams.set(name, value);
     const response = await fetch(address, { cache: "no-store" });
-    const answer = await response.json();
+    const answer = await response.json().catch(() => ({ error: `The server answers with status ${response.status}.` }));
     if (!response.ok) throw new Error(answer.error);
     return answer;
   }
@@ -143,24 +146,33 @@
   }
 
   async function drawEffect(figure) {
-    const { key, values, scores, score, run_ids } = JSON.parse(figure.dataset.effect);
+    const { key, values, scores, score, run_ids, states } = JSON.parse(figure.dataset.effect);
     const isText = typeof values[0] === "string";
     const [low, high] = [Math.min, Math.max].map((end) => values.reduce((a, b) => end(a, b)));
     const type = isText ? "category" : low > 0 && high / low >= 10 ? "log" : "linear";
-    const points = {
-      x: isText ? values.map(asText) : values,
-      y: scores,
-      customdata: run_ids,
-      mode: "markers",
+    const trace = (isScored, own) => {
+      const kept = (all) => all.filter((_, index) => (scores[index] !== null) === isScored);
+      const [x, y] = [kept(isText ? values.map(asText) : values), kept(scores.map((value) => value ?? 0))];
+      return { x, y, text: kept(states), customdata: kept(run_ids), mode: "markers", ...own };
+    };
+    const points = trace(true, {
       marker: { color: "#0072b2", size: 9, opacity: 0.7 },
       hovertemplate: "%{x}: %{y:,.5~g}<extra></extra>",
-    };
+    });
+    const crosses = trace(false, { yaxis: "y2", hovertemplate: "%{x}: %{text}<extra></extra>" });
+    const colours = crosses.text.map((state) => (/failed|lost/.test(state) ? "#d55e00" : "#777777"));
+    crosses.marker = { symbol: "x", size: 9, color: colours };
     const distinct = [...new Set(values)];
     const isGrid = !isText && distinct.length <= Math.min(6, values.length / 2);
     const ticks = isGrid ? { tickvals: distinct, ticktext: distinct.map(String) } : {};
     const x = { title: { text: asText(key), standoff: 4 }, type, exponentformat: "e", ...ticks };
-    figure.querySelector("p").textContent = "Each point is one training, and leads to it.";
-    if (await plot(figure, [points], x, { title: { text: asText(score), standoff: 4 } }, "closest")) {
+    const unscored = crosses.x.length ? ` The crosses below have no score: ${[...new Set(crosses.text)].join(", ")}.` : "";
+    figure.querySelector("p").textContent = `Each point is one training, and leads to it.${unscored}`;
+    const y = { title: { text: asText(score), standoff: 4 }, domain: [unscored ? 0.14 : 0, 1] };
+    // The crosses have a strip of their own, so that none is read as a score.
+    const strip = unscored && { yaxis2: { domain: [0, 0.1], visible: false, fixedrange: true } };
+    if (unscored) x.anchor = "y2";
+    if (await plot(figure, unscored ? [points, crosses] : [points], x, y, "closest", strip)) {
       figure.querySelector(".plot").on("plotly_click", (event) => location.assign(`/runs/${event.points[0].customdata}`));
     }
   }
@@ -220,7 +232,9 @@
       const grid = section.querySelector(".charts");
       const known = new Map([...grid.children].map((figure) => [figure.dataset.id, figure]));
       section.hidden = freshSection.hidden;
-      [...freshSection.querySelector(".charts").children].forEach((figure, index) => {
+      const freshGrid = freshSection.querySelector(".charts");
+      Object.assign(grid.dataset, freshGrid.dataset);
+      [...freshGrid.children].forEach((figure, index) => {
         const own = known.get(figure.dataset.id);
         if (own) return Object.assign(own.dataset, figure.dataset);
         grid.insertBefore(figure, grid.children[index] ?? null);

@@ -83,6 +83,18 @@ function replaceParts(fresh) {
   }
 }
 
+// A fresh copy of this page, or else why there is none. A page with a faulty field still is one.
+async function fetchPage() {
+  // An address with a password in it cannot be fetched, and the origin has none.
+  const address = location.origin + location.pathname + location.search;
+  const response = await fetch(address, { cache: "no-store" }).catch(() => null);
+  const text = await response?.text().catch(() => null);
+  if (typeof text !== "string") return { cause: "The server does not answer." };
+  const fresh = new DOMParser().parseFromString(text, "text/html");
+  if (fresh.querySelector("[data-part]")) return { fresh };
+  return { cause: fresh.getElementById("refusal")?.textContent ?? `The server answers with status ${response.status}.` };
+}
+
 async function keepUpToDate() {
   let [seconds, effort] = [Number(document.body.dataset.refresh), 0];
   while (seconds) {
@@ -90,13 +102,10 @@ async function keepUpToDate() {
     await new Promise((resolve) => setTimeout(resolve, Math.max(1000 * seconds, 5 * effort)));
     if (document.hidden) continue;
     const began = performance.now();
-    // An address with a password in it cannot be fetched, and the origin has none.
-    const address = location.origin + location.pathname + location.search;
-    const response = await fetch(address, { cache: "no-store" }).catch(() => null);
-    const text = response?.ok && (await response.text().catch(() => null));
-    document.getElementById("offline").hidden = Boolean(text);
-    if (!text) continue;
-    const fresh = new DOMParser().parseFromString(text, "text/html");
+    const { fresh, cause } = await fetchPage();
+    const stale = document.getElementById("stale");
+    [stale.hidden, stale.textContent] = [!cause, cause ? `This page may be out of date. ${cause}` : ""];
+    if (!fresh) continue;
     replaceParts(fresh);
     showTicks();
     await window.updateCharts?.(fresh);
