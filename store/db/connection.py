@@ -235,15 +235,12 @@ class Store:
         return connection
 
     def _migrate(self, connection: sqlite3.Connection) -> None:
-        version = migrations.user_version(connection)
-        if migrations.needs_migration(version):
+        if migrations.needs_migration(connection):
             # Writing to a damaged file could cost rows that a rescue would still find.
             (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
             if verdict != "ok":
                 raise DamagedStoreError(self.file, verdict.splitlines()[-1])
             migrations.migrate(connection)
-        elif version < 0:
-            migrations.close_to_older_versions(connection)
 
     def _open(self, how: str) -> sqlite3.Connection:
         connection = sqlite3.connect(

@@ -1,20 +1,11 @@
 """The numbered steps that bring an older database up to the schema in `tables.py`.
 
-A step can only add, so an older agentctl that is still training can go on writing its rows. It
-would still stop at its next new connection, where it refuses a `user_version` above its own. So
-while the store is in use the version is written negated, which every release accepts, and it gets
-its plain sign once the store is idle.
+A step can only add, so no stored value ever changes.
 """
 
 import sqlite3
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
-
-# A process has no running run between a training and its evaluation, or between two trainings.
-IDLE_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -32,7 +23,7 @@ class AddTable:
 
 @dataclass(frozen=True)
 class AddColumn:
-    """A new column that older writers can leave out: nullable, or else NOT NULL with a default."""
+    """A new column, which existing rows lack: nullable, or else NOT NULL with a default."""
 
     table: str
     name: str
@@ -54,7 +45,7 @@ class AddColumn:
 
 @dataclass(frozen=True)
 class AddIndex:
-    """A new index. It is never unique, since that could refuse an older writer's rows."""
+    """A new index. It is never unique, since that could refuse existing rows."""
 
     name: str
     table: str
@@ -111,56 +102,23 @@ def schema_version() -> int:
 
 
 def user_version(connection: sqlite3.Connection) -> int:
-    """A database's version as it is written: negated while older versions may still use it."""
-    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+    """A database's version. agentctl 0.2 wrote it negated while the store was in use."""
+    return max(abs(int(connection.execute("PRAGMA user_version").fetchone()[0])), 1)
 
 
-def needs_migration(written_version: int) -> bool:
-    """Whether a database with this `user_version` lacks a step."""
-    return _unsigned(written_version) < schema_version()
+def needs_migration(connection: sqlite3.Connection) -> bool:
+    return user_version(connection) < schema_version()
 
 
 def migrate(connection: sqlite3.Connection) -> None:
     """Applies the missing steps, each in one transaction with its version."""
-    while needs_migration(user_version(connection)):
-        with _write_transaction(connection):
+    while needs_migration(connection):
+        connection.execute("BEGIN IMMEDIATE")
+        with connection:
             # Another process may have taken the step while this one waited for the lock.
-            version = _unsigned(user_version(connection)) + 1
+            version = user_version(connection) + 1
             if version > schema_version():
                 return
             for addition in STEPS[version]:
                 connection.execute(addition.sql())
-            written = -version if _is_in_use(connection) else version
-            connection.execute(f"PRAGMA user_version = {written}")
-
-
-def close_to_older_versions(connection: sqlite3.Connection) -> None:
-    """Gives a negated version its plain sign, if the store is idle.
-
-    It neither waits nor fails: the next connection tries again.
-    """
-    (timeout,) = connection.execute("PRAGMA busy_timeout").fetchone()
-    connection.execute("PRAGMA busy_timeout = 0")
-    with suppress(sqlite3.DatabaseError), _write_transaction(connection):
-        if user_version(connection) == -schema_version() and not _is_in_use(connection):
-            connection.execute(f"PRAGMA user_version = {schema_version()}")
-    connection.execute(f"PRAGMA busy_timeout = {timeout}")
-
-
-def _unsigned(written_version: int) -> int:
-    return max(abs(written_version), 1)
-
-
-def _is_in_use(connection: sqlite3.Connection) -> bool:
-    """Whether a run is running, or was a moment ago."""
-    if connection.execute("SELECT 1 FROM run WHERE status = 'running' LIMIT 1").fetchone():
-        return True
-    recent = "SELECT 1 FROM run WHERE heartbeat_at > ? LIMIT 1"
-    return bool(connection.execute(recent, (time.time() - IDLE_SECONDS,)).fetchone())
-
-
-@contextmanager
-def _write_transaction(connection: sqlite3.Connection) -> Iterator[None]:
-    connection.execute("BEGIN IMMEDIATE")
-    with connection:
-        yield
+            connection.execute(f"PRAGMA user_version = {version}")

@@ -47,7 +47,7 @@ class ReadOnlyDatabase:
     def connect(self) -> sqlite3.Connection:
         """A connection for one transaction. It may not see what is written later."""
         original = self._open_file(self._mode())
-        if not migrations.needs_migration(migrations.user_version(original)):
+        if not migrations.needs_migration(original):
             # The owner may have migrated it since the last look.
             self.remove_copy()
             return original

@@ -82,7 +82,7 @@ def _connect(file: Path) -> sqlite3.Connection:
 def _refuse_newer(store: Store, old: sqlite3.Connection) -> None:
     """Raises for a later schema, whose additions a rescue would drop."""
     with suppress(sqlite3.DatabaseError):
-        version = abs(migrations.user_version(old))
+        version = migrations.user_version(old)
         if version > migrations.schema_version():
             raise NewerStoreError(store.file, version, migrations.schema_version())
 

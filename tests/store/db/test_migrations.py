@@ -46,11 +46,9 @@ def unpack(archive_file):
 
 @pytest.fixture
 def old(cli, store):
-    """An idle store with real runs, which is older than `next_version.py`."""
+    """A store with real runs, which is older than `next_version.py`."""
     unpack(RELEASED / "0.1.0" / "project.tar.gz")
     cli.ids()
-    sql(store, "UPDATE run SET heartbeat_at = 0")
-    sql(store, f"PRAGMA user_version = {VERSION}")
     return store
 
 
@@ -127,7 +125,7 @@ def test_a_released_database_migrates_to_the_schema_of_a_new_one(cli, store, ver
     assert cli.ids()
     write_schema(Path("new.db"))
     assert schema(store.file) == schema("new.db"), "tables.py and migrations.STEPS differ"
-    assert abs(version_of(store)) == VERSION
+    assert version_of(store) == VERSION
     assert rows(store, released) == before
 
 
@@ -183,39 +181,21 @@ def test_a_kill_in_a_step_leaves_the_last_whole_version(old, journal):
     assert (version_of(old), rows(old, first)) == (VERSION + 2, before)
 
 
+def test_a_store_whose_version_is_negated_opens_whole(cli, store):
+    unpack(RELEASED / "0.2.0" / "project.tar.xz")
+    released, before = schema(store.file), rows(store)
+    sql(store, "PRAGMA user_version = -3")
+    assert cli.json("doctor")["healthy"]
+    assert rows(store, released) == before
+
+
 @pytest.mark.process
-def test_a_run_of_the_older_version_finishes_even_on_new_connections(cli, old):
+def test_a_store_in_use_is_closed_to_the_older_version_at_once(cli, old):
     writer = RunWriter(old, RunFacts(type="learn"))
-    writer.add_episode(1, 1.0, 1, None, "terminated")
     assert run_next("runs", "show", writer.id)["status"] == "running"
-    # Released versions refuse whatever is above their own.
-    assert version_of(old) == -(VERSION + 2)
-    old.close()
-    writer.add_episode(2, 3.0, 1, None, "terminated")
-    writer.end("finished")
-    assert run_next("runs", "show", writer.id)["metrics"]["mean_reward"] == 2
-    old.close()
-    RunWriter(old, RunFacts(type="evaluate"), scores_run=writer.id).end("finished")
-
-    sql(old, "UPDATE run SET heartbeat_at = 0")
-    sql(old, "INSERT INTO tag (run, key, value) VALUES (999, 'of', 'no run')")
-    assert "newer agentctl" in cli.refusal("doctor", "--repair")
-    sql(old, "DELETE FROM tag WHERE run = 999")
-    assert version_of(old) == -(VERSION + 2)
-    assert run_next("doctor")["healthy"]
     assert version_of(old) == VERSION + 2
-
-
-def test_a_lock_does_not_delay_reading_a_store_that_is_open_to_older_versions(cli, old):
-    sql(old, f"PRAGMA user_version = {-VERSION}")
-    with closing(sqlite3.connect(old.file, isolation_level=None)) as blocker:
-        blocker.execute("BEGIN IMMEDIATE")
-        started = time.monotonic()
-        assert cli.ids()
-        assert time.monotonic() - started < 30
-    assert version_of(old) == -VERSION
-    assert cli.ids()
-    assert version_of(old) == VERSION
+    writer.end("finished")
+    assert "newer agentctl" in cli.refusal("doctor", "--repair")
 
 
 @pytest.mark.process
