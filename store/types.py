@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 SHORT_ID_LENGTH = 8
 RUN_ID = "[0-9a-f]{32}"
-# The one file that a checkpoint can do without.
+# The file that can be deleted from a checkpoint to free space.
 DISPENSABLE_FILE = "replay_buffer.npz"
+# The one that holds the attributes of envs, callbacks and modules, and so whatever those keep.
+STATE_FILE = "resume.json"
 # The role of an input that is a checkpoint of its source run.
 OPPONENT = "opponent"
 # That of one that is a dataset, which its source run wrote.
@@ -182,11 +184,23 @@ MAX_DRAWN_VALUE = 1e300
 Series = list[tuple[int, float]]
 
 
+@dataclass(frozen=True)
+class Parts:
+    """What goes along with a run that leaves its store."""
+
+    weights: bool = True
+    code: bool = True
+    # Each checkpoint's STATE_FILE.
+    state: bool = False
+    # Source files that seem to hold a secret.
+    flagged_code: bool = False
+
+
 @dataclass
 class ImportResult:
     """What an import did, as run ids.
 
-    `updated` are those of `skipped` that gained their weights or a later end.
+    `updated` are those of `skipped` that gained files or a later end.
     """
 
     imported: list[str] = field(default_factory=list)

@@ -104,6 +104,12 @@ Code = Annotated[
 Trust = Annotated[bool, switch("--trust", "Let an imported run use any code that it names.")]
 NoWeights = Annotated[bool, switch("--no-weights", "Leave the checkpoints' files out.")]
 NoCode = Annotated[bool, switch("--no-code", "Leave your own source files out.")]
+WithState = Annotated[
+    bool, switch("--with-state", "Send the envs' attributes too, which an exact resume needs.")
+]
+WithFlaggedCode = Annotated[
+    bool, switch("--with-flagged-code", "Send source files even if they seem to hold a secret.")
+]
 Ray = Annotated[str | None, option("--ray", "ADDRESS", "Run on this Ray cluster.", MACHINE)]
 
 

@@ -1,6 +1,8 @@
 """Exports in any of the formats that `formats/table.py` lists."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,30 +10,43 @@ from typing import Any, Protocol
 from agentctl.agents.errors import listed, unknown_choice
 from agentctl.agents.user_code.snapshots import CodeRules
 from agentctl.errors import InputError
-from agentctl.exchange.formats.table import WRITABLE, Format
+from agentctl.exchange.formats.table import WRITABLE, Format, one_of
+from agentctl.exchange.omissions import flagged_files, notes_on_absences, notes_on_sending
 from agentctl.store.db.connection import Store
 from agentctl.store.read.code import stored_paths
 from agentctl.store.transfer.exports import ids_to_export
-from agentctl.store.types import ExportResult, Run, short_id
+from agentctl.store.types import ExportResult, Parts, Run, short_id
 
 
 class Writer(Protocol):
     """A module that exports runs."""
 
-    def write(
-        self, store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool
-    ) -> str:
+    def write(self, store: Store, run_ids: Sequence[str], target: str, parts: Parts) -> str:
         """Writes the runs, and returns where they are now. Writing a run again updates it."""
 
 
 def choose_format(named: str | None, target: str) -> Format:
-    """The format that was named, or else the one that the file's name stands for, or a bundle."""
+    """The format that was named, or else the one that the file's name stands for."""
+    suffix = Path(target).suffix.lower()
+    # Not the end of `run-0.5` or of `lr=3.e-4`.
+    suffix = suffix if re.fullmatch(r"\.[a-z][a-z0-9]*", suffix) else ""
+    meant = [row for row in WRITABLE.values() if suffix in row.suffixes]
     if named is None:
-        suffix = Path(target).suffix.lower()
-        return next((row for row in WRITABLE.values() if row.suffix == suffix), WRITABLE["bundle"])
+        if suffix and not (meant and meant[0].is_implied):
+            likely = f" Did you mean --format {meant[0].name}?" if meant else ""
+            raise InputError(
+                f"The name {target} says {suffix}, and a bundle is a .zip.{likely}\n"
+                f"Name a .zip or an .onnx, or add --format with {one_of(WRITABLE)}."
+            )
+        return meant[0] if meant else WRITABLE["bundle"]
     if (name := named.lower()) not in WRITABLE:
         raise unknown_choice("format", name, WRITABLE)
-    return WRITABLE[name]
+    chosen = WRITABLE[name]
+    if meant and chosen not in meant and not Path(target).expanduser().is_dir():
+        raise InputError(
+            f"--format {name} writes {chosen.writes}, and no {suffix}. Rename {target}."
+        )
+    return chosen
 
 
 def export_to(
@@ -39,16 +54,17 @@ def export_to(
     named: Sequence[Run],
     chosen: Format,
     target: str,
-    *,
-    weights: bool,
-    code: bool,
+    parts: Parts,
     rules: CodeRules,
 ) -> ExportResult:
     run_ids, notes = select_runs(store, named)
     writer: Writer = writer_module(chosen)
-    if has_code := code and chosen.holds_code:
-        refuse_excluded_files(store, run_ids, rules)
-    place = writer.write(store, run_ids, target, weights=weights, code=code)
+    parts = replace(parts, weights=parts.weights and chosen.holds_weights)
+    if has_code := parts.code and chosen.holds_code:
+        parts = with_code_checked(store, run_ids, parts, rules)
+    place = writer.write(store, run_ids, target, parts)
+    notes += notes_on_sending(store, run_ids, parts)
+    notes += notes_on_absences(store, run_ids, replace(parts, code=has_code))
     return ExportResult(run_ids, place, notes, stored_paths(store, run_ids) if has_code else [])
 
 
@@ -66,10 +82,20 @@ def select_runs(store: Store, named: Sequence[Run]) -> tuple[list[str], list[str
     return ended, [f"Left out, since still running: {listed(map(short_id, running))}."]
 
 
-def refuse_excluded_files(store: Store, run_ids: Sequence[str], rules: CodeRules) -> None:
-    """Keeps a file at home that was stored before `[code] exclude` named it."""
+def with_code_checked(
+    store: Store, run_ids: Sequence[str], parts: Parts, rules: CodeRules
+) -> Parts:
+    """Raises for a source file that must not go unasked. With the result, none is scanned again."""
+    # It may have been stored before the rule was made.
     if excluded := [path for path in stored_paths(store, run_ids) if rules.excludes(path)]:
         raise InputError(
             f"These runs have stored {', '.join(excluded)}, which [code] exclude names. "
             "Add --no-code, or train anew."
         )
+    if not parts.flagged_code and (flagged := flagged_files(store, run_ids)):
+        places = [f"{path}:{line}" for path, lines in flagged.items() for line in lines]
+        raise InputError(
+            f"The stored source seems to hold a secret, in {listed(places)}.\n"
+            "Add --no-code to leave the source out, or --with-flagged-code to send it as it is."
+        )
+    return replace(parts, flagged_code=True)

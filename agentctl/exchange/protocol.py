@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from agentctl.errors import InputError
-from agentctl.store.transfer.exports import Holding
+from agentctl.store.transfer.exports import Holding, Labels
 from agentctl.store.transfer.portable import RunId
 
 API = "/api/v1"
@@ -29,6 +29,9 @@ class Inventory(BaseModel):
     notes: list[str] = []
     # Those of the runs that it has without their source files.
     lacking_code: list[RunId] = []
+    # Those that it has with their state. To a client that pulls: if it also sends that.
+    with_state: list[RunId] = []
+    labels: dict[RunId, Labels] = {}
 
 
 class Delivered(BaseModel):

@@ -19,6 +19,7 @@ from agentctl.errors import InputError
 from agentctl.exchange.formats import bundle
 from agentctl.exchange.imports import import_bundle
 from agentctl.exchange.interface import ImportContext
+from agentctl.exchange.omissions import notes_on_absences, notes_on_sending
 from agentctl.exchange.protocol import (
     API,
     Delivered,
@@ -29,9 +30,15 @@ from agentctl.exchange.protocol import (
 )
 from agentctl.store.db.connection import Store
 from agentctl.store.read.code import ids_lacking_code, stored_paths
-from agentctl.store.transfer.exports import Holding, export_runs, holdings
-from agentctl.store.transfer.imports import trust_runs
-from agentctl.store.types import ImportResult
+from agentctl.store.transfer.exports import (
+    Holding,
+    export_runs,
+    holdings,
+    ids_with_state,
+    labels_of,
+)
+from agentctl.store.transfer.imports import notes_on_labels, trust_runs
+from agentctl.store.types import ImportResult, Parts
 
 CONNECT_SECONDS = 30
 # The server packs or takes in a whole bundle before it answers.
@@ -59,18 +66,20 @@ class Registry:
         self._ssl_context = ssl.create_default_context()
 
     def publish(
-        self, store: Store, run_ids: Sequence[str], *, weights: bool, code: bool
+        self, store: Store, run_ids: Sequence[str], parts: Parts
     ) -> tuple[ImportResult, list[str]]:
         """Sends what the server lacks. Also returns the source files that went along."""
         theirs = self._ask(Inventory, "/inventory/", Selection(runs=list(run_ids)))
-        lacking = _lacking(holdings(store, run_ids), theirs.runs, weights)
-        if code:
+        lacking = _lacking(holdings(store, run_ids), theirs.runs, parts.weights)
+        if parts.weights and parts.state:
+            lacking += set(ids_with_state(store, run_ids)) - {*theirs.with_state, *lacking}
+        if parts.code:
             ours = ids_lacking_code(store, run_ids)
             lacking = _with_code(lacking, theirs.lacking_code, ours, run_ids)
         result = ImportResult()
         if lacking:
             with scratch_file() as file, file.open("w+b") as stream:
-                bundle.pack(export_runs(store, lacking, weights=weights, code=code), stream)
+                bundle.pack(export_runs(store, lacking, parts), stream)
                 if (size := stream.tell()) > theirs.max_upload:
                     raise InputError(
                         f"These runs take {size:,} bytes, and the server's limit is "
@@ -78,8 +87,12 @@ class Registry:
                     )
                 stream.seek(0)
                 result = ImportResult(**self._ask(Delivered, "/bundles/", stream).model_dump())
-        result.skipped += sorted(set(run_ids) - set(lacking))
-        return result, stored_paths(store, lacking) if code else []
+        unsent = sorted(set(run_ids) - set(lacking))
+        result.skipped += unsent
+        result.notes += notes_on_labels(labels_of(store, unsent), theirs.labels)
+        result.notes += notes_on_sending(store, run_ids, parts)
+        result.notes += notes_on_absences(store, lacking, parts)
+        return result, stored_paths(store, lacking) if parts.code else []
 
     def pull(
         self, store: Store, name: str, context: ImportContext, *, weights: bool
@@ -87,6 +100,11 @@ class Registry:
         theirs = self._ask(Inventory, f"/inventory/?run={quote(name, errors='replace')}")
         context.notes.extend(theirs.notes)
         lacking = _lacking(theirs.runs, holdings(store, list(theirs.runs)), weights)
+        if weights:
+            lacking += set(theirs.with_state) - {
+                *ids_with_state(store, theirs.with_state),
+                *lacking,
+            }
         ours = ids_lacking_code(store, theirs.runs)
         lacking = _with_code(lacking, ours, theirs.lacking_code, theirs.runs)
         result = ImportResult(notes=context.notes)
@@ -96,7 +114,10 @@ class Registry:
                     selection = Selection(runs=lacking, weights=weights)
                     self._call("/exports/", selection, stream, context.max_size)
                 result = import_bundle(store, file, context)
-        result.skipped += sorted(theirs.runs.keys() - set(lacking))
+        unsent = sorted(theirs.runs.keys() - set(lacking))
+        result.skipped += unsent
+        result.notes += notes_on_labels(theirs.labels, labels_of(store, unsent))
+        result.notes += notes_on_absences(store, list(theirs.runs), Parts(weights=weights))
         if context.trust and result.skipped:
             with store.writing() as session:
                 trust_runs(session, result.skipped)

@@ -17,6 +17,7 @@ from agentctl.runs.execution import check_plan
 from agentctl.runs.plans import Plan, Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.workspace import Workspace
+from agentctl.secrets.withholding import withheld
 from agentctl.store.db.connection import Store
 
 Change = tuple[list[str], Any]
@@ -112,10 +113,16 @@ def design_sweep(
         to_build = [] if is_checked else _worth_building(variations)
         built = {index: resolve(variations[index], build=True) for index in to_build}
         for index, variation in enumerate(variations):
-            setting = Setting(variation, built.get(index) or resolve(variation, build=False))
+            spec = built.get(index) or resolve(variation, build=False)
+            setting = Setting(withheld(variation), spec)
             first = settings.setdefault(identifier(setting.spec.to_json()), setting)
             if first is not setting:
-                both = f"{grids.describe(first.variation)} and {grids.describe(variation)}"
+                if first.variation == setting.variation != variation:
+                    raise InputError(
+                        f"{grids.describe(first.variation)}: a secret is no setting, so it cannot "
+                        "be varied. If it is none, give the argument another name."
+                    )
+                both = f"{grids.describe(first.variation)} and {grids.describe(setting.variation)}"
                 raise InputError(f"{both} are the same setting. Drop one.")
     return Design("sweep" if grid else "seeds", list(settings.values()), seeds)
 
@@ -145,7 +152,7 @@ def naming(variation: grids.Variation) -> Iterator[None]:
     except (InputError, SpecError) as error:
         if not variation:
             raise
-        raise InputError(f"With {grids.describe(variation)}: {error}") from None
+        raise InputError(f"With {grids.describe(withheld(variation))}: {error}") from None
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from agentctl.experiments.designs import Design, Setting
 from agentctl.runs.plans import Plan
 from agentctl.runs.references import Model
 from agentctl.runs.specs import group_spec, has_failed, is_complete, training_spec
+from agentctl.secrets.placeholders import restored
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import runs_inside
 from agentctl.store.types import Run
@@ -54,7 +55,7 @@ def find_slots(store: Store, group_id: str, design: Design, only: int | None = N
     for run in runs_inside(store, group_id):
         children[run.outer_run].append(run)
     inner_groups = {
-        grids.describe(variation): run
+        grids.describe(restored(variation)): run
         for run in children[group_id]
         if (variation := group_spec(run).variation) is not None
     }
@@ -62,7 +63,7 @@ def find_slots(store: Store, group_id: str, design: Design, only: int | None = N
         design = design.narrowed_to(only)
     slots = []
     for setting in design.settings:
-        inner = inner_groups.get(grids.describe(setting.variation))
+        inner = inner_groups.get(grids.describe(restored(setting.variation)))
         home = group_id if design.kind == "seeds" else inner.id if inner else ""
         tries: defaultdict[int | None, list[Run]] = defaultdict(list)
         for run in reversed(children[home]):
@@ -100,6 +101,6 @@ def _has_plan(run: Run, planned: TrainSpec) -> bool:
     own = training_spec(run)
     if own is None or not (own.resume or own.model_input == planned.model_input):
         return False
-    plans = [spec.without_code() for spec in (own, planned)]
+    plans = [spec.without_code() for spec in (own, planned.without_secrets())]
     first, second = ([s.agent, s.environment, s.steps, s.later_setting] for s in plans)
     return first == second

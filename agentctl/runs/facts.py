@@ -12,6 +12,7 @@ from agentctl.agents.user_code.scope import current_scope
 from agentctl.runs.inputs import inputs_of
 from agentctl.runs.labels import Labels
 from agentctl.runs.references import Model
+from agentctl.secrets.withholding import withheld
 from agentctl.store.types import RunFacts
 from agentctl.system.provenance import gather_provenance
 
@@ -33,7 +34,7 @@ def run_facts(spec: Spec, model: Model | None, placement: Placement, labels: Lab
         inputs=inputs_of(spec),
         agent_id=spec.agent.identifier if spec.agent else None,
         environment_id=spec.environment.identifier,
-        spec=spec.to_json(),
+        spec=withheld(spec.to_json()),
         provenance=gather_provenance(package_versions(spec))
         | placement.as_dict()
         | _code_provenance(),

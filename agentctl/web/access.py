@@ -5,13 +5,14 @@ import binascii
 import ipaddress
 import secrets
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
 
 from agentctl.errors import InputError
 from agentctl.exchange.protocol import is_loopback
+from agentctl.store.types import Parts
 
 WRONG_TOKEN = "That token is wrong: it is not the one that the server was started with."
 
@@ -23,6 +24,8 @@ class Access:
     # Host names that clients use, beyond the address itself.
     names: tuple[str, ...]
     max_upload: int
+    # The most that goes along with a run.
+    parts: Parts = field(default_factory=Parts)
 
     def __post_init__(self) -> None:
         if not (self.token or self.is_private):

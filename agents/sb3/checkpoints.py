@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from stable_baselines3.common.save_util import load_from_zip_file
@@ -24,8 +24,11 @@ from agentctl.agents.sb3.replay_buffers import buffer_state
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.sb3.vecnormalize import as_vecnormalize
 from agentctl.agents.specs.recipes import ModelInput
+from agentctl.secrets.names import is_secret_name
+from agentctl.secrets.placeholders import variables_in
+from agentctl.secrets.withholding import withheld
 
-# Format 2 has a folder for each policy. A checkpoint of one model is still written as format 1.
+# From format 2 on, a checkpoint of several policies has a folder for each.
 FORMAT = 2
 MANIFEST = "manifest.json"
 MODEL = "model.zip"
@@ -77,8 +80,11 @@ def manifest_text(
     step: int, pipelines: Pipelines, attributes: Mapping[str, Any], hashes: Mapping[str, str]
 ) -> str:
     """The manifest as JSON. `attributes` are the SB3 model's, and `hashes` the other files'."""
-    manifest = {"format": 1, "step": step, **_description(pipelines, attributes), "files": hashes}
-    return json.dumps(manifest, indent=2)
+    return _manifest(step, _description(pipelines, attributes), hashes)
+
+
+def _manifest(step: int, description: Mapping[str, Any], hashes: Mapping[str, str]) -> str:
+    return json.dumps({"format": FORMAT, "step": step, **description, "files": hashes}, indent=2)
 
 
 def _description(pipelines: Pipelines, attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -96,7 +102,7 @@ def _manifest_of(policies: Sequence[PolicyParts], hashes: Mapping[str, str]) -> 
         name: {"agents": agents, **_description(pipelines, vars(model))}
         for model, pipelines, name, agents in policies
     }
-    return json.dumps({"format": 2, "step": step, "policies": described, "files": hashes}, indent=2)
+    return _manifest(step, {"policies": described}, hashes)
 
 
 def write_checkpoint(
@@ -141,14 +147,30 @@ def _write_policy(
     if same_model and same_model.exists():
         shutil.copyfile(same_model / MODEL, folder / MODEL)
     else:
-        with internals.optimizers_without_compiler():
-            model.save(folder / MODEL)
+        save_model(model, folder / MODEL)
     if connector_state := pipelines.state():
         np.savez(folder / CONNECTORS, allow_pickle=False, **connector_state)
     if vecnormalize := as_vecnormalize(pipelines):
         vecnormalize.save(str(folder / VECNORMALIZE))
     if with_buffer:
         np.savez(folder / REPLAY_BUFFER, allow_pickle=False, **buffer_state(model.replay_buffer))
+
+
+def save_model(model: Any, target: Path | IO[bytes]) -> None:
+    """Saves SB3's zip, with placeholders for the secrets among the model's settings."""
+    attributes = vars(model)
+    settings = {
+        name: value
+        for name, value in attributes.items()
+        if name.endswith("_kwargs") or is_secret_name(name)
+    }
+    public = withheld({"hyperparameters": settings})["hyperparameters"]
+    attributes.update({name: value for name, value in public.items() if variables_in(value)})
+    try:
+        with internals.optimizers_without_compiler():
+            model.save(target)
+    finally:
+        attributes.update(settings)
 
 
 def _files_in(folder: Path) -> list[str]:
@@ -197,8 +219,9 @@ class SavedCheckpoint:
         for name, file_sha256 in manifest["files"].items():
             if not _FILE_PATH.fullmatch(name):
                 raise SpecError(f"The checkpoint {folder} names a file outside itself: {name!r}.")
+            is_left_behind = name.endswith(RESUME) and not (folder / name).exists()
             # The buffer can be gigabytes, and only a resume needs it.
-            if Path(name).name != REPLAY_BUFFER:
+            if Path(name).name != REPLAY_BUFFER and not is_left_behind:
                 _verify(folder / name, file_sha256)
         return cls(folder, manifest)
 
@@ -249,8 +272,8 @@ class SavedCheckpoint:
 
     @cached_property
     def resume_state(self) -> dict[str, Any] | None:
-        """What an exact resume needs. Only `latest` has it, and not an early version's."""
-        if RESUME not in self.manifest["files"]:
+        """What an exact resume needs. Only `latest` has it, and it travels only if asked."""
+        if RESUME not in self.manifest["files"] or not (self.folder / RESUME).exists():
             return None
         try:
             return dict(from_json((self.folder / RESUME).read_bytes()))

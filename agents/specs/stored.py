@@ -14,14 +14,20 @@ from typing import Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs.literals import from_json_value, to_json_value
+from agentctl.secrets.placeholders import to_run
+from agentctl.secrets.withholding import anonymous, withheld
 
 # The kind of a stored spec that names none.
 DEFAULT_KIND = "sb3"
 
 
 def identifier(content: Any) -> str:
-    """SHA-256 of canonical JSON: sorted keys, no spaces, and 3 for 3.0."""
-    canonical = json.loads(json.dumps(to_json_value(content)), parse_float=_whole_or_float)
+    """SHA-256 of canonical JSON: sorted keys, no spaces, 3 for 3.0, and no secrets."""
+    plain = to_json_value(content)
+    # The keys of a table of hashes are paths, and a file `answers.key` is no secret.
+    is_hashes = isinstance(plain, dict) and all(isinstance(item, str) for item in plain.values())
+    public = json.dumps(plain if is_hashes else withheld(plain))
+    canonical = json.loads(anonymous(public), parse_float=_whole_or_float)
     text = json.dumps(canonical, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
 
@@ -99,8 +105,13 @@ class JobSpec(Stored):
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any], *, strict: bool = True) -> Self:
+        """Only a `strict` spec, which is one to run, gets the secrets that its store knows."""
         own = {key: value for key, value in data.items() if key != "kind"}
-        return cls.from_dict(from_json_value(own), strict=strict)
+        return cls.from_dict(from_json_value(to_run(own) if strict else own), strict=strict)
+
+    def without_secrets(self) -> Self:
+        """The spec as others may see it."""
+        return self.from_json(json.loads(json.dumps(withheld(self.to_json()))))
 
 
 def field_types(owner: Any) -> dict[str, Any]:

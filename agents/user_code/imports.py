@@ -1,6 +1,8 @@
 """Imports what the user names: their env, wrapper, connector or policy."""
 
 import importlib
+import os
+import re
 import sys
 from contextlib import nullcontext
 from types import ModuleType
@@ -11,6 +13,7 @@ from agentctl.agents.specs.literals import Call, Function
 from agentctl.agents.user_code.deferred import complete_imports
 from agentctl.agents.user_code.locations import LIBRARIES, user_folders_first
 from agentctl.agents.user_code.scope import current_scope, registering_again
+from agentctl.secrets.placeholders import PLACEHOLDER
 
 
 def import_module(name: str) -> ModuleType:
@@ -53,7 +56,9 @@ def import_object(path: str) -> Any:
 
 
 def with_functions(value: Any) -> Any:
-    """A value with each `fn(...)` in it replaced by the function that it names."""
+    """A value with each `fn(...)` in it replaced by what it names, and each placeholder too."""
+    if isinstance(value, str):
+        return PLACEHOLDER.sub(_supplied_secret, value)
     if isinstance(value, Function):
         return _function(value)
     if isinstance(value, dict):
@@ -64,6 +69,12 @@ def with_functions(value: Any) -> Any:
 def call_with(target: Any, call: Call, *leading: Any) -> Any:
     """Calls `target` with the arguments that a user wrote, after any `leading` ones."""
     return target(*leading, *with_functions(call.args), **with_functions(call.kwargs))
+
+
+def _supplied_secret(found: re.Match[str]) -> str:
+    if not (secret := os.environ.get(found[1])):
+        raise SpecError(f"That needs a secret which is not in this store. Set {found[1]} to yours.")
+    return secret
 
 
 def _function(marker: Function) -> Any:

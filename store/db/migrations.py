@@ -93,6 +93,7 @@ STEPS: dict[int, Step] = {
         ),
         AddIndex("input_by_source", "input", ("source_run",)),
     ),
+    4: (AddColumn("run", "whole_spec", "JSON", default="{}"),),
 }
 
 

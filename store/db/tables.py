@@ -11,7 +11,10 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 HAS_ABSENT_PARENT = "absent_outer_run IS NOT NULL OR absent_model_input_run IS NOT NULL"
-JSON_COLUMNS = {"spec": dict, "provenance": dict, "timers": dict, "source": dict, "notes": list}
+JSON_COLUMNS = {
+    **dict.fromkeys(("spec", "whole_spec", "provenance", "timers", "source"), dict),
+    "notes": list,
+}
 
 
 class Table(SQLModel, registry=registry()):
@@ -89,6 +92,10 @@ class RunRow(Table, table=True):
     # For a run that another tool made: its `format`, and its settings as they were written.
     source: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
     spec: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    # The spec with its secrets, if it has any. No record covers it, and it never leaves the store.
+    whole_spec: dict[str, Any] = Field(
+        default_factory=dict, sa_type=JSON, sa_column_kwargs={"server_default": "{}"}
+    )
     provenance: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
     notes: list[str] = Field(default_factory=list, sa_type=JSON)
     timers: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)

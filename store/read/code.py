@@ -1,6 +1,6 @@
 """Reads the user's own files that runs have stored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sqlalchemy import exists
 from sqlmodel import Session, col, select
@@ -35,6 +35,15 @@ def stored_paths(store: Store, run_ids: Iterable[str]) -> list[str]:
     query = select(CodeFileRow.path).where(CodeFileRow.run == RunRow.number, _HAS_CONTENT)
     with store.reading() as session:
         return sorted(session.exec(query.where(among(RunRow.id, run_ids)).distinct()))
+
+
+def stored_contents(store: Store, run_ids: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+    """Each version of each file that these runs have, with its path."""
+    query = select(CodeFileRow.path, CodeFileRow.sha256).where(CodeFileRow.run == RunRow.number)
+    with store.reading() as session:
+        for path, sha256 in sorted(session.exec(query.where(among(RunRow.id, run_ids)).distinct())):
+            if (content := read_content(session, sha256)) is not None:
+                yield path, content
 
 
 def ids_lacking_code(store: Store, run_ids: Iterable[str]) -> list[str]:

@@ -14,6 +14,7 @@ from agentctl.store.db.tables import CheckpointRow, CodeFileRow, InputRow, RunRo
 from agentctl.store.errors import StoreError
 from agentctl.store.measures import INFO_PREFIX, RESULT_RATES, SUCCESS_RATE
 from agentctl.store.read.successes import failed_throughout, never_successful
+from agentctl.store.records.secrets import withheld_columns
 from agentctl.store.types import (
     COUNT_METRICS,
     OFFLINE_UPDATES,
@@ -25,10 +26,7 @@ from agentctl.store.types import (
     stored_number,
 )
 
-_COPIED_FIELDS = {field.name for field in fields(Run)} & set(RunRow.model_fields) - {
-    "status",
-    "notes",
-}
+_COPIED_FIELDS = {field.name for field in fields(Run)} & set(RunRow.model_fields) - {"status"}
 
 
 def among(column: Any, values: Iterable[int | str]) -> ColumnElement[bool]:
@@ -111,11 +109,12 @@ def snapshots(
 
     def snapshot(row: RunRow, evaluation: Run | None) -> Run:
         is_lost = row.status == "running" and row.id in store.unmarked_lost_runs
+        columns = {name: getattr(row, name) for name in _COPIED_FIELDS}
+        columns |= withheld_columns(row, tags[row.number])
         return Run(
-            **{name: getattr(row, name) for name in _COPIED_FIELDS},
+            notes=tuple(columns.pop("notes")),
+            **columns,
             status="lost" if is_lost else row.status,
-            notes=tuple(row.notes),
-            tags=tags[row.number],
             metrics=metrics[row.number],
             checkpoints=tuple(checkpoints[row.number]),
             absent_checkpoints=tuple(absent[row.number]),
@@ -133,7 +132,7 @@ def _without_success(
     rows: Sequence[RunRow],
     metrics: Mapping[int | None, Mapping[str, float]],
     asked_for: Sequence[str],
-) -> Iterable[int | None]:
+) -> Iterable[int]:
     """The rows whose success rate is 0 and not stored, going by those that have one.
 
     If the rate is asked for by name, it goes by the whole store.

@@ -16,6 +16,7 @@ from sqlmodel import Session, col, select
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import CheckpointRow, RunRow
 from agentctl.store.records.hashes import agentos_hash, content_hash
+from agentctl.store.records.secrets import shareable
 from agentctl.store.types import Input, stored_number
 
 REFERENCE_PREFIX = "spec:"
@@ -43,7 +44,7 @@ def seal_opening(row: RunRow) -> None:
 
 def seal_closing(session: Session, row: RunRow) -> None:
     row.figures_sha256 = figures_hash(session, row)
-    row.record_id = agentos_hash(_closing_body(session, row))
+    row.record_id = closing_identifier(session, row)
 
 
 def figures_hash(session: Session, row: RunRow) -> str:
@@ -87,18 +88,24 @@ def extras_query(column: str) -> str:
 def is_intact(session: Session, row: RunRow) -> bool:
     """Whether an ended run's data is still what its record was made from."""
     try:
-        is_same = agentos_hash(_closing_body(session, row)) == row.record_id
+        is_same = closing_identifier(session, row) == row.record_id
     except (AttributeError, KeyError, OverflowError, TypeError):
         return False
     return is_same and figures_hash(session, row) == row.figures_sha256
 
 
-def find_record(store: Store, identifier: str) -> Body | None:
+def closing_identifier(session: Session, row: RunRow) -> str:
+    return agentos_hash(_closing_body(session, row))
+
+
+def find_record(store: Store, identifier: str, *, with_secrets: bool = False) -> Body | None:
+    """A record's body. Without a secret that the record covers, it has another identifier."""
     with store.reading() as session:
         has_it = or_(col(RunRow.record_id) == identifier, col(RunRow.opening_id) == identifier)
         row = session.exec(select(RunRow).where(has_it)).first()
         if row is None:
             return None
+        row = row if with_secrets else shareable(row)
         return _closing_body(session, row) if row.record_id == identifier else _opening_body(row)
 
 
@@ -110,7 +117,9 @@ def page_of_records(store: Store, offset: int, limit: int) -> tuple[int, list[tu
         count = session.exec(select(func.count()).select_from(RunRow).where(has_ended)).one()
         query = select(RunRow).where(has_ended).order_by(*newest).offset(offset).limit(limit)
         rows = session.exec(query).all()
-        return count, [(row.record_id or "", _closing_body(session, row)) for row in rows]
+        return count, [
+            (row.record_id or "", _closing_body(session, shareable(row))) for row in rows
+        ]
 
 
 def _opening_body(row: RunRow) -> Body:

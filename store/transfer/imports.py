@@ -14,10 +14,11 @@ from agentctl.store.read.files import listed_files
 from agentctl.store.read.lineage import dependant_ids
 from agentctl.store.read.rows import among
 from agentctl.store.records.bodies import REFERENCE_PREFIX, listed_code, seal_closing, seal_opening
-from agentctl.store.transfer.exports import Holding, holdings, holdings_in
+from agentctl.store.records.secrets import WITHHELD_FROM
+from agentctl.store.transfer.exports import Holding, Labels, holdings, holdings_in, labels_of
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
 from agentctl.store.transfer.staging import Staging, staging
-from agentctl.store.types import ImportResult, short_id
+from agentctl.store.types import STATE_FILE, ImportResult, short_id
 from agentctl.store.write.code import add_content, list_files
 from agentctl.store.write.edits import replicate_of
 from agentctl.store.write.summary import rank_by
@@ -44,14 +45,36 @@ def receive(store: Store, exports: Sequence[RunExport], *, trust: bool) -> Impor
         try:
             with store.writing() as session, staged.rolled_back_on_failure():
                 held = holdings_in(session, ids)
+                for export in exports:
+                    if export.run.id in held:
+                        _list_state(session, export.run)
                 listed = set(listed_files(store, session, among(RunRow.id, held)))
                 result = _receive(session, _parents_first(exports, held), held, staged, trust)
         except StoreError:
             # The commit has failed. After any other error out here, it may have been made.
             staged.roll_back()
             raise
-        result.updated += [export.run.id for export in exports if staged.restore(export, listed)]
+        restored = [export.run.id for export in exports if staged.restore(export, listed)]
+        result.updated = list(dict.fromkeys([*result.updated, *restored]))
+        sent = {export.run.id: Labels(export.run.name, export.run.tags) for export in exports}
+        result.notes += notes_on_labels(sent, labels_of(store, result.skipped))
         return result
+
+
+def notes_on_labels(sent: Mapping[str, Labels], held: Mapping[str, Labels]) -> list[str]:
+    """Notes on the runs that the receiver has with another name or other tags, and keeps so."""
+    notes = []
+    for run_id in (run_id for run_id in sent if run_id in held):
+        (name, tags), kept = sent[run_id], held[run_id]
+        left = [f"the name {name!r}"] if name and name != kept.name else []
+        changed = sorted({key for key, _ in tags.items() ^ kept.tags.items()})
+        left += [f"changes to its tags ({', '.join(changed)})"] if changed else []
+        if left:
+            notes.append(
+                f"Left out of run {short_id(run_id)}: {' and '.join(left)}. "
+                "A run keeps the labels that it has in the receiving store."
+            )
+    return notes
 
 
 def trust_runs(session: Session, run_ids: Sequence[str]) -> None:
@@ -88,6 +111,7 @@ def _receive(
     result.imported = [run.id for run in added]
     result.notes += _link_absent_parents(session, set(result.imported))
     result.notes += _notes_on_copies(session, result.imported)
+    result.notes += _notes_on_names(session, result.imported)
     for run in added:
         if run.is_final_evaluation and run.type == "evaluate":
             _score(session, run)
@@ -232,6 +256,8 @@ def _catch_up(
                 f"Run {name} keeps the env that it was imported with. "
                 f"To change that, import it again after: agentctl runs rm {name}"
             )
+    elif _is_copy_without_secrets(row, run):
+        return
     elif run.record_id != (row.record_id or run.record_id):
         raise StoreError(f"Run {name} differs from the run of that id in this store.")
     elif row.type == "group" and run.ended_at > held[run.id].ended_at:
@@ -249,6 +275,23 @@ def _catch_up(
         result.updated.append(run.id)
 
 
+def _is_copy_without_secrets(row: RunRow, run: PortableRun) -> bool:
+    """Whether one of the two is the other's copy, with another record for lack of its secrets."""
+    pairs = (row.record_id, run.provenance), (run.record_id, row.provenance)
+    return any(record and other.get(WITHHELD_FROM) == record for record, other in pairs)
+
+
+def _list_state(session: Session, run: PortableRun) -> None:
+    """Lists the state of each checkpoint that is here without it. Its manifest pins the file."""
+    for saved in run.checkpoints:
+        if facts := run.files.get(path := f"{saved.folder}/{STATE_FILE}"):
+            session.connection().exec_driver_sql(
+                "INSERT OR IGNORE INTO artifact SELECT number, ?, ?, ? FROM run JOIN checkpoint"
+                " ON run = number WHERE id = ? AND folder = ? AND sha256 = ?",
+                (path, *facts, run.id, saved.folder, saved.sha256),
+            )
+
+
 def _has_moved_on(row: RunRow, run: PortableRun) -> bool:
     """Whether another tool's run has gone on since it was imported.
 
@@ -264,6 +307,21 @@ def _notes_on_copies(session: Session, new_ids: Sequence[str]) -> list[str]:
         return []
     command = " ".join(["agentctl runs rm", *map(short_id, copies)])
     return [f"Another tool's copies of these runs are here too. To drop them: {command}"]
+
+
+def _notes_on_names(session: Session, new_ids: Sequence[str]) -> list[str]:
+    """Notes on the names that new runs share with earlier ones. A sweep names its own groups."""
+    is_new, is_named = (
+        among(RunRow.id, new_ids),
+        col(RunRow.spec)["variation"].as_string().is_(None),
+    )
+    names = select(RunRow.name).where(is_new, is_named)
+    query = select(RunRow.name).where(col(RunRow.name).in_(names), ~is_new).distinct()
+    return [
+        f"Another run is named {name!r} already, so that name now matches several. "
+        "To rename one: agentctl runs tag RUN --name NAME"
+        for name in session.exec(query.order_by(col(RunRow.name)))
+    ]
 
 
 def _score(session: Session, evaluation: PortableRun) -> None:

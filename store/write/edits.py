@@ -15,6 +15,7 @@ from agentctl.store.errors import StoreError
 from agentctl.store.read.lineage import dependant_ids
 from agentctl.store.read.rows import among, run_row, snapshots
 from agentctl.store.records.bodies import seal_opening
+from agentctl.store.records.secrets import withhold_opening
 from agentctl.store.types import OPPONENT, Run, RunFacts, short_id
 from agentctl.store.write.code import delete_unused_contents
 from agentctl.store.write.summary import end_run
@@ -54,6 +55,7 @@ def insert_run(session: Session, run_id: str, facts: RunFacts) -> RunRow:
         row.replicate = replicate_of(run_id, facts.seed)
     if former_bearers := facts.provenance.get(NAME_FROM):
         _drop_name(session, facts.name, among(RunRow.id, former_bearers))
+    withhold_opening(row)
     seal_opening(row)
     session.add(row)
     session.flush()

@@ -7,6 +7,7 @@ from sqlmodel import Session
 from agentctl.store.db.connection import Store
 from agentctl.store.read.rows import run_row
 from agentctl.store.records.hashes import bytes_hash
+from agentctl.store.records.secrets import withheld_messages
 from agentctl.store.types import Run, RunFacts
 from agentctl.store.write.claims import Claim
 from agentctl.store.write.code import add_code
@@ -59,7 +60,7 @@ class GroupWriter:
     def add_note(self, text: str) -> None:
         with self._store.writing() as session:
             row = run_row(session, self.id)
-            row.notes = [*row.notes, text]
+            row.notes = [*row.notes, *withheld_messages(row, [text])]
 
     def leave(self, ending: Callable[[], Ending]) -> None:
         """The last process to leave ends the group. It calls `ending` while no other can write."""

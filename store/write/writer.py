@@ -17,6 +17,7 @@ from agentctl.store.db.tables import RunRow
 from agentctl.store.errors import StoreBusyError, StoreError
 from agentctl.store.measures import encode_info
 from agentctl.store.read.rows import run_row
+from agentctl.store.records.secrets import withheld_messages
 from agentctl.store.types import Artifact, Checkpoint, RunFacts
 from agentctl.store.write.checkpoints import register_checkpoint, sync_checkpoint
 from agentctl.store.write.code import add_code
@@ -188,7 +189,9 @@ class RunWriter:
             if row.status == "lost":
                 # Another host took a long pause for death.
                 row.status, row.ended_at, row.record_id = "running", None, None
-            row.notes, row.timers = list(self._notes), dict(self.timers)
+            if len(row.notes) < len(self._notes):
+                row.notes = withheld_messages(row, list(self._notes))
+            row.timers = dict(self.timers)
             self._write_reports(session, reports)
             _insert(session, "episode", _EPISODE_COLUMNS, list(chain.from_iterable(episodes)))
             replaced = [
@@ -214,7 +217,7 @@ class RunWriter:
         self, session: Session, row: RunRow, last_status: str | None, error: str | None
     ) -> None:
         if last_status:
-            row.error = error
+            row.error = error and withheld_messages(row, [error])[0]
             end_run(session, row, last_status, row.heartbeat_at)
         elif row.type != "group":
             write_counts(session, row, self._episode_counts[False])

@@ -46,10 +46,32 @@ def test_the_name_picks_onnx_and_the_file_says_where_it_is_from(cli):
     assert metadata("new/P.ONNX")["step"] == "32"
     assert onnx.load("new/P.ONNX").graph.initializer != final
 
-    for flags in (["-o", "x.json"], ["-o", "onnx"], ["--format", "bundle", "-o", "x.onnx"]):
+    assert contents() == before
+
+
+def test_a_file_never_has_another_format_than_its_name_says(cli):
+    cli.json("runs", "new", "study")
+    for name in "policy.c", "policy.json", "policy.PT", "runs.tar.gz", "mlflow.db":
+        assert "bundle, agentos, mlflow, sb3" in cli.refusal("export", "last", "-o", name)
+    assert "Did you mean --format agentos?" in cli.refusal("export", "last", "-o", "runs.yaml")
+    for chosen, name in (
+        ("bundle", "x.onnx"),
+        ("onnx", "x.zip"),
+        ("sb3", "x.zip"),
+        ("mlflow", "x.yml"),
+    ):
+        assert f"--format {chosen} writes" in cli.refusal(
+            "export", "last", "--format", chosen, "-o", name
+        )
+    assert [file.name for file in Path().iterdir()] == [".agentctl"]
+    for flags in (
+        ["-o", "x.ZIP"],
+        ["-o", "onnx"],
+        ["-o", "lr-0.5"],
+        ["--format", "bundle", "-o", "x.b"],
+    ):
         cli.json("export", "last", *flags)
         assert zipfile.is_zipfile(flags[-1])
-    assert contents() == before
 
 
 def test_nothing_but_an_earlier_export_is_replaced(cli):
@@ -61,7 +83,7 @@ def test_nothing_but_an_earlier_export_is_replaced(cli):
     assert "is not agentctl's ONNX" in cli.refusal("export", "last", "-o", "theirs.onnx")
     assert "Cannot write project" in cli.refusal("export", "last", "--format=onnx", "-o", "project")
     assert "README.md exists" in cli.refusal("export", "last", "--format=sb3", "-o", "project")
-    assert "is a file" in cli.refusal("export", "last", "--format=sb3", "-o", "theirs.onnx")
+    assert "is a file" in cli.refusal("export", "last", "--format=sb3", "-o", "project/README.md")
     assert (onnx.load("theirs.onnx"), Path("project/README.md").read_text()) == (theirs, "Mine")
 
 

@@ -219,7 +219,7 @@ def test_a_checkpoints_manifest_and_its_entry_in_the_record(cli):
     hashes = {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in folder.iterdir()}
     files = ("connectors.npz", "metrics.json", "model.zip", "vecnormalize.pkl")
     assert json.loads((folder / "manifest.json").read_text()) == {
-        "format": 1,
+        "format": 2,
         "step": 64,
         "spaces": {"observations": "Box[4]", "actions": "Discrete(2)"},
         "counters": {

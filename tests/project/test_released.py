@@ -103,7 +103,7 @@ def test_each_spec_and_identifier_is_the_same_when_computed_afresh(unpack, archi
 @pytest.mark.parametrize("archive", ARCHIVES)
 def test_it_exports_the_bundle_that_it_did(cli, unpack, archive):
     unpack(archive)
-    cli.json("export", *cli.ids("store"), "-o", "again.zip")
+    cli.json("export", *cli.ids("store"), "-o", "again.zip", "--with-state")
     with zipfile.ZipFile("again.zip") as now, zipfile.ZipFile("bundle.zip") as then:
         assert set(now.namelist()) == set(then.namelist())
         for name in then.namelist():

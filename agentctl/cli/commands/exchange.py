@@ -99,6 +99,8 @@ def publish(
     token: Token = None,
     no_weights: options.NoWeights = False,
     no_code: options.NoCode = False,
+    with_state: options.WithState = False,
+    with_flagged_code: options.WithFlaggedCode = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
@@ -106,21 +108,21 @@ def publish(
 
     agentctl publish first --to http://lab:8000
     """
-    from agentctl.exchange.exports import refuse_excluded_files, select_runs
+    from agentctl.exchange.exports import select_runs, with_code_checked
     from agentctl.exchange.registry import Registry
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
+    from agentctl.store.types import Parts
     from agentctl.views.reports import transfers
 
     registry = Registry(url, _token(token))
     with open_workspace(store) as workspace:
         named = [find_run(workspace.store, name) for name in runs]
         run_ids, notes = select_runs(workspace.store, named)
-        if not no_code:
-            refuse_excluded_files(workspace.store, run_ids, workspace.config.code)
-        result, code = registry.publish(
-            workspace.store, run_ids, weights=not no_weights, code=not no_code
-        )
+        parts = Parts(not no_weights, not no_code, with_state, with_flagged_code)
+        if parts.code:
+            parts = with_code_checked(workspace.store, run_ids, parts, workspace.config.code)
+        result, code = registry.publish(workspace.store, run_ids, parts)
     result.notes += notes
     transfers.print_import_result(result, "Published", "there", as_json, code)
 
@@ -173,6 +175,8 @@ def serve(
     max_size: Annotated[
         str, option("--max-size", "SIZE", "The largest upload.")
     ] = MAX_UPLOAD_BYTES,
+    with_state: options.WithState = False,
+    with_flagged_code: options.WithFlaggedCode = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
@@ -181,6 +185,7 @@ def serve(
     agentctl serve --port 8080
     """
     from agentctl.runs.workspace import open_workspace
+    from agentctl.store.types import Parts
     from agentctl.views.reports import transfers
     from agentctl.web import server
     from agentctl.web.access import Access
@@ -188,7 +193,8 @@ def serve(
     token = _token(token)
     if token and len(token) < MIN_TOKEN_LENGTH:
         raise InputError(f"A token has at least {MIN_TOKEN_LENGTH} characters.")
-    access = Access(host, token, tuple(names or ()), _size(max_size))
+    parts = Parts(state=with_state, flagged_code=with_flagged_code)
+    access = Access(host, token, tuple(names or ()), _size(max_size), parts)
     with open_workspace(store) as workspace, server.listening(access, port) as (listener, url):
         transfers.print_address(url, workspace.store.folder, bool(token), as_json)
         if number := server.serve(workspace.store, access, listener):

@@ -28,11 +28,13 @@ def export(
         option(
             "--format",
             "NAME",
-            f"{one_of(WRITABLE)}. The default is bundle, or onnx for a PATH.onnx.",
+            f"{one_of(WRITABLE)}. A PATH.zip is a bundle, and a PATH.onnx is onnx.",
         ),
     ] = None,
     no_weights: options.NoWeights = False,
     no_code: options.NoCode = False,
+    with_state: options.WithState = False,
+    with_flagged_code: options.WithFlaggedCode = False,
     checkpoint: Annotated[
         Text, option("--checkpoint", "WHICH", "Of a model: final, best, latest or a step.")
     ] = None,
@@ -53,6 +55,7 @@ def export(
     from agentctl.exchange.model_exports import ModelRequest, export_model
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
+    from agentctl.store.types import Parts
     from agentctl.views.reports import model_export, transfers
 
     chosen, request = choose_format(format_name, target), ModelRequest(checkpoint, code, env, flags)
@@ -71,8 +74,7 @@ def export(
             [find_run(workspace.store, name) for name in runs],
             chosen,
             target,
-            weights=not no_weights,
-            code=not no_code,
-            rules=workspace.config.code,
+            Parts(not no_weights, not no_code, with_state, with_flagged_code),
+            workspace.config.code,
         )
     transfers.print_export(result, as_json)

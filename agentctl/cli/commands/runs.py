@@ -124,7 +124,7 @@ def show(
         if record:
             if not found.record_id:
                 raise InputError(f"Run {found.short_id} has not ended, so it has no record yet.")
-            body = find_record(workspace.store, found.record_id)
+            body = find_record(workspace.store, found.record_id, with_secrets=True)
             documents.print_json({"identifier": found.record_id, "body": body})
         elif as_json:
             documents.print_json(documents.run_document(found))

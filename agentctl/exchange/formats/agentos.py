@@ -15,9 +15,10 @@ from agentctl.exchange.validation import faults_as_input_errors
 from agentctl.store.db.connection import Store
 from agentctl.store.records.bodies import REFERENCE_PREFIX, Body, find_record
 from agentctl.store.records.hashes import agentos_hash
+from agentctl.store.records.secrets import WITHHELD_FROM
 from agentctl.store.transfer.exports import export_runs
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
-from agentctl.store.types import short_id
+from agentctl.store.types import Parts, short_id
 from agentctl.system.files import parse_json, parse_yaml, read_text, writing_whole
 
 MAX_FILE_BYTES = 256 * 10**6
@@ -68,17 +69,18 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
         return [_run_export(key, runs[key], ids, named.get(key)) for key in newest.values()]
 
 
-def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool) -> str:
+def write(store: Store, run_ids: Sequence[str], target: str, parts: Parts) -> str:
     file = Path(target).expanduser()
     registry = (_load(file) if file.exists() else None) or {"specs": {}}
     if not isinstance(registry, dict) or not isinstance(registry.get("specs"), dict):
         raise InputError(f"{file} exists, and is not an AgentOS registry. Name another file.")
     names = {}
-    for run in (export.run for export in export_runs(store, run_ids, weights=False)):
+    for run in (export.run for export in export_runs(store, run_ids, Parts(weights=False))):
         names[run.record_id or ""] = run
-        for identifier in filter(None, [run.outer_record, run.model_input_record, run.record_id]):
+        own = run.record_id, run.provenance.get(WITHHELD_FROM)
+        for identifier in filter(None, [run.outer_record, run.model_input_record, *own]):
             if identifier not in registry["specs"] and (body := find_record(store, identifier)):
-                registry["specs"][identifier] = body
+                registry["specs"][agentos_hash(body)] = body
     aliases = {k: v for k, v in (registry.get("aliases") or {}).items() if v not in names}
     for identifier, run in names.items():
         if run.name:
@@ -88,7 +90,7 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool, c
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
     with writing_whole(file) as stream:
         content = registry | {"aliases": aliases}
-        if file.suffix == ".json":
+        if file.suffix.lower() == ".json":
             stream.write(json.dumps(content, indent=1).encode())
         else:
             yaml.dump(content, stream, dumper, encoding="utf-8", sort_keys=False)

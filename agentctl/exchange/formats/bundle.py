@@ -20,13 +20,13 @@ from agentctl.store.db.connection import Store
 from agentctl.store.records.hashes import copy_and_hash
 from agentctl.store.transfer.exports import export_runs
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport, RunId
-from agentctl.store.types import DISPENSABLE_FILE, short_id
+from agentctl.store.types import DISPENSABLE_FILE, STATE_FILE, Parts, short_id
 from agentctl.system.files import parse_json, writing_whole
 
 FORMAT = "agentctl-bundle"
-# Version 2 added code and episodes' info, and version 3 inputs and several agents. A bundle is
-# written as the oldest version that holds it, so that older releases can read it.
-VERSION = 3
+# Version 2 added code and episodes' info, and version 3 inputs and several agents. From version 4
+# on, a checkpoint can come without its state, and a spec without its secrets.
+VERSION = 4
 MANIFEST = "manifest.json"
 MAX_DOCUMENT_BYTES = 256 * 10**6
 # Beyond the size of one document, an archive may unpack to so many times its own size.
@@ -62,28 +62,24 @@ def diagnose(file: Path, context: ImportContext) -> None:
         read(file, context)
 
 
-def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool) -> str:
+def write(store: Store, run_ids: Sequence[str], target: str, parts: Parts) -> str:
     file = Path(target).expanduser()
     if file.exists() and not _is_replaceable(file):
         raise InputError(f"{file} exists, and is not a bundle. Name another file.")
     with writing_whole(file) as stream:
-        pack(export_runs(store, run_ids, weights=weights, code=code), stream)
+        pack(export_runs(store, run_ids, parts), stream)
     return str(file)
 
 
 def pack(contents: Iterable[RunExport], stream: IO[bytes]) -> None:
-    run_ids, hashes, version = [], {}, 1
+    run_ids, hashes = [], {}
     with zipfile.ZipFile(stream, "w") as archive:
         for export in contents:
             run, folder = export.run, f"runs/{export.run.id}"
             run_ids.append(run.id)
-            figures = export.figures()
-            unused = {name for name in ("infos", "agents", "seats") if not getattr(figures, name)}
             documents = {
-                f"{folder}/run.json": json.dumps(
-                    run.model_dump(exclude=set() if run.inputs else {"inputs"})
-                ),
-                f"{folder}/figures.json": figures.model_dump_json(exclude=unused),
+                f"{folder}/run.json": json.dumps(run.model_dump()),
+                f"{folder}/figures.json": export.figures().model_dump_json(),
             }
             for name, text in documents.items():
                 hashes[name] = _add_document(archive, name, text.encode())
@@ -94,8 +90,7 @@ def pack(contents: Iterable[RunExport], stream: IO[bytes]) -> None:
                 name = f"code/{sha256}"
                 if name not in hashes and (content := read_content()) is not None:
                     hashes[name] = _add_document(archive, name, content)
-            version = max(version, _version_for(run, figures))
-        manifest = {"format": FORMAT, "version": version, "written_by": f"agentctl {__version__}"}
+        manifest = {"format": FORMAT, "version": VERSION, "written_by": f"agentctl {__version__}"}
         _add_document(
             archive, MANIFEST, json.dumps(manifest | {"runs": run_ids, "files": hashes}).encode()
         )
@@ -127,12 +122,6 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
                 unpacked += max(inside - entries[name].file_size, 0)
                 _check_size(unpacked, path, context)
         return [_run_export(archive, run_id, manifest) for run_id in dict.fromkeys(manifest.runs)]
-
-
-def _version_for(run: PortableRun, figures: Figures) -> int:
-    if run.inputs or figures.agents or any(path.count("/") > 2 for path in run.files):
-        return 3
-    return 2 if run.code or figures.infos else 1
 
 
 def _starts_as_zip(path: Path) -> bool:
@@ -265,7 +254,7 @@ def _run_export(archive: zipfile.ZipFile, run_id: str, manifest: _Manifest) -> R
         expected[own] = saved.sha256
         present = {k: v for k, (v, _) in run.files.items() if k.startswith(f"{saved.folder}/")}
         for path, _ in sorted(expected.items() ^ present.items()):
-            if path in present or not path.endswith(f"/{DISPENSABLE_FILE}"):
+            if path in present or not path.endswith((f"/{DISPENSABLE_FILE}", STATE_FILE)):
                 raise _altered(f"{folder}/{path} is not the file that the run saved")
     files = {path: partial(archive.open, f"{folder}/{path}") for path in run.files}
     code = {}

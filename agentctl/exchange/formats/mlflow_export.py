@@ -19,7 +19,7 @@ from agentctl.store.db.connection import Store
 from agentctl.store.records.bodies import MLFLOW_STATUSES
 from agentctl.store.transfer.exports import export_runs
 from agentctl.store.transfer.portable import PortableRun, RunExport
-from agentctl.store.types import DISPENSABLE_FILE, short_id, stored_number
+from agentctl.store.types import DISPENSABLE_FILE, Parts, short_id, stored_number
 
 # Without this, MLflow reports on its use to its makers.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -39,7 +39,7 @@ MAX_KEY_LENGTH, MAX_PARAM_LENGTH, MAX_TAG_LENGTH = 250, 6000, 8000
 MAX_METRICS, MAX_PAIRS = 1000, 100
 
 
-def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool) -> str:
+def write(store: Store, run_ids: Sequence[str], target: str, parts: Parts) -> str:
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     logging.getLogger("alembic").setLevel(logging.ERROR)
     uri, artifacts = _tracking_uris(target)
@@ -51,7 +51,7 @@ def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool, c
         )
         theirs = {run.data.tags.get(OUR_ID_TAG): run for run in _runs_in(client, experiment)}
         runs = []
-        for export in export_runs(store, run_ids, weights=weights, only_intact=False):
+        for export in export_runs(store, run_ids, parts, only_intact=False):
             runs.append(run := export.run)
             if run.id not in theirs:
                 started = int(run.created_at * 1000)

@@ -24,12 +24,13 @@ def model_card(
     model: Model, spec: EvalSpec, evaluations: Sequence[Run], chain: Sequence[Run], script: str
 ) -> str:
     """`evaluations` are those of this checkpoint, and `chain` the trainings that led to it."""
-    run, saved, agent = model.run, model.checkpoint, model.spec.agent
-    title = run.name or f"{model.spec.algo_name} on {spec.environment.id}"
+    training, spec = model.spec.without_secrets(), spec.without_secrets()
+    run, saved, agent = model.run, model.checkpoint, training.agent
+    title = run.name or f"{training.algo_name} on {spec.environment.id}"
     front = yaml.safe_dump(_front_matter(title, spec, evaluations), sort_keys=False, width=10_000)
     facts = [
         ("Env", _env(spec.environment)),
-        ("Algorithm", f"{model.spec.algo_name} with {agent.policy}"),
+        ("Algorithm", f"{training.algo_name} with {agent.policy}"),
         ("Connectors", ", ".join(agent.connectors) or "none"),
         ("Checkpoint", f"{saved.name}, step {saved.step:,}"),
         ("Steps of training in all", f"{saved.training_step_count:,}"),
@@ -39,7 +40,7 @@ def model_card(
     if run.code:
         facts.append(("Own code, not included", ", ".join(run.code)))
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", script))])
-    settings = [(name, repr(value)) for name, value in settings_of(model.spec)["set"].items()]
+    settings = [(name, repr(value)) for name, value in settings_of(training)["set"].items()]
     sections = [
         f"---\n{front}---",
         MARK,

@@ -43,7 +43,7 @@ def write(store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
     with writing_whole(target) as stream:
         stream.write(built.content)
     notes = list(built.notes)
-    if wrappers := spec.environment.wrappers:
+    if wrappers := spec.without_secrets().environment.wrappers:
         notes.append(f"Wrappers stay part of the env, so the file needs: {', '.join(wrappers)}.")
     inputs, outputs = (
         {name: str(row) for name, row in rows.items()} for rows in (built.inputs, built.outputs)
@@ -52,15 +52,16 @@ def write(store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
 
 
 def _metadata(model: Model, spec: EvalSpec) -> dict[str, str]:
-    run, saved, env = model.run, model.checkpoint, spec.environment
+    run, saved, env = model.run, model.checkpoint, spec.without_secrets().environment
+    agent = model.spec.without_secrets().agent
     values = {
         "record": run.record_id or "",
         "run": run.id,
         "checkpoint": saved.name,
         "checkpoint_sha256": saved.sha256,
         "step": str(saved.step),
-        "algo": model.spec.agent.algo_name,
-        "connectors": json.dumps(model.spec.agent.connectors),
+        "algo": agent.algo_name,
+        "connectors": json.dumps(agent.connectors),
         "env": env.id,
         "env_args": json.dumps(to_json_value(dict(env.args))),
         "wrappers": json.dumps(env.wrappers),

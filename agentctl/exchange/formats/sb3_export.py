@@ -8,6 +8,7 @@ from agentctl.errors import InputError
 from agentctl.exchange.formats.model_card import MARK, model_card
 from agentctl.exchange.model_exports import Written
 from agentctl.runs.references import Model
+from agentctl.secrets.placeholders import variables_in
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import model_chain, run_forest
 from agentctl.system.files import writing_whole
@@ -35,7 +36,8 @@ def write(store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
 
     run, saved = model.run, model.checkpoint
     # Another tool's zip may need packages that are long gone, and a stranger's may hold anything.
-    keep_zip = run.is_trusted and not run.source
+    # One of agentctl 0.2 holds the secrets among its hyperparameters.
+    keep_zip = run.is_trusted and not (run.source or variables_in(run.spec["agent"]))
     files = build_plain_files(
         spec, SavedCheckpoint.open(saved.path, saved.sha256), keep_zip=keep_zip
     )

@@ -33,8 +33,13 @@ class Format:
     is_last_resort: bool = False
     # Whether its writer takes one trained model, as a `ModelWriter`, and not the runs' data.
     holds_model: bool = False
-    # The end of a file's name that stands for it, where `export` is given no `--format`.
-    suffix: str | None = None
+    # Whether its writer takes the checkpoints of the runs along.
+    holds_weights: bool = False
+    # What its writer makes, and the ends of the names that say so.
+    writes: str = "a folder"
+    suffixes: tuple[str, ...] = ()
+    # Whether such a name is enough, where `export` is given no `--format`.
+    is_implied: bool = False
 
 
 FORMATS = (
@@ -46,6 +51,10 @@ FORMATS = (
         paths=("a bundle",),
         as_file=("a bundle",),
         holds_code=True,
+        holds_weights=True,
+        writes="a .zip",
+        suffixes=(".zip",),
+        is_implied=True,
     ),
     Format(
         "agentos",
@@ -54,6 +63,8 @@ FORMATS = (
         writer="agentos",
         paths=("AgentOS records",),
         as_file=("AgentOS records (each with `identifier` and `body`)",),
+        writes="a .yaml or a .json",
+        suffixes=(".yaml", ".yml", ".json"),
     ),
     Format(
         "mlflow",
@@ -63,6 +74,9 @@ FORMATS = (
         paths=("mlflow.db", "mlruns"),
         as_file=("an MLflow database",),
         in_folder=("MLflow database", "mlruns folder"),
+        holds_weights=True,
+        writes="a .db or a folder",
+        suffixes=(".db", ".sqlite", ".sqlite3"),
     ),
     Format(
         "rl_zoo",
@@ -93,7 +107,15 @@ FORMATS = (
         holds_model=True,
     ),
     Format("tensorboard", "TensorBoard", writer="tensorboard"),
-    Format("onnx", "ONNX", writer="onnx_export", holds_model=True, suffix=".onnx"),
+    Format(
+        "onnx",
+        "ONNX",
+        writer="onnx_export",
+        holds_model=True,
+        writes="an .onnx",
+        suffixes=(".onnx",),
+        is_implied=True,
+    ),
 )
 READABLE = tuple(row for row in FORMATS if row.reader)
 WRITABLE = {row.name: row for row in FORMATS if row.writer}

@@ -11,7 +11,7 @@ from agentctl.errors import InputError
 from agentctl.store.db.connection import Store
 from agentctl.store.transfer.exports import export_runs
 from agentctl.store.transfer.portable import RunExport
-from agentctl.store.types import short_id, stored_number
+from agentctl.store.types import Parts, short_id, stored_number
 from agentctl.system.files import writing_whole
 
 try:
@@ -23,12 +23,12 @@ except ImportError:
 MAX_LABEL_LENGTH = 60
 
 
-def write(store: Store, run_ids: Sequence[str], target: str, *, weights: bool, code: bool) -> str:
+def write(store: Store, run_ids: Sequence[str], target: str, parts: Parts) -> str:
     root = Path(target).expanduser()
     if root.exists() and not root.is_dir():
         raise InputError(f"TensorBoard reads a folder, and {root} is a file.")
     earlier = {file.suffix[1:]: file for file in root.glob("*/events.out.tfevents.*")}
-    for export in export_runs(store, run_ids, weights=False, only_intact=False):
+    for export in export_runs(store, run_ids, Parts(weights=False), only_intact=False):
         run, (first, *rest) = export.run, _events(export)
         if not rest:
             continue

@@ -51,7 +51,7 @@ def print_import_result(
     if count := len(result.skipped):
         sentences.append(f"{count:,} {'was' if count == 1 else 'were'} {where} already.")
     if count := len(result.updated):
-        sentences.append(f"Of those, {count:,} gained weights, code or a later end.")
+        sentences.append(f"Of those, {count:,} gained weights, code, state or a later end.")
     if left_out:
         sentences.append(f"{len(left_out):,} could not be read.")
     print(" ".join(sentences))

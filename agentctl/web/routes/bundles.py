@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
@@ -19,7 +19,7 @@ from agentctl.exchange.protocol import API, Delivered, Inventory, Selection, scr
 from agentctl.runs.references import find_run
 from agentctl.store.db.connection import Store
 from agentctl.store.read.code import ids_lacking_code
-from agentctl.store.transfer.exports import export_runs, holdings
+from agentctl.store.transfer.exports import export_runs, holdings, ids_with_state, labels_of
 from agentctl.web.access import Access
 from agentctl.web.routes.dependencies import RUN_HELP, TheRun, TheStore
 
@@ -46,6 +46,7 @@ def _may_write(request: Request) -> None:
 
 @router.get("/runs/{run}/bundle/", response_class=StreamingResponse)
 def run_bundle(
+    request: Request,
     store: TheStore,
     found: TheRun,
     weights: Annotated[bool, Query(description="With the checkpoints' files.")] = True,
@@ -53,7 +54,7 @@ def run_bundle(
 ) -> StreamingResponse:
     """The bundle that `export` would write for this run."""
     selection = Selection(runs=select_runs(store, [found])[0], weights=weights, code=code)
-    return _download(store, selection, found.short_id)
+    return _download(request, store, selection, found.short_id)
 
 
 @router.get("/inventory/")
@@ -62,14 +63,16 @@ def lineage(
 ) -> Inventory:
     """The runs that travel with a run, so that a client can tell which it lacks."""
     run_ids, notes = select_runs(store, [find_run(store, run)])
-    return _inventory(request, store, run_ids, notes)
+    found = _inventory(request, store, run_ids, notes)
+    sends_state = request.app.state.access.parts.state
+    return found if sends_state else found.model_copy(update={"with_state": []})
 
 
 @router.post("/exports/", response_class=StreamingResponse)
-def export(store: TheStore, selection: Selection) -> StreamingResponse:
+def export(request: Request, store: TheStore, selection: Selection) -> StreamingResponse:
     """A bundle of exactly the `runs` in the JSON body, less `weights` or `code` if false."""
     here = list(holdings(store, selection.runs))
-    return _download(store, selection.model_copy(update={"runs": here}), "runs")
+    return _download(request, store, selection.model_copy(update={"runs": here}), "runs")
 
 
 @router.post("/inventory/", dependencies=[Depends(_may_write)])
@@ -102,18 +105,20 @@ def _inventory(
         max_upload=request.app.state.access.max_upload,
         notes=notes,
         lacking_code=ids_lacking_code(store, run_ids),
+        with_state=ids_with_state(store, run_ids),
+        labels=labels_of(store, run_ids),
     )
 
 
-def _download(store: Store, selection: Selection, name: str) -> StreamingResponse:
+def _download(request: Request, store: Store, selection: Selection, name: str) -> StreamingResponse:
     """A response with a bundle of these runs.
 
     It is packed first, so that a fault is a refusal and not a file that ends early.
     """
+    parts = replace(request.app.state.access.parts, weights=selection.weights, code=selection.code)
     with ExitStack() as until_packed:
         stream = until_packed.enter_context(tempfile.TemporaryFile())
-        runs = export_runs(store, selection.runs, weights=selection.weights, code=selection.code)
-        bundle.pack(runs, stream)
+        bundle.pack(export_runs(store, selection.runs, parts), stream)
         until_packed.pop_all()
     headers = {
         "Content-Length": str(stream.tell()),

@@ -10,6 +10,8 @@ from agentctl.analysis.leaderboard import rank_settings
 from agentctl.analysis.objectives import read_objective
 from agentctl.store.read.series import read_episodes, read_series
 from agentctl.store.records.bodies import REFERENCE_PREFIX, Body, find_record, page_of_records
+from agentctl.store.records.hashes import agentos_hash
+from agentctl.store.transfer.exports import sendable_files
 from agentctl.system.files import files_in
 from agentctl.views import documents
 from agentctl.views.reports import leaderboard
@@ -95,12 +97,16 @@ def episodes(
 
 
 @router.get("/runs/{run}/checkpoints/{sha256}/{file:path}", response_class=FileResponse)
-def checkpoint_file(found: TheRun, sha256: str, file: str) -> FileResponse:
+def checkpoint_file(
+    request: Request, store: TheStore, found: TheRun, sha256: str, file: str
+) -> FileResponse:
     """A file of a checkpoint, such as `model.zip`. A name such as `latest` can replace its hash."""
     folders = [saved.path for saved in found.checkpoints if sha256 in (saved.sha256, saved.name)]
     paths = [folder / file for folder in folders if file in files_in(folder)]
     if not paths:
         raise HTTPException(404, "The run has no such checkpoint or file.")
+    if paths[0] not in sendable_files(store, found.id, request.app.state.access.parts):
+        raise HTTPException(403, "That file can hold secrets, so it stays on the server.")
     name = f"{found.short_id}-{folders[0].name}-{file.replace('/', '-')}"
     return FileResponse(
         paths[0],
@@ -123,4 +129,5 @@ def ranking(
 
 def _component(request: Request, identifier: str, body: Body) -> dict[str, Any]:
     link = request.url_for("component", identifier=identifier)
-    return {"identifier": identifier, "identifier_link": str(link), "body": body}
+    # A record that is served without a secret that it covers is another record.
+    return {"identifier": agentos_hash(body), "identifier_link": str(link), "body": body}

@@ -1,8 +1,6 @@
 """Opponents: who plays whom, what is scored, and how a run keeps hold of them."""
 
-import json
 import re
-import zipfile
 
 import httpx
 import pytest
@@ -119,7 +117,7 @@ def test_a_bundle_brings_the_opponent_and_checks_it(cli):
     b = cli.train("--name", "b", "--connector", "game_envs.Counting", **GAME)
     with stopping_at(32):
         stopped = cli.train("--opponent", "b", "--eval-every", 32, status=130, **GAME)
-    cli.text("export", stopped["id"], "-o", "game.zip")
+    cli.text("export", stopped["id"], "-o", "game.zip", "--with-state")
     cli.text("import", "game.zip", "--store", "there")
     for run in (b, stopped):
         assert cli.portrait(run["id"], "there") == cli.portrait(run["id"])
@@ -128,8 +126,6 @@ def test_a_bundle_brings_the_opponent_and_checks_it(cli):
     assert "game_envs.Counting" in cli.run(*baseline).err
     assert cli.json("resume", stopped["id"], "--store", "there", "--trust")["inputs"]
     assert cli.run("doctor", "--store", "there").status == 0
-    with zipfile.ZipFile("game.zip") as bundle:
-        assert json.loads(bundle.read("manifest.json"))["version"] == 3
 
 
 @pytest.mark.process

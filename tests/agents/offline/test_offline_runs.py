@@ -167,7 +167,7 @@ def test_the_chain_is_traced_shared_and_guarded(cli, recorded, serve):
     assert "20 updates" in page
     assert recorded["id"] in page
     for kind in "sb3", "onnx":
-        cli.text("export", clone["id"], "--format", kind, "-o", f"out-{kind}.onnx")
+        cli.text("export", clone["id"], "--format", kind, "-o", f"out-{kind}")
 
     cli.text("export", tuned["id"], "-o", "all.zip")
     Path("there").mkdir()

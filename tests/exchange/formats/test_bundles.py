@@ -182,9 +182,9 @@ def test_bad_bundles_are_refused_and_leave_the_store_as_it_was(cli):
 
     Path("bad.zip").write_bytes(good)
     assert "the limit is 10,000" in refusal("--max-size", "10kB")
-    newer = json.dumps({"format": "agentctl-bundle", "version": 4})
+    newer = json.dumps({"format": "agentctl-bundle", "version": 5})
     rewrite("bad.zip", lambda entries: entries.update({"manifest.json": newer}), rehash=False)
-    assert "version 4" in refusal()
+    assert "version 5" in refusal()
     for length in (2, 1000, len(good) // 2, len(good) - 1):
         Path("bad.zip").write_bytes(good[:length])
         assert "cut short" in refusal()

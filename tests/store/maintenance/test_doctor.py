@@ -15,7 +15,7 @@ from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreError
 from agentctl.store.transfer.exports import export_runs
 from agentctl.store.transfer.imports import receive
-from agentctl.store.types import RunFacts
+from agentctl.store.types import Parts, RunFacts
 from agentctl.store.write.edits import create_group
 from agentctl.store.write.writer import RunWriter
 
@@ -203,7 +203,7 @@ def test_a_refused_import_leaves_unknown_weights_where_they_were(cli, store):
     shutil.copytree(Path("other/runs", run["id"]), store.run_folder(run["id"]))
     before = contents()
     with closing(Store(Path("other"))) as other:
-        for parcel in export_runs(other, [run["id"]], weights=True):
+        for parcel in export_runs(other, [run["id"]], Parts()):
             altered = replace(parcel, run=parcel.run.model_copy(update={"seed": 9}))
             with pytest.raises(StoreError, match="has been altered"):
                 receive(store, [altered], trust=False)
