@@ -13,7 +13,7 @@ from agentctl.analysis.lines import Line
 from agentctl.analysis.reproduction import other_kernels
 from agentctl.analysis.settings import Settings, differing, flattened
 from agentctl.errors import InputError
-from agentctl.runs.code import todays_code
+from agentctl.runs.code import todays_code, todays_inputs
 from agentctl.runs.specs import spec_of
 from agentctl.runs.workspace import Workspace
 from agentctl.store.db.connection import Store
@@ -43,6 +43,8 @@ class Differences:
     second: str | None
     settings: Pairs
     versions: Pairs
+    # The hash or version of what else the env depends on, such as `file prices.csv`.
+    inputs: Pairs
     code: list[FileChange]
     notes: list[str]
 
@@ -63,11 +65,12 @@ def differences(workspace: Workspace, first: Run, second: Run | None) -> Differe
     if second:
         hashes, now = second.code, read_code(workspace.store, second)
         settings = _differing(_settings(first), _settings(second))
-        other_versions = second.provenance.get("versions", {})
+        other_versions, inputs = second.provenance.get("versions", {}), _inputs(second)
     else:
         now = todays_code(workspace, first, with_new=True)
         hashes, settings = {path: bytes_hash(content) for path, content in now.items()}, {}
         other_versions = library_versions(versions) if versions else {}
+        inputs = todays_inputs(workspace, first)
     labels = first.short_id, second.short_id if second else "working folder"
     changes = _file_changes((first.code, hashes), (then, now), labels)
     notes = [
@@ -83,7 +86,9 @@ def differences(workspace: Workspace, first: Run, second: Run | None) -> Differe
         names = " and ".join(map(kernels_name, kernels["kernels"]))
         notes.append(f"They ran on {names}, which round differently.")
     versions = {**_differing(versions, other_versions), **kernels}
-    return Differences(first.id, second.id if second else None, settings, versions, changes, notes)
+    second_id, inputs_then = second.id if second else None, _inputs(first)
+    changed = _differing(inputs_then, inputs)
+    return Differences(first.id, second_id, settings, versions, changed, changes, notes)
 
 
 def settings_by_env(lines: Sequence[Line]) -> dict[str | None, list[tuple[Line, Settings]]]:
@@ -139,6 +144,11 @@ def _file_changes(
     ]
 
 
+def _inputs(run: Run) -> Mapping[str, str]:
+    spec = spec_of(run)
+    return spec.environment.inputs if spec else {}
+
+
 def _settings(run: Run) -> dict[str, Any]:
     """A run's settings as one flat table."""
     spec = spec_of(run)
@@ -153,6 +163,7 @@ def _settings(run: Run) -> dict[str, Any]:
     }
     if not isinstance(spec, TrainSpec):
         settings |= {"stochastic": not spec.protocol.deterministic, "baseline": spec.baseline}
+        settings["protocol_version"] = spec.protocol.version
     if source := spec.model_input:
         settings["from"] = f"{short_id(source.run)}@{source.checkpoint}"
     return flattened(settings)

@@ -13,13 +13,15 @@ from typing import Any
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
+from agentctl.agents.envs.factory import layers_of, reach_of
+from agentctl.agents.envs.input_search import InputSearch
 from agentctl.agents.errors import describe
 from agentctl.agents.events import Notice
 from agentctl.agents.jobs.script_monitor import ScriptMonitor, reporting_failures
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import weights_digest
 from agentctl.agents.sb3.introspection import describe_model
-from agentctl.agents.specs.recipes import Placement
+from agentctl.agents.specs.recipes import EnvRecipe, Placement
 from agentctl.agents.user_code.identity import seal
 from agentctl.agents.user_code.reporting import CodeReporter
 from agentctl.agents.user_code.scope import Scope, entered
@@ -72,7 +74,7 @@ class RecordingCallback(BaseCallback):
             resources.enter_context(entered(Scope(workspace.config.code)))
             steps = internals.total_timesteps(model) - int(model.num_timesteps)
             spec, notices = describe_model(model, steps)
-            spec = replace(spec, info=self._info)
+            spec = replace(spec, info=self._info, environment=_with_inputs(spec.environment, model))
             source = _earlier_training(store, model, notices)
             spec = seal(replace(spec, model_input=source.pinned if source else None))
             placement = Placement("stock", str(model.device), torch.get_num_threads())
@@ -107,6 +109,14 @@ class RecordingCallback(BaseCallback):
         else:
             self._recording.end("finished")
             _last_runs[self.model] = self.run_id, weights_digest(self.model.policy.state_dict())
+
+
+def _with_inputs(recipe: EnvRecipe, model: Any) -> EnvRecipe:
+    """Returns the recipe with the inputs that its env names. Nobody has watched it being made."""
+    search, envs = InputSearch(recipe), getattr(model.env.unwrapped, "envs", None)
+    layers = layers_of(envs[0]) if envs else []
+    search.look_at(layers, reach_of(layers))
+    return recipe if recipe.facts else replace(recipe, inputs=search.found())
 
 
 def _earlier_training(store: Store, model: Any, notices: list[str]) -> Model | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from agentctl.agents.errors import SpecError, listed, unknown_choice
 from agentctl.agents.specs.training import Spec
 from agentctl.agents.user_code.imports import import_module
+from agentctl.agents.user_code.inputs import changed_inputs, on_disk
 from agentctl.agents.user_code.locations import SCRIPT, module_name
 from agentctl.agents.user_code.scope import Scope
 from agentctl.agents.user_code.snapshots import CodeRules, Snapshot, todays_files, write_files
@@ -37,13 +38,24 @@ def default_for_resume(run: Run) -> str:
 
 
 @contextmanager
-def using_code(workspace: Workspace, run: Run, choice: str) -> Iterator[list[str]]:
-    """Makes the workspace use a run's stored code or today's. Yields what to tell the user."""
+def using_code(
+    workspace: Workspace, run: Run, choice: str, *, repeats: bool = False
+) -> Iterator[list[str]]:
+    """Makes the workspace use a run's stored code or today's. Yields what to tell the user.
+
+    A command that `repeats` the run, or goes on with it, needs its inputs for its stored code.
+    """
     stored, today = read_code(workspace.store, run), todays_code(workspace, run)
     changed = changed_files(run.code, stored, today)
     since = _changes_in_words(run, changed, today)
     uses_stored = choice == STORED and bool(run.code)
     workspace.use_code(_snapshot(workspace, run, stored, today) if uses_stored else None)
+    other_inputs = inputs_changed_since(workspace, run)
+    if repeats and choice == STORED:
+        refuse_changed_inputs(run, other_inputs)
+    on_inputs = [f"{_since(run, other_inputs)} That makes it another env."] if other_inputs else []
+    for text in on_inputs:
+        workspace.warn(text)
     if uses_stored:
         remark = f"{since} Using its stored code; --code current uses today's."
     else:
@@ -53,7 +65,7 @@ def using_code(workspace: Workspace, run: Run, choice: str) -> Iterator[list[str
     try:
         if run.is_trusted or workspace.trust:
             _register_env(run, stored if uses_stored else today)
-        yield [remark] if changed else []
+        yield [remark, *on_inputs] if changed else on_inputs
     except SpecError as error:
         if uses_stored and isinstance(error.__cause__, ModuleNotFoundError):
             hint = "If that is a module which [code] exclude kept out, put a copy in this folder."
@@ -62,6 +74,32 @@ def using_code(workspace: Workspace, run: Run, choice: str) -> Iterator[list[str
         else:
             raise
         raise InputError(f"{error}\n{hint}") from None
+
+
+def todays_inputs(workspace: Workspace, run: Run) -> Mapping[str, str]:
+    """Returns today's hashes of a run's inputs, but not of a stranger's, which names any."""
+    spec = spec_of(run)
+    inputs = spec.environment.inputs if spec else {}
+    return (
+        on_disk(inputs, _rules_for(workspace, run)) if run.is_trusted or workspace.trust else inputs
+    )
+
+
+def inputs_changed_since(workspace: Workspace, run: Run) -> list[str]:
+    spec = spec_of(run)
+    return changed_inputs(spec.environment.inputs, todays_inputs(workspace, run)) if spec else []
+
+
+def refuse_changed_inputs(run: Run, names: Sequence[str]) -> None:
+    """Raises if there are any: only their hashes are stored, so no copy can stand in for them."""
+    if names:
+        raise InputError(
+            f"{_since(run, names)} Put that back, or add --code current to go by today's."
+        )
+
+
+def _since(run: Run, names: Sequence[str]) -> str:
+    return f"Changed since run {run.short_id}: {listed(names)}."
 
 
 def _register_env(run: Run, files: Mapping[str, bytes]) -> None:
@@ -75,7 +113,7 @@ def _register_env(run: Run, files: Mapping[str, bytes]) -> None:
 def _changes_in_words(run: Run, changed: Sequence[str], today: Mapping[str, bytes]) -> str:
     edited = [path for path in changed if path in today]
     missing = [path for path in changed if path not in today]
-    sentences = [f"Changed since run {run.short_id}: {listed(edited)}."] if edited else []
+    sentences = [_since(run, edited)] if edited else []
     if missing:
         sentences.append(f"Used by run {run.short_id}, and not found here: {listed(missing)}.")
     return " ".join(sentences)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 from agentctl.runs.specs import spec_of
 from agentctl.store.db.connection import Store
@@ -15,7 +14,7 @@ def superseded_by(store: Store, evaluations: Sequence[Run]) -> dict[str, Run]:
     by_recipe: defaultdict[str, list[Run]] = defaultdict(list)
     for run in evaluations:
         if spec := spec_of(run):
-            by_recipe[replace(spec.environment, code=None, files=()).identifier].append(run)
+            by_recipe[spec.environment.without_code().identifier].append(run)
     superseded: dict[str, Run] = {}
     for alike in by_recipe.values():
         if len(set(map(env_code, alike))) > 1:

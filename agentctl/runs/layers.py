@@ -9,7 +9,8 @@ from agentctl.agents.envs.factory import (
     well_known_id,
 )
 from agentctl.agents.errors import did_you_mean
-from agentctl.agents.jobs.resolution import base_algorithm
+from agentctl.agents.jobs.resolution import base_algorithm, needs_masks, survey_environment
+from agentctl.agents.specs.algorithms import MASKED_DEFAULT
 from agentctl.agents.specs.inheritance import (
     inherited_by_fine_tuning,
     inherited_by_training,
@@ -53,7 +54,28 @@ def from_scratch(
             -1, zoo_layer(zoo_file, env_id, is_atari=is_atari(env_id), algo=algo_flag)
         )
     general = merge([*workspace.config.training_layers(env_id, None), *above_config])
-    algo = base_algorithm(general.values.get("algo", spec_class.default_algo(env_id)))
+    default = spec_class.default_algo(env_id)
+    layers = _for_algorithm(workspace, env_id, general.values.get("algo", default), above_config)
+    if "algo" in general.values or default == MASKED_DEFAULT:
+        return layers
+    if not needs_masks(survey_environment(env_id, merge(layers).values)):
+        return layers
+    masked = _for_algorithm(workspace, env_id, MASKED_DEFAULT, above_config)
+    return [Layer("the env's masks", {"algo": MASKED_DEFAULT}), *masked]
+
+
+def for_baseline(workspace: Workspace, env_id: str) -> list[Layer]:
+    """The settings of a training without flags, as far as they shape its env."""
+    above_config = environment_layers(settings.TRAIN)
+    general = merge([*workspace.config.training_layers(env_id, None), *above_config])
+    algo = general.values.get("algo", TrainSpec.default_algo(env_id))
+    return _for_algorithm(workspace, env_id, algo, list(above_config))
+
+
+def _for_algorithm(
+    workspace: Workspace, env_id: str, named: str, above_config: list[Layer]
+) -> list[Layer]:
+    algo = base_algorithm(named)
     layers = [*workspace.config.training_layers(env_id, algo), *above_config]
     values = merge(layers).values
     preset = find_preset(well_known_id(env_id, values.get("env_args", {})), algo)

@@ -14,16 +14,19 @@ from agentctl.agents.errors import unknown_choice
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_spec, parse_training
 from agentctl.agents.jobs.resolution import resolve_evaluation
+from agentctl.agents.jobs.survey import survey
 from agentctl.agents.metrics.keys import RESTARTS
 from agentctl.agents.specs.evaluation import BASELINES, EvalSpec
 from agentctl.agents.specs.inheritance import (
     check_overrides,
     inherited_by_evaluation,
+    kept_from,
 )
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.stored import DEFAULT_KIND
 from agentctl.agents.specs.training import TrainSpec
-from agentctl.agents.user_code.identity import count_late_changes, seal, seal_again
+from agentctl.agents.user_code.identity import Sealed, count_late_changes, seal, seal_again
+from agentctl.agents.user_code.inputs import CODE, VALUE
 from agentctl.config import settings
 from agentctl.config.settings import Layer, Merged, environment_layers, flag_layer, merge
 from agentctl.errors import InputError
@@ -33,12 +36,13 @@ from agentctl.runs.code import (
     checked_choice,
     default_for_resume,
     files_changed_since,
+    refuse_changed_inputs,
     unknown_code_remarks,
     using_code,
 )
 from agentctl.runs.datasets import env_of_datasets, pin_datasets
 from agentctl.runs.inputs import pin_opponents
-from agentctl.runs.layers import from_datasets, from_scratch, near_misses, on_parent
+from agentctl.runs.layers import for_baseline, from_datasets, from_scratch, near_misses, on_parent
 from agentctl.runs.references import (
     Model,
     RunName,
@@ -47,7 +51,7 @@ from agentctl.runs.references import (
     resumed_remarks,
 )
 from agentctl.runs.specs import is_resume
-from agentctl.runs.trust import require_trust
+from agentctl.runs.trust import require_trust, require_trust_to_resume
 from agentctl.runs.workspace import Workspace
 from agentctl.store.db.connection import Store
 from agentctl.store.types import Run, short_id
@@ -191,10 +195,12 @@ def plan_resume(
         )
         raise InputError(f"Run {name} has no checkpoint to resume from. {fix}")
     require_trust(stopped, is_given=workspace.trust)
-    with using_code(
-        workspace, stopped, checked_choice(code, default_for_resume(stopped))
-    ) as on_code:
+    require_trust_to_resume(spec, model, is_given=workspace.trust)
+    choice = checked_choice(code, default_for_resume(stopped))
+    with using_code(workspace, stopped, choice, repeats=True) as on_code:
         _env_id(workspace, spec.environment.id)
+        # A run without inputs may be from before they were noted, and is left as it is.
+        spec = _surveyed(stopped, spec, choice) if spec.environment.inputs else spec
         spec = seal_again(replace(spec, **given.values))
     remarks = start, *on_code, *resumed_remarks(workspace.store, stopped)
     return Plan(spec, model, remarks=remarks)
@@ -214,6 +220,8 @@ def plan_rerun(
     require_trust(original, is_given=workspace.trust)
     spec = parse_spec(original.type, original.spec)
     remarks = [f"Repeating {name}."]
+    if isinstance(spec, EvalSpec) and spec.as_played_today() != spec:
+        remarks.append("It gave each episode a fresh copy of the env, and one copy plays them now.")
     if isinstance(spec, TrainSpec):
         if spec.env_gaps or spec.seed is None:
             gap = spec.env_gaps[0] if spec.env_gaps else "a seed"
@@ -226,11 +234,13 @@ def plan_rerun(
             remarks += original.notes
     if original.type == "learn" and original.metrics.get(RESTARTS):
         remarks.append("Env runners were restarted in it, so it cannot come out the same.")
-    with using_code(workspace, original, checked_choice(code, STORED)) as on_code:
+    choice = checked_choice(code, STORED)
+    with using_code(workspace, original, choice, repeats=True) as on_code:
         _env_id(workspace, spec.environment.id)
-        spec = seal(spec)
+        spec = seal(_surveyed(original, spec, choice))
     remarks += [*on_code, *unknown_code_remarks(original, spec)]
     model = model_input_of(workspace.store, spec)
+    require_trust_to_resume(spec, model, is_given=workspace.trust)
     spec = replace(spec, device=device or spec.device, model_input=model.pinned if model else None)
     return Plan(spec, model, remarks=tuple(remarks), original=original)
 
@@ -276,7 +286,7 @@ def plan_evaluation(
         raise InputError("A baseline needs an environment. Add --env, such as --env CartPole-v1.")
     env_id = _env_id(workspace, env)
     # The env as training would make it, so that baseline and models play the same game.
-    training = merge(from_scratch(workspace, TrainSpec, env_id, Layer("flag", {}))).values
+    training = merge(for_baseline(workspace, env_id)).values
     names = ("env_args", "wrappers", "info", "eval_max_steps")
     recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
     merged = merge([Layer("training settings", recipe), *layers])
@@ -285,13 +295,28 @@ def plan_evaluation(
     return Plan(spec, remarks=tuple(on_opponents))
 
 
+def _surveyed(run: Run, spec: Sealed, choice: str) -> Sealed:
+    """A stored spec with the inputs that its env has today. Stored code needs the same values."""
+    env = spec.environment
+    if env.id == NO_ENV or env.facts or (env.is_well_known and not env.args):
+        return spec
+    inputs = survey(env).recipe.inputs
+    if choice == STORED:
+        in_memory = {k: v for k, v in env.inputs.items() if k.startswith((VALUE, CODE))}
+        refuse_changed_inputs(run, [k for k, v in in_memory.items() if inputs.get(k) != v])
+        # The same code has the same inputs, though a script's run or a probe may have seen others.
+        inputs = env.inputs or inputs
+    return replace(spec, environment=replace(env, inputs=inputs))
+
+
 def _with_inputs(
     workspace: Workspace, values: Mapping[str, Any], model: Model | None
 ) -> tuple[dict[str, Any], list[str]]:
     """The settings with what resolving them needs from the store, and remarks on that."""
     pinned, remarks = pin_opponents(workspace, values, model.spec.opponents if model else ())
     facts = model.spec.environment.facts if model else {}
-    return {**values, "facts": facts, "pinned": pinned}, remarks
+    of_model = kept_from(model.spec) if model else {}
+    return {**values, **of_model, "facts": facts, "pinned": pinned}, remarks
 
 
 def _model(

@@ -11,6 +11,7 @@ from typing import Any
 from agentctl.agents.specs.evaluation import EVALUATION_SEED
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.user_code.identity import with_todays_inputs
 from agentctl.runs.facts import run_facts
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans import Plan, plan_final_evaluation
@@ -41,7 +42,7 @@ class Task:
     def facts(self, placement: Placement, worker: Mapping[str, object] | None = None) -> RunFacts:
         """The run in the store's terms. `worker` is the provenance of whoever does the work."""
         plan = self.plan
-        facts = run_facts(plan.spec, plan.model, placement, self.labels)
+        facts = run_facts(with_todays_inputs(plan.spec), plan.model, placement, self.labels)
         original = {"rerun_of": plan.original.id} if plan.original else {}
         own = {**original, **plan.provenance, **self.provenance}
         provenance = {**facts.provenance, **own, **(worker or {})}

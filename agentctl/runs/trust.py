@@ -1,12 +1,16 @@
 """Keeps an imported run from running anything that its user has not vouched for."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.allowlist import unlisted_names
+from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.errors import InputError
 from agentctl.store.types import Run
+
+if TYPE_CHECKING:
+    from agentctl.runs.references import Model
 
 
 def names_needing_trust(run_type: str, spec: Mapping[str, Any]) -> list[str]:
@@ -24,3 +28,16 @@ def require_trust(run: Run, *, is_given: bool, names: Sequence[str] | None = Non
             f"Run {run.short_id} was imported, and names what agentctl does not know to be safe: "
             f"{', '.join(names)}.\nIf you trust its author with this machine, add --trust."
         )
+
+
+def require_trust_to_resume(spec: Spec, model: "Model | None", *, is_given: bool) -> None:
+    """Raises if a resume would hand an imported run's bytes to an emulator's native code."""
+    if not (isinstance(spec, TrainSpec) and spec.resume and model) or model.run.is_trusted:
+        return
+    from agentctl.agents.envs.factory import is_atari
+    from agentctl.agents.sb3.checkpoints import RESUME
+
+    # The env's id can be looked up only once it is known to be safe.
+    require_trust(model.run, is_given=is_given)
+    if not is_given and (model.checkpoint.path / RESUME).exists() and is_atari(spec.environment.id):
+        require_trust(model.run, is_given=False, names=["the saved state of its emulator"])

@@ -23,6 +23,8 @@ class Context:
     # False in evaluation, where a connector must not change what it has learnt.
     training: bool
     metrics: MetricsLogger
+    # False for a model that has learnt with floats in spaces of whole numbers.
+    converts_dtypes: bool = False
 
 
 @dataclass(slots=True)

@@ -18,7 +18,7 @@ from agentctl.agents.connectors.base import (
 )
 from agentctl.agents.connectors.registry import BUILT_IN, make_connector
 from agentctl.agents.connectors.scaling import Normalize
-from agentctl.agents.connectors.shapes import RavelObservations, UnravelActions
+from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
 from agentctl.agents.envs.values import copied
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.metrics import keys
@@ -66,6 +66,8 @@ class Pipelines:
                 raise _connector_error(label, error) from error
 
         self._copies = any(type(stage.connector) not in BUILT_IN.values() for stage in self.stages)
+        if context.converts_dtypes and RoundActions.is_needed(context.action_space):
+            self._add("round", RoundActions(), context.training)
         self._set_up_observations()
         if for_model and RavelObservations.is_needed(self.observation_space):
             self._add("ravel", RavelObservations(), context.training)
@@ -94,6 +96,14 @@ class Pipelines:
     @property
     def stages(self) -> list[Stage[Any]]:
         return [*self.env_to_module, *self.module_to_env, *self.learner]
+
+    @property
+    def has_whole_numbers(self) -> bool:
+        """Whether `converts_dtypes` makes a difference."""
+        return RoundActions.is_needed(self.context.action_space) or any(
+            isinstance(stage.connector, Normalize) and stage.connector.whole_keys
+            for stage in self.env_to_module
+        )
 
     def another(self) -> "Pipelines":
         """The same connectors anew, with nothing learnt."""

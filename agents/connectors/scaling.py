@@ -10,6 +10,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 from agentctl.agents.connectors.base import ObservationConnector, RewardConnector, Step
+from agentctl.agents.connectors.shapes import as_floats
 
 EPSILON = 1e-8
 WHOLE = ""  # The key of the statistics when the observation is no dict.
@@ -29,7 +30,9 @@ class Normalize(ObservationConnector):
 
     def setup(self) -> None:
         space = self.context.observation_space
-        parts = space.spaces if isinstance(space, spaces.Dict) else {WHOLE: space}
+        parts: Mapping[str, Any] = (
+            space.spaces if isinstance(space, spaces.Dict) else {WHOLE: space}
+        )
         self.statistics = {
             key: RunningMeanStd(shape=part.shape)
             for key, part in parts.items()
@@ -41,6 +44,11 @@ class Normalize(ObservationConnector):
             self.statistics = {key: self.statistics[key] for key in self._keys}
         if not self.statistics:
             raise ValueError("it needs Box observations other than images, which the policy scales")
+        # Buffers and stacks of frames have the type of the space, and would drop the fractions.
+        self.whole_keys = [key for key in self.statistics if parts[key].dtype.kind != "f"]
+        if self.context.converts_dtypes and self.whole_keys:
+            parts = {**parts, **{key: as_floats(parts[key]) for key in self.whole_keys}}
+            self.observation_space = parts.get(WHOLE) or spaces.Dict(list(parts.items()))
 
     def transform(self, observations: Any) -> Any:
         if WHOLE in self.statistics:

@@ -1,7 +1,7 @@
-"""Connectors that no spec names: they give SB3 the one axis that it needs, where a space lacks it.
+"""Connectors that no spec names: they give SB3 a space that it can take, in place of the env's.
 
 SB3 cannot take a Box observation without axes, nor a MultiDiscrete of several, nor MultiBinary
-actions that were declared by a shape.
+actions that were declared by a shape. In a Box of whole numbers, it would act with fractions.
 """
 
 import math
@@ -48,6 +48,28 @@ class UnravelActions(ActionConnector):
 
     def transform(self, actions: np.ndarray) -> np.ndarray:
         return actions.reshape(len(actions), *(self.context.action_space.shape or ()))
+
+
+class RoundActions(ActionConnector):
+    """Lets the model act in floats, and gives the env the nearest member of its space."""
+
+    @staticmethod
+    def is_needed(space: Space[Any]) -> bool:
+        return isinstance(space, spaces.Box) and not np.can_cast(
+            np.float32, space.dtype, "same_kind"
+        )
+
+    def setup(self) -> None:
+        self.action_space = as_floats(self.context.action_space)
+
+    def transform(self, actions: np.ndarray) -> np.ndarray:
+        space: Any = self.context.action_space
+        return np.asarray(np.rint(actions).clip(space.low, space.high), space.dtype)
+
+
+def as_floats(space: Any) -> spaces.Box:
+    """Returns a Box of float32 with the bounds of this Box."""
+    return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
 
 
 def _needs_one_axis(space: Space[Any]) -> bool:

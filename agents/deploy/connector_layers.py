@@ -21,7 +21,7 @@ from agentctl.agents.connectors.observations import (
 )
 from agentctl.agents.connectors.pipelines import Stage
 from agentctl.agents.connectors.scaling import EPSILON, WHOLE, Normalize
-from agentctl.agents.connectors.shapes import RavelObservations, UnravelActions
+from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
 from agentctl.agents.deploy.tensors import NEXT, REWARD, STATE, Row, assembled, leaves
 from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.errors import SpecError
@@ -143,6 +143,12 @@ class UnravelLayer(Layer):
         return values.reshape(-1, *self.context.action_space.shape)
 
 
+class RoundLayer(Layer):
+    def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
+        space = self.context.action_space
+        return cast(clipped(values.round(), space), space.dtype)
+
+
 class ClipActionsLayer(Layer):
     def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
         return clipped(values, self.context.action_space)
@@ -162,6 +168,7 @@ LAYERS: dict[type, type[Layer]] = {
     TimeFeature: TimeFeatureLayer,
     RavelObservations: RavelLayer,
     UnravelActions: UnravelLayer,
+    RoundActions: RoundLayer,
     ClipActions: ClipActionsLayer,
     RescaleActions: RescaleActionsLayer,
 }

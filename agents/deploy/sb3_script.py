@@ -11,7 +11,7 @@ from agentctl.agents.connectors.actions import RescaleActions
 from agentctl.agents.connectors.observations import Flatten, FrameStack, TimeFeature
 from agentctl.agents.connectors.pipelines import Pipelines, Stage
 from agentctl.agents.connectors.scaling import Normalize
-from agentctl.agents.connectors.shapes import RavelObservations, UnravelActions
+from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
 from agentctl.agents.deploy.connector_layers import LAYERS
 from agentctl.agents.envs import factory
 from agentctl.agents.envs.gaps import class_path
@@ -85,6 +85,10 @@ def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statis
             raise _no_stand_in(action_stage)
         if isinstance(action_stage.connector, RescaleActions):
             making.append("env = gym.wrappers.RescaleAction(env, -1, 1)")
+        elif isinstance(action_stage.connector, RoundActions):
+            rounding = f"lambda action: action.round().astype({str(env.action_space.dtype)!r})"
+            space = "gym.spaces.Box(env.action_space.low, env.action_space.high)"
+            making.append(f"env = gym.wrappers.TransformAction(env, {rounding}, {space})")
         elif isinstance(action_stage.connector, UnravelActions):
             reshaping = f"lambda action: action.reshape({env.action_space.shape})"
             making.append(f"env = gym.wrappers.TransformAction(env, {reshaping}, None)")

@@ -15,6 +15,7 @@ from torch.distributions import Distribution
 
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.envs.monitors import Env
+from agentctl.agents.envs.probing import sample_legal
 from agentctl.agents.errors import SpecError
 
 GREEDY = "greedy_action"
@@ -63,17 +64,6 @@ class GreedyActor:
 
     def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> Any:
         return [env.get_wrapper_attr(GREEDY)() for env in self._envs]
-
-
-def sample_legal(space: Any, mask: np.ndarray) -> Any:
-    """A random legal action. As in sb3-contrib, `mask` has each part's choices, end to end."""
-    legal = mask.astype(np.int8).ravel()
-    if isinstance(space, spaces.Discrete):
-        return space.sample(legal)
-    sizes = space.nvec if isinstance(space, spaces.MultiDiscrete) else np.full(space.n, 2)
-    parts = np.split(legal, np.cumsum(sizes)[:-1])
-    choices = [space.np_random.choice(part.nonzero()[0]) for part in parts]
-    return np.array(choices, space.dtype).reshape(space.shape)
 
 
 class PolicyActor:

@@ -4,13 +4,21 @@ import importlib.util
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    get_env_id,
+    load_env_creator,
+    parse_env_id,
+)
 
+from agentctl.agents.envs.module_state import module_state
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.envs.pettingzoo_ids import (
     HasSeveralAgents,
@@ -19,8 +27,8 @@ from agentctl.agents.envs.pettingzoo_ids import (
     pettingzoo_spec,
 )
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
-from agentctl.agents.specs.env_names import atari_game
-from agentctl.agents.specs.literals import Call, parse_call
+from agentctl.agents.specs.env_names import ENV_LIBRARIES, atari_game
+from agentctl.agents.specs.literals import Call, functions_in, parse_call
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
 from agentctl.agents.user_code.imports import (
     call_with,
@@ -28,6 +36,8 @@ from agentctl.agents.user_code.imports import (
     import_object,
     with_functions,
 )
+from agentctl.agents.user_code.inputs import check_values
+from agentctl.agents.user_code.reach import Reach
 from agentctl.agents.user_code.scope import current_scope, entry_point_module, env_registries
 
 T = TypeVar("T")
@@ -84,6 +94,7 @@ def make_env(
     env: Env = raw_monitor
     for text in recipe.wrappers:
         env = wrap(env, parse_call(text), gym.Env, "Gymnasium")
+    check_values(recipe.inputs)
     return monitor(env, raw_monitor)
 
 
@@ -178,6 +189,28 @@ def wrappers_of(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
         env = env.env
 
 
+def code_of(recipe: EnvRecipe) -> Reach:
+    """Returns the user's code that making the env can come to. Importing it may raise SpecError."""
+    calls = [parse_call(text) for text in recipe.wrappers]
+    with suppress(ImportError, AttributeError):
+        creators = _creators(_find_spec(recipe.id), [recipe.args, calls])
+        return Reach([*creators, *(import_object(call.name) for call in calls)])
+    # Making the env will say what is missing.
+    return Reach(())
+
+
+def reach_of(layers: Sequence[Any]) -> Reach:
+    """Returns the user's code in an env, its wrappers and the functions that those were given."""
+    given = [value for layer in layers for value in vars(layer).values() if callable(value)]
+    return Reach([*layers, given])
+
+
+def layers_of(env: Env) -> list[Env]:
+    """Returns the wrappers from the outermost inwards, and last the env itself."""
+    wrappers = list(wrappers_of(env))
+    return [*wrappers, wrappers[-1].env if wrappers else env]
+
+
 def time_limit(env: Env) -> int | None:
     """The tightest of the env's own limit and those of its wrappers."""
     limits = [layer for layer in wrappers_of(env) if isinstance(layer, gym.wrappers.TimeLimit)]
@@ -199,6 +232,9 @@ def _find_spec(env_id: str) -> EnvSpec:
     spec = _registered_spec(name)
     if spec is None and importlib.util.find_spec("ale_py"):
         _register_atari()
+        spec = _registered_spec(name)
+    if spec is None and not module_name and (package := _registering_module(name)):
+        import_module(package)
         spec = _registered_spec(name)
     spec = spec or pettingzoo_spec(name)
     if spec is None:
@@ -223,6 +259,12 @@ def _registered_spec(name: str) -> EnvSpec | None:
     return gym.registry.get(get_env_id(namespace, base, find_highest_version(namespace, base)))
 
 
+def _registering_module(name: str) -> str:
+    """Returns the installed module that is known to register such an id, or else nothing."""
+    known = [module for pattern, module in _REGISTERING_MODULES.items() if re.search(pattern, name)]
+    return next((m for m in known if importlib.util.find_spec(m.partition(".")[0])), "")
+
+
 def _register_atari() -> None:
     ale = import_module("ale_py")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
@@ -239,11 +281,8 @@ def _unknown_env(module_name: str, name: str) -> SpecError:
             f"{module_name} neither defines nor registers {name!r}.{did_you_mean(name, choices)}"
         )
     for pattern, module in _REGISTERING_MODULES.items():
-        if re.search(pattern, name):
-            return SpecError(
-                f"Unknown environment {name!r}. Install the package of {module}, "
-                f"and name the env {module}:{name}."
-            )
+        if re.search(pattern, name) and not _registering_module(name):
+            return SpecError(f"Unknown environment {name!r}. Install the package of {module}.")
     newest = _registered_spec(name.rpartition("-v")[0] or name)
     own_env = "Name your own env as module:Class or module:Id."
     hint = f" Did you mean {newest.id}?" if newest else did_you_mean(name, ids, own_env)
@@ -269,7 +308,8 @@ def create(env_id: str, args: dict[str, Any], make: Callable[[EnvSpec, dict[str,
     """What `make` returns for the id's registration. If it fails, the error says why."""
     spec = _find_spec(env_id)
     try:
-        return make(spec, with_functions(args))
+        with module_state().making(*_creators(spec, args)):
+            return make(spec, with_functions(args))
     except SpecError:
         raise
     except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
@@ -279,6 +319,19 @@ def create(env_id: str, args: dict[str, Any], make: Callable[[EnvSpec, dict[str,
         raise SpecError(f"{env_id} needs a package that is missing: {error}") from error
     except Exception as error:
         raise SpecError(_explain_failure(env_id, spec, args, error)) from error
+
+
+def _creators(spec: EnvSpec, args: Any) -> list[Any]:
+    """Returns the class or function that makes an env, and the functions in its arguments."""
+    creator: Any = spec.entry_point
+    if isinstance(creator, str):
+        is_known = creator.partition(".")[0] in ENV_LIBRARIES
+        creator = None if is_known else load_env_creator(creator)
+    return [*filter(None, [creator]), *_functions_in(args)]
+
+
+def _functions_in(arguments: Any) -> list[Any]:
+    return [import_object(function.call.name) for function in functions_in(arguments)]
 
 
 def _explain_failure(env_id: str, spec: EnvSpec, args: dict[str, Any], error: Exception) -> str:
@@ -305,7 +358,8 @@ def wrap(env: T, call: Call, kinds: type | tuple[type, ...], library: str) -> T:
     if call.name.endswith(("AtariWrapper", "WarpFrame")) and not importlib.util.find_spec("cv2"):
         raise missing_extra(call.name.rpartition(".")[2], "atari")
     try:
-        wrapped: T = call_with(wrapper, call, env)
+        with module_state().making(wrapper, *_functions_in([call.args, call.kwargs])):
+            wrapped: T = call_with(wrapper, call, env)
     except SpecError:
         raise
     except Exception as error:

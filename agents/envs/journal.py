@@ -17,20 +17,19 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from agentctl.agents.envs.factory import make_env, wrappers_of
+from agentctl.agents.envs.factory import layers_of, make_env
+from agentctl.agents.envs.generators import generator_state, is_seedable, set_generator_state
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.envs.plain_state import (
     ENV_DESCRIPTIONS,
     NotPlain,
     Tree,
     capture,
-    generator_state,
-    is_seedable,
     mark_as_kept,
     put_back,
-    set_generator_state,
 )
 from agentctl.agents.envs.random_state import global_generator_states, set_global_generator_states
+from agentctl.agents.envs.saved_modules import load_modules, save_modules
 from agentctl.agents.envs.state_keeper import StateKeeper
 from agentctl.agents.errors import describe
 from agentctl.agents.specs.recipes import EnvRecipe
@@ -131,6 +130,7 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
             "layers": [keeper.save() for keeper in self._keepers],
             "spaces": capture([self.action_space, self.observation_space]),
             "global_generators": global_generator_states() if self._is_in_worker else None,
+            "modules": save_modules() if self._is_in_worker else None,
         }
 
     def restore_journal(self, saved: Mapping[str, Any], *, may_go_on: bool) -> Restored:
@@ -158,8 +158,7 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
     def _adopt_env(self) -> None:
         assert isinstance(self.env, EpisodeMonitor)
         self._monitor = self.env
-        wrappers = list(wrappers_of(self.env))
-        layers = [*wrappers, wrappers[-1].env]
+        layers = layers_of(self.env)
         for layer in (self, *layers):
             mark_as_kept(layer)
         self._keepers = [StateKeeper(layer, _IGNORED, hooks=_ale_hooks(layer)) for layer in layers]
@@ -248,10 +247,13 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
         put_back(saved["spaces"], [self.action_space, self.observation_space])
         if self._is_in_worker and saved["global_generators"]:
             set_global_generator_states(saved["global_generators"])
+        unchecked = []
+        if self._is_in_worker and (modules := saved.get("modules")):
+            lost += load_modules(modules)
+            unchecked += modules["opaque"]
         assert self._start
         # After a replay that went another way, the journal holds the wrong episode.
         self._start.is_replayable = not problem
-        unchecked = []
         for keeper, name in unsaved:
             value = vars(keeper.owner).get(name)
             # What the replayed reset made anew can hold nothing of earlier episodes.

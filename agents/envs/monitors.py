@@ -4,6 +4,8 @@ A wrapper may clip rewards, skip frames, or end an "episode" at each lost life. 
 `RawRewardMonitor` sits beneath all wrappers, where rewards and resets are real, and
 `EpisodeMonitor` above them, where each step is one decision of the agent.
 
+A reward with several objectives has no sum, so there the wrappers' reward counts.
+
 Both follow the keys of `--info`. The env's own value counts, or else a wrapper's.
 `is_success` is read above the wrappers, as SB3 reads it.
 
@@ -22,7 +24,9 @@ from agentctl.agents.envs.shutdown import close_in_time
 from agentctl.agents.envs.values import (
     IMMUTABLE_TYPES,
     REWARD_TYPES,
+    StepError,
     copied,
+    has_objectives,
     plain_step,
 )
 from agentctl.agents.events import Outcome
@@ -46,7 +50,7 @@ class RawRewardMonitor(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env) -> None:
         super().__init__(env)
         self.episode_reward = 0.0
-        self.is_over = False
+        self.is_over = self.is_wrapped = self.has_objectives = False
         self.reward_before_reset: float | None = None
         self.tally: InfoTally | None = None
         self.info_before_reset: dict[str, float] = {}
@@ -55,12 +59,23 @@ class RawRewardMonitor(gym.Wrapper[Any, Any, Any, Any]):
         result: Any = self.env.step(action)
         # This runs at every step, so the usual case makes no call.
         if type(result[1]) not in REWARD_TYPES or result[2] is not False or result[3] is not False:
+            if self.is_wrapped and has_objectives(result):
+                return self._pass_on(result)
             result = plain_step(result)
         self.episode_reward += float(result[1])
         self.is_over = result[2] or result[3]
         if self.tally:
             self.tally.add(result[4])
         return result
+
+    def _pass_on(self, result: Any) -> Any:
+        """Takes a step with a reward for each objective, which only the wrappers can weigh."""
+        self.has_objectives = True
+        observation, _, *rest = plain_step((result[0], 0.0, *result[2:]))
+        self.is_over = bool(rest[0] or rest[1])
+        if self.tally:
+            self.tally.add(result[4])
+        return observation, result[1], *rest
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         # Some wrappers reset several times in a row. The first of those ended the episode.
@@ -80,6 +95,7 @@ class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, raw_monitor: RawRewardMonitor, info: Sequence[str] = ()) -> None:
         super().__init__(env)
         self.raw_monitor = raw_monitor
+        raw_monitor.is_wrapped = env is not raw_monitor
         self.length = 0
         self._terminated = False
         self.episode_seed: int | None = None
@@ -96,6 +112,8 @@ class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
             if result[2] or result[3]:
                 # An env may hand out one array or info again and again, and a reset comes next.
                 result = copied(result[0]), *result[1:4], copied(result[4])
+        if self.raw_monitor.has_objectives:
+            self._add_weighed(result[1])
         self.length += 1
         self._terminated = result[2]
         self._success = result[4].get(IS_SUCCESS)
@@ -124,6 +142,18 @@ class EpisodeMonitor(gym.Wrapper[Any, Any, Any, Any]):
         """The episode so far, as if it ended here."""
         raw = self.raw_monitor
         return self._outcome(raw.episode_reward, raw.tally.values() if raw.tally else {})
+
+    def _add_weighed(self, reward: float) -> None:
+        """Counts what the wrappers have made of several objectives as the env's own reward."""
+        layer = self.env
+        while not self.length and isinstance(layer, gym.Wrapper):
+            if isinstance(layer, gym.wrappers.ClipReward | gym.wrappers.NormalizeReward):
+                raise StepError(
+                    f"With several objectives, {type(layer).__name__} would change the score. "
+                    "Use the connector clip_reward or scale_reward."
+                )
+            layer = layer.env
+        self.raw_monitor.episode_reward += float(reward)
 
     def _outcome(self, reward: float, own_info: dict[str, float]) -> Outcome:
         ended_by = "terminated" if self._terminated else "truncated"

@@ -26,6 +26,13 @@ import numpy as np
 import torch
 from stable_baselines3.common.vec_env import VecEnv
 
+from agentctl.agents.envs.generators import (
+    GENERATORS,
+    generator_state,
+    is_seedable,
+    set_generator_state,
+)
+
 # JSON's values and bytes. A dict in it says what it stands for by its first key.
 Tree = Any
 
@@ -44,7 +51,6 @@ _REFERENCES = (
 _METHODS = (types.MethodType, types.BuiltinMethodType)
 FUNCTIONS = (types.FunctionType, functools.partial, *_METHODS)
 _kept_elsewhere = weakref.WeakValueDictionary[int, Any]()
-GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class NotPlain(Exception):
@@ -108,29 +114,6 @@ def from_json(text: str | bytes) -> Tree:
         return base64.b64decode(found["$base64"]) if "$base64" in found else found
 
     return json.loads(text, object_hook=with_bytes)
-
-
-def is_seedable(value: Any) -> bool:
-    """Whether it is a generator that has a state, which `random.SystemRandom` has not."""
-    return isinstance(value, GENERATORS) and not isinstance(value, random.SystemRandom)
-
-
-def generator_state(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    if isinstance(generator, random.Random):
-        version, words, gauss = generator.getstate()
-        return version, np.array(words, np.uint32), gauss
-    return generator.get_state(legacy=False)
-
-
-def set_generator_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    elif isinstance(generator, random.Random):
-        generator.setstate((state[0], tuple(state[1].tolist()), state[2]))
-    else:
-        generator.set_state(state)
 
 
 class _Capture:

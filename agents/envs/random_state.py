@@ -27,6 +27,13 @@ def global_generator_states() -> Tree:
     return capture([python, np.random.get_state(), torch.get_rng_state(), gpus])
 
 
+def global_generator_marks() -> tuple[object, ...]:
+    """Returns values that change with any draw from a global generator. It is quick."""
+    _, words, *position = np.random.get_state()
+    torch_state = torch.get_rng_state().numpy().tobytes()
+    return random.getstate(), np.asarray(words).tobytes(), position, torch_state
+
+
 def set_global_generator_states(saved: Tree) -> None:
     (version, words, gauss), numpy_state, torch_state, gpus = put_back(saved)
     random.setstate((version, tuple(words.tolist()), gauss))

@@ -14,9 +14,9 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from agentctl.agents.envs.generators import GENERATORS
 from agentctl.agents.envs.plain_state import (
     FUNCTIONS,
-    GENERATORS,
     has_parts,
     is_reference,
     parts_of,

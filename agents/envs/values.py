@@ -62,6 +62,12 @@ def plain_step(result: Sequence[Any]) -> tuple[Any, Any, bool, bool, dict[str, A
     )
 
 
+def has_objectives(result: Sequence[Any]) -> bool:
+    """Whether a step's reward is several numbers, as in multi-objective envs."""
+    is_row = len(result) == 5 and isinstance(result[1], np.ndarray | list | tuple)
+    return is_row and np.size(result[1]) > 1
+
+
 def plain_reward(reward: Any) -> Any:
     """The reward as a number. NumPy's keep their precision, in which a wrapper may sum them."""
     number = _only_item(reward, "the reward")

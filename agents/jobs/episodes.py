@@ -1,7 +1,7 @@
-"""Plays a protocol's episodes side by side. Episode i is the same on any number of envs."""
+"""Plays a protocol's episodes: side by side, where that gives the episodes of one copy."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -12,7 +12,10 @@ from agentctl.agents.connectors.base import Step
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.actors import Actor
+from agentctl.agents.envs.factory import layers_of, reach_of
+from agentctl.agents.envs.independence import FirstState, NotIndependent, SideBySide
 from agentctl.agents.envs.monitors import RESET_INFO_KEY, EpisodeMonitor
+from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import SpecError, Stopped
 from agentctl.agents.events import Outcome, ShouldStop
@@ -30,34 +33,72 @@ class Player:
 
 
 class EpisodePlayer:
-    """A row of envs. Each takes the next unplayed episode when its own has ended."""
+    """A row of envs. Each takes the next unplayed episode when its own has ended.
 
-    def __init__(self, make_env: Callable[[], EpisodeMonitor], protocol: Protocol, n_envs: int):
+    Unless the env is well known, it makes several copies only of one whose state it can watch.
+    Making and playing those may then raise NotIndependent.
+    """
+
+    def __init__(
+        self,
+        make_env: Callable[[], EpisodeMonitor],
+        protocol: Protocol,
+        n_envs: int,
+        *,
+        is_well_known: bool,
+    ) -> None:
         self._make_env = make_env
         self._protocol = protocol
         self._next_seed = protocol.seed
         self.has_seen_non_finite = False
         self._finished: dict[int | None, Outcome] = {}
-        with ExitStack() as made:
-            self.envs = [made.enter_context(make_env())]
-            try:
-                self.envs += [made.enter_context(make_env()) for _ in range(n_envs - 1)]
-            except SpecError as error:
-                raise SpecError(
-                    f"{str(error).rstrip('.')}. Only the first of {n_envs} could be made: "
-                    "use --n-envs 1 in eval, or --eval-n-envs 1 in train."
-                ) from error
-            made.pop_all()
+        self._watch: SideBySide | None = None
+        self._first_state: FirstState | None = None
+        self.envs = [make_env()]
         self._space = self.envs[0].observation_space
+        try:
+            self._reach = reach = None if is_well_known else reach_of(layers_of(self.envs[0]))
+            if n_envs > 1 and (not reach or SideBySide.can_watch(self.envs[0], reach)):
+                self._add_copies(n_envs - 1)
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
+        if self._watch:
+            self._watch.close()
         for env in self.envs:
             env.close()
+
+    def has_remembered(self) -> bool:
+        """Whether the one copy, once it has played, holds anything of that after a reset."""
+        if self._first_state is None:
+            return False
+        observation, _ = self.envs[0].reset(seed=self._seeded(self._protocol.seed))
+        return not self._first_state.is_reached_by(self.envs[0], observation)
 
     def play(
         self, player: Player, metrics: MetricsLogger, should_stop: ShouldStop
     ) -> Iterator[Outcome]:
         """Yields episodes in their order, so a stopped evaluation does not favour short ones."""
+        if self._watch:
+            self._watch.start()
+        with self._watch.watching() if self._watch else nullcontext():
+            yield from self._play(player, metrics, should_stop)
+
+    def _add_copies(self, count: int) -> None:
+        try:
+            if self._reach:
+                self._watch = SideBySide(self._make_env, self._protocol.seed, self._reach)
+            for _ in range(count):
+                self.envs.append(self._make_env())
+        except SpecError as error:
+            # There can be only one, as of a simulator with a licence or a port.
+            raise NotIndependent from error
+
+    def _play(
+        self, player: Player, metrics: MetricsLogger, should_stop: ShouldStop
+    ) -> Iterator[Outcome]:
         self._actor, pipelines = player.actor, player.pipelines
         inference, stepping = metrics.timer(keys.INFERENCE), metrics.timer(keys.ENV_STEP)
         self._resetting = resetting = metrics.timer(keys.ENV_RESET)
@@ -68,7 +109,9 @@ class EpisodePlayer:
         self._playing = list(range(n_envs))
         for slot in self._playing:
             self._reset(slot)
-        observations = self._observations
+        observations, is_first_step = self._observations, True
+        if self._reach and n_envs == 1:
+            self._first_state = FirstState(self.envs[0], observations[0], self._reach)
         model_inputs = pipelines.reset(self._batch(), self._reset_infos)
         restarted = np.ones(n_envs, bool)
         rewards: list[Any] = [0.0] * n_envs
@@ -90,7 +133,9 @@ class EpisodePlayer:
             inference.add(perf_counter() - began)
             actions = pipelines.to_env(chosen)
             restarted = np.zeros(n_envs, bool)
-            began = perf_counter() - resetting.seconds
+            if is_first_step and self._watch:
+                self._watch.after_step(actions[0])
+            is_first_step, began = False, perf_counter() - resetting.seconds
             for slot in self._playing:
                 env = self.envs[slot]
                 observation, rewards[slot], terminated, truncated, infos[slot] = env.step(
@@ -126,7 +171,11 @@ class EpisodePlayer:
             outcome = outcome._replace(ended_by="capped")
         has_more = self._next_seed < self._protocol.seed + self._protocol.episodes
 
-        if env.raw_monitor.is_over or is_capped:
+        if self._watch:
+            self._watch.after_episode(env)
+            if has_more:
+                self._reset(slot)
+        elif env.raw_monitor.is_over or is_capped:
             if has_more and not self._reset(slot):
                 # Its wrappers would carry on with the capped episode, so they have to go.
                 env.close()
@@ -141,10 +190,16 @@ class EpisodePlayer:
             # A new list, because `play` is going through the old one.
             self._playing = [other for other in self._playing if other != slot]
 
+    def _seeded(self, seed: int) -> int:
+        """Gives an episode's seed to the global generators too, if the env may draw from them."""
+        if self._reach and not self._watch:
+            seed_global_generators(seed)
+        return seed
+
     def _reset(self, slot: int) -> bool:
         """Offers the next episode's seed. False if the wrappers kept the reset from the env."""
         env = self.envs[slot]
-        observation, self._reset_infos[slot] = env.reset(seed=self._next_seed)
+        observation, self._reset_infos[slot] = env.reset(seed=self._seeded(self._next_seed))
         self._observations[slot] = copied(observation)
         self._resetting.add(self._reset_infos[slot][RESET_INFO_KEY].reset_seconds)
         if env.length:

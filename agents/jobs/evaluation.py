@@ -4,17 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Self
 
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.connectors.shapes import RoundActions
 from agentctl.agents.engines.actors import GreedyActor, RandomActor
 from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import build_actor, choose_for_acting, choose_for_baseline
 from agentctl.agents.envs.factory import make_env, time_limit
+from agentctl.agents.envs.independence import NotIndependent
+from agentctl.agents.envs.module_state import untouched_modules
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor
 from agentctl.agents.envs.notices import env_notices
 from agentctl.agents.envs.random_state import separate_randomness
@@ -43,13 +47,16 @@ from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.recipes import Placement
 
+# The envs whose copies this process has seen to differ, so that no later evaluation tries again.
+_not_independent: set[str] = set()
+
 
 def build_player(
     spec: EvalSpec, trained: TrainedAgent | None, envs: Sequence[Env], metrics: MetricsLogger
 ) -> tuple[Player, Placement]:
     device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
     env = envs[0]
-    n_envs, has_masks = spec.n_envs, env.has_wrapper_attr(MASKS)
+    n_envs, has_masks = len(envs), env.has_wrapper_attr(MASKS)
     if spec.agent is None or trained is None:
         context = Context(
             env.observation_space, env.action_space, n_envs, 1.0, None, False, metrics
@@ -160,20 +167,18 @@ class EvaluationJob(BaseEvaluation):
             partial(WatchedMonitor, watchers=self._watchers) if self._watchers else EpisodeMonitor
         )
         rendering = {"render_mode": "rgb_array"} if video else {}
-        with separate_randomness(seed):
-            make = partial(
-                make_env, spec.environment, partial(monitor, info=spec.info), **rendering
-            )
-            self._episodes = EpisodePlayer(make, spec.protocol, spec.n_envs)
-            try:
-                if self._dataset:
-                    self._dataset.check_spaces(self._episodes.envs[0])
-                self._player, self.placement = build_player(
-                    spec, trained, self._episodes.envs, self.metrics
-                )
-            except BaseException:
-                self.close()
-                raise
+        self._make_env = partial(
+            make_env, spec.environment, partial(monitor, info=spec.info), **rendering
+        )
+        self._trained, self._resources = trained, ExitStack()
+        # What a watcher has written cannot be taken back, should the copies prove to differ.
+        is_alone = not spec.environment.is_well_known and (
+            bool(self._watchers) or spec.environment.identifier in _not_independent
+        )
+        try:
+            self._set_up(1 if is_alone else spec.n_envs)
+        except NotIndependent:
+            self._set_up_alone()
 
     @classmethod
     def from_checkpoint(cls, spec: EvalSpec, folder: Path | None, **outputs: Any) -> Self:
@@ -195,14 +200,60 @@ class EvaluationJob(BaseEvaluation):
             during.enter_context(using_threads(self.placement.threads))
             for watcher in self._watchers:
                 during.callback(watcher.close)
-            for episode in self._episodes.play(self._player, self.metrics, should_stop):
+            for episode in self._outcomes(should_stop):
                 for watcher in self._watchers:
                     watcher.ended(episode)
                 yield episode
+
+    def has_remembered(self) -> bool:
+        """Whether the episodes, once they are played, have left their mark on the env."""
+        with separate_randomness(self.spec.protocol.seed):
+            return self._episodes.has_remembered()
 
     @property
     def has_seen_non_finite(self) -> bool:
         return self._episodes.has_seen_non_finite
 
     def close(self) -> None:
-        self._episodes.close()
+        self._resources.close()
+
+    def _outcomes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
+        played = 0
+        try:
+            for episode in self._episodes.play(self._player, self.metrics, should_stop):
+                played += 1
+                yield episode
+        except NotIndependent:
+            self._set_up_alone()
+            # Those so far were seen to be the first of one copy, which has to play them again.
+            episodes = self._episodes.play(self._player, self.metrics, should_stop)
+            yield from islice(episodes, played, None)
+
+    def _set_up_alone(self) -> None:
+        _not_independent.add(self.spec.environment.identifier)
+        self.close()
+        self._set_up(1)
+
+    def _set_up(self, most_envs: int) -> None:
+        spec = self.spec
+        with ExitStack() as resources, separate_randomness(spec.protocol.seed):
+            resources.enter_context(untouched_modules())
+            self._episodes = EpisodePlayer(
+                self._make_env,
+                spec.protocol,
+                most_envs,
+                is_well_known=spec.environment.is_well_known,
+            )
+            resources.callback(self._episodes.close)
+            if self._dataset:
+                self._dataset.check_spaces(self._episodes.envs[0])
+            self._player, self.placement = build_player(
+                spec, self._trained, self._episodes.envs, self.metrics
+            )
+            acted_in = self._player.pipelines.action_space
+            if self._dataset and spec.agent and RoundActions.is_needed(acted_in):
+                raise SpecError(
+                    f"This model gives {spec.environment.id} fractions, which a dataset in its "
+                    "action space cannot hold. A model that is trained anew rounds them."
+                )
+            self._resources = resources.pop_all()

@@ -17,6 +17,7 @@ from agentctl.agents.jobs.scores import absence_warning, evaluation_values, scor
 from agentctl.agents.metrics import keys
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import PERIODIC_EVALUATION_SEED
+from agentctl.agents.specs.info_keys import SUCCESS_RATE
 from agentctl.agents.specs.objectives import parse_condition, parse_objective
 from agentctl.agents.specs.training import TrainSpec
 
@@ -98,6 +99,11 @@ class Evaluate(Hook):
             values = context.validate()
         for episode in episodes:
             loop.emit(EpisodeEnded.at(loop.step, episode, periodic=True))
+        earlier = loop.last_evaluation.values if loop.last_evaluation else {}
+        # Many envs set `is_success` only at their goal, so an evaluation without it has failed.
+        is_known = context.metrics.peek(SUCCESS_RATE) is not None
+        if episodes and (is_known or keys.EVALUATION_SUCCESS in earlier):
+            values[keys.EVALUATION_SUCCESS] = 0.0
         values |= evaluation_values(episodes) if episodes else {}
         loop.last_evaluation = PeriodicEvaluation(loop.step, episodes, values)
 

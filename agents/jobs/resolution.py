@@ -2,22 +2,15 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from agentctl.agents.envs.factory import (
-    canonical_wrapper,
-    data_facts,
-    make_env,
-    reader_args,
-    time_limit,
-)
-from agentctl.agents.envs.pettingzoo_ids import HasSeveralAgents
+from agentctl.agents.envs.factory import canonical_wrapper
 from agentctl.agents.errors import SpecError
+from agentctl.agents.jobs.survey import Survey, survey
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs import runners
-from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
+from agentctl.agents.specs.algorithms import ALGORITHMS, MASKED_DEFAULT, MASKS
 from agentctl.agents.specs.evaluation import (
     DEFAULT_EPISODES,
     EVALUATION_SEED,
@@ -88,7 +81,13 @@ def resolve_training(
     model_input: ModelInput | None,
 ) -> TrainSpec:
     """Works out the defaults that depend on the env or on other settings."""
-    environment, limit = resolve_environment(env_id, settings)
+    found = survey_environment(env_id, settings)
+    environment, limit = found.recipe, found.time_limit
+    if found.normalizes:
+        raise SpecError(
+            "No checkpoint can hold the statistics of the wrapper NormalizeObservation, so the "
+            "model could not be scored. Take it out of the env, and add --connector normalize."
+        )
     steps = settings.get("steps", DEFAULT_STEPS)
     milestone = max(steps // MILESTONES, MIN_STEPS_BETWEEN_MILESTONES)
     algo = settings.get("algo", spec_class.default_algo(env_id))
@@ -98,12 +97,28 @@ def resolve_training(
         settings,
         **resolve_schedule(settings, steps, milestone, limit),
         environment=environment,
-        agent=_resolve_agent(environment, base_algorithm(algo), settings, opponents),
+        agent=_resolve_agent(found, base_algorithm(algo), settings, opponents),
         opponents=opponents,
         scored_against=scored_against,
         model_input=model_input,
+        seed_offset=settings.get("seed_offset", 0),
     )
-    return _with_runners_checked(spec)
+    return _with_copies_apart(_with_runners_checked(spec))
+
+
+def _with_copies_apart(spec: TrainSpec) -> TrainSpec:
+    """Gives each copy of an env a process of its own, if they would drive one simulator."""
+    from agentctl.agents.envs.shared_simulators import share_a_simulator
+
+    env, count = spec.environment, spec.agent.n_envs
+    are_apart = spec.subprocess or count <= max(spec.env_runners, 1)
+    if are_apart or env.agents or not share_a_simulator(env):
+        return spec
+    if spec.runner_flag:
+        raise SpecError(
+            f"The copies of {env.id} in one process share a simulator. Add --env-runners {count}."
+        )
+    return replace(spec, subprocess=True)
 
 
 def _with_runners_checked(spec: TrainSpec) -> TrainSpec:
@@ -159,19 +174,23 @@ def base_algorithm(algo: str) -> str:
     return hyperparameters.base_algorithm(algo)
 
 
-def resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRecipe, int | None]:
-    """The recipe, and the env's time limit."""
+def survey_environment(env_id: str, settings: Mapping[str, Any]) -> Survey:
+    """Returns what the env of these settings is found to be."""
     wrappers = tuple(map(canonical_wrapper, settings.get("wrappers", ())))
     recipe = from_settings(EnvRecipe, settings, id=env_id, wrappers=wrappers)
-    # "facts" are those of the run that this one starts from, which has to read its table alike.
-    try:
-        with closing(make_env(recipe, **reader_args(recipe, settings.get("facts", {})))) as env:
-            return replace(recipe, facts=data_facts(env)), time_limit(env)
-    except HasSeveralAgents:
-        from agentctl.agents.multi_agent.envs import make_multi_agent_env
+    return survey(recipe, settings.get("facts", {}))
 
-    with closing(make_multi_agent_env(recipe)) as game:
-        return replace(recipe, agents=game.agents), game.time_limit
+
+def resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRecipe, int | None]:
+    """Returns the recipe, and the env's time limit."""
+    found = survey_environment(env_id, settings)
+    return found.recipe, found.time_limit
+
+
+def needs_masks(found: Survey) -> bool:
+    """Whether an env has masks, and actions to which maskable_ppo can apply them."""
+    kinds = {type(actions).__name__ for _, actions in found.spaces.values()}
+    return found.has_masks and kinds <= set(ALGORITHMS[MASKED_DEFAULT].action_spaces)
 
 
 def _resolve_opponents(
@@ -204,32 +223,27 @@ def _resolve_opponents(
     return tuple(opponents), ""
 
 
-def _pipelines_for(
-    environment: EnvRecipe, agent: AgentRecipe, opponents: Sequence[Opponent]
-) -> Any:
-    """The pipelines that end in the model's spaces. Of several policies, it is the first's."""
-    from agentctl.agents.sb3.models import build_pipelines
+def _pipelines_for(found: Survey, agent: AgentRecipe, opponents: Sequence[Opponent]) -> list[Any]:
+    """Returns the pipelines that end in the model's spaces, for each agent that learns."""
+    from agentctl.agents.sb3.models import Spaces, build_pipelines
 
-    if environment.agents:
-        from agentctl.agents.multi_agent.envs import make_multi_agent_env
-        from agentctl.agents.multi_agent.players import agent_pipelines
-
-        if agent.algo not in ALGOS:
-            raise SpecError(f"Several agents train with {', '.join(ALGOS)}, and not {agent.algo}.")
-        first = own_agents(environment.agents, opponents)[0]
-        with closing(make_multi_agent_env(environment)) as game:
-            return agent_pipelines(agent, game, first, MetricsLogger(), training=True)
-    with closing(make_env(environment)) as env:
-        pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
-        if ALGORITHMS[agent.algo].uses_masks and not env.has_wrapper_attr(MASKS):
-            raise SpecError(
-                f"{agent.algo} needs an env with a method {MASKS}(), and {environment.id} has none."
-            )
-    return pipelines
+    env = found.recipe
+    if env.agents and agent.algo not in ALGOS:
+        raise SpecError(f"Several agents train with {', '.join(ALGOS)}, and not {agent.algo}.")
+    if ALGORITHMS[agent.algo].uses_masks and not (found.has_masks or env.agents):
+        raise SpecError(
+            f"{agent.algo} needs an env with a method {MASKS}(), and {env.id} has none."
+        )
+    return [
+        build_pipelines(
+            agent, Spaces(*found.spaces[name]), 1, found.time_limit, MetricsLogger(), training=True
+        )
+        for name in (own_agents(env.agents, opponents) if env.agents else [""])
+    ]
 
 
 def _resolve_agent(
-    environment: EnvRecipe, algo: str, settings: Mapping[str, Any], opponents: Sequence[Opponent]
+    found: Survey, algo: str, settings: Mapping[str, Any], opponents: Sequence[Opponent]
 ) -> AgentRecipe:
     # These bring in torch, which takes seconds. A mistake in the env has been reported by now.
     from agentctl.agents.connectors.registry import canonical_connector
@@ -247,7 +261,12 @@ def _resolve_agent(
         hyperparameters={},
         connectors=connectors,
     )
-    pipelines = _pipelines_for(environment, agent, opponents)
+    environment = found.recipe
+    # A model that goes on from another sees and acts as that one did.
+    agent = replace(agent, converts_dtypes=settings.get("converts_dtypes", True))
+    pipelines, *others = _pipelines_for(found, agent, opponents)
+    if not any(each.has_whole_numbers for each in (pipelines, *others)):
+        agent = replace(agent, converts_dtypes=False)
     spaces = pipelines.observation_space, pipelines.action_space
     check_spaces(algo, environment.id, *spaces, ALGOS if environment.agents else ALGORITHMS)
     named = settings.get("algo", algo)

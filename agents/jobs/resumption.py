@@ -19,6 +19,7 @@ from agentctl.agents.envs.random_state import (
     seed_global_generators,
     set_global_generator_states,
 )
+from agentctl.agents.envs.saved_modules import load_modules, save_modules
 from agentctl.agents.envs.state_keeper import MAX_AGENT_BYTES, StateKeeper
 from agentctl.agents.errors import describe, listed
 from agentctl.agents.sb3 import internals
@@ -69,6 +70,14 @@ class Findings:
             )
         return True
 
+    def add_modules(self, saved: Mapping[str, Any]) -> None:
+        """Puts the variables of the user's modules back, and notes how that went."""
+        if failed := load_modules(saved):
+            self.lost.append(_listed(failed))
+        elif saved["values"]:
+            self.restored.append(_listed(list(saved["values"])))
+        self.unchecked += saved["opaque"]
+
     def note(self) -> str:
         sentences = []
         if self.lost:
@@ -98,6 +107,7 @@ class TrainingState(ABC):
             "kernels": self._placement.kernels,
             **self._save(),
             "global_generators": global_generator_states(),
+            "modules": save_modules(),
         }
 
     def restore(
@@ -114,6 +124,8 @@ class TrainingState(ABC):
         """
         findings = Findings(lost=list(lost))
         goes_on = self._restore(checkpoint, saved, findings, has_ended=has_ended)
+        if modules := saved.get("modules"):
+            findings.add_modules(modules)
         try:
             set_global_generator_states(saved["global_generators"])
             findings.restored.insert(0, "the random generators")

@@ -1,7 +1,9 @@
 """The training job: builds envs, connectors and model from a spec, and runs an engine on them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
+from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
@@ -12,31 +14,41 @@ from agentctl.agents.engines.fast.versions import kernels_version, version_notic
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.priorities import reserve_priorities
 from agentctl.agents.engines.selection import EngineChoice, build_engine, choose_for_training
+from agentctl.agents.envs.factory import code_of
+from agentctl.agents.envs.module_state import module_state
 from agentctl.agents.envs.notices import env_notices
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.evaluation import EvaluationJob
-from agentctl.agents.jobs.loop_context import LoopContext
+from agentctl.agents.jobs.loop_context import Evaluation, LoopContext
 from agentctl.agents.jobs.resumption import SingleAgentState, seed_after_break
+from agentctl.agents.jobs.runners.evaluation import SharedEpisodes
 from agentctl.agents.jobs.scores import check_score_keys
 from agentctl.agents.jobs.training_loop import Resume, TrainingLoop
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.metrics.replay import ReplayMeter
-from agentctl.agents.sb3.callbacks import UserCallbacks, make_callback
+from agentctl.agents.runners.hosts import ProcessHost
+from agentctl.agents.runners.pool import RunnerPool
+from agentctl.agents.sb3.budgets import check_replay, warm_up_notices
+from agentctl.agents.sb3.callbacks import UserCallbacks, make_callback, nested_callbacks
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines
 from agentctl.agents.sb3.restore import resume_from, start_from
 from agentctl.agents.sb3.spaces import fit_to_model, has_own_network
 from agentctl.agents.sb3.subclasses import subclass_notices
+from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.sb3.vecnormalize import ScaledEnvs, as_vecnormalize
-from agentctl.agents.specs.algorithms import ALGORITHMS, check_trainable
+from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS, check_trainable, ignored_masks
+from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.user_code.identity import modules_named
+from agentctl.agents.user_code.inputs import CODE, VALUE
+from agentctl.agents.user_code.locations import SCRIPT
 
-_NORMALIZE_OBSERVATION = "gymnasium.wrappers.NormalizeObservation"
 _NOT_IN_OLD_CHECKPOINTS = (
     "the episodes that were under way",
     "the state of the random generators",
@@ -62,7 +74,9 @@ class TrainingJob:
         if spec.first_step and not (source and source.resume_state):
             seed = seed_after_break(seed, spec.first_step)
 
+        module_state().start_training()
         seed_global_generators(seed)
+        self._evaluators: RunnerPool | None = None
         self._envs = self._make_envs(seed)
         try:
             self.context = self._build(source, device, seed)
@@ -78,12 +92,14 @@ class TrainingJob:
         for text in self.notices:
             emit(Notice(text))
         with using_threads(self.placement.threads), reporting_compiles(emit, should_stop):
-            engine = self._build_engine()
+            engine, self._emit = self._build_engine(), emit
             TrainingLoop(
                 self._loop_context(), engine, self._resume, folder, emit, should_stop
             ).run()
 
     def close(self) -> None:
+        if self._evaluators:
+            self._evaluators.close()
         self._envs.close()
 
     def _make_envs(self, seed: int) -> VecEnv:
@@ -113,9 +129,20 @@ class TrainingJob:
             LearnerMeter(policies, metrics, replay),
             context.envs.ended,
             SingleAgentState(context, self.placement),
-            lambda spec, trained: EvaluationJob(spec, trained[""]),
+            self._periodic_evaluation,
             context.user_callbacks,
         )
+
+    def _periodic_evaluation(
+        self, spec: EvalSpec, trained: Mapping[str, TrainedAgent]
+    ) -> Evaluation:
+        """Builds it in a process of its own, if here it might disturb the envs in training."""
+        if self.spec.subprocess or not _needs_own_process(spec):
+            return EvaluationJob(spec, trained[""])
+        self._evaluators = self._evaluators or RunnerPool(
+            spec, ProcessHost(), 1, MetricsLogger(), lambda text: self._emit(Notice(text))
+        )
+        return SharedEpisodes(spec, trained[""], self._evaluators)
 
     def _build(self, source: SavedCheckpoint | None, device: str, seed: int) -> TrainingContext:
         spec, metrics = self.spec, MetricsLogger()
@@ -133,10 +160,12 @@ class TrainingJob:
             tells_episodes=bool(spec.callbacks),
             check=_finite_check(spec),
         )
+        check_replay(spec.agent, pipelines.observation_space, spec.steps)
         # Orthogonal initialisation rounds differently on several threads.
         with using_threads(1):
             model = build_model(spec.agent, envs, device, seed=seed)
         self.notices += subclass_notices(spec.agent, model)
+        self.notices += warm_up_notices(model, spec.steps, spec.agent.n_envs)
         frequency = getattr(model, "train_freq", None)
         if frequency and frequency.unit.value == "episode" and spec.agent.n_envs > 1:
             raise SpecError("A train_freq in episodes works with one env only. Use --n-envs 1.")
@@ -157,12 +186,24 @@ class TrainingJob:
                     f"Not restored: {'; '.join([*_NOT_IN_OLD_CHECKPOINTS, *lost])}."
                 )
             metrics.load_state(source.metrics_state())
-        if any(wrapper.startswith(_NORMALIZE_OBSERVATION) for wrapper in spec.environment.wrappers):
-            self.notices.append(
-                "Checkpoints cannot hold the statistics of NormalizeObservation, so evaluations "
-                "will start without them. --connector normalize keeps them."
-            )
+        could_obey = not isinstance(envs.action_space, spaces.Box)
+        if could_obey and not ALGORITHMS[spec.agent.algo].uses_masks and self._has_masks():
+            self.notices.append(ignored_masks(spec.algo_name))
+        owners = [model, model.policy, *nested_callbacks(callbacks)]
+        owners += [stage.connector for stage in pipelines.stages]
+        module_state().follow(*map(type, owners), is_env=False)
         return TrainingContext(spec, model, envs, metrics, callbacks)
+
+    def _has_masks(self) -> bool:
+        return bool(self._envs.env_method("has_wrapper_attr", MASKS, indices=0)[0])
+
+
+def _needs_own_process(spec: EvalSpec) -> bool:
+    """Whether the env may keep state that cannot be put back, and another process can make it."""
+    env = spec.environment
+    is_in_memory = any(name.startswith((VALUE, CODE)) for name in env.inputs)
+    is_portable = ":" in env.id and SCRIPT not in modules_named(spec) and not is_in_memory
+    return is_portable and bool(code_of(env).hidden)
 
 
 def _finite_check(spec: TrainSpec) -> FiniteCheck | None:

@@ -16,6 +16,7 @@ from agentctl.agents.jobs.hooks import HOOKS, Hook, LoopState
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.budgets import warm_up_notices
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.specs.algorithms import ALGORITHMS
 
@@ -72,8 +73,11 @@ class TrainingLoop:
         try:
             if not self._state.context.spec.resumes_final:
                 self._train()
-            if self._has_progressed() and internals.n_updates(self._model) == first_update_count:
-                is_off_policy = ALGORITHMS[self._state.context.spec.agent.algo].off_policy
+            spec, is_idle = self._state.context.spec, self._has_progressed()
+            is_idle = is_idle and internals.n_updates(self._model) == first_update_count
+            # A budget that was too small for any has been said at the start.
+            if is_idle and not warm_up_notices(self._model, spec.steps, spec.agent.n_envs):
+                is_off_policy = ALGORITHMS[spec.agent.algo].off_policy
                 first = "learning_starts" if is_off_policy else "its first rollout did"
                 self._emit(Notice(f"No update was made: the run ended before {first}."))
             self._checkpointer.save_final()

@@ -20,6 +20,7 @@ from agentctl.agents.events import Outcome
 DEFAULT_FPS = 30
 # Viewers slow down a GIF that is faster than this.
 MAX_GIF_FPS = 50
+_TRACE_SUFFIXES = ("", ".jsonl", ".ndjson", ".json", ".txt", ".log")
 _VIDEO_FORMATS: dict[str, dict[str, Any]] = {
     ".mp4": {"codec": "libx264", "macro_block_size": 2, "quality": 7},
     # A palette per frame, so that ffmpeg need not hold the whole episode in memory.
@@ -107,8 +108,10 @@ class Trace:
     """Writes each step as JSON Lines, an episode at a time, with the env's own reward."""
 
     def __init__(self, file: Path, first_seed: int) -> None:
-        if file.suffix.lower() in _VIDEO_FORMATS:
-            raise SpecError(f"A trace is text, and needs a file of its own, as {file.stem}.jsonl.")
+        if file.suffix.lower() not in _TRACE_SUFFIXES:
+            raise SpecError(
+                f"A trace is JSON Lines, and needs a file of its own, as {file.stem}.jsonl."
+            )
         _check_writable(file)
         self._file, self._first_seed = file, first_seed
         self._stream: TextIO | None = None

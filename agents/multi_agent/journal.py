@@ -12,16 +12,14 @@ from typing import Any
 import gymnasium as gym
 from pettingzoo import AECEnv, ParallelEnv
 
+from agentctl.agents.envs.generators import generator_state, is_seedable, set_generator_state
 from agentctl.agents.envs.journal import MAX_STEPS, Restored
 from agentctl.agents.envs.plain_state import (
     ENV_DESCRIPTIONS,
     NotPlain,
     capture,
-    generator_state,
-    is_seedable,
     mark_as_kept,
     put_back,
-    set_generator_state,
 )
 from agentctl.agents.envs.state_keeper import StateKeeper
 from agentctl.agents.errors import describe

@@ -10,9 +10,9 @@ from gymnasium import spaces
 
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.engines.actors import sample_legal
 from agentctl.agents.engines.fast.parts.distributions import categorical_choices
 from agentctl.agents.engines.selection import build_actor, choose_for_acting
+from agentctl.agents.envs.probing import sample_legal
 from agentctl.agents.envs.values import StepError, copied, stacked
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.metrics.logger import MetricsLogger

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import torch
@@ -41,6 +41,12 @@ class HasSpaces(Protocol):
     def action_space(self) -> Space[Any]: ...
 
 
+@dataclass(frozen=True)
+class Spaces:
+    observation_space: Space[Any]
+    action_space: Space[Any]
+
+
 def build_pipelines(
     agent: AgentRecipe,
     env: HasSpaces,
@@ -58,6 +64,7 @@ def build_pipelines(
         time_limit=time_limit,
         training=training,
         metrics=metrics,
+        converts_dtypes=agent.converts_dtypes,
     )
     return Pipelines(agent.connectors, context)
 

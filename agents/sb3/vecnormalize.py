@@ -35,7 +35,7 @@ def as_vecnormalize(pipelines: Pipelines) -> VecNormalize | None:
     )
     if normalize:
         wrapper.obs_rms = normalize.statistics if is_dict else normalize.statistics[WHOLE]
-        wrapper.clip_obs = normalize.clip
+        wrapper.clip_obs, wrapper.observation_space = normalize.clip, normalize.observation_space
     if scale:
         wrapper.ret_rms, wrapper.clip_reward = scale.statistics, scale.clip
     return cast(VecNormalize, wrapper)

@@ -7,6 +7,8 @@ from agentctl.agents.errors import SpecError, unknown_choice
 ANY_ACTIONS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
 # The method by which an env says which actions are legal now.
 MASKS = "action_masks"
+# The default algorithm for an env with masks.
+MASKED_DEFAULT = "maskable_ppo"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ def check_trainable(algo: str) -> None:
             f"agentctl does not train the algorithm {algo}. It imports, evaluates and exports "
             "its models."
         )
+
+
+def ignored_masks(algo: str) -> str:
+    """Returns the note for an algorithm that cannot obey the masks which its env has."""
+    return f"{algo} ignores the env's action masks. --algo {MASKED_DEFAULT} obeys them."
 
 
 def algorithm_name(text: str) -> str:

@@ -141,6 +141,11 @@ def _env_args(env: EnvRecipe) -> list[str]:
     return [] if env.id == TABLE_SUMMARY else _unplain(env.args)
 
 
+def _inputs(env: EnvRecipe) -> list[str]:
+    # A rerun reads these files to hash them.
+    return [name for name in env.inputs if name.startswith("file ")]
+
+
 def _wrappers(env: EnvRecipe) -> list[str]:
     names = [parse_call(text).name for text in env.wrappers]
     return [
@@ -176,6 +181,7 @@ _RULES: dict[tuple[type, str], Callable[[Any], list[str]]] = {
     (EnvRecipe, "id"): _env_id,
     (EnvRecipe, "args"): _env_args,
     (EnvRecipe, "wrappers"): _wrappers,
+    (EnvRecipe, "inputs"): _inputs,
     (EnvRecipe, "facts"): _never_run,
     (AgentRecipe, "policy"): _policy,
     (AgentRecipe, "connectors"): _connectors,

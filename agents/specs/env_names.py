@@ -4,6 +4,11 @@ import re
 
 # Naming one of these packages before an id says no more than where the id is registered.
 _PACKAGES = ("gymnasium", "ale_py", "shimmy", "rl_zoo3", "agentctl", "pettingzoo", "mpe2")
+# The packages of well-known envs: their ids have versions, and a seed fixes an episode.
+ENV_LIBRARIES = (
+    *("gymnasium", "ale_py", "pettingzoo", "mpe2"),
+    *("stable_baselines3", "sb3_contrib", "agentctl"),
+)
 # The games that also have ids without `ALE/`. ALE adds none to them.
 _LEGACY_GAMES = (
     "Adventure AirRaid Alien Amidar Assault Asterix Asteroids Atlantis BankHeist BattleZone "

@@ -1,7 +1,8 @@
 """A request to evaluate."""
 
-from dataclasses import dataclass
-from typing import Annotated
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
 from agentctl.agents.specs import parsers, runners
 from agentctl.agents.specs.info_keys import InfoKeys, validate_info
@@ -23,12 +24,28 @@ DEFAULT_EPISODES = 20
 EVALUATION_SEED = 1_000_000
 PERIODIC_EVALUATION_SEED = 2_000_000
 TUNING_SEED = 3_000_000
+USUAL_SEEDS = (EVALUATION_SEED, PERIODIC_EVALUATION_SEED, TUNING_SEED)
+# No model is scored on the episodes that it may have learnt from.
+DATASET_SEED = 4_000_000
+SEED_OFFSET_STEP = 10_000_000
 STEP_CAP_WITHOUT_TIME_LIMIT = 10_000
 MAX_DEFAULT_WIDTH = 32
 
 
 def default_step_cap(time_limit: int | None) -> int:
     return time_limit or STEP_CAP_WITHOUT_TIME_LIMIT
+
+
+def for_dataset(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the flags of an evaluation that writes a dataset, with the base seed for those."""
+    return {**flags, "seed": DATASET_SEED if flags.get("seed") is None else flags["seed"]}
+
+
+def offset_avoiding(seeds: Iterable[int]) -> int:
+    """Returns what to add to the usual base seeds, so that no evaluation plays one of these."""
+    span = range(min(USUAL_SEEDS), DATASET_SEED)
+    taken = {seed // SEED_OFFSET_STEP for seed in seeds if seed % SEED_OFFSET_STEP in span}
+    return min(set(range(len(taken) + 1)) - taken) * SEED_OFFSET_STEP
 
 
 def evaluation_width(episodes: int, requested: int | None) -> int:
@@ -38,7 +55,11 @@ def evaluation_width(episodes: int, requested: int | None) -> int:
 
 @dataclass(frozen=True)
 class Protocol(Stored):
-    """Which episodes an evaluation plays, and how. Episode i is reset with `seed + i`."""
+    """Which episodes an evaluation plays, and how. Episode i is reset with `seed + i`.
+
+    In version 2, the episodes are those that one copy of the env plays in a row. Version 1 gave
+    each a fresh copy, which comes to the same for a well-known env, so those keep it.
+    """
 
     ALWAYS_STORED = ("episodes", "seed", "deterministic", "max_steps")
 
@@ -51,7 +72,12 @@ class Protocol(Stored):
         ),
     ]
     seed: Annotated[
-        int, Option(parsers.seed, "BASE", "Episode i gets seed BASE + i. Default: 1000000.")
+        int,
+        Option(
+            parsers.seed,
+            "BASE",
+            "Episode i gets seed BASE + i. Default: 1000000; for a dataset, 4000000.",
+        ),
     ]
     deterministic: Annotated[
         bool,
@@ -69,6 +95,7 @@ class Protocol(Stored):
             parsers.count(1), "N", "Cut episodes off here. Default: the env's limit, or 10,000."
         ),
     ]
+    version: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +114,10 @@ class EvalSpec(JobSpec):
     n_envs: Annotated[
         int,
         Option(
-            parsers.env_count, "N", "Episodes played side by side. Default: up to 32.", ENVIRONMENT
+            parsers.env_count,
+            "N",
+            "The most episodes to play side by side. Default: 32.",
+            ENVIRONMENT,
         ),
     ]
     info: InfoKeys = ()
@@ -115,6 +145,11 @@ class EvalSpec(JobSpec):
         """Equal for evaluations that play the same episodes by the same rules."""
         opponents = sorted(opponent.identity for opponent in self.opponents)
         return identifier([self.environment.identity, self.protocol.as_dict(), *opponents])
+
+    def as_played_today(self) -> Self:
+        """The spec with the version of the protocol that an evaluation of its env now has."""
+        version = 1 if self.environment.is_well_known else 2
+        return replace(self, protocol=replace(self.protocol, version=version))
 
     def validate(self) -> None:
         """Raises if a spec from elsewhere holds what no flag could have given."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.specs.evaluation import default_step_cap, evaluation_width
+from agentctl.agents.specs.evaluation import EVALUATION_SEED, default_step_cap, evaluation_width
 from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.recipes import AgentRecipe
 from agentctl.agents.specs.training import TrainSpec
@@ -40,7 +40,12 @@ def inherited_by_evaluation(parent: TrainSpec) -> dict[str, Any]:
     inherited = {name.removeprefix("eval_"): settings[name] for name in names if name in settings}
     if opponents := [parent.scored_against] if parent.scored_against else parent.opponent_texts:
         inherited["opponents"] = opponents
-    return inherited
+    return inherited | {"seed": parent.evaluation(EVALUATION_SEED).protocol.seed}
+
+
+def kept_from(parent: TrainSpec) -> dict[str, Any]:
+    """What goes with a model's weights, and is no option."""
+    return {"converts_dtypes": parent.agent.converts_dtypes, "seed_offset": parent.seed_offset}
 
 
 def check_overrides(parent: AgentRecipe, child: AgentRecipe) -> None:

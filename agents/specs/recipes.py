@@ -1,17 +1,20 @@
 """The parts that trainings and evaluations share: the env, the agent and the model input."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Self
 
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.algorithms import TRAINABLE, algorithm_name
+from agentctl.agents.specs.env_names import ENV_LIBRARIES
 from agentctl.agents.specs.options import AGENT, ENVIRONMENT, MACHINE, Option
 from agentctl.agents.specs.stored import Stored, identifier
 
 ENGINES = ("auto", "fast", "stock")
 TABLE_SUMMARY = "agentctl/TableSummary-v0"
+# Wrappers of those libraries that learn as they go, or draw from a global generator.
+_REMEMBERING_WRAPPERS = (".NormalizeObservation", ".ActionNoiseWrapper")
 
 EngineName = Annotated[
     str,
@@ -73,6 +76,20 @@ class EnvRecipe(Stored):
     files: tuple[str, ...] = ()
     # The names of a PettingZoo env's possible agents. A Gymnasium env has none.
     agents: tuple[str, ...] = ()
+    # The hash or version of all else that it depends on, by a name such as `file prices.csv`.
+    # `code` covers these too.
+    inputs: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def is_well_known(self) -> bool:
+        """Whether it is all from libraries in whose envs a seed is known to fix an episode."""
+        package = self.id.rpartition(":")[0].partition(".")[0]
+        remembers = any(name in text for text in self.wrappers for name in _REMEMBERING_WRAPPERS)
+        return not (self.code or remembers) and package in ("", *ENV_LIBRARIES)
+
+    def without_code(self) -> Self:
+        """The same env, whichever version of the user's code and data makes it."""
+        return replace(self, code=None, files=(), inputs={})
 
     @property
     def identifier(self) -> str:
@@ -117,7 +134,8 @@ class AgentRecipe(Stored):
         Option(
             parsers.algorithm,
             "NAME",
-            f"{', '.join(TRAINABLE)}; or a subclass, as module.Class. Default: ppo.",
+            f"{', '.join(TRAINABLE)}; or a subclass, as module.Class. Default: ppo, or "
+            "maskable_ppo for an env with masks.",
             AGENT,
             read_from="algo_name",
         ),
@@ -163,6 +181,9 @@ class AgentRecipe(Stored):
     code: str | None = None
     # A subclass of `algo`, as `module.Class`.
     algo_class: str | None = None
+    # Whether `normalize` turns whole numbers into floats, and actions are rounded to their space's
+    # type. It is set only where that makes a difference, and a model keeps what it learnt with.
+    converts_dtypes: bool = False
 
     @property
     def algo_name(self) -> str:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Self
 
 from agentctl.agents.specs import multi_agent, parsers, runners
-from agentctl.agents.specs.evaluation import EvalSpec, Protocol
+from agentctl.agents.specs.algorithms import MASKED_DEFAULT
+from agentctl.agents.specs.evaluation import USUAL_SEEDS, EvalSpec, Protocol
 from agentctl.agents.specs.info_keys import InfoKeys, validate_info
 from agentctl.agents.specs.objectives import MEAN_REWARD, condition_text, objective_text
 from agentctl.agents.specs.options import (
@@ -88,7 +89,9 @@ class TrainSpec(JobSpec):
     ]
     eval_n_envs: Annotated[
         int,
-        _evaluation_option(parsers.env_count, "Episodes played side by side. Default: up to 32."),
+        _evaluation_option(
+            parsers.env_count, "The most episodes to play side by side. Default: 32."
+        ),
     ]
     checkpoint_every: Annotated[
         int,
@@ -212,10 +215,12 @@ class TrainSpec(JobSpec):
     env_gaps: tuple[str, ...] = ()
     # The hash of the user's own code that the options here name, outside the env and the agent.
     code: str | None = None
+    # Added to each usual base seed of its evaluations, where its datasets hold those episodes.
+    seed_offset: int = 0
 
     @classmethod
     def default_algo(cls, env_id: str) -> str:
-        return "maskable_ppo" if env_id == TABLE_SUMMARY else "ppo"
+        return MASKED_DEFAULT if env_id == TABLE_SUMMARY else "ppo"
 
     @property
     def algo_name(self) -> str:
@@ -251,10 +256,8 @@ class TrainSpec(JobSpec):
 
     def without_code(self) -> Self:
         """The same plan, whichever version of the user's code runs it."""
-        environment = replace(self.environment, code=None, files=())
-        return replace(
-            self, environment=environment, agent=replace(self.agent, code=None), code=None
-        )
+        environment, agent = self.environment.without_code(), replace(self.agent, code=None)
+        return replace(self, environment=environment, agent=agent, code=None)
 
     @property
     def opponent_texts(self) -> list[str]:
@@ -286,6 +289,7 @@ class TrainSpec(JobSpec):
 
     def evaluation(self, seed: int, model_input: ModelInput | None = None) -> EvalSpec:
         """How this training evaluates its own model."""
+        seed += self.seed_offset if seed in USUAL_SEEDS else 0
         is_deterministic = multi_agent.are_all_random(self.opponents)
         on_runners = {key: getattr(self, key) for key in runners.KEYS}
         on_runners["env_runners"] = min(self.env_runners, self.eval_n_envs)
@@ -300,7 +304,7 @@ class TrainSpec(JobSpec):
             model_input=model_input,
             opponents=self.evaluation_opponents,
             **(on_runners if self.env_runners else {}),
-        )
+        ).as_played_today()
 
     def validate(self) -> None:
         """Raises if a spec from elsewhere holds what no flag could have given."""

@@ -1,15 +1,17 @@
 """Works out which of the user's files a spec uses, and seals their hashes into it."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
 from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.stored import identifier
 from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.agents.user_code.imports import import_module
 from agentctl.agents.user_code.includes import read_includes
+from agentctl.agents.user_code.inputs import as_read, changed_inputs, without_files
 from agentctl.agents.user_code.locations import Location, distribution_versions
 from agentctl.agents.user_code.names import all_names, env_names, named_modules, registration
 from agentctl.agents.user_code.scope import Scope, current_scope
@@ -38,7 +40,12 @@ def seal(spec: Sealed) -> Sealed:
     code = _hash(scope, env_modules, includes)
     if code and (registered := registration(scope, spec.environment.id)):
         code = identifier([code, registered])
-    sealed = replace(spec, environment=replace(spec.environment, code=code, files=includes))
+    # An included file is stored, and so is code rather than an input.
+    inputs = as_read(without_files(spec.environment.inputs, includes))
+    environment = replace(
+        spec.environment, code=_with_inputs(code, inputs), files=includes, inputs=inputs
+    )
+    sealed = replace(spec, environment=environment)
     if spec.agent:
         code = _hash(scope, _modules(scope, named_modules(spec.agent)))
         sealed = replace(sealed, agent=replace(spec.agent, code=code))
@@ -46,7 +53,12 @@ def seal(spec: Sealed) -> Sealed:
         sealed = replace(sealed, code=_hash(scope, _modules(scope, named_modules(spec))))
     # Reads the modules that have turned up so far, so that queued runs get these copies too.
     scope.closure(all_names(scope, spec), late=True)
-    return sealed
+    return _as_played_today(sealed)
+
+
+def with_todays_inputs(spec: Sealed) -> Sealed:
+    """The spec of a run that starts now, whose env's data may have changed since it was planned."""
+    return seal(spec) if changed_inputs(spec.environment.inputs) else spec
 
 
 def count_late_changes(spec: Sealed, trained: TrainSpec, changed: Collection[str]) -> Sealed:
@@ -62,7 +74,8 @@ def count_late_changes(spec: Sealed, trained: TrainSpec, changed: Collection[str
         return spec
     files = tuple(sorted({*env.files, *late}))
     code = _hash(scope, _modules(scope, env_names(scope, env)), files)
-    return replace(spec, environment=replace(env, code=code, files=files))
+    changed_env = replace(env, code=_with_inputs(code, env.inputs), files=files)
+    return _as_played_today(replace(spec, environment=changed_env))
 
 
 def seal_again(spec: TrainSpec) -> TrainSpec:
@@ -84,6 +97,11 @@ def files_used(spec: Spec) -> dict[str, bytes]:
     return {path: scope.files[path] for path in paths}
 
 
+def modules_named(spec: Spec) -> list[str]:
+    """The modules that the spec's env and settings name, whether the user's own or installed."""
+    return all_names(_scope(), spec)
+
+
 def package_versions(spec: Spec) -> dict[str, str]:
     """The versions of the installed distributions that the spec's env and settings come from."""
     scope = _scope()
@@ -98,6 +116,14 @@ def package_versions(spec: Spec) -> dict[str, str]:
         if any(name.startswith(prefix) for name in names)
     ]
     return distribution_versions(scope.closure(names)[1])
+
+
+def _with_inputs(code: str | None, inputs: Mapping[str, str]) -> str | None:
+    return identifier([code, inputs]) if inputs else code
+
+
+def _as_played_today(spec: Sealed) -> Sealed:
+    return spec.as_played_today() if isinstance(spec, EvalSpec) else spec
 
 
 def _scope() -> Scope:

@@ -10,7 +10,7 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -31,6 +31,7 @@ _scopes: list["Scope"] = []
 _loaded_sources: dict[str, bytes] = {}
 # What each module has imported without an import statement that names it.
 _late_imports: WeakKeyDictionary[ModuleType, set[str]] = WeakKeyDictionary()
+_exit_callbacks: WeakKeyDictionary["Scope", list[Callable[[], None]]] = WeakKeyDictionary()
 
 
 class Scope:
@@ -46,6 +47,8 @@ class Scope:
         self.stored_includes = tuple(stored.includes)
         # Set if the stored files differ from today's, and have been written out.
         self.folder: Path | None = None
+        # By path, the `__file__` of stored modules, which leads their output into the project.
+        self.homes: dict[str, Path] = {}
         # Where the processes of `--subprocess` note what they import.
         self.import_log: Path | None = None
         # By env id.
@@ -54,6 +57,10 @@ class Scope:
         self._import_path = set(sys.path)
         self._refreshed: set[str] = set()
         self._worker_imports: dict[str, set[str]] = {}
+
+    def at_exit(self, callback: Callable[[], None]) -> None:
+        """Has a function called when the command ends, in this process."""
+        _exit_callbacks.setdefault(self, []).append(callback)
 
     def snapshot(self) -> Snapshot:
         """All that has been read so far."""
@@ -191,7 +198,8 @@ class Scope:
         is_stored = self.folder and name.partition(".")[0] in self.stored_tops
         location = self.locate(name) if is_stored else self._locations.get(name)
         if location and location.file and location.path in self.files:
-            loader = _Loader(name, str(location.file), self.files[location.path])
+            content, home = self.files[location.path], self.homes.get(location.path)
+            loader = _Loader(name, str(location.file), content, home)
             return importlib.util.spec_from_file_location(name, location.file, loader=loader)
         if location and location.file and is_stored:
             return importlib.util.spec_from_file_location(name, location.file)
@@ -243,9 +251,17 @@ class Scope:
 class _Loader(SourceFileLoader):
     """Runs the bytes that the scope has read, and neither reads nor writes a `.pyc`."""
 
-    def __init__(self, name: str, file: str, content: bytes) -> None:
+    def __init__(self, name: str, file: str, content: bytes, home: Path | None) -> None:
         super().__init__(name, file)
-        self._content = content
+        self._content, self._home = content, home
+
+    def exec_module(self, module: ModuleType) -> None:
+        from agentctl.agents.user_code.inputs import noting_import
+
+        if self._home:
+            module.__file__ = str(self._home)
+        with noting_import(module):
+            super().exec_module(module)
 
     def get_code(self, fullname: str) -> CodeType:
         _loaded_sources[fullname] = self._content
@@ -272,6 +288,8 @@ def entered(scope: Scope) -> Iterator[Scope]:
     try:
         yield scope
     finally:
+        for callback in _exit_callbacks.pop(scope, ()):
+            callback()
         sys.meta_path.remove(scope)
         _scopes.remove(scope)
         if scope.import_log:
@@ -310,7 +328,11 @@ def env_registries() -> list[dict[str, Any]]:
 
 
 def _is_outdated(module: ModuleType, content: bytes) -> bool:
-    """Whether a module was imported from other source than this, as far as can be told."""
+    """Whether a module was imported from other source or data, as far as can be told."""
+    from agentctl.agents.user_code.inputs import hashed, read_at_import
+
+    if (read := read_at_import([module])) != hashed(read):
+        return True
     if module.__name__ in _loaded_sources:
         return _loaded_sources[module.__name__] != content
     # Someone else has imported it. Its `.pyc` has the time and size of the source at that moment.

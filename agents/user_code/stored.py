@@ -1,9 +1,10 @@
 """Runs a stored copy of the user's code in place of today's."""
 
 import os
+import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import (
     AbstractContextManager,
     ExitStack,
@@ -47,6 +48,7 @@ def running(snapshot: Snapshot) -> Iterator[Scope]:
 
     Where today's files are the same, those are used. Otherwise the snapshot is written to a
     temporary folder, and every module of the user's is imported anew, so that none is mixed in.
+    What they write ends up in the project all the same.
     """
     scope = Scope(snapshot.rules, snapshot)
     today = todays_files(snapshot.files, snapshot.rules)
@@ -68,8 +70,13 @@ def running(snapshot: Snapshot) -> Iterator[Scope]:
             write_files(scope.folder, snapshot.files)
             for root in todays_roots(snapshot.files, snapshot.rules):
                 _link_the_rest(scope.folder, root)
+            project = snapshot.rules.folder or Path.cwd()
+            stack.callback(_keep_output, scope.folder, snapshot, today, Path.cwd())
             stack.enter_context(_modules_set_aside(snapshot))
-            if not set(changed).isdisjoint(snapshot.includes):
+            if set(changed).isdisjoint(snapshot.includes):
+                places = {path: today.get(path, project / path) for path in snapshot.files}
+                scope.homes = {path: file for path, file in places.items() if file.parent.is_dir()}
+            else:
                 # An env may open such a file by a relative path.
                 stack.enter_context(chdir(scope.folder))
         yield stack.enter_context(entered(scope))
@@ -107,6 +114,28 @@ def _link_the_rest(folder: Path, today: Path) -> None:
                 _link_the_rest(place, entry)
             elif not place.exists() and entry.name != "__pycache__":
                 place.symlink_to(entry, target_is_directory=entry.is_dir())
+
+
+def _keep_output(folder: Path, snapshot: Snapshot, today: Mapping[str, Path], home: Path) -> None:
+    """Moves what the user's code has written in a folder of stored code to the project.
+
+    A new file goes beside today's copy of a stored file that lay beside it, or else under `home`.
+    """
+    places = {Path(path).parent: file.parent for path, file in sorted(today.items())}
+    for inside, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for file in (Path(inside, name) for name in names if not Path(inside, name).is_symlink()):
+            path = file.relative_to(folder)
+            stored = snapshot.files.get(path.as_posix())
+            if stored is not None and stored == file.read_bytes():
+                continue
+            known = next((parent for parent in path.parents if parent in places), None)
+            target = places[known] / path.relative_to(known) if known else home / path
+            # Today's copy of a stored file is the user's newer work.
+            while stored is not None and target.exists():
+                target = target.with_stem(f"{target.stem}-from-stored-code")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(file, target)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def imported_names(path: str, content: bytes) -> tuple[str, ...]:
 
 def registers(env_id: str, content: bytes) -> bool:
     """Whether importing this source calls `register` with that id, written out."""
-    tree = _parse(content) if env_id.encode() in content else None
+    tree = parse(content) if env_id.encode() in content else None
     pending: list[ast.AST] = [tree] if tree else []
     while pending:
         node = pending.pop()
@@ -45,7 +45,7 @@ def registers(env_id: str, content: bytes) -> bool:
 
 @lru_cache(maxsize=4096)
 def _read(path: str, content: bytes) -> tuple[str, tuple[str, ...]]:
-    tree = _parse(content) if path.endswith(".py") else None
+    tree = parse(content) if path.endswith(".py") else None
     if tree is None:
         is_text = b"\0" not in content
         return hashlib.sha256(
@@ -60,7 +60,9 @@ def _read(path: str, content: bytes) -> tuple[str, tuple[str, ...]]:
     return digest.hexdigest(), tuple(dict.fromkeys(names))
 
 
-def _parse(content: bytes) -> ast.Module | None:
+@lru_cache(maxsize=16)
+def parse(content: bytes) -> ast.Module | None:
+    """Returns a module's tree, which is shared and must not be changed. None if it is no Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(content)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentctl.agents.specs.evaluation import for_dataset
 from agentctl.agents.specs.options import ENVIRONMENT
 from agentctl.cli import options
 from agentctl.cli.commands import experiments
@@ -113,6 +114,7 @@ def evaluate(
     with open_workspace(store, trust=trust) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
+            flags = for_dataset(flags) if dataset else flags
             plan = plan_evaluation_of(workspace, flags, from_run, checkpoint, baseline, env, code)
             outputs = workspace.output_files(video=video, trace=trace, dataset=dataset)
             result = execute(workspace.store, plan, labels, TerminalObserver(), **outputs)

@@ -11,13 +11,20 @@ from agentctl.agents.user_code.identity import seal_again
 from agentctl.errors import InputError
 from agentctl.experiments.requeue import matching
 from agentctl.experiments.requeue.waiting import wait_out
-from agentctl.runs.code import CURRENT, STORED, checked_choice, files_changed_since, using_code
+from agentctl.runs.code import (
+    CURRENT,
+    STORED,
+    checked_choice,
+    files_changed_since,
+    inputs_changed_since,
+    using_code,
+)
 from agentctl.runs.labels import MOVING_NAME, Labels, name_provenance
 from agentctl.runs.plans import Plan, Request, plan_resume
 from agentctl.runs.recorder import Observer
 from agentctl.runs.references import Model, model_input_of
 from agentctl.runs.specs import has_failed, is_complete, is_resume
-from agentctl.runs.trust import require_trust
+from agentctl.runs.trust import require_trust, require_trust_to_resume
 from agentctl.runs.workspace import Workspace
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import ClaimedError
@@ -139,7 +146,8 @@ def _plan_rest(workspace: Workspace, request: Request, name: str, newest: Run) -
     with_code = next((part for part in reversed(parts) if part.code), newest)
     stored = parse_training(parts[0].spec)
     edited = files_changed_since(workspace, with_code) if is_complete(newest) else []
-    with using_code(workspace, with_code, choice) as on_code:
+    edited += inputs_changed_since(workspace, with_code) if is_complete(newest) else []
+    with using_code(workspace, with_code, choice, repeats=not is_complete(newest)) as on_code:
         with_seed = workspace.with_defaults(f"run {newest.short_id}", seed=stored.seed)
         asked = replace(request, code=None).plan(with_seed)
         matching.refuse_differences(name, *map(matching.comparable, (stored, asked.spec)))
@@ -154,6 +162,7 @@ def _plan_rest(workspace: Workspace, request: Request, name: str, newest: Run) -
         return replace(plan, trained=newest, remarks=(remark, *on_code))
     if saved := _newest_model(parts):
         rest = replace(spec, model_input=saved.pinned, resume=True)
+        require_trust_to_resume(rest, saved, is_given=workspace.trust)
         return replace(plan, spec=rest, model=saved, remarks=(saved.choice, *on_code))
     model = model_input_of(workspace.store, spec)
     remark = f"Run {newest.short_id} saved nothing, so {name!r} starts over."

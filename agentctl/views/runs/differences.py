@@ -9,13 +9,16 @@ from agentctl.views.tables import Column, print_table
 from agentctl.views.terminal import stdout, visible
 
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_HASH_LENGTH = 64
 _CHANGES = {"reformatted": "changed only in comments or formatting"}
 
 
 def print_differences(found: Differences) -> None:
     console = stdout()
     sides = short_id(found.first), short_id(found.second) if found.second else "working folder"
-    for title, pairs in (("setting", found.settings), ("version", found.versions)):
+    inputs = {name: tuple(map(_shortened, pair)) for name, pair in found.inputs.items()}
+    tables = {"setting": found.settings, "version": found.versions, "input": inputs}
+    for title, pairs in tables.items():
         if pairs:
             columns = [Column(name, shrink_to=20, fold=True) for name in (title, *sides)]
             rows = [
@@ -46,3 +49,8 @@ def print_differences(found: Differences) -> None:
         console.print(Text(f"No difference in: {', '.join(same)}.", "dim"))
     for note in found.notes:
         console.print(Text(note, "dim"))
+
+
+def _shortened(value: str | None) -> str | None:
+    """Returns the start of a hash, and a version as it is."""
+    return short_id(value) if value and len(value) == _HASH_LENGTH else value

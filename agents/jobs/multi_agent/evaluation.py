@@ -1,7 +1,8 @@
 """The evaluation job on a PettingZoo env. It plays one episode after the other."""
 
+import logging
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -10,10 +11,12 @@ from typing import Any, Self
 from agentctl.agents.engines.actors import episode_generator
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import choose_for_baseline
+from agentctl.agents.envs.module_state import untouched_modules
 from agentctl.agents.envs.random_state import separate_randomness
 from agentctl.agents.errors import SpecError, Stopped
 from agentctl.agents.events import Outcome, ShouldStop
 from agentctl.agents.jobs.evaluation import BaseEvaluation
+from agentctl.agents.jobs.survey import survey
 from agentctl.agents.jobs.watchers import Trace, Video
 from agentctl.agents.metrics import keys
 from agentctl.agents.multi_agent.envs import TERMINATED, TRUNCATED, make_multi_agent_env
@@ -43,10 +46,11 @@ def mask_notices(algo: str, recipe: EnvRecipe) -> list[str]:
     """Warns if the algorithm would ignore the env's masks. They may be in `info` alone."""
     if obeys_masks(algo):
         return []
-    with separate_randomness(0), closing(make_multi_agent_env(recipe)) as env:
-        env.reset(0)
-        advice = f"{algo} ignores the env's action masks. --algo maskable_ppo and dqn obey them."
-        return [advice] if env.has_masks else []
+    if not survey(recipe).has_masks:
+        return []
+    # PettingZoo would warn of each illegal move.
+    logging.getLogger("pettingzoo.utils.env_logger").setLevel(logging.ERROR)
+    return [f"{algo} ignores the env's action masks. --algo maskable_ppo and dqn obey them."]
 
 
 class MultiAgentEvaluation(BaseEvaluation):
@@ -67,13 +71,12 @@ class MultiAgentEvaluation(BaseEvaluation):
         self._trace = Trace(trace, seed) if trace else None
         self._video = Video(video, seed, make) if video else None
         self._cancelled: list[bool] = []
-        with separate_randomness(seed):
+        with ExitStack() as resources, separate_randomness(seed):
+            resources.enter_context(untouched_modules())
             self._env = make(**({"render_mode": "rgb_array"} if video else {}))
-            try:
-                self._seat_players(policies, models)
-            except BaseException:
-                self.close()
-                raise
+            resources.callback(self._env.close)
+            self._seat_players(policies, models)
+            self._resources = resources.pop_all()
 
     @classmethod
     def from_checkpoints(
@@ -112,7 +115,7 @@ class MultiAgentEvaluation(BaseEvaluation):
         return ["The agents' rewards cancel, so their sum ranks no model. Try --opponent random."]
 
     def close(self) -> None:
-        self._env.close()
+        self._resources.close()
 
     def _seat_players(self, policies: Mapping[str, TrainedAgent], models: Models) -> None:
         spec, env = self.spec, self._env

@@ -13,6 +13,7 @@ from agentctl.agents.engines.fast.obstacles import training_obstacle
 from agentctl.agents.engines.fast.parts.initial_weights import reinitialize
 from agentctl.agents.engines.fast.versions import kernels_version, version_notices
 from agentctl.agents.engines.learner_metrics import LearnerMeter
+from agentctl.agents.envs.module_state import module_state
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
@@ -33,6 +34,7 @@ from agentctl.agents.multi_agent.players import Acting, agent_pipelines, fitted_
 from agentctl.agents.multi_agent.ppo import PpoLearner
 from agentctl.agents.multi_agent.replay import add_columns
 from agentctl.agents.multi_agent.sampler import Sampler
+from agentctl.agents.sb3.budgets import check_replay, warm_up_notices
 from agentctl.agents.sb3.callbacks import UserCallbacks
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, using_threads
@@ -63,10 +65,11 @@ class MultiAgentTraining:
         source = SavedCheckpoint.of_input(spec.model_input, checkpoint_folder)
         self._open_envs = ExitStack()
         try:
+            self.notices += mask_notices(spec.agent.algo, spec.environment)
+            module_state().start_training()
             seed_global_generators(self._seed)
             self._envs = self._make_envs()
             env = self._envs[0]
-            self.notices += mask_notices(spec.agent.algo, spec.environment)
             self._acting = Acting("auto", "cpu", False, self._metrics)
             self._lineups = opponent_lineups(spec.opponents, self._models, env, self._acting)
             groups = _policy_groups(spec, env)
@@ -144,6 +147,8 @@ class MultiAgentTraining:
         check_policy(recipe, where, pipelines.observation_space)
         seed = seed_after_break(self._seed, index) if index else self._seed
         device = choose_device(spec.device, recipe.policy)
+        actors = len(agents) if env.is_parallel else 1
+        check_replay(recipe, pipelines.observation_space, spec.steps * actors)
         with using_threads(1), warnings.catch_warnings():
             # A rollout is split into even minibatches, whatever its size.
             warnings.filterwarnings("ignore", "You have specified a mini-batch size")
@@ -151,6 +156,8 @@ class MultiAgentTraining:
         if obstacle := training_obstacle(recipe.algo, model) or compiler_obstacle():
             fix = " Add --connector flatten." if "image" in obstacle else ""
             raise SpecError(f"Several agents train on the fast engine, which {obstacle}.{fix}")
+        on_warm_up = warm_up_notices(model, spec.steps, spec.agent.n_envs)
+        self.notices += [text for text in on_warm_up if text not in self.notices]
         if is_dqn:
             if model.train_freq.unit.value == "episode":
                 raise SpecError(f"{_NOT_WITH} a train_freq in episodes.")

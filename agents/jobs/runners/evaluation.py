@@ -1,11 +1,11 @@
-"""An evaluation whose episodes are shared among runners. Episode i is the same on any of them."""
+"""An evaluation whose episodes are shared among runners. They are those of one copy."""
 
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -30,17 +30,24 @@ class SharedEpisodes:
         # As arrays, since a pipe would share a tensor's memory.
         weights = trained and {name: w.cpu().numpy() for name, w in trained.weights.items()}
         self._trained = trained and replace(trained, weights=weights)  # type: ignore[arg-type]
-        self._shares = shares_of(spec.protocol.episodes, min(len(pool), spec.protocol.episodes))
-        self._played: list[list[Outcome]] = [[] for _ in self._shares]
 
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
+        count = min(len(self._pool), self._spec.protocol.episodes)
+        if any(report.has_remembered for report in self._play(count, should_stop)) and count > 1:
+            self._play(1, should_stop)
+        return (episode for own in self._played for episode in own)
+
+    def _play(self, runner_count: int, should_stop: ShouldStop) -> list["_Report"]:
+        self._shares = shares_of(self._spec.protocol.episodes, runner_count)
+        self._played: list[list[Outcome]] = [[] for _ in self._shares]
         work = Work(
             self._request,
             lambda number, episode: self._played[number].append(episode),
             restore_timer="timers/restore_eval_env_runners",
         )
-        self.has_seen_non_finite = any(self._pool.run(work, should_stop).values())
-        return (episode for own in self._played for episode in own)
+        reports = list(self._pool.run(work, should_stop).values())
+        self.has_seen_non_finite = any(report.has_seen_non_finite for report in reports)
+        return reports
 
     def close(self) -> None:
         pass
@@ -99,8 +106,14 @@ class RunnerEvaluation(BaseEvaluation):
         pass
 
 
-def _play(spec: EvalSpec, trained: TrainedAgent | None, service: Service) -> bool:
-    """A request. It sends each episode, and returns whether an observation was not finite."""
+class _Report(NamedTuple):
+    has_seen_non_finite: bool
+    # Whether the env kept anything of its episodes, which the next runner's would have lacked.
+    has_remembered: bool
+
+
+def _play(spec: EvalSpec, trained: TrainedAgent | None, service: Service) -> _Report:
+    """A request to a runner, which plays the spec's episodes and sends each."""
     is_setting_up = True
 
     def is_cancelled() -> bool:
@@ -118,4 +131,4 @@ def _play(spec: EvalSpec, trained: TrainedAgent | None, service: Service) -> boo
         for episode in job.episodes(is_cancelled):
             service.send(episode)
         service.send(Alive(SETUP_SECONDS))
-        return job.has_seen_non_finite
+        return _Report(job.has_seen_non_finite, job.has_remembered())

@@ -16,6 +16,7 @@ from agentctl.agents.engines.base import Engine, TrainingContext
 from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyEngine
 from agentctl.agents.engines.selection import EngineChoice, build_engine, choose_for_training
 from agentctl.agents.envs.factory import make_env
+from agentctl.agents.envs.module_state import untouched_modules
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.loop_context import LoopContext
@@ -33,6 +34,7 @@ from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.callbacks import nested_callbacks
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.spaces import describe_both
+from agentctl.agents.specs.algorithms import MASKS
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
@@ -81,8 +83,12 @@ class RunnerTraining(TrainingJob):
 
     def _make_envs(self, seed: int) -> VecEnv:
         spec, self._seed = self.spec, seed
-        with closing(make_env(spec.environment)) as example:
+        with untouched_modules(), closing(make_env(spec.environment)) as example:
+            self._example_has_masks = example.has_wrapper_attr(MASKS)
             return RunnerEnvs(example, spec.agent.n_envs, spec.env_runners)
+
+    def _has_masks(self) -> bool:
+        return self._example_has_masks
 
     def _choose_engine(self) -> EngineChoice:
         context, choice = self.context, choose_for_training(self.context)

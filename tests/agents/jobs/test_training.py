@@ -322,5 +322,5 @@ def test_training_leaves_no_temporary_folder(cli, monkeypatch, tmp_path):
 
 
 def test_a_run_that_ends_before_its_first_update_says_so(cli):
-    assert "No update was made" in cli.train(algo="dqn", steps=12)["notes"][0]
+    assert "No update will be made" in cli.train(algo="dqn", steps=12)["notes"][0]
     assert cli.train(algo="dqn", steps=24)["notes"] == []

@@ -1,0 +1,36 @@
+"""Plays the start of an episode at random, to see how an env behaves before a run uses it."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from agentctl.agents.envs.monitors import Env
+from agentctl.agents.specs.algorithms import MASKS
+
+
+def random_steps(env: Env, most: int) -> Iterator[Any]:
+    """Yields the result of each step of an env that has been reset, to its episode's end."""
+    actions = deepcopy(env.action_space)
+    actions.seed(0)
+    is_masked = env.has_wrapper_attr(MASKS) and not isinstance(actions, spaces.Box)
+    for _ in range(most):
+        mask = np.array(env.get_wrapper_attr(MASKS)()) if is_masked else None
+        yield (
+            result := env.step(actions.sample() if mask is None else sample_legal(actions, mask))
+        )
+        if any(result[2:4]):
+            return
+
+
+def sample_legal(space: Any, mask: np.ndarray) -> Any:
+    """A random legal action. As in sb3-contrib, `mask` has each part's choices, end to end."""
+    legal = mask.astype(np.int8).ravel()
+    if isinstance(space, spaces.Discrete):
+        return space.sample(legal)
+    sizes = space.nvec if isinstance(space, spaces.MultiDiscrete) else np.full(space.n, 2)
+    parts = np.split(legal, np.cumsum(sizes)[:-1])
+    choices = [space.np_random.choice(part.nonzero()[0]) for part in parts]
+    return np.array(choices, space.dtype).reshape(space.shape)

@@ -1,0 +1,120 @@
+"""Makes an env once for a command, and notes all that planning needs to know of it."""
+
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import gymnasium as gym
+
+from agentctl.agents.envs.factory import (
+    code_of,
+    data_facts,
+    layers_of,
+    make_env,
+    reach_of,
+    reader_args,
+    time_limit,
+)
+from agentctl.agents.envs.input_search import InputSearch
+from agentctl.agents.envs.monitors import Env
+from agentctl.agents.envs.pettingzoo_ids import HasSeveralAgents
+from agentctl.agents.envs.probing import random_steps
+from agentctl.agents.specs.algorithms import MASKS
+from agentctl.agents.specs.recipes import EnvRecipe
+from agentctl.agents.specs.stored import identifier
+from agentctl.agents.user_code.audit import Prevented, preventing_effects
+from agentctl.agents.user_code.reach import Reach
+from agentctl.agents.user_code.scope import Scope, current_scope
+
+# How far an episode is played to see which files its steps use.
+MAX_PROBED_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What an env was found to be. `recipe` has its facts, agents and inputs."""
+
+    recipe: EnvRecipe
+    time_limit: int | None
+    has_masks: bool
+    # The observation space and the action space of each agent. A Gymnasium env's is named "".
+    spaces: Mapping[str, tuple[gym.Space[Any], gym.Space[Any]]]
+    # Whether a wrapper in it keeps running statistics of the observations.
+    normalizes: bool = False
+
+
+_surveys = WeakKeyDictionary[Scope, dict[str, Survey]]()
+
+
+def survey(recipe: EnvRecipe, facts: Mapping[str, Any] = {}) -> Survey:
+    """`facts` are those of the run that this one starts from, which has to read its table alike."""
+    recipe, scope = replace(recipe.without_code(), facts={}, agents=()), current_scope()
+    known = _surveys.setdefault(scope, {}) if scope else {}
+    key = identifier([recipe.as_dict(), facts])
+    if key not in known:
+        try:
+            known[key] = _survey_env(recipe, facts)
+        except HasSeveralAgents:
+            known[key] = _survey_game(recipe)
+    return known[key]
+
+
+def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any]) -> Survey:
+    search = InputSearch(recipe)
+    with (
+        search.listening(code_of(recipe)),
+        closing(make_env(recipe, **reader_args(recipe, facts))) as env,
+    ):
+        layers = layers_of(env)
+        found = Survey(
+            replace(recipe, facts=data_facts(env)),
+            time_limit(env),
+            env.has_wrapper_attr(MASKS),
+            {"": (env.observation_space, env.action_space)},
+            any(isinstance(layer, gym.wrappers.NormalizeObservation) for layer in layers),
+        )
+        search.look_at(layers, reach_of(layers))
+        if search.uses_files_in("reset", "step"):
+            _probe(env, search.reach, MAX_PROBED_STEPS if search.uses_files_in("step") else 0)
+    # An env with facts has told what it read.
+    return found if found.recipe.facts else _with_inputs(found, search)
+
+
+def _survey_game(recipe: EnvRecipe) -> Survey:
+    from agentctl.agents.envs.random_state import separate_randomness
+    from agentctl.agents.multi_agent.envs import make_multi_agent_env
+
+    search = InputSearch(recipe)
+    with (
+        separate_randomness(0),
+        search.listening(code_of(recipe)),
+        closing(make_multi_agent_env(recipe)) as game,
+    ):
+        layers = [game.env, game.env.unwrapped]
+        search.look_at(layers, reach_of(layers))
+        # Its masks may be in `info` alone. The run reports a reset that fails.
+        with suppress(Exception):
+            game.reset(0)
+    found = Survey(
+        replace(recipe, agents=game.agents), game.time_limit, game.has_masks, game.spaces
+    )
+    return _with_inputs(found, search)
+
+
+def _with_inputs(found: Survey, search: InputSearch) -> Survey:
+    return replace(found, recipe=replace(found.recipe, inputs=search.found()))
+
+
+def _probe(env: Env, code: Reach, steps: int) -> None:
+    """Begins an episode at random, up to its first effect. The run reports whatever that raises."""
+    from agentctl.agents.envs.random_state import separate_randomness
+
+    with (
+        separate_randomness(0),
+        suppress(Exception, Prevented),
+        preventing_effects(code.is_own_module),
+    ):
+        env.reset(seed=0)
+        list(random_steps(env, steps))

@@ -1,0 +1,194 @@
+"""The inputs of an env beside its code: how each is named and hashed, and which have changed.
+
+A name is a kind and a subject, as in `file prices.csv`, `file days/*.csv` or `variable SCALE`.
+"""
+
+import os
+import re
+import site
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from glob import glob
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from weakref import WeakKeyDictionary
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.specs.stored import identifier
+from agentctl.agents.user_code import audit
+from agentctl.agents.user_code.file_hashes import files_hash
+from agentctl.agents.user_code.scope import Scope, current_scope
+from agentctl.agents.user_code.snapshots import CodeRules
+from agentctl.secrets.names import is_secret, is_secret_name
+
+FILE, VARIABLE, PACKAGE = "file", "variable", "package"
+# What is only in memory: a constant that was set after its module's import, and a notebook's code.
+VALUE, CODE = "value", "code"
+MISSING = "missing"
+
+# These say where and how a program runs. They differ between the seeds of one job array.
+_OF_THE_MACHINE = re.compile(
+    r"(SLURM|PBS|LSB|SGE|RAY|CUDA|OMP|MKL|OPENBLAS|SDL|XDG|LC|LD|PYGAME|WANDB|MLFLOW|AGENTCTL)_.*"
+    r"|.*(_HOME|_GL|HOST|HOSTNAME|PORT|RANK|DISPLAY)|(LOG_?LEVEL|PYTHON|PYTEST|MPL).*"
+    r"|HOME|USER|USERNAME|LOGNAME|PATH|PWD|SHELL|TERM|LANG|TMP|TEMP|TMPDIR|CI|COLUMNS|WORLD_SIZE"
+)
+_SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr", "/run", "/lib", "/System", "/Library")
+_read_at_import = WeakKeyDictionary[ModuleType, dict[str, str]]()
+
+
+def file_input(path: Path) -> str | None:
+    """Returns the name for a file, a folder or a pattern. None for what is no env's data."""
+    path, home = Path(os.path.abspath(path)), Path(os.path.expanduser("~"))  # noqa: PTH100, PTH111
+    if path.name.startswith(".env") or is_secret_name(path.stem.lstrip(".")):
+        return None
+    # An empty file is a lock or a flag.
+    if is_file(path) and not path.stat().st_size:
+        return None
+    installed = [sys.prefix, sys.base_prefix, site.getusersitepackages()]
+    root = next((root for root in _roots() if path.is_relative_to(root)), None)
+    if any(path.is_relative_to(folder) and not _is_within(root, folder) for folder in installed):
+        return None
+    if root:
+        return f"{FILE} {path.relative_to(root).as_posix()}" if path != root else None
+    is_setting = path.is_relative_to(home) and path.relative_to(home).as_posix().startswith(".")
+    if is_setting or any(map(path.is_relative_to, _SYSTEM_FOLDERS)) or _is_within(Path.cwd(), path):
+        return None
+    return f"{FILE} {path.as_posix()}"
+
+
+def variable_input(name: str) -> str | None:
+    """Returns the name for an environment variable. None for a secret, or one of the machine's."""
+    value = os.environ.get(name)
+    is_private = is_secret(name, value) if value else is_secret_name(name)
+    return None if is_private or _OF_THE_MACHINE.fullmatch(name) else f"{VARIABLE} {name}"
+
+
+def hashed(names: Iterable[str]) -> dict[str, str]:
+    """Returns today's hash or version of each input."""
+    return {name: _hash(name) for name in sorted(names)}
+
+
+def without_files(inputs: Mapping[str, str], paths: Collection[str]) -> dict[str, str]:
+    """Returns the inputs less those that are made of these files alone."""
+
+    def is_covered(name: str) -> bool:
+        files = _files(name.removeprefix(f"{FILE} ")).values() if name.startswith(FILE) else ()
+        covered = {f"{FILE} {path}" for path in paths}
+        return bool(files) and all(file_input(file) in covered for file in files)
+
+    return {name: digest for name, digest in inputs.items() if not (paths and is_covered(name))}
+
+
+def on_disk(inputs: Mapping[str, str], rules: CodeRules | None = None) -> dict[str, str]:
+    """Returns today's hashes of the inputs. Those that were only in memory stay as they were.
+
+    `rules` say where a run found its files. The default is where this command does.
+    """
+    return {k: v if k.startswith((VALUE, CODE)) else _hash(k, rules) for k, v in inputs.items()}
+
+
+def as_read(inputs: Mapping[str, str]) -> dict[str, str]:
+    """Returns the hashes of the inputs as an env that is made now would see them.
+
+    What a module has read as it was imported stays in memory, however the file has changed.
+    """
+    imported = read_at_import(sys.modules.values()) if inputs else {}
+    today = on_disk({name: digest for name, digest in inputs.items() if name not in imported})
+    return {name: imported.get(name) or today[name] for name in inputs}
+
+
+@contextmanager
+def noting_import(module: ModuleType) -> Iterator[None]:
+    """A block in which a module of the user's runs, and what it reads is noted."""
+    done: defaultdict[str, set[str]] = defaultdict(set)
+    with audit.listening(module.__name__.__eq__, lambda kind, what: done[kind].add(what)):
+        yield
+    files = (Path(path) for path in done[audit.READ] - done[audit.WRITE])
+    names = [*map(file_input, filter(is_file, files)), *map(variable_input, done[audit.VARIABLE])]
+    _read_at_import[module] = hashed(filter(None, names))
+
+
+def read_at_import(modules: Iterable[ModuleType]) -> dict[str, str]:
+    """Returns the inputs that these modules were seen to read, as they were then."""
+    ids = set(map(id, list(modules)))
+    seen = [found for module, found in _read_at_import.items() if id(module) in ids]
+    return {name: digest for found in seen for name, digest in found.items()}
+
+
+def was_watched(module: ModuleType) -> bool:
+    """Whether agentctl has imported a module, and so knows what it read."""
+    return module in _read_at_import
+
+
+def check_values(inputs: Mapping[str, str]) -> None:
+    """Raises if this process lacks a value that the one which planned the run had in memory."""
+    for name, digest in inputs.items():
+        if name.startswith(f"{VALUE} ") and _hash(name) != digest:
+            raise SpecError(
+                f"{name.partition(' ')[2]} was set in memory, and has another value in this "
+                "process. Make it an argument of the env."
+            )
+
+
+def is_file(path: Path) -> bool:
+    """Whether any text at all is the path of a file."""
+    with suppress(OSError):
+        return path.is_file()
+    return False
+
+
+def changed_inputs(then: Mapping[str, str], now: Mapping[str, str] | None = None) -> list[str]:
+    """Returns the names of the inputs that differ from `now`, or else from today's."""
+    now = as_read(then) if now is None else now
+    return [name for name in sorted({*then, *now}) if then.get(name) != now.get(name)]
+
+
+def _hash(name: str, rules: CodeRules | None = None) -> str:
+    kind, _, subject = name.partition(" ")
+    if kind == FILE:
+        with suppress(OSError):
+            return files_hash(files) if (files := _files(subject, rules)) else MISSING
+    elif kind == PACKAGE:
+        with suppress(metadata.PackageNotFoundError, ValueError):
+            return metadata.version(subject)
+    elif kind == VARIABLE and subject in os.environ:
+        return identifier(os.environ[subject])
+    elif kind == VALUE:
+        module, _, variable = subject.rpartition(".")
+        if variable in (found := getattr(sys.modules.get(module), "__dict__", {})):
+            return identifier(ascii(found[variable]))
+    return MISSING
+
+
+def _files(subject: str, rules: CodeRules | None = None) -> dict[str, Path]:
+    """Returns the files of an input, by their paths within it."""
+    for root in _roots(rules):
+        place = root / subject
+        if place.is_file():
+            return {"": place}
+        folder, pattern = (place, "**") if place.is_dir() else (place.parent, place.name)
+        # Unlike pathlib's, this leaves hidden files out.
+        names = glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
+        found = {Path(name).as_posix(): folder / name for name in names}
+        if files := {k: v for k, v in found.items() if v.is_file() and "__pycache__" not in k}:
+            return files
+    return {}
+
+
+def _roots(rules: CodeRules | None = None) -> list[Path]:
+    """Returns the folders that a file's name may start from, so that it holds on any machine."""
+    scope = current_scope()
+    if rules or not scope:
+        scope = Scope(rules or CodeRules())
+    project = scope.rules.folder or Path.cwd()
+    others = [(project / root).resolve() for root in scope.roots().values()]
+    # The innermost comes first, as for an included file.
+    today = sorted({project, *filter(Path.is_dir, others)}, reverse=True)
+    return [*filter(None, [scope.folder]), *today]
+
+
+def _is_within(path: Path | None, folder: Path | str) -> bool:
+    return bool(path and path.is_relative_to(folder))
