@@ -33,7 +33,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Function:
-    """A function as a value: `fn(module.name)`, or what `fn(module.factory(k=v))` returns."""
+    """A function as a value, as `fn(module.name)`, or whatever `fn(module.load(k=v))` returns."""
 
     call: Call
     is_factory: bool = False

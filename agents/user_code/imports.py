@@ -10,6 +10,12 @@ from typing import Any
 
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
 from agentctl.agents.specs.literals import Call, Function
+from agentctl.agents.user_code.arguments import (
+    ARRAY_HINT,
+    has_list,
+    with_arrays,
+    with_secrets_named,
+)
 from agentctl.agents.user_code.deferred import complete_imports
 from agentctl.agents.user_code.locations import LIBRARIES, user_folders_first
 from agentctl.agents.user_code.scope import current_scope, registering_again
@@ -68,7 +74,20 @@ def with_functions(value: Any) -> Any:
 
 def call_with(target: Any, call: Call, *leading: Any) -> Any:
     """Calls `target` with the arguments that a user wrote, after any `leading` ones."""
-    return target(*leading, *with_functions(call.args), **with_functions(call.kwargs))
+    given = Call(call.name, with_functions(call.args), with_functions(call.kwargs))
+    given = with_arrays(target, given, len(leading))
+    try:
+        return target(*leading, *given.args, **given.kwargs)
+    except (AssertionError, AttributeError, TypeError) as error:
+        # As from `weight.shape`, or from a check with `isinstance`.
+        if has_list(given) and re.search(r"'list'|(?i:array)", str(error)):
+            raise SpecError(f"{call} failed with {describe(error)}\n{ARRAY_HINT}") from error
+        raise
+
+
+def naming_secrets(call: Call, leading: int = 0) -> Call:
+    """The call of a wrapper or a callback, with any secret in it as a named argument."""
+    return with_secrets_named(import_object(call.name), call, leading) if call.args else call
 
 
 def _supplied_secret(found: re.Match[str]) -> str:
@@ -85,6 +104,6 @@ def _function(marker: Function) -> Any:
         raise
     except Exception as error:
         raise SpecError(f"{marker} failed with {describe(error)}") from error
-    if not callable(found):
+    if not (marker.is_factory or callable(found)):
         raise SpecError(f"{marker} is no function, but a {type(found).__name__}.")
     return found
