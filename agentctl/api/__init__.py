@@ -103,7 +103,7 @@ def train(
     from agentctl.runs.execution import execute
 
     with workspace_at(store, trust) as workspace:
-        labels = make_labels(workspace.store, name, tags, outer)
+        labels = make_labels(workspace.store, name, tags, outer, resume=resume)
         request = calls.training_request(env, settings, from_run, checkpoint, zoo_config, code)
         deadline = workspace.config.deadline(max_time, started_at)
         observer = calls.observer_for(progress)

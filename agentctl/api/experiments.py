@@ -92,7 +92,7 @@ def _experiment(
         deadline = workspace.config.deadline(max_time, started_at)
         flags = plain(_listed(own | {"jobs": jobs}))
         request = ExperimentRequest(kind, training, flags, use, ray, deadline)
-        labels = make_labels(workspace.store, name, tags, outer)
+        labels = make_labels(workspace.store, name, tags, outer, resume=resume)
         asked = workspace, request, labels, calls.observer_for(progress)
         outcome = run_named(*asked, carry_out) if resume else carry_out(plan_experiment(*asked))
     return _ended(outcome)

@@ -92,7 +92,7 @@ class Training:
     def labels(self, store: "Store") -> "Labels":
         from agentctl.runs.labels import make_labels, parse_tags
 
-        return make_labels(store, self.name, parse_tags(self.tags), self.outer)
+        return make_labels(store, self.name, parse_tags(self.tags), self.outer, resume=self.resume)
 
 
 def with_flags(*declared: Option) -> Callable[[Command], Command]:

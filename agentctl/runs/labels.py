@@ -1,14 +1,17 @@
 """What a user may say about any new run: its name, its tags and the run it belongs in."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from agentctl.agents.errors import listed
 from agentctl.agents.specs.parsers import split_pair
 from agentctl.errors import InputError
 from agentctl.runs.references import RunName, find_run
 from agentctl.runs.workspace import enclosing_run
 from agentctl.store.db.connection import Store
+from agentctl.store.read.names import runs_named
 from agentctl.store.types import Run
 from agentctl.store.write.edits import NAME_FROM
 
@@ -27,11 +30,32 @@ class Labels:
 
 
 def make_labels(
-    store: Store, name: str | None, tags: Mapping[str, object] | None, outer: RunName | None
+    store: Store,
+    name: str | None,
+    tags: Mapping[str, object] | None,
+    outer: RunName | None,
+    *,
+    resume: bool = False,
 ) -> Labels:
+    """With `resume`, the name is meant to be that of an earlier run."""
     outer = outer or enclosing_run(store) or os.environ.get(OUTER_RUN_VARIABLE)
     outer_run = find_run(store, outer).id if outer else None
-    return Labels(None if name is None else checked_name(name), checked_tags(tags or {}), outer_run)
+    labels = Labels(
+        None if name is None else checked_name(name), checked_tags(tags or {}), outer_run
+    )
+    if name and not resume:
+        warn_if_taken(store, name)
+    return labels
+
+
+def warn_if_taken(store: Store, name: str, own_id: str | None = None) -> None:
+    """Only a warning, since a loop or a script may well give several runs one name."""
+    if others := [run.short_id for run in runs_named(store, name) if run.id != own_id]:
+        warnings.warn(
+            f"The name {name!r} is taken by {listed(others, 3)}, and will match several runs. "
+            "To rename one: agentctl runs tag ID --name NAME",
+            stacklevel=1,
+        )
 
 
 def labels_for_resume(

@@ -50,7 +50,7 @@ def tag(
 
     agentctl runs tag last paper=v2 --name baseline
     """
-    from agentctl.runs.labels import checked_name, parse_tags
+    from agentctl.runs.labels import checked_name, parse_tags, warn_if_taken
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read.queries import get_run
@@ -64,6 +64,8 @@ def tag(
         relabel(
             workspace.store, run_id, parse_tags(tags), removed or (), name and checked_name(name)
         )
+        if name:
+            warn_if_taken(workspace.store, name, run_id)
         changed = get_run(workspace.store, run_id)
     if as_json:
         documents.print_json(documents.run_document(changed))
