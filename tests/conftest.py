@@ -74,8 +74,8 @@ def serve():
     from agentctl.web.access import Access
     from agentctl.web.server import listening, make_app
 
-    def start(folder=".agentctl", token=None, names=(), max_upload=10**8):
-        access = Access("127.0.0.1", token, names, max_upload)
+    def start(folder=".agentctl", token=None, names=(), max_upload=10**8, **more):
+        access = Access("127.0.0.1", token, names, max_upload, **more)
         store = running.enter_context(closing(Store(Path(folder))))
         listener, url = running.enter_context(listening(access, 0))
         server = uvicorn.Server(uvicorn.Config(make_app(store, access), log_config=None))

@@ -45,6 +45,7 @@ CONNECT_SECONDS = 30
 TRANSFER_SECONDS = 1800
 MAX_ANSWER_BYTES = 64 * 10**6
 MAX_REFUSAL_BYTES = 10_000
+_NO_WEIGHTS = "Left out: the weights. The same command without --no-weights adds them."
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
@@ -92,6 +93,8 @@ class Registry:
         result.notes += notes_on_labels(labels_of(store, unsent), theirs.labels)
         result.notes += notes_on_sending(store, run_ids, parts)
         result.notes += notes_on_absences(store, lacking, parts)
+        if result.imported and not parts.weights:
+            result.notes.append(_NO_WEIGHTS)
         return result, stored_paths(store, lacking) if parts.code else []
 
     def pull(
@@ -118,6 +121,8 @@ class Registry:
         result.skipped += unsent
         result.notes += notes_on_labels(theirs.labels, labels_of(store, unsent))
         result.notes += notes_on_absences(store, list(theirs.runs), Parts(weights=weights))
+        if result.imported and not weights:
+            result.notes.append(_NO_WEIGHTS)
         if context.trust and result.skipped:
             with store.writing() as session:
                 trust_runs(session, result.skipped)

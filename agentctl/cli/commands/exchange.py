@@ -59,9 +59,10 @@ def import_runs(
 ) -> None:
     from agentctl.exchange.imports import import_path
     from agentctl.exchange.interface import MAX_UNPACKED_BYTES, GivenSettings, ImportContext
+    from agentctl.exchange.omissions import notes_on_absences
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read.queries import get_run
-    from agentctl.store.types import short_id
+    from agentctl.store.types import Parts, short_id
     from agentctl.views.reports import transfers
 
     given = GivenSettings(env, settings.flag_layer(flags, settings.TRAIN).values, vecnormalize)
@@ -70,6 +71,7 @@ def import_runs(
     with open_workspace(store) as workspace, prints_sent_to_stderr(as_json):
         workspace.add_user_folders()
         result = import_path(workspace.store, path.expanduser(), context)
+        result.notes += notes_on_absences(workspace.store, result.imported, Parts())
         is_model = (
             len(result.imported) == 1 and get_run(workspace.store, result.imported[0]).checkpoints
         )
