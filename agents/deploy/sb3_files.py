@@ -13,8 +13,7 @@ from agentctl.agents.envs.factory import make_env, time_limit
 from agentctl.agents.envs.random_state import separate_randomness
 from agentctl.agents.jobs.evaluation import build_player
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.sb3 import internals
-from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE, SavedCheckpoint
+from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE, SavedCheckpoint, save_model
 from agentctl.agents.sb3.devices import using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
 from agentctl.agents.sb3.restore import load_counters, start_from
@@ -76,6 +75,5 @@ def _saved_anew(agent: AgentRecipe, pipelines: Pipelines, checkpoint: SavedCheck
     start_from(model, checkpoint)
     load_counters(model, checkpoint)
     stream = io.BytesIO()
-    with internals.optimizers_without_compiler():
-        model.save(stream)
+    save_model(model, stream)
     return stream.getvalue()

@@ -23,6 +23,7 @@ from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import Call, Function, parse_call
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
 from agentctl.agents.user_code.scope import entry_point_module
+from agentctl.secrets.placeholders import variables_in
 
 _VEC_ENVS = "stable_baselines3.common.vec_env"
 _TEMPLATE = """\
@@ -51,6 +52,7 @@ def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statis
 
     Raises SpecError for a connector that no wrapper of Gymnasium or SB3 can stand in for.
     """
+    spec = spec.without_secrets()
     assert spec.agent
     source = _Source()
     making = [f"env = {_making(spec.environment, source)}"]
@@ -142,6 +144,8 @@ class _Source:
             return f"({items},)" if len(value) == 1 else f"({items})"
         if isinstance(value, float) and not math.isfinite(value):
             return f"float({str(value)!r})"
+        if isinstance(value, str) and variables_in(value):
+            return f"{self.name('os.path.expandvars')}({value!r})"
         return repr(value)
 
 

@@ -23,6 +23,7 @@ from agentctl.agents.events import Outcome
 from agentctl.agents.jobs.watchers import WatchedMonitor
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import to_json_value
+from agentctl.secrets.withholding import withheld
 
 
 class DatasetWriter:
@@ -92,7 +93,7 @@ class DatasetWriter:
     def _finish(self) -> None:
         import minari
 
-        spec, env = self._spec, self._spec.environment
+        spec, env = self._spec, self._spec.without_secrets().environment
         own = {
             "run": self.run_id,
             "sha256": DatasetReader(self._draft, self.folder.name).content.sha256,
@@ -153,9 +154,9 @@ def _env_spec(env: Env, env_id: str) -> EnvSpec | None:
     spec = replace(
         spec,
         entry_point=spec.entry_point if isinstance(spec.entry_point, str) else env_id,
-        kwargs={key: value for key, value in spec.kwargs.items() if key != "render_mode"},
+        kwargs=withheld({key: value for key, value in spec.kwargs.items() if key != "render_mode"}),
         additional_wrappers=tuple(
-            wrapper
+            replace(wrapper, kwargs=withheld(wrapper.kwargs))
             for wrapper in spec.additional_wrappers
             if not wrapper.entry_point.startswith("agentctl.")
         ),

@@ -22,6 +22,10 @@ from agentctl.agents.specs.algorithms import ALGORITHMS
 
 # How long a stop waits for the rollout to end, before it gives up that rollout's steps.
 STOP_GRACE_SECONDS = 2.0
+_WITHOUT_STATE = (
+    "The checkpoint lacks the state of the envs, callbacks and generators, so this resume is not "
+    "exact. `export` and `publish` send that only with --with-state."
+)
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,9 @@ class TrainingLoop:
     def run(self) -> None:
         first_update_count = internals.n_updates(self._model)
         try:
-            if not self._state.context.spec.resumes_final:
+            if not (spec := self._state.context.spec).resumes_final:
+                if spec.resume and not self._resume:
+                    self._emit(Notice(_WITHOUT_STATE))
                 self._train()
             spec, is_idle = self._state.context.spec, self._has_progressed()
             is_idle = is_idle and internals.n_updates(self._model) == first_update_count

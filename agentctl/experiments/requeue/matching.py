@@ -15,6 +15,8 @@ from agentctl.config import settings
 from agentctl.errors import InputError
 from agentctl.runs.labels import Labels
 from agentctl.runs.specs import group_spec
+from agentctl.secrets.placeholders import renewed
+from agentctl.secrets.withholding import withheld
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import resumption
 from agentctl.store.read.names import runs_named
@@ -62,7 +64,7 @@ def find_named(store: Store, name: str, experiment: str | None) -> Run | None:
 def comparable(spec: TrainSpec) -> dict[str, Any]:
     """What a spec asks for as a flat table, without its placement and its code's version."""
     # As it would come back from the store.
-    spec = parse_training(spec.to_json())
+    spec = spec.without_secrets()
     own = {key: value for key, value in settings_of(spec).items() if key not in PLACEMENT}
     source = spec.model_input and f"{short_id(spec.model_input.run)}@{spec.model_input.step}"
     return flattened({"kind": spec.KIND, "env": spec.environment.id, "from": source, **own})
@@ -91,6 +93,7 @@ def refuse_differences(name: str, stored: Mapping[str, Any], asked: Mapping[str,
 
 def placed_like(stored: TrainSpec, asked: TrainSpec) -> TrainSpec:
     """The stored plan, to be made where the command line says. Raises if its data has changed."""
+    stored = parse_training(renewed(stored.to_json(), withheld(asked.to_json())))
     if stored.environment.facts != asked.environment.facts:
         # Making the env checks its data, with the reader that the stored plan had.
         make_env(stored.environment).close()
