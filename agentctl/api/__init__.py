@@ -134,12 +134,14 @@ def evaluate(
 ) -> Run:
     """Scores a model or a baseline, as `agentctl eval`."""
     from agentctl.agents.envs.gaps import plain
+    from agentctl.agents.specs.evaluation import for_dataset
     from agentctl.exchange.model_files import plan_evaluation_of
     from agentctl.runs.execution import execute
 
     with workspace_at(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         flags, env = plain(dict(settings)), calls.env_name(env)
+        flags = for_dataset(flags) if dataset else flags
         plan = plan_evaluation_of(workspace, flags, from_run, checkpoint, baseline, env, code)
         outputs = workspace.output_files(video=video, trace=trace, dataset=dataset)
         result = execute(workspace.store, plan, labels, calls.observer_for(progress), **outputs)

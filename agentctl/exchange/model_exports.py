@@ -9,7 +9,7 @@ from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.errors import InputError
 from agentctl.exchange.exports import writer_module
 from agentctl.exchange.formats.table import Format
-from agentctl.exchange.omissions import notes_on_secrets
+from agentctl.exchange.omissions import notes_on_specs
 from agentctl.runs.references import Model
 from agentctl.runs.workspace import Workspace
 from agentctl.store.db.connection import Store
@@ -93,5 +93,5 @@ def export_model(
     gaps = [
         f"The export lacks {gap}, which the run's script used." for gap in plan.model.spec.env_gaps
     ]
-    notes = [*plan.remarks, *gaps, *written.notes, *notes_on_secrets([plan.spec.to_json()])]
+    notes = [*plan.remarks, *gaps, *written.notes, *notes_on_specs([plan.spec])]
     return ModelExport(plan.model, str(typed), replace(written, notes=notes))

@@ -1,9 +1,11 @@
 """Says what stays behind when runs leave a store, or what they have come without."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from agentctl.agents.errors import listed
+from agentctl.agents.specs.training import Spec
+from agentctl.agents.user_code.inputs import FILE
+from agentctl.runs.specs import spec_of
 from agentctl.secrets.placeholders import variables_in
 from agentctl.secrets.scanner import flagged_lines
 from agentctl.secrets.withholding import withheld
@@ -17,7 +19,7 @@ from agentctl.store.types import Parts, short_id
 def notes_on_sending(store: Store, run_ids: Sequence[str], parts: Parts) -> list[str]:
     """What of these runs stays behind without the sender's having asked for that."""
     runs = list(get_runs(store, run_ids).values())
-    notes = notes_on_secrets(run.spec for run in runs)
+    notes = notes_on_specs(list(filter(None, map(spec_of, runs))))
     if not parts.weights:
         return notes
     with_secrets = [run for run in runs if run.checkpoints and variables_in(run.spec)]
@@ -36,9 +38,19 @@ def notes_on_sending(store: Store, run_ids: Sequence[str], parts: Parts) -> list
     return notes
 
 
-def notes_on_secrets(specs: Iterable[Any]) -> list[str]:
-    variables = sorted({name for spec in specs for name in variables_in(withheld(spec))})
-    return [f"Secrets stay behind. The receiver sets {listed(variables)}."] if variables else []
+def notes_on_specs(specs: Sequence[Spec]) -> list[str]:
+    """What the receiver of these specs has to supply: secrets, and the files that the envs read."""
+    variables = {name for spec in specs for name in variables_in(withheld(spec.to_json()))}
+    inputs = {name.partition(" ") for spec in specs for name in spec.environment.inputs}
+    notes = []
+    if variables:
+        notes.append(f"Secrets stay behind. The receiver sets {listed(sorted(variables))}.")
+    if files := sorted(subject for kind, _, subject in inputs if kind == FILE):
+        notes.append(
+            f"The env's input files stay behind: {listed(files)}. "
+            "Send them too, or store them with a run through [code] include."
+        )
+    return notes
 
 
 def notes_on_absences(store: Store, run_ids: Sequence[str], parts: Parts) -> list[str]:

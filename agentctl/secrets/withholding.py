@@ -91,11 +91,13 @@ class Withholder:
             words = line.split()
         changed = []
         for before, word in zip(["", *words], words, strict=False):
-            # As `--api-key VALUE`, of the user's own script.
-            flag = before if before.startswith("-") and not word.startswith("-") else ""
-            changed.append(
-                self.document(self.known(word), (flag,) if suspicion(flag) else (), flag)
-            )
+            name, equals, value = word.partition("=")
+            if before.startswith("-") and not word.startswith("-") and suspicion(before):
+                # As `--api-key VALUE`, of the user's own script.
+                name, equals, value = before, "", word
+            if is_secret(name, value) and not value.startswith(("fn(", "$")):
+                word = f"{name}=" * bool(equals) + self._hide(value, _extended((), name))
+            changed.append(self.document(self.known(word)))
         return line if changed == words else shlex.join(changed)
 
     def known(self, text: str) -> str:

@@ -49,3 +49,14 @@ def test_the_state_follows_once_both_the_sender_and_the_server_ask(cli, serve):
     for url, count in (guarded, 0), (passing_on, 1):
         cli.json("pull", stopped, "--from", url, *THERE)
         assert len(list(Path("there").rglob("resume.json"))) == count
+
+
+def test_an_envs_input_files_are_named_unless_they_go_along(cli):
+    Path("prices.csv").write_text("3")
+    command = "eval", "--baseline", "random", "--episodes", 1, "--env", "fault_envs:Shop"
+    cli.json(*command)
+    assert "input files stay behind: prices.csv." in notes(cli, "export", "last", "-o", "run.zip")
+    Path("agentctl.toml").write_text('[code]\ninclude = ["prices.csv"]\n')
+    cli.json(*command)
+    sent = cli.json("export", "last", "-o", "run.zip")
+    assert "prices.csv" in sent["code"] and not sent["notes"]

@@ -84,6 +84,9 @@ def test_a_command_line_and_a_message():
     hidden = withholder.command(line)
     assert not any(secret in hidden for secret in ("abc", "def", "ghi", "jkl"))
     assert hidden.endswith(",n=1)'") and withholder.command(hidden) == hidden
+    assert withholder.command("--grid env_args.api_key=a,b") == (
+        f"--grid 'env_args.api_key={S}API_KEY'"
+    )
     text = "login(password=password) in /root: ghi123, of-the-shell, {'api_key': 'x'}"
     assert withholder.message(text) == (
         f"login(password=password) in /root: {S}TOKEN, $BROKER_TOKEN, {{'api_key': '{S}API_KEY'}}"
