@@ -76,6 +76,8 @@ class Surroundings:
 
     def _own(self, model: Path, ours: set[Path]) -> Path | None:
         """The file that suits the model better than any other does, and than another training."""
+        from agentctl.agents.sb3.plain_traces import Fit
+
         ranks = {}
         for file in self._traces:
             if model in (fits := self._fits(file)):
@@ -83,8 +85,15 @@ class Surroundings:
                 # A copy of the zip is of the same training, so it is no rival.
                 if all(by_model[model] > by_model[other] for other in fits.keys() - ours):
                     ranks[file] = by_model[model]
-        best = [file for file, rank in ranks.items() if rank == max(ranks.values())]
-        return best[0] if best and len(set(map(file_hash, best))) == 1 else None
+        if not ranks:
+            return None
+        fit, closeness = top = max(ranks.values())
+        # A mere count does not outweigh a nearer file that suits no model.
+        spare = (file for file in self._traces if not self._fits(file))
+        if fit < Fit.PROVEN and any(_closeness(file, model) > closeness for file in spare):
+            return None
+        best = [file for file, rank in ranks.items() if rank == top]
+        return best[0] if len(set(map(file_hash, best))) == 1 else None
 
     def _candidates(self, place: Path, model: SavedModel, ours: set[Path]) -> Iterator[str]:
         """Leaves out what is for other observations, or lies closer to a model that it suits."""

@@ -372,6 +372,21 @@ def test_statistics_that_a_later_training_overwrote_are_refused(cli, algo, later
     assert statistics_of(imported(cli, "first.zip", *flags, "--vecnormalize", "vecnormalize.pkl"))
 
 
+def test_statistics_that_only_count_right_are_taken_unless_others_are_nearer(cli):
+    Path("models").mkdir()
+    envs = VecNormalize(pendulums())
+    PPO("MlpPolicy", envs, **SMALL).learn(32).save("models/model")
+    envs.training = False
+    envs.reset()
+    envs.save("frozen.pkl")
+    assert statistics_of(imported(cli, "models", *PENDULUM)) == Path("frozen.pkl").read_bytes()
+    envs.training = True
+    envs.step(np.zeros((1, 1)))
+    envs.save("models/later.pkl")
+    message = cli.refusal("import", "models", *PENDULUM)
+    assert "later.pkl (34 samples)" in message and "frozen.pkl (33 samples)" in message
+
+
 def test_statistics_that_a_callback_saved_are_known_by_their_content(cli):
     saved_dqn("final", "end.pkl", callback=CheckpointCallback(10, ".", save_vecnormalize=True))
     early = Path("rl_model_vecnormalize_10_steps.pkl").rename("a.pkl")
