@@ -6,11 +6,11 @@ from pathlib import Path
 
 from agentctl.agents.datasets.locations import find_dataset
 from agentctl.agents.datasets.reader import OWN_ENTRY, DatasetReader, open_dataset
+from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.offline import NO_ENV, Dataset
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.errors import InputError
-from agentctl.runs.specs import evaluation_spec
 from agentctl.runs.workspace import Workspace
 from agentctl.store.read.queries import get_runs
 from agentctl.store.types import RUN_ID
@@ -48,8 +48,9 @@ def env_of_datasets(workspace: Workspace, datasets: Sequence[Dataset]) -> EnvRec
         raise InputError(
             f"{first.name} and {others[0].name} name different envs. Choose one with --env."
         )
-    names = unlisted_names(recipe)
-    if names and not (workspace.trust or any(_is_own(workspace, *pair) for pair in found)):
+    if own := next(filter(None, (_own_recipe(workspace, *pair) for pair in found)), None):
+        return own
+    if (names := unlisted_names(recipe)) and not workspace.trust:
         raise InputError(
             f"The dataset {first.name} names what agentctl does not know to be safe: "
             f"{', '.join(names)}.\nIf you trust its author with this machine, add --trust. "
@@ -66,8 +67,11 @@ def _source_run(reader: DatasetReader) -> str | None:
     return own["run"] if re.fullmatch(RUN_ID, str(own.get("run"))) else None
 
 
-def _is_own(workspace: Workspace, dataset: Dataset, recipe: EnvRecipe) -> bool:
+def _own_recipe(workspace: Workspace, dataset: Dataset, recipe: EnvRecipe) -> EnvRecipe | None:
+    """The recipe with its secrets, if a run of the user's own has played it for the dataset."""
     run = get_runs(workspace.store, [dataset.source_run or ""]).get(dataset.source_run or "")
-    spec = evaluation_spec(run) if run and run.is_trusted else None
-    played = spec and spec.environment
-    return bool(played and EnvRecipe(played.id, played.args, played.wrappers) == recipe)
+    if not (run and run.is_trusted and run.type == "evaluate" and run.spec):
+        return None
+    played = parse_spec(run.type, run.spec).environment
+    own = EnvRecipe(played.id, played.args, played.wrappers)
+    return own if own.identifier == recipe.identifier else None
