@@ -110,9 +110,9 @@ def test_many_seeds_name_the_remedy_once(cli, tmp_path):
 def test_a_torch_that_draws_in_another_way_trains_on_stock(cli, monkeypatch, owner, name, what):
     draw = getattr(owner, name)
 
-    def skipping_one(*arguments, generator=None, **options):
-        torch.rand(1, generator=generator)
-        return draw(*arguments, generator=generator, **options)
+    def skipping_one(*arguments, **options):
+        torch.rand(1)
+        return draw(*arguments, **options)
 
     monkeypatch.setattr(owner, name, skipping_one)
     stream_obstacle.cache_clear()
