@@ -94,6 +94,8 @@ def make_env(
     env: Env = raw_monitor
     for text in recipe.wrappers:
         env = wrap(env, parse_call(text), gym.Env, "Gymnasium")
+    # A function may have picked their classes by name.
+    module_state().follow(*map(type, layers_of(env)))
     check_values(recipe.inputs)
     return monitor(env, raw_monitor)
 

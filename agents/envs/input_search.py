@@ -18,7 +18,7 @@ from agentctl.agents.user_code.inputs import is_file
 from agentctl.agents.user_code.locations import distribution_versions, locate
 from agentctl.agents.user_code.mentions import Mentions, in_memory, mentions_in
 from agentctl.agents.user_code.names import env_names
-from agentctl.agents.user_code.reach import Reach, called_from
+from agentctl.agents.user_code.reach import Reach, called_from, is_compiled
 from agentctl.agents.user_code.scope import current_scope
 from agentctl.secrets.names import is_secret_name
 
@@ -60,17 +60,19 @@ class InputSearch:
 
     def found(self) -> dict[str, str]:
         """Returns each input's hash, by its name."""
-        modules = self._modules()
+        named, modules = self._modules(late=False), self._modules(late=True)
         mentions = list(mentions_in(self.reach, modules))
         paths = [self._pattern_for(file) for file in self._read if is_file(file)]
         paths += [file for mention in mentions for file in mention.files()]
         paths += [path for key, text in self._texts() if (path := self._named_by(key, text))]
+        paths += self._extensions(modules)
         variables = {*self._variables, *(name for each in mentions for name in each.variables())}
         names = {
             *(inputs.file_input(path) for path in paths if not self._is_output(path)),
             *map(inputs.variable_input, variables),
             *(f"{inputs.PACKAGE} {name}" for name in distribution_versions(self._packages())),
             *inputs.read_at_import(modules),
+            *(f"{inputs.MODULE} {module.__name__}" for module in modules if module not in named),
         }
         hashes = inputs.as_read(dict.fromkeys(sorted(filter(None, names)), ""))
         return hashes | in_memory(self.reach)
@@ -124,10 +126,17 @@ class InputSearch:
         tops.add(self._recipe.id.rpartition(":")[0].partition(".")[0])
         return {top for top in tops - {"", *ENV_LIBRARIES, *listed} if not locate(top)}
 
-    def _modules(self) -> list[ModuleType]:
-        """Returns the user's modules that the env's import."""
+    def _extensions(self, modules: Sequence[ModuleType]) -> Iterator[Path]:
+        """Yields the files of the compiled modules that the env may use."""
+        tops = self.reach.hidden | {module.__name__.partition(".")[0] for module in modules}
+        for name, module in list(sys.modules.items()) if self.reach.hidden else ():
+            if name.partition(".")[0] in tops and is_compiled(module):
+                yield Path(module.__file__ or "")
+
+    def _modules(self, *, late: bool) -> list[ModuleType]:
+        """Returns the user's modules that the env's import: `late`, in any way so far."""
         scope = current_scope()
-        own = scope.closure(env_names(scope, self._recipe), late=True)[0] if scope else []
+        own = scope.closure(env_names(scope, self._recipe), late=late)[0] if scope else []
         return [sys.modules[place.name] for place in own if place.name in sys.modules]
 
 

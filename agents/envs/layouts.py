@@ -56,3 +56,8 @@ def reordering(before: list[str], now: list[str]) -> str | None:
 def _kind_and_size(space: Space[Any]) -> str:
     size = [int(space.n)] if isinstance(space, spaces.Discrete) else list(space.shape or ())
     return f"{type(space).__name__}{size}"
+
+
+def has_whole_numbers(space: Space[Any]) -> bool:
+    """Whether any part of a space is a Box of integers or flags."""
+    return any(isinstance(leaf, spaces.Box) and leaf.dtype.kind != "f" for _, leaf in leaves(space))

@@ -247,6 +247,7 @@ def _resolve_agent(
 ) -> AgentRecipe:
     # These bring in torch, which takes seconds. A mistake in the env has been reported by now.
     from agentctl.agents.connectors.registry import canonical_connector
+    from agentctl.agents.jobs.soundness import check_fractions, check_predict
     from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
     from agentctl.agents.sb3.spaces import check_policy, check_spaces, choose_policy
     from agentctl.agents.sb3.subclasses import with_own_defaults
@@ -274,7 +275,14 @@ def _resolve_agent(
     hyperparameters = resolve_hyperparameters(named, policy, settings.get("set", {}))
     agent = replace(agent, policy=policy, hyperparameters=hyperparameters)
     check_policy(agent, environment.id, pipelines.observation_space)
+    # A model that goes on from another is used to what the env gives.
+    if "converts_dtypes" not in settings:
+        check_fractions(found, pipelines)
     if named == algo:
         return agent
     agent = replace(agent, algo_class=named)
-    return replace(agent, hyperparameters=with_own_defaults(agent, settings.get("set", {}), spaces))
+    agent = replace(
+        agent, hyperparameters=with_own_defaults(agent, settings.get("set", {}), spaces)
+    )
+    check_predict(agent, pipelines)
+    return agent

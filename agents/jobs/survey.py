@@ -1,6 +1,6 @@
 """Makes an env once for a command, and notes all that planning needs to know of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,9 +18,11 @@ from agentctl.agents.envs.factory import (
     time_limit,
 )
 from agentctl.agents.envs.input_search import InputSearch
+from agentctl.agents.envs.layouts import has_whole_numbers
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.pettingzoo_ids import HasSeveralAgents
 from agentctl.agents.envs.probing import random_steps
+from agentctl.agents.envs.values import copied
 from agentctl.agents.specs.algorithms import MASKS
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.specs.stored import identifier
@@ -30,6 +32,7 @@ from agentctl.agents.user_code.scope import Scope, current_scope
 
 # How far an episode is played to see which files its steps use.
 MAX_PROBED_STEPS = 1000
+KEPT_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Survey:
     spaces: Mapping[str, tuple[gym.Space[Any], gym.Space[Any]]]
     # Whether a wrapper in it keeps running statistics of the observations.
     normalizes: bool = False
+    # Its first few observations, if there was a reason to play.
+    observations: Sequence[Any] = ()
 
 
 _surveys = WeakKeyDictionary[Scope, dict[str, Survey]]()
@@ -76,8 +81,10 @@ def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any]) -> Survey:
             any(isinstance(layer, gym.wrappers.NormalizeObservation) for layer in layers),
         )
         search.look_at(layers, reach_of(layers))
-        if search.uses_files_in("reset", "step"):
-            _probe(env, search.reach, MAX_PROBED_STEPS if search.uses_files_in("step") else 0)
+        is_whole = bool(search.reach.functions) and has_whole_numbers(env.observation_space)
+        if is_whole or search.uses_files_in("reset", "step"):
+            steps = MAX_PROBED_STEPS if search.uses_files_in("step") else KEPT_STEPS * is_whole
+            found = replace(found, observations=_probe(env, search.reach, steps))
     # An env with facts has told what it read.
     return found if found.recipe.facts else _with_inputs(found, search)
 
@@ -107,14 +114,20 @@ def _with_inputs(found: Survey, search: InputSearch) -> Survey:
     return replace(found, recipe=replace(found.recipe, inputs=search.found()))
 
 
-def _probe(env: Env, code: Reach, steps: int) -> None:
-    """Begins an episode at random, up to its first effect. The run reports whatever that raises."""
+def _probe(env: Env, code: Reach, steps: int) -> list[Any]:
+    """Begins an episode at random, up to its first effect, and returns its first observations.
+
+    The run reports whatever that raises.
+    """
     from agentctl.agents.envs.random_state import separate_randomness
 
+    seen: list[Any] = []
     with (
         separate_randomness(0),
         suppress(Exception, Prevented),
         preventing_effects(code.is_own_module),
     ):
-        env.reset(seed=0)
-        list(random_steps(env, steps))
+        seen.append(copied(env.reset(seed=0)[0]))
+        for result in random_steps(env, steps):
+            seen += [copied(result[0])] if len(seen) <= KEPT_STEPS else []
+    return seen

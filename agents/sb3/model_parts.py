@@ -25,6 +25,7 @@ def parts_state(model: Any) -> dict[str, Any]:
     return {
         "requires_grad": {name: weight.requires_grad for name, weight in _weights(model)},
         "classes": {name: type(part).__name__ for name, part in _parts(model)},
+        "hooks": _hook_counts(model),
         "scalars": {
             name: {
                 key: capture(value)
@@ -62,7 +63,23 @@ def restore_parts(model: Any, checkpoint: SavedCheckpoint, saved: Mapping[str, A
     for name, scalars in saved["scalars"].items():
         if name not in replaced:
             vars(parts[name]).update({key: put_back(tree) for key, tree in scalars.items()})
-    return [f"{name}, which a callback replaced" for name in replaced]
+    now = _hook_counts(model)
+    then = saved.get("hooks", now)
+    unhooked = [name for name in {**then, **now} if then.get(name) != now.get(name)]
+    return [
+        *(f"{name}, which a callback replaced" for name in replaced),
+        *(f"the torch hooks of {name}" for name in unhooked if name not in replaced),
+    ]
+
+
+def _hook_counts(model: Any) -> dict[str, int]:
+    """Returns how many hooks each part and weight has, if any. Torch has no getter."""
+    counts = {
+        name: sum(len(v) for key, v in vars(part).items() if key.endswith("_hooks") and v)
+        for name, part in _parts(model)
+    }
+    counts |= {name: len(weight._backward_hooks or ()) for name, weight in _weights(model)}  # noqa: SLF001
+    return {name: count for name, count in counts.items() if count}
 
 
 def _parts(model: Any) -> Iterator[tuple[str, Any]]:

@@ -3,8 +3,9 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
+from importlib.util import source_from_cache
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -15,7 +16,7 @@ Listener = Callable[[str, str], None]
 
 _WRITING = os.O_WRONLY | os.O_RDWR
 _KINDS = {
-    **dict.fromkeys(("open", "sqlite3.connect"), READ),
+    **dict.fromkeys(("open", "sqlite3.connect", "ctypes.dlopen"), READ),
     **dict.fromkeys(("os.listdir", "os.scandir"), LIST),
     **dict.fromkeys(("os.rename", "os.remove", "os.truncate"), WRITE),
     **dict.fromkeys(("socket.connect", "socket.bind", "socket.sendto", "os.putenv"), CONNECT),
@@ -90,10 +91,17 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
         kind = WRITE
     if kind != CONNECT and isinstance(subject, int):
         return
+    subject = "" if kind == CONNECT else os.fsdecode(subject or ".")
+    if "__pycache__" in subject:
+        # A module that is run from its path may be read from Python's cache alone.
+        if kind != READ or not subject.endswith(".pyc"):
+            return
+        with suppress(ValueError):
+            subject = source_from_cache(subject)
     modules = _callers(sys._getframe(1))  # noqa: SLF001
     for is_own, listener, thread in list(_listeners):
         if thread == get_ident() and any(map(is_own, modules)):
-            listener(kind, "" if kind == CONNECT else os.fsdecode(subject or "."))
+            listener(kind, subject)
 
 
 def _callers(frame: FrameType | None) -> list[str]:
@@ -101,7 +109,7 @@ def _callers(frame: FrameType | None) -> list[str]:
     modules = []
     while frame:
         name = frame.f_globals.get("__name__", "")
-        if name.startswith(("agentctl.", "importlib._", "_frozen_importlib", "linecache")):
+        if name.startswith(("agentctl.", "linecache")) or frame.f_code.co_name == "_find_and_load":
             break
         modules.append(name)
         frame = frame.f_back

@@ -22,11 +22,14 @@ from agentctl.agents.user_code import audit
 from agentctl.agents.user_code.file_hashes import files_hash
 from agentctl.agents.user_code.scope import Scope, current_scope
 from agentctl.agents.user_code.snapshots import CodeRules
+from agentctl.agents.user_code.syntax import fingerprint
 from agentctl.secrets.names import is_secret, is_secret_name
 
 FILE, VARIABLE, PACKAGE = "file", "variable", "package"
 # What is only in memory: a constant that was set after its module's import, and a notebook's code.
 VALUE, CODE = "value", "code"
+# A module that no import statement names. Unlike the others, it is stored with the run.
+MODULE = "module"
 MISSING = "missing"
 
 # These say where and how a program runs. They differ between the seeds of one job array.
@@ -83,11 +86,12 @@ def without_files(inputs: Mapping[str, str], paths: Collection[str]) -> dict[str
 
 
 def on_disk(inputs: Mapping[str, str], rules: CodeRules | None = None) -> dict[str, str]:
-    """Returns today's hashes of the inputs. Those that were only in memory stay as they were.
+    """Returns today's hashes of the inputs. Modules and values in memory stay as they were.
 
     `rules` say where a run found its files. The default is where this command does.
     """
-    return {k: v if k.startswith((VALUE, CODE)) else _hash(k, rules) for k, v in inputs.items()}
+    kept = VALUE, CODE, MODULE
+    return {k: v if k.startswith(kept) else _hash(k, rules) for k, v in inputs.items()}
 
 
 def as_read(inputs: Mapping[str, str]) -> dict[str, str]:
@@ -96,6 +100,7 @@ def as_read(inputs: Mapping[str, str]) -> dict[str, str]:
     What a module has read as it was imported stays in memory, however the file has changed.
     """
     imported = read_at_import(sys.modules.values()) if inputs else {}
+    imported |= hashed(name for name in inputs if name.startswith(MODULE))
     today = on_disk({name: digest for name, digest in inputs.items() if name not in imported})
     return {name: imported.get(name) or today[name] for name in inputs}
 
@@ -156,6 +161,9 @@ def _hash(name: str, rules: CodeRules | None = None) -> str:
             return metadata.version(subject)
     elif kind == VARIABLE and subject in os.environ:
         return identifier(os.environ[subject])
+    elif kind == MODULE and (scope := current_scope()):
+        if (place := scope.locate(subject)) and place.file:
+            return fingerprint(place.path, scope.read(place.path, place.file))
     elif kind == VALUE:
         module, _, variable = subject.rpartition(".")
         if variable in (found := getattr(sys.modules.get(module), "__dict__", {})):

@@ -22,7 +22,7 @@ from agentctl.secrets.names import is_secret
 
 _READS = re.compile(
     r"open|load(txt|mat|_\w+)?|\w*read\w*|scan_\w+|from_?(file|xml_path)|genfromtxt|memmap|File"
-    r"|connect|listdir|r?glob|iterdir|load[A-Z]\w+"
+    r"|connect|listdir|r?glob|iterdir|load[A-Z]\w+|CDLL|import_module|__import__|exec_module|run_path"
 )
 _WRITES = re.compile(
     r"write\w*|dump|save\w*|to_(csv|json|parquet|pickle|hdf|sql)|commit|FileHandler"

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from functools import cache, lru_cache, partial
+from importlib.machinery import ExtensionFileLoader
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -162,6 +163,8 @@ class Reach:
         if not self.is_own(value):
             self.hidden |= {_top(value)} - _STATELESS
             return self.parts(value)
+        if is_compiled(value):
+            self.hidden.add(_top(value))
         if isinstance(value, ModuleType):
             self._modules.append(value)
             return []
@@ -210,6 +213,12 @@ class Reach:
         if isinstance(value, type | ModuleType) or hasattr(type(value), "__get__"):
             return False
         return not (type(value) is list and self.only_writes(variable.name))
+
+
+def is_compiled(module: Any) -> bool:
+    """Whether it is a module of native code."""
+    loader = vars(module).get("__loader__") if isinstance(module, ModuleType) else None
+    return isinstance(loader, ExtensionFileLoader)
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:

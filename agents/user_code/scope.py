@@ -15,14 +15,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.user_code.locations import SCRIPT, Location, locate, locate_in, module_name
 from agentctl.agents.user_code.snapshots import CodeRules, Snapshot, todays_files
-from agentctl.agents.user_code.syntax import imported_names
+from agentctl.agents.user_code.syntax import imported_names, parse
 
 MAX_CODE_BYTES = 50 * 10**6
 
@@ -340,6 +340,20 @@ def _is_outdated(module: ModuleType, content: bytes) -> bool:
         header = Path(getattr(module, "__cached__", None) or "").read_bytes()[4:16]
         now = Path(module.__file__ or "").stat()
     except OSError:
-        return False
+        return _has_other_functions(module, content)
     flags, *then = (int.from_bytes(header[at : at + 4], "little") for at in (0, 4, 8))
     return not flags and then != [int(now.st_mtime) % 2**32, now.st_size % 2**32]
+
+
+def _has_other_functions(module: ModuleType, content: bytes) -> bool:
+    """Whether a module that Python has kept no `.pyc` of holds code that this source lacks."""
+    from agentctl.agents.user_code.reach import codes_in
+
+    if type(module.__loader__) is not SourceFileLoader or not (tree := parse(content)):
+        return False
+    with warnings.catch_warnings(action="ignore"):
+        today = set(codes_in(compile(tree, module.__file__ or "", "exec", dont_inherit=True)))
+    values = list(vars(module).values())
+    values += [part for kind in values if isinstance(kind, type) for part in vars(kind).values()]
+    codes = [value.__code__ for value in values if isinstance(value, FunctionType)]
+    return any(code.co_filename == module.__file__ and code not in today for code in codes)

@@ -47,7 +47,9 @@ def test_a_requeued_run_dates_its_code_from_its_start(cli, monkeypatch, recent):
 
 
 def test_pooled_copies_of_an_unhashed_module_get_a_note(cli):
-    edit("maze.py", "rules.BONUS", "__import__('importlib').import_module('late').BONUS")
+    # Only in its second episode, which planning does not play.
+    late = "__import__('late').BONUS if hasattr(self, 'seen') else vars(self).setdefault('seen', 0)"
+    edit("maze.py", "rules.BONUS", late)
     with api.open_run(name="arm"):
         pass
     for seed, text in enumerate(["BONUS = 1", "BONUS = 1  # The same.", "BONUS = 1000"]):

@@ -179,7 +179,7 @@ def test_a_failed_run_resumes_on_the_fix_and_another_on_its_own_code(cli, store,
 
 @pytest.mark.parametrize("flags", [(), ("--subprocess", "--n-envs", 2, "--eval-episodes", 0)])
 @pytest.mark.process
-def test_a_module_that_turns_up_later_is_stored_but_not_hashed(cli, train, flags):
+def test_a_module_that_turns_up_later_is_stored_and_hashed(cli, train, flags):
     edit("maze.py", "return rules.BONUS", "return __import__('la' + 'te').BONUS")
     write("late.py", "BONUS = 3\n")
     first = train(*flags)
@@ -188,10 +188,10 @@ def test_a_module_that_turns_up_later_is_stored_but_not_hashed(cli, train, flags
     write("late.py", "BONUS = 44\n")
     again = cli.json("rerun", first["id"])
     assert again["rerun"]["same_rewards"] and again["code"] == first["code"]
-    assert (
-        cli.json(*unseeded(env=MAZE, steps=32), *flags, "--dry-run")["spec"]["environment"]
-        == first["spec"]["environment"]
-    )
+    assert again["environment_id"] == first["environment_id"]
+    today = cli.json(*unseeded(env=MAZE, steps=32), *flags, "--dry-run")["spec"]["environment"]
+    assert list(today["inputs"]) == ["module late"]
+    assert today["code"] != first["spec"]["environment"]["code"]
 
 
 def test_include_and_exclude(cli, train, colleague):

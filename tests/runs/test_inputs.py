@@ -214,3 +214,23 @@ def test_what_stored_code_writes_is_in_the_project(cli, edited):
     cli.json("rerun", "last")
     assert (Path("report.txt").read_text(), Path("out/log.txt").read_text()) == ("done", "log")
     assert Path(edited).read_text() == today
+
+
+def test_a_module_that_is_run_from_its_path_is_an_input_also_from_pythons_cache(cli, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    loading = "s = u.spec_from_file_location('x', 'tasks/a.py'); self.m = u.module_from_spec(s)"
+    maze_with(
+        "self.m.B",
+        top="import importlib.util as u",
+        init=f"{loading}; s.loader.exec_module(self.m)",
+    )
+    write("tasks/a.py", "B = 4")
+    assert inputs_of(baseline(cli)) == inputs_of(baseline(cli)) == ["file tasks/a.py"]
+
+
+def test_an_edit_to_a_module_without_a_pyc_is_noticed(cli, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(Path.cwd())
+    importlib.import_module("maze")
+    edit("maze.py", "rules.BONUS", "77")
+    assert baseline(cli)["reward"] == 77

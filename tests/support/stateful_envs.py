@@ -10,6 +10,8 @@ from fault_envs import Plain
 from gymnasium.spaces import Box, Dict
 from stable_baselines3.common.callbacks import BaseCallback
 
+from agentctl.api import ObservationConnector
+
 # Each env that was made, for tests to count.
 MADE = []
 
@@ -159,3 +161,22 @@ class SeesFractions(BaseCallback):
     def _on_rollout_end(self):
         seen = self.model.rollout_buffer.observations
         assert np.any((seen["count"] if isinstance(seen, dict) else seen) % 1)
+
+
+class Shares(gym.ObservationWrapper):
+    """Scales its observations, and forgets to say so in its space."""
+
+    def observation(self, observation):
+        return observation / 100.5
+
+
+class SharesToo(ObservationConnector):
+    def transform(self, observations):
+        return observations / 100.5
+
+
+class HooksLate(BaseCallback):
+    def _on_step(self):
+        if self.num_timesteps == 10:
+            self.model.policy.value_net.register_forward_hook(lambda net, given, values: values * 2)
+        return True

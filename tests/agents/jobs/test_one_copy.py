@@ -144,3 +144,12 @@ def test_a_resume_takes_the_variables_of_modules_along(cli, env, flags):
 def test_statistics_in_a_wrapper_are_refused_before_they_spoil_a_score(cli):
     refusal = cli.refusal("train", "sb3", "CartPole-v1", "--wrapper", "NormalizeObservation")
     assert "--connector normalize" in refusal
+
+
+def test_a_resume_names_a_torch_hook_that_it_lacks(cli):
+    flags = "--callback", "stateful_envs.HooksLate", "--wrapper", "resume_envs.Tripwire(at=[20])"
+    cli.train(*flags, status=130)
+    assert (
+        "Not restored: the torch hooks of policy.value_net"
+        in cli.json("resume", "last")["notes"][0]
+    )

@@ -116,3 +116,11 @@ def test_a_clone_is_scored_on_other_episodes_than_its_data(cli):
     clone = cli.json("train", "offline", "d", "--steps", 10, "--eval-every", 10)
     played = [*cli.episodes(clone["evaluation"]), *cli.episodes(clone, "--periodic")]
     assert {e["seed"] for e in played}.isdisjoint(e["seed"] for e in cli.episodes(demos))
+
+
+@pytest.mark.filterwarnings("ignore:.*WARN")
+@pytest.mark.parametrize(
+    "flags", [("--wrapper", "stateful_envs.Shares"), ("--connector", "stateful_envs.SharesToo")]
+)
+def test_fractions_that_a_space_would_drop_are_refused(cli, flags):
+    assert "dtype float32" in cli.refusal("train", "sb3", COUNTS, *flags)

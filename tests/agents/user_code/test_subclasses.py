@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from own_project import forget_project, write
+from helpers import quick
+from own_project import edit, forget_project, write
 
 from agentctl import api
 
@@ -69,3 +70,14 @@ def test_acting_needs_no_schedule(cli):
     assert cli.json("eval", "--from", run["id"])["reward"] == run["reward"]
     with pytest.warns(UserWarning, match="shaping.py"):
         api.load_policy(run["id"])
+
+
+def test_a_predict_that_changes_the_actions_is_refused(cli):
+    edit(
+        "shaping.py",
+        "return super().predict(*args, **kwargs)",
+        "return 1 - super().predict(*args, **kwargs)[0], None",
+    )
+    assert "predict changes the policy's actions" in cli.refusal(
+        *quick(), "--algo", "shaping.Scheduled"
+    )
