@@ -50,7 +50,7 @@ class ComparisonRow:
     interval: tuple[float, float] | None
     # If seeds started from the same weights: how many trainings from scratch are behind them.
     parents: int | None
-    # By the other row's run id. Only rows with several seeds have chances.
+    # The share of pairs of seeds that it wins, by the other row's run id.
     beats: Mapping[str, float]
     # Those that are not the same in all rows.
     settings: Mapping[str, Any]
@@ -59,6 +59,14 @@ class ComparisonRow:
     # Means over all seeds, whatever the rows are scored by. None unless every seed has one.
     success_rate: float | None
     mean_reward: float | None
+
+    def chance_against(self, other: "ComparisonRow") -> float | None:
+        """The chance that a seed beats one of the other row's, if it is known how both vary.
+
+        One seed does not tell that, and a baseline has no training that could vary.
+        """
+        trained = [cell for cell in (*self.cells, *other.cells) if cell[0].evaluation.replicate]
+        return self.beats.get(other.run.id) if min(map(len, trained), default=0) > 1 else None
 
 
 @dataclass(frozen=True)
@@ -182,7 +190,7 @@ def _table(
         beats = {
             methods[rival].run.id: estimates.chance_to_beat(turned[index], turned[rival])
             for rival in rivals
-            if rival != index and _have_chances(method, methods[rival])
+            if rival != index
         }
         rows.append(
             ComparisonRow(
@@ -209,12 +217,6 @@ def _table(
             )
         )
     return ComparisonTable(rows, ranges, objective, options.curve)
-
-
-def _have_chances(*methods: Method) -> bool:
-    """Whether it is known how much each varies. One seed does not tell, and a baseline has none."""
-    cells = [cell for method in methods for cell in method.cells if cell[0].evaluation.replicate]
-    return bool(cells) and min(map(len, cells)) > 1
 
 
 def _speeds(

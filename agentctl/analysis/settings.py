@@ -44,6 +44,24 @@ def trained_with(seeds: Sequence[Run], scored_by: Run | None = None) -> Settings
     return settings | {"engine": first.engine, **checkpoint, "from": origin, "code": code}
 
 
+def env_inputs(run: Run) -> Mapping[str, str]:
+    """The hash or version of each file, variable and package that the run's env depends on."""
+    spec = spec_of(run)
+    return spec.environment.inputs if spec else {}
+
+
+def differing_inputs(runs: Sequence[Run]) -> dict[str | None, list[str]]:
+    """By env, the names of its inputs that are not the same in all of these runs."""
+    by_env: defaultdict[str | None, list[Mapping[str, str]]] = defaultdict(list)
+    for run in filter(spec_of, runs):
+        by_env[run.env].append(env_inputs(run))
+    found = {}
+    for env, own in by_env.items():
+        names = sorted({name for inputs in own for name in inputs})
+        found[env] = [name for name in names if len({inputs.get(name) for inputs in own}) > 1]
+    return {env: names for env, names in found.items() if names}
+
+
 def over_envs(each_env: Sequence[Settings]) -> Settings:
     return {
         key: value if all(other.get(key) == value for other in each_env) else BY_ENV

@@ -170,6 +170,7 @@ def protocol(run: Run) -> str:
         f"{'deterministic' if rules.deterministic else 'sampled'}, "
         f"at most {counted(rules.max_steps, 'step')}"
         + (f", against {opponents(run)}" if spec.opponents else "")
+        + (", each on a fresh copy of the env" if spec.as_played_today() != spec else "")
     )
 
 

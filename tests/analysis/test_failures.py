@@ -18,10 +18,19 @@ def rates(runs):
     return [run.get("evaluation_success_rate") for run in runs]
 
 
-def test_one_success_in_six_seeds_is_a_sixth_everywhere(cli):
+def drop_periodic_zeros(store):
+    """Makes the runs what version 0.2.0 stored: no rate for an evaluation without a success."""
+    zeros = f"FROM series WHERE key = '{EVALUATION_SUCCESS}' AND value = 0"
+    sql(store, f"DELETE FROM point WHERE series IN (SELECT number {zeros})")
+    sql(store, f"DELETE {zeros}")
+
+
+def test_one_success_in_six_seeds_is_a_sixth_everywhere(cli, store):
     seeds = group_of(cli, "rare", range(6), *UNTRAINED, **RARE)
     rewards = [run["reward"] for run in seeds]
     assert sum(rewards) == 1
+    assert {run["metrics"].get(EVALUATION_SUCCESS) for run in seeds} >= {0, 1}
+    drop_periodic_zeros(store)
     document = cli.json("compare", "rare", "--metric", "success_rate")
     assert (document["rows"][0]["scores"], document["left_out"]) == (rewards, [])
     pooled = [
@@ -50,6 +59,7 @@ def test_a_setting_without_any_success_ranks_last_unless_it_did_not_look(cli, st
     assert "1 without success_rate" in cli.refusal("compare", other["id"], *by_success)
     assert sql(store, "SELECT * FROM series") == stored
 
+    drop_periodic_zeros(store)
     old = "json_set(provenance, '$.versions.agentctl', '0.1.0')"
     sql(store, f"UPDATE run SET provenance = {old}")
     assert [row["value"] for row in cli.json("leaderboard", *by_success)] == [1]

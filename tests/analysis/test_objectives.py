@@ -23,10 +23,8 @@ def runs(cli):
     basics = {"env": ENV, "algo": "a2c", "steps": 5, "episodes": 4}
     found = {}
     for name, toll, flags in (("cheap", 1, kept), ("dear", 2, kept), ("plain", 3, [])):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("FICKLE_TOLL", str(toll))
-            gamma = f"gamma=0.{toll}"
-            found[name] = cli.train("--name", name, "--set", gamma, *flags, **basics)
+        always = "--connector", f"measured_envs.Always({toll})"
+        found[name] = cli.train("--name", name, *always, *flags, **basics)
     return found
 
 
@@ -34,7 +32,7 @@ def rows_of(text):
     return list(csv.DictReader(io.StringIO(text)))
 
 
-def test_the_leaderboard_ranks_by_a_metric_either_way(cli, runs, monkeypatch):
+def test_the_leaderboard_ranks_by_a_metric_either_way(cli, runs):
     rows = cli.json("leaderboard", "--metric", "info/cost:min")
     assert [(row["name"], row["value"]) for row in rows] == [("cheap", 10), ("dear", 20)]
     assert rows[0]["scores"] == [rows[0]["mean_reward"]] == [runs["cheap"]["reward"]]
@@ -48,22 +46,20 @@ def test_the_leaderboard_ranks_by_a_metric_either_way(cli, runs, monkeypatch):
     assert [row["value"] for row in longest] == ["4.0"] * 3
 
     # A later evaluation without the key hides no earlier one, and one with it adds its model.
-    monkeypatch.setenv("FICKLE_TOLL", "1")
     cli.json("eval", "--from", "cheap", "--episodes", 4, "--info", "none")
     cli.json("eval", "--from", "plain", "--episodes", 4, "--info", "cost")
     shown = cli.text("leaderboard", "--metric", "info/cost:min")
-    assert shown.index("plain") < shown.index("cheap") < shown.index("dear")
+    assert shown.index("cheap") < shown.index("plain") < shown.index("dear")
     assert "reduce info/cost differently (last, sum)" in shown
 
 
 def test_compare_scores_by_a_metric_either_way(cli, runs):
     document = cli.json("compare", *runs, "--metric", "info/cost:min")
     cheap, dear = document["rows"]
-    assert (cheap["scores"], dear["scores"]) == ([10], [20])
+    assert (cheap["scores"], cheap["beats"], dear["beats_best"]) == ([10], {dear["run"]: 1}, 0)
     assert (cheap["metric"], cheap["mean_reward"]) == ("info/cost", runs["cheap"]["reward"])
     assert document["left_out"] == [{"run": runs["plain"]["id"], "reason": "without info/cost"}]
-    table = cli.text("compare", "cheap", "dear", "--metric", "info/cost")
-    assert table.index("dear") < table.index("cheap")
+    assert cli.json("compare", *runs, "--metric", "info/cost")["rows"][0]["beats_best"] == 0
     table = cli.text("compare", "dear", "cheap", "--metric", "info/cost:min")
     assert table.index("cheap") < table.index("dear")
     assert "| success |" in cli.text("compare", *runs, "--markdown")

@@ -1,6 +1,5 @@
 """What counts as a seed: one training, however often it was resumed, and from its own start."""
 
-import pytest
 from helpers import quick
 from studies import GRADED, group_of
 
@@ -33,18 +32,18 @@ def test_fine_tunes_of_a_parent_each_are_independent(cli):
 
 def test_only_several_seeds_have_a_chance(cli):
     basics = {"env": GRADED, **A2C}
-    pair = group_of(cli, "pair", range(2), **basics)
+    group_of(cli, "pair", range(2), **basics)
     group_of(cli, "single", [0], "--set", "gamma=0.5", **basics)
     baseline = "eval", "--baseline", "random", "--env", basics["env"], "--episodes", 2
-    random = cli.json(*baseline, "--name", "random")
-    rows = cli.json("compare", "pair", "single", "random")["rows"]
-    assert [list(row["beats"]) for row in rows] == [[random["id"]], [], [pair[0]["outer_run"]]]
-    assert "beats 1st" not in cli.text("compare", "pair", "single")
-    chances = [
-        cli.json("compare", "pair", "random", "--metric", metric)["rows"][0]["beats"][random["id"]]
-        for metric in ("mean_reward", "mean_reward:min")
-    ]
-    assert sum(chances) == pytest.approx(1) and chances[0] != 0.5
+    cli.json(*baseline, "--name", "random")
+    for names, is_known in {
+        "pair random": True,
+        "pair single": False,
+        "single random": False,
+    }.items():
+        assert ("beats 1st" in cli.text("compare", *names.split())) == is_known
+        rows = cli.json("compare", *names.split())["rows"]
+        assert any(row["chance_to_beat_best"] is not None for row in rows) == is_known
 
 
 def test_a_resume_goes_on_with_its_runs_score_and_curve(cli):

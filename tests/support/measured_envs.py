@@ -1,9 +1,9 @@
 """Envs whose `info` is known in advance."""
 
-import os
-
 import gymnasium as gym
 import numpy as np
+
+from agentctl.api import ActionConnector
 
 
 class Courier(gym.Env):
@@ -38,13 +38,24 @@ class Courier(gym.Env):
 
 
 class Fickle(Courier):
-    """Takes its toll from a variable, so runs on one env differ. At 2, all episodes succeed."""
+    """Takes the action as its toll, so runs on one env differ. At 2, all episodes succeed."""
 
-    def __init__(self):
-        super().__init__(float(os.environ["FICKLE_TOLL"]))
+    action_space = gym.spaces.Discrete(4)
 
-    def reset(self, *, seed=None, options=None):
-        return super().reset(seed=0 if self.toll == 2 else seed)
+    def step(self, action):
+        self.toll = float(action)
+        *result, info = super().step(action)
+        return *result, info | ({"is_success": True} if action == 2 else {})
+
+
+class Always(ActionConnector):
+    """Replaces every action by this one."""
+
+    def __init__(self, action):
+        self.action = action
+
+    def transform(self, actions):
+        return np.full_like(actions, self.action)
 
 
 class Lives(gym.Wrapper):

@@ -20,7 +20,7 @@ class Bumps(Plain):
 class FailsWhenScored(Plain):
     """Raises in the episodes of the final evaluation."""
 
-    def reset(self, *, seed=None, options=None):
-        if seed == 1_000_000:
+    def reward(self, action):
+        if self.np_random_seed == 1_000_000:
             raise KeyError("no <level> 1000000")
-        return super().reset(seed=seed)
+        return self.pay

@@ -2,6 +2,7 @@
 
 import html
 import re
+from pathlib import Path
 
 import httpx
 import pytest
@@ -94,6 +95,15 @@ def test_versions_go_from_the_older_to_the_newer_whatever_was_ticked_first(cli, 
     labels = {c["run"]: c["label"] for c in cli.json("runs", "plot", new, old)}
     assert labels == {old: "a2c, env code 1", new: "a2c, env code 2"}
     assert "Table 2\n" in cli.text("compare", new, old)
+
+
+def test_a_comparison_names_the_input_that_changed(cli, client):
+    runs = []
+    for price in "12":
+        Path("prices.csv").write_text(price)
+        runs.append(cli.train(env="fault_envs:Shop", **A2C)["id"])
+    assert "reads differs: file prices.csv." in words(client.get("/compare", params={"run": runs}))
+    assert "reads file prices.csv engine" in words(client.get(f"/runs/{runs[0]}"))
 
 
 def test_a_new_setting_of_a_group_moves_no_colour(store, client):

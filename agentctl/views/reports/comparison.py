@@ -26,8 +26,7 @@ def notes(comparison: Comparison) -> list[str]:
     remarks = []
     if 1 in fewest:
         remarks.append(
-            "One seed gives no interval and no chance: it cannot show how much training varies. "
-            "Use --seeds 5."
+            "One seed gives no interval: it cannot show how much training varies. Use --seeds 5."
         )
     if fewest & {2, 3, 4}:
         remarks.append("With fewer than 5 seeds, an interval is usually too narrow.")
@@ -99,7 +98,7 @@ def _details(table: ComparisonTable) -> Iterator[TextTable]:
         columns = [tables.LABEL, Column("values", shrink_to=30, fold=True)]
         lines = [[row.label, tables.settings_text(row)] for row in rows]
         yield TextTable("settings", "Settings that differ", columns, lines)
-    if 2 < len(rows) <= MAX_MATRIX_ROWS and any(row.beats for row in rows):
+    if 2 < len(rows) <= MAX_MATRIX_ROWS and any(tables.chance(a, b) for a in rows for b in rows):
         columns = [tables.LABEL, *(Column(f"{n + 1}.", right=True) for n in range(len(rows)))]
         lines = [
             [f"{number}. {row.label}", *(tables.chance(row, other) for other in rows)]

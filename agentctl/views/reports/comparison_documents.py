@@ -39,7 +39,7 @@ def csv_table(comparison: Comparison) -> tuple[list[str], list[dict[str, Any]]]:
         rows.append(document | own)
     optional = [key for key in (SUCCESS_RATE, "metric", MEAN_REWARD) if any(key in r for r in rows)]
     parents = ["parents"] if any(row["parents"] for row in rows) else []
-    return [*CSV_COLUMNS, *optional, "label", *by_env, *parents], rows
+    return [*CSV_COLUMNS, *optional, "label", *by_env, "chance_to_beat_best", *parents], rows
 
 
 def _rows(comparison: Comparison) -> Iterator[tuple[dict[str, Any], list[dict[str, Any]]]]:
@@ -69,6 +69,7 @@ def _row(table: ComparisonTable, row: ComparisonRow, best: ComparisonRow) -> dic
         "parents": row.parents,
         "beats": row.beats,
         "beats_best": row.beats.get(best.run.id),
+        "chance_to_beat_best": row.chance_against(best),
         "settings": to_json_value(dict(row.settings)),
         "training_step_count": row.training_steps,
         "training_seconds": row.training_seconds,

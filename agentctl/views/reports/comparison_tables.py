@@ -70,7 +70,8 @@ def score_name(objective: Objective) -> str:
 
 
 def chance(row: ComparisonRow, other: ComparisonRow) -> str:
-    return f"{row.beats[other.run.id]:.0%}" if other.run.id in row.beats else ""
+    found = row.chance_against(other)
+    return "" if found is None else f"{found:.0%}"
 
 
 def settings_text(row: ComparisonRow) -> str:

@@ -16,6 +16,8 @@ from agentctl.agents.specs.info_keys import parse_info_key
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.options import changed_settings, settings_of
 from agentctl.agents.specs.recipes import kernels_name
+from agentctl.agents.user_code.inputs import MISSING
+from agentctl.analysis.settings import env_inputs
 from agentctl.analysis.states import deciding_part, state_of
 from agentctl.exchange.formats.table import READABLE
 from agentctl.runs.specs import is_resume, offline_spec, own_updates, spec_of, training_spec
@@ -90,6 +92,7 @@ def run_facts(run: Run, chain: Sequence[Run], resumed_as: Run | None) -> list[tu
         *_lineage_facts(run, chain),
         *_setting_facts(run),
         ("code", ", ".join(run.code)),
+        ("reads", ", ".join(name for name, v in env_inputs(run).items() if v != MISSING)),
         *_provenance_facts(run),
         ("weights", absent and f"not imported ({absent})"),
         *(

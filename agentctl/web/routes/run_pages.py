@@ -17,8 +17,10 @@ from agentctl.analysis.differences import code_versions, settings_by_env
 from agentctl.analysis.effects import setting_effects
 from agentctl.analysis.experiment import experiment_results
 from agentctl.analysis.lines import find_lines
+from agentctl.analysis.settings import differing_inputs
 from agentctl.analysis.states import deciding_part, latest_part, state_of
 from agentctl.errors import InputError
+from agentctl.exchange.omissions import flagged_files
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_result, measure_keys
@@ -120,6 +122,8 @@ def compare_page(
     )
     drawn = [*(run for run in named if run.type != "evaluate"), *models.values()]
     lines = find_lines(store, drawn, oldest_first=True)
+    code, examples = code_versions(store, lines), [line.seeds[0] for line in lines]
+    is_withheld = code and not request.app.state.access.parts.flagged_code
     return render(
         "compare.html",
         400 if problem else 200,
@@ -139,7 +143,9 @@ def compare_page(
         charts=chart_section(store, drawn, lines, view, is_overview=False),
         settings=settings_by_env(lines),
         foreign=[line.label for line in lines if line.seeds[0].source],
-        code=code_versions(store, lines),
+        code=code,
+        flagged=flagged_files(store, [run.id for run in examples]) if is_withheld else {},
+        inputs=differing_inputs(examples),
         **_activity(store, named, may_change=bool(problem)),
         **_VIEWS,
     )

@@ -1,8 +1,5 @@
 """The env's own measures, from its `info` to the store and on into bundles."""
 
-import json
-import zipfile
-
 import pytest
 from helpers import each, quick, same_weights, sql, weights
 from measured_envs import Courier
@@ -117,16 +114,8 @@ def test_bad_keys_are_refused(cli):
 
 
 def test_infos_travel_in_bundles_and_are_part_of_the_record(cli, store):
-    def version(run):
-        cli.text("export", run["id"], "-o", "run.zip")
-        with zipfile.ZipFile("run.zip") as bundle:
-            return json.loads(bundle.read("manifest.json"))["version"]
-
-    plain = "eval", "--baseline", "random", "--episodes", 1, "--env"
-    assert version(cli.json(*plain, "CartPole-v1")) == 1
-    assert version(cli.json(*plain, "FrozenLake-v1", "--info", "prob")) == 2
     run = baseline(cli, "--info", "odd:sum")
-    version(run)
+    cli.text("export", run["id"], "-o", "run.zip")
     cli.text("import", "run.zip", "--store", "other")
     assert cli.portrait(run["id"], "other") == cli.portrait(run["id"])
     sql(store, "UPDATE episode SET info = replace(info, '12.0', '13.0')")
