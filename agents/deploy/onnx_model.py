@@ -10,6 +10,7 @@ from pathlib import Path
 import onnx
 import torch
 
+from agentctl.agents.deploy.branches import is_users, lines_reading_values
 from agentctl.agents.deploy.graph import AgentGraph
 from agentctl.agents.deploy.onnx_check import check_model
 from agentctl.agents.deploy.tensors import ACTION_MASKS, Row
@@ -29,7 +30,10 @@ from agentctl.agents.specs.evaluation import EvalSpec
 OPSET = 17
 # With one row, code that squeezes or broadcasts could be traced for that size alone.
 _TRACED_ROWS = 2
-_TESTED_PACKAGES = {"torch", "stable_baselines3", "sb3_contrib"}
+_READS_VALUES = (
+    "At {}, the policy takes a Python value from its input, and ONNX would keep one value for "
+    "every input. No file was written. Compute with tensors there, as with torch.where for `if`."
+)
 _FIXED_VALUES = (
     "A tensor becomes a Python value at {}, and ONNX keeps that value for every input. "
     "If it varies, use torch.where for `if`, and x.shape[0] for len(x)."
@@ -61,6 +65,9 @@ def build_onnx(
             steps = check_model(content, graph, Policy(spec, trained), spec.protocol.seed)
         except SpecError as error:
             raise SpecError("\n".join([str(error), *notes])) from error
+        # Only now, since what the check finds is the plainer reason.
+        if suspects and (places := lines_reading_values(graph, _examples(graph))):
+            raise SpecError(_READS_VALUES.format(", ".join(places)))
     return OnnxModel(content, graph.inputs, graph.outputs, steps, notes)
 
 
@@ -72,12 +79,16 @@ def _graph(spec: EvalSpec, trained: TrainedAgent) -> AgentGraph:
         return AgentGraph(env, player.pipelines, network, uses_masks=player.uses_masks).eval()
 
 
-def _trace(graph: AgentGraph) -> tuple[onnx.ModelProto, list[str]]:
-    """The model, and the lines of the user's code in which tracing has fixed a value."""
-    rows = graph.inputs | graph.outputs
+def _examples(graph: AgentGraph) -> tuple[torch.Tensor, ...]:
     examples = {name: row.zeros(_TRACED_ROWS) for name, row in graph.inputs.items()}
     if ACTION_MASKS in examples:
         examples[ACTION_MASKS][:] = True
+    return tuple(map(torch.from_numpy, examples.values()))
+
+
+def _trace(graph: AgentGraph) -> tuple[onnx.ModelProto, list[str]]:
+    """The model, and the lines of the user's code in which tracing has fixed a value."""
+    rows = graph.inputs | graph.outputs
     stream = io.BytesIO()
     try:
         with (
@@ -88,7 +99,7 @@ def _trace(graph: AgentGraph) -> tuple[onnx.ModelProto, list[str]]:
             # and LSTM. The tracer follows them, and the check finds out if that was wrong.
             torch.onnx.export(
                 graph,
-                tuple(map(torch.from_numpy, examples.values())),
+                _examples(graph),
                 stream,  # type: ignore[arg-type]
                 input_names=list(graph.inputs),
                 output_names=list(graph.outputs),
@@ -112,12 +123,10 @@ def _declaration(name: str, row: Row) -> onnx.ValueInfoProto:
 
 
 def _suspect_lines(caught: list[warnings.WarningMessage]) -> list[str]:
-    ours = Path(__file__).resolve().parents[1]
     places = [
         f"{file.name}:{warning.lineno}"
         for warning in caught
         if str(warning.message).startswith(("Converting a tensor", "Using len", "Iterating over"))
-        if not (file := Path(warning.filename).resolve()).is_relative_to(ours)
-        if _TESTED_PACKAGES.isdisjoint(file.parts)
+        if is_users(file := Path(warning.filename))
     ]
     return list(dict.fromkeys(places))

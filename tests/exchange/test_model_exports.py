@@ -148,3 +148,10 @@ def test_telemetry_is_off_before_onnxruntime_is_imported(cli, monkeypatch):
         "main(['export', 'last', '-o', 'policy.onnx'])\n"
     )
     assert run_python("watch.py").stdout == "1\n"
+
+
+def test_a_branch_on_the_input_is_refused_even_if_no_checked_step_takes_it(cli):
+    extractor = "policy_kwargs.features_extractor_class=own_networks.RarelyBranching"
+    cli.train(*STOCK, "--set", extractor, steps=32, episodes=0)
+    assert "takes a Python value from its input" in cli.refusal("export", "last", "-o", "x.onnx")
+    assert not Path("x.onnx").exists()

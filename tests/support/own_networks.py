@@ -15,12 +15,19 @@ class OnlyWhere(BaseFeaturesExtractor):
 
     def forward(self, observations):
         assert observations["where"].shape[1] == 2
+        if observations["where"].isnan().any():
+            raise ValueError("NaN")
         return self.norm(observations["where"])
 
 
 class Branching(FlattenExtractor):
     def forward(self, observations):
         return -observations if observations.sum() > 0 else observations
+
+
+class RarelyBranching(FlattenExtractor):
+    def forward(self, observations):
+        return -observations if observations.abs().max() > 1e6 else observations
 
 
 class Counting(FlattenExtractor):
