@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from sqlmodel import Session
 
-from agentctl.store.db.connection import Store
+from agentctl.store.db.connection import BUSY_TIMEOUT_SECONDS, Store
 from agentctl.store.db.tables import RunRow
 from agentctl.store.errors import StoreBusyError, StoreError
 from agentctl.store.measures import encode_info
@@ -26,6 +26,8 @@ from agentctl.store.write.liveness import folder_lock
 from agentctl.store.write.summary import ON_KNOWN_SERIES, end_run, write_counts
 
 FLUSH_SECONDS = 1.0
+# A large import holds the store for minutes, which must not cost a run its final weights.
+LAST_FLUSH_SECONDS = 3600.0
 # Of one statement. Any build of SQLite takes so many.
 _MAX_PARAMETERS = 999
 _EPISODE_COLUMNS = (
@@ -176,9 +178,10 @@ class RunWriter:
 
         Data leaves the queues only after its commit, so a retry loses and doubles nothing.
         """
+        patience = LAST_FLUSH_SECONDS if last_status else BUSY_TIMEOUT_SECONDS
         # Checkpoints first, so that none is stored without all that came before it.
         checkpoints = self._synced_checkpoints()
-        with self._store.writing() as session:
+        with self._store.writing(patience) as session:
             reports, episodes = _peek(self._reports), _peek(self._episodes)
             # After the checkpoints, so that none is listed ahead of the code behind it.
             code = _peek(self._code)
