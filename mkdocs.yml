@@ -34,6 +34,7 @@ nav:
       - docs/experiments.md
       - docs/results.md
       - docs/sharing.md
+      - docs/secrets.md
       - docs/glossary.md
   - Reference:
       - docs/command-line.md
