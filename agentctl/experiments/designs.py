@@ -17,7 +17,7 @@ from agentctl.runs.execution import check_plan
 from agentctl.runs.plans import Plan, Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.workspace import Workspace
-from agentctl.secrets.withholding import withheld
+from agentctl.secrets.withholding import Withholder, may_hold_secrets, withheld
 from agentctl.store.db.connection import Store
 
 Change = tuple[list[str], Any]
@@ -114,7 +114,7 @@ def design_sweep(
         built = {index: resolve(variations[index], build=True) for index in to_build}
         for index, variation in enumerate(variations):
             spec = built.get(index) or resolve(variation, build=False)
-            setting = Setting(withheld(variation), spec)
+            setting = Setting(_without_secrets(variation, spec), spec)
             first = settings.setdefault(identifier(setting.spec.to_json()), setting)
             if first is not setting:
                 if first.variation == setting.variation != variation:
@@ -125,6 +125,14 @@ def design_sweep(
                 both = f"{grids.describe(first.variation)} and {grids.describe(setting.variation)}"
                 raise InputError(f"{both} are the same setting. Drop one.")
     return Design("sweep" if grid else "seeds", list(settings.values()), seeds)
+
+
+def _without_secrets(variation: grids.Variation, spec: TrainSpec) -> grids.Variation:
+    withholder, stored = Withholder(), spec.to_json()
+    if not may_hold_secrets(stored):
+        return variation
+    withholder.document(stored)
+    return withholder.quoting(variation)
 
 
 def _worth_building(variations: Sequence[grids.Variation]) -> list[int]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agentctl.secrets.names import HINTS, is_secret, suspicion
-from agentctl.secrets.placeholders import PLACEHOLDER, Withheld, placeholder, restored
+from agentctl.secrets.placeholders import PLACEHOLDER, PREFIX, Withheld, placeholder, restored
 
 Path = tuple[str, ...]
 
@@ -19,11 +19,11 @@ MIN_RECOGNISED_LENGTH = 4
 # The keys of a spec beneath which the user's own names begin.
 _TABLES = ("agent", "args", "env_args", "space", "variation")
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
-# As in `name=`, `'name': ` and `name: str = `.
-_NAMED = re.compile(r"""(?<![\w.-])([\w.-]+)(?:=|['"]: ?|['"]\] = |(?:: \w+)? = )""")
-_TEXT = re.compile(_QUOTED)
-_COLLECTION = re.compile(rf"""[\[({{](?:{_QUOTED}|[^\[\](){{}}'"\n])*[\])}}]""")
-_ITEM = re.compile(rf"(?:{_QUOTED})(:)?")
+# As in `name=`, `'name': `, `name: str = ` and `{name: `.
+_NAMED = re.compile(
+    r"""(?<![\w.-])([\w.-]+)(?:=|['"]: ?|['"]\] = |(?:: \w+)? = )|[{,] ?(\w+): ?(?!\w+ = )"""
+)
+_TOKEN = re.compile(rf"({_QUOTED})(:)?|[\[\](){{}}\n]")
 _BARE = re.compile(r"""[^\s,;&(){}\[\]'"\\]++(?!\()""")
 _CONSTANTS = ("none", "null", "true", "false")
 _UNNAMED = {
@@ -59,7 +59,9 @@ class Withholder:
         """The secrets among `variables` are known from the start."""
         # The placeholder of each secret so far.
         self.found = {
-            value: f"${name}" for name, value in (variables or {}).items() if is_secret(name, value)
+            value: f"${name}"
+            for name, value in (variables or {}).items()
+            if is_secret(name, value) or name.startswith(PREFIX)
         }
 
     def document(self, value: Any, path: Path = (), name: str = "") -> Any:
@@ -112,6 +114,14 @@ class Withholder:
         ]
         pattern = "|".join([PLACEHOLDER.pattern, *patterns])
         return re.sub(pattern, lambda found: self.found.get(found[0], found[0]), text)
+
+    def quoting(self, texts: Mapping[str, str]) -> dict[str, str]:
+        """Settings as they were typed, which can have a known secret without its name."""
+        hidden = {key: self.known(text) for key, text in self.document(texts).items()}
+        return {
+            key: text if text == texts[key] else Withheld.of(texts[key], text)
+            for key, text in hidden.items()
+        }
 
     def _entry(self, key: str, value: Any, path: Path, outer_name: str) -> Any:
         if key == "facts" and path[-1:] in ((), ("environment",)):
@@ -174,16 +184,30 @@ def _secrets_in(text: str, has_bare_values: bool) -> Iterator[tuple[str, int, in
     for name, pattern in _UNNAMED.items():
         yield from ((name, *found.span(1)) for found in pattern.finditer(text))
     for named in _NAMED.finditer(text):
-        name, start = named[1], named.end()
+        name, start = named[1] or named[2], named.end()
         if not suspicion(name):
             continue
-        if quoted := _TEXT.match(text, start) or _COLLECTION.match(text, start):
-            for item in _ITEM.finditer(text, *quoted.span()):
-                is_code = not has_bare_values and _TEMPLATE.fullmatch(item[0][1:-1])
-                if not (item[1] or is_code) and is_secret(name, item[0][1:-1]):
-                    yield name, item.start() + 1, item.end() - 1
+        if text.startswith(tuple("'\"[({"), start):
+            for first, last in _texts_of_value(text, start):
+                is_code = not has_bare_values and _TEMPLATE.fullmatch(text, first, last)
+                if not is_code and is_secret(name, text[first:last]):
+                    yield name, first, last
         elif bare := _BARE.match(text, start):
             is_value = has_bare_values or text.endswith(("?", "&"), 0, named.start())
             value = int(bare[0]) if bare[0].isdecimal() and len(bare[0]) < 19 else bare[0]
             if is_value and bare[0].lower() not in _CONSTANTS and is_secret(name, value):
                 yield name, *bare.span()
+
+
+def _texts_of_value(text: str, start: int) -> Iterator[tuple[int, int]]:
+    """Where the text that starts here lies, or each in the collection that does, but for keys."""
+    depth = 0
+    for token in _TOKEN.finditer(text, start):
+        # A call's arguments are no secrets, but the way to one.
+        is_call = token[0] == "(" and token.start() > start and text[token.start() - 1].isalnum()
+        if is_call or token[0] == "\n" or (not depth and token.start() > start):
+            return
+        if not token[1]:
+            depth += 1 if token[0] in "[({" else -1
+        elif not (depth and token[2]):
+            yield token.start() + 1, token.end(1) - 1

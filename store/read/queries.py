@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, case, exists, func
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
+from agentctl.secrets.withholding import withheld
 from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import CheckpointRow, RunRow, SeriesRow
 from agentctl.store.read.rows import among, run_row, snapshots
@@ -144,7 +145,9 @@ def known_values(store: Store, what: str) -> list[str]:
     """Every `name`, `env` or `metric` key in the store, for suggestions."""
     column: Any = SeriesRow.key if what == "metric" else FIELD_KEYS[what]
     with store.reading() as session:
-        return [value for value in session.exec(select(column).distinct()) if value]
+        values = [value for value in session.exec(select(column).distinct()) if value]
+    # A sweep names its groups by their settings, in agentctl 0.2 with any secrets.
+    return list(map(withheld, values)) if what == "name" else values
 
 
 def recent_algorithms(store: Store) -> list[str]:

@@ -28,6 +28,10 @@ S = "$AGENTCTL_SECRET_"
             {"feed": {"$literal": "fn(data.open(token='abc123'))"}},
             {"feed": {"$literal": f"fn(data.open(token='{S}OPEN_TOKEN'))"}},
         ),
+        (
+            {"all": "m.W(credentials={'a': {'b': ['x']}}, c='y')"},
+            {"all": f"m.W(credentials={{'a': {{'b': ['{S}W_CREDENTIALS']}}}}, c='y')"},
+        ),
         ({"url": "pg://me:pw@host/db"}, {"url": f"pg://me:{S}URL_PASSWORD@host/db"}),
         ({"url": "http://h/?api_key=x&n=1"}, {"url": f"http://h/?api_key={S}URL_API_KEY&n=1"}),
         ({"json": '{"password": "x"}'}, {"json": f'{{"password": "{S}JSON_PASSWORD"}}'}),
@@ -60,6 +64,7 @@ def test_a_call_stays_readable():
         {"args": {"api_key": {"$literal": "fn(vault.read('broker'))"}, "password": None}},
         {"wrappers": ["gymnasium.wrappers.FilterObservation(filter_keys=['image', 'key'])"]},
         {"wrappers": ["m.W(api_key=fn(vault.read), password=None, url='http://host:80/a@b')"]},
+        {"wrappers": ["m.W(api_keys=[fn(vault.read('broker'))], name='other')"]},
         {"environment": {"facts": {"data": {"password": "3f9a81c2d7"}}}},
         {"settings": {"changes": [5, [1, 2]], "key": "x"}},
     ],
@@ -76,6 +81,19 @@ def test_what_a_sweep_changes_is_withheld_by_its_path():
     changes = [[["environment", "args", "api_token"], "b"], [["steps"], 5]]
     (setting,) = withheld({"settings": [{"changes": changes}]})["settings"]
     assert [value for _, value in setting["changes"]] == [f"{S}API_TOKEN", 5]
+
+
+def test_a_varied_setting_is_withheld_as_it_was_typed():
+    withholder = Withholder()
+    withholder.document(["m.W(password='abcd')"])
+    typed = {"wrappers": "m.W(abcd, 1)", "env_args.db": "{user: me, password: x}", "gamma": "0.9"}
+    hidden = withholder.quoting(typed)
+    assert restored(hidden) == typed
+    assert [*hidden.values()] == [
+        f"m.W({S}W_PASSWORD, 1)",
+        f"{{user: me, password: {S}DB_PASSWORD}}",
+        "0.9",
+    ]
 
 
 def test_a_command_line_and_a_message():
