@@ -8,7 +8,7 @@ from typing import Protocol
 
 from agentctl.agents.errors import did_you_mean
 from agentctl.agents.jobs.kinds import parse_training
-from agentctl.agents.specs.evaluation import BASELINES, TUNING_SEED
+from agentctl.agents.specs.evaluation import BASELINES, SEED_OFFSET_STEP, TUNING_SEED
 from agentctl.agents.specs.recipes import ModelInput
 from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.errors import InputError, UnknownRunError
@@ -190,12 +190,13 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
     return tied[0], f"the best of {top.model_count} on {env}{among}"
 
 
-def _standing(board: Board) -> tuple[bool, int, bool]:
-    """Ranks a board: not for trials, then by its number of models, then with a plain env."""
+def _standing(board: Board) -> tuple[bool, int, int, bool]:
+    """Ranks a board: not for trials, by its protocol's version, its models, and a plain env."""
     spec = evaluation_spec(board.example)
     assert spec
     is_plain = not spec.environment.args and not spec.environment.wrappers
-    return spec.protocol.seed != TUNING_SEED, board.model_count, is_plain
+    is_for_trials = spec.protocol.seed % SEED_OFFSET_STEP == TUNING_SEED
+    return not is_for_trials, spec.protocol.version, board.model_count, is_plain
 
 
 def _checkpoint_with(run: Run, sha256: str | None, name: str | None) -> Checkpoint:

@@ -109,6 +109,15 @@ class DatasetReader:
             raise self._unreadable(error, f" at episode {index}") from error
 
     @cached_property
+    def seeds(self) -> list[int]:
+        """Those with which its episodes were reset, where it has noted them."""
+        try:
+            found = self._storage.get_episode_metadata(range(self.episode_count))
+            return [int(each["seed"]) for each in found if each.get("seed") is not None]
+        except Exception as error:
+            raise self._unreadable(error) from error
+
+    @cached_property
     def content(self) -> Content:
         """The hash is of the numbers, and so survives a copy, another format and new metadata."""
         both = self.observation_space, self.action_space

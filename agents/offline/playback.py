@@ -11,14 +11,14 @@ from agentctl.agents.connectors.base import Step, batch_of_one, row
 from agentctl.agents.connectors.observations import Flatten
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.scaling import Normalize
-from agentctl.agents.connectors.shapes import RavelObservations, UnravelActions
+from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
 from agentctl.agents.datasets.reader import Episode
 from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import SpecError
 
 # These take all of an episode's observations as one batch, which is many times faster.
 _WITHOUT_MEMORY = (Normalize, Flatten, RavelObservations)
-_REVERSIBLE = (ClipActions, RescaleActions, UnravelActions)
+_REVERSIBLE = (ClipActions, RescaleActions, RoundActions, UnravelActions)
 
 
 def check_reversible(pipelines: Pipelines) -> None:

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from gymnasium import Space, spaces
@@ -12,14 +11,15 @@ from agentctl.agents.connectors.registry import canonical_connector
 from agentctl.agents.datasets.locations import locate
 from agentctl.agents.datasets.reader import DatasetReader, open_dataset
 from agentctl.agents.envs import layouts
-from agentctl.agents.envs.factory import make_env
 from agentctl.agents.errors import SpecError, did_you_mean
 from agentctl.agents.jobs.resolution import MILESTONES, resolve_environment, resolve_schedule
+from agentctl.agents.jobs.survey import survey
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
-from agentctl.agents.sb3.models import build_pipelines
+from agentctl.agents.sb3.models import Spaces, build_pipelines
 from agentctl.agents.sb3.spaces import check_policy, check_spaces, choose_policy, describe_both
 from agentctl.agents.specs.algorithms import OFFLINE_ALGORITHMS
+from agentctl.agents.specs.evaluation import offset_avoiding
 from agentctl.agents.specs.literals import Call
 from agentctl.agents.specs.offline import (
     NO_ENV,
@@ -35,12 +35,6 @@ DEFAULT_UPDATES = {"bc": 10_000, "marwil": 10_000, "td3_bc": 20_000}
 MIN_UPDATES_BETWEEN_MILESTONES = 500
 # As in the paper.
 TD3_BC_NET_ARCH = [256, 256]
-
-
-@dataclass(frozen=True)
-class Spaces:
-    observation_space: Space[Any]
-    action_space: Space[Any]
 
 
 def resolve_offline(
@@ -67,6 +61,7 @@ def resolve_offline(
         environment=environment,
         agent=_agent(algo, settings, common_spaces(environment, readers), limit),
         datasets=tuple(datasets),
+        seed_offset=offset_avoiding(seed for reader in readers for seed in reader.seeds),
         algo=algo,
         own_settings=_own_settings(algo, settings.get("set", {})),
     )
@@ -79,12 +74,10 @@ def resolve_offline(
 
 def common_spaces(environment: EnvRecipe, readers: Sequence[DatasetReader]) -> Spaces:
     """The env's spaces, or without one the datasets'. Raises unless they all agree."""
-    owner: Any = readers[0]
-    name = f"the dataset {owner.name}"
+    first = readers[0]
+    name, found = f"the dataset {first.name}", Spaces(first.observation_space, first.action_space)
     if environment.id != NO_ENV:
-        with closing(make_env(environment)) as owner:
-            name = environment.id
-    found = Spaces(owner.observation_space, owner.action_space)
+        name, found = environment.id, Spaces(*survey(environment, environment.facts).spaces[""])
     wanted = _described(found)
     for reader in readers:
         for what, text in _described(reader).items():
@@ -114,8 +107,7 @@ def _environment(
         raise SpecError(f"Offline training takes one agent, and {env_id} has several.")
     if not (reader := next((reader for reader in readers if reader.dropped_keys), None)):
         return environment, limit
-    with closing(make_env(environment)) as env:
-        keys = layouts.parts_of(env.observation_space).keys()
+    keys = layouts.parts_of(survey(environment, environment.facts).spaces[""][0]).keys()
     if keys.isdisjoint(reader.dropped_keys):
         return environment, limit
     kept = [key for key in keys if key not in reader.dropped_keys]
@@ -142,8 +134,9 @@ def _agent(algo: str, settings: Mapping[str, Any], found: Spaces, limit: int | N
             ["normalize"] if isinstance(space, spaces.Box) and len(space.shape) < 2 else []
         )
     connectors = list(map(canonical_connector, settings.get("connectors", connectors)))
-    agent = AgentRecipe(base, "", 1, {}, tuple(connectors))
+    agent = AgentRecipe(base, "", 1, {}, tuple(connectors), converts_dtypes=True)
     pipelines = build_pipelines(agent, found, 1, limit, MetricsLogger(), training=True)
+    agent = replace(agent, converts_dtypes=pipelines.has_whole_numbers)
     check_spaces(base, "the dataset", pipelines.observation_space, pipelines.action_space, ())
     policy = choose_policy(base, pipelines.observation_space)
     resolved = resolve_hyperparameters(base, policy, arguments)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from agentctl.agents.datasets.reader import Episode, open_dataset
 from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
@@ -24,6 +25,7 @@ from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.offline.resolution import common_spaces
 from agentctl.agents.jobs.resumption import Findings, TrainingState
 from agentctl.agents.jobs.scores import check_score_keys
+from agentctl.agents.jobs.survey import survey
 from agentctl.agents.jobs.training_loop import Resume, TrainingLoop
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.offline.engine import OfflineEngine
@@ -35,7 +37,7 @@ from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
 from agentctl.agents.sb3.restore import load_networks, resume_from
-from agentctl.agents.specs.offline import OfflineSpec
+from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.recipes import Placement
 
 
@@ -72,6 +74,10 @@ class OfflineTraining:
             for reader in self._readers
             for key in reader.dropped_keys
         ]
+        env = spec.environment
+        has_choices = env.id != NO_ENV and not isinstance(spaces.action_space, Box)
+        if has_choices and survey(env, env.facts).has_masks:
+            self.notices.append(f"{spec.algo} ignores the env's action masks: a dataset has none.")
         self._resume: Resume | None = None
         if source := SavedCheckpoint.of_input(spec.model_input, checkpoint_folder):
             load_networks(self.model, source)

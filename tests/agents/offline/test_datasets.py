@@ -36,7 +36,7 @@ def test_minari_loads_it_and_its_env_replays_it(cli, monkeypatch):
     assert [each.rewards.sum() for each in dataset] == cli.rewards(run)
     env = dataset.recover_environment()
     for index, each in enumerate(dataset):
-        seen = [env.reset(seed=1_000_000 + index)[0], *(env.step(a)[0] for a in each.actions)]
+        seen = [env.reset(seed=4_000_000 + index)[0], *(env.step(a)[0] for a in each.actions)]
         np.testing.assert_array_equal(each.observations, seen)
         assert each.terminations.nonzero()[0].tolist() == [len(each) - 1]
     assert cli.json(*offline("pole/demos-v3"))["env"] == "CartPole-v1"
@@ -50,7 +50,7 @@ def test_observations_are_kept_without_loss(cli, sees):
 
     record(cli, "demos", TOY, "--env-arg", f"sees={sees}", episodes=1)
     env = Toy(sees)
-    seen = [env.reset(seed=1_000_000)[0], env.step(0)[0]]
+    seen = [env.reset(seed=4_000_000)[0], env.step(0)[0]]
     np.testing.assert_equal([row(load()[0].observations, step) for step in (0, 1)], seen)
 
 
@@ -257,6 +257,27 @@ def test_a_dataset_in_minaris_folder_gets_a_valid_id(cli, monkeypatch):
     assert "demos-v0 exists already" in cli.refusal(*flags, "sets/demos")
     for name in ("sets/a/demos", "sets/data/demos"):
         assert "Minari could not list" in cli.refusal(*flags, name)
+
+
+def test_a_clone_is_not_scored_on_the_episodes_of_its_data(cli):
+    record(cli, "d", "fault_envs:Quiz", "--seed", 1_000_000)
+    clone = cli.json(*offline("d"))
+    scored = cli.json("eval", "--from", clone["id"])
+    for run in (cli.json("runs", "show", clone["evaluation"]["id"]), scored):
+        assert run["spec"]["protocol"]["seed"] == 11_000_000
+
+
+def test_a_clone_sees_whole_numbers_as_floats_and_gives_the_env_whole_ones(cli):
+    for env in ("Counts", "Orders"):
+        record(cli, env, f"fault_envs:{env}")
+        clone = cli.json(*offline(env), "--connector", "normalize")
+        assert clone["spec"]["agent"]["converts_dtypes"]
+    assert all(reward % 5 == 0 for reward in cli.rewards(clone["evaluation"]))
+
+
+def test_a_clone_says_that_it_ignores_masks(cli):
+    record(cli, "d", "fault_envs:Masked")
+    assert "ignores the env's action masks" in cli.json(*offline("d"))["notes"][0]
 
 
 def test_the_api_records_and_learns():

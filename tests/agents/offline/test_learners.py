@@ -99,7 +99,7 @@ def test_the_model_learns_from_what_it_will_see_when_it_acts(connectors):
     for stage in acting.env_to_module:
         object.__setattr__(stage.connector.context, "training", False)
     env = gym.make("Pendulum-v1", **limit)
-    seen = [acting.reset(env.reset(seed=1_000_001)[0][None], [{}])]
+    seen = [acting.reset(env.reset(seed=4_000_001)[0][None], [{}])]
     for action in map(acting.to_env, table.actions[6:12, None]):
         observation, reward, *_ = env.step(action[0])
         step = Step(observation[None], action, np.float32([reward]), np.array([False]), [{}], [{}])
