@@ -27,6 +27,8 @@ from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
 
 Spaces = tuple[gym.Space[Any], gym.Space[Any]]
+# A recipe holds only plain values, and so names these by their number.
+_stand_ins: list[Spaces] = []
 
 
 def connect(environment: EnvRecipe, connectors: Sequence[str], spaces: Spaces) -> Pipelines:
@@ -46,12 +48,13 @@ def connect(environment: EnvRecipe, connectors: Sequence[str], spaces: Spaces) -
 
 def stand_in(spaces: Spaces) -> EnvRecipe:
     """An env that has only the model's spaces, in place of one that can no longer be made."""
-    return EnvRecipe(f"{__name__}:blank_env", {"spaces": spaces})
+    _stand_ins.append(spaces)
+    return EnvRecipe(f"{__name__}:blank_env", {"number": len(_stand_ins) - 1})
 
 
-def blank_env(spaces: Spaces) -> Env:
+def blank_env(number: int) -> Env:
     env: Env = gym.Env()
-    env.observation_space, env.action_space = deepcopy(spaces)
+    env.observation_space, env.action_space = deepcopy(_stand_ins[number])
     # The zip has an image as SB3 turned it. Gymnasium's own envs give it with channels last.
     if isinstance(image := env.observation_space, gym.spaces.Box) and is_image_space(image):
         env.observation_space = gym.spaces.Box(0, 255, (*image.shape[1:], image.shape[0]), np.uint8)

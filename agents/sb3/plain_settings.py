@@ -130,6 +130,10 @@ class PlainSettings:
             found["replay_buffer_kwargs"] = {"handle_timeout_termination": False}
         return found | (self._noise() if "noise_type" in known else {})
 
+    def pickle_of(self, name: str) -> str:
+        value = self._data.get(name)
+        return str(value.get(_SERIALIZED) if isinstance(value, dict) else value)
+
     def _value(self, name: str) -> Any:
         value = self._data[name]
         if isinstance(value, dict) and _SERIALIZED in value:

@@ -46,12 +46,13 @@ class ModelTrace:
         saved, step = PlainSettings(data), data["num_timesteps"]
         seen, raw = saved.last_observations()
         left, planned = data.get(internals.SAVED_PROGRESS), data.get(internals.SAVED_PLANNED_STEPS)
+        # A frame stack may have cut them to whole numbers, and ARS has only its very first.
+        exact = {k: v for k, v in seen.items() if v.dtype.kind == "f" and "n_delta" not in data}
         return cls(
             step,
             data.get("n_envs") or 1,
             {key: batch[0].size for key, batch in seen.items()},
-            # ARS has only the observation with which it began.
-            {} if "n_delta" in data else _sample(seen),
+            _sample(exact),
             _sample(raw) if saved.is_off_policy else {},
             bool(planned and left == 1 - step / planned),
         )
@@ -122,8 +123,9 @@ class StatisticsTrace:
         if any(scaling.gives(raw, model.seen) for scaling, raw in pairs):
             return Fit.PROVEN
         is_just_trained = self._is_learning and self.samples == model.step + model.n_envs
-        could_be_proven = model.raw or (model.seen and model.is_at_rest and is_just_trained)
-        if could_be_proven and self._sizes and self._last:
+        is_comparable = self._sizes and self._last and self._sizes.keys() <= model.seen.keys()
+        if is_comparable and (model.raw or (model.is_at_rest and is_just_trained)):
+            # Its own statistics would have given the observation.
             return Fit.NONE
         return Fit.LIKELY if model.step in (self._steps, self.samples - model.n_envs) else Fit.NONE
 

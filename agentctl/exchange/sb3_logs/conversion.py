@@ -57,6 +57,8 @@ class Converted:
     # That it names code outside the allowlist, which the user has named too.
     is_users_own: bool
     notes: list[str]
+    # The settings that are only there as pickles.
+    pickled: _Values
     checkpoints: list[PortableCheckpoint] = field(default_factory=list)
     hashes: dict[str, tuple[str, int]] = field(default_factory=dict)
     files: dict[str, Callable[[], IO[bytes]]] = field(default_factory=dict)
@@ -67,6 +69,9 @@ class Converted:
         if self.spec.environment.id == NO_ENV:
             # Nothing says that another such model is a seed of the same setting.
             setting = identifier([setting, [saved.sha256 for saved in self.checkpoints]])
+        elif self.pickled:
+            # The spec has SB3's defaults in their place, with which it was not trained.
+            setting = identifier([setting, self.pickled])
         return {
             "spec": self.spec.to_json(),
             "engine": "stock",
@@ -95,7 +100,9 @@ def convert(
     users_own = _unlisted(context.given.env or "", merge([given]).values)
     context.require_trust([name for name in _unlisted(env, values) if name not in users_own])
 
-    notes = _notes_on_gaps(saved, merge([*origin.layers, given]).values.get("set", {}))
+    known = merge([*origin.layers, given]).values.get("set", {})
+    notes = _notes_on_gaps(saved, known)
+    pickled = {name: saved.pickle_of(name) for name in saved.gaps if name not in known}
     statistics = _statistics(logs, origin, saved, values, context, notes)
     newest = next(name for name, model in logs.models.items() if model is logs.newest_model)
     spec, pipelines = _fit(env, values, saved, statistics.get(newest), notes)
@@ -103,7 +110,7 @@ def convert(
     if not context.given.is_of_training:
         spec, users_own = _on_unknown_env(spec, env, context.given.settings), []
         notes.append("The env of its training is unknown, so each use of it has to name one.")
-    converted = Converted(spec, bool(users_own), notes)
+    converted = Converted(spec, bool(users_own), notes, pickled)
     for name, model in logs.models.items():
         folder = f"checkpoints/{name}"
         plain_models.check_weights(spec.agent, pipelines, model.file)
@@ -225,7 +232,8 @@ def _fit(
     env: str, values: _Values, saved: PlainSettings, statistics: Statistics | None, notes: list[str]
 ) -> tuple[TrainSpec, Pipelines]:
     """The spec under which the env gives the model's spaces, and the connectors of that spec."""
-    spaces = saved.spaces()
+    # SB3 neither rounds actions nor changes the type of a space that it normalises.
+    spaces, values = saved.spaces(), {**values, "converts_dtypes": False}
     if newest := successor(env):
         notes.append(f"Gymnasium has retired {env}. Evaluate the model with: --env {newest}")
         return _without_env(env, values, spaces, statistics)

@@ -6,6 +6,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import fault_envs
 import numpy as np
 import pytest
 import torch
@@ -150,6 +151,19 @@ def test_statistics_are_found_and_take_their_place_among_the_connectors(cli, is_
     assert len(bare["spec"]["agent"]["connectors"]) == 1
 
 
+@pytest.mark.parametrize(("env", "frames"), [("Counts", 0), ("Counts", 2), ("Orders", 0)])
+def test_a_model_of_whole_numbers_acts_as_in_sb3(cli, env, frames):
+    normalized = VecNormalize(make_vec_env(getattr(fault_envs, env), 1, seed=0))
+    envs = VecFrameStack(normalized, frames) if frames else normalized
+    trained = PPO("MlpPolicy", envs, 0.01, **SMALL).learn(64)
+    trained.save("model")
+    normalized.save("vecnormalize.pkl")
+    stack = ["--connector", f"frame_stack({frames})"] * bool(frames)
+    run = imported(cli, "model.zip", "--env", f"fault_envs:{env}", *stack)
+    for engine in ("auto", "stock"):
+        assert reward(cli, run["id"], "--engine", engine) == score(trained, envs)
+
+
 def test_statistics_of_another_model_are_not_used(cli, model):
     VecNormalize(pendulums()).save("vec_normalize.pkl")
     run = imported(cli, "model.zip", *PENDULUM)
@@ -183,6 +197,15 @@ def test_what_is_only_a_pickle_is_named_and_the_rest_is_read(cli):
     run = imported(cli, "ppo.zip", *PENDULUM)
     assert run["spec"]["agent"]["hyperparameters"]["clip_range"] == 0.15
     assert [note.split()[0] for note in run["notes"]] == ["learning_rate"]
+
+
+def test_models_whose_schedules_cannot_be_read_are_one_setting_only_if_those_are_equal(cli):
+    settings = []
+    for seed, end in enumerate([0.05, 0.05, 0.01]):
+        schedule = LinearSchedule(0.1, end, 0.5)
+        PPO("MlpPolicy", pendulums(), schedule, **SMALL | {"seed": seed}).save(f"ppo{seed}")
+        settings.append(imported(cli, f"ppo{seed}.zip", *PENDULUM)["setting_id"])
+    assert settings[0] == settings[1] != settings[2]
 
 
 def test_an_env_with_other_spaces_is_refused(cli, model):
