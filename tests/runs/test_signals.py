@@ -236,8 +236,7 @@ def test_a_run_in_training_can_be_scored_although_it_keeps_replacing_its_checkpo
 
 
 def test_a_periodic_evaluation_that_fails_keeps_the_weights_and_names_the_way_out(cli):
-    run = cli.train("--eval-every", 32, env="toy_envs:Exclusive", status=1)
+    run = cli.train("--eval-every", 32, env="process_envs:Licensed", status=1)
     assert "--eval-every 0" in run["error"]
     assert checkpoint_of(run, "latest")["step"] == 32
-    assert "--n-envs 1" in cli.refusal("eval", "--from", "last")
-    assert cli.json("eval", "--from", "last", "--n-envs", 1)["reward"] == 10
+    assert cli.json("eval", "--from", "last")["reward"] == 10

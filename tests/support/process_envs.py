@@ -1,5 +1,6 @@
-"""Envs that start processes or handle signals."""
+"""Envs that start processes, handle signals or hold a lock."""
 
+import fcntl
 import multiprocessing
 import os
 import signal
@@ -38,6 +39,22 @@ class Simulators(OwnSimulator):
             fork.terminate()
             fork.join(2)
             assert fork.exitcode == -signal.SIGTERM
+
+
+class Licensed(Toy):
+    """Only one of these can be open at a time."""
+
+    def __init__(self):
+        self.lock = os.open("licence", os.O_CREAT)
+        try:
+            fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            self.close()
+            raise
+        super().__init__()
+
+    def close(self):
+        os.close(self.lock)
 
 
 class OwnHandler(Toy):

@@ -180,21 +180,6 @@ class AllLegal(Toy):
         return np.ones(self.action_space.n, bool)
 
 
-class Exclusive(Toy):
-    """Only `most` of these can be open at once, like a simulator with one licence."""
-
-    open_count = 0
-
-    def __init__(self, most=1):
-        if Exclusive.open_count >= most:
-            raise OSError("the port is taken")
-        super().__init__()
-        Exclusive.open_count += 1
-
-    def close(self):
-        Exclusive.open_count -= 1
-
-
 class Arcade(gym.Wrapper):
     """Like Atari's wrappers: two frames a decision, clipped rewards, an "episode" per life."""
 

@@ -54,6 +54,25 @@ def test_a_spec_cannot_make_a_small_checkpoint_build_a_huge_network(cli, store, 
     assert "far larger than the checkpoint's" in cli.refusal("eval", "--from", "last")
 
 
+def test_a_replay_buffer_is_refused_if_the_run_would_fill_more_than_the_memory(cli):
+    arguments = *quick("CartPole-v1", "dqn", steps="1e9"), "--dry-run", "--set"
+    message = cli.refusal(*arguments, "buffer_size=4e8")
+    assert "400,000,000 transitions takes 19 GB, and there are 16 GB" in message
+    assert cli.json(*arguments, message.split()[-1].rstrip("."))["spec"]["steps"] == 10**9
+
+
+def test_a_replay_buffer_that_cannot_even_be_reserved_names_the_size_that_the_run_needs(cli):
+    message = cli.refusal(*quick("CartPole-v1", "dqn", steps=500), "--set", "buffer_size=1e15")
+    assert "--set buffer_size=500." in message and "MemoryError" not in message
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "classic/tictactoe-v3"])
+def test_a_budget_under_learning_starts_is_said_before_the_run(cli, env):
+    for steps, is_said in ((16, True), (17, False)):
+        outcome = cli.run(*quick(env, "dqn", steps=steps), "--dry-run")
+        assert (outcome.status, "No update will be made" in outcome.err) == (0, is_said)
+
+
 def grid(*counts):
     keys = "n_steps", "batch_size"
     values = (",".join(map(str, range(11, 11 + count))) for count in counts)
