@@ -12,6 +12,8 @@ from agentctl.errors import InputError, UnknownRunError
 from agentctl.runs.plans import Plan, plan_evaluation
 from agentctl.runs.references import RunName, find_run, is_path
 from agentctl.runs.workspace import Workspace
+from agentctl.store.records.hashes import file_hash
+from agentctl.store.types import Run
 
 _OF_THE_ENV = ("env_args", "wrappers")
 
@@ -56,9 +58,29 @@ def _imported_if_a_path(
 
 def _is_no_run(workspace: Workspace, name: str) -> bool:
     try:
-        find_run(workspace.store, name)
+        run = find_run(workspace.store, name)
     except UnknownRunError:
         return True
     except InputError:
-        pass
+        return False
+    if run.name == name and _has_other_model(Path(name).expanduser(), run):
+        raise InputError(
+            f"The folder {name} has another model than when it was imported. "
+            f"Name that as ./{name}, or the earlier one as {run.short_id}."
+        )
     return False
+
+
+def _has_other_model(folder: Path, run: Run) -> bool:
+    """Whether a file from which the run was imported has since got a model that the run lacks."""
+    if run.source.get("format") not in ("sb3", "hugging_face") or not run.checkpoints:
+        return False
+    from agentctl.agents.sb3.checkpoints import MODEL
+
+    kept = (Path(saved.path, MODEL) for saved in run.checkpoints)
+    known = {file_hash(file) for file in kept if file.is_file()}
+    zips = (
+        folder / str(name) for name in run.source.get("files", ()) if str(name).endswith(".zip")
+    )
+    inside = (file for file in zips if file.resolve().is_relative_to(folder.resolve()))
+    return any(file.is_file() and file_hash(file) not in known for file in inside)

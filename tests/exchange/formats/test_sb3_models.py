@@ -441,6 +441,16 @@ def test_the_env_of_an_evaluation_is_not_taken_for_that_of_the_training(cli, mod
     assert other["setting_id"] != at_home["setting_id"]
 
 
+def test_a_folder_that_was_trained_into_again_does_not_stand_for_its_old_model(cli):
+    PPO("MlpPolicy", monitored(), **SMALL).learn(16).save("log/model.zip")
+    flags = *PENDULUM, "--episodes", 1
+    first, again = (cli.json("eval", "--from", "log", *flags) for _ in range(2))
+    assert first["model_input_run"] == again["model_input_run"]
+    PPO("MlpPolicy", monitored(), **SMALL).learn(32).save("log/model.zip")
+    assert "another model" in cli.refusal("eval", "--from", "log", *flags)
+    assert cli.json("eval", "--from", "./log", *flags)["metrics"]["training_step_count"] == 32
+
+
 def test_the_env_that_the_logs_name_is_that_of_the_training(cli):
     PPO("MlpPolicy", monitored(), **SMALL).learn(32).save("log/model.zip")
     scored = cli.json("eval", "--from", "log", *PENDULUM, "--env-arg", "g=1.6", "--episodes", 1)
