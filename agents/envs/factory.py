@@ -30,10 +30,12 @@ from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_ex
 from agentctl.agents.specs.env_names import ENV_LIBRARIES, atari_game
 from agentctl.agents.specs.literals import Call, functions_in, parse_call
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
+from agentctl.agents.user_code.arguments import with_arrays
 from agentctl.agents.user_code.imports import (
     call_with,
     import_module,
     import_object,
+    naming_secrets,
     with_functions,
 )
 from agentctl.agents.user_code.inputs import check_values
@@ -79,6 +81,7 @@ def canonical_wrapper(text: str) -> str:
             hint = did_you_mean(call.name, gym.wrappers.__all__, "Name your own as module.Class.")
             raise SpecError(f"Gymnasium has no wrapper {call.name!r}.{hint}")
         call = replace(call, name=f"gymnasium.wrappers.{call.name}")
+    call = naming_secrets(call, leading=1)
     return str(Call(call.name.replace(":", "."), call.args, dict(sorted(call.kwargs.items()))))
 
 
@@ -310,8 +313,10 @@ def create(env_id: str, args: dict[str, Any], make: Callable[[EnvSpec, dict[str,
     """What `make` returns for the id's registration. If it fails, the error says why."""
     spec = _find_spec(env_id)
     try:
-        with module_state().making(*_creators(spec, args)):
-            return make(spec, with_functions(args))
+        creators = _creators(spec, args)
+        with module_state().making(*creators):
+            given = Call(env_id, (), with_functions(args))
+            return make(spec, with_arrays(next(iter(creators), None), given).kwargs)
     except SpecError:
         raise
     except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:

@@ -33,6 +33,7 @@ from agentctl.agents.specs.multi_agent import (
 from agentctl.agents.specs.options import from_settings
 from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe, ModelInput
 from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
+from agentctl.agents.user_code.imports import naming_secrets
 
 DEFAULT_STEPS = 100_000
 MILESTONES = 10
@@ -99,6 +100,7 @@ def resolve_training(
         environment=environment,
         agent=_resolve_agent(found, base_algorithm(algo), settings, opponents),
         opponents=opponents,
+        callbacks=tuple(str(naming_secrets(parse_call(c))) for c in settings.get("callbacks", ())),
         scored_against=scored_against,
         model_input=model_input,
         seed_offset=settings.get("seed_offset", 0),

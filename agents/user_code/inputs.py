@@ -23,7 +23,7 @@ from agentctl.agents.user_code.file_hashes import files_hash
 from agentctl.agents.user_code.scope import Scope, current_scope
 from agentctl.agents.user_code.snapshots import CodeRules
 from agentctl.agents.user_code.syntax import fingerprint
-from agentctl.secrets.names import is_secret, is_secret_name
+from agentctl.secrets.names import is_secret, is_secret_name, suspicion
 
 FILE, VARIABLE, PACKAGE = "file", "variable", "package"
 # What is only in memory: a constant that was set after its module's import, and a notebook's code.
@@ -45,7 +45,7 @@ _read_at_import = WeakKeyDictionary[ModuleType, dict[str, str]]()
 def file_input(path: Path) -> str | None:
     """Returns the name for a file, a folder or a pattern. None for what is no env's data."""
     path, home = Path(os.path.abspath(path)), Path(os.path.expanduser("~"))  # noqa: PTH100, PTH111
-    if path.name.startswith(".env") or is_secret_name(path.stem.lstrip(".")):
+    if path.name.startswith(".env") or suspicion(path.stem.lstrip(".")) in ("sure", "likely"):
         return None
     # An empty file is a lock or a flag.
     if is_file(path) and not path.stat().st_size:
