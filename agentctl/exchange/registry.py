@@ -37,7 +37,8 @@ from agentctl.store.transfer.exports import (
     ids_with_state,
     labels_of,
 )
-from agentctl.store.transfer.imports import notes_on_labels, trust_runs
+from agentctl.store.transfer.imports import trust_runs
+from agentctl.store.transfer.notes import notes_on_labels
 from agentctl.store.types import ImportResult, Parts
 
 CONNECT_SECONDS = 30

@@ -16,6 +16,7 @@ from agentctl.store.read.rows import among
 from agentctl.store.records.bodies import REFERENCE_PREFIX, listed_code, seal_closing, seal_opening
 from agentctl.store.records.secrets import WITHHELD_FROM
 from agentctl.store.transfer.exports import Holding, Labels, holdings, holdings_in, labels_of
+from agentctl.store.transfer.notes import notes_on_copies, notes_on_labels, notes_on_names
 from agentctl.store.transfer.portable import Figures, PortableRun, RunExport
 from agentctl.store.transfer.staging import Staging, staging
 from agentctl.store.types import STATE_FILE, ImportResult, short_id
@@ -61,22 +62,6 @@ def receive(store: Store, exports: Sequence[RunExport], *, trust: bool) -> Impor
         return result
 
 
-def notes_on_labels(sent: Mapping[str, Labels], held: Mapping[str, Labels]) -> list[str]:
-    """Notes on the runs that the receiver has with another name or other tags, and keeps so."""
-    notes = []
-    for run_id in (run_id for run_id in sent if run_id in held):
-        (name, tags), kept = sent[run_id], held[run_id]
-        left = [f"the name {name!r}"] if name and name != kept.name else []
-        changed = sorted({key for key, _ in tags.items() ^ kept.tags.items()})
-        left += [f"changes to its tags ({', '.join(changed)})"] if changed else []
-        if left:
-            notes.append(
-                f"Left out of run {short_id(run_id)}: {' and '.join(left)}. "
-                "A run keeps the labels that it has in the receiving store."
-            )
-    return notes
-
-
 def trust_runs(session: Session, run_ids: Sequence[str]) -> None:
     session.exec(update(RunRow).where(among(RunRow.id, run_ids)).values(is_trusted=True))
 
@@ -110,8 +95,8 @@ def _receive(
         trust_runs(session, result.skipped)
     result.imported = [run.id for run in added]
     result.notes += _link_absent_parents(session, set(result.imported))
-    result.notes += _notes_on_copies(session, result.imported)
-    result.notes += _notes_on_names(session, result.imported)
+    result.notes += notes_on_copies(session, result.imported)
+    result.notes += notes_on_names(session, result.imported)
     for run in added:
         if run.is_final_evaluation and run.type == "evaluate":
             _score(session, run)
@@ -299,29 +284,6 @@ def _has_moved_on(row: RunRow, run: PortableRun) -> bool:
     """
     is_further = run.step_count > row.step_count or run.prior_step_count > row.prior_step_count
     return is_further or (row.status == "lost" and run.status != "lost")
-
-
-def _notes_on_copies(session: Session, new_ids: Sequence[str]) -> list[str]:
-    is_copy = among(col(RunRow.source)["copy_of"].as_string(), new_ids)
-    if not (copies := new_ids and session.exec(select(RunRow.id).where(is_copy)).all()):
-        return []
-    command = " ".join(["agentctl runs rm", *map(short_id, copies)])
-    return [f"Another tool's copies of these runs are here too. To drop them: {command}"]
-
-
-def _notes_on_names(session: Session, new_ids: Sequence[str]) -> list[str]:
-    """Notes on the names that new runs share with earlier ones. A sweep names its own groups."""
-    is_new, is_named = (
-        among(RunRow.id, new_ids),
-        col(RunRow.spec)["variation"].as_string().is_(None),
-    )
-    names = select(RunRow.name).where(is_new, is_named)
-    query = select(RunRow.name).where(col(RunRow.name).in_(names), ~is_new).distinct()
-    return [
-        f"Another run is named {name!r} already, so that name now matches several. "
-        "To rename one: agentctl runs tag RUN --name NAME"
-        for name in session.exec(query.order_by(col(RunRow.name)))
-    ]
 
 
 def _score(session: Session, evaluation: PortableRun) -> None:
