@@ -11,7 +11,7 @@ from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.syntax import fingerprint
 from agentctl.analysis.lines import Line
 from agentctl.analysis.reproduction import other_kernels
-from agentctl.analysis.settings import Settings, differing, flattened
+from agentctl.analysis.settings import Settings, differing, env_inputs, flattened
 from agentctl.errors import InputError
 from agentctl.runs.code import todays_code, todays_inputs
 from agentctl.runs.specs import spec_of
@@ -65,7 +65,7 @@ def differences(workspace: Workspace, first: Run, second: Run | None) -> Differe
     if second:
         hashes, now = second.code, read_code(workspace.store, second)
         settings = _differing(_settings(first), _settings(second))
-        other_versions, inputs = second.provenance.get("versions", {}), _inputs(second)
+        other_versions, inputs = second.provenance.get("versions", {}), env_inputs(second)
     else:
         now = todays_code(workspace, first, with_new=True)
         hashes, settings = {path: bytes_hash(content) for path, content in now.items()}, {}
@@ -86,7 +86,7 @@ def differences(workspace: Workspace, first: Run, second: Run | None) -> Differe
         names = " and ".join(map(kernels_name, kernels["kernels"]))
         notes.append(f"They ran on {names}, which round differently.")
     versions = {**_differing(versions, other_versions), **kernels}
-    second_id, inputs_then = second.id if second else None, _inputs(first)
+    second_id, inputs_then = second.id if second else None, env_inputs(first)
     changed = _differing(inputs_then, inputs)
     return Differences(first.id, second_id, settings, versions, changed, changes, notes)
 
@@ -142,11 +142,6 @@ def _file_changes(
         for path in sorted({*before, *after})
         if before.get(path) != after.get(path)
     ]
-
-
-def _inputs(run: Run) -> Mapping[str, str]:
-    spec = spec_of(run)
-    return spec.environment.inputs if spec else {}
 
 
 def _settings(run: Run) -> dict[str, Any]:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agentctl.agents.specs.evaluation import EvalSpec
-from agentctl.runs.specs import spec_of
+from agentctl.analysis.settings import env_inputs
+from agentctl.runs.specs import evaluation_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.series import read_episodes
 from agentctl.store.types import Run, short_id
@@ -100,8 +100,7 @@ def _conditions(run: Run, other: Run) -> dict[str, Any]:
     listed = other.provenance.get("versions", {})
     versions = {k: v for k, v in run.provenance.get("versions", {}).items() if k in listed}
     code = {path: short_id(sha256) for path, sha256 in run.code.items()} if other.code else {}
-    spec = spec_of(run)
-    inputs = {k: v[:12] for k, v in spec.environment.inputs.items()} if spec else {}
-    if isinstance(spec, EvalSpec):
+    inputs = {name: digest[:12] for name, digest in env_inputs(run).items()}
+    if spec := evaluation_spec(run):
         facts["protocol_version"] = spec.protocol.version
     return {"engine": run.engine, **facts, **versions, **code, **inputs}

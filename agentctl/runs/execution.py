@@ -173,7 +173,10 @@ def _unscored_run(plan: Plan[Any]) -> str | None:
     if not isinstance(plan.spec, EvalSpec) or model is None or model.checkpoint.name != "final":
         return None
     own = model.run.evaluation
-    is_same = model.spec.evaluation(EVALUATION_SEED).protocol_id == plan.spec.protocol_id
+    usual = model.spec.evaluation(EVALUATION_SEED)
+    # An older run's spec does not say whether its env forgets.
+    rules = replace(usual.protocol, version=plan.spec.protocol.version)
+    is_same = replace(usual, protocol=rules).protocol_id == plan.spec.protocol_id
     is_same = is_same and plan.spec.agent == model.spec.agent
     return model.run.id if is_same and not (own and own.status in ("running", "finished")) else None
 

@@ -220,8 +220,6 @@ def plan_rerun(
     require_trust(original, is_given=workspace.trust)
     spec = parse_spec(original.type, original.spec)
     remarks = [f"Repeating {name}."]
-    if isinstance(spec, EvalSpec) and spec.as_played_today() != spec:
-        remarks.append("It gave each episode a fresh copy of the env, and one copy plays them now.")
     if isinstance(spec, TrainSpec):
         if spec.env_gaps or spec.seed is None:
             gap = spec.env_gaps[0] if spec.env_gaps else "a seed"
@@ -237,7 +235,9 @@ def plan_rerun(
     choice = checked_choice(code, STORED)
     with using_code(workspace, original, choice, repeats=True) as on_code:
         _env_id(workspace, spec.environment.id)
-        spec = seal(_surveyed(original, spec, choice))
+        then, spec = spec, seal(_surveyed(original, spec, choice))
+    if isinstance(then, EvalSpec) and isinstance(spec, EvalSpec) and then.protocol != spec.protocol:
+        remarks.append("It gave each episode a fresh copy of the env, and one copy plays them now.")
     remarks += [*on_code, *unknown_code_remarks(original, spec)]
     model = model_input_of(workspace.store, spec)
     require_trust_to_resume(spec, model, is_given=workspace.trust)
@@ -300,13 +300,14 @@ def _surveyed(run: Run, spec: Sealed, choice: str) -> Sealed:
     env = spec.environment
     if env.id == NO_ENV or env.facts or (env.is_well_known and not env.args):
         return spec
-    inputs = survey(env).recipe.inputs
+    today = survey(env).recipe
+    inputs = today.inputs
     if choice == STORED:
         in_memory = {k: v for k, v in env.inputs.items() if k.startswith((VALUE, CODE))}
         refuse_changed_inputs(run, [k for k, v in in_memory.items() if inputs.get(k) != v])
         # The same code has the same inputs, though a script's run or a probe may have seen others.
         inputs = env.inputs or inputs
-    return replace(spec, environment=replace(env, inputs=inputs))
+    return replace(spec, environment=replace(env, inputs=inputs, forgets=today.forgets))
 
 
 def _with_inputs(

@@ -17,7 +17,7 @@ from agentctl.agents.envs.independence import FirstState, NotIndependent, SideBy
 from agentctl.agents.envs.monitors import RESET_INFO_KEY, EpisodeMonitor
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.envs.values import copied, stacked
-from agentctl.agents.errors import SpecError, Stopped
+from agentctl.agents.errors import Stopped
 from agentctl.agents.events import Outcome, ShouldStop
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
@@ -92,8 +92,8 @@ class EpisodePlayer:
                 self._watch = SideBySide(self._make_env, self._protocol.seed, self._reach)
             for _ in range(count):
                 self.envs.append(self._make_env())
-        except SpecError as error:
-            # There can be only one, as of a simulator with a licence or a port.
+        except Exception as error:
+            # A simulator may have one licence or port. Any other fault shows when one copy plays.
             raise NotIndependent from error
 
     def _play(

@@ -17,6 +17,7 @@ from agentctl.agents.envs.factory import (
     reader_args,
     time_limit,
 )
+from agentctl.agents.envs.forgetting import surely_forgets
 from agentctl.agents.envs.input_search import InputSearch
 from agentctl.agents.envs.layouts import has_whole_numbers
 from agentctl.agents.envs.monitors import Env
@@ -81,6 +82,9 @@ def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any]) -> Survey:
             any(isinstance(layer, gym.wrappers.NormalizeObservation) for layer in layers),
         )
         search.look_at(layers, reach_of(layers))
+        is_own = bool(search.reach.functions) and not recipe.has_remembering_wrapper
+        forgets = is_own and not found.normalizes and surely_forgets(layers, search.reach)
+        found = replace(found, recipe=replace(found.recipe, forgets=forgets))
         is_whole = bool(search.reach.functions) and has_whole_numbers(env.observation_space)
         if is_whole or search.uses_files_in("reset", "step"):
             steps = MAX_PROBED_STEPS if search.uses_files_in("step") else KEPT_STEPS * is_whole

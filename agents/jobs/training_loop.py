@@ -99,6 +99,9 @@ class TrainingLoop:
             # An env that raised has not harmed the weights.
             if not self._is_updating and self._has_progressed():
                 self._checkpointer.save_latest()
+                # A signal to the whole job has then ended the env's simulator too.
+                if self._should_stop():
+                    raise Stopped from error
             raise
         finally:
             if self._is_sampling:

@@ -58,7 +58,7 @@ class Protocol(Stored):
     """Which episodes an evaluation plays, and how. Episode i is reset with `seed + i`.
 
     In version 2, the episodes are those that one copy of the env plays in a row. Version 1 gave
-    each a fresh copy, which comes to the same for a well-known env, so those keep it.
+    each a fresh copy, which comes to the same for an env that is sure to forget, so those keep it.
     """
 
     ALWAYS_STORED = ("episodes", "seed", "deterministic", "max_steps")
@@ -148,7 +148,7 @@ class EvalSpec(JobSpec):
 
     def as_played_today(self) -> Self:
         """The spec with the version of the protocol that an evaluation of its env now has."""
-        version = 1 if self.environment.is_well_known else 2
+        version = 1 if self.environment.is_well_known or self.environment.forgets else 2
         return replace(self, protocol=replace(self.protocol, version=version))
 
     def validate(self) -> None:

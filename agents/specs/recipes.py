@@ -79,17 +79,22 @@ class EnvRecipe(Stored):
     # The hash or version of all else that it depends on, by a name such as `file prices.csv`.
     # `code` covers these too.
     inputs: Mapping[str, str] = field(default_factory=dict)
+    # Whether the user's code was read to leave nothing of an episode after a reset.
+    forgets: bool = False
 
     @property
     def is_well_known(self) -> bool:
         """Whether it is all from libraries in whose envs a seed is known to fix an episode."""
         package = self.id.rpartition(":")[0].partition(".")[0]
-        remembers = any(name in text for text in self.wrappers for name in _REMEMBERING_WRAPPERS)
-        return not (self.code or remembers) and package in ("", *ENV_LIBRARIES)
+        return not (self.code or self.has_remembering_wrapper) and package in ("", *ENV_LIBRARIES)
+
+    @property
+    def has_remembering_wrapper(self) -> bool:
+        return any(name in text for text in self.wrappers for name in _REMEMBERING_WRAPPERS)
 
     def without_code(self) -> Self:
         """The same env, whichever version of the user's code and data makes it."""
-        return replace(self, code=None, files=(), inputs={})
+        return replace(self, code=None, files=(), inputs={}, forgets=False)
 
     @property
     def identifier(self) -> str:
@@ -98,7 +103,8 @@ class EnvRecipe(Stored):
     @property
     def identity(self) -> dict[str, Any]:
         """What the identifiers hash of it."""
-        return self.as_dict() | ({"facts": self.facts["data"]} if self.facts else {})
+        own = replace(self, forgets=False).as_dict()
+        return own | ({"facts": self.facts["data"]} if self.facts else {})
 
     def check_same_data(self, facts: Mapping[str, Any]) -> None:
         """Raises if an env with these `facts` has read other data than this recipe's did."""

@@ -285,7 +285,8 @@ class TrainSpec(JobSpec):
         options, stored = own_options(type(self)), self.as_dict()
         later = [key for key in self.later_keys() if key not in options or options[key].is_setting]
         kind = {} if self.KIND == DEFAULT_KIND else {"kind": self.KIND}
-        return kind | {key: stored[key] for key in later}
+        # It only says which episodes score the model, and the protocol has that.
+        return kind | {key: stored[key] for key in later if key != "seed_offset"}
 
     def evaluation(self, seed: int, model_input: ModelInput | None = None) -> EvalSpec:
         """How this training evaluates its own model."""

@@ -14,7 +14,7 @@ from typing import Any
 READ, WRITE, LIST, VARIABLE, CONNECT = "read", "write", "list", "variable", "connect"
 Listener = Callable[[str, str], None]
 
-_WRITING = os.O_WRONLY | os.O_RDWR
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _KINDS = {
     **dict.fromkeys(("open", "sqlite3.connect", "ctypes.dlopen"), READ),
     **dict.fromkeys(("os.listdir", "os.scandir"), LIST),

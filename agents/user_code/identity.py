@@ -45,6 +45,9 @@ def seal(spec: Sealed) -> Sealed:
     environment = replace(
         spec.environment, code=_with_inputs(code, inputs), files=includes, inputs=inputs
     )
+    if spec.environment.code not in (None, environment.code):
+        # That was read in other code.
+        environment = replace(environment, forgets=False)
     sealed = replace(spec, environment=environment)
     if spec.agent:
         code = _hash(scope, _modules(scope, named_modules(spec.agent)))
@@ -74,7 +77,7 @@ def count_late_changes(spec: Sealed, trained: TrainSpec, changed: Collection[str
         return spec
     files = tuple(sorted({*env.files, *late}))
     code = _hash(scope, _modules(scope, env_names(scope, env)), files)
-    changed_env = replace(env, code=_with_inputs(code, env.inputs), files=files)
+    changed_env = replace(env, code=_with_inputs(code, env.inputs), files=files, forgets=False)
     return _as_played_today(replace(spec, environment=changed_env))
 
 

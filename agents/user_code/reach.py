@@ -89,7 +89,7 @@ class Reach:
         self._seen.clear()
 
     def variables(self) -> list[Variable]:
-        """The variables that hold data now, or will. A list that is only added to is left out."""
+        """The variables that hold data now, or will. A log that is only added to is left out."""
         on_others = [
             Variable(holder, name)
             for holder in (*self.classes, *self.functions)
@@ -121,7 +121,9 @@ class Reach:
         """Whether the code sets a global of this name."""
         codes = (code for f in self.functions for code in codes_in(f.__code__))
         setters = (c for c in codes if name in c.co_names and _SET_GLOBAL in c.co_code[::2])
-        return any((s.opcode, s.argval) == (_SET_GLOBAL, name) for c in setters for s in _steps(c))
+        return any(
+            (s.opcode, s.argval) == (_SET_GLOBAL, name) for c in setters for s in instructions(c)
+        )
 
     def parts(self, value: Any) -> list[Any]:
         """What a container, a function or an object of the user's holds."""
@@ -129,7 +131,9 @@ class Reach:
             items = value.values() if isinstance(value, dict) else value
             return [v for v in items if type(v) not in SCALARS] if len(value) <= MAX_ITEMS else []
         if isinstance(value, FunctionType):
-            return [value.__defaults__, value.__kwdefaults__, *(value.__closure__ or ())]
+            cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+            kept = [cell for name, cell in cells if not _is_log(cell, name, value.__code__)]
+            return [value.__defaults__, value.__kwdefaults__, *kept]
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, partial):
@@ -194,7 +198,7 @@ class Reach:
                     yield from self._add_global(Variable(module, name))
 
     def _imported_by(self, code: CodeType, package: str) -> Iterator[Any]:
-        for name in (step.argval for step in _steps(code) if step.opcode == _IMPORT):
+        for name in (step.argval for step in instructions(code) if step.opcode == _IMPORT):
             module = sys.modules.get(f"{package}.{name}".rstrip(".")) or sys.modules.get(name)
             if not module and not self.is_own_module(name):
                 self.hidden |= {name.partition(".")[0]} - _STATELESS
@@ -212,7 +216,7 @@ class Reach:
             return bool(value.__defaults__ or value.__kwdefaults__ or value.__closure__)
         if isinstance(value, type | ModuleType) or hasattr(type(value), "__get__"):
             return False
-        return not (type(value) is list and self.only_writes(variable.name))
+        return not (type(value) in (list, set) and self.only_writes(variable.name))
 
 
 def is_compiled(module: Any) -> bool:
@@ -256,22 +260,30 @@ def _top(value: Any) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _steps(code: CodeType) -> list[dis.Instruction]:
+def instructions(code: CodeType) -> list[dis.Instruction]:
+    """Returns the code's bytecode, which is slow to work out."""
     return [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
 
 
+def _is_log(cell: CellType, name: str, function: CodeType) -> bool:
+    """Whether a closure's variable is a list or a set that the function only adds to."""
+    is_collection = cell != CellType() and type(cell.cell_contents) in (list, set)
+    return is_collection and not any(name in _reads(code) for code in codes_in(function))
+
+
 def _global_names(code: CodeType) -> set[str]:
-    return {step.argval for step in _steps(code) if step.opname.endswith("_GLOBAL")}
+    return {step.argval for step in instructions(code) if step.opname.endswith("_GLOBAL")}
 
 
 @cache
 def _reads(code: CodeType) -> set[str]:
     """Returns the names that the code loads, unless for `x.name += 1` or `name.append(1)`."""
-    steps = _steps(code)
+    steps = instructions(code)
     return {
         step.argval
         for before, step, after in zip(steps, steps[1:], steps[2:], strict=False)
-        if step.opcode in dis.hasname and not step.opname.startswith(("STORE_", "DELETE_"))
+        if step.opcode in dis.hasname or step.opname == "LOAD_DEREF"
+        if not step.opname.startswith(("STORE_", "DELETE_"))
         if not (before.opname == "COPY" and step.opname == "LOAD_ATTR")
-        if not (after.opcode in dis.hasname and after.argval in ("append", "extend"))
+        if not (after.opcode in dis.hasname and after.argval in ("append", "extend", "add"))
     }

@@ -47,8 +47,8 @@ def test_a_requeued_run_dates_its_code_from_its_start(cli, monkeypatch, recent):
 
 
 def test_pooled_copies_of_an_unhashed_module_get_a_note(cli):
-    # Only in its second episode, which planning does not play.
-    late = "__import__('late').BONUS if hasattr(self, 'seen') else vars(self).setdefault('seen', 0)"
+    # Only with the seeds of real episodes, which planning does not play.
+    late = "__import__('late').BONUS if self.np_random_seed else 0"
     edit("maze.py", "rules.BONUS", late)
     with api.open_run(name="arm"):
         pass

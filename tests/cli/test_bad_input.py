@@ -20,7 +20,7 @@ TOY = "train sb3 toy_envs:Toy"
         ("train sb3 LunarLander-v2", "Did you mean LunarLander-v3?"),
         ("train sb3 Hopper-v2", "Use Hopper-v5"),
         ("train sb3 'no such thing'", "Unknown environment"),
-        ("train sb3 MiniGrid-Empty-5x5-v0", "name the env minigrid:MiniGrid-Empty-5x5-v0"),
+        ("train sb3 MiniGrid-Empty-5x5-v0", "Install the package of minigrid"),
         ("train sb3 absent:Env", "No module named 'absent'"),
         ("train sb3 toy_envs.py:Toy", "toy_envs:Toy"),
         ("train sb3 toy_envs:Gradd", "Did you mean Graded?"),

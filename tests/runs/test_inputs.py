@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+import gymnasium
 import pytest
 from helpers import quick
 from own_project import edit, forget_project, write
@@ -234,3 +235,14 @@ def test_an_edit_to_a_module_without_a_pyc_is_noticed(cli, monkeypatch):
     importlib.import_module("maze")
     edit("maze.py", "rules.BONUS", "77")
     assert baseline(cli)["reward"] == 77
+
+
+def test_an_installed_package_registers_its_well_known_ids(cli, monkeypatch, tmp_path_factory):
+    site = tmp_path_factory.mktemp("venv") / "site-packages"
+    registering = "gymnasium.register('MiniGrid-Empty-5x5-v0', 'fault_envs:Plain')"
+    write(site / "minigrid.py", f"import gymnasium\n{registering}")
+    monkeypatch.syspath_prepend(site)
+    try:
+        assert baseline(cli, env="MiniGrid-Empty-5x5-v0")["reward"] == 1
+    finally:
+        del sys.modules["minigrid"], gymnasium.registry["MiniGrid-Empty-5x5-v0"]

@@ -180,3 +180,18 @@ class HooksLate(BaseCallback):
         if self.num_timesteps == 10:
             self.model.policy.value_net.register_forward_hook(lambda net, given, values: values * 2)
         return True
+
+
+class InAList(Plain):
+    def __init__(self):
+        self.solved = []
+
+    def reward(self, action):
+        if action:
+            self.solved.append(action)
+        return len(self.solved)
+
+
+class Picky(Plain):
+    def begin(self):
+        assert self.np_random_seed < 1000

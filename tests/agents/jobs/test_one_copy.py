@@ -8,7 +8,9 @@ import stateful_envs
 from fault_envs import OwnGenerator
 from helpers import checkpoint_of, same_weights, sql, weights
 
+from agentctl.agents.jobs.survey import survey
 from agentctl.agents.specs.evaluation import EVALUATION_SEED, PERIODIC_EVALUATION_SEED
+from agentctl.agents.specs.recipes import EnvRecipe
 
 COUNTS = list(range(1, 21))
 
@@ -153,3 +155,29 @@ def test_a_resume_names_a_torch_hook_that_it_lacks(cli):
         "Not restored: the torch hooks of policy.value_net"
         in cli.json("resume", "last")["notes"][0]
     )
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        *(
+            f"fault_envs:{name}"
+            for name in ("Days", "OwnGenerator", "OnePerProcess", "ModuleState")
+        ),
+        *(f"stateful_envs:{name}" for name in ("Levels", "OnItsClass", "InADefault", "InAFile")),
+        *(f"stateful_envs:{name}" for name in ("InAnIterator", "InC", "InAList")),
+    ],
+)
+def test_an_env_that_may_remember_gets_a_new_protocol(env):
+    assert not survey(EnvRecipe(env)).recipe.forgets
+
+
+@pytest.mark.usefixtures("project")
+def test_one_that_is_sure_to_forget_keeps_its_old_scores(cli):
+    run = cli.json("eval", "--baseline", "random", "--env", "maze:Maze")
+    assert "version" not in run["spec"]["protocol"]
+
+
+def test_an_env_that_raises_at_its_first_reset_fails_its_evaluation(cli):
+    run = cli.train(env="stateful_envs:Picky", status=1)
+    assert (run["evaluation"]["status"], run["status"]) == ("failed", "finished")
