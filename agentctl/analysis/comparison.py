@@ -16,9 +16,9 @@ from agentctl.analysis.labels import Description, label_all
 from agentctl.analysis.learning_speed import LearningSpeed, learning_speeds
 from agentctl.analysis.objectives import mean_over, with_metric
 from agentctl.analysis.parents import shared_parents
+from agentctl.analysis.resumes import latest_parts
 from agentctl.analysis.scores import Cell, Method, gather
 from agentctl.analysis.settings import Settings, differing, over_envs, trained_with
-from agentctl.analysis.states import latest_parts
 from agentctl.errors import InputError
 from agentctl.runs.code_versions import code_notes
 from agentctl.runs.specs import training_spec

@@ -8,7 +8,8 @@ from agentctl.analysis.comparison import Comparison, compare
 from agentctl.analysis.comparison_options import CompareOptions
 from agentctl.analysis.methods import variation_of
 from agentctl.analysis.objectives import objective_of, with_metric
-from agentctl.analysis.states import SOUND, latest_parts, state_of
+from agentctl.analysis.resumes import latest_parts
+from agentctl.analysis.states import SOUND, state_of
 from agentctl.analysis.trials import is_trial
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
@@ -34,9 +35,10 @@ def experiment_results(store: Store, group: Run) -> ExperimentResults:
     trainings = [run for run in inside if run.type == "learn"]
     trials = list(with_metric(store, filter(is_trial, trainings), objective.key).values())
     groups = {run.id: run for run in [group, *inside]}
+    last_tries = {(run.setting_id, run.replicate): run for run, _ in latest_parts(store, trainings)}
     unscored = [
         (run, run.provenance["variation"] if is_trial(run) else variation_of(run, groups))
-        for run, _ in latest_parts(store, trainings)
+        for run in last_tries.values()
         if state_of(run) not in SOUND
     ]
     comparison = compare(store, [group], CompareOptions(objective, curve=None))

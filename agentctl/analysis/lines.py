@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from agentctl.analysis.columns import enclosing
 from agentctl.analysis.labels import Description, label_all
 from agentctl.analysis.methods import Example, across_envs, variation_of
+from agentctl.analysis.parents import origins
+from agentctl.analysis.resumes import latest_parts
 from agentctl.analysis.settings import Settings, over_envs, trained_with
-from agentctl.analysis.states import SOUND, latest_parts, shortfall
+from agentctl.analysis.states import SOUND, shortfall
 from agentctl.analysis.trials import is_trial
 from agentctl.runs.specs import spec_of
 from agentctl.store.db.connection import Store
@@ -125,8 +127,10 @@ def _lines_of(store: Store, named: Run, began: float, with_trials: bool) -> Iter
     parts = latest_parts(store, (r for r in inside.values() if with_trials or not is_trial(r)))
     starts = {run.id: time for run, time in parts}
     for shown_as, runs in _settings((run for run, _ in parts), inside):
-        sound = {run.replicate: run for run in runs if run.status in SOUND}
-        seeds = {run.replicate: run for run in runs} | sound
+        behind = origins(store, runs)
+        tries = [((run.replicate, behind[run.id]), run) for run in runs]
+        sound = {seed: run for seed, run in tries if run.status in SOUND}
+        seeds = dict(tries) | sound
         first, lack = min(starts[run.id] for run in runs), shortfall(list(seeds.values()))
         yield Line(shown_as, list((sound or seeds).values()), named, began=first, shortfall=lack)
 

@@ -1,6 +1,6 @@
 """Tells seeds that started from the same weights, and so are no independent trainings."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 
 from agentctl.store.db.connection import Store
@@ -8,19 +8,22 @@ from agentctl.store.read.lineage import model_chain
 from agentctl.store.types import Run
 
 
-def shared_parents(store: Store, seeds: Sequence[Run]) -> int | None:
-    """How many trainings from scratch are behind these runs, if that is fewer than the runs."""
+def origins(store: Store, runs: Iterable[Run]) -> dict[str, Hashable]:
+    """By run id, what identifies the training from scratch that is behind each run."""
 
     @cache
-    def origin_behind(run_id: str) -> Hashable:
+    def behind(run_id: str) -> Hashable:
         return _origin(model_chain(store, run_id)[0])
 
+    return {r.id: behind(r.model_input_run) if r.model_input_run else _origin(r) for r in runs}
+
+
+def shared_parents(store: Store, seeds: Sequence[Run]) -> int | None:
+    """How many trainings from scratch are behind these runs, if that is fewer than the runs."""
     if len(seeds) < 2:
         return None
-    origins = {
-        origin_behind(run.model_input_run) if run.model_input_run else _origin(run) for run in seeds
-    }
-    return len(origins) if len(origins) < len(seeds) else None
+    count = len(set(origins(store, seeds).values()))
+    return count if count < len(seeds) else None
 
 
 def _origin(first: Run) -> Hashable:

@@ -18,7 +18,7 @@ from agentctl.analysis import curves
 from agentctl.analysis.curves import Curve, Link, Points
 from agentctl.analysis.lines import Line, find_lines
 from agentctl.analysis.parents import shared_parents
-from agentctl.analysis.states import latest_parts
+from agentctl.analysis.resumes import latest_parts
 from agentctl.errors import InputError
 from agentctl.runs.filters import matching_keys
 from agentctl.runs.specs import offline_spec

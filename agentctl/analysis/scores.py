@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis.methods import Example, across_envs, variation_of
 from agentctl.analysis.objectives import finite_value, with_metric
-from agentctl.analysis.states import latest_parts
+from agentctl.analysis.parents import origins
+from agentctl.analysis.resumes import latest_parts
 from agentctl.analysis.trials import is_trial
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import outer_runs, runs_inside
@@ -68,7 +69,7 @@ def gather(
     models = get_runs(store, {run.model_input_run or "" for run in evaluations.values()})
     # A resumed training has the name of its first part.
     models |= {run.id: run for run in candidates if run.id in models}
-    key = objective.key
+    starts, key = origins(store, models.values()), objective.key
     evaluations = with_metric(store, evaluations.values(), key)
 
     cells: defaultdict[Hashable, dict[Hashable, Score]] = defaultdict(dict)
@@ -84,7 +85,9 @@ def gather(
             name = "reward" if key == MEAN_REWARD else key
             left_out[(model or run).id] = f"{name} NaN or infinite"
         else:
-            cells[run.setting_id, run.protocol_id][run.replicate] = Score(run, model, value)
+            # With another parent, the same seed is another training.
+            seed = run.replicate, starts.get(run.model_input_run or "")
+            cells[run.setting_id, run.protocol_id][seed] = Score(run, model, value)
 
     def start(cell: Cell) -> float:
         return min(began.get(score.origin.id, score.origin.created_at) for score in cell)

@@ -1,31 +1,12 @@
-"""What has become of a training: the run that went on with it, and how that ended."""
+"""How a training ended, its final evaluation included."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from agentctl.analysis.trials import is_trial, was_pruned
-from agentctl.store.db.connection import Store
-from agentctl.store.read.lineage import resumption
+from agentctl.analysis.trials import was_pruned
 from agentctl.store.types import Run
 
 SOUND = ("finished", "running")
-
-
-def latest_part(store: Store, run: Run) -> Run:
-    """The run that last resumed this one, under this one's name. Else the run itself."""
-    resumed = None if is_trial(run) else resumption(store, run)
-    return replace(resumed, name=resumed.name or run.name) if resumed else run
-
-
-def latest_parts(store: Store, runs: Iterable[Run]) -> list[tuple[Run, float]]:
-    """Each training once, as its latest part, with the start of its earliest part among these."""
-    found: dict[str, tuple[Run, float]] = {}
-    for run in runs:
-        latest = latest_part(store, run)
-        known, began = found.get(latest.id, (latest, run.created_at))
-        found[latest.id] = known if known.name else latest, min(began, run.created_at)
-    return list(found.values())
 
 
 def deciding_part(run: Run) -> Run:

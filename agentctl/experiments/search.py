@@ -101,9 +101,9 @@ class Search:
 
     def periodic_score(self, values: Mapping[str, float]) -> float | None:
         """The same from the metrics of one report, if that is of a periodic evaluation."""
-        value = values.get(
-            self.periodic_key, self._unstated if EVALUATION_RETURN in values else None
-        )
+        if EVALUATION_RETURN not in values:
+            return None
+        value = values.get(self.periodic_key, self._unstated)
         return None if value is None else self.objective.score(value)
 
     @property

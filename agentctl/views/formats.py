@@ -9,7 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from agentctl.agents.metrics.keys import PERIODIC
-from agentctl.agents.specs.evaluation import TUNING_SEED
+from agentctl.agents.specs.evaluation import SEED_OFFSET_STEP, TUNING_SEED
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.objectives import Objective
 from agentctl.analysis.states import deciding_part, state_of
@@ -164,7 +164,7 @@ def protocol(run: Run) -> str:
     if (spec := evaluation_spec(run)) is None:
         return ""
     rules = spec.protocol
-    purpose = " (for tuning)" if rules.seed == TUNING_SEED else ""
+    purpose = " (for tuning)" if rules.seed % SEED_OFFSET_STEP == TUNING_SEED else ""
     return (
         f"{counted(rules.episodes, 'episode')} from seed {rules.seed}{purpose}, "
         f"{'deterministic' if rules.deterministic else 'sampled'}, "

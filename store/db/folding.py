@@ -5,6 +5,8 @@ import unicodedata
 
 from sqlalchemy import Pool, event
 
+from agentctl.secrets.withholding import withheld
+
 
 def folded(text: str) -> str:
     """The text without case and accents."""
@@ -18,6 +20,7 @@ def add_folding(pool: Pool) -> None:
     """Lets the queries on this pool's connections call `folded`."""
 
     def add(connection: sqlite3.Connection, _: object) -> None:
-        connection.create_function("folded", 1, folded, deterministic=True)
+        # A search must not match the secret in the name that an old sweep gave a group.
+        connection.create_function("folded", 1, lambda t: folded(withheld(t)), deterministic=True)
 
     event.listen(pool, "connect", add)

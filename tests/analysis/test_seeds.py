@@ -24,10 +24,14 @@ def test_fine_tunes_of_one_model_say_that_they_are_of_one_parent(cli):
 
 
 def test_fine_tunes_of_a_parent_each_are_independent(cli):
-    for seed, parent in enumerate(group_of(cli, "scratch", range(2), **A2C)):
-        group_of(cli, "tuned", [seed], "--from", parent["id"], **A2C)
+    for seed, parent in enumerate(group_of(cli, "scratch", range(2), env=GRADED, **A2C)):
+        group_of(cli, "tuned", [seed], "--from", parent["id"], env=GRADED, **A2C)
     (row,) = cli.json("compare", "tuned")["rows"]
     assert (row["n"], row["parents"]) == (2, None)
+    group_of(cli, "tuned", [0], "--from", parent["id"], env=GRADED, **A2C)
+    (row,) = cli.json("compare", "tuned")["rows"]
+    assert (row["n"], row["parents"]) == (3, 2)
+    assert cli.json("runs", "plot", "tuned")[0]["n"] == 3
 
 
 def test_only_several_seeds_have_a_chance(cli):

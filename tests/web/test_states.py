@@ -82,6 +82,9 @@ def test_a_setting_says_how_many_of_its_seeds_failed(cli, client, monkeypatch):
         group_of(cli, "seeds", [1], env=GRADED, status=1, **A2C)
     assert [line["legend"] for line in chart(client, "seeds")] == ["seeds (1 of 2 failed)"]
     assert "It failed: ZeroDivisionError" in words(client.get("/runs/seeds"))
+    group_of(cli, "seeds", [1], env=GRADED, **A2C)
+    assert [line["legend"] for line in chart(client, "seeds")] == ["seeds"]
+    assert "It failed" not in words(client.get("/runs/seeds"))
 
 
 def test_versions_go_from_the_older_to_the_newer_whatever_was_ticked_first(cli, project, client):

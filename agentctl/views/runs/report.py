@@ -20,11 +20,11 @@ from agentctl.agents.user_code.inputs import MISSING
 from agentctl.analysis.settings import env_inputs
 from agentctl.analysis.states import deciding_part, state_of
 from agentctl.exchange.formats.table import READABLE
-from agentctl.runs.specs import is_resume, offline_spec, own_updates, spec_of, training_spec
+from agentctl.runs.specs import offline_spec, own_updates, spec_of, training_spec
 from agentctl.store.measures import SUCCESS_RATE, is_rate, measure_keys
 from agentctl.store.types import SUMMARY_METRICS, Run, short_id
 from agentctl.views import formats
-from agentctl.views.runs import agents
+from agentctl.views.runs import agents, origins
 from agentctl.views.tables import Cell, Column, print_facts, print_table
 from agentctl.views.terminal import stdout, visible, visible_lines
 
@@ -101,31 +101,6 @@ def run_facts(run: Run, chain: Sequence[Run], resumed_as: Run | None) -> list[tu
             for number, line in enumerate(note.split("\n"))
         ),
     ]
-
-
-def origin(run: Run) -> list[str]:
-    """What a training learnt from besides its env, in a few words each."""
-    if run.type != "learn":
-        return []
-    words = [f"offline, on {data}"] if (data := formats.datasets(run)) else []
-    if source := formats.model_input(run):
-        words.append(f"{'resumes' if is_resume(run) else 'from'} {source}")
-    return [*words, *filter(None, [_company(run)])]
-
-
-def download_note(run: Run) -> str:
-    """What a checkpoint's `model.zip` needs around it to act as it did. Empty if nothing."""
-    if (spec := training_spec(run)) is None:
-        return ""
-    parts = {"wrappers": spec.environment.wrappers, "connectors": spec.agent.connectors}
-    needs = " and ".join(f"the {what} {', '.join(own)}" for what, own in parts.items() if own)
-    if not needs:
-        return ""
-    whole = "The bundle has all of it."
-    if not spec.environment.agents:
-        command = f"agentctl export {run.short_id} --format sb3 -o FOLDER"
-        whole = f"`{command}` writes it with a script that puts them around it."
-    return f"model.zip alone is not the agent: it was trained with {needs}. {whole}"
 
 
 def problem(run: Run) -> str:
@@ -227,7 +202,7 @@ def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, str]]:
         facts.append(("evaluate run", run.evaluation.short_id))
     if deciding_part(run) is run and (protocol := formats.protocol(run.evaluation or run)):
         facts.append(("protocol", protocol))
-    facts.append(("trained", _company(run)))
+    facts.append(("trained", origins.company(run)))
     spec = training_spec(run)
     if offline := offline_spec(run):
         facts += [("data", formats.datasets(run)), ("learnt from", _logged(offline, run))]
@@ -247,17 +222,6 @@ def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, str]]:
             facts.append(("", f"after {len(links) - MAX_CHAIN_SHOWN:,} earlier runs:"))
         facts += [("", _link(*link)) for link in links[-MAX_CHAIN_SHOWN:]]
     return facts
-
-
-def _company(run: Run) -> str:
-    """With whom a training of several agents played. Empty for any other run."""
-    spec = training_spec(run)
-    if not (spec and spec.environment.agents):
-        return ""
-    if spec.opponents:
-        return f"against {formats.opponents(run)}"
-    # Only a game whose rewards cancel is given an opponent for its evaluation.
-    return "by self-play" if spec.evaluation_opponents else "with all agents learning"
 
 
 def _logged(spec: OfflineSpec, run: Run) -> str:

@@ -17,8 +17,9 @@ from agentctl.analysis.differences import code_versions, settings_by_env
 from agentctl.analysis.effects import setting_effects
 from agentctl.analysis.experiment import experiment_results
 from agentctl.analysis.lines import find_lines
+from agentctl.analysis.resumes import latest_part
 from agentctl.analysis.settings import differing_inputs
-from agentctl.analysis.states import deciding_part, latest_part, state_of
+from agentctl.analysis.states import deciding_part, state_of
 from agentctl.errors import InputError
 from agentctl.exchange.omissions import flagged_files
 from agentctl.runs.specs import group_spec
@@ -30,7 +31,7 @@ from agentctl.store.read.series import read_episodes
 from agentctl.store.types import Node, Run
 from agentctl.system.files import files_in
 from agentctl.views.reports import comparison, comparison_tables, experiment
-from agentctl.views.runs import agents, listings, report
+from agentctl.views.runs import agents, listings, origins, report
 from agentctl.web.routes.charts import TheView, chart_section
 from agentctl.web.routes.dependencies import TheRun, TheRunNames, TheStore, remaining_runs
 from agentctl.web.routes.pages import IDLE_REFRESH_SECONDS, REFRESH_SECONDS
@@ -52,11 +53,8 @@ def run_page(request: Request, store: TheStore, found: TheRun, view: TheView) ->
     scored = found.evaluation or found
     root, unshown = tree_below(store, found, TREE_ROWS)
     episodes = read_episodes(store, scored.id, last=EPISODE_ROWS)
-    lines = (
-        []
-        if found.type == "evaluate"
-        else find_lines(store, [found], with_trials=True, oldest_first=True)
-    )
+    drawn = [] if found.type == "evaluate" else [found]
+    lines = find_lines(store, drawn, with_trials=True, oldest_first=True)
     resumed_as = resumption(store, found)
     return render(
         "run.html",
@@ -65,7 +63,7 @@ def run_page(request: Request, store: TheStore, found: TheRun, view: TheView) ->
         resumed_as=resumed_as,
         problem=report.problem(found),
         error=deciding_part(found).error,
-        origin=report.origin(found),
+        origin=origins.origin(found),
         owners=list(enclosing(found, outer_runs(store, [found])))[::-1],
         rewards=[
             shown
@@ -84,7 +82,7 @@ def run_page(request: Request, store: TheStore, found: TheRun, view: TheView) ->
         episodes=episodes,
         info_keys=listings.info_keys(episodes),
         facts=report.run_facts(found, model_chain(store, found.id), resumed_as),
-        download_note=report.download_note(found),
+        download_note=origins.download_note(found),
         downloads={
             saved.name: [file for file in files_in(saved.path) if _DOWNLOAD.fullmatch(file)]
             for saved in found.checkpoints
