@@ -1,7 +1,8 @@
 """Puts a checkpoint into a freshly built model, for a new plan or for the rest of an old one."""
 
 from collections.abc import Callable, Mapping
-from copy import copy
+from contextlib import suppress
+from copy import copy, deepcopy
 from typing import Any
 
 import torch
@@ -63,6 +64,8 @@ def mark_model(
 ) -> Callable[[], None]:
     """A function that undoes what the next rollout does to the counters, targets and buffer.
 
+    Under callbacks, it also undoes what they do to the weights and the optimizers.
+
     The buffer's rows can stay: the same rollout writes them again before any is drawn.
     """
     targets = [getattr(model, name) for name in _TARGETS_OF_ROLLOUTS if hasattr(model, name)]
@@ -71,6 +74,11 @@ def mark_model(
     if targets:
         sync_to_torch()
     weights = [{k: v.clone() for k, v in target.state_dict().items()} for target in targets]
+    with internals.optimizers_without_compiler():
+        optimizers = [
+            (optimizer, deepcopy(optimizer.state_dict()))
+            for _, optimizer in (internals.optimizers(model) if has_callbacks else ())
+        ]
     buffer = getattr(model, "replay_buffer", None)
     values = [
         (owner, name, copy(getattr(owner, name)))
@@ -82,6 +90,10 @@ def mark_model(
     def rewind() -> None:
         for target, state in zip(targets, weights, strict=True):
             target.load_state_dict(state)
+        for optimizer, state in optimizers:
+            # One to which a callback has added weights takes no older state.
+            with internals.optimizers_without_compiler(), suppress(ValueError):
+                optimizer.load_state_dict(state)
         for owner, name, value in values:
             setattr(owner, name, value)
 

@@ -195,3 +195,9 @@ class InAList(Plain):
 class Picky(Plain):
     def begin(self):
         assert self.np_random_seed < 1000
+
+
+class Decays(BaseCallback):
+    def _on_step(self):
+        self.model.policy.optimizer.param_groups[0]["eps"] *= 1.05
+        return True

@@ -181,3 +181,11 @@ def test_one_that_is_sure_to_forget_keeps_its_old_scores(cli):
 def test_an_env_that_raises_at_its_first_reset_fails_its_evaluation(cli):
     run = cli.train(env="stateful_envs:Picky", status=1)
     assert (run["evaluation"]["status"], run["status"]) == ("failed", "finished")
+
+
+def test_a_rollout_that_is_given_up_leaves_no_mark_on_the_optimizer(cli, monkeypatch):
+    monkeypatch.setattr("agentctl.agents.jobs.training_loop.STOP_GRACE_SECONDS", 0)
+    flags = "--callback", "stateful_envs.Decays", "--wrapper", "resume_envs.Tripwire(at=[50])"
+    stopped = cli.train(*flags, steps=128, status=130)
+    assert checkpoint_of(stopped, "latest")["step"] == 32
+    assert same_weights(weights(cli.json("resume", "last")), weights(cli.train(*flags, steps=128)))
