@@ -23,6 +23,8 @@ _BY_CONTEXT: dict[str, Suspicion] = {
     "secret": "likely",
     "auth": "likely",
     "key": "possible",
+    "pass": "possible",
+    "secrets": "possible",
 }
 _OF_A_SERVICE = _words(
     "access account anthropic api app auth aws azure bearer bot client consumer deploy encryption "
@@ -30,18 +32,23 @@ _OF_A_SERVICE = _words(
     "secret service session signing slack ssh subscription wandb webhook"
 )
 _OF_A_SETTING = _words(
-    "action agent bos cache cls column dict done door end eos feature filter goal group image "
-    "index info input label log mask metric obs observation output pad padding player primary prng "
-    "reward rng score sep sort special start state stop success target unk"
+    "action agent base bos cache camera cls column dataset dict done door end eos feature filter "
+    "goal group image index info input label level log map mask metric obs observation output pad "
+    "padding player primary prng quote reward rng score sensor sep sort special start state stop "
+    "success target unk"
 )
 # A name that begins or goes on with one of these is a switch, a count or a rate.
 _OF_A_QUANTITY = _words("has is max min n need needs num per require requires use")
 _ENDINGS = _words("id str string value")
+_OF_A_PLACE = _words("dir file filename folder path")
 _SHELLS_FOLDERS = ("PWD", "OLDPWD")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _RUN_TOGETHER = re.compile(r"(api|access|auth|client|private|secret)(?=key|token|secret)")
-_PLAIN_NAME = re.compile(r"[A-Za-z]{0,19}\d{0,2}([-_./: ][A-Za-z]{0,19}\d{0,2})*")
-_SPECIAL_TOKEN = re.compile(r"<.*>|\[.*\]")
+# A word, a size or a year, as in `agent0`, `lidar_360`, `rgb_84x84` and `prices/2020`.
+_PART = r"(\d{2,4}x\d{2,4}|[12]?\d{3}|[A-Za-z]{0,19}\d{0,2})"
+_PLAIN_NAME = re.compile(rf"{_PART}([-_./: ]{_PART})*")
+# Of a vocabulary, or a pair that is traded.
+_SPECIAL_TOKEN = re.compile(r"<.*>|\[.*\]|[A-Z]{3,5}[-/_][A-Z]{3,5}")
 # Any name of a secret has one of these in it.
 HINTS = ("key", "token", "secret", "pass", "pwd", "credential", "auth")
 
@@ -75,10 +82,19 @@ def suspicion(name: str) -> Suspicion | None:
     if words and words[-1] in _ENDINGS:
         # As `access_key_id`. A `token_id` is a number in a vocabulary.
         return "sure" if suspicion("_".join(words[:-1])) == "sure" else None
-    if not words or _OF_A_QUANTITY.intersection(words):
+    if not words or words[-1] in _OF_A_PLACE:
         return None
+    if not _OF_A_QUANTITY.intersection(words):
+        if _ends_in_secret(words):
+            return "sure"
+        if words[-1] in _BY_CONTEXT and not _OF_A_SETTING.intersection(words):
+            return _BY_CONTEXT[words[-1]]
+    # As `api_key_binance` or `use_auth_token`, which `password_policy` cannot be told from.
+    starts = (words[: end + 1] for end in range(len(words)))
+    return "possible" if any(map(_ends_in_secret, starts)) else None
+
+
+def _ends_in_secret(words: list[str]) -> bool:
     *qualifiers, last = words
     noun = last.removesuffix("s")
-    if noun in _ALWAYS or (noun in _BY_CONTEXT and _OF_A_SERVICE.intersection(qualifiers)):
-        return "sure"
-    return None if _OF_A_SETTING.intersection(qualifiers) else _BY_CONTEXT.get(last)
+    return noun in _ALWAYS or (noun in _BY_CONTEXT and not _OF_A_SERVICE.isdisjoint(qualifiers))

@@ -27,7 +27,9 @@ _TOKEN = re.compile(rf"({_QUOTED})(:)?|[\[\](){{}}\n]")
 _BARE = re.compile(r"""[^\s,;&(){}\[\]'"\\]++(?!\()""")
 _CONSTANTS = ("none", "null", "true", "false")
 _UNNAMED = {
-    "password": re.compile(r"://[^\s/:@]*:([^\s/@{}]+)@"),
+    "password": re.compile(r"://[^\s/:@]*:([^\s/{}'\"]+)@"),
+    # In the place of a user's name, as Git's hosts take it.
+    "token": re.compile(r"https?://((?=\w*\d)\w{16,})@"),
     "bearer": re.compile(r"\bBearer ([\w.~+/=-]{6,})"),
 }
 # What source code completes with a secret from elsewhere.
@@ -134,7 +136,11 @@ class Withholder:
             named = self.document(f"{outer_name}={value}", path[:-1])
             text = named.removeprefix(f"{outer_name}=")
             return value if text == value else Withheld.of(restored(value), text)
-        name = outer_name if suspicion(outer_name) == "sure" else key
+        # The name of a table such as `credentials` or `secrets` counts for its entries.
+        level = suspicion(outer_name)
+        name = (
+            outer_name if level == "sure" or (level == "possible" and not suspicion(key)) else key
+        )
         return self.document(value, _extended(path, key), name)
 
     def _change(self, change: Any) -> Any:

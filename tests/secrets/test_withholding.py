@@ -145,3 +145,17 @@ def test_the_scanner_passes_ordinary_envs():
     assert flagged_lines("\n".join(own).encode()) == []
     files = (Path(gymnasium.__file__).parent / "envs" / "toy_text").glob("*.py")
     assert [file.name for file in files if flagged_lines(file.read_bytes())] == []
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        {"url": "postgres://me:p@Zq7@host/prices"},
+        {"url": "https://ghp_Zq7abcdef123456@host/prices"},
+        {"secrets": {"binance": "vmPUZq7mv9SD"}},
+    ],
+)
+def test_a_secret_without_a_name_of_its_own(args):
+    shown = withheld({"env_args": args})
+    assert "Zq7" not in repr(shown)
+    assert restored(shown) == {"env_args": args}

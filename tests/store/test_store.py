@@ -3,6 +3,7 @@ import math
 import os
 import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from helpers import folder_of, sql, wait_for
 from sqlmodel import Field, SQLModel
 from warm_python import WarmPython
 
+from agentctl.store.errors import StoreBusyError
 from agentctl.store.read.queries import get_run
 from agentctl.store.read.series import read_episodes, read_series
 from agentctl.store.types import Artifact, Checkpoint, RunFacts
@@ -197,3 +199,25 @@ def test_another_programs_database_is_left_alone(cli, store):
     for command in (["runs", "new", "x"], ["doctor", "--repair"]):
         assert "is not an agentctl database" in cli.refusal(*command)
     assert store.file.read_bytes() == before
+
+
+def test_the_end_of_a_run_outwaits_a_lock_at_which_other_writes_give_up(store, monkeypatch):
+    monkeypatch.setattr("agentctl.store.write.writer.BUSY_TIMEOUT_SECONDS", 0.01)
+    patient, hasty = (RunWriter(store, RunFacts(type="learn")) for _ in range(2))
+    with (
+        ThreadPoolExecutor() as pool,
+        closing(sqlite3.connect(store.file, timeout=30, isolation_level=None)) as blocker,
+    ):
+        blocker.execute("BEGIN IMMEDIATE")
+        with monkeypatch.context() as patch:
+            patch.setattr("agentctl.store.write.writer.LAST_FLUSH_SECONDS", 0.01)
+            with pytest.raises(StoreBusyError):
+                hasty.end("finished")
+        patient.add_metrics(1, {"loss": 2})
+        ending = pool.submit(patient.end, "finished")
+        with pytest.raises(TimeoutError):
+            ending.result(timeout=0.3)
+        blocker.execute("COMMIT")
+        ending.result()
+    run = get_run(store, patient.id)
+    assert (run.status, run.metrics["loss"]) == ("finished", 2)

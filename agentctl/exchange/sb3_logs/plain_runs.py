@@ -83,8 +83,10 @@ def plain_run(
         "notes": [*fields["notes"], *converted.notes],
     }
     context.notes.extend(converted.notes)
-    # With other flags or statistics, the same files make another model.
-    chosen = [fields["agent_id"], fields["environment_id"], _first_statistics(converted.hashes)]
+    # With other flags or statistics, the same files make another model. The env's inputs are
+    # today's, which do not tell one training from another.
+    env_id = spec.environment.without_code().identifier
+    chosen = [fields["agent_id"], env_id, _first_statistics(converted.hashes)]
     run = PortableRun(id=_run_id(found, logs, chosen), **fields)
     figures = partial(logs.figures, run)
     return RunExport(run, figures, converted.files, is_trusted=converted.is_users_own)

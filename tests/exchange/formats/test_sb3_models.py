@@ -495,3 +495,18 @@ def test_calls_of_learn_that_count_from_0_are_not_taken_for_a_frame_skip(cli):
     assert [episode["step"] for episode in cli.episodes(run)] == [16, 32, 48, 64]
     uncounted, backwards = run["notes"]
     assert "32 steps from before its last `learn`" in uncounted and "go backwards" in backwards
+
+
+def test_a_zip_is_the_same_run_whatever_its_env_reads_today(cli, monkeypatch):
+    Path("prices.csv").write_text("2")
+    PPO("MlpPolicy", fault_envs.Shop(), **SMALL).learn(16).save("model.zip")
+    arguments = "model.zip", "--env", "fault_envs:Shop"
+    with monkeypatch.context() as patch:
+        # Version 0.2 noted no inputs.
+        patch.setattr("agentctl.agents.jobs.survey._with_inputs", lambda found, search: found)
+        run = imported(cli, *arguments)
+    assert "inputs" not in run["spec"]["environment"]
+    for price in "2", "3":
+        Path("prices.csv").write_text(price)
+        assert cli.json("import", *arguments)["skipped"] == [run["id"]]
+    assert cli.ids() == {run["id"]}

@@ -5,11 +5,14 @@ import json
 import pickle
 import shutil
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import contents, rewrite_zip
+from helpers import contents, folder_of, rewrite_zip
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 from warm_python import run_python
 
 pytestmark = [pytest.mark.process, pytest.mark.xdist_group("zoo logs")]
@@ -121,6 +124,25 @@ def test_normalisation_is_read_without_trust_once_its_file_is_there(cli, logs):
     scored = cli.json("eval", "--from", name, "--episodes", 1, "--engine", "stock")
     assert scored["reward"] == pytest.approx(expected, abs=1e-5)
     assert cli.json("train", "sb3", "--from", name, "--steps", 64)["status"] == "finished"
+
+
+def test_a_checkpoint_gets_the_statistics_of_its_own_step_if_they_were_saved(cli, logs):
+    folder = logs / "ppo" / "Pendulum-v1_1"
+    load = partial(VecNormalize.load, venv=make_vec_env("Pendulum-v1"))
+    for step in 64, 128:
+        shutil.copy(folder / "best_model.zip", folder / f"rl_model_{step}_steps.zip")
+        rewrite_zip(
+            folder / f"rl_model_{step}_steps.zip",
+            data=lambda data, step=step: json.dumps(json.loads(data) | {"num_timesteps": step}),
+        )
+    statistics = load(folder / "Pendulum-v1" / "vecnormalize.pkl")
+    last, statistics.obs_rms.mean = statistics.obs_rms.mean, np.full(3, 0.25)
+    statistics.save(folder / "rl_model_vecnormalize_64_steps.pkl")
+    assert "so some share them" in " ".join(cli.json("import", folder)["notes"])
+    run = cli.json("runs", "show", "last")
+    for name, mean in ("step-64", 0.25), ("step-128", last), ("final", last):
+        (file,) = folder_of(run, name).glob("*.pkl")
+        assert (load(file).obs_rms.mean == mean).all()
 
 
 def test_a_continued_run_has_the_normalisation_that_its_settings_omit(cli, originals):
