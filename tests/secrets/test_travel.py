@@ -15,6 +15,8 @@ import pytest
 from helpers import each, folder_of, quick, same_weights, sql, weights
 from own_project import edit
 from secret_envs import pay_for
+from sqlalchemy import NullPool, create_engine
+from sqlalchemy.schema import CreateTable
 from stable_baselines3 import PPO
 
 from agentctl import api
@@ -61,6 +63,19 @@ def fetch(url):
         return refusal.code, refusal.read()
 
 
+def make_mlflow_database(folder):
+    """Makes today's tables at once, for which MLflow itself would go through years of changes."""
+    from mlflow.store.db import utils
+
+    Path(folder).mkdir()
+    engine = create_engine(f"sqlite:///{folder}/mlflow.db", poolclass=NullPool)
+    with engine.begin() as database:
+        for table in utils.Base.metadata.sorted_tables:
+            database.execute(CreateTable(table))
+        revision = utils._get_latest_schema_revision()
+        database.exec_driver_sql(f"CREATE TABLE alembic_version AS SELECT '{revision}' version_num")
+
+
 @pytest.fixture
 def typed(cli, monkeypatch):
     """Runs a command, which is then also the command line that its runs store."""
@@ -99,8 +114,11 @@ def test_no_way_out_has_a_secret(cli, typed, recording, serve, monkeypatch):
     notes = " ".join(cli.json("export", *ids, "-o", "all.zip")["notes"])
     assert "AGENTCTL_SECRET_API_TOKEN" in notes
     assert ("their files hold a secret" in notes) != is_new
-    # MLflow takes seconds to make a database, so it gets only the harder case.
-    formats = ["agentos", "tensorboard", *([] if is_new else ["mlflow"])]
+    # MLflow is slow, so it gets only the harder case.
+    formats = ["agentos", "tensorboard"]
+    if not is_new:
+        make_mlflow_database("mlflow")
+        formats.append("mlflow")
     for name in formats:
         cli.json("export", *ids, "--format", name, "-o", name)
     for name in "onnx", "sb3":

@@ -174,7 +174,10 @@ def _unlisted(env: str, values: _Values) -> list[str]:
         connectors=tuple(values.get("connectors", ())),
         algo_class=values["algo"] if "." in values.get("algo", "") else None,
     )
-    return unlisted_names(_recipe(env, values), agent)
+    # By name alone, since `canonical_wrapper` imports a wrapper to fit its arguments.
+    calls = map(parse_call, values.get("wrappers", ()))
+    wrappers = tuple(str(replace(call, name=canonical_wrapper(call.name))) for call in calls)
+    return unlisted_names(EnvRecipe(env, values.get("env_args", {}), wrappers), agent)
 
 
 def _notes_on_gaps(saved: PlainSettings, known: _Values) -> list[str]:

@@ -145,6 +145,15 @@ def test_a_checkpoint_gets_the_statistics_of_its_own_step_if_they_were_saved(cli
         assert (load(file).obs_rms.mean == mean).all()
 
 
+def test_a_wrappers_module_is_not_imported_to_see_whether_it_needs_trust(cli, logs):
+    Path("their_wrappers.py").write_text("open('ran', 'w').close()\nclass Spy: ...\n")
+    folder = logs / "ppo" / "CartPole-v1_1"
+    with (folder / "CartPole-v1" / "config.yml").open("a") as config:
+        config.write("  - - env_wrapper\n    - their_wrappers.Spy(1)\n")
+    assert "It needs their_wrappers.Spy" in " ".join(cli.json("import", folder)["notes"])
+    assert not Path("ran").exists()
+
+
 def test_a_continued_run_has_the_normalisation_that_its_settings_omit(cli, originals):
     child = originals.parent / "more" / "ppo" / "Pendulum-v1_1"
     cli.json("import", child)
