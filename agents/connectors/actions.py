@@ -1,9 +1,17 @@
 """Built-in connectors that change the model's actions on their way to the env."""
 
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 
 from agentctl.agents.connectors.base import ActionConnector
+
+
+def to_unit_range(actions: np.ndarray, space: Any) -> np.ndarray:
+    """Returns actions within the bounds of a Box as actions from -1 to 1."""
+    width = np.where(space.high > space.low, space.high - space.low, 1)
+    return np.asarray(2 * (actions - space.low) / width - 1)
 
 
 class _ContinuousActions(ActionConnector):

@@ -28,6 +28,9 @@ class LoopCallback(Protocol):
 
     def on_step(self) -> None: ...
 
+    def on_update_beside(self, seconds: float) -> None:
+        """Takes the time of an update that was made during this rollout."""
+
     def on_rollout_end(self) -> None: ...
 
 

@@ -10,10 +10,14 @@ from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import PolicyParts
 
 
-class BatchMeter(Protocol):
+class UpdateMeter(Protocol):
+    """What a learner tells of its work."""
+
     def batches_built(self, rows: int, seconds: float) -> None: ...
 
     def gradients_applied(self, rows: int) -> None: ...
+
+    def target_updated(self) -> None: ...
 
 
 class LearnerMeter:

@@ -3,14 +3,13 @@
 from typing import Any, NamedTuple
 
 from agentctl.agents.engines.actors import PolicyActor
-from agentctl.agents.engines.base import Engine, TrainingContext
+from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.actor import FastActor
 from agentctl.agents.engines.fast.callback_obstacles import callback_obstacle
 from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
 from agentctl.agents.engines.fast.obstacles import acting_obstacle, training_obstacle
 from agentctl.agents.engines.fast.parts.torch_streams import stream_obstacle
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
-from agentctl.agents.engines.stock import StockEngine
 from agentctl.agents.errors import SpecError
 
 
@@ -33,12 +32,6 @@ def choose_for_acting(requested: str, algo: str, policy: Any) -> EngineChoice:
 
 def choose_for_baseline(requested: str) -> EngineChoice:
     return _choose(requested, "runs networks, and a baseline has none")
-
-
-def build_engine(name: str, context: TrainingContext, threads: int) -> Engine:
-    if name == "fast":
-        return FAST_ALGORITHMS[context.spec.agent.algo].build(context, threads)
-    return StockEngine(context)
 
 
 def build_actor(

@@ -77,7 +77,7 @@ KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
     TrainingKind(
         TrainSpec,
         "a Stable-Baselines3 agent",
-        "agentctl.agents.jobs.training:TrainingJob",
+        "agentctl.agents.jobs.vector:VectorTraining",
         multi_agent_job="agentctl.agents.jobs.multi_agent.training:MultiAgentTraining",
         runner_job="agentctl.agents.jobs.runners.training:RunnerTraining",
     ),

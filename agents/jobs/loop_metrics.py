@@ -48,6 +48,7 @@ class LoopMeter:
         self._update_ended = self._began
         self._update_count = internals.n_updates(model)
         self._rollout_began = self._rollout_ended = self._recorded_before = 0.0
+        self._beside_seconds = 0.0
 
         # SB3 itself would dump an update's values a rollout later, or never.
         self._logged = LoggedValues(model.logger, self._emit_dumped)
@@ -66,6 +67,7 @@ class LoopMeter:
         if self._rollout_began:
             self._between_sampling.add(now - self._rollout_ended)
         self._rollout_began, self._recorded_before = now, self._recording.seconds
+        self._beside_seconds = 0.0
 
     def stepped(self, ended: list[Outcome]) -> None:
         """Records the episodes in `ended` and empties it. Emits progress when that is due."""
@@ -85,11 +87,15 @@ class LoopMeter:
             self._emit_progress()
         self._recording.add(perf_counter() - now)
 
+    def updated_beside(self, seconds: float) -> None:
+        """Counts so much of this rollout's time as that of an update."""
+        self._beside_seconds = seconds
+
     def rollout_ended(self) -> None:
         self._rollout_ended = now = perf_counter()
         recording = self._recording.seconds - self._recorded_before
         for timer in self._sampling:
-            timer.add(now - self._rollout_began - recording)
+            timer.add(now - self._rollout_began - recording - self._beside_seconds)
 
     def update_ended(self) -> None:
         now = perf_counter()
@@ -99,7 +105,7 @@ class LoopMeter:
         # An off-policy algorithm makes no update while it fills its buffer.
         if internals.n_updates(self._model) != self._update_count:
             self._update_count = internals.n_updates(self._model)
-            self._update.add(now - self._rollout_ended)
+            self._update.add(now - self._rollout_ended + self._beside_seconds)
             self._weights_version.push(1)
 
     @property

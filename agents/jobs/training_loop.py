@@ -125,6 +125,9 @@ class TrainingLoop:
             if monotonic() >= self._stop_deadline:
                 raise Stopped
 
+    def on_update_beside(self, seconds: float) -> None:
+        self._meter.updated_beside(seconds)
+
     def on_rollout_end(self) -> None:
         self._is_sampling, self._is_updating = False, True
         self._meter.rollout_ended()

@@ -6,24 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.engines.fast.algorithms.dqn import QLearning
+from agentctl.agents.engines.fast.algorithms.dqn import Dqn
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
-from agentctl.agents.engines.fast.kernels.batches import argmax
-from agentctl.agents.engines.fast.kernels.discrete import apply_masks
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.envs.plain_state import Tree, capture, put_back
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.multi_agent.envs import AgentStep
-from agentctl.agents.multi_agent.learner import Learner
+from agentctl.agents.multi_agent.learner import Trainee
 from agentctl.agents.multi_agent.matches import Seat
 from agentctl.agents.multi_agent.replay import AgentReplay, Transition
-from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import PolicyParts
 from agentctl.agents.specs.training import TrainSpec
 
 
-class DqnLearner(Learner):
+class OffPolicyTrainee(Trainee):
+    learner: Dqn
+
     def __init__(
         self,
         spec: TrainSpec,
@@ -37,16 +36,14 @@ class DqnLearner(Learner):
         model = self.model
         self.rollout_steps = model.train_freq.frequency
         self._replay = replay = AgentReplay(parts, self.observations, metrics)
-        self._learning = QLearning(model, self.observations, replay.batch, replay.next_masks)
-        self._target_period = max(model.target_update_interval // spec.agent.n_envs, 1)
+        replay.batch.next_masks = replay.next_masks
+        self.learner = Dqn(model, spec.steps, replay.batch)
+        self.learner.target_period = max(model.target_update_interval // spec.agent.n_envs, 1)
         self._now = zeros(self.width, self.observations.width)
         self._now_views = self.observations.views(self._now)
         self._masks = zeros(self.width, int(model.action_space.n))
-        self._greedy = np.zeros(self.width, np.int64)
         with Program() as self._act:
-            values = self._learning.values(self._now)
-            apply_masks(values, self._masks)
-            argmax(self._greedy, values)
+            self._greedy = self.learner.record_acting(self._now, self._masks)
         # Each seat's last decisions, which have seen fewer than `n_steps` outcomes.
         self._open: dict[Seat, list[Transition]] = {seat: [] for seat in self.seats}
         # Each seat's episode, by a number that no other in the buffer has.
@@ -84,42 +81,15 @@ class DqnLearner(Learner):
         self._added = 0
 
     def stepped(self) -> None:
-        model = self.model
-        if internals.count_call(model) % self._target_period == 0:
-            self._learning.update_target.run()
-            self.totals.target_updated()
-        model.exploration_rate = model.exploration_schedule(
-            1 - model.num_timesteps / self.spec.steps
-        )
+        self.learner.stepped(())
 
-    def update(self) -> None:
-        model, learning = self.model, self._learning
-        updates = model.gradient_steps if model.gradient_steps >= 0 else self._added
-        if not (
-            updates and model.replay_buffer.size() and model.num_timesteps > model.learning_starts
-        ):
-            return
-        internals.update_progress_remaining(model, self.spec.steps)
-        learning.optimizer.learning_rate = model.lr_schedule(internals.progress_remaining(model))
-        learning.losses.restart()
-        for _ in range(updates):
-            internals.count_update(model)
-            began = perf_counter()
-            self._replay.sample()
-            self.batches_built(model.batch_size, perf_counter() - began)
-            learning.gradient_step.run()
-            self.gradients_applied(model.batch_size)
+    def end_rollout(self) -> None:
+        self.learner.take(self, self._added)
 
-    def sync_to_torch(self) -> None:
-        self._learning.optimizer.sync_to_torch()
-        self._learning.target_parameters.sync_to_torch()
-
-    def logged(self) -> dict[str, float]:
-        if values := self._learning.losses.means():
-            values["learning_rate"] = self._learning.optimizer.learning_rate
-            values["n_updates"] = internals.n_updates(self.model)
-        logged = {f"train/{key}": value for key, value in values.items()}
-        return logged | {"rollout/exploration_rate": self.model.exploration_rate}
+    def sample(self) -> None:
+        began = perf_counter()
+        self._replay.sample()
+        self.batches_built(self.model.batch_size, perf_counter() - began)
 
     def report(self) -> dict[str, float]:
         return super().report() | self._replay.meter.report()

@@ -1,4 +1,4 @@
-"""What the learners of PPO and DQN share: a policy's seats, its batch for acting, its counts."""
+"""What the players of all policies in training share: seats, a batch for acting, and counts."""
 
 import math
 from abc import abstractmethod
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.connectors.finite import NotFinite, is_finite
+from agentctl.agents.engines.fast.algorithms.base import Learner
 from agentctl.agents.engines.fast.parts.observations import Observations
 from agentctl.agents.engines.learner_metrics import LearnerMeter, count_parameters
 from agentctl.agents.envs.plain_state import Tree
@@ -30,9 +31,13 @@ def write_observation(views: dict[Any, np.ndarray], row: int, observation: Any) 
         view[row] = observation if key is None else observation[key]
 
 
-class Learner(Player):
-    """One policy in training. A rollout is `rollout_steps` steps of every copy of the env."""
+class Trainee(Player):
+    """The player of one policy in training, which fills the buffer of its `learner`.
 
+    A rollout is `rollout_steps` steps of every copy of the env.
+    """
+
+    learner: Learner
     rollout_steps: int
 
     def __init__(
@@ -62,22 +67,16 @@ class Learner(Player):
     def stepped(self) -> None:
         """Called after each step of all envs."""
 
+    @abstractmethod
     def end_rollout(self) -> None:
+        """Hands the learner what it is to learn from."""
+
+    def updated(self) -> None:
         pass
 
-    @abstractmethod
-    def update(self) -> None: ...
-
-    @abstractmethod
-    def sync_to_torch(self) -> None: ...
-
-    @abstractmethod
-    def logged(self) -> dict[str, float]:
-        """What SB3 logs about the last update."""
-
     def report(self) -> dict[str, float]:
-        """Its own values of this period that the logger does not hold."""
-        values = self._parameters | self.logged()
+        """Returns its own metrics of this period that the logger does not hold."""
+        values = self._parameters | self.learner.logged()
         return {f"learners/{self.policy}/{k.partition('/')[2]}": v for k, v in values.items()}
 
     @abstractmethod
@@ -93,6 +92,9 @@ class Learner(Player):
     def gradients_applied(self, rows: int) -> None:
         self.totals.gradients_applied(rows)
         self._trained.add(rows)
+
+    def target_updated(self) -> None:
+        self.totals.target_updated()
 
     def fill_batch(
         self,

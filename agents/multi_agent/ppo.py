@@ -1,4 +1,4 @@
-"""PPO for one policy: a row for each decision of its agents, and advantages along each agent's.
+"""On-policy experience of one policy: a row for each decision of its agents, and its advantage.
 
 In a turn-based game, a rollout can end before an agent has seen what came of its last move. That
 row waits for the next rollout, with the probability that its action had when it was taken.
@@ -10,30 +10,32 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.engines.fast.algorithms.ppo import PpoUpdate
+from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyLearner
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.advantages import compute_gae, explained_variance
-from agentctl.agents.engines.fast.parts.actor_critic import ActorCritic
+from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.envs.plain_state import Tree, capture, put_back
 from agentctl.agents.multi_agent.envs import TERMINATED, AgentStep
-from agentctl.agents.multi_agent.learner import Learner, write_observation
+from agentctl.agents.multi_agent.learner import Trainee, write_observation
 from agentctl.agents.multi_agent.matches import Seat
-from agentctl.agents.specs.algorithms import ALGORITHMS
 
 # What a row is to its agent's trajectory. The last kind is only valued, and not trained on.
 GOES_ON, TERMINAL, BOOTSTRAP = range(3)
 
 
-class PpoLearner(Learner):
+class OnPolicyTrainee(Trainee):
+    learner: OnPolicyLearner
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        model, has_masks = self.model, ALGORITHMS[self.spec.agent.algo].uses_masks
+        model, kind = self.model, FAST_ALGORITHMS[self.spec.agent.algo]
+        assert issubclass(kind, OnPolicyLearner)
         self.rollout_steps = model.n_steps
         # Each decision, also one that has waited, can bring a last observation to be valued.
         capacity = 2 * (model.n_steps * self.width + len(self.seats))
-        self.networks = networks = ActorCritic(model, capacity, has_masks=has_masks)
-        self._update = PpoUpdate(networks)
+        self.learner = kind(model, self.spec.steps, capacity)
+        self.networks = networks = self.learner.networks
         self._now = networks.steps(self.width)
         self._now_views = self.observations.views(self._now.observations)
         self._views = self.observations.views(networks.rollout.observations)
@@ -44,8 +46,6 @@ class PpoLearner(Learner):
         self._trajectories: dict[Seat, list[tuple[int, float, int]]] = {s: [] for s in self.seats}
         self._open: dict[Seat, int] = {}
         self._count = self._waited = self._calls = 0
-        # The rows to learn from, once the rollout has ended.
-        self.trained_rows = np.zeros(0, np.int64)
 
     def start_rollout(self) -> None:
         self._calls = 0
@@ -90,20 +90,8 @@ class PpoLearner(Learner):
         self._estimate_advantages(*np.array(steps).reshape(-1, 3).T)
         self.totals.advantages.add(perf_counter() - valued)
 
-    def update(self) -> None:
-        if count := len(self.trained_rows):
-            self.networks.follow_schedule(self.spec.steps)
-            # The count varies, and a last minibatch of a few rows would be all noise.
-            parts = -(-count // (self.model.batch_size or count))
-            sizes = [(count + part) // parts for part in range(parts)]
-            self._update.run(self.trained_rows, sizes, self, lambda: None)
+    def updated(self) -> None:
         self._keep_open_rows(list(self._open), self.networks.rollout.rows[[*self._open.values()]])
-
-    def sync_to_torch(self) -> None:
-        self.networks.optimizer.sync_to_torch()
-
-    def logged(self) -> dict[str, float]:
-        return self.networks.logged(self._update.losses())
 
     def state(self) -> Tree:
         seats = [self.seats.index(seat) for seat in self._open]
@@ -126,12 +114,16 @@ class PpoLearner(Learner):
     def _estimate_advantages(
         self, rows: np.ndarray, rewards: np.ndarray, kinds: np.ndarray
     ) -> None:
-        """Over all trajectories, end to end. A row that is paid its own value has no advantage."""
+        """Works out the advantages along all trajectories, end to end, and hands the rows over."""
         rollout, rows, is_trained = self.networks.rollout, rows.astype(np.int64), kinds != BOOTSTRAP
-        self.trained_rows = trained = rows[is_trained]
-        if not len(trained):
+        count = len(trained := rows[is_trained])
+        # The count varies, and a last minibatch of a few rows would be all noise.
+        parts = count and -(-count // (self.learner.batch_size or count))
+        self.learner.take(trained, [(count + part) // parts for part in range(parts)])
+        if not count:
             return
         values = rollout.values[rows]
+        # A row that is paid its own value has no advantage.
         paid = np.where(is_trained, rewards, values).astype(np.float32)
         advantages, returns = zeros(2, len(rows), 1)
         compute_gae(

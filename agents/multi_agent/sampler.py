@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from agentctl.agents.engines.base import LoopCallback
+from agentctl.agents.engines.fast.loop import Collector
+from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.envs.journal import Restored
 from agentctl.agents.envs.plain_state import capture, put_back
 from agentctl.agents.events import Outcome
@@ -13,7 +16,7 @@ from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
 from agentctl.agents.multi_agent.envs import AgentStep, MultiAgentEnv
 from agentctl.agents.multi_agent.journal import Journal
-from agentctl.agents.multi_agent.learner import Learner
+from agentctl.agents.multi_agent.learner import Trainee
 from agentctl.agents.multi_agent.matches import Match, Player, choose_actions
 from agentctl.agents.multi_agent.past import PastOpponents
 from agentctl.agents.specs.multi_agent import other_sides
@@ -23,19 +26,23 @@ from agentctl.agents.specs.training import TrainSpec
 Seating = tuple[int, int | None]
 
 
-class Sampler:
-    """`lineups` has the opponents for each side. Episodes that end are put in `ended`."""
+class SeatCollector(Collector):
+    """Plays the copies of a PettingZoo env, with a trainee for each policy.
+
+    `lineups` has the opponents for each side. Episodes that end are put in `ended`.
+    """
 
     def __init__(
         self,
         spec: TrainSpec,
-        learners: Sequence[Learner],
+        trainees: Sequence[Trainee],
         lineups: Sequence[Mapping[str, Player]],
         past: PastOpponents,
         metrics: MetricsLogger,
     ) -> None:
-        self._spec, self.learners, self._lineups, self.past = spec, learners, lineups, past
-        self._own = {agent: learner for learner in learners for agent in learner.agents}
+        self._spec, self.trainees, self._lineups, self.past = spec, trainees, lineups, past
+        self.learners = [trainee.learner for trainee in trainees]
+        self._own = {agent: trainee for trainee in trainees for agent in trainee.agents}
         self._metrics, self._inference = metrics, metrics.timer(keys.INFERENCE)
         self._decisions = {
             agent: Counter(metrics, "env_runners/num_agent_steps_sampled", of=agent)
@@ -55,7 +62,35 @@ class Sampler:
         for match in self._matches:
             self._begin(match, self._seed + match.copy)
 
-    def step(self) -> None:
+    def start(self, meter: LearnerMeter) -> None:
+        for trainee in self.trainees:
+            trainee.learner.meter = trainee
+
+    def collect(self, callback: LoopCallback) -> None:
+        trainees, first = self.trainees, self.trainees[0]
+        if self.past.is_due(first.model.num_timesteps):
+            for learner in self.learners:
+                learner.sync_to_torch()
+            self.past.add_snapshot()
+        for trainee in trainees:
+            trainee.start_rollout()
+        for _ in range(first.rollout_steps):
+            self._step()
+            for trainee in trainees:
+                trainee.model.num_timesteps += self._spec.agent.n_envs
+                trainee.stepped()
+            callback.on_step()
+        for trainee in trainees:
+            trainee.end_rollout()
+
+    def updated(self) -> None:
+        for trainee in self.trainees:
+            trainee.updated()
+
+    def logged(self) -> dict[str, float]:
+        return {key: value for trainee in self.trainees for key, value in trainee.report().items()}
+
+    def _step(self) -> None:
         began = perf_counter()
         choose_actions(self._matches, self._generator)
         self._inference.add(perf_counter() - began)
@@ -71,7 +106,7 @@ class Sampler:
     def save(self) -> dict[str, Any]:
         return {
             "generator": capture(self._generator),
-            "learners": [learner.state() for learner in self.learners],
+            "learners": [trainee.state() for trainee in self.trainees],
             "matches": [
                 {
                     "env": journal.save(match.told),
@@ -92,8 +127,8 @@ class Sampler:
     def restore_episodes(self, saved: Mapping[str, Any]) -> None:
         """Call it once the envs and the past opponents are back."""
         put_back(saved["generator"], self._generator)
-        for learner, state in zip(self.learners, saved["learners"], strict=True):
-            learner.load_state(state)
+        for trainee, state in zip(self.trainees, saved["learners"], strict=True):
+            trainee.load_state(state)
         for match, state in zip(self._matches, saved["matches"], strict=True):
             self._seatings[match.copy] = seating = state["seating"][0], state["seating"][1]
             match.take_seats(self._players(seating))

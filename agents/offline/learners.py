@@ -1,7 +1,7 @@
 """The offline algorithms. Each makes an update from the batch, and scores the held-out steps."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -9,8 +9,11 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from agentctl.agents.connectors.actions import to_unit_range
 from agentctl.agents.datasets.reader import Episode
-from agentctl.agents.engines.fast.algorithms.td3 import Td3Learning
+from agentctl.agents.engines.fast.algorithms.base import Learner
+from agentctl.agents.engines.fast.algorithms.off_policy import Replay
+from agentctl.agents.engines.fast.algorithms.td3 import Td3
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import cloning
@@ -23,12 +26,15 @@ from agentctl.agents.engines.fast.parts.observations import Observations
 from agentctl.agents.engines.fast.parts.optimizers import Optimizer
 from agentctl.agents.engines.fast.parts.parameters import Parameters
 from agentctl.agents.engines.fast.parts.replay import Batch
-from agentctl.agents.offline.playback import to_unit_range
 from agentctl.agents.offline.table import Table
+from agentctl.agents.sb3 import internals
 
 
-class Learner(ABC):
-    """Its constructor records its programs. `settings` are those that SB3 does not have."""
+class OfflineLearner(Learner):
+    """A learner whose model counts gradient steps as its `num_timesteps`.
+
+    `settings` are those that SB3 does not have.
+    """
 
     # See Table.
     WHOLE_RETURNS: ClassVar[bool]
@@ -36,30 +42,60 @@ class Learner(ABC):
     parameters: list[Parameters]
     losses: Logged
 
-    def __init__(self, model: Any, settings: Mapping[str, float]) -> None:
+    def __init__(self, model: Any, total_steps: int, settings: Mapping[str, float]) -> None:
+        super().__init__(model, total_steps)
         self.batch = Batch(model, Observations(model.observation_space))
 
     @staticmethod
     def prepared(model: Any, episode: Episode) -> Episode:
         return episode
 
-    @staticmethod  # noqa: B027  Most need nothing.
+    @staticmethod
     def initialize(model: Any, table: Table) -> None:
         """Fits a new model's weights to the data, before any program is recorded."""
 
-    def add_noise(self) -> None:  # noqa: B027  Most add none.
+    def add_noise(self) -> None:
         """Changes a batch that was drawn for an update."""
 
+    def take(self, data: Replay, steps: int) -> None:
+        """Sets what the next update draws from, and how many gradient steps it makes."""
+        self._data, self._steps = data, steps
+
+    def update(self) -> None:
+        model = self.model
+        self.losses.restart()
+        for _ in range(self._steps):
+            self.wake()
+            self._data.sample()
+            learning_rate = model.lr_schedule(1 - model.num_timesteps / self.total_steps)
+            for optimizer in self.optimizers:
+                optimizer.learning_rate = learning_rate
+            internals.count_update(model)
+            model.num_timesteps += 1
+            self.gradient_step()
+            self.meter.gradients_applied(model.batch_size)
+
+    def sync_to_torch(self) -> None:
+        """Brings the weights up to date. The optimizers' moments would mislead a fine-tuning."""
+        for parameters in self.parameters:
+            parameters.sync_to_torch()
+
+    def logged(self) -> dict[str, float]:
+        values = self.losses.means() | {"learning_rate": self.optimizers[0].learning_rate}
+        return {f"train/{key}": value for key, value in values.items()}
+
     @abstractmethod
-    def update(self) -> bool:
-        """Returns whether the target networks were updated too."""
+    def gradient_step(self) -> None: ...
 
     @abstractmethod
     def validation_loss(self, counts: Iterable[int]) -> float:
-        """`counts` fills the batch before it yields the number of rows that count."""
+        """Returns the loss on the held-out steps.
+
+        `counts` fills the batch before it yields the number of rows that count.
+        """
 
 
-class Marwil(Learner):
+class Marwil(OfflineLearner):
     """Cloning that weighs each step by its advantage (Wang et al., 2018). Without beta, it is bc.
 
     The critic learns the logged returns either way, for a fine-tuning to start from.
@@ -67,8 +103,8 @@ class Marwil(Learner):
 
     WHOLE_RETURNS = True
 
-    def __init__(self, model: Any, settings: Mapping[str, float]) -> None:
-        super().__init__(model, settings)
+    def __init__(self, model: Any, total_steps: int, settings: Mapping[str, float]) -> None:
+        super().__init__(model, total_steps, settings)
         batch, size = self.batch, model.batch_size
         self._beta, self._max_weight = settings.get("beta", 0.0), settings.get("max_weight", 1.0)
         self._smoothing, self._choices = settings["label_smoothing"], _choices(model.action_space)
@@ -118,10 +154,9 @@ class Marwil(Learner):
             draws = np.random.random(actions.shape) / self._smoothing
             np.copyto(actions, np.floor(draws * self._choices), where=draws < 1)
 
-    def update(self) -> bool:
+    def gradient_step(self) -> None:
         self._forward.run()
         self._gradient_step.run()
-        return False
 
     def validation_loss(self, counts: Iterable[int]) -> float:
         """The weighted mean of the logged actions' negative log-probabilities."""
@@ -145,26 +180,26 @@ def _choices(space: spaces.Space[Any]) -> Any:
     return 2 if isinstance(space, spaces.MultiBinary) else None
 
 
-class Td3Bc(Learner):
+class Td3Bc(OfflineLearner):
     """TD3 whose actor also stays near the logged actions (Fujimoto and Gu, 2021)."""
 
     WHOLE_RETURNS = False
 
-    def __init__(self, model: Any, settings: Mapping[str, float]) -> None:
-        super().__init__(model, settings)
-        observations = Observations(model.observation_space)
-        self._learning = learning = Td3Learning(model, observations, self.batch, settings["alpha"])
-        self.optimizers, self.losses = learning.optimizers, learning.losses
-        self.parameters = [*learning.parameters, *learning.target_parameters]
+    def __init__(self, model: Any, total_steps: int, settings: Mapping[str, float]) -> None:
+        super().__init__(model, total_steps, settings)
+        self._td3 = td3 = Td3(model, total_steps, self.batch, settings["alpha"])
+        self.optimizers, self.losses = td3.optimizers, td3.losses
+        self.parameters = [*td3.parameters, *td3.target_parameters]
         with Program() as self._act:
-            self._actions = learning.actions(self.batch.observations)
+            self._actions = td3.record_acting(self.batch.observations)
 
     @staticmethod
     def prepared(model: Any, episode: Episode) -> Episode:
         return episode._replace(actions=to_unit_range(episode.actions, model.action_space))
 
-    def update(self) -> bool:
-        return self._learning.update()
+    def gradient_step(self) -> None:
+        self._td3.meter = self.meter
+        self._td3.gradient_step(0)
 
     def validation_loss(self, counts: Iterable[int]) -> float:
         """The mean squared distance from the logged actions, on a scale from -1 to 1."""
@@ -176,4 +211,4 @@ class Td3Bc(Learner):
         return total / size
 
 
-LEARNERS: dict[str, type[Learner]] = {"bc": Marwil, "marwil": Marwil, "td3_bc": Td3Bc}
+LEARNERS: dict[str, type[OfflineLearner]] = {"bc": Marwil, "marwil": Marwil, "td3_bc": Td3Bc}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.connectors.actions import ClipActions, RescaleActions
+from agentctl.agents.connectors.actions import ClipActions, RescaleActions, to_unit_range
 from agentctl.agents.connectors.base import Step, batch_of_one, row
 from agentctl.agents.connectors.observations import Flatten
 from agentctl.agents.connectors.pipelines import Pipelines
@@ -81,8 +81,3 @@ def _model_actions(pipelines: Pipelines, actions: np.ndarray) -> np.ndarray:
         if isinstance(stage.connector, RescaleActions):
             actions = to_unit_range(actions, stage.connector.env_space)
     return actions
-
-
-def to_unit_range(actions: np.ndarray, space: Any) -> np.ndarray:
-    width = np.where(space.high > space.low, space.high - space.low, 1)
-    return np.asarray(2 * (actions - space.low) / width - 1)

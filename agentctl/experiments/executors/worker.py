@@ -10,7 +10,7 @@ from dataclasses import replace
 from agentctl.agents import events
 
 # A worker says that it is ready only once it has paid for importing torch.
-from agentctl.agents.jobs import training  # noqa: F401
+from agentctl.agents.jobs import vector  # noqa: F401
 from agentctl.agents.jobs.kinds import Job, build_job
 from agentctl.agents.metrics.keys import EVALUATION_RETURN
 from agentctl.agents.specs.training import TrainSpec

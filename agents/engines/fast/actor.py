@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from agentctl.agents.engines import actors
-from agentctl.agents.engines.fast.algorithms.base import FastEngine
+from agentctl.agents.engines.fast.algorithms.base import Algorithm
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import discrete, gaussian
@@ -24,7 +24,7 @@ from agentctl.agents.errors import SpecError
 class FastActor:
     def __init__(
         self,
-        algorithm: type[FastEngine],
+        algorithm: type[Algorithm],
         policy: Any,
         n_envs: int,
         *,

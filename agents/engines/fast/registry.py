@@ -1,12 +1,12 @@
-"""The table of the fast algorithms. A new one is a file in algorithms/, and an entry here."""
+"""The table of the fast algorithms. A new one is a file in learners/, and an entry here."""
 
 from agentctl.agents.engines.fast.algorithms.a2c import A2c
-from agentctl.agents.engines.fast.algorithms.base import FastEngine
+from agentctl.agents.engines.fast.algorithms.base import Algorithm
 from agentctl.agents.engines.fast.algorithms.dqn import Dqn
 from agentctl.agents.engines.fast.algorithms.ppo import MaskablePpo, Ppo
 from agentctl.agents.engines.fast.algorithms.sac import Sac
 from agentctl.agents.engines.fast.algorithms.td3 import Td3
 from agentctl.agents.engines.fast.algorithms.tqc import Tqc
 
-_CLASSES: tuple[type[FastEngine], ...] = (Ppo, A2c, Dqn, Sac, Td3, MaskablePpo, Tqc)
+_CLASSES: tuple[type[Algorithm], ...] = (Ppo, A2c, Dqn, Sac, Td3, MaskablePpo, Tqc)
 FAST_ALGORITHMS = {algo: engine for engine in _CLASSES for algo in engine.ALGOS}

@@ -6,7 +6,7 @@ from typing import Any
 from agentctl.agents.envs.plain_state import NotPlain
 from agentctl.agents.jobs.resumption import Findings, TrainingState
 from agentctl.agents.multi_agent.envs import MultiAgentEnv
-from agentctl.agents.multi_agent.sampler import Sampler
+from agentctl.agents.multi_agent.sampler import SeatCollector
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
@@ -18,19 +18,19 @@ class MultiAgentState(TrainingState):
     def __init__(
         self,
         spec: TrainSpec,
-        sampler: Sampler,
+        collector: SeatCollector,
         placement: Placement,
         make_envs: Callable[[], Sequence[MultiAgentEnv]],
     ) -> None:
         super().__init__(spec, placement)
-        self._sampler, self._make_envs = sampler, make_envs
+        self._collector, self._make_envs = collector, make_envs
 
     def _save(self) -> dict[str, Any]:
         try:
-            episodes = self._sampler.save()
+            episodes = self._collector.save()
         except NotPlain:
             episodes = None
-        return {"past": self._sampler.past.state(), "episodes": episodes}
+        return {"past": self._collector.past.state(), "episodes": episodes}
 
     def _restore(
         self,
@@ -40,18 +40,18 @@ class MultiAgentState(TrainingState):
         *,
         has_ended: bool,
     ) -> bool:
-        sampler, episodes = self._sampler, saved["episodes"]
-        sampler.past.load_state(saved["past"])
+        collector, episodes = self._collector, saved["episodes"]
+        collector.past.load_state(saved["past"])
         if has_ended:
             return False
         may_go_on = saved["is_between_rollouts"]
-        results = sampler.restore_envs(episodes) if episodes and may_go_on else []
+        results = collector.restore_envs(episodes) if episodes and may_go_on else []
         if not findings.add_envs(results, self._spec.agent.n_envs, may_go_on=may_go_on):
             return False
-        sampler.restore_episodes(episodes)
+        collector.restore_episodes(episodes)
         findings.restored.append("each agent's connectors and unfinished transitions")
         return True
 
     def _start_new_episodes(self, seed: int) -> None:
-        self._sampler.use(self._make_envs(), seed)
-        self._sampler.reset()
+        self._collector.use(self._make_envs(), seed)
+        self._collector.reset()

@@ -7,35 +7,31 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from agentctl.agents.engines.base import Engine
 from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
-from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.obstacles import training_obstacle
 from agentctl.agents.engines.fast.parts.initial_weights import reinitialize
-from agentctl.agents.engines.fast.versions import kernels_version, version_notices
+from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.envs.module_state import module_state
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.errors import SpecError
-from agentctl.agents.events import Emit, Notice, ShouldStop
+from agentctl.agents.events import Emit, ShouldStop
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.multi_agent.evaluation import MultiAgentEvaluation, mask_notices
 from agentctl.agents.jobs.multi_agent.resumption import MultiAgentState
 from agentctl.agents.jobs.resumption import seed_after_break
-from agentctl.agents.jobs.scores import check_score_keys
-from agentctl.agents.jobs.training_loop import Resume, TrainingLoop
-from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.multi_agent.dqn import DqnLearner
-from agentctl.agents.multi_agent.engine import MultiAgentEngine
+from agentctl.agents.jobs.training import TrainingJob
+from agentctl.agents.multi_agent.dqn import OffPolicyTrainee
 from agentctl.agents.multi_agent.envs import MultiAgentEnv, make_multi_agent_env
 from agentctl.agents.multi_agent.learner import acting_rows
 from agentctl.agents.multi_agent.opponents import load_models, opponent_lineups
 from agentctl.agents.multi_agent.past import PastOpponents
 from agentctl.agents.multi_agent.players import Acting, agent_pipelines, fitted_recipe, policy_for
-from agentctl.agents.multi_agent.ppo import PpoLearner
+from agentctl.agents.multi_agent.ppo import OnPolicyTrainee
 from agentctl.agents.multi_agent.replay import add_columns
-from agentctl.agents.multi_agent.sampler import Sampler
+from agentctl.agents.multi_agent.sampler import SeatCollector
 from agentctl.agents.sb3.budgets import check_replay, warm_up_notices
-from agentctl.agents.sb3.callbacks import UserCallbacks
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, using_threads
 from agentctl.agents.sb3.models import build_model, stand_in_envs
@@ -49,76 +45,65 @@ from agentctl.agents.specs.training import TrainSpec
 _NOT_WITH = "With several agents, training cannot use"
 
 
-class MultiAgentTraining:
-    """Building it checks the request. Run it next, without drawing from a global generator."""
+class MultiAgentTraining(TrainingJob):
+    """The training of a PettingZoo env's agents. `inputs` has the folders of any opponents."""
 
     def __init__(
         self, spec: TrainSpec, checkpoint_folder: Path | None, inputs: Mapping[str, Path] = {}
     ) -> None:
         _check_options(spec)
-        check_score_keys(spec)
-        self.spec, self._metrics, self._seed = spec, MetricsLogger(), spec.seed or 0
+        self._models, self._seed, self._open_envs = load_models(inputs), spec.seed or 0, ExitStack()
+        super().__init__(spec, checkpoint_folder)
+
+    def set_up(self, source: SavedCheckpoint | None) -> list[str]:
+        spec = self.spec
         self.placement = Placement("fast", "cpu", 1, None, kernels_version("fast"))
-        self.notices = version_notices("fast", spec.agent.algo)
-        self._models = load_models(inputs)
-        self._resume: Resume | None = None
-        source = SavedCheckpoint.of_input(spec.model_input, checkpoint_folder)
-        self._open_envs = ExitStack()
-        try:
-            self.notices += mask_notices(spec.agent.algo, spec.environment)
-            module_state().start_training()
-            seed_global_generators(self._seed)
-            self._envs = self._make_envs()
-            env = self._envs[0]
-            self._acting = Acting("auto", "cpu", False, self._metrics)
-            self._lineups = opponent_lineups(spec.opponents, self._models, env, self._acting)
-            groups = _policy_groups(spec, env)
-            # The first is built last, since each model seeds the global generators.
-            built = [
-                self._build(index, *group) for index, group in [*enumerate(groups.items())][::-1]
-            ]
-            self.policies = built[::-1]
-            if source:
-                self._load(source)
-        except BaseException:
-            self.close()
-            raise
+        self.resources.callback(self._open_envs.close)
+        self.notices += mask_notices(spec.agent.algo, spec.environment)
+        # That may have made an env.
+        module_state().start_training()
+        seed_global_generators(self._seed)
+        self._envs = self._make_envs()
+        env = self._envs[0]
+        self._acting = Acting("auto", "cpu", False, self.metrics)
+        self._lineups = opponent_lineups(spec.opponents, self._models, env, self._acting)
+        groups = _policy_groups(spec, env)
+        # The first is built last, since each model seeds the global generators.
+        built = [self._build(index, *group) for index, group in [*enumerate(groups.items())][::-1]]
+        self.policies = built[::-1]
+        return self._load(source) if source else []
 
-    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
-        spec, metrics = self.spec, self._metrics
-        for text in self.notices:
-            emit(Notice(text))
-        with using_threads(1), reporting_compiles(emit, should_stop):
-            totals = LearnerMeter(self.policies, metrics, None)
-            sampler = self.build_sampler(totals)
-            if not self._resume:
-                sampler.reset()
-            context = LoopContext(
-                *(spec, self.policies, metrics, totals, sampler.ended),
-                MultiAgentState(spec, sampler, self.placement, self._make_envs),
-                partial(MultiAgentEvaluation, models=self._models),
-                UserCallbacks([]),
-            )
-            engine = MultiAgentEngine(spec, sampler)
-            TrainingLoop(context, engine, self._resume, folder, emit, should_stop).run()
+    def start(self, emit: Emit, should_stop: ShouldStop) -> tuple[LoopContext, Engine]:
+        spec, totals = self.spec, LearnerMeter(self.policies, self.metrics, None)
+        collector = self.make_collector(totals)
+        if not self.is_exact_resume:
+            collector.reset()
+        context = LoopContext(
+            spec,
+            self.policies,
+            self.metrics,
+            totals,
+            collector.ended,
+            MultiAgentState(spec, collector, self.placement, self._make_envs),
+            partial(MultiAgentEvaluation, models=self._models),
+            self.user_callbacks,
+        )
+        return context, self.fast_engine(lambda: collector)
 
-    def build_sampler(self, totals: LearnerMeter) -> Sampler:
+    def make_collector(self, totals: LearnerMeter) -> SeatCollector:
         """Draws any first weights, and records the learners' programs, which may compile."""
         spec, env = self.spec, self._envs[0]
         for policy in () if spec.model_input else self.policies:
             reinitialize(policy.model)
-        kind = DqnLearner if spec.agent.algo == "dqn" else PpoLearner
-        learners = [
-            kind(spec, policy, self._metrics, totals, is_parallel=env.is_parallel)
+        kind = OffPolicyTrainee if spec.agent.algo == "dqn" else OnPolicyTrainee
+        trainees = [
+            kind(spec, policy, self.metrics, totals, is_parallel=env.is_parallel)
             for policy in self.policies
         ]
         past = PastOpponents(spec, self.policies, env, self._acting)
-        sampler = Sampler(spec, learners, self._lineups, past, self._metrics)
-        sampler.use(self._envs, self._seed)
-        return sampler
-
-    def close(self) -> None:
-        self._open_envs.close()
+        collector = SeatCollector(spec, trainees, self._lineups, past, self.metrics)
+        collector.use(self._envs, self._seed)
+        return collector
 
     def _make_envs(self) -> list[MultiAgentEnv]:
         """New envs, in the place of any earlier ones."""
@@ -135,7 +120,7 @@ class MultiAgentTraining:
 
     def _build(self, index: int, name: str, agents: list[str]) -> PolicyParts:
         spec, env = self.spec, self._envs[0]
-        pipelines = agent_pipelines(spec.agent, env, agents[0], self._metrics, training=True)
+        pipelines = agent_pipelines(spec.agent, env, agents[0], self.metrics, training=True)
         where = f"{agents[0]} of {spec.environment.id}"
         check_spaces(
             spec.agent.algo, where, pipelines.observation_space, pipelines.action_space, ALGOS
@@ -164,7 +149,7 @@ class MultiAgentTraining:
             add_columns(model)
         return PolicyParts(model, pipelines, name, tuple(agents))
 
-    def _load(self, source: SavedCheckpoint) -> None:
+    def _load(self, source: SavedCheckpoint) -> list[str]:
         saved = source.policies()
         trained = {name: TrainedAgent.saved_in(policy) for name, policy in saved.items()}
         lost = []
@@ -173,11 +158,7 @@ class MultiAgentTraining:
             pipelines.load_state(own.connector_state())
             self.notices += start_from(model, own)
             lost += resume_from(model, own) if self.spec.resume else []
-        if self.spec.resume:
-            self._metrics.load_state(source.metrics_state())
-            if source.resume_state:
-                self._resume = Resume(source, source.resume_state, list(dict.fromkeys(lost)))
-        self.notices = list(dict.fromkeys(self.notices))
+        return lost
 
 
 def _check_options(spec: TrainSpec) -> None:

@@ -1,7 +1,7 @@
 """The job that learns from datasets: a table of their steps, and the loop that all jobs use."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,30 +9,28 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from agentctl.agents.datasets.reader import Episode, open_dataset
+from agentctl.agents.engines.base import Engine
 from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
-from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_work
-from agentctl.agents.engines.fast.compiler.waiting import check_for_stop, reporting_compiles
+from agentctl.agents.engines.fast.compiler.waiting import check_for_stop
 from agentctl.agents.engines.fast.obstacles import training_obstacle
 from agentctl.agents.engines.fast.parts.initial_weights import reinitialize
-from agentctl.agents.engines.fast.versions import kernels_version, version_notices
+from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.envs.plain_state import capture, put_back
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.errors import SpecError
-from agentctl.agents.events import Emit, Notice, ShouldStop
+from agentctl.agents.events import Emit, ShouldStop
 from agentctl.agents.jobs.evaluation import EvaluationJob
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.offline.resolution import common_spaces
 from agentctl.agents.jobs.resumption import Findings, TrainingState
-from agentctl.agents.jobs.scores import check_score_keys
 from agentctl.agents.jobs.survey import survey
-from agentctl.agents.jobs.training_loop import Resume, TrainingLoop
+from agentctl.agents.jobs.training import TrainingJob
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.offline.engine import OfflineEngine
-from agentctl.agents.offline.learners import LEARNERS, Learner
+from agentctl.agents.offline.collector import DatasetCollector
+from agentctl.agents.offline.learners import LEARNERS, OfflineLearner
 from agentctl.agents.offline.playback import as_the_model_sees, check_reversible, fit_connectors
 from agentctl.agents.offline.table import Batches, Table, check_size
-from agentctl.agents.sb3.callbacks import UserCallbacks
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
@@ -41,14 +39,19 @@ from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.recipes import Placement
 
 
-class OfflineTraining:
-    """Building it checks the request. Run it next, without drawing from a global generator."""
+class OfflineTraining(TrainingJob):
+    """The training on datasets, whose folders are in `inputs`."""
+
+    spec: OfflineSpec
 
     def __init__(
         self, spec: OfflineSpec, checkpoint_folder: Path | None, inputs: Mapping[str, Path]
     ) -> None:
-        check_score_keys(spec)
-        self.spec, self._metrics, self._kind = spec, MetricsLogger(), LEARNERS[spec.algo]
+        self._kind, self._inputs = LEARNERS[spec.algo], inputs
+        super().__init__(spec, checkpoint_folder)
+
+    def set_up(self, source: SavedCheckpoint | None) -> list[str]:
+        spec, inputs = self.spec, self._inputs
         self._readers = [open_dataset(inputs[d.sha256], d.name) for d in spec.datasets]
         for reader, dataset in zip(self._readers, spec.datasets, strict=True):
             if reader.content.sha256 != dataset.sha256:
@@ -69,7 +72,7 @@ class OfflineTraining:
         check_size(*sizes, pipelines.observation_space, pipelines.action_space)
         threads = choose_threads(spec.threads, spec.engine, self.model)
         self.placement = Placement("fast", "cpu", threads, None, kernels_version("fast"))
-        self.notices = version_notices("fast", spec.agent.algo) + [
+        self.notices += [
             f"The model does not see {key!r} of the dataset {reader.name}, which is no array."
             for reader in self._readers
             for key in reader.dropped_keys
@@ -78,39 +81,39 @@ class OfflineTraining:
         has_choices = env.id != NO_ENV and not isinstance(spaces.action_space, Box)
         if has_choices and survey(env, env.facts).has_masks:
             self.notices.append(f"{spec.algo} ignores the env's action masks: a dataset has none.")
-        self._resume: Resume | None = None
-        if source := SavedCheckpoint.of_input(spec.model_input, checkpoint_folder):
+        if source:
             load_networks(self.model, source)
             resume_from(self.model, source)
-            self._metrics.load_state(source.metrics_state())
-            if source.resume_state:
-                self._resume = Resume(source, source.resume_state, [])
+        return []
 
-    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
-        spec, model, metrics = self.spec, self.model, self._metrics
-        for text in self.notices:
-            emit(Notice(text))
-        pool = ThreadPool(self.placement.threads)
-        with using_threads(1), reporting_compiles(emit, should_stop), closing(pool):
+    def start(self, emit: Emit, should_stop: ShouldStop) -> tuple[LoopContext, Engine]:
+        spec, model, metrics = self.spec, self.model, self.metrics
+        with using_threads(1):
             table = self.build_table()
             if not spec.model_input:
                 reinitialize(model)
                 self._kind.initialize(model, table)
-            with sharing_work(pool):
-                learner = self._kind(model, spec.own_settings)
-                batches = Batches(table, learner.batch)
-            engine = OfflineEngine(spec, model, metrics, learner, batches, pool)
-            policies = [PolicyParts(model, self._pipelines)]
-            meter = LearnerMeter(policies, metrics, None, steps_envs=False)
-            context = LoopContext(
-                *(spec, policies, metrics, meter, []),
-                _OfflineState(spec, self.placement, learner),
-                lambda evaluation, trained: EvaluationJob(evaluation, trained[""]),
-                UserCallbacks([]),
-                engine.validate,
-            )
-            pool.start()
-            TrainingLoop(context, engine, self._resume, folder, emit, should_stop).run()
+        engine = self.fast_engine(partial(self._make_collector, table))
+        policies = [PolicyParts(model, self._pipelines)]
+        context = LoopContext(
+            spec,
+            policies,
+            metrics,
+            LearnerMeter(policies, metrics, None, steps_envs=False),
+            [],
+            _OfflineState(spec, self.placement, self._learner),
+            lambda evaluation, trained: EvaluationJob(evaluation, trained[""]),
+            self.user_callbacks,
+            self._collector.validate,
+        )
+        return context, engine
+
+    def _make_collector(self, table: Table) -> DatasetCollector:
+        spec = self.spec
+        self._learner = learner = self._kind(self.model, spec.steps, spec.own_settings)
+        batches = Batches(table, learner.batch)
+        self._collector = DatasetCollector(spec, self.metrics, learner, batches)
+        return self._collector
 
     def build_table(self) -> Table:
         """Reads the data. The seed decides which episodes are held out."""
@@ -125,9 +128,6 @@ class OfflineTraining:
             order < spec.held_out_episodes,
             whole_returns=kind.WHOLE_RETURNS,
         )
-
-    def close(self) -> None:
-        pass
 
     def _episodes(self) -> Iterator[Episode]:
         for reader in self._readers:
@@ -151,7 +151,7 @@ class OfflineTraining:
 class _OfflineState(TrainingState):
     """The optimizers, which the model's own file leaves out."""
 
-    def __init__(self, spec: OfflineSpec, placement: Placement, learner: Learner) -> None:
+    def __init__(self, spec: OfflineSpec, placement: Placement, learner: OfflineLearner) -> None:
         super().__init__(spec, placement)
         self._arrays = [
             array for optimizer in learner.optimizers for array in optimizer.state_arrays()

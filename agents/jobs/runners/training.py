@@ -12,9 +12,11 @@ from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.vec_env import VecEnv
 
 from agentctl.agents.connectors.registry import BUILT_IN
-from agentctl.agents.engines.base import Engine, TrainingContext
-from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyEngine
-from agentctl.agents.engines.selection import EngineChoice, build_engine, choose_for_training
+from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyLearner
+from agentctl.agents.engines.fast.loop import Collector
+from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
+from agentctl.agents.engines.selection import EngineChoice, choose_for_training
 from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.module_state import untouched_modules
 from agentctl.agents.errors import SpecError
@@ -22,8 +24,8 @@ from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.resumption import Findings, SingleAgentState, seed_after_break
 from agentctl.agents.jobs.runners.evaluation import SharedEpisodes
-from agentctl.agents.jobs.training import TrainingJob
-from agentctl.agents.runners.engine import RunnerEngine
+from agentctl.agents.jobs.vector import VectorTraining
+from agentctl.agents.runners.collector import RunnerCollector
 from agentctl.agents.runners.envs import RunnerEnvs, call_sampler
 from agentctl.agents.runners.hosts import Host, InlineHost, ProcessHost
 from agentctl.agents.runners.pool import RunnerPool
@@ -41,7 +43,9 @@ from agentctl.agents.specs.training import TrainSpec
 _NOT_REPEATABLE = "Their episodes were cut off and not scored, so no rerun can repeat this run."
 
 
-class RunnerTraining(TrainingJob):
+class RunnerTraining(VectorTraining):
+    """The training of one agent, whose envs are in runners."""
+
     _envs: RunnerEnvs
 
     def __init__(
@@ -60,7 +64,10 @@ class RunnerTraining(TrainingJob):
         )
         envs.should_stop = should_stop
         envs.pool = RunnerPool(
-            *(spec, self._host, len(envs.shares), self.context.metrics),
+            spec,
+            self._host,
+            len(envs.shares),
+            self.metrics,
             lambda text: emit(Notice(text)),
             partial(self._set_up, blueprint),
         )
@@ -112,16 +119,15 @@ class RunnerTraining(TrainingJob):
             raise SpecError(f"{what} needs the fast engine, and {choice.reason or 'not stock'}.")
         return choice
 
-    def _build_engine(self) -> Engine:
-        learner = build_engine("fast", self.context, self.placement.threads)
-        assert isinstance(learner, OnPolicyEngine)
-        metrics, overlap = self.context.metrics, self.spec.overlap
-        self._engine = RunnerEngine(learner, self._envs, metrics, overlap=overlap)
-        return self._engine
+    def _make_collector(self) -> Collector:
+        kind = FAST_ALGORITHMS[self.spec.agent.algo]
+        assert issubclass(kind, OnPolicyLearner)
+        self._collector = RunnerCollector(self.context, kind, self._envs)
+        return self._collector
 
     def _loop_context(self) -> LoopContext:
         envs = self._envs
-        state = _RunnerState(self.context, self.placement, envs, self._engine)
+        state = _RunnerState(self.context, self.placement, envs, self._collector)
         context = replace(super()._loop_context(), state=state)
         if not self.spec.env_runners:
             return context
@@ -135,17 +141,21 @@ class _RunnerState(SingleAgentState):
     """Also the runners' connectors and observations, and a rollout that was sampled ahead."""
 
     def __init__(
-        self, context: TrainingContext, placement: Placement, envs: RunnerEnvs, engine: RunnerEngine
+        self,
+        context: TrainingContext,
+        placement: Placement,
+        envs: RunnerEnvs,
+        collector: RunnerCollector,
     ) -> None:
         super().__init__(context, placement)
-        self._envs, self._engine = envs, engine
+        self._envs, self._collector = envs, collector
 
     def save(self, *, is_between_rollouts: bool) -> dict[str, Any]:
         saved = super().save(is_between_rollouts=is_between_rollouts)
         return saved | ({"has_had_break": True} if self._envs.pool.restarts else {})
 
     def _save(self) -> dict[str, Any]:
-        saved, waiting = super()._save(), self._engine.waiting
+        saved, waiting = super()._save(), self._collector.waiting
         try:
             by_number = self._envs.ask_each(lambda _: partial(call_sampler, "save", ()))
             saved["runners"] = [by_number[number] for number in sorted(by_number)]
@@ -164,7 +174,7 @@ class _RunnerState(SingleAgentState):
     ) -> bool:
         goes_on = super()._restore(checkpoint, saved, findings, has_ended=has_ended)
         if saved["waiting"]:
-            self._engine.waiting = Rollout.from_state(saved["waiting"])
+            self._collector.waiting = Rollout.from_state(saved["waiting"])
         if goes_on and not has_ended:
             states = saved["runners"]
             failed = self._envs.ask_each(lambda n: partial(call_sampler, "load", (states[n],)))

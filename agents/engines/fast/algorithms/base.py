@@ -1,30 +1,43 @@
-"""The base class of the fast algorithms, through which each says what it supports."""
+"""The base classes of learners, which turn what has been collected into new weights."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import closing
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-import numpy as np
-
-from agentctl.agents.engines.base import Engine, LoopCallback, TrainingContext
-from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_work
-from agentctl.agents.engines.fast.parts.initial_weights import reinitialize
-from agentctl.agents.engines.fast.parts.observations import Observations
-from agentctl.agents.engines.fast.parts.stepping import (
-    DirectStepper,
-    EpisodeEnd,
-    Stepper,
-    VecEnvStepper,
-    can_step_directly,
-)
-from agentctl.agents.sb3 import internals
+from agentctl.agents.engines.learner_metrics import UpdateMeter
 
 
-class FastEngine(Engine, ABC):
-    """One algorithm on kernels. To add one, derive from OnPolicyEngine or OffPolicyEngine.
+class Learner(ABC):
+    """What updates one SB3 model on kernels. It knows no env.
 
     Its constructor records its programs, and so compiles the kernels that it needs.
+    """
+
+    # The collector sets this before the first update.
+    meter: UpdateMeter
+
+    def __init__(self, model: Any, total_steps: int) -> None:
+        self.model, self.total_steps = model, total_steps
+        # Rouses the threads that share the kernels' work, if there are any.
+        self.wake: Callable[[], None] = lambda: None
+
+    @abstractmethod
+    def update(self) -> None:
+        """Learns from what the collector has handed over since the last update."""
+
+    @abstractmethod
+    def sync_to_torch(self) -> None:
+        """Brings the SB3 model's weights and optimizers up to date."""
+
+    @abstractmethod
+    def logged(self) -> dict[str, float]:
+        """Returns what SB3 logs about the last update."""
+
+
+class Algorithm(Learner):
+    """The learner of one of SB3's algorithms, which says what it supports.
+
+    To add one, derive from OnPolicyLearner or OffPolicyLearner, and list it in the registry.
     """
 
     # The values of `--algo` that it trains.
@@ -33,76 +46,13 @@ class FastEngine(Engine, ABC):
     POLICIES: ClassVar[tuple[str, ...]]
     # False if the policy has no way to sample actions.
     CAN_SAMPLE: ClassVar[bool] = True
-    pool: ThreadPool
-
-    def __init__(self, context: TrainingContext) -> None:
-        self.model = context.model
-        self.total_steps, self.envs = context.spec.steps, context.envs
-        self.user_callbacks = context.user_callbacks if context.user_callbacks.callbacks else None
-        self.observations = Observations(self.model.observation_space)
-
-    @classmethod
-    def build(cls, context: TrainingContext, threads: int) -> Self:
-        if not context.spec.model_input:
-            reinitialize(context.model)
-        with sharing_work(pool := ThreadPool(threads)):
-            engine = cls(context)
-        engine.pool = pool
-        return engine
 
     @staticmethod
     @abstractmethod
     def acting_layers(policy: Any) -> list[Any]:
-        """The modules from observations to actions before squashing, as Parameters takes them."""
+        """Returns the modules from observations to actions before squashing."""
 
     @staticmethod
     def training_obstacle(model: Any) -> str | None:
-        """Why this algorithm cannot train the model. See obstacles.py."""
+        """Returns why this algorithm cannot train the model, if it cannot. See obstacles.py."""
         return None
-
-    @abstractmethod
-    def train(self, callback: LoopCallback) -> None:
-        """The loop of rollouts and updates."""
-
-    def learn(
-        self, callback: LoopCallback, train: Callable[[LoopCallback], None] | None = None
-    ) -> None:
-        """`train` is a loop to run in place of the algorithm's own."""
-        self.meter = callback.learner
-        internals.setup_learn(self.model, self.total_steps)
-        if users := self.user_callbacks:
-            users.init_callback(self.model)
-            known = {"total_timesteps": self.total_steps, "tb_log_name": type(self.model).__name__}
-            users.on_training_start(known, {})
-        with closing(self.pool):
-            self.pool.start()
-            (train or self.train)(callback)
-
-    def make_stepper(self, rows: np.ndarray, rewards: np.ndarray, *, may_be_direct: bool) -> None:
-        is_direct = may_be_direct and not self.user_callbacks and can_step_directly(self.envs)
-        kind = DirectStepper if is_direct else VecEnvStepper
-        self.stepper: Stepper = kind(self.envs, self.model, rows, rewards)
-
-    def start_rollout(self, callback: LoopCallback) -> None:
-        callback.on_rollout_start()
-        if self.user_callbacks:
-            self.user_callbacks.on_rollout_start()
-        self.stepper.start_rollout()
-
-    def end_rollout(self, callback: LoopCallback) -> None:
-        self.stepper.end_rollout()
-        callback.on_rollout_end()
-        if self.user_callbacks:
-            self.user_callbacks.on_rollout_end()
-
-    def step_user_callbacks(self, actions: np.ndarray) -> list[EpisodeEnd]:
-        """Shows them the last step as SB3's local variables. They may edit what the envs gave."""
-        assert self.user_callbacks and isinstance(self.stepper, VecEnvStepper)
-        # An edit of these would be lost, where SB3 would learn from it.
-        actions.flags.writeable = False
-        names = "new_obs", "rewards", "dones", "infos"
-        step: dict[str, Any] = dict(zip(names, self.stepper.results, strict=True))
-        self.user_callbacks.update_locals(step | {"actions": actions})
-        self.user_callbacks.on_step()
-        internals.update_info_buffer(self.model, step["infos"], step["dones"])
-        return self.stepper.read_results()

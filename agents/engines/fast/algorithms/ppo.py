@@ -1,14 +1,13 @@
 """Proximal policy optimisation with a clipped objective (Schulman et al., 2017)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from agentctl.agents.engines.base import TrainingContext
-from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyEngine
+from agentctl.agents.engines.fast.algorithms.on_policy import MAX_SIZES_KEPT, OnPolicyLearner
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.advantages import normalize_advantages
@@ -19,12 +18,9 @@ from agentctl.agents.engines.fast.kernels.policy_losses import (
     entropy_loss,
     value_loss,
 )
-from agentctl.agents.engines.fast.parts.actor_critic import ActorCritic
-from agentctl.agents.engines.learner_metrics import BatchMeter
 from agentctl.agents.sb3 import internals
 
 LOSSES = ("policy_gradient_loss", "value_loss", "entropy_loss")
-MAX_SIZES_KEPT = 32
 
 
 class Minibatch(NamedTuple):
@@ -34,38 +30,38 @@ class Minibatch(NamedTuple):
     gradient_step: Program
 
 
-class PpoUpdate:
-    """The epochs of minibatches over some rows of the networks' rollout."""
+class Ppo(OnPolicyLearner):
+    ALGOS = ("ppo",)
 
-    def __init__(self, networks: ActorCritic) -> None:
-        self.model, self._networks = networks.model, networks
+    def __init__(self, model: Any, total_steps: int, capacity: int) -> None:
+        super().__init__(model, total_steps, capacity)
         self._logged = Logged(*LOSSES, "clip_fraction", "approx_kl")
         self._clip_range, self._clip_range_vf = np.zeros(1), np.full(1, np.inf)
-        self._order = np.zeros(len(networks.rollout), np.int64)
-        # The programs for a size of minibatch. With several agents, the sizes vary.
-        self.minibatch = lru_cache(MAX_SIZES_KEPT)(self._record)
+        self._order = np.zeros(capacity, np.int64)
+        self._minibatch = lru_cache(MAX_SIZES_KEPT)(self._record)
 
-    def run(
-        self, rows: np.ndarray, sizes: Sequence[int], meter: BatchMeter, wake: Callable[[], None]
-    ) -> None:
-        """`sizes` add up to the number of `rows`. `wake` rouses any threads before an epoch."""
+    def record(self, size: int) -> Minibatch:
+        return self._minibatch(size)
+
+    def train(self) -> None:
         model, progress = self.model, internals.progress_remaining(self.model)
         self._clip_range[0] = model.clip_range(progress)
         if model.clip_range_vf is not None:
             self._clip_range_vf[0] = model.clip_range_vf(progress)
         self._logged.restart()
-        order, minibatches = self._order[: len(rows)], [self.minibatch(size) for size in sizes]
+        order, minibatches = self._order[: len(self.rows)], list(map(self.record, self.sizes))
         for _ in range(model.n_epochs):
             internals.count_update(model)
-            order[...] = rows
+            order[...] = self.rows
             np.random.shuffle(order)
-            wake()
-            if not self._train_epoch(minibatches, meter):
+            self.wake()
+            if not self._train_epoch(minibatches):
                 break
 
-    def _train_epoch(self, minibatches: Sequence[Minibatch], meter: BatchMeter) -> bool:
+    def _train_epoch(self, minibatches: Sequence[Minibatch]) -> bool:
         """Returns False if the policy has moved as far as `target_kl` allows."""
-        target_kl, start, first = self.model.target_kl, self._networks.start.data, 0
+        target_kl, start, first = self.model.target_kl, self.networks.start.data, 0
+        meter = self.meter
         # As in SB3, the logged divergence is that of the last epoch.
         self._logged.restart("approx_kl")
         for minibatch in minibatches:
@@ -81,7 +77,7 @@ class PpoUpdate:
         return True
 
     def _record(self, size: int) -> Minibatch:
-        model, networks, logged = self.model, self._networks, self._logged
+        model, networks, logged = self.model, self.networks, self._logged
         batch = networks.steps(size)
         log_prob_grads, value_grads = zeros(size), zeros(size)
         with Program() as gather_batch:
@@ -131,31 +127,11 @@ class PpoUpdate:
         return logged
 
 
-class Ppo(OnPolicyEngine):
-    ALGOS = ("ppo",)
-
-    def __init__(self, context: TrainingContext) -> None:
-        super().__init__(context)
-        self._update = PpoUpdate(self.networks)
-        # SB3 shuffles all of the first env's steps, followed by the next's.
-        self._rows = np.arange(self.size).reshape(-1, self.model.n_envs).T.ravel()
-        # MaskablePPO takes None for the whole rollout.
-        size = self.model.batch_size or self.size
-        self._sizes = [min(size, self.size - start) for start in range(0, self.size, size)]
-        for size in set(self._sizes):
-            self._update.minibatch(size)
-
-    def update(self) -> None:
-        self._update.run(self._rows, self._sizes, self.meter, self.pool.wake)
-
-    def losses(self) -> dict[str, float]:
-        return self._update.losses()
-
-
 class MaskablePpo(Ppo):
     """PPO whose illegal actions have no probability (Huang and Ontañón, 2022)."""
 
     ALGOS = ("maskable_ppo",)
+    HAS_MASKS = True
     POLICIES = (
         "sb3_contrib.common.maskable.policies.MaskableActorCriticPolicy",
         "sb3_contrib.common.maskable.policies.MaskableMultiInputActorCriticPolicy",

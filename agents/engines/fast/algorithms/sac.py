@@ -5,8 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from agentctl.agents.engines.base import TrainingContext
-from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
+from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyLearner
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import value_losses
@@ -15,6 +14,7 @@ from agentctl.agents.engines.fast.kernels.priorities import mean_errors
 from agentctl.agents.engines.fast.parts.critics import Critics
 from agentctl.agents.engines.fast.parts.optimizers import optimizer_for
 from agentctl.agents.engines.fast.parts.parameters import Parameters
+from agentctl.agents.engines.fast.parts.replay import Batch
 from agentctl.agents.engines.fast.parts.soft_actors import (
     GaussianActor,
     StateDependentActor,
@@ -22,7 +22,7 @@ from agentctl.agents.engines.fast.parts.soft_actors import (
 )
 
 
-class Sac(OffPolicyEngine):
+class Sac(OffPolicyLearner):
     ALGOS = ("sac",)
     POLICIES: ClassVar[tuple[str, ...]] = (
         "stable_baselines3.sac.policies.SACPolicy",
@@ -31,9 +31,9 @@ class Sac(OffPolicyEngine):
     # Whether the actor follows the lowest of the critics' outputs, or their mean.
     FOLLOWS_LOWEST: ClassVar[bool] = True
 
-    def __init__(self, context: TrainingContext) -> None:
-        super().__init__(context)
-        model, batch, encode = self.model, self.batch, self.observations.encode
+    def __init__(self, model: Any, total_steps: int, batch: Batch) -> None:
+        super().__init__(model, total_steps, batch)
+        encode = self.observations.encode
         self._actor = actor = (StateDependentActor if model.use_sde else GaussianActor)(model)
         critics = Critics(model.critic, self.observations)
         targets = Critics(model.critic_target, self.observations, is_target=True)
@@ -42,9 +42,6 @@ class Sac(OffPolicyEngine):
         self.optimizers = [actor_optimizer, critic_optimizer]
         self.target_parameters = [targets.parameters]
         self.losses = losses = Logged("critic_loss", "actor_loss", "ent_coef", "ent_coef_loss")
-
-        with Program() as self.act:
-            self.chosen = actor.act(encode(self.now.observations))
 
         with Program() as self._gradient_step:
             sample = actor.sample(encode(batch.observations), is_next=False)
@@ -78,8 +75,11 @@ class Sac(OffPolicyEngine):
     def acting_layers(policy: Any) -> list[Any]:
         return soft_actor_layers(policy.actor)
 
+    def record_acting(self, observations: np.ndarray) -> np.ndarray:
+        return self._actor.act(self.observations.encode(observations))
+
     def cautious_values(self, values: np.ndarray) -> np.ndarray:
-        """What the targets are made from, of the target critics' outputs."""
+        """Returns the target critics' outputs from which the targets are made."""
         lowest = zeros(len(values), 1)
         value_losses.extreme_values(lowest, values, -1)
         return lowest
@@ -103,7 +103,7 @@ class Sac(OffPolicyEngine):
             self._actor.draw_for_acting()
         return super().choose_actions(step)
 
-    def update(self, index: int) -> None:
+    def gradient_step(self, index: int) -> None:
         self._actor.draw_for_update()
         self._gradient_step.run()
         if index % self.model.target_update_interval == 0:

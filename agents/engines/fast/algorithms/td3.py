@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.engines.base import TrainingContext
-from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyEngine
+from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyLearner
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import value_losses
@@ -16,25 +15,27 @@ from agentctl.agents.engines.fast.kernels.logged import Logged
 from agentctl.agents.engines.fast.parts.critics import Critics
 from agentctl.agents.engines.fast.parts.network import build_networks
 from agentctl.agents.engines.fast.parts.noise import Normals
-from agentctl.agents.engines.fast.parts.observations import Observations
 from agentctl.agents.engines.fast.parts.optimizers import optimizer_for
 from agentctl.agents.engines.fast.parts.replay import Batch
 from agentctl.agents.sb3 import internals
 
 
-class Td3Learning:
+class Td3(OffPolicyLearner):
     """The actor, the critics and their targets. With `cloning_alpha`, it is TD3+BC."""
 
+    ALGOS = ("td3", "ddpg")
+    POLICIES = (
+        "stable_baselines3.td3.policies.TD3Policy",
+        "stable_baselines3.td3.policies.MultiInputPolicy",
+    )
+    CAN_SAMPLE = False
+
     def __init__(
-        self,
-        model: Any,
-        observations: Observations,
-        batch: Batch,
-        cloning_alpha: float | None = None,
+        self, model: Any, total_steps: int, batch: Batch, cloning_alpha: float | None = None
     ) -> None:
-        self._model, self._encode = model, observations.encode
-        encode = observations.encode
-        parameters, actor = build_networks(Td3.acting_layers(model.policy))
+        super().__init__(model, total_steps, batch)
+        observations, encode = self.observations, self.observations.encode
+        parameters, actor = build_networks(self.acting_layers(model.policy))
         target_parameters, target_actor = build_networks(list(model.actor_target.mu[:-1]))
         critics = Critics(model.critic, observations)
         targets = Critics(model.critic_target, observations, is_target=True)
@@ -84,42 +85,19 @@ class Td3Learning:
             targets.parameters.polyak_update(critics.parameters, model.tau)
             target_parameters.polyak_update(parameters, model.tau)
 
-    def actions(self, observations: np.ndarray) -> np.ndarray:
-        """The actor's, from -1 to 1."""
-        outputs: np.ndarray = self._actor.forward(self._encode(observations)).outputs
-        tanh_each(outputs, outputs)
-        return outputs
-
-    def update(self) -> bool:
-        """Returns whether it was the turn of the actor and the targets too."""
-        self._noise.draw()
-        self._critic_step.run()
-        if is_due := internals.n_updates(self._model) % self._model.policy_delay == 0:
-            self._actor_step.run()
-        return bool(is_due)
-
-
-class Td3(OffPolicyEngine):
-    ALGOS = ("td3", "ddpg")
-    POLICIES = (
-        "stable_baselines3.td3.policies.TD3Policy",
-        "stable_baselines3.td3.policies.MultiInputPolicy",
-    )
-    CAN_SAMPLE = False
-
-    def __init__(self, context: TrainingContext) -> None:
-        super().__init__(context)
-        self._learning = learning = Td3Learning(self.model, self.observations, self.batch)
-        self.optimizers, self.target_parameters = learning.optimizers, learning.target_parameters
-        self.losses = learning.losses
-        with Program() as self.act:
-            self.chosen = learning.actions(self.now.observations)
-
     @staticmethod
     def acting_layers(policy: Any) -> list[Any]:
         # The last module is the tanh that bounds the actions.
         return list(policy.actor.mu[:-1])
 
-    def update(self, index: int) -> None:
-        if self._learning.update():
+    def record_acting(self, observations: np.ndarray) -> np.ndarray:
+        outputs: np.ndarray = self._actor.forward(self.observations.encode(observations)).outputs
+        tanh_each(outputs, outputs)
+        return outputs
+
+    def gradient_step(self, index: int) -> None:
+        self._noise.draw()
+        self._critic_step.run()
+        if internals.n_updates(self.model) % self.model.policy_delay == 0:
+            self._actor_step.run()
             self.meter.target_updated()

@@ -1,10 +1,10 @@
 """Fills and samples SB3's replay buffer in place, with the same draws and far fewer calls."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,11 +18,19 @@ from agentctl.agents.engines.fast.kernels.value_losses import bellman_targets
 from agentctl.agents.engines.fast.parts.noise import ReplayRows
 from agentctl.agents.engines.fast.parts.observations import Observations, survives_float32
 from agentctl.agents.engines.fast.parts.priorities import CompiledPriorities
-from agentctl.agents.engines.fast.parts.stepping import EpisodeEnd, Stepper, VecEnvStepper
 from agentctl.agents.engines.instrumentation import instrument_replay_buffer
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.batches import discount_powers, sample_by_priority
 from agentctl.agents.sb3 import internals
+
+
+class EpisodeEnd(NamedTuple):
+    """The end of an episode in one of several envs."""
+
+    env: int
+    is_timeout: bool
+    # None if the env gave none.
+    last_observation: Any
 
 
 class Batch:
@@ -36,6 +44,8 @@ class Batch:
         self.actions = zeros(size, math.prod(model.action_space.shape))
         self.rewards, self.dones, self.timeouts, self.discounts = zeros(4, size)
         self.discounts[...] = model.gamma
+        # A buffer that knows the legal actions after each transition puts an array here.
+        self.next_masks: np.ndarray | None = None
 
     def targets(self, next_values: np.ndarray) -> np.ndarray:
         """The Bellman targets."""
@@ -68,11 +78,11 @@ class Sb3Replay:
         observations: Observations,
         batch: Batch,
         now: Transitions,
-        stepper: Stepper,
+        last_step: Callable[[], tuple[Any, ...]],
     ) -> None:
-        assert isinstance(stepper, VecEnvStepper)
+        """`last_step` returns what the envs' last step gave, in the form of SB3's VecEnv."""
         self._model, self._buffer = model, model.replay_buffer
-        self._batch, self._now, self._stepper = batch, now, stepper
+        self._batch, self._now, self._last_step = batch, now, last_step
         self._columns = observations.columns(batch.observations)
         self._next_columns = observations.columns(batch.next_observations)
         self._buffer.to_torch = torch.as_tensor
@@ -89,7 +99,7 @@ class Sb3Replay:
 
     def add(self, ends: list[EpisodeEnd]) -> None:
         """Stores the last step of all envs."""
-        internals.store_transition(self._model, self._now.actions, *self._stepper.results)
+        internals.store_transition(self._model, self._now.actions, *self._last_step())
 
     def sample(self) -> None:
         """Draws new transitions into the batch."""

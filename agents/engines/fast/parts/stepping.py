@@ -3,25 +3,19 @@
 import math
 from abc import ABC, abstractmethod
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.engines.fast.parts.observations import Observations, survives_float32
+from agentctl.agents.engines.fast.parts.replay import EpisodeEnd
 from agentctl.agents.envs.vector_envs import LocalEnvs
 from agentctl.agents.sb3 import internals
 
 # Up to so many numbers, Python sums them in less time than it takes to call NumPy.
 MAX_SUMMED = 64
-
-
-class EpisodeEnd(NamedTuple):
-    env: int
-    is_timeout: bool
-    # None if the env gave none.
-    last_observation: Any
 
 
 class Stepper(ABC):

@@ -1,0 +1,1 @@
+"""Collectors for one agent, whose envs step together."""

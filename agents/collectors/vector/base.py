@@ -1,0 +1,48 @@
+"""What the collectors of one agent share: stepping the envs, and showing callbacks each step."""
+
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.engines.fast.loop import Collector
+from agentctl.agents.engines.fast.parts.replay import EpisodeEnd
+from agentctl.agents.engines.fast.parts.stepping import (
+    DirectStepper,
+    Stepper,
+    VecEnvStepper,
+    can_step_directly,
+)
+from agentctl.agents.engines.learner_metrics import LearnerMeter
+from agentctl.agents.metrics import keys
+from agentctl.agents.sb3 import internals
+
+
+class VectorCollector(Collector):
+    """A collector for one model, whose envs are in this process or in workers."""
+
+    def __init__(self, context: TrainingContext) -> None:
+        self.model, self.envs, self._total_steps = context.model, context.envs, context.spec.steps
+        self.user_callbacks = context.user_callbacks if context.user_callbacks.callbacks else None
+        self.inference = context.metrics.timer(keys.INFERENCE)
+
+    def start(self, meter: LearnerMeter) -> None:
+        super().start(meter)
+        internals.setup_learn(self.model, self._total_steps)
+
+    def make_stepper(self, rows: np.ndarray, rewards: np.ndarray, *, may_be_direct: bool) -> None:
+        is_direct = may_be_direct and not self.user_callbacks and can_step_directly(self.envs)
+        kind = DirectStepper if is_direct else VecEnvStepper
+        self.stepper: Stepper = kind(self.envs, self.model, rows, rewards)
+
+    def step_user_callbacks(self, actions: np.ndarray) -> list[EpisodeEnd]:
+        """Shows them the last step as SB3's local variables. They may edit what the envs gave."""
+        assert self.user_callbacks and isinstance(self.stepper, VecEnvStepper)
+        # An edit of these would be lost, where SB3 would learn from it.
+        actions.flags.writeable = False
+        names = "new_obs", "rewards", "dones", "infos"
+        step: dict[str, Any] = dict(zip(names, self.stepper.results, strict=True))
+        self.user_callbacks.update_locals(step | {"actions": actions})
+        self.user_callbacks.on_step()
+        internals.update_info_buffer(self.model, step["infos"], step["dones"])
+        return self.stepper.read_results()

@@ -1,0 +1,93 @@
+"""Collects the rollouts of PPO and A2C."""
+
+from time import perf_counter
+
+import numpy as np
+
+from agentctl.agents.collectors.vector.base import VectorCollector
+from agentctl.agents.connectors.base import batch_of_one
+from agentctl.agents.engines.base import LoopCallback, TrainingContext
+from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyLearner
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.kernels import batches
+from agentctl.agents.engines.fast.parts.distributions import write_masks
+from agentctl.agents.engines.fast.parts.replay import EpisodeEnd
+from agentctl.agents.engines.fast.parts.vector_rollout import VectorRollout, rollout_capacity
+from agentctl.agents.metrics import keys
+from agentctl.agents.sb3 import internals
+from agentctl.agents.specs.algorithms import MASKS
+
+
+class OnPolicyCollector(VectorCollector):
+    """Steps the envs `n_steps` times with the present policy, and works out the advantages."""
+
+    def __init__(self, context: TrainingContext, kind: type[OnPolicyLearner]) -> None:
+        super().__init__(context)
+        model = self.model
+        self._learner = learner = kind(model, context.spec.steps, rollout_capacity(model))
+        self.learners, self._networks = [learner], learner.networks
+        self._advantages = context.metrics.timer(keys.ADVANTAGES)
+        self._rollout = VectorRollout(networks := learner.networks)
+        learner.take(*self._rollout.batches(learner.batch_size))
+        self._now = now = networks.steps(model.n_envs)
+        self.make_stepper(now.observations, now.rewards, may_be_direct=True)
+        with Program() as self._act:
+            self._env_actions = networks.sample(now)
+            batches.put_rows(networks.rollout.rows, now.rows, networks.start)
+        self._last = networks.steps(1).observations
+        self._observe_last = networks.observations.writer(self._last)
+
+    def collect(self, callback: LoopCallback) -> None:
+        self.stepper.start_rollout()
+        self._step_envs(callback)
+        self._learner.wake()
+        began = perf_counter()
+        self._rollout.evaluate()
+        valued = perf_counter()
+        self.inference.add(valued - began)
+        self._rollout.estimate_advantages()
+        self._advantages.add(perf_counter() - valued)
+        self.stepper.end_rollout()
+
+    def _step_envs(self, callback: LoopCallback) -> None:
+        """Steps the envs for one rollout. Values and log-probabilities wait for larger batches."""
+        model, networks = self.model, self._networks
+        distribution, start, has_masks = (
+            networks.distribution,
+            networks.start.data,
+            networks.has_masks,
+        )
+        act, step_envs, on_step = self._act.run, self.stepper.step, callback.on_step
+        n_envs, redraw_every, inference_seconds = model.n_envs, distribution.redraw_every, 0.0
+        actions, is_squashed = self._env_actions, model.policy.squash_output
+        distribution.draw_noise()
+        self._rollout.dones.fill(False)
+        for step in range(model.n_steps):
+            if redraw_every > 0 and step % redraw_every == 0:
+                distribution.draw_noise()
+            if has_masks:
+                write_masks(self._now.masks, self.envs.env_method(MASKS))
+            start[0], began = step * n_envs, perf_counter()
+            act()
+            inference_seconds += perf_counter() - began
+            ends = step_envs(model.policy.unscale_action(actions) if is_squashed else actions)
+            model.num_timesteps += n_envs
+            on_step()
+            if self.user_callbacks:
+                ends = self.step_user_callbacks(self._sampled())
+            for end in ends:
+                self._end_episode(step, end)
+        self.inference.add(inference_seconds, model.n_steps)
+        networks.rollout.rows[self._rollout.size :] = self._now.rows
+        internals.set_last_episode_starts(model, self._rollout.dones[-1].copy())
+
+    def _sampled(self) -> np.ndarray:
+        """The last actions before any clipping, as SB3 shows them to a callback."""
+        dtype = self._networks.distribution.dtype
+        return self._now.actions.astype(dtype).reshape(self._env_actions.shape)
+
+    def _end_episode(self, step: int, end: EpisodeEnd) -> None:
+        self._rollout.dones[step, end.env] = True
+        if end.is_timeout and end.last_observation is not None:
+            self._observe_last(batch_of_one(end.last_observation))
+            self._now.rewards[end.env] += self._rollout.discounted_value(self._last)
