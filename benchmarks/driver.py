@@ -20,7 +20,7 @@ WORKLOADS = {
 def drive(address):
     import ray  # noqa: F401
 
-    import agentctl.agents.jobs.training  # noqa: F401
+    import agentctl.agents.jobs.vector  # noqa: F401
     from agentctl import api
     from agentctl.cli.main import main
 

@@ -28,7 +28,7 @@ import mpe2  # noqa: F401
 import torch
 
 from agentctl import api
-from agentctl.agents.jobs import training  # noqa: F401  The forks then need not import it.
+from agentctl.agents.jobs import vector  # noqa: F401  The forks then need not import it.
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.cli.main import main

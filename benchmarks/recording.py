@@ -38,7 +38,7 @@ def recorded(algo):
 
 def timed(train, algo, core):
     # Imports are not being timed, and the first optimizer imports torch's compiler.
-    import agentctl.agents.jobs.training  # noqa: F401
+    import agentctl.agents.jobs.vector  # noqa: F401
 
     torch.optim.Adam([torch.zeros(1)])
     torch.set_num_threads(1)

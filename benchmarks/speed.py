@@ -75,7 +75,7 @@ COMPILING = {"Compiling PPO": Work("ppo", CARTPOLE, 0), "Compiling SAC": Work("s
 # A fork of a process that has these starts at once, and no time measured here includes them.
 PRELOADED = [
     *("stable_baselines3", "sb3_contrib", "torch._dynamo"),
-    *("agentctl.api", "agentctl.agents.jobs.training", "agentctl.experiments.requeue.runs"),
+    *("agentctl.api", "agentctl.agents.jobs.vector", "agentctl.experiments.requeue.runs"),
 ]
 
 

@@ -198,7 +198,7 @@ def measure(contender, work, threads=1):
 
 def first_run(work, engine):
     """How much longer a process's first training takes than its second, and its peak memory."""
-    import agentctl.agents.jobs.training
+    import agentctl.agents.jobs.vector
     import agentctl.api
     import agentctl.experiments.requeue.runs
     import agentctl.runs.execution  # noqa: F401

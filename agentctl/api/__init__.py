@@ -266,8 +266,8 @@ def load_policy(
         assert plan.model
         saved = plan.model.checkpoint
         if plan.spec.environment.agents:
+            from agentctl.agents.collectors.seats.opponents import load_policies
             from agentctl.agents.jobs.multi_agent.policy import AgentPolicy
-            from agentctl.agents.multi_agent.opponents import load_policies
 
             name = None if agent is None else str(agent)
             return AgentPolicy(plan.spec, load_policies(saved.path, saved.sha256), name)

@@ -7,8 +7,8 @@ from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.actor import FastActor
 from agentctl.agents.engines.fast.callback_obstacles import callback_obstacle
 from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
+from agentctl.agents.engines.fast.networks.torch_streams import stream_obstacle
 from agentctl.agents.engines.fast.obstacles import acting_obstacle, training_obstacle
-from agentctl.agents.engines.fast.parts.torch_streams import stream_obstacle
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.errors import SpecError
 

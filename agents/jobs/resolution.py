@@ -212,7 +212,7 @@ def _resolve_opponents(
     if texts == [NONE]:
         return (), NONE
     if not texts:
-        from agentctl.agents.multi_agent.opponents import is_zero_sum
+        from agentctl.agents.collectors.seats.opponents import is_zero_sum
 
         return (), RANDOM if is_zero_sum(environment) else ""
     pinned, opponents = settings.get("pinned", {}), []

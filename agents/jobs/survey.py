@@ -94,8 +94,8 @@ def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any]) -> Survey:
 
 
 def _survey_game(recipe: EnvRecipe) -> Survey:
+    from agentctl.agents.collectors.seats.envs import make_multi_agent_env
     from agentctl.agents.envs.random_state import separate_randomness
-    from agentctl.agents.multi_agent.envs import make_multi_agent_env
 
     search = InputSearch(recipe)
     with (

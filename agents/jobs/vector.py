@@ -5,15 +5,17 @@ from collections.abc import Mapping
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
+from agentctl.agents.collectors.runners.hosts import ProcessHost
+from agentctl.agents.collectors.runners.pool import RunnerPool
 from agentctl.agents.collectors.vector.off_policy import OffPolicyCollector
 from agentctl.agents.collectors.vector.on_policy import OnPolicyCollector
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.connectors.finite import FiniteCheck
 from agentctl.agents.engines.base import Engine, TrainingContext
-from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyLearner
-from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyLearner
+from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
+from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
 from agentctl.agents.engines.fast.loop import Collector
-from agentctl.agents.engines.fast.parts.initial_weights import reinitialize
+from agentctl.agents.engines.fast.networks.initial_weights import reinitialize
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.learner_metrics import LearnerMeter
@@ -34,8 +36,6 @@ from agentctl.agents.jobs.runners.evaluation import SharedEpisodes
 from agentctl.agents.jobs.training import TrainingJob
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.metrics.replay import ReplayMeter
-from agentctl.agents.runners.hosts import ProcessHost
-from agentctl.agents.runners.pool import RunnerPool
 from agentctl.agents.sb3.budgets import check_replay, warm_up_notices
 from agentctl.agents.sb3.callbacks import UserCallbacks, make_callback, nested_callbacks
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint

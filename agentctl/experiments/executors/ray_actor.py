@@ -51,7 +51,7 @@ class RemoteRunner(_Remote):
 
     def __init__(self, code: Files, version: str) -> None:
         super().__init__(code, version)
-        from agentctl.agents.runners.service import Service
+        from agentctl.agents.collectors.runners.service import Service
 
         # A rollout's pieces pile up here for as long as an update takes.
         self._outbox = Queue()

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.engines.base import TrainingContext
-from agentctl.agents.engines.fast.loop import Collector
-from agentctl.agents.engines.fast.parts.replay import EpisodeEnd
-from agentctl.agents.engines.fast.parts.stepping import (
+from agentctl.agents.collectors.vector.stepping import (
     DirectStepper,
     Stepper,
     VecEnvStepper,
     can_step_directly,
 )
+from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
+from agentctl.agents.engines.fast.loop import Collector
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.metrics import keys
 from agentctl.agents.sb3 import internals

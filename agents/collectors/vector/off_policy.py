@@ -1,12 +1,12 @@
 """Collects the transitions of DQN, SAC and TD3 into their replay buffer."""
 
 from agentctl.agents.collectors.vector.base import VectorCollector
+from agentctl.agents.collectors.vector.stepping import VecEnvStepper
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
-from agentctl.agents.engines.fast.algorithms.off_policy import OffPolicyLearner
-from agentctl.agents.engines.fast.parts.observations import Observations
-from agentctl.agents.engines.fast.parts.priorities import CompiledPriorities
-from agentctl.agents.engines.fast.parts.replay import Batch, PlainReplay, Sb3Replay, Transitions
-from agentctl.agents.engines.fast.parts.stepping import VecEnvStepper
+from agentctl.agents.engines.fast.buffers.priorities import CompiledPriorities
+from agentctl.agents.engines.fast.buffers.replay import Batch, PlainReplay, Sb3Replay, Transitions
+from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
+from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.vecnormalize import ReplayScaling

@@ -7,12 +7,12 @@ import numpy as np
 from agentctl.agents.collectors.vector.base import VectorCollector
 from agentctl.agents.connectors.base import batch_of_one
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
-from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyLearner
+from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
+from agentctl.agents.engines.fast.buffers.rollout import VectorRollout, rollout_capacity
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import batches
-from agentctl.agents.engines.fast.parts.distributions import write_masks
-from agentctl.agents.engines.fast.parts.replay import EpisodeEnd
-from agentctl.agents.engines.fast.parts.vector_rollout import VectorRollout, rollout_capacity
+from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
+from agentctl.agents.engines.fast.networks.distributions import write_masks
 from agentctl.agents.metrics import keys
 from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import MASKS

@@ -8,16 +8,16 @@ import numpy as np
 from gymnasium import spaces
 
 from agentctl.agents.engines import actors
-from agentctl.agents.engines.fast.algorithms.base import Algorithm
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import discrete, gaussian
 from agentctl.agents.engines.fast.kernels.batches import clip_columns
 from agentctl.agents.engines.fast.kernels.elementary import exp_each, tanh_each
-from agentctl.agents.engines.fast.parts.distributions import categorical_choices, write_masks
-from agentctl.agents.engines.fast.parts.network import build_networks
-from agentctl.agents.engines.fast.parts.observations import Observations
-from agentctl.agents.engines.fast.parts.state_dependent import StateDependentNoise
+from agentctl.agents.engines.fast.learners.base import Algorithm
+from agentctl.agents.engines.fast.networks.distributions import categorical_choices, write_masks
+from agentctl.agents.engines.fast.networks.network import build_networks
+from agentctl.agents.engines.fast.networks.observations import Observations
+from agentctl.agents.engines.fast.networks.state_dependent import StateDependentNoise
 from agentctl.agents.errors import SpecError
 
 

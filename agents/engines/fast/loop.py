@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from agentctl.agents.engines.base import LoopCallback
-from agentctl.agents.engines.fast.algorithms.base import Learner
 from agentctl.agents.engines.fast.compiler.threads import ThreadPool
+from agentctl.agents.engines.fast.learners.base import Learner
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.sb3.callbacks import UserCallbacks
 

@@ -12,7 +12,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from torch import nn
 
 from agentctl.agents.engines.fast.kernels.activations import ACTIVATIONS
-from agentctl.agents.engines.fast.parts.optimizers import OPTIMIZERS
+from agentctl.agents.engines.fast.networks.optimizers import OPTIMIZERS
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.fast.versions import version_obstacle
 from agentctl.agents.envs.gaps import class_path

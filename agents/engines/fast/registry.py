@@ -1,12 +1,12 @@
 """The table of the fast algorithms. A new one is a file in learners/, and an entry here."""
 
-from agentctl.agents.engines.fast.algorithms.a2c import A2c
-from agentctl.agents.engines.fast.algorithms.base import Algorithm
-from agentctl.agents.engines.fast.algorithms.dqn import Dqn
-from agentctl.agents.engines.fast.algorithms.ppo import MaskablePpo, Ppo
-from agentctl.agents.engines.fast.algorithms.sac import Sac
-from agentctl.agents.engines.fast.algorithms.td3 import Td3
-from agentctl.agents.engines.fast.algorithms.tqc import Tqc
+from agentctl.agents.engines.fast.learners.a2c import A2c
+from agentctl.agents.engines.fast.learners.base import Algorithm
+from agentctl.agents.engines.fast.learners.dqn import Dqn
+from agentctl.agents.engines.fast.learners.ppo import MaskablePpo, Ppo
+from agentctl.agents.engines.fast.learners.sac import Sac
+from agentctl.agents.engines.fast.learners.td3 import Td3
+from agentctl.agents.engines.fast.learners.tqc import Tqc
 
 _CLASSES: tuple[type[Algorithm], ...] = (Ppo, A2c, Dqn, Sac, Td3, MaskablePpo, Tqc)
 FAST_ALGORITHMS = {algo: engine for engine in _CLASSES for algo in engine.ALGOS}

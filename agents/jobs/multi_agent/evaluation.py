@@ -8,6 +8,22 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, Self
 
+from agentctl.agents.collectors.seats.envs import TERMINATED, TRUNCATED, make_multi_agent_env
+from agentctl.agents.collectors.seats.matches import Match, Player, choose_actions
+from agentctl.agents.collectors.seats.opponents import (
+    Models,
+    do_cancel,
+    load_models,
+    load_policies,
+    opponent_lineups,
+)
+from agentctl.agents.collectors.seats.players import (
+    Acting,
+    ModelPlayer,
+    RandomPlayer,
+    model_players,
+    obeys_masks,
+)
 from agentctl.agents.engines.actors import episode_generator
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import choose_for_baseline
@@ -19,22 +35,6 @@ from agentctl.agents.jobs.evaluation import BaseEvaluation
 from agentctl.agents.jobs.survey import survey
 from agentctl.agents.jobs.watchers import Trace, Video
 from agentctl.agents.metrics import keys
-from agentctl.agents.multi_agent.envs import TERMINATED, TRUNCATED, make_multi_agent_env
-from agentctl.agents.multi_agent.matches import Match, Player, choose_actions
-from agentctl.agents.multi_agent.opponents import (
-    Models,
-    do_cancel,
-    load_models,
-    load_policies,
-    opponent_lineups,
-)
-from agentctl.agents.multi_agent.players import (
-    Acting,
-    ModelPlayer,
-    RandomPlayer,
-    model_players,
-    obeys_masks,
-)
 from agentctl.agents.sb3.devices import choose_device, using_threads
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec

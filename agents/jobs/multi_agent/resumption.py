@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from agentctl.agents.collectors.seats.collector import SeatCollector
+from agentctl.agents.collectors.seats.envs import MultiAgentEnv
 from agentctl.agents.envs.plain_state import NotPlain
 from agentctl.agents.jobs.resumption import Findings, TrainingState
-from agentctl.agents.multi_agent.envs import MultiAgentEnv
-from agentctl.agents.multi_agent.sampler import SeatCollector
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec

@@ -7,10 +7,24 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from agentctl.agents.collectors.seats.collector import SeatCollector
+from agentctl.agents.collectors.seats.envs import MultiAgentEnv, make_multi_agent_env
+from agentctl.agents.collectors.seats.off_policy import OffPolicyTrainee
+from agentctl.agents.collectors.seats.on_policy import OnPolicyTrainee
+from agentctl.agents.collectors.seats.opponents import load_models, opponent_lineups
+from agentctl.agents.collectors.seats.past import PastOpponents
+from agentctl.agents.collectors.seats.players import (
+    Acting,
+    agent_pipelines,
+    fitted_recipe,
+    policy_for,
+)
+from agentctl.agents.collectors.seats.replay import add_columns
+from agentctl.agents.collectors.seats.trainee import acting_rows
 from agentctl.agents.engines.base import Engine
 from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
+from agentctl.agents.engines.fast.networks.initial_weights import reinitialize
 from agentctl.agents.engines.fast.obstacles import training_obstacle
-from agentctl.agents.engines.fast.parts.initial_weights import reinitialize
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.envs.module_state import module_state
@@ -22,15 +36,6 @@ from agentctl.agents.jobs.multi_agent.evaluation import MultiAgentEvaluation, ma
 from agentctl.agents.jobs.multi_agent.resumption import MultiAgentState
 from agentctl.agents.jobs.resumption import seed_after_break
 from agentctl.agents.jobs.training import TrainingJob
-from agentctl.agents.multi_agent.dqn import OffPolicyTrainee
-from agentctl.agents.multi_agent.envs import MultiAgentEnv, make_multi_agent_env
-from agentctl.agents.multi_agent.learner import acting_rows
-from agentctl.agents.multi_agent.opponents import load_models, opponent_lineups
-from agentctl.agents.multi_agent.past import PastOpponents
-from agentctl.agents.multi_agent.players import Acting, agent_pipelines, fitted_recipe, policy_for
-from agentctl.agents.multi_agent.ppo import OnPolicyTrainee
-from agentctl.agents.multi_agent.replay import add_columns
-from agentctl.agents.multi_agent.sampler import SeatCollector
 from agentctl.agents.sb3.budgets import check_replay, warm_up_notices
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, using_threads

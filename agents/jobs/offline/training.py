@@ -8,12 +8,20 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from agentctl.agents.collectors.dataset.collector import DatasetCollector
+from agentctl.agents.collectors.dataset.playback import (
+    as_the_model_sees,
+    check_reversible,
+    fit_connectors,
+)
 from agentctl.agents.datasets.reader import Episode, open_dataset
 from agentctl.agents.engines.base import Engine
+from agentctl.agents.engines.fast.buffers.table import Batches, Table, check_size
 from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
 from agentctl.agents.engines.fast.compiler.waiting import check_for_stop
+from agentctl.agents.engines.fast.learners.offline import LEARNERS, OfflineLearner
+from agentctl.agents.engines.fast.networks.initial_weights import reinitialize
 from agentctl.agents.engines.fast.obstacles import training_obstacle
-from agentctl.agents.engines.fast.parts.initial_weights import reinitialize
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.envs.plain_state import capture, put_back
@@ -27,10 +35,6 @@ from agentctl.agents.jobs.resumption import Findings, TrainingState
 from agentctl.agents.jobs.survey import survey
 from agentctl.agents.jobs.training import TrainingJob
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.offline.collector import DatasetCollector
-from agentctl.agents.offline.learners import LEARNERS, OfflineLearner
-from agentctl.agents.offline.playback import as_the_model_sees, check_reversible, fit_connectors
-from agentctl.agents.offline.table import Batches, Table, check_size
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
+from agentctl.agents.collectors.runners.envs import shares_of
+from agentctl.agents.collectors.runners.hosts import Host, ProcessHost
+from agentctl.agents.collectors.runners.pool import RunnerPool, Work
+from agentctl.agents.collectors.runners.sampler import SETUP_SECONDS
+from agentctl.agents.collectors.runners.service import Alive, Request, Service
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, Outcome, ShouldStop
 from agentctl.agents.jobs.evaluation import BaseEvaluation, EvaluationJob
-from agentctl.agents.runners.envs import shares_of
-from agentctl.agents.runners.hosts import Host, ProcessHost
-from agentctl.agents.runners.pool import RunnerPool, Work
-from agentctl.agents.runners.sampler import SETUP_SECONDS
-from agentctl.agents.runners.service import Alive, Request, Service
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec

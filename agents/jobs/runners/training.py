@@ -11,9 +11,16 @@ from typing import Any
 from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.vec_env import VecEnv
 
+from agentctl.agents.collectors.runners.collector import RunnerCollector
+from agentctl.agents.collectors.runners.envs import RunnerEnvs, call_sampler
+from agentctl.agents.collectors.runners.hosts import Host, InlineHost, ProcessHost
+from agentctl.agents.collectors.runners.pool import RunnerPool
+from agentctl.agents.collectors.runners.rollouts import Rollout
+from agentctl.agents.collectors.runners.sampler import Blueprint, normalizers, set_up_sampler
+from agentctl.agents.collectors.runners.service import Request
 from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.engines.base import TrainingContext
-from agentctl.agents.engines.fast.algorithms.on_policy import OnPolicyLearner
+from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
 from agentctl.agents.engines.fast.loop import Collector
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.selection import EngineChoice, choose_for_training
@@ -25,13 +32,6 @@ from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.resumption import Findings, SingleAgentState, seed_after_break
 from agentctl.agents.jobs.runners.evaluation import SharedEpisodes
 from agentctl.agents.jobs.vector import VectorTraining
-from agentctl.agents.runners.collector import RunnerCollector
-from agentctl.agents.runners.envs import RunnerEnvs, call_sampler
-from agentctl.agents.runners.hosts import Host, InlineHost, ProcessHost
-from agentctl.agents.runners.pool import RunnerPool
-from agentctl.agents.runners.rollouts import Rollout
-from agentctl.agents.runners.sampler import Blueprint, normalizers, set_up_sampler
-from agentctl.agents.runners.service import Request
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.callbacks import nested_callbacks
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint

@@ -13,11 +13,11 @@ from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_work
 from agentctl.agents.engines.fast.kernels.discrete import apply_masks
-from agentctl.agents.engines.fast.parts.critics import Critics
-from agentctl.agents.engines.fast.parts.distributions import distribution_for
-from agentctl.agents.engines.fast.parts.network import build_networks
-from agentctl.agents.engines.fast.parts.observations import Observations
-from agentctl.agents.engines.fast.parts.soft_actors import GaussianActor, StateDependentActor
+from agentctl.agents.engines.fast.networks.critics import Critics
+from agentctl.agents.engines.fast.networks.distributions import distribution_for
+from agentctl.agents.engines.fast.networks.network import build_networks
+from agentctl.agents.engines.fast.networks.observations import Observations
+from agentctl.agents.engines.fast.networks.soft_actors import GaussianActor, StateDependentActor
 from agentctl.agents.envs.values import stacked
 
 SDE = {"use_sde": True}

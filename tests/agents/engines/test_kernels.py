@@ -11,9 +11,9 @@ from stable_baselines3 import PPO, SAC
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.kernels import batches, elementary, matrices
 from agentctl.agents.engines.fast.kernels.activations import ACTIVATIONS
-from agentctl.agents.engines.fast.parts.initial_weights import reinitialize
-from agentctl.agents.engines.fast.parts.noise import Normals, ReplayRows
-from agentctl.agents.engines.fast.parts.observations import Observations
+from agentctl.agents.engines.fast.networks.initial_weights import reinitialize
+from agentctl.agents.engines.fast.networks.noise import Normals, ReplayRows
+from agentctl.agents.engines.fast.networks.observations import Observations
 
 
 def random(*shape, share=1.0, seed=0):

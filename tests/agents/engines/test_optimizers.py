@@ -10,8 +10,8 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from torch import nn, optim
 
 from agentctl.agents.engines.fast.compiler.program import Program
-from agentctl.agents.engines.fast.parts.optimizers import OPTIMIZERS, optimizer_for
-from agentctl.agents.engines.fast.parts.parameters import Parameters
+from agentctl.agents.engines.fast.networks.optimizers import OPTIMIZERS, optimizer_for
+from agentctl.agents.engines.fast.networks.parameters import Parameters
 from agentctl.agents.errors import Diverged
 
 # Each `eps` is large enough for it to matter on which side of the root it is added.

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch.nn import functional
 from toy_envs import Graded
 
-from agentctl.agents.engines.fast.parts.priorities import CompiledPriorities
+from agentctl.agents.engines.fast.buffers.priorities import CompiledPriorities
 from agentctl.agents.engines.prioritized.batches import gather_rows
 from agentctl.agents.engines.prioritized.priorities import Priorities, reserve_priorities
 from agentctl.agents.engines.prioritized.stock import prioritize

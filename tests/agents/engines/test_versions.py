@@ -9,7 +9,7 @@ import torch
 from helpers import ROOT, SUPPORT, TOY, quick
 
 from agentctl import api
-from agentctl.agents.engines.fast.parts.torch_streams import stream_obstacle
+from agentctl.agents.engines.fast.networks.torch_streams import stream_obstacle
 from agentctl.agents.engines.fast.versions import TESTED, version_notices, version_obstacle
 
 REMEDY = f"pip install stable-baselines3=={TESTED[-1]} sb3-contrib=={TESTED[-1]}"

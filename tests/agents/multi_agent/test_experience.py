@@ -7,9 +7,9 @@ from game_envs import NIM, RELAY, policy_weights
 from helpers import each, folder_of, weights
 from released import stopping_at
 
-from agentctl.agents.engines.fast.algorithms.ppo import PpoUpdate
+from agentctl.agents.engines.fast.learners.dqn import Dqn
+from agentctl.agents.engines.fast.learners.ppo import Ppo
 from agentctl.agents.jobs.multi_agent import training
-from agentctl.agents.multi_agent.dqn import DqnLearner
 from agentctl.agents.sb3.checkpoints import REPLAY_BUFFER
 
 THREE_MOVES = "game_envs:ThreeMoves"
@@ -19,15 +19,15 @@ HALVES = ["gamma=0.5", "gae_lambda=0.5", "learning_rate=0", "policy_kwargs.net_a
 @pytest.fixture
 def rollouts(monkeypatch):
     """The rows of each update, as the observation, advantage and log-probability of each."""
-    seen, run = [], PpoUpdate.run
+    seen, run = [], Ppo.train
 
-    def spy(self, rows, *rest):
-        table = self._networks.rollout
+    def spy(self):
+        table, rows = self.networks.rollout, self.rows
         columns = table.observations, table.advantages, table.log_probs, table.actions
         seen.append([column[rows].copy() for column in columns])
-        run(self, rows, *rest)
+        run(self)
 
-    monkeypatch.setattr(PpoUpdate, "run", spy)
+    monkeypatch.setattr(Ppo, "train", spy)
     return seen
 
 
@@ -174,7 +174,7 @@ def test_dqn_stores_the_same_transitions(cli, ending, n_steps, expected):
 
 def test_dqn_bootstraps_from_legal_actions_alone(cli, monkeypatch):
     """With one stone left, only the first action is legal, and it is worth 1 against 7 and 9."""
-    learners, update = [], DqnLearner.update
+    learners, update = [], Dqn.update
 
     def set_values(model):
         for network in (model.q_net, model.q_net_target):
@@ -182,10 +182,10 @@ def test_dqn_bootstraps_from_legal_actions_alone(cli, monkeypatch):
             network.q_net[0].bias.data = torch.tensor([1.0, 7.0, 9.0])
 
     monkeypatch.setattr(training, "reinitialize", set_values)
-    monkeypatch.setattr(DqnLearner, "update", lambda self: (learners.append(self), update(self)))
+    monkeypatch.setattr(Dqn, "update", lambda self: (learners.append(self), update(self)))
     settings = ["gamma=1", "learning_rate=0", "policy_kwargs.net_arch=[]", "batch_size=64"]
     run = cli.train(*each("--set", settings), env=NIM, algo="dqn", steps=200)
-    batch = learners[-1]._replay.batch
+    batch = learners[-1].batch
     values, stones = np.array([1, 7, 9]), batch.next_observations[:, 0].astype(int)
     assert (stones[batch.dones == 0] < 3).any()
     targets = batch.rewards + (1 - batch.dones) * values[stones.clip(1, 3) - 1]

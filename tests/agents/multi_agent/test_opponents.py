@@ -9,8 +9,8 @@ from helpers import checkpoint_of, folder_of, quick, sql, wait_for
 from released import stopping_at
 
 from agentctl import api
+from agentctl.agents.collectors.seats.matches import Match
 from agentctl.agents.jobs import hooks
-from agentctl.agents.multi_agent.matches import Match
 
 GAME = {"env": NIM, "algo": "maskable_ppo"}
 

@@ -148,7 +148,7 @@ def test_spaces_have_to_agree(cli):
 
 
 def test_one_beyond_the_size_limit_is_refused(cli, monkeypatch):
-    monkeypatch.setattr("agentctl.agents.offline.table.memory_bytes", lambda: 1000)
+    monkeypatch.setattr("agentctl.agents.engines.fast.buffers.table.memory_bytes", lambda: 1000)
     assert "half of this machine's memory" in cli.refusal(*offline(write_dataset("a")))
 
 

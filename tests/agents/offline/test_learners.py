@@ -12,9 +12,9 @@ from torch.nn.functional import mse_loss
 from toy_envs import SPACES
 
 from agentctl import api
+from agentctl.agents.engines.fast.buffers.table import Batches
+from agentctl.agents.engines.fast.learners.offline import LEARNERS
 from agentctl.agents.jobs.kinds import build_job
-from agentctl.agents.offline.learners import LEARNERS
-from agentctl.agents.offline.table import Batches
 from agentctl.runs.inputs import input_folders
 from agentctl.runs.plans import Request
 from agentctl.runs.workspace import open_workspace

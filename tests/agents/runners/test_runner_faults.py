@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from helpers import json_of, quick, same_weights, wait_for, weights
 
-from agentctl.agents.runners.engine import RunnerEngine
+from agentctl.agents.collectors.runners.collector import RunnerCollector
 
 pytestmark = pytest.mark.process
 COUNTING, RESTARTS = "faulty_envs:Counting", "fault_tolerance/num_remote_worker_restarts"
@@ -56,13 +56,13 @@ def test_each_kind_of_fault_is_survived_told_and_counted(cli, overlap):
 
 
 def test_no_transition_spans_the_break_and_the_cut_is_bootstrapped(cli, monkeypatch):
-    rollouts, estimate = [], RunnerEngine._estimate_advantages
+    rollouts, estimate = [], RunnerCollector._estimate_advantages
 
     def noting(self, rollout):
         rollouts.append(rollout)
         estimate(self, rollout)
 
-    monkeypatch.setattr(RunnerEngine, "_estimate_advantages", noting)
+    monkeypatch.setattr(RunnerCollector, "_estimate_advantages", noting)
     # So slow that some steps arrive before the crash.
     flags = "--env-arg", "sleep=0.03", "--env-arg", "at=18", "--env-arg", "length=100"
     run = cli.json(*arguments("kill", *flags, steps=64))

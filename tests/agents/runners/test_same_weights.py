@@ -75,22 +75,22 @@ def test_it_is_another_setting_only_where_there_is_a_normalize(cli):
 
 
 def test_the_lag_of_an_overlap_is_exactly_one_update(cli, monkeypatch):
-    from agentctl.agents.runners.engine import RunnerEngine
-    from agentctl.agents.runners.sampler import Sampler
+    from agentctl.agents.collectors.runners.sampler import Sampler
+    from agentctl.agents.engines.fast.learners.ppo import Ppo
 
     sampled_with, updated_from = [], []
-    sample, update = Sampler.sample, RunnerEngine._update
+    sample, update = Sampler.sample, Ppo.update
 
     def noting_sample(self, assignment, service):
         sampled_with.append(assignment.weights.tobytes())
         sample(self, assignment, service)
 
     def noting_update(self):
-        updated_from.append(self._networks.parameters.values.tobytes())
+        updated_from.append(self.networks.parameters.values.tobytes())
         update(self)
 
     monkeypatch.setattr(Sampler, "sample", noting_sample)
-    monkeypatch.setattr(RunnerEngine, "_update", noting_update)
+    monkeypatch.setattr(Ppo, "update", noting_update)
     run = train(cli, 0, "--overlap", env=CARTPOLE, steps=512)
     assert len(set(updated_from)) == 4
     assert sampled_with == [updated_from[0], *updated_from[:-1]]

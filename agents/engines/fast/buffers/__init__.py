@@ -1,0 +1,1 @@
+"""Buffers, which hold what was collected until a learner has used it."""

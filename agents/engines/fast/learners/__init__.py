@@ -1,0 +1,1 @@
+"""The learners: a class for each algorithm, whose constructor spells out one update."""

@@ -1,0 +1,121 @@
+"""torch's Adam and RMSprop over one flat array. Their state comes from torch and goes back."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+
+from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.kernels import optimizers
+from agentctl.agents.engines.fast.kernels.optimizers import LEARNING_RATE, STEPS
+from agentctl.agents.engines.fast.networks.parameters import Parameters
+
+
+class Optimizer(ABC):
+    # Each moment by torch's name, with the value it starts from.
+    MOMENTS: ClassVar[dict[str, float]]
+    # The settings that are honoured. Any other must be off.
+    SETTINGS: ClassVar[tuple[str, ...]]
+
+    def __init__(self, original: torch.optim.Optimizer, parameters: Parameters) -> None:
+        self._original, self._parameters = original, parameters
+        (self._settings,) = original.param_groups
+        steps = max((int(state["step"]) for state in original.state.values()), default=0)
+        self._state = np.zeros(3)
+        self._state[[LEARNING_RATE, STEPS]] = self._settings["lr"], steps
+        self._moments = {name: zeros(len(parameters.values)) for name in self.MOMENTS}
+        for name, flat in self._moments.items():
+            for tensor, view in parameters.by_tensor(flat):
+                view[...] = original.state[tensor][name].numpy() if steps else self.MOMENTS[name]
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self._state[LEARNING_RATE])
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._state[LEARNING_RATE] = rate
+
+    def state_arrays(self) -> list[np.ndarray]:
+        """All that it remembers. Writing into them sets it."""
+        return [self._state, *self._moments.values()]
+
+    def step(self, max_norm: float = math.inf) -> None:
+        """Clips the gradients as `clip_grad_norm_` does, and applies them."""
+        parameters = self._parameters
+        optimizers.begin_step(self._state, parameters.gradients, max_norm)
+        arrays = parameters.values, parameters.gradients, *self._moments.values()
+        for block in parameters.blocks_in_parallel():
+            self._apply(*(array[block] for array in arrays))
+
+    def sync_to_torch(self) -> None:
+        """Copies weights and state back into torch."""
+        self._parameters.sync_to_torch()
+        self._settings["lr"] = self.learning_rate
+        if not (steps := int(self._state[STEPS])):
+            return
+        for name, flat in self._moments.items():
+            for tensor, view in self._parameters.by_tensor(flat):
+                state = self._original.state[tensor]
+                state["step"] = self._step_for_torch(steps)
+                state[name] = torch.from_numpy(view.copy())
+
+    def _step_for_torch(self, steps: int) -> Any:
+        return torch.tensor(float(steps))
+
+    @abstractmethod
+    def _apply(self, *arrays: np.ndarray) -> None:
+        """Steps a block of the weights, their gradients and their moments."""
+
+
+class Adam(Optimizer):
+    MOMENTS: ClassVar = {"exp_avg": 0.0, "exp_avg_sq": 0.0}
+    SETTINGS = ("betas", "eps", "weight_decay", "decoupled_weight_decay")
+
+    def _apply(self, *arrays: np.ndarray) -> None:
+        (weights, gradients, means, squares), settings = arrays, self._settings
+        beta1, beta2 = settings["betas"]
+        decay = settings["weight_decay"], bool(settings.get("decoupled_weight_decay"))
+        optimizers.adam(
+            weights, gradients, means, squares, self._state, beta1, beta2, settings["eps"], *decay
+        )
+
+
+class RmsProp(Optimizer):
+    MOMENTS: ClassVar = {"square_avg": 0.0}
+    SETTINGS = ("alpha", "eps", "weight_decay")
+
+    def _apply(self, *arrays: np.ndarray) -> None:
+        weights, gradients, squares = arrays
+        alpha, decay = self._settings["alpha"], self._settings["weight_decay"]
+        optimizers.rms_prop(
+            weights, gradients, squares, self._state, alpha, *self._epsilons(), decay
+        )
+
+    def _epsilons(self) -> tuple[float, float]:
+        return 0.0, self._settings["eps"]
+
+
+class TensorFlowRmsProp(RmsProp):
+    MOMENTS: ClassVar = {"square_avg": 1.0}
+
+    def _epsilons(self) -> tuple[float, float]:
+        return self._settings["eps"], 0.0
+
+    def _step_for_torch(self, steps: int) -> Any:
+        return steps
+
+
+OPTIMIZERS: dict[type, type[Optimizer]] = {
+    torch.optim.Adam: Adam,
+    torch.optim.AdamW: Adam,
+    torch.optim.RMSprop: RmsProp,
+    RMSpropTFLike: TensorFlowRmsProp,
+}
+
+
+def optimizer_for(original: torch.optim.Optimizer, parameters: Parameters) -> Optimizer:
+    return OPTIMIZERS[type(original)](original, parameters)
