@@ -1,6 +1,9 @@
 """The table of logged steps, and each algorithm's gradients against autograd."""
 
-from contextlib import closing
+from contextlib from functools import partial
+from types import SimpleNamespace
+
+import closing
 from pathlib import Path
 
 import gymnasium as gym
@@ -30,7 +33,7 @@ def job_on(name, algo="bc", **flags):
 
 
 def with_a_batch(job):
-    learner = LEARNERS[job.spec.algo](job.model, job.spec.own_settings)
+    learner = LEARNERS[job.spec.algo](job.model, 1, job.spec.own_settings)
     Batches(job.build_table(), learner.batch).draw()
     names = "observations", "actions", "rewards", "discounts", "next_observations"
     return learner, [torch.tensor(getattr(learner.batch, name)) for name in names]
@@ -68,7 +71,7 @@ def test_transitions_end_on_their_own_episodes_last_observation():
 def test_held_out_episodes_are_whole_and_never_drawn():
     write_dataset("a", [episode([index] * (index + 1)) for index in range(10)])
     job = job_on("a", holdout=0.3, set={"gamma": 0, "batch_size": 4})
-    table, batch = job.build_table(), LEARNERS["bc"](job.model, job.spec.own_settings).batch
+    table, batch = job.build_table(), LEARNERS["bc"](job.model, 1, job.spec.own_settings).batch
     batches, drawn = Batches(table, batch), set()
     held_out = [reward for count in batches.held_out() for reward in batch.rewards[:count]]
     for _ in range(300):
@@ -126,7 +129,7 @@ def test_the_gradients_of_bc_and_marwil(algo, sees, acts):
     own = {"beta": 2, "max_weight": 5} if algo == "marwil" else {}
     job = job_on("a", algo, set={"batch_size": 32, "ent_coef": 0.1, **own})
     learner, (observations, actions, rewards, discounts, lasts) = with_a_batch(job)
-    learner.update()
+    learner.gradient_step()
 
     policy = job.model.policy
     actions = actions.long()[:, 0] if acts == "discrete" else actions
@@ -148,7 +151,9 @@ def test_the_gradients_of_td3_bc():
     learner, (observations, actions, rewards, discounts, following) = with_a_batch(job)
     for optimizer in learner.optimizers:
         optimizer.learning_rate = 0
-    assert learner.update()
+    learner.meter = SimpleNamespace(target_updated=partial((updated := []).append, True))
+    learner.gradient_step()
+    assert updated
 
     model = job.model
     next_values = torch.cat(model.critic_target(following, model.actor_target(following)), 1)
@@ -165,7 +170,7 @@ def test_the_gradients_of_td3_bc():
 def test_the_validation_loss_is_that_of_every_held_out_step(algo):
     write_dataset(Path("a").name, acts=LOPSIDED)
     job = job_on("a", algo, holdout=0.5, set={"batch_size": 5})
-    table, learner = job.build_table(), LEARNERS[algo](job.model, job.spec.own_settings)
+    table, learner = job.build_table(), LEARNERS[algo](job.model, 1, job.spec.own_settings)
     rows, policy = slice(table.training_size, table.size), job.model.policy
     observations, actions = (
         torch.tensor(table.observations[rows]),
