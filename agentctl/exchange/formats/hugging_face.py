@@ -7,9 +7,11 @@ from dataclasses import replace
 from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentctl.agents.errors import missing_extra
+from agentctl.agents.specs.literals import from_json_value
+from agentctl.config.settings import TRAIN, read_layer
 from agentctl.errors import InputError
 from agentctl.exchange.formats.zoo_settings import ZooSettings
 from agentctl.exchange.interface import ImportContext, own_file
@@ -21,6 +23,9 @@ from agentctl.exchange.sb3_logs.statistics_files import Choice, Surroundings, ho
 from agentctl.exchange.validation import checked_export
 from agentctl.store.transfer.portable import RunExport
 from agentctl.system.files import parse_yaml, read_text
+
+if TYPE_CHECKING:
+    from agentctl.exchange.sb3_logs.conversion import Origin
 
 CARD = "README.md"
 # RL Zoo's upload packs the monitor files and the evaluations into this.
@@ -70,7 +75,7 @@ def _read_repository(folder: Path, context: ImportContext) -> RunExport:
         origin = settings.origin(found.models[0], context)
         source |= {"settings": settings.config, "arguments": settings.args}
     else:
-        origin = Origin(context.given.env or _env_of_card(folder))
+        origin = Origin(context.given.env) if context.given.env else _origin_of_card(folder)
     logs = [*_packed_logs(folder, context), *_events(folder, context)]
     found = reduce(Found.joined, (discovery.open_file(*log) for log in logs), found)
     # An upload is of one model, so its statistics need no proof.
@@ -88,12 +93,17 @@ def _front_matter(folder: Path) -> str:
     return found[1] if found else ""
 
 
-def _env_of_card(folder: Path) -> str | None:
-    """A model card has the env as the data set of its score."""
+def _origin_of_card(folder: Path) -> "Origin":
+    """A model card has the env as the data set of its score. Ours has the arguments too."""
+    from agentctl.exchange.sb3_logs.conversion import Origin
+
     match parse_yaml(_front_matter(folder), folder / CARD):
+        case {"agentctl": {"env": str(env), "env_args": args, "wrappers": wrappers}}:
+            settings = {"env_args": from_json_value(args), "wrappers": wrappers}
+            return Origin(env, layers=[read_layer(CARD, settings, TRAIN)])
         case {"model-index": [{"results": [{"dataset": {"name": str(env)}}, *_]}, *_]}:
-            return env
-    return None
+            return Origin(env)
+    return Origin()
 
 
 def _packed_logs(folder: Path, context: ImportContext) -> Iterator[tuple[str, Path]]:

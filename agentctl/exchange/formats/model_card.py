@@ -8,6 +8,8 @@ import yaml
 
 from agentctl import __version__
 from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.literals import to_json_value
+from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.runs.references import Model
@@ -27,7 +29,8 @@ def model_card(
     training, spec = model.spec.without_secrets(), spec.without_secrets()
     run, saved, agent = model.run, model.checkpoint, training.agent
     title = run.name or f"{training.algo_name} on {spec.environment.id}"
-    front = yaml.safe_dump(_front_matter(title, spec, evaluations), sort_keys=False, width=10_000)
+    matter = _front_matter(title, spec, evaluations) | _for_import(training.environment)
+    front = yaml.safe_dump(matter, sort_keys=False, width=10_000)
     facts = [
         ("Env", _env(spec.environment)),
         ("Algorithm", f"{training.algo_name} with {agent.policy}"),
@@ -82,6 +85,12 @@ def _front_matter(title: str, spec: EvalSpec, evaluations: Sequence[Run]) -> dic
         "tags": [env.id, "deep-reinforcement-learning", _TASK, "stable-baselines3"],
         "model-index": [{"name": title, "results": [result]}],
     }
+
+
+def _for_import(env: EnvRecipe) -> dict[str, Any]:
+    """The env of the training, of which Hugging Face's own keys could only give the id."""
+    own = {"env": env.id, "env_args": to_json_value(env.args), "wrappers": list(env.wrappers)}
+    return {} if env.id == NO_ENV else {"agentctl": own}
 
 
 def _scores(evaluations: Sequence[Run]) -> str:

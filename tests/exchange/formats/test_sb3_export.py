@@ -115,6 +115,17 @@ def test_the_card_has_scores_and_lineage_and_the_folder_can_be_imported(cli):
     assert again["env"] == "Pendulum-v1" and same_weights(weights(again), weights(run))
 
 
+def test_a_folder_comes_back_with_the_env_of_its_training(cli):
+    run = train(cli, *SHORT, "--env-arg", "g=3", "--wrapper", "ClipReward(-1)", env="Pendulum-v1")
+    cli.json("export", run["id"], *EXPORT, "--env-arg", "g=1")
+    again = cli.json("eval", "--from", "folder", "--episodes", 1, "--store", "there")
+    assert again["spec"]["environment"] == run["spec"]["environment"]
+    assert again["reward"] == pytest.approx(run["reward"])
+    card = Path("folder/README.md")
+    card.write_text(card.read_text().replace("gymnasium.wrappers.", "theirs."))
+    assert "It needs theirs.ClipReward" in cli.refusal("import", "folder")
+
+
 def test_the_users_text_stays_text(cli):
     name = "x: [y](http://z) | <b>*a*</b> `c` _d_ ~~e~~ &amp; #1 --- 温度"
     label = "'''\n```\n\"\"\"); raise SystemExit #"
