@@ -1,10 +1,9 @@
 """The table of logged steps, and each algorithm's gradients against autograd."""
 
-from contextlib from functools import partial
-from types import SimpleNamespace
-
-import closing
+from contextlib import closing
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
