@@ -146,7 +146,7 @@ class TrainSpec(JobSpec):
         Option(
             replay_text,
             "KIND",
-            "For DQN and SAC: uniform, or 'prioritized(alpha=0.6, beta=0.4)'.",
+            "Off-policy draws: uniform, or 'prioritized(alpha=0.6, beta=0.4)'.",
             AGENT,
             can_name_code=False,
         ),

@@ -21,7 +21,7 @@ def reserve_priorities(spec: TrainSpec, model: Any) -> None:
     """Gives the buffer the arrays through which a checkpoint keeps the priorities."""
     if spec.agent.algo_name not in ALGOS:
         raise SpecError(
-            f"Prioritized replay is for {' and '.join(ALGOS)}, and not {spec.agent.algo_name}. "
+            f"Prioritized replay is for {', '.join(ALGOS)}, and not {spec.agent.algo_name}. "
             "Use --replay uniform."
         )
     buffer = model.replay_buffer

@@ -15,22 +15,28 @@ from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.batches import sample_by_priority
 from agentctl.agents.engines.prioritized.priorities import Priorities
 
-# DQN's and SAC's.
+# The losses of DQN, and of SAC and TD3.
 LOSSES = (functional.smooth_l1_loss, functional.mse_loss)
+# TQC's loss begins with the difference of each target from each quantile.
+DIFFERENCES = (torch.Tensor.sub, torch.Tensor.__sub__)
 
 
 def prioritize(model: Any, priorities: Priorities, meter: LearnerMeter) -> None:
+    """Makes the model draw by `priorities`, weigh its rows, and report their errors."""
     assert meter.replay
-    loss_count = len(model.critic.q_networks) if hasattr(model, "critic") else 1
+    critic_count = len(model.critic.q_networks) if hasattr(model, "critic") else 1
     errors: list[torch.Tensor] = []
     is_awaiting_loss = False
 
     def on_loss(values: torch.Tensor, targets: torch.Tensor) -> None:
         nonlocal is_awaiting_loss
-        weights = torch.tensor(priorities.weights, device=values.device)[:, None]
+        weights = torch.tensor(priorities.weights, device=values.device)
+        weights = weights.reshape(-1, *[1] * (values.ndim - 1))
         values.register_hook(lambda grads: grads * weights)  # type: ignore[no-untyped-call]
-        errors.append((values.detach() - targets).abs())
-        if len(errors) == loss_count:
+        # A critic with quantiles is judged by their mean. Other critics have one value each.
+        means = [each.reshape(*each.shape[:2], -1).mean(2) for each in (values.detach(), targets)]
+        errors.append((means[0] - means[1]).abs())
+        if sum(each.shape[1] for each in errors) == critic_count:
             priorities.errors[...] = torch.cat(errors, dim=1).mean(dim=1).cpu().numpy()
             priorities.update()
             errors.clear()
@@ -41,11 +47,12 @@ def prioritize(model: Any, priorities: Priorities, meter: LearnerMeter) -> None:
         def __torch_function__(
             cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            if func not in LOSSES:
+            if not (func in LOSSES or func in DIFFERENCES):
                 return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
-            values, targets = args[0], args[1].as_subclass(torch.Tensor)
+            values, targets = args if func in LOSSES else args[::-1]
+            targets = targets.as_subclass(torch.Tensor)
             on_loss(values, targets)
-            return func(values, targets, **kwargs)
+            return func(values, targets, **kwargs) if func in LOSSES else targets - values
 
     def sample(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         nonlocal is_awaiting_loss

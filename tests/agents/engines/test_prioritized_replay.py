@@ -1,6 +1,7 @@
 """Prioritized replay: what is drawn, how it is weighed, and that it survives a break."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import gymnasium
 import numpy as np
@@ -8,15 +9,20 @@ import pytest
 import torch
 from helpers import each, folder_of, quick, same_weights, weights
 from released import stopping_at
-from stable_baselines3 import DQN, SAC
+from sb3_contrib import TQC
+from stable_baselines3 import DDPG, DQN, SAC, TD3
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecNormalize
 from torch.nn import functional
 from toy_envs import Graded
 
 from agentctl.agents.engines.fast.buffers.priorities import CompiledPriorities
+from agentctl.agents.engines.fast.buffers.replay import Batch
+from agentctl.agents.engines.fast.networks.observations import Observations
+from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.prioritized.batches import gather_rows
 from agentctl.agents.engines.prioritized.priorities import Priorities, reserve_priorities
 from agentctl.agents.engines.prioritized.stock import prioritize
@@ -144,13 +150,15 @@ def test_a_batch_is_the_one_that_sb3_gathers_from_those_rows(sees, n_steps, is_s
 
 
 def filled(algorithm, env):
-    model = algorithm("MlpPolicy", env, buffer_size=64, learning_starts=999, batch_size=16, seed=0)
+    sizes = {"buffer_size": 64, "batch_size": 16, "policy_kwargs": {"net_arch": [16]}}
+    model = algorithm("MlpPolicy", env, learning_starts=999, seed=0, **sizes)
     model.learn(40).set_logger(Logger(None, []))
     return model
 
 
-@pytest.mark.parametrize(("algorithm", "env"), [(DQN, CARTPOLE), (SAC, PENDULUM)])
-def test_with_weights_of_one_the_update_is_sb3s_on_an_equal_batch(algorithm, env):
+@pytest.mark.parametrize("algorithm", [DQN, SAC, TD3, DDPG, TQC])
+def test_with_weights_of_one_the_update_is_sb3s_on_an_equal_batch(algorithm):
+    env = CARTPOLE if algorithm is DQN else PENDULUM
     ours, theirs = filled(algorithm, env), filled(algorithm, env)
     priorities, meter = prioritized(Priorities, ours, "prioritized(alpha=0)")
     prioritize(ours, priorities, meter)
@@ -185,8 +193,38 @@ def test_on_stock_the_gradient_is_that_of_the_weighted_loss():
     np.testing.assert_allclose(stored, errors + 1e-6, rtol=1e-5)
 
 
+@pytest.mark.parametrize("algorithm", [TD3, DDPG, TQC])
+def test_both_engines_find_the_same_errors_and_make_the_same_weighted_update(algorithm):
+    stock, fast = (filled(algorithm, PENDULUM) for _ in range(2))
+    replay = "prioritized(alpha=1, beta=1)"
+    prioritize(stock, *prioritized(Priorities, stock, replay))
+    priorities, _ = prioritized(CompiledPriorities, fast, replay)
+    batch = Batch(fast, Observations(fast.observation_space), priorities)
+    learner = FAST_ALGORITHMS[algorithm.__name__.lower()](fast, 100, batch)
+
+    def sample():
+        priorities.draw()
+        drawn = gather_rows(fast.replay_buffer, priorities.rows, None)
+        for name in "observations", "next_observations", "actions", "rewards", "dones":
+            ours = getattr(batch, name)
+            ours[...] = getattr(drawn, name).numpy().reshape(ours.shape)
+
+    learner.meter, fast.learning_starts, fast.gradient_steps = Mock(), 0, 6
+    learner.take(SimpleNamespace(sample=sample), 0)
+    for update in learner.update, lambda: stock.train(6, 16):
+        set_random_seed(0)
+        update()
+    learner.sync_to_torch()
+    assert priorities.weights.min() < 0.5
+    stored = [model.replay_buffer.priorities for model in (fast, stock)]
+    np.testing.assert_allclose(*stored, atol=1e-4)
+    torch.testing.assert_close(fast.policy.state_dict(), stock.policy.state_dict())
+
+
 @both_engines
-@pytest.mark.parametrize(("algo", "env"), [("dqn", CARTPOLE), ("sac", PENDULUM)])
+@pytest.mark.parametrize(
+    ("algo", "env"), [("dqn", CARTPOLE), ("sac", PENDULUM), ("td3", PENDULUM), ("tqc", PENDULUM)]
+)
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(cli, engine, algo, env):
     flags = [
         "--replay",
@@ -232,7 +270,7 @@ def test_dqn_on_images_has_it_too(cli):
 @pytest.mark.parametrize(
     ("algo", "replay", "settings", "message"),
     [
-        ("ppo", "prioritized", "", "is for dqn and sac, and not ppo"),
+        ("ppo", "prioritized", "", "is for dqn, sac, td3, ddpg, tqc, and not ppo"),
         ("dqn", "prioritised", "", "expected uniform or 'prioritized("),
         ("dqn", "prioritized(0.5)", "", "expected uniform or"),
         ("dqn", "prioritized(alfa=1)", "", "has no alfa"),

@@ -12,6 +12,11 @@ class CompiledPriorities(Priorities):
         """Records that each row of a loss's gradient is scaled by its importance weight."""
         kernels.weigh_rows(grads, self.weights)
 
+    def weigh_critics(self, grads: np.ndarray, values: np.ndarray, targets: np.ndarray) -> None:
+        """Records `weigh`, and that a row's error is the mean over the columns of `values`."""
+        kernels.mean_errors(self.errors, values, targets)
+        self.weigh(grads)
+
     def _prepare(self) -> None:
         with Program() as self._drawing:
             kernels.draw_rows(self.rows, self._tree, self._uniforms, self._rejected)

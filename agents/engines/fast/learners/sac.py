@@ -10,7 +10,6 @@ from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import value_losses
 from agentctl.agents.engines.fast.kernels.logged import Logged
-from agentctl.agents.engines.fast.kernels.priorities import mean_errors
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
 from agentctl.agents.engines.fast.networks.critics import Critics
 from agentctl.agents.engines.fast.networks.optimizers import optimizer_for
@@ -88,8 +87,7 @@ class Sac(OffPolicyLearner):
         grads = zeros(*values.shape)
         value_losses.squared_loss(grads, self.losses["critic_loss"], values, targets, 0.5)
         if self.priorities:
-            mean_errors(self.priorities.errors, values, targets)
-            self.priorities.weigh(grads)
+            self.priorities.weigh_critics(grads, values, targets)
         return grads
 
     def choose_actions(self, step: int) -> np.ndarray:

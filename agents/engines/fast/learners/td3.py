@@ -59,10 +59,10 @@ class Td3(OffPolicyLearner):
             )
             value_losses.extreme_values(lowest, following.values, -1)
             taken = critics.forward(batch.observations, batch.actions)
-            grads = zeros(*taken.values.shape)
-            value_losses.squared_loss(
-                grads, losses["critic_loss"], taken.values, batch.targets(lowest), 1
-            )
+            grads, wanted = zeros(*taken.values.shape), batch.targets(lowest)
+            value_losses.squared_loss(grads, losses["critic_loss"], taken.values, wanted, 1)
+            if self.priorities:
+                self.priorities.weigh_critics(grads, taken.values, wanted)
             taken.backward(grads)
             critic_optimizer.step()
 
