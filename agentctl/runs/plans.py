@@ -26,7 +26,7 @@ from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.stored import DEFAULT_KIND
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.identity import Sealed, count_late_changes, seal, seal_again
-from agentctl.agents.user_code.inputs import CODE, VALUE
+from agentctl.agents.user_code.inputs import IN_MEMORY
 from agentctl.config import settings
 from agentctl.config.settings import Layer, Merged, environment_layers, flag_layer, merge
 from agentctl.errors import InputError
@@ -248,7 +248,13 @@ def plan_rerun(
 def plan_final_evaluation(store: Store, run_id: str, seed: int) -> Plan[EvalSpec]:
     """Plans it from the saved files, so that its reward is that of what later commands load."""
     model = find_model(store, run_id, "final")
-    return Plan(model.spec.evaluation(seed, model.pinned), model)
+    spec = model.spec.evaluation(seed, model.pinned)
+    if not (spec.environment.is_well_known or spec.env_runners or model.spec.subprocess):
+        from agentctl.agents.envs.shared_simulators import needs_own_process
+
+        # In the training's process, the env would find what the training has left behind.
+        spec = replace(spec, env_runners=int(needs_own_process(spec)))
+    return Plan(spec, model)
 
 
 def plan_evaluation(
@@ -303,7 +309,7 @@ def _surveyed(run: Run, spec: Sealed, choice: str) -> Sealed:
     today = survey(env).recipe
     inputs = today.inputs
     if choice == STORED:
-        in_memory = {k: v for k, v in env.inputs.items() if k.startswith((VALUE, CODE))}
+        in_memory = {k: v for k, v in env.inputs.items() if k.startswith(IN_MEMORY)}
         refuse_changed_inputs(run, [k for k, v in in_memory.items() if inputs.get(k) != v])
         # The same code has the same inputs, though a script's run or a probe may have seen others.
         inputs = env.inputs or inputs

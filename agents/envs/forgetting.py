@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from agentctl.agents.user_code.mentions import Mentions
+from agentctl.agents.user_code.mentions import mentions_of, names_in
 from agentctl.agents.user_code.reach import SCALARS, Reach, called_from, codes_in, instructions
 
 # The modules of base classes that keep nothing of an episode.
@@ -20,7 +20,9 @@ _PLAIN_BASES = ("gymnasium.core", "gymnasium.utils.record_constructor", "typing"
 def surely_forgets(layers: Sequence[Any], reach: Reach) -> bool:
     """Whether all that the env and its wrappers change in an episode is set anew by a reset."""
     later = [function for function in reach.functions if function.__name__ != "__init__"]
-    if reach.hidden or any(Mentions.of(function).writes for function in later):
+    writes = any(use.is_written for function in later for use in mentions_of(function).files)
+    has_statistics = any(name.endswith("_rms") for layer in layers for name in vars(layer))
+    if reach.hidden or writes or has_statistics:
         return False
     own = [layer for layer in layers if reach.is_own(type(layer))]
     bases = {base for layer in own for base in type(layer).__mro__}
@@ -70,4 +72,4 @@ def _set_first(reset: FunctionType, reach: Reach) -> Iterator[str]:
             yield step.argval
         elif step.opcode in dis.hasname:
             helpers = called_from(others, [step.argval])
-            read |= {step.argval, *(name for f in helpers for name in Mentions.of(f).names)}
+            read |= {step.argval, *(name for f in helpers for name in names_in(f))}

@@ -12,14 +12,16 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from agentctl.agents.envs.factory import layers_of
 from agentctl.agents.envs.module_state import hold
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor
 from agentctl.agents.envs.plain_state import ENV_DESCRIPTIONS
+from agentctl.agents.envs.probing import close_unheard
 from agentctl.agents.envs.random_state import global_generator_marks
 from agentctl.agents.user_code import audit
-from agentctl.agents.user_code.reach import SCALARS, Reach
+from agentctl.agents.user_code.reach import CONTAINERS, SCALARS, Reach
 
 # An env that holds more is not copied, which would multiply its memory.
 MAX_STATE_BYTES = 4 * 2**20
@@ -54,10 +56,11 @@ class FirstState:
 
     def _is_only_written(self, env: Env, index: int, name: str) -> bool:
         """Whether an attribute is a log or a count, on which no episode depends."""
-        bases = type(layers_of(env)[index]).__mro__
+        bases = type(layer := layers_of(env)[index]).__mro__
         # A library's class may read what its subclass only writes.
         is_plain = all(self._reach.is_own(base) or base in gym.Wrapper.__mro__ for base in bases)
-        return is_plain and self._reach.only_writes(name)
+        is_data = isinstance(vars(layer).get(name), (*CONTAINERS, *SCALARS, np.ndarray, np.generic))
+        return is_plain and is_data and self._reach.only_writes(name)
 
 
 class SideBySide:
@@ -80,7 +83,7 @@ class SideBySide:
     @staticmethod
     def can_watch(env: Env, reach: Reach) -> bool:
         """Whether all of the env's state can be read, and is small enough to copy."""
-        if reach.hidden:
+        if reach.hidden or reach.logs_as_it_plays():
             return False
         parts = list(_state_of(env, reach).values())
         return None not in parts and sum(len(part or b"") for part in parts) <= MAX_STATE_BYTES
@@ -116,7 +119,7 @@ class SideBySide:
     def close(self) -> None:
         spare, self._spare = self._spare, None
         if spare:
-            spare.close()
+            close_unheard(spare.close, self._reach)
 
     def _is_readable(self, env: Env) -> bool:
         return env is not self._spare or self.can_watch(env, self._reach)
@@ -142,7 +145,7 @@ def _attributes(layer: Env, reach: Reach) -> Iterator[tuple[str, Any]]:
     for name, value in vars(layer).items():
         if name in ENV_DESCRIPTIONS or (is_wrapper and name == "env"):
             continue
-        is_lasting = name == "obs_rms" if is_wrapper else isinstance(value, float)
+        is_lasting = name.endswith("_rms") if is_wrapper else type(value) in SCALARS
         if is_own or is_lasting or callable(value):
             yield name, value
 

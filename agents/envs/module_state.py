@@ -7,6 +7,7 @@ starts from those variables as the command found them, and an evaluation leaves 
 import atexit
 import operator
 import pickle
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,15 @@ import gymnasium as gym
 import numpy as np
 
 from agentctl.agents.envs.generators import generator_state, is_seedable, set_generator_state
-from agentctl.agents.user_code.reach import ABSENT, CONTAINERS, MAX_ITEMS, SCALARS, Reach, Variable
+from agentctl.agents.user_code.reach import (
+    ABSENT,
+    CONTAINERS,
+    MAX_ITEMS,
+    SCALARS,
+    Reach,
+    Variable,
+    slots_of,
+)
 from agentctl.agents.user_code.scope import Scope, current_scope
 
 # An array beyond this is taken for a data set, which nothing changes.
@@ -51,7 +60,7 @@ class Held:
         return not _is_same([self.variable.get()], [self.value]) or not all(
             _is_same(_content_of(part), content)
             for part, content in self._contents
-            if in_generators or not is_seedable(part)
+            if in_generators or not (is_seedable(part) or _is_torchs(part))
         )
 
     def restore(self) -> None:
@@ -92,6 +101,11 @@ class ModuleState:
             self._start_over(first)
             new += [] if left else [first]
         return new
+
+    @property
+    def hidden(self) -> list[str]:
+        """What the code reaches that may hold state which cannot be read."""
+        return sorted({name for reach in self._reaches.values() for name in reach.hidden})
 
     def held(self) -> list[Held]:
         """Returns the first values, where a variable that has appeared since had none."""
@@ -160,12 +174,14 @@ def untouched_modules() -> Iterator[None]:
 def hold(variable: Variable, reach: Reach) -> Held:
     """Returns a variable's value as it is now."""
     found, seen, pending = [], set[int](), [variable.get()]
+    is_changed = reach.changes(variable.name)
     while pending and len(seen) < MAX_ITEMS:
         value = pending.pop()
         if type(value) in SCALARS or id(value) in seen:
             continue
         seen.add(id(value))
-        found += [value] if _is_mutable(value) else []
+        if _is_mutable(value, is_changed) or (reach.is_own(type(value)) and slots_of(value)):
+            found.append(value)
         if isinstance(value, gym.Space):
             inner = getattr(value, "spaces", ())
             pending += inner.values() if isinstance(inner, dict) else inner
@@ -180,13 +196,25 @@ def _key(roots: Iterable[Any]) -> tuple[int, ...]:
     return tuple(map(id, roots))
 
 
-def _is_mutable(value: Any) -> bool:
+def _is_mutable(value: Any, is_changed: bool) -> bool:
+    """Whether its content is kept. That of a data set is only if the code is seen to change it."""
     if isinstance(value, np.ndarray):
-        is_small = value.nbytes <= MAX_ARRAY_BYTES
+        is_small = is_changed or value.nbytes <= MAX_ARRAY_BYTES
         return bool(is_small and value.flags.writeable and not value.dtype.hasobject)
     if isinstance(value, CONTAINERS):
-        return len(value) <= MAX_ITEMS
-    return isinstance(value, CellType | gym.Space) or is_seedable(value)
+        return is_changed or len(value) <= MAX_ITEMS
+    if _is_table(value):
+        return is_changed
+    return isinstance(value, CellType | gym.Space) or is_seedable(value) or _is_torchs(value)
+
+
+def _is_table(value: Any) -> bool:
+    return type(value).__module__.startswith("pandas") and hasattr(value, "iloc")
+
+
+def _is_torchs(value: Any) -> bool:
+    """Whether it is a generator of torch's, which need not be imported yet."""
+    return type(value) is getattr(sys.modules.get("torch"), "Generator", None)
 
 
 def _content_of(value: Any) -> bytes | list[Any]:
@@ -200,7 +228,13 @@ def _content_of(value: Any) -> bytes | list[Any]:
         return [vars(value).get("_np_random")]
     if isinstance(value, CellType):
         return [] if value == CellType() else [value.cell_contents]
-    return pickle.dumps(generator_state(value))
+    if _is_table(value):
+        return pickle.dumps(value.__getstate__())
+    if _is_torchs(value):
+        return bytes(value.get_state().numpy())
+    if is_seedable(value):
+        return pickle.dumps(generator_state(value))
+    return [getattr(value, name, ABSENT) for name in slots_of(value)]
 
 
 def _is_same(now: bytes | list[Any], then: bytes | list[Any]) -> bool:
@@ -236,5 +270,12 @@ def _refill(value: Any, content: Any) -> None:
     elif isinstance(value, CellType):
         if content:
             value.cell_contents = content[0]
+    elif _is_torchs(value):
+        value.set_state(value.get_state().new_tensor(list(content)))
+    elif isinstance(content, bytes):
+        state = pickle.loads(content)  # noqa: S301  `_content_of` wrote it.
+        value.__setstate__(state) if _is_table(value) else set_generator_state(value, state)
     else:
-        set_generator_state(value, pickle.loads(content))  # noqa: S301  `_content_of` wrote it.
+        for name, part in zip(slots_of(value), content, strict=True):
+            if part is not ABSENT:
+                object.__setattr__(value, name, part)

@@ -1,6 +1,7 @@
 """Plays the start of an episode at random, to see how an env behaves before a run uses it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -9,6 +10,8 @@ from gymnasium import spaces
 
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.specs.algorithms import MASKS
+from agentctl.agents.user_code.audit import WRITE, Prevented, preventing_effects
+from agentctl.agents.user_code.reach import Reach
 
 
 def random_steps(env: Env, most: int) -> Iterator[Any]:
@@ -23,6 +26,12 @@ def random_steps(env: Env, most: int) -> Iterator[Any]:
         )
         if any(result[2:4]):
             return
+
+
+def close_unheard(close: Callable[[], None], code: Reach) -> None:
+    """Closes an env that has played for a trial, and keeps it from writing its results."""
+    with suppress(Prevented), preventing_effects(code.is_own_module, (WRITE,)):
+        close()
 
 
 def sample_legal(space: Any, mask: np.ndarray) -> Any:

@@ -14,7 +14,7 @@ MAX_SAVED_ITEMS = 200_000
 
 def save_modules() -> dict[str, Any]:
     """Returns the changed variables as plain data. `opaque` names those that are not plain."""
-    values, opaque = {}, []
+    values, opaque = {}, module_state().hidden
     for first in module_state().held():
         if first.has_changed() and (value := first.variable.get()) is not ABSENT:
             try:

@@ -1,16 +1,20 @@
-"""Tells whether the copies of an env in one process would all drive one simulator."""
+"""Tells whether the copies of an env in one process would disturb each other."""
 
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 
 from agentctl.agents.envs.factory import code_of, make_env
 from agentctl.agents.envs.independence import as_bytes
 from agentctl.agents.envs.module_state import module_state, untouched_modules
 from agentctl.agents.envs.monitors import Env
-from agentctl.agents.envs.probing import random_steps
+from agentctl.agents.envs.probing import close_unheard, random_steps
 from agentctl.agents.envs.random_state import seed_global_generators, separate_randomness
 from agentctl.agents.specs.recipes import EnvRecipe
+from agentctl.agents.specs.training import Spec
 from agentctl.agents.user_code.audit import Prevented, preventing_effects
-from agentctl.agents.user_code.reach import called_from
+from agentctl.agents.user_code.identity import modules_named
+from agentctl.agents.user_code.inputs import CODE, VALUE
+from agentctl.agents.user_code.locations import SCRIPT
+from agentctl.agents.user_code.reach import Reach, called_from
 
 TRIAL_STEPS, LONG_TRIAL_STEPS = 4, 1000
 
@@ -29,10 +33,10 @@ def share_a_simulator(recipe: EnvRecipe) -> bool:
         separate_randomness(0),
         untouched_modules(),
         suppress(Exception, Prevented),
-        closing(make_env(recipe)) as first,
-        closing(make_env(recipe)) as second,
-        preventing_effects(code.is_own_module),
+        ExitStack() as opened,
     ):
+        first, second = (_made(recipe, code, opened) for _ in range(2))
+        opened.enter_context(preventing_effects(code.is_own_module))
         if _share_variables(first, second):
             # They may share no more than the array in which they return observations.
             return _play(first, LONG_TRIAL_STEPS) != _play(first, LONG_TRIAL_STEPS, second)
@@ -40,6 +44,20 @@ def share_a_simulator(recipe: EnvRecipe) -> bool:
             alone = _play(first, TRIAL_STEPS)
             return alone == _play(first, TRIAL_STEPS) != _play(first, TRIAL_STEPS, second)
     return False
+
+
+def needs_own_process(spec: Spec) -> bool:
+    """Whether the env may keep state that cannot be put back, and another process can make it."""
+    env = spec.environment
+    is_in_memory = any(name.startswith((VALUE, CODE)) for name in env.inputs)
+    is_portable = ":" in env.id and SCRIPT not in modules_named(spec) and not is_in_memory
+    return is_portable and not env.agents and bool(code_of(env).hidden)
+
+
+def _made(recipe: EnvRecipe, code: Reach, opened: ExitStack) -> Env:
+    env = make_env(recipe)
+    opened.callback(close_unheard, env.close, code)
+    return env
 
 
 def _share_variables(first: Env, second: Env) -> bool:

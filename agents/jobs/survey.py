@@ -1,7 +1,8 @@
 """Makes an env once for a command, and notes all that planning needs to know of it."""
 
+import inspect
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -22,7 +23,7 @@ from agentctl.agents.envs.input_search import InputSearch
 from agentctl.agents.envs.layouts import has_whole_numbers
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.pettingzoo_ids import HasSeveralAgents
-from agentctl.agents.envs.probing import random_steps
+from agentctl.agents.envs.probing import close_unheard, random_steps
 from agentctl.agents.envs.values import copied
 from agentctl.agents.specs.algorithms import MASKS
 from agentctl.agents.specs.recipes import EnvRecipe
@@ -69,15 +70,13 @@ def survey(recipe: EnvRecipe, facts: Mapping[str, Any] = {}) -> Survey:
 
 def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any]) -> Survey:
     search = InputSearch(recipe)
-    with (
-        search.listening(code_of(recipe)),
-        closing(make_env(recipe, **reader_args(recipe, facts))) as env,
-    ):
+    with search.listening(code_of(recipe)), ExitStack() as opened:
+        env = opened.enter_context(make_env(recipe, **reader_args(recipe, facts)))
         layers = layers_of(env)
         found = Survey(
             replace(recipe, facts=data_facts(env)),
             time_limit(env),
-            env.has_wrapper_attr(MASKS),
+            any(inspect.isroutine(inspect.getattr_static(layer, MASKS, None)) for layer in layers),
             {"": (env.observation_space, env.action_space)},
             any(isinstance(layer, gym.wrappers.NormalizeObservation) for layer in layers),
         )
@@ -89,6 +88,7 @@ def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any]) -> Survey:
         if is_whole or search.uses_files_in("reset", "step"):
             steps = MAX_PROBED_STEPS if search.uses_files_in("step") else KEPT_STEPS * is_whole
             found = replace(found, observations=_probe(env, search.reach, steps))
+            close_unheard(opened.close, search.reach)
     # An env with facts has told what it read.
     return found if found.recipe.facts else _with_inputs(found, search)
 

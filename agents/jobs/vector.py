@@ -22,10 +22,10 @@ from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.priorities import reserve_priorities
 from agentctl.agents.engines.selection import EngineChoice, choose_for_training
 from agentctl.agents.engines.stock import StockEngine
-from agentctl.agents.envs.factory import code_of
 from agentctl.agents.envs.module_state import module_state
 from agentctl.agents.envs.notices import env_notices
 from agentctl.agents.envs.random_state import seed_global_generators
+from agentctl.agents.envs.shared_simulators import needs_own_process
 from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
@@ -50,9 +50,6 @@ from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS, check_trainable,
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
-from agentctl.agents.user_code.identity import modules_named
-from agentctl.agents.user_code.inputs import CODE, VALUE
-from agentctl.agents.user_code.locations import SCRIPT
 
 _NOT_IN_OLD_CHECKPOINTS = (
     "the episodes that were under way",
@@ -133,7 +130,7 @@ class VectorTraining(TrainingJob):
         self, spec: EvalSpec, trained: Mapping[str, TrainedAgent]
     ) -> Evaluation:
         """Builds it in a process of its own, if here it might disturb the envs in training."""
-        if self.spec.subprocess or not _needs_own_process(spec):
+        if self.spec.subprocess or not needs_own_process(spec):
             return EvaluationJob(spec, trained[""])
         if not self._evaluators:
             self._evaluators = RunnerPool(
@@ -191,14 +188,6 @@ class VectorTraining(TrainingJob):
 
     def _has_masks(self) -> bool:
         return bool(self._envs.env_method("has_wrapper_attr", MASKS, indices=0)[0])
-
-
-def _needs_own_process(spec: EvalSpec) -> bool:
-    """Whether the env may keep state that cannot be put back, and another process can make it."""
-    env = spec.environment
-    is_in_memory = any(name.startswith((VALUE, CODE)) for name in env.inputs)
-    is_portable = ":" in env.id and SCRIPT not in modules_named(spec) and not is_in_memory
-    return is_portable and bool(code_of(env).hidden)
 
 
 def _finite_check(spec: TrainSpec) -> FiniteCheck | None:

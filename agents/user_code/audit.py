@@ -10,16 +10,19 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
-# What the code did. With the first four comes a path or a variable's name.
-READ, WRITE, LIST, VARIABLE, CONNECT = "read", "write", "list", "variable", "connect"
+# What the code did. With all but the last comes a path or a variable's name.
+READ, WRITE, MOVE, LIST, DATABASE = "read", "write", "move", "list", "database"
+VARIABLE, SET_VARIABLE, CONNECT = "variable", "set variable", "connect"
+EFFECTS = (WRITE, MOVE, SET_VARIABLE, CONNECT)
 Listener = Callable[[str, str], None]
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
 _KINDS = {
-    **dict.fromkeys(("open", "sqlite3.connect", "ctypes.dlopen"), READ),
+    **dict.fromkeys(("open", "ctypes.dlopen"), READ),
     **dict.fromkeys(("os.listdir", "os.scandir"), LIST),
-    **dict.fromkeys(("os.rename", "os.remove", "os.truncate"), WRITE),
-    **dict.fromkeys(("socket.connect", "socket.bind", "socket.sendto", "os.putenv"), CONNECT),
+    **dict.fromkeys(("os.rename", "os.remove", "os.truncate"), MOVE),
+    **{"sqlite3.connect": DATABASE, "os.putenv": SET_VARIABLE},
+    **dict.fromkeys(("socket.connect", "socket.bind", "socket.sendto"), CONNECT),
     **dict.fromkeys(
         ("subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.kill"), CONNECT
     ),
@@ -51,11 +54,13 @@ class Prevented(BaseException):
     """The code was about to change something outside Python. Its `except` must not catch this."""
 
 
-def preventing_effects(is_own: Callable[[str], bool]) -> AbstractContextManager[None]:
+def preventing_effects(
+    is_own: Callable[[str], bool], kinds: tuple[str, ...] = EFFECTS
+) -> AbstractContextManager[None]:
     """A block in which that code gets Prevented, if it would write a file or call a program."""
 
     def prevent(kind: str, subject: str) -> None:
-        if kind in (WRITE, CONNECT):
+        if kind in kinds:
             raise Prevented
 
     return listening(is_own, prevent)

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from glob import glob
 from importlib import metadata
 from pathlib import Path
+from pkgutil import resolve_name
 from types import ModuleType
 from weakref import WeakKeyDictionary
 
@@ -28,6 +29,10 @@ from agentctl.secrets.names import is_secret, is_secret_name, suspicion
 FILE, VARIABLE, PACKAGE = "file", "variable", "package"
 # What is only in memory: a constant that was set after its module's import, and a notebook's code.
 VALUE, CODE = "value", "code"
+# An environment variable that the user's code sets itself, as from a file `.env`.
+DEFAULT = "default"
+# What no one can look at without running the user's code.
+IN_MEMORY = (VALUE, CODE, DEFAULT)
 # A module that no import statement names. Unlike the others, it is stored with the run.
 MODULE = "module"
 MISSING = "missing"
@@ -35,11 +40,21 @@ MISSING = "missing"
 # These say where and how a program runs. They differ between the seeds of one job array.
 _OF_THE_MACHINE = re.compile(
     r"(SLURM|PBS|LSB|SGE|RAY|CUDA|OMP|MKL|OPENBLAS|SDL|XDG|LC|LD|PYGAME|WANDB|MLFLOW|AGENTCTL)_.*"
-    r"|.*(_HOME|_GL|HOST|HOSTNAME|PORT|RANK|DISPLAY)|(LOG_?LEVEL|PYTHON|PYTEST|MPL).*"
-    r"|HOME|USER|USERNAME|LOGNAME|PATH|PWD|SHELL|TERM|LANG|TMP|TEMP|TMPDIR|CI|COLUMNS|WORLD_SIZE"
+    r"|(.*_)?(HOME|GL|HOST|HOSTNAME|PORT|DISPLAY|(JOB|RUN|TASK)_(ID|NAME)|LOG_?LEVEL)"
+    r"|(LOCAL_|GLOBAL_|NODE_)?RANK|(PYTHON|PYTEST|MPL).*"
+    r"|USER|USERNAME|LOGNAME|PATH|PWD|SHELL|TERM|LANG|TMPDIR|CI|COLUMNS|WORLD_SIZE"
 )
+# The names of arguments, attributes and variables that say where an env writes.
+OF_AN_OUTPUT = re.compile(
+    r"(^|_)(log(s|file|dir)?|out(put|file|dir)?s?|save|results?|report|cache|te?mp|video|render"
+    r"|record(ing)?|monitor|trace|checkpoint|work(ing)?)(_|$)"
+)
+_OF_A_PLACE = re.compile(r"(DIR|PATH|FILE|FOLDER|^TE?MP)$")
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr", "/run", "/lib", "/System", "/Library")
 _read_at_import = WeakKeyDictionary[ModuleType, dict[str, str]]()
+# What each module may have read into a cache of its own, as it was then.
+_cached = WeakKeyDictionary[ModuleType, dict[str, str]]()
+variables_set_by_code: set[str] = set()
 
 
 def file_input(path: Path) -> str | None:
@@ -52,6 +67,7 @@ def file_input(path: Path) -> str | None:
         return None
     installed = [sys.prefix, sys.base_prefix, site.getusersitepackages()]
     root = next((root for root in _roots() if path.is_relative_to(root)), None)
+    installed += [folder for folder in sys.path if folder.endswith("-packages")]
     if any(path.is_relative_to(folder) and not _is_within(root, folder) for folder in installed):
         return None
     if root:
@@ -66,7 +82,10 @@ def variable_input(name: str) -> str | None:
     """Returns the name for an environment variable. None for a secret, or one of the machine's."""
     value = os.environ.get(name)
     is_private = is_secret(name, value) if value else is_secret_name(name)
-    return None if is_private or _OF_THE_MACHINE.fullmatch(name) else f"{VARIABLE} {name}"
+    is_output = OF_AN_OUTPUT.search(name.lower()) and _OF_A_PLACE.search(name)
+    if is_private or is_output or _OF_THE_MACHINE.fullmatch(name):
+        return None
+    return f"{DEFAULT if name in variables_set_by_code else VARIABLE} {name}"
 
 
 def hashed(names: Iterable[str]) -> dict[str, str]:
@@ -90,7 +109,7 @@ def on_disk(inputs: Mapping[str, str], rules: CodeRules | None = None) -> dict[s
 
     `rules` say where a run found its files. The default is where this command does.
     """
-    kept = VALUE, CODE, MODULE
+    kept = (*IN_MEMORY, MODULE)
     return {k: v if k.startswith(kept) else _hash(k, rules) for k, v in inputs.items()}
 
 
@@ -111,8 +130,11 @@ def noting_import(module: ModuleType) -> Iterator[None]:
     done: defaultdict[str, set[str]] = defaultdict(set)
     with audit.listening(module.__name__.__eq__, lambda kind, what: done[kind].add(what)):
         yield
-    files = (Path(path) for path in done[audit.READ] - done[audit.WRITE])
+    variables_set_by_code.update(done[audit.SET_VARIABLE])
+    written = done[audit.WRITE] | done[audit.MOVE]
+    files = (Path(path) for path in done[audit.READ] - written)
     names = [*map(file_input, filter(is_file, files)), *map(variable_input, done[audit.VARIABLE])]
+    _cached.pop(module, None)
     _read_at_import[module] = hashed(filter(None, names))
 
 
@@ -121,6 +143,19 @@ def read_at_import(modules: Iterable[ModuleType]) -> dict[str, str]:
     ids = set(map(id, list(modules)))
     seen = [found for module, found in _read_at_import.items() if id(module) in ids]
     return {name: digest for found in seen for name, digest in found.items()}
+
+
+def note_cached(modules: Iterable[ModuleType], inputs: Mapping[str, str]) -> None:
+    """Notes that these modules may keep the files among the inputs in memory."""
+    files = {name: digest for name, digest in inputs.items() if name.startswith(FILE)}
+    for module in modules:
+        _cached[module] = files | _cached.get(module, {})
+
+
+def holds_old_data(module: ModuleType) -> bool:
+    """Whether a file or a variable has changed that the module keeps in memory."""
+    read = read_at_import([module]) | _cached.get(module, {})
+    return read != on_disk(read)
 
 
 def was_watched(module: ModuleType) -> bool:
@@ -159,15 +194,14 @@ def _hash(name: str, rules: CodeRules | None = None) -> str:
     elif kind == PACKAGE:
         with suppress(metadata.PackageNotFoundError, ValueError):
             return metadata.version(subject)
-    elif kind == VARIABLE and subject in os.environ:
+    elif kind in (VARIABLE, DEFAULT) and subject in os.environ:
         return identifier(os.environ[subject])
     elif kind == MODULE and (scope := current_scope()):
         if (place := scope.locate(subject)) and place.file:
             return fingerprint(place.path, scope.read(place.path, place.file))
     elif kind == VALUE:
-        module, _, variable = subject.rpartition(".")
-        if variable in (found := getattr(sys.modules.get(module), "__dict__", {})):
-            return identifier(ascii(found[variable]))
+        with suppress(ImportError, AttributeError, ValueError):
+            return identifier(ascii(resolve_name(subject)))
     return MISSING
 
 
@@ -177,7 +211,9 @@ def _files(subject: str, rules: CodeRules | None = None) -> dict[str, Path]:
         place = root / subject
         if place.is_file():
             return {"": place}
-        folder, pattern = (place, "**") if place.is_dir() else (place.parent, place.name)
+        parts = place.parts if "*" in subject else (*place.parts, "**")
+        fixed = next(index for index, part in enumerate(parts) if "*" in part)
+        folder, pattern = Path(*parts[:fixed]), "/".join(parts[fixed:])
         # Unlike pathlib's, this leaves hidden files out.
         names = glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207
         found = {Path(name).as_posix(): folder / name for name in names}

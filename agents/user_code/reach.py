@@ -5,17 +5,28 @@ It follows the names in the code, and runs none of it.
 
 import dis
 import sys
+from argparse import Namespace
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from enum import Enum
 from functools import cache, lru_cache, partial
 from importlib.machinery import ExtensionFileLoader
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from io import IOBase
+from types import (
+    CellType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 from agentctl.agents.specs.env_names import ENV_LIBRARIES
 from agentctl.agents.user_code.locations import SCRIPT, locate
+from agentctl.agents.user_code.usage import READS_FILES, WRITES_FILES, Usage, usage_of
 
 # Libraries that keep a simulation's state in its objects, and none for the whole process.
 _STATELESS = frozenset(
@@ -34,6 +45,7 @@ SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 MAX_ITEMS = 10_000
 # What a variable holds before it is first set.
 ABSENT: Any = object()
+_MEMO: Any = type(cache(len))
 _IMPORT, _SET_GLOBAL = dis.opmap["IMPORT_NAME"], dis.opmap["STORE_GLOBAL"]
 
 
@@ -78,6 +90,8 @@ class Reach:
         self._globals: dict[Variable, None] = {}
         self._modules: list[ModuleType] = []
         self._names: set[str] = set()
+        self._verdicts: dict[tuple[Variable, str], bool] = {}
+        self._has_memo = False
         self._seen: dict[int, Any] = {}
         while roots:
             while roots:
@@ -89,7 +103,26 @@ class Reach:
         self._seen.clear()
 
     def variables(self) -> list[Variable]:
-        """The variables that hold data now, or will. A log that is only added to is left out."""
+        """Returns the variables that hold data now, or will, less logs and caches."""
+        return [v for v in self._variables() if not (self._is_log(v) or self.is_cache(v))]
+
+    def is_cache(self, variable: Variable) -> bool:
+        """Whether one function fills it once, from a file or as a sign that it has been called."""
+        value, name = variable.get(), variable.name
+        if (variable, "cache") not in self._verdicts:
+            setters = [pair for pair in self._usages(name) if name in pair[1].changed]
+            is_once = len(setters) == 1 and name in setters[0][1].filled_once
+            self._verdicts[variable, "cache"] = is_once and (
+                isinstance(value, bool) or may_open_files(setters[0][0])
+            )
+        return self._verdicts[variable, "cache"]
+
+    @property
+    def has_cache(self) -> bool:
+        """Whether it may keep what it has read from a file for the rest of the process."""
+        return self._has_memo or any(map(self.is_cache, self._variables()))
+
+    def _variables(self) -> list[Variable]:
         on_others = [
             Variable(holder, name)
             for holder in (*self.classes, *self.functions)
@@ -111,19 +144,21 @@ class Reach:
         return self._is_own[top]
 
     def only_writes(self, name: str) -> bool:
-        """Whether the code names this, but only to set it, to count it up or to append to it."""
-        codes = [code for f in self.functions for code in codes_in(f.__code__)]
-        users = [code for code in codes if name in code.co_names]
-        is_text = any(name in code.co_consts for code in codes)
-        return bool(users) and not is_text and not any(name in _reads(code) for code in users)
-
-    def assigns(self, name: str) -> bool:
-        """Whether the code sets a global of this name."""
-        codes = (code for f in self.functions for code in codes_in(f.__code__))
-        setters = (c for c in codes if name in c.co_names and _SET_GLOBAL in c.co_code[::2])
-        return any(
-            (s.opcode, s.argval) == (_SET_GLOBAL, name) for c in setters for s in instructions(c)
+        """Whether the code names this, but only to set it, to count it up or to add to it."""
+        usages = self._usages(name)
+        is_text = any(
+            name in code.co_consts for f in self.functions for code in codes_in(f.__code__)
         )
+        return bool(usages) and not is_text and not any(name in usage.read for _, usage in usages)
+
+    def changes(self, name: str) -> bool:
+        """Whether the code sets a variable or an attribute of this name, or changes it in place."""
+        return any(name in usage.changed for _, usage in self._usages(name))
+
+    def logs_as_it_plays(self) -> bool:
+        """Whether anything but a constructor adds to a log in a module or a class."""
+        logs = [v.name for v in self._variables() if self._is_log(v)]
+        return any(f.__name__ != "__init__" for name in logs for f, _ in self._usages(name))
 
     def parts(self, value: Any) -> list[Any]:
         """What a container, a function or an object of the user's holds."""
@@ -145,11 +180,17 @@ class Reach:
         if isinstance(value, CellType):
             with suppress(ValueError):
                 return [value.cell_contents]
-        if isinstance(value, type | ModuleType | Enum) or not hasattr(value, "__dict__"):
+        if isinstance(value, type | ModuleType | Enum):
             return []
+        is_own = self.is_own(type(value))
+        in_slots = [getattr(value, name, None) for name in slots_of(value)] if is_own else []
+        if not type(value).__dictoffset__:
+            return in_slots
         # A decorator's object, such as that of `lru_cache`, holds the function.
-        is_holder = isinstance(value, SimpleNamespace) or "__wrapped__" in vars(value)
-        return [vars(value)] if is_holder or self.is_own(type(value)) else []
+        is_holder = isinstance(value, SimpleNamespace | Namespace) or "__wrapped__" in vars(value)
+        # A distribution of SciPy's holds a generator.
+        is_holder = is_holder or type(value).__module__.startswith("scipy.stats")
+        return [vars(value), *in_slots] if is_holder or is_own else []
 
     def _visit(self, value: Any) -> list[Any]:
         """Notes a value, and returns what it leads to."""
@@ -160,6 +201,13 @@ class Reach:
         if not is_code:
             if isinstance(value, Iterator) and _top(type(value)) in ("builtins", "itertools"):
                 self.hidden.add(type(value).__name__)
+            elif isinstance(value, IOBase) and not value.closed and not value.writable():
+                self.hidden.add("an open file")
+            elif isinstance(value, _MEMO) and isinstance(cached := value.__wrapped__, FunctionType):
+                self._has_memo |= may_open_files(cached)
+                # Without arguments, it holds the one object of its kind.
+                if not (cached.__code__.co_argcount or may_open_files(cached)):
+                    self.hidden.add(cached.__name__)
             # A function of a C library belongs to its module.
             module = getattr(value, "__self__", None) if type(value) is type(len) else None
             is_data_set = len(self._seen) > MAX_ITEMS and not callable(value)
@@ -214,9 +262,32 @@ class Reach:
         value = variable.get()
         if isinstance(value, FunctionType):
             return bool(value.__defaults__ or value.__kwdefaults__ or value.__closure__)
-        if isinstance(value, type | ModuleType) or hasattr(type(value), "__get__"):
-            return False
-        return not (type(value) in (list, set) and self.only_writes(variable.name))
+        return not (isinstance(value, type | ModuleType) or hasattr(type(value), "__get__"))
+
+    def _is_log(self, variable: Variable) -> bool:
+        if (variable, "log") not in self._verdicts:
+            is_plain = isinstance(variable.get(), (*CONTAINERS, int, float))
+            self._verdicts[variable, "log"] = is_plain and self.only_writes(variable.name)
+        return self._verdicts[variable, "log"]
+
+    def _usages(self, name: str) -> list[tuple[FunctionType, Usage]]:
+        """Returns each function that has the name, with what it does."""
+        if name not in self._names:
+            return []
+        users = [f for f in self.functions if any(name in c.co_names for c in codes_in(f.__code__))]
+        return [(function, usage_of(function.__code__)) for function in users]
+
+
+def slots_of(value: Any) -> list[str]:
+    """Returns the names of an object's slots."""
+    members = (item for kind in type(value).__mro__ for item in vars(kind).items())
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]
+
+
+def may_open_files(function: FunctionType) -> bool:
+    """Whether a function names one of the usual calls that read or write a file."""
+    names = (name for code in codes_in(function.__code__) for name in code.co_names)
+    return any(READS_FILES.fullmatch(name) or WRITES_FILES.fullmatch(name) for name in names)
 
 
 def is_compiled(module: Any) -> bool:
@@ -240,18 +311,13 @@ def called_from(functions: Iterable[FunctionType], names: Iterable[str]) -> list
         is_constructor = function.__name__ == "__init__"
         name = function.__qualname__.split(".")[-2] if is_constructor else function.__name__
         by_name.setdefault(name, []).append(function)
-    found, pending = [], list(names)
+    # Python calls these without their being named.
+    found, pending = [], [*names, "__getitem__", "__next__", "__iter__", "__call__"]
     while pending:
         for function in by_name.pop(pending.pop(), ()):
             found.append(function)
             pending += [name for code in codes_in(function.__code__) for name in code.co_names]
     return found
-
-
-def globals_of(function: FunctionType) -> Mapping[str, Any]:
-    """Returns the variables of its module that a function may name."""
-    names = {name for code in codes_in(function.__code__) for name in code.co_names}
-    return {name: function.__globals__[name] for name in names & function.__globals__.keys()}
 
 
 def _top(value: Any) -> str:
@@ -266,24 +332,10 @@ def instructions(code: CodeType) -> list[dis.Instruction]:
 
 
 def _is_log(cell: CellType, name: str, function: CodeType) -> bool:
-    """Whether a closure's variable is a list or a set that the function only adds to."""
-    is_collection = cell != CellType() and type(cell.cell_contents) in (list, set)
-    return is_collection and not any(name in _reads(code) for code in codes_in(function))
+    """Whether a closure's variable is a container that the function only adds to."""
+    is_collection = cell != CellType() and isinstance(cell.cell_contents, CONTAINERS)
+    return is_collection and name not in usage_of(function).read
 
 
 def _global_names(code: CodeType) -> set[str]:
     return {step.argval for step in instructions(code) if step.opname.endswith("_GLOBAL")}
-
-
-@cache
-def _reads(code: CodeType) -> set[str]:
-    """Returns the names that the code loads, unless for `x.name += 1` or `name.append(1)`."""
-    steps = instructions(code)
-    return {
-        step.argval
-        for before, step, after in zip(steps, steps[1:], steps[2:], strict=False)
-        if step.opcode in dis.hasname or step.opname == "LOAD_DEREF"
-        if not step.opname.startswith(("STORE_", "DELETE_"))
-        if not (before.opname == "COPY" and step.opname == "LOAD_ATTR")
-        if not (after.opcode in dis.hasname and after.argval in ("append", "extend", "add"))
-    }

@@ -329,9 +329,9 @@ def env_registries() -> list[dict[str, Any]]:
 
 def _is_outdated(module: ModuleType, content: bytes) -> bool:
     """Whether a module was imported from other source or data, as far as can be told."""
-    from agentctl.agents.user_code.inputs import hashed, read_at_import
+    from agentctl.agents.user_code.inputs import holds_old_data
 
-    if (read := read_at_import([module])) != hashed(read):
+    if holds_old_data(module):
         return True
     if module.__name__ in _loaded_sources:
         return _loaded_sources[module.__name__] != content
