@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.allowlist import unlisted_names
+from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.errors import InputError
 from agentctl.store.types import Run
@@ -39,5 +40,6 @@ def require_trust_to_resume(spec: Spec, model: "Model | None", *, is_given: bool
 
     # The env's id can be looked up only once it is known to be safe.
     require_trust(model.run, is_given=is_given)
-    if not is_given and (model.checkpoint.path / RESUME).exists() and is_atari(spec.environment.id):
+    env, has_state = spec.environment.id, (model.checkpoint.path / RESUME).exists()
+    if not is_given and has_state and env != NO_ENV and is_atari(env):
         require_trust(model.run, is_given=False, names=["the saved state of its emulator"])

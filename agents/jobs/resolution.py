@@ -33,7 +33,7 @@ from agentctl.agents.specs.multi_agent import (
 from agentctl.agents.specs.options import from_settings
 from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe, ModelInput
 from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
-from agentctl.agents.user_code.imports import naming_secrets
+from agentctl.agents.user_code.imports import naming_secrets, naming_secrets_in
 
 DEFAULT_STEPS = 100_000
 MILESTONES = 10
@@ -179,7 +179,8 @@ def base_algorithm(algo: str) -> str:
 def survey_environment(env_id: str, settings: Mapping[str, Any]) -> Survey:
     """Returns what the env of these settings is found to be."""
     wrappers = tuple(map(canonical_wrapper, settings.get("wrappers", ())))
-    recipe = from_settings(EnvRecipe, settings, id=env_id, wrappers=wrappers)
+    args = naming_secrets_in(settings.get("env_args", {}))
+    recipe = from_settings(EnvRecipe, settings, id=env_id, args=args, wrappers=wrappers)
     return survey(recipe, settings.get("facts", {}))
 
 

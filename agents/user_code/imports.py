@@ -87,7 +87,17 @@ def call_with(target: Any, call: Call, *leading: Any) -> Any:
 
 def naming_secrets(call: Call, leading: int = 0) -> Call:
     """The call of a wrapper or a callback, with any secret in it as a named argument."""
+    call = Call(call.name, naming_secrets_in(call.args), naming_secrets_in(call.kwargs))
     return with_secrets_named(import_object(call.name), call, leading) if call.args else call
+
+
+def naming_secrets_in(value: Any) -> Any:
+    """A value in which each `fn(...)` has its secrets as named arguments."""
+    if isinstance(value, Function):
+        return Function(naming_secrets(value.call), value.is_factory)
+    if isinstance(value, dict):
+        return {key: naming_secrets_in(item) for key, item in value.items()}
+    return type(value)(map(naming_secrets_in, value)) if type(value) in (list, tuple) else value
 
 
 def _supplied_secret(found: re.Match[str]) -> str:

@@ -4,7 +4,9 @@ import signal
 
 import pytest
 from ale_py.env import AtariEnv
+from datasets_by_hand import offline, write_dataset
 from helpers import each
+from released import stopping_at
 
 from agentctl.store.write.writer import RunWriter
 
@@ -40,3 +42,11 @@ def test_the_saved_state_of_an_emulator_needs_trust(cli, monkeypatch):
     resumed = cli.json("resume", stopped, "--trust", *THERE)
     assert loaded
     assert "the saved state of its emulator" in cli.refusal("rerun", resumed["id"], *THERE)
+
+
+def test_a_run_without_an_env_has_no_emulator(cli):
+    with stopping_at(10):
+        stopped = cli.json(*offline(write_dataset("a")), "--eval-every", 5, status=130)["id"]
+    cli.json("export", stopped, "-o", "whole.zip", "--with-state")
+    cli.json("import", "whole.zip", *THERE)
+    assert cli.json("resume", stopped, *THERE)["status"] == "finished"

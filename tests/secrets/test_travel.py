@@ -169,6 +169,16 @@ def test_at_home_a_run_goes_on_with_its_own_secrets_unasked(cli, typed, recordin
     assert not holds_a_secret(json.dumps([resumed, *again]).encode())
 
 
+def test_a_function_gets_its_secret_by_name(cli, typed):
+    call = f"fn(secret_envs.log_in('me', '{MARK}-pw'))"
+    flags = "--env-arg", "api_token=x", "--env-arg", f"account=[{call}]"
+    flags += "--wrapper", f"secret_envs.Signed({call})"
+    run = typed("eval", "--baseline", "random", "--env", ENV, "--episodes", 1, *flags)
+    cli.json("export", run["id"], "-o", "run.zip")
+    assert not leaks("run.zip")
+    assert cli.json("rerun", run["id"])["reward"] == run["reward"]
+
+
 def test_a_setting_that_sounds_like_a_secret_makes_another_env(cli):
     flags = "--baseline", "random", "--env", ENV, "--env-arg", "api_token=x", "--episodes", 1
     runs = [cli.json("eval", *flags, "--env-arg", f"sort_key={key}") for key in ("day", "volume")]

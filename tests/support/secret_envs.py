@@ -78,3 +78,7 @@ class Licensed(PPO):
     def __init__(self, *args, license_key="", **kwargs):
         super().__init__(*args, **kwargs)
         self.license_key = license_key
+
+
+def log_in(user, password):
+    return f"session of {user} {pay_for(password)}"
