@@ -40,7 +40,8 @@ class PathReader:
             if not (READS_FILES.fullmatch(name) or WRITES_FILES.fullmatch(name)):
                 continue
             given = [self._text(part) for part in (*call.args, *(k.value for k in call.keywords))]
-            is_written = any(map(_WRITING_MODE.fullmatch, given)) or WRITES_FILES.fullmatch(name)
+            modes = given if name in ("open", "File", "memmap") else ()
+            is_written = any(map(_WRITING_MODE.fullmatch, modes)) or WRITES_FILES.fullmatch(name)
             receiver = self._text(call.func.value) if hasattr(call.func, "value") else UNKNOWN
             if _OF_A_RECEIVER.fullmatch(name) and receiver != UNKNOWN:
                 inside = {"glob": given[:1], "rglob": ["**", *given[:1]]}.get(name, [])

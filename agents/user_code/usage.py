@@ -67,7 +67,8 @@ def _functions_in(source: str) -> dict[tuple[int, str], ast.AST]:
     found: dict[tuple[int, str], ast.AST] = {}
     for node in ast.walk(tree) if tree else ():
         if isinstance(node, ast.FunctionDef):
-            found[min(part.lineno for part in (node, *node.decorator_list)), node.name] = node
+            first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
+            found[first, node.name] = node
         elif isinstance(node, ast.Lambda):
             found[node.lineno, "<lambda>"] = node
     return found

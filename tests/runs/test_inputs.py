@@ -246,3 +246,48 @@ def test_an_installed_package_registers_its_well_known_ids(cli, monkeypatch, tmp
         assert baseline(cli, env="MiniGrid-Empty-5x5-v0")["reward"] == 1
     finally:
         del sys.modules["minigrid"], gymnasium.registry["MiniGrid-Empty-5x5-v0"]
+
+
+def test_a_file_whose_name_an_episode_works_out_stands_for_all_like_it(cli):
+    maze_with("float(open(f\"data/{self.np_random.choice(['A', 'B'])}.csv\").read())")
+    write("data/A.csv", "1"), write("data/B.csv", "1")
+    assert inputs_of(baseline(cli)) == ["file data/*.csv"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        {
+            "bonus": "load('p.txt')",
+            "top": "import functools\n@functools.cache\ndef load(name):\n"
+            "    return float(open(name).read())",
+        },
+        {
+            "bonus": "self.b",
+            "init": "self.b = np.load('kept.npy') if os.path.exists('kept.npy') else "
+            "np.loadtxt('p.txt'); np.save('kept.npy', self.b)",
+        },
+        {"bonus": "open('env.log', 'a').write('x') and float(open('p.txt').read())"},
+    ],
+    ids=["cache in memory", "cache on disk", "log before the read"],
+)
+def test_a_cache_or_a_log_does_not_hide_the_data(cli, code):
+    maze_with(**code)
+    write("p.txt", "5")
+    assert inputs_of(baseline(cli)) == inputs_of(baseline(cli)) == ["file p.txt"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        {"bonus": "open(self.trades, 'a').write('x')", "init": "self.trades = 'trades.csv'"},
+        {
+            "bonus": "self.db.execute('insert into e values (1)') and self.db.commit() or 1",
+            "init": "self.db = sqlite3.connect('e.db'); self.db.execute('create table if not exists e(a)')",  # noqa: E501
+        },
+    ],
+    ids=["file", "database"],
+)
+def test_what_episodes_write_is_no_input_of_the_next_run(cli, code):
+    maze_with(**code)
+    assert inputs_of(baseline(cli)) == inputs_of(baseline(cli)) == []

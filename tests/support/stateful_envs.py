@@ -1,5 +1,6 @@
 """Envs whose episodes depend on each other, each through another place."""
 
+import argparse
 import ctypes
 import itertools
 from pathlib import Path
@@ -201,3 +202,41 @@ class Decays(BaseCallback):
     def _on_step(self):
         self.model.policy.optimizer.param_groups[0]["eps"] *= 1.05
         return True
+
+
+class Tally:
+    __slots__ = ("count",)
+
+    def __init__(self):
+        self.count = 0
+
+    def add(self):
+        self.count += 1
+        return self.count
+
+
+TALLY, SETTINGS, ORDERS = Tally(), argparse.Namespace(level=0), list(range(1, 20_001))
+
+
+class InAnObject(Plain):
+    def __init__(self):
+        self.tally = Tally()
+
+    def begin(self):
+        self.pay = self.tally.add()
+
+
+class InSlots(Plain):
+    def begin(self):
+        self.pay = TALLY.add()
+
+
+class InANamespace(Plain):
+    def begin(self):
+        SETTINGS.level += 1
+        self.pay = SETTINGS.level
+
+
+class InALongQueue(Plain):
+    def begin(self):
+        self.pay = ORDERS.pop(0)

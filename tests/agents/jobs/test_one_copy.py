@@ -38,6 +38,10 @@ def baseline(cli, env, *flags):
         ("stateful_envs:OnItsClass", COUNTS),
         ("stateful_envs:InADefault", COUNTS),
         ("stateful_envs:InAnIterator", COUNTS),
+        ("stateful_envs:InAnObject", COUNTS),
+        ("stateful_envs:InSlots", COUNTS),
+        ("stateful_envs:InANamespace", COUNTS),
+        ("stateful_envs:InALongQueue", COUNTS),
         ("stateful_envs:InAFile", [10] * 20),
     ],
 )
