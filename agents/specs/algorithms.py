@@ -23,22 +23,24 @@ class Algorithm:
     uses_masks: bool = False
     # Otherwise its imported models only act.
     can_train: bool = True
+    # Whether the fast engine has a learner for it, which several agents need.
+    is_fast: bool = False
 
 
 ALGORITHMS = {
-    "ppo": Algorithm("stable_baselines3.PPO", ANY_ACTIONS),
-    "a2c": Algorithm("stable_baselines3.A2C", ANY_ACTIONS),
-    "dqn": Algorithm("stable_baselines3.DQN", ("Discrete",), off_policy=True),
-    "sac": Algorithm("stable_baselines3.SAC", ("Box",), off_policy=True),
-    "td3": Algorithm("stable_baselines3.TD3", ("Box",), off_policy=True),
-    "ddpg": Algorithm("stable_baselines3.DDPG", ("Box",), off_policy=True),
+    "ppo": Algorithm("stable_baselines3.PPO", ANY_ACTIONS, is_fast=True),
+    "a2c": Algorithm("stable_baselines3.A2C", ANY_ACTIONS, is_fast=True),
+    "dqn": Algorithm("stable_baselines3.DQN", ("Discrete",), off_policy=True, is_fast=True),
+    "sac": Algorithm("stable_baselines3.SAC", ("Box",), off_policy=True, is_fast=True),
+    "td3": Algorithm("stable_baselines3.TD3", ("Box",), off_policy=True, is_fast=True),
+    "ddpg": Algorithm("stable_baselines3.DDPG", ("Box",), off_policy=True, is_fast=True),
     "maskable_ppo": Algorithm(
-        "sb3_contrib.MaskablePPO", ANY_ACTIONS[1:], extra="contrib", uses_masks=True
+        "sb3_contrib.MaskablePPO", ANY_ACTIONS[1:], extra="contrib", uses_masks=True, is_fast=True
     ),
     "recurrent_ppo": Algorithm(
         "sb3_contrib.RecurrentPPO", ANY_ACTIONS, extra="contrib", policy_infix="Lstm"
     ),
-    "tqc": Algorithm("sb3_contrib.TQC", ("Box",), off_policy=True, extra="contrib"),
+    "tqc": Algorithm("sb3_contrib.TQC", ("Box",), off_policy=True, extra="contrib", is_fast=True),
     "qrdqn": Algorithm("sb3_contrib.QRDQN", ("Discrete",), off_policy=True, extra="contrib"),
     "trpo": Algorithm("sb3_contrib.TRPO", ANY_ACTIONS, extra="contrib"),
     "crossq": Algorithm("sb3_contrib.CrossQ", ("Box",), off_policy=True, extra="contrib"),

@@ -8,11 +8,12 @@ from typing import Annotated, Any
 
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.specs import parsers
+from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.options import SEVERAL_AGENTS, Option
 from agentctl.agents.specs.recipes import AgentRecipe, ModelInput
 from agentctl.agents.specs.stored import Stored
 
-ALGOS = ("ppo", "maskable_ppo", "dqn")
+ALGOS = tuple(name for name, row in ALGORITHMS.items() if row.is_fast)
 RANDOM, NONE, SEPARATE, SHARED = "random", "none", "separate", "shared"
 RESULT_RATES = ("win_rate", "draw_rate", "loss_rate")
 MAX_NAME_LENGTH = 50

@@ -11,7 +11,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper
 
 from agentctl.api import ObservationConnector
 
-NIM, RELAY = "game_envs:Nim", "game_envs:Relay"
+NIM, RELAY, TUG = "game_envs:Nim", "game_envs:Relay", "game_envs:Tug"
 
 
 def policy_weights(run, checkpoint="final"):
@@ -135,6 +135,28 @@ class Nim(Turns):
     def _tell_masks(self):
         if self.mask_in == "info":
             self.infos = {agent: {"action_mask": self._mask()} for agent in self.agents}
+
+
+class Tug(Turns):
+    """Six moves from 0 to 2. The mover pays its distance from the mark that it sees."""
+
+    def observation_space(self, agent):
+        return Box(0, 2, (1,))
+
+    def action_space(self, agent):
+        return Box(0, 2, (1,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.mark = self.rng.uniform(0, 2)
+
+    def observe(self, agent):
+        return np.array([self.mark], np.float32)
+
+    def move(self, agent, action):
+        assert self.action_space(agent).contains(action)
+        paid, self.mark = -abs(float(action[0]) - self.mark), self.rng.uniform(0, 2)
+        return (paid, 0) if agent == "first" else (0, paid), self.moves == 6 and "terminations"
 
 
 class Relay(ParallelEnv):

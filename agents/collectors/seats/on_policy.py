@@ -127,8 +127,14 @@ class OnPolicyTrainee(Trainee):
         paid = np.where(is_trained, rewards, values).astype(np.float32)
         advantages, returns = zeros(2, len(rows), 1)
         compute_gae(
-            *(advantages, returns, paid[:, None], (kinds != GOES_ON)[:, None], values[:, None]),
-            *(zeros(1), self.model.gamma, self.model.gae_lambda),
+            advantages=advantages,
+            returns=returns,
+            rewards=paid[:, None],
+            dones=(kinds != GOES_ON)[:, None],
+            values=values[:, None],
+            last_values=zeros(1),
+            gamma=self.model.gamma,
+            gae_lambda=self.model.gae_lambda,
         )
         rollout.rewards[trained] = paid[is_trained]
         rollout.advantages[trained] = advantages[is_trained, 0]

@@ -13,6 +13,7 @@ from agentctl.agents.collectors.seats.matches import Player, Seat
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.fast.networks.distributions import categorical_choices
+from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.selection import build_actor, choose_for_acting
 from agentctl.agents.envs.probing import sample_legal
 from agentctl.agents.envs.values import StepError, copied, stacked
@@ -33,7 +34,9 @@ _NOT_RESTARTED = np.zeros(1, bool)
 
 
 def obeys_masks(algo: str) -> bool:
-    return ALGORITHMS[algo].uses_masks or algo == "dqn"
+    """Returns whether the algorithm's models play only legal actions among several agents."""
+    row = ALGORITHMS[algo]
+    return row.uses_masks or (row.is_fast and row.off_policy and "Discrete" in row.action_spaces)
 
 
 def checked_mask(seat: Seat, width: int) -> Any:
@@ -128,12 +131,13 @@ class ModelPlayer(Player):
         self.masks = np.ones((1, width), bool) if has_masks else None
         self._space, self._has_begun = pipelines.observation_space, False
         self.has_seen_non_finite = False
+        can_sample = recipe.algo not in FAST_ALGORITHMS or FAST_ALGORITHMS[recipe.algo].CAN_SAMPLE
         self.actor = build_actor(
             self.engine.name,
             recipe.algo,
             network,
             1,
-            deterministic=acting.deterministic,
+            deterministic=acting.deterministic or not can_sample,
             exploration_rate=trained.exploration_rate,
             has_masks=has_masks,
         )

@@ -51,6 +51,7 @@ class Trainee(Player):
     ) -> None:
         super().__init__(parts.name, parts.pipelines)
         self.spec, self.model, self.agents, self.totals = spec, parts.model, parts.agents, totals
+        self.parts = parts
         self.observations = Observations(self.model.observation_space)
         n_envs = spec.agent.n_envs
         self.seats = [self.seat(copy, agent) for copy in range(n_envs) for agent in self.agents]
@@ -76,12 +77,15 @@ class Trainee(Player):
 
     def report(self) -> dict[str, float]:
         """Returns its own metrics of this period that the logger does not hold."""
-        values = self._parameters | self.learner.logged()
+        return self.as_own(self._parameters | self.learner.logged())
+
+    def as_own(self, values: dict[str, float]) -> dict[str, float]:
+        """Returns the metrics under the keys of this policy."""
         return {f"learners/{self.policy}/{k.partition('/')[2]}": v for k, v in values.items()}
 
     @abstractmethod
     def state(self) -> Tree:
-        """The transitions that are not yet whole, between two rollouts."""
+        """Returns the transitions that are not yet whole, between two rollouts."""
 
     @abstractmethod
     def load_state(self, state: Tree) -> None: ...

@@ -10,6 +10,7 @@ from agentctl.agents.engines.fast.kernels.priorities import draw_rows, set_leave
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics import keys
+from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.replay import ALGOS, parse_prioritized
 from agentctl.agents.specs.training import TrainSpec
 
@@ -60,13 +61,20 @@ class Priorities:
         self._sum_rows(0, stored)
 
     def report_to(self, meter: LearnerMeter) -> None:
-        self._timer = meter.metrics.timer(keys.PRIORITIES)
-        meter.more_reports.append(self._report)
+        self.time_in(meter.metrics)
+        meter.more_reports.append(self.report)
 
-    def draw(self) -> None:
+    def time_in(self, metrics: MetricsLogger) -> None:
+        self._timer = metrics.timer(keys.PRIORITIES)
+
+    def draw(self, new_rows: int | None = None) -> None:
+        """Fills `rows` and `weights`.
+
+        `new_rows` have been added since the last step that had a draw; by default, one a step.
+        """
         step, beta = self._model.num_timesteps, self._settings.beta
         if step != self._marks[LAST_STEP]:
-            self._take_in_new_rows(step)
+            self._take_in_new_rows(step, new_rows)
         self._beta[0] = beta + (1 - beta) * min(step / self._total_steps, 1)
         self._uniforms[...] = np.random.random(len(self.rows))
         self._draw()
@@ -95,12 +103,13 @@ class Priorities:
     def _sum_span(self) -> None:
         sum_span.interpret(self._tree, self._span)
 
-    def _take_in_new_rows(self, step: int) -> None:
-        """Gives them the highest priority so far. Doing so only now keeps a rollout undoable."""
+    def _take_in_new_rows(self, step: int, count: int | None) -> None:
+        """Gives new rows the highest priority so far. Doing so late keeps rollouts undoable."""
         buffer, last_step = self._buffer, int(self._marks[LAST_STEP])
         stored, end = buffer.size() * buffer.n_envs, buffer.pos * buffer.n_envs
+        count = step - last_step if count is None else count
         # Before the first draw, a callback may have put in rows of its own.
-        count = min(step - last_step, stored) if last_step else stored
+        count = min(count, stored) if last_step else stored
         self._marks[LAST_STEP] = step
         for first, stop in (max(end - count, 0), end), (stored + end - count, stored):
             if first < stop:
@@ -112,7 +121,8 @@ class Priorities:
             self._span[0], self._span[1] = first, stop - 1
             self._sum_span()
 
-    def _report(self) -> dict[str, float]:
+    def report(self) -> dict[str, float]:
+        """Returns the metrics of this period, and starts a new one."""
         if not self._updates:
             return {}
         values = {

@@ -6,10 +6,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+from gymnasium.spaces import Discrete
 
 from agentctl.agents.collectors.seats.collector import SeatCollector
 from agentctl.agents.collectors.seats.envs import MultiAgentEnv, make_multi_agent_env
-from agentctl.agents.collectors.seats.off_policy import OffPolicyTrainee
+from agentctl.agents.collectors.seats.off_policy import ContinuousTrainee, DiscreteTrainee
 from agentctl.agents.collectors.seats.on_policy import OnPolicyTrainee
 from agentctl.agents.collectors.seats.opponents import load_models, opponent_lineups
 from agentctl.agents.collectors.seats.past import PastOpponents
@@ -20,13 +23,14 @@ from agentctl.agents.collectors.seats.players import (
     policy_for,
 )
 from agentctl.agents.collectors.seats.replay import add_columns
-from agentctl.agents.collectors.seats.trainee import acting_rows
+from agentctl.agents.collectors.seats.trainee import Trainee, acting_rows
 from agentctl.agents.engines.base import Engine
 from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
 from agentctl.agents.engines.fast.networks.initial_weights import reinitialize
 from agentctl.agents.engines.fast.obstacles import training_obstacle
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.learner_metrics import LearnerMeter
+from agentctl.agents.engines.prioritized.priorities import reserve_priorities
 from agentctl.agents.envs.module_state import module_state
 from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.errors import SpecError
@@ -43,6 +47,7 @@ from agentctl.agents.sb3.models import build_model, stand_in_envs
 from agentctl.agents.sb3.restore import resume_from, start_from
 from agentctl.agents.sb3.spaces import check_policy, check_spaces, describe_both
 from agentctl.agents.sb3.trained import TrainedAgent
+from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.multi_agent import ALGOS, group_agents, own_agents
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
@@ -100,9 +105,10 @@ class MultiAgentTraining(TrainingJob):
         spec, env = self.spec, self._envs[0]
         for policy in () if spec.model_input else self.policies:
             reinitialize(policy.model)
-        kind = OffPolicyTrainee if spec.agent.algo == "dqn" else OnPolicyTrainee
         trainees = [
-            kind(spec, policy, self.metrics, totals, is_parallel=env.is_parallel)
+            _trainee_class(spec, policy.model)(
+                spec, policy, self.metrics, totals, is_parallel=env.is_parallel
+            )
             for policy in self.policies
         ]
         past = PastOpponents(spec, self.policies, env, self._acting)
@@ -132,8 +138,8 @@ class MultiAgentTraining(TrainingJob):
         )
         # SB3 sizes a rollout's noise by the number of envs. A replay buffer takes single rows.
         rows = acting_rows(spec.agent.n_envs, agents, is_parallel=env.is_parallel)
-        is_dqn = spec.agent.algo == "dqn"
-        recipe = replace(fitted_recipe(spec.agent, pipelines), n_envs=1 if is_dqn else rows)
+        replays = ALGORITHMS[spec.agent.algo].off_policy
+        recipe = replace(fitted_recipe(spec.agent, pipelines), n_envs=1 if replays else rows)
         check_policy(recipe, where, pipelines.observation_space)
         seed = seed_after_break(self._seed, index) if index else self._seed
         device = choose_device(spec.device, recipe.policy)
@@ -148,10 +154,12 @@ class MultiAgentTraining(TrainingJob):
             raise SpecError(f"Several agents train on the fast engine, which {obstacle}.{fix}")
         on_warm_up = warm_up_notices(model, spec.steps, spec.agent.n_envs)
         self.notices += [text for text in on_warm_up if text not in self.notices]
-        if is_dqn:
+        if replays:
             if model.train_freq.unit.value == "episode":
                 raise SpecError(f"{_NOT_WITH} a train_freq in episodes.")
             add_columns(model)
+        if spec.replay:
+            reserve_priorities(spec, model)
         return PolicyParts(model, pipelines, name, tuple(agents))
 
     def _load(self, source: SavedCheckpoint) -> list[str]:
@@ -166,13 +174,18 @@ class MultiAgentTraining(TrainingJob):
         return lost
 
 
+def _trainee_class(spec: TrainSpec, model: Any) -> type[Trainee]:
+    if not ALGORITHMS[spec.agent.algo].off_policy:
+        return OnPolicyTrainee
+    return DiscreteTrainee if isinstance(model.action_space, Discrete) else ContinuousTrainee
+
+
 def _check_options(spec: TrainSpec) -> None:
     given = spec.agent.hyperparameters
     unsupported = {
         "--engine stock, since SB3 itself takes one agent": spec.engine == "stock",
         "--callback, since SB3's callbacks expect one model and its envs": spec.callbacks,
         "--subprocess": spec.subprocess,
-        "prioritized replay": spec.replay,
         "replay_buffer_class": given.get("replay_buffer_class"),
         "optimize_memory_usage": given.get("optimize_memory_usage"),
     }

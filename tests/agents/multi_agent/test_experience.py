@@ -152,6 +152,41 @@ def test_an_env_with_one_agent_trains_as_its_gymnasium_twin(cli, rollouts, name)
 
 
 @pytest.mark.parametrize(
+    ("algo", "flags"),
+    [
+        ("a2c", []),
+        ("sac", []),
+        ("sac", ["--set", "use_sde=true", "--set", "train_freq=4", "--set", "sde_sample_freq=3"]),
+        ("td3", ["--set", "noise_type=ornstein-uhlenbeck", "--set", "noise_std=0.5"]),
+        ("ddpg", ["--set", "noise_type=normal", "--set", "noise_std=0.1"]),
+        ("tqc", ["--replay", "prioritized"]),
+    ],
+)
+def test_a_lone_agent_learns_the_weights_of_its_gymnasium_twin(cli, algo, flags):
+    flags = *flags, "--env-arg", "max_episode_steps=10"
+    basics = {"algo": algo, "steps": 60, "episodes": 0}
+    twin = cli.train(*flags, env="Pendulum-v1", **basics)
+    solo = cli.train(*flags, "--env-arg", "name=Pendulum-v1", env="game_envs:Solo", **basics)
+    assert cli.rewards(solo) == pytest.approx(cli.rewards(twin), rel=1e-5)
+    expected = {f"shared/{key}": tensor for key, tensor in weights(twin).items()}
+    torch.testing.assert_close(policy_weights(solo), expected)
+
+
+def test_each_new_transition_of_each_agent_gets_a_priority(cli):
+    flags = "--replay", "prioritized", "--opponent", "late=random", "--n-envs", 2
+    with stopping_at(40):
+        run = cli.train(*flags, env=RELAY, algo="td3", status=130)
+    with np.load(folder_of(run, "latest") / "shared" / REPLAY_BUFFER) as buffer:
+        stored, priorities = buffer["pos"], buffer["priorities"][:, 0]
+    # In four steps, the runners make five decisions.
+    assert stored == 50
+    assert priorities[:stored].all()
+    assert not priorities[stored:].any()
+    assert len(set(priorities)) > 10
+    assert cli.series(run)["learners/shared/td_error"][-1][1] > 0
+
+
+@pytest.mark.parametrize(
     ("ending", "n_steps", "expected"),
     [
         # The observation, the reward, whether it is terminal, the discount, and any next one.

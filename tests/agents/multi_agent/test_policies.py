@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from game_envs import NIM, RELAY, policy_weights
+from game_envs import NIM, RELAY, TUG, policy_weights
 from helpers import each, folder_of, quick, same_weights
 from released import stopping_at
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 
 from agentctl import api
-from agentctl.agents.specs.multi_agent import group_agents, other_sides
+from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
+from agentctl.agents.specs.multi_agent import ALGOS, group_agents, other_sides
 
 NOISY = ["--env-arg", "noise=0.5"]
 
@@ -99,6 +100,8 @@ def test_self_play_learns_to_leave_four_stones(cli, algo, settings):
             assert sampled["metrics"]["win_rate/first"] > 0.7
 
 
+DRIFTING = each("--set", ["noise_type=ornstein-uhlenbeck", "noise_std=0.5"])
+PRIORITIZED_RETURNS = ["--replay", "prioritized", "--set", "n_steps=3"]
 CONNECTED = each("--connector", ["flatten", "normalize", "prev_action_reward", "scale_reward"])
 
 
@@ -109,6 +112,11 @@ CONNECTED = each("--connector", ["flatten", "normalize", "prev_action_reward", "
         (NIM, "maskable_ppo", ["--past-opponents", 0.5, "--set", "n_steps=7"]),
         (NIM, "dqn", ["--opponent", "random", "--set", "n_steps=2", "--set", "buffer_size=20"]),
         ("mpe2:mpe/simple_adversary-v3", "ppo", ["--set", "n_steps=7"]),
+        (NIM, "dqn", ["--replay", "prioritized", "--set", "buffer_size=20"]),
+        (TUG, "a2c", ["--set", "use_sde=true", "--policy-map", "separate"]),
+        (TUG, "td3", [*DRIFTING, "--past-opponents", 0.5, "--set", "learning_starts=60"]),
+        (TUG, "tqc", ["--opponent", "random", "--set", "use_sde=true", "--set", "train_freq=3"]),
+        (RELAY, "sac", [*NOISY, "--opponent", "late=random", *PRIORITIZED_RETURNS]),
     ],
 )
 def test_a_resumed_run_and_a_rerun_have_the_weights_of_an_unbroken_one(cli, env, algo, flags):
@@ -171,8 +179,9 @@ def test_plain_ppo_is_told_that_it_ignores_masks(cli):
         (RELAY, ["--opponent", "nobody"], "No run"),
         (RELAY, ["--opponent", "random", "--past-opponents", 1], "Drop one"),
         (RELAY, ["--past-opponents", 2], "from 0 to 1"),
-        (RELAY, ["--algo", "a2c"], "train with ppo, maskable_ppo, dqn, and not a2c"),
-        (RELAY, ["--algo", "maskable_ppo"], "has Box[1]. Try --algo ppo."),
+        (RELAY, ["--algo", "trpo"], "ddpg, maskable_ppo, tqc, and not trpo"),
+        (RELAY, ["--replay", "prioritized"], "and not ppo"),
+        (RELAY, ["--algo", "maskable_ppo"], "has Box[1]. Try --algo ppo"),
         (RELAY, ["--engine", "stock"], "cannot use --engine stock"),
         (RELAY, ["--subprocess"], "cannot use --subprocess"),
         (RELAY, ["--wrapper", "game_envs.make_nothing"], "The wrapper"),
@@ -186,6 +195,20 @@ def test_plain_ppo_is_told_that_it_ignores_masks(cli):
 )
 def test_what_cannot_work_is_refused(cli, env, flags, message):
     assert message in cli.refusal(*quick(env), *flags)
+
+
+def test_every_fast_algorithm_is_offered_for_several_agents():
+    assert set(ALGOS) == set(FAST_ALGORITHMS)
+
+
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+def test_agents_that_share_a_policy_learn_continuous_moves_and_play_as_opponents(cli, algo):
+    settings = ["learning_rate=0.01", "batch_size=32", "noise_type=normal", "noise_std=0.3"]
+    run = cli.train(*each("--set", settings), env=TUG, algo=algo, steps=600, episodes=20)
+    # Random moves miss by 2/3 on average, and there are six.
+    assert run["reward"] > -1.2
+    against = cli.json("eval", "--from", run["id"], "--opponent", run["id"], "--episodes", 20)
+    assert against["reward"] > -1.2
 
 
 def test_a_model_of_several_agents_is_refused_where_one_is_needed(cli):

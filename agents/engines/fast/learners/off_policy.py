@@ -1,13 +1,13 @@
 """What the learners of DQN, SAC and TD3 share: how they explore, and their updates from replay."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, Protocol
 
 import numpy as np
 
-from agentctl.agents.engines.fast.buffers.replay import Batch, Transitions
+from agentctl.agents.engines.fast.buffers.replay import Batch
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.logged import Logged
 from agentctl.agents.engines.fast.learners.base import Algorithm
@@ -21,6 +21,13 @@ from agentctl.agents.sb3 import internals
 class Replay(Protocol):
     def sample(self) -> None:
         """Draws new transitions into the learner's batch."""
+
+
+class Decisions(Protocol):
+    """The arrays for acting, with a row for each env, or for each agent that may act at once."""
+
+    observations: np.ndarray
+    actions: np.ndarray
 
 
 class OffPolicyLearner(Algorithm):
@@ -50,7 +57,7 @@ class OffPolicyLearner(Algorithm):
     def gradient_step(self, index: int) -> None:
         """Makes the `index`th gradient step of an update, on `batch`."""
 
-    def act_on(self, now: Transitions, inference: Timer) -> None:
+    def act_on(self, now: Decisions, inference: Timer) -> None:
         """Prepares `choose_actions` to go from the observations in `now` to its actions."""
         self._now, self._inference = now, inference
         with Program() as self._act:
@@ -58,15 +65,16 @@ class OffPolicyLearner(Algorithm):
 
     def choose_actions(self, step: int) -> np.ndarray:
         """Returns the envs' actions at a rollout's `step`, and leaves the buffer's in `now`."""
-        model, policy = self.model, self.model.policy
+        self._now.actions[...] = scaled = with_noise(
+            self.propose_actions(step), self.model.action_noise
+        )
+        return np.asarray(self.model.policy.unscale_action(scaled))
+
+    def propose_actions(self, step: int) -> np.ndarray:
+        """Returns continuous actions from -1 to 1, before any action noise."""
         if self.is_warming_up():
-            scaled = policy.scale_action(self.random_actions())
-        else:
-            scaled = self.run_policy()
-        if model.action_noise is not None:
-            scaled = np.clip(scaled + model.action_noise(), -1, 1)
-        self._now.actions[...] = scaled
-        return np.asarray(policy.unscale_action(scaled))
+            return np.asarray(self.model.policy.scale_action(self.random_actions()))
+        return self.run_policy()
 
     def stepped(self, ended: Sequence[int]) -> None:
         """Takes note of a step of all envs, at which those of `ended` began anew."""
@@ -114,10 +122,15 @@ class OffPolicyLearner(Algorithm):
         return bool(self.model.num_timesteps < self._warm_up_steps)
 
     def random_actions(self) -> np.ndarray:
-        return np.array([self.model.action_space.sample() for _ in range(self.model.n_envs)])
+        return np.array([self.model.action_space.sample() for _ in self._now.actions])
 
     def run_policy(self) -> np.ndarray:
         began = perf_counter()
         self._act.run()
         self._inference.add(perf_counter() - began)
         return self._chosen
+
+
+def with_noise(scaled: np.ndarray, noise: Callable[[], np.ndarray] | None) -> np.ndarray:
+    """Returns actions from -1 to 1 with a draw of SB3's action noise added, if there is any."""
+    return scaled if noise is None else np.clip(scaled + noise(), -1, 1)

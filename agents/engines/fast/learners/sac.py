@@ -90,7 +90,7 @@ class Sac(OffPolicyLearner):
             self.priorities.weigh_critics(grads, values, targets)
         return grads
 
-    def choose_actions(self, step: int) -> np.ndarray:
+    def propose_actions(self, step: int) -> np.ndarray:
         model = self.model
         if model.use_sde:
             # SB3 draws at a rollout's start, and again if a draw is due at that step.
@@ -99,7 +99,7 @@ class Sac(OffPolicyLearner):
                 self._actor.draw_for_acting()
         elif not self.is_warming_up():
             self._actor.draw_for_acting()
-        return super().choose_actions(step)
+        return super().propose_actions(step)
 
     def gradient_step(self, index: int) -> None:
         self._actor.draw_for_update()

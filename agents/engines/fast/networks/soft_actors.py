@@ -13,7 +13,11 @@ from agentctl.agents.engines.fast.kernels import gaussian, matrices, state_depen
 from agentctl.agents.engines.fast.kernels.batches import copy
 from agentctl.agents.engines.fast.networks.network import build_networks
 from agentctl.agents.engines.fast.networks.noise import Normals
-from agentctl.agents.engines.fast.networks.state_dependent import StateDependentNoise, times
+from agentctl.agents.engines.fast.networks.state_dependent import (
+    NoiseMaps,
+    StateDependentNoise,
+    times,
+)
 
 
 class Sample(NamedTuple):
@@ -51,7 +55,7 @@ class SoftActor(ABC):
 
     @abstractmethod
     def act(self, inputs: np.ndarray) -> np.ndarray:
-        """An action for each env."""
+        """Records an action for each row of `inputs`, and makes room for their noise."""
 
     @abstractmethod
     def sample(self, inputs: np.ndarray, *, is_next: bool) -> Sample:
@@ -59,9 +63,10 @@ class SoftActor(ABC):
 
 
 class GaussianActor(SoftActor):
+    _for_acting: Normals
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        self._for_acting = Normals(1, model.n_envs, self._action_size)
         self._for_update = Normals(2, model.batch_size, self._action_size)
 
     def draw_for_acting(self) -> None:
@@ -71,6 +76,7 @@ class GaussianActor(SoftActor):
         self._for_update.draw()
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
+        self._for_acting = Normals(1, len(inputs), self._action_size)
         return self._sample(inputs, self._for_acting.values[0], is_kept=False).actions
 
     def sample(self, inputs: np.ndarray, *, is_next: bool) -> Sample:
@@ -96,10 +102,12 @@ class GaussianActor(SoftActor):
 class StateDependentActor(SoftActor):
     """With gSDE. An update uses one noise map for all its rows."""
 
+    _for_acting: NoiseMaps
+
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._noise = StateDependentNoise(model.actor, self.parameters)
-        self._for_acting, self._for_update = self._noise.maps(model.n_envs), self._noise.maps(1)
+        self._for_update = self._noise.maps(1)
         with Program() as self._update_deviations:
             self._noise.update_deviations()
 
@@ -112,6 +120,7 @@ class StateDependentActor(SoftActor):
         self._update_deviations.run()
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
+        self._for_acting = self._noise.maps(len(inputs))
         actions = zeros(len(inputs), self._action_size)
         self._noise.explore(actions, self._network.forward(inputs), self._for_acting)
         return actions
