@@ -36,9 +36,9 @@ Command = Callable[..., None]
 # Each option's value as it was typed, or None, by its key.
 Flags = Mapping[str, Any]
 _PANELS = (None, AGENT, ENVIRONMENT, SEVERAL_AGENTS, EVALUATION, MACHINE, RUNNERS, RECORD, OUTPUT)
-# A kind that learns from datasets takes no settings or weights from elsewhere.
-_OF_A_PARENT = ("from_run", "checkpoint", "zoo_config")
-_ENV_HELP = "Where to evaluate, or none. The datasets' own if omitted."
+# The Zoo has no settings for a kind that learns from datasets.
+_ZOO_CONFIG = "zoo_config"
+_ENV_HELP = "Where to evaluate, or none. Default: that of --from, else the datasets'."
 
 
 @dataclass(frozen=True)
@@ -141,8 +141,8 @@ def _for_kind(command: Command, kind: str, declared: tuple[Option, ...]) -> Comm
             "env": Annotated[Text, option("--env", "ENV", _ENV_HELP, ENVIRONMENT)],
         }
         parameters |= {k: parameters[k].replace(annotation=v) for k, v in annotations.items()}
-        shared = [parameter for parameter in shared if parameter.name not in _OF_A_PARENT]
-        parameters = {k: v for k, v in parameters.items() if k not in _OF_A_PARENT}
+        shared = [parameter for parameter in shared if parameter.name != _ZOO_CONFIG]
+        del parameters[_ZOO_CONFIG]
     return _taking(run, list(parameters.values()))
 
 

@@ -15,7 +15,7 @@ from agentctl.agents.jobs.scores import result_keys
 from agentctl.agents.metrics.keys import EVALUATION_RETURN, PERIODIC
 from agentctl.agents.specs.evaluation import TUNING_SEED
 from agentctl.agents.specs.info_keys import INFO_PREFIX, SUCCESS_RATE, parse_info_keys
-from agentctl.agents.specs.inheritance import inherited_by_training
+from agentctl.agents.specs.inheritance import inherited_by_training, kept_from
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective, parse_objective
 from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.stored import refuse_unknown_keys
@@ -124,6 +124,7 @@ class Search:
         varied = settings.flag_layer(grids.as_flags(variation), schema)
         values = {**settings.merge([base, varied]).values, "seed": self.seeds[0]}
         values["pinned"] = self.base.pinned
+        values |= kept_from(self.base) if self.base.model_input else {}
         kind = TRAINING_KINDS[self.base.KIND]
         return kind.resolve(self.base.environment.id, values, self.base.model_input)
 

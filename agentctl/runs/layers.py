@@ -13,6 +13,7 @@ from agentctl.agents.jobs.resolution import base_algorithm, needs_masks, survey_
 from agentctl.agents.specs.algorithms import MASKED_DEFAULT
 from agentctl.agents.specs.inheritance import (
     inherited_by_fine_tuning,
+    inherited_by_offline_training,
     inherited_by_training,
 )
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
@@ -136,12 +137,56 @@ def from_datasets(
     return layers
 
 
+def on_parent_from_datasets(
+    config: Config, spec_class: type[OfflineSpec], model: Model, env_id: str, given: Layer
+) -> list[Layer]:
+    """Returns the layers of an offline training that starts from a model."""
+    parent, source = model.spec, f"run {model.run.short_id}"
+    algo = _offline_algorithm(spec_class, model, merge([*config.topmost, given]).values.get("algo"))
+    if given.values.get("preset") == "auto":
+        raise InputError(f"With --from, the connectors are those of {source}. Drop --preset.")
+    schema = settings.training_schema(spec_class)
+    own_table = [Layer(layer.source, layer.values, schema) for layer in config.topmost]
+    # How a run is evaluated does not carry over between one with an env and one without.
+    if parent.algo_name == algo and (parent.environment.id == NO_ENV) == (env_id == NO_ENV):
+        inherited = read_layer(source, inherited_by_training(parent), schema)
+        return [inherited, *config.lowest, *own_table, given]
+    inherited = read_layer(source, {**inherited_by_offline_training(parent), "algo": algo}, schema)
+    usual = replace(config, topmost=()).training_layers(env_id, algo)
+    usual += environment_layers(settings.TRAIN)
+    return [*usual, *_in_place_of_any(inherited), *own_table, given]
+
+
+def _offline_algorithm(spec_class: type[OfflineSpec], model: Model, named: str | None) -> str:
+    """Returns the algorithm that goes on from the model: the one named, its own, or the first."""
+    parent, table = model.spec, spec_class.OWN_ALGORITHMS
+    own, run = parent.agent.algo_name, f"Run {model.run.short_id}"
+    if parent.environment.agents:
+        raise InputError(f"{run} has several agents, and offline training takes one.")
+    if not (fitting := [algo for algo, base in table.items() if base == own]):
+        bases = " or ".join(dict.fromkeys(table.values()))
+        raise InputError(f"{run} is a {own} model, and offline training goes on from {bases}.")
+    if named and named not in fitting:
+        raise InputError(
+            f"{run} is a {own} model, and {named} cannot load its weights. "
+            f"Use --algo {' or '.join(fitting)}."
+        )
+    return named or (parent.algo_name if parent.algo_name in fitting else fitting[0])
+
+
+def _in_place_of_any(inherited: Layer) -> list[Layer]:
+    """Returns the layer above one that clears the env's arguments and the network's."""
+    env_args = WholeTable(inherited.values["env_args"])
+    return [
+        Layer(inherited.source, {"env_args": env_args, "set": {"policy_kwargs": {}}}),
+        inherited,
+    ]
+
+
 def _on_clone(workspace: Workspace, clone: Model, env_id: str, given: Layer) -> list[Layer]:
     """What the env would get from scratch, beneath the clone's network and connectors."""
     source, config = f"run {clone.run.short_id}", workspace.config
     inherited = read_layer(source, inherited_by_fine_tuning(clone.spec), settings.TRAIN)
-    env_args = WholeTable(inherited.values["env_args"])
-    blank = Layer(source, {"env_args": env_args, "set": {"policy_kwargs": {}}})
     known = Layer(source, {**inherited.values, **given.values})
     *usual, _ = from_scratch(workspace, TrainSpec, env_id, known)
-    return [*usual, blank, inherited, *config.topmost, given]
+    return [*usual, *_in_place_of_any(inherited), *config.topmost, given]

@@ -42,7 +42,14 @@ from agentctl.runs.code import (
 )
 from agentctl.runs.datasets import env_of_datasets, pin_datasets
 from agentctl.runs.inputs import pin_opponents
-from agentctl.runs.layers import for_baseline, from_datasets, from_scratch, near_misses, on_parent
+from agentctl.runs.layers import (
+    for_baseline,
+    from_datasets,
+    from_scratch,
+    near_misses,
+    on_parent,
+    on_parent_from_datasets,
+)
 from agentctl.runs.references import (
     Model,
     RunName,
@@ -121,13 +128,9 @@ def _plan_on_env(workspace: Workspace, request: Request) -> Plan[TrainSpec]:
         )
         values, on_opponents = _with_inputs(workspace, merged.values, model)
         spec = TRAINING_KINDS[request.kind].resolve(env_id, values, model.pinned if model else None)
-        if model:
-            check_same_order(model.spec, spec.environment)
-    if model:
-        model.spec.environment.check_same_data(spec.environment.facts)
-        check_overrides(model.spec.agent, spec.agent)
-        on_code += unknown_code_remarks(model.run, spec)
-    remarks = [model.choice, *on_code] if model else near_misses(workspace.config, env_id)
+        remarks = (
+            _checked_start(model, spec, on_code) if model else near_misses(workspace.config, env_id)
+        )
     env_source = f"run {model.run.short_id}" if model and not request.env else "argument"
     sources = {**merged.sources, "env": env_source}
     return Plan(spec, model, sources, (*remarks, *on_opponents, *on_lists))
@@ -136,23 +139,53 @@ def _plan_on_env(workspace: Workspace, request: Request) -> Plan[TrainSpec]:
 def _plan_on_datasets(
     workspace: Workspace, request: Request, spec_class: type[OfflineSpec]
 ) -> Plan[TrainSpec]:
-    given, config, env = request.given(), workspace.config, request.env
-    if request.from_run or request.checkpoint or request.zoo_file:
-        raise InputError("Offline training starts from new weights, and takes no Zoo file.")
-    with _code_of(workspace, None, request.code):
+    given, config = request.given(), workspace.config
+    if request.zoo_file:
+        raise InputError("Offline training takes no Zoo file.")
+    model = _model(workspace, request.from_run, request.checkpoint)
+    env = request.env or (model.spec.environment.id if model else None)
+    if model and env != NO_ENV:
+        env = _env_of(model, request.env)
+    with _code_of(workspace, model, request.code) as on_code:
         general = merge([*config.training_layers(env or NO_ENV, None), given]).values
-        datasets = pin_datasets(workspace, general.get("datasets", ()))
+        if model and isinstance(model.spec, OfflineSpec) and not given.values.get("datasets"):
+            datasets = list(model.spec.datasets)
+        else:
+            datasets = pin_datasets(workspace, general.get("datasets", ()))
         named = None if env else env_of_datasets(workspace, datasets)
         env_id = _env_id(workspace, named.id if named else env or NO_ENV)
-        layers = from_datasets(config, spec_class, env_id, named, given)
-        merged, remarks = _merged_for(request, layers)
+        merged, remarks = _merged_for(
+            request,
+            on_parent_from_datasets(config, spec_class, model, env_id, given)
+            if model
+            else from_datasets(config, spec_class, env_id, named, given),
+        )
         pinned = {str(dataset): dataset for dataset in datasets}
         values = {**merged.values, "datasets": list(pinned), "pinned": pinned}
-        spec = TRAINING_KINDS[request.kind].resolve(env_id, values, None)
+        if model:
+            values |= {**kept_from(model.spec), "facts": model.spec.environment.facts}
+        spec = TRAINING_KINDS[request.kind].resolve(env_id, values, model.pinned if model else None)
+        if model:
+            remarks = [*_checked_start(model, spec, on_code), *remarks]
     if named and env_id == NO_ENV:
         remarks.append("The data names no env, so the model is not evaluated. --env names one.")
-    sources = {**merged.sources, "env": "flag" if env else "dataset"}
-    return Plan(spec, sources=sources, remarks=tuple(remarks))
+    default = f"run {model.run.short_id}" if model else "dataset"
+    sources = {**merged.sources, "env": "flag" if request.env else default}
+    return Plan(spec, model, sources, tuple(remarks))
+
+
+def _checked_start(model: Model, spec: TrainSpec, on_code: Sequence[str]) -> list[str]:
+    """Raises unless the spec can start from the model. Returns remarks on that start."""
+    if spec.environment.id != NO_ENV:
+        check_same_order(model.spec, spec.environment)
+        model.spec.environment.check_same_data(spec.environment.facts)
+    check_overrides(model.spec.agent, spec.agent)
+    if isinstance(spec, OfflineSpec) and spec.agent.policy != model.spec.agent.policy:
+        raise InputError(
+            f"Run {model.run.short_id} has the policy {model.spec.agent.policy}, and offline "
+            f"training has only {spec.agent.policy}."
+        )
+    return [model.choice, *on_code, *unknown_code_remarks(model.run, spec)]
 
 
 def _merged_for(request: Request, layers: Sequence[Layer]) -> tuple[Merged, list[str]]:

@@ -26,12 +26,23 @@ def inherited_by_training(parent: TrainSpec) -> dict[str, Any]:
 
 
 def inherited_by_fine_tuning(clone: TrainSpec) -> dict[str, Any]:
-    """What shapes the inputs and the network of a model that has learnt offline."""
-    settings, agent = settings_of(clone), clone.agent
-    network = {"policy_kwargs": agent.hyperparameters["policy_kwargs"]}
-    network |= {"use_sde": False} if "use_sde" in agent.hyperparameters else {}
+    """Returns what shapes the inputs and the network of a model that has learnt offline."""
+    agent = clone.agent
+    return _inputs_and_network(clone) | {"algo": agent.algo, "policy": agent.policy}
+
+
+def inherited_by_offline_training(parent: TrainSpec) -> dict[str, Any]:
+    """Returns what shapes a model's inputs and network, and the discount of its critic."""
+    kept = _inputs_and_network(parent)
+    kept["set"]["gamma"] = parent.agent.hyperparameters["gamma"]
+    return kept
+
+
+def _inputs_and_network(parent: TrainSpec) -> dict[str, Any]:
+    settings, values = settings_of(parent), parent.agent.hyperparameters
+    network = {name: values[name] for name in ("policy_kwargs", "use_sde") if name in values}
     kept = {key: settings[key] for key in ("env_args", "wrappers", "connectors", "info")}
-    return kept | {"algo": agent.algo, "policy": agent.policy, "set": network}
+    return kept | {"set": network}
 
 
 def inherited_by_evaluation(parent: TrainSpec) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
 from agentctl.agents.sb3.models import Spaces, build_pipelines
 from agentctl.agents.sb3.spaces import check_policy, check_spaces, choose_policy, describe_both
 from agentctl.agents.specs.algorithms import OFFLINE_ALGORITHMS
-from agentctl.agents.specs.evaluation import offset_avoiding
+from agentctl.agents.specs.evaluation import EVALUATION_SEED, SEED_OFFSET_STEP, offset_avoiding
 from agentctl.agents.specs.literals import Call
 from agentctl.agents.specs.offline import (
     NO_ENV,
@@ -54,14 +54,19 @@ def resolve_offline(
     steps = settings.get("steps", DEFAULT_UPDATES[algo])
     milestone = max(steps // MILESTONES, min(MIN_UPDATES_BETWEEN_MILESTONES, steps))
     given = {**settings, **({"eval_episodes": 0} if env_id == NO_ENV else {})}
+    seeds = [seed for reader in readers for seed in reader.seeds]
+    # The seeds that a parent had to avoid stay out of its child's evaluations.
+    seeds += range(EVALUATION_SEED, settings.get("seed_offset", 0), SEED_OFFSET_STEP)
+    found = common_spaces(environment, readers)
     spec = from_settings(
         spec_class,
         settings,
         **resolve_schedule(given, steps, milestone, limit),
         environment=environment,
-        agent=_agent(algo, settings, common_spaces(environment, readers), limit),
+        agent=_agent(algo, settings, found, limit, is_new=model_input is None),
         datasets=tuple(datasets),
-        seed_offset=offset_avoiding(seed for reader in readers for seed in reader.seeds),
+        seed_offset=offset_avoiding(seeds),
+        model_input=model_input,
         algo=algo,
         own_settings=_own_settings(algo, settings.get("set", {})),
     )
@@ -115,9 +120,13 @@ def _environment(
     return resolve_environment(env_id, {**settings, "wrappers": wrappers})
 
 
-def _agent(algo: str, settings: Mapping[str, Any], found: Spaces, limit: int | None) -> AgentRecipe:
+def _agent(
+    algo: str, settings: Mapping[str, Any], found: Spaces, limit: int | None, *, is_new: bool
+) -> AgentRecipe:
+    """Returns the recipe of the SB3 model. Unless it `is_new`, its network is a parent's."""
     base, given = OFFLINE_ALGORITHMS[algo], dict(settings.get("set", {}))
     known = [*SB3_SETTINGS[algo], *OWN_SETTINGS[algo], "policy_kwargs"]
+    known += [] if is_new else ["use_sde"]
     if unknown := [name for name in given if name not in known]:
         hint = did_you_mean(unknown[0], known, f"It takes {', '.join(known)}.")
         raise SpecError(f"{algo} has no setting {unknown[0]!r}.{hint}")
@@ -128,15 +137,17 @@ def _agent(algo: str, settings: Mapping[str, Any], found: Spaces, limit: int | N
             raise SpecError(
                 f"{algo} needs Box actions, not {found.action_space}. Use bc or marwil."
             )
-        arguments["policy_kwargs"] = {"net_arch": TD3_BC_NET_ARCH} | given.get("policy_kwargs", {})
+        network = {"net_arch": TD3_BC_NET_ARCH} if is_new else {}
+        arguments["policy_kwargs"] = network | given.get("policy_kwargs", {})
         space = found.observation_space
         connectors += (
             ["normalize"] if isinstance(space, spaces.Box) and len(space.shape) < 2 else []
         )
     connectors = list(map(canonical_connector, settings.get("connectors", connectors)))
-    agent = AgentRecipe(base, "", 1, {}, tuple(connectors), converts_dtypes=True)
+    converts_dtypes = is_new or settings.get("converts_dtypes", True)
+    agent = AgentRecipe(base, "", 1, {}, tuple(connectors), converts_dtypes=converts_dtypes)
     pipelines = build_pipelines(agent, found, 1, limit, MetricsLogger(), training=True)
-    agent = replace(agent, converts_dtypes=pipelines.has_whole_numbers)
+    agent = replace(agent, converts_dtypes=converts_dtypes and pipelines.has_whole_numbers)
     check_spaces(base, "the dataset", pipelines.observation_space, pipelines.action_space, ())
     policy = choose_policy(base, pipelines.observation_space)
     resolved = resolve_hyperparameters(base, policy, arguments)

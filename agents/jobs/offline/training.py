@@ -39,6 +39,7 @@ from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
 from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
 from agentctl.agents.sb3.restore import load_networks, resume_from
+from agentctl.agents.sb3.spaces import fit_to_model
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.recipes import Placement
 
@@ -66,6 +67,9 @@ class OfflineTraining(TrainingJob):
             spec.agent, spaces, 1, spec.time_limit, MetricsLogger(), training=True
         )
         check_reversible(pipelines)
+        self._source = source
+        if source:
+            fit_to_model(pipelines, source.spaces, f"the dataset {self._readers[0].name}")
         self._lengths = [n for reader in self._readers for n in reader.content.lengths if n]
         seed_global_generators(spec.seed or 0)
         with using_threads(1):
@@ -87,6 +91,7 @@ class OfflineTraining(TrainingJob):
             self.notices.append(f"{spec.algo} ignores the env's action masks: a dataset has none.")
         if source:
             load_networks(self.model, source)
+        if source and spec.resume:
             resume_from(self.model, source)
         return []
 
@@ -124,6 +129,9 @@ class OfflineTraining(TrainingJob):
         spec, kind, count = self.spec, self._kind, len(self._lengths)
         order = np.random.RandomState(spec.seed or 0).permutation(count)
         fit_connectors(self._pipelines, self._episodes())
+        if self._source:
+            # Its weights are used to these statistics, whatever the data's are.
+            self._pipelines.load_state(self._source.connector_state())
         seen = as_the_model_sees(self._pipelines, self._episodes())
         return Table(
             self.model,

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from datasets_by_hand import VECTOR, episode, offline, write_dataset
-from helpers import checkpoint_of, folder_of, same_weights, weights
+from helpers import checkpoint_of, each, folder_of, same_weights, weights
 from released import stopping_at
 from stable_baselines3 import PPO, TD3
 
@@ -26,9 +26,9 @@ def recorded(cli):
 def test_bc_copies_a_rule_and_learns_its_returns(cli):
     VECTOR.seed(0)
     episodes = [episode([1, 1]) for _ in range(200)]
-    for each in episodes:
-        each.observations[:, 2] = [1, -1, 0]
-        each.actions[:] = each.observations[:2, 0] > 0
+    for one in episodes:
+        one.observations[:, 2] = [1, -1, 0]
+        one.actions[:] = one.observations[:2, 0] > 0
     run = cli.json(*offline(write_dataset("a", episodes), steps=1500), "--set", "gamma=0.5")
     model = PPO.load(folder_of(run) / "model.zip")
     observations = np.float32([[0.5, 0, 1], [-0.5, 0, -1]])
@@ -39,8 +39,8 @@ def test_bc_copies_a_rule_and_learns_its_returns(cli):
 
 def test_marwil_prefers_the_rarer_action_that_pays(cli):
     episodes = [episode([10.0 * (index % 4 == 0)]) for index in range(120)]
-    for each in episodes:
-        each.actions[:] = each.rewards > 0
+    for one in episodes:
+        one.actions[:] = one.rewards > 0
     write_dataset("a", episodes)
     for algo, action in ("bc", 0), ("marwil", 1):
         run = cli.json(*offline("a", algo=algo, steps=400), "--set", "batch_size=64")
@@ -65,8 +65,8 @@ def test_the_noise_of_a_clone_keeps_its_floor(cli):
 )
 def test_a_clone_of_one_action_keeps_trying_the_others(cli, acts, smoothing, expected):
     episodes = [episode([0] * 4, acts=acts) for _ in range(20)]
-    for each in episodes:
-        each.actions[:] = each.observations[:] = 0
+    for one in episodes:
+        one.actions[:] = one.observations[:] = 0
     flags = "--set", f"label_smoothing={smoothing}", "--set", "batch_size=256"
     run = cli.json(*offline(write_dataset("a", episodes, acts=acts), steps=400), *flags)
     policy = PPO.load(folder_of(run) / "model.zip").policy
@@ -150,6 +150,68 @@ def test_fine_tuning_takes_the_clones_network_and_the_envs_usual_settings(
     assert (tuned["algo"], tuned["reward"], tuned["notes"][1:]) == (base, clone["reward"], [])
     assert "50 logged steps" in cli.text("runs", "show", tuned["id"])
     assert "cannot load" in cli.refusal("train", "sb3", "--from", clone["id"], "--algo", "sac")
+
+
+def connector_state(run):
+    with np.load(folder_of(run) / "connectors.npz") as arrays:
+        return {name: array.tolist() for name, array in arrays.items()}
+
+
+@pytest.mark.parametrize(
+    ("base", "algo", "settings"),
+    [
+        ("ppo", "bc", ["use_sde=true", "policy_kwargs.squash_output=true"]),
+        ("td3", "td3_bc", ["policy_kwargs={}", "learning_starts=62"]),
+    ],
+)
+def test_a_new_plan_starts_from_a_models_weights_and_connectors(
+    cli, recorded, base, algo, settings
+):
+    flags = "--connector", "normalize", "--env-arg", "max_episode_steps=10", "--set", "gamma=0.8"
+    parent = cli.train(*flags, *each("--set", settings), env=PENDULUM, algo=base)
+    command = "train", "offline", "demos", "--from", parent["id"], "--eval-episodes", 2
+    command += "--set", "batch_size=8", "--seed", 0
+    still = cli.json(*command, "--steps", 1, "--set", "learning_rate=0")
+    assert same_weights(weights(still), weights(parent))
+    assert connector_state(still) == connector_state(parent)
+    assert (still["algo"], still["reward"]) == (algo, parent["reward"])
+    assert still["spec"]["agent"]["hyperparameters"]["gamma"] == 0.8
+    assert (still["metrics"]["step_count"], still["metrics"]["training_step_count"]) == (0, 64)
+    assert parent["id"][:8] in cli.text("runs", "show", still["id"])
+    assert still["id"][:8] in cli.refusal("runs", "rm", parent["id"])
+
+    whole = cli.json(*command, "--steps", 20, "--checkpoint-every", 10)
+    assert not same_weights(weights(whole), weights(parent))
+    with stopping_at(10):
+        stopped = cli.json(*command, "--steps", 20, "--checkpoint-every", 10, status=130)
+    assert same_weights(weights(cli.json("resume", stopped["id"])), weights(whole))
+    assert cli.json("rerun", whole["id"])["rerun"]["same_weights"]
+    tuned = cli.json("train", "sb3", "--from", whole["id"], "--dry-run")["spec"]["agent"]
+    assert tuned["hyperparameters"].get("use_sde", False) == (base == "ppo")
+
+
+def test_an_offline_parent_hands_on_its_datasets_and_settings(cli, recorded):
+    parent = cli.json(*offline("demos", algo="marwil"), "--set", "beta=2", "--env", "none")
+    child = cli.json("train", "offline", "--from", parent["id"], "--seed", 0)
+    assert child["spec"] | {"model_input": None} == parent["spec"] | {"model_input": None}
+    assert checkpoint_of(child, "final")["step"] == 20
+    assert not same_weights(weights(child), weights(parent))
+    other = "train", "offline", "--from", parent["id"], "--algo", "bc", "--env", PENDULUM
+    planned = cli.json(*other, "--dry-run")["spec"]
+    assert planned["agent"]["hyperparameters"]["policy_kwargs"] == {"net_arch": [16]}
+    assert planned["eval_episodes"]
+
+
+def test_a_parent_that_does_not_fit_is_refused(cli, recorded):
+    sac, ppo = (cli.train(env=PENDULUM, algo=algo, episodes=0)["id"] for algo in ("sac", "ppo"))
+    for flags, message in [
+        ([sac], "is a sac model, and offline training goes on from ppo or td3"),
+        ([ppo, "--algo", "td3_bc"], "Use --algo bc or marwil"),
+        ([ppo, "--set", "policy_kwargs.net_arch=[3]"], "change the network's shape"),
+        ([ppo, "--connector", "frame_stack(2)"], "observations"),
+    ]:
+        assert message in cli.refusal("train", "offline", "demos", "--from", *flags)
+    assert "Name a dataset" in cli.refusal("train", "offline", "--from", ppo)
 
 
 def test_the_chain_is_traced_shared_and_guarded(cli, recorded, serve):

@@ -48,7 +48,10 @@ class OfflineLearner(Learner):
 
     @staticmethod
     def prepared(model: Any, episode: Episode) -> Episode:
-        return episode
+        """Returns the episode with its actions on the network's scale."""
+        if not model.policy.squash_output:
+            return episode
+        return episode._replace(actions=to_unit_range(episode.actions, model.action_space))
 
     @staticmethod
     def initialize(model: Any, table: Table) -> None:
@@ -131,7 +134,8 @@ class Marwil(OfflineLearner):
             actor.backward(policy.backward(log_prob_grads, -model.ent_coef / size))
             critic.backward(value_grads)
             networks.optimizer.step()
-            if isinstance(space := model.action_space, spaces.Box):
+            # With gSDE, the noise also depends on the features, so no weight bounds it.
+            if isinstance(space := model.action_space, spaces.Box) and not model.use_sde:
                 least = settings["min_std"] * (space.high - space.low).ravel() / 2
                 floors = np.array([math.log(max(std, 1e-6)) for std in least], np.float32)
                 log_std = networks.parameters.of(model.policy.log_std)[0][0, : len(floors)]
@@ -192,10 +196,6 @@ class Td3Bc(OfflineLearner):
         self.parameters = [*td3.parameters, *td3.target_parameters]
         with Program() as self._act:
             self._actions = td3.record_acting(self.batch.observations)
-
-    @staticmethod
-    def prepared(model: Any, episode: Episode) -> Episode:
-        return episode._replace(actions=to_unit_range(episode.actions, model.action_space))
 
     def gradient_step(self) -> None:
         self._td3.meter = self.meter
