@@ -45,6 +45,8 @@ class OffPolicyLearner(Algorithm):
         self.observations = Observations(model.observation_space)
         self.batch, self.priorities = batch, batch.priorities
         self._collected = 0
+        # While envs step in the middle of an update, this takes what has to wait for its end.
+        self.postponed: list[Callable[[], None]] | None = None
         self._warm_up_steps = (
             0 if model.use_sde and model.use_sde_at_warmup else model.learning_starts
         )
@@ -87,17 +89,26 @@ class OffPolicyLearner(Algorithm):
         self._replay, self._collected = replay, collected
 
     def update(self) -> None:
+        self.take_gradient_steps(range(self.begin_update()))
+
+    def begin_update(self) -> int:
+        """Prepares an update, and returns how many gradient steps it has."""
         model = self.model
         internals.update_progress_remaining(model, self.total_steps)
         steps = model.gradient_steps if model.gradient_steps >= 0 else self._collected
         has_data = model.num_timesteps > model.learning_starts and model.replay_buffer.size()
         if not (steps and has_data):
-            return
+            return 0
         learning_rate = model.lr_schedule(internals.progress_remaining(model))
         for optimizer in self.optimizers:
             optimizer.learning_rate = learning_rate
         self.losses.restart()
-        for index in range(steps):
+        return int(steps)
+
+    def take_gradient_steps(self, indices: range) -> None:
+        """Makes these of the update's gradient steps."""
+        model = self.model
+        for index in indices:
             self.wake()
             internals.count_update(model)
             self._replay.sample()
