@@ -326,7 +326,7 @@ def plan_evaluation(
     env_id = _env_id(workspace, env)
     # The env as training would make it, so that baseline and models play the same game.
     training = merge(for_baseline(workspace, env_id)).values
-    names = ("env_args", "wrappers", "info", "eval_max_steps")
+    names = ("env_args", "wrappers", "vectorized", "info", "eval_max_steps")
     recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
     merged = merge([Layer("training settings", recipe), *layers])
     values, on_opponents = _with_inputs(workspace, merged.values, None)

@@ -41,13 +41,14 @@ def inherited_by_offline_training(parent: TrainSpec) -> dict[str, Any]:
 def _inputs_and_network(parent: TrainSpec) -> dict[str, Any]:
     settings, values = settings_of(parent), parent.agent.hyperparameters
     network = {name: values[name] for name in ("policy_kwargs", "use_sde") if name in values}
-    kept = {key: settings[key] for key in ("env_args", "wrappers", "connectors", "info")}
-    return kept | {"set": network}
+    names = ("env_args", "wrappers", "vectorized", "connectors", "info")
+    return {name: settings[name] for name in names if name in settings} | {"set": network}
 
 
 def inherited_by_evaluation(parent: TrainSpec) -> dict[str, Any]:
     settings = inherited_by_training(parent)
-    names = ("env_args", "wrappers", "info", "engine", "eval_max_steps", "eval_n_envs")
+    of_env = ("env_args", "wrappers", "vectorized")
+    names = (*of_env, "info", "engine", "eval_max_steps", "eval_n_envs")
     inherited = {name.removeprefix("eval_"): settings[name] for name in names if name in settings}
     if opponents := [parent.scored_against] if parent.scored_against else parent.opponent_texts:
         inherited["opponents"] = opponents

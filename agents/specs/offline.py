@@ -139,7 +139,7 @@ class OfflineSpec(TrainSpec):
     @property
     def hyperparameters(self) -> dict[str, Any]:
         used = [*SB3_SETTINGS[self.algo], "policy_kwargs"]
-        # Only the model that it started from can have brought gSDE.
+        # It is listed only if it is on, as it is after a parent with gSDE.
         used += ["use_sde"] if self.agent.hyperparameters.get("use_sde") else []
         return {name: self.agent.hyperparameters[name] for name in used} | dict(self.own_settings)
 

@@ -126,7 +126,7 @@ def _agent(
     """Returns the recipe of the SB3 model. Unless it `is_new`, its network is a parent's."""
     base, given = OFFLINE_ALGORITHMS[algo], dict(settings.get("set", {}))
     known = [*SB3_SETTINGS[algo], *OWN_SETTINGS[algo], "policy_kwargs"]
-    known += [] if is_new else ["use_sde"]
+    known += ["use_sde"] if base == "ppo" else []
     if unknown := [name for name in given if name not in known]:
         hint = did_you_mean(unknown[0], known, f"It takes {', '.join(known)}.")
         raise SpecError(f"{algo} has no setting {unknown[0]!r}.{hint}")
