@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from agentctl.agents.engines.fast.buffers.priorities import CompiledPriorities
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.batches import copy, count_distinct, gather, put_rows
+from agentctl.agents.engines.fast.kernels.returns import MAX_N_STEPS, n_step_returns
 from agentctl.agents.engines.fast.kernels.value_losses import bellman_targets
 from agentctl.agents.engines.fast.networks.noise import ReplayRows
 from agentctl.agents.engines.fast.networks.observations import Observations, survives_float32
@@ -22,6 +22,10 @@ from agentctl.agents.engines.instrumentation import instrument_replay_buffer
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.batches import discount_powers, sample_by_priority
 from agentctl.agents.sb3 import internals
+
+# A transition of several steps takes these arrays' rows from its first step, and from its last.
+_OF_THE_FIRST_STEP = ("observations", "actions", "rewards")
+_OF_THE_LAST = ("next_observations", "dones", "timeouts")
 
 
 class EpisodeEnd(NamedTuple):
@@ -138,45 +142,44 @@ class PlainReplay:
         self._rows = self._priorities.rows if self._priorities else self._uniform.values
         self._position = self._start.data
 
-        def beside_buffer(before: Any, after: Any, *others: np.ndarray) -> Iterator[Any]:
-            """Each of these arrays with the buffer's, both with a row per transition."""
-            pairs = [
-                *by_key(observations.columns(before), buffer.observations),
-                *by_key(observations.columns(after), buffer.next_observations),
-                *zip(
-                    others,
-                    attrgetter("actions", "rewards", "dones", "timeouts")(buffer),
-                    strict=True,
-                ),
-            ]
-            for ours, theirs in pairs:
-                yield ours.reshape(len(ours), -1), theirs.reshape(buffer.rewards.size, -1)
+        self._n_steps = getattr(buffer, "n_steps", 1)
+        self._newest, self._steps_summed = np.zeros((2, 1), np.int64)
+
+        def beside(ours: np.ndarray, name: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            """Yields an array beside the buffer's of that name, both with a row per transition."""
+            theirs = getattr(buffer, name)
+            parts = observations.columns(ours) if "observations" in name else {None: ours}
+            for part, stored in by_key(parts, theirs):
+                yield part.reshape(len(part), -1), stored.reshape(buffer.rewards.size, -1)
 
         def record_store(after: np.ndarray) -> Program:
+            step = self._before, now.actions, now.rewards, after, *self._flags
             with Program() as store:
-                for ours, theirs in beside_buffer(
-                    self._before, after, now.actions, now.rewards, *self._flags
-                ):
-                    put_rows(theirs, ours, self._start)
+                for array, name in zip(step, (*_OF_THE_FIRST_STEP, *_OF_THE_LAST), strict=True):
+                    for ours, theirs in beside(array, name):
+                        put_rows(theirs, ours, self._start)
                 copy(self._before, now.observations)
             return store
 
+        def record_gather(names: tuple[str, ...], rows: np.ndarray) -> None:
+            for name in names:
+                for ours, theirs in beside(getattr(batch, name), name):
+                    gather(ours, theirs, rows, np.zeros(1, np.int64))
+
         self._store, self._store_ends = record_store(now.observations), record_store(self._after)
-        numbers = batch.actions, batch.rewards, batch.dones, batch.timeouts
         with Program() as self._gather:
-            for ours, theirs in beside_buffer(
-                batch.observations, batch.next_observations, *numbers
-            ):
-                gather(ours, theirs, self._rows, np.zeros(1, np.int64))
+            record_gather(_OF_THE_FIRST_STEP, self._rows)
+            record_gather(_OF_THE_LAST, self._record_returns(batch))
             table = np.zeros(2 << model.batch_size.bit_length(), np.int64)
             count_distinct(self._distinct, self._rows, table)
 
     @staticmethod
     def suits(model: Any) -> bool:
-        """Whether the buffer holds one-step transitions as the model saw them, the usual case."""
+        """Whether the buffer holds its transitions as the model saw them, the usual case."""
         buffer = model.replay_buffer
         return (
-            type(buffer) in (ReplayBuffer, DictReplayBuffer)
+            type(buffer) in (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
+            and getattr(buffer, "n_steps", 1) <= MAX_N_STEPS
             and not (buffer.optimize_memory_usage or model.get_vec_normalize_env())
             and survives_float32(model.observation_space)
         )
@@ -207,11 +210,33 @@ class PlainReplay:
             self._priorities.draw()
         else:
             self._uniform.draw(self._buffer.size())
+        self._newest[0] = (self._buffer.pos - 1) % self._buffer.buffer_size
         self._gather.run()
         self._meter.drawn(size, self._distinct.item())
+        if self._n_steps > 1:
+            self._meter.log_n_step(self._steps_summed.item() / size)
         seconds = perf_counter() - began
         self._meter.sample_timer.add(seconds)
         self._learner_meter.batches_built(size, seconds)
+
+    def _record_returns(self, batch: Batch) -> np.ndarray:
+        """Records the sums of n-step returns, if any. Returns the rows of their last steps."""
+        if self._n_steps == 1:
+            return self._rows
+        buffer, last_rows = self._buffer, np.zeros_like(self._rows)
+        n_step_returns(
+            batch.rewards,
+            discounts=batch.discounts,
+            last_rows=last_rows,
+            steps_summed=self._steps_summed,
+            rows=self._rows,
+            rewards=buffer.rewards,
+            dones=buffer.dones,
+            newest=self._newest,
+            powers=discount_powers(buffer.gamma, self._n_steps),
+            terms=zeros(self._n_steps),
+        )
+        return last_rows
 
     def _add_with_ends(self, ends: list[EpisodeEnd]) -> None:
         self._after[...] = self._now.observations

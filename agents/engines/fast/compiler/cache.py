@@ -16,12 +16,11 @@ from pathlib import Path
 from time import monotonic
 
 import filelock
-import platformdirs
 
 from agentctl.agents.engines.fast.compiler.target import target
 from agentctl.agents.errors import describe
+from agentctl.agents.user_code.file_hashes import cache_folder
 
-FOLDER_VARIABLE = "AGENTCTL_CACHE_DIR"
 MAX_WAIT_SECONDS = 60.0
 _DIGEST_BYTES = hashlib.sha256().digest_size
 # Read at import, since an upgrade may replace the files while this process runs.
@@ -84,10 +83,10 @@ def _read(name: str) -> bytes | None:
 
 def _folders() -> Iterator[Path]:
     """Where kernels may be, best first. A read-only folder is still read."""
-    key, chosen = _key(), os.environ.get(FOLDER_VARIABLE)
+    key = _key()
     # A user may have no home at all.
     with suppress(RuntimeError):
-        first = Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("agentctl")
+        first = cache_folder()
         yield first / "kernels" / key
         if _is_writable(first / "kernels" / key):
             return
