@@ -75,7 +75,7 @@ class Dqn(OffPolicyLearner):
         model = self.model
         is_random = (
             model.num_timesteps < model.learning_starts
-            or np.random.random() < model.exploration_rate
+            or np.random.random_sample() < model.exploration_rate
         )
         self._now.actions[...] = self.random_actions() if is_random else self.run_policy()
         return self._now.actions
