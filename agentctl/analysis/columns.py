@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from agentctl.agents.errors import did_you_mean
-from agentctl.analysis.settings import flat_settings
+from agentctl.analysis.grouping.settings import flat_settings
 from agentctl.errors import InputError
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_measure

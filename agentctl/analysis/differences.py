@@ -9,9 +9,9 @@ from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.recipes import kernels_name
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.syntax import fingerprint
-from agentctl.analysis.lines import Line
+from agentctl.analysis.figures.lines import Line
+from agentctl.analysis.grouping.settings import Settings, differing, env_inputs, flattened
 from agentctl.analysis.reproduction import other_kernels
-from agentctl.analysis.settings import Settings, differing, env_inputs, flattened
 from agentctl.errors import InputError
 from agentctl.runs.code import todays_code, todays_inputs
 from agentctl.runs.specs import spec_of

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from agentctl.agents.events import Progress
 from agentctl.agents.metrics.keys import EPISODE_WINDOW
-from agentctl.analysis.curves import first_step
-from agentctl.analysis.trials import was_pruned
+from agentctl.analysis.figures.curves import first_step
+from agentctl.analysis.grouping.trials import was_pruned
 from agentctl.runs.specs import (
     evaluation_spec,
     own_updates,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from agentctl.analysis.settings import env_inputs
+from agentctl.analysis.grouping.settings import env_inputs
 from agentctl.runs.specs import evaluation_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.series import read_episodes

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from agentctl.agents.events import Progress
-from agentctl.analysis.curves import Curve, own_curves
+from agentctl.analysis.figures.curves import Curve, own_curves
 from agentctl.analysis.progress import awaits_evaluation, run_progress
 from agentctl.store.db.connection import Store
 from agentctl.store.read.queries import get_run

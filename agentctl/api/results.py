@@ -26,8 +26,8 @@ def compare(
     store: PathName | None = None,
 ) -> dict[str, Any]:
     """What `agentctl compare --json` prints."""
-    from agentctl.analysis import comparison
-    from agentctl.analysis.comparison_options import read_options
+    from agentctl.analysis.results import comparison
+    from agentctl.analysis.results.comparison_options import read_options
     from agentctl.views.reports.comparison import require_tables
     from agentctl.views.reports.comparison_documents import comparison_document
 
@@ -51,8 +51,8 @@ def leaderboard(
     store: PathName | None = None,
 ) -> list[dict[str, Any]]:
     """What `agentctl leaderboard --json` prints."""
-    from agentctl.analysis.leaderboard import rank_settings
     from agentctl.analysis.objectives import read_objective
+    from agentctl.analysis.results.leaderboard import rank_settings
     from agentctl.views.reports.leaderboard import board_rows
 
     with workspace_at(store) as workspace:
@@ -76,7 +76,7 @@ def runs_frame(
 ) -> "DataFrame":
     """A row for each run, oldest first, with its settings, tags, rewards and other metrics."""
     with workspace_at(store) as workspace:
-        from agentctl.analysis import frames
+        from agentctl.analysis.figures import frames
 
         chosen = _filter(workspace.store, outer, env, algo, type, status, tags, where)
         runs = queries.list_runs(workspace.store, chosen, selection.OLDEST, all_metrics=True)
@@ -97,7 +97,7 @@ def curves_frame(
 ) -> "DataFrame":
     """A row for each point of each learn run's curves, with the run's settings and tags."""
     with workspace_at(store) as workspace:
-        from agentctl.analysis import frames
+        from agentctl.analysis.figures import frames
 
         chosen = _filter(workspace.store, outer, env, algo, "learn", status, tags, where)
         runs = queries.list_runs(workspace.store, chosen, selection.OLDEST)

@@ -9,7 +9,7 @@ from agentctl.agents import events
 from agentctl.agents.processes import Died
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.user_code.scope import current_snapshot
-from agentctl.analysis.trials import PRUNED_NOTE
+from agentctl.analysis.grouping.trials import PRUNED_NOTE
 from agentctl.errors import RecordingError
 from agentctl.experiments.executors.messages import (
     Assignment,

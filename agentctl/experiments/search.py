@@ -20,8 +20,8 @@ from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective, 
 from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.stored import refuse_unknown_keys
 from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
+from agentctl.analysis.grouping.trials import is_trial, was_pruned
 from agentctl.analysis.objectives import finite_value, with_metric
-from agentctl.analysis.trials import is_trial, was_pruned
 from agentctl.config import settings
 from agentctl.errors import InputError, RecordingError
 from agentctl.experiments import grids

@@ -12,8 +12,8 @@ from agentctl.agents.metrics.keys import PERIODIC
 from agentctl.agents.specs.evaluation import SEED_OFFSET_STEP, TUNING_SEED
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.objectives import Objective
-from agentctl.analysis.states import deciding_part, state_of
-from agentctl.analysis.trials import was_pruned
+from agentctl.analysis.grouping.states import deciding_part, state_of
+from agentctl.analysis.grouping.trials import was_pruned
 from agentctl.runs.specs import evaluation_spec, offline_spec, own_updates, spec_of
 from agentctl.store.measures import SUCCESS_RATE, is_rate
 from agentctl.store.types import REWARD_METRICS, Run, RunFacts, short_id

@@ -17,7 +17,7 @@ from studies import CARTPOLE, GRADED, group_of, sweep
 from agentctl import api
 from agentctl.agents.metrics.keys import EVALUATION_RETURN, TRAINING_RETURN
 from agentctl.analysis import estimates
-from agentctl.analysis.learning_speed import LearningSpeed
+from agentctl.analysis.results.learning_speed import LearningSpeed
 
 SPECIAL = r"[a]*_b & 50% #1 {$x^2$} ~\input <c> |d| --e"
 

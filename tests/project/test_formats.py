@@ -13,7 +13,7 @@ from agentctl.agents.metrics.reducers import REDUCERS, make_reducer
 from agentctl.agents.specs.evaluation import EvalSpec, Protocol
 from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe, ModelInput, Placement
 from agentctl.agents.specs.training import TrainSpec
-from agentctl.analysis.trials import PRUNED_NOTE
+from agentctl.analysis.grouping.trials import PRUNED_NOTE
 from agentctl.experiments.designs import Design, Setting
 from agentctl.experiments.search import Search
 from agentctl.runs.facts import setting_identifier

@@ -35,8 +35,8 @@ def compare(
     agentctl compare first second
     agentctl compare first second --latex
     """
-    from agentctl.analysis import comparison
-    from agentctl.analysis.comparison_options import read_options
+    from agentctl.analysis.results import comparison
+    from agentctl.analysis.results.comparison_options import read_options
     from agentctl.runs.references import find_runs
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal

@@ -70,7 +70,7 @@ def plot(
     agentctl runs plot last
     agentctl runs plot first second -o curves.pdf
     """
-    from agentctl.analysis.plots import PlotOptions, plotted_curves
+    from agentctl.analysis.figures.plots import PlotOptions, plotted_curves
     from agentctl.runs.references import find_runs
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal

@@ -71,7 +71,7 @@ def carry_out(store: "Store", plan: "ExperimentPlan") -> "Outcome":
 
 
 def conclude(store: "Store", outcome: "Outcome", as_json: bool) -> None:
-    from agentctl.analysis.experiment import experiment_results, find_winner
+    from agentctl.analysis.results.experiment import experiment_results, find_winner
     from agentctl.store.read.lineage import model_chain
     from agentctl.store.read.queries import get_run
     from agentctl.views import documents, terminal

@@ -109,7 +109,7 @@ def show(
 
     agentctl runs show last
     """
-    from agentctl.analysis.curves import own_curves
+    from agentctl.analysis.figures.curves import own_curves
     from agentctl.runs.references import find_run
     from agentctl.runs.specs import group_spec
     from agentctl.runs.workspace import open_workspace
@@ -136,7 +136,7 @@ def show(
             role = group_spec(found)
             if role.experiment is not None or role.variation is not None:
                 # These import NumPy, which no other run needs.
-                from agentctl.analysis.experiment import experiment_results
+                from agentctl.analysis.results.experiment import experiment_results
                 from agentctl.views.reports.experiment import print_results
 
                 print_results(experiment_results(workspace.store, found))
@@ -205,7 +205,7 @@ def episodes(
 
     agentctl runs episodes last --csv
     """
-    from agentctl.analysis.curves import joined_episodes
+    from agentctl.analysis.figures.curves import joined_episodes
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read.series import read_episodes
@@ -286,8 +286,8 @@ def leaderboard(
 
     agentctl leaderboard CartPole-v1
     """
-    from agentctl.analysis.leaderboard import rank_settings
     from agentctl.analysis.objectives import read_objective
+    from agentctl.analysis.results.leaderboard import rank_settings
     from agentctl.runs.filters import check_env
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read import queries

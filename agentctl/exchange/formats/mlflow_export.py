@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from agentctl.agents.errors import describe, missing_extra
-from agentctl.analysis.settings import flattened
+from agentctl.analysis.grouping.settings import flattened
 from agentctl.errors import InputError
 from agentctl.exchange.formats import mlflow_fields
 from agentctl.exchange.formats.mlflow_import import DATABASE_NAME, OUR_ID_TAG, is_mlflow_database

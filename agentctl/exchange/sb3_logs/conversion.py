@@ -12,10 +12,10 @@ from agentctl.agents.connectors.registry import canonical_connector
 from agentctl.agents.envs.factory import canonical_env_id, canonical_wrapper, is_atari, successor
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.jobs.resolution import resolve_training
-from agentctl.agents.sb3 import plain_models
 from agentctl.agents.sb3.checkpoints import MANIFEST, MODEL
-from agentctl.agents.sb3.plain_settings import UNREADABLE, PlainSettings
-from agentctl.agents.sb3.plain_statistics import Statistics
+from agentctl.agents.sb3.plain import models as plain_models
+from agentctl.agents.sb3.plain.settings import UNREADABLE, PlainSettings
+from agentctl.agents.sb3.plain.statistics import Statistics
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.evaluation import default_step_cap
 from agentctl.agents.specs.literals import parse_call

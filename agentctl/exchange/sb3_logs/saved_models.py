@@ -13,7 +13,7 @@ from agentctl.store.records.hashes import file_hash
 from agentctl.system.files import parse_json
 
 if TYPE_CHECKING:
-    from agentctl.agents.sb3.plain_traces import ModelTrace
+    from agentctl.agents.sb3.plain.traces import ModelTrace
 
 MAX_UNPACKED_MODEL_BYTES = 8 * 10**9
 MAX_UNPACKED_DATA_BYTES = 256 * 10**6
@@ -74,7 +74,7 @@ class SavedModel:
 
     @cached_property
     def trace(self) -> "ModelTrace":
-        from agentctl.agents.sb3.plain_traces import ModelTrace
+        from agentctl.agents.sb3.plain.traces import ModelTrace
 
         return ModelTrace.of(self.data)
 

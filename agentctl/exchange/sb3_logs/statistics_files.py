@@ -18,8 +18,8 @@ from agentctl.exchange.validation import faults_as_input_errors
 from agentctl.store.records.hashes import file_hash
 
 if TYPE_CHECKING:
-    from agentctl.agents.sb3.plain_statistics import Statistics
-    from agentctl.agents.sb3.plain_traces import StatisticsTrace
+    from agentctl.agents.sb3.plain.statistics import Statistics
+    from agentctl.agents.sb3.plain.traces import StatisticsTrace
 
 # A file with such a name that holds something else is damaged, and not to be passed over.
 _USUAL_NAME = re.compile(r"(vec_?norm.*|normalization.*|.*_stats|^stats|^env)\.pkl$", re.IGNORECASE)
@@ -76,7 +76,7 @@ class Surroundings:
 
     def _own(self, model: Path, ours: set[Path]) -> Path | None:
         """The file that suits the model better than any other does, and than another training."""
-        from agentctl.agents.sb3.plain_traces import Fit
+        from agentctl.agents.sb3.plain.traces import Fit
 
         ranks = {}
         for file in self._traces:
@@ -111,7 +111,7 @@ class Surroundings:
 
     def _fits(self, file: Path) -> dict[Path, int]:
         """How well the file suits each model that it can be of."""
-        from agentctl.agents.sb3.plain_traces import Fit
+        from agentctl.agents.sb3.plain.traces import Fit
 
         if file not in self._fitting:
             trace, fits = self._traces[file], dict[Path, int]()
@@ -166,14 +166,14 @@ def holds_statistics(file: Path) -> bool:
 
 
 def read_statistics(file: Path) -> "Statistics":
-    from agentctl.agents.sb3.plain_statistics import Statistics
+    from agentctl.agents.sb3.plain.statistics import Statistics
 
     refuse_lfs_pointer(file)
     return Statistics.read(file)
 
 
 def _trace(folder: Path, file: Path) -> "StatisticsTrace":
-    from agentctl.agents.sb3.plain_traces import StatisticsTrace
+    from agentctl.agents.sb3.plain.traces import StatisticsTrace
 
     with faults_as_input_errors(file):
         try:

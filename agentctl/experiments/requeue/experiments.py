@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from agentctl.analysis.settings import flattened
+from agentctl.analysis.grouping.settings import flattened
 from agentctl.errors import InputError
 from agentctl.experiments import grids
 from agentctl.experiments.designs import Design, check

@@ -10,7 +10,7 @@ from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.stored import identifier
 from agentctl.agents.specs.training import TrainSpec
-from agentctl.analysis.settings import flattened
+from agentctl.analysis.grouping.settings import flattened
 from agentctl.config import settings
 from agentctl.errors import InputError
 from agentctl.runs.labels import Labels

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentctl.analysis.comparison import Comparison, ComparisonTable
-from agentctl.analysis.profiles import Profile, profiles
+from agentctl.analysis.results.comparison import Comparison, ComparisonTable
+from agentctl.analysis.results.profiles import Profile, profiles
 from agentctl.errors import InputError
 from agentctl.views import formats
 from agentctl.views.charts import images

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agentctl.analysis.curves import Curve, finite_points
-from agentctl.analysis.plots import TITLES, PlotOptions
+from agentctl.analysis.figures.curves import Curve, finite_points
+from agentctl.analysis.figures.plots import TITLES, PlotOptions
 from agentctl.views import formats
 from agentctl.views.charts import images, layout
 

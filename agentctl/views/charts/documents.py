@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from agentctl.analysis.curves import Curve
-from agentctl.analysis.plots import PlotOptions
+from agentctl.analysis.figures.curves import Curve
+from agentctl.analysis.figures.plots import PlotOptions
 
 _X_COLUMNS = {"steps": "step", "time": "seconds"}
 

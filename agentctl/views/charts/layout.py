@@ -6,8 +6,8 @@ from itertools import pairwise
 from statistics import fmean
 
 from agentctl.agents.metrics import keys
-from agentctl.analysis.curves import Curve, Points, finite_points
-from agentctl.analysis.plots import REWARD_KEYS, TITLES, PlotOptions
+from agentctl.analysis.figures.curves import Curve, Points, finite_points
+from agentctl.analysis.figures.plots import REWARD_KEYS, TITLES, PlotOptions
 from agentctl.store.measures import is_result, measure_keys
 from agentctl.views import formats
 

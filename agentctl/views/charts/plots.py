@@ -8,8 +8,8 @@ from itertools import cycle
 from rich.text import Text
 
 from agentctl.agents.metrics.keys import AGENT_RETURNS, PERIODIC, POLICY_RETURNS
-from agentctl.analysis.curves import Curve, Points, finite_points
-from agentctl.analysis.plots import TITLES, PlotOptions
+from agentctl.analysis.figures.curves import Curve, Points, finite_points
+from agentctl.analysis.figures.plots import TITLES, PlotOptions
 from agentctl.store.measures import is_rate
 from agentctl.views import formats
 from agentctl.views.charts.layout import (

@@ -7,7 +7,7 @@ from rich.console import Group
 from rich.live import Live
 
 from agentctl.agents.metrics import keys
-from agentctl.analysis.plots import TITLES
+from agentctl.analysis.figures.plots import TITLES
 from agentctl.analysis.watch import RunUpdate
 from agentctl.store.types import Run
 from agentctl.views.charts import plots

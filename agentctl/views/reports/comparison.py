@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from agentctl.agents.specs.objectives import MEAN_REWARD
-from agentctl.analysis.comparison import Comparison, ComparisonTable
 from agentctl.analysis.objectives import reducer_note
+from agentctl.analysis.results.comparison import Comparison, ComparisonTable
 from agentctl.errors import InputError
 from agentctl.store.types import short_id
 from agentctl.views.reports import comparison_tables as tables

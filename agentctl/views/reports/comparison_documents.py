@@ -7,7 +7,7 @@ from typing import Any
 from agentctl.agents.specs.literals import to_json_value
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD
 from agentctl.analysis import estimates
-from agentctl.analysis.comparison import Comparison, ComparisonRow, ComparisonTable
+from agentctl.analysis.results.comparison import Comparison, ComparisonRow, ComparisonTable
 from agentctl.experiments.grids import describe
 from agentctl.runs.specs import group_spec
 from agentctl.store.measures import SUCCESS_RATE

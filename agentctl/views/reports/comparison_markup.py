@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from agentctl.analysis.comparison import Comparison, ComparisonTable
+from agentctl.analysis.results.comparison import Comparison, ComparisonTable
 from agentctl.views.reports.comparison import notes
 from agentctl.views.reports.comparison_tables import (
     TextTable,

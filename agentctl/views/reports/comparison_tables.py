@@ -6,8 +6,8 @@ from statistics import fmean
 
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis import estimates
-from agentctl.analysis.comparison import Comparison, ComparisonRow, ComparisonTable
-from agentctl.analysis.learning_speed import LearningSpeed
+from agentctl.analysis.results.comparison import Comparison, ComparisonRow, ComparisonTable
+from agentctl.analysis.results.learning_speed import LearningSpeed
 from agentctl.store.measures import SUCCESS_RATE, is_rate
 from agentctl.views import formats
 from agentctl.views.tables import Column

@@ -8,9 +8,9 @@ from typing import Any
 from rich.text import Text
 
 from agentctl.agents.specs.objectives import BY_REWARD, Objective
-from agentctl.analysis.experiment import ExperimentResults
+from agentctl.analysis.grouping.states import state_of
 from agentctl.analysis.objectives import finite_value
-from agentctl.analysis.states import state_of
+from agentctl.analysis.results.experiment import ExperimentResults
 from agentctl.experiments.grids import describe, describe_run
 from agentctl.runs.specs import group_spec
 from agentctl.store.types import Run, RunFacts

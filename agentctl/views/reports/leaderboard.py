@@ -7,8 +7,8 @@ from rich.text import Text
 
 from agentctl.agents.specs.literals import to_json_value
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
-from agentctl.analysis.leaderboard import Entry, Ranking
 from agentctl.analysis.objectives import mean_over
+from agentctl.analysis.results.leaderboard import Entry, Ranking
 from agentctl.runs.specs import evaluation_spec
 from agentctl.store.measures import SUCCESS_RATE, measure_keys
 from agentctl.store.types import REWARD_METRICS

@@ -17,8 +17,8 @@ from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.options import changed_settings, settings_of
 from agentctl.agents.specs.recipes import kernels_name
 from agentctl.agents.user_code.inputs import MISSING
-from agentctl.analysis.settings import env_inputs
-from agentctl.analysis.states import deciding_part, state_of
+from agentctl.analysis.grouping.settings import env_inputs
+from agentctl.analysis.grouping.states import deciding_part, state_of
 from agentctl.exchange.formats.table import READABLE
 from agentctl.runs.specs import offline_spec, own_updates, spec_of, training_spec
 from agentctl.store.measures import SUCCESS_RATE, is_rate, measure_keys

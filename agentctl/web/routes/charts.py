@@ -8,11 +8,11 @@ from fastapi import APIRouter, Depends, Query
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.keys import EVALUATION_SUCCESS
-from agentctl.analysis import plots
-from agentctl.analysis.curves import Curve, finite_points, first_step
-from agentctl.analysis.lines import Line, find_lines
-from agentctl.analysis.plots import PlotOptions
-from agentctl.analysis.states import SOUND, state_of
+from agentctl.analysis.figures import plots
+from agentctl.analysis.figures.curves import Curve, finite_points, first_step
+from agentctl.analysis.figures.lines import Line, find_lines
+from agentctl.analysis.figures.plots import PlotOptions
+from agentctl.analysis.grouping.states import SOUND, state_of
 from agentctl.errors import InputError
 from agentctl.runs.specs import is_resume
 from agentctl.store.db.connection import Store

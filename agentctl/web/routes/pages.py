@@ -9,8 +9,8 @@ from fastapi.responses import HTMLResponse
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs.objectives import BY_REWARD
 from agentctl.analysis.columns import chosen_columns, enclosing
-from agentctl.analysis.leaderboard import rank_settings
 from agentctl.analysis.objectives import read_objective
+from agentctl.analysis.results.leaderboard import rank_settings
 from agentctl.errors import InputError
 from agentctl.runs.filters import TEXT_KEYS
 from agentctl.store.db.folding import folded

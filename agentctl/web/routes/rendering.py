@@ -12,7 +12,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse
 
 from agentctl.agents.errors import missing_extra
-from agentctl.analysis.states import state_of
+from agentctl.analysis.grouping.states import state_of
 from agentctl.exchange.protocol import API
 from agentctl.runs.specs import is_resume
 from agentctl.views import formats

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from agentctl.analysis.comparison import Comparison, compare
-from agentctl.analysis.comparison_options import read_options
-from agentctl.analysis.curves import Curve
-from agentctl.analysis.plots import plotted_curves
+from agentctl.analysis.figures.curves import Curve
+from agentctl.analysis.figures.plots import plotted_curves
+from agentctl.analysis.results.comparison import Comparison, compare
+from agentctl.analysis.results.comparison_options import read_options
 from agentctl.runs.references import find_runs
 from agentctl.views.charts import documents as curve_documents
 from agentctl.views.documents import write_csv

@@ -11,15 +11,15 @@ from fastapi.responses import HTMLResponse
 from agentctl.agents.errors import SpecError
 from agentctl.analysis import progress
 from agentctl.analysis.columns import enclosing
-from agentctl.analysis.comparison import compare
-from agentctl.analysis.comparison_options import read_options
 from agentctl.analysis.differences import code_versions, settings_by_env
-from agentctl.analysis.effects import setting_effects
-from agentctl.analysis.experiment import experiment_results
-from agentctl.analysis.lines import find_lines
-from agentctl.analysis.resumes import latest_part
-from agentctl.analysis.settings import differing_inputs
-from agentctl.analysis.states import deciding_part, state_of
+from agentctl.analysis.figures.lines import find_lines
+from agentctl.analysis.grouping.resumes import latest_part
+from agentctl.analysis.grouping.settings import differing_inputs
+from agentctl.analysis.grouping.states import deciding_part, state_of
+from agentctl.analysis.results.comparison import compare
+from agentctl.analysis.results.comparison_options import read_options
+from agentctl.analysis.results.effects import setting_effects
+from agentctl.analysis.results.experiment import experiment_results
 from agentctl.errors import InputError
 from agentctl.exchange.omissions import flagged_files
 from agentctl.runs.specs import group_spec

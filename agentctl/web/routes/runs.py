@@ -6,8 +6,8 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse
 
 from agentctl.analysis.columns import chosen_columns
-from agentctl.analysis.leaderboard import rank_settings
 from agentctl.analysis.objectives import read_objective
+from agentctl.analysis.results.leaderboard import rank_settings
 from agentctl.store.read.series import read_episodes, read_series
 from agentctl.store.records.bodies import REFERENCE_PREFIX, Body, find_record, page_of_records
 from agentctl.store.records.hashes import agentos_hash

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from agentctl.agents.sb3 import inert_pickle
-from agentctl.agents.sb3.inert_pickle import as_array, as_plain, read_inert
-from agentctl.agents.sb3.plain_statistics import Statistics
+from agentctl.agents.sb3.plain import inert_pickle
+from agentctl.agents.sb3.plain.inert_pickle import as_array, as_plain, read_inert
+from agentctl.agents.sb3.plain.statistics import Statistics
 
 PROTOCOLS = range(2, pickle.HIGHEST_PROTOCOL + 1)
 

@@ -22,7 +22,7 @@ from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import checkpoints
 from agentctl.agents.sb3.models import build_pipelines, build_policy
-from agentctl.agents.sb3.plain_statistics import Statistics
+from agentctl.agents.sb3.plain.statistics import Statistics
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
 

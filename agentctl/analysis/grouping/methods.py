@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from agentctl.analysis.trials import is_trial
+from agentctl.analysis.grouping.trials import is_trial
 from agentctl.runs.specs import group_spec
 from agentctl.store.types import Run
 

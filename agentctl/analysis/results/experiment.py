@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from agentctl.agents.specs.objectives import Objective
-from agentctl.analysis.comparison import Comparison, compare
-from agentctl.analysis.comparison_options import CompareOptions
-from agentctl.analysis.methods import variation_of
+from agentctl.analysis.grouping.methods import variation_of
+from agentctl.analysis.grouping.resumes import latest_parts
+from agentctl.analysis.grouping.states import SOUND, state_of
+from agentctl.analysis.grouping.trials import is_trial
 from agentctl.analysis.objectives import objective_of, with_metric
-from agentctl.analysis.resumes import latest_parts
-from agentctl.analysis.states import SOUND, state_of
-from agentctl.analysis.trials import is_trial
+from agentctl.analysis.results.comparison import Comparison, compare
+from agentctl.analysis.results.comparison_options import CompareOptions
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import runs_inside

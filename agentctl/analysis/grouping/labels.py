@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agentctl.analysis.settings import BY_ENV
+from agentctl.analysis.grouping.settings import BY_ENV
 from agentctl.runs.specs import group_spec
 from agentctl.store.types import Run
 

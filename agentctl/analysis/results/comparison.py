@@ -10,15 +10,15 @@ import numpy as np
 
 from agentctl.agents.specs.objectives import MEAN_REWARD, Objective
 from agentctl.analysis import estimates
-from agentctl.analysis.code_copies import mixed_copies_notes
-from agentctl.analysis.comparison_options import CURVES, CompareOptions, ScoreRange
-from agentctl.analysis.labels import Description, label_all
-from agentctl.analysis.learning_speed import LearningSpeed, learning_speeds
+from agentctl.analysis.grouping.labels import Description, label_all
+from agentctl.analysis.grouping.parents import shared_parents
+from agentctl.analysis.grouping.resumes import latest_parts
+from agentctl.analysis.grouping.settings import Settings, differing, over_envs, trained_with
 from agentctl.analysis.objectives import mean_over, with_metric
-from agentctl.analysis.parents import shared_parents
-from agentctl.analysis.resumes import latest_parts
-from agentctl.analysis.scores import Cell, Method, gather
-from agentctl.analysis.settings import Settings, differing, over_envs, trained_with
+from agentctl.analysis.results.code_copies import mixed_copies_notes
+from agentctl.analysis.results.comparison_options import CURVES, CompareOptions, ScoreRange
+from agentctl.analysis.results.learning_speed import LearningSpeed, learning_speeds
+from agentctl.analysis.results.scores import Cell, Method, gather
 from agentctl.errors import InputError
 from agentctl.runs.code_versions import code_notes
 from agentctl.runs.specs import training_spec

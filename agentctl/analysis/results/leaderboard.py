@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from statistics import fmean, median, stdev
 
 from agentctl.agents.specs.objectives import BY_REWARD, Objective
-from agentctl.analysis.code_copies import mixed_copies_notes
+from agentctl.analysis.grouping.parents import shared_parents
 from agentctl.analysis.objectives import mean_over, reducer_note
-from agentctl.analysis.parents import shared_parents
+from agentctl.analysis.results.code_copies import mixed_copies_notes
 from agentctl.runs.code_versions import code_notes, superseded_by
 from agentctl.runs.specs import is_resume, spec_of
 from agentctl.store.db.connection import Store

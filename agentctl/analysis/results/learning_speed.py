@@ -9,9 +9,9 @@ import numpy as np
 
 from agentctl.agents.metrics.keys import EVALUATION_RETURN, PERIODIC, TRAINING_RETURN
 from agentctl.agents.specs.objectives import MEAN_REWARD, Objective
-from agentctl.analysis import curves
-from agentctl.analysis.curves import Link, Points
-from agentctl.analysis.scores import Cell, Score
+from agentctl.analysis.figures import curves
+from agentctl.analysis.figures.curves import Link, Points
+from agentctl.analysis.results.scores import Cell, Score
 from agentctl.runs.specs import is_resume
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_measure

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from agentctl.agents.metrics.keys import THROUGHPUT, UPDATE_THROUGHPUT
-from agentctl.analysis.curves import Link, Points
+from agentctl.analysis.figures.curves import Link, Points
 from agentctl.store.db.connection import Store
 from agentctl.store.read.series import read_series
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from agentctl.analysis.trials import was_pruned
+from agentctl.analysis.grouping.trials import was_pruned
 from agentctl.store.types import Run
 
 SOUND = ("finished", "running")

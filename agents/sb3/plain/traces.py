@@ -14,8 +14,8 @@ import numpy as np
 
 from agentctl.agents.connectors.scaling import WHOLE
 from agentctl.agents.sb3 import internals
-from agentctl.agents.sb3.inert_pickle import as_array, attributes, read_inert
-from agentctl.agents.sb3.plain_settings import PlainSettings, batch_of
+from agentctl.agents.sb3.plain.inert_pickle import as_array, attributes, read_inert
+from agentctl.agents.sb3.plain.settings import PlainSettings, batch_of
 
 # A few of the last env's numbers for each key, from the end, where a frame stack has its newest.
 _Sample = dict[str, list[float]]

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from agentctl.analysis.columns import enclosing
-from agentctl.analysis.labels import Description, label_all
-from agentctl.analysis.methods import Example, across_envs, variation_of
-from agentctl.analysis.parents import origins
-from agentctl.analysis.resumes import latest_parts
-from agentctl.analysis.settings import Settings, over_envs, trained_with
-from agentctl.analysis.states import SOUND, shortfall
-from agentctl.analysis.trials import is_trial
+from agentctl.analysis.grouping.labels import Description, label_all
+from agentctl.analysis.grouping.methods import Example, across_envs, variation_of
+from agentctl.analysis.grouping.parents import origins
+from agentctl.analysis.grouping.resumes import latest_parts
+from agentctl.analysis.grouping.settings import Settings, over_envs, trained_with
+from agentctl.analysis.grouping.states import SOUND, shortfall
+from agentctl.analysis.grouping.trials import is_trial
 from agentctl.runs.specs import spec_of
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import outer_runs, runs_inside

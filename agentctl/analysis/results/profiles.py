@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from agentctl.analysis import estimates
-from agentctl.analysis.comparison import ComparisonRow, ComparisonTable
+from agentctl.analysis.results.comparison import ComparisonRow, ComparisonTable
 
 MAX_THRESHOLDS = 500
 

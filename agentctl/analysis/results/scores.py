@@ -5,11 +5,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
-from agentctl.analysis.methods import Example, across_envs, variation_of
+from agentctl.analysis.grouping.methods import Example, across_envs, variation_of
+from agentctl.analysis.grouping.parents import origins
+from agentctl.analysis.grouping.resumes import latest_parts
+from agentctl.analysis.grouping.trials import is_trial
 from agentctl.analysis.objectives import finite_value, with_metric
-from agentctl.analysis.parents import origins
-from agentctl.analysis.resumes import latest_parts
-from agentctl.analysis.trials import is_trial
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import outer_runs, runs_inside
 from agentctl.store.read.queries import get_runs

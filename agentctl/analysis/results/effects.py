@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from agentctl.analysis.experiment import ExperimentResults
+from agentctl.analysis.grouping.states import state_of
 from agentctl.analysis.objectives import finite_value
-from agentctl.analysis.states import state_of
+from agentctl.analysis.results.experiment import ExperimentResults
 from agentctl.store.types import Run
 
 

@@ -14,11 +14,11 @@ from agentctl.agents.metrics.keys import (
     UPDATE_THROUGHPUT,
     VALIDATION_LOSS,
 )
-from agentctl.analysis import curves
-from agentctl.analysis.curves import Curve, Link, Points
-from agentctl.analysis.lines import Line, find_lines
-from agentctl.analysis.parents import shared_parents
-from agentctl.analysis.resumes import latest_parts
+from agentctl.analysis.figures import curves
+from agentctl.analysis.figures.curves import Curve, Link, Points
+from agentctl.analysis.figures.lines import Line, find_lines
+from agentctl.analysis.grouping.parents import shared_parents
+from agentctl.analysis.grouping.resumes import latest_parts
 from agentctl.errors import InputError
 from agentctl.runs.filters import matching_keys
 from agentctl.runs.specs import offline_spec
@@ -192,14 +192,14 @@ def _prepared(
     if options.x == "steps" or not series:
         return series
     # Like the next, it imports NumPy, which a plain plot of one run does without.
-    from agentctl.analysis.wall_time import Clock
+    from agentctl.analysis.figures.wall_time import Clock
 
     clock = Clock(store, links)
     return {key: clock.timed(points) for key, points in series.items() if clock.is_known}
 
 
 def _over_seeds(line: Line, key: str, having: SeedCurves, options: PlotOptions) -> list[Curve]:
-    from agentctl.analysis.bands import summarise
+    from agentctl.analysis.figures.bands import summarise
 
     finite = [(seed, kept) for seed, points in having if (kept := curves.finite_points(points))]
     if not finite:

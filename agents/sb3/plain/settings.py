@@ -17,7 +17,8 @@ from agentctl.agents.sb3.hyperparameters import (
     algorithm_class,
     resolve_hyperparameters,
 )
-from agentctl.agents.sb3.inert_pickle import (
+from agentctl.agents.sb3.model_settings import as_they_were_given, noise_settings
+from agentctl.agents.sb3.plain.inert_pickle import (
     Record,
     as_array,
     as_dict,
@@ -25,7 +26,6 @@ from agentctl.agents.sb3.inert_pickle import (
     attributes,
     read_inert,
 )
-from agentctl.agents.sb3.model_settings import as_they_were_given, noise_settings
 
 UNREADABLE = "<unreadable>"
 _SERIALIZED = ":serialized:"

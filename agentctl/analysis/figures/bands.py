@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agentctl.analysis import estimates
-from agentctl.analysis.curves import Points
+from agentctl.analysis.figures.curves import Points
 
 
 class Summary(NamedTuple):

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.errors import missing_extra
-from agentctl.analysis import columns, curves
-from agentctl.analysis.lines import Line, labels_by_run
-from agentctl.analysis.plots import chosen_keys, curve_keys
-from agentctl.analysis.settings import flat_settings
+from agentctl.analysis import columns
+from agentctl.analysis.figures import curves
+from agentctl.analysis.figures.lines import Line, labels_by_run
+from agentctl.analysis.figures.plots import chosen_keys, curve_keys
+from agentctl.analysis.grouping.settings import flat_settings
 from agentctl.runs.specs import is_resume
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import outer_runs

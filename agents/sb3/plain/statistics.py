@@ -10,8 +10,8 @@ import numpy as np
 from agentctl.agents.connectors.registry import canonical_connector
 from agentctl.agents.connectors.scaling import EPSILON, WHOLE
 from agentctl.agents.errors import SpecError
-from agentctl.agents.sb3 import inert_pickle
-from agentctl.agents.sb3.inert_pickle import Record, as_array, attributes
+from agentctl.agents.sb3.plain import inert_pickle
+from agentctl.agents.sb3.plain.inert_pickle import Record, as_array, attributes
 from agentctl.agents.specs.literals import Call, parse_call
 
 

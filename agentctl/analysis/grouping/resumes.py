@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from agentctl.analysis.trials import is_trial
+from agentctl.analysis.grouping.trials import is_trial
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import resumption
 from agentctl.store.types import Run

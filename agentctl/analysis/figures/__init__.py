@@ -1,0 +1,1 @@
+"""Curves, and the figures and data frames that are made of them."""

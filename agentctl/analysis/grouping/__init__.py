@@ -1,0 +1,1 @@
+"""Tells which runs belong together, and what sets their groups apart."""

@@ -1,0 +1,1 @@
+"""Scores side by side: comparisons, leaderboards and the results of experiments."""

@@ -1,0 +1,1 @@
+"""Reads the files that plain SB3 saved, without running their pickles."""
