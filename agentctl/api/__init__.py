@@ -252,7 +252,7 @@ def load_policy(
 ) -> "Policy":
     """A run's model, ready to act on the env's own observations. Records nothing.
 
-    On a PettingZoo env, `agent` names the one to act as.
+    On a PettingZoo env, `agent` names the one to act as, or a policy.
     """
     from agentctl.agents.envs.gaps import plain
     from agentctl.agents.jobs.policy import Policy

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.errors import InputError
@@ -14,8 +14,17 @@ from agentctl.runs.references import Model
 from agentctl.runs.workspace import Workspace
 from agentctl.store.db.connection import Store
 
+if TYPE_CHECKING:
+    from agentctl.agents.deploy.one_agent import OneAgent
+
 # SB3's own `predict` is what an export has to agree with, and it needs nothing compiled.
-_ACTING = {"n_envs": 1, "stochastic": False, "device": "cpu", "engine": "stock"}
+_ACTING = {
+    "n_envs": 1,
+    "stochastic": False,
+    "device": "cpu",
+    "engine": "stock",
+    "opponents": "none",
+}
 
 
 @dataclass(frozen=True)
@@ -27,11 +36,14 @@ class ModelRequest:
     env: str | None = None
     # `env_args` and `wrappers`.
     flags: Mapping[str, Any] = field(default_factory=dict)
+    # On a PettingZoo env: an agent, or a policy.
+    agent: str | None = None
 
     @property
     def given(self) -> list[str]:
         """The flags that were used."""
         values = {"--checkpoint": self.checkpoint, "--code": self.code, "--env": self.env}
+        values["--agent"] = self.agent
         lists = {"--env-arg": self.flags.get("env_args"), "--wrapper": self.flags.get("wrappers")}
         return [flag for flag, value in (values | lists).items() if value]
 
@@ -60,8 +72,10 @@ class ModelWriter(Protocol):
     def check_target(self, target: Path) -> None:
         """Raises if writing would replace anything but an earlier export."""
 
-    def write(self, store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
-        """Writes the model as it acts under the spec."""
+    def write(
+        self, store: Store, model: Model, spec: EvalSpec, agent: "OneAgent | None", target: Path
+    ) -> Written:
+        """Writes the model as it acts under the spec. Of several agents, it writes only one's."""
 
 
 def export_model(
@@ -82,16 +96,26 @@ def export_model(
     )
     assert plan.model
     run = plan.model.run
-    if plan.model.spec.environment.agents:
-        raise InputError(
-            f"Run {run.short_id} has several agents, which only a bundle exports. Plain SB3 loads "
-            f"each policy's model.zip from {plan.model.checkpoint.path}."
-        )
     if run.status == "running":
         raise InputError(f"Run {run.short_id} is still running, and has no record to name yet.")
-    written = writer.write(workspace.store, plan.model, plan.spec, place)
+    agent = _one_agent(plan.model, plan.spec, request.agent)
+    written = writer.write(workspace.store, plan.model, plan.spec, agent, place)
     gaps = [
         f"The export lacks {gap}, which the run's script used." for gap in plan.model.spec.env_gaps
     ]
-    notes = [*plan.remarks, *gaps, *written.notes, *notes_on_specs([plan.spec])]
+    whose = [f"It holds {agent}."] if agent else []
+    notes = [*plan.remarks, *gaps, *whose, *written.notes, *notes_on_specs([plan.spec])]
     return ModelExport(plan.model, str(typed), replace(written, notes=notes))
+
+
+def _one_agent(model: Model, spec: EvalSpec, name: str | None) -> "OneAgent | None":
+    """Returns the agent to export, or None in an env that has only one."""
+    if not spec.environment.agents:
+        if name is not None:
+            raise InputError(f"{spec.environment.id} has one agent. Drop --agent.")
+        return None
+    from agentctl.agents.deploy.one_agent import OneAgent
+    from agentctl.agents.sb3.checkpoints import SavedCheckpoint
+
+    saved = model.checkpoint
+    return OneAgent(spec, SavedCheckpoint.open(saved.path, saved.sha256), name)

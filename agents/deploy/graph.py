@@ -111,6 +111,9 @@ class AgentGraph(torch.nn.Module):
         return _channels_first(observations, self._model_space)
 
     def _predict(self, observations: Any, inputs: Inputs, outputs: Outputs) -> Any:
+        if ACTION_MASKS in inputs and hasattr(self.policy, "q_net"):
+            values = self.policy.q_net(observations)
+            return torch.where(inputs[ACTION_MASKS], values, -torch.inf).argmax(1)
         if LSTM_STATES[0] not in inputs:
             masks = {"action_masks": inputs[ACTION_MASKS]} if ACTION_MASKS in inputs else {}
             return internals.likeliest_actions(self.policy, observations, **masks)

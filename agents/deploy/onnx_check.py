@@ -1,8 +1,9 @@
 """Checks that an ONNX model, in onnxruntime, acts as `Policy` does in real episodes."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from gymnasium import spaces
 
 from agentctl.agents.deploy.graph import AgentGraph
 from agentctl.agents.deploy.tensors import ACTION, ACTION_MASKS, NEXT, OBSERVATION, REWARD, leaves
-from agentctl.agents.envs.monitors import Env
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.jobs.policy import Policy
 from agentctl.agents.specs.algorithms import MASKS
@@ -25,29 +25,37 @@ TOLERANCE, MAX_WIDTH = 1e-4, 1e3
 TIE = 1e-5
 
 
-class _Step(NamedTuple):
+class Decision(NamedTuple):
+    """What the real policy was given at one step, and what it did."""
+
     # A row of each input that is no state.
     inputs: dict[str, np.ndarray]
     action: np.ndarray
 
 
-def check_model(content: bytes, graph: AgentGraph, policy: Policy, seed: int) -> int:
+Played = Generator[list[Decision], None, None]
+# Plays episodes from a first seed on.
+Episodes = Callable[[int], Played]
+
+
+def check_model(content: bytes, graph: AgentGraph, episodes: Episodes, seed: int) -> int:
     """Returns the number of steps that were compared, or raises SpecError."""
     try:
         session = open_session(content)
     except Exception as error:
         raise SpecError(f"onnxruntime cannot load this policy: {describe(error)}") from error
-    episodes: dict[int, list[_Step]] = {}
+    played: dict[int, list[Decision]] = {}
     try:
-        with closing(policy.make_env()) as env:
-            while len(episodes) < MAX_EPISODES and sum(map(len, episodes.values())) < STEPS:
-                next_seed = seed + len(episodes)
-                episodes[next_seed] = _play(env, policy, graph, next_seed)
+        with closing(episodes(seed)) as each:
+            while len(played) < MAX_EPISODES and sum(map(len, played.values())) < STEPS:
+                played[seed + len(played)] = next(each)
     except SpecError:
         raise
     except Exception as error:
         raise SpecError(f"Playing episodes to check the file failed: {describe(error)}") from error
-    return _replay(session, graph, episodes)
+    if not any(played.values()):
+        raise SpecError(f"The agent had no turn in {len(played)} episodes, so nothing is checked.")
+    return _replay(session, graph, {key: steps for key, steps in played.items() if steps})
 
 
 def open_session(content: bytes) -> Any:
@@ -64,29 +72,39 @@ def open_session(content: bytes) -> Any:
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 
-def _play(env: Env, policy: Policy, graph: AgentGraph, seed: int) -> list[_Step]:
-    observation, _ = env.reset(seed=seed)
-    policy.reset()
-    steps: list[_Step] = []
-    reward: Any = 0.0
-    is_over = False
-    while not is_over and len(steps) < MAX_EPISODE_STEPS:
-        masks = env.get_wrapper_attr(MASKS)() if ACTION_MASKS in graph.inputs else None
-        given = dict(leaves(graph.observation_space, observation, OBSERVATION))
-        given |= {REWARD: reward, ACTION_MASKS: masks}
-        inputs = {
-            name: np.array(given[name], row.dtype).reshape(row.shape)
-            for name, row in graph.inputs.items()
-            if name in given
-        }
-        action = policy.act(observation, reward=reward, action_masks=masks)
-        steps.append(_Step(inputs, np.array(action)))
-        observation, reward, terminated, truncated, _ = env.step(action)
-        is_over = terminated or truncated
-    return steps
+def episodes_alone(policy: Policy, graph: AgentGraph, first_seed: int) -> Played:
+    """Yields the steps of one episode after another, in the policy's Gymnasium env."""
+    with closing(policy.make_env()) as env:
+        for seed in count(first_seed):
+            observation, _ = env.reset(seed=seed)
+            policy.reset()
+            steps: list[Decision] = []
+            reward: Any = 0.0
+            is_over = False
+            while not is_over and len(steps) < MAX_EPISODE_STEPS:
+                masks = env.get_wrapper_attr(MASKS)() if ACTION_MASKS in graph.inputs else None
+                inputs = inputs_for(graph, observation, reward, masks)
+                action = policy.act(observation, reward=reward, action_masks=masks)
+                steps.append(Decision(inputs, np.array(action)))
+                observation, reward, terminated, truncated, _ = env.step(action)
+                is_over = terminated or truncated
+            yield steps
 
 
-def _replay(session: Any, graph: AgentGraph, episodes: Mapping[int, list[_Step]]) -> int:
+def inputs_for(
+    graph: AgentGraph, observation: Any, reward: Any, masks: Any
+) -> dict[str, np.ndarray]:
+    """Returns a row of each of the graph's inputs that is no state."""
+    given = dict(leaves(graph.observation_space, observation, OBSERVATION))
+    given |= {REWARD: reward, ACTION_MASKS: masks}
+    return {
+        name: np.array(given[name], row.dtype).reshape(row.shape)
+        for name, row in graph.inputs.items()
+        if name in given
+    }
+
+
+def _replay(session: Any, graph: AgentGraph, episodes: Mapping[int, list[Decision]]) -> int:
     """Gives the model all episodes as one batch, which shrinks as they end."""
     seeds = list(episodes)
     states = {name: graph.inputs[name].zeros(len(seeds)) for name in graph.states}
@@ -116,15 +134,15 @@ def _replay(session: Any, graph: AgentGraph, episodes: Mapping[int, list[_Step]]
 
 
 def _run(session: Any, graph: AgentGraph, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    count = len(next(iter(inputs.values())))
+    size = len(next(iter(inputs.values())))
     try:
         outputs = dict(zip(graph.outputs, session.run(list(graph.outputs), inputs), strict=True))
         for name, row in graph.outputs.items():
-            if outputs[name].shape != (count, *row.shape):
+            if outputs[name].shape != (size, *row.shape):
                 raise ValueError(f"{name} has the shape {outputs[name].shape}")
     except Exception as error:
         raise SpecError(
-            f"The ONNX model fails on a batch of {count}: {describe(error)}. No file was written."
+            f"The ONNX model fails on a batch of {size}: {describe(error)}. No file was written."
         ) from error
     return outputs
 

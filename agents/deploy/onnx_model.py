@@ -5,14 +5,16 @@ import warnings
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnx
 import torch
 
 from agentctl.agents.deploy.branches import is_users, lines_reading_values
 from agentctl.agents.deploy.graph import AgentGraph
-from agentctl.agents.deploy.onnx_check import check_model
+from agentctl.agents.deploy.onnx_check import Episodes, check_model, episodes_alone
 from agentctl.agents.deploy.tensors import ACTION_MASKS, Row
 from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.random_state import separate_randomness
@@ -21,10 +23,14 @@ from agentctl.agents.jobs.evaluation import build_player
 from agentctl.agents.jobs.policy import Policy
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.devices import using_threads
 from agentctl.agents.sb3.models import build_policy
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec
+
+if TYPE_CHECKING:
+    from agentctl.agents.deploy.one_agent import OneAgent
 
 # The first with LayerNormalization, and old enough for most runtimes.
 OPSET = 17
@@ -51,18 +57,22 @@ class OnnxModel:
 
 
 def build_onnx(
-    spec: EvalSpec, trained: TrainedAgent, producer: tuple[str, str], metadata: Mapping[str, str]
+    spec: EvalSpec,
+    checkpoint: SavedCheckpoint,
+    agent: "OneAgent | None",
+    producer: tuple[str, str],
+    metadata: Mapping[str, str],
 ) -> OnnxModel:
-    """The agent of the spec as ONNX. `producer` is a name and a version."""
+    """Returns the model, or its one `agent`, as ONNX. `producer` is a name and a version."""
     with separate_randomness(spec.protocol.seed), using_threads(1):
-        graph = _graph(spec, trained)
+        graph, episodes = _among_others(spec, agent) if agent else _alone(spec, checkpoint)
         model, suspects = _trace(graph)
         model.producer_name, model.producer_version = producer
         onnx.helper.set_model_props(model, dict(metadata))
         content = model.SerializeToString()
         notes = [_FIXED_VALUES.format(", ".join(suspects))] if suspects else []
         try:
-            steps = check_model(content, graph, Policy(spec, trained), spec.protocol.seed)
+            steps = check_model(content, graph, episodes, spec.protocol.seed)
         except SpecError as error:
             raise SpecError("\n".join([str(error), *notes])) from error
         # Only now, since what the check finds is the plainer reason.
@@ -71,12 +81,23 @@ def build_onnx(
     return OnnxModel(content, graph.inputs, graph.outputs, steps, notes)
 
 
-def _graph(spec: EvalSpec, trained: TrainedAgent) -> AgentGraph:
+def _alone(spec: EvalSpec, checkpoint: SavedCheckpoint) -> tuple[AgentGraph, Episodes]:
     assert spec.agent
+    trained = TrainedAgent.saved_in(checkpoint)
     with closing(make_env(spec.environment)) as env:
         player, _ = build_player(spec, trained, [env], MetricsLogger())
         network = build_policy(spec.agent, player.pipelines, trained.weights, "cpu")
-        return AgentGraph(env, player.pipelines, network, uses_masks=player.uses_masks).eval()
+        graph = AgentGraph(env, player.pipelines, network, uses_masks=player.uses_masks).eval()
+    return graph, partial(episodes_alone, Policy(spec, trained), graph)
+
+
+def _among_others(spec: EvalSpec, agent: "OneAgent") -> tuple[AgentGraph, Episodes]:
+    # It needs PettingZoo, which is an extra.
+    from agentctl.agents.deploy.game_check import episodes_among_others
+
+    network = build_policy(agent.recipe, agent.pipelines, agent.trained.weights, "cpu")
+    graph = AgentGraph(agent, agent.pipelines, network, uses_masks=agent.uses_masks).eval()
+    return graph, partial(episodes_among_others, spec, agent, graph)
 
 
 def _examples(graph: AgentGraph) -> tuple[torch.Tensor, ...]:

@@ -5,10 +5,11 @@ import pickle
 import warnings
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.registry import BUILT_IN
-from agentctl.agents.deploy.sb3_script import loading_script
+from agentctl.agents.deploy.sb3_script import agent_script, loading_script
 from agentctl.agents.envs.factory import make_env, time_limit
 from agentctl.agents.envs.random_state import separate_randomness
 from agentctl.agents.jobs.evaluation import build_player
@@ -24,6 +25,9 @@ from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.recipes import AgentRecipe
 
+if TYPE_CHECKING:
+    from agentctl.agents.deploy.one_agent import OneAgent
+
 
 @dataclass(frozen=True)
 class PlainFiles:
@@ -32,29 +36,39 @@ class PlainFiles:
     script: str
 
 
-def build_plain_files(spec: EvalSpec, checkpoint: SavedCheckpoint, *, keep_zip: bool) -> PlainFiles:
-    """Unless `keep_zip`, the model is saved anew, so that none of its pickles are passed on."""
-    assert spec.agent and spec.model_input
-    trained = TrainedAgent.load(checkpoint.folder, spec.model_input.sha256)
+def build_plain_files(
+    spec: EvalSpec, checkpoint: SavedCheckpoint, agent: "OneAgent | None", *, keep_zip: bool
+) -> PlainFiles:
+    """Returns the files of the model, or of its one `agent`.
+
+    Unless `keep_zip`, the model is saved anew, so that none of its pickles are passed on.
+    """
+    assert spec.agent
+    checkpoint, recipe = (agent.checkpoint, agent.recipe) if agent else (checkpoint, spec.agent)
+    trained = TrainedAgent.saved_in(checkpoint)
+    # The statistics of rewards are only kept for training.
+    built_in = tuple(c for c in recipe.connectors if parse_call(c).name in BUILT_IN)
+    has_statistics = any(parse_call(c).name in ("normalize", "scale_reward") for c in built_in)
+    recipe = replace(recipe, connectors=built_in)
     with (
         separate_randomness(spec.protocol.seed),
         using_threads(1),
-        closing(make_env(spec.environment)) as env,
+        closing(agent or make_env(spec.environment)) as env,
     ):
-        # It refuses an env or weights that do not fit.
-        player, _ = build_player(spec, trained, [env], MetricsLogger())
-        # The statistics of rewards are only kept for training.
-        built_in = tuple(c for c in spec.agent.connectors if parse_call(c).name in BUILT_IN)
-        has_statistics = any(parse_call(c).name in ("normalize", "scale_reward") for c in built_in)
-        script = loading_script(spec, env, player.pipelines, has_statistics=has_statistics)
-        agent = replace(spec.agent, connectors=built_in)
-        pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
+        if agent:
+            script = agent_script(spec, agent, has_statistics=has_statistics)
+        else:
+            # It refuses an env or weights that do not fit.
+            player, _ = build_player(spec, trained, [env], MetricsLogger())
+            script = loading_script(spec, env, player.pipelines, has_statistics=has_statistics)
+        limit = agent.time_limit if agent else time_limit(env)
+        pipelines = build_pipelines(recipe, env, 1, limit, MetricsLogger(), training=True)
         fit_to_model(pipelines, trained.spaces, spec.environment.id)
         pipelines.load_state(trained.connector_state)
         if keep_zip:
             contents = {MODEL: (checkpoint.folder / MODEL).read_bytes()}
         else:
-            contents = {MODEL: _saved_anew(agent, pipelines, checkpoint)}
+            contents = {MODEL: _saved_anew(recipe, pipelines, checkpoint)}
     if wrapper := as_vecnormalize(pipelines):
         if not wrapper.norm_obs:
             # It then goes around all other wrappers.

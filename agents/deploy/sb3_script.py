@@ -3,7 +3,7 @@
 import keyword
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
@@ -13,21 +13,27 @@ from agentctl.agents.connectors.pipelines import Pipelines, Stage
 from agentctl.agents.connectors.scaling import Normalize
 from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
 from agentctl.agents.deploy.connector_layers import LAYERS
+from agentctl.agents.deploy.game_script import one_agent_class
 from agentctl.agents.envs import factory
 from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.envs.monitors import Env
+from agentctl.agents.envs.pettingzoo_ids import registering_module
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import Call, Function, parse_call
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
+from agentctl.agents.user_code.imports import import_module
 from agentctl.agents.user_code.scope import entry_point_module
 from agentctl.secrets.placeholders import variables_in
 
+if TYPE_CHECKING:
+    from agentctl.agents.deploy.one_agent import OneAgent
+
 _VEC_ENVS = "stable_baselines3.common.vec_env"
 _TEMPLATE = """\
-{imports}
+{imports}{helpers}
 
 
 def make_env():
@@ -40,11 +46,20 @@ model = {algorithm}.load({model!r}, device="cpu")
 envs.seed({seed})
 observations, state, info = envs.reset(), None, {{}}
 while "episode" not in info:
-    actions, state = model.predict(observations, state, deterministic=True{masks})
+    {acting}
     observations, _, _, (info,) = envs.step(actions)
 print(info["episode"]["r"])
 """
-_OWN_NAMES = ("gym", "make_env", "env", "envs", "model", "actions", "observations", "state", "info")
+_PREDICT = "actions, state = model.predict(observations, state, deterministic=True{})"
+_PREDICT_LEGAL = _PREDICT.format(f", action_masks=envs.env_method({MASKS!r})[0]")
+# SB3's own DQN knows no masks.
+_BEST_LEGAL = f"""\
+values = model.q_net(model.policy.obs_to_tensor(observations)[0]).detach().numpy()
+    actions = np.where(envs.env_method({MASKS!r}), values, -np.inf).argmax(1)"""
+_OWN_NAMES = (
+    *("gym", "make_env", "env", "envs", "model", "actions", "observations", "state", "info"),
+    *("np", "split", "OneAgent", "game", "values"),
+)
 
 
 def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statistics: bool) -> str:
@@ -62,7 +77,31 @@ def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statis
     making.append(f"env = {source.name('stable_baselines3.common.monitor.Monitor')}(env)")
     calls = map(parse_call, spec.environment.wrappers)
     making += [f"env = {source.call(call, 'env')}" for call in calls]
+    uses_masks = ALGORITHMS[spec.agent.algo].uses_masks
+    wrapping = _wrapping(env, pipelines, making, source, has_statistics=has_statistics)
+    return _script(spec, source, making, wrapping, uses_masks=uses_masks)
 
+
+def agent_script(spec: EvalSpec, agent: "OneAgent", *, has_statistics: bool) -> str:
+    """Returns a script that prints one agent's return in an episode among random players."""
+    spec, source = spec.without_secrets(), _Source()
+    source.imports.add("import numpy as np")
+    recipe = spec.environment
+    making = [
+        *_making_game(recipe, source, is_parallel=agent.is_parallel),
+        *(f"game = {source.call(parse_call(text), 'game')}" for text in recipe.wrappers),
+        f"env = gym.wrappers.TimeLimit(OneAgent(game, {agent.name!r}), {spec.protocol.max_steps})",
+        f"env = {source.name('stable_baselines3.common.monitor.Monitor')}(env)",
+    ]
+    wrapping = _wrapping(agent, agent.pipelines, making, source, has_statistics=has_statistics)
+    helpers = one_agent_class(is_parallel=agent.is_parallel)
+    return _script(spec, source, making, wrapping, uses_masks=agent.uses_masks, helpers=helpers)
+
+
+def _wrapping(
+    env: Env, pipelines: Pipelines, making: list[str], source: "_Source", *, has_statistics: bool
+) -> list[str]:
+    """Returns the lines that stand in for connectors on `envs`, and adds those on `env`."""
     wrapping = [f"envs = {source.name(f'{_VEC_ENVS}.DummyVecEnv')}([make_env])"]
     has_normalized = False
     for stage in pipelines.env_to_module:
@@ -94,8 +133,21 @@ def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statis
         elif isinstance(action_stage.connector, UnravelActions):
             reshaping = f"lambda action: action.reshape({env.action_space.shape})"
             making.append(f"env = gym.wrappers.TransformAction(env, {reshaping}, None)")
+    return wrapping
 
+
+def _script(
+    spec: EvalSpec,
+    source: "_Source",
+    making: list[str],
+    wrapping: list[str],
+    *,
+    uses_masks: bool,
+    helpers: str = "",
+) -> str:
+    assert spec.agent
     algorithm = ALGORITHMS[spec.agent.algo]
+    among_legal = _PREDICT_LEGAL if algorithm.uses_masks else _BEST_LEGAL
     loader = source.name(spec.agent.algo_class or algorithm.path)
     return _TEMPLATE.format(
         imports="\n".join(sorted(source.imports, key=lambda line: (line[0] == "f", line))),
@@ -104,7 +156,8 @@ def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statis
         algorithm=loader,
         model=MODEL,
         seed=spec.protocol.seed,
-        masks=f", action_masks=envs.env_method({MASKS!r})[0]" if algorithm.uses_masks else "",
+        helpers=helpers,
+        acting=among_legal if uses_masks else _PREDICT.format(""),
     )
 
 
@@ -161,6 +214,18 @@ def _making(recipe: EnvRecipe, source: _Source) -> str:
         if owner.partition(".")[0] not in ("gymnasium", "__main__", ""):
             what = repr(f"{owner}:{name}")
     return f"gym.make({', '.join([what, *source.keywords(recipe.args)])})"
+
+
+def _making_game(recipe: EnvRecipe, source: _Source, *, is_parallel: bool) -> list[str]:
+    """Returns the lines that set `game` to the PettingZoo env, without its wrappers."""
+    module, _, name = recipe.id.rpartition(":")
+    if module and callable(getattr(import_module(module), name, None)):
+        return [f"game = {source.call(Call(recipe.id, (), dict(recipe.args)))}"]
+    arguments = "parallel" if is_parallel else "aec", name
+    making = f"game = {source.call(Call('pettingzoo.make', arguments, dict(recipe.args)))}"
+    # Importing it is what registers the id.
+    module = module or registering_module(name) or "pettingzoo"
+    return [f"{source.name('importlib.import_module')}({module!r})", making]
 
 
 def _observation_wrapper(stage: Stage[Any], env: Env, source: _Source) -> str | None:

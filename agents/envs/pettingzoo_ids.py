@@ -32,9 +32,14 @@ def is_pettingzoo_class(creator: object) -> bool:
     return any(base.__module__.startswith("pettingzoo.") for base in bases)
 
 
+def registering_module(name: str) -> str | None:
+    """Returns the module that registers an id of a well-known namespace."""
+    return _MODULES_BY_NAMESPACE.get(name.partition("/")[0])
+
+
 def pettingzoo_spec(name: str) -> PettingZooSpec | None:
     """The registration of an id. If it has both APIs, the parallel one, which is quicker."""
-    if module := _MODULES_BY_NAMESPACE.get(name.partition("/")[0]):
+    if module := registering_module(name):
         if not importlib.util.find_spec(module):
             raise missing_extra(name, "multiagent")
         import_module(module)

@@ -38,6 +38,9 @@ def export(
     checkpoint: Annotated[
         Text, option("--checkpoint", "WHICH", "Of a model: final, best, latest or a step.")
     ] = None,
+    agent: Annotated[
+        Text, option("--agent", "NAME", "Of several agents: the one, or the policy, to export.")
+    ] = None,
     code: options.Code = None,
     trust: options.Trust = False,
     env: Annotated[
@@ -58,7 +61,8 @@ def export(
     from agentctl.store.types import Parts
     from agentctl.views.reports import model_export, transfers
 
-    chosen, request = choose_format(format_name, target), ModelRequest(checkpoint, code, env, flags)
+    chosen = choose_format(format_name, target)
+    request = ModelRequest(checkpoint=checkpoint, code=code, env=env, flags=flags, agent=agent)
     if chosen.holds_model:
         if no_weights:
             raise InputError(f"--format {chosen.name} is a model's weights. Drop --no-weights.")

@@ -19,17 +19,28 @@ from agentctl.store.types import Run, short_id
 # By this, a later export knows that it may replace the folder's files.
 MARK = "<!-- Written by agentctl export. -->"
 _TASK = "reinforcement-learning"
+_OF_SEVERAL = "A reward is the sum over all agents that no opponent played."
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#!:@]")
 
 
 def model_card(
-    model: Model, spec: EvalSpec, evaluations: Sequence[Run], chain: Sequence[Run], script: str
+    model: Model,
+    spec: EvalSpec,
+    evaluations: Sequence[Run],
+    chain: Sequence[Run],
+    script: str,
+    part: str,
 ) -> str:
-    """`evaluations` are those of this checkpoint, and `chain` the trainings that led to it."""
+    """Returns the card. `part` says which of several agents' policies the folder holds, if any.
+
+    `evaluations` are those of this checkpoint, and `chain` the trainings that led to it.
+    """
     training, spec = model.spec.without_secrets(), spec.without_secrets()
     run, saved, agent = model.run, model.checkpoint, training.agent
     title = run.name or f"{training.algo_name} on {spec.environment.id}"
-    matter = _front_matter(title, spec, evaluations) | _for_import(training.environment)
+    # Neither a score of all agents nor their env is that of one policy.
+    matter = _front_matter(title, spec, () if part else evaluations)
+    matter |= {} if part else _for_import(training.environment)
     front = yaml.safe_dump(matter, sort_keys=False, width=10_000)
     facts = [
         ("Env", _env(spec.environment)),
@@ -40,6 +51,8 @@ def model_card(
         ("Run", run.id),
         ("Record", run.record_id or ""),
     ]
+    if part:
+        facts.insert(1, ("Holds", part))
     if run.code:
         facts.append(("Own code, not included", ", ".join(run.code)))
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", script))])
@@ -51,9 +64,11 @@ def model_card(
         f"A Stable-Baselines3 model, exported by agentctl {__version__}.",
         _table(("Fact", "Value"), facts),
         "## Scores",
+        *([_OF_SEVERAL] if part else []),
         _scores(evaluations),
         "## Use",
-        "In this folder, this plays one episode and prints its return.",
+        "In this folder, this plays one episode and prints its return."
+        + (" The other agents act at random." if part else ""),
         f"{fence}python\n{script}{fence}",
         "## Lineage",
         _lineage(chain),
@@ -102,6 +117,7 @@ def _scores(evaluations: Sequence[Run]) -> str:
         if spec := evaluation_spec(run):
             actions = "deterministic" if spec.protocol.deterministic else "sampled"
             how = [str(spec.protocol.seed), actions, _env(spec.environment)]
+            how[2] += f", against {', '.join(map(str, spec.opponents))}" if spec.opponents else ""
         episodes = f"{run.metrics.get('episode_count', 0):,.0f}"
         rows.append((_reward(run), episodes, *how, run.short_id))
     return _table(("Mean reward", "Episodes", "First seed", "Actions", "Env", "Evaluation"), rows)

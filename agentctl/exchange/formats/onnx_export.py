@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agentctl import __version__
 from agentctl.agents.errors import missing_extra
@@ -13,6 +14,9 @@ from agentctl.runs.references import Model
 from agentctl.store.db.connection import Store
 from agentctl.system.extras import is_installed
 from agentctl.system.files import writing_whole
+
+if TYPE_CHECKING:
+    from agentctl.agents.deploy.one_agent import OneAgent
 
 if not is_installed("onnx"):
     raise missing_extra("--format onnx", "onnx")
@@ -34,12 +38,14 @@ def check_target(target: Path) -> None:
         raise InputError(f"{target} exists, and is not agentctl's ONNX. Name another file.")
 
 
-def write(store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
+def write(
+    store: Store, model: Model, spec: EvalSpec, agent: "OneAgent | None", target: Path
+) -> Written:
     from agentctl.agents.deploy.onnx_model import build_onnx
-    from agentctl.agents.sb3.trained import TrainedAgent
+    from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 
-    trained = TrainedAgent.load(model.checkpoint.path, model.checkpoint.sha256)
-    built = build_onnx(spec, trained, (PRODUCER, __version__), _metadata(model, spec))
+    saved = SavedCheckpoint.open(model.checkpoint.path, model.checkpoint.sha256)
+    built = build_onnx(spec, saved, agent, (PRODUCER, __version__), _metadata(model, spec, agent))
     with writing_whole(target) as stream:
         stream.write(built.content)
     notes = list(built.notes)
@@ -51,19 +57,20 @@ def write(store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
     return Written(notes, inputs, outputs, built.checked_steps)
 
 
-def _metadata(model: Model, spec: EvalSpec) -> dict[str, str]:
+def _metadata(model: Model, spec: EvalSpec, agent: "OneAgent | None") -> dict[str, str]:
     run, saved, env = model.run, model.checkpoint, spec.without_secrets().environment
-    agent = model.spec.without_secrets().agent
+    recipe = model.spec.without_secrets().agent
     values = {
         "record": run.record_id or "",
         "run": run.id,
         "checkpoint": saved.name,
         "checkpoint_sha256": saved.sha256,
         "step": str(saved.step),
-        "algo": agent.algo_name,
-        "connectors": json.dumps(agent.connectors),
+        "algo": recipe.algo_name,
+        "connectors": json.dumps(recipe.connectors),
         "env": env.id,
         "env_args": json.dumps(to_json_value(dict(env.args))),
         "wrappers": json.dumps(env.wrappers),
     }
+    values |= {"agent": agent.name, "policy": agent.policy} if agent else {}
     return {f"{PRODUCER}.{key}": value for key, value in values.items()}

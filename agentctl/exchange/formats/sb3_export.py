@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.errors import InputError
@@ -12,6 +13,9 @@ from agentctl.secrets.placeholders import variables_in
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import model_chain, run_forest
 from agentctl.system.files import writing_whole
+
+if TYPE_CHECKING:
+    from agentctl.agents.deploy.one_agent import OneAgent
 
 CARD = "README.md"
 FILES = (CARD, "model.zip", "vecnormalize.pkl")
@@ -30,7 +34,9 @@ def check_target(target: Path) -> None:
         raise InputError(f"Cannot write {target}: {error.strerror}.") from None
 
 
-def write(store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
+def write(
+    store: Store, model: Model, spec: EvalSpec, agent: "OneAgent | None", target: Path
+) -> Written:
     from agentctl.agents.deploy.sb3_files import build_plain_files
     from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 
@@ -39,7 +45,7 @@ def write(store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
     # One of agentctl 0.2 holds the secrets among its hyperparameters.
     keep_zip = run.is_trusted and not (run.source or variables_in(run.spec["agent"]))
     files = build_plain_files(
-        spec, SavedCheckpoint.open(saved.path, saved.sha256), keep_zip=keep_zip
+        spec, SavedCheckpoint.open(saved.path, saved.sha256), agent, keep_zip=keep_zip
     )
     (tree,) = run_forest(store, root_id=run.id, by="model", all_metrics=True)
     evaluations = [
@@ -48,7 +54,9 @@ def write(store: Store, model: Model, spec: EvalSpec, target: Path) -> Written:
         if (node.run.type, node.run.status) == ("evaluate", "finished")
         if node.run.input_sha256 == saved.sha256
     ]
-    card = model_card(model, spec, evaluations, model_chain(store, run.id), files.script)
+    card = model_card(
+        model, spec, evaluations, model_chain(store, run.id), files.script, str(agent or "")
+    )
     contents = {CARD: card.encode(errors="backslashreplace"), **files.contents}
     # No file takes its name until all are whole.
     with ExitStack() as drafts:

@@ -1,6 +1,6 @@
 """One agent of a trained model, for a PettingZoo loop of the user's own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any, SupportsFloat
 
@@ -16,17 +16,27 @@ from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec
 
 
+def agent_named(
+    name: str | None, agents: Sequence[str], policies: Mapping[str, TrainedAgent], flag: str
+) -> str:
+    """Returns the agent of that name, or else the first one that the policy of that name plays."""
+    firsts = {key: own.agents[0] for key, own in policies.items() if own.agents}
+    known = {agent: agent for agent in agents}
+    known |= {key: agent for key, agent in firsts.items() if key not in known and agent in known}
+    if name not in known:
+        hint = did_you_mean(name or "", known, f"Choose from {', '.join([*known][:20])}.")
+        raise SpecError(f"Name one of the env's agents, or a policy, with {flag}.{hint}")
+    return known[name]
+
+
 class AgentPolicy(Policy):
-    """It takes observations as the env gives them, with any mask in them or in `info`."""
+    """One agent's policy. It takes observations as the env gives them, with any mask."""
 
     def __init__(
         self, spec: EvalSpec, policies: Mapping[str, TrainedAgent], agent: str | None
     ) -> None:
         assert spec.agent
-        agents = spec.environment.agents
-        if agent not in agents:
-            hint = did_you_mean(agent or "", agents, f"Choose from {', '.join(agents[:20])}.")
-            raise SpecError(f"Name one of the env's agents with agent=.{hint}")
+        agent = agent_named(agent, spec.environment.agents, policies, "agent=")
         device = choose_device(spec.device, spec.agent.policy)
         acting = Acting(spec.engine, device, spec.protocol.deterministic, MetricsLogger())
         with (
@@ -48,7 +58,20 @@ class AgentPolicy(Policy):
         action_masks: Any = None,
     ) -> Any:
         observation, mask = self._env.split_mask(self._agent, observation, info or {})
-        masks = next((m for m in (action_masks, mask) if m is not None), self._all_legal)
+        return self.act_on_parts(
+            observation, mask if action_masks is None else action_masks, reward=reward, info=info
+        )
+
+    def act_on_parts(
+        self,
+        observation: Any,
+        mask: Any,
+        *,
+        reward: SupportsFloat | None = None,
+        info: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """Returns the action for an observation that is without its mask, which may be None."""
+        masks = self._all_legal if mask is None else mask
         return super().act(observation, reward=reward, info=info, action_masks=masks)
 
     def _make_env(self, **env_args: Any) -> Any:

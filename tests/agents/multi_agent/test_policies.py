@@ -214,7 +214,9 @@ def test_agents_that_share_a_policy_learn_continuous_moves_and_play_as_opponents
 def test_a_model_of_several_agents_is_refused_where_one_is_needed(cli):
     run = cli.train(env=RELAY)["id"]
     assert "needs a PettingZoo env" in cli.refusal("eval", "--from", run, "--env", "CartPole-v1")
-    assert "model.zip from" in cli.refusal("export", run, "--format", "sb3", "-o", "out")
+    assert "with --agent. Choose from runner_0," in cli.refusal(
+        "export", run, "--format", "sb3", "-o", "out"
+    )
 
 
 @pytest.mark.parametrize("env", ["classic/tictactoe-v3", "mpe2:mpe/simple_spread-v4", "game:Game"])
