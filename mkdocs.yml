@@ -44,6 +44,7 @@ nav:
       - docs/api.md
       - docs/metrics.md
       - docs/callbacks.md
+      - docs/batched-envs.md
       - docs/prioritized-replay.md
       - docs/multi-agent.md
       - docs/offline.md

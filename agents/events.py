@@ -1,6 +1,6 @@
 """What a job reports while it runs. Plain values, so they can cross between processes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +35,16 @@ class EpisodeEnded:
     def at(cls, step: int, episode: "Outcome", *, periodic: bool = False) -> "EpisodeEnded":
         rewards = {name: agent.reward for name, agent in episode.agents.items()}
         return cls(step, *episode[:4], periodic, episode.info, rewards, episode.seat)
+
+
+@dataclass(frozen=True, slots=True)
+class EpisodesEnded:
+    """The training episodes that ended in one step of a batch, as a list for each field."""
+
+    step: int
+    rewards: Sequence[float]
+    lengths: Sequence[int]
+    ended_by: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +91,8 @@ class CodeUsed:
     files: Mapping[str, bytes]
 
 
-Event = Progress | EpisodeEnded | MetricsReported | CheckpointSaved | CodeUsed | Notice | Waiting
+Episodes = EpisodeEnded | EpisodesEnded
+Event = Progress | Episodes | MetricsReported | CheckpointSaved | CodeUsed | Notice | Waiting
 Emit = Callable[[Event], None]
 ShouldStop = Callable[[], bool]
 
@@ -114,3 +125,18 @@ class Outcome(NamedTuple):
     agents: Mapping[str, AgentOutcome] = {}
     # In a two-player game against an opponent, the agent that the run's own model played.
     seat: str | None = None
+
+
+class Outcomes(NamedTuple):
+    """The episodes that ended in one step of a batch, as a list for each field."""
+
+    rewards: list[float]
+    lengths: list[int]
+    ended_by: list[str]
+    seconds: list[float]
+    # The same episodes one by one, only if they have numbers from `info`.
+    measured: Sequence[Outcome] = ()
+
+    def at(self, place: int) -> Outcome:
+        reward, length = self.rewards[place], self.lengths[place]
+        return Outcome(reward, length, None, self.ended_by[place], self.seconds[place])

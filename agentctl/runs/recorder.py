@@ -50,6 +50,8 @@ class Recorder:
                     agents=event.agents,
                     seat=event.seat,
                 )
+            case events.EpisodesEnded(step, rewards, lengths, ended_by):
+                writer.add_episodes(step, rewards, lengths, ended_by)
             case events.Progress():
                 writer.step_count = event.step_count
                 writer.check()

@@ -6,6 +6,7 @@ MODULES = {
     "atari": ("ale_py", "cv2"),
     "box2d": ("Box2D",),
     "contrib": ("sb3_contrib",),
+    "envpool": ("envpool",),
     "frames": ("pandas",),
     "mlflow": ("mlflow", "alembic"),
     "mujoco": ("mujoco",),

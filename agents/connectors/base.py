@@ -33,6 +33,10 @@ class Step:
 
     Where `dones` is true, `observations` and `reset_infos` already belong to the next episode, and
     the last observation is `infos[i]["terminal_observation"]`.
+
+    A copy in a batch may spend a step on its reset. It is `waiting` at its episode's end, where its
+    observation is only a placeholder, and `idle` and done again in the next step, which is no
+    transition. Both are flags for each env, or None if there is no such copy.
     """
 
     observations: Any
@@ -41,6 +45,8 @@ class Step:
     dones: np.ndarray
     infos: Sequence[dict[str, Any]]
     reset_infos: Sequence[dict[str, Any]]
+    idle: np.ndarray | None = None
+    waiting: np.ndarray | None = None
 
 
 class Connector:

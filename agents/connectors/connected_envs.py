@@ -11,8 +11,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 from agentctl.agents.connectors.base import Step
 from agentctl.agents.connectors.finite import FiniteCheck
 from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.envs.batch_envs import BatchEnvs
 from agentctl.agents.envs.monitors import RESET_INFO_KEY
-from agentctl.agents.events import Outcome
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.algorithms import MASKS
@@ -38,7 +38,9 @@ class ConnectedEnvs(VecEnvWrapper):
         self._tells_episodes, self._began = tells_episodes, perf_counter()
         super().__init__(envs, pipelines.observation_space, pipelines.action_space)
         self.pipelines, self.check = pipelines, check
-        self.ended: list[Outcome] = []
+        # A batch puts in all the episodes of a step as one item.
+        self.ended: list[Any] = []
+        self.batch_envs = envs if isinstance(envs, BatchEnvs) else None
         self._has_connectors = bool(pipelines.stages)
         self._step_timer = metrics.timer(keys.ENV_STEP)
         self._reset_timer = metrics.timer(keys.ENV_RESET)
@@ -71,6 +73,9 @@ class ConnectedEnvs(VecEnvWrapper):
         env_rewards = rewards
         if self._has_connectors:
             step = Step(observations, actions, rewards, dones, infos, self.venv.reset_infos)
+            if batch := self.batch_envs:
+                step.idle, step.waiting = batch.last.idle, batch.batch.waiting
+                step.dones = dones if step.idle is None else dones | step.idle
             self.pipelines.to_module(step)
             observations, rewards = step.observations, step.rewards
         if check := self.check:
@@ -83,7 +88,10 @@ class ConnectedEnvs(VecEnvWrapper):
 
     def record_step(self, seconds: float, ended: Sequence[int]) -> None:
         """Notes a step of `venv`, in which the envs at the indices `ended` were also reset."""
-        if ended:
+        if self.batch_envs:
+            if episodes := self.batch_envs.episodes:
+                self.ended += episodes.measured or [episodes]
+        elif ended:
             entries = [self.venv.reset_infos[index][RESET_INFO_KEY] for index in ended]
             self.ended += [entry.ended for entry in entries if entry.ended]
             # Workers reset at the same time, so their sum can exceed the time that passed here.
@@ -100,12 +108,17 @@ class ConnectedEnvs(VecEnvWrapper):
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
         """Calls it through the journal, so that a resumed run can replay what it changes."""
-        if method_name in _QUERIES:
+        if method_name in _QUERIES or self.batch_envs:
             return self.venv.env_method(method_name, *args, indices=indices, **kwargs)
         return self.venv.env_method("call_and_note", method_name, args, kwargs, indices=indices)
 
     def _tell_episodes(self, ended: list[int], infos: list[dict[str, Any]]) -> None:
-        for index in ended:
-            if episode := self.venv.reset_infos[index][RESET_INFO_KEY].ended:
+        if batch := self.batch_envs:
+            ended, counted = batch.last.ended.tolist(), batch.episodes
+            episodes = [counted and counted.at(place) for place in range(len(ended))]
+        else:
+            episodes = [self.venv.reset_infos[index][RESET_INFO_KEY].ended for index in ended]
+        for index, episode in zip(ended, episodes, strict=True):
+            if episode:
                 seconds = round(perf_counter() - self._began, 6)
                 infos[index]["episode"] = {"r": episode.reward, "l": episode.length, "t": seconds}

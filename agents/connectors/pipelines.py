@@ -90,7 +90,7 @@ class Pipelines:
         for reward_stage in self.learner:
             _set_up(reward_stage, context)
 
-        self._to_module_timer = self._metrics.timer(keys.pipeline_timer(keys.ENV_TO_MODULE))
+        self.to_module_timer = self._metrics.timer(keys.pipeline_timer(keys.ENV_TO_MODULE))
         self._to_env_timer = self._metrics.timer(keys.pipeline_timer(keys.MODULE_TO_ENV))
 
     @property
@@ -155,7 +155,7 @@ class Pipelines:
             stage.timer.add(now - last)
             last = now
         if self.env_to_module:
-            self._to_module_timer.add(last - began)
+            self.to_module_timer.add(last - began)
         self.last_observations = step.observations
         self.last_rewards = step.rewards = trained_rewards
 

@@ -39,12 +39,15 @@ class CountCuriosity(RewardConnector):
         self._states = [self._state(row(observations, i), info) for i, info in enumerate(infos)]
 
     def transform(self, step: Step) -> np.ndarray:
-        bonuses = np.empty(len(step.rewards), np.float32)
+        bonuses = np.zeros(len(step.rewards), np.float32)
+        is_real = np.ones(len(bonuses), bool) if step.idle is None else ~step.idle
         for index, state in enumerate(self._states):
-            bonuses[index] = self.weight / self._count(state + self._rounded(step.actions[index]))
+            if is_real[index]:
+                pair = state + self._rounded(step.actions[index])
+                bonuses[index] = self.weight / self._count(pair)
             info = (step.reset_infos if step.dones[index] else step.infos)[index]
             self._states[index] = self._state(row(step.observations, index), info)
-        self.context.metrics.log_value(BONUS_KEY, float(bonuses.mean()))
+        self.context.metrics.log_value(BONUS_KEY, float(bonuses[is_real].mean()))
         self.context.metrics.log_value(PAIRS_KEY, len(self._counts), reduce="max")
         return np.asarray((1 - self.weight) * step.rewards + bonuses)
 

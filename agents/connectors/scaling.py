@@ -65,7 +65,7 @@ class Normalize(ObservationConnector):
         return super().reset(observations)
 
     def step(self, step: Step) -> Any:
-        self._learn(step.observations)
+        self._learn(step.observations, step.waiting)
         return super().step(step)
 
     def state(self) -> dict[str, np.ndarray]:
@@ -88,11 +88,12 @@ class Normalize(ObservationConnector):
             # A float32 sum of a whole rollout would lose digits.
             _update(self.statistics[key], values.astype(np.float64))
 
-    def _learn(self, observations: Any) -> None:
+    def _learn(self, observations: Any, placeholders: np.ndarray | None = None) -> None:
         self.last_input = observations
         if self.context.training and self.learns_each_step:
             for key, statistics in self.statistics.items():
-                _update(statistics, observations if key == WHOLE else observations[key])
+                values = observations if key == WHOLE else observations[key]
+                _update(statistics, values if placeholders is None else values[~placeholders])
 
     def _standardised(self, values: np.ndarray, key: str) -> np.ndarray:
         statistics = self.statistics[key]
@@ -120,7 +121,7 @@ class ScaleReward(RewardConnector):
         if len(step.rewards) == 1:
             return self._transform_one(step.rewards.item(), step.dones.item())
         self._returns = self._returns * self.context.gamma + step.rewards
-        _update(self.statistics, self._returns)
+        _update(self.statistics, self._returns if step.idle is None else self._returns[~step.idle])
         self._returns[step.dones] = 0
         return self.scale(step.rewards)
 

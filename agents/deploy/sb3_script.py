@@ -12,6 +12,7 @@ from agentctl.agents.connectors.observations import Flatten, FrameStack, TimeFea
 from agentctl.agents.connectors.pipelines import Pipelines, Stage
 from agentctl.agents.connectors.scaling import Normalize
 from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
+from agentctl.agents.deploy.batch_script import batch_lines
 from agentctl.agents.deploy.connector_layers import LAYERS
 from agentctl.agents.deploy.game_script import one_agent_class
 from agentctl.agents.envs import factory
@@ -71,6 +72,8 @@ def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statis
     assert spec.agent
     source = _Source()
     making = [f"env = {_making(spec.environment, source)}"]
+    if batch := factory.batch_in(env):
+        making = batch_lines(spec, batch, source.name, source.call)
     limit = factory.time_limit(env)
     if limit is None or spec.protocol.max_steps < limit:
         making.append(f"env = gym.wrappers.TimeLimit(env, {spec.protocol.max_steps})")

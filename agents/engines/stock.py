@@ -5,6 +5,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
+from agentctl.agents.engines.idle_rows import IdleRows, idle_rows_of
 from agentctl.agents.engines.instrumentation import instrument
 from agentctl.agents.engines.prioritized.priorities import Priorities
 from agentctl.agents.engines.prioritized.stock import prioritize
@@ -24,7 +25,9 @@ class StockEngine:
         if spec.replay:
             prioritize(model, Priorities(spec, model), callback.learner)
         instrument(model, callback.learner)
-        own, users = _Sb3Callback(callback), self._context.user_callbacks
+        if idle_rows := idle_rows_of(model, self._context.envs.venv):
+            idle_rows.install()
+        own, users = _Sb3Callback(callback, idle_rows), self._context.user_callbacks
         collect_rollouts = model.collect_rollouts
 
         # SB3 tells its callbacks of a rollout only after it has drawn gSDE's noise for it.
@@ -49,11 +52,13 @@ class StockEngine:
 
 
 class _Sb3Callback(BaseCallback):
-    def __init__(self, callback: LoopCallback) -> None:
+    def __init__(self, callback: LoopCallback, idle_rows: IdleRows | None) -> None:
         super().__init__()
-        self._callback = callback
+        self._callback, self._idle_rows = callback, idle_rows
 
     def _on_step(self) -> bool:
+        if self._idle_rows:
+            self._idle_rows.stepped()
         self._callback.on_step()
         return True
 

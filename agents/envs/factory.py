@@ -4,10 +4,12 @@ import importlib.util
 import inspect
 import re
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import (
@@ -18,8 +20,12 @@ from gymnasium.envs.registration import (
     parse_env_id,
 )
 
+from agentctl.agents.envs.batch import Batch
+from agentctl.agents.envs.batch_making import WIDTH_ARGUMENT, call_for_batch, is_likely_batch
+from agentctl.agents.envs.batch_sources import ENVPOOL, adapter_for, envpool_creator
 from agentctl.agents.envs.module_state import module_state
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
+from agentctl.agents.envs.one_copy import OneCopy, Round
 from agentctl.agents.envs.pettingzoo_ids import (
     HasSeveralAgents,
     PettingZooSpec,
@@ -91,8 +97,16 @@ def make_env(
     /,
     **extra_args: Any,
 ) -> EpisodeMonitor:
+    """Returns the env with its wrappers and monitors. Of a batch, it returns one copy."""
     args = {**recipe.args, **reader_args(recipe, recipe.facts), **extra_args}
-    raw_monitor = RawRewardMonitor(_make_bare_env(recipe.id, args))
+    bare = _make_bare_env(recipe, args)
+    if isinstance(bare, OneCopy) and recipe.wrappers:
+        bare.close()
+        raise SpecError(
+            f"{recipe.id} is a batch, and {parse_call(recipe.wrappers[0]).name} wraps one env. "
+            "Use a connector, or wrap the batch in the function that makes it."
+        )
+    raw_monitor = RawRewardMonitor(bare)
     recipe.check_same_data(data_facts(raw_monitor))
     env: Env = raw_monitor
     for text in recipe.wrappers:
@@ -101,6 +115,17 @@ def make_env(
     module_state().follow(*map(type, layers_of(env)))
     check_values(recipe.inputs)
     return monitor(env, raw_monitor)
+
+
+def make_batch(recipe: EnvRecipe, n_envs: int, **extra_args: Any) -> Batch:
+    """Returns the batch of a recipe that makes one. It has `n_envs` copies if it takes a width."""
+    make = partial(call_for_batch, recipe, n_envs)
+    batch = create(recipe.id, {**recipe.args, **extra_args}, make, vectorized=recipe.vectorized)
+    if batch is None:
+        raise SpecError(f"{recipe.id} no longer makes a batch of envs. Train anew.")
+    module_state().follow(*map(type, batch.layers))
+    check_values(recipe.inputs)
+    return batch
 
 
 def data_facts(env: Env) -> Mapping[str, Any]:
@@ -115,7 +140,7 @@ def reader_args(recipe: EnvRecipe, stored: Mapping[str, Any]) -> dict[str, Any]:
 
     def agreement(**args: Any) -> list[bool]:
         try:
-            facts = data_facts(_make_bare_env(recipe.id, {**recipe.args, **args}))
+            facts = data_facts(_make_bare_env(recipe, {**recipe.args, **args}))
         except SpecError:
             facts = {}
         return [facts.get(part) == stored.get(part) for part in ("data", "derived")]
@@ -198,7 +223,9 @@ def code_of(recipe: EnvRecipe) -> Reach:
     """Returns the user's code that making the env can come to. Importing it may raise SpecError."""
     calls = [parse_call(text) for text in recipe.wrappers]
     with suppress(ImportError, AttributeError):
-        creators = _creators(_find_spec(recipe.id), [recipe.args, calls])
+        creators = _creators(
+            spec_to_make(recipe.id, vectorized=recipe.vectorized), [recipe.args, calls]
+        )
         return Reach([*creators, *(import_object(call.name) for call in calls)])
     # Making the env will say what is missing.
     return Reach(())
@@ -211,13 +238,22 @@ def reach_of(layers: Sequence[Any]) -> Reach:
 
 
 def layers_of(env: Env) -> list[Env]:
-    """Returns the wrappers from the outermost inwards, and last the env itself."""
+    """Returns the wrappers from the outermost inwards, and last the env or batch itself."""
     wrappers = list(wrappers_of(env))
-    return [*wrappers, wrappers[-1].env if wrappers else env]
+    bare = wrappers[-1].env if wrappers else env
+    return [*wrappers, *(bare.batch.layers if isinstance(bare, OneCopy) else [bare])]
+
+
+def batch_in(env: Env) -> Batch | None:
+    """Returns the batch of which the env is one copy, if it is."""
+    bare = env.unwrapped
+    return bare.batch if isinstance(bare, OneCopy) else None
 
 
 def time_limit(env: Env) -> int | None:
     """The tightest of the env's own limit and those of its wrappers."""
+    if batch := batch_in(env):
+        return batch.time_limit
     limits = [layer for layer in wrappers_of(env) if isinstance(layer, gym.wrappers.TimeLimit)]
     # Gymnasium has no getter.
     return min((limit._max_episode_steps for limit in limits), default=None)  # noqa: SLF001
@@ -225,6 +261,8 @@ def time_limit(env: Env) -> int | None:
 
 def _find_spec(env_id: str) -> EnvSpec:
     module_name, _, name = env_id.rpartition(":")
+    if module_name == ENVPOOL:
+        return EnvSpec(_UNREGISTERED, entry_point=envpool_creator(name))
     if module_name:
         if module_name.endswith(".py"):
             raise SpecError(f"Name the module, not its file: {module_name[:-3]}:{name}")
@@ -250,6 +288,18 @@ def _find_spec(env_id: str) -> EnvSpec:
         import_module(module)
         return gym.registry.get(spec.id) or pettingzoo_spec(spec.id) or spec
     return spec
+
+
+def spec_to_make(env_id: str, *, vectorized: bool) -> EnvSpec:
+    """Returns the id's registration, whose entry point is that of its batch if that is meant."""
+    spec = _find_spec(env_id)
+    if not vectorized and (spec.entry_point or not spec.vector_entry_point):
+        return spec
+    if not getattr(spec, "vector_entry_point", None):
+        raise SpecError(f"{env_id} is no id with a vector_entry_point. Drop --vectorized.")
+    if spec.additional_wrappers:
+        raise SpecError(f"{env_id} is registered with wrappers, which its batch would lack.")
+    return replace(spec, entry_point=cast(Any, spec.vector_entry_point))
 
 
 def _registered_spec(name: str) -> EnvSpec | None:
@@ -294,24 +344,46 @@ def _unknown_env(module_name: str, name: str) -> SpecError:
     return SpecError(f"Unknown environment {name!r}.{hint}")
 
 
-def _make_bare_env(env_id: str, args: dict[str, Any]) -> Env:
+def _make_bare_env(recipe: EnvRecipe, args: dict[str, Any]) -> Env:
     def make(spec: EnvSpec, arguments: dict[str, Any]) -> Env:
         if isinstance(spec, PettingZooSpec):
-            raise HasSeveralAgents(env_id)
+            raise HasSeveralAgents(recipe.id)
+        is_likely = recipe.batch or (WIDTH_ARGUMENT not in arguments and is_likely_batch(spec))
+        if is_likely and (batch := call_for_batch(recipe, 1, spec, arguments)):
+            return OneCopy(Round(batch))
         try:
-            return gym.make(spec, **arguments)
+            env = gym.make(spec, **arguments)
         except TypeError as error:
+            if "must inherit from the gymnasium" not in str(error):
+                raise
             # What a function makes is known only once it has been called.
-            if "pettingzoo" in sys.modules and "must inherit from the gymnasium" in str(error):
-                raise HasSeveralAgents(env_id) from None
-            raise
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            made: Any = frame.f_locals.get("env")
+            if not adapter_for(type(made)):
+                if "pettingzoo" in sys.modules:
+                    raise HasSeveralAgents(recipe.id) from None
+                raise
+        else:
+            # An EnvPool passes for a single env.
+            if not adapter_for(type(made := env.unwrapped)):
+                return env
+        made.close()
+        batch = call_for_batch(recipe, 1, spec, arguments)
+        assert batch
+        return OneCopy(Round(batch))
 
-    return create(env_id, args, make)
+    return create(recipe.id, args, make, vectorized=recipe.vectorized)
 
 
-def create(env_id: str, args: dict[str, Any], make: Callable[[EnvSpec, dict[str, Any]], T]) -> T:
-    """What `make` returns for the id's registration. If it fails, the error says why."""
-    spec = _find_spec(env_id)
+def create(
+    env_id: str,
+    args: dict[str, Any],
+    make: Callable[[EnvSpec, dict[str, Any]], T],
+    *,
+    vectorized: bool = False,
+) -> T:
+    """Returns what `make` makes of the id's registration. If it fails, the error says why."""
+    spec = spec_to_make(env_id, vectorized=vectorized)
     try:
         creators = _creators(spec, args)
         with module_state().making(*creators):

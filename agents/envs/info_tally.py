@@ -36,7 +36,7 @@ class InfoTally:
         values, is_complete = self._values, not self.needs_success
         for key, reducer in self.reducers.items():
             # This runs at every step, so the usual cases make no call.
-            found = info[key] if key in info else _look_up(info, key)
+            found = info[key] if key in info else look_up(info, key)
             value = float(found) if type(found) in _PLAIN_NUMBERS else as_number(found)
             if value is None:
                 is_complete = False
@@ -110,14 +110,14 @@ def as_number(value: Any) -> float | None:
         return None
 
 
-def _look_up(info: Mapping[str, Any], key: str) -> Any:
+def look_up(info: Mapping[str, Any], key: str) -> Any:
     """The value under a dotted key, or None. Any of the dots may be part of a name."""
     if key in info:
         return info[key]
     dot = key.find(".")
     while dot >= 0:
         inner = info.get(key[:dot])
-        if isinstance(inner, _MAPPINGS) and (found := _look_up(inner, key[dot + 1 :])) is not None:
+        if isinstance(inner, _MAPPINGS) and (found := look_up(inner, key[dot + 1 :])) is not None:
             return found
         dot = key.find(".", dot + 1)
     return None

@@ -16,6 +16,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
+from agentctl.agents.envs.batch_envs import BatchEnvs
 from agentctl.agents.envs.journal import Journal
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.random_state import seed_global_generators
@@ -42,10 +43,14 @@ def make_vector_env(
     timeout: float = 0.0,
     in_runner: bool = False,
 ) -> VecEnv:
-    """`n_envs` envs of the recipe, seeded as SB3's `make_vec_env` seeds them.
+    """Returns `n_envs` copies or one batch of them, seeded as SB3's `make_vec_env` seeds them.
 
     `timeout` is for the steps of workers, and 0 is none.
     """
+    if recipe.batch:
+        batch = BatchEnvs(recipe, n_envs, info)
+        batch.seed(seed)
+        return batch
     is_apart = subprocess or in_runner
     makers = [partial(_seeded_env, recipe, info, seed + rank, is_apart) for rank in range(n_envs)]
     envs = WorkerEnvs(makers, seed, timeout) if subprocess else LocalEnvs(list(makers))

@@ -106,9 +106,12 @@ class EpisodePlayer:
         n_envs, max_steps = len(self.envs), self._protocol.max_steps
         self._observations: list[Any] = [None] * n_envs
         self._reset_infos: list[dict[str, Any]] = [{}] * n_envs
-        self._playing = list(range(n_envs))
+        self._playing = list(range(min(n_envs, self._protocol.episodes)))
         for slot in self._playing:
             self._reset(slot)
+        # The last round of a batch may leave some slots without an episode.
+        for slot in range(len(self._playing), n_envs):
+            self._observations[slot] = self._observations[0]
         observations, is_first_step = self._observations, True
         if self._reach and n_envs == 1:
             self._first_state = FirstState(self.envs[0], observations[0], self._reach)
@@ -124,6 +127,7 @@ class EpisodePlayer:
             if player.uses_masks:
                 for slot in self._playing:
                     masks[slot] = self.envs[slot].get_wrapper_attr(MASKS)()
+                masks = [masks[0] if mask is None else mask for mask in masks]
             if not is_finite(model_inputs):
                 self.has_seen_non_finite = True
             began = perf_counter()
@@ -136,6 +140,7 @@ class EpisodePlayer:
             if is_first_step and self._watch:
                 self._watch.after_step(actions[0])
             is_first_step, began = False, perf_counter() - resetting.seconds
+            self._before_steps(actions)
             for slot in self._playing:
                 env = self.envs[slot]
                 observation, rewards[slot], terminated, truncated, infos[slot] = env.step(
@@ -159,6 +164,9 @@ class EpisodePlayer:
             while awaited in self._finished:
                 yield self._finished.pop(awaited)
                 awaited += 1
+
+    def _before_steps(self, actions: Any) -> None:
+        """Takes the actions of all slots, before each env gets its own."""
 
     def _batch(self) -> Any:
         return stacked(self._space, self._observations)

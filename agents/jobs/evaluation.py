@@ -16,7 +16,7 @@ from agentctl.agents.engines.actors import GreedyActor, RandomActor
 from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import build_actor, choose_for_acting, choose_for_baseline
-from agentctl.agents.envs.factory import make_env, time_limit
+from agentctl.agents.envs.factory import make_batch, make_env, time_limit
 from agentctl.agents.envs.independence import NotIndependent
 from agentctl.agents.envs.module_state import untouched_modules
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor
@@ -32,6 +32,7 @@ from agentctl.agents.events import (
     Progress,
     ShouldStop,
 )
+from agentctl.agents.jobs.batch_episodes import BatchPlayer
 from agentctl.agents.jobs.dataset_writer import DatasetWriter
 from agentctl.agents.jobs.episodes import EpisodePlayer, Player
 from agentctl.agents.jobs.watchers import Trace, Video, WatchedMonitor, Watcher
@@ -44,7 +45,7 @@ from agentctl.agents.sb3.models import build_pipelines, build_policy
 from agentctl.agents.sb3.spaces import fit_to_model
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
-from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.evaluation import EvalSpec, evaluation_width
 from agentctl.agents.specs.recipes import Placement
 
 # The envs whose copies this process has seen to differ, so that no later evaluation tries again.
@@ -166,10 +167,8 @@ class EvaluationJob(BaseEvaluation):
         monitor = (
             partial(WatchedMonitor, watchers=self._watchers) if self._watchers else EpisodeMonitor
         )
-        rendering = {"render_mode": "rgb_array"} if video else {}
-        self._make_env = partial(
-            make_env, spec.environment, partial(monitor, info=spec.info), **rendering
-        )
+        self._monitor = partial(monitor, info=spec.info)
+        self._rendering = {"render_mode": "rgb_array"} if video else {}
         self._trained, self._resources = trained, ExitStack()
         # What a watcher has written cannot be taken back, should the copies prove to differ.
         is_alone = not spec.environment.is_well_known and (
@@ -234,16 +233,20 @@ class EvaluationJob(BaseEvaluation):
         self.close()
         self._set_up(1)
 
+    def _make_episodes(self, most_envs: int) -> EpisodePlayer:
+        env, protocol = self.spec.environment, self.spec.protocol
+        if env.batch:
+            # Its episodes may depend on its width, so that follows from the protocol alone.
+            batch = make_batch(env, evaluation_width(protocol.episodes, None), **self._rendering)
+            return BatchPlayer(batch, self._monitor, protocol)
+        make = partial(make_env, env, self._monitor, **self._rendering)
+        return EpisodePlayer(make, protocol, most_envs, is_well_known=env.is_well_known)
+
     def _set_up(self, most_envs: int) -> None:
         spec = self.spec
         with ExitStack() as resources, separate_randomness(spec.protocol.seed):
             resources.enter_context(untouched_modules())
-            self._episodes = EpisodePlayer(
-                self._make_env,
-                spec.protocol,
-                most_envs,
-                is_well_known=spec.environment.is_well_known,
-            )
+            self._episodes = self._make_episodes(most_envs)
             resources.callback(self._episodes.close)
             if self._dataset:
                 self._dataset.check_spaces(self._episodes.envs[0])

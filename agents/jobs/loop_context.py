@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from agentctl.agents.engines.learner_metrics import LearnerMeter
-from agentctl.agents.events import Outcome, ShouldStop
+from agentctl.agents.events import Outcome, Outcomes, ShouldStop
 from agentctl.agents.jobs.resumption import TrainingState
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.callbacks import UserCallbacks
@@ -28,7 +28,7 @@ class LoopContext:
     metrics: MetricsLogger
     learner: LearnerMeter
     # The engine puts each episode that ends here, and the loop takes them out.
-    ended: list[Outcome]
+    ended: list[Outcome] | list[Outcome | Outcomes]
     state: TrainingState
     # Takes a spec, and the policies by name.
     build_evaluation: Callable[[EvalSpec, Mapping[str, TrainedAgent]], Evaluation]

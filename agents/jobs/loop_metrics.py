@@ -4,7 +4,16 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from agentctl.agents.events import Emit, EpisodeEnded, MetricsReported, Notice, Outcome, Progress
+from agentctl.agents.events import (
+    Emit,
+    EpisodeEnded,
+    EpisodesEnded,
+    MetricsReported,
+    Notice,
+    Outcome,
+    Outcomes,
+    Progress,
+)
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
@@ -69,18 +78,23 @@ class LoopMeter:
         self._rollout_began, self._recorded_before = now, self._recording.seconds
         self._beside_seconds = 0.0
 
-    def stepped(self, ended: list[Outcome]) -> None:
+    def stepped(self, ended: list[Outcome] | list[Outcome | Outcomes]) -> None:
         """Records the episodes in `ended` and empties it. Emits progress when that is due."""
         now = perf_counter()
         if not ended and now < self._next_progress:
             return
         step = self._model.num_timesteps
         for episode in ended:
+            if isinstance(episode, Outcomes):
+                self._episodes.add_all(episode)
+                self._emit(EpisodesEnded(step, episode.rewards, episode.lengths, episode.ended_by))
+                self.episode_count += len(episode.rewards)
+                continue
             self._episodes.add(episode)
             self._emit(EpisodeEnded.at(step, episode))
+            self.episode_count += 1
             for text in self._episodes.measures.early_warnings():
                 self._emit(Notice(text))
-        self.episode_count += len(ended)
         ended.clear()
         if now >= self._next_progress:
             self._next_progress = now + PROGRESS_SECONDS

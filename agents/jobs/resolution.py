@@ -59,6 +59,8 @@ def resolve_evaluation(
         max_steps=settings.get("max_steps", default_step_cap(limit)),
     )
     count = min(settings.get("env_runners", 0), episodes)
+    if count and environment.batch:
+        raise _steps_here(environment, "--env-runners")
     if not count and (given := [key for key in runners.KEYS[1:] if settings.get(key)]):
         raise SpecError(f"--{given[0].replace('_', '-')} needs --env-runners.")
     return from_settings(
@@ -105,7 +107,14 @@ def resolve_training(
         model_input=model_input,
         seed_offset=settings.get("seed_offset", 0),
     )
-    return _with_copies_apart(_with_runners_checked(spec))
+    spec = _with_runners_checked(spec)
+    if environment.batch and (flag := spec.runner_flag or (spec.subprocess and "--subprocess")):
+        raise _steps_here(environment, flag)
+    return _with_copies_apart(spec)
+
+
+def _steps_here(batch: EnvRecipe, flag: str) -> SpecError:
+    return SpecError(f"{batch.id} is a batch, which steps all of its copies itself. Drop {flag}.")
 
 
 def _with_copies_apart(spec: TrainSpec) -> TrainSpec:
@@ -114,7 +123,7 @@ def _with_copies_apart(spec: TrainSpec) -> TrainSpec:
 
     env, count = spec.environment, spec.agent.n_envs
     are_apart = spec.subprocess or count <= max(spec.env_runners, 1)
-    if are_apart or env.agents or not share_a_simulator(env):
+    if are_apart or env.agents or env.batch or not share_a_simulator(env):
         return spec
     if spec.runner_flag:
         raise SpecError(
@@ -261,7 +270,7 @@ def _resolve_agent(
         settings,
         algo=algo,
         policy="",
-        n_envs=settings.get("n_envs", 1),
+        n_envs=settings.get("n_envs", found.width),
         hyperparameters={},
         connectors=connectors,
     )

@@ -183,8 +183,9 @@ class SingleAgentState(TrainingState):
         self._keeps_parts = bool(self._callbacks) and placement.engine == "stock"
 
     def _save(self) -> dict[str, Any]:
+        venv, batch = self._context.envs.venv, self._context.envs.batch_envs
         try:
-            envs = self._context.envs.venv.env_method("save_journal")
+            envs = [batch.save_state()] if batch else venv.env_method("save_journal")
         except Exception:
             # A worker has died, which must not cost the run its weights.
             envs = None
@@ -222,6 +223,11 @@ class SingleAgentState(TrainingState):
 
     def _restore_envs(self, saved: Mapping[str, Any], findings: Findings) -> bool:
         envs, may_go_on = self._context.envs.venv, saved["is_between_rollouts"]
+        if batch := self._context.envs.batch_envs:
+            whole = [
+                batch.restore_state(state, may_go_on=may_go_on) for state in saved["envs"] or ()
+            ]
+            return findings.add_envs(whole, 1, may_go_on=may_go_on)
         results: list[Restored] = [
             envs.env_method("restore_journal", journal, may_go_on=may_go_on, indices=index)[0]
             for index, journal in enumerate((saved["envs"] or ())[: envs.num_envs])

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import gymnasium as gym
 
 from agentctl.agents.envs.factory import (
+    batch_in,
     code_of,
     data_facts,
     layers_of,
@@ -50,6 +51,8 @@ class Survey:
     normalizes: bool = False
     # Its first few observations, if there was a reason to play.
     observations: Sequence[Any] = ()
+    # How many copies a batch has if it takes no `num_envs`.
+    width: int = 1
 
 
 _surveys = WeakKeyDictionary[Scope, dict[str, Survey]]()
@@ -57,7 +60,8 @@ _surveys = WeakKeyDictionary[Scope, dict[str, Survey]]()
 
 def survey(recipe: EnvRecipe, facts: Mapping[str, Any] = {}) -> Survey:
     """`facts` are those of the run that this one starts from, which has to read its table alike."""
-    recipe, scope = replace(recipe.without_code(), facts={}, agents=()), current_scope()
+    recipe = replace(recipe.without_code(), facts={}, agents=(), batch=False)
+    scope = current_scope()
     known = _surveys.setdefault(scope, {}) if scope else {}
     key = identifier([recipe.as_dict(), facts])
     if key not in known:
@@ -80,6 +84,9 @@ def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any]) -> Survey:
             {"": (env.observation_space, env.action_space)},
             any(isinstance(layer, gym.wrappers.NormalizeObservation) for layer in layers),
         )
+        if batch := batch_in(env):
+            of_batch = replace(found.recipe, batch=True)
+            found = replace(found, recipe=of_batch, has_masks=batch.has(MASKS), width=batch.n_envs)
         search.look_at(layers, reach_of(layers))
         is_own = bool(search.reach.functions) and not recipe.has_remembering_wrapper
         forgets = is_own and not found.normalizes and surely_forgets(layers, search.reach)

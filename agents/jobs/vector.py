@@ -18,6 +18,7 @@ from agentctl.agents.engines.fast.loop import Collector
 from agentctl.agents.engines.fast.networks.initial_weights import reinitialize
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.fast.versions import kernels_version
+from agentctl.agents.engines.idle_rows import check_idle_rows
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.priorities import reserve_priorities
 from agentctl.agents.engines.selection import EngineChoice, choose_for_training
@@ -159,6 +160,7 @@ class VectorTraining(TrainingJob):
         # Orthogonal initialisation rounds differently on several threads.
         with using_threads(1):
             model = build_model(spec.agent, envs, device, seed=seed)
+        check_idle_rows(model, self._envs, spec.environment.id)
         self.notices += subclass_notices(spec.agent, model)
         self.notices += warm_up_notices(model, spec.steps, spec.agent.n_envs)
         frequency = getattr(model, "train_freq", None)

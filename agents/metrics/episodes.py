@@ -1,6 +1,6 @@
 """The keys that describe episodes, the same in training and in evaluation."""
 
-from agentctl.agents.events import Outcome
+from agentctl.agents.events import Outcome, Outcomes
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
 from agentctl.agents.metrics.measures import Measures
@@ -39,6 +39,16 @@ class EpisodeMetrics:
         self._episodes.add(1)
         if episode.agents:
             self._add_agents(episode)
+
+    def add_all(self, episodes: Outcomes) -> None:
+        """Adds episodes of one agent that have no numbers from `info`."""
+        for reducer in self._returns:
+            reducer.push_all(episodes.rewards)
+        for reducer in self._lengths:
+            reducer.push_all(episodes.lengths)
+        self._duration.push_all(episodes.seconds)
+        self.measures.add_unmeasured(len(episodes.rewards))
+        self._episodes.add(len(episodes.rewards))
 
     def _add_agents(self, episode: Outcome) -> None:
         """Leaves opponents out, since a seat's mean would mix their rewards with the model's."""

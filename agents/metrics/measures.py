@@ -53,6 +53,12 @@ class Measures:
             self._missing |= {k: kind or self._missing.get(k, "") for k, kind in gaps.kinds.items()}
             self._numeric_keys |= dict.fromkeys(gaps.numeric_keys)
 
+    def add_unmeasured(self, count: int) -> None:
+        """Counts episodes that have no numbers from `info`."""
+        self._episode_count += count
+        for _ in range(0 if self.success_rate is None else count):
+            self._log(SUCCESS_RATE, 0.0)
+
     def early_warnings(self) -> list[str]:
         """Once, in a long run: the keys that no episode has had so far."""
         if self._episode_count != PATIENCE:

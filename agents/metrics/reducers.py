@@ -5,7 +5,7 @@ A *period* is the time between two reports. All reducers skip NaN, and count how
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import Any, ClassVar, Self
 
@@ -38,6 +38,10 @@ class Reducer(ABC):
             self.nan_count += 1
         else:
             self._add(value)
+
+    def push_all(self, values: Sequence[float]) -> None:
+        for value in values:
+            self.push(value)
 
     @abstractmethod
     def _add(self, value: float) -> None: ...
@@ -125,6 +129,13 @@ class Window(Reducer):
         self.kind = kind
         self.size = size
         self.values: list[float] = []
+
+    def push_all(self, values: Sequence[float]) -> None:
+        if math.isnan(sum(values)) or not self.size:
+            super().push_all(values)
+        else:
+            self.values += values
+            del self.values[: -self.size]
 
     def _add(self, value: float) -> None:
         self.values.append(value)

@@ -68,6 +68,18 @@ class EnvRecipe(Stored):
             is_repeatable=True,
         ),
     ] = ()
+    vectorized: Annotated[
+        bool,
+        Option(
+            parsers.switch,
+            "",
+            "Step the id's own batch of envs, in place of copies.",
+            ENVIRONMENT,
+            flag="--vectorized/--no-vectorized",
+        ),
+    ] = False
+    # Whether it makes a batch of envs, as one object.
+    batch: bool = False
     # From an env that reads data. Its `data` has to stay the same; `derived` is for the record.
     facts: Mapping[str, Any] = field(default_factory=dict)
     # The hash of the user's own code in it, and the paths of the other files that it reads.

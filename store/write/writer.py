@@ -55,7 +55,8 @@ class RunWriter:
         self.timers: Mapping[str, Any] = {}
         self._store = store
         self._reports: deque[tuple[int, Mapping[str, float]]] = deque()
-        self._episodes: deque[tuple[Any, ...]] = deque()
+        # Each item has the fields of one episode, or of several in a row.
+        self._episodes: deque[Sequence[Any]] = deque()
         self._checkpoints: deque[tuple[Checkpoint, Sequence[Artifact]]] = deque()
         self._code: deque[Mapping[str, bytes]] = deque()
         self._notes: list[str] = []
@@ -109,6 +110,18 @@ class RunWriter:
         numbers = int(step), float(reward), int(length), None if seed is None else int(seed)
         texts = ended_by, encode_info(info), encode_info(agents), seat
         self._episodes.append((self._number, periodic, position, *numbers, *texts))
+
+    def add_episodes(
+        self, step: int, rewards: Sequence[float], lengths: Sequence[int], ended_by: Sequence[str]
+    ) -> None:
+        """Queues training episodes that ended at one step. The numbers are Python's own."""
+        first, count = self._episode_counts[False], len(rewards)
+        self._episode_counts[False] += count
+        fields: list[Any] = [self._number, 0, 0, int(step), *[None] * 7] * count
+        width = len(_EPISODE_COLUMNS)
+        fields[2::width] = range(first, first + count)
+        fields[4::width], fields[5::width], fields[7::width] = rewards, lengths, ended_by
+        self._episodes.append(fields)
 
     def add_checkpoint(self, checkpoint: Checkpoint, artifacts: Sequence[Artifact]) -> None:
         """Queues a checkpoint, which takes the place of any of the same name."""

@@ -65,4 +65,4 @@ def _can_wait(message: Message) -> bool:
     """Whether a message can wait for the next Progress. A pruner needs its scores at once."""
     if isinstance(message, events.MetricsReported):
         return EVALUATION_RETURN not in message.values
-    return isinstance(message, events.EpisodeEnded)
+    return isinstance(message, events.Episodes)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.collectors.vector.stepping import (
+    BatchStepper,
     DirectStepper,
     Stepper,
     VecEnvStepper,
@@ -13,6 +14,7 @@ from agentctl.agents.collectors.vector.stepping import (
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
 from agentctl.agents.engines.fast.loop import Collector
+from agentctl.agents.engines.idle_rows import idle_rows_of
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.metrics import keys
 from agentctl.agents.sb3 import internals
@@ -25,6 +27,7 @@ class VectorCollector(Collector):
         self.model, self.envs, self._total_steps = context.model, context.envs, context.spec.steps
         self.user_callbacks = context.user_callbacks if context.user_callbacks.callbacks else None
         self.inference = context.metrics.timer(keys.INFERENCE)
+        self.idle_rows = idle_rows_of(self.model, self.envs.venv)
 
     def start(self, meter: LearnerMeter) -> None:
         super().start(meter)
@@ -32,8 +35,11 @@ class VectorCollector(Collector):
 
     def make_stepper(self, rows: np.ndarray, rewards: np.ndarray, *, may_be_direct: bool) -> None:
         is_direct = may_be_direct and not self.user_callbacks and can_step_directly(self.envs)
-        kind = DirectStepper if is_direct else VecEnvStepper
+        kind: type[Stepper] = VecEnvStepper
+        if is_direct:
+            kind = BatchStepper if self.envs.batch_envs else DirectStepper
         self.stepper: Stepper = kind(self.envs, self.model, rows, rewards)
+        self.stepper.idle_rows = self.idle_rows
 
     def step_user_callbacks(self, actions: np.ndarray) -> list[EpisodeEnd]:
         """Shows them the last step as SB3's local variables. They may edit what the envs gave."""

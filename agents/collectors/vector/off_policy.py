@@ -26,7 +26,7 @@ class OffPolicyCollector(VectorCollector):
         self._learner.act_on(now, self.inference)
         self._counts_episodes = model.train_freq.unit.value == "episode"
         ReplayScaling.install(self.envs.pipelines, model)
-        is_plain = PlainReplay.suits(model)
+        is_plain = PlainReplay.suits(model) and not self.idle_rows
         self.make_stepper(now.observations, now.rewards, may_be_direct=is_plain)
         self._replay: PlainReplay | Sb3Replay
         if is_plain:

@@ -5,6 +5,7 @@ from time import perf_counter
 import numpy as np
 
 from agentctl.agents.collectors.vector.base import VectorCollector
+from agentctl.agents.collectors.vector.stepping import BatchStepper
 from agentctl.agents.connectors.base import batch_of_one
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
 from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
@@ -13,6 +14,8 @@ from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import batches
 from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
 from agentctl.agents.engines.fast.networks.distributions import write_masks
+from agentctl.agents.engines.idle_rows import IdleInRollouts
+from agentctl.agents.envs.batch import BatchStep
 from agentctl.agents.metrics import keys
 from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import MASKS
@@ -36,6 +39,8 @@ class OnPolicyCollector(VectorCollector):
             batches.put_rows(networks.rollout.rows, now.rows, networks.start)
         self._last = networks.steps(1).observations
         self._observe_last = networks.observations.writer(self._last)
+        self._all_last = np.zeros_like(now.observations)
+        self._observe_all_last = networks.observations.writer(self._all_last)
 
     def collect(self, callback: LoopCallback) -> None:
         self.stepper.start_rollout()
@@ -46,6 +51,9 @@ class OnPolicyCollector(VectorCollector):
         valued = perf_counter()
         self.inference.add(valued - began)
         self._rollout.estimate_advantages()
+        if isinstance(idle_rows := self.idle_rows, IdleInRollouts):
+            rows = self._rollout.keep(idle_rows.is_real)
+            self._learner.take(rows, idle_rows.batch_sizes(self._learner.batch_size))
         self._advantages.add(perf_counter() - valued)
         self.stepper.end_rollout()
 
@@ -58,19 +66,28 @@ class OnPolicyCollector(VectorCollector):
             networks.has_masks,
         )
         act, step_envs, on_step = self._act.run, self.stepper.step, callback.on_step
+        step_batch = self.stepper.step_arrays if isinstance(self.stepper, BatchStepper) else None
         n_envs, redraw_every, inference_seconds = model.n_envs, distribution.redraw_every, 0.0
         actions, is_squashed = self._env_actions, model.policy.squash_output
+        batch = self.envs.batch_envs
+        ends: list[EpisodeEnd] = []
         distribution.draw_noise()
         self._rollout.dones.fill(False)
         for step in range(model.n_steps):
             if redraw_every > 0 and step % redraw_every == 0:
                 distribution.draw_noise()
             if has_masks:
-                write_masks(self._now.masks, self.envs.env_method(MASKS))
+                write_masks(
+                    self._now.masks, batch.batch.masks() if batch else self.envs.env_method(MASKS)
+                )
             start[0], began = step * n_envs, perf_counter()
             act()
             inference_seconds += perf_counter() - began
-            ends = step_envs(model.policy.unscale_action(actions) if is_squashed else actions)
+            for_envs = model.policy.unscale_action(actions) if is_squashed else actions
+            if step_batch:
+                self._end_episodes(step, step_batch(for_envs))
+            else:
+                ends = step_envs(for_envs)
             model.num_timesteps += n_envs
             on_step()
             if self.user_callbacks:
@@ -85,6 +102,15 @@ class OnPolicyCollector(VectorCollector):
         """The last actions before any clipping, as SB3 shows them to a callback."""
         dtype = self._networks.distribution.dtype
         return self._now.actions.astype(dtype).reshape(self._env_actions.shape)
+
+    def _end_episodes(self, step: int, result: BatchStep) -> None:
+        """Does for a batch what `_end_episode` does for one env."""
+        if not len(ended := result.ended):
+            return
+        self._rollout.dones[step, ended] = True
+        if len(timeouts := ended[~result.terminated[ended]]):
+            self._observe_all_last(result.last_observations)
+            self._now.rewards[timeouts] += self._rollout.discounted_values(self._all_last[timeouts])
 
     def _end_episode(self, step: int, end: EpisodeEnd) -> None:
         self._rollout.dones[step, end.env] = True

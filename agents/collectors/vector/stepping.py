@@ -7,10 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from agentctl.agents.collectors.vector.scaling import InPlaceScaling
+from agentctl.agents.connectors.base import batch_of_one
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
 from agentctl.agents.engines.fast.networks.observations import Observations, survives_float32
+from agentctl.agents.engines.idle_rows import IdleRows
+from agentctl.agents.envs.batch import BatchStep, rows_at
+from agentctl.agents.envs.batch_envs import BatchEnvs
 from agentctl.agents.envs.vector_envs import LocalEnvs
 from agentctl.agents.sb3 import internals
 
@@ -20,6 +25,8 @@ MAX_SUMMED = 64
 
 class Stepper(ABC):
     """Keeps each env's observation in a row of `rows`, and its last reward in `rewards`."""
+
+    idle_rows: IdleRows | None = None
 
     def __init__(
         self, envs: ConnectedEnvs, model: Any, rows: np.ndarray, rewards: np.ndarray
@@ -48,6 +55,8 @@ class VecEnvStepper(Stepper):
 
     def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
         self.results = self._envs.step(actions)
+        if self.idle_rows:
+            self.idle_rows.stepped()
         return self.read_results()
 
     def read_results(self) -> list[EpisodeEnd]:
@@ -64,7 +73,76 @@ class VecEnvStepper(Stepper):
         internals.set_last_obs(self._model, self.results[0])
 
 
-class DirectStepper(Stepper):
+class _InPlaceStepper(Stepper):
+    """Has the observations only in `rows`, and so does without a VecEnv's results."""
+
+    def __init__(
+        self, envs: ConnectedEnvs, model: Any, rows: np.ndarray, rewards: np.ndarray
+    ) -> None:
+        super().__init__(envs, model, rows, rewards)
+        self._rows, self._space = rows, model.observation_space
+        self._whole = self._views.get(None)
+        self._scaling = (
+            InPlaceScaling(envs.pipelines, rows, rewards) if envs.pipelines.stages else None
+        )
+
+    def start_rollout(self) -> None:
+        super().start_rollout()
+        if self._scaling:
+            self._scaling.start_rollout()
+
+    def end_rollout(self) -> None:
+        space = self._space
+        if self._scaling:
+            internals.set_last_obs(self._model, self._scaling.end_rollout())
+        elif self._whole is None:
+            last = {key: view.astype(space[key].dtype) for key, view in self._views.items()}
+            internals.set_last_obs(self._model, last)
+        else:
+            internals.set_last_obs(self._model, self._whole.astype(space.dtype))
+
+    def _check_finite(self) -> None:
+        if check := self._envs.check:
+            scaling = self._scaling
+            check.rewards(self._rewards, scaling.env_rewards if scaling else self._rewards)
+            check.observations(self._rows)
+
+
+class BatchStepper(_InPlaceStepper):
+    """Steps a batch. `step_arrays` makes no Python object for a copy, even at an episode's end."""
+
+    def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
+        step = self.step_arrays(actions)
+        return [
+            EpisodeEnd(env, not step.terminated[env], rows_at(step.last_observations, env))
+            for env in step.ended.tolist()
+        ]
+
+    def step_arrays(self, actions: np.ndarray) -> BatchStep:
+        envs, began = self._envs, perf_counter()
+        assert envs.batch_envs
+        step = envs.batch_envs.step_arrays(actions)
+        envs.record_step(perf_counter() - began, ())
+        self._rewards[...] = step.rewards
+        if scaling := self._scaling:
+            scaling.given[...] = step.observations
+            scaling.apply(step.ended, step.idle, envs.batch_envs.batch.waiting)
+            if len(step.ended):
+                last = scaling.last(step.last_observations.astype(scaling.given.dtype))
+                step = step._replace(last_observations=last)
+        else:
+            self._write(step.observations)
+        self._check_finite()
+        if (check := envs.check) and len(step.ended) and not is_finite(step.last_observations):
+            for env in step.ended.tolist():
+                last = rows_at(step.last_observations, env)
+                check.last_observation(last, is_timeout=not step.terminated[env])
+        if self.idle_rows:
+            self.idle_rows.stepped()
+        return step
+
+
+class DirectStepper(_InPlaceStepper):
     """Steps envs of this process itself. A VecEnv's new arrays cost a third of a CartPole step."""
 
     def __init__(
@@ -72,12 +150,12 @@ class DirectStepper(Stepper):
     ) -> None:
         super().__init__(envs, model, rows, rewards)
         assert isinstance(envs.venv, LocalEnvs)
-        self._whole, self._space = self._views.get(None), model.observation_space
+        given = self._scaling.given if self._scaling else self._whole
         self._each_env: list[tuple[int, Any, np.ndarray | None]] = [
-            (index, env, None if self._whole is None else self._whole[index, ...])
+            (index, env, None if given is None else given[index, ...])
             for index, env in enumerate(envs.venv.envs)
         ]
-        self._rows, self._reward_slots = rows, rewards.data
+        self._reward_slots = rewards.data
         self._is_small = rows.size <= MAX_SUMMED
         lines = rows if len(rows) <= rows.shape[1] else rows.T
         self._summed = [self._reward_slots, *(line.data for line in lines if self._is_small)]
@@ -94,31 +172,25 @@ class DirectStepper(Stepper):
                     view[index, ...] = observation[key]
             else:
                 row[...] = observation
-        self._envs.record_step(perf_counter() - began, [end.env for end in ends] if ends else ())
+        ended = [end.env for end in ends] if ends else ()
+        self._envs.record_step(perf_counter() - began, ended)
+        if scaling := self._scaling:
+            scaling.apply(ended)
+            if ends:
+                lasts = [scaling.last(batch_of_one(end.last_observation))[0] for end in ends]
+                ends = [e._replace(last_observation=o) for e, o in zip(ends, lasts, strict=True)]
         total = 0.0
         for numbers in self._summed:
             total += sum(numbers.tolist())
         if not (math.isfinite(total) and (self._is_small or is_finite(self._rows))):
-            self._report_non_finite()
+            self._check_finite()
         if ends and (check := self._envs.check):
             for end in ends:
                 check.last_observation(end.last_observation, is_timeout=end.is_timeout)
         return ends
 
-    def end_rollout(self) -> None:
-        space = self._space
-        if self._whole is None:
-            last = {key: view.astype(space[key].dtype) for key, view in self._views.items()}
-            internals.set_last_obs(self._model, last)
-        else:
-            internals.set_last_obs(self._model, self._whole.astype(space.dtype))
-
-    def _report_non_finite(self) -> None:
-        if check := self._envs.check:
-            check.rewards(self._rewards, self._rewards)
-            check.observations(self._rows)
-
 
 def can_step_directly(envs: ConnectedEnvs) -> bool:
-    is_plain = isinstance(envs.venv, LocalEnvs) and not envs.pipelines.stages
+    is_plain = isinstance(envs.venv, LocalEnvs | BatchEnvs)
+    is_plain = is_plain and (not envs.pipelines.stages or InPlaceScaling.suits(envs.pipelines))
     return is_plain and survives_float32(envs.observation_space)

@@ -13,6 +13,9 @@ from agentctl.agents.engines.fast.kernels.advantages import (
 )
 from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic
 
+# How many last observations of a batch are valued in one call.
+VALUED_AT_ONCE = 32
+
 
 def rollout_capacity(model: Any) -> int:
     """Returns the rows of a rollout: one for each env at each step, then the next observations."""
@@ -55,18 +58,42 @@ class VectorRollout:
         self._last = networks.steps(1).observations
         with Program() as self._value_last:
             self._last_value = networks.values(self._last)
+        self._lasts = networks.steps(min(model.n_envs, VALUED_AT_ONCE)).observations
+        with Program() as self._value_lasts:
+            self._last_values = networks.values(self._lasts)
+        self._order = np.arange(self.size).reshape(-1, model.n_envs).T.ravel()
 
     def batches(self, batch_size: int | None) -> tuple[np.ndarray, list[int]]:
         """Returns the rows to learn from in SB3's order, env by env, and their batches' sizes."""
         size = batch_size or self.size
         sizes = [min(size, self.size - start) for start in range(0, self.size, size)]
-        return np.arange(self.size).reshape(-1, self._model.n_envs).T.ravel(), sizes
+        return self._order, sizes
+
+    def keep(self, is_kept: np.ndarray) -> np.ndarray:
+        """Returns those of the rows of `batches` that are flagged, and measures only those."""
+        rows: np.ndarray = self._order[is_kept]
+        table = self._networks.rollout
+        explained_variance(
+            self._networks.explained_variance, table.values[rows], table.returns[rows]
+        )
+        return rows
 
     def discounted_value(self, row: np.ndarray) -> Any:
         """Returns what an episode that was only cut off is paid for its last observation."""
         self._last[...] = row
         self._value_last.run()
         return self._model.gamma * self._last_value[0, 0]
+
+    def discounted_values(self, rows: np.ndarray) -> np.ndarray:
+        """Returns `discounted_value` for each of many observations."""
+        values, size = np.empty(len(rows), np.float32), len(self._lasts)
+        for start in range(0, len(rows), size):
+            piece = rows[start : start + size]
+            self._lasts[: len(piece)] = piece
+            self._value_lasts.run()
+            values[start : start + size] = self._last_values[: len(piece), 0]
+        values *= self._model.gamma
+        return values
 
     def evaluate(self) -> None:
         """Fills in the values and log-probabilities, and keeps those that the rows came with."""

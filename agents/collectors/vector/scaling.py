@@ -1,0 +1,106 @@
+"""Runs `normalize` and `scale_reward` on a stepper's own arrays, with the connectors' results."""
+
+import math
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.connectors.base import Step
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.connectors.scaling import EPSILON, WHOLE, Normalize, ScaleReward
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.kernels.scaling import learn_and_standardize
+
+# `scale_reward` reads none.
+_NO_ACTIONS = np.zeros(0)
+
+
+class InPlaceScaling:
+    """Turns the env's observations in `given` into `rows`, and scales `rewards` where they are."""
+
+    def __init__(self, pipelines: Pipelines, rows: np.ndarray, rewards: np.ndarray) -> None:
+        self._pipelines, self._rows, self._rewards = pipelines, rows, rewards
+        (stage,) = pipelines.env_to_module
+        assert isinstance(stage.connector, Normalize)
+        self._normalize, self._statistics = stage.connector, stage.connector.statistics[WHOLE]
+        self._timers = stage.timer, pipelines.to_module_timer
+        space: Any = pipelines.context.observation_space
+        self.given = np.zeros((len(rows), *space.shape), space.dtype)
+        self.env_rewards = rewards
+        self._mean, self._variance = np.zeros((2, *space.shape))
+        self._is_skipped, self._has_skipped = np.zeros(len(rows), bool), False
+        count = np.zeros(1)
+        self._count: Any = count.data
+        with Program() as program:
+            learn_and_standardize(
+                rows,
+                values=self.given.reshape(rows.shape),
+                is_skipped=self._is_skipped,
+                zero_and_one=np.array([0, 1], space.dtype),
+                means=self._mean.reshape(-1),
+                variances=self._variance.reshape(-1),
+                count=count,
+                clip=self._normalize.clip,
+                epsilon=EPSILON,
+            )
+        self._run = program.run
+
+    @staticmethod
+    def suits(pipelines: Pipelines) -> bool:
+        """Whether the connectors are `normalize` on a Box of floats, and maybe `scale_reward`."""
+        space: Any = pipelines.context.observation_space
+        connectors = [stage.connector for stage in pipelines.stages]
+        kinds = list(map(type, connectors))
+        if kinds not in ([Normalize], [Normalize, ScaleReward]) or space.shape is None:
+            return False
+        # NumPy sums a single column in another order.
+        is_table = space.dtype in ("float32", "float64") and math.prod(space.shape) > 1
+        return bool(is_table and connectors[0].learns_each_step)
+
+    def start_rollout(self) -> None:
+        """Moves the statistics into the kernel's arrays, since a resume may have replaced them."""
+        statistics = self._statistics
+        self._mean[...], self._variance[...] = statistics.mean, statistics.var
+        statistics.mean, statistics.var = self._mean, self._variance
+        self._count[0] = statistics.count
+
+    def apply(
+        self,
+        ended: Sequence[int] | np.ndarray,
+        idle: np.ndarray | None = None,
+        waiting: np.ndarray | None = None,
+    ) -> None:
+        """Takes one step of all envs. `idle` and `waiting` are as in a connector's `Step`."""
+        if self._pipelines.learner:
+            self._scale_rewards(ended, idle)
+        began = perf_counter()
+        if waiting is not None or self._has_skipped:
+            self._has_skipped = waiting is not None
+            self._is_skipped[...] = False if waiting is None else waiting
+        self._run()
+        self._statistics.count = self._count[0]
+        seconds = perf_counter() - began
+        for timer in self._timers:
+            timer.seconds += seconds
+            timer.calls += 1
+
+    def last(self, observations: np.ndarray) -> np.ndarray:
+        """Returns episodes' last observations as the model sees them."""
+        scaled: np.ndarray = self._normalize.transform(observations)
+        return scaled
+
+    def end_rollout(self) -> np.ndarray:
+        """Returns the latest observations, and leaves the connector as its own steps would."""
+        self._normalize.last_input = self.given.copy()
+        self._pipelines.last_observations = latest = self._rows.reshape(self.given.shape).copy()
+        return latest
+
+    def _scale_rewards(self, ended: Sequence[int] | np.ndarray, idle: np.ndarray | None) -> None:
+        dones = np.zeros(len(self._rewards), bool) if idle is None else idle.copy()
+        if len(ended):
+            dones[ended] = True
+        self.env_rewards = self._rewards.copy()
+        step = Step(self.given, _NO_ACTIONS, self.env_rewards, dones, (), (), idle)
+        self._rewards[...] = self._pipelines.learner_rewards(step)
