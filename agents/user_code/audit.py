@@ -91,7 +91,7 @@ def _add_hook() -> None:
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
     if not (_listeners and event in _KINDS):
         return
-    kind, subject = _KINDS[event], arguments[1 if event == "os.rename" else 0]
+    kind, subject = _KINDS[event], (*arguments, "")[1 if event == "os.rename" else 0]
     if event == "open" and arguments[2] & _WRITING:
         kind = WRITE
     if kind != CONNECT and isinstance(subject, int):

@@ -291,3 +291,9 @@ def test_a_cache_or_a_log_does_not_hide_the_data(cli, code):
 def test_what_episodes_write_is_no_input_of_the_next_run(cli, code):
     maze_with(**code)
     assert inputs_of(baseline(cli)) == inputs_of(baseline(cli)) == []
+
+
+@pytest.mark.process
+def test_an_env_may_fork_as_it_is_made(cli):
+    maze_with("3", init="os.waitpid(os.fork() or os._exit(0), 0)")
+    assert baseline(cli)["reward"] == 3
