@@ -60,6 +60,8 @@ class Checkpointer:
         self._model, self._metrics = context.model, context.metrics
         self._policies = context.policies
         self._has_buffer = ALGORITHMS[context.spec.agent.algo].off_policy
+        # Such a rollout changes weights and priorities, and so cannot be undone.
+        self._updates_in_rollouts = self._has_buffer and context.spec.overlap
         self._engine, self._meter, self._folder, self._emit = engine, meter, folder, emit
         self._resume_state, self._has_callbacks = resume_state, bool(context.spec.callbacks)
         self.step: int = self._model.num_timesteps
@@ -84,7 +86,7 @@ class Checkpointer:
         """Marks the start of a rollout, unless rollouts are so short that this would slow them."""
         began, previous = perf_counter(), self._rollout_began
         self._rollout_began, self._same_model = began, None
-        if (
+        if self._updates_in_rollouts or (
             began - previous < MARK_COST_RATIO * self._mark_seconds
             and self._all_mark_seconds > FREE_MARK_SECONDS
             and not self._may_never_end

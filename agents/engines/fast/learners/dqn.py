@@ -83,7 +83,10 @@ class Dqn(OffPolicyLearner):
     def stepped(self, ended: Sequence[int]) -> None:
         model = self.model
         if internals.count_call(model) % self.target_period == 0:
-            self._update_target.run()
+            if self.postponed is None:
+                self._update_target.run()
+            else:
+                self.postponed.append(self._update_target.run)
             self.meter.target_updated()
         progress_remaining = 1.0 - model.num_timesteps / self.total_steps
         model.exploration_rate = model.exploration_schedule(progress_remaining)
