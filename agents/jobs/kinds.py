@@ -79,7 +79,7 @@ KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
         "a Stable-Baselines3 agent",
         "agentctl.agents.jobs.vector:VectorTraining",
         multi_agent_job="agentctl.agents.jobs.multi_agent.training:MultiAgentTraining",
-        runner_job="agentctl.agents.jobs.runners.training:RunnerTraining",
+        runner_job="agentctl.agents.jobs.runners.selection:build_training",
     ),
     TrainingKind(
         OfflineSpec,
@@ -92,7 +92,7 @@ KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
         EvalSpec,
         "agentctl.agents.jobs.evaluation:EvaluationJob.from_checkpoint",
         "agentctl.agents.jobs.multi_agent.evaluation:MultiAgentEvaluation.from_checkpoints",
-        "agentctl.agents.jobs.runners.evaluation:RunnerEvaluation.from_checkpoint",
+        "agentctl.agents.jobs.runners.selection:build_evaluation",
     ),
 )
 TRAINING_KINDS = {kind.spec.KIND: kind for kind in KINDS if isinstance(kind, TrainingKind)}
@@ -136,10 +136,8 @@ def build_job(
 def _job_name(spec: Spec) -> str:
     kind, has_several_agents = _BY_TYPE_AND_NAME[spec.RUN_TYPE, spec.KIND], spec.environment.agents
     if spec.runner_flag:
-        if has_several_agents or not kind.runner_job:
-            raise SpecError(
-                f"{spec.runner_flag} is for an SB3 training or evaluation of one agent."
-            )
+        if not kind.runner_job:
+            raise SpecError(f"{spec.runner_flag} is for an SB3 training or evaluation.")
         return kind.runner_job
     if not has_several_agents:
         return kind.job

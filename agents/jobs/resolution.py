@@ -7,6 +7,7 @@ from typing import Any
 
 from agentctl.agents.envs.factory import canonical_wrapper
 from agentctl.agents.errors import SpecError
+from agentctl.agents.jobs.runners.resolution import with_runners_checked
 from agentctl.agents.jobs.survey import Survey, survey
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs import runners
@@ -107,7 +108,7 @@ def resolve_training(
         model_input=model_input,
         seed_offset=settings.get("seed_offset", 0),
     )
-    spec = _with_runners_checked(spec)
+    spec = with_runners_checked(spec, settings)
     if environment.batch and (flag := spec.runner_flag or (spec.subprocess and "--subprocess")):
         raise _steps_here(environment, flag)
     return _with_copies_apart(spec)
@@ -130,32 +131,6 @@ def _with_copies_apart(spec: TrainSpec) -> TrainSpec:
             f"The copies of {env.id} in one process share a simulator. Add --env-runners {count}."
         )
     return replace(spec, subprocess=True)
-
-
-def _with_runners_checked(spec: TrainSpec) -> TrainSpec:
-    """`normalize_every` stays only where it makes a difference, since it is a setting."""
-    count, agent, asked = spec.env_runners, spec.agent, spec.normalize_every
-    has_normalize = any(parse_call(text).name == "normalize" for text in agent.connectors)
-    is_ahead = bool(count or spec.overlap)
-    is_by_rollout = has_normalize and (is_ahead or asked == runners.EACH_ROLLOUT)
-    spec = replace(spec, normalize_every=runners.EACH_ROLLOUT if is_by_rollout else runners.AUTO)
-    flag = spec.runner_flag
-    if is_by_rollout and asked == runners.EACH_STEP:
-        raise SpecError(f"With {flag}, normalize learns once a rollout. Drop --normalize-every.")
-    if flag and agent.algo_name not in runners.ALGOS:
-        raise SpecError(
-            f"{flag} is for {', '.join(runners.ALGOS)}, and not {agent.algo_name}. "
-            "--subprocess steps its envs in processes."
-        )
-    if flag and spec.subprocess:
-        raise SpecError(f"{flag} and --subprocess do not go together. Drop --subprocess.")
-    if count > agent.n_envs:
-        raise SpecError(f"{count} runners need an env each. Add --n-envs {count}, or more.")
-    if spec.env_timeout and not (count or spec.subprocess):
-        raise SpecError("--env-timeout needs --env-runners or --subprocess.")
-    if spec.restart_on_error and not count:
-        raise SpecError("--restart-on-error needs --env-runners.")
-    return spec
 
 
 def resolve_schedule(

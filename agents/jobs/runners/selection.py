@@ -1,0 +1,26 @@
+"""Picks the job for a spec that has env runners."""
+
+from pathlib import Path
+from typing import Any
+
+from agentctl.agents.errors import SpecError
+from agentctl.agents.jobs.runners.evaluation import RunnerEvaluation
+from agentctl.agents.jobs.runners.training import RunnerTraining
+from agentctl.agents.jobs.training import TrainingJob
+from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.training import Spec, TrainSpec
+
+
+def build_training(spec: TrainSpec, folder: Path | None, **given: Any) -> TrainingJob:
+    _check(spec)
+    return RunnerTraining(spec, folder, **given)
+
+
+def build_evaluation(spec: EvalSpec, folder: Path | None, **given: Any) -> RunnerEvaluation:
+    _check(spec)
+    return RunnerEvaluation.from_checkpoint(spec, folder, **given)
+
+
+def _check(spec: Spec) -> None:
+    if spec.environment.agents:
+        raise SpecError(f"{spec.runner_flag} is for an SB3 training or evaluation of one agent.")
