@@ -1,4 +1,4 @@
-"""CartPole as a slow or unreliable simulator, for `runners.py`."""
+"""CartPole and Pendulum as slow or unreliable simulators, for `runners.py`."""
 
 import ctypes
 import os
@@ -52,4 +52,17 @@ class Unreliable(gym.Wrapper):
             if file.name.endswith("hang"):
                 ctypes.PyDLL(None).sleep(1000)
             os.kill(os.getpid(), signal.SIGKILL)
+        return self.env.step(action)
+
+
+class WaitingPendulum(gym.Wrapper):
+    """A step waits 20 ms."""
+
+    SECONDS = 0.02
+
+    def __init__(self):
+        super().__init__(gym.make("Pendulum-v1"))
+
+    def step(self, action):
+        time.sleep(self.SECONDS)
         return self.env.step(action)

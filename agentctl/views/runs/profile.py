@@ -35,14 +35,15 @@ def build_profile(timers: Mapping[str, Any]) -> Part:
         for key in timers
         if "/timers/connectors/" in key and key not in (keys.ADVANTAGES, keys.BATCHES)
     ]
+    # What ran in runners ran side by side, and so is no part of the wall time.
+    waits = [*timed("sending weights", keys.SYNCH_WEIGHTS), *timed("waiting", keys.RUNNER_WAIT)]
+    stepping = [*timed("step", keys.ENV_STEP), *timed("reset", keys.ENV_RESET)]
     acting = [
-        *_group("env", [*timed("step", keys.ENV_STEP), *timed("reset", keys.ENV_RESET)]),
+        *(_group("env runners", waits) or _group("env", stepping)),
         *_group("connectors", connectors),
         *timed("inference", keys.INFERENCE),
     ]
-    if keys.RUNNER_WAIT in timers:
-        # The envs and their connectors ran side by side, and so are no part of the wall time.
-        waits = [*timed("sending weights", keys.SYNCH_WEIGHTS), *timed("waiting", keys.RUNNER_WAIT)]
+    if keys.SYNCH_WEIGHTS in timers:
         own = [
             part for part in connectors if keys.connector_timer(keys.LEARNER, part.name) in timers
         ]

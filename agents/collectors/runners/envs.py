@@ -1,6 +1,7 @@
 """The runners' envs as one VecEnv, for all but stepping: resets, journals and callbacks' calls."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -10,8 +11,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from agentctl.agents.collectors.runners.pool import RunnerPool, Work
-from agentctl.agents.collectors.runners.service import Request, Service
+from agentctl.agents.collectors.runners.service import SETUP_SECONDS, Alive, Request, Service
 from agentctl.agents.envs.journal import MAX_REPLAY_SECONDS
+from agentctl.agents.envs.random_state import seed_global_generators
 from agentctl.agents.events import ShouldStop
 
 
@@ -32,8 +34,18 @@ def joined(batches: Sequence[Any]) -> Any:
     return np.concatenate(batches) if is_array else [item for batch in batches for item in batch]
 
 
+def set_up_sampler(
+    make: Callable[[int, int], Any], count: int, seed: int, is_apart: bool, service: Service
+) -> None:
+    """A request that makes what holds a runner's `count` envs, with the seeds from `seed` on."""
+    service.send(Alive(SETUP_SECONDS))
+    if is_apart:
+        seed_global_generators(seed)
+    service.sampler = service.resources.enter_context(closing(make(count, seed)))
+
+
 def call_sampler(method: str, arguments: tuple[Any, ...], service: Service) -> Any:
-    """A request."""
+    """A request that calls a method of what `set_up_sampler` has made."""
     return getattr(service.sampler, method)(*arguments)
 
 

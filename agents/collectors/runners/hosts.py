@@ -44,7 +44,7 @@ class _Process(Child):
 class ProcessHost(Children[_Process]):
     def start_runner(self, *, is_replacement: bool) -> Runner:
         # A replacement then starts in milliseconds.
-        with forking_from_preloaded("agentctl.agents.jobs.runners.training") as method:
+        with forking_from_preloaded("agentctl.agents.jobs.runners.selection") as method:
             return self.add(_Process(method, _serve, user_folders(), dict(os.environ)))
 
 

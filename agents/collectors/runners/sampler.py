@@ -1,7 +1,6 @@
 """A runner's envs, connectors and copy of the policy. It knows no algorithm, and draws no noise."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 from types import SimpleNamespace
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from agentctl.agents.collectors.runners.service import Alive, Service
+from agentctl.agents.collectors.runners.service import Service
 from agentctl.agents.collectors.vector.stepping import (
     DirectStepper,
     VecEnvStepper,
@@ -26,7 +25,7 @@ from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.batches import put_rows
 from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic
 from agentctl.agents.engines.fast.networks.distributions import write_masks
-from agentctl.agents.envs.random_state import seed_global_generators, separate_randomness
+from agentctl.agents.envs.random_state import separate_randomness
 from agentctl.agents.envs.state_keeper import MAX_AGENT_BYTES, StateKeeper
 from agentctl.agents.envs.values import copied
 from agentctl.agents.envs.vector_envs import make_vector_env
@@ -40,9 +39,6 @@ from agentctl.agents.sb3.models import build_pipelines, build_policy
 from agentctl.agents.sb3.spaces import fit_to_model
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.specs.training import TrainSpec
-
-# Beyond the timeout, for making the envs and compiling.
-SETUP_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -87,14 +83,6 @@ def normalizers(pipelines: Pipelines) -> dict[str, Normalize]:
 
 def needs_whole_steps(pipelines: Pipelines) -> bool:
     return any(type(s.connector) not in (ScaleReward, ClipReward) for s in pipelines.learner)
-
-
-def set_up_sampler(blueprint: Blueprint, count: int, seed: int, service: Service) -> None:
-    """A request. The envs get the seeds from `seed` on."""
-    service.send(Alive(SETUP_SECONDS))
-    if blueprint.spec.env_runners:
-        seed_global_generators(seed)
-    service.sampler = service.resources.enter_context(closing(Sampler(blueprint, count, seed)))
 
 
 class _ObservationCheck(FiniteCheck):
@@ -151,6 +139,10 @@ class Sampler:
         internals.set_last_obs(self._model, seen)
         self._stepper.start_rollout()
         return observations, list(self.envs.reset_infos)
+
+    def take_over(self) -> None:
+        """Starts the episodes of a replacement."""
+        self.reset()
 
     def save(self) -> dict[str, Any]:
         """What a resume needs beside the envs' journals."""

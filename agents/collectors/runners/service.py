@@ -19,6 +19,8 @@ from agentctl.agents.errors import SpecError, Stopped
 CANCEL: Literal["cancel"] = "cancel"
 # A runner at work sends something about this often, so silence means that its env hangs.
 MESSAGE_SECONDS = 0.1
+# Beyond the timeout, for making the envs and compiling.
+SETUP_SECONDS = 120.0
 Request = Callable[["Service"], Any]
 Order = Sequence[Request] | Literal["cancel"]
 

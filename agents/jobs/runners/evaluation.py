@@ -12,8 +12,7 @@ import torch
 from agentctl.agents.collectors.runners.envs import shares_of
 from agentctl.agents.collectors.runners.hosts import Host, ProcessHost
 from agentctl.agents.collectors.runners.pool import RunnerPool, Work
-from agentctl.agents.collectors.runners.sampler import SETUP_SECONDS
-from agentctl.agents.collectors.runners.service import Alive, Request, Service
+from agentctl.agents.collectors.runners.service import SETUP_SECONDS, Alive, Request, Service
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, Outcome, ShouldStop
 from agentctl.agents.jobs.evaluation import BaseEvaluation, EvaluationJob

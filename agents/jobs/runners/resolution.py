@@ -6,20 +6,16 @@ from typing import Any
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs import runners
+from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.training import TrainSpec
 
 
 def with_runners_checked(spec: TrainSpec, settings: Mapping[str, Any]) -> TrainSpec:
-    """`normalize_every` stays only where it makes a difference, since it is a setting."""
-    count, agent, asked = spec.env_runners, spec.agent, spec.normalize_every
-    has_normalize = any(parse_call(text).name == "normalize" for text in agent.connectors)
-    is_ahead = bool(count or spec.overlap)
-    is_by_rollout = has_normalize and (is_ahead or asked == runners.EACH_ROLLOUT)
-    spec = replace(spec, normalize_every=runners.EACH_ROLLOUT if is_by_rollout else runners.AUTO)
-    flag = spec.runner_flag
-    if is_by_rollout and asked == runners.EACH_STEP:
-        raise SpecError(f"With {flag}, normalize learns once a rollout. Drop --normalize-every.")
+    """Returns the spec with the `overlap` and `normalize_every` that its runners bring about."""
+    is_off_policy = ALGORITHMS[spec.agent.algo].off_policy
+    spec = _for_replay(spec, settings) if is_off_policy else _for_rollouts(spec)
+    count, agent, flag = spec.env_runners, spec.agent, spec.runner_flag
     if flag and agent.algo_name not in runners.ALGOS:
         raise SpecError(
             f"{flag} is for {', '.join(runners.ALGOS)}, and not {agent.algo_name}. "
@@ -34,3 +30,33 @@ def with_runners_checked(spec: TrainSpec, settings: Mapping[str, Any]) -> TrainS
     if spec.restart_on_error and not count:
         raise SpecError("--restart-on-error needs --env-runners.")
     return spec
+
+
+def _for_rollouts(spec: TrainSpec) -> TrainSpec:
+    """Keeps `normalize_every` only where it makes a difference, since it is a setting."""
+    asked, is_ahead = spec.normalize_every, bool(spec.env_runners or spec.overlap)
+    is_by_rollout = _has_normalize(spec) and (is_ahead or asked == runners.EACH_ROLLOUT)
+    spec = replace(spec, normalize_every=runners.EACH_ROLLOUT if is_by_rollout else runners.AUTO)
+    if is_by_rollout and asked == runners.EACH_STEP:
+        raise SpecError(
+            f"With {spec.runner_flag}, normalize learns once a rollout. Drop --normalize-every."
+        )
+    return spec
+
+
+def _for_replay(spec: TrainSpec, settings: Mapping[str, Any]) -> TrainSpec:
+    """Turns `overlap` on for runners, unless the settings say otherwise."""
+    if _has_normalize(spec) and spec.normalize_every == runners.EACH_ROLLOUT:
+        raise SpecError(
+            f"With {spec.algo_name}, normalize learns at every step. Drop --normalize-every."
+        )
+    frequency = spec.agent.hyperparameters.get("train_freq")
+    is_by_episode = isinstance(frequency, list | tuple) and frequency[1] == "episode"
+    if is_by_episode and spec.overlap:
+        raise SpecError("--overlap spreads an update over a train_freq in steps, not in episodes.")
+    overlap = settings.get("overlap", bool(spec.env_runners) and not is_by_episode)
+    return replace(spec, overlap=overlap, normalize_every=runners.AUTO)
+
+
+def _has_normalize(spec: TrainSpec) -> bool:
+    return any(parse_call(text).name == "normalize" for text in spec.agent.connectors)

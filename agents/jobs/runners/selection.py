@@ -5,15 +5,18 @@ from typing import Any
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.jobs.runners.evaluation import RunnerEvaluation
-from agentctl.agents.jobs.runners.training import RunnerTraining
+from agentctl.agents.jobs.runners.on_policy import RolloutTraining
+from agentctl.agents.jobs.runners.training import LockStepTraining
 from agentctl.agents.jobs.training import TrainingJob
+from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.training import Spec, TrainSpec
 
 
 def build_training(spec: TrainSpec, folder: Path | None, **given: Any) -> TrainingJob:
     _check(spec)
-    return RunnerTraining(spec, folder, **given)
+    is_off_policy = ALGORITHMS[spec.agent.algo].off_policy
+    return (LockStepTraining if is_off_policy else RolloutTraining)(spec, folder, **given)
 
 
 def build_evaluation(spec: EvalSpec, folder: Path | None, **given: Any) -> RunnerEvaluation:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import folder_of, quick, same_weights, weights
 from released import stopping_at
+from same_runs import assert_same
 
 from agentctl.agents.engines.fast.kernels.advantages import compute_gae, compute_vtrace
 
@@ -17,14 +18,6 @@ SCALED = "--connector normalize --connector scale_reward"
 def train(cli, runners, flags="", **basics):
     basics = {"steps": 384, "episodes": 3, **basics}
     return cli.train("--n-envs", 4, "--env-runners", runners, *flags.split(), **basics)
-
-
-def assert_same(cli, first, second):
-    assert same_weights(weights(first), weights(second))
-    assert cli.episodes(first) == cli.episodes(second) != []
-    assert cli.episodes(first, "--periodic") == cli.episodes(second, "--periodic")
-    assert cli.episodes(first["evaluation"]) == cli.episodes(second["evaluation"])
-    assert first["setting_id"] == second["setting_id"]
 
 
 @pytest.mark.process
@@ -170,7 +163,7 @@ def cli_wall(run):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--algo dqn", "is for ppo, a2c, maskable_ppo, and not dqn"),
+        ("--algo qrdqn", "sac, td3, ddpg, tqc, and not qrdqn"),
         ("--env-runners 3", "Add --n-envs 3"),
         ("--subprocess", "Drop --subprocess"),
         ("--engine stock", "needs the fast engine"),
