@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
+from time import monotonic
 from types import FrameType, ModuleType
 from typing import Any, Generic, TypeVar
 
@@ -20,6 +21,8 @@ STOP_SIGNALS = tuple(
     for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")
     if hasattr(signal, name)
 )
+# How often each child is asked whether it lives.
+ROLL_CALL_SECONDS = 0.1
 # The handlers that `catch_signal` has installed for SIGTERM.
 _catchers: list[object] = []
 
@@ -58,20 +61,26 @@ ChildT = TypeVar("ChildT", bound=Child)
 class Children(Generic[ChildT]):
     def __init__(self) -> None:
         self._children: list[ChildT] = []
+        self._next_roll_call = 0.0
 
     def add(self, child: ChildT) -> ChildT:
         self._children.append(child)
         return child
 
     def receive(self, seconds: float) -> list[tuple[Any, Any]]:
-        """Each message that has arrived with its child, waiting at most `seconds` for the first."""
+        """Returns messages, each with its child, waiting at most `seconds` for the first."""
         ends = [end for child in self._children for end in (child.pipe, child.process.sentinel)]
         ready, arrived = set(wait(ends, seconds)), list[tuple[Any, Any]]()
+        # An env's own child can hold the pipes open after the worker has gone. Asking is slow.
+        if asks_all := monotonic() >= self._next_roll_call:
+            self._next_roll_call = monotonic() + ROLL_CALL_SECONDS
         for child in list(self._children):
-            # An env's own child can hold the pipes open after the worker has gone.
-            is_alive = child.process.is_alive()
+            is_doubted = asks_all or child.process.sentinel in ready
+            is_alive = not is_doubted or child.process.is_alive()
             try:
-                while (child.pipe in ready or not is_alive) and child.pipe.poll():
+                if child.pipe in ready:
+                    arrived += [(child, message) for message in child.pipe.recv()]
+                while is_doubted and child.pipe.poll():
                     arrived += [(child, message) for message in child.pipe.recv()]
             except (EOFError, OSError):
                 child.process.join(1)

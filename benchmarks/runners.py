@@ -1,6 +1,6 @@
 """Measures env runners: their speed, what they cost the learner, faults, and the overlap.
 
-python benchmarks/runners.py speed|cost|faults|overlap
+python benchmarks/runners.py speed|off_policy|cost|faults|overlap
 """
 
 import tempfile
@@ -54,6 +54,31 @@ def speed():
     )
     row("Waits 0 to 10 ms", "SB3 with SubprocVecEnv", seconds, shared, "")
     row("Waits 0 to 10 ms", "--subprocess", loop_seconds(lock_step), shared, first == second)
+
+
+def off_policy():
+    """SAC on 8 envs that wait 20 ms, against the pace that the slower of envs and learner allows."""
+    from slow_envs import WaitingPendulum
+
+    rounds, warm_up = 500, 13
+    env = WaitingPendulum()
+    env.reset()
+    began = perf_counter()
+    for _ in range(50):
+        env.step(env.action_space.sample())
+    of_envs = (perf_counter() - began) / 50
+    print("| Gradient steps | Envs | Learner | With 8 runners | Share of the pace |")
+    print("|---|---:|---:|---:|---:|")
+    for name, count in ("One for a step of all envs", 1), ("One for each env's step", 8):
+        sac = f"--algo sac --n-envs 8 --steps {8 * rounds} --set gradient_steps={count}"
+        alone, first = timed(f"Pendulum-v1 {sac} --overlap")
+        shared, second = timed(f"slow_envs:WaitingPendulum {sac} --env-runners 8")
+        assert first == second
+        of_learner = alone["timers/learner_update_timer"] / (rounds - warm_up + 1)
+        allowed = warm_up * of_envs + (rounds - warm_up) * max(of_envs, of_learner)
+        times = of_envs, of_learner, loop_seconds(shared) / rounds
+        cells = " | ".join(f"{seconds * 1e3:.1f} ms" for seconds in times)
+        print(f"| {name} | {cells} | {allowed / loop_seconds(shared):.0%} |", flush=True)
 
 
 def cost():
@@ -129,4 +154,4 @@ def overlap():
 
 
 if __name__ == "__main__":
-    run_chosen([speed, cost, faults, overlap], __doc__)
+    run_chosen([speed, off_policy, cost, faults, overlap], __doc__)

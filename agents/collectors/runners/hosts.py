@@ -6,10 +6,10 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Queue
 from typing import Any, Protocol
 
-from agentctl.agents.collectors.runners.service import Order, Service
+from agentctl.agents.collectors.runners.service import Done, Order, Service
 from agentctl.agents.errors import plain_warnings
 from agentctl.agents.processes import (
     Child,
@@ -36,6 +36,11 @@ class Host(Protocol):
 
 
 class _Process(Child):
+    def send(self, order: object) -> None:
+        # The pipe's own pickler takes longer to set up than a step's actions do to send.
+        with suppress(OSError):
+            self.pipe.send_bytes(_pickled(order))
+
     def end(self) -> None:
         kill_group(self.process.pid)
         super().end()
@@ -72,6 +77,10 @@ class InlineHost:
         self._service.resources.close()
 
 
+def _pickled(value: object) -> bytes:
+    return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+
 def _serve(pipe: Connection, folders: list[Path], environment: dict[str, str]) -> None:
     end_with_parent()
     plain_warnings()
@@ -80,8 +89,17 @@ def _serve(pipe: Connection, folders: list[Path], environment: dict[str, str]) -
     os.environ.update(environment)
     for folder in folders:
         add_user_folder(folder)
-    outbox: SimpleQueue[bytes] = SimpleQueue()
-    service = Service(lambda message: outbox.put(pickle.dumps([message])))
+    outbox: Queue[bytes] = Queue()
+
+    def send(message: object) -> None:
+        data = _pickled([message])
+        # After its last message a runner has time to wait, and waking a thread would delay that.
+        if isinstance(message, Done) and not outbox.unfinished_tasks:
+            pipe.send_bytes(data)
+        else:
+            outbox.put(data)
+
+    service = Service(send)
 
     def listen() -> None:
         with suppress(EOFError, OSError):
@@ -94,6 +112,7 @@ def _serve(pipe: Connection, folders: list[Path], environment: dict[str, str]) -
         with suppress(OSError):
             while True:
                 pipe.send_bytes(outbox.get())
+                outbox.task_done()
 
     for work in listen, forward:
         threading.Thread(target=work, daemon=True).start()

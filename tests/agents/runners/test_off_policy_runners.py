@@ -87,9 +87,10 @@ def test_each_step_has_its_share_of_the_last_rollouts_update(cli, monkeypatch):
 
 def test_it_learns_with_the_lag(cli):
     flags = "--overlap --set learning_rate=0.003 --set gamma=0.5 --set gradient_steps=8"
-    run = train(cli, 0, flags, algo="dqn", env="toy_envs:Graded", steps=1200)
-    print(run["reward"])
-    assert 0
+    untrained, trained = (
+        train(cli, 0, flags, algo="dqn", env="toy_envs:Graded", steps=steps) for steps in (12, 1200)
+    )
+    assert untrained["reward"] < trained["reward"] == 2 * sum(range(11))
 
 
 @pytest.mark.process
