@@ -304,7 +304,7 @@ class TrainSpec(JobSpec):
             agent=self.agent,
             model_input=model_input,
             opponents=self.evaluation_opponents,
-            **(on_runners if self.env_runners else {}),
+            **(on_runners if self.env_runners and not self.environment.agents else {}),
         ).as_played_today()
 
     def validate(self) -> None:

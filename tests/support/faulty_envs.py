@@ -10,6 +10,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from game_envs import Relay, Solo
 from stable_baselines3.common.callbacks import BaseCallback
 
 from agentctl.api import RewardConnector
@@ -52,6 +53,21 @@ class Counting(gym.Env):
             Path(f"fault-{number}").write_text(" ".join(map(str, pids)))
             return FAULTS[fault]()
         return None
+
+
+class CountingAlone(Solo):
+    """`Counting` as a PettingZoo env."""
+
+    def __init__(self, **arguments):
+        self.env = Counting(**arguments)
+
+
+class GlobalRelay(Relay):
+    """It draws from its process's global generator."""
+
+    def _observe(self, agents):
+        self.rng = np.random.default_rng(np.random.randint(1000))
+        return super()._observe(agents)
 
 
 FAULTS = {

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.collectors.seats.envs import AgentStep, MultiAgentEnv
-from agentctl.agents.collectors.seats.journal import Journal
+from agentctl.agents.collectors.seats.copies import Copies
+from agentctl.agents.collectors.seats.envs import AgentStep
 from agentctl.agents.collectors.seats.matches import Match, Player, choose_actions
 from agentctl.agents.collectors.seats.past import PastOpponents
 from agentctl.agents.collectors.seats.trainee import Trainee
@@ -35,6 +35,7 @@ class SeatCollector(Collector):
     def __init__(
         self,
         spec: TrainSpec,
+        copies: Copies,
         trainees: Sequence[Trainee],
         lineups: Sequence[Mapping[str, Player]],
         past: PastOpponents,
@@ -49,13 +50,20 @@ class SeatCollector(Collector):
             for agent in spec.environment.agents
         }
         self.ended: list[Outcome] = []
+        self._copies = copies
+        self._set_up_matches(spec.seed or 0)
 
-    def use(self, envs: Sequence[MultiAgentEnv], seed: int) -> None:
-        """Takes new envs, which `reset` or `restore` then brings to a start."""
+    def start_anew(self, seed: int) -> None:
+        """Starts new episodes in new envs, since a failed restore may leave them in any state."""
+        self._copies.renew()
+        self._set_up_matches(seed)
+        self.reset()
+
+    def _set_up_matches(self, seed: int) -> None:
+        games = self._copies.games
         self._seed, self._generator = seed, np.random.default_rng([seed, 2])
-        self._matches = [Match(env, copy, self._metrics) for copy, env in enumerate(envs)]
-        self._journals = [Journal(env, self._spec.environment.code) for env in envs]
-        self._seatings: list[Seating] = [(copy - 1, None) for copy in range(len(envs))]
+        self._matches = [Match(game, copy, self._metrics) for copy, game in enumerate(games)]
+        self._seatings: list[Seating] = [(copy - 1, None) for copy in range(len(games))]
 
     def reset(self) -> None:
         """Seeds the copies as SB3 does."""
@@ -94,35 +102,40 @@ class SeatCollector(Collector):
         began = perf_counter()
         choose_actions(self._matches, self._generator)
         self._inference.add(perf_counter() - began)
-        for match, journal in zip(self._matches, self._journals, strict=True):
-            match.step()
-            journal.stepped(match.actions)
-            for agent in match.actions:
-                self._decisions[agent].add(1)
-            if match.env.is_over:
-                self.ended.append(match.outcome())
-                self._begin(match, None)
+        self._step_matches()
+
+    def _step_matches(self) -> None:
+        for match in self._matches:
+            self._step_match(match)
+
+    def _step_match(self, match: Match, actions: dict[str, Any] | None = None) -> None:
+        match.step(actions)
+        for agent in match.actions:
+            self._decisions[agent].add(1)
+        if match.env.is_over:
+            self.ended.append(match.outcome())
+            self._begin(match, None)
 
     def save(self) -> dict[str, Any]:
+        journals = self._copies.save([match.told for match in self._matches])
         return {
             "generator": capture(self._generator),
             "learners": [trainee.state() for trainee in self.trainees],
             "matches": [
                 {
-                    "env": journal.save(match.told),
+                    "env": journal,
                     "seating": list(seating),
                     "told": capture([[*step[:4], {}, step.ended_by] for step in match.told]),
                     "seats": {agent: seat.state() for agent, seat in match.seats.items()},
                 }
                 for match, journal, seating in zip(
-                    self._matches, self._journals, self._seatings, strict=True
+                    self._matches, journals, self._seatings, strict=True
                 )
             ],
         }
 
     def restore_envs(self, saved: Mapping[str, Any]) -> list[Restored]:
-        pairs = zip(self._journals, saved["matches"], strict=True)
-        return [journal.restore(match["env"]) for journal, match in pairs]
+        return self._copies.restore([match["env"] for match in saved["matches"]])
 
     def restore_episodes(self, saved: Mapping[str, Any]) -> None:
         """Call it once the envs and the past opponents are back."""
@@ -142,7 +155,6 @@ class SeatCollector(Collector):
         is_past = snapshots and self._generator.random() < self._spec.past_opponents
         snapshot = int(self._generator.integers(snapshots)) if is_past else None
         self._seatings[match.copy] = seating = count, snapshot
-        self._journals[match.copy].before_reset()
         match.reset(self._players(seating), seed)
 
     def _players(self, seating: Seating) -> dict[str, Player]:

@@ -17,10 +17,12 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from agentctl.agents.collectors.seats.turn_rewards import TurnRewards, add_rewards
 from agentctl.agents.envs.factory import create, wrap
-from agentctl.agents.envs.info_tally import InfoTally
+from agentctl.agents.envs.info_tally import InfoTally, as_number, episode_info
 from agentctl.agents.envs.shutdown import close_in_time
 from agentctl.agents.envs.values import StepError, copied
 from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.events import AgentOutcome, Outcome
+from agentctl.agents.specs.info_keys import IS_SUCCESS
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.user_code.imports import import_object
@@ -97,6 +99,28 @@ class MultiAgentEnv(ABC):
         for name in actions:
             self.decisions[name] = self.decisions.get(name, 0) + 1
         return self._step({self._ids[name]: copied(action) for name, action in actions.items()})
+
+    def outcome(self, policies: Mapping[str, str | None]) -> Outcome:
+        """Returns the episode so far. Its reward is the sum over the agents that have a policy."""
+        own = [agent for agent, policy in policies.items() if policy is not None]
+        agents = {
+            agent: AgentOutcome(reward, self.decisions.get(agent, 0), policies[agent])
+            for agent, reward in self.rewards.items()
+        }
+        flags = (as_number(self.last_infos.get(agent, {}).get(IS_SUCCESS)) for agent in own)
+        successes = [flag for flag in flags if flag is not None]
+        tallies = [self.tally] if self.tally else []
+        values = self.tally.values() if self.tally else {}
+        return Outcome(
+            sum((agent.reward for agent in agents.values() if agent.policy is not None), 0.0),
+            self.length,
+            self.episode_seed,
+            self.ended_by,
+            perf_counter() - self.began,
+            *episode_info(values, sum(successes) / len(own) if successes else None, tallies),
+            agents,
+            own[0] if (len(own), len(policies)) == (1, 2) else None,
+        )
 
     def split_mask(
         self, name: str, observation: Any, info: Mapping[str, Any]

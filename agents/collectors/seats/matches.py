@@ -3,19 +3,30 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from agentctl.agents.collectors.seats.connectors import AgentConnectors
-from agentctl.agents.collectors.seats.envs import AgentStep, MultiAgentEnv
+from agentctl.agents.collectors.seats.envs import AgentStep
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.envs.info_tally import as_number, episode_info
 from agentctl.agents.envs.plain_state import Tree, capture, put_back
-from agentctl.agents.events import AgentOutcome, Outcome
+from agentctl.agents.events import Outcome
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.specs.info_keys import IS_SUCCESS
+
+
+class Game(Protocol):
+    """What a match needs of its env, which may be in a runner. See MultiAgentEnv."""
+
+    @property
+    def is_over(self) -> bool: ...
+
+    def reset(self, seed: int | None) -> list[AgentStep]: ...
+
+    def step(self, actions: Mapping[str, Any]) -> list[AgentStep]: ...
+
+    def outcome(self, policies: Mapping[str, str | None]) -> Outcome: ...
 
 
 class Player(ABC):
@@ -36,6 +47,9 @@ class Player(ABC):
 
     def add_transition(self, seat: "Seat", step: AgentStep) -> None:  # noqa: B027
         """Takes what came of the seat's last action, as the model sees it."""
+
+    def cut_off(self, seat: "Seat") -> None:  # noqa: B027
+        """Ends the seat's episode as a time limit would, before its last action."""
 
 
 class Seat:
@@ -81,7 +95,7 @@ class Seat:
 class Match:
     """One copy of the env with its seats. Those in `waiting` are to act next."""
 
-    def __init__(self, env: MultiAgentEnv, copy: int, metrics: MetricsLogger) -> None:
+    def __init__(self, env: Game, copy: int, metrics: MetricsLogger) -> None:
         self.env, self.copy = env, copy
         self.seats: dict[str, Seat] = {}
         self.waiting: list[Seat] = []
@@ -102,33 +116,26 @@ class Match:
         self._resetting.add(perf_counter() - began)
         self._tell()
 
-    def step(self) -> None:
-        self.actions = {seat.agent: seat.env_action() for seat in self.waiting}
+    @property
+    def policies(self) -> dict[str, str | None]:
+        """The name of each agent's policy, and None where an opponent plays."""
+        return {agent: seat.player.policy for agent, seat in self.seats.items()}
+
+    def env_actions(self) -> dict[str, Any]:
+        """Takes the waiting seats' actions through their connectors."""
+        return {seat.agent: seat.env_action() for seat in self.waiting}
+
+    def step(self, actions: dict[str, Any] | None = None) -> None:
+        """Steps the env. `actions` are the `env_actions`, if the caller has asked for them."""
+        self.actions = self.env_actions() if actions is None else actions
         began = perf_counter()
         self.told = self.env.step(self.actions)
         self._stepping.add(perf_counter() - began)
         self._tell()
 
     def outcome(self) -> Outcome:
-        """The episode so far. Its reward is the sum over the agents that no opponent plays."""
-        env = self.env
-        policies = {agent: seat.player.policy for agent, seat in self.seats.items()}
-        own = [agent for agent, policy in policies.items() if policy is not None]
-        agents = {
-            agent: AgentOutcome(reward, env.decisions.get(agent, 0), policies[agent])
-            for agent, reward in env.rewards.items()
-        }
-        flags = (as_number(env.last_infos.get(agent, {}).get(IS_SUCCESS)) for agent in own)
-        successes = [flag for flag in flags if flag is not None]
-        tallies = [env.tally] if env.tally else []
-        values = env.tally.values() if env.tally else {}
-        return Outcome(
-            sum((agent.reward for agent in agents.values() if agent.policy is not None), 0.0),
-            *(env.length, env.episode_seed, env.ended_by, perf_counter() - env.began),
-            *episode_info(values, sum(successes) / len(own) if successes else None, tallies),
-            agents,
-            own[0] if (len(own), len(policies)) == (1, 2) else None,
-        )
+        """Returns the episode so far."""
+        return self.env.outcome(self.policies)
 
     def _tell(self) -> None:
         self.waiting = []

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.collectors.seats.envs import AgentStep
+from agentctl.agents.collectors.seats.envs import TRUNCATED, AgentStep
 from agentctl.agents.collectors.seats.matches import Seat
 from agentctl.agents.collectors.seats.replay import AgentReplay, Transition
 from agentctl.agents.collectors.seats.trainee import Trainee
@@ -75,6 +75,14 @@ class OffPolicyTrainee(Trainee):
             self._added += 1
         if step.ended_by:
             del self._episodes[seat]
+
+    def cut_off(self, seat: Seat) -> None:
+        *earlier, _ = self._open[seat]
+        self._open[seat], episode = [], self._episodes.pop(seat)
+        last = AgentStep(seat.agent, seat.observation, seat.mask, 0.0, {}, TRUNCATED)
+        for transition in earlier:
+            self._replay.add(transition, last, episode)
+        self._added += len(earlier)
 
     def start_rollout(self) -> None:
         self._added = 0
@@ -163,6 +171,11 @@ class ContinuousTrainee(OffPolicyTrainee):
     def add_transition(self, seat: Seat, step: AgentStep) -> None:
         super().add_transition(seat, step)
         if step.ended_by and (noise := self._noises[seat]):
+            noise.reset()
+
+    def cut_off(self, seat: Seat) -> None:
+        super().cut_off(seat)
+        if noise := self._noises[seat]:
             noise.reset()
 
     def state(self) -> Tree:

@@ -73,6 +73,9 @@ class OnPolicyTrainee(Trainee):
         if step.ended_by and kind == GOES_ON:
             self._trajectories[seat].append((self._add_row(step.observation), 0.0, BOOTSTRAP))
 
+    def cut_off(self, seat: Seat) -> None:
+        self._trajectories[seat].append((self._open.pop(seat), 0.0, BOOTSTRAP))
+
     def end_rollout(self) -> None:
         steps: list[tuple[int, float, int]] = []
         for seat, trajectory in self._trajectories.items():

@@ -147,19 +147,18 @@ class MultiAgentEvaluation(BaseEvaluation):
             inference.add(perf_counter() - began)
             match.step()
             if self._trace:
-                self._trace.add(seed, env.length - 1, _traced(match, before))
+                self._trace.add(seed, env.length - 1, _traced(match, env.rewards, before))
             if self._video:
                 self._video.stepped(env, None, None)
         episode = match.outcome()
         return episode if env.is_over else episode._replace(ended_by="capped")
 
 
-def _traced(match: Match, rewards_before: Mapping[str, float]) -> dict[str, Any]:
+def _traced(match: Match, now: Mapping[str, float], before: Mapping[str, float]) -> dict[str, Any]:
     """A step's fields in a trace, each by agent."""
-    now = match.env.rewards
     return {
         "action": match.actions,
-        "reward": {agent: total - rewards_before.get(agent, 0.0) for agent, total in now.items()},
+        "reward": {agent: total - before.get(agent, 0.0) for agent, total in now.items()},
         **{
             ending: {step.agent: step.ended_by == ending for step in match.told}
             for ending in (TERMINATED, TRUNCATED)

@@ -1,10 +1,9 @@
 """Saves all that a training of several agents holds beside its weights, and puts it back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from agentctl.agents.collectors.seats.collector import SeatCollector
-from agentctl.agents.collectors.seats.envs import MultiAgentEnv
 from agentctl.agents.envs.plain_state import NotPlain
 from agentctl.agents.jobs.resumption import Findings, TrainingState
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
@@ -15,15 +14,9 @@ from agentctl.agents.specs.training import TrainSpec
 class MultiAgentState(TrainingState):
     """What the connectors have learnt is in the checkpoint's files, and is loaded with those."""
 
-    def __init__(
-        self,
-        spec: TrainSpec,
-        collector: SeatCollector,
-        placement: Placement,
-        make_envs: Callable[[], Sequence[MultiAgentEnv]],
-    ) -> None:
+    def __init__(self, spec: TrainSpec, collector: SeatCollector, placement: Placement) -> None:
         super().__init__(spec, placement)
-        self._collector, self._make_envs = collector, make_envs
+        self._collector = collector
 
     def _save(self) -> dict[str, Any]:
         try:
@@ -53,5 +46,4 @@ class MultiAgentState(TrainingState):
         return True
 
     def _start_new_episodes(self, seed: int) -> None:
-        self._collector.use(self._make_envs(), seed)
-        self._collector.reset()
+        self._collector.start_anew(seed)

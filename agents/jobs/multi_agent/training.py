@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any
 from gymnasium.spaces import Discrete
 
 from agentctl.agents.collectors.seats.collector import SeatCollector
-from agentctl.agents.collectors.seats.envs import MultiAgentEnv, make_multi_agent_env
+from agentctl.agents.collectors.seats.copies import LocalCopies
+from agentctl.agents.collectors.seats.envs import MultiAgentEnv
 from agentctl.agents.collectors.seats.off_policy import ContinuousTrainee, DiscreteTrainee
 from agentctl.agents.collectors.seats.on_policy import OnPolicyTrainee
 from agentctl.agents.collectors.seats.opponents import load_models, opponent_lineups
@@ -62,19 +62,19 @@ class MultiAgentTraining(TrainingJob):
         self, spec: TrainSpec, checkpoint_folder: Path | None, inputs: Mapping[str, Path] = {}
     ) -> None:
         _check_options(spec)
-        self._models, self._seed, self._open_envs = load_models(inputs), spec.seed or 0, ExitStack()
+        self._models, self._seed = load_models(inputs), spec.seed or 0
         super().__init__(spec, checkpoint_folder)
 
     def set_up(self, source: SavedCheckpoint | None) -> list[str]:
         spec = self.spec
         self.placement = Placement("fast", "cpu", 1, None, kernels_version("fast"))
-        self.resources.callback(self._open_envs.close)
         self.notices += mask_notices(spec.agent.algo, spec.environment)
         # That may have made an env.
         module_state().start_training()
         seed_global_generators(self._seed)
-        self._envs = self._make_envs()
-        env = self._envs[0]
+        self._copies = LocalCopies(spec, self._local_count())
+        self.resources.callback(self._copies.close)
+        self._env = env = self._copies.games[0].env
         self._acting = Acting("auto", "cpu", False, self.metrics)
         self._lineups = opponent_lineups(spec.opponents, self._models, env, self._acting)
         groups = _policy_groups(spec, env)
@@ -94,7 +94,7 @@ class MultiAgentTraining(TrainingJob):
             self.metrics,
             totals,
             collector.ended,
-            MultiAgentState(spec, collector, self.placement, self._make_envs),
+            self._state(collector),
             partial(MultiAgentEvaluation, models=self._models),
             self.user_callbacks,
         )
@@ -102,7 +102,7 @@ class MultiAgentTraining(TrainingJob):
 
     def make_collector(self, totals: LearnerMeter) -> SeatCollector:
         """Draws any first weights, and records the learners' programs, which may compile."""
-        spec, env = self.spec, self._envs[0]
+        spec, env = self.spec, self._env
         for policy in () if spec.model_input else self.policies:
             reinitialize(policy.model)
         trainees = [
@@ -111,26 +111,19 @@ class MultiAgentTraining(TrainingJob):
             )
             for policy in self.policies
         ]
-        past = PastOpponents(spec, self.policies, env, self._acting)
-        collector = SeatCollector(spec, trainees, self._lineups, past, self.metrics)
-        collector.use(self._envs, self._seed)
-        return collector
+        return self._seat(trainees, PastOpponents(spec, self.policies, env, self._acting))
 
-    def _make_envs(self) -> list[MultiAgentEnv]:
-        """New envs, in the place of any earlier ones."""
-        self._open_envs.close()
-        envs = []
-        for _ in range(self.spec.agent.n_envs):
-            envs.append(make_multi_agent_env(self.spec.environment, self.spec.info))
-            self._open_envs.callback(envs[-1].close)
-        if envs[0].agents != self.spec.environment.agents:
-            raise SpecError(
-                f"The agents of {self.spec.environment.id} have changed since this run was planned."
-            )
-        return envs
+    def _local_count(self) -> int:
+        return self.spec.agent.n_envs
+
+    def _seat(self, trainees: list[Trainee], past: PastOpponents) -> SeatCollector:
+        return SeatCollector(self.spec, self._copies, trainees, self._lineups, past, self.metrics)
+
+    def _state(self, collector: SeatCollector) -> MultiAgentState:
+        return MultiAgentState(self.spec, collector, self.placement)
 
     def _build(self, index: int, name: str, agents: list[str]) -> PolicyParts:
-        spec, env = self.spec, self._envs[0]
+        spec, env = self.spec, self._env
         pipelines = agent_pipelines(spec.agent, env, agents[0], self.metrics, training=True)
         where = f"{agents[0]} of {spec.environment.id}"
         check_spaces(

@@ -47,3 +47,8 @@ def training_runners(
         finally:
             if pool.summary:
                 emit(Notice(f"{pool.summary} {_NOT_REPEATABLE}"))
+
+
+def with_restarts(saved: dict[str, Any], pool: RunnerPool) -> dict[str, Any]:
+    """Returns a training's saved state, marked as broken if a runner has been replaced."""
+    return saved | ({"has_had_break": True} if pool.restarts else {})

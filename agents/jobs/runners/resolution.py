@@ -13,8 +13,14 @@ from agentctl.agents.specs.training import TrainSpec
 
 def with_runners_checked(spec: TrainSpec, settings: Mapping[str, Any]) -> TrainSpec:
     """Returns the spec with the `overlap` and `normalize_every` that its runners bring about."""
-    is_off_policy = ALGORITHMS[spec.agent.algo].off_policy
-    spec = _for_replay(spec, settings) if is_off_policy else _for_rollouts(spec)
+    if spec.environment.agents:
+        if spec.overlap:
+            raise SpecError("--overlap is for one agent.")
+        spec = _normalizing_each_step(spec, "several agents")
+    elif ALGORITHMS[spec.agent.algo].off_policy:
+        spec = _with_lag(_normalizing_each_step(spec, spec.algo_name), settings)
+    else:
+        spec = _for_rollouts(spec)
     count, agent, flag = spec.env_runners, spec.agent, spec.runner_flag
     if flag and agent.algo_name not in runners.ALGOS:
         raise SpecError(
@@ -44,18 +50,20 @@ def _for_rollouts(spec: TrainSpec) -> TrainSpec:
     return spec
 
 
-def _for_replay(spec: TrainSpec, settings: Mapping[str, Any]) -> TrainSpec:
-    """Turns `overlap` on for runners, unless the settings say otherwise."""
+def _normalizing_each_step(spec: TrainSpec, what: str) -> TrainSpec:
     if _has_normalize(spec) and spec.normalize_every == runners.EACH_ROLLOUT:
-        raise SpecError(
-            f"With {spec.algo_name}, normalize learns at every step. Drop --normalize-every."
-        )
+        raise SpecError(f"With {what}, normalize learns at every step. Drop --normalize-every.")
+    return replace(spec, normalize_every=runners.AUTO)
+
+
+def _with_lag(spec: TrainSpec, settings: Mapping[str, Any]) -> TrainSpec:
+    """Turns `overlap` on for runners, unless the settings say otherwise."""
     frequency = spec.agent.hyperparameters.get("train_freq")
     is_by_episode = isinstance(frequency, list | tuple) and frequency[1] == "episode"
     if is_by_episode and spec.overlap:
         raise SpecError("--overlap spreads an update over a train_freq in steps, not in episodes.")
     overlap = settings.get("overlap", bool(spec.env_runners) and not is_by_episode)
-    return replace(spec, overlap=overlap, normalize_every=runners.AUTO)
+    return replace(spec, overlap=overlap)
 
 
 def _has_normalize(spec: TrainSpec) -> bool:

@@ -5,25 +5,23 @@ from typing import Any
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.jobs.runners.evaluation import RunnerEvaluation
+from agentctl.agents.jobs.runners.multi_agent import RunnerSeatTraining
 from agentctl.agents.jobs.runners.on_policy import RolloutTraining
 from agentctl.agents.jobs.runners.training import LockStepTraining
 from agentctl.agents.jobs.training import TrainingJob
 from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.evaluation import EvalSpec
-from agentctl.agents.specs.training import Spec, TrainSpec
+from agentctl.agents.specs.training import TrainSpec
 
 
 def build_training(spec: TrainSpec, folder: Path | None, **given: Any) -> TrainingJob:
-    _check(spec)
+    if spec.environment.agents:
+        return RunnerSeatTraining(spec, folder, **given)
     is_off_policy = ALGORITHMS[spec.agent.algo].off_policy
     return (LockStepTraining if is_off_policy else RolloutTraining)(spec, folder, **given)
 
 
 def build_evaluation(spec: EvalSpec, folder: Path | None, **given: Any) -> RunnerEvaluation:
-    _check(spec)
-    return RunnerEvaluation.from_checkpoint(spec, folder, **given)
-
-
-def _check(spec: Spec) -> None:
     if spec.environment.agents:
-        raise SpecError(f"{spec.runner_flag} is for an SB3 training or evaluation of one agent.")
+        raise SpecError("Several agents are evaluated in one process. Drop --env-runners.")
+    return RunnerEvaluation.from_checkpoint(spec, folder, **given)

@@ -26,7 +26,7 @@ from agentctl.agents.events import Emit, ShouldStop
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.resumption import SingleAgentState
 from agentctl.agents.jobs.runners.evaluation import SharedEpisodes
-from agentctl.agents.jobs.runners.hosting import training_runners
+from agentctl.agents.jobs.runners.hosting import training_runners, with_restarts
 from agentctl.agents.jobs.vector import VectorTraining
 from agentctl.agents.specs.algorithms import MASKS
 from agentctl.agents.specs.recipes import Placement
@@ -41,8 +41,7 @@ class RunnerState(SingleAgentState):
         self._envs = envs
 
     def save(self, *, is_between_rollouts: bool) -> dict[str, Any]:
-        saved = super().save(is_between_rollouts=is_between_rollouts)
-        return saved | ({"has_had_break": True} if self._envs.pool.restarts else {})
+        return with_restarts(super().save(is_between_rollouts=is_between_rollouts), self._envs.pool)
 
 
 class RunnerTraining(VectorTraining):

@@ -179,8 +179,3 @@ def cli_wall(run):
 def test_what_cannot_work_is_refused(cli, flags, message):
     basics = ["train", "sb3", "toy_envs:Toy", "--n-envs", "2", "--env-runners", "2"]
     assert message in cli.refusal(*basics, *flags.split())
-
-
-def test_several_agents_are_refused(cli):
-    flags = "--env-runners", 1
-    assert "of one agent" in cli.refusal("train", "sb3", "classic/rps-v2", *flags)
