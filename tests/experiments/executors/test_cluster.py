@@ -80,8 +80,10 @@ def test_env_runners_on_a_cluster_change_no_weight_and_outlive_a_node(cli, tmp_p
     gate, command = gated(tmp_path, "--n-envs", 2, "--env-runners", 2, "--steps", 3200)
     command[2] = "far_toys:Gated"
     plain = [*quick("CartPole-v1", steps=384, episodes=0), "--n-envs", 4, "--overlap"]
+    replaying = [*quick("Pendulum-v1", "sac", steps=96, episodes=0), "--n-envs", 2]
     with LoopbackCluster() as cluster:
         spread, _ = finish(start_on(cluster, *plain, "--env-runners", 2))
+        stepped, _ = finish(start_on(cluster, *replaying, "--env-runners", 2))
         driver = start_on(cluster, *command)
         runners = held_workers(gate, 2)
         assert len({*runners} & {*family_of(cluster.nodes[1])}) == 1
@@ -89,6 +91,7 @@ def test_env_runners_on_a_cluster_change_no_weight_and_outlive_a_node(cli, tmp_p
         gate.unlink()
         run, said = finish(driver)
     assert same_weights(weights(spread), weights(cli.json(*plain)))
+    assert same_weights(weights(stepped), weights(cli.json(*replaying, "--overlap")))
     assert (run["metrics"]["step_count"], run["evaluation"]["status"]) == (3200, "finished")
     assert run["metrics"]["fault_tolerance/num_remote_worker_restarts"] == 1
     assert "is gone" in said
