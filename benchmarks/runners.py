@@ -57,7 +57,7 @@ def speed():
 
 
 def off_policy():
-    """SAC on 8 envs that wait 20 ms, against the pace that the slower of envs and learner allows."""
+    """SAC on 8 envs that wait 20 ms, against the pace of the slower of envs and learner."""
     from slow_envs import WaitingPendulum
 
     rounds, warm_up = 500, 13

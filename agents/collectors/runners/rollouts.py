@@ -25,6 +25,9 @@ from agentctl.agents.envs.plain_state import Tree, capture, put_back
 from agentctl.agents.events import Outcome
 from agentctl.agents.metrics.logger import MetricsLogger
 
+# The fields of a step that separate copies of an env have.
+_OF_COPIES = ("observations", "actions", "rewards", "dones", "infos", "reset_infos")
+
 
 @dataclass
 class Rollout:
@@ -145,7 +148,7 @@ class Collection:
     def _step(self, index: int) -> Step:
         steps = [own[index] for own in self._steps]
         parts: Mapping[str, Any] = {
-            name: joined([getattr(step, name) for step in steps]) for name in Step.__slots__
+            name: joined([getattr(step, name) for step in steps]) for name in _OF_COPIES
         }
         for env in self._rollout.dones[index].nonzero()[0].tolist():
             # An episode that a restart has cut has none.

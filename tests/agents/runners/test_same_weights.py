@@ -50,6 +50,7 @@ def test_with_normalize_and_overlap_too(cli, flags):
     assert not same_weights(weights(plain), weights(runs[0]))
 
 
+@pytest.mark.process
 def test_normalize_learns_from_each_step_of_a_rollout_once(cli):
     run = train(cli, 0, "--connector normalize --normalize-every rollout", env=COUNTING, steps=256)
     seen = np.arange(1, 65) % 10
