@@ -99,7 +99,7 @@ def main():
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-1:])
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         time_batches(options.repeats, int(1_000_000 * options.scale))
-        time_normalize(options.repeats, int(40_960 * options.scale))
+        time_normalize(options.repeats, int(30_720 * options.scale))
 
 
 if __name__ == "__main__":

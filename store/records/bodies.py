@@ -8,6 +8,7 @@ only the first. Stored identifiers depend on every byte of these bodies: they ca
 import hashlib
 import json
 import math
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import func, or_
@@ -55,8 +56,11 @@ def figures_hash(session: Session, row: RunRow) -> str:
         " WHERE run = ? ORDER BY periodic, position",
         (row.number,),
     )
-    for batch in episodes.partitions(10_000):
-        digest.update("".join([" ".join(map(str, episode)) + "\n" for episode in batch]).encode())
+    # The driver's own rows, which cost half as much.
+    while rows := episodes.cursor.fetchmany(10_000):
+        text = "%s %s %s %s %s %s %s\n" * len(rows) % tuple(chain.from_iterable(rows))
+        digest.update(text.encode())
+    episodes.close()
     # Apart from the episodes' own lines, so that a run without any keeps its hash.
     for name in EPISODE_EXTRAS:
         for batch in execute(extras_query(name), (row.number,)).partitions(10_000):
@@ -70,7 +74,6 @@ def figures_hash(session: Session, row: RunRow) -> str:
         points = execute(
             "SELECT step, value FROM point WHERE series = ? ORDER BY position", (number,)
         )
-        # The driver's own rows, which cost half as much.
         while batch := points.cursor.fetchmany(10_000):
             digest.update("".join([f"{step} {value}\n" for step, value in batch]).encode())
         points.close()

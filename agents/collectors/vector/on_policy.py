@@ -20,6 +20,8 @@ from agentctl.agents.metrics import keys
 from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import MASKS
 
+MIN_EVALUATED_ROWS = 32
+
 
 class OnPolicyCollector(VectorCollector):
     """Steps the envs `n_steps` times with the present policy, and works out the advantages."""
@@ -34,8 +36,11 @@ class OnPolicyCollector(VectorCollector):
         learner.take(*self._rollout.batches(learner.batch_size))
         self._now = now = networks.steps(model.n_envs)
         self.make_stepper(now.observations, now.rewards, may_be_direct=True)
+        # So many rows are worth a pass of their own, and the actor then runs only once for them.
+        is_wide = model.n_envs >= MIN_EVALUATED_ROWS
+        self._first_unvalued = self._rollout.size if is_wide else 0
         with Program() as self._act:
-            self._env_actions = networks.sample(now)
+            self._env_actions = networks.sample(now, evaluates=is_wide)
             batches.put_rows(networks.rollout.rows, now.rows, networks.start)
         self._last = networks.steps(1).observations
         self._observe_last = networks.observations.writer(self._last)
@@ -47,7 +52,7 @@ class OnPolicyCollector(VectorCollector):
         self._step_envs(callback)
         self._learner.wake()
         began = perf_counter()
-        self._rollout.evaluate()
+        self._rollout.evaluate(self._first_unvalued)
         valued = perf_counter()
         self.inference.add(valued - began)
         self._rollout.estimate_advantages()

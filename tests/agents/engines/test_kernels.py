@@ -36,6 +36,15 @@ def test_products_are_right_and_equal_whatever_the_method_and_the_rows(rows, dep
     assert dense[-1:].tobytes() == last_row.tobytes()
 
 
+def test_a_deep_product_has_the_bits_of_a_single_row():
+    a, b, bias = random(700, 8).T, random(700, 48), random(48)
+    whole, last_row = zeros(8, 48), zeros(1, 48)
+    matrices.product(whole, a, b, bias)
+    matrices.product(last_row, a[-1:], b, bias)
+    np.testing.assert_allclose(whole, a.astype(float) @ b + bias, atol=2e-4)
+    assert whole[-1:].tobytes() == last_row.tobytes()
+
+
 def test_a_product_writes_nothing_beside_its_part():
     whole = zeros(7, 112)
     matrices.product(whole[1:6, 16:96], random(3, 5).T, random(3, 80))

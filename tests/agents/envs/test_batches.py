@@ -10,7 +10,7 @@ from helpers import checkpoint_of, each
 
 from agentctl import api
 from agentctl.agents import events
-from agentctl.agents.collectors.vector import stepping
+from agentctl.agents.collectors.vector import on_policy, stepping
 from agentctl.agents.jobs.kinds import TRAINING_KINDS
 from agentctl.agents.jobs.vector import VectorTraining
 from agentctl.agents.specs.training import TrainSpec
@@ -180,6 +180,19 @@ def test_both_engines_play_the_same_steps_of_a_batch(trained, env, args, algo, m
     assert fast.episodes == stock.episodes != []
     pairs = zip(fast.model.policy.parameters(), stock.model.policy.parameters(), strict=True)
     assert all(np.allclose(a.detach(), b.detach(), atol=0.02) for a, b in pairs)
+
+
+@pytest.mark.parametrize(
+    ("env", "args", "algo", "more"),
+    [
+        ("batch_envs:MaskedWalkers", {}, "maskable_ppo", SETS["ppo"]),
+        (IDLING, {"acts": "vector"}, "ppo", {"use_sde": True, "sde_sample_freq": 4}),
+    ],
+)
+def test_valuing_at_each_step_changes_no_bit(trained, monkeypatch, env, args, algo, more):
+    afterwards = trained(env, args, algo, more=more).weights
+    monkeypatch.setattr(on_policy, "MIN_EVALUATED_ROWS", 1)
+    assert trained(env, args, algo, more=more).weights == afterwards
 
 
 def test_a_recurrent_model_masks_idle_steps(trained):

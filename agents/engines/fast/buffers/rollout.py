@@ -95,11 +95,11 @@ class VectorRollout:
         values *= self._model.gamma
         return values
 
-    def evaluate(self) -> None:
-        """Fills in the values and log-probabilities, and keeps those that the rows came with."""
+    def evaluate(self, first: int = 0) -> None:
+        """Fills in the values and log-probabilities from a row on, and keeps those that came."""
         table = self._networks.rollout
         self._sampled_log_probs[...] = table.log_probs
-        self._networks.evaluate_rollout(len(table))
+        self._networks.evaluate_rollout(len(table), first)
 
     def estimate_advantages(self, *, has_lagged: bool = False) -> None:
         (self._vtrace if has_lagged else self._gae).run()

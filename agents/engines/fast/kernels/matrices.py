@@ -31,6 +31,8 @@ from agentctl.agents.engines.fast.compiler.threads import scratch
 TILE_ROWS = 4
 # A dense product reads its right side once for each tile, so a panel of that has to fit L2.
 MAX_PANEL_FLOATS = 2**16
+# A sum over more rows than this, as a weight's gradient in a large batch, goes by blocks.
+MAX_DEPTH, DEPTH_BLOCK = 512, 64
 # The rows of a block of the sparse product's right side: a bit for each fits in an integer.
 BLOCK_ROWS = 64
 
@@ -46,7 +48,9 @@ def product(out: Padded, a: Floats, b: Padded, bias: Padded | None = None) -> No
     for loader, first, end in (ops.load_wide, 0, split), (load, split, width):
         for start in range(first, end, panel):
             columns = slice(start, min(start + panel, end))
-            _dense_kernel(loader)(out[:, columns], a, b[:, columns], bias[columns])
+            is_deep = loader is load and len(b) > MAX_DEPTH and not len(out) % TILE_ROWS
+            multiply = _deep_product if is_deep else _dense_kernel(loader)
+            multiply(out[:, columns], a, b[:, columns], bias[columns])
 
 
 def sparse_product(out: Padded, a: Padded, b: Padded, bias: Padded | None = None) -> None:
@@ -70,7 +74,8 @@ def sparse_product(out: Padded, a: Padded, b: Padded, bias: Padded | None = None
 def compile_for_any_size(*, is_sparse: bool) -> None:
     """Which of these kernels a network calls depends on its sizes, and those should be free."""
     sparse = map(_sparse_kernel, _sparse_loaders() if is_sparse else ())
-    for needed in (_dense_kernel(load), _dense_kernel(ops.load_wide), transpose, *sparse):
+    dense = _dense_kernel(load), _dense_kernel(ops.load_wide), _deep_product
+    for needed in (*dense, transpose, *sparse):
         needed.compile()
 
 
@@ -106,6 +111,28 @@ def _dense_kernel(loader: Callable[..., Vector]) -> Kernel[Any]:
 
     multiply.__name__ = f"product_{lanes}"
     return kernel("(n,m) (n,k) (k,m) (m)")(multiply)
+
+
+@kernel("(n,m) (n,k) (k,m) (m)")
+def _deep_product(out: Padded, a: Floats, b: Padded, bias: Padded) -> None:
+    """The dense product of whole tiles, by blocks of its depth that stay in L1."""
+    for i in range(len(out)):
+        for j in range(0, out.shape[1], LANES):
+            store(load(bias, j), out, i, j)
+    for first in range(0, len(b), DEPTH_BLOCK):
+        left, block = a[:, first : first + DEPTH_BLOCK], b[first : first + DEPTH_BLOCK]
+        for i in range(0, len(out), TILE_ROWS):
+            for j in range(0, out.shape[1], LANES):
+                sum0, sum1 = load(out, i, j), load(out, i + 1, j)
+                sum2, sum3 = load(out, i + 2, j), load(out, i + 3, j)
+                for k in range(len(block)):
+                    right = load(block, k, j)
+                    sum0, sum1 = fma(left[i, k], right, sum0), fma(left[i + 1, k], right, sum1)
+                    sum2, sum3 = fma(left[i + 2, k], right, sum2), fma(left[i + 3, k], right, sum3)
+                store(sum0, out, i, j)
+                store(sum1, out, i + 1, j)
+                store(sum2, out, i + 2, j)
+                store(sum3, out, i + 3, j)
 
 
 @cache

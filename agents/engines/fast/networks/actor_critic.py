@@ -57,8 +57,11 @@ class ActorCritic:
         outputs: np.ndarray = self._critic.forward(self.observations.encode(observations)).outputs
         return outputs
 
-    def sample(self, now: Steps) -> np.ndarray:
-        """Fills the actions of `now`. Returns them for the envs: clipped, unless squashed."""
+    def sample(self, now: Steps, *, evaluates: bool = False) -> np.ndarray:
+        """Fills the actions of `now`. Returns them for the envs: clipped, unless squashed.
+
+        If it `evaluates`, it fills the values and log-probabilities too.
+        """
         space = self.model.action_space
         is_clipped = isinstance(space, spaces.Box) and not self.model.policy.squash_output
         dtype = space.dtype if is_clipped else self.distribution.dtype
@@ -67,8 +70,10 @@ class ActorCritic:
         low, high = (
             (space.low.ravel(), space.high.ravel()) if is_clipped else (-unbounded, unbounded)
         )
-        actor = self._forward_actor(self.observations.encode(now.observations), now)
+        actor = self._forward_actor(inputs := self.observations.encode(now.observations), now)
         self.distribution.sample(now.actions, actor, self.start)
+        if evaluates:
+            self._evaluate(now, actor, self._critic.forward(inputs))
         batches.clip_columns(env_actions.reshape(len(now), -1), now.actions, low, high)
         return env_actions
 
@@ -104,12 +109,14 @@ class ActorCritic:
             apply_masks(actor.outputs, batch.masks)
         return actor
 
+    def _evaluate(self, steps: Steps, actor: Pass, critic: Pass) -> None:
+        log_probs = self.distribution.evaluate(actor, steps.actions).log_probs
+        batches.copy(steps.log_probs[:, None], log_probs[:, None])
+        batches.copy(steps.values[:, None], critic.outputs)
+
     def _record_valuing(self) -> None:
         rollout, piece = self.rollout, self.steps(min(len(self.rollout), VALUED_ROWS))
         with Program() as self._value_piece:
             batches.gather(piece.rows, rollout.rows, np.arange(len(rollout)), self.start)
-            actor, critic = self.forward(piece)
-            log_probs = self.distribution.evaluate(actor, piece.actions).log_probs
-            batches.copy(piece.log_probs[:, None], log_probs[:, None])
-            batches.copy(piece.values[:, None], critic.outputs)
+            self._evaluate(piece, *self.forward(piece))
             batches.put_rows(rollout.rows, piece.rows, self.start)
