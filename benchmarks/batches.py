@@ -33,8 +33,12 @@ BATCHES = {
     "The same, with a policy that stays random": UNTRAINED,
     "The same, cut off at 20 steps": BATCH | {"env_args": {"max_episode_steps": SHORT}},
 }
-# One epoch, since the updates are the same with and without, and only add noise.
-PENDULUMS = {"n_envs": 4, "set": {"n_steps": 512, "batch_size": 256, "n_epochs": 1}}
+# One epoch and one checkpoint, since what is timed is the cost of a step.
+PENDULUMS = {
+    "n_envs": 4,
+    "checkpoint_every": 0,
+    "set": {"n_steps": 512, "batch_size": 256, "n_epochs": 1},
+}
 
 
 def train(env, steps, **settings):

@@ -113,6 +113,15 @@ class ScaleReward(RewardConnector):
         self.statistics = RunningMeanStd(shape=())
         self.last_input = np.zeros(0, np.float32)
 
+    @property
+    def returns(self) -> np.ndarray:
+        """Each env's discounted return so far. Stored resume states name it `_returns`."""
+        return self._returns
+
+    @returns.setter
+    def returns(self, returns: np.ndarray) -> None:
+        self._returns = returns
+
     def reset(self, observations: Any, infos: Sequence[dict[str, Any]]) -> None:
         self._returns = np.zeros(self.context.n_envs)
 

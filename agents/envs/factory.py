@@ -268,7 +268,9 @@ def _find_spec(env_id: str) -> EnvSpec:
             raise SpecError(f"Name the module, not its file: {module_name[:-3]}:{name}")
         creator = getattr(import_module(module_name), name, None)
         # A module that registers `Grid-v0` may well have a class `Grid` that is only its board.
-        is_other_class = isinstance(creator, type) and not issubclass(creator, gym.Env)
+        is_other_class = isinstance(creator, type) and not (
+            issubclass(creator, gym.Env) or adapter_for(creator)
+        )
         if callable(creator) and not (is_other_class and _registered_spec(name)):
             kind = PettingZooSpec if is_pettingzoo_class(creator) else EnvSpec
             return kind(_UNREGISTERED, entry_point=creator)
@@ -282,10 +284,12 @@ def _find_spec(env_id: str) -> EnvSpec:
     spec = spec or pettingzoo_spec(name)
     if spec is None:
         raise _unknown_env(module_name, name)
-    module = entry_point_module(spec.entry_point)
-    if (scope := current_scope()) and scope.locate(module):
+    creators = spec.entry_point, getattr(spec, "vector_entry_point", None)
+    modules = [entry_point_module(creator) for creator in creators if creator]
+    if (scope := current_scope()) and (own := list(filter(scope.locate, modules))):
         # The module that an id is registered to may have been edited too, and then registers anew.
-        import_module(module)
+        for module in own:
+            import_module(module)
         return gym.registry.get(spec.id) or pettingzoo_spec(spec.id) or spec
     return spec
 
@@ -296,7 +300,7 @@ def spec_to_make(env_id: str, *, vectorized: bool) -> EnvSpec:
     if not vectorized and (spec.entry_point or not spec.vector_entry_point):
         return spec
     if not getattr(spec, "vector_entry_point", None):
-        raise SpecError(f"{env_id} is no id with a vector_entry_point. Drop --vectorized.")
+        raise SpecError(f"{env_id} is no id with a vector_entry_point. Use --no-vectorized.")
     if spec.additional_wrappers:
         raise SpecError(f"{env_id} is registered with wrappers, which its batch would lack.")
     return replace(spec, entry_point=cast(Any, spec.vector_entry_point))
@@ -418,7 +422,9 @@ def _explain_failure(env_id: str, spec: EnvSpec, args: dict[str, Any], error: Ex
         entry_point = spec.entry_point
         creator = import_object(entry_point) if isinstance(entry_point, str) else entry_point
         known = [*inspect.signature(creator).parameters] if creator else []
-        known += [] if isinstance(spec, PettingZooSpec) else ["max_episode_steps"]
+        # `gymnasium.make` takes it for a single env, and a batch has to take it itself.
+        is_single = not (isinstance(spec, PettingZooSpec) or is_likely_batch(spec))
+        known += ["max_episode_steps"] if is_single and "max_episode_steps" not in args else []
         for key in args:
             if f"argument {key!r}" in str(error):
                 hint = did_you_mean(key, known, f"It takes {', '.join(known)}.")

@@ -70,7 +70,13 @@ class Noise(gym.Env):
         return self.np_random.normal(50, 7, (2, 3)).astype(self.observation_space.dtype), {}
 
     def step(self, action):
-        return self.reset()[0], float(action), False, self.np_random.random() < 0.2, {}
+        return (
+            self.reset()[0],
+            action * self.np_random.normal(),
+            False,
+            self.np_random.random() < 0.2,
+            {},
+        )
 
 
 class MaskedWalker(Walker):

@@ -11,7 +11,11 @@ from agentctl.agents.connectors.base import Step
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.scaling import EPSILON, WHOLE, Normalize, ScaleReward
 from agentctl.agents.engines.fast.compiler.program import Program
-from agentctl.agents.engines.fast.kernels.scaling import learn_and_standardize
+from agentctl.agents.engines.fast.kernels.scaling import (
+    MAX_SUMMED,
+    learn_and_scale_rewards,
+    learn_and_standardize,
+)
 
 # `scale_reward` reads none.
 _NO_ACTIONS = np.zeros(0)
@@ -21,14 +25,15 @@ class InPlaceScaling:
     """Turns the env's observations in `given` into `rows`, and scales `rewards` where they are."""
 
     def __init__(self, pipelines: Pipelines, rows: np.ndarray, rewards: np.ndarray) -> None:
-        self._pipelines, self._rows, self._rewards = pipelines, rows, rewards
+        self._pipelines, self._rows = pipelines, rows
         (stage,) = pipelines.env_to_module
         assert isinstance(stage.connector, Normalize)
         self._normalize, self._statistics = stage.connector, stage.connector.statistics[WHOLE]
         self._timers = stage.timer, pipelines.to_module_timer
         space: Any = pipelines.context.observation_space
         self.given = np.zeros((len(rows), *space.shape), space.dtype)
-        self.env_rewards = rewards
+        self._of_rewards = _RewardScaling(pipelines, rewards) if pipelines.learner else None
+        self.env_rewards = self._of_rewards.env_rewards if self._of_rewards else rewards
         self._mean, self._variance = np.zeros((2, *space.shape))
         self._is_skipped, self._has_skipped = np.zeros(len(rows), bool), False
         count = np.zeros(1)
@@ -65,6 +70,8 @@ class InPlaceScaling:
         self._mean[...], self._variance[...] = statistics.mean, statistics.var
         statistics.mean, statistics.var = self._mean, self._variance
         self._count[0] = statistics.count
+        if self._of_rewards:
+            self._of_rewards.adopt()
 
     def apply(
         self,
@@ -73,8 +80,8 @@ class InPlaceScaling:
         waiting: np.ndarray | None = None,
     ) -> None:
         """Takes one step of all envs. `idle` and `waiting` are as in a connector's `Step`."""
-        if self._pipelines.learner:
-            self._scale_rewards(ended, idle)
+        if self._of_rewards:
+            self._of_rewards.apply(ended, idle)
         began = perf_counter()
         if waiting is not None or self._has_skipped:
             self._has_skipped = waiting is not None
@@ -97,10 +104,53 @@ class InPlaceScaling:
         self._pipelines.last_observations = latest = self._rows.reshape(self.given.shape).copy()
         return latest
 
-    def _scale_rewards(self, ended: Sequence[int] | np.ndarray, idle: np.ndarray | None) -> None:
-        dones = np.zeros(len(self._rewards), bool) if idle is None else idle.copy()
+
+class _RewardScaling:
+    """`scale_reward`. The connector's own code takes over for an idle step, or very many envs."""
+
+    def __init__(self, pipelines: Pipelines, rewards: np.ndarray) -> None:
+        (stage,) = pipelines.learner
+        assert isinstance(stage.connector, ScaleReward)
+        self._pipelines, self._connector, self._timer = pipelines, stage.connector, stage.timer
+        self._rewards, self.env_rewards = rewards, np.zeros(len(rewards), np.float32)
+        self._returns, self._dones = np.zeros(len(rewards)), np.zeros(len(rewards), bool)
+        self._moments, count = np.zeros(2), np.zeros(1)
+        self._count: Any = count.data
+        with Program() as program:
+            learn_and_scale_rewards(
+                rewards,
+                env_rewards=self.env_rewards,
+                returns=self._returns,
+                dones=self._dones,
+                room=np.zeros(len(rewards)),
+                moments=self._moments,
+                count=count,
+                gamma=pipelines.context.gamma,
+                clip=self._connector.clip,
+                epsilon=EPSILON,
+            )
+        self._run, self._is_compiled = program.run, len(rewards) <= MAX_SUMMED
+
+    def adopt(self) -> None:
+        """Moves the connector's state into the kernel's arrays."""
+        connector, statistics = self._connector, self._connector.statistics
+        self._returns[...], self._count[0] = connector.returns, statistics.count
+        self._moments[...] = statistics.mean, statistics.var
+        connector.returns, connector.last_input = self._returns, self.env_rewards
+        statistics.mean, statistics.var = self._moments[0, ...], self._moments[1, ...]
+
+    def apply(self, ended: Sequence[int] | np.ndarray, idle: np.ndarray | None) -> None:
+        began = perf_counter()
         if len(ended):
-            dones[ended] = True
-        self.env_rewards = self._rewards.copy()
-        step = Step(self.given, _NO_ACTIONS, self.env_rewards, dones, (), (), idle)
+            self._dones[ended] = True
+        if idle is None and self._is_compiled:
+            self._run()
+            self._connector.statistics.count = self._count[0]
+            self._timer.add(perf_counter() - began)
+            return
+        self.env_rewards[...] = self._rewards
+        dones = self._dones if idle is None else self._dones | idle
+        step = Step(None, _NO_ACTIONS, self.env_rewards, dones, (), (), idle)
         self._rewards[...] = self._pipelines.learner_rewards(step)
+        self._dones.fill(False)
+        self.adopt()

@@ -11,6 +11,7 @@ from helpers import checkpoint_of, each
 from agentctl import api
 from agentctl.agents import events
 from agentctl.agents.collectors.vector import on_policy, stepping
+from agentctl.agents.jobs import checkpointer, training_loop
 from agentctl.agents.jobs.kinds import TRAINING_KINDS
 from agentctl.agents.jobs.vector import VectorTraining
 from agentctl.agents.specs.training import TrainSpec
@@ -149,10 +150,10 @@ def test_connectors_learn_nothing_from_an_idle_step(trained, monkeypatch):
     assert trained(IDLING, {}, **settings).weights == in_place.weights
 
 
-@pytest.mark.parametrize(("dtype", "n_envs"), [("float32", 1), ("float32", 11), ("float64", 5)])
-def test_the_compiled_normalize_has_the_bits_of_the_connector(trained, monkeypatch, dtype, n_envs):
+@pytest.mark.parametrize(("dtype", "n_envs"), [("float32", 1), ("float32", 27), ("float64", 5)])
+def test_compiled_scaling_has_the_bits_of_the_connectors(trained, monkeypatch, dtype, n_envs):
     def outcome():
-        settings = {"connectors": ["normalize(clip=1.5)"], "n_envs": n_envs}
+        settings = {"connectors": ["normalize(clip=1.5)", "scale_reward(clip=2)"], "n_envs": n_envs}
         run = trained("batch_envs:Noise", {"dtype": dtype}, **settings)
         state = {key: value.tobytes() for key, value in run.pipelines.state().items()}
         return type(run.parts[1].collector.stepper), run.weights, state
@@ -274,13 +275,16 @@ def test_an_exported_script_plays_a_batch(cli, capfd, env):
 @pytest.mark.parametrize(
     ("algo", "args", "flags"),
     [
-        ("ppo", ["kind=CartPole"], ["--connector", "normalize"]),
+        ("ppo", ["kind=CartPole"], each("--connector", ["normalize", "scale_reward"])),
         ("ppo", ["kind=synced"], ["--engine", "stock"]),
         ("dqn", [], ["--info", "pace:sum", "--set", "learning_starts=24"]),
         ("ppo", ["is_opaque=True"], []),
     ],
 )
-def test_a_resume_of_a_batch_is_exact_or_says_that_it_is_not(cli, algo, args, flags):
+def test_a_resume_of_a_batch_is_exact_or_says_that_it_is_not(cli, monkeypatch, algo, args, flags):
+    # The run then gives up the rollout in which it is stopped.
+    monkeypatch.setattr(training_loop, "STOP_GRACE_SECONDS", 0.0)
+    monkeypatch.setattr(checkpointer, "MARK_COST_RATIO", 0)
     command = "train", "sb3", "batch_envs:Tripping", "--algo", algo, "--n-envs", 3, "--seed", 1
     command += (*each("--env-arg", args), *flags, *(PPO if algo == "ppo" else ()))
     command += "--steps", 144, "--eval-episodes", 0
@@ -292,7 +296,10 @@ def test_a_resume_of_a_batch_is_exact_or_says_that_it_is_not(cli, algo, args, fl
         return
     assert weights[0] == weights[1], resumed["notes"]
     assert resumed["notes"][0].startswith("Restored: the random generators; the envs")
-    assert cli.rewards(stopped) + cli.rewards(resumed) == cli.rewards(unbroken)
+    rest = cli.rewards(resumed)
+    assert rest == cli.rewards(unbroken)[-len(rest) :]
+    key = "training_episode_count"
+    assert resumed["metrics"][key] == unbroken["metrics"][key]
 
 
 @pytest.mark.slow

@@ -1,7 +1,10 @@
-"""The connector `normalize`, with each rounding as NumPy has it in `connectors/scaling.py`."""
+"""The connectors of `connectors/scaling.py`, with each rounding as NumPy has it there."""
 
 from agentctl.agents.engines.fast.compiler.kernel import kernel
-from agentctl.agents.engines.fast.compiler.language import Doubles, Floats, Numbers, sqrt
+from agentctl.agents.engines.fast.compiler.language import Doubles, Floats, Numbers, helper, sqrt
+
+# NumPy splits a longer sum in two.
+MAX_SUMMED = 128
 
 
 @kernel("(n,m) (n,m) (n) (2) (m) (m) (1)")
@@ -41,3 +44,50 @@ def learn_and_standardize(
         for i in range(len(values)):
             value = (values[i, j] - means[j]) / scale
             out[i, j] = -clip if value < -clip else clip if value > clip else value
+
+
+@helper
+def _pairwise_sum(values: Doubles) -> float:
+    """NumPy's sum of at most MAX_SUMMED numbers, which keeps eight partial sums."""
+    whole, total = len(values) - len(values) % 8, 0.0
+    if whole:
+        for i in range(8, whole):
+            values[i % 8] += values[i]
+        total = (values[0] + values[1]) + (values[2] + values[3])
+        total += (values[4] + values[5]) + (values[6] + values[7])
+    for i in range(whole, len(values)):
+        total += values[i]
+    return total
+
+
+@kernel("(n) (n) (n) (n) (n) (2) (1)")
+def learn_and_scale_rewards(
+    rewards: Floats,
+    env_rewards: Floats,
+    returns: Doubles,
+    dones: Numbers,
+    room: Doubles,
+    moments: Doubles,
+    count: Doubles,
+    gamma: float,
+    clip: float,
+    epsilon: float,
+) -> None:
+    """Scales rewards in place, and keeps the env's own. `moments` has the mean and the variance."""
+    rows, before = len(rewards), count[0]
+    total = count[0] = before + rows
+    for i in range(rows):
+        env_rewards[i] = rewards[i]
+        returns[i] = room[i] = returns[i] * gamma + rewards[i]
+    mean = _pairwise_sum(room) / rows
+    for i in range(rows):
+        room[i] = (returns[i] - mean) * (returns[i] - mean)
+    delta = mean - moments[0]
+    squares = moments[1] * before + _pairwise_sum(room) / rows * rows
+    moments[0] += delta * rows / total
+    moments[1] = (squares + delta * delta * before * rows / total) / total
+    scale = sqrt(moments[1] + epsilon)
+    for i in range(rows):
+        value = rewards[i] / scale
+        rewards[i] = -clip if value < -clip else clip if value > clip else value
+        returns[i], dones[i] = 0.0 if dones[i] else returns[i], False
