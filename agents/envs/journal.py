@@ -7,10 +7,12 @@ is then set directly. That covers an env that counts episodes, or draws from a g
 
 import functools
 import hashlib
-from collections.abc import Callable, Mapping
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -38,6 +40,9 @@ from agentctl.agents.specs.recipes import EnvRecipe
 MAX_STEPS = 100_000
 MAX_ACTION_BYTES = 16 * 2**20
 MAX_REPLAY_SECONDS = 300.0
+
+ANOTHER_WAY = "a replayed episode went another way"
+_OTHER_CODE = "the env's code has changed"
 
 _MONITORS = (EpisodeMonitor, RawRewardMonitor)
 _SCALARS = (type(None), bool, int, float, str, np.number, np.bool_)
@@ -69,114 +74,52 @@ class _Start:
     is_replayable: bool = True
 
 
-class Journal(gym.Wrapper[Any, Any, Any, Any]):
-    """The outermost wrapper of an env in training, which notes what its episode began with."""
+class BaseJournal(ABC):
+    """What an env's episode began with and the actions since, for one agent or for several.
 
+    A subclass calls `_follow` for each new env, sets `_start` at each real reset, and adds to
+    `_actions` until they are more than `_max_steps`.
+    """
+
+    _code: str | None
     _start: _Start | None
     _actions: list[Any]
-    # What the last step or reset returned.
-    _result: Any
 
-    def __init__(self, recipe: EnvRecipe, info: tuple[str, ...], *, is_in_worker: bool) -> None:
-        self._make_env = functools.partial(
-            make_env, recipe, functools.partial(EpisodeMonitor, info=info)
-        )
-        super().__init__(self._make_env())
-        self._code, self._is_in_worker = recipe.code, is_in_worker
-        self._has_scalar_actions = isinstance(self.action_space, gym.spaces.Discrete)
-        action_bytes = 8 * int(np.prod(self.action_space.shape or ()))
-        self._max_steps = min(MAX_STEPS, MAX_ACTION_BYTES // max(action_bytes, 1))
-        self._adopt_env()
+    @abstractmethod
+    def _packed(self) -> Tree:
+        """Returns `_actions` as plain data."""
 
-    def step(self, action: Any) -> Any:
-        actions = self._actions
-        if len(actions) <= self._max_steps:
-            actions.append(action if self._has_scalar_actions else np.array(action))
-        result = self._result = self.env.step(action)
-        return result
+    @abstractmethod
+    def _unpacked(self, packed: Tree) -> Iterable[Any]:
+        """Returns the actions that `_packed` has saved."""
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        start = self._note_start(seed)
-        self._result = self.env.reset(seed=seed, options=options)
-        # Otherwise only a life was lost, and the episode goes on.
-        if not self._monitor.length:
-            self._start, self._actions = start, []
-        return self._result
+    @abstractmethod
+    def _play_reset(self, seed: int | None) -> None:
+        """Resets the env, and notes that."""
 
-    def get_wrapper_attr(self, name: str) -> Any:
-        """Looks past the monitors, whose `length` would hide that of CartPole's pole."""
-        return getattr(self if hasattr(self, name) else self._owner_of(name), name)
+    @abstractmethod
+    def _play(self, action: Any) -> None:
+        """Steps the env, and notes that."""
 
-    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
-        owner = self._owner_of(name)
-        if is_set := force or hasattr(owner, name):
-            setattr(owner, name, value)
-        return is_set
+    @abstractmethod
+    def _seen(self) -> Tree:
+        """Returns what a replay has to reproduce: the last observation, and the reward so far."""
 
-    def call_and_note(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Calls a method for a callback, and notes the scalar attributes that this changes."""
-        return self._noting_changes(lambda: self.get_wrapper_attr(name)(*args, **kwargs))
-
-    def save_journal(self) -> dict[str, Any]:
-        """All that `restore_journal` needs, as plain data."""
-        assert self._start
-        is_short = len(self._actions) <= self._max_steps and self._start.is_replayable
-        by_type = groupby(self._actions, lambda action: getattr(action, "dtype", None))
-        return {
-            "code": self._code,
-            "start": self._saved_start(),
-            "actions": [capture(np.array(list(run))) for _, run in by_type] if is_short else None,
-            "seen": self._seen(),
-            "layers": [keeper.save() for keeper in self._keepers],
-            "spaces": capture([self.action_space, self.observation_space]),
-            "global_generators": global_generator_states() if self._is_in_worker else None,
-            "modules": save_modules() if self._is_in_worker else None,
-        }
-
-    def restore_journal(self, saved: Mapping[str, Any], *, may_go_on: bool) -> Restored:
-        """Goes on from `saved`, after a first reset. If that fails, the env needs another reset."""
-        is_same_code = False
-        try:
-            is_same_code = saved["code"] == self._code
-            restored = self._restore(saved, is_same_code) if may_go_on else Restored(None)
-        except Exception as error:
-            restored = Restored(None, f"restoring the env failed with {describe(error)}")
-        if restored.method:
-            return restored
-        # Half a restoration may have left anything behind.
-        self.env.close()
-        self.env = self._make_env()
-        self._adopt_env()
-        if not is_same_code:
-            return Restored(None, "the env's code has changed")
-        with suppress(Exception):
-            # So that a curriculum stays at its stage.
-            self.reset(seed=0)
-            self._go_to_start(saved["start"])
-        return restored
-
-    def _adopt_env(self) -> None:
-        assert isinstance(self.env, EpisodeMonitor)
-        self._monitor = self.env
-        layers = layers_of(self.env)
+    def _follow(
+        self, layers: Sequence[Any], own: Sequence[Any], ignored: Collection[str], action_size: int
+    ) -> None:
+        """Takes an env before its first reset. Its `own` layers are those that are no monitor."""
         for layer in (self, *layers):
             mark_as_kept(layer)
-        self._keepers = [StateKeeper(layer, _IGNORED, hooks=_ale_hooks(layer)) for layer in layers]
+        self._max_steps = min(MAX_STEPS, MAX_ACTION_BYTES // max(8 * action_size, 1))
+        self._keepers = [StateKeeper(layer, ignored, hooks=_ale_hooks(layer)) for layer in layers]
         self._with_hooks = [index for index, keeper in enumerate(self._keepers) if keeper.hooks]
-        self._own_layers = [layer for layer in layers if not isinstance(layer, _MONITORS)]
-        self._attributes = [vars(layer) for layer in layers]
+        self._own_layers, self._attributes = own, [vars(layer) for layer in layers]
         self._attribute_count, self._generator_names = 0, list[tuple[int, str]]()
-        self._start, self._actions, self._result = None, [], (None,)
-
-    def _owner_of(self, name: str) -> Env:
-        """The outermost layer that has the attribute, or else the env itself."""
-        for layer in self._own_layers:
-            if hasattr(layer, name):
-                break
-        return layer
+        self._start, self._actions = None, []
 
     def _note_start(self, seed: int | None) -> _Start:
-        """This runs at every reset, so it only copies. `_saved_start` sorts the copies out."""
+        """Returns the env as it is now. It runs at every reset, so it only makes copies."""
         attributes = list(map(dict.copy, self._attributes))
         if (count := sum(map(len, attributes))) != self._attribute_count:
             # A generator may be None until the first reset, so look again at the second.
@@ -220,23 +163,26 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
             "changes": list(start.changes),
         }
 
-    def _seen(self) -> Tree:
-        """What a replay has to reproduce: the last observation, and the reward so far."""
-        try:
-            observation = repr(capture(self._result[0])).encode()
-        except NotPlain:
-            observation = b""
-        reward = capture(self._monitor.raw_monitor.episode_reward)
-        return [hashlib.sha256(observation).hexdigest(), reward, self._monitor.length]
+    def _save(self) -> dict[str, Any]:
+        assert self._start
+        is_short = len(self._actions) <= self._max_steps and self._start.is_replayable
+        return {
+            "code": self._code,
+            "start": self._saved_start(),
+            "actions": self._packed() if is_short else None,
+            "seen": self._seen(),
+            "layers": [keeper.save() for keeper in self._keepers],
+        }
 
-    def _restore(self, saved: Mapping[str, Any], is_same_code: bool) -> Restored:
+    def _restore(self, saved: Mapping[str, Any]) -> Restored:
+        """Goes on from what `_save` returned, after a first reset."""
         layers = list(zip(self._keepers, saved["layers"], strict=True))
         problem = self._replay(saved)
         own = [(keeper, layer) for keeper, layer in layers if keeper.owner in self._own_layers]
-        if not is_same_code and (
+        if saved["code"] != self._code and (
             problem or any(keeper.differing(layer["attributes"]) for keeper, layer in own)
         ):
-            return Restored(None)
+            return Restored(None, _OTHER_CODE)
         lost = [name for keeper, layer in layers for name in keeper.load(layer)]
         unsaved = [(keeper, name) for keeper, layer in own for name in keeper.unsaved(layer)]
         if problem and (lost or unsaved):
@@ -244,16 +190,10 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
             first = lost[0] if lost else f"{unsaved[0][0].name}.{unsaved[0][1]}"
             hint = f"{first} cannot be saved without state() and load_state()"
             return Restored(None, f"{problem}, and {errors[0] if errors else hint}")
-        put_back(saved["spaces"], [self.action_space, self.observation_space])
-        if self._is_in_worker and saved["global_generators"]:
-            set_global_generator_states(saved["global_generators"])
-        unchecked = []
-        if self._is_in_worker and (modules := saved.get("modules")):
-            lost += load_modules(modules)
-            unchecked += modules["opaque"]
         assert self._start
         # After a replay that went another way, the journal holds the wrong episode.
         self._start.is_replayable = not problem
+        unchecked = []
         for keeper, name in unsaved:
             value = vars(keeper.owner).get(name)
             # What the replayed reset made anew can hold nothing of earlier episodes.
@@ -279,13 +219,14 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
 
     def _replay(self, saved: Mapping[str, Any]) -> str:
         """Plays the saved episode again. Returns what went wrong, if anything did."""
-        runs, start = saved["actions"], saved["start"]
-        if runs is None or sum(run["shape"][0] for run in runs) > self._max_steps:
+        packed, start = saved["actions"], saved["start"]
+        actions = [*islice(self._unpacked(packed), self._max_steps + 1)] if packed else []
+        if packed is None or len(actions) > self._max_steps:
             return "an episode was too long to replay"
         self._go_to_start(start)
-        self.reset(seed=start["seed"])
+        self._play_reset(start["seed"])
         deadline, changes = monotonic() + MAX_REPLAY_SECONDS, list(reversed(start["changes"]))
-        for step, action in enumerate([*(row for run in runs for row in put_back(run)), None]):
+        for step, action in enumerate([*actions, None]):
             while changes and changes[-1][0] == step:
                 _, index, scalars = changes.pop()
                 self._noting_changes(
@@ -293,9 +234,136 @@ class Journal(gym.Wrapper[Any, Any, Any, Any]):
                 )
             if monotonic() > deadline:
                 return "an episode took too long to replay"
-            if action is not None and any(self.step(action)[2:4]):
-                self.reset()
-        return "" if self._seen() == saved["seen"] else "a replayed episode went another way"
+            if action is not None:
+                self._play(action)
+        return "" if self._seen() == saved["seen"] else ANOTHER_WAY
+
+
+class Journal(BaseJournal, gym.Wrapper[Any, Any, Any, Any]):
+    """The journal of a Gymnasium env in training, which is its outermost wrapper."""
+
+    # What the last step or reset returned.
+    _result: Any
+
+    def __init__(self, recipe: EnvRecipe, info: tuple[str, ...], *, is_in_worker: bool) -> None:
+        self._make_env = functools.partial(
+            make_env, recipe, functools.partial(EpisodeMonitor, info=info)
+        )
+        super().__init__(self._make_env())
+        self._code, self._is_in_worker = recipe.code, is_in_worker
+        self._has_scalar_actions = isinstance(self.action_space, gym.spaces.Discrete)
+        self._adopt_env()
+
+    def step(self, action: Any) -> Any:
+        actions = self._actions
+        if len(actions) <= self._max_steps:
+            actions.append(action if self._has_scalar_actions else np.array(action))
+        result = self._result = self.env.step(action)
+        return result
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        start = self._note_start(seed)
+        self._result = self.env.reset(seed=seed, options=options)
+        # Otherwise only a life was lost, and the episode goes on.
+        if not self._monitor.length:
+            self._start, self._actions = start, []
+        return self._result
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """Looks past the monitors, whose `length` would hide that of CartPole's pole."""
+        return getattr(self if hasattr(self, name) else self._owner_of(name), name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        owner = self._owner_of(name)
+        if is_set := force or hasattr(owner, name):
+            setattr(owner, name, value)
+        return is_set
+
+    def call_and_note(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Calls a method for a callback, and notes the scalar attributes that this changes."""
+        return self._noting_changes(lambda: self.get_wrapper_attr(name)(*args, **kwargs))
+
+    def save_journal(self) -> dict[str, Any]:
+        """Returns all that `restore_journal` needs, as plain data."""
+        return self._save() | {
+            "spaces": capture([self.action_space, self.observation_space]),
+            "global_generators": global_generator_states() if self._is_in_worker else None,
+            "modules": save_modules() if self._is_in_worker else None,
+        }
+
+    def restore_journal(self, saved: Mapping[str, Any], *, may_go_on: bool) -> Restored:
+        """Goes on from `saved`, after a first reset. If that fails, the env needs another reset."""
+        is_same_code = False
+        try:
+            is_same_code = saved["code"] == self._code
+            restored = self._restore_all(saved) if may_go_on else Restored(None)
+        except Exception as error:
+            restored = Restored(None, f"restoring the env failed with {describe(error)}")
+        if restored.method:
+            return restored
+        # Half a restoration may have left anything behind.
+        self.env.close()
+        self.env = self._make_env()
+        self._adopt_env()
+        if not is_same_code:
+            return Restored(None, _OTHER_CODE)
+        with suppress(Exception):
+            # So that a curriculum stays at its stage.
+            self.reset(seed=0)
+            self._go_to_start(saved["start"])
+        return restored
+
+    def _adopt_env(self) -> None:
+        assert isinstance(self.env, EpisodeMonitor)
+        self._monitor = self.env
+        layers = layers_of(self.env)
+        own = [layer for layer in layers if not isinstance(layer, _MONITORS)]
+        self._follow(layers, own, _IGNORED, math.prod(self.action_space.shape or ()))
+        self._result = (None,)
+
+    def _restore_all(self, saved: Mapping[str, Any]) -> Restored:
+        """Restores the env, and then its spaces and what a worker holds beside it."""
+        if not (restored := self._restore(saved)).method:
+            return restored
+        put_back(saved["spaces"], [self.action_space, self.observation_space])
+        if self._is_in_worker and saved["global_generators"]:
+            set_global_generator_states(saved["global_generators"])
+        if self._is_in_worker and (modules := saved.get("modules")):
+            return restored._replace(
+                unchecked=(*modules["opaque"], *restored.unchecked),
+                lost=(*restored.lost, *load_modules(modules)),
+            )
+        return restored
+
+    def _packed(self) -> Tree:
+        by_type = groupby(self._actions, lambda action: getattr(action, "dtype", None))
+        return [capture(np.array(list(run))) for _, run in by_type]
+
+    def _unpacked(self, packed: Tree) -> Iterable[Any]:
+        return (row for run in packed for row in put_back(run))
+
+    def _play_reset(self, seed: int | None) -> None:
+        self.reset(seed=seed)
+
+    def _play(self, action: Any) -> None:
+        if any(self.step(action)[2:4]):
+            self.reset()
+
+    def _owner_of(self, name: str) -> Env:
+        """Returns the outermost layer that has the attribute, or else the env itself."""
+        layer: Env
+        for layer in self._own_layers:
+            if hasattr(layer, name):
+                break
+        return layer
+
+    def _seen(self) -> Tree:
+        try:
+            observation = repr(capture(self._result[0])).encode()
+        except NotPlain:
+            observation = b""
+        reward = capture(self._monitor.raw_monitor.episode_reward)
+        return [hashlib.sha256(observation).hexdigest(), reward, self._monitor.length]
 
 
 class _AleState:
