@@ -175,7 +175,7 @@ def test_the_check_catches_a_file_without_the_statistics_or_the_memory(cli, monk
 def test_the_check_lets_rounding_break_a_tie_and_no_more(cli, monkeypatch, algo, head):
     """The file's last layer favours another action than the policy's, by `gap`."""
     train(cli, algo)
-    load, trace = TrainedAgent.load, onnx_model._trace
+    load, trace = TrainedAgent.saved_in, onnx_model._trace
 
     def with_even_actions(*arguments):
         trained = load(*arguments)
@@ -189,7 +189,7 @@ def test_the_check_lets_rounding_break_a_tie_and_no_more(cli, monkeypatch, algo,
         bias.CopyFrom(onnx.numpy_helper.from_array(np.float32([0, gap, 0]), bias.name))
         return model, notes
 
-    monkeypatch.setattr(TrainedAgent, "load", with_even_actions)
+    monkeypatch.setattr(TrainedAgent, "saved_in", with_even_actions)
     monkeypatch.setattr(onnx_model, "_trace", tipped)
     gap = 1e-3
     assert "1, not 0, at step 0" in cli.refusal("export", "last", "-o", "policy.onnx")
