@@ -1,9 +1,11 @@
 """Collects the transitions of DQN, SAC and TD3 from env runners, and learns while they step."""
 
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+from stable_baselines3 import HerReplayBuffer
 
 from agentctl.agents.collectors.runners.lock_step import LockStepEnvs
 from agentctl.agents.collectors.vector.off_policy import OffPolicyCollector
@@ -43,25 +45,33 @@ class LockStepCollector(OffPolicyCollector):
         # No rollout follows the last, so the loop makes that update.
         self.is_ahead = self._overlaps and model.num_timesteps < learner.total_steps
 
-    def beside(self, update: Any, callback: LoopCallback) -> None:
+    def beside(self, update: Callable[[], None], callback: LoopCallback) -> None:
         """Leaves the update to the next rollout."""
 
     def logged(self) -> dict[str, float]:
         return {"learners/diff_num_grad_updates_vs_sampler_policy": float(self._overlaps)}
 
     def _wait(self) -> dict[int, Any]:
-        """Makes this step's share of the update, and then returns what the runners have sent."""
+        """Makes this step's share of the update, and returns what the runners have sent."""
         self._drop_lost_steps()
-        began = perf_counter()
-        if self._learner.postponed is not None:
+        if isinstance(self.model.replay_buffer, HerReplayBuffer):
+            # It asks an env for the rewards of each batch, so the runners have to be idle.
+            results = self._gather()
             self._learn()
-        learnt = perf_counter()
-        self._seconds += learnt - began
+            return results
+        self._learn()
+        return self._gather()
+
+    def _gather(self) -> dict[int, Any]:
+        began = perf_counter()
         results = self._runner_envs.pool.gather(self._report_and_heed_a_stop)
-        self._waiting.add(perf_counter() - learnt)
+        self._waiting.add(perf_counter() - began)
         return results
 
     def _learn(self) -> None:
+        if self._learner.postponed is None:
+            return
+        began = perf_counter()
         learner, total, steps = self._learner, self._gradient_steps, self.model.train_freq.frequency
         first, stop = (-(-step * total // steps) for step in (self._step, self._step + 1))
         self._step += 1
@@ -70,6 +80,7 @@ class LockStepCollector(OffPolicyCollector):
             postponed, learner.postponed = learner.postponed, None
             for work in postponed or ():
                 work()
+        self._seconds += perf_counter() - began
 
     def _report_and_heed_a_stop(self) -> bool:
         self._callback.on_step()
@@ -84,7 +95,7 @@ class LockStepCollector(OffPolicyCollector):
 def drop_last_steps(buffer: Any, envs: list[int]) -> None:
     """Takes these envs' last rows out of a replay buffer, and cuts their episodes off before."""
     last = buffer.pos - 1
-    if hasattr(buffer, "ep_length"):
+    if isinstance(buffer, HerReplayBuffer):
         # HER draws only the rows that have a length.
         for env in envs:
             rows = buffer.ep_start[last, env] + np.arange(buffer.ep_length[last, env])

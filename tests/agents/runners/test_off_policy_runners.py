@@ -63,6 +63,13 @@ def test_without_the_lag_they_give_the_weights_of_one_process(cli, monkeypatch):
     assert {"env runners", "connectors", "inference"} <= {part["name"] for part in parts}
 
 
+@pytest.mark.process
+def test_her_gets_its_rewards_from_a_runner(cli):
+    flags = "--set replay_buffer_class=HerReplayBuffer --set learning_starts=90 --overlap"
+    runs = (train(cli, count, flags, algo="sac", env="resume_envs:Reach") for count in (0, 2))
+    assert_same(cli, *runs)
+
+
 def test_each_step_has_its_share_of_the_last_rollouts_update(cli, monkeypatch):
     log, targets = [], []
     choose, learn = Dqn.choose_actions, Dqn.gradient_step
