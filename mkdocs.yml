@@ -43,6 +43,7 @@ nav:
       - docs/json.md
       - docs/api.md
       - docs/metrics.md
+      - docs/combinations.md
       - docs/callbacks.md
       - docs/batched-envs.md
       - docs/prioritized-replay.md

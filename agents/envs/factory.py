@@ -33,6 +33,7 @@ from agentctl.agents.envs.pettingzoo_ids import (
     pettingzoo_spec,
 )
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra
+from agentctl.agents.specs.combinations import BATCH, WRAPPER, conflict
 from agentctl.agents.specs.env_names import ENV_LIBRARIES, atari_game
 from agentctl.agents.specs.literals import Call, functions_in, parse_call
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
@@ -102,10 +103,7 @@ def make_env(
     bare = _make_bare_env(recipe, args)
     if isinstance(bare, OneCopy) and recipe.wrappers:
         bare.close()
-        raise SpecError(
-            f"{recipe.id} is a batch, and {parse_call(recipe.wrappers[0]).name} wraps one env. "
-            "Use a connector, or wrap the batch in the function that makes it."
-        )
+        raise conflict(WRAPPER, BATCH)
     raw_monitor = RawRewardMonitor(bare)
     recipe.check_same_data(data_facts(raw_monitor))
     env: Env = raw_monitor

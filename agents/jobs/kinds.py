@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, ShouldStop
+from agentctl.agents.specs.combinations import check_combination
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.recipes import ModelInput, Placement
@@ -92,7 +93,7 @@ KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
         EvalSpec,
         "agentctl.agents.jobs.evaluation:EvaluationJob.from_checkpoint",
         "agentctl.agents.jobs.multi_agent.evaluation:MultiAgentEvaluation.from_checkpoints",
-        "agentctl.agents.jobs.runners.selection:build_evaluation",
+        "agentctl.agents.jobs.runners.evaluation:RunnerEvaluation.from_checkpoint",
     ),
 )
 TRAINING_KINDS = {kind.spec.KIND: kind for kind in KINDS if isinstance(kind, TrainingKind)}
@@ -125,11 +126,9 @@ def build_job(
     `inputs` are the folders of any further inputs, by their hashes. `outputs` are what an
     evaluation writes beside its run.
     """
-    name = _job_name(spec)
-    if spec.environment.agents and "dataset" in outputs:
-        raise SpecError("A Minari dataset holds one agent's episodes. Use --trace for several.")
+    check_combination(spec, outputs)
     given = {"inputs": inputs} if inputs else {}
-    job: Job = resolve_name(name)(spec, checkpoint_folder, **given, **outputs)
+    job: Job = resolve_name(_job_name(spec))(spec, checkpoint_folder, **given, **outputs)
     return job
 
 

@@ -60,8 +60,6 @@ def resolve_evaluation(
         max_steps=settings.get("max_steps", default_step_cap(limit)),
     )
     count = min(settings.get("env_runners", 0), episodes)
-    if count and environment.batch:
-        raise _steps_here(environment, "--env-runners")
     if not count and (given := [key for key in runners.KEYS[1:] if settings.get(key)]):
         raise SpecError(f"--{given[0].replace('_', '-')} needs --env-runners.")
     return from_settings(
@@ -108,14 +106,7 @@ def resolve_training(
         model_input=model_input,
         seed_offset=settings.get("seed_offset", 0),
     )
-    spec = with_runners_checked(spec, settings)
-    if environment.batch and (flag := spec.runner_flag or (spec.subprocess and "--subprocess")):
-        raise _steps_here(environment, flag)
-    return _with_copies_apart(spec)
-
-
-def _steps_here(batch: EnvRecipe, flag: str) -> SpecError:
-    return SpecError(f"{batch.id} is a batch, which steps all of its copies itself. Drop {flag}.")
+    return _with_copies_apart(with_runners_checked(spec, settings))
 
 
 def _with_copies_apart(spec: TrainSpec) -> TrainSpec:
@@ -215,8 +206,6 @@ def _pipelines_for(found: Survey, agent: AgentRecipe, opponents: Sequence[Oppone
     from agentctl.agents.sb3.models import Spaces, build_pipelines
 
     env = found.recipe
-    if env.agents and agent.algo not in ALGOS:
-        raise SpecError(f"Several agents train with {', '.join(ALGOS)}, and not {agent.algo}.")
     if ALGORITHMS[agent.algo].uses_masks and not (found.has_masks or env.agents):
         raise SpecError(
             f"{agent.algo} needs an env with a method {MASKS}(), and {env.id} has none."

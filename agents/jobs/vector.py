@@ -167,7 +167,7 @@ class VectorTraining(TrainingJob):
         if frequency and frequency.unit.value == "episode" and spec.agent.n_envs > 1:
             raise SpecError("A train_freq in episodes works with one env only. Use --n-envs 1.")
         if spec.replay:
-            reserve_priorities(spec, model)
+            reserve_priorities(model)
         self.user_callbacks = callbacks = UserCallbacks(list(map(make_callback, spec.callbacks)))
         could_obey = not isinstance(envs.action_space, spaces.Box)
         if could_obey and not ALGORITHMS[spec.agent.algo].uses_masks and self._has_masks():

@@ -67,7 +67,9 @@ _STEPS_ITSELF = "a batch steps all of its copies itself"
 _ONLY_FAST = "SB3's own code waits for each step, and acts with the newest weights"
 _ONE_AGENT = "SB3's own code trains one agent"
 _OWN_ROWS = "an agent's transitions come at its own turns, and not at every step of every env"
-_NO_WEIGHTS = "agentctl cannot weigh the loss of its update"
+_ONE_IN_A_DATASET = "a Minari dataset holds one agent's episodes"
+_EACH_STEP = "the statistics are updated at every step there, also with runners"
+_NO_WEIGHTS = "only the loss of SB3's own DQN, SAC, TD3, DDPG and TQC can be weighed"
 
 # With each pair: why, and what to do if that is not plain.
 CONFLICTS: dict[tuple[Feature, Feature], str] = {
@@ -83,17 +85,17 @@ CONFLICTS: dict[tuple[Feature, Feature], str] = {
         (flag, BATCH): _STEPS_ITSELF
         for flag in (RUNNERS, OVERLAP, BY_ROLLOUT, SUBPROCESS, EVAL_RUNNERS)
     },
-    (WRAPPER, BATCH): "it wraps one env. Use a connector, or wrap the batch where you make it",
+    (WRAPPER, BATCH): "it wraps one env. Wrap the batch where you make it, or use --connector",
     (OVERLAP, BY_EPISODE): "it spreads each update over a known number of steps",
-    (BY_ROLLOUT, OFF_POLICY): "its normalize learns at every step, also with runners",
-    (BY_ROLLOUT, SEVERAL_AGENTS): "their normalize learns at every step, also with runners",
+    (BY_ROLLOUT, OFF_POLICY): _EACH_STEP,
+    (BY_ROLLOUT, SEVERAL_AGENTS): _EACH_STEP,
     (OVERLAP, SEVERAL_AGENTS): "their policies act and learn in one process",
     (SUBPROCESS, SEVERAL_AGENTS): "SB3's workers step one agent. Use --env-runners",
     **{(feature, SEVERAL_AGENTS): _ONE_AGENT for feature in (STOCK, STOCK_ONLY, SUBCLASS)},
     (CALLBACK, SEVERAL_AGENTS): "SB3's callbacks expect one model and its envs",
     **{(feature, SEVERAL_AGENTS): _OWN_ROWS for feature in (BUFFER_CLASS, SMALL_BUFFER)},
     (BY_EPISODE, SEVERAL_AGENTS): "each agent may leave an episode at another step",
-    (OFFLINE, SEVERAL_AGENTS): "a Minari dataset holds one agent's episodes",
+    (OFFLINE, SEVERAL_AGENTS): _ONE_IN_A_DATASET,
     (OFFLINE, STOCK): "SB3 has no offline algorithm",
     (PRIORITIZED, ON_POLICY): "it has no replay buffer",
     (PRIORITIZED, STOCK_ONLY): _NO_WEIGHTS,
@@ -101,10 +103,12 @@ CONFLICTS: dict[tuple[Feature, Feature], str] = {
     (PRIORITIZED, SMALL_BUFFER): "a row that is drawn there may have lost its next observation",
     (EVAL_RUNNERS, SEVERAL_AGENTS): "their episodes are played in the command's own process",
     **{
-        (output, EVAL_RUNNERS): "the command's own process writes it"
-        for output in OUTPUTS.values()
+        (output, EVAL_RUNNERS): "the command's own process writes it" for output in OUTPUTS.values()
     },
-    (OUTPUTS["dataset"], SEVERAL_AGENTS): "a Minari dataset holds one agent's episodes. Use --trace",
+    (
+        OUTPUTS["dataset"],
+        SEVERAL_AGENTS,
+    ): f"{_ONE_IN_A_DATASET}. Use --trace",
 }
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from agentctl.agents.errors import did_you_mean
 from agentctl.agents.specs.literals import Call, parse_call
 
-ALGOS = ("dqn", "sac", "td3", "ddpg", "tqc")
 PRIORITIZED = "prioritized"
 
 

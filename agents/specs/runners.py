@@ -7,7 +7,6 @@ from agentctl.agents.specs import parsers
 from agentctl.agents.specs.durations import duration
 from agentctl.agents.specs.options import RUNNERS, Option
 
-ALGOS = ("ppo", "a2c", "maskable_ppo", "dqn", "sac", "td3", "ddpg", "tqc")
 DEFAULT_MAX_RESTARTS = 10
 # When `normalize` updates its statistics. `auto` is at every step, unless there are runners.
 AUTO, EACH_STEP, EACH_ROLLOUT = "auto", "step", "rollout"

@@ -11,7 +11,7 @@ HEADER = "| This | Does not go with | Because |\n|---|---|---|\n"
 
 
 def as_code(text):
-    return re.sub(r"(eval )?--[\w-]+( (stock|rollout|prioritized|\w+_\w+))?", r"`\g<0>`", text)
+    return re.sub(r"(eval )?--[\w-]+( (stock|rollout|prioritized|\w+_\w+))?|train_freq", r"`\g<0>`", text)
 
 
 def table():
@@ -20,9 +20,8 @@ def table():
         partners[reason].append((first.name, second.name))
     lines = []
     for reason, pairs in partners.items():
-        firsts, seconds = (", or ".join(dict.fromkeys(side)) for side in zip(*pairs, strict=True))
-        cells = (cell[0].upper() + cell[1:] for cell in (firsts, seconds, f"{reason}."))
-        lines.append(as_code(f"| {' | '.join(cells)} |\n").replace("| Eval `", "| `eval "))
+        firsts, seconds = ("<br>".join(dict.fromkeys(side)) for side in zip(*pairs, strict=True))
+        lines.append(as_code(f"| {firsts} | {seconds} | {reason[0].upper()}{reason[1:]}. |\n"))
     return HEADER + "".join(lines)
 
 

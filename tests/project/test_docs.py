@@ -91,6 +91,11 @@ def test_the_page_of_commands_is_what_the_help_says():
     assert PAGES["docs/commands.md"] == written, "Run: python docs/site/write_commands.py"
 
 
+def test_the_table_of_combinations_is_that_of_the_source():
+    written = runpy.run_path(ROOT / "docs" / "site" / "write_combinations.py")["page"]()
+    assert PAGES["docs/combinations.md"] == written, "Run: python docs/site/write_combinations.py"
+
+
 def test_a_page_explains_or_links_our_own_words_where_it_first_uses_them():
     assert all(f"## {word.capitalize()}\n" in PAGES["docs/glossary.md"] for word in OUR_WORDS)
     unexplained = []

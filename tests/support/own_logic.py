@@ -2,7 +2,8 @@
 
 import numpy as np
 import torch
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.callbacks import BaseCallback
 
 
 def halving(progress_remaining):
@@ -39,3 +40,16 @@ class DecayingPPO(PPO):
     def _get_torch_save_params(self):
         modules, tensors = super()._get_torch_save_params()
         return [*modules, "memory"], tensors
+
+
+class CountingDQN(DQN):
+    updates = 0
+
+    def train(self, *args, **kwargs):
+        self.updates += 1
+        super().train(*args, **kwargs)
+
+
+class Quiet(BaseCallback):
+    def _on_step(self):
+        return True

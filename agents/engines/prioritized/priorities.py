@@ -11,25 +11,18 @@ from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.specs.replay import ALGOS, parse_prioritized
+from agentctl.agents.specs.replay import parse_prioritized
 from agentctl.agents.specs.training import TrainSpec
 
 # The entries of a buffer's `priority_marks`.
 HIGHEST, LAST_STEP = range(2)
 
 
-def reserve_priorities(spec: TrainSpec, model: Any) -> None:
+def reserve_priorities(model: Any) -> None:
     """Gives the buffer the arrays through which a checkpoint keeps the priorities."""
-    if spec.agent.algo_name not in ALGOS:
-        raise SpecError(
-            f"Prioritized replay is for {', '.join(ALGOS)}, and not {spec.agent.algo_name}. "
-            "Use --replay uniform."
-        )
     buffer = model.replay_buffer
     if type(buffer) not in (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer):
         raise SpecError(f"Prioritized replay cannot draw from a {type(buffer).__name__}.")
-    if buffer.optimize_memory_usage:
-        raise SpecError("Prioritized replay needs --set optimize_memory_usage=false.")
     buffer.priorities = np.zeros(buffer.rewards.shape)
     buffer.priority_marks = np.array([1.0, 0.0])
 

@@ -52,8 +52,6 @@ from agentctl.agents.specs.multi_agent import ALGOS, group_agents, own_agents
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
-_NOT_WITH = "With several agents, training cannot use"
-
 
 class MultiAgentTraining(TrainingJob):
     """The training of a PettingZoo env's agents. `inputs` has the folders of any opponents."""
@@ -148,11 +146,9 @@ class MultiAgentTraining(TrainingJob):
         on_warm_up = warm_up_notices(model, spec.steps, spec.agent.n_envs)
         self.notices += [text for text in on_warm_up if text not in self.notices]
         if replays:
-            if model.train_freq.unit.value == "episode":
-                raise SpecError(f"{_NOT_WITH} a train_freq in episodes.")
             add_columns(model)
         if spec.replay:
-            reserve_priorities(spec, model)
+            reserve_priorities(model)
         return PolicyParts(model, pipelines, name, tuple(agents))
 
     def _load(self, source: SavedCheckpoint) -> list[str]:
@@ -174,16 +170,6 @@ def _trainee_class(spec: TrainSpec, model: Any) -> type[Trainee]:
 
 
 def _check_options(spec: TrainSpec) -> None:
-    given = spec.agent.hyperparameters
-    unsupported = {
-        "--engine stock, since SB3 itself takes one agent": spec.engine == "stock",
-        "--callback, since SB3's callbacks expect one model and its envs": spec.callbacks,
-        "--subprocess": spec.subprocess,
-        "replay_buffer_class": given.get("replay_buffer_class"),
-        "optimize_memory_usage": given.get("optimize_memory_usage"),
-    }
-    if used := [name for name, is_used in unsupported.items() if is_used]:
-        raise SpecError(f"{_NOT_WITH} {used[0]}.")
     if spec.past_opponents:
         if any(not opponent.agents for opponent in spec.opponents):
             raise SpecError("--past-opponents and --opponent both fill the other side. Drop one.")

@@ -19,6 +19,7 @@ from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
 from agentctl.agents.sb3.models import Spaces, build_pipelines
 from agentctl.agents.sb3.spaces import check_policy, check_spaces, choose_policy, describe_both
 from agentctl.agents.specs.algorithms import OFFLINE_ALGORITHMS
+from agentctl.agents.specs.combinations import OFFLINE, SEVERAL_AGENTS, conflict
 from agentctl.agents.specs.evaluation import EVALUATION_SEED, SEED_OFFSET_STEP, offset_avoiding
 from agentctl.agents.specs.literals import Call
 from agentctl.agents.specs.offline import (
@@ -109,7 +110,7 @@ def _environment(
         return EnvRecipe(NO_ENV), None
     environment, limit = resolve_environment(env_id, settings)
     if environment.agents:
-        raise SpecError(f"Offline training takes one agent, and {env_id} has several.")
+        raise conflict(OFFLINE, SEVERAL_AGENTS)
     if not (reader := next((reader for reader in readers if reader.dropped_keys), None)):
         return environment, limit
     keys = layouts.parts_of(survey(environment, environment.facts).spaces[""][0]).keys()

@@ -151,9 +151,7 @@ class OfflineTraining(TrainingJob):
     def _check_engine(self) -> None:
         spec = self.spec
         obstacle = training_obstacle(spec.agent.algo, self.model) or compiler_obstacle()
-        if spec.engine == "stock":
-            obstacle = "is not the one that --engine names"
-        elif spec.device != "auto" and choose_device(spec.device, spec.agent.policy) != "cpu":
+        if spec.device != "auto" and choose_device(spec.device, spec.agent.policy) != "cpu":
             obstacle = f"runs on the CPU, not on {spec.device}"
         if obstacle:
             flat = " --connector flatten makes vectors of them." if "image" in obstacle else ""

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import torch
 
@@ -13,7 +13,6 @@ from agentctl.agents.collectors.runners.envs import shares_of
 from agentctl.agents.collectors.runners.hosts import Host, ProcessHost
 from agentctl.agents.collectors.runners.pool import RunnerPool, Work
 from agentctl.agents.collectors.runners.service import SETUP_SECONDS, Alive, Request, Service
-from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, Outcome, ShouldStop
 from agentctl.agents.jobs.evaluation import BaseEvaluation, EvaluationJob
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
@@ -74,10 +73,8 @@ class RunnerEvaluation(BaseEvaluation):
 
     @classmethod
     def from_checkpoint(
-        cls, spec: EvalSpec, folder: Path | None, runner_host: Host | None = None, **outputs: Any
+        cls, spec: EvalSpec, folder: Path | None, runner_host: Host | None = None
     ) -> Self:
-        if outputs:
-            raise SpecError(f"--{min(outputs)} is written by this process. Drop --env-runners.")
         source = SavedCheckpoint.of_input(spec.model_input, folder)
         return cls(spec, TrainedAgent.saved_in(source) if source else None, runner_host)
 

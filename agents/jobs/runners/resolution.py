@@ -7,6 +7,7 @@ from typing import Any
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs import runners
 from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.combinations import BY_EPISODE, check_combination
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.training import TrainSpec
 
@@ -14,21 +15,15 @@ from agentctl.agents.specs.training import TrainSpec
 def with_runners_checked(spec: TrainSpec, settings: Mapping[str, Any]) -> TrainSpec:
     """Returns the spec with the `overlap` and `normalize_every` that its runners bring about."""
     if spec.environment.agents:
-        if spec.overlap:
-            raise SpecError("--overlap is for one agent.")
-        spec = _normalizing_each_step(spec, "several agents")
+        spec = _normalizing_each_step(spec)
     elif ALGORITHMS[spec.agent.algo].off_policy:
-        spec = _with_lag(_normalizing_each_step(spec, spec.algo_name), settings)
+        # Runners overlap, unless the settings say otherwise.
+        overlap = settings.get("overlap", bool(spec.env_runners and not BY_EPISODE.is_used(spec)))
+        spec = replace(_normalizing_each_step(spec), overlap=overlap)
     else:
         spec = _for_rollouts(spec)
-    count, agent, flag = spec.env_runners, spec.agent, spec.runner_flag
-    if flag and agent.algo_name not in runners.ALGOS:
-        raise SpecError(
-            f"{flag} is for {', '.join(runners.ALGOS)}, and not {agent.algo_name}. "
-            "--subprocess steps its envs in processes."
-        )
-    if flag and spec.subprocess:
-        raise SpecError(f"{flag} and --subprocess do not go together. Drop --subprocess.")
+    check_combination(spec)
+    count, agent = spec.env_runners, spec.agent
     if count > agent.n_envs:
         raise SpecError(f"{count} runners need an env each. Add --n-envs {count}, or more.")
     if spec.env_timeout and not (count or spec.subprocess):
@@ -50,20 +45,10 @@ def _for_rollouts(spec: TrainSpec) -> TrainSpec:
     return spec
 
 
-def _normalizing_each_step(spec: TrainSpec, what: str) -> TrainSpec:
-    if _has_normalize(spec) and spec.normalize_every == runners.EACH_ROLLOUT:
-        raise SpecError(f"With {what}, normalize learns at every step. Drop --normalize-every.")
-    return replace(spec, normalize_every=runners.AUTO)
-
-
-def _with_lag(spec: TrainSpec, settings: Mapping[str, Any]) -> TrainSpec:
-    """Turns `overlap` on for runners, unless the settings say otherwise."""
-    frequency = spec.agent.hyperparameters.get("train_freq")
-    is_by_episode = isinstance(frequency, list | tuple) and frequency[1] == "episode"
-    if is_by_episode and spec.overlap:
-        raise SpecError("--overlap spreads an update over a train_freq in steps, not in episodes.")
-    overlap = settings.get("overlap", bool(spec.env_runners) and not is_by_episode)
-    return replace(spec, overlap=overlap)
+def _normalizing_each_step(spec: TrainSpec) -> TrainSpec:
+    """Keeps `normalize_every` only where it asks for what cannot be done."""
+    is_refused = _has_normalize(spec) and spec.normalize_every == runners.EACH_ROLLOUT
+    return spec if is_refused else replace(spec, normalize_every=runners.AUTO)
 
 
 def _has_normalize(spec: TrainSpec) -> bool:

@@ -3,14 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from agentctl.agents.errors import SpecError
-from agentctl.agents.jobs.runners.evaluation import RunnerEvaluation
 from agentctl.agents.jobs.runners.multi_agent import RunnerSeatTraining
 from agentctl.agents.jobs.runners.on_policy import RolloutTraining
 from agentctl.agents.jobs.runners.training import LockStepTraining
 from agentctl.agents.jobs.training import TrainingJob
 from agentctl.agents.specs.algorithms import ALGORITHMS
-from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.training import TrainSpec
 
 
@@ -19,9 +16,3 @@ def build_training(spec: TrainSpec, folder: Path | None, **given: Any) -> Traini
         return RunnerSeatTraining(spec, folder, **given)
     is_off_policy = ALGORITHMS[spec.agent.algo].off_policy
     return (LockStepTraining if is_off_policy else RolloutTraining)(spec, folder, **given)
-
-
-def build_evaluation(spec: EvalSpec, folder: Path | None, **given: Any) -> RunnerEvaluation:
-    if spec.environment.agents:
-        raise SpecError("Several agents are evaluated in one process. Drop --env-runners.")
-    return RunnerEvaluation.from_checkpoint(spec, folder, **given)

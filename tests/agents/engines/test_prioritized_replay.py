@@ -36,7 +36,7 @@ CARTPOLE, PENDULUM = "CartPole-v1", "Pendulum-v1"
 
 def prioritized(kind, model, replay, steps=100):
     spec = SimpleNamespace(replay=replay, steps=steps, agent=SimpleNamespace(algo_name="dqn"))
-    reserve_priorities(spec, model)
+    reserve_priorities(model)
     metrics = MetricsLogger()
     replay_meter = ReplayMeter(model.replay_buffer, metrics)
     meter = SimpleNamespace(metrics=metrics, more_reports=[], replay=replay_meter)
