@@ -11,7 +11,7 @@ from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.specs.stored import Stored
 from agentctl.agents.specs.training import Spec
 from agentctl.agents.user_code.locations import SCRIPT, locate
-from agentctl.agents.user_code.scope import Scope, entry_point_module, env_registries
+from agentctl.agents.user_code.scope import ENTRY_POINTS, Scope, entry_point_module, env_registries
 from agentctl.agents.user_code.syntax import registers
 
 _DOTTED_NAME = re.compile(r"(?<![\w./\\-])([^\W\d][\w.]*)[.:]([^\W\d]\w*)(?![\w./\\-])")
@@ -29,7 +29,7 @@ def env_names(scope: Scope, env: EnvRecipe) -> list[str]:
     """The modules that define and register the env, and those of its arguments and wrappers."""
     module = env.id.rpartition(":")[0]
     names = [module] if module else _registering_modules(scope, env.id)
-    if creator := getattr(_registered(env.id), "entry_point", None):
+    if creator := _creator(env.id, vectorized=env.vectorized):
         names.append(entry_point_module(creator))
     return [*names, *named_modules(env)]
 
@@ -67,9 +67,15 @@ def _registered(env_id: str) -> Any:
     return next((registry[name] for registry in env_registries() if name in registry), None)
 
 
+def _creator(env_id: str, *, vectorized: bool) -> Any:
+    """Returns the entry point that an id's env is made from, or None for any other name."""
+    single, batch = (getattr(_registered(env_id), name, None) for name in ENTRY_POINTS)
+    return batch if vectorized else single or batch
+
+
 def _has_own_class(scope: Scope, env_id: str) -> bool:
-    creator = getattr(_registered(env_id), "entry_point", None)
-    return bool(creator and scope.locate(entry_point_module(creator)))
+    creators = filter(None, (getattr(_registered(env_id), name, None) for name in ENTRY_POINTS))
+    return any(scope.locate(entry_point_module(creator)) for creator in creators)
 
 
 def _registering_modules(scope: Scope, env_id: str) -> list[str]:

@@ -304,6 +304,10 @@ def registering_again() -> Iterator[None]:
         yield
 
 
+# The fields of a registration that make one env, and a batch.
+ENTRY_POINTS = ("entry_point", "vector_entry_point")
+
+
 def entry_point_module(entry_point: object) -> str:
     """The module of a registered env's class, which may be given as text."""
     named = entry_point if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
@@ -314,10 +318,14 @@ def name_entry_points(modules: Collection[str]) -> None:
     """Makes registered envs look their class up by name, since its module is about to change."""
     for registry in env_registries():
         for env_id, spec in list(registry.items()):
-            module = getattr(spec.entry_point, "__module__", None)
-            name = getattr(spec.entry_point, "__qualname__", "")
-            if module in modules and name.isidentifier():
-                registry[env_id] = replace(spec, entry_point=f"{module}:{name}")
+            for field in ENTRY_POINTS:
+                creator = getattr(spec, field, None)
+                module, name = (
+                    getattr(creator, "__module__", None),
+                    getattr(creator, "__qualname__", ""),
+                )
+                if module in modules and name.isidentifier():
+                    registry[env_id] = replace(registry[env_id], **{field: f"{module}:{name}"})
 
 
 def env_registries() -> list[dict[str, Any]]:

@@ -25,6 +25,7 @@ from agentctl.agents.user_code.locations import (
     user_folders,
 )
 from agentctl.agents.user_code.scope import (
+    ENTRY_POINTS,
     Scope,
     current_scope,
     enter,
@@ -158,6 +159,7 @@ def _modules_set_aside(snapshot: Snapshot) -> Iterator[None]:
         sys.modules.update(before)
         for registry, earlier in zip(env_registries(), registered, strict=True):
             for env_id, spec in list(registry.items()):
-                if entry_point_module(spec.entry_point) in stored:
+                creators = filter(None, (getattr(spec, field, None) for field in ENTRY_POINTS))
+                if any(entry_point_module(creator) in stored for creator in creators):
                     del registry[env_id]
             registry.update(earlier)

@@ -11,7 +11,9 @@ HEADER = "| This | Does not go with | Because |\n|---|---|---|\n"
 
 
 def as_code(text):
-    return re.sub(r"(eval )?--[\w-]+( (stock|rollout|prioritized|\w+_\w+))?|train_freq", r"`\g<0>`", text)
+    return re.sub(
+        r"(eval )?--[\w-]+( (stock|rollout|prioritized|\w+_\w+))?|train_freq", r"`\g<0>`", text
+    )
 
 
 def table():

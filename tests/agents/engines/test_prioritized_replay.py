@@ -270,7 +270,7 @@ def test_dqn_on_images_has_it_too(cli):
 @pytest.mark.parametrize(
     ("algo", "replay", "settings", "message"),
     [
-        ("ppo", "prioritized", "", "is for dqn, sac, td3, ddpg, tqc, and not ppo"),
+        ("ppo", "prioritized", "", "an on-policy algorithm: it has no replay buffer"),
         ("dqn", "prioritised", "", "expected uniform or 'prioritized("),
         ("dqn", "prioritized(0.5)", "", "expected uniform or"),
         ("dqn", "prioritized(alfa=1)", "", "has no alfa"),
@@ -280,7 +280,7 @@ def test_dqn_on_images_has_it_too(cli):
             "dqn",
             "prioritized",
             "optimize_memory_usage=True replay_buffer_kwargs.handle_timeout_termination=False",
-            "optimize_memory_usage=false",
+            "with --set optimize_memory_usage",
         ),
     ],
 )

@@ -321,7 +321,7 @@ def test_envpool_takes_the_seeds_of_a_run(cli, capfd):
     [
         (
             (IDLING, "--wrapper", "ClipAction"),
-            "is a batch, and gymnasium.wrappers.ClipAction wraps",
+            "--wrapper with a batch of envs",
         ),
         ((IDLING, "--subprocess"), "--subprocess"),
         ((IDLING, "--env-runners", 1), "--env-runners"),
@@ -339,3 +339,13 @@ def test_what_cannot_work_on_a_batch_is_refused(cli, arguments, message):
 def test_a_batch_that_resets_otherwise_than_it_says_is_stopped(trained):
     with pytest.raises(Exception, match="SAME_STEP"):
         trained(IDLING, {"mode": "SameStep", "declares": False})
+
+
+def test_the_code_of_an_ids_batch_is_stored_and_hashed(cli, tmp_path):
+    (tmp_path / "herd.py").write_text("from batch_envs import Walkers as Herd")
+    (tmp_path / "herd_ids.py").write_text(
+        "import gymnasium\n"
+        "gymnasium.register('Herd-v0', 'batch_envs:Walker', vector_entry_point='herd:Herd')"
+    )
+    command = "eval", "--baseline", "random", "--env", "herd_ids:Herd-v0", "--vectorized"
+    assert {"herd.py", "herd_ids.py"} <= set(cli.json(*command, "--episodes", 1)["code"])

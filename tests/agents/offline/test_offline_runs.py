@@ -268,9 +268,9 @@ def test_sweeps_and_searches(cli, recorded):
         ("--set label_smoothing=1", "must be below 1"),
         ("--set min_std=-1", "min_std must be a number, 0 or more"),
         ("--holdout 1", "no episode to learn from"),
-        ("--engine stock", "needs the fast engine"),
+        ("--engine stock", "SB3 has no offline algorithm"),
         ("--best-by mean_reward:min", "evaluations have no 'mean_reward'"),
-        ("--env classic/rps-v2", "takes one agent"),
+        ("--env classic/rps-v2", "holds one agent's episodes"),
     ],
 )
 def test_what_cannot_work_is_refused(cli, flags, message):

@@ -153,9 +153,9 @@ def test_her_draws_no_lost_step():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--overlap --set train_freq=[1,episode]", "a train_freq in steps"),
+        ("--overlap --set train_freq=[1,episode]", "--overlap with a train_freq in episodes"),
         ("--env-runners 1 --connector normalize --normalize-every rollout", "at every step"),
-        ("--env-runners 1 --engine stock", "needs the fast engine"),
+        ("--env-runners 1 --engine stock", "--env-runners with --engine stock"),
     ],
 )
 def test_what_cannot_work_is_refused(cli, flags, message):

@@ -137,7 +137,9 @@ def test_an_evaluation_plays_the_same_episodes_on_runners(cli):
     here, there = cli.json(*model), cli.json(*model, "--env-runners", 3)
     assert cli.episodes(here) == cli.episodes(there)
     assert here["protocol_id"] == there["protocol_id"]
-    assert "Drop --env-runners" in cli.refusal(*model, "--env-runners", 2, "--trace", "t.jsonl")
+    assert "--trace with eval --env-runners" in cli.refusal(
+        *model, "--env-runners", 2, "--trace", "t.jsonl"
+    )
     assert "needs --env-runners" in cli.refusal(*model, "--env-timeout", 2)
 
 
@@ -164,10 +166,10 @@ def cli_wall(run):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--algo qrdqn", "sac, td3, ddpg, tqc, and not qrdqn"),
+        ("--algo qrdqn", "with an algorithm that the fast engine lacks"),
         ("--env-runners 3", "Add --n-envs 3"),
         ("--subprocess", "Drop --subprocess"),
-        ("--engine stock", "needs the fast engine"),
+        ("--engine stock", "--env-runners with --engine stock"),
         ("--env-arg sees=image", "does not cover image observations"),
         ("--connector toy_pieces.Tally", "the connector Tally, which learns"),
         ("--callback toy_callbacks.Diary", "Diary works in _on_step"),

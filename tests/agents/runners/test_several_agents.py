@@ -73,6 +73,6 @@ def test_a_lost_runners_episode_is_cut_off_before_its_last_action(cli, monkeypat
 
 
 def test_an_overlap_and_an_evaluation_on_runners_are_refused(cli):
-    assert "--overlap is for one agent" in cli.refusal(*quick(RELAY), "--overlap")
+    assert "--overlap with an env with several" in cli.refusal(*quick(RELAY), "--overlap")
     flags = "--baseline", "random", "--env", RELAY, "--env-runners", 2
-    assert "Drop --env-runners" in cli.refusal("eval", *flags)
+    assert "eval --env-runners with an env with several" in cli.refusal("eval", *flags)
