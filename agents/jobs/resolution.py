@@ -12,6 +12,7 @@ from agentctl.agents.jobs.survey import Survey, survey
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs import runners
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKED_DEFAULT, MASKS
+from agentctl.agents.specs.combinations import SEVERAL_AGENTS, STOCK_ONLY, conflict
 from agentctl.agents.specs.evaluation import (
     DEFAULT_EPISODES,
     EVALUATION_SEED,
@@ -206,6 +207,8 @@ def _pipelines_for(found: Survey, agent: AgentRecipe, opponents: Sequence[Oppone
     from agentctl.agents.sb3.models import Spaces, build_pipelines
 
     env = found.recipe
+    if env.agents and agent.algo not in ALGOS:
+        raise conflict(STOCK_ONLY, SEVERAL_AGENTS)
     if ALGORITHMS[agent.algo].uses_masks and not (found.has_masks or env.agents):
         raise SpecError(
             f"{agent.algo} needs an env with a method {MASKS}(), and {env.id} has none."

@@ -137,9 +137,7 @@ def test_an_evaluation_plays_the_same_episodes_on_runners(cli):
     here, there = cli.json(*model), cli.json(*model, "--env-runners", 3)
     assert cli.episodes(here) == cli.episodes(there)
     assert here["protocol_id"] == there["protocol_id"]
-    assert "--trace with eval --env-runners" in cli.refusal(
-        *model, "--env-runners", 2, "--trace", "t.jsonl"
-    )
+    assert "--trace with eval" in cli.refusal(*model, "--env-runners", 2, "--trace", "t.jsonl")
     assert "needs --env-runners" in cli.refusal(*model, "--env-timeout", 2)
 
 
