@@ -14,7 +14,7 @@ import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
 from agentctl.agents.envs.factory import layers_of, reach_of
-from agentctl.agents.envs.input_search import InputSearch
+from agentctl.agents.envs.probes.input_search import InputSearch
 from agentctl.agents.errors import describe
 from agentctl.agents.events import Notice
 from agentctl.agents.jobs.script_monitor import ScriptMonitor, reporting_failures

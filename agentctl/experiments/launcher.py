@@ -150,6 +150,6 @@ def _executor(pool: Pool, device: str) -> Executor:
         from agentctl.experiments.executors.ray_cluster import Cluster
 
         return Cluster(pool.ray, pool.jobs, needs_gpu=device.startswith("cuda"))
-    from agentctl.agents.sb3.devices import usable_cores
+    from agentctl.agents.sb3.machine.devices import usable_cores
 
     return LocalPool(pool.jobs or usable_cores())

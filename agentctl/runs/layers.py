@@ -3,11 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from agentctl.agents.envs.factory import (
-    is_atari,
-    is_registered,
-    well_known_id,
-)
+from agentctl.agents.envs.registry import is_atari, is_registered, well_known_id
 from agentctl.agents.errors import did_you_mean
 from agentctl.agents.jobs.resolution import base_algorithm, needs_masks, survey_environment
 from agentctl.agents.specs.algorithms import MASKED_DEFAULT

@@ -6,10 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from agentctl.agents.envs.factory import (
-    canonical_env_id,
-    successor,
-)
+from agentctl.agents.envs.registry import canonical_env_id, successor
 from agentctl.agents.errors import unknown_choice
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_spec, parse_training
@@ -283,7 +280,7 @@ def plan_final_evaluation(store: Store, run_id: str, seed: int) -> Plan[EvalSpec
     model = find_model(store, run_id, "final")
     spec = model.spec.evaluation(seed, model.pinned)
     if not (spec.environment.is_well_known or spec.env_runners or model.spec.subprocess):
-        from agentctl.agents.envs.shared_simulators import needs_own_process
+        from agentctl.agents.envs.probes.shared_simulators import needs_own_process
 
         # In the training's process, the env would find what the training has left behind.
         spec = replace(spec, env_runners=int(needs_own_process(spec)))

@@ -35,7 +35,7 @@ def require_trust_to_resume(spec: Spec, model: "Model | None", *, is_given: bool
     """Raises if a resume would hand an imported run's bytes to an emulator's native code."""
     if not (isinstance(spec, TrainSpec) and spec.resume and model) or model.run.is_trusted:
         return
-    from agentctl.agents.envs.factory import is_atari
+    from agentctl.agents.envs.registry import is_atari
     from agentctl.agents.sb3.checkpoints import RESUME
 
     # The env's id can be looked up only once it is known to be safe.

@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 from agentctl.agents.connectors.base import Step
 from agentctl.agents.connectors.finite import FiniteCheck
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.envs.batch_envs import BatchEnvs
+from agentctl.agents.envs.batches.training import BatchEnvs
 from agentctl.agents.envs.monitors import RESET_INFO_KEY
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger

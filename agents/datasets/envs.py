@@ -8,8 +8,8 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from agentctl.agents.datasets.reader import OWN_ENTRY, DatasetReader
-from agentctl.agents.envs.factory import canonical_env_id
 from agentctl.agents.envs.introspection import PLAIN_WRAPPERS, changed_arguments
+from agentctl.agents.envs.registry import canonical_env_id
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.literals import Call, from_json_value

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agentctl.agents.envs.batch import Batch
-from agentctl.agents.envs.batch_making import arguments_of
-from agentctl.agents.envs.batch_sources import EnvPoolBatch, Sb3Batch
-from agentctl.agents.envs.factory import is_registered, spec_to_make
+from agentctl.agents.envs.batches.base import Batch
+from agentctl.agents.envs.batches.making import arguments_of
+from agentctl.agents.envs.batches.sources import EnvPoolBatch, Sb3Batch
+from agentctl.agents.envs.registry import is_registered, spec_to_make
 from agentctl.agents.specs.algorithms import MASKS
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import Call

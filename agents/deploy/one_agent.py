@@ -7,7 +7,7 @@ import gymnasium as gym
 
 from agentctl.agents.collectors.seats.envs import make_multi_agent_env
 from agentctl.agents.collectors.seats.players import Acting, fitted_recipe, model_players
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.jobs.multi_agent.policy import agent_named
 from agentctl.agents.jobs.survey import survey
 from agentctl.agents.metrics.logger import MetricsLogger

@@ -17,14 +17,14 @@ from agentctl.agents.deploy.graph import AgentGraph
 from agentctl.agents.deploy.onnx_check import Episodes, check_model, episodes_alone
 from agentctl.agents.deploy.tensors import ACTION_MASKS, Row
 from agentctl.agents.envs.factory import make_env
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.jobs.evaluation import build_player
 from agentctl.agents.jobs.policy import Policy
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
-from agentctl.agents.sb3.devices import using_threads
+from agentctl.agents.sb3.machine.devices import using_threads
 from agentctl.agents.sb3.models import build_policy
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec

@@ -11,11 +11,11 @@ from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.deploy.sb3_script import agent_script, loading_script
 from agentctl.agents.envs.factory import make_env, time_limit
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.jobs.evaluation import build_player
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE, SavedCheckpoint, save_model
-from agentctl.agents.sb3.devices import using_threads
+from agentctl.agents.sb3.machine.devices import using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
 from agentctl.agents.sb3.restore import load_counters, start_from
 from agentctl.agents.sb3.spaces import fit_to_model

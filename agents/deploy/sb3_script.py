@@ -15,7 +15,7 @@ from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, U
 from agentctl.agents.deploy.batch_script import batch_lines
 from agentctl.agents.deploy.connector_layers import LAYERS
 from agentctl.agents.deploy.game_script import one_agent_class
-from agentctl.agents.envs import factory
+from agentctl.agents.envs import factory, registry
 from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.pettingzoo_ids import registering_module
@@ -208,7 +208,7 @@ class _Source:
 def _making(recipe: EnvRecipe, source: _Source) -> str:
     module, _, name = recipe.id.rpartition(":")
     what = repr(recipe.id)
-    if not factory.is_registered(recipe.id):
+    if not registry.is_registered(recipe.id):
         what = f"{source.name('gymnasium.envs.registration.EnvSpec')}('Env', {what})"
     elif not module:
         # Importing it is what registers the id.

@@ -15,7 +15,7 @@ from torch.distributions import Distribution
 
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.envs.monitors import Env
-from agentctl.agents.envs.probing import sample_legal
+from agentctl.agents.envs.probes.random_play import sample_legal
 from agentctl.agents.errors import SpecError
 
 GREEDY = "greedy_action"

@@ -11,9 +11,9 @@ import numpy as np
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 
 from agentctl.agents.engines.instrumentation import wrap_method
-from agentctl.agents.envs.batch import each_part, rows_at
-from agentctl.agents.envs.batch_envs import BatchEnvs
-from agentctl.agents.envs.batch_infos import IS_TIMEOUT
+from agentctl.agents.envs.batches.base import each_part, rows_at
+from agentctl.agents.envs.batches.infos import IS_TIMEOUT
+from agentctl.agents.envs.batches.training import BatchEnvs
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
 

@@ -11,9 +11,10 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 
-from agentctl.agents.envs.factory import is_built_in, time_limit, wrappers_of
+from agentctl.agents.envs.factory import time_limit, wrappers_of
 from agentctl.agents.envs.gaps import SpecGaps, is_storable, plain
 from agentctl.agents.envs.monitors import RawRewardMonitor
+from agentctl.agents.envs.registry import is_built_in
 from agentctl.agents.specs.literals import Call
 from agentctl.agents.specs.recipes import EnvRecipe
 

@@ -1,6 +1,6 @@
 """Notes on a recipe that can be made, and may still not be the env that the user meant."""
 
-from agentctl.agents.envs.factory import hidden_registration, is_atari, registered_args
+from agentctl.agents.envs.registry import hidden_registration, is_atari, registered_args
 from agentctl.agents.specs.literals import Call, parse_call
 from agentctl.agents.specs.recipes import EnvRecipe
 

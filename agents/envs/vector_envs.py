@@ -16,10 +16,10 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from agentctl.agents.envs.batch_envs import BatchEnvs
-from agentctl.agents.envs.journal import Journal
+from agentctl.agents.envs.batches.training import BatchEnvs
 from agentctl.agents.envs.monitors import Env
-from agentctl.agents.envs.random_state import seed_global_generators
+from agentctl.agents.envs.state.journal import Journal
+from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import plain_warnings
 from agentctl.agents.processes import end_with_parent, forking_from_preloaded, kill_group

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from agentctl.agents.envs.batch import Batch
+from agentctl.agents.envs.batches.base import Batch
+from agentctl.agents.envs.batches.one_copy import OneCopy, Round
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
-from agentctl.agents.envs.one_copy import OneCopy, Round
 from agentctl.agents.events import Outcome, ShouldStop
 from agentctl.agents.jobs.episodes import EpisodePlayer, Player
 from agentctl.agents.metrics.logger import MetricsLogger

@@ -13,9 +13,9 @@ from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.actors import Actor
 from agentctl.agents.envs.factory import layers_of, reach_of
-from agentctl.agents.envs.independence import FirstState, NotIndependent, SideBySide
 from agentctl.agents.envs.monitors import RESET_INFO_KEY, EpisodeMonitor
-from agentctl.agents.envs.random_state import seed_global_generators
+from agentctl.agents.envs.probes.independence import FirstState, NotIndependent, SideBySide
+from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import Stopped
 from agentctl.agents.events import Outcome, ShouldStop

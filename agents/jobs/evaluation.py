@@ -17,11 +17,11 @@ from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import build_actor, choose_for_acting, choose_for_baseline
 from agentctl.agents.envs.factory import make_batch, make_env, time_limit
-from agentctl.agents.envs.independence import NotIndependent
-from agentctl.agents.envs.module_state import untouched_modules
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor
 from agentctl.agents.envs.notices import env_notices
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.probes.independence import NotIndependent
+from agentctl.agents.envs.state.module_state import untouched_modules
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import (
     Emit,
@@ -40,7 +40,7 @@ from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
-from agentctl.agents.sb3.devices import choose_device, using_threads
+from agentctl.agents.sb3.machine.devices import choose_device, using_threads
 from agentctl.agents.sb3.models import build_pipelines, build_policy
 from agentctl.agents.sb3.spaces import fit_to_model
 from agentctl.agents.sb3.trained import TrainedAgent

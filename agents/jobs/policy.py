@@ -11,7 +11,7 @@ from agentctl.agents.connectors.base import Step
 from agentctl.agents.connectors.observations import PrevActionReward
 from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.monitors import Env
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.envs.values import copied, plain_reward, stacked
 from agentctl.agents.errors import SpecError
 from agentctl.agents.jobs.episodes import Player

@@ -112,7 +112,7 @@ def resolve_training(
 
 def _with_copies_apart(spec: TrainSpec) -> TrainSpec:
     """Gives each copy of an env a process of its own, if they would drive one simulator."""
-    from agentctl.agents.envs.shared_simulators import share_a_simulator
+    from agentctl.agents.envs.probes.shared_simulators import share_a_simulator
 
     env, count = spec.environment, spec.agent.n_envs
     are_apart = spec.subprocess or count <= max(spec.env_runners, 1)

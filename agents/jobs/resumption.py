@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.engines.base import TrainingContext
-from agentctl.agents.envs.journal import Restored
-from agentctl.agents.envs.random_state import (
+from agentctl.agents.envs.state.journal import Restored
+from agentctl.agents.envs.state.random_state import (
     global_generator_states,
     seed_global_generators,
     set_global_generator_states,
 )
-from agentctl.agents.envs.saved_modules import load_modules, save_modules
-from agentctl.agents.envs.state_keeper import MAX_AGENT_BYTES, StateKeeper
+from agentctl.agents.envs.state.saved_modules import load_modules, save_modules
+from agentctl.agents.envs.state.state_keeper import MAX_AGENT_BYTES, StateKeeper
 from agentctl.agents.errors import describe, listed
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.callbacks import inner_callbacks, nested_callbacks

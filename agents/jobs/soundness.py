@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.envs import layouts
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.envs.values import stacked
 from agentctl.agents.errors import SpecError
 from agentctl.agents.jobs.survey import Survey

@@ -19,12 +19,12 @@ from agentctl.agents.envs.factory import (
     reader_args,
     time_limit,
 )
-from agentctl.agents.envs.forgetting import surely_forgets
-from agentctl.agents.envs.input_search import InputSearch
 from agentctl.agents.envs.layouts import has_whole_numbers
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.pettingzoo_ids import HasSeveralAgents
-from agentctl.agents.envs.probing import close_unheard, random_steps
+from agentctl.agents.envs.probes.forgetting import surely_forgets
+from agentctl.agents.envs.probes.input_search import InputSearch
+from agentctl.agents.envs.probes.random_play import close_unheard, random_steps
 from agentctl.agents.envs.values import copied
 from agentctl.agents.specs.algorithms import MASKS
 from agentctl.agents.specs.recipes import EnvRecipe
@@ -102,7 +102,7 @@ def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any]) -> Survey:
 
 def _survey_game(recipe: EnvRecipe) -> Survey:
     from agentctl.agents.collectors.seats.envs import make_multi_agent_env
-    from agentctl.agents.envs.random_state import separate_randomness
+    from agentctl.agents.envs.state.random_state import separate_randomness
 
     search = InputSearch(recipe)
     with (
@@ -130,7 +130,7 @@ def _probe(env: Env, code: Reach, steps: int) -> list[Any]:
 
     The run reports whatever that raises.
     """
-    from agentctl.agents.envs.random_state import separate_randomness
+    from agentctl.agents.envs.state.random_state import separate_randomness
 
     seen: list[Any] = []
     with (

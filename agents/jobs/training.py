@@ -10,7 +10,7 @@ from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_wo
 from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.loop import Collector, FastEngine
 from agentctl.agents.engines.fast.versions import version_notices
-from agentctl.agents.envs.module_state import module_state
+from agentctl.agents.envs.state.module_state import module_state
 from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.scores import check_score_keys
@@ -18,7 +18,7 @@ from agentctl.agents.jobs.training_loop import Resume, TrainingLoop
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.callbacks import UserCallbacks
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
-from agentctl.agents.sb3.devices import using_threads
+from agentctl.agents.sb3.machine.devices import using_threads
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 

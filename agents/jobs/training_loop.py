@@ -16,8 +16,8 @@ from agentctl.agents.jobs.hooks import HOOKS, Hook, LoopState
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.sb3 import internals
-from agentctl.agents.sb3.budgets import warm_up_notices
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
+from agentctl.agents.sb3.machine.budgets import warm_up_notices
 from agentctl.agents.specs.algorithms import ALGORITHMS
 
 # How long a stop waits for the rollout to end, before it gives up that rollout's steps.

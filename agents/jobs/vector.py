@@ -23,10 +23,10 @@ from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.priorities import reserve_priorities
 from agentctl.agents.engines.selection import EngineChoice, choose_for_training
 from agentctl.agents.engines.stock import StockEngine
-from agentctl.agents.envs.module_state import module_state
 from agentctl.agents.envs.notices import env_notices
-from agentctl.agents.envs.random_state import seed_global_generators
-from agentctl.agents.envs.shared_simulators import needs_own_process
+from agentctl.agents.envs.probes.shared_simulators import needs_own_process
+from agentctl.agents.envs.state.module_state import module_state
+from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
@@ -37,10 +37,10 @@ from agentctl.agents.jobs.runners.evaluation import SharedEpisodes
 from agentctl.agents.jobs.training import TrainingJob
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.metrics.replay import ReplayMeter
-from agentctl.agents.sb3.budgets import check_replay, warm_up_notices
 from agentctl.agents.sb3.callbacks import UserCallbacks, make_callback, nested_callbacks
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
-from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
+from agentctl.agents.sb3.machine.budgets import check_replay, warm_up_notices
+from agentctl.agents.sb3.machine.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines
 from agentctl.agents.sb3.restore import resume_from, start_from
 from agentctl.agents.sb3.spaces import fit_to_model, has_own_network

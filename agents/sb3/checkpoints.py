@@ -16,7 +16,7 @@ import numpy as np
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.envs.plain_state import from_json, to_json
+from agentctl.agents.envs.state.plain_state import from_json, to_json
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.old_weights import under_todays_names

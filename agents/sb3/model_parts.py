@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from agentctl.agents.envs.plain_state import capture, put_back
+from agentctl.agents.envs.state.plain_state import capture, put_back
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.replay_buffers import clear_rows

@@ -17,13 +17,14 @@ from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.envs.vector_envs import blank_envs
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.sb3 import internals, sizes
+from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.hyperparameters import (
     algorithm_class,
     constructor_arguments,
     for_acting,
     policy_class,
 )
+from agentctl.agents.sb3.machine import sizes
 from agentctl.agents.sb3.subclasses import arguments_to_pass
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.recipes import AgentRecipe

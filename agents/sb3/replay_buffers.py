@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.envs.plain_state import NotPlain, capture, from_json, put_back, to_json
+from agentctl.agents.envs.state.plain_state import NotPlain, capture, from_json, put_back, to_json
 
 # The `infos` that HER keeps with `copy_info_dict`, as the bytes of JSON.
 INFOS = "infos.json"

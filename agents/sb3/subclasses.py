@@ -13,7 +13,7 @@ from typing import Any
 from gymnasium import Space
 
 from agentctl.agents.envs.gaps import is_storable, plain
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.envs.vector_envs import blank_envs
 from agentctl.agents.sb3.hyperparameters import (
     SCHEDULED,

@@ -27,7 +27,7 @@ from toy_envs import Arcade, Signalling, Toy
 from warm_python import run_python
 
 from agentctl import api
-from agentctl.agents.sb3.devices import using_threads
+from agentctl.agents.sb3.machine.devices import using_threads
 from agentctl.api import RecordingCallback
 
 ON = {"n_steps": 32, "batch_size": 16, "n_epochs": 2}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import SUPPORT, checkpoint_of, each, folder_of, quick
 
-from agentctl.agents.envs import journal
+from agentctl.agents.envs.state import journal
 from agentctl.agents.jobs import checkpointer, training_loop
 
 pytestmark = pytest.mark.slow

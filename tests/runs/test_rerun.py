@@ -61,7 +61,7 @@ def test_an_interrupted_run_is_compared_as_far_as_it_got(cli):
 def test_a_scripts_run_is_repeated_on_sb3s_own_code(cli):
     from stable_baselines3 import PPO
 
-    from agentctl.agents.sb3.devices import using_threads
+    from agentctl.agents.sb3.machine.devices import using_threads
 
     with using_threads(1):
         model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, n_epochs=1, seed=1)

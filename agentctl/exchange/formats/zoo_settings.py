@@ -89,7 +89,7 @@ class ZooSettings:
 
     def _env_id(self, context: ImportContext) -> str:
         """The env's id, with the one of the Zoo's `--gym-packages` that registers it."""
-        from agentctl.agents.envs.factory import is_registered
+        from agentctl.agents.envs.registry import is_registered
         from agentctl.agents.user_code.imports import import_module
 
         env, packages = str(self.args["env"]), list(self.args.get("gym_packages") or [])

@@ -9,7 +9,8 @@ from typing import IO, Any
 
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.registry import canonical_connector
-from agentctl.agents.envs.factory import canonical_env_id, canonical_wrapper, is_atari, successor
+from agentctl.agents.envs.factory import canonical_wrapper
+from agentctl.agents.envs.registry import canonical_env_id, is_atari, successor
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.jobs.resolution import resolve_training
 from agentctl.agents.sb3.checkpoints import MANIFEST, MODEL

@@ -12,8 +12,8 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from agentctl.agents.collectors.runners.pool import RunnerPool, Work
 from agentctl.agents.collectors.runners.service import SETUP_SECONDS, Alive, Request, Service
-from agentctl.agents.envs.journal import MAX_REPLAY_SECONDS
-from agentctl.agents.envs.random_state import seed_global_generators
+from agentctl.agents.envs.state.journal import MAX_REPLAY_SECONDS
+from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.events import ShouldStop
 
 

@@ -21,7 +21,7 @@ from agentctl.agents.connectors.finite import FiniteCheck
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic
 from agentctl.agents.engines.fast.networks.steps import Steps
-from agentctl.agents.envs.plain_state import Tree, capture, put_back
+from agentctl.agents.envs.state.plain_state import Tree, capture, put_back
 from agentctl.agents.events import Outcome
 from agentctl.agents.metrics.logger import MetricsLogger
 

@@ -25,8 +25,8 @@ from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.batches import put_rows
 from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic
 from agentctl.agents.engines.fast.networks.distributions import write_masks
-from agentctl.agents.envs.random_state import separate_randomness
-from agentctl.agents.envs.state_keeper import MAX_AGENT_BYTES, StateKeeper
+from agentctl.agents.envs.state.random_state import separate_randomness
+from agentctl.agents.envs.state.state_keeper import MAX_AGENT_BYTES, StateKeeper
 from agentctl.agents.envs.values import copied
 from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import Stopped

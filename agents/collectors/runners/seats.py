@@ -12,10 +12,13 @@ from agentctl.agents.collectors.seats.collector import SeatCollector
 from agentctl.agents.collectors.seats.copies import LocalCopies
 from agentctl.agents.collectors.seats.envs import AgentStep
 from agentctl.agents.collectors.seats.matches import Game
-from agentctl.agents.envs.journal import MAX_REPLAY_SECONDS, Restored
-from agentctl.agents.envs.plain_state import NotPlain
-from agentctl.agents.envs.random_state import global_generator_states, set_global_generator_states
-from agentctl.agents.envs.saved_modules import load_modules, save_modules
+from agentctl.agents.envs.state.journal import MAX_REPLAY_SECONDS, Restored
+from agentctl.agents.envs.state.plain_state import NotPlain
+from agentctl.agents.envs.state.random_state import (
+    global_generator_states,
+    set_global_generator_states,
+)
+from agentctl.agents.envs.state.saved_modules import load_modules, save_modules
 from agentctl.agents.envs.values import copied
 from agentctl.agents.envs.vector_envs import EnvWorkerError
 from agentctl.agents.events import Outcome

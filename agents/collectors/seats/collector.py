@@ -14,8 +14,8 @@ from agentctl.agents.collectors.seats.trainee import Trainee
 from agentctl.agents.engines.base import LoopCallback
 from agentctl.agents.engines.fast.loop import Collector
 from agentctl.agents.engines.learner_metrics import LearnerMeter
-from agentctl.agents.envs.journal import Restored
-from agentctl.agents.envs.plain_state import capture, put_back
+from agentctl.agents.envs.state.journal import Restored
+from agentctl.agents.envs.state.plain_state import capture, put_back
 from agentctl.agents.events import Outcome
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import Counter, MetricsLogger

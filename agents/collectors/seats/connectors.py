@@ -12,7 +12,7 @@ from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.connectors.rewards import CountCuriosity
 from agentctl.agents.connectors.scaling import Normalize, ScaleReward
-from agentctl.agents.envs.plain_state import NotPlain, Tree, capture, put_back
+from agentctl.agents.envs.state.plain_state import NotPlain, Tree, capture, put_back
 from agentctl.agents.envs.values import copied, stacked
 
 # The attribute in which each built-in connector keeps what it learns, and changes it in place.

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from agentctl.agents.collectors.seats.envs import AgentStep, MultiAgentEnv, make_multi_agent_env
 from agentctl.agents.collectors.seats.journal import Journal
 from agentctl.agents.collectors.seats.matches import Game
-from agentctl.agents.envs.journal import Restored
+from agentctl.agents.envs.state.journal import Restored
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Outcome
 from agentctl.agents.specs.training import TrainSpec

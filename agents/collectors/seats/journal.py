@@ -10,8 +10,14 @@ import gymnasium as gym
 from pettingzoo import AECEnv, ParallelEnv
 
 from agentctl.agents.collectors.seats.envs import AgentStep, MultiAgentEnv
-from agentctl.agents.envs.journal import ANOTHER_WAY, BaseJournal, Restored
-from agentctl.agents.envs.plain_state import ENV_DESCRIPTIONS, NotPlain, Tree, capture, put_back
+from agentctl.agents.envs.state.journal import ANOTHER_WAY, BaseJournal, Restored
+from agentctl.agents.envs.state.plain_state import (
+    ENV_DESCRIPTIONS,
+    NotPlain,
+    Tree,
+    capture,
+    put_back,
+)
 from agentctl.agents.errors import describe
 
 _IGNORED = (*ENV_DESCRIPTIONS, "_ezpickle_args", "_ezpickle_kwargs", "began")

@@ -10,7 +10,7 @@ import numpy as np
 from agentctl.agents.collectors.seats.connectors import AgentConnectors
 from agentctl.agents.collectors.seats.envs import AgentStep
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.envs.plain_state import Tree, capture, put_back
+from agentctl.agents.envs.state.plain_state import Tree, capture, put_back
 from agentctl.agents.events import Outcome
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger

@@ -21,7 +21,7 @@ from agentctl.agents.engines.fast.learners.off_policy import (
     with_noise,
 )
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
-from agentctl.agents.envs.plain_state import Tree, capture, put_back
+from agentctl.agents.envs.state.plain_state import Tree, capture, put_back
 from agentctl.agents.metrics.reducers import Timer
 
 

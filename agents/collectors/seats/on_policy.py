@@ -18,7 +18,7 @@ from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.advantages import compute_gae, explained_variance
 from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
-from agentctl.agents.envs.plain_state import Tree, capture, put_back
+from agentctl.agents.envs.state.plain_state import Tree, capture, put_back
 
 # What a row is to its agent's trajectory. The last kind is only valued, and not trained on.
 GOES_ON, TERMINAL, BOOTSTRAP = range(3)

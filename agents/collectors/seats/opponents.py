@@ -10,7 +10,7 @@ import numpy as np
 from agentctl.agents.collectors.seats.envs import MultiAgentEnv, make_multi_agent_env
 from agentctl.agents.collectors.seats.matches import Match, Player, choose_actions
 from agentctl.agents.collectors.seats.players import Acting, RandomPlayer, model_players
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint

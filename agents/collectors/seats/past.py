@@ -5,8 +5,8 @@ from typing import Any
 
 from agentctl.agents.collectors.seats.envs import MultiAgentEnv
 from agentctl.agents.collectors.seats.players import Acting, ModelPlayer, model_players
-from agentctl.agents.envs.plain_state import Tree, capture, put_back
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.plain_state import Tree, capture, put_back
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.sb3.checkpoints import PolicyParts
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.training import TrainSpec

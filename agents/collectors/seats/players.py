@@ -15,7 +15,7 @@ from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.fast.networks.distributions import categorical_choices
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.selection import build_actor, choose_for_acting
-from agentctl.agents.envs.probing import sample_legal
+from agentctl.agents.envs.probes.random_play import sample_legal
 from agentctl.agents.envs.values import StepError, copied, stacked
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.metrics.logger import MetricsLogger

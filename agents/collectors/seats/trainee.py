@@ -14,7 +14,7 @@ from agentctl.agents.connectors.finite import NotFinite, is_finite
 from agentctl.agents.engines.fast.learners.base import Learner
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.learner_metrics import LearnerMeter, count_parameters
-from agentctl.agents.envs.plain_state import Tree
+from agentctl.agents.envs.state.plain_state import Tree
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
 from agentctl.agents.sb3.checkpoints import PolicyParts
 from agentctl.agents.specs.training import TrainSpec

@@ -15,7 +15,7 @@ from agentctl.agents.engines.fast.kernels import batches
 from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
 from agentctl.agents.engines.fast.networks.distributions import write_masks
 from agentctl.agents.engines.idle_rows import IdleInRollouts
-from agentctl.agents.envs.batch import BatchStep
+from agentctl.agents.envs.batches.base import BatchStep
 from agentctl.agents.metrics import keys
 from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import MASKS

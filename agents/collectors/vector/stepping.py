@@ -14,8 +14,8 @@ from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
 from agentctl.agents.engines.fast.networks.observations import Observations, survives_float32
 from agentctl.agents.engines.idle_rows import IdleRows
-from agentctl.agents.envs.batch import BatchStep, rows_at
-from agentctl.agents.envs.batch_envs import BatchEnvs
+from agentctl.agents.envs.batches.base import BatchStep, rows_at
+from agentctl.agents.envs.batches.training import BatchEnvs
 from agentctl.agents.envs.vector_envs import LocalEnvs
 from agentctl.agents.sb3 import internals
 

@@ -27,15 +27,15 @@ from agentctl.agents.collectors.seats.players import (
 from agentctl.agents.engines.actors import episode_generator
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import choose_for_baseline
-from agentctl.agents.envs.module_state import untouched_modules
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.module_state import untouched_modules
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.errors import SpecError, Stopped
 from agentctl.agents.events import Outcome, ShouldStop
 from agentctl.agents.jobs.evaluation import BaseEvaluation
 from agentctl.agents.jobs.survey import survey
 from agentctl.agents.jobs.watchers import Trace, Video
 from agentctl.agents.metrics import keys
-from agentctl.agents.sb3.devices import choose_device, using_threads
+from agentctl.agents.sb3.machine.devices import choose_device, using_threads
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.multi_agent import RANDOM, own_agents

@@ -6,12 +6,12 @@ from typing import Any, SupportsFloat
 
 from agentctl.agents.collectors.seats.envs import make_multi_agent_env
 from agentctl.agents.collectors.seats.players import Acting, model_players
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.errors import SpecError, did_you_mean
 from agentctl.agents.jobs.episodes import Player
 from agentctl.agents.jobs.policy import Policy
 from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.sb3.devices import choose_device
+from agentctl.agents.sb3.machine.devices import choose_device
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec
 

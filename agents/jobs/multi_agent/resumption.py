@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentctl.agents.collectors.seats.collector import SeatCollector
-from agentctl.agents.envs.plain_state import NotPlain
+from agentctl.agents.envs.state.plain_state import NotPlain
 from agentctl.agents.jobs.resumption import Findings, TrainingState
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.specs.recipes import Placement

@@ -31,8 +31,8 @@ from agentctl.agents.engines.fast.obstacles import training_obstacle
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.priorities import reserve_priorities
-from agentctl.agents.envs.module_state import module_state
-from agentctl.agents.envs.random_state import seed_global_generators
+from agentctl.agents.envs.state.module_state import module_state
+from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, ShouldStop
 from agentctl.agents.jobs.loop_context import LoopContext
@@ -40,9 +40,9 @@ from agentctl.agents.jobs.multi_agent.evaluation import MultiAgentEvaluation, ma
 from agentctl.agents.jobs.multi_agent.resumption import MultiAgentState
 from agentctl.agents.jobs.resumption import seed_after_break
 from agentctl.agents.jobs.training import TrainingJob
-from agentctl.agents.sb3.budgets import check_replay, warm_up_notices
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
-from agentctl.agents.sb3.devices import choose_device, using_threads
+from agentctl.agents.sb3.machine.budgets import check_replay, warm_up_notices
+from agentctl.agents.sb3.machine.devices import choose_device, using_threads
 from agentctl.agents.sb3.models import build_model, stand_in_envs
 from agentctl.agents.sb3.restore import resume_from, start_from
 from agentctl.agents.sb3.spaces import check_policy, check_spaces, describe_both

@@ -24,8 +24,8 @@ from agentctl.agents.engines.fast.networks.initial_weights import reinitialize
 from agentctl.agents.engines.fast.obstacles import training_obstacle
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.learner_metrics import LearnerMeter
-from agentctl.agents.envs.plain_state import capture, put_back
-from agentctl.agents.envs.random_state import seed_global_generators
+from agentctl.agents.envs.state.plain_state import capture, put_back
+from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, ShouldStop
 from agentctl.agents.jobs.evaluation import EvaluationJob
@@ -36,7 +36,7 @@ from agentctl.agents.jobs.survey import survey
 from agentctl.agents.jobs.training import TrainingJob
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
-from agentctl.agents.sb3.devices import choose_device, choose_threads, using_threads
+from agentctl.agents.sb3.machine.devices import choose_device, choose_threads, using_threads
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
 from agentctl.agents.sb3.restore import load_networks, resume_from
 from agentctl.agents.sb3.spaces import fit_to_model

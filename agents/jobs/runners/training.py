@@ -20,7 +20,7 @@ from agentctl.agents.engines.fast.loop import Collector
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.selection import EngineChoice
 from agentctl.agents.envs.factory import make_env
-from agentctl.agents.envs.module_state import untouched_modules
+from agentctl.agents.envs.state.module_state import untouched_modules
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, ShouldStop
 from agentctl.agents.jobs.loop_context import LoopContext

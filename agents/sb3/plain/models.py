@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import VecTransposeImage
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.envs.factory import make_env, time_limit
 from agentctl.agents.envs.monitors import Env
-from agentctl.agents.envs.random_state import separate_randomness
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import checkpoints

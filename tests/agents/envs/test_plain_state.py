@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import torch
 
-from agentctl.agents.envs.plain_state import (
+from agentctl.agents.envs.state.plain_state import (
     NotPlain,
     capture,
     from_json,
     put_back,
     to_json,
 )
-from agentctl.agents.envs.state_keeper import StateKeeper
+from agentctl.agents.envs.state.state_keeper import StateKeeper
 
 
 def through_json(value, current=None):

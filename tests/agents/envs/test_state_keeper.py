@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
 
-from agentctl.agents.envs.plain_state import from_json, to_json
-from agentctl.agents.envs.state_keeper import StateKeeper
+from agentctl.agents.envs.state.plain_state import from_json, to_json
+from agentctl.agents.envs.state.state_keeper import StateKeeper
 
 
 def resumed(make, change, meanwhile=lambda owner: None, lost=()):

@@ -14,7 +14,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from warm_python import run_python
 
-from agentctl.agents.sb3.devices import usable_cores, using_threads
+from agentctl.agents.sb3.machine.devices import usable_cores, using_threads
 
 
 def plain_script(algo, env_id, n_envs, steps, wrap=lambda env: env, **settings):

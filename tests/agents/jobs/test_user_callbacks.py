@@ -13,7 +13,7 @@ from stable_baselines3.common.logger import Logger
 from toy_callbacks import Annealing, Diary
 
 from agentctl import api
-from agentctl.agents.sb3.devices import using_threads
+from agentctl.agents.sb3.machine.devices import using_threads
 
 LEVELS = "toy_callbacks:Levels"
 CHECKPOINTS = "stable_baselines3.common.callbacks.CheckpointCallback(64, 'saved', "

@@ -6,8 +6,8 @@ from game_envs import RELAY
 
 from agentctl.agents.collectors.seats.envs import make_multi_agent_env
 from agentctl.agents.collectors.seats.journal import Journal
-from agentctl.agents.envs import journal
-from agentctl.agents.envs.plain_state import from_json, to_json
+from agentctl.agents.envs.state import journal
+from agentctl.agents.envs.state.plain_state import from_json, to_json
 from agentctl.agents.specs.recipes import EnvRecipe
 
 PUSH = np.ones(1, np.float32)

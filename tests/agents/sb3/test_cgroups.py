@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from helpers import quick
 
-from agentctl.agents.sb3 import cgroups
-from agentctl.agents.sb3.devices import usable_cores
-from agentctl.agents.sb3.sizes import memory_bytes
+from agentctl.agents.sb3.machine import cgroups
+from agentctl.agents.sb3.machine.devices import usable_cores
+from agentctl.agents.sb3.machine.sizes import memory_bytes
 
 GB = 10**9
 VERSION_1 = {"cpu,cpuacct": "cgroup cgroup rw,cpu,cpuacct", "memory": "cgroup cgroup rw,memory"}

@@ -6,7 +6,7 @@ import time
 import pytest
 from helpers import quick, sql
 
-from agentctl.agents.sb3 import sizes
+from agentctl.agents.sb3.machine import sizes
 from agentctl.experiments import designs
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from agentctl.agents.connectors.registry import canonical_connector
-from agentctl.agents.envs.factory import canonical_wrapper, is_atari, make_env, well_known_id
+from agentctl.agents.envs.factory import canonical_wrapper, make_env
+from agentctl.agents.envs.registry import is_atari, well_known_id
 from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
 from agentctl.agents.sb3.spaces import choose_policy
 from agentctl.agents.specs.presets import all_presets, find_preset

@@ -17,7 +17,7 @@ from agentctl.agents.engines.fast.networks.noise import ReplayRows
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.envs import layouts
 from agentctl.agents.errors import SpecError
-from agentctl.agents.sb3.sizes import memory_bytes
+from agentctl.agents.sb3.machine.sizes import memory_bytes
 
 # The share of the machine's memory that a table may take.
 MAX_MEMORY_SHARE = 0.5

@@ -14,8 +14,8 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from agentctl.agents.envs.generators import GENERATORS
-from agentctl.agents.envs.plain_state import (
+from agentctl.agents.envs.state.generators import GENERATORS
+from agentctl.agents.envs.state.plain_state import (
     FUNCTIONS,
     has_parts,
     is_reference,

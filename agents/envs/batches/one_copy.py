@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from agentctl.agents.envs.batch import Batch, BatchStep, rows_at
-from agentctl.agents.envs.probing import sample_legal
+from agentctl.agents.envs.batches.base import Batch, BatchStep, rows_at
+from agentctl.agents.envs.probes.random_play import sample_legal
 from agentctl.agents.specs.algorithms import MASKS
 
 GREEDY = "greedy_action"

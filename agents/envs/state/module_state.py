@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 import gymnasium as gym
 import numpy as np
 
-from agentctl.agents.envs.generators import generator_state, is_seedable, set_generator_state
+from agentctl.agents.envs.state.generators import generator_state, is_seedable, set_generator_state
 from agentctl.agents.user_code.reach import (
     ABSENT,
     CONTAINERS,

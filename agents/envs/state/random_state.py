@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from agentctl.agents.envs.plain_state import Tree, capture, put_back
+from agentctl.agents.envs.state.plain_state import Tree, capture, put_back
 
 
 def seed_global_generators(seed: int) -> None:

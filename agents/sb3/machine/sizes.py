@@ -12,7 +12,7 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.sb3 import cgroups
+from agentctl.agents.sb3.machine import cgroups
 
 FLOAT_BYTES = 4
 # Training also keeps a gradient and an optimizer's state for most weights.

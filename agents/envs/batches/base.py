@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from agentctl.agents.envs.batch_infos import Infos
+from agentctl.agents.envs.batches.infos import Infos
 from agentctl.agents.envs.shutdown import close_in_time
 from agentctl.agents.envs.values import StepError
 from agentctl.agents.specs.algorithms import MASKS

@@ -9,13 +9,13 @@ from gymnasium import Space, spaces
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from agentctl.agents.envs.batch import BatchStep, rows_at
-from agentctl.agents.envs.batch_episodes import EpisodeCounter
-from agentctl.agents.envs.batch_infos import IS_TIMEOUT, LAST_OBSERVATION, Infos
+from agentctl.agents.envs.batches.base import BatchStep, rows_at
+from agentctl.agents.envs.batches.episodes import EpisodeCounter
+from agentctl.agents.envs.batches.infos import IS_TIMEOUT, LAST_OBSERVATION, Infos
 from agentctl.agents.envs.factory import make_batch
-from agentctl.agents.envs.journal import Restored
-from agentctl.agents.envs.plain_state import ENV_DESCRIPTIONS, capture, has_parts, put_back
-from agentctl.agents.envs.state_keeper import MAX_AGENT_BYTES, StateKeeper
+from agentctl.agents.envs.state.journal import Restored
+from agentctl.agents.envs.state.plain_state import ENV_DESCRIPTIONS, capture, has_parts, put_back
+from agentctl.agents.envs.state.state_keeper import MAX_AGENT_BYTES, StateKeeper
 from agentctl.agents.envs.values import copied
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.events import Outcomes

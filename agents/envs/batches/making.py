@@ -9,8 +9,8 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from agentctl.agents.envs import layouts
-from agentctl.agents.envs.batch import Batch
-from agentctl.agents.envs.batch_sources import EnvPoolBatch, adapter_for
+from agentctl.agents.envs.batches.base import Batch
+from agentctl.agents.envs.batches.sources import EnvPoolBatch, adapter_for
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs.recipes import EnvRecipe
 

@@ -3,11 +3,11 @@
 from contextlib import ExitStack, suppress
 
 from agentctl.agents.envs.factory import code_of, make_env
-from agentctl.agents.envs.independence import as_bytes
-from agentctl.agents.envs.module_state import module_state, untouched_modules
 from agentctl.agents.envs.monitors import Env
-from agentctl.agents.envs.probing import close_unheard, random_steps
-from agentctl.agents.envs.random_state import seed_global_generators, separate_randomness
+from agentctl.agents.envs.probes.independence import as_bytes
+from agentctl.agents.envs.probes.random_play import close_unheard, random_steps
+from agentctl.agents.envs.state.module_state import module_state, untouched_modules
+from agentctl.agents.envs.state.random_state import seed_global_generators, separate_randomness
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.specs.training import Spec
 from agentctl.agents.user_code.audit import Prevented, preventing_effects

@@ -5,7 +5,7 @@ from time import perf_counter
 
 import numpy as np
 
-from agentctl.agents.envs.batch import BatchStep
+from agentctl.agents.envs.batches.base import BatchStep
 from agentctl.agents.envs.info_tally import InfoTally, episode_info
 from agentctl.agents.events import Outcome, Outcomes
 from agentctl.agents.specs.info_keys import IS_SUCCESS

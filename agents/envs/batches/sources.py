@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium import vector
 
-from agentctl.agents.envs.batch import Batch, BatchStep, each_part, rows_at, with_rows
-from agentctl.agents.envs.batch_infos import (
+from agentctl.agents.envs.batches.base import Batch, BatchStep, each_part, rows_at, with_rows
+from agentctl.agents.envs.batches.infos import (
     FINAL_OBSERVATIONS,
     IS_TIMEOUT,
     LAST_OBSERVATION,

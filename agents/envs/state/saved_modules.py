@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agentctl.agents.envs.module_state import module_state
-from agentctl.agents.envs.plain_state import NotPlain, capture, put_back
-from agentctl.agents.envs.state_keeper import MAX_AGENT_BYTES
+from agentctl.agents.envs.state.module_state import module_state
+from agentctl.agents.envs.state.plain_state import NotPlain, capture, put_back
+from agentctl.agents.envs.state.state_keeper import MAX_AGENT_BYTES
 from agentctl.agents.user_code.reach import ABSENT
 
 # A table that an env fills as it goes, such as counts of visits, can be long.

@@ -26,7 +26,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.vec_env import VecEnv
 
-from agentctl.agents.envs.generators import (
+from agentctl.agents.envs.state.generators import (
     GENERATORS,
     generator_state,
     is_seedable,

@@ -6,7 +6,7 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from agentctl.agents.envs.plain_state import (
+from agentctl.agents.envs.state.plain_state import (
     NotPlain,
     Tree,
     capture,
@@ -14,7 +14,7 @@ from agentctl.agents.envs.plain_state import (
     mark_as_kept,
     put_back,
 )
-from agentctl.agents.envs.sharing import Sharing
+from agentctl.agents.envs.state.sharing import Sharing
 from agentctl.agents.errors import describe
 
 # An attribute beyond these is taken for a data set, and left out.

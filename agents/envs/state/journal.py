@@ -20,9 +20,9 @@ import gymnasium as gym
 import numpy as np
 
 from agentctl.agents.envs.factory import layers_of, make_env
-from agentctl.agents.envs.generators import generator_state, is_seedable, set_generator_state
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
-from agentctl.agents.envs.plain_state import (
+from agentctl.agents.envs.state.generators import generator_state, is_seedable, set_generator_state
+from agentctl.agents.envs.state.plain_state import (
     ENV_DESCRIPTIONS,
     NotPlain,
     Tree,
@@ -30,9 +30,12 @@ from agentctl.agents.envs.plain_state import (
     mark_as_kept,
     put_back,
 )
-from agentctl.agents.envs.random_state import global_generator_states, set_global_generator_states
-from agentctl.agents.envs.saved_modules import load_modules, save_modules
-from agentctl.agents.envs.state_keeper import StateKeeper
+from agentctl.agents.envs.state.random_state import (
+    global_generator_states,
+    set_global_generator_states,
+)
+from agentctl.agents.envs.state.saved_modules import load_modules, save_modules
+from agentctl.agents.envs.state.state_keeper import StateKeeper
 from agentctl.agents.errors import describe
 from agentctl.agents.specs.recipes import EnvRecipe
 

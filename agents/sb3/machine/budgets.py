@@ -8,7 +8,7 @@ from gymnasium import Space
 
 from agentctl.agents.envs import layouts
 from agentctl.agents.errors import SpecError
-from agentctl.agents.sb3 import sizes
+from agentctl.agents.sb3.machine import sizes
 from agentctl.agents.specs.allowlist import CLASSES
 from agentctl.agents.specs.recipes import AgentRecipe
 

@@ -15,11 +15,11 @@ import gymnasium as gym
 import numpy as np
 
 from agentctl.agents.envs.factory import layers_of
-from agentctl.agents.envs.module_state import hold
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor
-from agentctl.agents.envs.plain_state import ENV_DESCRIPTIONS
-from agentctl.agents.envs.probing import close_unheard
-from agentctl.agents.envs.random_state import global_generator_marks
+from agentctl.agents.envs.probes.random_play import close_unheard
+from agentctl.agents.envs.state.module_state import hold
+from agentctl.agents.envs.state.plain_state import ENV_DESCRIPTIONS
+from agentctl.agents.envs.state.random_state import global_generator_marks
 from agentctl.agents.user_code import audit
 from agentctl.agents.user_code.reach import CONTAINERS, SCALARS, Reach
 

@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.sb3 import cgroups
+from agentctl.agents.sb3.machine import cgroups
 
 MAX_THREADS = 4
 # Weights of the largest layer times rows per batch. Below this, a second thread gains nothing.

@@ -1,0 +1,1 @@
+"""Envs whose copies one object steps together, as arrays."""

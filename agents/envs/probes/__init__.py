@@ -1,0 +1,1 @@
+"""Finds out how an env behaves, from its code and by playing it."""

@@ -1,0 +1,1 @@
+"""Reads, keeps and restores the state of envs, of their generators and of their modules."""

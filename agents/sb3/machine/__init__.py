@@ -1,0 +1,1 @@
+"""Fits a model to the machine: its device, its threads and its memory."""
