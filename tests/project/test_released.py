@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import folder_of, same_weights, weights
-from released import ARCHIVES, NEW_KINDS, RELEASED, TRAININGS, seen
+from released import ARCHIVES, COMBINED_KINDS, NEW_KINDS, RELEASED, TRAININGS, seen
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 
@@ -30,7 +30,7 @@ from agentctl.runs.labels import Labels
 from agentctl.runs.references import pinned_model
 from agentctl.store.db.connection import Store
 
-PROJECT, FEATURES, OWN_WORK, PROJECT_0_2 = ARCHIVES
+PROJECT, FEATURES, OWN_WORK, PROJECT_0_2, PROJECT_0_3 = ARCHIVES
 IDENTIFIERS = ("agent_id", "environment_id", "setting_id", "protocol_id")
 # A new run hashes the code of a user's connector, which that of the release left unknown.
 CHANGED_BY_CODE = {"connector": ["agent_id", "setting_id"]}
@@ -133,10 +133,12 @@ def test_this_version_has_its_project():
 
 
 @from_both_sources
+@pytest.mark.parametrize("archive", [PROJECT_0_2, PROJECT_0_3])
 @pytest.mark.process
-def test_each_kind_of_run_of_0_2_scores_as_it_did_and_resumes(cli, unpack, source):
-    unpack(PROJECT_0_2, source)
-    for name, command in NEW_KINDS.items():
+def test_each_kind_of_run_scores_as_it_did_and_resumes(cli, unpack, monkeypatch, archive, source):
+    unpack(archive, source)
+    monkeypatch.setenv("AGENTCTL_SECRET_API_KEY", "the-receivers-own")
+    for name, command in (NEW_KINDS if archive == PROJECT_0_2 else COMBINED_KINDS).items():
         run, scored = (
             cli.json("runs", "show", name),
             cli.json("eval", "--from", name, "--episodes", 2),

@@ -7,7 +7,8 @@ It writes each entry of `ARCHIVES` that is missing. One that exists is never wri
 Of 0.1.0, `project.tar.gz` has the plain kinds of run. `features.tar.xz` has runs that name code or
 data, and experiments that were cut short. `own-work.tar.xz` has stored code, the env's measures and
 a resume state, which came with database 2 and bundles 2. The project of 0.2.0 has several agents,
-opponents, datasets, priorities and env runners, which came with database 3 and bundles 3.
+opponents, datasets, priorities and env runners, which came with database 3 and bundles 3. That
+of 0.3.0 has secrets, an env's inputs, batches and features that combine, with version 4 of both.
 """
 
 import io
@@ -195,6 +196,37 @@ NEW_KINDS = {
     "clone": "train offline demos --algo marwil",
     "runners": "train sb3 own_code:Walk --steps 192 --env-runners 2",
 }
+SHOP = """\
+import gymnasium as gym
+import numpy as np
+
+DAYS = {"played": 0}
+
+
+class Shop(gym.Env):
+    observation_space = gym.spaces.Box(0, 100, (1,), np.int64)
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, api_key=""):
+        self.api_key, self.price = api_key, float(np.loadtxt("price.txt"))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        DAYS["played"] += 1
+        self.day, self.steps = DAYS["played"] % 100, 0
+        return np.array([self.day]), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.array([self.day]), self.price * self.day, self.steps == 7, False, {}
+"""
+# The trainings of 0.3.0, kept as those of 0.2.0 are.
+COMBINED_KINDS = {
+    "shop": "train sb3 own_code:Shop --env-arg api_key=made-up-8f3a61c0 --connector normalize",
+    "batch": "train sb3 CartPole-v1 --algo ppo --vectorized --n-envs 2 --steps 192",
+    "lagging": "train sb3 CartPole-v1 --algo dqn --overlap --set n_steps=3",
+    "game": "train sb3 classic/tictactoe-v3 --algo dqn --replay prioritized",
+}
 VIEWS = ("show {}", "show {} --record", "episodes {}", "episodes {} --periodic", "metrics {}")
 
 
@@ -300,15 +332,27 @@ def record_own_work():
     Path("own_code.py").unlink()
 
 
+def record_whole_and_stopped(trainings):
+    for name, text in trainings.items():
+        assert run(f"{text} --name {name}")["status"] == "finished"
+        with stopping_at(32):
+            assert run(f"{text} --checkpoint-every 32 --name {name}-stopped")["checkpoints"]
+
+
+def record_combined_kinds():
+    Path("agentctl.toml").write_text(NEW_KINDS_CONFIG)
+    Path("own_code.py").write_text(SHOP)
+    Path("price.txt").write_text("2")
+    record_whole_and_stopped(COMBINED_KINDS)
+    run("sweep sb3 own_code:Shop --grid gamma=0.9,0.99 --seeds 1 --jobs 1 --name gammas")
+
+
 def record_new_kinds():
     Path("agentctl.toml").write_text(f"{NEW_KINDS_CONFIG}\n[code]\ninclude = ['pay.txt']\n")
     Path("own_code.py").write_text(OWN_WORK)
     Path("pay.txt").write_text("1")
     run("eval --baseline random --env CartPole-v1 --episodes 4 --dataset demos")
-    for name, text in NEW_KINDS.items():
-        assert run(f"{text} --name {name}")["status"] == "finished"
-        with stopping_at(32):
-            assert run(f"{text} --checkpoint-every 32 --name {name}-stopped")["checkpoints"]
+    record_whole_and_stopped(NEW_KINDS)
     run("train sb3 --from clone --name fine-tuned")
     run("sweep offline demos --algo marwil --grid beta=1,2 --jobs 1 --name betas")
 
@@ -319,6 +363,7 @@ ARCHIVES = {
     "0.1.0/features.tar.xz": (record_features, ["tuned", "sweep"]),
     "0.1.0/own-work.tar.xz": (record_own_work, ["seeds"]),
     "0.2.0/project.tar.xz": (record_new_kinds, ["betas"]),
+    "0.3.0/project.tar.xz": (record_combined_kinds, ["gammas"]),
 }
 
 
@@ -326,7 +371,9 @@ def write_archive(file, record, experiments):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         record()
         Path("expected.json").write_text(json.dumps(seen(experiments)))
-        run(f"export {' '.join(each['id'] for each in run('runs list'))} -o bundle.zip")
+        run(
+            f"export {' '.join(each['id'] for each in run('runs list'))} -o bundle.zip --with-state"
+        )
         Path("store/reserve").unlink()
         with tarfile.open(file, f"x:{file.suffix[1:]}") as archive:
             archive.add(".", filter=without_owner)

@@ -9,7 +9,7 @@ from pathlib import Path
 from queue import Queue
 from typing import Any, Protocol
 
-from agentctl.agents.collectors.runners.service import Done, Order, Service
+from agentctl.agents.collectors.runners.service import Alive, Done, Order, Service
 from agentctl.agents.errors import plain_warnings
 from agentctl.agents.processes import (
     Child,
@@ -94,7 +94,8 @@ def _serve(pipe: Connection, folders: list[Path], environment: dict[str, str]) -
     def send(message: object) -> None:
         data = _pickled([message])
         # After its last message a runner has time to wait, and waking a thread would delay that.
-        if isinstance(message, Done) and not outbox.unfinished_tasks:
+        # An env that hangs may keep that thread from ever telling that the set-up is over.
+        if isinstance(message, Done | Alive) and not outbox.unfinished_tasks:
             pipe.send_bytes(data)
         else:
             outbox.put(data)
