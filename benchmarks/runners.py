@@ -60,7 +60,7 @@ def off_policy():
     """SAC on 8 envs that wait 20 ms, against the pace of the slower of envs and learner."""
     from slow_envs import WaitingPendulum
 
-    rounds, warm_up = 500, 13
+    rounds, warm_up = 400, 13
     env = WaitingPendulum()
     env.reset()
     began = perf_counter()

@@ -1,7 +1,7 @@
 """Collects the transitions of DQN, SAC and TD3 from env runners, and learns while they step."""
 
 from collections.abc import Callable
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,14 @@ from agentctl.agents.collectors.runners.lock_step import LockStepEnvs
 from agentctl.agents.collectors.vector.off_policy import OffPolicyCollector
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
+from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.metrics import keys
 
 _COLUMNS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+# The learner holds a training up if it has worked this long, and waited for less than this share.
+_SECONDS_TO_JUDGE, _SHARE_OF_WAITING = 0.25, 0.2
+# For the runners to begin a step, before the learner's threads take the cores.
+_HEAD_START_SECONDS = 0.0003
 
 
 class LockStepCollector(OffPolicyCollector):
@@ -30,7 +35,18 @@ class LockStepCollector(OffPolicyCollector):
         self._runner_envs, self._overlaps = envs, context.spec.overlap
         self._waiting = context.metrics.timer(keys.RUNNER_WAIT)
         self._gradient_steps = 0
+        self._has_runners = bool(context.spec.env_runners)
+        # HER asks an env for the rewards of each batch, so the runners have to be idle by then.
+        self._waits_first = isinstance(self.model.replay_buffer, HerReplayBuffer)
+        # Seconds of the steps that had gradient steps beside them.
+        self._worked = self._waited = 0.0
+        self._is_behind = False
         envs.wait = self._wait
+
+    def start(self, meter: LearnerMeter) -> None:
+        super().start(meter)
+        if self._overlaps and self._has_runners and not self._waits_first:
+            self._wake, self._learner.wake = self._learner.wake, self._wake_if_behind
 
     def collect(self, callback: LoopCallback) -> None:
         model, learner = self.model, self._learner
@@ -54,13 +70,24 @@ class LockStepCollector(OffPolicyCollector):
     def _wait(self) -> dict[int, Any]:
         """Makes this step's share of the update, and returns what the runners have sent."""
         self._drop_lost_steps()
-        if isinstance(self.model.replay_buffer, HerReplayBuffer):
-            # It asks an env for the rewards of each batch, so the runners have to be idle.
+        if self._waits_first:
             results = self._gather()
             self._learn()
             return results
-        self._learn()
-        return self._gather()
+        if self._is_behind:
+            sleep(_HEAD_START_SECONDS)
+        began, has_learnt = perf_counter(), self._learn()
+        learnt, results = perf_counter(), self._gather()
+        if has_learnt:
+            self._worked += learnt - began
+            self._waited += perf_counter() - learnt
+        return results
+
+    def _wake_if_behind(self) -> None:
+        """Leaves the other cores to the runners, until the learner proves to be the slower."""
+        self._is_behind |= self._worked > max(_SECONDS_TO_JUDGE, self._waited / _SHARE_OF_WAITING)
+        if self._is_behind:
+            self._wake()
 
     def _gather(self) -> dict[int, Any]:
         began = perf_counter()
@@ -68,9 +95,10 @@ class LockStepCollector(OffPolicyCollector):
         self._waiting.add(perf_counter() - began)
         return results
 
-    def _learn(self) -> None:
+    def _learn(self) -> bool:
+        """Makes this step's gradient steps, and returns whether it has any."""
         if self._learner.postponed is None:
-            return
+            return False
         began = perf_counter()
         learner, total, steps = self._learner, self._gradient_steps, self.model.train_freq.frequency
         first, stop = (-(-step * total // steps) for step in (self._step, self._step + 1))
@@ -81,6 +109,7 @@ class LockStepCollector(OffPolicyCollector):
             for work in postponed or ():
                 work()
         self._seconds += perf_counter() - began
+        return first < stop
 
     def _report_and_heed_a_stop(self) -> bool:
         self._callback.on_step()
