@@ -48,6 +48,7 @@ ROWS = {
     "PPO, preset, CartPole-v1": Row(Work("ppo", CARTPOLE, 100_096, is_preset=True)),
     "A2C, defaults, CartPole-v1": Row(Work("a2c", CARTPOLE, 25_000), has_sbx=False),
     "DQN, defaults, CartPole-v1": Row(Work("dqn", CARTPOLE, 50_000)),
+    "DQN, 3-step returns": Row(Work("dqn", CARTPOLE, 50_000, return_steps=3), has_sbx=False),
     "SAC, defaults, Pendulum-v1": Row(
         Work("sac", PENDULUM, 1_000), (NATIVE, TWO_THREADS, OUR_TWO_THREADS)
     ),

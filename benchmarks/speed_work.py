@@ -46,10 +46,16 @@ class Work:
     # Whether the time in the bare env's `step` and `reset` is taken off.
     without_env: bool = False
     is_evaluation: bool = False
+    # The steps that an off-policy algorithm's returns sum up.
+    return_steps: int = 1
 
     @property
     def is_ppo(self):
         return self.algo.endswith("ppo")
+
+    @property
+    def settings(self):
+        return {"n_steps": self.return_steps} if self.return_steps > 1 else {}
 
     def scaled(self, factor):
         """With more or fewer steps, in whole rollouts or episodes, so that nobody overshoots."""
@@ -75,7 +81,7 @@ def plain_model(library, work, **settings):
     algorithm = pkgutil.resolve_name("sb3_contrib:MaskablePPO" if "mask" in work.algo else path)
     envs = make_vec_env(lambda: make_env(work.env), PRESET_ENVS if work.is_preset else 1, seed=0)
     policy = "MlpPolicy" if envs.observation_space.shape else "MultiInputPolicy"
-    settings |= CARTPOLE_PRESET if work.is_preset else {}
+    settings |= CARTPOLE_PRESET if work.is_preset else work.settings
     return algorithm(policy, envs, seed=0, device="cpu", **settings)
 
 
@@ -90,7 +96,7 @@ def train(work, steps, store, engine="fast", eval_episodes=0, **settings):
         steps=steps,
         seed=0,
         preset="auto" if work.is_preset else "none",
-        set=settings,
+        set=work.settings | settings,
         engine=engine,
         threads=torch.get_num_threads(),
         eval_episodes=eval_episodes,
