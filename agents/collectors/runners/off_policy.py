@@ -109,7 +109,7 @@ class LockStepCollector(OffPolicyCollector):
             for work in postponed or ():
                 work()
         self._seconds += perf_counter() - began
-        return first < stop
+        return bool(first < stop)
 
     def _report_and_heed_a_stop(self) -> bool:
         self._callback.on_step()
