@@ -184,6 +184,25 @@ def three(**args):
     return Walkers(3, **args)
 
 
+def mistaken(num_envs, fault):
+    """A batch that does not reset as it says."""
+    batch = Walkers(num_envs, "Disabled" if fault == "mask" else "SameStep", declares=False)
+    step, reset = batch.step, batch.reset
+    if fault == "mask":
+        batch.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
+        batch.reset = lambda seed=None, options=None: reset(seed=seed)
+        return batch
+
+    def older_step(actions):
+        observations, rewards, *ends, info = step(actions)
+        if fault == "paid":
+            return observations, rewards, *ends, {}
+        return observations, 0 * rewards, *ends, {fault: info.get("final_obs")}
+
+    batch.step = older_step
+    return gym.wrappers.vector.RecordEpisodeStatistics(batch)
+
+
 def normalized(num_envs):
     return VecNormalize(dummies(num_envs))
 

@@ -18,6 +18,7 @@ from agentctl.agents.envs.batches.infos import (
     ArrayInfos,
     ListInfos,
 )
+from agentctl.agents.envs.batches.reset_checks import ResetOptions, keeps_rewards
 from agentctl.agents.envs.values import StepError, copied, stacked
 from agentctl.agents.errors import SpecError, did_you_mean, missing_extra
 
@@ -40,6 +41,9 @@ class GymnasiumBatch(Batch):
         self._mode = mode = vector.AutoresetMode(named or vector.AutoresetMode.NEXT_STEP)
         self.may_idle = mode == mode.NEXT_STEP and not self._can_reset_some() and self.n_envs > 1
         self._shown: Any = None
+        # The keys that show a reset in the same step. Before 1.0, Gymnasium had no modes to name.
+        older = () if named else ("final_observation", LAST_OBSERVATION)
+        self._final_keys = (FINAL_OBSERVATIONS, *older)
 
     def reset(self, seed: int | None) -> Any:
         observations, info = self.layers[0].reset(seed=seed)
@@ -61,12 +65,12 @@ class GymnasiumBatch(Batch):
         elif is_same_step:
             self.reset_infos = ArrayInfos(info, self.n_envs)
             last = self._final_observations(observations, ended, info, truncated & ~terminated)
-        elif FINAL_OBSERVATIONS in info:
-            raise StepError(f"The batch gives {FINAL_OBSERVATIONS}. {_declare('SAME_STEP')}")
+        elif key := next((key for key in self._final_keys if key in info), None):
+            raise StepError(f"The batch gives {key}. {_declare('SAME_STEP')}")
         elif self._mode == vector.AutoresetMode.DISABLED or self._can_reset_some():
             # The reset may write to the arrays of this info.
             infos = ArrayInfos(copied(info), self.n_envs)
-            observations = with_rows(last, ended, self._reset_some(is_over))
+            observations = with_rows(last, ended, self._reset_some(is_over, last))
         elif len(ended) == self.n_envs:
             infos = ArrayInfos(copied(info), self.n_envs)
             observations, unpaid, *flags, first_info = self._step(actions)
@@ -110,11 +114,13 @@ class GymnasiumBatch(Batch):
         """Whether it is known to obey `reset_mask`. Many batches would reset every copy."""
         return type(self.layers[0]) in _OF_COPIES
 
-    def _reset_some(self, mask: np.ndarray) -> Any:
+    def _reset_some(self, mask: np.ndarray, before: Any) -> Any:
         """Resets the flagged copies, and returns their observations."""
-        observations, info = self.layers[0].reset(options={"reset_mask": mask.copy()})
-        self.reset_infos = ArrayInfos(info, self.n_envs)
-        return rows_at(self.observed(observations), mask)
+        options = ResetOptions(reset_mask=mask.copy())
+        observations, info = self.layers[0].reset(options=options)
+        self.reset_infos, after = ArrayInfos(info, self.n_envs), self.observed(observations)
+        options.check_obeyed(rows_at(before, ~mask), rows_at(after, ~mask))
+        return rows_at(after, mask)
 
     def _final_observations(
         self, observations: Any, ended: np.ndarray, info: Any, is_timeout: np.ndarray
@@ -129,8 +135,8 @@ class GymnasiumBatch(Batch):
 
     def _check_idle(self, rewards: np.ndarray, is_over: np.ndarray) -> None:
         """Raises if a step that should only have reset some copies has played in them."""
-        # A wrapper may well make something of a reward of 0.
-        if is_over.any() or (len(self.layers) == 1 and rewards.any()):
+        # Another wrapper may well make something of a reward of 0.
+        if is_over.any() or (rewards.any() and all(map(keeps_rewards, self.layers[:-1]))):
             raise StepError(
                 "The step after an episode's end did more than reset that copy, as Gymnasium's "
                 f"default has it. {_declare('SAME_STEP or DISABLED')}"
@@ -166,7 +172,7 @@ class EnvPoolBatch(GymnasiumBatch):
     def _can_reset_some(self) -> bool:
         return True
 
-    def _reset_some(self, mask: np.ndarray) -> Any:
+    def _reset_some(self, mask: np.ndarray, before: Any) -> Any:
         ids = mask.nonzero()[0].astype(np.int32)
         observations, info = self.layers[0].reset(ids)
         rows = ArrayInfos(info, len(ids))

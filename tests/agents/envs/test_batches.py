@@ -341,6 +341,15 @@ def test_a_batch_that_resets_otherwise_than_it_says_is_stopped(trained):
         trained(IDLING, {"mode": "SameStep", "declares": False})
 
 
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("paid", "did more than reset"), ("final_observation", "SAME_STEP"), ("mask", "reset_mask")],
+)
+def test_a_wrong_way_to_reset_is_seen_by_each_of_its_signs(trained, fault, message):
+    with pytest.raises(Exception, match=message):
+        trained("batch_envs:mistaken", {"fault": fault})
+
+
 def test_the_code_of_an_ids_batch_is_stored_and_hashed(cli, tmp_path):
     (tmp_path / "herd.py").write_text("from batch_envs import Walkers as Herd")
     (tmp_path / "herd_ids.py").write_text(
