@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -105,3 +105,10 @@ def stacked(space: Space[Any], observations: Sequence[Any]) -> Any:
         observations = [np.asarray(number).reshape(shape) for number in observations]
     batch = np.array(observations).astype(space.dtype, copy=False)
     return batch[:, 0] if batch.shape[1:] == (1, *shape) else batch
+
+
+def env_indices(indices: int | Iterable[int] | None, count: int) -> list[int]:
+    """Returns the envs that the `indices` of a VecEnv's method stand for, counted from 0."""
+    if indices is None:
+        return list(range(count))
+    return [range(count)[index] for index in ([indices] if isinstance(indices, int) else indices)]

@@ -133,7 +133,7 @@ def test_frames_of_nothing_have_their_columns_and_pandas_is_asked_for(monkeypatc
     assert api.curves_frame(metrics="loss")[["metric", "step", "value"]].empty
     monkeypatch.setitem(sys.modules, "pandas", None)
     monkeypatch.delitem(sys.modules, "agentctl.analysis.figures.frames")
-    monkeypatch.delattr(sys.modules["agentctl.analysis"], "frames")
+    monkeypatch.delattr(sys.modules["agentctl.analysis.figures"], "frames")
     with pytest.raises(api.InputError, match="frames extra"):
         api.runs_frame()
 

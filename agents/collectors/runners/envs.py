@@ -14,6 +14,7 @@ from agentctl.agents.collectors.runners.pool import RunnerPool, Work
 from agentctl.agents.collectors.runners.service import SETUP_SECONDS, Alive, Request, Service
 from agentctl.agents.envs.state.journal import MAX_REPLAY_SECONDS
 from agentctl.agents.envs.state.random_state import seed_global_generators
+from agentctl.agents.envs.values import env_indices
 from agentctl.agents.events import ShouldStop
 
 
@@ -111,12 +112,9 @@ class RunnerEnvs(VecEnv):
     def _call(
         self, method: str, arguments: tuple[Any, ...], options: Any, indices: VecEnvIndices
     ) -> list[Any]:
-        wanted = np.arange(self.num_envs)
-        if indices is not None:
-            wanted = wanted[[indices] if isinstance(indices, int) else list(indices)]
+        wanted = env_indices(indices, self.num_envs)
         by_runner = [
-            [env for env in wanted.tolist() if share.start <= env < share.stop]
-            for share in self.shares
+            [env for env in wanted if share.start <= env < share.stop] for share in self.shares
         ]
 
         def request(number: int) -> Request | None:
@@ -130,4 +128,4 @@ class RunnerEnvs(VecEnv):
             for number, results in self.ask_each(request).items()
             for env, result in zip(by_runner[number], results, strict=True)
         }
-        return [by_env[env] for env in wanted.tolist()]
+        return [by_env[env] for env in wanted]

@@ -16,7 +16,7 @@ from agentctl.agents.envs.factory import make_batch
 from agentctl.agents.envs.state.journal import Restored
 from agentctl.agents.envs.state.plain_state import ENV_DESCRIPTIONS, capture, has_parts, put_back
 from agentctl.agents.envs.state.state_keeper import MAX_AGENT_BYTES, StateKeeper
-from agentctl.agents.envs.values import copied
+from agentctl.agents.envs.values import copied, env_indices
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.events import Outcomes
 from agentctl.agents.specs.algorithms import MASKS
@@ -63,10 +63,10 @@ class BatchEnvs(VecEnv):
         return step
 
     def step_async(self, actions: np.ndarray) -> None:
-        self._actions = actions
+        self._next_actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        step = self.step_arrays(self._actions)
+        step = self.step_arrays(self._next_actions)
         dones, is_timeout = step.terminated | step.truncated, step.truncated & ~step.terminated
         infos = _as_dicts(step.infos, is_timeout)
         last, idle = self._typed(step.last_observations), step.idle
@@ -98,7 +98,7 @@ class BatchEnvs(VecEnv):
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
         """Calls a method once on the batch, or else on each single env that it is made of."""
-        batch, wanted = self.batch, list(self._get_indices(indices))
+        batch, wanted = self.batch, env_indices(indices, self.num_envs)
         if method_name == MASKS:
             return list(batch.masks()[wanted])
         name = args[0] if method_name in _ACCESSORS else method_name
@@ -114,7 +114,7 @@ class BatchEnvs(VecEnv):
         return [getattr(owner, name)(*args, **kwargs)] * len(wanted)
 
     def env_is_wrapped(self, wrapper_class: Any, indices: VecEnvIndices = None) -> list[bool]:
-        return [False for _ in self._get_indices(indices)]
+        return [False for _ in env_indices(indices, self.num_envs)]
 
     def save_state(self) -> dict[str, Any]:
         """Returns all that `restore_state` needs, as plain data."""

@@ -13,7 +13,7 @@ from datasets_by_hand import WithMission, edit_metadata, episode, offline, write
 from helpers import TOY, same_weights, weights
 
 from agentctl import api
-from agentctl.agents.envs import factory
+from agentctl.agents.envs import registry
 
 
 def record(cli, folder="demos", env=TOY, *flags, episodes=4, status=0):
@@ -222,7 +222,7 @@ def test_an_atari_dataset_names_its_env_by_its_id(cli, monkeypatch):
     write_dataset("a", None, env.observation_space, env.action_space, env.spec)
     # As in a new process, which has not registered the Atari envs yet.
     spec = gym.registry.pop("ALE/Pong-v5")
-    monkeypatch.setattr(factory, "_register_atari", lambda: gym.registry.update({spec.id: spec}))
+    monkeypatch.setattr(registry, "_register_atari", lambda: gym.registry.update({spec.id: spec}))
     try:
         found = cli.json(*offline("a"), "--dry-run")["spec"]["environment"]
     finally:
