@@ -46,6 +46,7 @@ class TerminalObserver(Observer):
                     live.stop()
         else:
             yield meter.take_and_print
+            meter.print_last()
 
 
 def is_live(console: Console) -> bool:
@@ -62,11 +63,15 @@ def _announcement(run_id: str, facts: RunFacts, budget: str) -> str:
     )
 
 
+def _share(progress: events.Progress) -> float:
+    return progress.done / progress.total if progress.total else 1.0
+
+
 class Meter:
     def __init__(self, is_training: bool, elapsed: float = 0.0) -> None:
         self._is_training = is_training
         self._began = self._printed_at = monotonic() - elapsed
-        self._printed_share = 0.0
+        self._printed: events.Progress | None = None
         self.progress: events.Progress | None = None
         self._seconds, self._is_waiting = 0.0, False
         self.evaluation_reward: float | None = None
@@ -95,18 +100,19 @@ class Meter:
 
     def print_if_due(self) -> None:
         """Prints a line for each tenth of the work, but neither a flood nor a long silence."""
-        event = self.progress
-        if event is None or self._printed_share >= 1:
+        if not (event := self.progress):
             return
-        share = event.done / event.total if event.total else 1.0
+        printed = _share(self._printed) if self._printed else 0.0
         gap = monotonic() - self._printed_at
-        has_advanced = share - self._printed_share >= 0.1 or not self._printed_share
-        is_due = has_advanced and gap >= MIN_GAP_SECONDS
-        if is_due or gap >= MAX_GAP_SECONDS or (share >= 1 and self._is_training):
-            self._printed_share, self._printed_at = share, monotonic()
-            # A closed pipe is no reason to fail a run.
-            with suppress(OSError):
-                say("  ".join([*self._position(event), *self._rewards(event)]))
+        has_advanced = _share(event) - printed >= 0.1 or not printed
+        if gap >= (MIN_GAP_SECONDS if has_advanced else MAX_GAP_SECONDS):
+            self._print(event)
+
+    def print_last(self) -> None:
+        """Prints where a training ended that has done its plan, which a rollout can overshoot."""
+        event = self.progress
+        if event and self._is_training and _share(event) >= 1 and event != self._printed:
+            self._print(event)
 
     def brief(self) -> str:
         """The speed and the most telling reward, for a row among many."""
@@ -121,6 +127,12 @@ class Meter:
             grid.add_row(bar, Text("  ".join(self._position(progress))))
             grid.add_row("", Text("  ".join(self._rewards(progress))))
         return grid
+
+    def _print(self, event: events.Progress) -> None:
+        self._printed, self._printed_at = event, monotonic()
+        # A closed pipe is no reason to fail a run.
+        with suppress(OSError):
+            say("  ".join([*self._position(event), *self._rewards(event)]))
 
     def _position(self, progress: events.Progress) -> list[str]:
         work, work_unit = progress.step_count, "steps"

@@ -30,6 +30,7 @@ def show_updates(run: Run, updates: Iterator[RunUpdate]) -> None:
         for update in updates:
             _update_meter(meter, update)
             meter.print_if_due()
+        meter.print_last()
         return
     with Live(console=console, transient=True, auto_refresh=False) as live:
         for update in updates:
