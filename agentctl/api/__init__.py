@@ -257,7 +257,7 @@ def load_policy(
     from agentctl.agents.envs.gaps import plain
     from agentctl.agents.jobs.policy import Policy
     from agentctl.agents.sb3.trained import TrainedAgent
-    from agentctl.runs.plans import plan_evaluation
+    from agentctl.runs.plans.evaluations import plan_evaluation
 
     with workspace_at(store, trust) as workspace:
         flags = {"n_envs": 1, "stochastic": stochastic, "device": device, "opponents": "none"}

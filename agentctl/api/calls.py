@@ -24,7 +24,7 @@ from agentctl.runs.workspace import Workspace, open_workspace
 from agentctl.store.types import Run, RunFacts
 
 if TYPE_CHECKING:
-    from agentctl.runs.plans import Request
+    from agentctl.runs.plans.trainings import Request
 
 PathName = str | os.PathLike[str]
 Duration = str | float | timedelta
@@ -95,7 +95,7 @@ def training_request(
     code: str | None,
 ) -> "Request":
     from agentctl.agents.envs.gaps import plain
-    from agentctl.runs.plans import Request
+    from agentctl.runs.plans.trainings import Request
 
     flags = plain({key: v for key, v in settings.items() if key not in TRAIN or v is not None})
     kind = OfflineSpec.KIND if "datasets" in flags else DEFAULT_KIND

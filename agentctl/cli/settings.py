@@ -29,7 +29,7 @@ from agentctl.errors import InputError
 if TYPE_CHECKING:
     from agentctl.config.file import Config
     from agentctl.runs.labels import Labels
-    from agentctl.runs.plans import Request
+    from agentctl.runs.plans.trainings import Request
     from agentctl.store.db.connection import Store
 
 Command = Callable[..., None]
@@ -73,7 +73,7 @@ class Training:
     as_json: options.Json = False
 
     def request(self) -> "Request":
-        from agentctl.runs.plans import Request
+        from agentctl.runs.plans.trainings import Request
 
         flags = {key: value for key, value in self.flags.items() if key in settings.TRAIN}
         return Request(

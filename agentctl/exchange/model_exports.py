@@ -88,7 +88,7 @@ def export_model(
     # Stored code runs in a folder of its own.
     place = typed.absolute()
     writer.check_target(typed)
-    from agentctl.runs.plans import plan_evaluation
+    from agentctl.runs.plans.evaluations import plan_evaluation
 
     flags = {**request.flags, **_ACTING}
     plan = plan_evaluation(

@@ -9,7 +9,8 @@ from typing import Any
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.config import settings
 from agentctl.errors import InputError, UnknownRunError
-from agentctl.runs.plans import Plan, plan_evaluation
+from agentctl.runs.plans.evaluations import plan_evaluation
+from agentctl.runs.plans.plan import Plan
 from agentctl.runs.references import RunName, find_run, is_path
 from agentctl.runs.workspace import Workspace
 from agentctl.store.records.hashes import file_hash

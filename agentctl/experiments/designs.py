@@ -14,7 +14,8 @@ from agentctl.agents.specs.training import TrainSpec
 from agentctl.errors import InputError
 from agentctl.experiments import grids
 from agentctl.runs.execution import check_plan
-from agentctl.runs.plans import Plan, Request
+from agentctl.runs.plans.plan import Plan
+from agentctl.runs.plans.trainings import Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.workspace import Workspace
 from agentctl.secrets.withholding import Withholder, may_hold_secrets, withheld

@@ -13,7 +13,7 @@ from agentctl.errors import InputError
 
 if TYPE_CHECKING:
     # It loads Gymnasium, and the commands that only show a sweep need this module too.
-    from agentctl.runs.plans import Request
+    from agentctl.runs.plans.trainings import Request
 
 Grid = Mapping[str, list[str]]
 # Each key with one of its values, as they would be typed.

@@ -21,7 +21,7 @@ from agentctl.experiments.scheduler import Member, PoolObserver, Scheduler
 from agentctl.experiments.search_spaces import extremes, read_space
 from agentctl.runs.execution import Result, execute
 from agentctl.runs.labels import Labels
-from agentctl.runs.plans import Plan
+from agentctl.runs.plans.plan import Plan
 from agentctl.runs.specs import is_complete
 from agentctl.runs.tasks import Task
 from agentctl.store.db.connection import Store

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.experiments import grids
 from agentctl.experiments.designs import Design, Setting
-from agentctl.runs.plans import Plan
+from agentctl.runs.plans.plan import Plan
 from agentctl.runs.references import Model
 from agentctl.runs.specs import group_spec, has_failed, is_complete, training_spec
 from agentctl.secrets.placeholders import restored

@@ -15,7 +15,7 @@ from agentctl.experiments.groups import design_facts, experiment_facts
 from agentctl.experiments.launcher import ExperimentPlan, names_needing_trust, planned_specs
 from agentctl.runs.code import checked_choice, default_for_resume, using_code
 from agentctl.runs.labels import Labels
-from agentctl.runs.plans import Request
+from agentctl.runs.plans.trainings import Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace

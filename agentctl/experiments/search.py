@@ -31,7 +31,8 @@ from agentctl.experiments.groups import OpenGroup, design_facts, open_group, run
 from agentctl.experiments.scheduler import Member, Scheduler
 from agentctl.experiments.search_spaces import BUILT_IN, Range, extremes, read_space
 from agentctl.runs.labels import Labels
-from agentctl.runs.plans import Plan, Request
+from agentctl.runs.plans.plan import Plan
+from agentctl.runs.plans.trainings import Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.references import model_input_of
 from agentctl.runs.specs import group_spec

@@ -14,7 +14,7 @@ from agentctl.agents.user_code.stored import as_first_read
 from agentctl.errors import InputError, RecordingError
 from agentctl.runs.inputs import input_folders
 from agentctl.runs.labels import Labels
-from agentctl.runs.plans import Plan
+from agentctl.runs.plans.plan import Plan
 from agentctl.runs.recorder import Observer, record
 from agentctl.runs.references import find_model
 from agentctl.runs.specs import evaluation_spec, is_complete

@@ -14,7 +14,8 @@ from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.identity import with_todays_inputs
 from agentctl.runs.facts import run_facts
 from agentctl.runs.labels import Labels
-from agentctl.runs.plans import Plan, plan_final_evaluation
+from agentctl.runs.plans.evaluations import plan_final_evaluation
+from agentctl.runs.plans.plan import Plan
 from agentctl.runs.references import find_model
 from agentctl.store.db.connection import Store
 from agentctl.store.types import RunFacts

@@ -8,7 +8,7 @@ from helpers import TOY
 
 from agentctl.experiments.config_text import config_text
 from agentctl.runs.facts import setting_identifier
-from agentctl.runs.plans import Request
+from agentctl.runs.plans.trainings import Request
 from agentctl.runs.workspace import open_workspace
 
 

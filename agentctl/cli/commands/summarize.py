@@ -67,7 +67,7 @@ def summarize(
     agentctl summarize penguins.csv --label species
     """
     from agentctl.runs.labels import make_labels, parse_tags
-    from agentctl.runs.plans import plan_evaluation
+    from agentctl.runs.plans.evaluations import plan_evaluation
     from agentctl.runs.references import find_model
     from agentctl.runs.workspace import open_workspace
 

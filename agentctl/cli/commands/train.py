@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from agentctl.experiments.executors.messages import Pool
     from agentctl.runs.execution import Result
     from agentctl.runs.labels import Labels
-    from agentctl.runs.plans import Plan
+    from agentctl.runs.plans.plan import Plan
     from agentctl.runs.workspace import Workspace
     from agentctl.store.db.connection import Store
 
@@ -192,7 +192,7 @@ def rerun(
     from agentctl.analysis.reproduction import compare_runs
     from agentctl.runs.execution import execute
     from agentctl.runs.labels import make_labels, parse_tags
-    from agentctl.runs.plans import plan_rerun
+    from agentctl.runs.plans.repeats import plan_rerun
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal

@@ -22,7 +22,7 @@ from agentctl.experiments.requeue import matching
 from agentctl.experiments.requeue.waiting import wait_out
 from agentctl.runs.code import CURRENT, STORED, checked_choice, files_changed_since, using_code
 from agentctl.runs.labels import Labels
-from agentctl.runs.plans import Plan
+from agentctl.runs.plans.plan import Plan
 from agentctl.runs.recorder import Observer
 from agentctl.runs.references import model_input_of
 from agentctl.runs.specs import has_failed

@@ -20,7 +20,9 @@ from agentctl.runs.code import (
     using_code,
 )
 from agentctl.runs.labels import MOVING_NAME, Labels, name_provenance
-from agentctl.runs.plans import Plan, Request, plan_resume
+from agentctl.runs.plans.plan import Plan
+from agentctl.runs.plans.repeats import plan_resume
+from agentctl.runs.plans.trainings import Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.references import Model, model_input_of
 from agentctl.runs.specs import has_failed, is_complete, is_resume

@@ -18,7 +18,7 @@ from agentctl.agents.engines.fast.buffers.table import Batches
 from agentctl.agents.engines.fast.learners.offline import LEARNERS
 from agentctl.agents.jobs.kinds import build_job
 from agentctl.runs.inputs import input_folders
-from agentctl.runs.plans import Request
+from agentctl.runs.plans.trainings import Request
 from agentctl.runs.workspace import open_workspace
 
 LOPSIDED = gym.spaces.Box(np.float32([0, -4]), np.float32([1, 8]))

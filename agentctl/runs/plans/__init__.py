@@ -1,0 +1,1 @@
+"""Turns flags, environment variables, config, presets and a parent run into a spec."""

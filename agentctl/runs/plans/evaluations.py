@@ -1,0 +1,98 @@
+"""Plans the evaluation of a model or of a baseline."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from agentctl.agents.errors import unknown_choice
+from agentctl.agents.jobs.key_order import check_same_order
+from agentctl.agents.jobs.resolution import resolve_evaluation
+from agentctl.agents.specs.evaluation import BASELINES, EvalSpec
+from agentctl.agents.specs.inheritance import (
+    inherited_by_evaluation,
+)
+from agentctl.agents.user_code.identity import count_late_changes, seal
+from agentctl.config import settings
+from agentctl.config.settings import Layer, environment_layers, flag_layer, merge
+from agentctl.errors import InputError
+from agentctl.runs.code import (
+    files_changed_since,
+    unknown_code_remarks,
+)
+from agentctl.runs.layers import (
+    for_baseline,
+)
+from agentctl.runs.plans.plan import Plan
+from agentctl.runs.plans.starts import (
+    checked_env_id,
+    env_of,
+    trusted_model,
+    using_code_of,
+    with_inputs,
+)
+from agentctl.runs.references import (
+    RunName,
+    find_model,
+)
+from agentctl.runs.workspace import Workspace
+from agentctl.store.db.connection import Store
+
+
+def plan_final_evaluation(store: Store, run_id: str, seed: int) -> Plan[EvalSpec]:
+    """Plans a training's final evaluation.
+
+    It plays the saved files, so that its reward is that of what later commands load.
+    """
+    model = find_model(store, run_id, "final")
+    spec = model.spec.evaluation(seed, model.pinned)
+    if not (spec.environment.is_well_known or spec.env_runners or model.spec.subprocess):
+        from agentctl.agents.envs.probes.shared_simulators import needs_own_process
+
+        # In the training's process, the env would find what the training has left behind.
+        spec = replace(spec, env_runners=int(needs_own_process(spec)))
+    return Plan(spec, model)
+
+
+def plan_evaluation(
+    workspace: Workspace,
+    flags: Mapping[str, Any],
+    from_run: RunName | None = None,
+    checkpoint: str | int | None = None,
+    baseline: str | None = None,
+    env: str | None = None,
+    code: str | None = None,
+) -> Plan[EvalSpec]:
+    """Plans the evaluation of a run's model, or of a baseline on an env."""
+    given = flag_layer(flags, settings.EVAL)
+    if (from_run is None) == (baseline is None):
+        raise InputError("Say what to evaluate: either --from RUN, or --baseline random --env ENV.")
+    model = trusted_model(workspace, from_run, checkpoint)
+    layers = [workspace.config.evaluation, *environment_layers(settings.EVAL), given]
+    choosing_code = using_code_of(workspace, model, code)
+    if model:
+        layers.insert(0, Layer(f"run {model.run.short_id}", inherited_by_evaluation(model.spec)))
+        with choosing_code as on_code:
+            env_id = checked_env_id(workspace, env_of(model, env))
+            values, on_opponents = with_inputs(workspace, merge(layers).values, model)
+            agent, pinned = model.spec.agent, model.pinned
+            spec = seal(resolve_evaluation(env_id, values, agent=agent, model_input=pinned))
+            spec = count_late_changes(spec, model.spec, files_changed_since(workspace, model.run))
+            check_same_order(model.spec, spec.environment)
+        model.spec.environment.check_same_data(spec.environment.facts)
+        on_code += unknown_code_remarks(model.run, spec)
+        remarks = model.choice, *on_code, *on_opponents, *settings.replaced_lists(layers)
+        return Plan(spec, model, remarks=remarks)
+
+    if baseline not in BASELINES:
+        raise unknown_choice("baseline", baseline or "", BASELINES)
+    if not env:
+        raise InputError("A baseline needs an environment. Add --env, such as --env CartPole-v1.")
+    env_id = checked_env_id(workspace, env)
+    # The env as training would make it, so that baseline and models play the same game.
+    training = merge(for_baseline(workspace, env_id)).values
+    names = ("env_args", "wrappers", "vectorized", "info", "eval_max_steps")
+    recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
+    merged = merge([Layer("training settings", recipe), *layers])
+    values, on_opponents = with_inputs(workspace, merged.values, None)
+    spec = seal(resolve_evaluation(env_id, values, baseline=baseline))
+    return Plan(spec, remarks=tuple(on_opponents))
