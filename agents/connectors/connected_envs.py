@@ -42,7 +42,7 @@ class ConnectedEnvs(VecEnvWrapper):
         self.ended: list[Any] = []
         self.batch_envs = envs if isinstance(envs, BatchEnvs) else None
         self._has_connectors = bool(pipelines.stages)
-        self._step_timer = metrics.timer(keys.ENV_STEP)
+        self.step_timer = metrics.timer(keys.ENV_STEP)
         self._reset_timer = metrics.timer(keys.ENV_RESET)
 
     def reset(self) -> Any:
@@ -98,7 +98,7 @@ class ConnectedEnvs(VecEnvWrapper):
             in_resets = min(sum(entry.reset_seconds for entry in entries), seconds)
             self._reset_timer.add(in_resets, len(entries))
             seconds -= in_resets
-        self._step_timer.add(seconds)
+        self.step_timer.add(seconds)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         """Sets it where the env or a wrapper has it. SB3 would set it on the outermost wrapper."""

@@ -49,9 +49,7 @@ class LearnerMeter:
             self.batches,
         ]
         self._rows_trained = Counter(metrics, "learners/num_env_steps_trained")
-        self._gradient_updates = metrics.reducer(
-            "learners/num_grad_updates_lifetime", "lifetime_sum"
-        )
+        self._gradient_updates = metrics.lifetime_sum("learners/num_grad_updates_lifetime")
         self._parameters = count_parameters([policy.model for policy in policies])
         self._reported_step = model.num_timesteps
         self._rows_built = self._rows = self._updates = self.last_batch_rows = 0
@@ -65,7 +63,7 @@ class LearnerMeter:
         self._rows += rows
         self._updates += 1
         self._rows_trained.add(rows)
-        self._gradient_updates.push(1)
+        self._gradient_updates.in_period += 1
 
     def target_updated(self) -> None:
         self.metrics.log_value("learners/num_target_updates", 1, reduce="lifetime_sum")

@@ -72,15 +72,11 @@ class Checkpointer:
         # time, and their own algorithm may save it in its own way.
         self._same_model: Path | None = None
         self._may_copy_model = not (self._has_callbacks or context.spec.agent.algo_class)
-        self._mark: _Mark | None = None
+        # With it, `latest` can be saved as of the start of this rollout, if that is given up.
+        self.mark: _Mark | None = None
         self._mark_seconds = self._all_mark_seconds = self._rollout_began = 0.0
         frequency = getattr(self._model, "train_freq", None)
         self._may_never_end = frequency is not None and frequency.unit.value == "episode"
-
-    @property
-    def can_rewind(self) -> bool:
-        """Whether `latest` can be saved as of the start of this rollout, if that is given up."""
-        return self._mark is not None
 
     def rollout_began(self) -> None:
         """Marks the start of a rollout, unless rollouts are so short that this would slow them."""
@@ -93,7 +89,7 @@ class Checkpointer:
         ):
             return
         self._meter.count_steps()
-        self._mark = _Mark(
+        self.mark = _Mark(
             self._resume_state(),
             self._metrics.state(),
             [policy.pipelines.state() for policy in self._policies],
@@ -109,7 +105,7 @@ class Checkpointer:
     def update_ended(self) -> None:
         """Notes that all steps and episodes so far are now behind the weights."""
         self.step, self._episode_count = self._model.num_timesteps, self._meter.episode_count
-        self._mark = None
+        self.mark = None
 
     def has_nan(self) -> bool:
         """Whether the engine's weights or the connectors' state hold NaN."""
@@ -136,7 +132,7 @@ class Checkpointer:
         if self._latest_step == self.step:
             return
         self.sync_model()
-        mark, best = self._mark, self._best
+        mark, best = self.mark, self._best
         if mark:
             for index, policy in enumerate(self._policies):
                 mark.rewinds[index]()

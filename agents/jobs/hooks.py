@@ -70,11 +70,18 @@ class Hook:
 
     @staticmethod
     def is_needed(spec: TrainSpec) -> bool:
-        """False leaves it out of the run. Off-policy runs call their hooks every few steps."""
+        """False leaves it out of the run."""
         return True
 
+    def periods(self, loop: LoopState) -> tuple[int, ...]:
+        """The step counts at whose multiples `after_update` has work. 0 stands for never.
+
+        An off-policy run updates every few steps, and calling idle hooks would slow it.
+        """
+        return (1,)
+
     def after_update(self, loop: LoopState) -> None:
-        """Called after each rollout and its update, also the last."""
+        """Called after an update that ends any hook's period, and else about once a second."""
 
     def before_rollout(self, loop: LoopState) -> None:
         """Called before each rollout, also the first, and after every hook's `after_update`."""
@@ -88,6 +95,9 @@ class Hook:
 
 class Evaluate(Hook):
     """Plays the periodic evaluation every `eval_every` steps."""
+
+    def periods(self, loop: LoopState) -> tuple[int, ...]:
+        return (loop.context.spec.eval_every,)
 
     def after_update(self, loop: LoopState) -> None:
         if not loop.has_crossed(loop.context.spec.eval_every):
@@ -129,6 +139,9 @@ class _ScoreHook(Hook):
     def __init__(self) -> None:
         self._needs_warning = True
 
+    def periods(self, loop: LoopState) -> tuple[int, ...]:
+        return (loop.context.spec.eval_every,)
+
     def _new_score(self, loop: LoopState, flag: str, key: str) -> float:
         """The new evaluation's value, or NaN if it lacks the key."""
         evaluation = loop.new_evaluation
@@ -167,6 +180,9 @@ class KeepCheckpoints(Hook):
     def is_needed(spec: TrainSpec) -> bool:
         return spec.keep_checkpoints
 
+    def periods(self, loop: LoopState) -> tuple[int, ...]:
+        return loop.context.spec.eval_every, loop.context.spec.checkpoint_every
+
     def after_update(self, loop: LoopState) -> None:
         if loop.new_evaluation or loop.has_crossed(loop.context.spec.checkpoint_every):
             loop.checkpointer.save(f"step-{loop.step}")
@@ -190,6 +206,9 @@ class StopAt(_ScoreHook):
 class Report(Hook):
     """Emits the metrics of a new evaluation, and those of training when they are due."""
 
+    def periods(self, loop: LoopState) -> tuple[int, ...]:
+        return loop.context.spec.eval_every, loop.meter.report_every
+
     def after_update(self, loop: LoopState) -> None:
         if evaluation := loop.new_evaluation:
             loop.meter.emit_values(evaluation.values)
@@ -202,6 +221,9 @@ class SaveLatest(Hook):
 
     def __init__(self) -> None:
         self._deadline = monotonic() + MAX_UNSAVED_SECONDS
+
+    def periods(self, loop: LoopState) -> tuple[int, ...]:
+        return (loop.context.spec.checkpoint_every,)
 
     def after_update(self, loop: LoopState) -> None:
         spec = loop.context.spec

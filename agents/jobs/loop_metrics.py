@@ -51,7 +51,7 @@ class LoopMeter:
         self._metrics = metrics
         self._total_steps = total_steps
         self._emit = emit
-        self._report_every = -(-total_steps // MAX_REPORTS)
+        self.report_every = -(-total_steps // MAX_REPORTS)
         self._reported_step = self._counted_step = self.first_step
         self._next_progress = 0.0
         self._update_ended = self._began
@@ -63,8 +63,8 @@ class LoopMeter:
         self._logged = LoggedValues(model.logger, self._emit_dumped)
         self._episodes = EpisodeMetrics(of_envs, "env_runners", keys.EPISODE_WINDOW)
         self._steps = Counter(of_envs, "env_runners/num_env_steps_sampled", throughput=True)
-        self._weights_version = of_envs.reducer("env_runners/weights_seq_no", "lifetime_sum")
-        self._sampling = [of_envs.timer(keys.SAMPLING), of_envs.timer(keys.SAMPLE)]
+        self._weights_version = of_envs.lifetime_sum("env_runners/weights_seq_no")
+        self._sampling, self._sample = of_envs.timer(keys.SAMPLING), of_envs.timer(keys.SAMPLE)
         self._between_sampling = of_envs.timer("env_runners/time_between_sampling")
         self._update = metrics.timer(keys.UPDATE)
         self._training_step = metrics.timer(keys.TRAINING_STEP)
@@ -108,8 +108,9 @@ class LoopMeter:
     def rollout_ended(self) -> None:
         self._rollout_ended = now = perf_counter()
         recording = self._recording.seconds - self._recorded_before
-        for timer in self._sampling:
-            timer.add(now - self._rollout_began - recording - self._beside_seconds)
+        seconds = now - self._rollout_began - recording - self._beside_seconds
+        self._sampling.add(seconds)
+        self._sample.add(seconds)
 
     def update_ended(self) -> None:
         now = perf_counter()
@@ -117,15 +118,15 @@ class LoopMeter:
         self._iteration.add(now - self._update_ended)
         self._update_ended = now
         # An off-policy algorithm makes no update while it fills its buffer.
-        if internals.n_updates(self._model) != self._update_count:
-            self._update_count = internals.n_updates(self._model)
+        if (update_count := internals.n_updates(self._model)) != self._update_count:
+            self._update_count = update_count
             self._update.add(now - self._rollout_ended + self._beside_seconds)
-            self._weights_version.push(1)
+            self._weights_version.in_period += 1
 
     @property
     def is_report_due(self) -> bool:
         step: int = self._model.num_timesteps
-        return bool(step // self._report_every > self._reported_step // self._report_every)
+        return bool(step // self.report_every > self._reported_step // self.report_every)
 
     def env_steps_at(self, step: int) -> int:
         """How many of them this job had taken by a step of its plan."""

@@ -1,7 +1,6 @@
 """Runs an engine to the end of its plan, calls the hooks between updates, and ends the run."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -22,6 +21,8 @@ from agentctl.agents.specs.algorithms import ALGORITHMS
 
 # How long a stop waits for the rollout to end, before it gives up that rollout's steps.
 STOP_GRACE_SECONDS = 2.0
+# So that a hook can also go by the clock.
+MAX_SECONDS_BETWEEN_HOOKS = 1.0
 _WITHOUT_STATE = (
     "The checkpoint lacks the state of the envs, callbacks and generators, so this resume is not "
     "exact. `export` and `publish` send that only with --with-state."
@@ -66,8 +67,10 @@ class TrainingLoop:
         step = model.num_timesteps
         self._state = LoopState(context, meter, self._checkpointer, emit, should_stop, step, step)
         self._hooks = [hook_class() for hook_class in HOOKS if hook_class.is_needed(context.spec)]
-        self._after_updates = _overrides(self._hooks, "after_update")
-        self._before_rollouts = _overrides(self._hooks, "before_rollout")
+        self._after_updates = _overriding(self._hooks, "after_update")
+        self._before_rollouts = _overriding(self._hooks, "before_rollout")
+        periods = {every for hook in self._after_updates for every in hook.periods(self._state)}
+        self._periods, self._hooks_due_step, self._hooks_due_at = periods - {0}, 0, 0.0
         self._is_sampling = self._is_updating = False
         self._stop_deadline = math.inf
         self._early_end: str | None = None
@@ -112,15 +115,15 @@ class TrainingLoop:
         if self._resume:
             self._go_on()
         self._after_update()
-        for before_rollout in self._before_rollouts:
-            before_rollout(self._state)
+        for hook in self._before_rollouts:
+            hook.before_rollout(self._state)
         self._checkpointer.rollout_began()
         self._is_sampling = True
         self._meter.rollout_began()
 
     def on_step(self) -> None:
         self._meter.stepped(self._ended)
-        if self._checkpointer.can_rewind and self._should_stop():
+        if self._checkpointer.mark and self._should_stop():
             self._stop_deadline = min(self._stop_deadline, monotonic() + STOP_GRACE_SECONDS)
             if monotonic() >= self._stop_deadline:
                 raise Stopped
@@ -186,8 +189,12 @@ class TrainingLoop:
         self._meter.update_ended()
         self._checkpointer.update_ended()
         state.previous_step, state.step = state.step, step
-        for after_update in self._after_updates:
-            after_update(state)
+        if step < self._hooks_due_step and monotonic() < self._hooks_due_at:
+            return
+        for hook in self._after_updates:
+            hook.after_update(state)
+        self._hooks_due_step = step + min(every - step % every for every in self._periods)
+        self._hooks_due_at = monotonic() + MAX_SECONDS_BETWEEN_HOOKS
 
     def _has_progressed(self) -> bool:
         return self._state.step > self._meter.first_step
@@ -203,10 +210,6 @@ def _is_divergence(error: Exception) -> bool:
     return isinstance(error, Diverged) or (isinstance(error, ValueError) and is_torchs)
 
 
-def _overrides(hooks: list[Hook], name: str) -> list[Callable[[LoopState], None]]:
-    """That method of each hook that has its own, since calling the empty ones adds up."""
-    return [
-        getattr(hook, name)
-        for hook in hooks
-        if getattr(type(hook), name) is not getattr(Hook, name)
-    ]
+def _overriding(hooks: list[Hook], name: str) -> list[Hook]:
+    """The hooks that have their own method of that name, since calling the empty ones adds up."""
+    return [hook for hook in hooks if getattr(type(hook), name) is not getattr(Hook, name)]

@@ -72,6 +72,9 @@ class MetricsLogger:
     def timer(self, key: Key) -> Timer:
         return cast(Timer, self.reducer(key, "timer"))
 
+    def lifetime_sum(self, key: Key, *, throughput: bool = False) -> Sum:
+        return cast(Sum, self.reducer(key, "lifetime_sum", throughput=throughput))
+
     def peek(self, key: Key, default: Any = None) -> Any:
         """What `reduce` would report for the key now. Changes nothing."""
         reducer = self._reducers.get(_path(key))
@@ -137,9 +140,7 @@ class Counter:
     ) -> None:
         owner = f"/{of}" if of else ""
         self._period = cast(Sum, metrics.reducer(key + owner, "sum"))
-        self._lifetime = cast(
-            Sum, metrics.reducer(f"{key}_lifetime{owner}", "lifetime_sum", throughput=throughput)
-        )
+        self._lifetime = metrics.lifetime_sum(f"{key}_lifetime{owner}", throughput=throughput)
 
     def add(self, count: float) -> None:
         self._period.in_period += count

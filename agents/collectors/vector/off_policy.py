@@ -43,12 +43,13 @@ class OffPolicyCollector(VectorCollector):
             self._learner.priorities.report_to(meter)
 
     def collect(self, callback: LoopCallback) -> None:
-        model, learner, replay, steps, episodes = self.model, self._learner, self._replay, 0, 0
-        self.stepper.start_rollout()
-        replay.start_rollout()
+        model, learner, replay, stepper = self.model, self._learner, self._replay, self.stepper
+        steps = episodes = 0
+        if stepper.start_rollout():
+            replay.start_rollout()
         while (episodes if self._counts_episodes else steps) < model.train_freq.frequency:
             actions = learner.choose_actions(steps)
-            ends = self.stepper.step(actions)
+            ends = stepper.step(actions)
             model.num_timesteps += model.n_envs
             callback.on_step()
             if self.user_callbacks:
@@ -60,4 +61,4 @@ class OffPolicyCollector(VectorCollector):
         if episodes:
             internals.count_episodes(model, episodes)
         learner.take(replay, steps * model.n_envs)
-        self.stepper.end_rollout()
+        stepper.end_rollout()

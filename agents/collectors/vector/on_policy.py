@@ -39,7 +39,7 @@ class OnPolicyCollector(VectorCollector):
         # So many rows are worth a pass of their own, and the actor then runs only once for them.
         is_wide = model.n_envs >= MIN_EVALUATED_ROWS
         self._first_unvalued = self._rollout.size if is_wide else 0
-        with Program() as self._act:
+        with Program(is_brief=not is_wide) as self._act:
             self._env_actions = networks.sample(now, evaluates=is_wide)
             batches.put_rows(networks.rollout.rows, now.rows, networks.start)
         self._last = networks.steps(1).observations

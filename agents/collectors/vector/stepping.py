@@ -1,6 +1,5 @@
 """Steps the envs into fixed arrays, which recorded programs read."""
 
-import math
 from abc import ABC, abstractmethod
 from time import perf_counter
 from typing import Any
@@ -12,15 +11,13 @@ from agentctl.agents.connectors.base import batch_of_one
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
+from agentctl.agents.engines.fast.kernels.batches import is_step_finite
 from agentctl.agents.engines.fast.networks.observations import Observations, survives_float32
 from agentctl.agents.engines.idle_rows import IdleRows
 from agentctl.agents.envs.batches.base import BatchStep, rows_at
 from agentctl.agents.envs.batches.training import BatchEnvs
 from agentctl.agents.envs.vector_envs import LocalEnvs
 from agentctl.agents.sb3 import internals
-
-# Up to so many numbers, Python sums them in less time than it takes to call NumPy.
-MAX_SUMMED = 64
 
 
 class Stepper(ABC):
@@ -35,9 +32,10 @@ class Stepper(ABC):
         self._observations = Observations(model.observation_space)
         self._write, self._views = self._observations.writer(rows), self._observations.views(rows)
 
-    def start_rollout(self) -> None:
-        """Takes up the model's last observations, which a reset or a resume may have replaced."""
+    def start_rollout(self) -> bool:
+        """Takes up the model's last observations, and returns whether `rows` may have changed."""
         self._write(internals.last_obs(self._model))
+        return True
 
     @abstractmethod
     def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
@@ -82,26 +80,31 @@ class _InPlaceStepper(Stepper):
         super().__init__(envs, model, rows, rewards)
         self._rows, self._space = rows, model.observation_space
         self._whole = self._views.get(None)
+        self._left: Any = None
         self._scaling = (
             InPlaceScaling(envs.pipelines, rows, rewards) if envs.pipelines.stages else None
         )
+        self._finite_check = is_step_finite.bind(rows, rewards)
+        self._is_finite = self._finite_check.function(is_brief=True)
 
-    def start_rollout(self) -> None:
-        super().start_rollout()
+    def start_rollout(self) -> bool:
         if self._scaling:
             self._scaling.start_rollout()
+        # Only a reset or a resume replaces what the last rollout has left.
+        return internals.last_obs(self._model) is not self._left and super().start_rollout()
 
     def end_rollout(self) -> None:
         space = self._space
         if self._scaling:
-            internals.set_last_obs(self._model, self._scaling.end_rollout())
+            self._left = self._scaling.end_rollout()
         elif self._whole is None:
-            last = {key: view.astype(space[key].dtype) for key, view in self._views.items()}
-            internals.set_last_obs(self._model, last)
+            self._left = {key: view.astype(space[key].dtype) for key, view in self._views.items()}
         else:
-            internals.set_last_obs(self._model, self._whole.astype(space.dtype))
+            self._left = self._whole.astype(space.dtype)
+        internals.set_last_obs(self._model, self._left)
 
-    def _check_finite(self) -> None:
+    def _explain_not_finite(self) -> None:
+        """Raises, unless the model may see such values."""
         if check := self._envs.check:
             scaling = self._scaling
             check.rewards(self._rewards, scaling.env_rewards if scaling else self._rewards)
@@ -132,7 +135,8 @@ class BatchStepper(_InPlaceStepper):
                 step = step._replace(last_observations=last)
         else:
             self._write(step.observations)
-        self._check_finite()
+        if not self._is_finite():
+            self._explain_not_finite()
         if (check := envs.check) and len(step.ended) and not is_finite(step.last_observations):
             for env in step.ended.tolist():
                 last = rows_at(step.last_observations, env)
@@ -155,10 +159,7 @@ class DirectStepper(_InPlaceStepper):
             (index, env, None if given is None else given[index, ...])
             for index, env in enumerate(envs.venv.envs)
         ]
-        self._reward_slots = rewards.data
-        self._is_small = rows.size <= MAX_SUMMED
-        lines = rows if len(rows) <= rows.shape[1] else rows.T
-        self._summed = [self._reward_slots, *(line.data for line in lines if self._is_small)]
+        self._reward_slots, self._step_timer = rewards.data, envs.step_timer
 
     def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
         ends, rewards, began = [], self._reward_slots, perf_counter()
@@ -172,18 +173,24 @@ class DirectStepper(_InPlaceStepper):
                     view[index, ...] = observation[key]
             else:
                 row[...] = observation
+        if ends or self._scaling:
+            return self._finish_step(ends, perf_counter() - began)
+        self._step_timer.add(perf_counter() - began)
+        if not self._is_finite():
+            self._explain_not_finite()
+        return ends
+
+    def _finish_step(self, ends: list[EpisodeEnd], seconds: float) -> list[EpisodeEnd]:
+        """Counts, scales and checks a step that has ended episodes, or has connectors."""
         ended = [end.env for end in ends] if ends else ()
-        self._envs.record_step(perf_counter() - began, ended)
+        self._envs.record_step(seconds, ended)
         if scaling := self._scaling:
             scaling.apply(ended)
             if ends:
                 lasts = [scaling.last(batch_of_one(end.last_observation))[0] for end in ends]
                 ends = [e._replace(last_observation=o) for e, o in zip(ends, lasts, strict=True)]
-        total = 0.0
-        for numbers in self._summed:
-            total += sum(numbers.tolist())
-        if not (math.isfinite(total) and (self._is_small or is_finite(self._rows))):
-            self._check_finite()
+        if not self._is_finite():
+            self._explain_not_finite()
         if ends and (check := self._envs.check):
             for end in ends:
                 check.last_observation(end.last_observation, is_timeout=end.is_timeout)

@@ -181,3 +181,14 @@ def test_initial_weights_are_those_of_sb3(algorithm, settings):
     reinitialize(model)
     torch.testing.assert_close(model.policy.state_dict(), expected, atol=1e-5, rtol=0)
     assert torch.get_rng_state().equal(state)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_step_is_finite_unless_any_one_number_is_not(value):
+    table = np.full((3, 6), np.finfo(np.float32).max)
+    check = batches.is_step_finite.bind(table[:, 1:], table[:, 0])
+    assert check.function()()
+    for place in np.ndindex(table.shape):
+        table[place] = value
+        assert not check.function(is_brief=True)()
+        table[place] = 0

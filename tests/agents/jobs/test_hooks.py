@@ -26,6 +26,23 @@ def test_a_hook_is_called_around_each_update_and_sees_the_last_evaluation(cli, m
     assert checkpoint_of(run, "best")["step"] == 64
 
 
+@pytest.mark.parametrize(("seconds", "expected"), [(1e9, [4, 28, 52]), (0, [*range(4, 65, 4)])])
+def test_hooks_wait_for_the_end_of_a_period_or_for_the_clock(cli, monkeypatch, seconds, expected):
+    steps = []
+
+    class Spy(hooks.Hook):
+        def periods(self, loop):
+            return 0, 25
+
+        def after_update(self, loop):
+            steps.append(loop.step)
+
+    monkeypatch.setattr(training_loop, "HOOKS", (Spy,))
+    monkeypatch.setattr(training_loop, "MAX_SECONDS_BETWEEN_HOOKS", seconds)
+    cli.train(algo="dqn")
+    assert steps == expected
+
+
 CARTPOLE = {"env": "CartPole-v1", "steps": 192}
 WOBBLY = ["--eval-every", 32, "--set", "learning_rate=0.05"]
 

@@ -140,7 +140,7 @@ class PlainReplay:
             batch.priorities,
         )
         self._rows = self._priorities.rows if self._priorities else self._uniform.values
-        self._position = self._start.data
+        self._position, self._n_envs = self._start.data, model.n_envs
 
         self._n_steps = getattr(buffer, "n_steps", 1)
         self._newest, self._steps_summed = np.zeros((2, 1), np.int64)
@@ -154,7 +154,7 @@ class PlainReplay:
 
         def record_store(after: np.ndarray) -> Program:
             step = self._before, now.actions, now.rewards, after, *self._flags
-            with Program() as store:
+            with Program(is_brief=True) as store:
                 for array, name in zip(step, (*_OF_THE_FIRST_STEP, *_OF_THE_LAST), strict=True):
                     for ours, theirs in beside(array, name):
                         put_rows(theirs, ours, self._start)
@@ -167,7 +167,7 @@ class PlainReplay:
                     gather(ours, theirs, rows, np.zeros(1, np.int64))
 
         self._store, self._store_ends = record_store(now.observations), record_store(self._after)
-        with Program() as self._gather:
+        with Program(is_brief=True) as self._gather:
             record_gather(_OF_THE_FIRST_STEP, self._rows)
             record_gather(_OF_THE_LAST, self._record_returns(batch))
             table = np.zeros(2 << model.batch_size.bit_length(), np.int64)
@@ -192,9 +192,11 @@ class PlainReplay:
         self._before[...] = self._now.observations
 
     def add(self, ends: list[EpisodeEnd]) -> None:
-        buffer, began = self._buffer, perf_counter()
-        self._meter.adding(len(ends))
-        self._position[0] = buffer.pos * buffer.n_envs
+        """Stores the last step of all envs."""
+        began = perf_counter()
+        buffer, meter = self._buffer, self._meter
+        meter.adding(len(ends))
+        self._position[0] = buffer.pos * self._n_envs
         if ends:
             self._add_with_ends(ends)
         else:
@@ -202,7 +204,7 @@ class PlainReplay:
         buffer.pos += 1
         if buffer.pos == buffer.buffer_size:
             buffer.pos, buffer.full = 0, True
-        self._meter.add_timer.add(perf_counter() - began)
+        meter.add_timer.add(perf_counter() - began)
 
     def sample(self) -> None:
         began, size = perf_counter(), len(self._rows)
@@ -210,11 +212,13 @@ class PlainReplay:
             self._priorities.draw()
         else:
             self._uniform.draw(self._buffer.size())
-        self._newest[0] = (self._buffer.pos - 1) % self._buffer.buffer_size
-        self._gather.run()
-        self._meter.drawn(size, self._distinct.item())
-        if self._n_steps > 1:
+        if self._n_steps == 1:
+            self._gather.run()
+        else:
+            self._newest[0] = (self._buffer.pos - 1) % self._buffer.buffer_size
+            self._gather.run()
             self._meter.log_n_step(self._steps_summed.item() / size)
+        self._meter.drawn(size, self._distinct.item())
         seconds = perf_counter() - began
         self._meter.sample_timer.add(seconds)
         self._learner_meter.batches_built(size, seconds)

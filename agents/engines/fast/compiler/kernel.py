@@ -20,8 +20,9 @@ from agentctl.agents.engines.fast.compiler.waiting import (
 )
 
 P = ParamSpec("P")
-# Such a function runs without the interpreter's lock.
-_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+# The first runs without the interpreter's lock. Neither names its argument, which ctypes would
+# then convert at each call.
+_FUNCTION, _BRIEF_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_int64), ctypes.PYFUNCTYPE(ctypes.c_int64)
 _NUMBERS = {int: "int64", bool: "int64", float: "float64"}
 _loading = threading.RLock()
 
@@ -35,9 +36,13 @@ class Call:
     arguments: tuple[Any, ...]
     error: Callable[[], Exception] | None
 
-    def function(self) -> Callable[[], int]:
-        """What runs it and returns its status, for as long as this object lives."""
-        return partial(_FUNCTION(self.address), ctypes.c_void_p(self.block.ctypes.data))
+    def function(self, *, is_brief: bool = False) -> Callable[[], int]:
+        """What runs it and returns its status, for as long as this object lives.
+
+        One that `is_brief` keeps the interpreter's lock, which costs as much to hand over.
+        """
+        block = ctypes.byref(ctypes.c_int64.from_address(self.block.ctypes.data))
+        return partial((_BRIEF_FUNCTION if is_brief else _FUNCTION)(self.address), block)
 
 
 # While a program is being recorded, the list of its calls.

@@ -19,7 +19,12 @@ from agentctl.agents.engines.fast.compiler.language import call_row
 
 
 class Program:
+    """Recorded calls of kernels. While one that `is_brief` runs, Python's other threads wait."""
+
     run: Callable[[], None]
+
+    def __init__(self, *, is_brief: bool = False) -> None:
+        self._is_brief = is_brief
 
     def __enter__(self) -> Self:
         self._calls: list[Call] = []
@@ -29,7 +34,7 @@ class Program:
     def __exit__(self, kind: type | None, *error: object) -> None:
         recorded_calls.reset(self._token)
         if kind is None:
-            self.run = _runner(self._calls)
+            self.run = _runner(self._calls, is_brief=self._is_brief)
 
 
 @contextmanager
@@ -68,9 +73,9 @@ def _run_rows(table: int, count: int) -> int:
     return 0
 
 
-def _runner(calls: list[Call]) -> Callable[[], None]:
+def _runner(calls: list[Call], *, is_brief: bool) -> Callable[[], None]:
     whole = in_sequence(calls)
-    function = whole.function()
+    function = whole.function(is_brief=is_brief)
 
     def run() -> None:
         if failed := function():

@@ -4,6 +4,8 @@ A batch is the rows whose numbers stand in `order`, from `order[start[0]]` on. T
 discrete observations may come from a file or an env, so each is checked before it is used.
 """
 
+import math
+
 from agentctl.agents.engines.fast.compiler.kernel import kernel
 from agentctl.agents.engines.fast.compiler.language import Floats, Ints, Numbers, helper
 
@@ -55,6 +57,16 @@ def copy(out: Floats, source: Floats) -> None:
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
             out[i, j] = source[i, j]
+
+
+@kernel("(n,m) (n)")
+def is_step_finite(observations: Floats, rewards: Floats) -> bool:
+    is_finite = True
+    for i in range(observations.shape[0]):
+        is_finite &= abs(rewards[i]) < math.inf
+        for j in range(observations.shape[1]):
+            is_finite &= abs(observations[i, j]) < math.inf
+    return is_finite
 
 
 @kernel("(n,m) (n,m) (m) (m)")

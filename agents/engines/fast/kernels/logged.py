@@ -18,18 +18,15 @@ class Logged:
     """An entry for each name, to pass to the kernel that notes it."""
 
     def __init__(self, *names: str) -> None:
-        table = np.zeros((len(names), 4))
-        self._entries, self._counts = dict(zip(names, table, strict=True)), table[:, COUNT]
+        self._entries = dict(zip(names, np.zeros((len(names), 4)), strict=True))
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self._entries[name]
 
     def restart(self, name: str | None = None) -> None:
         """The next value of that entry, or of each, begins a new mean."""
-        if name:
-            self._entries[name][COUNT] = 0
-        else:
-            self._counts.fill(0)
+        for entry in [self._entries[name]] if name else self._entries.values():
+            entry[COUNT] = 0.0
 
     def last(self, name: str) -> float:
         return float(self._entries[name][LAST])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.random import random_sample
 
 from agentctl.agents.engines.fast.buffers.replay import Batch
 from agentctl.agents.engines.fast.compiler.language import zeros
@@ -13,9 +14,10 @@ from agentctl.agents.engines.fast.kernels.discrete import apply_masks
 from agentctl.agents.engines.fast.kernels.logged import Logged
 from agentctl.agents.engines.fast.kernels.priorities import action_errors
 from agentctl.agents.engines.fast.kernels.value_losses import extreme_values, huber_loss
-from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
+from agentctl.agents.engines.fast.learners.off_policy import Decisions, OffPolicyLearner
 from agentctl.agents.engines.fast.networks.network import build_networks
 from agentctl.agents.engines.fast.networks.optimizers import optimizer_for
+from agentctl.agents.metrics.reducers import Timer
 from agentctl.agents.sb3 import internals
 
 
@@ -61,24 +63,33 @@ class Dqn(OffPolicyLearner):
     def acting_layers(policy: Any) -> list[Any]:
         return list(policy.q_net.q_net)
 
+    def act_on(self, now: Decisions, inference: Timer) -> None:
+        """The policy writes into `now`, since the envs and the buffer take the same actions."""
+        self._now, self._inference, self._chosen = now, inference, now.actions
+        with Program(is_brief=True) as self._act:
+            self.record_acting(now.observations, out=now.actions)
+
     def record_acting(
-        self, observations: np.ndarray, masks: np.ndarray | None = None
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None = None,
+        out: np.ndarray | None = None,
     ) -> np.ndarray:
         values = self._network.forward(self.observations.encode(observations)).outputs
         if masks is not None:
             apply_masks(values, masks)
-        argmax(greedy := np.zeros(len(observations), np.int64), values)
+        argmax(greedy := np.zeros(len(observations), np.int64) if out is None else out, values)
         return greedy
 
     def choose_actions(self, step: int) -> np.ndarray:
         """Returns epsilon-greedy actions. As in SB3, one draw decides whether all envs explore."""
         model = self.model
-        is_random = (
-            model.num_timesteps < model.learning_starts
-            or np.random.random_sample() < model.exploration_rate
-        )
-        self._now.actions[...] = self.random_actions() if is_random else self.run_policy()
-        return self._now.actions
+        if model.num_timesteps < model.learning_starts or random_sample() < model.exploration_rate:
+            actions = self._chosen
+            for env in range(len(actions)):
+                actions[env] = model.action_space.sample()
+            return actions
+        return self.run_policy()
 
     def stepped(self, ended: Sequence[int]) -> None:
         model = self.model

@@ -58,10 +58,10 @@ class ReplayRows:
     def __init__(self, size: int, n_envs: int) -> None:
         self.values, self._steps = np.zeros(size, np.int64), np.ones(1, np.int64)
         self._generator = np.random.get_bit_generator()  # type: ignore[attr-defined]
-        interface = self._generator.ctypes
+        interface, self._lock = self._generator.ctypes, self._generator.lock
         function = ctypes.cast(interface.next_uint32, ctypes.c_void_p).value
         self._words = np.array([function, interface.state_address], np.int64)
-        with Program() as self._draw:
+        with Program(is_brief=True) as self._draw:
             append_integers(self.values, self._steps, self._words.ctypes.data, True)
             append_integers(
                 self.values, np.array([n_envs], np.int64), self._words.ctypes.data, False
@@ -69,5 +69,5 @@ class ReplayRows:
 
     def draw(self, stored_steps: int) -> None:
         self._steps[0] = stored_steps
-        with self._generator.lock:
+        with self._lock:
             self._draw.run()
