@@ -14,11 +14,13 @@ from functools import cache, lru_cache, partial
 from importlib.machinery import ExtensionFileLoader
 from io import IOBase
 from types import (
+    BuiltinMethodType,
     CellType,
     CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
     SimpleNamespace,
 )
@@ -38,6 +40,11 @@ _STATELESS = frozenset(
     | {"PIL", "cv2", "skimage", "yaml", "dotenv", "pydantic", "attr", "attrs", "omegaconf"}
     | {"tqdm", "rich", "loguru", "colorama", "termcolor", "tabulate", "typing_extensions"}
     | {"wandb", "tensorboard", "mlflow", "requests", "httpx", "pytest", "dateutil", "pytz"}
+)
+# Libraries whose iterators go through data. A database's cursor is one too, but is used anew.
+_WITH_STREAMS = frozenset(
+    {"builtins", "itertools", "collections", "_collections", "csv", "_csv", "fileinput"}
+    | {"numpy", "pandas", "torch"}
 )
 CONTAINERS = (dict, list, set, deque)
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -104,7 +111,7 @@ class Reach:
 
     def variables(self) -> list[Variable]:
         """Returns the variables that hold data now, or will, less logs and caches."""
-        return [v for v in self._variables() if not (self._is_log(v) or self.is_cache(v))]
+        return [v for v in self.all_variables() if not (self._is_log(v) or self.is_cache(v))]
 
     def is_cache(self, variable: Variable) -> bool:
         """Whether one function fills it once, from a file or as a sign that it has been called."""
@@ -120,9 +127,10 @@ class Reach:
     @property
     def has_cache(self) -> bool:
         """Whether it may keep what it has read from a file for the rest of the process."""
-        return self._has_memo or any(map(self.is_cache, self._variables()))
+        return self._has_memo or any(map(self.is_cache, self.all_variables()))
 
-    def _variables(self) -> list[Variable]:
+    def all_variables(self) -> list[Variable]:
+        """Returns the variables that hold data now, or will, with logs and caches."""
         on_others = [
             Variable(holder, name)
             for holder in (*self.classes, *self.functions)
@@ -155,9 +163,14 @@ class Reach:
         """Whether the code sets a variable or an attribute of this name, or changes it in place."""
         return any(name in usage.changed for _, usage in self._usages(name))
 
+    def filled_with(self, name: str) -> set[str]:
+        """Returns what is set together with a name that the code fills only while it is empty."""
+        filled = (usage.filled_once for _, usage in self._usages(name))
+        return {other for names in filled if name in names for other in names}
+
     def logs_as_it_plays(self) -> bool:
         """Whether anything but a constructor adds to a log in a module or a class."""
-        logs = [v.name for v in self._variables() if self._is_log(v)]
+        logs = [v.name for v in self.all_variables() if self._is_log(v)]
         return any(f.__name__ != "__init__" for name in logs for f, _ in self._usages(name))
 
     def parts(self, value: Any) -> list[Any]:
@@ -199,10 +212,10 @@ class Reach:
             return []
         self._seen[id(value)] = value
         if not is_code:
-            if isinstance(value, Iterator) and _top(type(value)) in ("builtins", "itertools"):
-                self.hidden.add(type(value).__name__)
-            elif isinstance(value, IOBase) and not value.closed and not value.writable():
-                self.hidden.add("an open file")
+            if is_stream(value):
+                self.hidden.add(
+                    "an open file" if isinstance(value, IOBase) else type(value).__name__
+                )
             elif isinstance(value, _MEMO) and isinstance(cached := value.__wrapped__, FunctionType):
                 self._has_memo |= may_open_files(cached)
                 # Without arguments, it holds the one object of its kind.
@@ -276,6 +289,15 @@ class Reach:
             return []
         users = [f for f in self.functions if any(name in c.co_names for c in codes_in(f.__code__))]
         return [(function, usage_of(function.__code__)) for function in users]
+
+
+def is_stream(value: Any) -> bool:
+    """Whether it is a file that is being read, an iterator or a generator, or a method of one."""
+    if isinstance(value, BuiltinMethodType | MethodWrapperType):
+        value = value.__self__
+    if isinstance(value, IOBase):
+        return not value.closed and not value.writable()
+    return isinstance(value, Iterator) and _top(type(value)) in _WITH_STREAMS
 
 
 def slots_of(value: Any) -> list[str]:

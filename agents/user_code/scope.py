@@ -51,6 +51,8 @@ class Scope:
         self.homes: dict[str, Path] = {}
         # Where the processes of `--subprocess` note what they import.
         self.import_log: Path | None = None
+        # The user's modules that this command was the first to import.
+        self.imported: set[str] = set()
         # By env id.
         self.registering_modules: dict[str, list[str]] = {}
         self._locations: dict[str, Location | None] = {}
@@ -199,6 +201,7 @@ class Scope:
         location = self.locate(name) if is_stored else self._locations.get(name)
         if location and location.file and location.path in self.files:
             content, home = self.files[location.path], self.homes.get(location.path)
+            self.imported.add(name)
             loader = _Loader(name, str(location.file), content, home)
             return importlib.util.spec_from_file_location(name, location.file, loader=loader)
         if location and location.file and is_stored:

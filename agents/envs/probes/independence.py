@@ -20,6 +20,7 @@ from agentctl.agents.envs.probes.random_play import close_unheard
 from agentctl.agents.envs.state.module_state import hold
 from agentctl.agents.envs.state.plain_state import ENV_DESCRIPTIONS
 from agentctl.agents.envs.state.random_state import global_generator_marks
+from agentctl.agents.envs.state.streams import streams_in
 from agentctl.agents.user_code import audit
 from agentctl.agents.user_code.reach import CONTAINERS, SCALARS, Reach
 
@@ -70,6 +71,7 @@ class SideBySide:
         """Makes a spare copy, on which most envs that remember show it at once."""
         self._seed, self._reach, self._spare = seed, reach, None
         self._modules = [hold(variable, reach) for variable in reach.variables()]
+        self._caches = list(filter(reach.is_cache, reach.all_variables()))
         self.start()
         try:
             with self.watching():
@@ -126,7 +128,9 @@ class SideBySide:
 
     def _check_shared(self) -> None:
         has_drawn = global_generator_marks() != self._generators
-        if has_drawn or any(held.has_changed() for held in self._modules):
+        # A cache may turn out to be a file that is opened on first use.
+        has_opened = any(streams_in(cache.get(), self._reach) for cache in self._caches)
+        if has_drawn or has_opened or any(held.has_changed() for held in self._modules):
             raise NotIndependent
 
 

@@ -1,6 +1,6 @@
 """Keeps one job from changing the next through the variables of the user's modules and classes.
 
-An env may count its episodes in a global, or draw from a generator that its module holds. Each job
+An env may count its episodes in a global, or read on in a file that its module holds. Each job
 starts from those variables as the command found them, and an evaluation leaves them as they were.
 """
 
@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 import gymnasium as gym
 import numpy as np
 
+from agentctl.agents.envs.state import streams
 from agentctl.agents.envs.state.generators import generator_state, is_seedable, set_generator_state
 from agentctl.agents.user_code.reach import (
     ABSENT,
@@ -74,8 +75,9 @@ class Held:
 class ModuleState:
     """The variables that one command's envs and callbacks can reach, with their first values."""
 
-    def __init__(self) -> None:
+    def __init__(self, scope: Scope | None = None) -> None:
         self.first: dict[Variable, Held] = {}
+        self._streams = streams.Streams(scope)
         # Those that only a callback or a connector reaches.
         self._of_training: set[Variable] = set()
         self._reaches: dict[tuple[int, ...], Reach] = {}
@@ -85,7 +87,7 @@ class ModuleState:
         if _key(roots) in self._reaches:
             return []
         reach = self._reaches[_key(roots)] = Reach(roots)
-        new = []
+        new, used = [], self._streams.follow(reach)
         for variable in reach.variables():
             if is_env:
                 self._of_training.discard(variable)
@@ -100,6 +102,7 @@ class ModuleState:
             self.first[variable] = first
             self._start_over(first)
             new += [] if left else [first]
+        self.renew_streams(used)
         return new
 
     @property
@@ -120,6 +123,37 @@ class ModuleState:
         """Undoes what planning and earlier runs have done, but for a callback's own results."""
         for first in self.held():
             self._start_over(first)
+        self.renew_streams()
+
+    def renew_streams(self, variables: Iterable[Variable] | None = None) -> dict[Variable, Any]:
+        """Gives these variables, or all, streams that are unused. Returns the values that went."""
+        reaches = self._streams.reaches
+        if not (holding := self._streams.among(reaches if variables is None else variables)):
+            return {}
+        present = [first.again() for first in self.held()]
+        new = self._streams.made_anew(holding)
+        # A module that runs may add to the objects of others.
+        for held in present:
+            held.restore()
+        old = {variable: variable.get() for variable in new}
+        for variable, value in new.items():
+            variable.set(value)
+        self.first |= {v: hold(v, reaches[v]) for v in new if v in self.first}
+        return old
+
+    @contextmanager
+    def other_streams(self) -> Iterator[None]:
+        """A block with unused streams of its own. The present ones come back after it."""
+        firsts, known = dict(self.first), self._streams.reaches.keys()
+        unopened = known - self._streams.among(known)
+        replaced = self.renew_streams()
+        try:
+            yield
+        finally:
+            for variable, value in replaced.items():
+                variable.set(value)
+            self.first |= {variable: firsts[variable] for variable in firsts.keys() & replaced}
+            self.renew_streams(unopened - firsts.keys())
 
     @contextmanager
     def making(self, *creators: Any) -> Iterator[None]:
@@ -136,6 +170,7 @@ class ModuleState:
             first.restore()
 
     def end(self) -> None:
+        self._streams.end()
         _of_earlier_commands.update({held.variable: (held, held.again()) for held in self.held()})
 
 
@@ -144,6 +179,7 @@ _of_earlier_commands: dict[Variable, tuple[Held, Held]] = {}
 _states = WeakKeyDictionary[Scope, ModuleState]()
 # A file that a module has left open is flushed only once nothing holds it.
 atexit.register(_of_earlier_commands.clear)
+atexit.register(streams.of_earlier_commands.clear)
 atexit.register(_states.clear)
 
 
@@ -152,7 +188,7 @@ def module_state() -> ModuleState:
     if (scope := current_scope()) is None:
         return ModuleState()
     if scope not in _states:
-        _states[scope] = ModuleState()
+        _states[scope] = ModuleState(scope)
         scope.at_exit(_states[scope].end)
     return _states[scope]
 
@@ -165,7 +201,8 @@ def untouched_modules() -> Iterator[None]:
     for first in state.held():
         first.restore()
     try:
-        yield
+        with state.other_streams():
+            yield
     finally:
         for first in state.held():
             outside.get(first.variable, first).restore()
