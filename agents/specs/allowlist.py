@@ -4,7 +4,7 @@ A name is listed only if no argument can make it read, write or run anything of 
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any
@@ -15,7 +15,7 @@ from agentctl.agents.specs.multi_agent import Opponent
 from agentctl.agents.specs.offline import Dataset
 from agentctl.agents.specs.options import own_options
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, AgentRecipe, EnvRecipe
-from agentctl.agents.specs.stored import Stored
+from agentctl.agents.specs.stored import Stored, texts_in
 from agentctl.agents.specs.training import TrainSpec
 
 
@@ -119,7 +119,7 @@ def _unlisted(part: Stored) -> Iterator[str]:
 def _functions(value: Any) -> list[str]:
     """The name in each `fn(...)`, also where it is still text that will be read later."""
     values = [value]
-    for _, text in _texts(value):
+    for _, text in texts_in(value):
         for parse in (parse_value, parse_call) if "(" in text else ():
             with suppress(SpecError):
                 values.append(parse(text))
@@ -128,7 +128,7 @@ def _functions(value: Any) -> list[str]:
 
 def _unplain(value: Any, key: str = "") -> list[str]:
     return [
-        f"{key}={text!r}" for key, text in _texts(value, key) if not _PLAIN_WORD.fullmatch(text)
+        f"{key}={text!r}" for key, text in texts_in(value, key) if not _PLAIN_WORD.fullmatch(text)
     ]
 
 
@@ -166,7 +166,7 @@ def _connectors(agent: AgentRecipe) -> list[str]:
 def _hyperparameters(agent: AgentRecipe) -> list[str]:
     return [
         text if key != "tensorboard_log" else f"{key}={text!r}"
-        for key, text in _texts(agent.hyperparameters)
+        for key, text in texts_in(agent.hyperparameters)
         if key.endswith(("_class", "activation_fn", "tensorboard_log"))
         if text not in CLASSES.get(key, ())
     ]
@@ -193,17 +193,3 @@ _RULES: dict[tuple[type, str], Callable[[Any], list[str]]] = {
     (Dataset, "name"): _never_run,
     (Dataset, "path"): _never_run,
 }
-
-
-def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """Each text at any depth, with the key that it stands under."""
-    if isinstance(value, str):
-        yield key, value
-    elif isinstance(value, Stored):
-        yield from _texts(value.as_dict(), key)
-    elif isinstance(value, Mapping):
-        for inner, item in value.items():
-            yield from _texts(item, str(inner))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _texts(item, key)

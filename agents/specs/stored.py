@@ -7,13 +7,14 @@ so existing runs keep their identifiers.
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, Field, dataclass, fields
 from functools import cache
+from pathlib import PurePath
 from typing import Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
 from agentctl.agents.errors import SpecError
-from agentctl.agents.specs.literals import from_json_value, to_json_value
+from agentctl.agents.specs.literals import Call, Function, from_json_value, to_json_value
 from agentctl.secrets.placeholders import to_run
 from agentctl.secrets.withholding import anonymous, withheld
 
@@ -154,3 +155,23 @@ def plain_value(value: Any) -> Any:
 def default_of(field: Field[Any]) -> Any:
     """MISSING for a field without one."""
     return field.default if field.default_factory is MISSING else field.default_factory()
+
+
+def texts_in(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Yields each text or path at any depth of a spec's value, with the key that it stands under.
+
+    What needs trust is decided from these, so it must leave none out.
+    """
+    if isinstance(value, str | PurePath):
+        yield key, str(value)
+    elif isinstance(value, Stored):
+        yield from texts_in(value.as_dict(), key)
+    elif isinstance(value, Function | Call):
+        call = value.call if isinstance(value, Function) else value
+        yield from texts_in([call.args, call.kwargs], key)
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from texts_in(item, str(name))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from texts_in(item, key)

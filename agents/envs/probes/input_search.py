@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from fnmatch import fnmatchcase
 from glob import iglob
@@ -15,8 +15,9 @@ from typing import Any
 
 from agentctl.agents.specs.allowlist import WRAPPERS
 from agentctl.agents.specs.env_names import ENV_LIBRARIES
-from agentctl.agents.specs.literals import Call, Function, parse_call
+from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.recipes import EnvRecipe
+from agentctl.agents.specs.stored import texts_in
 from agentctl.agents.user_code import audit, inputs
 from agentctl.agents.user_code.inputs import is_file
 from agentctl.agents.user_code.locations import distribution_versions, locate
@@ -171,7 +172,7 @@ class InputSearch:
 
     def _texts(self) -> Iterator[tuple[str, str]]:
         calls = [parse_call(text) for text in self._recipe.wrappers]
-        return _texts_in([self._recipe.args, calls, self._attributes()], "")
+        return texts_in([self._recipe.args, calls, self._attributes()])
 
     def _packages(self) -> set[str]:
         """Returns the installed top-level modules that define the env and its wrappers."""
@@ -207,18 +208,3 @@ def _is_in(path: Path, pattern: Path) -> bool:
 def _is_definite(written: Path) -> bool:
     """Whether a pattern of written files says more than that they are in the working folder."""
     return written.parent != Path.cwd() or bool(written.stem.strip(UNKNOWN))
-
-
-def _texts_in(value: Any, key: str) -> Iterator[tuple[str, str]]:
-    """Yields each text or path at any depth, with the name that it stands under."""
-    if isinstance(value, str | PurePath):
-        yield key, str(value)
-    elif isinstance(value, Function | Call):
-        call = value.call if isinstance(value, Function) else value
-        yield from _texts_in([call.args, call.kwargs], key)
-    elif isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _texts_in(item, str(name))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _texts_in(item, key)
