@@ -15,7 +15,7 @@ from agentctl.agents.engines.actors import Actor
 from agentctl.agents.envs.factory import layers_of, reach_of
 from agentctl.agents.envs.monitors import RESET_INFO_KEY, EpisodeMonitor
 from agentctl.agents.envs.probes.independence import FirstState, NotIndependent, SideBySide
-from agentctl.agents.envs.state.random_state import seed_global_generators
+from agentctl.agents.envs.state.random_state import global_generator_marks, seed_global_generators
 from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import Stopped
 from agentctl.agents.events import Outcome, ShouldStop
@@ -54,7 +54,9 @@ class EpisodePlayer:
         self._finished: dict[int | None, Outcome] = {}
         self._watch: SideBySide | None = None
         self._first_state: FirstState | None = None
+        generators = global_generator_marks()
         self.envs = [make_env()]
+        self._is_made_by_chance = global_generator_marks() != generators
         self._space = self.envs[0].observation_space
         try:
             self._reach = reach = None if is_well_known else reach_of(layers_of(self.envs[0]))
@@ -71,11 +73,12 @@ class EpisodePlayer:
             env.close()
 
     def has_remembered(self) -> bool:
-        """Whether the one copy, once it has played, holds anything of that after a reset."""
-        if self._first_state is None:
-            return False
-        observation, _ = self.envs[0].reset(seed=self._seeded(self._protocol.seed))
-        return not self._first_state.is_reached_by(self.envs[0], observation)
+        """Whether a copy that began at a later episode might have played it otherwise."""
+        if self._is_made_by_chance or self._first_state is None:
+            return self._is_made_by_chance
+        env = self.envs[0]
+        observation, _ = env.reset(seed=self._seeded(self._protocol.seed))
+        return bool(env.length) or not self._first_state.is_reached_by(layers_of(env), observation)
 
     def play(
         self, player: Player, metrics: MetricsLogger, should_stop: ShouldStop
@@ -114,7 +117,7 @@ class EpisodePlayer:
             self._observations[slot] = self._observations[0]
         observations, is_first_step = self._observations, True
         if self._reach and n_envs == 1:
-            self._first_state = FirstState(self.envs[0], observations[0], self._reach)
+            self._first_state = FirstState(layers_of(self.envs[0]), observations[0], self._reach)
         model_inputs = pipelines.reset(self._batch(), self._reset_infos)
         restarted = np.ones(n_envs, bool)
         rewards: list[Any] = [0.0] * n_envs

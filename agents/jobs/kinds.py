@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, ShouldStop
-from agentctl.agents.specs.combinations import check_combination
+from agentctl.agents.specs.combinations import SEVERAL_AGENTS, check_combination
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.recipes import ModelInput, Placement
@@ -49,8 +49,9 @@ class TrainingKind:
     resolver: str = "agentctl.agents.jobs.resolution:resolve_training"
     # The job on a PettingZoo env, if the kind has one.
     multi_agent_job: str | None = None
-    # The job on env runners. It also takes a `runner_host`.
+    # The two jobs on env runners. They also take a `runner_host`.
     runner_job: str | None = None
+    multi_agent_runner_job: str | None = None
     # What follows its name in the examples of the help pages.
     example: str = "CartPole-v1"
 
@@ -72,6 +73,7 @@ class EvaluationKind:
     job: str
     multi_agent_job: str | None = None
     runner_job: str | None = None
+    multi_agent_runner_job: str | None = None
 
 
 KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
@@ -81,6 +83,7 @@ KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
         "agentctl.agents.jobs.vector:VectorTraining",
         multi_agent_job="agentctl.agents.jobs.multi_agent.training:MultiAgentTraining",
         runner_job="agentctl.agents.jobs.runners.selection:build_training",
+        multi_agent_runner_job="agentctl.agents.jobs.runners.multi_agent:RunnerSeatTraining",
     ),
     TrainingKind(
         OfflineSpec,
@@ -94,6 +97,7 @@ KINDS: tuple[TrainingKind | EvaluationKind, ...] = (
         "agentctl.agents.jobs.evaluation:EvaluationJob.from_checkpoint",
         "agentctl.agents.jobs.multi_agent.evaluation:MultiAgentEvaluation.from_checkpoints",
         "agentctl.agents.jobs.runners.evaluation:RunnerEvaluation.from_checkpoint",
+        "agentctl.agents.jobs.runners.multi_agent:RunnerSeatEvaluation.from_checkpoints",
     ),
 )
 TRAINING_KINDS = {kind.spec.KIND: kind for kind in KINDS if isinstance(kind, TrainingKind)}
@@ -133,13 +137,14 @@ def build_job(
 
 
 def _job_name(spec: Spec) -> str:
-    kind, has_several_agents = _BY_TYPE_AND_NAME[spec.RUN_TYPE, spec.KIND], spec.environment.agents
-    if spec.runner_flag:
-        if not kind.runner_job:
-            raise SpecError(f"{spec.runner_flag} is for an SB3 training or evaluation.")
-        return kind.runner_job
-    if not has_several_agents:
-        return kind.job
-    if not kind.multi_agent_job:
-        raise SpecError(f"A {spec.KIND} job cannot run on an env with several agents.")
-    return kind.multi_agent_job
+    """Returns the job of the spec's kind for its number of agents, with or without runners."""
+    kind = _BY_TYPE_AND_NAME[spec.RUN_TYPE, spec.KIND]
+    if spec.environment.agents:
+        name = kind.multi_agent_runner_job if spec.runner_flag else kind.multi_agent_job
+    else:
+        name = kind.runner_job if spec.runner_flag else kind.job
+    if name is None:
+        # The built-in kinds never come here, since the table of combinations has their reasons.
+        asked = spec.runner_flag or SEVERAL_AGENTS.name
+        raise SpecError(f"The kind {spec.KIND} has no job for {asked}.")
+    return name

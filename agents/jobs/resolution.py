@@ -12,7 +12,13 @@ from agentctl.agents.jobs.survey import Survey, survey
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs import runners
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKED_DEFAULT, MASKS
-from agentctl.agents.specs.combinations import SEVERAL_AGENTS, STOCK_ONLY, conflict
+from agentctl.agents.specs.combinations import (
+    NORMALIZING_ENV,
+    SEVERAL_AGENTS,
+    STOCK_ONLY,
+    TRAINING,
+    conflict,
+)
 from agentctl.agents.specs.evaluation import (
     DEFAULT_EPISODES,
     EVALUATION_SEED,
@@ -87,10 +93,7 @@ def resolve_training(
     found = survey_environment(env_id, settings)
     environment, limit = found.recipe, found.time_limit
     if found.normalizes:
-        raise SpecError(
-            "No checkpoint can hold the statistics of the wrapper NormalizeObservation, so the "
-            "model could not be scored. Take it out of the env, and add --connector normalize."
-        )
+        raise conflict(NORMALIZING_ENV, TRAINING)
     steps = settings.get("steps", DEFAULT_STEPS)
     milestone = max(steps // MILESTONES, MIN_STEPS_BETWEEN_MILESTONES)
     algo = settings.get("algo", spec_class.default_algo(env_id))

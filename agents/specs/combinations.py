@@ -58,6 +58,9 @@ SUBCLASS = Feature("a subclass of an algorithm", lambda spec: spec.agent.algo_cl
 BUFFER_CLASS, SMALL_BUFFER = _setting("replay_buffer_class"), _setting("optimize_memory_usage")
 BY_EPISODE = Feature("a train_freq in episodes", _counts_episodes)
 EVAL_RUNNERS = Feature("eval --env-runners", lambda spec: spec.env_runners, EvalSpec)
+TRAINING = Feature("training", bool)
+# Only the env itself shows that, so planning refuses it once it has made one.
+NORMALIZING_ENV = Feature("the wrapper NormalizeObservation", lambda _: False)
 # What an evaluation writes is no part of its spec.
 OUTPUTS = {
     name: Feature(f"--{name}", lambda _: False, EvalSpec) for name in ("dataset", "trace", "video")
@@ -86,10 +89,16 @@ CONFLICTS: dict[tuple[Feature, Feature], str] = {
         for flag in (RUNNERS, OVERLAP, BY_ROLLOUT, SUBPROCESS, EVAL_RUNNERS)
     },
     (WRAPPER, BATCH): "it wraps one env. Wrap the batch where you make it, or use --connector",
+    (NORMALIZING_ENV, TRAINING): (
+        "no checkpoint can hold its statistics, so the model could not be scored. Take it out of "
+        "the env, and add --connector normalize"
+    ),
     (OVERLAP, BY_EPISODE): "it spreads each update over a known number of steps",
     (BY_ROLLOUT, OFF_POLICY): _EACH_STEP,
     (BY_ROLLOUT, SEVERAL_AGENTS): _EACH_STEP,
-    (OVERLAP, SEVERAL_AGENTS): "their policies act and learn in one process",
+    (OVERLAP, SEVERAL_AGENTS): (
+        "runners hold only their envs, and so have to wait while the policies learn"
+    ),
     (SUBPROCESS, SEVERAL_AGENTS): "SB3's workers step one agent. Use --env-runners",
     **{(feature, SEVERAL_AGENTS): _ONE_AGENT for feature in (STOCK, STOCK_ONLY, SUBCLASS)},
     (CALLBACK, SEVERAL_AGENTS): "SB3's callbacks expect one model and its envs",
@@ -101,7 +110,6 @@ CONFLICTS: dict[tuple[Feature, Feature], str] = {
     (PRIORITIZED, STOCK_ONLY): _NO_WEIGHTS,
     (PRIORITIZED, SUBCLASS): _NO_WEIGHTS,
     (PRIORITIZED, SMALL_BUFFER): "a row that is drawn there may have lost its next observation",
-    (EVAL_RUNNERS, SEVERAL_AGENTS): "their episodes are played in the command's own process",
     **{
         (output, EVAL_RUNNERS): "the command's own process writes it" for output in OUTPUTS.values()
     },

@@ -12,7 +12,9 @@ HEADER = "| This | Does not go with | Because |\n|---|---|---|\n"
 
 def as_code(text):
     return re.sub(
-        r"(eval )?--[\w-]+( (stock|rollout|prioritized|\w+_\w+))?|train_freq", r"`\g<0>`", text
+        r"(eval )?--[\w-]+( (stock|rollout|prioritized|normalize|\w+_\w+))?|train_freq",
+        r"`\g<0>`",
+        text,
     )
 
 

@@ -70,6 +70,20 @@ class GlobalRelay(Relay):
         return super()._observe(agents)
 
 
+class SeasonalRelay(Relay):
+    """Each episode pays more than the one before."""
+
+    season = 0
+
+    def reset(self, seed=None, options=None):
+        self.season += 1
+        return super().reset(seed, options)
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, {agent: paid * self.season for agent, paid in rewards.items()}, *rest
+
+
 FAULTS = {
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "segfault": lambda: (__import__("faulthandler").disable(), ctypes.string_at(0)),

@@ -29,7 +29,7 @@ class Journal(BaseJournal):
     def __init__(self, env: MultiAgentEnv, code: str | None) -> None:
         self._env, self._code = env, code
         self._told: Sequence[AgentStep] = ()
-        layers = [env, *_layers(env.env)]
+        layers = [env, *layers_of_game(env.env)]
         sizes = [math.prod(own.action_space.shape or ()) for own in env.spaces.values()]
         self._follow(layers, layers, _IGNORED, sum(sizes) if env.is_parallel else max(sizes))
 
@@ -88,7 +88,7 @@ def _older_start(saved: Mapping[str, Any]) -> dict[str, Any]:
     return known | {"scalars": [{}] * len(saved["layers"]), "offered": [], "changes": []}
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers_of_game(env: Any) -> Iterator[Any]:
     """Yields the env and all that it wraps, through PettingZoo's conversions too."""
     while isinstance(env, AECEnv | ParallelEnv | gym.Env):
         yield env

@@ -26,6 +26,8 @@ from agentctl.agents.user_code.reach import CONTAINERS, SCALARS, Reach
 
 # An env that holds more is not copied, which would multiply its memory.
 MAX_STATE_BYTES = 4 * 2**20
+# PettingZoo sets it in an env's first episode, and takes it back to None in each.
+_OF_DEAD_AGENTS = "_skip_agent_selection"
 # Each attribute as bytes, by its layer and its name. None if it cannot be read, or is too large.
 State = dict[tuple[int, str], bytes | None]
 
@@ -35,29 +37,35 @@ class NotIndependent(Exception):
 
 
 class FirstState:
-    """What an env and the user's modules hold once the env has been reset with some seed."""
+    """What an env's layers and the user's modules hold after a reset with some seed."""
 
-    def __init__(self, env: EpisodeMonitor, observation: Any, reach: Reach) -> None:
-        self._reach, self._seed = reach, env.episode_seed
-        self._state, self._observation = _state_of(env, reach), as_bytes(observation)
+    def __init__(self, layers: list[Any], observation: Any, reach: Reach) -> None:
+        self._reach = reach
+        self._state, self._observation = _state_of(layers, reach), as_bytes(observation)
         self._modules = [hold(variable, reach) for variable in reach.variables()]
         self._is_unread: dict[tuple[int, str], bool] = {}
 
-    def is_reached_by(self, env: EpisodeMonitor, observation: Any) -> bool:
+    def is_reached_by(self, layers: list[Any], observation: Any) -> bool:
         """Whether a copy that has just been reset with that seed holds the same."""
-        state = _state_of(env, self._reach)
-        for place in {*state, *self._state}:
-            if state.get(place, b"") != self._state.get(place, b""):
-                if place not in self._is_unread:
-                    self._is_unread[place] = self._is_only_written(env, *place)
-                if not self._is_unread[place]:
+        state = _state_of(layers, self._reach)
+        for index, name in {*state, *self._state}:
+            if state.get((index, name), b"") != self._state.get((index, name), b""):
+                if (index, name) not in self._is_unread:
+                    self._is_unread[index, name] = self._is_only_written(layers[index], name)
+                if not self._is_unread[index, name]:
                     return False
-        is_same = not env.length and as_bytes(observation) == self._observation
+        unreadable = [
+            vars(layers[index])[name] for (index, name), part in state.items() if not part
+        ]
+        # Nothing tells how far a file or a generator has been read.
+        if streams_in([unreadable, [v.get() for v in self._reach.all_variables()]], self._reach):
+            return False
+        is_same = as_bytes(observation) == self._observation
         return is_same and not any(held.has_changed() for held in self._modules)
 
-    def _is_only_written(self, env: Env, index: int, name: str) -> bool:
+    def _is_only_written(self, layer: Any, name: str) -> bool:
         """Whether an attribute is a log or a count, on which no episode depends."""
-        bases = type(layer := layers_of(env)[index]).__mro__
+        bases = type(layer).__mro__
         # A library's class may read what its subclass only writes.
         is_plain = all(self._reach.is_own(base) or base in gym.Wrapper.__mro__ for base in bases)
         is_data = isinstance(vars(layer).get(name), (*CONTAINERS, *SCALARS, np.ndarray, np.generic))
@@ -71,12 +79,11 @@ class SideBySide:
         """Makes a spare copy, on which most envs that remember show it at once."""
         self._seed, self._reach, self._spare = seed, reach, None
         self._modules = [hold(variable, reach) for variable in reach.variables()]
-        self._caches = list(filter(reach.is_cache, reach.all_variables()))
         self.start()
         try:
             with self.watching():
                 self._spare = spare = make_env()
-                self._first = FirstState(spare, spare.reset(seed=seed)[0], reach)
+                self._first = FirstState(layers_of(spare), spare.reset(seed=seed)[0], reach)
                 self.after_episode(spare)
         except BaseException:
             self.close()
@@ -87,7 +94,7 @@ class SideBySide:
         """Whether all of the env's state can be read, and is small enough to copy."""
         if reach.hidden or reach.logs_as_it_plays():
             return False
-        parts = list(_state_of(env, reach).values())
+        parts = list(_state_of(layers_of(env), reach).values())
         return None not in parts and sum(len(part or b"") for part in parts) <= MAX_STATE_BYTES
 
     def start(self) -> None:
@@ -115,7 +122,8 @@ class SideBySide:
         self._check_shared()
         observation, _ = env.reset(seed=self._seed)
         self._check_shared()
-        if not (self._first.is_reached_by(env, observation) and self._is_readable(env)):
+        has_forgotten = not env.length and self._first.is_reached_by(layers_of(env), observation)
+        if not (has_forgotten and self._is_readable(env)):
             raise NotIndependent
 
     def close(self) -> None:
@@ -128,14 +136,11 @@ class SideBySide:
 
     def _check_shared(self) -> None:
         has_drawn = global_generator_marks() != self._generators
-        # A cache may turn out to be a file that is opened on first use.
-        has_opened = any(streams_in(cache.get(), self._reach) for cache in self._caches)
-        if has_drawn or has_opened or any(held.has_changed() for held in self._modules):
+        if has_drawn or any(held.has_changed() for held in self._modules):
             raise NotIndependent
 
 
-def _state_of(env: Env, reach: Reach) -> State:
-    layers = layers_of(env)
+def _state_of(layers: list[Any], reach: Reach) -> State:
     return {
         (index, name): as_bytes(value, layers)
         for index, layer in enumerate(layers)
@@ -147,7 +152,7 @@ def _attributes(layer: Env, reach: Reach) -> Iterator[tuple[str, Any]]:
     """Of a library's layer, only what can outlast a reset: what the user set, and statistics."""
     is_own, is_wrapper = reach.is_own(type(layer)), isinstance(layer, gym.Wrapper)
     for name, value in vars(layer).items():
-        if name in ENV_DESCRIPTIONS or (is_wrapper and name == "env"):
+        if name in (*ENV_DESCRIPTIONS, _OF_DEAD_AGENTS) or (is_wrapper and name == "env"):
             continue
         is_lasting = name.endswith("_rms") if is_wrapper else type(value) in SCALARS
         if is_own or is_lasting or callable(value):

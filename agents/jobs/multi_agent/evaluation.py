@@ -1,7 +1,7 @@
 """The evaluation job on a PettingZoo env. It plays one episode after the other."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any, Self
 
 from agentctl.agents.collectors.seats.envs import TERMINATED, TRUNCATED, make_multi_agent_env
+from agentctl.agents.collectors.seats.journal import layers_of_game
 from agentctl.agents.collectors.seats.matches import Match, Player, choose_actions
 from agentctl.agents.collectors.seats.opponents import (
     Models,
@@ -27,8 +28,10 @@ from agentctl.agents.collectors.seats.players import (
 from agentctl.agents.engines.actors import episode_generator
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import choose_for_baseline
+from agentctl.agents.envs.factory import reach_of
+from agentctl.agents.envs.probes.independence import FirstState
 from agentctl.agents.envs.state.module_state import untouched_modules
-from agentctl.agents.envs.state.random_state import separate_randomness
+from agentctl.agents.envs.state.random_state import global_generator_marks, separate_randomness
 from agentctl.agents.errors import SpecError, Stopped
 from agentctl.agents.events import Outcome, ShouldStop
 from agentctl.agents.jobs.evaluation import BaseEvaluation
@@ -53,8 +56,24 @@ def mask_notices(algo: str, recipe: EnvRecipe) -> list[str]:
     return [f"{algo} ignores the env's action masks. --algo maskable_ppo and dqn obey them."]
 
 
+def cancel_notices(spec: EvalSpec, episodes: Iterable[Outcome]) -> list[str]:
+    """Warns if the reward is a sum over agents whose rewards cancel in each episode."""
+    rewards = ([agent.reward for agent in episode.agents.values()] for episode in episodes)
+    paid = list(filter(any, rewards))
+    if spec.opponents or not paid or not all(map(do_cancel, paid)):
+        return []
+    return ["The agents' rewards cancel, so their sum ranks no model. Try --opponent random."]
+
+
+def load_players(spec: EvalSpec, folder: Path | None, inputs: Mapping[str, Path]) -> dict[str, Any]:
+    """Returns the `policies` of the model that is scored, and the `models` of its opponents."""
+    source = spec.model_input
+    policies = load_policies(folder, source.sha256) if folder and source else {}
+    return {"policies": policies, "models": load_models(inputs)}
+
+
 class MultiAgentEvaluation(BaseEvaluation):
-    """Building it checks the request. The seed of an episode says which side the model takes."""
+    """One evaluation of several agents. The seed of an episode says which side the model takes."""
 
     def __init__(
         self,
@@ -70,11 +89,14 @@ class MultiAgentEvaluation(BaseEvaluation):
         seed, make = spec.protocol.seed, partial(make_multi_agent_env, spec.environment, spec.info)
         self._trace = Trace(trace, seed) if trace else None
         self._video = Video(video, seed, make) if video else None
-        self._cancelled: list[bool] = []
+        self._played: list[Outcome] = []
+        self._first_state: FirstState | None = None
         with ExitStack() as resources, separate_randomness(seed):
             resources.enter_context(untouched_modules())
+            generators = global_generator_marks()
             self._env = make(**({"render_mode": "rgb_array"} if video else {}))
             resources.callback(self._env.close)
+            self._has_drawn = global_generator_marks() != generators
             self._seat_players(policies, models)
             self._resources = resources.pop_all()
 
@@ -82,9 +104,7 @@ class MultiAgentEvaluation(BaseEvaluation):
     def from_checkpoints(
         cls, spec: EvalSpec, folder: Path | None, inputs: Mapping[str, Path] = {}, **outputs: Any
     ) -> Self:
-        source = spec.model_input
-        policies = load_policies(folder, source.sha256) if folder and source else {}
-        return cls(spec, policies, load_models(inputs), **outputs)
+        return cls(spec, **load_players(spec, folder, inputs), **outputs)
 
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
         protocol, match = self.spec.protocol, Match(self._env, 0, self.metrics)
@@ -94,25 +114,35 @@ class MultiAgentEvaluation(BaseEvaluation):
             during.enter_context(using_threads(1))
             for watcher in watchers:
                 during.callback(watcher.close)
+            generators = global_generator_marks()
             for seed in range(protocol.seed, protocol.seed + protocol.episodes):
                 match.reset(self._lineups[seed % len(self._lineups)], seed)
+                if seed == protocol.seed and not self.spec.environment.is_well_known:
+                    layers = list(layers_of_game(self._env.env))
+                    self._first_state = FirstState(layers, match.told, reach_of(layers))
                 for watcher in watchers:
                     watcher.began(self._env)
                 episode = self._play(match, seed, should_stop)
                 for watcher in watchers:
                     watcher.ended(episode)
-                if any(rewards := [agent.reward for agent in episode.agents.values()]):
-                    self._cancelled.append(do_cancel(rewards))
+                self._played.append(episode)
                 yield episode
+            self._has_drawn |= global_generator_marks() != generators
+
+    def has_remembered(self) -> bool:
+        """Whether a copy that began at a later episode might have played it otherwise."""
+        # The global generators are seeded once, and not for each episode.
+        if self._has_drawn or self._first_state is None:
+            return self._has_drawn
+        told = self._env.reset(self.spec.protocol.seed)
+        return not self._first_state.is_reached_by(list(layers_of_game(self._env.env)), told)
 
     @property
     def has_seen_non_finite(self) -> bool:
         return any(player.has_seen_non_finite for player in self._model_players)
 
     def last_notices(self) -> list[str]:
-        if self.spec.opponents or not self._cancelled or not all(self._cancelled):
-            return []
-        return ["The agents' rewards cancel, so their sum ranks no model. Try --opponent random."]
+        return cancel_notices(self.spec, self._played)
 
     def close(self) -> None:
         self._resources.close()

@@ -1,11 +1,11 @@
 """An evaluation whose episodes are shared among runners. They are those of one copy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -19,21 +19,32 @@ from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec
 
+# The models that play: none for a baseline, one, or several by name.
+Trained = TrainedAgent | Mapping[str, "Trained"] | None
+# Builds the evaluation that one process plays, from a spec and those models.
+MakeJob = Callable[[EvalSpec, Any], Any]
+
 
 class SharedEpisodes:
     """Plays on a pool that is there already. A replacement plays what its runner still owed."""
 
-    def __init__(self, spec: EvalSpec, trained: TrainedAgent | None, pool: RunnerPool) -> None:
-        self._spec, self._pool, self.has_seen_non_finite = spec, pool, False
+    def __init__(
+        self, spec: EvalSpec, trained: Trained, pool: RunnerPool, make_job: MakeJob = EvaluationJob
+    ) -> None:
+        self._spec, self._pool, self._make_job = spec, pool, make_job
+        self.has_seen_non_finite = False
         # As arrays, since a pipe would share a tensor's memory.
-        weights = trained and {name: w.cpu().numpy() for name, w in trained.weights.items()}
-        self._trained = trained and replace(trained, weights=weights)  # type: ignore[arg-type]
+        self._trained = _with_weights(trained, lambda tensor: tensor.cpu().numpy())
 
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
         count = min(len(self._pool), self._spec.protocol.episodes)
         if any(report.has_remembered for report in self._play(count, should_stop)) and count > 1:
             self._play(1, should_stop)
-        return (episode for own in self._played for episode in own)
+        return iter(self.outcomes)
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [episode for own in self._played for episode in own]
 
     def _play(self, runner_count: int, should_stop: ShouldStop) -> list["_Report"]:
         self._shares = shares_of(self._spec.protocol.episodes, runner_count)
@@ -60,15 +71,21 @@ class SharedEpisodes:
             return None
         own = replace(protocol, seed=protocol.seed + first, episodes=left)
         width = min(left, -(-spec.n_envs // len(self._shares)))
-        return partial(_play, replace(spec, protocol=own, n_envs=width), self._trained)
+        return partial(
+            _play, self._make_job, replace(spec, protocol=own, n_envs=width), self._trained
+        )
 
 
 class RunnerEvaluation(BaseEvaluation):
-    def __init__(self, spec: EvalSpec, trained: TrainedAgent | None, host: Host | None) -> None:
+    """An evaluation with a pool of runners of its own."""
+
+    def __init__(
+        self, spec: EvalSpec, trained: Trained, host: Host | None, make_job: MakeJob = EvaluationJob
+    ) -> None:
         super().__init__(spec)
-        self._trained, self._host = trained, host or ProcessHost()
+        self._trained, self._host, self._make_job = trained, host or ProcessHost(), make_job
         # One env here shows what is wrong with the request before anything is recorded.
-        with closing(EvaluationJob(replace(spec, n_envs=1), trained)) as trial:
+        with closing(make_job(replace(spec, n_envs=1), trained)) as trial:
             self.placement = trial.placement
 
     @classmethod
@@ -84,7 +101,8 @@ class RunnerEvaluation(BaseEvaluation):
             spec, self._host, spec.env_runners, self.metrics, lambda text: emit(Notice(text))
         )
         with closing(pool):
-            self._pool, self._shared = pool, SharedEpisodes(spec, self._trained, pool)
+            self._pool = pool
+            self._shared = SharedEpisodes(spec, self._trained, pool, self._make_job)
             super().run(folder, emit, should_stop)
 
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
@@ -108,7 +126,14 @@ class _Report(NamedTuple):
     has_remembered: bool
 
 
-def _play(spec: EvalSpec, trained: TrainedAgent | None, service: Service) -> _Report:
+def _with_weights(trained: Trained, convert: Callable[[Any], Any]) -> Trained:
+    """Returns the models with each array of weights converted."""
+    if isinstance(trained, TrainedAgent):
+        return replace(trained, weights={k: convert(w) for k, w in trained.weights.items()})
+    return trained and {name: _with_weights(each, convert) for name, each in trained.items()}
+
+
+def _play(make_job: MakeJob, spec: EvalSpec, trained: Trained, service: Service) -> _Report:
     """A request to a runner, which plays the spec's episodes and sends each."""
     is_setting_up = True
 
@@ -121,9 +146,7 @@ def _play(spec: EvalSpec, trained: TrainedAgent | None, service: Service) -> _Re
         return service.is_cancelled
 
     service.send(Alive(SETUP_SECONDS))
-    if trained:
-        trained = replace(trained, weights={k: torch.tensor(w) for k, w in trained.weights.items()})
-    with closing(EvaluationJob(spec, trained)) as job:
+    with closing(make_job(spec, _with_weights(trained, torch.tensor))) as job:
         for episode in job.episodes(is_cancelled):
             service.send(episode)
         service.send(Alive(SETUP_SECONDS))

@@ -1,9 +1,9 @@
-"""The training of several agents whose envs are in runners."""
+"""The training and the evaluation of several agents whose envs are in runners."""
 
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from agentctl.agents.collectors.runners.hosts import Host
 from agentctl.agents.collectors.runners.pool import RunnerPool
@@ -12,9 +12,16 @@ from agentctl.agents.collectors.seats.collector import SeatCollector
 from agentctl.agents.collectors.seats.past import PastOpponents
 from agentctl.agents.collectors.seats.trainee import Trainee
 from agentctl.agents.events import Emit, ShouldStop
+from agentctl.agents.jobs.multi_agent.evaluation import (
+    MultiAgentEvaluation,
+    cancel_notices,
+    load_players,
+)
 from agentctl.agents.jobs.multi_agent.resumption import MultiAgentState
 from agentctl.agents.jobs.multi_agent.training import MultiAgentTraining
+from agentctl.agents.jobs.runners.evaluation import RunnerEvaluation
 from agentctl.agents.jobs.runners.hosting import training_runners, with_restarts
+from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
@@ -50,6 +57,27 @@ class RunnerSeatTraining(MultiAgentTraining):
 
     def _state(self, collector: SeatCollector) -> MultiAgentState:
         return _SeatState(self.spec, collector, self.placement, self._pool)
+
+
+class RunnerSeatEvaluation(RunnerEvaluation):
+    """An evaluation whose runners each play some episodes, with all of the players."""
+
+    @classmethod
+    def from_checkpoints(
+        cls,
+        spec: EvalSpec,
+        folder: Path | None,
+        inputs: Mapping[str, Path] = {},
+        runner_host: Host | None = None,
+    ) -> Self:
+        return cls(spec, load_players(spec, folder, inputs), runner_host, _local_evaluation)
+
+    def last_notices(self) -> list[str]:
+        return [*super().last_notices(), *cancel_notices(self.spec, self._shared.outcomes)]
+
+
+def _local_evaluation(spec: EvalSpec, players: Mapping[str, Any]) -> MultiAgentEvaluation:
+    return MultiAgentEvaluation(spec, **players)
 
 
 class _SeatState(MultiAgentState):

@@ -1,9 +1,8 @@
-"""Picks the job for a spec that has env runners."""
+"""Picks the job for a training of one agent on env runners."""
 
 from pathlib import Path
 from typing import Any
 
-from agentctl.agents.jobs.runners.multi_agent import RunnerSeatTraining
 from agentctl.agents.jobs.runners.on_policy import RolloutTraining
 from agentctl.agents.jobs.runners.training import LockStepTraining
 from agentctl.agents.jobs.training import TrainingJob
@@ -12,7 +11,5 @@ from agentctl.agents.specs.training import TrainSpec
 
 
 def build_training(spec: TrainSpec, folder: Path | None, **given: Any) -> TrainingJob:
-    if spec.environment.agents:
-        return RunnerSeatTraining(spec, folder, **given)
     is_off_policy = ALGORITHMS[spec.agent.algo].off_policy
     return (LockStepTraining if is_off_policy else RolloutTraining)(spec, folder, **given)

@@ -113,6 +113,13 @@ def test_a_training_and_each_of_its_evaluations_read_from_the_beginning(cli, wri
     assert same_weights(weights(run), weights(alone))
 
 
+@pytest.mark.process
+def test_runners_do_not_each_read_the_same_lines(cli, write):
+    write(*FILE)
+    command = "eval", "--baseline", "random", "--env", "reads:Reads", "--episodes", 4
+    assert cli.rewards(cli.json(*command, "--env-runners", 2)) == returns(4)
+
+
 def test_a_stream_that_was_replaced_in_memory_is_kept(write):
     write("FEED = itertools.cycle([1])", "next(FEED)")
     module = importlib.import_module("reads")

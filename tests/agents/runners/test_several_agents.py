@@ -8,6 +8,7 @@ from released import stopping_at
 
 from agentctl.agents.collectors.seats.replay import AgentReplay
 from agentctl.agents.engines.fast.learners.ppo import Ppo
+from agentctl.agents.jobs.runners.evaluation import SharedEpisodes
 
 NOISY = "--env-arg noise=0.3 --connector normalize"
 
@@ -72,7 +73,26 @@ def test_a_lost_runners_episode_is_cut_off_before_its_last_action(cli, monkeypat
     assert len(pairs) == 95 if algo == "ppo" else len(pairs) > 48
 
 
-def test_an_overlap_and_an_evaluation_on_runners_are_refused(cli):
+def test_an_overlap_is_refused(cli):
     assert "--overlap with an env with several" in cli.refusal(*quick(RELAY), "--overlap")
-    flags = "--baseline", "random", "--env", RELAY, "--env-runners", 2
-    assert "eval --env-runners with an env with several" in cli.refusal("eval", *flags)
+
+
+@pytest.mark.process
+def test_runners_play_the_episodes_of_one_process_against_a_model(cli, monkeypatch):
+    rival, own = (train(cli, 0, algo="maskable_ppo", env=NIM, steps=48, episodes=0) for _ in "ab")
+    command = "eval", "--from", own["id"], "--opponent", rival["id"], "--stochastic"
+    alone = cli.json(*command, "--episodes", 7)
+    counts, play = [], SharedEpisodes._play
+    monkeypatch.setattr(SharedEpisodes, "_play", lambda *a: counts.append(a[1]) or play(*a))
+    shared = cli.json(*command, "--episodes", 7, "--env-runners", 2)
+    assert cli.episodes(shared) == cli.episodes(alone)
+    assert shared["protocol_id"] == alone["protocol_id"]
+    assert counts == [2]
+
+
+@pytest.mark.process
+@pytest.mark.parametrize("env", ["faulty_envs:SeasonalRelay", "faulty_envs:GlobalRelay"])
+def test_runners_play_the_episodes_of_one_process_in_a_game_that_remembers(cli, env):
+    run = train(cli, 0, "--env-arg noise=0.3", env=env, steps=48, episodes=0)
+    command = "eval", "--from", run["id"], "--episodes", 4
+    assert cli.episodes(cli.json(*command, "--env-runners", 2)) == cli.episodes(cli.json(*command))

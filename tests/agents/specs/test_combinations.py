@@ -106,6 +106,15 @@ def test_offline_training_is_refused_with_its_reason(cli, feature, flags):
     assert table.CONFLICTS[table.OFFLINE, feature] in refusal
 
 
+def test_an_env_that_normalizes_is_evaluated_but_not_trained_on(cli):
+    flags = "CartPole-v1", "--wrapper", "NormalizeObservation"
+    reason = table.CONFLICTS[table.NORMALIZING_ENV, table.TRAINING]
+    assert reason_given(cli, ["train", "sb3", *flags]) == reason
+    run = cli.json("eval", "--baseline", "random", "--episodes", 1, "--env", *flags)
+    assert run["status"] == "finished"
+
+
 def test_every_feature_of_the_table_is_tried():
     tried = {*ENVS, *ALGOS, *FLAGS, *EVALUATION_FLAGS, table.OFFLINE}
+    tried |= {table.NORMALIZING_ENV, table.TRAINING}
     assert {feature for pair in table.CONFLICTS for feature in pair} == tried
