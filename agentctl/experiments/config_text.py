@@ -1,8 +1,9 @@
 """Writes a training's settings as a table for agentctl.toml."""
 
-import json
 import math
 from typing import Any
+
+import tomli_w
 
 from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
 from agentctl.agents.specs.options import changed_settings, options_of, settings_of
@@ -10,7 +11,7 @@ from agentctl.agents.specs.training import TrainSpec
 
 
 def config_text(spec: TrainSpec) -> str:
-    """The spec as a table that needs no preset: only SB3's defaults are left out."""
+    """Returns the spec as a table that needs no preset: only SB3's defaults are left out."""
     agent, env = spec.agent, spec.environment
     options = options_of(type(spec))
     changed = {
@@ -31,23 +32,14 @@ def config_text(spec: TrainSpec) -> str:
     defaults = resolve_hyperparameters(agent.algo_name, agent.policy, {}) if spec.steps_envs else {}
     given = settings_of(spec)["set"]
     own = {k: v for k, v in given.items() if k not in defaults or v != defaults[k]}
+    table = {key: value for key, value in plain.items() if value is not None}
+    table["set"] = {key: _hyperparameter(value) for key, value in own.items()}
     # In its base's table, a subclass's own arguments would reach the base too.
-    header = f"env.{_literal(env.id)}" + ("" if agent.algo_class else f".{spec.algo_name}")
-    return "\n".join(
-        [
-            f"[{header}]",
-            *(f"{key} = {_literal(value)}" for key, value in plain.items() if value is not None),
-            f"\n[{header}.set]",
-            *(f"{key} = {_hyperparameter(value)}" for key, value in own.items()),
-        ]
-    )
+    of_env = table if agent.algo_class else {spec.algo_name: table}
+    return tomli_w.dumps({"env": {env.id: of_env}}).rstrip()
 
 
-def _hyperparameter(value: Any) -> str:
-    """A value as TOML. None and tuples become text, which a `set` table reads as --set does."""
+def _hyperparameter(value: Any) -> str | float:
+    """Returns a value for TOML. None and tuples become text, which `set` reads as --set does."""
     is_native = isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
-    return _literal(value if is_native else repr(value))
-
-
-def _literal(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return value if is_native else repr(value)
