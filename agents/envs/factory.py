@@ -32,7 +32,8 @@ from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_ex
 from agentctl.agents.specs.combinations import BATCH, WRAPPER, conflict
 from agentctl.agents.specs.env_names import ENV_LIBRARIES
 from agentctl.agents.specs.literals import Call, functions_in, parse_call
-from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
+from agentctl.agents.specs.own_envs import OWN_ENVS
+from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.user_code.arguments import with_arrays
 from agentctl.agents.user_code.imports import (
     call_with,
@@ -96,13 +97,14 @@ def make_batch(recipe: EnvRecipe, n_envs: int, **extra_args: Any) -> Batch:
 
 
 def data_facts(env: Env) -> Mapping[str, Any]:
+    """Returns what one of agentctl's own envs says of the data that it has read."""
     bare: Any = env.unwrapped
-    return bare.data_facts() if getattr(bare.spec, "id", None) == TABLE_SUMMARY else {}
+    return bare.data_facts() if getattr(bare.spec, "id", None) in OWN_ENVS else {}
 
 
 def reader_args(recipe: EnvRecipe, stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The argument for the first table reader, if it comes closer to a run's `stored` facts."""
-    if not (stored and recipe.id.endswith(TABLE_SUMMARY)):
+    """Returns the arguments for an env's earlier reader, if that is closer to `stored` facts."""
+    if not (stored and (own := OWN_ENVS.get(recipe.id.rpartition(":")[2]))):
         return {}
 
     def agreement(**args: Any) -> list[bool]:
@@ -110,11 +112,11 @@ def reader_args(recipe: EnvRecipe, stored: Mapping[str, Any]) -> dict[str, Any]:
             facts = data_facts(_make_bare_env(recipe, {**recipe.args, **args}))
         except SpecError:
             facts = {}
-        return [facts.get(part) == stored.get(part) for part in ("data", "derived")]
+        return [facts.get(part) == stored.get(part) for part in own.telling_facts]
 
     today = agreement()
-    is_legacy = not all(today) and agreement(legacy_reader=True) > today
-    return {"legacy_reader": True} if is_legacy else {}
+    is_earlier = not all(today) and agreement(**own.earlier_reader) > today
+    return dict(own.earlier_reader) if is_earlier else {}
 
 
 def wrappers_of(env: Env) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:

@@ -22,7 +22,7 @@ from agentctl.agents.envs.pettingzoo_ids import (
 )
 from agentctl.agents.errors import SpecError, did_you_mean, missing_extra
 from agentctl.agents.specs.env_names import atari_game
-from agentctl.agents.specs.recipes import TABLE_SUMMARY
+from agentctl.agents.specs.own_envs import OWN_ENVS
 from agentctl.agents.user_code.imports import (
     import_module,
 )
@@ -41,8 +41,8 @@ _REGISTERING_MODULES = {
     "^RocketLander": "rocket_lander_gym",
     "NoVel-": "rl_zoo3.import_envs",
 }
-# The entry point is part of the id that a recorded script stores, so it can never move.
-gym.register(TABLE_SUMMARY, "agentctl.agents.table_summary.env:TableSummary")
+for _id, _own in OWN_ENVS.items():
+    gym.register(_id, _own.entry_point)
 
 
 def canonical_env_id(text: str) -> str:
@@ -91,7 +91,7 @@ def well_known_id(env_id: str, args: Mapping[str, Any]) -> str:
             return f"{_ATARI_MODULE}:AtariEnv"
         if spec.id == _UNREGISTERED:
             return f"ALE/{str(wanted.get('game')).title().replace('_', '')}-v5"
-    if spec.id == _UNREGISTERED or not (is_built_in(spec) or spec.id == TABLE_SUMMARY):
+    if spec.id == _UNREGISTERED or not (is_built_in(spec) or spec.id in OWN_ENVS):
         return env_id
     # LunarLander with continuous=True is LunarLanderContinuous.
     variants = [

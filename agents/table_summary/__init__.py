@@ -3,4 +3,4 @@
 Importing this registers the env.
 """
 
-from agentctl.agents.envs import factory  # noqa: F401
+from agentctl.agents.envs import registry  # noqa: F401
