@@ -95,9 +95,14 @@ def cost():
         for rollouts in 4, 44:
             began = process_time()
             api.train(
-                *["CartPole-v1"],
-                **{"preset": "none", "eval_episodes": 0, "checkpoint_every": 0, "set": settings},
-                **{"n_envs": 16, "env_runners": runners, "steps": rollouts * n_steps * 16},
+                "CartPole-v1",
+                preset="none",
+                eval_episodes=0,
+                checkpoint_every=0,
+                set=settings,
+                n_envs=16,
+                env_runners=runners,
+                steps=rollouts * n_steps * 16,
             )
             seconds.append(process_time() - began)
         return (seconds[1] - seconds[0]) / 40

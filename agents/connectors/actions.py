@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from agentctl.agents.connectors.base import ActionConnector
+from agentctl.agents.connectors.base import ActionConnector, Traits
 
 
 def to_unit_range(actions: np.ndarray, space: Any) -> np.ndarray:
@@ -25,12 +25,16 @@ class _ContinuousActions(ActionConnector):
 class ClipActions(_ContinuousActions):
     """Keeps actions within the env's bounds, whatever the connectors before it did."""
 
+    BUILT_IN_TRAITS = Traits(is_reversible=True)
+
     def transform(self, actions: np.ndarray) -> np.ndarray:
         return np.asarray(np.clip(actions, self.env_space.low, self.env_space.high))
 
 
 class RescaleActions(_ContinuousActions):
     """Lets the model act in [-1, 1], and stretches that to the env's bounds."""
+
+    BUILT_IN_TRAITS = Traits(is_reversible=True)
 
     def setup(self) -> None:
         super().setup()
@@ -41,3 +45,6 @@ class RescaleActions(_ContinuousActions):
     def transform(self, actions: np.ndarray) -> np.ndarray:
         low, high = self.env_space.low, self.env_space.high
         return np.asarray(low + (actions + 1) / 2 * (high - low), self.env_space.dtype)
+
+    def undo(self, actions: np.ndarray) -> np.ndarray:
+        return to_unit_range(actions, self.env_space)

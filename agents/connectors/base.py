@@ -1,8 +1,9 @@
 """The base classes of connectors. Every array that a connector sees has one row per env."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import Space
@@ -49,9 +50,24 @@ class Step:
     waiting: np.ndarray | None = None
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What the loops may take for granted of a built-in connector."""
+
+    # The attribute that holds what it learns. That is changed in place, so copies can share it.
+    learns_in: str | None = None
+    # It transforms each observation by itself, so a whole episode can go through as one batch.
+    is_memoryless: bool = False
+    # Of a step, it reads only the rewards and the ends.
+    reads_only_rewards: bool = False
+    # Its `undo` turns an env's action into one that the model could have given.
+    is_reversible: bool = False
+
+
 class Connector:
     """A step of a pipeline. Its constructor takes its settings, and `setup` sees the env."""
 
+    BUILT_IN_TRAITS: ClassVar[Traits]
     context: Context
 
     def setup(self) -> None:
@@ -88,6 +104,25 @@ class ObservationConnector(Connector):
         return self.transform(step.observations)
 
 
+class MergingConnector(ObservationConnector, ABC):
+    """Learns from observations, in a way that can be merged across runners.
+
+    Its copies there learn nothing. They send what they were given, from which the learner's copy
+    learns once a rollout, and they get its `state` before the next.
+    """
+
+    # False in such a training.
+    learns_each_step: bool
+
+    @abstractmethod
+    def last_seen(self) -> dict[str, np.ndarray]:
+        """Returns the arrays of the last step that it learns from, by name."""
+
+    @abstractmethod
+    def learn(self, parts: Mapping[str, np.ndarray]) -> None:
+        """Learns from the rows of many results of `last_seen`."""
+
+
 class ActionConnector(Connector):
     """Changes actions, from module to env."""
 
@@ -95,6 +130,10 @@ class ActionConnector(Connector):
     action_space: Space[Any]
 
     def transform(self, actions: np.ndarray) -> np.ndarray:
+        return actions
+
+    def undo(self, actions: np.ndarray) -> np.ndarray:
+        """Returns the model's actions for the env's, if its traits say that it is reversible."""
         return actions
 
 
@@ -107,6 +146,12 @@ class RewardConnector(Connector):
     def transform(self, step: Step) -> np.ndarray:
         """The rewards to train on. `step` has the env's own observations."""
         return step.rewards
+
+
+def traits_of(connector: Connector) -> Traits:
+    """Returns those of its very class, since a subclass may do something else."""
+    traits: Traits = vars(type(connector)).get("BUILT_IN_TRAITS", Traits())
+    return traits
 
 
 def batch_of_one(observation: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
-from agentctl.agents.connectors.base import ObservationConnector, Step, row
+from agentctl.agents.connectors.base import ObservationConnector, Step, Traits, row
 from agentctl.agents.envs import layouts
 
 DEFAULT_HORIZON = 1000
@@ -39,6 +39,8 @@ class FrameStack(ObservationConnector):
 
 class Flatten(ObservationConnector):
     """Any observation as one vector, with discrete parts one-hot."""
+
+    BUILT_IN_TRAITS = Traits(is_memoryless=True)
 
     def setup(self) -> None:
         space = self.context.observation_space

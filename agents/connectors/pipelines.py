@@ -7,15 +7,19 @@ from time import perf_counter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from gymnasium import Space
 
 from agentctl.agents.connectors.base import (
     ActionConnector,
     Connector,
     Context,
+    MergingConnector,
     ObservationConnector,
     RewardConnector,
     Step,
+    traits_of,
 )
+from agentctl.agents.connectors.observations import Flatten, PrevActionReward
 from agentctl.agents.connectors.registry import BUILT_IN, make_connector
 from agentctl.agents.connectors.scaling import Normalize
 from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
@@ -105,8 +109,35 @@ class Pipelines:
             for stage in self.env_to_module
         )
 
+    @property
+    def merging(self) -> dict[str, MergingConnector]:
+        """The connectors that learn from all runners' observations at once, by label."""
+        stages = self.env_to_module
+        return {s.label: s.connector for s in stages if isinstance(s.connector, MergingConnector)}
+
+    @property
+    def needs_whole_steps(self) -> bool:
+        """Whether a reward connector may read more of a step than its rewards and ends."""
+        return not all(traits_of(stage.connector).reads_only_rewards for stage in self.learner)
+
+    @property
+    def sees_rewards(self) -> bool:
+        """Whether the last reward is a part of what the model sees."""
+        return any(isinstance(stage.connector, PrevActionReward) for stage in self.env_to_module)
+
+    @property
+    def gives_fractions(self) -> bool:
+        """Whether the model's floats reach an env that asks for whole numbers."""
+        return RoundActions.is_needed(self.action_space)
+
+    @property
+    def flattened_spaces(self) -> list[Space[Any]]:
+        """The observation spaces that a connector turns into one vector."""
+        connectors = (stage.connector for stage in self.env_to_module)
+        return [each.context.observation_space for each in connectors if isinstance(each, Flatten)]
+
     def another(self) -> "Pipelines":
-        """The same connectors anew, with nothing learnt."""
+        """Returns the same connectors anew, with nothing learnt."""
         return Pipelines(self._texts, self.context)
 
     def keep_scalar_observations(self) -> None:

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.connectors.base import RewardConnector, Step, row
+from agentctl.agents.connectors.base import RewardConnector, Step, Traits, row
 
 BONUS_KEY = "learners/count_curiosity/bonus_mean"
 PAIRS_KEY = "learners/count_curiosity/num_pairs"
 
 
 class ClipReward(RewardConnector):
+    BUILT_IN_TRAITS = Traits(reads_only_rewards=True)
+
     def __init__(self, low: float = -1.0, high: float = 1.0) -> None:
         if not low < high:
             raise ValueError("low must be below high")
@@ -28,6 +30,8 @@ class CountCuriosity(RewardConnector):
 
     Past `capacity` pairs, the one that was played longest ago is forgotten.
     """
+
+    BUILT_IN_TRAITS = Traits(learns_in="_counts")
 
     def __init__(self, weight: float, decimals: int = 1, capacity: int = 200_000) -> None:
         if not 0 <= weight <= 1 or capacity < 1:

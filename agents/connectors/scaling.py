@@ -9,23 +9,24 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
-from agentctl.agents.connectors.base import ObservationConnector, RewardConnector, Step
+from agentctl.agents.connectors.base import MergingConnector, RewardConnector, Step, Traits
 from agentctl.agents.connectors.shapes import as_floats
 
 EPSILON = 1e-8
 WHOLE = ""  # The key of the statistics when the observation is no dict.
 
 
-class Normalize(ObservationConnector):
+class Normalize(MergingConnector):
     """Standardises observations. In a dict, it takes the Box entries that are not images.
 
     `keys` narrows those, as VecNormalize's `norm_obs_keys` does.
     """
 
+    BUILT_IN_TRAITS = Traits(learns_in="statistics", is_memoryless=True)
+
     def __init__(self, clip: float = 10.0, keys: list[str] | None = None) -> None:
         self.clip, self._keys = _positive_clip(clip), keys
         self.last_input: Any = None
-        # If not, the training calls `learn` itself.
         self.learns_each_step = True
 
     def setup(self) -> None:
@@ -79,9 +80,9 @@ class Normalize(ObservationConnector):
         for key, statistics in self.statistics.items():
             _load_moments(statistics, key, state)
 
-    def parts(self, observations: Any) -> dict[str, np.ndarray]:
-        """Those of a batch that it keeps statistics of."""
-        return {key: observations if key == WHOLE else observations[key] for key in self.statistics}
+    def last_seen(self) -> dict[str, np.ndarray]:
+        last = self.last_input
+        return {key: last if key == WHOLE else last[key] for key in self.statistics}
 
     def learn(self, parts: Mapping[str, np.ndarray]) -> None:
         for key, values in parts.items():
@@ -107,6 +108,8 @@ class Normalize(ObservationConnector):
 
 class ScaleReward(RewardConnector):
     """Divides rewards by the running deviation of discounted returns."""
+
+    BUILT_IN_TRAITS = Traits(learns_in="statistics", reads_only_rewards=True)
 
     def __init__(self, clip: float = 10.0) -> None:
         self.clip = _positive_clip(clip)

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from agentctl.agents.connectors.base import ActionConnector, ObservationConnector
+from agentctl.agents.connectors.base import ActionConnector, ObservationConnector, Traits
 
 
 class RavelObservations(ObservationConnector):
+    BUILT_IN_TRAITS = Traits(is_memoryless=True)
+
     @staticmethod
     def is_needed(space: Space[Any]) -> bool:
         parts = space.values() if isinstance(space, spaces.Dict) else [space]
@@ -37,6 +39,8 @@ class RavelObservations(ObservationConnector):
 
 
 class UnravelActions(ActionConnector):
+    BUILT_IN_TRAITS = Traits(is_reversible=True)
+
     @staticmethod
     def is_needed(space: Space[Any]) -> bool:
         if isinstance(space, spaces.MultiBinary):
@@ -52,6 +56,8 @@ class UnravelActions(ActionConnector):
 
 class RoundActions(ActionConnector):
     """Lets the model act in floats, and gives the env the nearest member of its space."""
+
+    BUILT_IN_TRAITS = Traits(is_reversible=True)
 
     @staticmethod
     def is_needed(space: Space[Any]) -> bool:

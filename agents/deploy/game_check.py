@@ -9,10 +9,10 @@ import numpy as np
 from agentctl.agents.collectors.seats.envs import AgentStep, make_multi_agent_env
 from agentctl.agents.collectors.seats.matches import Match, Player, Seat, choose_actions
 from agentctl.agents.collectors.seats.players import RandomPlayer
+from agentctl.agents.connectors.onnx_tensors import ACTION_MASKS
 from agentctl.agents.deploy.graph import AgentGraph
 from agentctl.agents.deploy.one_agent import OneAgent
 from agentctl.agents.deploy.onnx_check import MAX_EPISODE_STEPS, Decision, Played, inputs_for
-from agentctl.agents.deploy.tensors import ACTION_MASKS
 from agentctl.agents.engines.actors import episode_generator
 from agentctl.agents.jobs.multi_agent.policy import AgentPolicy
 from agentctl.agents.metrics.logger import MetricsLogger

@@ -9,8 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from torch import Tensor
 
-from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.deploy.connector_layers import (
+from agentctl.agents.connectors.onnx_layers import (
     FLOAT,
     Inputs,
     Outputs,
@@ -19,7 +18,7 @@ from agentctl.agents.deploy.connector_layers import (
     layer_for,
     stretched,
 )
-from agentctl.agents.deploy.tensors import (
+from agentctl.agents.connectors.onnx_tensors import (
     ACTION,
     ACTION_MASKS,
     NEXT,
@@ -29,6 +28,7 @@ from agentctl.agents.deploy.tensors import (
     assembled,
     leaves,
 )
+from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.envs.layouts import ARRAY_SPACES
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.errors import SpecError

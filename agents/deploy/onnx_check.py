@@ -9,8 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from agentctl.agents.connectors.onnx_tensors import (
+    ACTION,
+    ACTION_MASKS,
+    NEXT,
+    OBSERVATION,
+    REWARD,
+    leaves,
+)
 from agentctl.agents.deploy.graph import AgentGraph
-from agentctl.agents.deploy.tensors import ACTION, ACTION_MASKS, NEXT, OBSERVATION, REWARD, leaves
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.jobs.policy import Policy
 from agentctl.agents.specs.algorithms import MASKS

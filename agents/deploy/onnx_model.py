@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 import onnx
 import torch
 
+from agentctl.agents.connectors.onnx_tensors import ACTION_MASKS, Row
 from agentctl.agents.deploy.branches import is_users, lines_reading_values
 from agentctl.agents.deploy.graph import AgentGraph
 from agentctl.agents.deploy.onnx_check import Episodes, check_model, episodes_alone
-from agentctl.agents.deploy.tensors import ACTION_MASKS, Row
 from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.errors import SpecError, describe

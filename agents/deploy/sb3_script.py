@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from agentctl.agents.connectors.actions import RescaleActions
-from agentctl.agents.connectors.observations import Flatten, FrameStack, TimeFeature
+from agentctl.agents.connectors import stand_ins
+from agentctl.agents.connectors.onnx_layers import LAYERS
 from agentctl.agents.connectors.pipelines import Pipelines, Stage
-from agentctl.agents.connectors.scaling import Normalize
-from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
 from agentctl.agents.deploy.batch_script import batch_lines
-from agentctl.agents.deploy.connector_layers import LAYERS
 from agentctl.agents.deploy.game_script import one_agent_class
 from agentctl.agents.envs import factory, registry
 from agentctl.agents.envs.gaps import class_path
@@ -24,7 +21,7 @@ from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import Call, Function, parse_call
-from agentctl.agents.specs.recipes import TABLE_SUMMARY, EnvRecipe
+from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.user_code.imports import import_module
 from agentctl.agents.user_code.scope import entry_point_module
 from agentctl.secrets.placeholders import variables_in
@@ -108,34 +105,23 @@ def _wrapping(
     wrapping = [f"envs = {source.name(f'{_VEC_ENVS}.DummyVecEnv')}([make_env])"]
     has_normalized = False
     for stage in pipelines.env_to_module:
-        kind = type(stage.connector)
-        if kind is FrameStack:
-            name = source.name(f"{_VEC_ENVS}.VecFrameStack")
-            wrapping.append(f"envs = {name}(envs, {vars(stage.connector)['n']:d})")
-        elif kind is Normalize and not has_normalized:
+        if wrapper := stand_ins.vector_wrapper(stage.connector, source.name):
+            wrapping.append(f"envs = {wrapper}")
+        elif stand_ins.is_vecnormalize(stage.connector) and not has_normalized:
             wrapping += _normalizing(source)
             has_normalized = True
         else:
+            wrapper = stand_ins.observation_wrapper(stage.connector, env, source.name)
             # Gymnasium's wrappers lie beneath all of SB3's.
-            wrapper = _observation_wrapper(stage, env, source) if len(wrapping) == 1 else None
-            if wrapper is None:
+            if wrapper is None or len(wrapping) > 1:
                 raise _no_stand_in(stage)
             making.append(f"env = {wrapper}")
     if has_statistics and not has_normalized:
         wrapping += _normalizing(source)
-    # `predict` clips actions itself, so `clip_actions` needs no stand-in.
     for action_stage in reversed(pipelines.module_to_env):
-        if type(action_stage.connector) not in LAYERS:
+        if (wrappers := stand_ins.action_wrappers(action_stage.connector, env)) is None:
             raise _no_stand_in(action_stage)
-        if isinstance(action_stage.connector, RescaleActions):
-            making.append("env = gym.wrappers.RescaleAction(env, -1, 1)")
-        elif isinstance(action_stage.connector, RoundActions):
-            rounding = f"lambda action: action.round().astype({str(env.action_space.dtype)!r})"
-            space = "gym.spaces.Box(env.action_space.low, env.action_space.high)"
-            making.append(f"env = gym.wrappers.TransformAction(env, {rounding}, {space})")
-        elif isinstance(action_stage.connector, UnravelActions):
-            reshaping = f"lambda action: action.reshape({env.action_space.shape})"
-            making.append(f"env = gym.wrappers.TransformAction(env, {reshaping}, None)")
+        making += [f"env = {text}" for text in wrappers]
     return wrapping
 
 
@@ -213,7 +199,6 @@ def _making(recipe: EnvRecipe, source: _Source) -> str:
     elif not module:
         # Importing it is what registers the id.
         owner = entry_point_module(gym.registry[name].entry_point)
-        owner = factory.__name__ if name == TABLE_SUMMARY else owner
         if owner.partition(".")[0] not in ("gymnasium", "__main__", ""):
             what = repr(f"{owner}:{name}")
     return f"gym.make({', '.join([what, *source.keywords(recipe.args)])})"
@@ -229,18 +214,6 @@ def _making_game(recipe: EnvRecipe, source: _Source, *, is_parallel: bool) -> li
     # Importing it is what registers the id.
     module = module or registering_module(name) or "pettingzoo"
     return [f"{source.name('importlib.import_module')}({module!r})", making]
-
-
-def _observation_wrapper(stage: Stage[Any], env: Env, source: _Source) -> str | None:
-    connector = stage.connector
-    is_box = isinstance(connector.context.observation_space, gym.spaces.Box)
-    if type(connector) is Flatten or (type(connector) is RavelObservations and is_box):
-        return "gym.wrappers.FlattenObservation(env)"
-    # sb3-contrib's wrapper always counts down to the env's own limit.
-    limit = env.spec and env.spec.max_episode_steps
-    if type(connector) is TimeFeature and connector.horizon == limit:
-        return f"{source.name('sb3_contrib.common.wrappers.TimeFeatureWrapper')}(env)"
-    return None
 
 
 def _normalizing(source: _Source) -> list[str]:

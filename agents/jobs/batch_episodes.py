@@ -8,7 +8,7 @@ from agentctl.agents.envs.batches.base import Batch
 from agentctl.agents.envs.batches.one_copy import OneCopy, Round
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.events import Outcome, ShouldStop
-from agentctl.agents.jobs.episodes import EpisodePlayer, Player
+from agentctl.agents.jobs.episodes import ConnectedActor, EpisodePlayer
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.evaluation import Protocol
 
@@ -32,7 +32,7 @@ class BatchPlayer(EpisodePlayer):
         super().__init__(monitors.__next__, protocol, count, is_well_known=True)
 
     def play(
-        self, player: Player, metrics: MetricsLogger, should_stop: ShouldStop
+        self, player: ConnectedActor, metrics: MetricsLogger, should_stop: ShouldStop
     ) -> Iterator[Outcome]:
         whole, width = self._whole, len(self.envs)
         for first in range(0, whole.episodes, width):

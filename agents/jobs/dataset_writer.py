@@ -56,8 +56,10 @@ class DatasetWriter:
         if self._storage is None:
             self._draft.mkdir(parents=True)
             self._storage = self._storages.new(
-                *(self._draft / DATA_FOLDER, env.observation_space, env.action_space),
-                _env_spec(env, self._spec.environment.id),
+                data_path=self._draft / DATA_FOLDER,
+                observation_space=env.observation_space,
+                action_space=env.action_space,
+                env_spec=_env_spec(env, self._spec.environment.id),
                 jpeg_encoding=False,
             )
 

@@ -26,7 +26,9 @@ from agentctl.agents.specs.evaluation import Protocol
 
 
 @dataclass(frozen=True)
-class Player:
+class ConnectedActor:
+    """What picks one agent's actions, with the connectors between it and the env."""
+
     actor: Actor
     pipelines: Pipelines
     uses_masks: bool
@@ -81,7 +83,7 @@ class EpisodePlayer:
         return bool(env.length) or not self._first_state.is_reached_by(layers_of(env), observation)
 
     def play(
-        self, player: Player, metrics: MetricsLogger, should_stop: ShouldStop
+        self, player: ConnectedActor, metrics: MetricsLogger, should_stop: ShouldStop
     ) -> Iterator[Outcome]:
         """Yields episodes in their order, so a stopped evaluation does not favour short ones."""
         if self._watch:
@@ -100,7 +102,7 @@ class EpisodePlayer:
             raise NotIndependent from error
 
     def _play(
-        self, player: Player, metrics: MetricsLogger, should_stop: ShouldStop
+        self, player: ConnectedActor, metrics: MetricsLogger, should_stop: ShouldStop
     ) -> Iterator[Outcome]:
         self._actor, pipelines = player.actor, player.pipelines
         inference, stepping = metrics.timer(keys.INFERENCE), metrics.timer(keys.ENV_STEP)

@@ -11,7 +11,6 @@ from typing import Any, Self
 
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.connectors.shapes import RoundActions
 from agentctl.agents.engines.actors import GreedyActor, RandomActor
 from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version
@@ -34,7 +33,7 @@ from agentctl.agents.events import (
 )
 from agentctl.agents.jobs.batch_episodes import BatchPlayer
 from agentctl.agents.jobs.dataset_writer import DatasetWriter
-from agentctl.agents.jobs.episodes import EpisodePlayer, Player
+from agentctl.agents.jobs.episodes import ConnectedActor, EpisodePlayer
 from agentctl.agents.jobs.watchers import Trace, Video, WatchedMonitor, Watcher
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.episodes import EpisodeMetrics
@@ -54,7 +53,7 @@ _not_independent: set[str] = set()
 
 def build_player(
     spec: EvalSpec, trained: TrainedAgent | None, envs: Sequence[Env], metrics: MetricsLogger
-) -> tuple[Player, Placement]:
+) -> tuple[ConnectedActor, Placement]:
     device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
     env = envs[0]
     n_envs, has_masks = len(envs), env.has_wrapper_attr(MASKS)
@@ -65,7 +64,7 @@ def build_player(
         engine = choose_for_baseline(spec.engine).name
         is_greedy = spec.baseline == "greedy"
         baseline = GreedyActor(envs) if is_greedy else RandomActor(env.action_space, n_envs)
-        player = Player(baseline, Pipelines([], context, for_model=False), has_masks)
+        player = ConnectedActor(baseline, Pipelines([], context, for_model=False), has_masks)
         return player, Placement(engine, device, 1)
     pipelines = build_pipelines(spec.agent, env, n_envs, time_limit(env), metrics, training=False)
     fit_to_model(pipelines, trained.spaces, spec.environment.id)
@@ -87,7 +86,7 @@ def build_player(
         has_masks=uses_masks,
     )
     placement = Placement(engine, device, 1, reason, kernels_version(engine))
-    return Player(actor, pipelines, uses_masks), placement
+    return ConnectedActor(actor, pipelines, uses_masks), placement
 
 
 class BaseEvaluation(ABC):
@@ -253,8 +252,7 @@ class EvaluationJob(BaseEvaluation):
             self._player, self.placement = build_player(
                 spec, self._trained, self._episodes.envs, self.metrics
             )
-            acted_in = self._player.pipelines.action_space
-            if self._dataset and spec.agent and RoundActions.is_needed(acted_in):
+            if self._dataset and spec.agent and self._player.pipelines.gives_fractions:
                 raise SpecError(
                     f"This model gives {spec.environment.id} fractions, which a dataset in its "
                     "action space cannot hold. A model that is trained anew rounds them."

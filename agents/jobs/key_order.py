@@ -36,9 +36,8 @@ def check_same_order(trained: TrainSpec, env: EnvRecipe) -> None:
 
 
 def _flattened_layouts(recipe: EnvRecipe, agent: AgentRecipe) -> list[list[str]]:
-    """The layout of each space that a wrapper or a connector flattens."""
-    # These bring in torch, which takes seconds.
-    from agentctl.agents.connectors.observations import Flatten
+    """Returns the layout of each space that a wrapper or a connector flattens."""
+    # This brings in torch, which takes seconds.
     from agentctl.agents.sb3.models import build_pipelines
 
     with closing(make_env(recipe)) as env:
@@ -48,9 +47,5 @@ def _flattened_layouts(recipe: EnvRecipe, agent: AgentRecipe) -> list[list[str]]
             for layer in wrappers_of(env)
             if isinstance(layer, gym.wrappers.FlattenObservation)
         ]
-    flattened += [
-        stage.connector.context.observation_space
-        for stage in pipelines.env_to_module
-        if isinstance(stage.connector, Flatten)
-    ]
+    flattened += pipelines.flattened_spaces
     return [names for names in map(layout, flattened) if len(names) > 1]

@@ -8,13 +8,12 @@ import numpy as np
 from gymnasium import Space
 
 from agentctl.agents.connectors.base import Step
-from agentctl.agents.connectors.observations import PrevActionReward
 from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.envs.values import copied, plain_reward, stacked
 from agentctl.agents.errors import SpecError
-from agentctl.agents.jobs.episodes import Player
+from agentctl.agents.jobs.episodes import ConnectedActor
 from agentctl.agents.jobs.evaluation import build_player
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.trained import TrainedAgent
@@ -30,13 +29,11 @@ class Policy:
             player, _ = build_player(spec, trained, [env], MetricsLogger())
         self._set_up(spec, player, env.observation_space)
 
-    def _set_up(self, spec: EvalSpec, player: Player, observation_space: Space[Any]) -> None:
+    def _set_up(
+        self, spec: EvalSpec, player: ConnectedActor, observation_space: Space[Any]
+    ) -> None:
         self._environment, self._player = spec.environment, player
         self._observation_space = observation_space
-        connectors = [stage.connector for stage in self._player.pipelines.env_to_module]
-        self._sees_rewards = any(
-            isinstance(connector, PrevActionReward) for connector in connectors
-        )
         self.reset()
 
     def make_env(self, **env_args: Any) -> Env:
@@ -71,7 +68,7 @@ class Policy:
         if self._player.uses_masks and action_masks is None:
             raise ValueError("This policy was trained with masks: pass action_masks.")
         is_first = self._actions is None
-        if self._sees_rewards and reward is None and not is_first:
+        if reward is None and not is_first and pipelines.sees_rewards:
             raise ValueError("This policy sees its last reward: pass reward, or call reset first.")
         observations = stacked(self._observation_space, [observation])
         infos = [dict(info or {})]

@@ -6,24 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.connectors.actions import ClipActions, RescaleActions, to_unit_range
-from agentctl.agents.connectors.base import Step, batch_of_one, row
-from agentctl.agents.connectors.observations import Flatten
+from agentctl.agents.connectors.base import Step, batch_of_one, row, traits_of
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.connectors.scaling import Normalize
-from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
 from agentctl.agents.datasets.reader import Episode
 from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import SpecError
 
-# These take all of an episode's observations as one batch, which is many times faster.
-_WITHOUT_MEMORY = (Normalize, Flatten, RavelObservations)
-_REVERSIBLE = (ClipActions, RescaleActions, RoundActions, UnravelActions)
-
 
 def check_reversible(pipelines: Pipelines) -> None:
     for stage in pipelines.module_to_env:
-        if type(stage.connector) not in _REVERSIBLE:
+        if not traits_of(stage.connector).is_reversible:
             raise SpecError(
                 f"A dataset has the env's actions, and the connector {stage.label} cannot turn "
                 "them back into the model's. Drop it."
@@ -48,7 +40,8 @@ def as_the_model_sees(pipelines: Pipelines, episodes: Iterable[Episode]) -> Iter
 
 def _played(pipelines: Pipelines, episode: Episode) -> Episode:
     stages = pipelines.env_to_module
-    if not pipelines.learner and all(type(s.connector) in _WITHOUT_MEMORY for s in stages):
+    if not pipelines.learner and all(traits_of(s.connector).is_memoryless for s in stages):
+        # All of the episode as one batch is many times faster.
         return episode._replace(observations=pipelines.reset(episode.observations, []))
     observations, rewards = episode.observations, episode.rewards.astype(np.float32)
     first = batch_of_one(row(observations, 0))
@@ -78,6 +71,5 @@ def _played(pipelines: Pipelines, episode: Episode) -> Episode:
 
 def _model_actions(pipelines: Pipelines, actions: np.ndarray) -> np.ndarray:
     for stage in reversed(pipelines.module_to_env):
-        if isinstance(stage.connector, RescaleActions):
-            actions = to_unit_range(actions, stage.connector.env_space)
+        actions = stage.connector.undo(actions)
     return actions

@@ -9,12 +9,7 @@ import numpy as np
 
 from agentctl.agents.collectors.runners.envs import joined
 from agentctl.agents.collectors.runners.pool import Work
-from agentctl.agents.collectors.runners.sampler import (
-    Assignment,
-    Piece,
-    needs_whole_steps,
-    normalizers,
-)
+from agentctl.agents.collectors.runners.sampler import Assignment, Piece
 from agentctl.agents.collectors.runners.service import Request, Service
 from agentctl.agents.connectors.base import Step, row
 from agentctl.agents.connectors.finite import FiniteCheck
@@ -78,8 +73,8 @@ class Collection:
         with metrics.log_time("timers/synch_env_connectors"):
             self._statistics = {
                 f"{label}/{name}": values
-                for label, normalize in normalizers(pipelines).items()
-                for name, values in normalize.state().items()
+                for label, connector in pipelines.merging.items()
+                for name, values in connector.state().items()
             }
         self._reached = [0] * len(shares)
         self._episodes: list[list[tuple[int, Outcome]]] = [[] for _ in shares]
@@ -92,18 +87,18 @@ class Collection:
         return Work(self._request, self._take, self._cut)
 
     def finish(self, check: FiniteCheck) -> Rollout:
-        """Runs the reward connectors, and updates the statistics of `normalize`."""
+        """Runs the reward connectors, and lets the merging connectors learn."""
         rollout, pipelines, rewards = self._rollout, self._pipelines, self._rewards[1:]
-        env_rewards, has_steps = rewards.copy(), needs_whole_steps(pipelines)
+        env_rewards, has_steps = rewards.copy(), pipelines.needs_whole_steps
         bare = Step(None, np.zeros(0), np.zeros(0), np.zeros(0), (), ())
         for index in range(len(rewards)) if pipelines.learner else ():
             step = self._step(index) if has_steps else bare
             step.rewards, step.dones = env_rewards[index].copy(), rollout.dones[index].copy()
             rewards[index] = pipelines.learner_rewards(step)
         check.rewards(rewards, env_rewards)
-        for label, normalize in normalizers(pipelines).items():
+        for label, connector in pipelines.merging.items():
             parts = {key: values for (own, key), values in self._unscaled.items() if own == label}
-            normalize.learn({k: v.reshape(-1, *v.shape[2:]) for k, v in parts.items()})
+            connector.learn({k: v.reshape(-1, *v.shape[2:]) for k, v in parts.items()})
         in_turn = [pair for own in self._episodes for pair in own]
         rollout.episodes = sorted(in_turn, key=lambda pair: pair[0])
         self._metrics.log_value("env_runners/mean_num_episode_lists_received", self._piece_count)

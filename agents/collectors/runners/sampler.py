@@ -19,8 +19,6 @@ from agentctl.agents.connectors.base import RewardConnector, Step, batch_of_one
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.connectors.finite import FiniteCheck
 from agentctl.agents.connectors.pipelines import Pipelines, Stage
-from agentctl.agents.connectors.rewards import ClipReward
-from agentctl.agents.connectors.scaling import Normalize, ScaleReward
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.batches import put_rows
 from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic
@@ -69,20 +67,11 @@ class Piece:
     # A step, one of the runner's envs, and the last observation if the episode was only cut off.
     ends: list[tuple[int, int, np.ndarray | None]] = field(default_factory=list)
     episodes: list[tuple[int, Outcome]] = field(default_factory=list)
-    # What `normalize` was given at each step, by its label and the part's key.
+    # What each merging connector was given at each step, by its label and the part's key.
     unscaled: dict[tuple[str, str], Any] = field(default_factory=dict)
     # For reward connectors that look at more than the rewards.
     steps: list[Step] = field(default_factory=list)
     timers: dict[str, tuple[float, int]] = field(default_factory=dict)
-
-
-def normalizers(pipelines: Pipelines) -> dict[str, Normalize]:
-    stages = pipelines.env_to_module
-    return {s.label: s.connector for s in stages if isinstance(s.connector, Normalize)}
-
-
-def needs_whole_steps(pipelines: Pipelines) -> bool:
-    return any(type(s.connector) not in (ScaleReward, ClipReward) for s in pipelines.learner)
 
 
 class _ObservationCheck(FiniteCheck):
@@ -101,6 +90,8 @@ class _StepRecorder(RewardConnector):
 
 
 class Sampler:
+    """Samples one runner's share of each rollout, with the weights that it is sent."""
+
     def __init__(self, blueprint: Blueprint, count: int, seed: int) -> None:
         self._spec, self._metrics = blueprint.spec, MetricsLogger()
         spec, self._recorder = blueprint.spec, _StepRecorder()
@@ -113,10 +104,10 @@ class Sampler:
         )
         fit_to_model(pipelines, blueprint.spaces, spec.environment.id)
         recording = [Stage[RewardConnector]("", self._recorder, Timer())]
-        pipelines.learner = recording if needs_whole_steps(pipelines) else []
-        self._normalizers = normalizers(pipelines)
-        for normalize in self._normalizers.values():
-            normalize.learns_each_step = False
+        pipelines.learner = recording if pipelines.needs_whole_steps else []
+        self._merging = pipelines.merging
+        for connector in self._merging.values():
+            connector.learns_each_step = False
         self._keepers = [
             StateKeeper(stage.connector, ["context"], max_bytes=MAX_AGENT_BYTES)
             for stage in pipelines.stages
@@ -213,8 +204,8 @@ class Sampler:
         if ended := self._connected.ended:
             piece.episodes += [(step, episode) for episode in ended]
             ended.clear()
-        for label, normalize in self._normalizers.items():
-            for key, values in normalize.parts(normalize.last_input).items():
+        for label, connector in self._merging.items():
+            for key, values in connector.last_seen().items():
                 piece.unscaled.setdefault((label, key), []).append(np.array(values))
 
     def _finished(self, piece: Piece, stop: int) -> Piece:

@@ -7,16 +7,11 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.collectors.seats.envs import AgentStep
-from agentctl.agents.connectors.base import Connector, Step, row
+from agentctl.agents.connectors.base import Connector, Step, row, traits_of
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.registry import BUILT_IN
-from agentctl.agents.connectors.rewards import CountCuriosity
-from agentctl.agents.connectors.scaling import Normalize, ScaleReward
 from agentctl.agents.envs.state.plain_state import NotPlain, Tree, capture, put_back
 from agentctl.agents.envs.values import copied, stacked
-
-# The attribute in which each built-in connector keeps what it learns, and changes it in place.
-_LEARNT = {Normalize: "statistics", ScaleReward: "statistics", CountCuriosity: "_counts"}
 
 
 class AgentConnectors:
@@ -31,7 +26,7 @@ class AgentConnectors:
         self._handed_on: list[tuple[Connector, Connector]] = []
         for own, shared in zip(self._pipelines.stages, of_policy.stages, strict=True):
             kind = type(own.connector)
-            if name := _LEARNT.get(kind):
+            if name := traits_of(own.connector).learns_in:
                 setattr(own.connector, name, getattr(shared.connector, name))
             elif kind not in BUILT_IN.values() and kind.state is not Connector.state:
                 self._handed_on.append((own.connector, shared.connector))
@@ -71,7 +66,7 @@ class AgentConnectors:
         for stage in self._pipelines.stages:
             saved.append({})
             for name, value in vars(stage.connector).items():
-                if name not in ("context", _LEARNT.get(type(stage.connector))):
+                if name not in ("context", traits_of(stage.connector).learns_in):
                     with suppress(NotPlain):
                         saved[-1][name] = capture(value)
         return [capture([self._observations, self._actions]), saved]

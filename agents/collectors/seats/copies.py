@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from typing import Any, Protocol
 
 from agentctl.agents.collectors.seats.envs import AgentStep, MultiAgentEnv, make_multi_agent_env
-from agentctl.agents.collectors.seats.journal import Journal
+from agentctl.agents.collectors.seats.journal import GameJournal
 from agentctl.agents.collectors.seats.matches import Game
 from agentctl.agents.envs.state.journal import Restored
 from agentctl.agents.errors import SpecError
@@ -32,7 +32,7 @@ class JournaledGame:
     """An env whose resets and steps are noted in its journal."""
 
     def __init__(self, env: MultiAgentEnv, code: str | None) -> None:
-        self.env, self.journal = env, Journal(env, code)
+        self.env, self.journal = env, GameJournal(env, code)
 
     @property
     def is_over(self) -> bool:

@@ -23,7 +23,7 @@ from agentctl.agents.errors import describe
 _IGNORED = (*ENV_DESCRIPTIONS, "_ezpickle_args", "_ezpickle_kwargs", "began")
 
 
-class Journal(BaseJournal):
+class GameJournal(BaseJournal):
     """A journal that is told of each reset and step. Make it before the env's first reset."""
 
     def __init__(self, env: MultiAgentEnv, code: str | None) -> None:

@@ -8,7 +8,7 @@ from agentctl.agents.collectors.seats.envs import make_multi_agent_env
 from agentctl.agents.collectors.seats.players import Acting, model_players
 from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.errors import SpecError, did_you_mean
-from agentctl.agents.jobs.episodes import Player
+from agentctl.agents.jobs.episodes import ConnectedActor
 from agentctl.agents.jobs.policy import Policy
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.machine.devices import choose_device
@@ -46,7 +46,7 @@ class AgentPolicy(Policy):
             model = model_players(spec.agent, policies, self._env, [agent], acting)[agent]
         assert model.pipelines
         self._agent, self._all_legal = agent, None if model.masks is None else model.masks[0]
-        player = Player(model.actor, model.pipelines, uses_masks=model.masks is not None)
+        player = ConnectedActor(model.actor, model.pipelines, uses_masks=model.masks is not None)
         self._set_up(spec, player, self._env.spaces[agent].observation_space)
 
     def act(

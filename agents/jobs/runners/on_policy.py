@@ -10,7 +10,7 @@ from stable_baselines3.common.callbacks import CallbackList
 from agentctl.agents.collectors.runners.collector import RunnerCollector
 from agentctl.agents.collectors.runners.envs import RunnerEnvs, call_sampler
 from agentctl.agents.collectors.runners.rollouts import Rollout
-from agentctl.agents.collectors.runners.sampler import Blueprint, Sampler, normalizers
+from agentctl.agents.collectors.runners.sampler import Blueprint, Sampler
 from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
@@ -57,8 +57,8 @@ class RolloutTraining(RunnerTraining):
                     f"With {what}, each runner would have a state of its own for the connector "
                     f"{stage.label}, which learns. Drop one of the two."
                 )
-        for normalize in normalizers(pipelines).values():
-            normalize.learns_each_step = False
+        for connector in pipelines.merging.values():
+            connector.learns_each_step = False
         return super()._choose_engine()
 
     def _make_collector(self) -> Collector:

@@ -8,9 +8,10 @@ import pytest
 from helpers import each
 
 from agentctl import api
+from agentctl.agents.connectors import onnx_layers
 from agentctl.agents.connectors.base import RewardConnector
 from agentctl.agents.connectors.registry import BUILT_IN
-from agentctl.agents.deploy import connector_layers, onnx_check, onnx_model
+from agentctl.agents.deploy import onnx_check, onnx_model
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.algorithms import TRAINABLE
 from agentctl.agents.specs.recipes import TABLE_SUMMARY
@@ -156,14 +157,14 @@ def test_the_check_catches_a_file_without_the_statistics_or_the_memory(cli, monk
     train(cli, env=f"{UNSCALED} acts={acts}", connectors="normalize frame_stack(2)")
     cli.text("export", "last", "-o", "policy.onnx")
     good = Path("policy.onnx").read_bytes()
-    stacking = connector_layers.FrameStackLayer.transform
+    stacking = onnx_layers.FrameStackLayer.transform
 
     def forgetful(self, values, inputs, outputs):
         return stacking(self, values, {name: 0 * part for name, part in inputs.items()}, outputs)
 
     for layer, wrong in (
-        (connector_layers.NormalizeLayer, lambda self, values, *_: values),
-        (connector_layers.FrameStackLayer, forgetful),
+        (onnx_layers.NormalizeLayer, lambda self, values, *_: values),
+        (onnx_layers.FrameStackLayer, forgetful),
     ):
         with monkeypatch.context() as patch:
             patch.setattr(layer, "transform", wrong)

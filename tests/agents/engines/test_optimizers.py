@@ -24,7 +24,7 @@ SETTINGS = {
 every_optimizer = pytest.mark.parametrize("kind", OPTIMIZERS, ids=lambda kind: kind.__name__)
 
 
-class Learner:
+class TrainedNetwork:
     """A small network, stepped by either engine. The gradients depend on the step alone."""
 
     def __init__(self, kind, **settings):
@@ -77,26 +77,26 @@ def assert_alike(ours, theirs):
 @pytest.mark.parametrize("weight_decay", [0, 0.3])
 @pytest.mark.parametrize("max_norm", [0.5, 100, math.inf])
 def test_steps_are_those_of_torch(kind, weight_decay, max_norm):
-    ours, theirs = (Learner(kind, weight_decay=weight_decay) for _ in range(2))
+    ours, theirs = (TrainedNetwork(kind, weight_decay=weight_decay) for _ in range(2))
     assert_alike(ours.with_kernels(range(5), max_norm), theirs.with_torch(range(5), max_norm))
 
 
 @every_optimizer
 def test_state_passes_from_torch_and_back(kind):
-    ours = Learner(kind).with_torch(range(3)).with_kernels(range(3, 6))
+    ours = TrainedNetwork(kind).with_torch(range(3)).with_kernels(range(3, 6))
     # As through a checkpoint.
     ours.optimizer.load_state_dict(deepcopy(ours.optimizer.state_dict()))
-    assert_alike(ours.with_torch(range(6, 9)), Learner(kind).with_torch(range(9)))
+    assert_alike(ours.with_torch(range(6, 9)), TrainedNetwork(kind).with_torch(range(9)))
 
 
 @every_optimizer
 def test_without_a_step_torch_gets_no_state(kind):
-    assert_alike(Learner(kind).with_kernels([]), Learner(kind))
+    assert_alike(TrainedNetwork(kind).with_kernels([]), TrainedNetwork(kind))
 
 
 @every_optimizer
 def test_moments_never_decay_into_denormal_numbers(kind):
-    learner = Learner(kind, weight_decay=0).with_kernels(range(3))
+    learner = TrainedNetwork(kind, weight_decay=0).with_kernels(range(3))
     optimizer = optimizer_for(learner.optimizer, learner.parameters())
     with Program() as step:
         optimizer.step()
@@ -112,7 +112,7 @@ def test_moments_never_decay_into_denormal_numbers(kind):
 @every_optimizer
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
 def test_a_gradient_that_is_not_finite_raises_and_changes_no_weight(kind, bad):
-    learner = Learner(kind)
+    learner = TrainedNetwork(kind)
     parameters = learner.parameters()
     before = parameters.values.copy()
     parameters.gradients[3] = bad

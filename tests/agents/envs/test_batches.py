@@ -219,10 +219,9 @@ def test_a_callback_takes_no_idle_step_for_an_episode(trained, engine):
 @pytest.mark.slow
 def test_an_evaluation_of_a_batch_has_the_episodes_of_the_single_env(cli, tmp_path):
     def played(env, *flags):
-        run = cli.json(
-            *("eval", "--baseline", "random", "--env", f"batch_envs:{env}", "--episodes", 7),
-            *("--env-arg", "pays=1", "--info", "pace:max", "--trace", "steps.jsonl", *flags),
-        )
+        command = ["eval", "--baseline", "random", "--env", f"batch_envs:{env}", "--episodes", 7]
+        command += ["--env-arg", "pays=1", "--info", "pace:max", "--trace", "steps.jsonl"]
+        run = cli.json(*command, *flags)
         return cli.episodes(run), (tmp_path / "steps.jsonl").read_text()
 
     expected = played("Walker")

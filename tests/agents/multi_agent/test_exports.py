@@ -10,8 +10,9 @@ from game_envs import NIM, RELAY, TUG
 from helpers import each
 
 from agentctl import api
+from agentctl.agents.connectors import onnx_layers
 from agentctl.agents.connectors.scaling import Normalize
-from agentctl.agents.deploy import connector_layers, onnx_check
+from agentctl.agents.deploy import onnx_check
 
 pytestmark = pytest.mark.slow
 
@@ -74,7 +75,7 @@ def test_a_file_that_acts_otherwise_is_not_written(cli, monkeypatch):
     run = cli.train("--connector", "normalize", "--connector", "prev_action_reward", env=TUG)
     command = "export", run["id"], "--agent", "second", "-o"
     assert "reward" in cli.json(*command, "right.onnx")["inputs"]
-    layer = connector_layers.LAYERS[Normalize]
+    layer = onnx_layers.LAYERS[Normalize]
     monkeypatch.setattr(layer, "transform", lambda self, observations, *_: observations)
     assert "acts otherwise" in cli.refusal(*command, "wrong.onnx")
     assert not Path("wrong.onnx").exists()

@@ -5,7 +5,7 @@ import pytest
 from game_envs import RELAY
 
 from agentctl.agents.collectors.seats.envs import make_multi_agent_env
-from agentctl.agents.collectors.seats.journal import Journal
+from agentctl.agents.collectors.seats.journal import GameJournal
 from agentctl.agents.envs.state import journal
 from agentctl.agents.envs.state.plain_state import from_json, to_json
 from agentctl.agents.specs.recipes import EnvRecipe
@@ -15,7 +15,7 @@ PUSH = np.ones(1, np.float32)
 
 def new(**args):
     env = make_multi_agent_env(EnvRecipe(RELAY, args))
-    return env, Journal(env, "code")
+    return env, GameJournal(env, "code")
 
 
 def saved_in_third_episode(**args):

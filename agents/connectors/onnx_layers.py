@@ -19,10 +19,10 @@ from agentctl.agents.connectors.observations import (
     PrevActionReward,
     TimeFeature,
 )
+from agentctl.agents.connectors.onnx_tensors import NEXT, REWARD, STATE, Row, assembled, leaves
 from agentctl.agents.connectors.pipelines import Stage
 from agentctl.agents.connectors.scaling import EPSILON, WHOLE, Normalize
 from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
-from agentctl.agents.deploy.tensors import NEXT, REWARD, STATE, Row, assembled, leaves
 from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.errors import SpecError
 
