@@ -5,12 +5,12 @@ import json
 import sqlite3
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import closing, contextmanager
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Engine, NullPool, QueuePool
+from sqlalchemy import Engine, NullPool, Pool, QueuePool, create_mock_engine
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session, create_engine
 
@@ -203,9 +203,7 @@ class Store:
         # A connection that takes the file to be unchanging must not outlast its transaction.
         is_writable = disks.is_writable(self.file)
         connect: Any = self._connect if is_writable else self._read_only.connect
-        pool = QueuePool(connect, max_overflow=-1) if is_writable else NullPool(connect)
-        add_folding(pool)
-        return Engine(pool, _SQLITE.dialect, _SQLITE.url, execution_options=_SHARED_CACHE)
+        return _engine_on(QueuePool(connect, max_overflow=-1) if is_writable else NullPool(connect))
 
     def _connect(self) -> sqlite3.Connection:
         if disks.free_bytes(self.folder) < disks.NEARLY_FULL:
@@ -269,17 +267,22 @@ class Store:
 
 
 def write_schema(file: Path) -> None:
-    engine = create_engine(
-        "sqlite://", creator=lambda: sqlite3.connect(file, isolation_level=None), poolclass=NullPool
-    )
-    with engine.connect() as connection:
-        connection.exec_driver_sql("BEGIN")
-        Table.metadata.create_all(connection)
-        connection.exec_driver_sql(f"PRAGMA user_version = {migrations.schema_version()}")
-        connection.exec_driver_sql(f"PRAGMA application_id = {APPLICATION_ID}")
+    with closing(sqlite3.connect(file, isolation_level=None)) as connection:
+        connection.executescript(f"BEGIN; {_schema()}")
+        connection.execute(f"PRAGMA user_version = {migrations.schema_version()}")
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         connection.commit()
         if not disks.network_kind(file.parent):
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA journal_mode = WAL")
+
+
+@cache
+def _schema() -> str:
+    """The script that creates the tables and their indexes."""
+    statements: list[Any] = []
+    noting = create_mock_engine("sqlite://", lambda statement, *_: statements.append(statement))
+    Table.metadata.create_all(noting, checkfirst=False)
+    return "".join(f"{statement.compile(_SQLITE)};" for statement in statements)
 
 
 def _empty_engine() -> Engine:
@@ -287,7 +290,15 @@ def _empty_engine() -> Engine:
 
     Stands in for an absent store, so that looking at one leaves no folder behind.
     """
-    engine = create_engine("sqlite://", connect_args={"isolation_level": None})
-    add_folding(engine.pool)
-    Table.metadata.create_all(engine)
-    return engine
+
+    def connect() -> Any:
+        connection = sqlite3.connect(":memory:", isolation_level=None)
+        connection.executescript(_schema())
+        return connection
+
+    return _engine_on(NullPool(connect))
+
+
+def _engine_on(pool: Pool) -> Engine:
+    add_folding(pool)
+    return Engine(pool, _SQLITE.dialect, _SQLITE.url, execution_options=_SHARED_CACHE)
