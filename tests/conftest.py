@@ -1,9 +1,12 @@
 """Every test runs in an empty folder of its own, against the real command line."""
 
 import gc
+import importlib
 import multiprocessing
 import os
+import sys
 import threading
+import time
 from contextlib import ExitStack, closing
 from functools import cache
 from pathlib import Path
@@ -15,6 +18,15 @@ pytest.register_assert_rewrite("helpers")
 from helpers import KERNEL_CACHE, SUPPORT, Cli  # noqa: E402
 
 pytest_plugins = ["process_guard"]
+# What most children would import after their fork, for the tests' envs and for training.
+PRELOADED = [
+    "agentctl.api",
+    "agentctl.agents.jobs.runners.selection",
+    "agentctl.agents.engines.fast.registry",
+    "agentctl.agents.engines.fast.actor",
+    "llvmlite.binding",
+    "pettingzoo",
+]
 
 
 def pytest_collection_modifyitems(items):
@@ -37,11 +49,20 @@ def empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def warm_workers():
-    """Pools of this process fork their workers from one import of torch. Real commands spawn."""
+    """This process forks its workers and runners from one import of all that they need.
+
+    Real commands spawn their workers, and their runners import only the envs that they run.
+    """
+    from agentctl.agents import processes
     from agentctl.experiments.executors import local
 
-    multiprocessing.set_forkserver_preload(["helpers", "agentctl.experiments.executors.worker"])
+    multiprocessing.set_forkserver_preload(
+        ["helpers", "agentctl.experiments.executors.worker", *PRELOADED]
+    )
     local.START_METHOD = "forkserver"
+    server = processes._fork_server()
+    preload = server.set_forkserver_preload
+    server.set_forkserver_preload = lambda modules: preload([*modules, *PRELOADED])
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -63,6 +84,23 @@ def cli(capfd):
     for process in runner.processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def steady_timers(monkeypatch):
+    """Has a training's timers count its thread's work and its sleeps, and no wait for a core."""
+    for name in ("jobs.vector", "collectors.vector.on_policy", "collectors.vector.off_policy"):
+        importlib.import_module(f"agentctl.agents.{name}")
+    sleep, slept = time.sleep, []
+
+    def sleep_and_note(seconds):
+        slept.append(seconds)
+        sleep(seconds)
+
+    monkeypatch.setattr(time, "sleep", sleep_and_note)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("agentctl.agents.") and "perf_counter" in vars(module):
+            monkeypatch.setattr(module, "perf_counter", lambda: time.thread_time() + sum(slept))
 
 
 @pytest.fixture

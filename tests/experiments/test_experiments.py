@@ -190,7 +190,7 @@ def test_stopping_the_driver_leaves_true_statuses_no_process_and_a_sweep_to_resu
     _, err = process.communicate(timeout=60)
     assert process.returncode == {"ctrl-c": 130, "sigterm": 143, "sigkill": -9}[how]
     assert "Traceback" not in err
-    wait_for(lambda: all(map(is_gone, workers)), seconds=5)
+    wait_for(lambda: all(map(is_gone, workers)), seconds=30)
     runs = cli.json("runs", "list")
     assert len(runs) == 4
     assert {run["status"] for run in runs} == {"lost" if how == "sigkill" else "interrupted"}

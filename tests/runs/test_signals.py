@@ -7,8 +7,10 @@ import subprocess
 import time
 from contextlib import closing
 from pathlib import Path
+from statistics import mean
 
 import pytest
+from gated_runs import gated
 from helpers import checkpoint_of, json_of, quick, same_weights, strict_json, wait_for, weights
 from warm_python import run_python
 
@@ -55,7 +57,7 @@ def test_a_signal_interrupts_and_leaves_a_usable_checkpoint(cli, number, flags):
     outcome = cli.run("eval", "--from", "last", "--episodes", 1)
     assert outcome.status == 0
     assert "no final checkpoint" in outcome.err
-    wait_for(lambda: group_is_gone(process), 10)
+    wait_for(lambda: group_is_gone(process))
 
 
 def with_descendants(pid):
@@ -165,9 +167,9 @@ def test_a_reward_of_nan_fails_the_run_and_is_never_learnt_from(cli):
 
 
 @pytest.mark.process
-def test_a_killed_run_is_lost_at_the_next_listing_and_can_be_resumed(cli):
-    flags = ["--steps", 4000, "--checkpoint-every", 64]
-    process = cli.start_cold(*ENDLESS, *flags)
+def test_a_killed_run_is_lost_at_the_next_listing_and_can_be_resumed(cli, tmp_path):
+    gate, command = gated(tmp_path)
+    process = cli.start_cold(*command)
     running_with(cli, lambda run: run["checkpoints"])
     process.send_signal(signal.SIGSTOP)
     assert cli.json("runs", "list")[0]["status"] == "running"
@@ -176,14 +178,17 @@ def test_a_killed_run_is_lost_at_the_next_listing_and_can_be_resumed(cli):
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
     (run,) = cli.json("runs", "list")
     assert run["status"] == "lost"
-    assert run["metrics"]["mean_reward"] == 10
-    assert cli.json("resume", run["id"])["metrics"]["training_step_count"] == 4000
+    assert run["metrics"]["mean_reward"] == pytest.approx(mean(cli.rewards(run)))
+    gate.unlink()
+    assert cli.json("resume", run["id"])["metrics"]["training_step_count"] == 960
 
 
 @pytest.mark.process
 def test_a_kill_during_a_save_spares_the_previous_checkpoint(cli):
     script = f"""
-import os, time
+import os
+from helpers import wait_for
+from agentctl import api
 from stable_baselines3.common.base_class import BaseAlgorithm
 from agentctl.cli.main import main
 save = BaseAlgorithm.save
@@ -191,7 +196,7 @@ def save_then_die(model, path):
     save(model, path)
     if model.num_timesteps == 64:
         os.truncate(path, 100)
-        time.sleep(1)
+        wait_for(lambda: api.get_run("last").checkpoints)
         os.kill(os.getpid(), 9)
 BaseAlgorithm.save = save_then_die
 main({[*quick(steps=500), "--checkpoint-every", "32"]!r})

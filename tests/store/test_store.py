@@ -34,6 +34,8 @@ for step in range(300):
     writer.add_metrics(step, {"loss": step})
     writer.add_episode(step, step, 1, None, "terminated")
     time.sleep(0.01)
+    while step == 299 and not Path("locked").exists():
+        time.sleep(0.01)
 writer.end("finished")
 """
 
@@ -50,6 +52,7 @@ def test_eight_writers_meet_an_absent_store_and_outlast_a_ten_second_lock(cli, s
 
     with closing(sqlite3.connect(store.file, timeout=30, isolation_level=None)) as blocker:
         blocker.execute("BEGIN IMMEDIATE")
+        Path("locked").touch()
         until = time.monotonic() + 10
         while time.monotonic() < until:
             assert "running" in {run["status"] for run in cli.json("runs", "list")}
@@ -68,7 +71,7 @@ def test_eight_writers_meet_an_absent_store_and_outlast_a_ten_second_lock(cli, s
 def test_queued_data_reaches_the_disk_unprompted(store):
     writer = RunWriter(store, RunFacts(type="learn"))
     writer.add_episode(5, 2.0, 5, None, "terminated")
-    assert wait_for(lambda: read_episodes(store, writer.id), seconds=20)[0].reward == 2
+    assert wait_for(lambda: read_episodes(store, writer.id))[0].reward == 2
     writer.end("finished")
 
 

@@ -5,7 +5,6 @@ import threading
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
-from helpers import folder_of
 from pettingzoo import AECEnv, ParallelEnv, register
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
@@ -15,6 +14,8 @@ NIM, RELAY, TUG = "game_envs:Nim", "game_envs:Relay", "game_envs:Tug"
 
 
 def policy_weights(run, checkpoint="final"):
+    # Not at the top, since each runner imports this file.
+    from helpers import folder_of
     from stable_baselines3.common.save_util import load_from_zip_file
 
     return {

@@ -23,7 +23,10 @@ from pathlib import Path
 from types import ModuleType
 
 # SB3's first optimizer imports torch's compiler.
-LIBRARIES = ("stable_baselines3", "torch._dynamo", "sqlmodel", "typer", "pydantic.type_adapter")
+LIBRARIES = (
+    *("stable_baselines3", "torch._dynamo", "sqlmodel", "typer", "pydantic.type_adapter"),
+    *("sqlalchemy.dialects.sqlite", "filelock", "llvmlite.binding"),
+)
 PIPE = subprocess.PIPE
 
 

@@ -115,14 +115,15 @@ def test_curiosity_prefers_the_envs_state_key_and_forgets_the_oldest_pair():
         ("learners/learner_connector", "SlowPay", ["clip_reward", "scale_reward"]),
     ],
 )
+@pytest.mark.usefixtures("steady_timers")
 def test_a_piece_that_sleeps_shows_it_and_its_neighbours_do_not(cli, pipeline, slow, neighbours):
     pieces = [neighbours[0], f"toy_pieces.{slow}", neighbours[1]]
     flags = [*each("--connector", pieces), "--env-arg", "acts=vector"]
     series = cli.series(cli.train(*flags, steps=160, episodes=0))
 
     def least(key):
-        # The best of five reports, since a busy machine can only add time.
-        return min(value for _, value in series[key])
+        # The first report also has the reset, in which no piece sleeps.
+        return min(value for _, value in series[key][1:])
 
     assert 0.002 <= least(f"{pipeline}/timers/connectors/{slow}") < 0.004
     assert least(f"{pipeline}/connector_pipeline_timer") >= 0.002

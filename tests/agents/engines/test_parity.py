@@ -185,8 +185,10 @@ def is_timing(key):
 )
 def test_the_engines_train_alike(cli, algo, env, settings, flags):
     flags = [*each("--set", settings.split()), *flags.split()]
+    # These make a gradient step at every step of the envs, and so a hundred by then.
+    is_dense = algo in ("sac", "td3", "ddpg", "tqc") and "learning_starts" not in settings
     fast, stock = (
-        cli.train(*flags, "--engine", engine, algo=algo, env=env, steps=200)
+        cli.train(*flags, "--engine", engine, algo=algo, env=env, steps=120 if is_dense else 200)
         for engine in ("fast", "stock")
     )
     assert (fast["engine"], fast["evaluation"]["engine"]) == ("fast", "fast")

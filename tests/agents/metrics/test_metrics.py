@@ -205,7 +205,7 @@ def test_reports_are_bounded_however_short_the_rollouts(cli, train):
 
 @pytest.mark.parametrize("algo", ["ppo", "dqn"])
 @pytest.mark.slow
-def test_the_profile_adds_up_and_puts_time_where_it_went(cli, train, algo):
+def test_the_profile_adds_up_and_puts_time_where_it_went(cli, train, steady_timers, algo):
     flags = ["--env-arg", "sleep=0.004", "--connector", "toy_pieces.SlowEyes", "--eval-every", 64]
     run = train(*flags, algo=algo, steps=128, episodes=2)
     rows = [line.split(",") for line in cli.text("runs", "profile", "last", "--csv").split("\n")]

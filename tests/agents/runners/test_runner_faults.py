@@ -11,6 +11,8 @@ from agentctl.agents.collectors.runners.collector import RunnerCollector
 
 pytestmark = pytest.mark.process
 COUNTING, RESTARTS = "faulty_envs:Counting", "fault_tolerance/num_remote_worker_restarts"
+# So long that only an env that hangs exceeds it, even on a busy machine.
+TIMEOUT = 3
 
 
 def arguments(faults, *flags, steps=192, episodes=0):
@@ -31,7 +33,7 @@ def pids_in(name):
 
 @pytest.mark.parametrize("overlap", [[], ["--overlap"]])
 def test_each_kind_of_fault_is_survived_told_and_counted(cli, overlap):
-    flags = "--env-timeout", 0.5, "--restart-on-error", "--env-arg", "helper=True", *overlap
+    flags = "--env-timeout", TIMEOUT, "--restart-on-error", "--env-arg", "helper=True", *overlap
     run = cli.json(*arguments("kill,segfault,hang,raise", *flags))
     assert run["metrics"][RESTARTS] == 4
     assert run["metrics"]["fault_tolerance/num_healthy_workers"] == 2
@@ -44,7 +46,7 @@ def test_each_kind_of_fault_is_survived_told_and_counted(cli, overlap):
     for words in (
         "signal 9",
         "signal 11",
-        "within 0.5 s",
+        f"within {TIMEOUT} s",
         "ZeroDivisionError",
         "no rerun can repeat",
     ):
@@ -97,7 +99,9 @@ def test_a_reward_of_nan_is_no_reason_for_a_restart(cli):
 
 def test_an_evaluation_plays_a_lost_episode_again(cli):
     flags = f"--baseline random --env {COUNTING} --episodes 6 --n-envs 2 --env-runners 2".split()
-    run = cli.json("eval", *flags, "--env-timeout", "0.5s", "--env-arg", "faults='kill,hang'")
+    run = cli.json(
+        "eval", *flags, "--env-timeout", f"{TIMEOUT}s", "--env-arg", "faults='kill,hang'"
+    )
     assert [(each["seed"] % 10, each["reward"]) for each in cli.episodes(run)] == [
         (index, 10) for index in range(6)
     ]
@@ -106,8 +110,9 @@ def test_an_evaluation_plays_a_lost_episode_again(cli):
 
 
 def test_subprocess_has_the_timeout(cli):
-    flags = "--env-runners", 0, "--subprocess", "--env-timeout", 0.5
-    assert "did not answer within 0.5 s" in cli.json(*arguments("hang", *flags), status=1)["error"]
+    flags = "--env-runners", 0, "--subprocess", "--env-timeout", TIMEOUT
+    error = cli.json(*arguments("hang", *flags), status=1)["error"]
+    assert f"did not answer within {TIMEOUT} s" in error
     assert all(map(is_gone, pids_in("fault-0")))
 
 
@@ -116,7 +121,7 @@ def test_no_process_outlives_a_killed_driver(cli, flags):
     driver = cli.start(*arguments("hang", "--env-arg", "helper=True", *flags))
     pids = pids_in("fault-0")
     driver.kill()
-    wait_for(lambda: all(map(is_gone, pids)), 10)
+    wait_for(lambda: all(map(is_gone, pids)))
 
 
 def test_ctrl_c_during_an_overlapped_rollout_saves_an_exact_resume(cli):

@@ -143,13 +143,13 @@ def test_an_evaluation_plays_the_same_episodes_on_runners(cli):
 
 @pytest.mark.process
 def test_the_profile_shows_the_waiting(cli):
-    run = train(cli, 2, "--env-arg sleep=0.002 --overlap", env=COUNTING, episodes=0)
+    run = train(cli, 2, "--env-arg sleep=0.01 --overlap", env=COUNTING, episodes=0)
     profile = cli.json("runs", "profile", run["id"])
     (runners,) = [part for part in profile["children"] if part["name"] == "env runners"]
     assert [part["name"] for part in runners["children"]] == ["sending weights", "waiting"]
     assert runners["seconds"] > 0.3
     assert profile["seconds"] == pytest.approx(cli_wall(run), rel=0.02)
-    assert cli.series(run)["env_runners/env_step_timer"][-1][1] > 0.002
+    assert cli.series(run)["env_runners/env_step_timer"][-1][1] > 0.01
     documented = (Path(__file__).parents[3] / "docs" / "metrics.md").read_text()
     for key in cli.series(run).keys() - cli.series(cli.train(episodes=0)).keys():
         assert key.rpartition("/")[2] in documented

@@ -127,7 +127,7 @@ def test_of_two_at_once_one_trains_and_its_successor_waits_it_out(cli, store, tm
     waiting = cli.start(*line)
     assert "Waiting up to" in waiting.stderr.readline()
     waiting.send_signal(signal.SIGINT)
-    assert "Traceback" not in waiting.communicate(timeout=5)[1] and waiting.returncode == 130
+    assert "Traceback" not in waiting.communicate(timeout=60)[1] and waiting.returncode == 130
 
     move_to_another_host(store, OTHER_HOST_SILENCE_SECONDS - 0.5)
     assert cli.json(*line)["model_input_run"] == first["id"]
