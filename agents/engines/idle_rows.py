@@ -18,7 +18,18 @@ from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
 
 # What a rollout buffer of SB3's draws its batches from.
-_COLUMNS = ("observations", "actions", "values", "log_probs", "advantages", "returns")
+_COLUMNS = frozenset(
+    {"observations", "actions", "action_masks", "values", "log_probs", "advantages", "returns"}
+)
+
+
+def flatten_rollout(buffer: Any, kept: np.ndarray | None = None) -> None:
+    """Gives a rollout buffer's columns a row per transition, as its `get` does, or those `kept`."""
+    if not buffer.generator_ready:
+        for name in vars(buffer).keys() & _COLUMNS:
+            flat = each_part(buffer.swap_and_flatten, getattr(buffer, name))
+            setattr(buffer, name, flat if kept is None else rows_at(flat, kept))
+        buffer.generator_ready = True
 
 
 class IdleInRollouts:
@@ -60,11 +71,7 @@ class IdleInRollouts:
         self, original: Callable[..., Any], batch_size: int | None = None
     ) -> Iterator[Any]:
         buffer, is_real = self._model.rollout_buffer, self.is_real
-        if not buffer.generator_ready:
-            for name in vars(buffer).keys() & {*_COLUMNS, "action_masks"}:
-                flat = each_part(buffer.swap_and_flatten, getattr(buffer, name))
-                setattr(buffer, name, rows_at(flat, is_real))
-            buffer.generator_ready = True
+        flatten_rollout(buffer, is_real)
         sizes = self.batch_sizes(batch_size)
         for rows in np.split(np.random.permutation(sum(sizes)), np.cumsum(sizes))[:-1]:
             yield getattr(buffer, internals.GET_SAMPLES)(rows)
@@ -89,7 +96,8 @@ class IdleInReplay:
     """
 
     def __init__(self, model: Any, envs: BatchEnvs) -> None:
-        self._model, self._envs, self._is_installed = model, envs, False
+        self._model, self._envs = model, envs
+        self._wrapper: object = object()
 
     def stepped(self) -> None:
         """Notes the batch's last step, which the engine is about to store."""
@@ -102,9 +110,9 @@ class IdleInReplay:
 
     def install(self) -> None:
         """Wraps the buffer. Whatever measures it has to be there first, to see only whole rows."""
-        if not self._is_installed:
-            wrap_method(self._model.replay_buffer, "add", self._add)
-            self._is_installed = True
+        if (buffer := self._model.replay_buffer).add is not self._wrapper:
+            wrap_method(buffer, "add", self._add)
+            self._wrapper = buffer.add
 
     def _add(self, original: Callable[..., Any], *step: Any) -> None:
         *arrays, infos = step

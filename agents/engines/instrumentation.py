@@ -107,6 +107,13 @@ def wrap_method(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     owner.__getstate__ = lambda: {k: v for k, v in get_state().items() if k not in added}
 
 
+def unwrap_methods(owner: Any) -> None:
+    """Undoes all that `wrap_method` has done to an object."""
+    for name, member in list(vars(owner).items()):
+        if getattr(member, "__module__", None) == __name__:
+            delattr(owner, name)
+
+
 def _time(owner: Any, name: str, timer: Timer) -> None:
     def timed(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         began = perf_counter()

@@ -2,13 +2,15 @@
 
 from typing import Any, NamedTuple
 
+from agentctl.agents.engines.accelerated.obstacles import learning_obstacle
 from agentctl.agents.engines.actors import PolicyActor
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.actor import FastActor
-from agentctl.agents.engines.fast.callback_obstacles import callback_obstacle
-from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
-from agentctl.agents.engines.fast.networks.torch_streams import stream_obstacle
-from agentctl.agents.engines.fast.obstacles import acting_obstacle, training_obstacle
+from agentctl.agents.engines.fast.obstacles import (
+    acting_obstacle,
+    engine_obstacle,
+    training_obstacle,
+)
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.errors import SpecError
 
@@ -21,17 +23,19 @@ class EngineChoice(NamedTuple):
 
 
 def choose_for_training(context: TrainingContext) -> EngineChoice:
-    obstacle = training_obstacle(context.spec.agent.algo, context.model)
-    of_callbacks = filter(None, map(callback_obstacle, context.user_callbacks.callbacks))
-    return _choose(context.spec.engine, obstacle or next(of_callbacks, None))
+    spec, model = context.spec, context.model
+    if spec.engine == "stock":
+        return EngineChoice("stock")
+    algo = spec.agent.algo
+    return choose(spec.engine, training_obstacle(algo, model) or learning_obstacle(algo, model))
 
 
 def choose_for_acting(requested: str, algo: str, policy: Any) -> EngineChoice:
-    return _choose(requested, acting_obstacle(algo, policy))
+    return choose(requested, acting_obstacle(algo, policy))
 
 
 def choose_for_baseline(requested: str) -> EngineChoice:
-    return _choose(requested, "runs networks, and a baseline has none")
+    return choose(requested, "runs networks, and a baseline has none")
 
 
 def build_actor(
@@ -53,11 +57,11 @@ def build_actor(
     return PolicyActor(policy, n_envs, **sampling)
 
 
-def _choose(requested: str, obstacle: str | None) -> EngineChoice:
+def choose(requested: str, obstacle: str | None) -> EngineChoice:
+    """Returns the engine for a request, where a model has that obstacle or none."""
     if requested == "stock":
         return EngineChoice("stock")
-    # Last, since it may have to import Numba.
-    obstacle = obstacle or stream_obstacle() or compiler_obstacle()
+    obstacle = obstacle or engine_obstacle()
     if obstacle is None:
         return EngineChoice("fast")
     if requested == "fast":

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.engines.stock import AcceleratedEngine
 from agentctl.agents.envs.state.journal import Restored
 from agentctl.agents.envs.state.random_state import (
     global_generator_states,
@@ -163,9 +164,14 @@ class TrainingState(ABC):
 class SingleAgentState(TrainingState):
     """What has changed in the envs, the connectors, the model and the callbacks."""
 
-    def __init__(self, context: TrainingContext, placement: Placement) -> None:
+    def __init__(
+        self,
+        context: TrainingContext,
+        placement: Placement,
+        engine: AcceleratedEngine | None = None,
+    ) -> None:
         super().__init__(context.spec, placement)
-        self._context = context
+        self._context, self._engine = context, engine
         in_zip = chain(
             internals.weights_beside_policy(context.model), internals.optimizers(context.model)
         )
@@ -179,8 +185,6 @@ class SingleAgentState(TrainingState):
             StateKeeper(owner, [*_CALLBACK_CONTEXT, *inner_callbacks(owner)])
             for owner in nested_callbacks(context.user_callbacks)
         ]
-        # The fast engine runs no callback that reaches into the model.
-        self._keeps_parts = bool(self._callbacks) and placement.engine == "stock"
 
     def _save(self) -> dict[str, Any]:
         venv, batch = self._context.envs.venv, self._context.envs.batch_envs
@@ -192,7 +196,8 @@ class SingleAgentState(TrainingState):
         return {
             "envs": envs,
             "model": self._model.save(),
-            "parts": parts_state(self._context.model) if self._keeps_parts else None,
+            "parts": parts_state(self._context.model) if self._callbacks else None,
+            "fallback": self._engine and self._engine.fallback,
             "connectors": [keeper.save() for keeper in self._connectors],
             "callbacks": [keeper.save() for keeper in self._callbacks],
         }
@@ -205,7 +210,9 @@ class SingleAgentState(TrainingState):
         *,
         has_ended: bool,
     ) -> bool:
-        if self._keeps_parts:
+        if self._engine and (reason := saved.get("fallback")):
+            self._engine.fall_back(reason)
+        if self._callbacks:
             self._restore_parts(checkpoint, saved.get("parts"), findings)
         goes_on = self._restore_envs(saved, Findings() if has_ended else findings) or has_ended
         self._load("the connectors", self._connectors, saved["connectors"], findings)
@@ -214,7 +221,7 @@ class SingleAgentState(TrainingState):
         return goes_on
 
     def _restore_parts(self, checkpoint: SavedCheckpoint, saved: Any, findings: Findings) -> None:
-        # The fast engine saves none, since its callbacks leave the parts as they were made.
+        # A checkpoint of 0.2 has none if its callbacks left the parts as they were made.
         saved = saved or parts_state(self._context.model)
         try:
             findings.lost += restore_parts(self._context.model, checkpoint, saved)

@@ -22,7 +22,7 @@ from agentctl.agents.engines.idle_rows import check_idle_rows
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.priorities import reserve_priorities
 from agentctl.agents.engines.selection import EngineChoice, choose_for_training
-from agentctl.agents.engines.stock import StockEngine
+from agentctl.agents.engines.stock import AcceleratedEngine, StockEngine
 from agentctl.agents.envs.notices import env_notices
 from agentctl.agents.envs.probes.shared_simulators import needs_own_process
 from agentctl.agents.envs.state.module_state import module_state
@@ -82,13 +82,29 @@ class VectorTraining(TrainingJob):
         return lost
 
     def start(self, emit: Emit, should_stop: ShouldStop) -> tuple[LoopContext, Engine]:
-        self._emit = emit
-        engine: Engine = StockEngine(self.context)
-        if self.placement.engine == "fast":
-            if not self.spec.model_input:
-                reinitialize(self.context.model)
+        self._emit, model, is_fast = emit, self.context.model, self.placement.engine == "fast"
+        if is_fast and not self.spec.model_input:
+            reinitialize(model)
+        buffer = getattr(model, "replay_buffer", None)
+        replay = None if buffer is None else ReplayMeter(buffer, self.metrics)
+        meter = LearnerMeter(self._policies(), self.metrics, replay)
+        engine: Engine
+        if not is_fast:
+            engine = StockEngine(self.context)
+        elif self.spec.callbacks:
+            engine = self._fast_engine_under_callbacks(meter)
+        else:
             engine = self.fast_engine(self._make_collector)
-        return self._loop_context(), engine
+        return self._loop_context(meter, engine), engine
+
+    def _fast_engine_under_callbacks(self, meter: LearnerMeter) -> Engine:
+        threads = self.placement.threads
+        return AcceleratedEngine(
+            self.context, meter, threads, lambda text: self._emit(Notice(text))
+        )
+
+    def _policies(self) -> list[PolicyParts]:
+        return [PolicyParts(self.context.model, self.context.envs.pipelines)]
 
     def _make_envs(self, seed: int) -> VecEnv:
         spec = self.spec
@@ -111,18 +127,16 @@ class VectorTraining(TrainingJob):
         assert issubclass(kind, OffPolicyLearner)
         return OffPolicyCollector(self.context, kind)
 
-    def _loop_context(self) -> LoopContext:
-        context, metrics = self.context, self.context.metrics
-        policies = [PolicyParts(context.model, context.envs.pipelines)]
-        buffer = getattr(context.model, "replay_buffer", None)
-        replay = None if buffer is None else ReplayMeter(buffer, metrics)
+    def _loop_context(self, meter: LearnerMeter, engine: Engine) -> LoopContext:
+        context = self.context
+        accelerated = engine if isinstance(engine, AcceleratedEngine) else None
         return LoopContext(
             self.spec,
-            policies,
-            metrics,
-            LearnerMeter(policies, metrics, replay),
+            self._policies(),
+            self.metrics,
+            meter,
             context.envs.ended,
-            SingleAgentState(context, self.placement),
+            SingleAgentState(context, self.placement, accelerated),
             self._periodic_evaluation,
             context.user_callbacks,
         )

@@ -1,6 +1,7 @@
 """Makes the user's SB3 callbacks from their text, and runs them as one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -60,10 +61,24 @@ class UserCallbacks(CallbackList):
 
     def __init__(self, callbacks: Sequence[BaseCallback] = ()) -> None:
         super().__init__(list(callbacks))
+        # Calls each event's method. An engine that has to know of the events replaces it.
+        self.around: Callable[..., Any] = lambda event, **_: event()
 
     def end(self) -> None:
         for callback in self.callbacks:
             callback.on_training_end()
+
+    def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        self.around(partial(super().on_training_start, locals_, globals_))
+
+    def on_rollout_start(self) -> None:
+        self.around(super().on_rollout_start)
+
+    def on_step(self) -> bool:
+        return bool(self.around(super().on_step))
+
+    def on_rollout_end(self) -> None:
+        self.around(super().on_rollout_end, ends_rollout=True)
 
     def _on_training_end(self) -> None:
         pass

@@ -88,11 +88,16 @@ def algorithm_class(algo: str) -> Any:
 def base_algorithm(algo: str) -> str:
     """The name of the algorithm that a `module.Class` derives from."""
     found = algorithm_class(algo)
-    names = {entry.path: name for name, entry in ALGORITHMS.items()}
-    for base in found.__mro__ if isinstance(found, type) else ():
-        if name := names.get(f"{base.__module__.partition('.')[0]}.{base.__name__}"):
-            return name
+    if name := isinstance(found, type) and known_base(found):
+        return name
     raise SpecError(f"{algo} is no subclass of one of these: {', '.join(ALGORITHMS)}.")
+
+
+def known_base(kind: type) -> str | None:
+    """The name of the algorithm that a class is or derives from, or None if we know none."""
+    names = {entry.path: name for name, entry in ALGORITHMS.items()}
+    paths = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
+    return next((names[path] for path in paths if path in names), None)
 
 
 def policy_class(algo: str, policy: str) -> Any:

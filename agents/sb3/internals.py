@@ -3,8 +3,9 @@
 Neither library promises to keep these, so this is the file to check against a new release.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -24,6 +25,7 @@ NOT_RESUMED = (
     *("env", "_vec_normalize_env", "replay_buffer", "rollout_buffer", "device", "policy_kwargs"),
     *("num_timesteps", "_total_timesteps", "_num_timesteps_at_start", "start_time"),
     *("_logger", "_custom_logger", "tensorboard_log", "collect_rollouts", "_excluded_save_params"),
+    *("train", "_sample_action"),
 )
 # What adding to a replay buffer changes beside its rows. The last three are HER's.
 BUFFER_BOOKKEEPING = ("pos", "full", "ep_start", "ep_length", "_current_ep_start")
@@ -31,6 +33,8 @@ BUFFER_BOOKKEEPING = ("pos", "full", "ep_start", "ep_length", "_current_ep_start
 INIT_SETUP_MODEL = "_init_setup_model"
 # The method of a rollout or replay buffer that gathers the batch at some indices.
 GET_SAMPLES = "_get_samples"
+# The method with which an off-policy model explores.
+SAMPLE_ACTION = "_sample_action"
 # Keys of `data` in a saved zip, which holds the model's attributes.
 SAVED_PLANNED_STEPS = "_total_timesteps"
 SAVED_FIRST_STEP = "_num_timesteps_at_start"
@@ -62,8 +66,23 @@ def count_call(model: Any) -> int:
     return count
 
 
-def count_episodes(model: Any, episodes: int) -> None:
-    model._episode_num += episodes
+def count_episodes(model: Any, episodes: int) -> int:
+    """Counts so many more episodes of an off-policy model, and returns the total."""
+    total: int = model._episode_num + episodes
+    model._episode_num = total
+    return total
+
+
+def after_step(model: Any) -> None:
+    """Does what an off-policy model does after each step: DQN's target update and exploration."""
+    model._on_step()
+
+
+def learning_methods(model: Any) -> tuple[str, ...]:
+    """The model's methods whose work the fast engine does in their place."""
+    shared = ("collect_rollouts", "train", "_update_learning_rate")
+    off_policy = (SAMPLE_ACTION, "predict", "_store_transition", "_on_step")
+    return shared + off_policy if hasattr(model, SAMPLE_ACTION) else shared
 
 
 def setup_learn(model: Any, total_steps: int) -> None:
@@ -93,6 +112,17 @@ def last_obs(model: Any) -> Any:
 
 def set_last_obs(model: Any, observations: Any) -> None:
     model._last_obs = observations
+
+
+def move_on(model: Any, observations: Any) -> None:
+    """Does to the last observations what storing a transition does, where nothing scales them."""
+    model._last_original_obs, model._last_obs = model._last_obs, observations
+
+
+def last_episode_starts(model: Any) -> np.ndarray:
+    """For each env, whether the model's last observation is the first of an episode."""
+    starts: np.ndarray = model._last_episode_starts
+    return starts
 
 
 def set_last_episode_starts(model: Any, dones: np.ndarray) -> None:
@@ -155,15 +185,67 @@ def weights_beside_policy(model: Any) -> Iterator[tuple[str, torch.nn.Module | t
                 yield name, part
 
 
-@contextmanager
-def replacing_methods(model: Any, methods: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
+def policy_like(policy: Any) -> Any:
+    """A policy as SB3 makes one from this one's settings, with arbitrary weights."""
+    arguments = policy._get_constructor_parameters()
+    arguments |= {"ortho_init": False} if "ortho_init" in arguments else {}
+    with torch.random.fork_rng(devices=[]), optimizers_without_compiler(), large_layers_unfilled():
+        return type(policy)(**arguments)
+
+
+def members_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
+    """The dicts that hold a module's own submodules and weights."""
+    return module._modules, module._parameters
+
+
+def hooks_of(part: torch.nn.Module | torch.optim.Optimizer) -> list[dict[int, Any]]:
+    """The dicts of those hooks of a module or optimizer that see or change its arithmetic."""
+    if isinstance(part, torch.optim.Optimizer):
+        return [part._optimizer_step_pre_hooks, part._optimizer_step_post_hooks]
+    forward = [part._forward_pre_hooks, part._forward_hooks]
+    return [*forward, part._backward_pre_hooks, part._backward_hooks]
+
+
+def global_hooks() -> list[dict[int, Any]]:
+    """The dicts of the hooks that torch calls for every module, or for every optimizer."""
+    modules, optimizers = torch.nn.modules.module, sys.modules["torch.optim.optimizer"]
+    return [
+        modules._global_forward_pre_hooks,
+        modules._global_forward_hooks,
+        modules._global_backward_pre_hooks,
+        modules._global_backward_hooks,
+        optimizers._global_optimizer_pre_hooks,
+        optimizers._global_optimizer_post_hooks,
+    ]
+
+
+def has_hooks(weight: torch.Tensor) -> bool:
+    return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
+
+
+def shares_memory(tensor: torch.Tensor) -> bool:
+    """Whether another tensor or an array has this one's memory, as those of `state_dict` do."""
+    storage = tensor.untyped_storage()
+    # The tensor counts as one user, and `storage` as another.
+    return torch._C._storage_Use_Count(storage._cdata) > 2
+
+
+def replacing_methods(
+    model: Any, methods: Mapping[str, Callable[..., Any]]
+) -> AbstractContextManager[None]:
     """Replaces methods of one model, and keeps the replacements out of what it saves.
 
     `save` pickles the model's attributes, and its zip must load where agentctl is absent.
     """
     replacements, excluded = dict(methods), model._excluded_save_params
     replacements["_excluded_save_params"] = lambda: [*excluded(), *replacements]
-    attributes = vars(model)
+    return replacing_attributes(model, replacements)
+
+
+@contextmanager
+def replacing_attributes(owner: Any, replacements: Mapping[str, Any]) -> Iterator[None]:
+    """Gives one object these attributes meanwhile."""
+    attributes = vars(owner)
     originals = {name: attributes[name] for name in replacements.keys() & attributes.keys()}
     attributes.update(replacements)
     try:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from agentctl.agents.errors import SpecError, unknown_choice
 
 ANY_ACTIONS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+# The packages that have the algorithms.
+PACKAGES = ("stable_baselines3", "sb3_contrib")
 # The method by which an env says which actions are legal now.
 MASKS = "action_masks"
 # The default algorithm for an env with masks.

@@ -84,16 +84,6 @@ def annealing_now_and_then():
     return EveryNTimesteps(10, Annealing())
 
 
-class Peeking(BaseCallback):
-    def _on_step(self):
-        return self.locals["values"] is not None
-
-
-class Delegating(BaseCallback):
-    def _on_step(self):
-        return bool(id(self))
-
-
 class Enough(BaseCallback):
     def __init__(self, at):
         super().__init__()
@@ -140,7 +130,7 @@ class Tinkering(BaseCallback):
         if self.n_calls != 10:
             return True
         if self.what == "freeze":
-            policy.action_net.requires_grad_(False)
+            next(policy.parameters()).requires_grad_(False)
         elif self.what == "gamma":
             self.model.rollout_buffer.gamma = 0.5
         elif self.what == "decay":
@@ -153,11 +143,6 @@ class Tinkering(BaseCallback):
 class Watching(BaseCallback):
     def _on_step(self):
         return "train/loss" not in self.logger.name_to_value
-
-
-class WatchingTheModel(BaseCallback):
-    def _on_step(self):
-        return "train/loss" not in self.model.logger.name_to_value
 
 
 class Copying(BaseCallback):

@@ -35,6 +35,7 @@ class RunnerCollector(Collector):
         self.learners, self._networks = [learner], learner.networks
         self._buffer = VectorRollout(learner.networks, may_lag=spec.overlap)
         learner.take(*self._buffer.batches(learner.batch_size))
+        self.dones = self._buffer.dones
         self.waiting: Rollout | None = None
         self._unsent_updates = 0
 

@@ -95,18 +95,11 @@ class OnPolicyCollector(VectorCollector):
                 ends = step_envs(for_envs)
             model.num_timesteps += n_envs
             on_step()
-            if self.user_callbacks:
-                ends = self.step_user_callbacks(self._sampled())
             for end in ends:
                 self._end_episode(step, end)
         self.inference.add(inference_seconds, model.n_steps)
         networks.rollout.rows[self._rollout.size :] = self._now.rows
         internals.set_last_episode_starts(model, self._rollout.dones[-1].copy())
-
-    def _sampled(self) -> np.ndarray:
-        """The last actions before any clipping, as SB3 shows them to a callback."""
-        dtype = self._networks.distribution.dtype
-        return self._now.actions.astype(dtype).reshape(self._env_actions.shape)
 
     def _end_episodes(self, step: int, result: BatchStep) -> None:
         """Does for a batch what `_end_episode` does for one env."""

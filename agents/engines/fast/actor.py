@@ -44,12 +44,11 @@ class FastActor:
     def begin(self, slot: int, seed: int) -> None:
         # Not in the constructor, since this may compile, and only a running job can say so.
         if not self._is_recorded:
-            self._record(self._policy, len(self.generators), has_masks=self._has_masks)
-            self._is_recorded = True
+            self.record()
         self.generators[slot] = actors.episode_generator(seed)
 
     def act(
-        self, observations: Any, restarted: np.ndarray, masks: actors.Masks = None
+        self, observations: Any, restarted: np.ndarray | None, masks: actors.Masks = None
     ) -> np.ndarray:
         self._observe(observations)
         if masks is not None:
@@ -57,7 +56,19 @@ class FastActor:
         self._forward.run()
         return self._choose().reshape(-1, *self._space.shape)
 
-    def _record(self, policy: Any, n_envs: int, *, has_masks: bool) -> None:
+    def sample_categories(self, probabilities: np.ndarray) -> np.ndarray:
+        return actors.sample_categories(probabilities, self.generators)
+
+    def sample_bits(self, chances: np.ndarray) -> np.ndarray:
+        return actors.sample_bits(chances, self.generators)
+
+    def sample_normal(self, means: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+        return actors.sample_normal(means, deviations, self.generators)
+
+    def record(self) -> None:
+        """Copies the policy's weights, and records its pass."""
+        policy, n_envs, has_masks = self._policy, len(self.generators), self._has_masks
+        self._is_recorded = True
         log_std = getattr(self._owner, "log_std", None)
         # Only SAC without gSDE has a layer of that name.
         tensors = [] if log_std is None or callable(log_std) else [log_std]
@@ -92,7 +103,7 @@ class FastActor:
         probabilities = zeros(*logits.shape)
         discrete.softmax(probabilities, logits, ends)
         parts = np.hsplit(probabilities, ends[:-1])
-        return lambda: np.stack([actors.sample_categories(p, generators) for p in parts], axis=1)
+        return lambda: np.stack([self.sample_categories(p) for p in parts], axis=1)
 
     def _bernoulli(self) -> Callable[[], np.ndarray]:
         logits = self._pass.outputs
@@ -100,7 +111,7 @@ class FastActor:
             return lambda: (logits > 0).astype(np.float32)
         odds = zeros(*logits.shape)
         exp_each(odds, logits)
-        return lambda: actors.sample_bits(1 - 1 / (1 + odds), self.generators).astype(np.float32)
+        return lambda: self.sample_bits(1 - 1 / (1 + odds)).astype(np.float32)
 
     def _continuous(self) -> Callable[[], np.ndarray]:
         space, size = self._space, math.prod(self._space.shape)
@@ -117,7 +128,7 @@ class FastActor:
 
         def choose() -> np.ndarray:
             if deviations:
-                means[...] = actors.sample_normal(means, deviations(), self.generators)
+                means[...] = self.sample_normal(means, deviations())
             if not self._policy.squash_output:
                 return means.clip(low, high)
             squash.run()

@@ -4,9 +4,13 @@ A patch release after a tested version keeps the engine, with a note. Comparing 
 refuse too much: 2.9.2 differs from 2.9.0 in the off-policy code, by a warning.
 """
 
+import base64
+import hashlib
 import re
-from importlib import import_module
+from functools import cache
+from importlib import import_module, metadata
 from importlib.util import find_spec
+from pathlib import Path
 
 from agentctl.agents.engines.fast import kernels
 from agentctl.agents.specs.algorithms import ALGORITHMS
@@ -28,7 +32,8 @@ def version_obstacle(algo: str) -> str | None:
     for title, version in _untested(algo).items():
         if _series(version) not in map(_series, TESTED):
             return f"has not been tested against {title} {version}; `{_remedy()}` brings it back"
-    return None
+    packages = dict.fromkeys([_CORE, ALGORITHMS[algo].path.partition(".")[0]])
+    return next(filter(None, map(_edited_copy, packages)), None)
 
 
 def version_notices(engine: str, algo: str) -> list[str]:
@@ -47,6 +52,23 @@ def _untested(algo: str) -> dict[str, str]:
     packages = (_CORE, ALGORITHMS[algo].path.partition(".")[0])
     versions = {_TITLES[name]: import_module(name).__version__ for name in packages}
     return {title: version for title, version in versions.items() if version not in TESTED}
+
+
+@cache
+def _edited_copy(package: str) -> str | None:
+    """Why the package may not be the release that it says it is, by the hashes that pip keeps."""
+    folder = Path(import_module(package).__path__[0])
+    installed = metadata.distributions(name=package, path=[str(folder.parent)])
+    files = [f for each in installed for f in each.files or () if f.hash and f.suffix == ".py"]
+    if not files:
+        return f"cannot tell whether the copy of {_TITLES[package]} in {folder} has been edited"
+    for file in files:
+        assert file.hash
+        path = folder.parent / file
+        digest = hashlib.new(file.hash.mode, path.read_bytes() if path.exists() else b"").digest()
+        if base64.urlsafe_b64encode(digest).decode().rstrip("=") != file.hash.value:
+            return f"does not cover {_TITLES[package]} with an edited {file}"
+    return None
 
 
 def _series(version: str) -> str | None:

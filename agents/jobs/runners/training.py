@@ -10,14 +10,17 @@ from typing import Any, ClassVar
 
 from stable_baselines3.common.vec_env import VecEnv
 
+from agentctl.agents.collectors.runners.callbacks import LinkedEngine
 from agentctl.agents.collectors.runners.envs import RunnerEnvs
 from agentctl.agents.collectors.runners.hosts import Host
 from agentctl.agents.collectors.runners.lock_step import EnvShare, LockStepEnvs
 from agentctl.agents.collectors.runners.off_policy import LockStepCollector
-from agentctl.agents.engines.base import TrainingContext
+from agentctl.agents.engines.base import Engine, TrainingContext
+from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_work
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
 from agentctl.agents.engines.fast.loop import Collector
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
+from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.selection import EngineChoice
 from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.state.module_state import untouched_modules
@@ -77,6 +80,10 @@ class RunnerTraining(VectorTraining):
             self._example_has_masks = example.has_wrapper_attr(MASKS)
             return self.ENVS(example, spec.agent.n_envs, spec.env_runners)
 
+    def _fast_engine_under_callbacks(self, meter: LearnerMeter) -> Engine:
+        with sharing_work(pool := ThreadPool(self.placement.threads)):
+            return LinkedEngine(self._make_collector(), pool, self.context)
+
     def _has_masks(self) -> bool:
         return self._example_has_masks
 
@@ -86,8 +93,8 @@ class RunnerTraining(VectorTraining):
             raise SpecError(f"{flag} needs the fast engine, and {choice.reason or 'not stock'}.")
         return choice
 
-    def _loop_context(self) -> LoopContext:
-        context = replace(super()._loop_context(), state=self._state())
+    def _loop_context(self, meter: LearnerMeter, engine: Engine) -> LoopContext:
+        context = replace(super()._loop_context(meter, engine), state=self._state())
         if not self.spec.env_runners:
             return context
         pool = self._envs.pool

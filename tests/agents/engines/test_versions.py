@@ -1,6 +1,10 @@
 """Which versions of SB3 keep the fast engine, and what the user is told about the others."""
 
+import shutil
 import warnings
+from functools import partial
+from importlib import metadata
+from pathlib import Path
 
 import pytest
 import sb3_contrib
@@ -9,6 +13,7 @@ import torch
 from helpers import ROOT, SUPPORT, TOY, quick
 
 from agentctl import api
+from agentctl.agents.engines.fast import versions
 from agentctl.agents.engines.fast.networks.torch_streams import stream_obstacle
 from agentctl.agents.engines.fast.versions import TESTED, version_notices, version_obstacle
 
@@ -130,3 +135,18 @@ def test_the_export_to_onnx_does_without_torchs_private_name(monkeypatch):
     monkeypatch.delattr(torch._C, "_jit_onnx_log")
     with onnx_without_logging():
         assert not hasattr(torch._C, "_jit_onnx_log")
+
+
+def test_an_edited_or_unknown_copy_of_sb3_is_left_to_its_own_code(monkeypatch, tmp_path):
+    installed = Path(stable_baselines3.__path__[0])
+    copy = shutil.copytree(installed, tmp_path / installed.name, ignore=lambda *_: ["__pycache__"])
+    monkeypatch.setattr(stable_baselines3, "__path__", [str(copy)])
+    obstacle = partial(versions._edited_copy.__wrapped__, "stable_baselines3")
+    assert obstacle() == f"cannot tell whether the copy of SB3 in {copy} has been edited"
+    (record,) = installed.parent.glob("stable_baselines3-*.dist-info")
+    shutil.copytree(record, tmp_path / record.name)
+    metadata.MetadataPathFinder().invalidate_caches()
+    assert obstacle() is None
+    with (copy / "ppo/ppo.py").open("a") as source:
+        source.write("PPO.train = None\n")
+    assert obstacle() == "does not cover SB3 with an edited stable_baselines3/ppo/ppo.py"

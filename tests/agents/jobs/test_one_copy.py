@@ -157,7 +157,7 @@ def test_a_resume_names_a_torch_hook_that_it_lacks(cli):
     cli.train(*flags, status=130)
     assert (
         "Not restored: the torch hooks of policy.value_net"
-        in cli.json("resume", "last")["notes"][0]
+        in cli.json("resume", "last")["notes"][1]
     )
 
 

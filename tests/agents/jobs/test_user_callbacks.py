@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import checkpoint_of, each, folder_of, quick, same_weights, weights
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import EvalCallback
@@ -56,24 +57,31 @@ def test_a_callback_sees_the_same_on_both_engines_and_changes_no_weight(cli, alg
 
 
 @pytest.mark.parametrize(
-    ("name", "use"),
+    ("text", "flags"),
     [
-        ("Annealing", "self.model.ent_coef"),
-        ("Peeking", "self.locals['values']"),
-        ("Delegating", "id(self)"),
-        ("Watching", "self.logger.name_to_value"),
-        ("WatchingTheModel", "self.model.logger.name_to_value"),
+        ("Annealing", []),
+        ("Pretraining", []),
+        ("Watching", []),
+        ("Tinkering('freeze')", ["--algo", "dqn", "--replay", "prioritized"]),
+        ("Tinkering('decay')", ["--algo", "dqn", "--replay", "prioritized"]),
+        ("Tinkering('freeze')", ["--algo", "dqn", "--connector", "normalize"]),
     ],
 )
-def test_a_callback_that_the_fast_engine_could_mislead_runs_on_stock(cli, name, use):
-    assert use in cli.refusal(*quick(), *callback(name), "--engine", "fast")
-    planned = cli.run(*quick(), *callback(name), "--dry-run")
-    assert f"the callback {name}" in planned.out + planned.err
-    assert "\nEngine stock: " in planned.out
+def test_a_callback_that_reaches_into_the_model_does_the_same_on_both_engines(cli, text, flags):
+    basics = {"env": "CartPole-v1", "algo": flags[1] if flags else "ppo", "episodes": 0}
+    fast, stock = (
+        cli.train(*callback(text), *flags[2:], "--engine", engine, **basics)
+        for engine in ("fast", "stock")
+    )
+    torch.testing.assert_close(weights(fast), weights(stock), atol=1e-5, rtol=0)
+    for key in ("step_count", "train/n_updates", "learners/num_env_steps_trained_lifetime"):
+        assert fast["metrics"][key] == stock["metrics"][key]
+    fallback = "From step 10 on, SB3's own code trains: the fast engine does not cover frozen"
+    assert any(note.startswith(fallback) for note in fast["notes"]) == ("freeze" in text)
 
 
 def test_on_stock_the_weights_are_those_of_a_script_with_the_callback(cli):
-    run = cli.train(*callback("Annealing"), env="CartPole-v1", episodes=0)
+    run = cli.train(*callback("Annealing"), "--engine", "stock", env="CartPole-v1", episodes=0)
     with using_threads(1):
         expected = script_model().learn(64, Annealing())
     assert same_weights(weights(run), expected.policy.state_dict())
@@ -112,13 +120,14 @@ def test_what_a_callback_did_to_the_model_counts_once_across_a_resume(cli, algo,
     cli.json(*command, status=130)
     resumed = cli.json("resume", "last")
     assert same_weights(weights(resumed), weights(cli.json(*command)))
-    assert [note.split(":")[0] for note in resumed["notes"]] == ["Restored"]
+    fallback = ["From step 64 on, SB3's own code trains"] if "freeze" in text else []
+    assert [note.split(":")[0] for note in resumed["notes"]] == [*fallback, "Restored"]
 
 
 def test_the_note_names_an_optimizer_that_a_callback_replaced(cli):
     flags = [*callback("Tinkering('optimizer')"), "--wrapper", "resume_envs.Tripwire([20])"]
     cli.train(*flags, episodes=0, status=130)
-    assert "Not restored: policy.optimizer, which" in cli.json("resume", "last")["notes"][0]
+    assert "Not restored: policy.optimizer, which" in cli.json("resume", "last")["notes"][1]
 
 
 @pytest.mark.parametrize("engine", ["fast", "stock"])

@@ -89,9 +89,9 @@ class Sb3Replay:
         self._batch, self._now, self._last_step = batch, now, last_step
         self._columns = observations.columns(batch.observations)
         self._next_columns = observations.columns(batch.next_observations)
-        self._buffer.to_torch = torch.as_tensor
+        self._while_drawing: dict[str, Any] = {"to_torch": torch.as_tensor}
         if isinstance(self._buffer, NStepReplayBuffer):
-            self._buffer.gamma = _Discount(self._buffer.gamma)
+            self._while_drawing["gamma"] = _Discount(self._buffer.gamma)
 
     def report_to(self, meter: LearnerMeter) -> None:
         if self._batch.priorities and meter.replay:
@@ -107,8 +107,10 @@ class Sb3Replay:
 
     def sample(self) -> None:
         """Draws new transitions into the batch."""
-        batch = self._batch
-        drawn = self._buffer.sample(len(batch.rewards), self._model.get_vec_normalize_env())
+        batch, buffer = self._batch, self._buffer
+        # Only meanwhile, since the buffer may be pickled and loaded where agentctl is absent.
+        with internals.replacing_attributes(buffer, self._while_drawing):
+            drawn = buffer.sample(len(batch.rewards), self._model.get_vec_normalize_env())
         pairs = [
             *by_key(self._columns, drawn.observations),
             *by_key(self._next_columns, drawn.next_observations),

@@ -1,7 +1,6 @@
 """Synchronous advantage actor-critic (Mnih et al., 2016): one gradient step per rollout."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from time import perf_counter
 from typing import Any
 
@@ -17,7 +16,7 @@ from agentctl.agents.engines.fast.kernels.policy_losses import (
     policy_gradient,
     value_loss,
 )
-from agentctl.agents.engines.fast.learners.on_policy import MAX_SIZES_KEPT, OnPolicyLearner
+from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
 from agentctl.agents.sb3 import internals
 
 
@@ -28,14 +27,10 @@ class A2c(OnPolicyLearner):
         super().__init__(model, total_steps, capacity)
         self._logged = Logged("policy_loss", "value_loss", "entropy_loss")
         self._order = np.zeros(capacity, np.int64)
-        self._gradient_step = lru_cache(MAX_SIZES_KEPT)(self._record)
 
     def take(self, rows: np.ndarray, sizes: Sequence[int]) -> None:
         super().take(rows, sizes)
         self._order[: len(rows)] = np.sort(rows)
-
-    def record(self, size: int) -> Program:
-        return self._gradient_step(size)
 
     def train(self) -> None:
         size, began = len(self.rows), perf_counter()

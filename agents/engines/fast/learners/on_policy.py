@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,6 +31,7 @@ class OnPolicyLearner(Algorithm):
         self.networks = ActorCritic(model, capacity, has_masks=self.HAS_MASKS)
         self.rows = np.zeros(0, np.int64)
         self.sizes: Sequence[int] = ()
+        self.record = lru_cache(MAX_SIZES_KEPT)(self._record)
 
     @staticmethod
     def acting_layers(policy: Any) -> list[Any]:
@@ -57,9 +59,13 @@ class OnPolicyLearner(Algorithm):
     def logged(self) -> dict[str, float]:
         return self.networks.logged(self.losses())
 
+    def record_again(self) -> None:
+        """Makes the programs of updates take up the model's present settings."""
+        self.record.cache_clear()
+
     @abstractmethod
-    def record(self, size: int) -> Any:
-        """Returns the programs for a batch of that size, which it records only once."""
+    def _record(self, size: int) -> Any:
+        """Returns new programs for a batch of that size."""
 
     @abstractmethod
     def train(self) -> None:

@@ -1,7 +1,6 @@
 """Proximal policy optimisation with a clipped objective (Schulman et al., 2017)."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from agentctl.agents.engines.fast.kernels.policy_losses import (
     entropy_loss,
     value_loss,
 )
-from agentctl.agents.engines.fast.learners.on_policy import MAX_SIZES_KEPT, OnPolicyLearner
+from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
 from agentctl.agents.sb3 import internals
 
 LOSSES = ("policy_gradient_loss", "value_loss", "entropy_loss")
@@ -38,10 +37,6 @@ class Ppo(OnPolicyLearner):
         self._logged = Logged(*LOSSES, "clip_fraction", "approx_kl")
         self._clip_range, self._clip_range_vf = np.zeros(1), np.full(1, np.inf)
         self._order = np.zeros(capacity, np.int64)
-        self._minibatch = lru_cache(MAX_SIZES_KEPT)(self._record)
-
-    def record(self, size: int) -> Minibatch:
-        return self._minibatch(size)
 
     def train(self) -> None:
         model, progress = self.model, internals.progress_remaining(self.model)
@@ -50,12 +45,15 @@ class Ppo(OnPolicyLearner):
             self._clip_range_vf[0] = model.clip_range_vf(progress)
         self._logged.restart()
         order, minibatches = self._order[: len(self.rows)], list(map(self.record, self.sizes))
-        for _ in range(model.n_epochs):
+        for epoch in range(model.n_epochs):
             internals.count_update(model)
             order[...] = self.rows
             np.random.shuffle(order)
             self.wake()
             if not self._train_epoch(minibatches):
+                if model.verbose >= 1:
+                    kl = self._logged.last("approx_kl")
+                    print(f"Early stopping at step {epoch} due to reaching max kl: {kl:.2f}")
                 break
 
     def _train_epoch(self, minibatches: Sequence[Minibatch]) -> bool:

@@ -112,7 +112,9 @@ class Sac(OffPolicyLearner):
         """Learns the temperature, unless it is fixed. Returns it as it was before that step."""
         model, losses = self.model, self.losses
         if model.ent_coef_optimizer is None:
-            temperature = np.array([float(model.ent_coef)])
+            # SB3 reads only the tensor. The setting is the same number unless one was changed.
+            fixed, given = model.ent_coef_tensor.item(), float(model.ent_coef)
+            temperature = np.array([given if np.float32(given) == fixed else fixed])
             value_losses.read_temperature(temperature, losses["ent_coef"], zeros(1), False)
             return temperature
         parameters, temperature = Parameters(tensors=[model.log_ent_coef]), np.zeros(1)

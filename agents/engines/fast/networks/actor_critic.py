@@ -30,11 +30,13 @@ class ActorCritic:
     def __init__(self, model: Any, rows: int, *, has_masks: bool) -> None:
         self.model, self.has_masks, policy = model, has_masks, model.policy
         self.observations = Observations(model.observation_space)
+        tensors = [policy.log_std] if hasattr(policy, "log_std") else []
         self.parameters, self._actor, self._critic = build_networks(
             actor_layers(policy),
             [*policy.mlp_extractor.value_net, policy.value_net],
-            tensors=[policy.log_std] if hasattr(policy, "log_std") else [],
+            tensors=tensors,
         )
+        self._log_stds = [self.parameters.of(each)[0][:, : len(each)] for each in tensors]
         self.distribution = distribution_for(model, self.parameters, has_masks=has_masks)
         self.optimizer = optimizer_for(policy.optimizer, self.parameters)
         mask_width = self._actor.output_size if has_masks else 0
@@ -99,8 +101,8 @@ class ActorCritic:
             "n_updates": internals.n_updates(self.model),
             "explained_variance": self.explained_variance[0],
         }
-        if (log_std := getattr(self.model.policy, "log_std", None)) is not None:
-            logged["std"] = np.exp(self.parameters.of(log_std)[0][:, : len(log_std)]).mean()
+        for log_std in self._log_stds:
+            logged["std"] = np.exp(log_std).mean()
         return {f"train/{key}": float(value) for key, value in logged.items()}
 
     def _forward_actor(self, inputs: np.ndarray, batch: Steps) -> Pass:

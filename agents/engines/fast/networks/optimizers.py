@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.kernels import optimizers
-from agentctl.agents.engines.fast.kernels.optimizers import LEARNING_RATE, STEPS
+from agentctl.agents.engines.fast.kernels.optimizers import GRADIENT_SCALE, LEARNING_RATE, STEPS
 from agentctl.agents.engines.fast.networks.parameters import Parameters
 
 
@@ -21,12 +22,17 @@ class Optimizer(ABC):
     SETTINGS: ClassVar[tuple[str, ...]]
 
     def __init__(self, original: torch.optim.Optimizer, parameters: Parameters) -> None:
-        self._original, self._parameters = original, parameters
-        (self._settings,) = original.param_groups
-        steps = max((int(state["step"]) for state in original.state.values()), default=0)
+        self.original, self._parameters = original, parameters
         self._state = np.zeros(3)
-        self._state[[LEARNING_RATE, STEPS]] = self._settings["lr"], steps
         self._moments = {name: zeros(len(parameters.values)) for name in self.MOMENTS}
+        self.load_from_torch()
+
+    def load_from_torch(self) -> None:
+        """Copies the learning rate and the state out of torch's optimizer."""
+        original, parameters = self.original, self._parameters
+        (self._settings,) = original.param_groups
+        steps = max((int(state.get("step", 0)) for state in original.state.values()), default=0)
+        self._state[[LEARNING_RATE, STEPS]] = self._settings["lr"], steps
         for name, flat in self._moments.items():
             for tensor, view in parameters.by_tensor(flat):
                 view[...] = original.state[tensor][name].numpy() if steps else self.MOMENTS[name]
@@ -37,7 +43,37 @@ class Optimizer(ABC):
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
-        self._state[LEARNING_RATE] = rate
+        self._state[LEARNING_RATE] = self._settings["lr"] = rate
+
+    @property
+    def step_count(self) -> int:
+        return int(self._state[STEPS])
+
+    @property
+    def weights(self) -> list[torch.Tensor]:
+        """The tensors whose copies it steps."""
+        return [tensor for tensor, _ in self._parameters.by_tensor(self._parameters.values)]
+
+    def pairs(self) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
+        """Yields each weight, and each tensor that torch has as state, with its copy here."""
+        parameters, states = self._parameters, self.original.state
+        yield from parameters.by_tensor(parameters.values)
+        for name, flat in self._moments.items():
+            for tensor, view in parameters.by_tensor(flat):
+                if name in states.get(tensor, ()):
+                    yield states[tensor][name], view
+        for state in states.values():
+            if isinstance(state.get("step"), torch.Tensor):
+                yield state["step"], self._state[STEPS : STEPS + 1].reshape(())
+
+    def show_last_step(self) -> None:
+        """Gives torch what a step leaves beside `pairs`: clipped gradients, and plain counts."""
+        if scale := np.float32(self._state[GRADIENT_SCALE]):
+            for tensor, view in self._parameters.by_tensor(self._parameters.gradients):
+                tensor.grad = torch.from_numpy(np.multiply(view, scale, order="C"))
+        for state in self.original.state.values():
+            if isinstance(state.get("step"), int):
+                state["step"] = self.step_count
 
     def state_arrays(self) -> list[np.ndarray]:
         """All that it remembers. Writing into them sets it."""
@@ -55,11 +91,11 @@ class Optimizer(ABC):
         """Copies weights and state back into torch."""
         self._parameters.sync_to_torch()
         self._settings["lr"] = self.learning_rate
-        if not (steps := int(self._state[STEPS])):
+        if not (steps := self.step_count):
             return
         for name, flat in self._moments.items():
             for tensor, view in self._parameters.by_tensor(flat):
-                state = self._original.state[tensor]
+                state = self.original.state[tensor]
                 state["step"] = self._step_for_torch(steps)
                 state[name] = torch.from_numpy(view.copy())
 

@@ -46,8 +46,7 @@ class Parameters:
             ]
             for network in places
         ]
-        for tensor, view in self.by_tensor(self.values):
-            view[...] = tensor.detach().numpy()
+        self.load_from_torch()
 
     def of(self, tensor: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The values and the gradients of a lone tensor: transposed, with padded rows."""
@@ -63,6 +62,11 @@ class Parameters:
     def polyak_update(self, other: "Parameters", tau: float) -> None:
         for block in self.blocks_in_parallel():
             polyak_update(self.values[block], other.values[block], tau)
+
+    def load_from_torch(self) -> None:
+        """Copies the weights out of the modules."""
+        for tensor, view in self.by_tensor(self.values):
+            view[...] = tensor.detach().numpy()
 
     def sync_to_torch(self) -> None:
         """Copies the weights back into the modules."""

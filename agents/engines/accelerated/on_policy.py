@@ -1,0 +1,176 @@
+"""`collect_rollouts` and `train` of PPO and A2C on kernels, with SB3's rollout buffer between."""
+
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.utils import obs_as_tensor
+
+from agentctl.agents.connectors.base import batch_of_one
+from agentctl.agents.engines.accelerated.link import ModelLink
+from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, is_silent, log_update
+from agentctl.agents.engines.accelerated.rollout_table import RolloutTable
+from agentctl.agents.engines.fast.buffers.replay import by_key
+from agentctl.agents.engines.fast.buffers.rollout import rollout_capacity
+from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
+from agentctl.agents.engines.fast.networks.distributions import write_masks
+from agentctl.agents.engines.idle_rows import IdleInRollouts
+from agentctl.agents.sb3 import internals
+from agentctl.agents.specs.algorithms import MASKS
+
+
+class OnPolicyKernels:
+    """The programs of one model, as it was when they were recorded."""
+
+    def __init__(self, model: Any, kind: type[OnPolicyLearner], job: JobParts) -> None:
+        self._model, self._job = model, job
+        self.learner = learner = kind(model, 0, rollout_capacity(model))
+        self._networks = networks = learner.networks
+        self._table = RolloutTable(networks)
+        learner.take(*self._table.batches(learner.batch_size))
+        learner.meter = job.meter
+        self._now = now = networks.steps(model.n_envs)
+        self._observe = networks.observations.writer(now.observations)
+        with Program() as self._act:
+            self._env_actions = networks.sample(now, evaluates=True)
+        with Program() as self._value_now:
+            self._values = networks.values(now.observations)[:, 0]
+        self._last = networks.steps(1).observations
+        self._observe_last = networks.observations.writer(self._last)
+        self.link = ModelLink(learner)
+
+    def collect(self, rollout: Rollout) -> bool:
+        """Takes the rollout's steps. Returns False if the model has changed before its end."""
+        model, link, now, names = self._model, self.link, self._now, rollout.names
+        env, callback, buffer = names["env"], names["callback"], names["rollout_buffer"]
+        distribution, start = self._networks.distribution, self._networks.start.data
+        watch, watcher, is_heard = link.watch, rollout.watcher, not is_silent(callback)
+        n_envs, first, seconds = env.num_envs, rollout.steps, 0.0
+        is_box, is_squashed = isinstance(model.action_space, spaces.Box), model.policy.squash_output
+        dtype, shape = distribution.dtype, self._env_actions.shape
+        has_masks, masks, holds = self._networks.has_masks, None, True
+        distribution.draw_noise()
+        try:
+            for step in range(first, names["n_rollout_steps"]):
+                if distribution.redraw_every > 0 and step % distribution.redraw_every == 0:
+                    distribution.draw_noise()
+                if has_masks:
+                    masks = np.stack(env.env_method(MASKS)) if names["use_masking"] else None
+                    write_masks(now.masks, np.ones_like(now.masks) if masks is None else masks)
+                self._observe(last_obs := internals.last_obs(model))
+                start[0], began = step * n_envs, perf_counter()
+                self._act.run()
+                seconds += perf_counter() - began
+                actions: np.ndarray = now.actions.astype(dtype).reshape(shape)
+                clipped_actions = actions
+                if is_box:
+                    clipped_actions = self._env_actions.copy()
+                    if is_squashed:
+                        clipped_actions = model.policy.unscale_action(clipped_actions)
+                values, log_probs = now.values, now.log_probs
+                new_obs, rewards, dones, infos = env.step(clipped_actions)
+                model.num_timesteps += n_envs
+                if watcher:
+                    watcher.stepped(rewards, dones, infos)
+                if is_heard:
+                    values, log_probs = values.copy(), log_probs.copy()
+                    names.update(
+                        n_steps=step,
+                        obs_tensor=obs_as_tensor(last_obs, model.device),
+                        actions=actions,
+                        values=torch.from_numpy(values[:, None]),
+                        log_probs=torch.from_numpy(log_probs),
+                        new_obs=new_obs,
+                        rewards=rewards,
+                        dones=dones,
+                        infos=infos,
+                    )
+                    if has_masks:
+                        names["action_masks"] = masks
+                    else:
+                        names["clipped_actions"] = clipped_actions
+                    callback.update_locals(names)
+                    if not callback.on_step():
+                        rollout.is_stopped = True
+                        return True
+                    names["idx"], names["done"] = n_envs - 1, dones[-1]
+                if is_heard or not watch.is_set:
+                    holds = link.follow()
+                internals.update_info_buffer(model, infos, dones)
+                if True in dones.tolist():
+                    self._pay_for_timeouts(rewards, dones, infos, holds=holds)
+                add = _add if holds else _add_with_sb3
+                add(buffer, model, actions, rewards, values, log_probs, masks)
+                internals.set_last_obs(model, new_obs)
+                internals.set_last_episode_starts(model, dones)
+                rollout.steps = step + 1
+                if not holds:
+                    return False
+        finally:
+            self._job.meter.inference.add(seconds, rollout.steps - first)
+        return True
+
+    def estimate_advantages(self, buffer: Any) -> np.ndarray:
+        """Does what the buffer's `compute_returns_and_advantage` does. Returns the last values."""
+        began = perf_counter()
+        self._observe(internals.last_obs(self._model))
+        self._value_now.run()
+        self._table.estimate_for(buffer, self._values, internals.last_episode_starts(self._model))
+        self._job.meter.advantages.add(perf_counter() - began)
+        return self._values[:, None].copy()
+
+    def train(self) -> None:
+        model, learner, table = self._model, self.learner, self._table
+        table.take_from(model.rollout_buffer)
+        if isinstance(idle_rows := self._job.idle_rows, IdleInRollouts):
+            learner.take(table.keep(idle_rows.is_real), idle_rows.batch_sizes(learner.batch_size))
+        rate = model.lr_schedule(internals.progress_remaining(model))
+        self._networks.optimizer.learning_rate = rate
+        self.link.changing()
+        learner.train()
+        self.link.changed()
+        log_update(model, learner.logged())
+
+    def _pay_for_timeouts(self, rewards: Any, dones: Any, infos: Any, *, holds: bool) -> None:
+        model = self._model
+        for index in dones.nonzero()[0]:
+            last = infos[index].get("terminal_observation")
+            if last is None or not infos[index].get("TimeLimit.truncated", False):
+                continue
+            if holds:
+                self._observe_last(batch_of_one(last))
+                rewards[index] += self._table.discounted_value(self._last)
+            else:
+                with torch.no_grad():
+                    value = model.policy.predict_values(model.policy.obs_to_tensor(last)[0])
+                rewards[index] += model.gamma * value.item()
+
+
+def _add(
+    buffer: Any, model: Any, actions: Any, rewards: Any, values: Any, log_probs: Any, masks: Any
+) -> None:
+    """Does what the buffer's `add` does, with arrays in place of tensors."""
+    row, stored, observations = buffer.pos, buffer.observations, internals.last_obs(model)
+    if type(stored) is dict:
+        for column, part in by_key(stored, observations):
+            column[row] = np.reshape(part, column.shape[1:])
+    else:
+        stored[row] = observations.reshape(stored.shape[1:])
+    buffer.actions[row] = actions.reshape(len(values), -1)
+    buffer.rewards[row], buffer.episode_starts[row] = rewards, internals.last_episode_starts(model)
+    buffer.values[row], buffer.log_probs[row] = values, log_probs
+    if masks is not None:
+        buffer.action_masks[row] = masks.reshape(len(values), -1)
+    buffer.pos = row + 1
+    buffer.full = buffer.pos == buffer.buffer_size
+
+
+def _add_with_sb3(
+    buffer: Any, model: Any, actions: Any, rewards: Any, values: Any, log_probs: Any, masks: Any
+) -> None:
+    step = internals.last_obs(model), actions, rewards, internals.last_episode_starts(model)
+    estimates = torch.tensor(values[:, None]), torch.tensor(log_probs)
+    buffer.add(*step, *estimates, **({} if masks is None else {"action_masks": masks}))

@@ -1,0 +1,162 @@
+"""A policy's `predict` on kernels, with the actions and random numbers of SB3's own."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from agentctl.agents.engines.accelerated.obstacles import predicting_obstacle, tensors_obstacle
+from agentctl.agents.engines.accelerated.snapshots import Snapshot
+from agentctl.agents.engines.accelerated.watch import TensorWatch
+from agentctl.agents.engines.fast.actor import FastActor
+from agentctl.agents.engines.fast.learners.dqn import Dqn
+from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
+from agentctl.agents.envs.gaps import class_path
+
+# Each size of batch has a program, which takes as long to record as ten of SB3's calls.
+MAX_PROGRAMS = 8
+# From here on, torch's own time for a call no longer matters.
+MAX_ROWS = 1024
+_ALGOS = {path: algo for algo, kind in FAST_ALGORITHMS.items() for path in kind.POLICIES}
+_predictors: "weakref.WeakKeyDictionary[Any, _Predictor]" = weakref.WeakKeyDictionary()
+_is_left_to_sb3 = ContextVar("is_left_to_sb3", default=False)
+
+
+def predict(
+    original: Callable[..., Any],
+    policy: Any,
+    observation: Any,
+    state: Any = None,
+    episode_start: Any = None,
+    deterministic: bool = False,
+    **masks: Any,
+) -> Any:
+    """Does what `original`, the `predict` of the policy's class, does."""
+    predictor = _predictors.get(policy)
+    if predictor is None:
+        predictor = _predictors[policy] = _Predictor(policy)
+    # A second thread would write into the first one's arrays.
+    if not _is_left_to_sb3.get() and predictor.lock.acquire(blocking=False):
+        try:
+            actions = predictor.act(policy, observation, deterministic, masks.get("action_masks"))
+        finally:
+            predictor.lock.release()
+        if actions is not None:
+            return actions, state
+    return original(policy, observation, state, episode_start, deterministic, **masks)
+
+
+@contextmanager
+def predicting_with_sb3() -> Iterator[None]:
+    """Within it, `predict` is SB3's own."""
+    token = _is_left_to_sb3.set(True)
+    try:
+        yield
+    finally:
+        _is_left_to_sb3.reset(token)
+
+
+class _Predictor:
+    """The actors of one policy, which follow its weights. It does not keep the policy alive."""
+
+    def __init__(self, policy: Any) -> None:
+        self.lock, self._watch = threading.Lock(), TensorWatch()
+        self._algo = _ALGOS.get(class_path(type(policy)))
+        self._structure: Snapshot | None = None
+
+    def act(self, policy: Any, observation: Any, deterministic: bool, masks: Any) -> Any:
+        """Returns the actions, or None to leave the call to SB3, with any error that it has."""
+        if not (self._algo and self._follow(policy)):
+            return None
+        rows, is_batch = _rows(observation, policy.observation_space)
+        is_sampled = self._samples and not deterministic
+        # gSDE's noise is a state of the policy.
+        if not 0 < rows <= MAX_ROWS or (is_sampled and self._has_sde):
+            return None
+        if not (actor := self._actors.get(key := (rows, is_sampled, masks is not None))):
+            if len(self._actors) == MAX_PROGRAMS:
+                return None
+            actor = self._actors[key] = _TorchSampling(
+                FAST_ALGORITHMS[self._algo],
+                weakref.proxy(policy),
+                rows,
+                has_masks=masks is not None,
+                deterministic=not is_sampled,
+                exploration_rate=None,
+            )
+            actor.record()
+            self._watch.set(self._weights)
+        if policy.training:
+            policy.set_training_mode(False)
+        try:
+            actions = actor.act(observation, None, masks)
+        except Exception:
+            return None
+        if actions.dtype.kind == "f" and np.isnan(actions.sum()):
+            return None
+        return actions if is_batch else actions.squeeze(axis=0)
+
+    def _follow(self, policy: Any) -> bool:
+        """Takes up the policy as it is now, and returns whether kernels can stand in for it."""
+        assert self._algo
+        if not (self._structure and self._structure.holds()):
+            self._watch.remove()
+            self._is_covered = not predicting_obstacle(self._algo, policy)
+            self._structure, self._weights = Snapshot(), list(policy.parameters())
+            self._structure.add_modules(policy)
+            self._actors: dict[tuple[int, bool, bool], _TorchSampling] = {}
+            kind = FAST_ALGORITHMS[self._algo]
+            self._samples = kind.CAN_SAMPLE and kind is not Dqn
+            self._has_sde = getattr(getattr(policy, "actor", policy), "use_sde", False)
+        if self._is_covered and (self._watch.shared or not self._watch.is_set):
+            self._watch.remove()
+            actors = self._actors.values()
+            if tensors_obstacle(self._weights) or not all(actor.reload() for actor in actors):
+                return False
+            self._watch.set(self._weights)
+        return self._is_covered
+
+
+class _TorchSampling(FastActor):
+    """An actor that draws from torch's global generator what SB3's distributions would."""
+
+    def reload(self) -> bool:
+        """Copies the policy's weights again, and returns whether they still have their shapes."""
+        parameters = self._parameters
+        if any(t.shape != view.shape for t, view in parameters.by_tensor(parameters.values)):
+            return False
+        parameters.load_from_torch()
+        return True
+
+    def sample_categories(self, probabilities: np.ndarray) -> np.ndarray:
+        return torch.multinomial(torch.from_numpy(probabilities), 1, True).numpy()[:, 0]
+
+    def sample_bits(self, chances: np.ndarray) -> np.ndarray:
+        return torch.bernoulli(torch.from_numpy(chances)).numpy()
+
+    def sample_normal(self, means: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+        noise = torch.empty(means.shape, dtype=torch.float32).normal_().numpy()
+        return np.asarray(means + deviations * noise)
+
+
+def _rows(observation: Any, space: Any) -> tuple[int, bool]:
+    """Returns how many observations it has, or 0 if it is unusual, and whether it is a batch."""
+    if type(observation) is np.ndarray and observation.dtype.kind in "biuf":
+        shape = observation.shape
+        if shape == space.shape:
+            return 1, False
+        return (shape[0] if shape and shape[1:] == space.shape else 0), True
+    if isinstance(observation, int | np.integer) and isinstance(space, spaces.Discrete):
+        return 1, False
+    is_dict = isinstance(observation, dict) and isinstance(space, spaces.Dict)
+    if is_dict and observation.keys() == space.keys():
+        found = {_rows(observation[key], part) for key, part in space.items()}
+        if len(found) == 1:
+            return found.pop()
+    return 0, False

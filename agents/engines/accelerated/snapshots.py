@@ -1,0 +1,128 @@
+"""Notices that a model or policy was changed, in little enough time to look after each step."""
+
+import inspect
+from collections.abc import Iterable
+from functools import cache
+from operator import attrgetter, is_
+from typing import Any
+
+import torch
+
+from agentctl.agents.sb3 import internals
+from agentctl.agents.specs.algorithms import PACKAGES
+
+# The learners read these from the model whenever they use them. Any other argument of an
+# algorithm's constructor may be a constant of their programs.
+_READ_LIVE = frozenset(
+    {"learning_rate", "clip_range", "clip_range_vf", "n_epochs", "target_kl", "gradient_steps"}
+    | {"train_freq", "action_noise", "policy_delay", "verbose", "tensorboard_log", "env", "policy"}
+)
+# The model's parts, beside the policy's own, by the names under which SB3's code uses them.
+PARTS = ("actor", "critic", "actor_target", "critic_target", "q_net", "q_net_target")
+_OTHER_PARTS = ("policy", "rollout_buffer", "replay_buffer", "log_ent_coef", "ent_coef_optimizer")
+_BUFFER_METHODS = ("add", "get", "sample", "compute_returns_and_advantage")
+_REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+
+
+class Snapshot:
+    """What some objects were made of at one moment."""
+
+    def __init__(self) -> None:
+        self._empty: list[Any] = []
+        self._sized: list[Any] = []
+        self._sizes: list[int] = []
+        self._holders: list[dict[str, Any]] = []
+        self._keys: list[str] = []
+        self._held: list[Any] = []
+        self.add_methods(object, ())
+
+    def add_modules(self, policy: torch.nn.Module) -> None:
+        """Notes each module's layers, weights and hooks, and that no method was put on it."""
+        self.add_sizes(internals.global_hooks())
+        for module in policy.modules():
+            self.add_sizes([vars(module), *internals.hooks_of(module)])
+            for members in internals.members_of(module):
+                self.add_sizes([members])
+                self.add_items(members, members)
+
+    def add_sizes(self, containers: Iterable[Any]) -> None:
+        for container in containers:
+            (self._sized if container else self._empty).append(container)
+            self._sizes += [len(container)] if container else []
+
+    def add_items(self, holder: dict[str, Any], keys: Iterable[str]) -> None:
+        """Notes which objects a dict has under these keys."""
+        for key in keys:
+            self._holders.append(holder)
+            self._keys.append(key)
+            self._held.append(holder.get(key))
+
+    def add_methods(self, kind: type, names: Iterable[str]) -> None:
+        """Notes which functions a class has under these names."""
+        self._names = [name for name in names if hasattr(kind, name)]
+        self._classes = [kind] * len(self._names)
+        self._methods = [getattr(kind, name) for name in self._names]
+
+    def holds(self) -> bool:
+        return (
+            not any(self._empty)
+            and [*map(len, self._sized)] == self._sizes
+            and all(map(is_, map(dict.get, self._holders, self._keys), self._held))
+            and [*map(getattr, self._classes, self._names)] == self._methods
+        )
+
+
+def structure_of(model: Any, *, with_optimizer_states: bool = True) -> Snapshot:
+    """Returns a snapshot of the model's modules, optimizers and buffers."""
+    snapshot, attributes = Snapshot(), vars(model)
+    snapshot.add_modules(model.policy)
+    methods = internals.learning_methods(model)
+    snapshot.add_methods(type(model), methods)
+    # A `train` or `collect_rollouts` that is put on the model itself is what `learn` calls anyway.
+    snapshot.add_items(attributes, [*attributes.keys() & {*PARTS, *_OTHER_PARTS}, *methods[2:]])
+    for module in model.policy.modules():
+        snapshot.add_items(vars(module), vars(module).keys() & {"optimizer", "action_dist"})
+    for _, optimizer in internals.optimizers(model):
+        own = vars(optimizer)
+        snapshot.add_sizes(internals.hooks_of(optimizer))
+        snapshot.add_items(own, ["step"])
+        if with_optimizer_states:
+            snapshot.add_sizes([own["state"], own["param_groups"]])
+            snapshot.add_items(own, ["state", "param_groups"])
+    if (buffer := attributes.get("replay_buffer")) is not None:
+        snapshot.add_items(vars(buffer), _REPLAY_ARRAYS)
+    snapshot.add_items(vars(attributes.get("rollout_buffer", buffer)), _BUFFER_METHODS)
+    return snapshot
+
+
+class Settings:
+    """Those settings of a model that a learner's programs have as constants."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        buffer = "rollout_buffer" if hasattr(model, "rollout_buffer") else "replay_buffer"
+        of_buffer = sorted(vars(getattr(model, buffer)).keys() & {"gamma", "gae_lambda", "n_steps"})
+        kind: type = type(model)
+        self.names = [name for name in ("n_envs", *_arguments(kind)) if hasattr(model, name)]
+        self.names += [f"{buffer}.{name}" for name in of_buffer]
+        self._read_attributes = attrgetter(*self.names)
+        self._groups, self._keys = [], []
+        for name, optimizer in internals.optimizers(model):
+            for key in sorted(optimizer.defaults.keys() - {"lr"}):
+                self._groups.append(optimizer.param_groups[0])
+                self._keys.append(key)
+                self.names.append(f"{name}'s {key}")
+        self._has_temperature = getattr(model, "ent_coef_tensor", None) is not None
+        self.names += ["ent_coef_tensor"] * self._has_temperature
+
+    def read(self) -> list[Any]:
+        """Returns their present values, in the order of `names`."""
+        values = [*self._read_attributes(self._model), *map(dict.get, self._groups, self._keys)]
+        return [*values, self._model.ent_coef_tensor.item()] if self._has_temperature else values
+
+
+@cache
+def _arguments(kind: type) -> list[str]:
+    bases = [base for base in kind.__mro__ if base.__module__.startswith(PACKAGES)]
+    names = {name for base in bases for name in inspect.signature(base).parameters}
+    return sorted(names - _READ_LIVE)

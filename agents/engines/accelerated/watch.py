@@ -1,0 +1,55 @@
+"""Tells when anything first uses one of some tensors, however it came by them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from agentctl.agents.sb3 import internals
+
+
+class TensorWatch:
+    """A trap on some tensors, which any use of one springs for all of them.
+
+    While it is set, they have a subclass that sees each look-up of an attribute. Torch looks up
+    `__torch_function__` before any operation, so that covers operators and functions too. Setting
+    a trap uses the tensors, and so springs any other one.
+    """
+
+    def __init__(self, before_use: Callable[[], None] = lambda: None) -> None:
+        """`before_use` is called at that use. It has to `remove` the trap before its own."""
+        self.is_set = False
+        # The memory of those tensors of which someone holds a view, by their place among all.
+        # A use of that view springs no trap.
+        self.shared: dict[int, np.ndarray] = {}
+        self._before_use = before_use
+        self._tensors: list[tuple[torch.Tensor, type]] = []
+        self._subclasses: dict[type, type] = {}
+
+    def set(self, tensors: Iterable[torch.Tensor]) -> None:
+        self.remove()
+        tensors = list(tensors)
+        self.shared = {
+            place: tensor.detach().numpy()
+            for place, tensor in enumerate(tensors)
+            if internals.shares_memory(tensor)
+        }
+        self._tensors, self.is_set = [(tensor, type(tensor)) for tensor in tensors], True
+        for tensor, kind in self._tensors:
+            tensor.__class__ = self._subclasses.get(kind) or self._subclass_of(kind)
+
+    def remove(self) -> None:
+        for tensor, kind in self._tensors:
+            tensor.__class__ = kind
+        self._tensors, self.is_set, self.shared = [], False, {}
+
+    def _subclass_of(self, kind: type) -> type:
+        def look_up(tensor: torch.Tensor, name: str) -> Any:
+            self._before_use()
+            self.remove()
+            return getattr(tensor, name)
+
+        members = {"__getattribute__": look_up, "__module__": kind.__module__}
+        self._subclasses[kind] = subclass = type(kind.__name__, (kind,), members)
+        return subclass
