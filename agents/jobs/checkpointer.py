@@ -25,8 +25,10 @@ from agentctl.agents.specs.algorithms import ALGORITHMS
 
 # A rollout's start is marked if the last rollout and update took so many times what a mark costs.
 MARK_COST_RATIO = 300
-# The first so many starts are all marked, so that a short run ends alike on any machine.
-FREE_MARKS = 16
+# Until marks have taken this long in all, every start is marked.
+FREE_MARK_SECONDS = 0.03
+# The same holds until they have saved so many envs, so that a short run ends alike on any machine.
+FREE_ENV_SAVES = 16
 DIVERGED = (
     "the model's numbers turned NaN or infinite. Lower the learning rate, "
     "or look for huge values in the env's observations and rewards."
@@ -74,7 +76,8 @@ class Checkpointer:
         self._may_copy_model = not (self._has_callbacks or context.spec.agent.algo_class)
         # With it, `latest` can be saved as of the start of this rollout, if that is given up.
         self.mark: _Mark | None = None
-        self._mark_count, self._mark_seconds, self._rollout_began = 0, 0.0, 0.0
+        self._mark_seconds = self._all_mark_seconds = self._rollout_began = 0.0
+        self._n_envs, self._env_saves = context.spec.agent.n_envs, 0
         frequency = getattr(self._model, "train_freq", None)
         self._may_never_end = frequency is not None and frequency.unit.value == "episode"
 
@@ -84,7 +87,8 @@ class Checkpointer:
         self._rollout_began, self._same_model = began, None
         if self._updates_in_rollouts or (
             began - previous < MARK_COST_RATIO * self._mark_seconds
-            and self._mark_count >= FREE_MARKS
+            and self._all_mark_seconds > FREE_MARK_SECONDS
+            and self._env_saves >= FREE_ENV_SAVES
             and not self._may_never_end
         ):
             return
@@ -100,7 +104,8 @@ class Checkpointer:
         )
         self._rollout_began = perf_counter()
         self._mark_seconds = self._rollout_began - began
-        self._mark_count += 1
+        self._all_mark_seconds += self._mark_seconds
+        self._env_saves += self._n_envs
 
     def update_ended(self) -> None:
         """Notes that all steps and episodes so far are now behind the weights."""

@@ -167,7 +167,8 @@ def test_a_failure_in_a_rollout_saves_the_rollouts_start(cli):
 
 def test_without_a_mark_a_stop_waits_for_the_rollout_and_a_failure_says_so(cli, monkeypatch):
     monkeypatch.setattr(checkpointer, "MARK_COST_RATIO", 1e30)
-    monkeypatch.setattr(checkpointer, "FREE_MARKS", 0)
+    monkeypatch.setattr(checkpointer, "FREE_MARK_SECONDS", 0)
+    monkeypatch.setattr(checkpointer, "FREE_ENV_SAVES", 0)
     chain, unbroken = broken_and_unbroken(cli, *tripwire(40), env="CartPole-v1", stops=1)
     assert_same_end(chain, unbroken)
     assert checkpoint_of(chain[0], "latest")["step"] == 64
