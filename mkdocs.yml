@@ -27,6 +27,7 @@ nav:
       - docs/how-to/slow-run.md
   - Concepts:
       - docs/runs.md
+      - docs/scripts.md
       - docs/code.md
       - docs/resume.md
       - docs/engines.md

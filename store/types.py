@@ -22,6 +22,11 @@ COUNT_METRICS = ("episode_count", "step_count", "training_step_count", "training
 REWARD_METRICS = ("mean_reward", "std_reward", "median_reward", "min_reward", "max_reward")
 # How far an offline run has come, which takes no steps.
 OFFLINE_UPDATES = "learners/dataset_num_iters_trained_lifetime"
+# What a script has measured with `evaluate_policy`, under the keys that EvalCallback logs.
+SCRIPT_REWARD = "eval/mean_reward"
+SCRIPT_METRICS = (SCRIPT_REWARD, "eval/std_reward", "eval/episode_count")
+# Of a script's outer run.
+EXIT_STATUS = "exit_status"
 SUMMARY_METRICS = (*COUNT_METRICS, *REWARD_METRICS)
 
 

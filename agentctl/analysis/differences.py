@@ -1,6 +1,7 @@
 """What differs between two runs, or between a run and the working folder."""
 
 import difflib
+import shlex
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from agentctl.analysis.grouping.settings import Settings, differing, env_inputs,
 from agentctl.analysis.reproduction import other_kernels
 from agentctl.errors import InputError
 from agentctl.runs.code import todays_code, todays_inputs
-from agentctl.runs.specs import spec_of
+from agentctl.runs.specs import script_spec, spec_of
 from agentctl.runs.workspace import Workspace
 from agentctl.store.db.connection import Store
 from agentctl.store.read.code import read_code
@@ -123,7 +124,7 @@ def code_versions(store: Store, lines: Sequence[Line]) -> list[CodeVersion]:
 
 def _one_seed(store: Store, run: Run) -> Run:
     """The run itself, or for a group of one setting's seeds, the lowest of them."""
-    if run.type != "group":
+    if run.type != "group" or script_spec(run):
         return run
     seeds = [inner for inner in runs_inside(store, run.id) if inner.type == "learn"]
     if len({seed.setting_id for seed in seeds}) != 1:
@@ -147,6 +148,8 @@ def _file_changes(
 def _settings(run: Run) -> dict[str, Any]:
     """A run's settings as one flat table."""
     spec = spec_of(run)
+    if script := script_spec(run):
+        return {"script": shlex.join(script.words), "engine": script.engine}
     if spec is None:
         if not run.source:
             raise InputError(f"Group {run.short_id} is not of one setting. Name a run inside it.")

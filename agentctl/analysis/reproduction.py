@@ -1,14 +1,15 @@
 """Compares a rerun with the run that it repeats."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agentctl.analysis.grouping.settings import env_inputs
 from agentctl.runs.specs import evaluation_spec
 from agentctl.store.db.connection import Store
+from agentctl.store.read.lineage import runs_inside
 from agentctl.store.read.series import read_episodes
-from agentctl.store.types import Run, short_id
+from agentctl.store.types import EXIT_STATUS, Run, short_id
 
 _CONDITIONS = ("git_commit", "git_dirty", "device", "threads", "platform", "processor")
 
@@ -39,14 +40,9 @@ def compare_runs(store: Store, original: Run, rerun: Run) -> Verdict:
     pairs = {"training" if original.type == "learn" else "evaluation": (original, rerun)}
     if original.evaluation and rerun.evaluation:
         pairs["evaluation"] = original.evaluation, rerun.evaluation
-    compared = {kind: _episodes(store, *pair) for kind, pair in pairs.items()}
+    compared = {kind: _episodes(store, [then], [now]) for kind, (then, now) in pairs.items()}
     episodes = {kind: found for kind, found in compared.items() if found}
     weights = _final_weights(original), _final_weights(rerun)
-    then, now = _conditions(original, rerun), _conditions(rerun, original)
-    differences = {k: (then.get(k), now.get(k)) for k in then | now if then.get(k) != now.get(k)}
-    if original.engine == rerun.engine == "fast" and not other_kernels(original, rerun):
-        # The same kernels give the same bits on any number of threads.
-        differences.pop("threads", None)
     are_equal = [pair.first_difference is None for pair in episodes.values()]
     return Verdict(
         of=original.id,
@@ -54,8 +50,52 @@ def compare_runs(store: Store, original: Run, rerun: Run) -> Verdict:
         same_rewards=all(are_equal) if are_equal else None,
         original_reward=original.reward,
         episodes=episodes,
-        differences=other_kernels(original, rerun) | differences,
+        differences=_differences(original, rerun),
     )
+
+
+def compare_scripts(store: Store, original: Run, rerun: Run) -> Verdict:
+    """Compares the outer runs of a script, by the runs inside them in their order."""
+    inside = runs_inside(store, original.id), runs_inside(store, rerun.id)
+    trainings = [[run for run in runs if run.type == "learn"] for runs in inside]
+    pairs = list(zip(*trainings, strict=False))
+    compared = {
+        "training": _episodes(store, *trainings),
+        "script's evaluation": _episodes(store, *inside, periodic=True),
+    }
+    episodes = {kind: found for kind, found in compared.items() if found}
+    weights = [(_final_weights(then), _final_weights(now)) for then, now in pairs]
+    same_weights = [then == now for then, now in weights if then and now]
+    same_rewards = [pair.first_difference is None for pair in episodes.values()]
+    differences = _differences(original, rerun)
+    for then, now in pairs:
+        # The rerun's folder is a copy, which is no repository.
+        differences |= {
+            k: v for k, v in _differences(then, now).items() if not k.startswith("git_")
+        }
+    statuses = original.metrics.get(EXIT_STATUS), rerun.metrics.get(EXIT_STATUS)
+    counts = len(trainings[0]), len(trainings[1])
+    for name, pair in {"exit status": statuses, "learn runs": counts}.items():
+        if pair[0] != pair[1] and {original.status, rerun.status} <= {"finished", "failed"}:
+            differences[name] = int(pair[0] or 0), int(pair[1] or 0)
+            same_rewards.append(False)
+    return Verdict(
+        of=original.id,
+        same_weights=all(same_weights) if same_weights else None,
+        same_rewards=all(same_rewards) if same_rewards else None,
+        original_reward=None,
+        episodes=episodes,
+        differences=differences,
+    )
+
+
+def _differences(original: Run, rerun: Run) -> dict[str, tuple[Any, Any]]:
+    then, now = _conditions(original, rerun), _conditions(rerun, original)
+    differences = {k: (then.get(k), now.get(k)) for k in then | now if then.get(k) != now.get(k)}
+    if original.engine == rerun.engine == "fast" and not other_kernels(original, rerun):
+        # The same kernels give the same bits on any number of threads.
+        differences.pop("threads", None)
+    return other_kernels(original, rerun) | differences
 
 
 def other_kernels(first: Run, second: Run) -> dict[str, tuple[int | None, int | None]]:
@@ -69,21 +109,27 @@ def other_kernels(first: Run, second: Run) -> dict[str, tuple[int | None, int | 
     return {}
 
 
-def _episodes(store: Store, original: Run, rerun: Run) -> Episodes | None:
-    """Where the two runs' episodes first differ.
+def _episodes(
+    store: Store, original: Sequence[Run], rerun: Sequence[Run], *, periodic: bool = False
+) -> Episodes | None:
+    """Where the episodes of two rows of runs first differ.
 
     A run that was cut short is compared as far as it got.
     """
     # By their text, since NaN is not equal to itself.
     then, now = (
-        [(repr(episode.reward), episode.length) for episode in read_episodes(store, run.id)]
-        for run in (original, rerun)
+        [
+            (repr(episode.reward), episode.length)
+            for run in runs
+            for episode in read_episodes(store, run.id, periodic=periodic)
+        ]
+        for runs in (original, rerun)
     )
     shared = min(len(then), len(now))
     first = next((index for index in range(shared) if then[index] != now[index]), None)
     if first is None and len(then) != len(now):
         shorter = original if len(then) < len(now) else rerun
-        first = shared if shorter.status == "finished" else None
+        first = shared if all(run.status == "finished" for run in shorter) else None
     return Episodes(len(then), len(now), first) if shared or first is not None else None
 
 

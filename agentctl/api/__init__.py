@@ -14,6 +14,7 @@ from agentctl.api.calls import Duration, PathName, RunFailed, workspace_at
 from agentctl.api.experiments import resume_experiment, sweep, tune
 from agentctl.api.groups import OpenRun, running_group
 from agentctl.api.results import checked_limit, compare, curves_frame, leaderboard, runs_frame
+from agentctl.api.scripts import accelerate
 from agentctl.config.settings import EVAL, RESUME, TRAIN
 from agentctl.errors import InputError
 from agentctl.runs import filters
@@ -50,6 +51,7 @@ __all__ = [
     "Run",
     "RunFailed",
     "Step",
+    "accelerate",
     "compare",
     "curves_frame",
     "episodes",

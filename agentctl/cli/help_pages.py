@@ -30,7 +30,7 @@ class PlainCommand(TyperCommand):
             self._put_common_options_first()
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if HELP_ALL in args:
+        if HELP_ALL in args and self.allow_interspersed_args:
             ctx.meta[HELP_ALL], args = True, ["--help"]
         return super().parse_args(ctx, args)
 
@@ -57,6 +57,12 @@ class PlainCommand(TyperCommand):
         for option in self._rare:
             option.rich_help_panel = option.rich_help_panel or OTHER
         self.params = [*arguments, *common, *self._rare]
+
+
+class ScriptCommand(PlainCommand):
+    """A command whose options end at its first argument. The rest is someone else's."""
+
+    allow_interspersed_args = False
 
 
 class PlainGroup(TyperGroup):

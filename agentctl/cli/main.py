@@ -7,12 +7,17 @@ import shlex
 import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from agentctl import __version__
-from agentctl.agents.user_code.deferred import defer_slow_imports, has_imported_user_code
+from agentctl.agents.user_code.deferred import (
+    complete_imports,
+    defer_slow_imports,
+    has_imported_user_code,
+)
 from agentctl.cli.commands import (
     code,
     compare,
@@ -24,17 +29,18 @@ from agentctl.cli.commands import (
     export,
     project,
     runs,
+    script,
     summarize,
     train,
 )
 from agentctl.cli.exits import OUT_OF_TIME
-from agentctl.cli.help_pages import PlainCommand, PlainGroup
+from agentctl.cli.help_pages import PlainCommand, PlainGroup, ScriptCommand
 from agentctl.cli.settings import training_commands
 from agentctl.config.settings import SWEEP, TUNE
 from agentctl.errors import BAD_INPUT, OutOfTimeError, RecordingError
 from agentctl.system.garbage import collect_rarely
 
-_Command = Callable[..., None]
+_Command = Callable[..., Any]
 _Commands = Mapping[str, _Command]
 # Typer's own base class, or in its older versions Click's.
 _ParserError: Any = next(cls for cls in typer.BadParameter.__mro__ if Exception in cls.__bases__)
@@ -51,6 +57,7 @@ class _Family(NamedTuple):
 _PANELS: dict[str, dict[str, _Command | _Family]] = {
     "Run": {
         "train": _Family("Train an agent.", training_commands(train.train)),
+        "run": script.run,
         "eval": train.evaluate,
         "resume": train.resume,
         "rerun": train.rerun,
@@ -128,7 +135,8 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
     for name in names:
         panel, entry = _ENTRIES[name]
         if not isinstance(entry, _Family):
-            app.command(name, cls=PlainCommand, rich_help_panel=panel)(entry)
+            kind = ScriptCommand if entry is script.run else PlainCommand
+            app.command(name, cls=kind, rich_help_panel=panel)(entry)
             continue
         family = typer.Typer(cls=PlainGroup, help=entry.help, no_args_is_help=True)
         heading = None
@@ -155,8 +163,11 @@ def _global_options(
     pass
 
 
-def main(arguments: Sequence[str]) -> int:
-    """Returns the exit status: 0 done, 1 failed, 2 bad input, 75 out of time, 128 + N signal N."""
+def main(arguments: Sequence[str]) -> int | Callable[[], None]:
+    """Returns the exit status: 0 done, 1 failed, 2 bad input, 75 out of time, 128 + N signal N.
+
+    For `agentctl run`, it returns a function that hands the process over to the script.
+    """
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -180,12 +191,20 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def run() -> None:
+    as_python_was = ExitStack()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
+            as_python_was.callback(stream.reconfigure, errors=stream.errors)
             stream.reconfigure(errors="backslashreplace")
+    as_python_was.callback(gc.set_threshold, *gc.get_threshold())
     collect_rarely()
+    as_python_was.callback(complete_imports)
     defer_slow_imports()
     status = main(sys.argv[1:])
+    if callable(status):
+        as_python_was.close()
+        status()
+        return
     # Skipping the last collection saves a third of a second. But the user's objects may have files
     # to flush, and ALE complains of objects that were never collected.
     if not has_imported_user_code() and "ale_py" not in sys.modules:
@@ -213,7 +232,8 @@ def _refuse(message: str, arguments: Sequence[str], status: int) -> int:
     from agentctl.views.terminal import say
 
     say(message, "error", "bold red")
-    if "--json" in arguments:
+    # That of `agentctl run` would be the script's.
+    if "--json" in arguments and arguments[0] != "run":
         print_json({"error": message})
     return status
 

@@ -1,5 +1,6 @@
 """Checks that an arriving run has the shape that the rest of agentctl relies on."""
 
+import json
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from agentctl.agents.specs.literals import from_json_value
 from agentctl.agents.specs.objectives import parse_objective
 from agentctl.errors import InputError
 from agentctl.runs.inputs import inputs_of
+from agentctl.runs.specs import ScriptSpec
 from agentctl.runs.trust import names_needing_trust
 from agentctl.store.transfer.portable import PortableRun, RunExport
 from agentctl.store.types import short_id
@@ -36,6 +38,9 @@ class _Provenance(BaseModel):
     kernels: int = 1
     experiment: str = ""
     rerun_of: str = ""
+    script: str = ""
+    from_call: int = 0
+    code_roots: dict[str, str] = {}
     trial: int = 0
     variation: dict[str, str] = {}
 
@@ -82,6 +87,8 @@ def check_run(run: PortableRun) -> list[str]:
         _Source.model_validate(run.source)
         if run.type == "group":
             _GroupSpec.model_validate(run.spec)
+            if "script" in run.spec:
+                _adapter(ScriptSpec).validate_json(json.dumps(run.spec), strict=True)
         elif run.spec:
             _check_spec(run)
         is_ours = run.spec and not run.source

@@ -12,10 +12,11 @@ from agentctl.agents.user_code.imports import import_module
 from agentctl.agents.user_code.inputs import changed_inputs, on_disk
 from agentctl.agents.user_code.locations import SCRIPT, module_name
 from agentctl.agents.user_code.scope import Scope
+from agentctl.agents.user_code.script_inputs import as_shown, input_hash
 from agentctl.agents.user_code.snapshots import CodeRules, Snapshot, todays_files, write_files
-from agentctl.agents.user_code.syntax import fingerprint, registers
+from agentctl.agents.user_code.syntax import SCRIPT_PATH, fingerprint, registers
 from agentctl.errors import InputError
-from agentctl.runs.specs import spec_of
+from agentctl.runs.specs import script_inputs, spec_of
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace
 from agentctl.store.db.connection import Store
@@ -24,6 +25,8 @@ from agentctl.store.records.hashes import bytes_hash
 from agentctl.store.types import Run
 
 STORED, CURRENT = "stored", "current"
+_USING_STORED = "Using its stored code; --code current uses today's."
+_USING_CURRENT = "Using today's code; --code stored uses the run's."
 
 
 def checked_choice(choice: str | None, default: str) -> str:
@@ -57,9 +60,9 @@ def using_code(
     for text in on_inputs:
         workspace.warn(text)
     if uses_stored:
-        remark = f"{since} Using its stored code; --code current uses today's."
+        remark = f"{since} {_USING_STORED}"
     else:
-        remark = f"{since} Using today's code; --code stored uses the run's."
+        remark = f"{since} {_USING_CURRENT}"
         if changed:
             workspace.warn(f"{since} Today's code is used.")
     try:
@@ -76,13 +79,28 @@ def using_code(
         raise InputError(f"{error}\n{hint}") from None
 
 
+def script_code(workspace: Workspace, run: Run, choice: str) -> tuple[dict[str, bytes], list[str]]:
+    """Returns the files with which to repeat a script, stored or today's, and remarks on them."""
+    stored, today = read_code(workspace.store, run), todays_code(workspace, run, with_new=True)
+    changed = changed_files(run.code, stored, today)
+    since = _changes_in_words(run, changed, today)
+    if choice == STORED:
+        files = dict(_snapshot(workspace, run, stored, today).files)
+        return files, [f"{since} {_USING_STORED}"] * bool(changed)
+    if SCRIPT_PATH in run.code.keys() - today.keys():
+        raise InputError(f"The script of run {run.short_id} is not here. Drop --code current.")
+    return today, [f"{since} {_USING_CURRENT}"] * bool(changed)
+
+
 def todays_inputs(workspace: Workspace, run: Run) -> Mapping[str, str]:
     """Returns today's hashes of a run's inputs, but not of a stranger's, which names any."""
-    spec = spec_of(run)
-    inputs = spec.environment.inputs if spec else {}
-    return (
-        on_disk(inputs, _rules_for(workspace, run)) if run.is_trusted or workspace.trust else inputs
-    )
+    spec, of_script = spec_of(run), script_inputs(run)
+    inputs = spec.environment.inputs if spec else as_shown(of_script)
+    if not (run.is_trusted or workspace.trust):
+        return inputs
+    if of_script:
+        return as_shown({name: input_hash(name, workspace.config.code.project) for name in inputs})
+    return on_disk(inputs, _rules_for(workspace, run))
 
 
 def inputs_changed_since(workspace: Workspace, run: Run) -> list[str]:
@@ -215,6 +233,7 @@ def _snapshot(
 def _rules_for(workspace: Workspace, run: Run) -> CodeRules:
     """With the folders in which the run found modules. An untrusted run could name any."""
     rules = workspace.config.code
-    roots = run.provenance.get("code_roots", {}) if run.is_trusted else {}
-    project = rules.folder or Path.cwd()
-    return replace(rules, roots={name: (project / root).resolve() for name, root in roots.items()})
+    roots = run.provenance.get("code_roots", {}) if run.is_trusted or workspace.trust else {}
+    return replace(
+        rules, roots={name: (rules.project / root).resolve() for name, root in roots.items()}
+    )

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from agentctl.agents import events
 from agentctl.agents.errors import Stopped
 from agentctl.agents.jobs.kinds import Job
+from agentctl.agents.jobs.scripts.patches import set_aside
 from agentctl.agents.specs.training import Spec
 from agentctl.agents.user_code.reporting import reporting_code
 from agentctl.errors import RecordingError
@@ -114,7 +115,8 @@ def record(
                 recorder.emit(event)
                 show(event)
 
-            with reporting_code(spec, emit) as emit_with_code:
+            # A script under `agentctl run` may call the API, whose jobs choose their own engine.
+            with set_aside(), reporting_code(spec, emit) as emit_with_code:
                 job.run(recorder.writer.folder, emit_with_code, should_stop)
         status = "finished"
     except (Exception, SystemExit, KeyboardInterrupt) as cause:

@@ -13,11 +13,11 @@ from agentctl.agents.specs.recipes import ModelInput
 from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.errors import InputError, UnknownRunError
 from agentctl.runs.code_versions import superseded_by
-from agentctl.runs.specs import evaluation_spec, group_spec, is_resume
+from agentctl.runs.specs import OF_SCRIPT, evaluation_spec, group_spec, is_resume, script_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read import queries
 from agentctl.store.read.leaderboards import leaderboards
-from agentctl.store.read.lineage import resumption
+from agentctl.store.read.lineage import resumption, runs_inside
 from agentctl.store.types import Board, Checkpoint, Run, short_id
 
 FIRST_COMMAND = "agentctl train sb3 CartPole-v1"
@@ -74,12 +74,12 @@ def find_run(store: Store, name: RunName, *, last_of_type: str | None = None) ->
         newest = _newest(store, "run")
         # An experiment can be stopped before its first learn run begins.
         is_experiment = group_spec(newest).experiment or "experiment" in newest.provenance
-        if last_of_type and not is_experiment:
+        if last_of_type and not (is_experiment or script_spec(newest)):
             newest = _newest(store, f"{last_of_type} run", run_type=last_of_type)
-        # An imported run can be here without its experiment.
-        experiment = newest.provenance.get("experiment", "")
-        is_here = experiment and queries.ids_matching(store, experiment, 1)
-        return queries.get_run(store, experiment) if is_here else newest
+        # An imported run can be here without its experiment or its script.
+        whole = newest.provenance.get("experiment") or newest.provenance.get(OF_SCRIPT, "")
+        is_here = whole and queries.ids_matching(store, whole, 1)
+        return queries.get_run(store, whole) if is_here else newest
     if text.startswith("best:"):
         evaluation, _ = _best_evaluation(store, text.removeprefix("best:"))
         return queries.get_run(store, evaluation.model_input_run or "")
@@ -110,6 +110,8 @@ def find_model(store: Store, name: RunName, checkpoint: str | int | None = None)
         run, reason = _best_evaluation(store, text.removeprefix("best:"))
     else:
         run = find_run(store, text)
+        if script_spec(run):
+            run, reason = last_training(store, run), f"the last training of {run.short_id}"
 
     saved = None
     if run.type == "evaluate" and run.model_input_run:
@@ -124,6 +126,16 @@ def find_model(store: Store, name: RunName, checkpoint: str | int | None = None)
     choice = f"Using {run.short_id}@{saved.name}, step {saved.step:,}"
     choice += f": {reason}." if reason else "."
     return Model(run, saved, " ".join([choice, *resumed_remarks(store, run)]))
+
+
+def last_training(store: Store, run: Run) -> Run:
+    """The run itself, or for a script's outer run the last learn run inside it."""
+    if not script_spec(run):
+        return run
+    trainings = [inner for inner in runs_inside(store, run.id) if inner.type == "learn"]
+    if not trainings:
+        raise InputError(f"The script of run {run.short_id} has trained nothing.")
+    return queries.get_run(store, trainings[-1].id)
 
 
 def resumed_remarks(store: Store, run: Run) -> tuple[str, ...]:
@@ -220,6 +232,8 @@ def _require_checkpoints(run: Run) -> None:
         why = f"It was imported without a model: `agentctl runs show {run.short_id}` has more."
     elif run.absent_model_input_run:
         why = f"It scored run {short_id(run.absent_model_input_run)}, which is not in this store."
+    elif OF_SCRIPT in run.provenance and run.type == "evaluate":
+        why = "It scored weights that this store does not have."
     elif run.type == "evaluate":
         why = "It scored a baseline, which has no weights."
     raise InputError(f"Run {run.short_id} has no checkpoint. {why}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.evaluation import EvalSpec
@@ -11,6 +11,10 @@ from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.store.types import OFFLINE_UPDATES, Run, RunFacts
 
 _PARSED = "_parsed_spec"
+# In the provenance of each run that a script has made: the id of its outer run, or "" without one.
+OF_SCRIPT = "script"
+# In that of a run which several calls of one model's `learn` share: the number of the first.
+FROM_CALL = "from_call"
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,41 @@ class GroupSpec:
     trial_run: str | None = None
     # For a search: what it ranks by, if that is not the reward.
     metric: str | None = None
+
+
+@dataclass(frozen=True)
+class ScriptSpec:
+    """What `agentctl run` was asked for. It is the spec of the script's outer run, a group."""
+
+    # A file as it was typed, or a module.
+    script: str
+    is_module: bool
+    script_arguments: list[str]
+    engine: str
+    # The working folder, as seen from the project's.
+    folder: str
+
+    @property
+    def words(self) -> list[str]:
+        """What would follow `python` on the command line."""
+        return [*["-m"] * self.is_module, self.script, *self.script_arguments]
+
+
+def script_spec(run: RunFacts) -> ScriptSpec | None:
+    """The spec of a script's outer run. None for any other run."""
+    names = [field.name for field in fields(ScriptSpec)]
+    is_script = run.type == "group" and all(name in run.spec for name in names)
+    return ScriptSpec(**{name: run.spec[name] for name in names}) if is_script else None
+
+
+def script_inputs(run: RunFacts) -> dict[str, str]:
+    """The hash of what a script has read, by its name. Its outer run lists that as its inputs."""
+    return {used.role: used.sha256 for used in run.inputs} if script_spec(run) else {}
+
+
+def is_scripts_evaluation(run: RunFacts) -> bool:
+    """Whether it is a script's own call of `evaluate_policy`, which follows no protocol."""
+    return run.type == "evaluate" and OF_SCRIPT in run.provenance
 
 
 def spec_of(run: RunFacts) -> Spec | None:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 def names_needing_trust(run_type: str, spec: Mapping[str, Any]) -> list[str]:
+    if run_type == "group" and "script" in spec:
+        return [f"the script {spec['script']}"]
     if run_type == "group" or not spec:
         return []
     return unlisted_names(parse_spec(run_type, spec))

@@ -19,6 +19,8 @@ from agentctl.store.write.liveness import mark_lost_runs
 
 # The store and the run of the innermost `api.open_run` block.
 _open_run: ContextVar[tuple[Path, str] | None] = ContextVar("open_run", default=None)
+# Under `agentctl run`, those of the script, which hold in all of its threads.
+_script_run: list[tuple[Path, str]] = []
 
 
 @dataclass(frozen=True)
@@ -90,12 +92,20 @@ def nesting_in(store: Store, run_id: str) -> Iterator[None]:
         _open_run.reset(token)
 
 
+def nest_process_in(store: Store, run_id: str) -> None:
+    _script_run[:] = [(store.folder, run_id)]
+
+
 def enclosing_run(store: Store) -> str | None:
-    block = _open_run.get()
+    block = _innermost_block()
     return block[1] if block and block[0] == store.folder else None
 
 
 def find_store(named: str | os.PathLike[str] | None, config: Config) -> Path:
-    if not named and (block := _open_run.get()):
+    if not named and (block := _innermost_block()):
         return block[0]
     return Path(named).expanduser() if named else default_store(config)
+
+
+def _innermost_block() -> tuple[Path, str] | None:
+    return _open_run.get() or next(iter(_script_run), None)

@@ -93,6 +93,11 @@ class Withholder:
             words = shlex.split(line)
         except ValueError:
             words = line.split()
+        changed = self._words(words)
+        return line if changed == words else shlex.join(changed)
+
+    def _words(self, words: list[str]) -> list[str]:
+        """The words of a command line, in which an option's name tells of the word after it."""
         changed = []
         for before, word in zip(["", *words], words, strict=False):
             name, equals, value = word.partition("=")
@@ -102,7 +107,7 @@ class Withholder:
             if is_secret(name, value) and not value.startswith(("fn(", "$")):
                 word = f"{name}=" * bool(equals) + self._hide(value, _extended((), name))
             changed.append(self.document(self.known(word)))
-        return line if changed == words else shlex.join(changed)
+        return changed
 
     def known(self, text: str) -> str:
         """The text without the secrets that have been found so far."""
@@ -131,6 +136,9 @@ class Withholder:
             return value
         if key == "changes" and isinstance(value, list):
             return list(map(self._change, value))
+        if key == "script_arguments" and isinstance(value, list):
+            pairs = zip(value, self._words(list(map(str, value))), strict=True)
+            return [old if new == old else Withheld.of(restored(old), new) for old, new in pairs]
         if key == "$literal" and isinstance(value, str):
             # A tuple or a function, as text.
             named = self.document(f"{outer_name}={value}", path[:-1])

@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -70,3 +70,55 @@ def _is_free(number: signal.Signals) -> bool:
     """A user's handler of SIGUSR1, unlike one of the other signals, need not mean to stop."""
     is_users = number.name == "SIGUSR1" and signal.getsignal(number) != signal.SIG_DFL
     return not (is_users or is_under_nohup(number))
+
+
+_last_acts: list[Callable[[], None]] = []
+# How many blocks hold SIGTERM back, and whether it has come meanwhile.
+_holds = threading.local()
+
+
+@contextmanager
+def before_termination(act: Callable[[], None]) -> Iterator[None]:
+    """A block in which SIGTERM calls `act`, and then ends the process as it would have.
+
+    A program that has its own handler keeps that.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        catch_signal(signal.SIGTERM, _terminate)
+    _last_acts.append(act)
+    try:
+        yield
+    finally:
+        _last_acts.remove(act)
+        if is_main and not _last_acts and signal.getsignal(signal.SIGTERM) is _terminate:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+@contextmanager
+def termination_held_back() -> Iterator[None]:
+    """A block whose end `before_termination` waits for, as it must for a write to the store."""
+    _holds.count = getattr(_holds, "count", 0) + 1
+    try:
+        yield
+    finally:
+        _holds.count -= 1
+        if not _holds.count and vars(_holds).pop("is_due", False):
+            _end_process()
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    # Otherwise a handler of the program's has called this one, and decides for itself.
+    if signal.getsignal(number) is _terminate:
+        with termination_held_back():
+            _holds.is_due = True
+
+
+def _end_process() -> None:
+    _holds.count = 1
+    try:
+        for act in _last_acts[::-1]:
+            act()
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -14,9 +15,16 @@ from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.objectives import Objective
 from agentctl.analysis.grouping.states import deciding_part, state_of
 from agentctl.analysis.grouping.trials import was_pruned
-from agentctl.runs.specs import evaluation_spec, offline_spec, own_updates, spec_of
+from agentctl.runs.specs import evaluation_spec, offline_spec, own_updates, script_spec, spec_of
 from agentctl.store.measures import SUCCESS_RATE, is_rate
-from agentctl.store.types import REWARD_METRICS, Run, RunFacts, short_id
+from agentctl.store.types import (
+    REWARD_METRICS,
+    SCRIPT_METRICS,
+    SCRIPT_REWARD,
+    Run,
+    RunFacts,
+    short_id,
+)
 
 ABSENT = "–"
 STATUS_STYLES = {
@@ -91,6 +99,21 @@ def reward_over_episodes(metrics: Mapping[str, float]) -> str:
     count = metrics.get("episode_count")
     episodes = "episodes" if count is None else counted(count, "episode")
     return f"{mean_and_deviation(metrics)} over {episodes}"
+
+
+def scripts_score(metrics: Mapping[str, float]) -> str:
+    """What a script has last measured itself, with its episodes. Empty if it has not."""
+    if SCRIPT_REWARD not in metrics:
+        return ""
+    mean, deviation, count = map(metrics.get, SCRIPT_METRICS)
+    episodes = "" if count is None else f" over {counted(count, 'episode')}"
+    return f"{plus_minus(mean, deviation)}{episodes}"
+
+
+def command(run: Run) -> str:
+    """What would follow `python`, for a script's outer run. Empty for any other run."""
+    spec = script_spec(run)
+    return shlex.join(spec.words) if spec else ""
 
 
 def counted(count: float, noun: str) -> str:

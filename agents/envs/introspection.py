@@ -30,7 +30,12 @@ PLAIN_WRAPPERS = {
     # Our own, which is in the env of `Policy.make_env`.
     RawRewardMonitor.__name__,
 }
-_KEEP_REWARDS = (gym.ObservationWrapper, gym.ActionWrapper, gym.wrappers.FrameStackObservation)
+_KEEP_REWARDS = (
+    gym.ObservationWrapper,
+    gym.ActionWrapper,
+    gym.wrappers.FrameStackObservation,
+    gym.wrappers.TimeLimit,
+)
 
 
 def is_monitored(envs: Any) -> bool:

@@ -60,11 +60,19 @@ def describe_model(model: Any, steps: int) -> tuple[TrainSpec, list[str]]:
     return spec, [*(f"The spec lacks {gap}." for gap in gaps.env), *gaps.notices]
 
 
-def script_pipelines(model: Any, agent: AgentRecipe) -> Pipelines:
+def script_pipelines(envs: Any, agent: AgentRecipe) -> Pipelines:
     """The connectors that stand for the script's wrappers, with their present statistics."""
-    pipelines = build_pipelines(agent, model.env.unwrapped, 1, None, MetricsLogger(), training=True)
-    pipelines.load_state(scaling_state(model.get_vec_normalize_env()))
+    pipelines = build_pipelines(agent, envs.unwrapped, 1, None, MetricsLogger(), training=True)
+    pipelines.load_state(scaling_state(vec_env.unwrap_vec_normalize(envs)))
     return pipelines
+
+
+def env_id_of(env: Any) -> str | None:
+    """The id of an env or of a VecEnv's first one, if it is registered and in this process."""
+    inner = getattr(env, "unwrapped", env)
+    first = inner.envs[0].unwrapped if isinstance(inner, vec_env.DummyVecEnv) else inner
+    env_id = getattr(getattr(first, "spec", None), "id", None)
+    return env_id if isinstance(env_id, str) else None
 
 
 def _algorithm(model: Any) -> str:
@@ -104,7 +112,7 @@ def _with_connectors(model: Any, agent: AgentRecipe, gaps: SpecGaps) -> AgentRec
     """
     try:
         connected = replace(agent, connectors=_connectors(model.env, gaps))
-        script_pipelines(model, connected)
+        script_pipelines(model.env, connected)
     except SpecError:
         gaps.env.append("VecNormalize or VecFrameStack, as the script has set it up")
         return agent

@@ -12,6 +12,7 @@ from typing import Any
 
 # What the code did. With all but the last comes a path or a variable's name.
 READ, WRITE, MOVE, LIST, DATABASE = "read", "write", "move", "list", "database"
+MAKE_FOLDER = "make folder"
 VARIABLE, SET_VARIABLE, CONNECT = "variable", "set variable", "connect"
 EFFECTS = (WRITE, MOVE, SET_VARIABLE, CONNECT)
 Listener = Callable[[str, str], None]
@@ -21,7 +22,7 @@ _KINDS = {
     **dict.fromkeys(("open", "ctypes.dlopen"), READ),
     **dict.fromkeys(("os.listdir", "os.scandir"), LIST),
     **dict.fromkeys(("os.rename", "os.remove", "os.truncate"), MOVE),
-    **{"sqlite3.connect": DATABASE, "os.putenv": SET_VARIABLE},
+    **{"sqlite3.connect": DATABASE, "os.putenv": SET_VARIABLE, "os.mkdir": MAKE_FOLDER},
     **dict.fromkeys(("socket.connect", "socket.bind", "socket.sendto"), CONNECT),
     **dict.fromkeys(
         ("subprocess.Popen", "os.system", "os.fork", "os.posix_spawn", "os.kill"), CONNECT

@@ -28,6 +28,11 @@ class CodeRules:
     # Not from the file: where one run found its top-level modules.
     roots: Mapping[str, Path] = field(default_factory=dict)
 
+    @property
+    def project(self) -> Path:
+        """The folder of agentctl.toml, or else the working folder."""
+        return self.folder or Path.cwd()
+
     def locate(self, name: str) -> Location | None:
         """Where today's copy of a run's module is, even if only its code puts that on the path."""
         if name == SCRIPT and name in self.roots:

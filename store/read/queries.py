@@ -23,9 +23,10 @@ from agentctl.store.read.selection import (
     ordering,
 )
 from agentctl.store.records.bodies import REFERENCE_PREFIX
-from agentctl.store.types import SHORT_ID_LENGTH, Run
+from agentctl.store.types import SCRIPT_REWARD, SHORT_ID_LENGTH, Run, stored_number
 
 _RECENT_RUNS = 200
+_SAME_WEIGHTS = 10
 
 
 def get_run(store: Store, run_id: str) -> Run:
@@ -139,6 +140,36 @@ def newest_environment(store: Store, env: str, environment_ids: Iterable[str]) -
         decisive = among(RunRow.number, filter(None, starts)), dated >= earliest
         found = session.exec(newest.where(*decisive)).first()
         return found or session.exec(newest.where(*wanted)).first()
+
+
+def runs_with_weights(store: Store, weights_sha256: str) -> list[Run]:
+    """The newest runs that have the files of a checkpoint with these weights, newest first."""
+    having = select(CheckpointRow.run).where(
+        CheckpointRow.weights_sha256 == weights_sha256, col(CheckpointRow.folder).is_not(None)
+    )
+    query = select(RunRow).where(col(RunRow.number).in_(having)).order_by(*NEWEST_FIRST)
+    with store.reading() as session:
+        return snapshots(store, session, session.exec(query.limit(_SAME_WEIGHTS)).all())
+
+
+def later_scores(store: Store, run_ids: Iterable[str]) -> list[tuple[str, int, float]]:
+    """What scripts have measured after these trainings: each one's id, with a step and a reward.
+
+    An evaluation counts if it is in the same outer run as its training, and on no other env.
+    """
+    trainer = aliased(RunRow)
+    query = select(trainer.id, SeriesRow.step, SeriesRow.value).where(
+        among(trainer.id, run_ids),
+        RunRow.model_input_run == trainer.id,
+        RunRow.type == "evaluate",
+        col(RunRow.outer_run).is_not_distinct_from(trainer.outer_run),
+        func.instr(trainer.env, func.coalesce(RunRow.env, trainer.env)) > 0,
+        SeriesRow.run == RunRow.number,
+        SeriesRow.key == SCRIPT_REWARD,
+    )
+    with store.reading() as session:
+        rows = session.exec(query.order_by(col(RunRow.number)))
+        return [(run_id, step, stored_number(value)) for run_id, step, value in rows]
 
 
 def known_values(store: Store, what: str) -> list[str]:

@@ -18,6 +18,7 @@ from agentctl.store.records.secrets import withheld_columns
 from agentctl.store.types import (
     COUNT_METRICS,
     OFFLINE_UPDATES,
+    SCRIPT_METRICS,
     SUMMARY_METRICS,
     Checkpoint,
     Input,
@@ -67,7 +68,8 @@ def snapshots(
     queries = [last_values.where(among(SeriesRow.run, ids))]
     if not all_metrics:
         # A query each, since with OR the index would not be used for the key.
-        named = [*SUMMARY_METRICS, SUCCESS_RATE, *RESULT_RATES, OFFLINE_UPDATES, *more_metrics]
+        named = [*SUMMARY_METRICS, SUCCESS_RATE, *RESULT_RATES, OFFLINE_UPDATES, *SCRIPT_METRICS]
+        named += more_metrics
         tests = col(SeriesRow.key).in_(named), _starts_with(INFO_PREFIX)
         queries = [queries[0].where(test) for test in tests]
     values = [found for query in queries for found in session.exec(query)]

@@ -16,7 +16,7 @@ from agentctl.store.read.lineage import dependant_ids
 from agentctl.store.read.rows import among, run_row, snapshots
 from agentctl.store.records.bodies import seal_opening
 from agentctl.store.records.secrets import withhold_opening
-from agentctl.store.types import OPPONENT, Run, RunFacts, short_id
+from agentctl.store.types import OPPONENT, Input, Run, RunFacts, short_id
 from agentctl.store.write.code import delete_unused_contents
 from agentctl.store.write.summary import end_run
 
@@ -73,6 +73,17 @@ def create_group(store: Store, facts: RunFacts) -> str:
         row = insert_run(session, new_run_id(), facts)
         end_run(session, row, "finished", row.created_at)
         return row.id
+
+
+def add_inputs(store: Store, run_id: str, inputs: Sequence[Input]) -> None:
+    """Lists what a script has read. Its outer run is a group, whose record leaves that out."""
+    if inputs:
+        with store.writing() as session:
+            number = run_row(session, run_id).number
+            session.connection().exec_driver_sql(
+                "INSERT OR IGNORE INTO input (run, role, sha256, source_run) VALUES (?, ?, ?, ?)",
+                [(number, *used) for used in inputs],
+            )
 
 
 def reopen_group(session: Session, run_id: str) -> RunRow:

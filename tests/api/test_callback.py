@@ -268,6 +268,7 @@ def test_ctrl_c_interrupts_the_run():
         record(ppo(Signalling(at=45)))
     run = api.get_run("last")
     assert (run.status, run.error, run.metrics["episode_count"]) == ("interrupted", None, 4)
+    assert run.checkpoint("latest").step == 44
 
 
 @pytest.mark.process

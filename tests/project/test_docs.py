@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT
+from warm_python import run_python
 
 from agentctl.config.file import read_config
 
@@ -41,6 +42,10 @@ def run_command(cli, line):
     if program != "agentctl":
         as_script = lambda file: runpy.run_path(file, run_name="__main__")  # noqa: E731
         {"mkdir": os.mkdir, "cp": shutil.copy, "cd": os.chdir, "python": as_script}[program](*words)
+        return
+    if words[0] == "run":
+        # The script takes over its process.
+        assert run_python("-m", "agentctl", *words).returncode == 0, line
         return
     words = [FEWER.get(before, word) for before, word in zip(["", *words], words, strict=False)]
     one_env = ["--n-envs", 1] if words[1:2] == ["sb3"] and "--n-envs" not in words else []

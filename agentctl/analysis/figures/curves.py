@@ -10,9 +10,10 @@ from agentctl.runs.specs import is_resume, offline_spec, training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.read.lineage import model_chain
+from agentctl.store.read.queries import later_scores
 from agentctl.store.read.series import read_episodes, read_many_series
 from agentctl.store.read.successes import notes_success
-from agentctl.store.types import MAX_DRAWN_VALUE, Episode, Run, Series
+from agentctl.store.types import MAX_DRAWN_VALUE, SCRIPT_REWARD, Episode, Run, Series
 
 # Steps or seconds, each with a value.
 Points = Sequence[tuple[float, float]]
@@ -103,6 +104,8 @@ def read_joined(
     for key in RETURN_BESIDE.keys() & set(keys):
         for run_id, rates in _success_curves(store, runs, key).items():
             series[run_id][key] = rates
+    for run_id, step, reward in later_scores(store, runs) if SCRIPT_REWARD in keys else ():
+        series[run_id].setdefault(SCRIPT_REWARD, []).append((step, reward))
 
     def joined(links: Sequence[Link], key: str) -> Points:
         points: list[tuple[float, float]] = []

@@ -8,14 +8,14 @@ from agentctl.analysis.columns import enclosing
 from agentctl.analysis.grouping.labels import Description, label_all
 from agentctl.analysis.grouping.methods import Example, across_envs, variation_of
 from agentctl.analysis.grouping.parents import origins
-from agentctl.analysis.grouping.resumes import latest_parts
+from agentctl.analysis.grouping.resumes import latest_parts, without_earlier_calls
 from agentctl.analysis.grouping.settings import Settings, over_envs, trained_with
 from agentctl.analysis.grouping.states import SOUND, shortfall
 from agentctl.analysis.grouping.trials import is_trial
 from agentctl.runs.specs import spec_of
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import outer_runs, runs_inside
-from agentctl.store.types import SUMMARY_METRICS, Run, short_id
+from agentctl.store.types import EXIT_STATUS, SUMMARY_METRICS, Run, short_id
 
 
 @dataclass(frozen=True)
@@ -119,12 +119,13 @@ def _settings(runs: Iterable[Run], groups: Mapping[str, Run]) -> Iterator[tuple[
 
 
 def _lines_of(store: Store, named: Run, began: float, with_trials: bool) -> Iterator[Line]:
-    if named.type != "group" or named.metrics.keys() - SUMMARY_METRICS:
+    if named.type != "group" or named.metrics.keys() - {*SUMMARY_METRICS, EXIT_STATUS}:
         yield Line(named, [named], named, began=began, shortfall=shortfall([named]))
     if named.type != "group":
         return
     inside = {run.id: run for run in runs_inside(store, named.id)} | {named.id: named}
-    parts = latest_parts(store, (r for r in inside.values() if with_trials or not is_trial(r)))
+    shown = [run for run in inside.values() if with_trials or not is_trial(run)]
+    parts = latest_parts(store, without_earlier_calls(shown))
     starts = {run.id: time for run, time in parts}
     for shown_as, runs in _settings((run for run, _ in parts), inside):
         behind = origins(store, runs)

@@ -21,17 +21,19 @@ from agentctl.analysis.grouping.parents import shared_parents
 from agentctl.analysis.grouping.resumes import latest_parts
 from agentctl.errors import InputError
 from agentctl.runs.filters import matching_keys
-from agentctl.runs.specs import offline_spec
+from agentctl.runs.specs import OF_SCRIPT, offline_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import SUCCESS_RATE, is_measure
+from agentctl.store.read.queries import later_scores
 from agentctl.store.read.series import series_keys
-from agentctl.store.types import SUMMARY_METRICS, Run
+from agentctl.store.types import SCRIPT_REWARD, SUMMARY_METRICS, Run
 
 MAX_PLOTS = 8
 REWARD_KEYS = (TRAINING_RETURN, EVALUATION_RETURN)
 TITLES = {
     TRAINING_RETURN: "training reward",
     EVALUATION_RETURN: "eval reward",
+    SCRIPT_REWARD: "script's own eval",
     SUCCESS_RATE: "training success",
     EVALUATION_SUCCESS: "eval success",
     "env_runners/episode_len_mean": "episode length",
@@ -115,6 +117,8 @@ def curve_keys(store: Store, runs: Sequence[Run]) -> list[str]:
     keys = set(series_keys(store, {run.id for run in runs}))
     if keys & curves.RETURN_BESIDE.keys() or any(SUCCESS_RATE in run.metrics for run in runs):
         keys |= {rate for rate, beside in curves.RETURN_BESIDE.items() if beside in keys}
+    if later_scores(store, [run.id for run in runs if OF_SCRIPT in run.provenance]):
+        keys.add(SCRIPT_REWARD)
     return sorted(keys)
 
 
@@ -130,7 +134,7 @@ def chosen_keys(known: Sequence[str], wanted: Sequence[str], lines: Sequence[Lin
     if keys:
         return list(dict.fromkeys(keys))
     if set(known) & set(REWARD_KEYS) or not any(map(has_own_keys, lines)):
-        return [*REWARD_KEYS, *{VALIDATION_LOSS} & set(known)]
+        return [*REWARD_KEYS, *sorted({SCRIPT_REWARD, VALIDATION_LOSS} & set(known))]
     return rewards_first(known)[: len(REWARD_KEYS)]
 
 
@@ -180,6 +184,10 @@ def _pooled_and_apart(
 
 
 def _links(store: Store, seed: Run, chain: bool) -> list[Link]:
+    if (script := seed.provenance.get(OF_SCRIPT)) and seed.type == "learn" and not chain:
+        # A script's calls of one model's `learn` are one training.
+        links = curves.training_links(store, seed)
+        return [link for link in links if link.run.provenance.get(OF_SCRIPT) == script]
     is_joined = chain and seed.type != "group"
     return curves.training_links(store, seed) if is_joined else curves.plan_links(store, seed)
 

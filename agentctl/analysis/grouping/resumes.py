@@ -1,9 +1,10 @@
 """Follows a training that was stopped to the run that went on with it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from agentctl.analysis.grouping.trials import is_trial
+from agentctl.runs.specs import OF_SCRIPT
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import resumption
 from agentctl.store.types import Run
@@ -23,3 +24,13 @@ def latest_parts(store: Store, runs: Iterable[Run]) -> list[tuple[Run, float]]:
         known, began = found.get(latest.id, (latest, run.created_at))
         found[latest.id] = known if known.name else latest, min(began, run.created_at)
     return list(found.values())
+
+
+def without_earlier_calls(runs: Sequence[Run]) -> list[Run]:
+    """The runs, less each `learn` of a script that a later one of that script goes on from."""
+    continued = {
+        (run.model_input_run, run.provenance[OF_SCRIPT])
+        for run in runs
+        if run.type == "learn" and run.provenance.get(OF_SCRIPT)
+    }
+    return [run for run in runs if (run.id, run.provenance.get(OF_SCRIPT)) not in continued]

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentctl.agents.specs.options import options_of, settings_of
-from agentctl.runs.specs import is_resume, spec_of, training_spec
+from agentctl.agents.user_code.script_inputs import as_shown
+from agentctl.runs.specs import is_resume, script_inputs, spec_of, training_spec
 from agentctl.store.types import Run, short_id
 
 # The value of a setting that is not the same on all of a row's envs, as with presets.
@@ -47,7 +48,7 @@ def trained_with(seeds: Sequence[Run], scored_by: Run | None = None) -> Settings
 def env_inputs(run: Run) -> Mapping[str, str]:
     """The hash or version of each file, variable and package that the run's env depends on."""
     spec = spec_of(run)
-    return spec.environment.inputs if spec else {}
+    return spec.environment.inputs if spec else as_shown(script_inputs(run))
 
 
 def differing_inputs(runs: Sequence[Run]) -> dict[str | None, list[str]]:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis.grouping.methods import Example, across_envs, variation_of
 from agentctl.analysis.grouping.parents import origins
-from agentctl.analysis.grouping.resumes import latest_parts
+from agentctl.analysis.grouping.resumes import latest_parts, without_earlier_calls
 from agentctl.analysis.grouping.trials import is_trial
 from agentctl.analysis.objectives import finite_value, with_metric
+from agentctl.runs.specs import OF_SCRIPT, is_scripts_evaluation
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import outer_runs, runs_inside
 from agentctl.store.read.queries import get_runs
@@ -54,7 +55,10 @@ def gather(
     groups = outer_runs(store, [named]) | runs
     # A search is represented by its winner. The trials' scores are those that picked it.
     trials = {run.id for run in runs.values() if is_trial(run)} - {named.id}
-    parts = latest_parts(store, (r for r in runs.values() if not {r.id, r.outer_run} & trials))
+    counted = [run for run in runs.values() if not {run.id, run.outer_run} & trials]
+    # What a script has measured follows no protocol.
+    counted = [run for run in counted if run is named or not is_scripts_evaluation(run)]
+    parts = latest_parts(store, without_earlier_calls(counted))
     candidates, began = [run for run, _ in parts], {run.id: time for run, time in parts}
     stopped: list[Run] = []
     left_out = {}
@@ -64,6 +68,8 @@ def gather(
             stopped.append(run)
         elif run.evaluation:
             evaluations[run.evaluation.id] = run.evaluation
+        elif OF_SCRIPT in run.provenance:
+            left_out[run.id] = "not evaluated by agentctl eval"
         else:
             left_out[run.id] = "not evaluated"
     models = get_runs(store, {run.model_input_run or "" for run in evaluations.values()})
@@ -77,6 +83,8 @@ def gather(
         model = models.get(run.model_input_run or "")
         if run.status != "finished":
             stopped.append(run)
+        elif is_scripts_evaluation(run):
+            left_out[run.id] = "a script's own evaluation"
         elif run.protocol_id is None:
             left_out[run.id] = "imported without a protocol"
         elif key != MEAN_REWARD and key not in run.metrics:

@@ -19,7 +19,7 @@ def profile(
 
     agentctl runs profile last
     """
-    from agentctl.runs.references import find_run
+    from agentctl.runs.references import find_run, last_training
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal
     from agentctl.views.runs import profile as view
@@ -27,7 +27,7 @@ def profile(
 
     output = output_format(as_json, as_csv)
     with open_workspace(store) as workspace:
-        found = find_run(workspace.store, run)
+        found = last_training(workspace.store, find_run(workspace.store, run))
     if not found.timers:
         raise InputError(f"Run {found.short_id} ({found.type}, {found.status}) has no timings.")
     root = view.build_profile(found.timers)

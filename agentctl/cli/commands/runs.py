@@ -14,6 +14,8 @@ Metric = Annotated[
     Text, option("--metric", "KEY[:min]", "Rank by it, as success_rate or info/cost:min.")
 ]
 
+MAX_RUNS_OF_SCRIPT = 20
+
 
 def list_runs(
     env: Annotated[Text, option("--env", "ENV", "Only runs on this env.", FILTERS)] = None,
@@ -111,13 +113,13 @@ def show(
     """
     from agentctl.analysis.figures.curves import own_curves
     from agentctl.runs.references import find_run
-    from agentctl.runs.specs import group_spec
+    from agentctl.runs.specs import group_spec, script_spec
     from agentctl.runs.workspace import open_workspace
-    from agentctl.store.read.lineage import model_chain, resumption
+    from agentctl.store.read.lineage import model_chain, resumption, runs_inside
     from agentctl.store.records.bodies import find_record
     from agentctl.views import documents
     from agentctl.views.charts import layout, plots
-    from agentctl.views.runs import report
+    from agentctl.views.runs import listings, report
 
     with open_workspace(store) as workspace:
         found = find_run(workspace.store, run)
@@ -133,6 +135,11 @@ def show(
             chain = model_chain(workspace.store, found.id)
             resumed_as = resumption(workspace.store, found)
             report.print_run(found, chain, plots.sparkline_facts(curves), resumed_as)
+            if script_spec(found) and (inside := runs_inside(workspace.store, found.id)):
+                print()
+                listings.print_runs(inside[:MAX_RUNS_OF_SCRIPT])
+                if more := len(inside[MAX_RUNS_OF_SCRIPT:]):
+                    print(f"{more:,} more: agentctl runs list --outer {found.short_id}")
             role = group_spec(found)
             if role.experiment is not None or role.variation is not None:
                 # These import NumPy, which no other run needs.
@@ -206,7 +213,8 @@ def episodes(
     agentctl runs episodes last --csv
     """
     from agentctl.analysis.figures.curves import joined_episodes
-    from agentctl.runs.references import find_run
+    from agentctl.runs.references import find_run, last_training
+    from agentctl.runs.specs import is_scripts_evaluation
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read.series import read_episodes
     from agentctl.views import documents
@@ -214,7 +222,8 @@ def episodes(
 
     output = output_format(as_json, as_csv)
     with open_workspace(store) as workspace:
-        found = find_run(workspace.store, run)
+        found = last_training(workspace.store, find_run(workspace.store, run))
+        periodic = periodic or is_scripts_evaluation(found)
         max_rows = row_limit(limit, output, for_tables=50)
         if chain:
             played = joined_episodes(workspace.store, found, periodic=periodic, last=max_rows)
@@ -246,7 +255,7 @@ def metrics(
     agentctl runs metrics last --metric train/
     """
     from agentctl.runs.filters import matching_keys
-    from agentctl.runs.references import find_run
+    from agentctl.runs.references import find_run, last_training
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read.series import read_series
     from agentctl.views import documents
@@ -254,7 +263,7 @@ def metrics(
 
     output = output_format(as_json, as_csv)
     with open_workspace(store) as workspace:
-        found = find_run(workspace.store, run)
+        found = last_training(workspace.store, find_run(workspace.store, run))
         keys = (
             [key for text in wanted for key in matching_keys(found.metrics, text)]
             if wanted

@@ -185,15 +185,17 @@ def rerun(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Repeat a run with its settings and seed, and say whether it came out the same.
+    """Repeat a run or a script with its settings and seed, and say whether it came out the same.
 
     agentctl rerun first
     """
-    from agentctl.analysis.reproduction import compare_runs
-    from agentctl.runs.execution import execute
+    from agentctl.analysis.reproduction import compare_runs, compare_scripts
+    from agentctl.runs.execution import Result, execute
     from agentctl.runs.labels import make_labels, parse_tags
     from agentctl.runs.plans.repeats import plan_rerun
     from agentctl.runs.references import find_run
+    from agentctl.runs.scripts.repeat import repeat_script
+    from agentctl.runs.specs import script_spec
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal
     from agentctl.views.progress.single import TerminalObserver
@@ -203,9 +205,17 @@ def rerun(
         original = find_run(workspace.store, run)
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         with prints_sent_to_stderr(as_json):
-            plan = plan_rerun(workspace, original, flags["device"], code)
-            result = execute(workspace.store, plan, labels, TerminalObserver())
-        verdict = compare_runs(workspace.store, original, result.run)
+            if script := script_spec(original):
+                if flags["device"]:
+                    raise InputError("A script chooses its own device. Drop --device.")
+                remark = TerminalObserver().remark
+                result = Result(repeat_script(workspace, original, script, labels, code, remark))
+            else:
+                plan = plan_rerun(workspace, original, flags["device"], code)
+                result = execute(workspace.store, plan, labels, TerminalObserver())
+        verdict = (compare_scripts if script else compare_runs)(
+            workspace.store, original, result.run
+        )
     if as_json:
         documents.print_json(documents.run_document(result.run) | {"rerun": asdict(verdict)})
     else:

@@ -30,7 +30,7 @@ from agentctl.runs.references import (
     model_input_of,
     resumed_remarks,
 )
-from agentctl.runs.specs import is_resume
+from agentctl.runs.specs import FROM_CALL, OF_SCRIPT, is_resume, script_spec
 from agentctl.runs.trust import require_trust, require_trust_to_resume
 from agentctl.runs.workspace import Workspace
 from agentctl.store.types import Run, short_id
@@ -45,6 +45,11 @@ def plan_resume(
     if stopped.type == "group" and "experiment" in stopped.provenance:
         whole = short_id(stopped.provenance["experiment"])
         raise InputError(f"That is a part of an experiment. Use: agentctl resume {whole}")
+    if script_spec(stopped) or OF_SCRIPT in stopped.provenance:
+        raise InputError(
+            f"A script made run {name}, and only it knows how to go on. "
+            f"To train on from the weights: agentctl train sb3 --from {name}"
+        )
     if stopped.type != "learn":
         raise InputError(f"Only learn runs and experiments can be resumed, and {name} is neither.")
     if stopped.status == "running":
@@ -88,6 +93,10 @@ def plan_rerun(
         raise InputError(f"Run {name} is a group. Rerun a run inside it: agentctl runs tree {name}")
     if original.status == "running":
         raise InputError(f"Run {name} is still running.")
+    if whole := original.provenance.get(OF_SCRIPT):
+        raise InputError(f"That is a part of a script. Use: agentctl rerun {short_id(whole)}")
+    if FROM_CALL in original.provenance or (OF_SCRIPT in original.provenance and not original.spec):
+        raise InputError(f"A script made run {name}, and agentctl has no spec to repeat it by.")
     if original.source or not original.spec:
         raise InputError(f"Another tool made run {name}, so agentctl cannot repeat it.")
     require_trust(original, is_given=workspace.trust)

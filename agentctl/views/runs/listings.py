@@ -9,7 +9,7 @@ from rich.text import Text
 from agentctl.agents.specs.literals import to_json_value
 from agentctl.runs.references import FIRST_COMMAND
 from agentctl.store.measures import INFO_PREFIX, SUCCESS_RATE, is_measure, is_rate, measure_keys
-from agentctl.store.types import COUNT_METRICS, REWARD_METRICS, Episode, Run, Series
+from agentctl.store.types import COUNT_METRICS, REWARD_METRICS, SCRIPT_REWARD, Episode, Run, Series
 from agentctl.views import formats
 from agentctl.views.documents import plainly_named_scores, run_document
 from agentctl.views.tables import Cell, Column, print_table
@@ -38,6 +38,7 @@ def print_runs(
     `extra_keys` are metrics that were filtered or sorted by, which the user will want to see.
     `chosen` has a value for each run, under each name in `--columns`.
     """
+    has_scripts_scores = any(SCRIPT_REWARD in run.metrics for run in runs)
     columns = [
         Column("id"),
         Column("name", shrink_to=10),
@@ -46,6 +47,7 @@ def print_runs(
         Column("env", shrink_to=11),
         Column("steps", right=True, drop_order=2),
         Column("eval reward", right=True),
+        *([Column("script's eval", right=True)] if has_scripts_scores else []),
         *(
             Column(_extra_header(key), right=True, shrink_to=_width(key), fold=True)
             for key in extra_keys
@@ -74,6 +76,7 @@ def print_runs(
             run.env or "",
             formats.number(run.metrics.get("step_count")) if run.type == "learn" else "",
             formats.reward(run.reward),
+            *([formats.reward(run.metrics.get(SCRIPT_REWARD))] if has_scripts_scores else []),
             *(_extra_cell(run, key) for key in extra_keys),
             *(chosen_cell(values[index]) for values in chosen.values()),
             formats.status(run),

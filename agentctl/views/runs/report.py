@@ -11,6 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from agentctl.agents.errors import listed
 from agentctl.agents.metrics import keys
 from agentctl.agents.specs.info_keys import parse_info_key
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
@@ -20,15 +21,24 @@ from agentctl.agents.user_code.inputs import MISSING
 from agentctl.analysis.grouping.settings import env_inputs
 from agentctl.analysis.grouping.states import deciding_part, state_of
 from agentctl.exchange.formats.table import READABLE
-from agentctl.runs.specs import offline_spec, own_updates, spec_of, training_spec
+from agentctl.runs.specs import (
+    FROM_CALL,
+    is_scripts_evaluation,
+    offline_spec,
+    own_updates,
+    script_spec,
+    spec_of,
+    training_spec,
+)
 from agentctl.store.measures import SUCCESS_RATE, is_rate, measure_keys
-from agentctl.store.types import SUMMARY_METRICS, Run, short_id
+from agentctl.store.types import EXIT_STATUS, SUMMARY_METRICS, Run, short_id
 from agentctl.views import formats
 from agentctl.views.runs import agents, origins
 from agentctl.views.tables import Cell, Column, print_facts, print_table
 from agentctl.views.terminal import stdout, visible, visible_lines
 
 MAX_CHAIN_SHOWN = 6
+MAX_INPUTS_SHOWN = 50
 _FULL_DISK = ("No space left on device", "Disk quota exceeded", "is full. Free some space")
 _SHOWN_ELSEWHERE = ("env_args", "wrappers", "set", "info", "engine", "device", "threads")
 SOURCE_NAMES = {row.name: row.title for row in READABLE}
@@ -82,6 +92,9 @@ def print_run(
 def run_facts(run: Run, chain: Sequence[Run], resumed_as: Run | None) -> list[tuple[str, str]]:
     """All that `runs show` and a run's page say of it in words, as labels and texts."""
     absent = ", ".join(saved.name for saved in run.absent_checkpoints)
+    exit_status = run.metrics.get(EXIT_STATUS) if script_spec(run) else None
+    own = formats.scripts_score(run.metrics)
+    reads = [name for name, digest in env_inputs(run).items() if digest != MISSING]
     return [
         ("id", run.id),
         ("record", run.record_id or ""),
@@ -89,10 +102,13 @@ def run_facts(run: Run, chain: Sequence[Run], resumed_as: Run | None) -> list[tu
         ("outer run", formats.outer_run(run)),
         ("model input", formats.model_input(run)),
         ("resumed as", f"{resumed_as.short_id}, {state_of(resumed_as)}" if resumed_as else ""),
+        ("script", formats.command(run)),
+        ("exit status", "" if exit_status is None else formats.number(exit_status)),
+        ("script's own eval", own and own + (", its last in training" * (run.type == "learn"))),
         *_lineage_facts(run, chain),
         *_setting_facts(run),
         ("code", ", ".join(run.code)),
-        ("reads", ", ".join(name for name, v in env_inputs(run).items() if v != MISSING)),
+        ("reads", listed(reads, MAX_INPUTS_SHOWN)),
         *_provenance_facts(run),
         ("weights", absent and f"not imported ({absent})"),
         *(
@@ -136,10 +152,13 @@ def _cause_and_place(run: Run) -> tuple[str, str]:
 
 
 def heading(run: Run) -> Text:
-    what = " ".join(filter(None, [run.type, run.algo, formats.env_recipe(run)]))
+    script = script_spec(run)
+    what = " ".join(
+        filter(None, [run.type, script.script if script else "", run.algo, formats.env_recipe(run)])
+    )
     name = f'  "{run.name}"' if run.name else ""
     line = Text.assemble((run.short_id, "bold"), visible(f" {what}{name}  "), formats.status(run))
-    if run.type != "group":
+    if script or run.type != "group":
         seconds = (run.ended_at or time.time()) - run.created_at
         line.append(f" {'for' if run.status == 'running' else 'after'} ")
         line.append(formats.duration(seconds))
@@ -163,7 +182,7 @@ def _print_rewards(console: Console, run: Run) -> None:
         ]
         for label, shown in scored
         if shown.type != "group" and shown.metrics.keys() & SUMMARY_METRICS
-        if not offline_spec(shown)
+        if not (offline_spec(shown) or is_scripts_evaluation(shown))
     ]
     if rows:
         console.print()
@@ -206,6 +225,10 @@ def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, str]]:
     spec = training_spec(run)
     if offline := offline_spec(run):
         facts += [("data", formats.datasets(run)), ("learnt from", _logged(offline, run))]
+    elif FROM_CALL in run.provenance:
+        facts.append(
+            ("calls", f"all of this model's learn from number {run.provenance[FROM_CALL]} on")
+        )
     elif spec and spec.steps and not spec.resume and spec.steps != run.metrics.get("step_count"):
         taken = formats.number(run.metrics.get("step_count", 0))
         is_over = run.status == "finished" and run.metrics.get("step_count", 0) > spec.steps

@@ -27,7 +27,7 @@ def print_verdict(rerun: Run, verdict: Verdict) -> None:
     weights = {True: "the same, bit for bit", False: "different", None: "not compared: none final"}
     rewards = " then, ".join(map(formats.reward, (verdict.original_reward, rerun.reward)))
     facts: list[tuple[str, Cell]] = [
-        ("weights", weights[verdict.same_weights] if rerun.type == "learn" else ""),
+        ("weights", weights[verdict.same_weights] if rerun.type != "evaluate" else ""),
         *((kind, _in_words(episodes)) for kind, episodes in verdict.episodes.items()),
         ("eval reward", f"{rewards} now" if rerun.reward is not None else ""),
     ]
@@ -48,6 +48,8 @@ def print_verdict(rerun: Run, verdict: Verdict) -> None:
 
 def _cause(rerun: Run, differences: Mapping[str, tuple[Any, Any]]) -> str | None:
     """What the table leaves unsaid about why the results differ."""
+    if not differences and rerun.type == "group":
+        return "So the script leaves something unseeded, or reads something that has changed."
     if not differences:
         return (
             "So the env reads something that has changed, or has randomness that no seed reaches."

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.text import Text
 
-from agentctl.runs.specs import is_resume
+from agentctl.runs.specs import is_resume, is_scripts_evaluation
 from agentctl.store.types import Node, Run
 from agentctl.views import formats
 from agentctl.views.terminal import stdout, visible
@@ -93,12 +93,16 @@ def _parts(run: Run, parent: Run | None, by: str | None) -> list[Text]:
         head.append(" " + visible(run.env))
         if extras := formats.env_recipe(run).removeprefix(run.env).strip():
             parts.append(Text(visible(extras)))
+    if command := formats.command(run):
+        parts.append(Text(visible(command)))
     if run.name:
         parts.append(Text(visible(f'"{run.name}"'), "italic"))
 
     if run.type == "learn":
         parts += [Text(_steps(run))] if "step_count" in run.metrics else []
         parts.append(formats.status(run))
+    elif is_scripts_evaluation(run):
+        parts.append(Text(f"{formats.scripts_score(run.metrics)}, the script's own"))
     elif run.type == "evaluate":
         count = run.metrics.get("episode_count")
         episodes = "" if count is None else f" over {formats.counted(count, 'episode')}"

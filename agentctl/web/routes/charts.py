@@ -17,7 +17,7 @@ from agentctl.errors import InputError
 from agentctl.runs.specs import is_resume
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import SUCCESS_RATE
-from agentctl.store.types import Run
+from agentctl.store.types import SCRIPT_REWARD, Run
 from agentctl.views.charts import layout
 from agentctl.views.charts.style import style_of
 from agentctl.web.routes.dependencies import Document, TheRunNames, TheStore, remaining_runs
@@ -27,7 +27,12 @@ MAX_SETTINGS = 200
 MAX_POINTS = 1000
 # A server takes an address of 64 kB.
 MAX_KEYS_IN_LINK = 400
-_ONLY_IN_OVERVIEW = plots.TITLES.keys() - {*plots.REWARD_KEYS, SUCCESS_RATE, EVALUATION_SUCCESS}
+_ONLY_IN_OVERVIEW = plots.TITLES.keys() - {
+    *plots.REWARD_KEYS,
+    SCRIPT_REWARD,
+    SUCCESS_RATE,
+    EVALUATION_SUCCESS,
+}
 
 router = APIRouter()
 

@@ -1,0 +1,1 @@
+"""Runs, records and repeats plain SB3 scripts."""
