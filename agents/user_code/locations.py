@@ -97,7 +97,9 @@ def distribution_versions(modules: set[str]) -> dict[str, str]:
     versions = {}
     for name in sorted(modules - sys.stdlib_module_names - {"agentctl", SCRIPT}):
         for found in _distributions(name):
-            versions[found.name.lower().replace("_", "-")] = found.version
+            # Each of `found.name` and `found.version` would parse the file anew.
+            fields = found.metadata
+            versions[fields["Name"].lower().replace("_", "-")] = fields["Version"]
     return versions
 
 

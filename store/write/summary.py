@@ -57,7 +57,9 @@ def end_run(session: Session, row: RunRow, status: str, ended_at: float) -> None
         stored = session.connection().exec_driver_sql(
             "SELECT reward FROM episode WHERE run = ? AND periodic = 0", (row.number,)
         )
-        rewards = [stored_number(reward) for reward in stored.scalars()]
+        # The driver's own rows, which cost half as much.
+        rewards = [stored_number(reward) for (reward,) in stored.cursor.fetchall()]
+        stored.close()
         infos = session.connection().exec_driver_sql(
             "SELECT info FROM episode WHERE run = ? AND periodic = 0 AND info NOT NULL",
             (row.number,),

@@ -52,7 +52,8 @@ class Sharing:
         self._paths: dict[int, str] = {}
         # The order of attributes depends on an env's history, and the paths must not.
         for name in sorted(attributes):
-            self._visit(name, Place(name, None, name, attributes[name]))
+            if type(value := attributes[name]) not in _SCALARS:
+                self._visit(name, Place(name, None, name, value))
         self._link_views()
 
     def replaced(self, first: Mapping[str, Place]) -> list[str]:
