@@ -105,6 +105,13 @@ def update_progress_remaining(model: Any, total_steps: int) -> None:
     model._update_current_progress_remaining(model.num_timesteps, total_steps)
 
 
+def update_own_progress(model: Any) -> int:
+    """Updates the progress towards the end of the current `learn`, and returns that step."""
+    total_steps: int = model._total_timesteps
+    model._update_current_progress_remaining(model.num_timesteps, total_steps)
+    return total_steps
+
+
 def last_obs(model: Any) -> Any:
     """The observations on which the model acts next."""
     return model._last_obs
@@ -114,9 +121,11 @@ def set_last_obs(model: Any, observations: Any) -> None:
     model._last_obs = observations
 
 
-def move_on(model: Any, observations: Any) -> None:
-    """Does to the last observations what storing a transition does, where nothing scales them."""
-    model._last_original_obs, model._last_obs = model._last_obs, observations
+def move_on(model: Any, observations: Any) -> Any:
+    """Replaces the last observations as storing an unscaled transition does, and returns them."""
+    last = model._last_original_obs = model._last_obs
+    model._last_obs = observations
+    return last
 
 
 def last_episode_starts(model: Any) -> np.ndarray:

@@ -14,7 +14,7 @@ from agentctl.agents.engines.accelerated import handover
 from agentctl.agents.engines.accelerated.obstacles import learning_obstacle
 from agentctl.agents.engines.accelerated.off_policy import OffPolicyKernels
 from agentctl.agents.engines.accelerated.on_policy import OnPolicyKernels
-from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, Watcher, is_silent
+from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, Watcher, audience_of
 from agentctl.agents.engines.accelerated.predict import predicting_with_sb3
 from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_work
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
@@ -48,6 +48,7 @@ class Accelerator:
         self._algo = known_base(type(model)) or type(model).__name__
         self._kernels: OnPolicyKernels | OffPolicyKernels | None = None
         self._resources = ExitStack()
+        self._callback: Any = None
         self._has_trained_last = False
         # Takes the reason, if SB3's code has to go on in the middle of the training.
         self.on_fallback: Callable[[str], None] = lambda reason: None
@@ -142,13 +143,17 @@ class Accelerator:
         if self._job and (buffer := getattr(self._model, "replay_buffer", None)):
             unwrap_methods(buffer)
 
-    def _begin(self, rollout: Rollout) -> None:
+    def _begin(self, names: dict[str, Any]) -> Rollout:
         self._has_trained_last = False
+        if (callback := names["callback"]) is not self._callback:
+            self._callback, self._audience = callback, audience_of(callback)
+            self._follow()
         if self._model.policy.training:
             self._model.policy.set_training_mode(False)
         if self.watcher:
             self.watcher.rollout_began()
-        rollout.names["callback"].on_rollout_start()
+        callback.on_rollout_start()
+        return Rollout(names, self.watcher, *self._audience)
 
     def _end(self, rollout: Rollout) -> None:
         if self.watcher:
@@ -157,14 +162,16 @@ class Accelerator:
 
     def _collect(self, rollout: Rollout, is_whole: Callable[[], bool]) -> bool:
         """Collects on kernels for as long as they can follow. Returns whether that was all."""
+        # Where nothing can meddle, the look at the model before each update is enough.
+        kernels = None if rollout.may_meddle else self._kernels
+        kernels = kernels if kernels and kernels.link.watch.is_set else self._follow()
         try:
-            while not is_whole() and (kernels := self._follow()):
-                if kernels.collect(rollout):
-                    return True
+            while kernels and not kernels.collect(rollout):
+                kernels = None if is_whole() else self._follow()
         except Diverged:
             # SB3 has its own way to meet NaN, which is mostly an error.
             return False
-        return is_whole()
+        return bool(kernels) or is_whole()
 
     def _sb3s_rollout(self, *args: Any, **kwargs: Any) -> Any:
         if self.watcher and "callback" in kwargs:
@@ -184,13 +191,13 @@ class Accelerator:
         if names["n_rollout_steps"] != size or (names.get("use_masking") and not _has_masks(model)):
             return self._sb3s_rollout(*args, **kwargs)
         buffer.reset()
-        self._begin(rollout := Rollout(names, self.watcher))
+        rollout = self._begin(names)
         if not self._collect(rollout, lambda: rollout.steps == size):
             return handover.finish_on_policy(self._collect_with_sb3, rollout)
         if rollout.is_stopped:
             return False
         values = self._estimate_advantages(buffer)
-        if not is_silent(callback):
+        if rollout.is_heard:
             callback.update_locals(names | {"n_steps": size, "values": torch.as_tensor(values)})
         self._end(rollout)
         return True
@@ -222,7 +229,7 @@ class Accelerator:
         explores_as_set = explores_as_set and names["learning_starts"] == model.learning_starts
         if not (size > 0 and (counts_steps or n_envs == 1) and explores_as_set):
             return self._sb3s_rollout(*args, **kwargs)
-        self._begin(rollout := Rollout(names, self.watcher))
+        rollout = self._begin(names)
         if not self._collect(
             rollout, lambda: (rollout.steps if counts_steps else rollout.episodes) >= size
         ):
@@ -300,4 +307,4 @@ def _parts_for_a_script(model: Any) -> JobParts:
     replay = None if buffer is None else ReplayMeter(buffer, metrics)
     meter = LearnerMeter([PolicyParts(model, Pipelines((), context))], metrics, replay)
     threads = min(choose_threads("auto", "auto", model), torch.get_num_threads())
-    return JobParts(meter, threads, wraps_buffer=False)
+    return JobParts(meter, threads, is_measured=False)

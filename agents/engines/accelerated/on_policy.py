@@ -10,7 +10,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from agentctl.agents.connectors.base import batch_of_one
 from agentctl.agents.engines.accelerated.link import ModelLink
-from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, is_silent, log_update
+from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, log_update
 from agentctl.agents.engines.accelerated.rollout_table import RolloutTable
 from agentctl.agents.engines.fast.buffers.replay import by_key
 from agentctl.agents.engines.fast.buffers.rollout import rollout_capacity
@@ -20,6 +20,8 @@ from agentctl.agents.engines.fast.networks.distributions import write_masks
 from agentctl.agents.engines.idle_rows import IdleInRollouts
 from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import MASKS
+
+_CPU = torch.device("cpu")
 
 
 class OnPolicyKernels:
@@ -45,9 +47,9 @@ class OnPolicyKernels:
     def collect(self, rollout: Rollout) -> bool:
         """Takes the rollout's steps. Returns False if the model has changed before its end."""
         model, link, now, names = self._model, self.link, self._now, rollout.names
-        env, callback, buffer = names["env"], names["callback"], names["rollout_buffer"]
+        env, buffer = names["env"], names["rollout_buffer"]
         distribution, start = self._networks.distribution, self._networks.start.data
-        watch, watcher, is_heard = link.watch, rollout.watcher, not is_silent(callback)
+        watch, watcher = link.watch, rollout.watcher
         n_envs, first, seconds = env.num_envs, rollout.steps, 0.0
         is_box, is_squashed = isinstance(model.action_space, spaces.Box), model.policy.squash_output
         dtype, shape = distribution.dtype, self._env_actions.shape
@@ -71,33 +73,23 @@ class OnPolicyKernels:
                     if is_squashed:
                         clipped_actions = model.policy.unscale_action(clipped_actions)
                 values, log_probs = now.values, now.log_probs
-                new_obs, rewards, dones, infos = env.step(clipped_actions)
+                new_obs, rewards, dones, infos = results = env.step(clipped_actions)
                 model.num_timesteps += n_envs
                 if watcher:
                     watcher.stepped(rewards, dones, infos)
-                if is_heard:
+                if rollout.is_heard:
                     values, log_probs = values.copy(), log_probs.copy()
-                    names.update(
-                        n_steps=step,
-                        obs_tensor=obs_as_tensor(last_obs, model.device),
-                        actions=actions,
-                        values=torch.from_numpy(values[:, None]),
-                        log_probs=torch.from_numpy(log_probs),
-                        new_obs=new_obs,
-                        rewards=rewards,
-                        dones=dones,
-                        infos=infos,
-                    )
+                    names["new_obs"], names["rewards"], names["dones"], names["infos"] = results
+                    names["n_steps"], names["actions"] = step, actions
                     if has_masks:
                         names["action_masks"] = masks
                     else:
                         names["clipped_actions"] = clipped_actions
-                    callback.update_locals(names)
-                    if not callback.on_step():
-                        rollout.is_stopped = True
+                    if rollout.may_meddle:
+                        _show_tensors(names, last_obs, values, log_probs)
+                    if not rollout.call_back():
                         return True
-                    names["idx"], names["done"] = n_envs - 1, dones[-1]
-                if is_heard or not watch.is_set:
+                if rollout.may_meddle or not watch.is_set:
                     holds = link.follow()
                 internals.update_info_buffer(model, infos, dones)
                 if True in dones.tolist():
@@ -147,6 +139,15 @@ class OnPolicyKernels:
                 with torch.no_grad():
                     value = model.policy.predict_values(model.policy.obs_to_tensor(last)[0])
                 rewards[index] += model.gamma * value.item()
+
+
+def _show_tensors(names: dict[str, Any], observations: Any, values: Any, log_probs: Any) -> None:
+    is_array = type(observations) is np.ndarray
+    names["obs_tensor"] = (
+        torch.from_numpy(observations) if is_array else obs_as_tensor(observations, _CPU)
+    )
+    names["values"] = torch.from_numpy(values[:, None])
+    names["log_probs"] = torch.from_numpy(log_probs)
 
 
 def _add(

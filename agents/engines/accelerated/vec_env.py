@@ -27,6 +27,7 @@ def step_wait(original: Callable[[Any], Any], venv: Any) -> Any:
             observation, venv.reset_infos[index] = env.reset()
         whole[index] = observation
     for info in infos:
-        is_flat = type(info) is dict and _IMMUTABLE.issuperset(map(type, info.values()))
-        copies.append(info.copy() if is_flat else deepcopy(info))
+        # With one entry, that is the flag from above.
+        is_flat = len(info) == 1 or _IMMUTABLE.issuperset(map(type, info.values()))
+        copies.append(info.copy() if is_flat and type(info) is dict else deepcopy(info))
     return whole.copy(), rewards.copy(), dones.copy(), copies

@@ -14,7 +14,12 @@ from meddling import At
 from sb3_contrib import TQC, MaskablePPO
 from sb3_contrib.common.envs import InvalidActionEnvDiscrete
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3, HerReplayBuffer
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import (
+    BaseCallback,
+    CheckpointCallback,
+    EvalCallback,
+    StopTrainingOnMaxEpisodes,
+)
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.logger import KVWriter, Logger
@@ -273,6 +278,18 @@ def test_what_a_callback_saves_needs_no_agentctl():
     saved = []
     learn("n_step", At(17, save), is_fast=True)
     torch.testing.assert_close(saved[0], saved[1], atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_sb3s_own_callbacks_evaluate_save_and_stop_as_under_sb3(name):
+    results = []
+    for is_fast in (True, False):
+        evaluation = EvalCallback(envs(count=1), eval_freq=5, n_eval_episodes=1, verbose=0)
+        callbacks = [evaluation, CheckpointCallback(17, f"{is_fast}"), StopTrainingOnMaxEpisodes(3)]
+        model, _ = learn(name, callbacks, is_fast=is_fast, steps=99)
+        saved = type(model).load(f"{is_fast}/rl_model_34_steps.zip")
+        results.append([state_of(model), plain([saved.get_parameters(), evaluation.n_calls])])
+    assert_alike(*results)
 
 
 def test_nan_ends_in_sb3s_own_error():
