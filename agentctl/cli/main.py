@@ -232,8 +232,7 @@ def _refuse(message: str, arguments: Sequence[str], status: int) -> int:
     from agentctl.views.terminal import say
 
     say(message, "error", "bold red")
-    # That of `agentctl run` would be the script's.
-    if "--json" in arguments and arguments[0] != "run":
+    if "--json" in arguments:
         print_json({"error": message})
     return status
 

@@ -1,12 +1,13 @@
 """Runs a script or a module as this process's main program, just as `python` would."""
 
 import builtins
+import logging
 import os
 import pkgutil
 import runpy
 import sys
 from collections.abc import Sequence
-from importlib.machinery import BuiltinImporter, SourceFileLoader
+from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 
@@ -38,6 +39,23 @@ def prepare(target: str, arguments: Sequence[str], *, is_module: bool) -> None:
         sys.path[0] = first
     elif first == file:
         sys.path.insert(0, first)
+    if sys.path[0] == first:
+        _forget_shadowed_modules(first)
+    # The script's logging would otherwise show what these do for agentctl.
+    for library in ("filelock", "numba"):
+        logging.getLogger(library).setLevel(logging.INFO)
+
+
+def _forget_shadowed_modules(folder: str) -> None:
+    """Lets the script import its own `statistics.py`, though agentctl has loaded Python's."""
+    for name in [name for name in sys.modules if "." not in name and name != "agentctl"]:
+        loaded, own = (
+            getattr(sys.modules[name], "__spec__", None),
+            PathFinder.find_spec(name, [folder]),
+        )
+        if loaded and own and own.origin and loaded.has_location and own.origin != loaded.origin:
+            for key in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[key]
 
 
 def holds_modules(target: str) -> bool:

@@ -12,7 +12,7 @@ import torch
 from helpers import same_weights
 from sb3_contrib import ARS, MaskablePPO
 from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
-from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
@@ -88,7 +88,7 @@ def test_a_zip_from_the_middle_of_a_training_is_known_and_fresh_weights_are_not(
         for file in ("best_model", "rl_model_40_steps"):
             PPO.load(file, Toy()).learn(16)
         for _ in range(2):
-            DQN("MlpPolicy", Toy(), buffer_size=100, seed=0).learn(8)
+            A2C("MlpPolicy", Toy(), learning_rate=0.0, seed=0).learn(5)
     first, *later = runs()
     assert api.series(first, "eval/mean_reward") == [(20, 10), (40, 10)]
     assert [(run.input_checkpoint, run.prior_step_count) for run in later] == [

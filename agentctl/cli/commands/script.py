@@ -1,6 +1,9 @@
 """The command that runs a plain SB3 script: run."""
 
+import atexit
 from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +11,7 @@ import typer
 from agentctl.agents.specs.options import MACHINE
 from agentctl.cli import options
 from agentctl.cli.options import option, switch
+from agentctl.cli.output import prints_sent_to_stderr
 
 
 def run(
@@ -26,6 +30,7 @@ def run(
     tags: options.Tags = None,
     outer: options.Outer = None,
     store: options.Store = None,
+    as_json: options.Json = False,
 ) -> Callable[[], None]:
     """Run your own SB3 script unchanged: fast, and recorded.
 
@@ -35,12 +40,34 @@ def run(
     from agentctl.runs.labels import make_labels, parse_tags
     from agentctl.runs.scripts.outer_run import OuterRun, plan_script, script_facts
     from agentctl.runs.workspace import open_workspace
+    from agentctl.store.write.edits import new_run_id
 
     with open_workspace(store) as workspace:
         spec = plan_script(workspace, script, arguments or (), engine, is_module=is_module)
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         workspace.store.create()
+    run_id, folder = new_run_id(), workspace.store.folder
+    outer_run = OuterRun(
+        folder, workspace.config.code, spec, script_facts(spec, labels), run_id=run_id
+    )
+
+    def start() -> None:
+        if as_json:
+            redirection = ExitStack()
+            redirection.enter_context(prints_sent_to_stderr(True))
+            # These come last at exit, in the other order.
+            atexit.register(_print_run, folder, run_id)
+            atexit.register(redirection.close)
+        outer_run.run()
+
     # The script starts once the parser is off the stack, which would catch its exceptions.
-    return OuterRun(
-        workspace.store.folder, workspace.config.code, spec, script_facts(spec, labels)
-    ).run
+    return start
+
+
+def _print_run(store: Path, run_id: str) -> None:
+    from agentctl.runs.workspace import open_workspace
+    from agentctl.store.read.queries import get_run
+    from agentctl.views import documents
+
+    with open_workspace(store) as workspace:
+        documents.print_json(documents.run_document(get_run(workspace.store, run_id)))

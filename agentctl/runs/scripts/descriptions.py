@@ -13,6 +13,7 @@ from agentctl.agents.envs.factory import layers_of, reach_of
 from agentctl.agents.envs.probes.input_search import InputSearch
 from agentctl.agents.errors import describe
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.checkpoints import weights_digest
 from agentctl.agents.sb3.introspection import describe_model, env_id_of
 from agentctl.agents.specs.recipes import EnvRecipe, Placement
 from agentctl.agents.specs.stored import identifier
@@ -21,7 +22,7 @@ from agentctl.agents.user_code.identity import seal
 from agentctl.runs.facts import run_facts
 from agentctl.runs.references import Model
 from agentctl.runs.scripts.requests import Recording
-from agentctl.runs.scripts.weights import model_with_weights
+from agentctl.runs.scripts.weights import FIRST_WEIGHTS, model_with_weights
 from agentctl.store.db.connection import Store
 from agentctl.store.types import RunFacts
 from agentctl.system.provenance import gather_provenance
@@ -32,7 +33,6 @@ def describe_learn(
     model: Any,
     recording: Recording,
     choice: EngineChoice,
-    last_run: str | None,
     *,
     needs_spec: bool,
 ) -> tuple[RunFacts, TrainSpec | None, list[str]]:
@@ -45,7 +45,7 @@ def describe_learn(
         engine_reason=choice.reason,
         kernels=kernels_version(choice.name),
     )
-    source = model_with_weights(store, model.policy, last_run)
+    source = model_with_weights(store, model.policy)
     try:
         spec, notices = _spec_of(model, recording.info, source)
         facts = run_facts(spec, source, placement, labels)
@@ -57,7 +57,8 @@ def describe_learn(
     if recording.from_call:
         # Nobody knows yet how long it will train, so it is no seed of another run's setting.
         facts = replace(facts, setting_id=identifier(uuid.uuid4().hex))
-    return replace(facts, provenance={**facts.provenance, **recording.provenance}), spec, notices
+    own = {**recording.provenance, FIRST_WEIGHTS: weights_digest(model.policy.state_dict())}
+    return replace(facts, provenance={**facts.provenance, **own}), spec, notices
 
 
 def _spec_of(model: Any, info: Sequence[str], source: Model | None) -> tuple[TrainSpec, list[str]]:

@@ -1,10 +1,11 @@
 """Records a script's `learn` as a run. Once that has begun, no failure of it reaches the script."""
 
 import time
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+
+from torch import nn
 
 from agentctl.agents.engines.selection import EngineChoice
 from agentctl.agents.errors import describe
@@ -17,15 +18,13 @@ from agentctl.agents.user_code.scope import Scope, entered
 from agentctl.runs.recorder import Recorder, ending_by
 from agentctl.runs.scripts.descriptions import describe_learn
 from agentctl.runs.scripts.requests import Recording
+from agentctl.runs.scripts.weights import last_runs
 from agentctl.runs.workspace import open_workspace
 from agentctl.store.types import short_id
 from agentctl.system.signals import termination_held_back
 
 # Between the checkpoints of a run that several calls of `learn` share.
 CHECKPOINT_SECONDS = 60.0
-
-# For each model, its last run.
-_last_runs: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 class LearnRun:
@@ -49,12 +48,11 @@ class LearnRun:
             workspace = resources.enter_context(open_workspace(recording.store))
             store, self._scope = workspace.store, recording.scope or Scope(workspace.config.code)
             with entered(self._scope):
-                last_run = _last_runs.get(model)
                 self.facts, self._spec, notices = describe_learn(
-                    store, model, recording, choice, last_run, needs_spec=needs_spec
+                    store, model, recording, choice, needs_spec=needs_spec
                 )
             self._recorder = Recorder(store, self.facts)
-            self.id = _last_runs[model] = self._recorder.writer.id
+            self.id = last_runs[model.policy] = self._recorder.writer.id
             self._resources = resources.pop_all()
         with self._recording("be recorded"), entered(self._scope):
             emit: Emit = self._recorder.emit
@@ -73,9 +71,11 @@ class LearnRun:
         )
 
     def is_of(self, model: Any) -> bool:
-        """Whether it has trained this model, or this policy, to the weights that it has now."""
-        is_same = model is self._model or model is self._model.policy
-        return is_same and not self.has_ended and (self._is_watching or self._is_unchanged())
+        """Whether it is training this model or policy, or has last left its weights."""
+        policy = getattr(model, "policy", model)
+        if self._is_watching or self.has_ended:
+            return self._is_watching and policy is self._model.policy
+        return isinstance(policy, nn.Module) and self._has_left(policy)
 
     def call_began(self) -> None:
         if not self.has_ended:
@@ -135,14 +135,15 @@ class LearnRun:
         with self._recording("save the model"), entered(self._scope):
             was_in_call = self._is_watching
             self._stop_watching(is_complete=not cause)
-            if not (was_in_call or self._is_unchanged()):
+            if not (was_in_call or self._has_left(self._model.policy)):
                 self.note("The script changed the weights after its last learn, so none are final.")
             elif status != "failed":
                 self._save("latest" if cause else "final")
             self._close(status, error)
 
-    def _is_unchanged(self) -> bool:
-        return self._weights == weights_digest(self._model.policy.state_dict())
+    def _has_left(self, policy: Any) -> bool:
+        """Whether the policy has the weights with which the last call ended."""
+        return self._weights == weights_digest(policy.state_dict())
 
     def _save(self, name: str) -> None:
         if self._spec and not self.has_ended:

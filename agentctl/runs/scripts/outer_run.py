@@ -76,10 +76,10 @@ class OuterRun:
         spec: ScriptSpec,
         facts: RunFacts,
         *,
-        run_id: str | None = None,
+        run_id: str,
         scratch: Path | None = None,
     ) -> None:
-        """A rerun has its id from the process that waits for it, and a `scratch` to write in."""
+        """A rerun has a `scratch`, the only folder in which it may change files."""
         self._scratch = scratch
         self._store, self._spec, self._facts, self._id = Store(store_folder), spec, facts, run_id
         self._project = rules.project
@@ -157,14 +157,9 @@ class OuterRun:
         if not (writer := self._writer):
             return
         scope = self._scope
+        names = [name for name in list(sys.modules) if name not in (SCRIPT, "__mp_main__")]
         try:
-            scope.closure(
-                [
-                    name
-                    for name in list(sys.modules)
-                    if not name.startswith("__") and self._is_own(name)
-                ]
-            )
+            scope.closure(filter(self._is_own, names))
         except Exception as error:
             if self._has_all_code:
                 self._has_all_code = False
@@ -202,8 +197,6 @@ class OuterRun:
             say(f"Run {short_id(writer.id)} could not be recorded to its end: {describe(failure)}")
         else:
             has_trained = self._session and self._session.run_count
-            what = (
-                "Recorded" if has_trained else "Recorded, with no learn in the script's own process"
-            )
-            say(f"{what}. See: agentctl runs show {short_id(writer.id)}")
+            but = "" if has_trained else ", with no learn in the script's own process"
+            say(f"Recorded{but}. See: agentctl runs show {short_id(writer.id)}")
         self._writer = None

@@ -1,5 +1,6 @@
 """Under `agentctl run`, a script sees what it sees under `python`."""
 
+import json
 import signal
 import subprocess
 import sys
@@ -13,7 +14,9 @@ from agentctl import api
 pytestmark = pytest.mark.process
 
 PROBE = """
-import atexit, gc, os, pickle, signal, sys, threading, warnings
+import atexit, gc, logging, os, pickle, signal, statistics, sys, threading, warnings
+logging.basicConfig(level=logging.DEBUG, stream=sys.stdout)
+print(statistics.__file__)
 class Own: pass
 print(sys.argv, sys.path[0], __name__, __file__, __spec__ and __spec__.name, sorted(globals()))
 print(type(pickle.loads(pickle.dumps(Own()))) is Own, sys.modules["__main__"].Own is Own)
@@ -33,6 +36,7 @@ except ZeroDivisionError as error:
 def test_a_script_cannot_tell_the_difference(target):
     Path("inner").mkdir()
     Path("inner/probe.py").write_text(PROBE)
+    Path("inner/statistics.py").touch()
     words = [*target, "--help", "--help-all", "--json", "--", "-m", "--name", ""]
     plain, ours = (
         subprocess.run([sys.executable, *start, *words], input=b"\xc3\xa9", capture_output=True)
@@ -45,7 +49,9 @@ def test_a_script_cannot_tell_the_difference(target):
     run = api.get_run("probe")
     assert (run.status, run.metrics["exit_status"]) == ("failed", 1)
     assert run.error.endswith("KeyError: 'the end'\n")
-    assert list(run.code) == ["inner/probe.py" if "-m" in target else "__main__.py"]
+    assert list(run.code) == (
+        ["inner/probe.py"] if "-m" in target else ["__main__.py", "statistics.py"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,16 +64,20 @@ def test_a_script_cannot_tell_the_difference(target):
     ],
 )
 def test_it_ends_as_under_python(source, code, status, said):
-    Path("end.py").write_text(source)
-    done = run_python("-m", "agentctl", "run", "end.py")
+    Path("end.py").write_text(f"print('its own line')\n{source}")
+    done = run_python("-m", "agentctl", "run", "--json", "end.py")
     assert done.returncode == code and f"{said}agentctl: " in done.stderr
-    run = api.get_run("last")
-    assert (run.status, run.metrics["exit_status"]) == (status, code if code >= 0 else 128 - code)
+    assert "its own line\n" in done.stderr
+    run = json.loads(done.stdout)
+    assert (run["status"], run["metrics"]["exit_status"]) == (
+        status,
+        code if code >= 0 else 128 - code,
+    )
 
 
 def test_what_cannot_start_is_refused(cli):
     Path("fine.py").touch()
-    assert "No such file" in cli.refusal("run", "absent.py", "--json")
+    assert "No such file" in cli.refusal("run", "absent.py")
     assert "no module named 'absent.train'" in cli.refusal("run", "-m", "absent.train")
     assert "Did you mean fast?" in cli.refusal("run", "--engine", "fats", "fine.py")
     assert "matches 'nowhere'" in cli.refusal("run", "--outer", "nowhere", "fine.py")
