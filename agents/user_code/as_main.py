@@ -7,6 +7,7 @@ import pkgutil
 import runpy
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
@@ -99,6 +100,15 @@ def hide_our_frames(error: BaseException) -> None:
         hook(kind, value.with_traceback(traceback), traceback)
 
     sys.excepthook = report
+
+
+def remind_of_interrupt() -> None:
+    """Has Python exit by SIGINT, as it does after a Ctrl-C that nothing has caught.
+
+    It forgets that whenever source text runs to its end, as for each dataclass that is defined.
+    """
+    with suppress(KeyboardInterrupt):
+        exec("raise KeyboardInterrupt")  # noqa: S102
 
 
 def _without_our_frames(entry: TracebackType | None) -> TracebackType | None:

@@ -1,9 +1,7 @@
 """The command that runs a plain SB3 script: run."""
 
-import atexit
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -51,23 +49,19 @@ def run(
         folder, workspace.config.code, spec, script_facts(spec, labels), run_id=run_id
     )
 
-    def start() -> None:
-        if as_json:
-            redirection = ExitStack()
-            redirection.enter_context(prints_sent_to_stderr(True))
-            # These come last at exit, in the other order.
-            atexit.register(_print_run, folder, run_id)
-            atexit.register(redirection.close)
-        outer_run.run()
+    redirection = ExitStack()
+
+    def print_run() -> None:
+        from agentctl.store.read.queries import get_run
+        from agentctl.views import documents
+
+        redirection.close()
+        with open_workspace(folder) as workspace:
+            documents.print_json(documents.run_document(get_run(workspace.store, run_id)))
+
+    def start_for_json() -> None:
+        redirection.enter_context(prints_sent_to_stderr(True))
+        outer_run.run(on_end=print_run)
 
     # The script starts once the parser is off the stack, which would catch its exceptions.
-    return start
-
-
-def _print_run(store: Path, run_id: str) -> None:
-    from agentctl.runs.workspace import open_workspace
-    from agentctl.store.read.queries import get_run
-    from agentctl.views import documents
-
-    with open_workspace(store) as workspace:
-        documents.print_json(documents.run_document(get_run(workspace.store, run_id)))
+    return start_for_json if as_json else outer_run.run

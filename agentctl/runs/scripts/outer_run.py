@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from importlib.machinery import PathFinder
@@ -92,10 +92,11 @@ class OuterRun:
         self._writer: RunWriter | None = None
         self._resources = ExitStack()
         self._exit_status, self._error = 0, ""
+        self._was_interrupted = False
 
-    def run(self) -> None:
+    def run(self, on_end: Callable[[], None] = lambda: None) -> None:
         """Runs the script. It returns, raises or exits as the script does."""
-        spec = self._spec
+        spec, self._on_end = self._spec, on_end
         as_main.prepare(spec.script, spec.script_arguments, is_module=spec.is_module)
         file = getattr(sys.modules[SCRIPT], "__file__", None)
         source = Path(file).read_bytes() if file else None
@@ -124,7 +125,8 @@ class OuterRun:
             raise
         except BaseException as error:
             as_main.hide_our_frames(error)
-            self._exit_status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+            self._was_interrupted = isinstance(error, KeyboardInterrupt)
+            self._exit_status = 128 + signal.SIGINT if self._was_interrupted else 1
             self._error = "".join(traceback.format_exception(error))
             raise
 
@@ -181,8 +183,13 @@ class OuterRun:
 
     def _end(self) -> None:
         self._resources.close()
-        if not (writer := self._writer) or os.getpid() != self._process:
-            return
+        if self._writer and os.getpid() == self._process:
+            self._end_run(self._writer)
+            self._on_end()
+        if self._was_interrupted:
+            as_main.remind_of_interrupt()
+
+    def _end_run(self, writer: RunWriter) -> None:
         status, error = "finished", None
         if self._exit_status in (128 + signal.SIGINT, 128 + signal.SIGTERM):
             status = "interrupted"
@@ -199,4 +206,3 @@ class OuterRun:
             has_trained = self._session and self._session.run_count
             but = "" if has_trained else ", with no learn in the script's own process"
             say(f"Recorded{but}. See: agentctl runs show {short_id(writer.id)}")
-        self._writer = None
