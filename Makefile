@@ -13,7 +13,7 @@ NEW_GYMNASIUM := \
 	tests/agents/specs/test_presets.py::test_presets_cover_the_four_families \
 	tests/config/test_settings.py::test_tuples_reach_the_env
 
-.PHONY: setup demo lint docs pytest test quick parity oldest
+.PHONY: setup demo lint docs pytest test quick parity oldest sb3-tests
 
 setup: .venv/.installed
 
@@ -60,6 +60,14 @@ parity: setup
 		stable-baselines3==$(SB3) sb3-contrib==$(SB3)
 	PYTHONPATH="$(CURDIR)/.venv/sb3-$(SB3)" "$(BIN)/pytest" -n 2 -m "not process" \
 		tests/agents/engines/test_parity*.py
+
+# SB3's own tests, of the installed version, under `api.accelerate()`.
+sb3-tests: setup
+	rm -rf .venv/sb3-source
+	"$(BIN)/python" -m pip download --quiet --no-deps --no-binary stable-baselines3 \
+		--no-build-isolation -c constraints.txt -d .venv/sb3-source stable-baselines3
+	tar -xf .venv/sb3-source/*.tar.gz -C .venv/sb3-source --strip-components 1
+	"$(BIN)/python" benchmarks/sb3_tests.py .venv/sb3-source -n 2
 
 # Tests the lower bounds, which go beside the pinned versions. Processes that a test starts would not
 # see them. The pinned platformdirs names a plugin that the old one lacks, and NumPy 2.0 starts a
