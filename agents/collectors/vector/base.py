@@ -1,6 +1,4 @@
-"""What the collectors of one agent share: stepping the envs, and showing callbacks each step."""
-
-from typing import Any
+"""What the collectors of one agent share: stepping the envs."""
 
 import numpy as np
 
@@ -12,7 +10,6 @@ from agentctl.agents.collectors.vector.stepping import (
     can_step_directly,
 )
 from agentctl.agents.engines.base import TrainingContext
-from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
 from agentctl.agents.engines.fast.loop import Collector
 from agentctl.agents.engines.idle_rows import idle_rows_of
 from agentctl.agents.engines.learner_metrics import LearnerMeter
@@ -25,7 +22,6 @@ class VectorCollector(Collector):
 
     def __init__(self, context: TrainingContext) -> None:
         self.model, self.envs, self._total_steps = context.model, context.envs, context.spec.steps
-        self.user_callbacks = context.user_callbacks if context.user_callbacks.callbacks else None
         self.inference = context.metrics.timer(keys.INFERENCE)
         self.idle_rows = idle_rows_of(self.model, self.envs.venv)
 
@@ -34,21 +30,9 @@ class VectorCollector(Collector):
         internals.setup_learn(self.model, self._total_steps)
 
     def make_stepper(self, rows: np.ndarray, rewards: np.ndarray, *, may_be_direct: bool) -> None:
-        is_direct = may_be_direct and not self.user_callbacks and can_step_directly(self.envs)
+        is_direct = may_be_direct and can_step_directly(self.envs)
         kind: type[Stepper] = VecEnvStepper
         if is_direct:
             kind = BatchStepper if self.envs.batch_envs else DirectStepper
         self.stepper: Stepper = kind(self.envs, self.model, rows, rewards)
         self.stepper.idle_rows = self.idle_rows
-
-    def step_user_callbacks(self, actions: np.ndarray) -> list[EpisodeEnd]:
-        """Shows them the last step as SB3's local variables. They may edit what the envs gave."""
-        assert self.user_callbacks and isinstance(self.stepper, VecEnvStepper)
-        # An edit of these would be lost, where SB3 would learn from it.
-        actions.flags.writeable = False
-        names = "new_obs", "rewards", "dones", "infos"
-        step: dict[str, Any] = dict(zip(names, self.stepper.results, strict=True))
-        self.user_callbacks.update_locals(step | {"actions": actions})
-        self.user_callbacks.on_step()
-        internals.update_info_buffer(self.model, step["infos"], step["dones"])
-        return self.stepper.read_results()

@@ -1,10 +1,18 @@
 """Collects the transitions of DQN, SAC and TD3 into their replay buffer."""
 
+import numpy as np
+
 from agentctl.agents.collectors.vector.base import VectorCollector
 from agentctl.agents.collectors.vector.stepping import VecEnvStepper
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
 from agentctl.agents.engines.fast.buffers.priorities import CompiledPriorities
-from agentctl.agents.engines.fast.buffers.replay import Batch, PlainReplay, Sb3Replay, Transitions
+from agentctl.agents.engines.fast.buffers.replay import (
+    Batch,
+    EpisodeEnd,
+    PlainReplay,
+    Sb3Replay,
+    Transitions,
+)
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.learner_metrics import LearnerMeter
@@ -22,12 +30,14 @@ class OffPolicyCollector(VectorCollector):
         priorities = CompiledPriorities(spec, model) if spec.replay else None
         batch, now = Batch(model, observations, priorities), Transitions(model, observations)
         self._learner = kind(model, spec.steps, batch)
-        self.learners = [self._learner]
+        self.learners, self._now = [self._learner], now
+        # Only on runners. Without those, callbacks get SB3's own loop.
+        self._users = context.user_callbacks if context.user_callbacks.callbacks else None
         self._learner.act_on(now, self.inference)
         self._counts_episodes = model.train_freq.unit.value == "episode"
         ReplayScaling.install(self.envs.pipelines, model)
         is_plain = PlainReplay.suits(model) and not self.idle_rows
-        self.make_stepper(now.observations, now.rewards, may_be_direct=is_plain)
+        self.make_stepper(now.observations, now.rewards, may_be_direct=is_plain and not self._users)
         self._replay: PlainReplay | Sb3Replay
         if is_plain:
             self._replay = PlainReplay(model, observations, batch, now)
@@ -52,8 +62,8 @@ class OffPolicyCollector(VectorCollector):
             ends = stepper.step(actions)
             model.num_timesteps += model.n_envs
             callback.on_step()
-            if self.user_callbacks:
-                ends = self.step_user_callbacks(actions.copy())
+            if self._users:
+                ends = self._call_back(actions, steps + 1, episodes)
             replay.add(ends)
             learner.stepped([end.env for end in ends] if ends else ())
             steps += 1
@@ -62,3 +72,28 @@ class OffPolicyCollector(VectorCollector):
             internals.count_episodes(model, episodes)
         learner.take(replay, steps * model.n_envs)
         stepper.end_rollout()
+
+    def _call_back(self, actions: np.ndarray, steps: int, episodes: int) -> list[EpisodeEnd]:
+        """Shows callbacks the last step as SB3's local variables, and takes up their edits."""
+        assert self._users and isinstance(self.stepper, VecEnvStepper)
+        model, buffer_actions = self.model, self._now.actions.copy()
+        new_obs, rewards, dones, infos = self.stepper.results
+        self._users.update_locals(
+            {
+                "self": model,
+                "env": model.env,
+                "replay_buffer": model.replay_buffer,
+                "num_collected_steps": steps,
+                "num_collected_episodes": episodes,
+                "actions": buffer_actions if actions is self._now.actions else actions,
+                "buffer_actions": buffer_actions,
+                "new_obs": new_obs,
+                "rewards": rewards,
+                "dones": dones,
+                "infos": infos,
+            }
+        )
+        self._users.on_step()
+        self._now.actions[...] = buffer_actions
+        internals.update_info_buffer(model, infos, dones)
+        return self.stepper.read_results()
