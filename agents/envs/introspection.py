@@ -17,6 +17,7 @@ from agentctl.agents.envs.monitors import RawRewardMonitor
 from agentctl.agents.envs.registry import is_built_in
 from agentctl.agents.specs.literals import Call
 from agentctl.agents.specs.recipes import EnvRecipe
+from agentctl.agents.user_code.registrations import module_to_import
 
 _SCRIPT = "__main__"
 # These only watch, or else making the env adds them again.
@@ -123,8 +124,9 @@ def _recipe(spec: EnvSpec, limit: int | None, gaps: SpecGaps) -> EnvRecipe:
     if module == _SCRIPT:
         # Importing the script to find its env would run its training again.
         gaps.env.append("the env's module, as the script itself defines the env")
-    is_bare = module == _SCRIPT or is_built_in(registered)
-    return EnvRecipe(spec.id if is_bare else f"{module}:{spec.id}", args, tuple(wrappers))
+    home = module_to_import(spec.id, module)
+    is_bare = module == _SCRIPT or (is_built_in(registered) and home == module)
+    return EnvRecipe(spec.id if is_bare else f"{home}:{spec.id}", args, tuple(wrappers))
 
 
 def _module_of(spec: EnvSpec) -> str:

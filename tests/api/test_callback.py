@@ -3,6 +3,7 @@
 import threading
 import zipfile
 from functools import partial
+from pathlib import Path
 
 import api_envs
 import gymnasium as gym
@@ -172,6 +173,24 @@ def test_wrappers_are_rebuilt_and_changed_rewards_are_noted():
 def test_an_unregistered_env_without_arguments_is_found_again():
     run = record(ppo(api_envs.WithoutArguments()))
     assert api.evaluate(run, episodes=1).env == "api_envs:WithoutArguments"
+
+
+@pytest.mark.process
+def test_an_id_is_found_again_through_the_module_that_registers_it():
+    Path("bits.py").write_text(
+        "import gymnasium\n"
+        "gymnasium.register('Bits-v0', 'stable_baselines3.common.envs:BitFlippingEnv')"
+    )
+    script = """
+import bits, stable_baselines3, agentctl.api
+model = stable_baselines3.A2C("MultiInputPolicy", "Bits-v0")
+model.learn(5, callback=agentctl.api.RecordingCallback())
+"""
+    assert run_python("-c", script).returncode == 0
+    run = api.get_run("last")
+    assert (run.env, list(run.code)) == ("bits:Bits-v0", ["bits.py"])
+    done = run_python("-m", "agentctl", "eval", "--from", "last", "--episodes", 1)
+    assert done.returncode == 0, done.stderr
 
 
 def test_an_env_that_cannot_be_rebuilt_has_to_be_named(cli):
