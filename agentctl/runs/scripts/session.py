@@ -9,17 +9,20 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Self
 
 from agentctl.agents.errors import describe, unknown_choice
-from agentctl.agents.jobs.scripts.patches import followed_by
+from agentctl.agents.jobs.scripts.patches import followed_by, without_collections
 from agentctl.errors import as_input_errors
 from agentctl.runs.scripts.requests import AsksForRecording, Recording
 from agentctl.store.types import short_id
 from agentctl.system.signals import before_termination, termination_held_back
 
 if TYPE_CHECKING:
+    from agentctl.agents.engines.accelerated.accelerator import Accelerator
+    from agentctl.agents.engines.selection import EngineChoice
     from agentctl.runs.scripts.learn_run import LearnRun
 
 ENGINES = ("auto", "fast", "stock")
@@ -40,7 +43,7 @@ def checked_engine(engine: str) -> str:
 class _Call:
     """A `learn` that has not returned."""
 
-    accelerator: Any
+    accelerator: "Accelerator"
     is_set_up: bool = False
     run: "LearnRun | None" = None
 
@@ -90,7 +93,7 @@ class Session:
         with ExitStack() as stack:
             stack.push(lambda kind, error, traceback: self._call_ended(model, error))
             with as_input_errors():
-                accelerator = stack.enter_context(_accelerator_for(model, self.engine))
+                accelerator = stack.enter_context(_accelerator_class()(model, self.engine))
             self._calls[id(model)] = _Call(accelerator)
             return call()
 
@@ -135,7 +138,9 @@ class Session:
                 # Inside a `learn`, another model is an opponent or a candidate.
                 record_evaluation(self._recording, model, env, rewards, lengths)
 
-    def _run_for(self, model: Any, choice: Any, asking: Sequence[AsksForRecording]) -> "LearnRun":
+    def _run_for(
+        self, model: Any, choice: "EngineChoice", asking: Sequence[AsksForRecording]
+    ) -> "LearnRun":
         from agentctl.runs.scripts.learn_run import LearnRun
 
         self._catch_termination()
@@ -238,10 +243,14 @@ class Session:
             self._say(text)
 
 
-def _accelerator_for(model: Any, engine: str) -> Any:
-    from agentctl.agents.engines.accelerated.accelerator import Accelerator
+@cache
+def _accelerator_class() -> "type[Accelerator]":
+    """Imports the engine and the recording, which the first `learn` needs."""
+    with without_collections():
+        import agentctl.runs.scripts.learn_run  # noqa: F401
+        from agentctl.agents.engines.accelerated.accelerator import Accelerator
 
-    return Accelerator(model, requested=engine)
+    return Accelerator
 
 
 def _flattened(callback: Any) -> list[Any]:

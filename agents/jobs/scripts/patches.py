@@ -72,6 +72,23 @@ def set_aside() -> Iterator[None]:
         _is_set_aside.reset(token)
 
 
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """A block for large imports, among whose objects a search for garbage would find none."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():
+            # This makes them old at once. They would otherwise be searched at each younger age.
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()
+
+
 def _follower() -> Follower | None:
     return _followers[-1] if _followers and not _is_set_aside.get() else None
 
@@ -270,10 +287,7 @@ class _Loader:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
-        with ExitStack() as collecting:
-            if gc.isenabled():
-                gc.disable()
-                collecting.callback(gc.enable)
+        with without_collections():
             self._loader.exec_module(module)
         if _followers:
             _patch(module)
