@@ -1,7 +1,9 @@
 """`api.accelerate`: what it patches, what it records, and what it leaves alone."""
 
+import importlib
 import inspect
 import random
+import sys
 import threading
 import zipfile
 
@@ -165,3 +167,15 @@ def test_agentctls_own_jobs_are_left_alone():
     with api.accelerate():
         run = api.train("CartPole-v1", steps=8, algo="a2c", engine="stock", eval_episodes=0)
     assert [(each.id, each.engine) for each in runs()] == [(run.id, "stock")]
+
+
+def test_a_second_import_of_sb3s_evaluation_leaves_the_first_its_own_code(monkeypatch):
+    import stable_baselines3.common as package
+
+    name = "stable_baselines3.common.evaluation"
+    with api.accelerate():
+        monkeypatch.delitem(sys.modules, name)
+        monkeypatch.delattr(package, "evaluation")
+        importlib.import_module(name).VecEnv = None
+        model = PPO("MlpPolicy", "CartPole-v1", seed=0)
+        assert evaluate_policy(model, model.env, n_eval_episodes=1)[0] > 0

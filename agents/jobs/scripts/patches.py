@@ -41,8 +41,8 @@ _followers: list[Follower] = []
 _is_set_aside = ContextVar("is_set_aside", default=False)
 # Closing it takes the patches out.
 _undoing = ExitStack()
-# By module, `evaluate_policy` as SB3 wrote it.
-_evaluators: dict[str, Function] = {}
+# `evaluate_policy` as SB3 wrote it, by the id of its globals: a module can be imported twice.
+_evaluators: dict[int, Function] = {}
 
 
 @contextmanager
@@ -187,26 +187,26 @@ def _hear_evaluations(module: ModuleType) -> None:
         return
     original = FunctionType(function.__code__, vars(module), None, function.__defaults__)
     original.__annotations__ = function.__annotations__
-    _evaluators[module.__name__] = function.__wrapped__ = original
+    _evaluators[id(vars(module))] = function.__wrapped__ = original
     function.__code__ = _forward_evaluation.__code__
     _undoing.callback(delattr, function, "__wrapped__")
     _undoing.callback(setattr, function, "__code__", original.__code__)
 
 
 def _forward_evaluation(*args: Any, **kwargs: Any) -> Any:
-    # This code runs with the globals of SB3's module, so that is what `__name__` names.
+    # This code runs with the globals of SB3's module, which tell whose function it stands for.
     from agentctl.agents.jobs.scripts.patches import evaluate
 
-    return evaluate(__name__, args, kwargs)
+    return evaluate(id(globals()), args, kwargs)
 
 
-def evaluate(module_name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def evaluate(module_id: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Returns what that module's `evaluate_policy` does, and tells the follower its episodes."""
     import inspect
 
     import numpy as np
 
-    original, follower = _evaluators[module_name], _follower()
+    original, follower = _evaluators[module_id], _follower()
     try:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
     except TypeError:
