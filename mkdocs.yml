@@ -28,6 +28,7 @@ nav:
   - Concepts:
       - docs/runs.md
       - docs/scripts.md
+      - docs/validation.md
       - docs/code.md
       - docs/resume.md
       - docs/engines.md

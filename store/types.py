@@ -130,6 +130,8 @@ class Run(RunFacts):
     # The SHA-256 of each of the user's own files that it used, by path.
     code: Mapping[str, str] = field(repr=False, default_factory=dict)
     evaluation: "Run | None" = field(repr=False)
+    # That of its checkpoint `best`, if the final one is on a test env.
+    best_evaluation: "Run | None" = field(repr=False, default=None)
 
     @property
     def short_id(self) -> str:

@@ -17,6 +17,7 @@ from agentctl.agents.specs.options import (
     ENVIRONMENT,
     EVALUATION,
     MACHINE,
+    OTHER_ENVS,
     RUNNERS,
     SEVERAL_AGENTS,
     Option,
@@ -35,7 +36,10 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 # Each option's value as it was typed, or None, by its key.
 Flags = Mapping[str, Any]
-_PANELS = (None, AGENT, ENVIRONMENT, SEVERAL_AGENTS, EVALUATION, MACHINE, RUNNERS, RECORD, OUTPUT)
+_PANELS = (
+    *(None, AGENT, ENVIRONMENT, OTHER_ENVS, SEVERAL_AGENTS, EVALUATION),
+    *(MACHINE, RUNNERS, RECORD, OUTPUT),
+)
 # The Zoo has no settings for a kind that learns from datasets.
 _ZOO_CONFIG = "zoo_config"
 _ENV_HELP = "Where to evaluate, or none. Default: that of --from, else the datasets'."

@@ -144,10 +144,10 @@ def _training_tables(
     algos = [name for name in table if name.lower() in settings.BY_ALGORITHM]
     own = {key: value for key, value in table.items() if key not in algos}
     for key, value in own.items():
-        is_table_of_ours = key.replace("-", "_") in ("set", "env_arg", "env_args")
+        is_table_of_ours = settings.setting_name(key) in settings.TABLES
         if isinstance(value, dict) and not is_table_of_ours:
             quoting = "Put an env id that has dots in quotes." if env_id else ""
-            hint = did_you_mean(key, [*settings.BY_ALGORITHM, "set", "env_args"], quoting)
+            hint = did_you_mean(key, [*settings.BY_ALGORITHM, *settings.TABLES], quoting)
             raise InputError(f"{file}: [{header}.{key}] names no algorithm.{hint}")
     layers: dict[Scope, Layer] = {
         (env_id, None): read_layer(f"{FILE_NAME} [{header}]", own, settings.TRAIN)
@@ -168,7 +168,7 @@ def _experiment_tables(
         name: value
         for name, value in table.items()
         if isinstance(value, dict)
-        and settings.setting_name(name) not in ("grid", "space", "set", "env_args")
+        and settings.setting_name(name) not in ("grid", "space", *settings.TABLES)
     }
     tables = {f"{kind}.{name}": value for name, value in named.items()}
     tables[kind] = {key: value for key, value in table.items() if key not in named}

@@ -12,8 +12,9 @@ from agentctl.agents.specs import parsers
 from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.durations import duration
 from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.literals import split_values
 from agentctl.agents.specs.objectives import parse_objective
-from agentctl.agents.specs.options import AGENT, MACHINE, Option, options_of
+from agentctl.agents.specs.options import AGENT, MACHINE, OTHER_ENVS, Option, options_of
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.errors import InputError
 
@@ -130,6 +131,9 @@ TUNE: Schema = {
 _KEYS_BY_FLAG = {
     option.flag[2:].replace("-", "_"): key for key, option in TRAIN.items() if option.is_repeatable
 }
+# Those that hold a table, which layers merge key by key: the envs' arguments, and hyperparameters.
+ARGUMENT_TABLES = ("env_args", "eval_env_args", "test_env_args")
+TABLES = ("set", *ARGUMENT_TABLES)
 # Those that say where a training runs, which are all that `resume` can change.
 RESUME = ("engine", "device", "threads")
 # Settings of `eval` that are also the defaults of the evaluations inside `train`.
@@ -199,7 +203,7 @@ def for_schema(layer: Layer, schema: Schema) -> Layer:
 def environment_layers(schema: Schema) -> list[Layer]:
     """A layer for AGENTCTL_STEPS and each like it. `eval` reads those that mean the same to it."""
     if schema is TRAIN:
-        names = {key: key for key, option in TRAIN.items() if not option.is_repeatable}
+        names = {k: k for k, o in TRAIN.items() if not o.is_repeatable or o.panel == OTHER_ENVS}
     elif schema is TIME_LIMIT:
         names = {key: key for key in schema}
     else:
@@ -208,7 +212,8 @@ def environment_layers(schema: Schema) -> list[Layer]:
     for key, name in names.items():
         variable = f"AGENTCTL_{name.upper()}"
         if value := os.environ.get(variable):
-            layers.append(read_layer(variable, {key: value}, schema))
+            given = split_values(value) if schema[key].is_repeatable else value
+            layers.append(read_layer(variable, {key: given}, schema))
     return layers
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from agentctl.agents.errors import SpecError, did_you_mean
 from agentctl.agents.specs.algorithms import ALGORITHMS, check_trainable
 from agentctl.agents.specs.literals import Call, parse_value
+from agentctl.agents.specs.other_envs import UNSET
 from agentctl.config import settings
 from agentctl.config.settings import Layer, read_layer
 from agentctl.errors import InputError
@@ -53,6 +54,7 @@ def entry_layer(source: str, entry: Mapping[str, Any], algo: str | None) -> Laye
     values |= {"preset": "none", "algo": algo}
     theirs = {ours: key for key, ours in _RENAMED.items()} | {
         "env_args": "env_kwargs",
+        "eval_env_args": "eval_env_kwargs",
         "callbacks": "callback",
     }
     return read_layer(
@@ -102,14 +104,23 @@ def _translate(entry: Mapping[str, Any]) -> dict[str, Any]:
     ]
     wrappers = [str(_as_wrapper(call)) for call in _calls(rest.pop("env_wrapper", None))]
     callbacks = [str(_as_callback(call)) for call in _calls(rest.pop("callback", None))]
+    env_args = _parsed(rest.pop("env_kwargs", None)) or None
     return {
         **{ours: rest.pop(theirs) for theirs, ours in _RENAMED.items() if theirs in rest},
         "wrappers": wrappers if "env_wrapper" in entry else None,
         "callbacks": callbacks or None,
         "connectors": connectors if entry.keys() & _CONNECTOR_KEYS else None,
-        "env_args": _parsed(rest.pop("env_kwargs", None)) or None,
+        "env_args": env_args,
+        "eval_env_args": evaluation_arguments(env_args, _parsed(rest.pop("eval_env_kwargs", None))),
         "set": rest or None,
     }
+
+
+def evaluation_arguments(env_kwargs: Any, eval_env_kwargs: Any) -> Any:
+    """Returns our `eval_env_args`. The Zoo's replace its `env_kwargs`, where ours add to them."""
+    if not (isinstance(env_kwargs, Mapping) and isinstance(eval_env_kwargs, Mapping)):
+        return eval_env_kwargs or None
+    return dict.fromkeys(env_kwargs, UNSET) | dict(eval_env_kwargs) if eval_env_kwargs else None
 
 
 def _parsed(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agentctl.agents.errors import listed
-from agentctl.agents.specs.training import Spec
+from agentctl.agents.specs.training import Spec, inputs_of_envs
 from agentctl.agents.user_code.inputs import FILE
 from agentctl.runs.specs import spec_of
 from agentctl.secrets.placeholders import variables_in
@@ -41,7 +41,7 @@ def notes_on_sending(store: Store, run_ids: Sequence[str], parts: Parts) -> list
 def notes_on_specs(specs: Sequence[Spec]) -> list[str]:
     """What the receiver of these specs has to supply: secrets, and the files that the envs read."""
     variables = {name for spec in specs for name in variables_in(withheld(spec.to_json()))}
-    inputs = {name.partition(" ") for spec in specs for name in spec.environment.inputs}
+    inputs = {name.partition(" ") for spec in specs for name in inputs_of_envs(spec)}
     notes = []
     if variables:
         notes.append(f"Secrets stay behind. The receiver sets {listed(sorted(variables))}.")

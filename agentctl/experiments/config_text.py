@@ -8,6 +8,7 @@ import tomli_w
 from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
 from agentctl.agents.specs.options import changed_settings, options_of, settings_of
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.config.settings import ARGUMENT_TABLES
 
 
 def config_text(spec: TrainSpec) -> str:
@@ -18,7 +19,7 @@ def config_text(spec: TrainSpec) -> str:
         key: value
         for key, value in changed_settings(spec).items()
         # A search can rank by a key of `info`, which the winner then has to record too.
-        if key != "set" and (options[key].is_setting or key == "info")
+        if key != "set" and (options[key].is_setting or key in ("info", *ARGUMENT_TABLES))
     }
     plain: dict[str, Any] = {
         "algo": agent.algo_class,
@@ -27,8 +28,8 @@ def config_text(spec: TrainSpec) -> str:
         **{key: getattr(agent, key) for key in ("policy", "n_envs") if key in options},
         **changed,
     }
-    if env.args:
-        plain["env_args"] = [f"{key}={value!r}" for key, value in env.args.items()]
+    for name in changed.keys() & ARGUMENT_TABLES:
+        plain[name] = [f"{key}={value!r}" for key, value in changed[name].items()]
     defaults = resolve_hyperparameters(agent.algo_name, agent.policy, {}) if spec.steps_envs else {}
     given = settings_of(spec)["set"]
     own = {k: v for k, v in given.items() if k not in defaults or v != defaults[k]}

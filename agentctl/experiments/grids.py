@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 Grid = Mapping[str, list[str]]
 # Each key with one of its values, as they would be typed.
 Variation = Mapping[str, str]
-_TABLES = ("set", "env_args")
 
 
 def canonical_key(text: str) -> str:
@@ -27,7 +26,7 @@ def canonical_key(text: str) -> str:
     head = settings.setting_name(head)
     if head in ("seed", "seeds"):
         raise InputError("The seed is not a setting to vary. Use --seeds.")
-    if head in _TABLES and not rest:
+    if head in settings.TABLES and not rest:
         raise InputError(f"Name one entry of {head} to vary, as in {head}.NAME=A,B.")
     return rest if head == "set" else head + dot + rest
 
@@ -90,8 +89,8 @@ def as_flags(variation: Variation) -> dict[str, Any]:
             flags[key] = [name[1:-1] if name[:1] in "'\"" else name for name in names if name]
         elif key in settings.TRAIN:
             flags[key] = value
-        elif key.startswith("env_args."):
-            flags.setdefault("env_args", []).append(f"{key.partition('.')[2]}={value}")
+        elif (table := key.partition(".")[0]) in settings.ARGUMENT_TABLES:
+            flags.setdefault(table, []).append(f"{key.partition('.')[2]}={value}")
         elif key != "env":
             flags.setdefault("set", []).append(f"{key}={value}")
     return flags
@@ -99,7 +98,7 @@ def as_flags(variation: Variation) -> dict[str, Any]:
 
 def varied_flags(flags: Mapping[str, Any], variation: Variation) -> dict[str, Any]:
     varied = as_flags(variation)
-    tables = {key: _joined(flags.get(key), varied[key]) for key in _TABLES if key in varied}
+    tables = {key: _joined(flags.get(key), varied[key]) for key in settings.TABLES if key in varied}
     return {**flags, **varied, **tables}
 
 
@@ -115,6 +114,7 @@ def _joined(fixed: Any, pairs: list[str]) -> Any:
 def refuse_overlap(request: "Request", keys: Iterable[str]) -> None:
     """Raises if a flag has fixed a key that is also varied."""
     given = request.given().values
-    fixed = {*given, *given.get("set", ()), *(f"env_args.{k}" for k in given.get("env_args", ()))}
+    fixed = {*given, *given.get("set", ())}
+    fixed |= {f"{table}.{k}" for table in settings.ARGUMENT_TABLES for k in given.get(table, ())}
     if both := [key for key in keys if key in fixed]:
         raise InputError(f"{both[0]} is both fixed by a flag and varied. Drop one of the two.")

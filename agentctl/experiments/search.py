@@ -18,6 +18,7 @@ from agentctl.agents.specs.info_keys import INFO_PREFIX, SUCCESS_RATE, parse_inf
 from agentctl.agents.specs.inheritance import inherited_by_training, kept_from
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective, parse_objective
 from agentctl.agents.specs.offline import NO_ENV
+from agentctl.agents.specs.other_envs import EVALUATION_KEYS
 from agentctl.agents.specs.stored import refuse_unknown_keys
 from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
 from agentctl.analysis.grouping.trials import is_trial, was_pruned
@@ -35,7 +36,7 @@ from agentctl.runs.plans.plan import Plan
 from agentctl.runs.plans.trainings import Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.references import model_input_of
-from agentctl.runs.specs import group_spec
+from agentctl.runs.specs import evaluation_spec, group_spec
 from agentctl.runs.tasks import Task
 from agentctl.runs.workspace import Workspace
 from agentctl.store.read.lineage import runs_inside
@@ -179,6 +180,9 @@ def plan_search(
 ) -> Search:
     """Checks a search. The default `space` is the algorithm's own, less what flags have fixed."""
     grids.refuse_overlap(request, read_space(space.items()))
+    for key in read_space(space.items()):
+        if key.partition(".")[0] in EVALUATION_KEYS:
+            raise InputError(f"{key} cannot be searched: all trials are judged on one env.")
     plan = request.plan(workspace)
     base = plan.spec
     if not base.eval_episodes:
@@ -248,6 +252,9 @@ class _Study:
         )
         # For each trial that was evaluated, whether its evaluation had the metric.
         self._is_measured: list[bool] = []
+        # Where the first finished trial's curriculum ended, and whether any has been seen.
+        self._stage: tuple[str, ...] | None = None
+        self._has_curriculum = False
         for run in trials:
             self._restore_trial(run)
 
@@ -259,30 +266,45 @@ class _Study:
             trial = self.optuna.ask(self._distributions)
             variation = {key: _typed(value) for key, value in trial.params.items()}
             try:
-                spec = replace(self._search.spec_for(variation), seed=FIRST_TRIAL_SEED + number)
+                spec = self._search.spec_for(variation).without_test()
             except (InputError, SpecError) as error:
                 self._group.writer.add_note(f"Skipped {grids.describe(variation)}: {error}")
                 self.optuna.tell(trial, state=State.FAIL)
                 continue
+            spec = replace(spec, seed=FIRST_TRIAL_SEED + number)
             provenance = {
                 "experiment": self._group.id,
                 "trial": number,
                 "variation": variation,
                 "parameters": trial.params,
             }
+            task = Task(
+                Plan(spec, model), Labels(outer_run=self._group.id), provenance, TUNING_SEED
+            )
             yield Member(
                 f"trial {number}",
-                Task(Plan(spec, model), Labels(outer_run=self._group.id), provenance, TUNING_SEED),
+                replace(task, stage_to_score=self._common_stage),
                 should_prune=partial(self._should_prune, trial),
                 when_over=partial(self._tell, trial),
             )
+
+    def _common_stage(self, own: tuple[str, ...]) -> tuple[str, ...]:
+        """Returns the task of all trials. On its own, one that stayed on an easy task would win."""
+        self._stage = own if self._stage is None else self._stage
+        if own and not self._has_curriculum:
+            self._group.writer.add_note(
+                "Callbacks change the env, so all trials are scored where the first to finish "
+                "has ended, and none is pruned. --eval-env-arg names one task for both."
+            )
+        self._has_curriculum |= bool(own)
+        return self._stage
 
     def _milestone(self, step: int) -> int:
         """The number of a periodic evaluation, whose step varies with the length of a rollout."""
         return step // (self._search.base.eval_every or 1)
 
     def _should_prune(self, trial: optuna.Trial, step: int, values: Mapping[str, float]) -> bool:
-        if (score := self._search.periodic_score(values)) is None:
+        if (score := self._search.periodic_score(values)) is None or self._has_curriculum:
             return False
         trial.report(score, self._milestone(step))
         return step < self._search.base.steps and trial.should_prune()
@@ -297,6 +319,9 @@ class _Study:
     def _restore_trial(self, run: Run) -> None:
         """Adds an earlier trial to the study, unless it was cut short: a new one replaces that."""
         search = self._search
+        if scored := run.scored_run and evaluation_spec(run.scored_run):
+            self._stage = scored.environment.calls[len(search.base.environment.calls) :]
+            self._has_curriculum = bool(self._stage)
         if state := search.state(run):
             reports: defaultdict[int, dict[str, float]] = defaultdict(dict)
             keys = [search.periodic_key, EVALUATION_RETURN]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentctl.agents.errors import SpecError, listed, unknown_choice
-from agentctl.agents.specs.training import Spec
+from agentctl.agents.specs.training import Spec, files_of_envs, inputs_of_envs
 from agentctl.agents.user_code.imports import import_module
 from agentctl.agents.user_code.inputs import changed_inputs, on_disk
 from agentctl.agents.user_code.locations import SCRIPT, module_name
@@ -95,7 +95,7 @@ def script_code(workspace: Workspace, run: Run, choice: str) -> tuple[dict[str, 
 def todays_inputs(workspace: Workspace, run: Run) -> Mapping[str, str]:
     """Returns today's hashes of a run's inputs, but not of a stranger's, which names any."""
     spec, of_script = spec_of(run), script_inputs(run)
-    inputs = spec.environment.inputs if spec else as_shown(of_script)
+    inputs = inputs_of_envs(spec) if spec else as_shown(of_script)
     if not (run.is_trusted or workspace.trust):
         return inputs
     if of_script:
@@ -105,7 +105,7 @@ def todays_inputs(workspace: Workspace, run: Run) -> Mapping[str, str]:
 
 def inputs_changed_since(workspace: Workspace, run: Run) -> list[str]:
     spec = spec_of(run)
-    return changed_inputs(spec.environment.inputs, todays_inputs(workspace, run)) if spec else []
+    return changed_inputs(inputs_of_envs(spec), todays_inputs(workspace, run)) if spec else []
 
 
 def refuse_changed_inputs(run: Run, names: Sequence[str]) -> None:
@@ -221,7 +221,7 @@ def _snapshot(
         )
     spec = spec_of(run)
     files = {path: stored[path] if path in stored else today[path] for path in run.code}
-    includes = spec.environment.files if spec else [p for p in files if not p.endswith(".py")]
+    includes = files_of_envs(spec) if spec else [p for p in files if not p.endswith(".py")]
     rules = _rules_for(workspace, run)
     for path, file in todays_files(files.keys() - set(includes), rules).items():
         # It has been excluded since.

@@ -72,6 +72,5 @@ def _own_recipe(workspace: Workspace, dataset: Dataset, recipe: EnvRecipe) -> En
     run = get_runs(workspace.store, [dataset.source_run or ""]).get(dataset.source_run or "")
     if not (run and run.is_trusted and run.type == "evaluate" and run.spec):
         return None
-    played = parse_spec(run.type, run.spec).environment
-    own = EnvRecipe(played.id, played.args, played.wrappers)
+    own = parse_spec(run.type, run.spec).environment.as_named
     return own if own.identifier == recipe.identifier else None

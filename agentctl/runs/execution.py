@@ -17,7 +17,7 @@ from agentctl.runs.labels import Labels
 from agentctl.runs.plans.plan import Plan
 from agentctl.runs.recorder import Observer, record
 from agentctl.runs.references import find_model
-from agentctl.runs.specs import evaluation_spec, is_complete
+from agentctl.runs.specs import evaluation_spec, is_complete, training_spec
 from agentctl.runs.tasks import Task
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreError
@@ -75,14 +75,16 @@ def execute(
 
     def start(current: Plan[Any]) -> Result:
         task = Task(current, labels, {}, _evaluation_seed(current), _unscored_run(current))
-        task = task.first_step(store)
+        task = _scored_like_original(task).first_step(store)
         job = _build(store, task, **hosting, **outputs)
         with stop_on_signals(deadline) as stop:
             run = _record(store, task, job, observer, stop)
             # Its replay buffer can be gigabytes, which the evaluation has no use for.
             del job
-            if not stop.is_signalled() and (scoring := task.follow_up(store, run.id, run.status)):
-                _score(store, run, scoring, observer, stop, hosting)
+            scoring = task.follow_up(store, run.id, run.status)
+            while scoring and not stop.is_signalled():
+                _score(store, current.trained or run, scoring, observer, stop, hosting)
+                scoring = scoring.then
         run = get_run(store, (current.trained or run).id)
         return Result(run, stop.signal, stop.has_timed_out(run.status))
 
@@ -122,7 +124,7 @@ def _build(store: Store, task: Task, **outputs: Any) -> Job:
 
 def _record(store: Store, task: Task, job: Job, observer: Observer, stop: StopRequest) -> Run:
     with closing(job):
-        for text in task.plan.remarks if task.scores_run else _remarks(task.plan):
+        for text in task.plan.remarks if task.scores_run or task.then else _remarks(task.plan):
             observer.remark(text)
         facts = task.facts(job.placement)
         should_stop = stop.is_set if task.is_training else stop.is_signalled
@@ -173,12 +175,27 @@ def _unscored_run(plan: Plan[Any]) -> str | None:
     if not isinstance(plan.spec, EvalSpec) or model is None or model.checkpoint.name != "final":
         return None
     own = model.run.evaluation
-    usual = model.spec.evaluation(EVALUATION_SEED)
+    usual = model.spec.evaluation(EVALUATION_SEED).after_curriculum(model.curriculum())
     # An older run's spec does not say whether its env forgets.
     rules = replace(usual.protocol, version=plan.spec.protocol.version)
     is_same = replace(usual, protocol=rules).protocol_id == plan.spec.protocol_id
     is_same = is_same and plan.spec.agent == model.spec.agent
     return model.run.id if is_same and not (own and own.status in ("running", "finished")) else None
+
+
+def _scored_like_original(task: Task) -> Task:
+    """Returns a rerun on the same code with the curriculum's stage that its original was scored at.
+
+    That need not be where it ended, as for the trials of a search, which all get one stage.
+    """
+    original, spec = task.plan.original, task.plan.spec
+    if not (original and original.evaluation):
+        return task
+    trained, scored = training_spec(original), evaluation_spec(original.evaluation)
+    if not (trained and scored and trained.code_hashes == spec.code_hashes):
+        return task
+    stage = scored.environment.calls[len(spec.environment.calls) :]
+    return replace(task, stage_to_score=lambda _: stage)
 
 
 def _evaluation_seed(plan: Plan[Any]) -> int:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from agentctl.agents.envs.registry import is_atari, is_registered, well_known_id
 from agentctl.agents.errors import did_you_mean
-from agentctl.agents.jobs.resolution import base_algorithm, needs_masks, survey_environment
+from agentctl.agents.jobs.resolution import base_algorithm, needs_masks
+from agentctl.agents.jobs.survey import survey_environment
 from agentctl.agents.specs.algorithms import MASKED_DEFAULT
 from agentctl.agents.specs.inheritance import (
     inherited_by_fine_tuning,
@@ -13,6 +14,7 @@ from agentctl.agents.specs.inheritance import (
     inherited_by_training,
 )
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
+from agentctl.agents.specs.other_envs import for_training
 from agentctl.agents.specs.parsers import WholeTable
 from agentctl.agents.specs.presets import find_preset
 from agentctl.agents.specs.recipes import EnvRecipe
@@ -55,7 +57,7 @@ def from_scratch(
     layers = _for_algorithm(workspace, env_id, general.values.get("algo", default), above_config)
     if "algo" in general.values or default == MASKED_DEFAULT:
         return layers
-    if not needs_masks(survey_environment(env_id, merge(layers).values)):
+    if not needs_masks(survey_environment(env_id, for_training(merge(layers).values))):
         return layers
     masked = _for_algorithm(workspace, env_id, MASKED_DEFAULT, above_config)
     return [Layer("the env's masks", {"algo": MASKED_DEFAULT}), *masked]
@@ -118,7 +120,7 @@ def from_datasets(
     layers = replace(config, topmost=()).training_layers(env_id, algo)
     if named:
         recipe = {"env_args": WholeTable(named.args), "wrappers": list(named.wrappers)}
-        layers.append(Layer("dataset", recipe))
+        layers.append(Layer("dataset", recipe | {"env_calls": list(named.calls)}))
     layers += [*own_table, *environment_layers(settings.TRAIN), given]
     values = merge(layers).values
     if env_id == NO_ENV or values.get("preset") == "none":

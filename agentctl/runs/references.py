@@ -52,6 +52,17 @@ class Model:
     def spec(self) -> TrainSpec:
         return parse_training(self.run.spec)
 
+    def curriculum(self) -> tuple[str, ...]:
+        """Returns the calls that make of the run's env the task where its callbacks left off."""
+        spec = self.spec
+        # Whoever has named a test env is scored on just that.
+        if not spec.follows_curriculum or spec.other_envs.test:
+            return ()
+        from agentctl.agents.sb3.checkpoints import SavedCheckpoint
+
+        last = self.run.checkpoint("final") or self.run.checkpoint("latest") or self.checkpoint
+        return SavedCheckpoint.open(last.path, last.sha256).curriculum()
+
     @property
     def pinned(self) -> ModelInput:
         saved = self.checkpoint

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import chain, count
 from typing import Any
 
 from agentctl.secrets.names import HINTS, is_secret, suspicion
@@ -18,6 +19,7 @@ Path = tuple[str, ...]
 MIN_RECOGNISED_LENGTH = 4
 # The keys of a spec beneath which the user's own names begin.
 _TABLES = ("agent", "args", "env_args", "space", "variation")
+_OF_OTHER_ENVS = {"eval_env_args": ("eval",), "test_env_args": ("test",)}
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 # As in `name=`, `'name': `, `name: str = ` and `{name: `.
 _NAMED = re.compile(
@@ -59,6 +61,8 @@ class Withholder:
 
     def __init__(self, variables: Mapping[str, str] | None = None) -> None:
         """The secrets among `variables` are known from the start."""
+        # Whether it is in the validation and test envs of a spec.
+        self._is_beside = False
         # The placeholder of each secret so far.
         self.found = {
             value: f"${name}"
@@ -131,9 +135,15 @@ class Withholder:
         }
 
     def _entry(self, key: str, value: Any, path: Path, outer_name: str) -> Any:
-        if key == "facts" and path[-1:] in ((), ("environment",)):
+        if key == "facts" and path[-1:] in ((), ("environment",), ("validation",), ("test",)):
             # Its keys are the names of a table's columns, and its values hashes.
             return value
+        if key == "other_envs" and not self._is_beside:
+            self._is_beside = True
+            try:
+                return self.document(value, (key,), key)
+            finally:
+                self._is_beside = False
         if key == "changes" and isinstance(value, list):
             return list(map(self._change, value))
         if key == "script_arguments" and isinstance(value, list):
@@ -158,7 +168,7 @@ class Withholder:
                 path: Path = ()
                 for key in keys[:-1]:
                     path = _extended(path, key)
-                if "facts" in keys[:2]:
+                if "facts" in keys[:3]:
                     return change
                 last = self._entry(keys[-1], value, path, "") if keys else self.document(value)
                 return [keys, last]
@@ -166,6 +176,13 @@ class Withholder:
 
     def _hide(self, secret: str, path: Path) -> str:
         text = placeholder(path)
+        if self._is_beside:
+            # An env shares its secret with the training's, or else needs a variable of its own.
+            taken = set(self.found.values())
+            others = (placeholder((*path, str(number))) for number in count(2))
+            text = self.found.get(secret) or next(
+                t for t in chain([text], others) if t not in taken
+            )
         self.found.setdefault(secret, text)
         return text
 
@@ -189,7 +206,7 @@ class Withholder:
 
 def _extended(path: Path, key: str) -> Path:
     for part in key.split("."):
-        path = () if part in _TABLES else (*path, part)
+        path = () if part in _TABLES else _OF_OTHER_ENVS.get(part, (*path, part))
     return path
 
 

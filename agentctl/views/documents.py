@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import IO, TYPE_CHECKING, Any
 
+from agentctl.agents.specs.literals import to_json_value
+from agentctl.runs.specs import evaluation_spec
 from agentctl.store.measures import SUCCESS_RATE
 from agentctl.views.terminal import discard_output
 
@@ -67,7 +69,10 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
         "notes": list(run.notes),
         "inputs": [used._asdict() for used in run.inputs],
         "evaluation": run.evaluation and run_document(run.evaluation, brief=brief),
+        "evaluation_env": evaluation_env(run),
     }
+    if run.best_evaluation:
+        document["best_evaluation"] = run_document(run.best_evaluation, brief=brief)
     if brief:
         return document
     checkpoints = [vars(saved) | {"path": str(saved.path)} for saved in run.checkpoints]
@@ -78,6 +83,13 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
         "checkpoints": checkpoints,
         "code": dict(run.code),
     }
+
+
+def evaluation_env(run: "Run") -> dict[str, Any] | None:
+    """The env that a run's reward is of, and what that env is to the training."""
+    if (spec := evaluation_spec(run.evaluation or run)) is None:
+        return None
+    return dict(to_json_value(spec.environment.as_named.as_dict()), role=spec.env_role or None)
 
 
 def plainly_named_scores(run: "Run") -> dict[str, float | None]:

@@ -5,14 +5,23 @@ import re
 import shlex
 import time
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 from rich.text import Text
 
 from agentctl.agents.metrics.keys import PERIODIC
-from agentctl.agents.specs.evaluation import SEED_OFFSET_STEP, TUNING_SEED
+from agentctl.agents.specs.evaluation import (
+    CURRICULUM,
+    SEED_OFFSET_STEP,
+    TEST,
+    TUNING_SEED,
+    VALIDATION,
+)
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.objectives import Objective
+from agentctl.agents.specs.offline import NO_ENV
+from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.analysis.grouping.states import deciding_part, state_of
 from agentctl.analysis.grouping.trials import was_pruned
 from agentctl.runs.specs import evaluation_spec, offline_spec, own_updates, script_spec, spec_of
@@ -27,6 +36,11 @@ from agentctl.store.types import (
 )
 
 ABSENT = "–"
+_ROLES = {
+    VALIDATION: "on the validation env",
+    TEST: "on the test env",
+    CURRICULUM: "where the curriculum ended",
+}
 STATUS_STYLES = {
     "running": "cyan",
     "finished": "green",
@@ -175,11 +189,47 @@ def env_recipe(run: Run) -> str:
     """The env's id, with whatever sets it apart from the plain env."""
     if (spec := spec_of(run)) is None:
         return run.env or ""
-    extras = [f"{key}={setting(value)}" for key, value in spec.environment.args.items()]
-    for text in spec.environment.wrappers:
-        module = parse_call(text).name.rpartition(".")[0]
-        extras.append(text.removeprefix(f"{module}."))
-    return f"{run.env} ({', '.join(extras)})" if extras else run.env or ""
+    return env_text(spec.environment, run.env)
+
+
+def env_text(env: EnvRecipe, name: str | None = None) -> str:
+    extras = ", ".join(_env_extras(env))
+    return f"{name or env.id} ({extras})" if extras else name or env.id
+
+
+def scored_on(run: Run) -> str:
+    """What sets the env of a run's score apart from the plain env. Empty if nothing does."""
+    spec = evaluation_spec(run.evaluation or run)
+    return ", ".join(_env_extras(spec.environment)) if spec else ""
+
+
+def trained_on(model: Run | None, evaluation: Run) -> str:
+    """How the env that a model learnt in differs from that of a score. Empty if it does not."""
+    trained, scored = model and spec_of(model), spec_of(evaluation)
+    if not (trained and scored):
+        return ""
+    own, other = trained.environment, scored.environment
+    if own.id != other.id:
+        return "" if own.id == NO_ENV else env_text(own)
+    parts = [text for text in _env_extras(own) if text not in _env_extras(other)]
+    parts += [f"default {key}" for key in other.args if key not in own.args]
+    parts += [f"no {_wrapper(text)}" for text in other.wrappers if text not in own.wrappers]
+    if other.calls != own.calls:
+        parts.append("a curriculum" if getattr(trained, "callbacks", ()) else "no calls")
+    return ", ".join(parts)
+
+
+def _env_extras(env: EnvRecipe) -> list[str]:
+    extras = [f"{key}={setting(value)}" for key, value in env.args.items()]
+    extras += map(_wrapper, env.wrappers)
+    for number, (text, alike) in enumerate(groupby(env.calls)):
+        count = len(list(alike))
+        extras.append("then " * (not number) + text + f" {count} times" * (count > 1))
+    return extras
+
+
+def _wrapper(text: str) -> str:
+    return text.removeprefix(f"{parse_call(text).name.rpartition('.')[0]}.")
 
 
 def protocol(run: Run) -> str:
@@ -193,6 +243,7 @@ def protocol(run: Run) -> str:
         f"{'deterministic' if rules.deterministic else 'sampled'}, "
         f"at most {counted(rules.max_steps, 'step')}"
         + (f", against {opponents(run)}" if spec.opponents else "")
+        + (f", {_ROLES[spec.env_role]}" if spec.env_role in _ROLES else "")
         + (", each on a fresh copy of the env" if spec.as_played_today() != spec else "")
     )
 

@@ -1,6 +1,7 @@
 """The envs as a model in training sees them: through the pipelines, and timed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -13,9 +14,11 @@ from agentctl.agents.connectors.finite import FiniteCheck
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.envs.batches.training import BatchEnvs
 from agentctl.agents.envs.monitors import RESET_INFO_KEY
+from agentctl.agents.envs.values import env_indices
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.algorithms import MASKS
+from agentctl.agents.specs.literals import Call
 
 # SB3 calls these at each step or update, and they change nothing.
 _QUERIES = (MASKS, "compute_reward")
@@ -41,6 +44,8 @@ class ConnectedEnvs(VecEnvWrapper):
         # A batch puts in all the episodes of a step as one item.
         self.ended: list[Any] = []
         self.batch_envs = envs if isinstance(envs, BatchEnvs) else None
+        # If set, it makes each call of `env_method`, and is told which one that is, on which envs.
+        self.around_call: Callable[[Callable[[], Any], Call, list[int]], list[Any]] | None = None
         self._has_connectors = bool(pipelines.stages)
         self.step_timer = metrics.timer(keys.ENV_STEP)
         self._reset_timer = metrics.timer(keys.ENV_RESET)
@@ -108,9 +113,15 @@ class ConnectedEnvs(VecEnvWrapper):
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
         """Calls it through the journal, so that a resumed run can replay what it changes."""
+        call = partial(self.venv.env_method, indices=indices)
         if method_name in _QUERIES or self.batch_envs:
-            return self.venv.env_method(method_name, *args, indices=indices, **kwargs)
-        return self.venv.env_method("call_and_note", method_name, args, kwargs, indices=indices)
+            call = partial(call, method_name, *args, **kwargs)
+        else:
+            call = partial(call, "call_and_note", method_name, args, kwargs)
+        if method_name in _QUERIES or not self.around_call:
+            return call()
+        wanted = env_indices(indices, self.num_envs)
+        return self.around_call(call, Call(method_name, args, kwargs), wanted)
 
     def _tell_episodes(self, ended: list[int], infos: list[dict[str, Any]]) -> None:
         if batch := self.batch_envs:

@@ -12,6 +12,7 @@ from agentctl.agents.envs.introspection import PLAIN_WRAPPERS, changed_arguments
 from agentctl.agents.envs.registry import canonical_env_id
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.specs import parsers
+from agentctl.agents.specs.env_calls import env_call_texts
 from agentctl.agents.specs.literals import Call, from_json_value
 from agentctl.agents.specs.recipes import EnvRecipe
 
@@ -23,7 +24,8 @@ def named_env(dataset: DatasetReader) -> EnvRecipe | None:
         if OWN_ENTRY in metadata:
             own = from_json_value(metadata[OWN_ENTRY]["env"])
             wrappers = tuple(parsers.texts(own["wrappers"]))
-            return EnvRecipe(parsers.text(own["id"]), dict(own["args"]), wrappers)
+            calls = tuple(env_call_texts(own.get("calls", ())))
+            return EnvRecipe(parsers.text(own["id"]), dict(own["args"]), wrappers, calls)
         text = metadata.get("eval_env_spec") or metadata.get("env_spec")
         return _recipe(json.loads(text)) if text else None
     except (KeyError, TypeError, ValueError, AttributeError, SpecError) as error:

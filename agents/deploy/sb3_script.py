@@ -11,6 +11,7 @@ from agentctl.agents.connectors import stand_ins
 from agentctl.agents.connectors.onnx_layers import LAYERS
 from agentctl.agents.connectors.pipelines import Pipelines, Stage
 from agentctl.agents.deploy.batch_script import batch_lines
+from agentctl.agents.deploy.call_lines import env_call_line, game_call_line
 from agentctl.agents.deploy.game_script import one_agent_class
 from agentctl.agents.envs import factory, registry
 from agentctl.agents.envs.gaps import class_path
@@ -77,6 +78,7 @@ def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statis
     making.append(f"env = {source.name('stable_baselines3.common.monitor.Monitor')}(env)")
     calls = map(parse_call, spec.environment.wrappers)
     making += [f"env = {source.call(call, 'env')}" for call in calls]
+    making += [env_call_line(text, env, source.value) for text in spec.environment.calls]
     uses_masks = ALGORITHMS[spec.agent.algo].uses_masks
     wrapping = _wrapping(env, pipelines, making, source, has_statistics=has_statistics)
     return _script(spec, source, making, wrapping, uses_masks=uses_masks)
@@ -90,6 +92,7 @@ def agent_script(spec: EvalSpec, agent: "OneAgent", *, has_statistics: bool) -> 
     making = [
         *_making_game(recipe, source, is_parallel=agent.is_parallel),
         *(f"game = {source.call(parse_call(text), 'game')}" for text in recipe.wrappers),
+        *(game_call_line(text, source.value) for text in recipe.calls),
         f"env = gym.wrappers.TimeLimit(OneAgent(game, {agent.name!r}), {spec.protocol.max_steps})",
         f"env = {source.name('stable_baselines3.common.monitor.Monitor')}(env)",
     ]

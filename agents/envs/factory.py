@@ -21,6 +21,7 @@ from agentctl.agents.envs.batches.base import Batch
 from agentctl.agents.envs.batches.making import WIDTH_ARGUMENT, call_for_batch, is_likely_batch
 from agentctl.agents.envs.batches.one_copy import OneCopy, Round
 from agentctl.agents.envs.batches.sources import adapter_for
+from agentctl.agents.envs.calls import apply_calls
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
 from agentctl.agents.envs.pettingzoo_ids import (
     HasSeveralAgents,
@@ -82,6 +83,7 @@ def make_env(
     # A function may have picked their classes by name.
     module_state().follow(*map(type, layers_of(env)))
     check_values(recipe.inputs)
+    apply_calls(recipe.calls, own_layers(env), batch_in(env))
     return monitor(env, raw_monitor)
 
 
@@ -93,6 +95,7 @@ def make_batch(recipe: EnvRecipe, n_envs: int, **extra_args: Any) -> Batch:
         raise SpecError(f"{recipe.id} no longer makes a batch of envs. Train anew.")
     module_state().follow(*map(type, batch.layers))
     check_values(recipe.inputs)
+    apply_calls(recipe.calls, batch.layers, batch)
     return batch
 
 
@@ -149,6 +152,12 @@ def layers_of(env: Env) -> list[Env]:
     wrappers = list(wrappers_of(env))
     bare = wrappers[-1].env if wrappers else env
     return [*wrappers, *(bare.batch.layers if isinstance(bare, OneCopy) else [bare])]
+
+
+def own_layers(env: Env) -> list[Env]:
+    """Returns the layers but for agentctl's monitors, whose attributes would hide the env's."""
+    monitors = EpisodeMonitor | RawRewardMonitor
+    return [layer for layer in layers_of(env) if not isinstance(layer, monitors)]
 
 
 def batch_in(env: Env) -> Batch | None:

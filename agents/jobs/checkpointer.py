@@ -60,7 +60,7 @@ class Checkpointer:
     ) -> None:
         """`resume_state` gives what a resumed run needs beside the model, as of now."""
         self._model, self._metrics = context.model, context.metrics
-        self._policies = context.policies
+        self._policies, self._stage = context.policies, context.stage
         self._has_buffer = ALGORITHMS[context.spec.agent.algo].off_policy
         # Such a rollout changes weights and priorities, and so cannot be undone.
         self._updates_in_rollouts = self._has_buffer and context.spec.overlap
@@ -156,6 +156,10 @@ class Checkpointer:
         )
         self._latest_step = self.step
 
+    @property
+    def best(self) -> CheckpointSaved | None:
+        return self._best
+
     def save_best(self) -> None:
         self._best = self.save("best")
 
@@ -195,7 +199,7 @@ class Checkpointer:
             try:
                 self._meter.count_steps()
                 metrics_state = metrics_state or self._metrics.state()
-                contents["same_model"] = self._same_model
+                contents |= {"same_model": self._same_model, "curriculum": self._stage()}
                 files = write_checkpoint(folder, self._policies, metrics_state, **contents)
             finally:
                 self._set_step_count(sampled)

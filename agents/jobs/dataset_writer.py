@@ -99,7 +99,7 @@ class DatasetWriter:
         own = {
             "run": self.run_id,
             "sha256": DatasetReader(self._draft, self.folder.name).content.sha256,
-            "env": to_json_value({"id": env.id, "args": env.args, "wrappers": list(env.wrappers)}),
+            "env": to_json_value(env.as_named.as_dict()),
         }
         self._storage.update_metadata(
             {

@@ -4,6 +4,7 @@ Hooks run between an update and the next rollout, where weights and step count a
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from agentctl.agents.errors import Finished, SpecError, Stopped
 from agentctl.agents.events import Emit, EpisodeEnded, Notice, Outcome, ShouldStop
 from agentctl.agents.jobs.checkpointer import Checkpointer
+from agentctl.agents.jobs.judging.curriculum import Stage
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.jobs.scores import absence_warning, evaluation_values, scores_of
@@ -31,6 +33,8 @@ class PeriodicEvaluation:
     step: int
     episodes: list[Outcome]
     values: dict[str, float]
+    # Where a curriculum stood, which is the task that they were played on.
+    stage: Stage = ()
 
 
 @dataclass
@@ -61,6 +65,31 @@ class LoopState:
     def is_evaluation_due(self) -> bool:
         return self.has_crossed(self.context.spec.eval_every) and not self.new_evaluation
 
+    def play(
+        self, stage: Stage, trained: Mapping[str, TrainedAgent] | None = None
+    ) -> list[Outcome]:
+        """Returns the validation episodes at a stage, of some models or of those in training."""
+        context = self.context
+        with context.metrics.log_time("timers/synch_eval_env_connectors"):
+            trained = trained or {p.name: TrainedAgent.in_training(p) for p in context.policies}
+        spec = context.spec.evaluation(PERIODIC_EVALUATION_SEED).after_curriculum(stage)
+        try:
+            job = context.build_evaluation(spec, trained)
+        except SpecError as error:
+            hint = "If the env cannot exist beside the one in training, use --eval-every 0."
+            raise SpecError(f"{str(error).rstrip('.')}. {hint}") from error
+        try:
+            return list(job.episodes(self.should_stop))
+        finally:
+            job.close()
+
+    def score_aside(self, key: str, stage: Stage, trained: TrainedAgent | None = None) -> float:
+        """Returns one number of an evaluation that is not recorded, or NaN if it lacks that."""
+        with self.context.metrics.log_time(keys.EVALUATION):
+            episodes = self.play(stage, {"": trained} if trained else None)
+        scores = {SUCCESS_RATE: 0.0} | scores_of(episodes, evaluation_values(episodes))
+        return scores.get(key, math.nan)
+
 
 class Hook:
     """One job between updates, made anew for each run.
@@ -86,6 +115,9 @@ class Hook:
     def before_rollout(self, loop: LoopState) -> None:
         """Called before each rollout, also the first, and after every hook's `after_update`."""
 
+    def after_training(self, loop: LoopState) -> None:
+        """Called once the training has finished, before `final` is saved."""
+
     def state(self) -> Any:
         """What a resumed run's hook goes on from, as numbers, text, lists and dicts."""
 
@@ -105,7 +137,8 @@ class Evaluate(Hook):
         loop.checkpointer.sync_model()
         context = loop.context
         with context.metrics.log_time(keys.EVALUATION):
-            episodes = self._play(context, loop.should_stop) if context.spec.eval_episodes else []
+            stage = context.stage()
+            episodes = loop.play(stage) if context.spec.eval_episodes else []
             values = context.validate()
         for episode in episodes:
             loop.emit(EpisodeEnded.at(loop.step, episode, periodic=True))
@@ -115,22 +148,19 @@ class Evaluate(Hook):
         if episodes and (is_known or keys.EVALUATION_SUCCESS in earlier):
             values[keys.EVALUATION_SUCCESS] = 0.0
         values |= evaluation_values(episodes) if episodes else {}
-        loop.last_evaluation = PeriodicEvaluation(loop.step, episodes, values)
+        loop.last_evaluation = PeriodicEvaluation(loop.step, episodes, values, stage)
 
-    def _play(self, context: LoopContext, should_stop: ShouldStop) -> list[Outcome]:
-        with context.metrics.log_time("timers/synch_eval_env_connectors"):
-            trained = {policy.name: TrainedAgent.in_training(policy) for policy in context.policies}
-        try:
-            job = context.build_evaluation(
-                context.spec.evaluation(PERIODIC_EVALUATION_SEED), trained
-            )
-        except SpecError as error:
-            hint = "If the env cannot exist beside the one in training, use --eval-every 0."
-            raise SpecError(f"{str(error).rstrip('.')}. {hint}") from error
-        try:
-            return list(job.episodes(should_stop))
-        finally:
-            job.close()
+
+class EndCurriculum(Hook):
+    """Settles the task that a curriculum has ended on, and says so."""
+
+    @staticmethod
+    def is_needed(spec: TrainSpec) -> bool:
+        return spec.follows_curriculum
+
+    def after_training(self, loop: LoopState) -> None:
+        for text in loop.context.curriculum.end() if loop.context.curriculum else ():
+            loop.emit(Notice(text))
 
 
 class _ScoreHook(Hook):
@@ -154,23 +184,48 @@ class _ScoreHook(Hook):
 
 
 class SaveBest(_ScoreHook):
-    """Saves `best` at the best score so far. Later weights win a tie, and NaN never."""
+    """Saves `best` at the best score so far. Later weights win a tie, and NaN never.
+
+    When a curriculum has moved on, the `best` so far has to defend its place on the new task.
+    """
 
     _best_score = -math.inf
+    _stage: Stage = ()
 
     def after_update(self, loop: LoopState) -> None:
-        if loop.new_evaluation:
+        if evaluation := loop.new_evaluation:
+            self._move_to(loop, evaluation.stage)
+            key = parse_objective(loop.context.spec.best_by).key
+            self._challenge(loop, self._new_score(loop, "--best-by", key))
+
+    def after_training(self, loop: LoopState) -> None:
+        best, stage = loop.checkpointer.best, loop.context.stage()
+        if best and stage != self._stage and best.step != loop.step:
+            loop.checkpointer.sync_model()
+            self._move_to(loop, stage)
+            key = parse_objective(loop.context.spec.best_by).key
+            self._challenge(loop, loop.score_aside(key, stage))
+
+    def state(self) -> Any:
+        return [self._best_score, *self._stage] if self._stage else self._best_score
+
+    def load_state(self, state: Any) -> None:
+        score, *stage = state if isinstance(state, list) else [state]
+        self._best_score, self._stage = float(score), tuple(stage)
+
+    def _move_to(self, loop: LoopState, stage: Stage) -> None:
+        if stage != self._stage and (best := loop.checkpointer.best):
             objective = parse_objective(loop.context.spec.best_by)
-            score = objective.score(self._new_score(loop, "--best-by", objective.key))
-            if math.isfinite(score) and score >= self._best_score:
-                self._best_score = score
-                loop.checkpointer.save_best()
+            trained = TrainedAgent.load(best.folder, best.sha256)
+            score = objective.score(loop.score_aside(objective.key, stage, trained))
+            self._best_score = score if math.isfinite(score) else -math.inf
+        self._stage = stage
 
-    def state(self) -> float:
-        return self._best_score
-
-    def load_state(self, state: float) -> None:
-        self._best_score = float(state)
+    def _challenge(self, loop: LoopState, value: float) -> None:
+        score = parse_objective(loop.context.spec.best_by).score(value)
+        if math.isfinite(score) and score >= self._best_score:
+            self._best_score = score
+            loop.checkpointer.save_best()
 
 
 class KeepCheckpoints(Hook):
@@ -189,17 +244,22 @@ class KeepCheckpoints(Hook):
 
 
 class StopAt(_ScoreHook):
-    """Finishes the run at the first evaluation that meets `stop_at`."""
+    """Finishes the run at the first evaluation that meets `stop_at`.
+
+    Under a curriculum, the env of the settings has to meet it too, or an easy start would end it.
+    """
 
     @staticmethod
     def is_needed(spec: TrainSpec) -> bool:
         return bool(spec.stop_at)
 
     def after_update(self, loop: LoopState) -> None:
-        if loop.new_evaluation:
+        if evaluation := loop.new_evaluation:
             condition = parse_condition(loop.context.spec.stop_at)
             score = self._new_score(loop, "--stop-at", condition.key)
-            if condition.is_met_by(score):
+            if condition.is_met_by(score) and (
+                not evaluation.stage or condition.is_met_by(loop.score_aside(condition.key, ()))
+            ):
                 raise Finished(f"its evaluation met {condition}, with {score:.6g}")
 
 
@@ -244,6 +304,6 @@ class StopOnRequest(Hook):
 
 # In the order in which they run.
 HOOKS: tuple[type[Hook], ...] = (
-    *(Evaluate, SaveBest, KeepCheckpoints, Report),
+    *(Evaluate, EndCurriculum, SaveBest, KeepCheckpoints, Report),
     *(StopAt, SaveLatest, StopOnRequest),
 )

@@ -18,7 +18,7 @@ from agentctl.agents.specs.training import TrainSpec
 
 def check_same_order(trained: TrainSpec, env: EnvRecipe) -> None:
     own = trained.environment
-    is_same_env = (own.id, own.args, own.wrappers) == (env.id, env.args, env.wrappers)
+    is_same_env = own.as_named == env.as_named
     steps = (*own.wrappers, *trained.agent.connectors)
     if is_same_env or env.agents or not any("flatten" in text.lower() for text in steps):
         return

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.events import Outcome, Outcomes, ShouldStop
+from agentctl.agents.jobs.judging.curriculum import Curriculum, Stage
 from agentctl.agents.jobs.resumption import TrainingState
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.callbacks import UserCallbacks
@@ -35,6 +36,11 @@ class LoopContext:
     user_callbacks: UserCallbacks
     # The metrics of a periodic evaluation that need no episode.
     validate: Callable[[], dict[str, float]] = dict
+    curriculum: Curriculum | None = None
+
+    def stage(self) -> Stage:
+        """Returns the calls that make of the validation env the task that is being trained."""
+        return self.curriculum.stage() if self.curriculum else ()
 
     @property
     def model(self) -> Any:

@@ -37,7 +37,7 @@ class Policy:
         self.reset()
 
     def make_env(self, **env_args: Any) -> Env:
-        """The env of the training, with its wrappers. `env_args` add to its arguments."""
+        """The env of the final evaluation, with its wrappers. `env_args` add to its arguments."""
         try:
             return self._make_env(**env_args)
         except SpecError as error:

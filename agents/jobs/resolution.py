@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from agentctl.agents.envs.factory import canonical_wrapper
 from agentctl.agents.errors import SpecError
+from agentctl.agents.jobs.judging.other_envs import with_other_envs
 from agentctl.agents.jobs.runners.resolution import with_runners_checked
-from agentctl.agents.jobs.survey import Survey, survey
+from agentctl.agents.jobs.survey import Survey, survey_environment
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs import runners
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKED_DEFAULT, MASKS
@@ -39,9 +39,10 @@ from agentctl.agents.specs.multi_agent import (
     split_opponent,
 )
 from agentctl.agents.specs.options import from_settings
+from agentctl.agents.specs.other_envs import for_training
 from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe, ModelInput
 from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
-from agentctl.agents.user_code.imports import naming_secrets, naming_secrets_in
+from agentctl.agents.user_code.imports import naming_secrets
 
 DEFAULT_STEPS = 100_000
 MILESTONES = 10
@@ -90,7 +91,7 @@ def resolve_training(
     model_input: ModelInput | None,
 ) -> TrainSpec:
     """Works out the defaults that depend on the env or on other settings."""
-    found = survey_environment(env_id, settings)
+    found = survey_environment(env_id, for_training(settings))
     environment, limit = found.recipe, found.time_limit
     if found.normalizes:
         raise conflict(NORMALIZING_ENV, TRAINING)
@@ -110,7 +111,7 @@ def resolve_training(
         model_input=model_input,
         seed_offset=settings.get("seed_offset", 0),
     )
-    return _with_copies_apart(with_runners_checked(spec, settings))
+    return _with_copies_apart(with_runners_checked(with_other_envs(spec, settings), settings))
 
 
 def _with_copies_apart(spec: TrainSpec) -> TrainSpec:
@@ -153,14 +154,6 @@ def base_algorithm(algo: str) -> str:
     from agentctl.agents.sb3 import hyperparameters
 
     return hyperparameters.base_algorithm(algo)
-
-
-def survey_environment(env_id: str, settings: Mapping[str, Any]) -> Survey:
-    """Returns what the env of these settings is found to be."""
-    wrappers = tuple(map(canonical_wrapper, settings.get("wrappers", ())))
-    args = naming_secrets_in(settings.get("env_args", {}))
-    recipe = from_settings(EnvRecipe, settings, id=env_id, args=args, wrappers=wrappers)
-    return survey(recipe, settings.get("facts", {}))
 
 
 def resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRecipe, int | None]:

@@ -23,6 +23,7 @@ from agentctl.agents.envs.state.random_state import (
 from agentctl.agents.envs.state.saved_modules import load_modules, save_modules
 from agentctl.agents.envs.state.state_keeper import MAX_AGENT_BYTES, StateKeeper
 from agentctl.agents.errors import describe, listed
+from agentctl.agents.jobs.judging.curriculum import Curriculum
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.callbacks import inner_callbacks, nested_callbacks
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
@@ -168,10 +169,11 @@ class SingleAgentState(TrainingState):
         self,
         context: TrainingContext,
         placement: Placement,
+        curriculum: Curriculum | None,
         engine: AcceleratedEngine | None = None,
     ) -> None:
         super().__init__(context.spec, placement)
-        self._context, self._engine = context, engine
+        self._context, self._curriculum, self._engine = context, curriculum, engine
         in_zip = chain(
             internals.weights_beside_policy(context.model), internals.optimizers(context.model)
         )
@@ -200,6 +202,7 @@ class SingleAgentState(TrainingState):
             "fallback": self._engine and self._engine.fallback,
             "connectors": [keeper.save() for keeper in self._connectors],
             "callbacks": [keeper.save() for keeper in self._callbacks],
+            "curriculum": self._curriculum and self._curriculum.state(),
         }
 
     def _restore(
@@ -218,6 +221,8 @@ class SingleAgentState(TrainingState):
         self._load("the connectors", self._connectors, saved["connectors"], findings)
         self._load("the callbacks", self._callbacks, saved["callbacks"], findings)
         self._load("the model's attributes", [self._model], [saved["model"]], findings)
+        if self._curriculum:
+            self._curriculum.load_state(saved.get("curriculum"))
         return goes_on
 
     def _restore_parts(self, checkpoint: SavedCheckpoint, saved: Any, findings: Findings) -> None:

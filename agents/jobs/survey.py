@@ -1,8 +1,8 @@
 """Makes an env once for a command, and notes all that planning needs to know of it."""
 
 import inspect
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,6 +11,7 @@ import gymnasium as gym
 
 from agentctl.agents.envs.factory import (
     batch_in,
+    canonical_wrapper,
     code_of,
     data_facts,
     layers_of,
@@ -25,12 +26,15 @@ from agentctl.agents.envs.pettingzoo_ids import HasSeveralAgents
 from agentctl.agents.envs.probes.forgetting import surely_forgets
 from agentctl.agents.envs.probes.input_search import InputSearch
 from agentctl.agents.envs.probes.random_play import close_unheard, random_steps
+from agentctl.agents.envs.state.module_state import Held, hold
 from agentctl.agents.envs.values import copied
 from agentctl.agents.specs.algorithms import MASKS
+from agentctl.agents.specs.options import from_settings
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.specs.stored import identifier
 from agentctl.agents.user_code.audit import Prevented, preventing_effects
-from agentctl.agents.user_code.reach import Reach
+from agentctl.agents.user_code.imports import naming_secrets_in
+from agentctl.agents.user_code.reach import Reach, Variable
 from agentctl.agents.user_code.scope import Scope, current_scope
 
 # How far an episode is played to see which files its steps use.
@@ -56,25 +60,67 @@ class Survey:
 
 
 _surveys = WeakKeyDictionary[Scope, dict[str, Survey]]()
+# Each cache in a variable of the user's, as it was before a command's first env was made.
+_first_caches = WeakKeyDictionary[Scope, dict[Variable, Held]]()
 
 
-def survey(recipe: EnvRecipe, facts: Mapping[str, Any] = {}) -> Survey:
-    """`facts` are those of the run that this one starts from, which has to read its table alike."""
+def survey_environment(
+    env_id: str, settings: Mapping[str, Any], *, is_beside: bool = False
+) -> Survey:
+    """Returns what the env of these settings is found to be."""
+    wrappers = tuple(map(canonical_wrapper, settings.get("wrappers", ())))
+    args = naming_secrets_in(settings.get("env_args", {}))
+    recipe = from_settings(EnvRecipe, settings, id=env_id, args=args, wrappers=wrappers)
+    return survey(recipe, settings.get("facts", {}), is_beside=is_beside)
+
+
+def survey(recipe: EnvRecipe, facts: Mapping[str, Any] = {}, *, is_beside: bool = False) -> Survey:
+    """Returns what an env is found to be. It `is_beside` a training's own env, or stands alone.
+
+    `facts` are those of the run that this one starts from, which has to read its table alike.
+    """
     recipe = replace(recipe.without_code(), facts={}, agents=(), batch=False)
     scope = current_scope()
     known = _surveys.setdefault(scope, {}) if scope else {}
-    key = identifier([recipe.as_dict(), facts])
+    # An identifier leaves secrets out, and a test env may have another one than the training.
+    key = identifier([recipe.as_dict(), facts]) + repr(recipe.as_named)
     if key not in known:
-        try:
-            known[key] = _survey_env(recipe, facts)
-        except HasSeveralAgents:
-            known[key] = _survey_game(recipe)
+        code = code_of(recipe)
+        with _caches(code, scope, are_emptied=is_beside):
+            try:
+                known[key] = _survey_env(recipe, facts, code)
+            except HasSeveralAgents:
+                known[key] = _survey_game(recipe, code)
     return known[key]
 
 
-def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any]) -> Survey:
+@contextmanager
+def _caches(code: Reach, scope: Scope | None, *, are_emptied: bool) -> Iterator[None]:
+    """A block in which an env reads its files itself, though another has filled their caches.
+
+    Its inputs are then the same as in a command of its own, and so is its protocol.
+    """
+    firsts = _first_caches.setdefault(scope, {}) if scope else {}
+    present = [hold(variable, code) for variable in code.all_variables() if code.is_cache(variable)]
+    for held in present:
+        firsts.setdefault(held.variable, held)
+    if not are_emptied:
+        yield
+        return
+    for held in present:
+        firsts[held.variable].restore()
+    for memo in code.memos:
+        memo.cache_clear()
+    try:
+        yield
+    finally:
+        for held in present:
+            held.restore()
+
+
+def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any], code: Reach) -> Survey:
     search = InputSearch(recipe)
-    with search.listening(code_of(recipe)), ExitStack() as opened:
+    with search.listening(code), ExitStack() as opened:
         env = opened.enter_context(make_env(recipe, **reader_args(recipe, facts)))
         layers = layers_of(env)
         found = Survey(
@@ -100,14 +146,14 @@ def _survey_env(recipe: EnvRecipe, facts: Mapping[str, Any]) -> Survey:
     return found if found.recipe.facts else _with_inputs(found, search)
 
 
-def _survey_game(recipe: EnvRecipe) -> Survey:
+def _survey_game(recipe: EnvRecipe, code: Reach) -> Survey:
     from agentctl.agents.collectors.seats.envs import make_multi_agent_env
     from agentctl.agents.envs.state.random_state import separate_randomness
 
     search = InputSearch(recipe)
     with (
         separate_randomness(0),
-        search.listening(code_of(recipe)),
+        search.listening(code),
         closing(make_multi_agent_env(recipe)) as game,
     ):
         layers = [game.env, game.env.unwrapped]

@@ -146,6 +146,8 @@ class TrainingLoop:
             # As in SB3, the steps of a rollout that a callback has cut short count.
             self._checkpointer.update_ended()
             self._state.previous_step, self._state.step = step, step
+        for hook in self._hooks:
+            hook.after_training(self._state)
         self._state.context.user_callbacks.end()
 
     def _resume_state(self) -> dict[str, Any]:

@@ -31,13 +31,14 @@ from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.evaluation import EvaluationJob
+from agentctl.agents.jobs.judging.curriculum import Curriculum, followed
 from agentctl.agents.jobs.loop_context import Evaluation, LoopContext
 from agentctl.agents.jobs.resumption import SingleAgentState, seed_after_break
 from agentctl.agents.jobs.runners.evaluation import SharedEpisodes
 from agentctl.agents.jobs.training import TrainingJob
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.metrics.replay import ReplayMeter
-from agentctl.agents.sb3.callbacks import UserCallbacks, make_callback, nested_callbacks
+from agentctl.agents.sb3.callbacks import make_callback, nested_callbacks
 from agentctl.agents.sb3.checkpoints import PolicyParts, SavedCheckpoint
 from agentctl.agents.sb3.machine.budgets import check_replay, warm_up_notices
 from agentctl.agents.sb3.machine.devices import choose_device, choose_threads, using_threads
@@ -136,9 +137,10 @@ class VectorTraining(TrainingJob):
             self.metrics,
             meter,
             context.envs.ended,
-            SingleAgentState(context, self.placement, accelerated),
+            SingleAgentState(context, self.placement, self._curriculum, accelerated),
             self._periodic_evaluation,
             context.user_callbacks,
+            curriculum=self._curriculum,
         )
 
     def _periodic_evaluation(
@@ -182,7 +184,13 @@ class VectorTraining(TrainingJob):
             raise SpecError("A train_freq in episodes works with one env only. Use --n-envs 1.")
         if spec.replay:
             reserve_priorities(model)
-        self.user_callbacks = callbacks = UserCallbacks(list(map(make_callback, spec.callbacks)))
+        self._curriculum: Curriculum | None = None
+        if spec.follows_curriculum:
+            earlier = source.curriculum() if source and spec.resume else ()
+            self._curriculum = Curriculum(spec, self._envs, earlier)
+            envs.around_call = self._curriculum.call
+        callbacks = followed(list(map(make_callback, spec.callbacks)), self._curriculum)
+        self.user_callbacks = callbacks
         could_obey = not isinstance(envs.action_space, spaces.Box)
         if could_obey and not ALGORITHMS[spec.agent.algo].uses_masks and self._has_masks():
             self.notices.append(ignored_masks(spec.algo_name))

@@ -23,6 +23,7 @@ from agentctl.agents.sb3.old_weights import under_todays_names
 from agentctl.agents.sb3.replay_buffers import buffer_state
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.sb3.vecnormalize import as_vecnormalize
+from agentctl.agents.specs.env_calls import env_call_texts
 from agentctl.agents.specs.recipes import ModelInput
 from agentctl.secrets.names import is_secret_name
 from agentctl.secrets.placeholders import variables_in
@@ -37,6 +38,7 @@ VECNORMALIZE = "vecnormalize.pkl"
 METRICS = "metrics.json"
 REPLAY_BUFFER = "replay_buffer.npz"
 RESUME = "resume.json"
+CURRICULUM = "curriculum.json"
 # `latest` holds the files of the `best` of its moment under this prefix, as hard links.
 BEST_PREFIX = "best."
 # A file in the checkpoint's folder, or in a policy's.
@@ -114,6 +116,7 @@ def write_checkpoint(
     resume_state: Mapping[str, Any] | None = None,
     best_folder: Path | None = None,
     same_model: Path | None = None,
+    curriculum: Sequence[str] = (),
 ) -> FileHashes:
     """Writes the folder, and returns each file's SHA-256 and size.
 
@@ -126,6 +129,8 @@ def write_checkpoint(
             copy_from = same_model and same_model / policy.name
             _write_policy(draft / policy.name, policy, copy_from, with_buffer=with_buffer)
         (draft / METRICS).write_text(json.dumps(metrics_state))
+        if curriculum:
+            (draft / CURRICULUM).write_text(json.dumps(list(curriculum)))
         if resume_state:
             (draft / RESUME).write_text(to_json(resume_state))
         if best_folder:
@@ -269,6 +274,15 @@ class SavedCheckpoint:
 
     def metrics_state(self) -> dict[str, Any]:
         return dict(json.loads((self.folder / METRICS).read_text()))
+
+    def curriculum(self) -> tuple[str, ...]:
+        """Returns the calls that make of the run's env the task that callbacks had come to."""
+        if CURRICULUM not in self.manifest["files"]:
+            return ()
+        try:
+            return tuple(env_call_texts(json.loads((self.folder / CURRICULUM).read_bytes())))
+        except (ValueError, RecursionError):
+            raise SpecError(f"{self.folder / CURRICULUM} is not what agentctl writes.") from None
 
     @cached_property
     def resume_state(self) -> dict[str, Any] | None:

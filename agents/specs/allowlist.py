@@ -4,7 +4,7 @@ A name is listed only if no argument can make it read, write or run anything of 
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any
@@ -14,6 +14,7 @@ from agentctl.agents.specs.literals import functions_in, parse_call, parse_value
 from agentctl.agents.specs.multi_agent import Opponent
 from agentctl.agents.specs.offline import Dataset
 from agentctl.agents.specs.options import own_options
+from agentctl.agents.specs.other_envs import OtherEnvs
 from agentctl.agents.specs.recipes import TABLE_SUMMARY, AgentRecipe, EnvRecipe
 from agentctl.agents.specs.stored import Stored, texts_in
 from agentctl.agents.specs.training import TrainSpec
@@ -146,8 +147,8 @@ def _inputs(env: EnvRecipe) -> list[str]:
     return [name for name in env.inputs if name.startswith("file ")]
 
 
-def _wrappers(env: EnvRecipe) -> list[str]:
-    names = [parse_call(text).name for text in env.wrappers]
+def unlisted_wrappers(texts: Iterable[str]) -> list[str]:
+    names = [parse_call(text).name for text in texts]
     return [
         name
         for name in names
@@ -180,7 +181,11 @@ def _never_run(part: Stored) -> list[str]:
 _RULES: dict[tuple[type, str], Callable[[Any], list[str]]] = {
     (EnvRecipe, "id"): _env_id,
     (EnvRecipe, "args"): _env_args,
-    (EnvRecipe, "wrappers"): _wrappers,
+    (EnvRecipe, "wrappers"): lambda env: unlisted_wrappers(env.wrappers),
+    # Any method of an env might write a file.
+    (EnvRecipe, "calls"): lambda env: list(env.calls),
+    (OtherEnvs, "train_wrappers"): lambda others: unlisted_wrappers(others.train_wrappers),
+    (OtherEnvs, "eval_wrappers"): lambda others: unlisted_wrappers(others.eval_wrappers),
     (EnvRecipe, "inputs"): _inputs,
     (EnvRecipe, "facts"): _never_run,
     (AgentRecipe, "policy"): _policy,

@@ -1,10 +1,11 @@
 """A request to evaluate."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
 from agentctl.agents.specs import parsers, runners
+from agentctl.agents.specs.env_calls import env_call_texts
 from agentctl.agents.specs.info_keys import InfoKeys, validate_info
 from agentctl.agents.specs.multi_agent import Opponents, validate_opponents
 from agentctl.agents.specs.options import ENVIRONMENT, Option
@@ -30,6 +31,8 @@ DATASET_SEED = 4_000_000
 SEED_OFFSET_STEP = 10_000_000
 STEP_CAP_WITHOUT_TIME_LIMIT = 10_000
 MAX_DEFAULT_WIDTH = 32
+# What an evaluation's env can be to the training of its model.
+VALIDATION, TEST, CURRICULUM = "validation", "test", "curriculum"
 
 
 def default_step_cap(time_limit: int | None) -> int:
@@ -131,6 +134,22 @@ class EvalSpec(JobSpec):
     env_timeout: runners.EnvTimeout = 0.0
     max_restarts: runners.MaxRestarts = runners.DEFAULT_MAX_RESTARTS
     restart_on_error: runners.RestartOnError = False
+    # VALIDATION, TEST or CURRICULUM, or else empty. It is for the reader, and in no identifier.
+    env_role: str = ""
+
+    @property
+    def envs(self) -> list[EnvRecipe]:
+        return [self.environment]
+
+    def with_envs(self, change: Callable[[EnvRecipe], EnvRecipe]) -> Self:
+        return replace(self, environment=change(self.environment))
+
+    def after_curriculum(self, calls: Iterable[str]) -> Self:
+        """Returns it on the task that a curriculum's calls make of its env."""
+        if not (calls := tuple(calls)):
+            return self
+        environment = replace(self.environment, calls=(*self.environment.calls, *calls))
+        return replace(self, environment=environment, env_role=CURRICULUM)
 
     @property
     def runner_flag(self) -> str:
@@ -156,6 +175,7 @@ class EvalSpec(JobSpec):
         if self.agent:
             self.agent.validate()
         validate_env_count(self.n_envs)
+        env_call_texts(self.environment.calls)
         validate_info(self.info)
         runners.validate_runners(self.env_runners, self.n_envs, self.env_timeout)
         validate_opponents(self.opponents)

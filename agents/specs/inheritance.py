@@ -1,11 +1,13 @@
 """What a run that starts from a model takes over from that model's spec."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs.evaluation import EVALUATION_SEED, default_step_cap, evaluation_width
-from agentctl.agents.specs.options import settings_of
-from agentctl.agents.specs.recipes import AgentRecipe
+from agentctl.agents.specs.options import options_of, settings_of
+from agentctl.agents.specs.other_envs import EVALUATION_KEYS
+from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
 from agentctl.agents.specs.training import TrainSpec
 
 _ONLY_FOR_NEW_WEIGHTS = ("log_std_init", "ortho_init")
@@ -18,7 +20,8 @@ def inherited_by_training(parent: TrainSpec) -> dict[str, Any]:
     if not parent.steps:
         # A script can ask for none, and an import may not know.
         del settings["steps"]
-    if parent.eval_max_steps == default_step_cap(parent.time_limit):
+    has_own_cap = parent.eval_max_steps != default_step_cap(parent.time_limit)
+    if not (parent.other_envs.has_own_cap if len(parent.envs) > 1 else has_own_cap):
         del settings["eval_max_steps"]
     if parent.eval_n_envs == evaluation_width(parent.eval_episodes, None):
         del settings["eval_n_envs"]
@@ -41,18 +44,20 @@ def inherited_by_offline_training(parent: TrainSpec) -> dict[str, Any]:
 def _inputs_and_network(parent: TrainSpec) -> dict[str, Any]:
     settings, values = settings_of(parent), parent.agent.hyperparameters
     network = {name: values[name] for name in ("policy_kwargs", "use_sde") if name in values}
-    names = ("env_args", "wrappers", "vectorized", "connectors", "info")
+    names = [*options_of(EnvRecipe), "connectors", "info"]
+    names += [key for key in EVALUATION_KEYS if settings[key]]
     return {name: settings[name] for name in names if name in settings} | {"set": network}
 
 
-def inherited_by_evaluation(parent: TrainSpec) -> dict[str, Any]:
-    settings = inherited_by_training(parent)
-    of_env = ("env_args", "wrappers", "vectorized")
-    names = (*of_env, "info", "engine", "eval_max_steps", "eval_n_envs")
+def inherited_by_evaluation(parent: TrainSpec, curriculum: Sequence[str] = ()) -> dict[str, Any]:
+    """Returns the settings of the parent's final evaluation, after the calls of a `curriculum`."""
+    settings, final = inherited_by_training(parent), parent.evaluation(EVALUATION_SEED)
+    names = ("info", "engine", "eval_max_steps", "eval_n_envs")
     inherited = {name.removeprefix("eval_"): settings[name] for name in names if name in settings}
+    inherited |= settings_of(final.after_curriculum(curriculum).environment)
     if opponents := [parent.scored_against] if parent.scored_against else parent.opponent_texts:
         inherited["opponents"] = opponents
-    return inherited | {"seed": parent.evaluation(EVALUATION_SEED).protocol.seed}
+    return inherited | {"seed": final.protocol.seed}
 
 
 def kept_from(parent: TrainSpec) -> dict[str, Any]:

@@ -84,7 +84,7 @@ class OfflineSpec(TrainSpec):
     KIND = "offline"
     ALWAYS_STORED = (*TrainSpec.ALWAYS_STORED, "datasets", "algo", "own_settings", "holdout")
     UNUSED_OPTIONS = (
-        *("policy", "n_envs", "callbacks", "replay", "subprocess"),
+        *("policy", "n_envs", "callbacks", "replay", "subprocess", "train_wrappers"),
         *("policy_map", "opponents", "past_opponents"),
         *(*runners.KEYS, "overlap", "normalize_every"),
     )

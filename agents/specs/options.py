@@ -16,6 +16,7 @@ from agentctl.agents.specs.stored import Stored, default_of, field_types, plain_
 # The headings of a help page.
 AGENT = "Agent"
 ENVIRONMENT = "Environment"
+OTHER_ENVS = "Validation and test envs"
 EVALUATION = "Evaluation and checkpoints"
 MACHINE = "Machine"
 RUNNERS = "Env runners"
@@ -78,7 +79,7 @@ def settings_of(spec: Stored) -> dict[str, Any]:
     settings = {}
     for path, option in _paths(type(spec)):
         value: Any = spec
-        for name in path:
+        for name in [spec.READ_FROM[option.key]] if option.key in spec.READ_FROM else path:
             value = getattr(value, name)
         settings[option.key] = plain_value(value)
     return settings

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.algorithms import TRAINABLE, algorithm_name
+from agentctl.agents.specs.env_calls import env_call_texts
 from agentctl.agents.specs.env_names import ENV_LIBRARIES
 from agentctl.agents.specs.options import AGENT, ENVIRONMENT, MACHINE, Option
 from agentctl.agents.specs.stored import Stored, identifier
@@ -68,6 +69,19 @@ class EnvRecipe(Stored):
             is_repeatable=True,
         ),
     ] = ()
+    # Made after the wrappers. A curriculum's own follow those of the settings.
+    calls: Annotated[
+        tuple[str, ...],
+        Option(
+            env_call_texts,
+            "CALL",
+            "Done to each new env, as g=10 or 'set_level(3)'.",
+            ENVIRONMENT,
+            key="env_calls",
+            flag="--env-call",
+            is_repeatable=True,
+        ),
+    ] = ()
     vectorized: Annotated[
         bool,
         Option(
@@ -103,6 +117,11 @@ class EnvRecipe(Stored):
     @property
     def has_remembering_wrapper(self) -> bool:
         return any(name in text for text in self.wrappers for name in _REMEMBERING_WRAPPERS)
+
+    @property
+    def as_named(self) -> "EnvRecipe":
+        """What a user names of it, without what was found out about it."""
+        return EnvRecipe(self.id, self.args, self.wrappers, self.calls)
 
     def without_code(self) -> Self:
         """The same env, whichever version of the user's code and data makes it."""

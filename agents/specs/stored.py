@@ -60,6 +60,8 @@ class Stored:
     INHERITED_PARTS: ClassVar[tuple[str, ...]] = ()
     # The keys of options that it has from its base or its parts, and does not offer.
     UNUSED_OPTIONS: ClassVar[tuple[str, ...]] = ()
+    # By key, the attribute that gives an option's value back, where a part holds more than that.
+    READ_FROM: ClassVar[Mapping[str, str]] = {}
 
     def as_dict(self) -> dict[str, Any]:
         """The stored keys and their values, with each part as a dict of its own."""

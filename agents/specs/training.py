@@ -1,12 +1,20 @@
 """A request to train. A new training option is a field here, with an `Option` and a default."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Self
 
 from agentctl.agents.specs import multi_agent, parsers, runners
 from agentctl.agents.specs.algorithms import MASKED_DEFAULT
-from agentctl.agents.specs.evaluation import USUAL_SEEDS, EvalSpec, Protocol
+from agentctl.agents.specs.env_calls import env_call_texts
+from agentctl.agents.specs.evaluation import (
+    PERIODIC_EVALUATION_SEED,
+    TEST,
+    USUAL_SEEDS,
+    VALIDATION,
+    EvalSpec,
+    Protocol,
+)
 from agentctl.agents.specs.info_keys import InfoKeys, validate_info
 from agentctl.agents.specs.objectives import MEAN_REWARD, condition_text, objective_text
 from agentctl.agents.specs.options import (
@@ -19,6 +27,7 @@ from agentctl.agents.specs.options import (
     Option,
     own_options,
 )
+from agentctl.agents.specs.other_envs import OtherEnvs
 from agentctl.agents.specs.recipes import (
     TABLE_SUMMARY,
     AgentRecipe,
@@ -52,8 +61,11 @@ class TrainSpec(JobSpec):
     OWN_ALGORITHMS: ClassVar[Mapping[str, str]] = {}
     # What `steps` counts.
     STEP_UNIT: ClassVar[str] = ENV_STEP
+    READ_FROM: ClassVar[Mapping[str, str]] = {"wrappers": "shared_wrappers"}
 
+    # The env that it learns in.
     environment: EnvRecipe
+    other_envs: OtherEnvs = field(default_factory=OtherEnvs)
     # The env's own limit on an episode's steps, as found when the spec was made.
     time_limit: int | None
     agent: AgentRecipe
@@ -251,13 +263,51 @@ class TrainSpec(JobSpec):
         return []
 
     @property
+    def shared_wrappers(self) -> tuple[str, ...]:
+        """The wrappers that training and evaluations have in common."""
+        wrappers = self.environment.wrappers
+        return wrappers[: len(wrappers) - len(self.other_envs.train_wrappers)]
+
+    @property
+    def validation_env(self) -> EnvRecipe:
+        """The env of all that picks a model: `best`, `stop_at`, pruning and a trial's score."""
+        return self.other_envs.validation or self.environment
+
+    @property
+    def final_env(self) -> EnvRecipe:
+        """The env of its final evaluation, unless a curriculum changes that."""
+        return self.other_envs.test or self.validation_env
+
+    @property
+    def envs(self) -> list[EnvRecipe]:
+        """The env that it learns in, and any others that it is judged on."""
+        others = self.other_envs
+        return [self.environment, *filter(None, [others.validation, others.test])]
+
+    @property
+    def follows_curriculum(self) -> bool:
+        """Whether validation takes over what callbacks do to the envs in training."""
+        return bool(self.callbacks) and not self.other_envs.names_validation
+
+    @property
     def code_hashes(self) -> list[str | None]:
-        return [self.environment.code, self.agent.code, self.code]
+        """Those of all the code that can shape its checkpoints, which a test env's cannot."""
+        validation = [env.code] if (env := self.other_envs.validation) else []
+        return [self.environment.code, self.agent.code, self.code, *validation]
+
+    def with_envs(self, change: Callable[[EnvRecipe], EnvRecipe]) -> Self:
+        """Returns it with each of its envs put through a function."""
+        environment = change(self.environment)
+        return replace(self, environment=environment, other_envs=self.other_envs.changed(change))
+
+    def without_test(self) -> Self:
+        """The same plan for a search's trial, whose final evaluation picks the winner."""
+        return replace(self, other_envs=self.other_envs.without_test())
 
     def without_code(self) -> Self:
         """The same plan, whichever version of the user's code runs it."""
-        environment, agent = self.environment.without_code(), replace(self.agent, code=None)
-        return replace(self, environment=environment, agent=agent, code=None)
+        agent = replace(self.agent, code=None)
+        return replace(self.with_envs(EnvRecipe.without_code), agent=agent, code=None)
 
     @property
     def opponent_texts(self) -> list[str]:
@@ -285,18 +335,27 @@ class TrainSpec(JobSpec):
         options, stored = own_options(type(self)), self.as_dict()
         later = [key for key in self.later_keys() if key not in options or options[key].is_setting]
         kind = {} if self.KIND == DEFAULT_KIND else {"kind": self.KIND}
-        # It only says which episodes score the model, and the protocol has that.
-        return kind | {key: stored[key] for key in later if key != "seed_offset"}
+        # These only say which episodes score the model, and the protocol has that.
+        own = {key: stored[key] for key in later if key not in ("seed_offset", "other_envs")}
+        if validation := self.other_envs.validation:
+            # It picks `best`, and can end the training.
+            own["validation"] = validation.identifier
+        return kind | own
 
     def evaluation(self, seed: int, model_input: ModelInput | None = None) -> EvalSpec:
-        """How this training evaluates its own model."""
+        """Returns how it evaluates its own model. Periodic evaluations never get the test env."""
+        others, cap = self.other_envs, self.eval_max_steps
+        environment, role = self.validation_env, VALIDATION if others.validation else ""
+        if others.test and seed != PERIODIC_EVALUATION_SEED:
+            environment, role, cap = others.test, TEST, others.test_max_steps or cap
         seed += self.seed_offset if seed in USUAL_SEEDS else 0
         is_deterministic = multi_agent.are_all_random(self.opponents)
         on_runners = {key: getattr(self, key) for key in runners.KEYS}
         on_runners["env_runners"] = min(self.env_runners, self.eval_n_envs)
         return EvalSpec(
-            environment=self.environment,
-            protocol=Protocol(self.eval_episodes, seed, is_deterministic, self.eval_max_steps),
+            environment=environment,
+            env_role=role,
+            protocol=Protocol(self.eval_episodes, seed, is_deterministic, cap),
             n_envs=self.eval_n_envs,
             info=self.info,
             engine=self.engine,
@@ -312,6 +371,7 @@ class TrainSpec(JobSpec):
         self.agent.validate()
         validate_env_count(self.eval_n_envs)
         validate_info(self.info)
+        env_call_texts([text for env in self.envs for text in env.calls])
         replay_text(self.replay)
         runners.validate_runners(self.env_runners, self.agent.n_envs, self.env_timeout)
         multi_agent.policy_map_texts(self.policy_map)
@@ -319,3 +379,13 @@ class TrainSpec(JobSpec):
 
 
 Spec = TrainSpec | EvalSpec
+
+
+def inputs_of_envs(spec: Spec) -> dict[str, str]:
+    """Returns the hash or version of all that any of a spec's envs reads, by its name."""
+    return {name: digest for env in spec.envs for name, digest in env.inputs.items()}
+
+
+def files_of_envs(spec: Spec) -> tuple[str, ...]:
+    """Returns the paths of the files that `[code] include` gives any of a spec's envs."""
+    return tuple(dict.fromkeys(path for env in spec.envs for path in env.files))

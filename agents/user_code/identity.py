@@ -3,12 +3,14 @@
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from functools import partial
+from typing import TypeVar, cast
 
 from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.specs.stored import identifier
-from agentctl.agents.specs.training import Spec, TrainSpec
+from agentctl.agents.specs.training import Spec, TrainSpec, files_of_envs, inputs_of_envs
 from agentctl.agents.user_code.imports import import_module
 from agentctl.agents.user_code.includes import read_includes
 from agentctl.agents.user_code.inputs import as_read, changed_inputs, without_files
@@ -35,20 +37,7 @@ def seal(spec: Sealed) -> Sealed:
     if module and module not in sys.modules:
         # It says which module the id is registered to.
         import_module(module)
-    env_modules = _modules(scope, env_names(scope, spec.environment))
-    includes = read_includes(scope, spec.environment, env_modules)
-    code = _hash(scope, env_modules, includes)
-    if code and (registered := registration(scope, spec.environment.id)):
-        code = identifier([code, registered])
-    # An included file is stored, and so is code rather than an input.
-    inputs = as_read(without_files(spec.environment.inputs, includes))
-    environment = replace(
-        spec.environment, code=_with_inputs(code, inputs), files=includes, inputs=inputs
-    )
-    if spec.environment.code not in (None, environment.code):
-        # That was read in other code.
-        environment = replace(environment, forgets=False)
-    sealed = replace(spec, environment=environment)
+    sealed = cast(Sealed, spec.with_envs(partial(_sealed_env, scope)))
     if spec.agent:
         code = _hash(scope, _modules(scope, named_modules(spec.agent)))
         sealed = replace(sealed, agent=replace(spec.agent, code=code))
@@ -59,18 +48,31 @@ def seal(spec: Sealed) -> Sealed:
     return _as_played_today(sealed)
 
 
+def _sealed_env(scope: Scope, env: EnvRecipe) -> EnvRecipe:
+    modules = _modules(scope, env_names(scope, env))
+    includes = read_includes(scope, env, modules)
+    code = _hash(scope, modules, includes)
+    if code and (registered := registration(scope, env.id)):
+        code = identifier([code, registered])
+    # An included file is stored, and so is code rather than an input.
+    inputs = as_read(without_files(env.inputs, includes))
+    sealed = replace(env, code=_with_inputs(code, inputs), files=includes, inputs=inputs)
+    # Whether it forgets may have been read in other code.
+    return sealed if env.code in (None, sealed.code) else replace(sealed, forgets=False)
+
+
 def with_todays_inputs(spec: Sealed) -> Sealed:
     """The spec of a run that starts now, whose env's data may have changed since it was planned."""
-    return seal(spec) if changed_inputs(spec.environment.inputs) else spec
+    return seal(spec) if changed_inputs(inputs_of_envs(spec)) else spec
 
 
 def count_late_changes(spec: Sealed, trained: TrainSpec, changed: Collection[str]) -> Sealed:
     """Makes an evaluation's env another if a file has changed that the training did not hash."""
     scope, env = _scope(), spec.environment
-    if scope.stored_paths or env.code != trained.environment.code:
+    if scope.stored_paths or env.code != trained.final_env.code:
         return spec
     hashed = {location.path for location in scope.closure(all_names(scope, trained))[0]}
-    late = todays_files(set(changed) - hashed - set(trained.environment.files), scope.rules)
+    late = todays_files(set(changed) - hashed - set(files_of_envs(trained)), scope.rules)
     for path, file in late.items():
         scope.read(path, file)
     if not late:
@@ -86,7 +88,7 @@ def seal_again(spec: TrainSpec) -> TrainSpec:
 
     One from before code was stored stays as it is: part of its training had unknown code.
     """
-    return seal(spec) if any(spec.code_hashes) else spec
+    return seal(spec) if any(spec.code_hashes) or spec.final_env.code else spec
 
 
 def files_used(spec: Spec) -> dict[str, bytes]:
@@ -95,7 +97,7 @@ def files_used(spec: Spec) -> dict[str, bytes]:
     scope.read_import_log()
     own, _ = scope.closure(all_names(scope, spec), late=True)
     paths = sorted(
-        {*(location.path for location in own), *spec.environment.files} & scope.files.keys()
+        {*(location.path for location in own), *files_of_envs(spec)} & scope.files.keys()
     )
     return {path: scope.files[path] for path in paths}
 

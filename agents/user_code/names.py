@@ -10,9 +10,8 @@ from agentctl.agents.specs.options import own_options
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.specs.stored import Stored
 from agentctl.agents.specs.training import Spec
-from agentctl.agents.user_code.locations import SCRIPT, locate
+from agentctl.agents.user_code.registrations import modules_registering
 from agentctl.agents.user_code.scope import ENTRY_POINTS, Scope, entry_point_module, env_registries
-from agentctl.agents.user_code.syntax import registers
 
 _DOTTED_NAME = re.compile(r"(?<![\w./\\-])([^\W\d][\w.]*)[.:]([^\W\d]\w*)(?![\w./\\-])")
 # Hyperparameters abbreviate torch's modules to these.
@@ -22,7 +21,8 @@ _TORCH_MODULES = ("nn", "optim", "th")
 def all_names(scope: Scope, spec: Spec) -> list[str]:
     agents = filter(None, [spec.agent, *(opponent.agent for opponent in spec.opponents)])
     of_agents = [name for agent in agents for name in named_modules(agent)]
-    return [*env_names(scope, spec.environment), *of_agents, *named_modules(spec)]
+    of_envs = [name for env in spec.envs for name in env_names(scope, env)]
+    return [*of_envs, *of_agents, *named_modules(spec)]
 
 
 def env_names(scope: Scope, env: EnvRecipe) -> list[str]:
@@ -81,14 +81,7 @@ def _has_own_class(scope: Scope, env_id: str) -> bool:
 def _registering_modules(scope: Scope, env_id: str) -> list[str]:
     """Gymnasium does not note who registered an id, so this looks at the imported modules."""
     if env_id not in scope.registering_modules and _has_own_class(scope, env_id):
-        tops = {name.partition(".")[0] for name in list(sys.modules)} - {SCRIPT, "__mp_main__"}
-        own = {top for top in tops if locate(top)}
-        scope.registering_modules[env_id] = [
-            name
-            for name in sorted(sys.modules)
-            if name.partition(".")[0] in own and (place := locate(name)) and place.file
-            if place.file.is_file() and registers(env_id, place.file.read_bytes())
-        ]
+        scope.registering_modules[env_id] = modules_registering(env_id)
     return list(scope.registering_modules.get(env_id, ()))
 
 

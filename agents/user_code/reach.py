@@ -98,7 +98,8 @@ class Reach:
         self._modules: list[ModuleType] = []
         self._names: set[str] = set()
         self._verdicts: dict[tuple[Variable, str], bool] = {}
-        self._has_memo = False
+        # The functions that read files behind `functools.cache`.
+        self.memos: list[Any] = []
         self._seen: dict[int, Any] = {}
         while roots:
             while roots:
@@ -127,7 +128,7 @@ class Reach:
     @property
     def has_cache(self) -> bool:
         """Whether it may keep what it has read from a file for the rest of the process."""
-        return self._has_memo or any(map(self.is_cache, self.all_variables()))
+        return bool(self.memos) or any(map(self.is_cache, self.all_variables()))
 
     def all_variables(self) -> list[Variable]:
         """Returns the variables that hold data now, or will, with logs and caches."""
@@ -217,7 +218,7 @@ class Reach:
                     "an open file" if isinstance(value, IOBase) else type(value).__name__
                 )
             elif isinstance(value, _MEMO) and isinstance(cached := value.__wrapped__, FunctionType):
-                self._has_memo |= may_open_files(cached)
+                self.memos += [value] if may_open_files(cached) else []
                 # Without arguments, it holds the one object of its kind.
                 if not (cached.__code__.co_argcount or may_open_files(cached)):
                     self.hidden.add(cached.__name__)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.events import CheckpointSaved, CodeUsed, Emit, Event, Notice
-from agentctl.agents.specs.training import Spec
+from agentctl.agents.specs.training import Spec, files_of_envs, inputs_of_envs
 from agentctl.agents.user_code.identity import files_used
 from agentctl.agents.user_code.inputs import as_read, changed_inputs
 from agentctl.agents.user_code.scope import current_scope
@@ -18,7 +18,7 @@ class CodeReporter:
         self._spec, self._emit = spec, emit
         self._reported: set[str] = set()
         self._has_given_up = False
-        self.inputs = as_read(spec.environment.inputs)
+        self.inputs = as_read(inputs_of_envs(spec))
         self.report()
 
     def emit(self, event: Event) -> None:
@@ -50,7 +50,7 @@ def reporting_code(spec: Spec, emit: Emit) -> Iterator[Emit]:
         scope = current_scope()
         if changed := changed_inputs(reporter.inputs):
             emit(Notice(f"Changed during the run: {listed(changed)}. The env may have seen both."))
-        if edited := scope and scope.edited_includes(spec.environment.files):
+        if edited := scope and scope.edited_includes(files_of_envs(spec)):
             emit(
                 Notice(
                     f"Edited during the run: {', '.join(edited)}. The run keeps the earlier copy, "

@@ -57,6 +57,8 @@ def snapshots(
         return []
     evaluation_ids = [row.evaluation_run for row in rows if row.evaluation_run]
     evaluation_rows = session.exec(select(RunRow).where(among(RunRow.id, evaluation_ids))).all()
+    best_rows = _best_evaluations(session, evaluation_rows)
+    evaluation_rows = [*evaluation_rows, *best_rows.values()]
     ids = {row.number or 0: row.id for row in [*rows, *evaluation_rows]}
 
     tags: defaultdict[int | None, dict[str, str]] = defaultdict(dict)
@@ -109,7 +111,8 @@ def snapshots(
     for used in session.exec(select(InputRow).where(among(InputRow.run, ids))):
         inputs[used.run].append(Input(used.role, used.sha256, used.source_run))
 
-    def snapshot(row: RunRow, evaluation: Run | None) -> Run:
+    def snapshot(row: RunRow, evaluations: Mapping[str, Run]) -> Run:
+        best = best_rows.get(row.id)
         is_lost = row.status == "running" and row.id in store.unmarked_lost_runs
         columns = {name: getattr(row, name) for name in _COPIED_FIELDS}
         columns |= withheld_columns(row, tags[row.number])
@@ -122,11 +125,26 @@ def snapshots(
             absent_checkpoints=tuple(absent[row.number]),
             code=code[row.number],
             inputs=tuple(inputs[row.number]),
-            evaluation=evaluation,
+            evaluation=evaluations.get(row.evaluation_run or ""),
+            best_evaluation=evaluations.get(best.id) if best else None,
         )
 
-    evaluations = {row.id: snapshot(row, None) for row in evaluation_rows}
-    return [snapshot(row, evaluations.get(row.evaluation_run or "")) for row in rows]
+    evaluations = {row.id: snapshot(row, {}) for row in evaluation_rows}
+    return [snapshot(row, evaluations) for row in rows]
+
+
+def _best_evaluations(session: Session, finals: Sequence[RunRow]) -> dict[str, RunRow]:
+    """By learn run, the newest evaluation inside it of `best`, on its final one's test env."""
+    tested = {row.outer_run: row for row in finals if row.spec.get("env_role") == "test"}
+    if not tested:
+        return {}
+    query = select(RunRow).where(
+        among(RunRow.outer_run, filter(None, tested)),
+        RunRow.model_input_run == RunRow.outer_run,
+        RunRow.input_checkpoint == "best",
+    )
+    rows = session.exec(query.order_by(col(RunRow.created_at)))
+    return {r.outer_run or "": r for r in rows if r.protocol_id == tested[r.outer_run].protocol_id}
 
 
 def _without_success(

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentctl.agents.specs.options import options_of, settings_of
+from agentctl.agents.specs.training import inputs_of_envs
 from agentctl.agents.user_code.script_inputs import as_shown
+from agentctl.config.settings import ARGUMENT_TABLES
 from agentctl.runs.specs import is_resume, script_inputs, spec_of, training_spec
 from agentctl.store.types import Run, short_id
 
@@ -22,7 +24,8 @@ def flat_settings(run: Run) -> Settings:
     given = (settings_of(spec.agent) if spec.agent else {}) | settings_of(spec)
     own: Settings = given.pop("set", {})
     own |= {f"policy_kwargs.{key}": value for key, value in own.pop("policy_kwargs", {}).items()}
-    own |= {f"env_args.{key}": value for key, value in given.pop("env_args", {}).items()}
+    for table in ARGUMENT_TABLES:
+        own |= {f"{table}.{key}": value for key, value in given.pop(table, {}).items()}
     return given | own
 
 
@@ -35,7 +38,13 @@ def trained_with(seeds: Sequence[Run], scored_by: Run | None = None) -> Settings
     if (spec := training_spec(first)) is None:
         return {"algo": first.algo}
     idle = {key for key, option in options_of(type(spec)).items() if not option.is_setting}
-    settings = {key: value for key, value in flat_settings(first).items() if key not in idle}
+    settings = {
+        key: value
+        for key, value in flat_settings(first).items()
+        if key.partition(".")[0] not in idle
+    }
+    if scored_by and scored_by.env != first.env:
+        settings["trained_on"] = first.env
     parents = (run.model_input_run for run in seeds if not is_resume(run))
     origin = ",".join(dict.fromkeys(map(short_id, filter(None, parents)))) or None
     scored = spec_of(scored_by) if scored_by else None
@@ -48,7 +57,7 @@ def trained_with(seeds: Sequence[Run], scored_by: Run | None = None) -> Settings
 def env_inputs(run: Run) -> Mapping[str, str]:
     """The hash or version of each file, variable and package that the run's env depends on."""
     spec = spec_of(run)
-    return spec.environment.inputs if spec else as_shown(script_inputs(run))
+    return inputs_of_envs(spec) if spec else as_shown(script_inputs(run))
 
 
 def differing_inputs(runs: Sequence[Run]) -> dict[str | None, list[str]]:

@@ -62,7 +62,9 @@ def gather(
     candidates, began = [run for run, _ in parts], {run.id: time for run, time in parts}
     stopped: list[Run] = []
     left_out = {}
-    evaluations = {run.id: run for run in candidates if run.type == "evaluate"}
+    # A setting has one row. The leaderboard has the test scores of `best` too.
+    of_best = {run.best_evaluation.id for run in candidates if run.best_evaluation}
+    evaluations = {r.id: r for r in candidates if r.type == "evaluate" and r.id not in of_best}
     for run in (run for run in candidates if run.type == "learn"):
         if run.status != "finished":
             stopped.append(run)

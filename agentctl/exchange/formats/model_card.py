@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -40,7 +41,11 @@ def model_card(
     title = run.name or f"{training.algo_name} on {spec.environment.id}"
     # Neither a score of all agents nor their env is that of one policy.
     matter = _front_matter(title, spec, () if part else evaluations)
-    matter |= {} if part else _for_import(training.environment)
+    matter |= (
+        {}
+        if part
+        else _for_import(replace(training.environment, wrappers=training.shared_wrappers))
+    )
     front = yaml.safe_dump(matter, sort_keys=False, width=10_000)
     facts = [
         ("Env", _env(spec.environment)),
@@ -145,6 +150,7 @@ def _reward(run: Run) -> str:
 
 def _env(recipe: EnvRecipe) -> str:
     extras = [*(f"{key}={value!r}" for key, value in recipe.args.items()), *recipe.wrappers]
+    extras += recipe.calls
     return f"{recipe.id} ({', '.join(extras)})" if extras else recipe.id
 
 

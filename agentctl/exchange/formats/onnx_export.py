@@ -72,5 +72,6 @@ def _metadata(model: Model, spec: EvalSpec, agent: "OneAgent | None") -> dict[st
         "env_args": json.dumps(to_json_value(dict(env.args))),
         "wrappers": json.dumps(env.wrappers),
     }
+    values |= {"env_calls": json.dumps(env.calls)} if env.calls else {}
     values |= {"agent": agent.name, "policy": agent.policy} if agent else {}
     return {f"{PRODUCER}.{key}": value for key, value in values.items()}

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agentctl.config.settings import TRAIN, read_layer
-from agentctl.config.zoo import ALGORITHMS_BY_ZOO_NAME, entry_layer
+from agentctl.config.settings import TRAIN, merge, read_layer
+from agentctl.config.zoo import ALGORITHMS_BY_ZOO_NAME, entry_layer, evaluation_arguments
 from agentctl.errors import InputError
 from agentctl.exchange.interface import ImportContext, own_file
 from agentctl.exchange.sb3_logs.saved_models import SavedModel
@@ -80,6 +80,9 @@ class ZooSettings:
             "env_args": self.args.get("env_kwargs"),
         }
         layers = [entry_layer("config.yml", entry, algo), read_layer("args.yml", flags, TRAIN)]
+        env_args = merge(layers).values.get("env_args")
+        of_evaluations = evaluation_arguments(env_args, self.args.get("eval_env_kwargs"))
+        layers.append(read_layer("args.yml", {"eval_env_args": of_evaluations}, TRAIN))
         return Origin(
             env=context.given.env or self._env_id(context),
             layers=layers,

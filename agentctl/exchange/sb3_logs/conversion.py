@@ -25,7 +25,7 @@ from agentctl.agents.specs.presets import find_preset
 from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
 from agentctl.agents.specs.stored import identifier
 from agentctl.agents.specs.training import TrainSpec
-from agentctl.config.settings import TRAIN, Layer, merge, read_layer
+from agentctl.config.settings import ARGUMENT_TABLES, TRAIN, Layer, merge, read_layer
 from agentctl.errors import InputError
 from agentctl.exchange.interface import NO_STATISTICS, ImportContext
 from agentctl.exchange.sb3_logs.statistics_files import Choice, read_statistics
@@ -178,7 +178,8 @@ def _unlisted(env: str, values: _Values) -> list[str]:
     # By name alone, since `canonical_wrapper` imports a wrapper to fit its arguments.
     calls = map(parse_call, values.get("wrappers", ()))
     wrappers = tuple(str(replace(call, name=canonical_wrapper(call.name))) for call in calls)
-    return unlisted_names(EnvRecipe(env, values.get("env_args", {}), wrappers), agent)
+    envs = (EnvRecipe(env, values.get(key, {}), wrappers) for key in ARGUMENT_TABLES)
+    return unlisted_names(*envs, agent)
 
 
 def _notes_on_gaps(saved: PlainSettings, known: _Values) -> list[str]:
@@ -289,6 +290,7 @@ def _without_env(
 ) -> tuple[TrainSpec, Pipelines]:
     blank = plain_models.stand_in(spaces)
     bare = {**values, "env_args": blank.args, "wrappers": (), "connectors": ()}
+    bare["eval_env_args"] = {}
     spec = resolve_training(TrainSpec, blank.id, bare, None)
     pipelines = plain_models.connect(blank, (), spaces)
     scaling = statistics.connectors if statistics else ()

@@ -1,16 +1,20 @@
 """Plans the evaluation of a model or of a baseline."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from agentctl.agents.errors import unknown_choice
+from agentctl.agents.errors import listed, unknown_choice
+from agentctl.agents.jobs.judging.overwriting import check_arguments
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.resolution import resolve_evaluation
-from agentctl.agents.specs.evaluation import BASELINES, EvalSpec
+from agentctl.agents.specs.evaluation import BASELINES, EVALUATION_SEED, EvalSpec
 from agentctl.agents.specs.inheritance import (
     inherited_by_evaluation,
 )
+from agentctl.agents.specs.options import options_of
+from agentctl.agents.specs.other_envs import for_test
+from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.user_code.identity import count_late_changes, seal
 from agentctl.config import settings
 from agentctl.config.settings import Layer, environment_layers, flag_layer, merge
@@ -31,20 +35,20 @@ from agentctl.runs.plans.starts import (
     with_inputs,
 )
 from agentctl.runs.references import (
+    Model,
     RunName,
-    find_model,
 )
 from agentctl.runs.workspace import Workspace
-from agentctl.store.db.connection import Store
+
+_WITHOUT_WRAPPER = "Leave it out with --wrapper none, and name any others again."
 
 
-def plan_final_evaluation(store: Store, run_id: str, seed: int) -> Plan[EvalSpec]:
+def plan_final_evaluation(model: Model, seed: int, curriculum: Sequence[str]) -> Plan[EvalSpec]:
     """Plans a training's final evaluation.
 
     It plays the saved files, so that its reward is that of what later commands load.
     """
-    model = find_model(store, run_id, "final")
-    spec = model.spec.evaluation(seed, model.pinned)
+    spec = model.spec.evaluation(seed, model.pinned).after_curriculum(curriculum)
     if not (spec.environment.is_well_known or spec.env_runners or model.spec.subprocess):
         from agentctl.agents.envs.probes.shared_simulators import needs_own_process
 
@@ -70,7 +74,9 @@ def plan_evaluation(
     layers = [workspace.config.evaluation, *environment_layers(settings.EVAL), given]
     choosing_code = using_code_of(workspace, model, code)
     if model:
-        layers.insert(0, Layer(f"run {model.run.short_id}", inherited_by_evaluation(model.spec)))
+        calls, on_calls = _curriculum_for(model, env, given)
+        inherited = inherited_by_evaluation(model.spec, calls)
+        layers.insert(0, Layer(f"run {model.run.short_id}", inherited))
         with choosing_code as on_code:
             env_id = checked_env_id(workspace, env_of(model, env))
             values, on_opponents = with_inputs(workspace, merge(layers).values, model)
@@ -78,9 +84,13 @@ def plan_evaluation(
             spec = seal(resolve_evaluation(env_id, values, agent=agent, model_input=pinned))
             spec = count_late_changes(spec, model.spec, files_changed_since(workspace, model.run))
             check_same_order(model.spec, spec.environment)
+            _check_given_arguments(spec, layers)
         model.spec.environment.check_same_data(spec.environment.facts)
+        final = model.spec.evaluation(EVALUATION_SEED).after_curriculum(calls)
+        if spec.environment.as_named == final.environment.as_named:
+            spec = replace(spec, env_role=final.env_role)
         on_code += unknown_code_remarks(model.run, spec)
-        remarks = model.choice, *on_code, *on_opponents, *settings.replaced_lists(layers)
+        remarks = model.choice, *on_calls, *on_code, *on_opponents, *settings.replaced_lists(layers)
         return Plan(spec, model, remarks=remarks)
 
     if baseline not in BASELINES:
@@ -88,11 +98,29 @@ def plan_evaluation(
     if not env:
         raise InputError("A baseline needs an environment. Add --env, such as --env CartPole-v1.")
     env_id = checked_env_id(workspace, env)
-    # The env as training would make it, so that baseline and models play the same game.
-    training = merge(for_baseline(workspace, env_id)).values
-    names = ("env_args", "wrappers", "vectorized", "info", "eval_max_steps")
+    # The env of a training's final evaluation, so that baseline and models play the same game.
+    training = for_test(merge(for_baseline(workspace, env_id)).values)
+    names = (*options_of(EnvRecipe), "info", "eval_max_steps")
     recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
-    merged = merge([Layer("training settings", recipe), *layers])
-    values, on_opponents = with_inputs(workspace, merged.values, None)
+    layers.insert(0, Layer("training settings", recipe))
+    values, on_opponents = with_inputs(workspace, merge(layers).values, None)
     spec = seal(resolve_evaluation(env_id, values, baseline=baseline))
+    _check_given_arguments(spec, layers)
     return Plan(spec, remarks=tuple(on_opponents))
+
+
+def _curriculum_for(model: Model, env: str | None, given: Layer) -> tuple[Sequence[str], list[str]]:
+    """Returns the calls of the model's curriculum unless the user names an env, and any remark."""
+    calls = model.curriculum()
+    is_named = env or any(key in given.values for key in options_of(EnvRecipe))
+    if not (calls and is_named):
+        return calls, []
+    remark = f"The env is the one named, without its curriculum's {listed(dict.fromkeys(calls))}."
+    return (), [] if "env_calls" in given.values else [f"{remark} --env-call adds such."]
+
+
+def _check_given_arguments(spec: EvalSpec, layers: Sequence[Layer]) -> None:
+    """Raises if a wrapper overwrites an argument of the last layer, which has the flags."""
+    before = merge(layers[:-1]).values.get("env_args", {})
+    given = layers[-1].values.get("env_args", {})
+    check_arguments(spec.environment, given, "--env-arg", _WITHOUT_WRAPPER, before)

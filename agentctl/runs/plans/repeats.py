@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from agentctl.agents.jobs.kinds import parse_spec, parse_training
 from agentctl.agents.jobs.survey import survey
 from agentctl.agents.metrics.keys import RESTARTS
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.offline import NO_ENV
-from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.specs.recipes import EnvRecipe
+from agentctl.agents.specs.training import TrainSpec, inputs_of_envs
 from agentctl.agents.user_code.identity import Sealed, seal, seal_again
 from agentctl.agents.user_code.inputs import IN_MEMORY
 from agentctl.config import settings
@@ -78,7 +80,7 @@ def plan_resume(
     with using_code(workspace, stopped, choice, repeats=True) as on_code:
         checked_env_id(workspace, spec.environment.id)
         # A run without inputs may be from before they were noted, and is left as it is.
-        spec = _surveyed(stopped, spec, choice) if spec.environment.inputs else spec
+        spec = _surveyed(stopped, spec, choice) if inputs_of_envs(spec) else spec
         spec = seal_again(replace(spec, **given.values))
     remarks = start, *on_code, *resumed_remarks(workspace.store, stopped)
     return Plan(spec, model, remarks=remarks)
@@ -128,15 +130,18 @@ def plan_rerun(
 
 
 def _surveyed(run: Run, spec: Sealed, choice: str) -> Sealed:
-    """Returns a stored spec with its env's inputs of today. Stored code needs the same values."""
-    env = spec.environment
+    """Returns a stored spec with its envs' inputs of today. Stored code needs the same values."""
+    return cast(Sealed, spec.with_envs(partial(_surveyed_env, run, spec, choice)))
+
+
+def _surveyed_env(run: Run, spec: Sealed, choice: str, env: EnvRecipe) -> EnvRecipe:
     if env.id == NO_ENV or env.facts or (env.is_well_known and not env.args):
-        return spec
-    today = survey(env).recipe
+        return env
+    today = survey(env, is_beside=env is not spec.environment).recipe
     inputs = today.inputs
     if choice == STORED:
         in_memory = {k: v for k, v in env.inputs.items() if k.startswith(IN_MEMORY)}
         refuse_changed_inputs(run, [k for k, v in in_memory.items() if inputs.get(k) != v])
         # The same code has the same inputs, though a script's run or a probe may have seen others.
         inputs = env.inputs or inputs
-    return replace(spec, environment=replace(env, inputs=inputs, forgets=today.forgets))
+    return replace(env, inputs=inputs, forgets=today.forgets)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from agentctl.agents.jobs.judging.overwriting import check_arguments
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.kinds import TRAINING_KINDS
 from agentctl.agents.specs.inheritance import (
@@ -90,6 +91,7 @@ def _plan_on_env(workspace: Workspace, request: Request) -> Plan[TrainSpec]:
         )
         values, on_opponents = with_inputs(workspace, merged.values, model)
         spec = TRAINING_KINDS[request.kind].resolve(env_id, values, model.pinned if model else None)
+        _check_given_arguments(spec, given)
         remarks = (
             _checked_start(model, spec, on_code) if model else near_misses(workspace.config, env_id)
         )
@@ -127,6 +129,7 @@ def _plan_on_datasets(
         if model:
             values |= {**kept_from(model.spec), "facts": model.spec.environment.facts}
         spec = TRAINING_KINDS[request.kind].resolve(env_id, values, model.pinned if model else None)
+        _check_given_arguments(spec, given)
         if model:
             remarks = [*_checked_start(model, spec, on_code), *remarks]
     if named and env_id == NO_ENV:
@@ -134,6 +137,17 @@ def _plan_on_datasets(
     default = f"run {model.run.short_id}" if model else "dataset"
     sources = {**merged.sources, "env": "flag" if request.env else default}
     return Plan(spec, model, sources, tuple(remarks))
+
+
+def _check_given_arguments(spec: TrainSpec, given: Layer) -> None:
+    """Raises if the env of a score is named by an argument that a wrapper overwrites there."""
+    others, fix = spec.other_envs, "If it is meant for training only, make it a --train-wrapper."
+    shared = [key for key in given.values.get("env_args", ()) if key not in others.eval_env_args]
+    check_arguments(spec.validation_env, shared, "--env-arg", fix)
+    before = spec.environment.args
+    check_arguments(spec.validation_env, others.eval_env_args, "--eval-env-arg", fix, before)
+    before = spec.validation_env.args
+    check_arguments(spec.final_env, others.test_env_args, "--test-env-arg", fix, before)
 
 
 def _checked_start(model: Model, spec: TrainSpec, on_code: Sequence[str]) -> list[str]:

@@ -65,7 +65,15 @@ class PoolTable(PoolObserver):
         if run.scored_run:
             metrics = run.scored_run.metrics
             success = formats.success_remark(metrics.get(SUCCESS_RATE))
-            outcome = Text(f"eval {formats.reward_over_episodes(metrics)}{success}")
+            where = f" on {env}" if (env := formats.scored_on(run)) else ""
+            best = (
+                f", best {formats.reward(run.best_evaluation.reward)}"
+                if run.best_evaluation
+                else ""
+            )
+            outcome = Text(
+                visible(f"eval {formats.reward_over_episodes(metrics)}{where}{success}{best}")
+            )
         line = Text.assemble(f"[{self._ended}/{self._expected}] ", (run.short_id, "bold"))
         line += Text.assemble(f"  {visible(label)}  ", outcome)
         self._print(line)

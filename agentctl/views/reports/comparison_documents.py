@@ -11,6 +11,8 @@ from agentctl.analysis.results.comparison import Comparison, ComparisonRow, Comp
 from agentctl.experiments.grids import describe
 from agentctl.runs.specs import group_spec
 from agentctl.store.measures import SUCCESS_RATE
+from agentctl.views import formats
+from agentctl.views.documents import evaluation_env
 from agentctl.views.reports.comparison import notes
 
 CSV_COLUMNS = (
@@ -102,6 +104,8 @@ def _cell(table: ComparisonTable, row: ComparisonRow, index: int) -> dict[str, A
     scores = [score.value for score in cell]
     return {
         "env": cell[0].evaluation.env,
+        "evaluation_env": evaluation_env(cell[0].evaluation),
+        "trained_on": formats.trained_on(cell[0].model, cell[0].evaluation) or None,
         "n": len(cell),
         "seeds": [score.model.seed if score.model else None for score in cell],
         "scores": scores,

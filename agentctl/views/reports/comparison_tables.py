@@ -25,6 +25,7 @@ _AGGREGATE_COLUMNS = [
     Column("reward", right=True, drop_order=2),
     Column("success", right=True),
     Column("beats 1st", right=True, drop_order=3),
+    Column("trained on", shrink_to=12, fold=True),
     Column("steps", right=True, drop_order=4),
     Column("time", right=True, drop_order=5),
     Column("run", drop_order=6),
@@ -72,6 +73,12 @@ def score_name(objective: Objective) -> str:
 def chance(row: ComparisonRow, other: ComparisonRow) -> str:
     found = row.chance_against(other)
     return "" if found is None else f"{found:.0%}"
+
+
+def trained_on(row: ComparisonRow) -> str:
+    """How the envs that a row's models learnt in differ from those of its scores."""
+    texts = (formats.trained_on(cell[0].model, cell[0].evaluation) for cell in row.cells)
+    return "; ".join(dict.fromkeys(filter(None, texts)))
 
 
 def settings_text(row: ComparisonRow) -> str:
@@ -207,6 +214,7 @@ def _aggregate(table: ComparisonTable) -> TextTable:
             if key == SUCCESS_RATE or row.success_rate is None
             else formats.rate(row.success_rate),
             chance(row, ranked[0]),
+            trained_on(row),
             _steps(row.training_steps),
             formats.duration(row.training_seconds),
             row.run.short_id,

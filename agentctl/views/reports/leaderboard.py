@@ -42,6 +42,7 @@ def board_columns(ranking: Ranking) -> list[Column]:
         Column("worst to best seed", right=True, drop_order=5),
         Column("train steps", right=True, drop_order=1 if is_wide else 0),
         Column("train episodes", right=True, drop_order=4),
+        Column("trained on", shrink_to=12, fold=True),
         Column("started from", drop_order=3),
         Column("evaluation", drop_order=6),
     ]
@@ -50,7 +51,8 @@ def board_columns(ranking: Ranking) -> list[Column]:
 def csv_columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
     """`CSV_COLUMNS`, and after them those that only some boards have."""
     ranked_by = ["metric", "value"] if rows and "metric" in rows[0] else []
-    return [*CSV_COLUMNS, *measure_keys(rows), *ranked_by, "std_over_seeds"]
+    trained_on = ["trained_on"] if any(row["trained_on"] for row in rows) else []
+    return [*CSV_COLUMNS, *measure_keys(rows), *ranked_by, "std_over_seeds", *trained_on]
 
 
 def board_rows(rankings: Sequence[Ranking]) -> list[dict[str, Any]]:
@@ -86,6 +88,7 @@ def board_cells(ranking: Ranking) -> list[list[str]]:
                 spread if len(seeds) > 1 else "",
                 formats.number(entry.metrics.get("training_step_count")),
                 formats.number(entry.metrics.get("training_episode_count")),
+                formats.trained_on(entry.model, best),
                 formats.model_input(entry.first_part) if entry.first_part else "",
                 best.short_id,
             ]
@@ -176,4 +179,5 @@ def _entry_document(env: str, rank: int, entry: Entry) -> dict[str, Any]:
         "parents": entry.parents,
         "environment": to_json_value(spec.environment.as_dict()),
         "protocol": spec.protocol.as_dict(),
+        "trained_on": formats.trained_on(entry.model, best) or None,
     }

@@ -47,6 +47,7 @@ def print_runs(
         Column("env", shrink_to=11),
         Column("steps", right=True, drop_order=2),
         Column("eval reward", right=True),
+        Column("scored on", shrink_to=10, drop_order=2),
         *([Column("script's eval", right=True)] if has_scripts_scores else []),
         *(
             Column(_extra_header(key), right=True, shrink_to=_width(key), fold=True)
@@ -76,6 +77,7 @@ def print_runs(
             run.env or "",
             formats.number(run.metrics.get("step_count")) if run.type == "learn" else "",
             formats.reward(run.reward),
+            formats.scored_on(run),
             *([formats.reward(run.metrics.get(SCRIPT_REWARD))] if has_scripts_scores else []),
             *(_extra_cell(run, key) for key in extra_keys),
             *(chosen_cell(values[index]) for values in chosen.values()),
@@ -106,7 +108,8 @@ def run_csv_table(
     ]
     measures = measure_keys(run.scored_run.metrics for run in runs if run.scored_run)
     scores = sorted({key for run in runs for key in plainly_named_scores(run)})
-    names = [*RUN_CSV_COLUMNS, *measures, "evaluation_reward", *scores, *chosen]
+    envs = ["evaluation_env"] if any(map(formats.scored_on, runs)) else []
+    names = [*RUN_CSV_COLUMNS, *measures, "evaluation_reward", *scores, *envs, *chosen]
     return list(dict.fromkeys(names)), rows
 
 

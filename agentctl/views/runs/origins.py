@@ -30,7 +30,7 @@ def download_note(run: Run) -> str:
     """What a checkpoint's `model.zip` needs around it to act as it did. Empty if nothing."""
     if (spec := training_spec(run)) is None:
         return ""
-    parts = {"wrappers": spec.environment.wrappers, "connectors": spec.agent.connectors}
+    parts = {"wrappers": spec.shared_wrappers, "connectors": spec.agent.connectors}
     needs = " and ".join(f"the {what} {', '.join(own)}" for what, own in parts.items() if own)
     if not needs:
         return ""

@@ -13,6 +13,7 @@ from rich.text import Text
 
 from agentctl.agents.errors import listed
 from agentctl.agents.metrics import keys
+from agentctl.agents.specs.evaluation import CURRICULUM, TEST, VALIDATION
 from agentctl.agents.specs.info_keys import parse_info_key
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
 from agentctl.agents.specs.options import changed_settings, settings_of
@@ -23,6 +24,7 @@ from agentctl.analysis.grouping.states import deciding_part, state_of
 from agentctl.exchange.formats.table import READABLE
 from agentctl.runs.specs import (
     FROM_CALL,
+    evaluation_spec,
     is_scripts_evaluation,
     offline_spec,
     own_updates,
@@ -40,7 +42,10 @@ from agentctl.views.terminal import stdout, visible, visible_lines
 MAX_CHAIN_SHOWN = 6
 MAX_INPUTS_SHOWN = 50
 _FULL_DISK = ("No space left on device", "Disk quota exceeded", "is full. Free some space")
-_SHOWN_ELSEWHERE = ("env_args", "wrappers", "set", "info", "engine", "device", "threads")
+_SHOWN_ELSEWHERE = (
+    *("env_args", "wrappers", "env_calls", "eval_env_args", "eval_wrappers", "test_env_args"),
+    *("set", "info", "engine", "device", "threads"),
+)
 SOURCE_NAMES = {row.name: row.title for row in READABLE}
 
 
@@ -165,16 +170,41 @@ def heading(run: Run) -> Text:
     return line
 
 
+def labelled_scores(run: Run) -> list[tuple[str, Run]]:
+    """A run's final evaluation, that of `best` and the run itself, each with what to call it."""
+    runs = {"": run.evaluation, " of best": run.best_evaluation}
+    runs = {"": run} if run.type == "evaluate" else runs
+    scored = [(_role(own) + which, own) for which, own in runs.items() if own]
+    return scored if run.type == "evaluate" else [*scored, ("training", run)]
+
+
+def env_facts(run: Run) -> list[tuple[str, str]]:
+    """The env of each kind of score, where a training has another than the one it learns in."""
+    if (spec := training_spec(run)) is None:
+        return []
+    envs = {"validation env": spec.other_envs.validation, "test env": spec.other_envs.test}
+    final = evaluation_spec(run.evaluation) if run.evaluation else None
+    if final and final.env_role == CURRICULUM:
+        envs = {"scored on": final.environment}
+    elif envs["test env"]:
+        envs["validation env"] = spec.validation_env
+    return [(label, formats.env_text(env)) for label, env in envs.items() if env]
+
+
+def _role(evaluation: Run) -> str:
+    spec = evaluation_spec(evaluation)
+    return spec.env_role if spec and spec.env_role in (VALIDATION, TEST) else "evaluation"
+
+
 def _print_rewards(console: Console, run: Run) -> None:
-    scored = [("training" if run.type == "learn" else "evaluation", run)]
-    if run.evaluation:
-        scored.insert(0, ("evaluation", run.evaluation))
+    scored = labelled_scores(run)
     rows: list[list[Cell]] = [
         [
             label if shown is run or shown.status == "finished" else f"{label} ({shown.status})",
             formats.number(shown.metrics.get("episode_count")),
             Text(
-                formats.mean_and_deviation(shown.metrics), "bold" if label == "evaluation" else ""
+                formats.mean_and_deviation(shown.metrics),
+                "bold" if shown is (run.evaluation or run) and label != "training" else "",
             ),
             *(formats.reward(shown.metrics.get(f"{k}_reward")) for k in ("median", "min", "max")),
             formats.rate(shown.metrics[SUCCESS_RATE]) if SUCCESS_RATE in shown.metrics else "",
@@ -218,7 +248,9 @@ def _print_info(console: Console, scored: Sequence[tuple[str, Run]]) -> None:
 def _lineage_facts(run: Run, chain: Sequence[Run]) -> list[tuple[str, str]]:
     facts = []
     if run.evaluation:
-        facts.append(("evaluate run", run.evaluation.short_id))
+        best = f", and {run.best_evaluation.short_id} of best" if run.best_evaluation else ""
+        facts.append(("evaluate run", run.evaluation.short_id + best))
+    facts += env_facts(run)
     if deciding_part(run) is run and (protocol := formats.protocol(run.evaluation or run)):
         facts.append(("protocol", protocol))
     facts.append(("trained", origins.company(run)))

@@ -66,10 +66,11 @@ def run_page(request: Request, store: TheStore, found: TheRun, view: TheView) ->
         origin=origins.origin(found),
         owners=list(enclosing(found, outer_runs(store, [found])))[::-1],
         rewards=[
-            shown
-            for shown in (found.evaluation, found)
-            if shown and shown.type != "group" and "mean_reward" in shown.metrics
+            (label, shown)
+            for label, shown in report.labelled_scores(found)
+            if shown.type != "group" and "mean_reward" in shown.metrics
         ],
+        envs=report.env_facts(found),
         charts=chart_section(store, [found], lines, view, is_overview=True),
         tree=list(_rows(_with_ancestors(store, root))),
         unshown=unshown,

@@ -16,6 +16,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from agentctl.agents.collectors.seats.turn_rewards import TurnRewards, add_rewards
+from agentctl.agents.envs.calls import apply_calls
 from agentctl.agents.envs.factory import create, wrap
 from agentctl.agents.envs.info_tally import InfoTally, as_number, episode_info
 from agentctl.agents.envs.shutdown import close_in_time
@@ -318,6 +319,7 @@ def make_multi_agent_env(
         env = raw = (_RawTurnRewards if isinstance(env, AECEnv) else _RawParallelRewards)(env)
     for text in recipe.wrappers:
         env = wrap(env, parse_call(text), (AECEnv, ParallelEnv), "PettingZoo")
+    apply_calls(recipe.calls, [env, env.unwrapped])
     names = [str(agent) for agent in getattr(env, "possible_agents", ())]
     if not names or len(set(names)) < len(names) or not all(map(str.isprintable, names)):
         raise SpecError(f"{recipe.id} has to list its agents in possible_agents, each by a name.")

@@ -51,7 +51,7 @@ class FirstState:
         for index, name in {*state, *self._state}:
             if state.get((index, name), b"") != self._state.get((index, name), b""):
                 if (index, name) not in self._is_unread:
-                    self._is_unread[index, name] = self._is_only_written(layers[index], name)
+                    self._is_unread[index, name] = is_only_written(layers[index], name, self._reach)
                 if not self._is_unread[index, name]:
                     return False
         unreadable = [
@@ -63,13 +63,15 @@ class FirstState:
         is_same = as_bytes(observation) == self._observation
         return is_same and not any(held.has_changed() for held in self._modules)
 
-    def _is_only_written(self, layer: Any, name: str) -> bool:
-        """Whether an attribute is a log or a count, on which no episode depends."""
-        bases = type(layer).__mro__
-        # A library's class may read what its subclass only writes.
-        is_plain = all(self._reach.is_own(base) or base in gym.Wrapper.__mro__ for base in bases)
-        is_data = isinstance(vars(layer).get(name), (*CONTAINERS, *SCALARS, np.ndarray, np.generic))
-        return is_plain and is_data and self._reach.only_writes(name)
+
+def is_only_written(layer: Any, name: str, reach: Reach) -> bool:
+    """Whether an attribute is a log or a count, on which no episode depends."""
+    # A library's class may read what its subclass only writes.
+    is_plain = all(
+        reach.is_own(base) or base in gym.Wrapper.__mro__ for base in type(layer).__mro__
+    )
+    is_data = isinstance(vars(layer).get(name), (*CONTAINERS, *SCALARS, np.ndarray, np.generic))
+    return is_plain and is_data and reach.only_writes(name)
 
 
 class SideBySide:

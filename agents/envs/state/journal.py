@@ -19,8 +19,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from agentctl.agents.envs.factory import layers_of, make_env
-from agentctl.agents.envs.monitors import Env, EpisodeMonitor, RawRewardMonitor
+from agentctl.agents.envs.factory import layers_of, make_env, own_layers
+from agentctl.agents.envs.monitors import Env, EpisodeMonitor
 from agentctl.agents.envs.state.generators import generator_state, is_seedable, set_generator_state
 from agentctl.agents.envs.state.plain_state import (
     ENV_DESCRIPTIONS,
@@ -47,7 +47,6 @@ MAX_REPLAY_SECONDS = 300.0
 ANOTHER_WAY = "a replayed episode went another way"
 _OTHER_CODE = "the env's code has changed"
 
-_MONITORS = (EpisodeMonitor, RawRewardMonitor)
 _SCALARS = (type(None), bool, int, float, str, np.number, np.bool_)
 # Descriptions of an env, and a monitor's clock.
 _IGNORED = (*ENV_DESCRIPTIONS, "_began")
@@ -319,8 +318,7 @@ class Journal(BaseJournal, gym.Wrapper[Any, Any, Any, Any]):
     def _adopt_env(self) -> None:
         assert isinstance(self.env, EpisodeMonitor)
         self._monitor = self.env
-        layers = layers_of(self.env)
-        own = [layer for layer in layers if not isinstance(layer, _MONITORS)]
+        layers, own = layers_of(self.env), own_layers(self.env)
         self._follow(layers, own, _IGNORED, math.prod(self.action_space.shape or ()))
         self._result = (None,)
 

@@ -12,6 +12,7 @@ from agentctl.agents.datasets.locations import locate
 from agentctl.agents.datasets.reader import DatasetReader, open_dataset
 from agentctl.agents.envs import layouts
 from agentctl.agents.errors import SpecError, did_you_mean
+from agentctl.agents.jobs.judging.other_envs import with_other_envs
 from agentctl.agents.jobs.resolution import MILESTONES, resolve_environment, resolve_schedule
 from agentctl.agents.jobs.survey import survey
 from agentctl.agents.metrics.logger import MetricsLogger
@@ -71,6 +72,7 @@ def resolve_offline(
         algo=algo,
         own_settings=_own_settings(algo, settings.get("set", {})),
     )
+    spec = with_other_envs(spec, {**settings, "wrappers": environment.wrappers})
     if spec.eval_episodes or not spec.held_out_episodes:
         return spec
     best_by = settings.get("best_by", f"{VALIDATION_LOSS}:min")

@@ -18,6 +18,7 @@ from agentctl.agents.engines.fast.loop import Collector
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.selection import EngineChoice
 from agentctl.agents.errors import SpecError
+from agentctl.agents.jobs.judging.curriculum import Curriculum
 from agentctl.agents.jobs.resumption import Findings
 from agentctl.agents.jobs.runners.training import RunnerState, RunnerTraining
 from agentctl.agents.sb3 import internals
@@ -40,7 +41,9 @@ class RolloutTraining(RunnerTraining):
         return partial(Sampler, blueprint)
 
     def _state(self) -> RunnerState:
-        return _RolloutState(self.context, self.placement, self._envs, self._collector)
+        return _RolloutState(
+            self.context, self.placement, self._curriculum, self._envs, self._collector
+        )
 
     def _choose_engine(self) -> EngineChoice:
         context, what = self.context, self.spec.runner_flag
@@ -75,10 +78,11 @@ class _RolloutState(RunnerState):
         self,
         context: TrainingContext,
         placement: Placement,
+        curriculum: Curriculum | None,
         envs: RunnerEnvs,
         collector: RunnerCollector,
     ) -> None:
-        super().__init__(context, placement, envs)
+        super().__init__(context, placement, curriculum, envs)
         self._collector = collector
 
     def _save(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from agentctl.agents.envs.factory import make_env
 from agentctl.agents.envs.state.module_state import untouched_modules
 from agentctl.agents.errors import SpecError
 from agentctl.agents.events import Emit, ShouldStop
+from agentctl.agents.jobs.judging.curriculum import Curriculum
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.resumption import SingleAgentState
 from agentctl.agents.jobs.runners.evaluation import SharedEpisodes
@@ -39,8 +40,14 @@ from agentctl.agents.specs.training import TrainSpec
 class RunnerState(SingleAgentState):
     """A training's state, which also says whether a runner has been replaced."""
 
-    def __init__(self, context: TrainingContext, placement: Placement, envs: RunnerEnvs) -> None:
-        super().__init__(context, placement)
+    def __init__(
+        self,
+        context: TrainingContext,
+        placement: Placement,
+        curriculum: Curriculum | None,
+        envs: RunnerEnvs,
+    ) -> None:
+        super().__init__(context, placement, curriculum)
         self._envs = envs
 
     def save(self, *, is_between_rollouts: bool) -> dict[str, Any]:
@@ -72,7 +79,7 @@ class RunnerTraining(VectorTraining):
         """Returns what makes a runner's part, from its number of envs and their first seed."""
 
     def _state(self) -> RunnerState:
-        return RunnerState(self.context, self.placement, self._envs)
+        return RunnerState(self.context, self.placement, self._curriculum, self._envs)
 
     def _make_envs(self, seed: int) -> VecEnv:
         spec, self._seed = self.spec, seed

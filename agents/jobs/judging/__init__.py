@@ -1,0 +1,1 @@
+"""Which env a training is judged on: its validation and test envs, and where a curriculum ends."""

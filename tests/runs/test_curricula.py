@@ -1,0 +1,118 @@
+"""When callbacks change the envs in training, scores are of the task where that ended."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+from helpers import checkpoint_of, quick
+
+from agentctl import api
+
+LEVEL = "judged_envs:Level"
+CURVE = "evaluation/env_runners/episode_return_mean"
+
+
+def lessons(cli, way, *flags, **basics):
+    return cli.train("--callback", f"judged_envs.Lessons({way})", *flags, env=LEVEL, **basics)
+
+
+def test_a_gravity_curriculum_is_scored_at_its_last_gravity(cli):
+    flags = ("--env-arg", "g=2", "--callback", "judged_envs.Gravity(40)")
+    run = cli.train(*flags, env="Pendulum-v1", episodes=1)
+    scoring = ("eval", "--from", run["id"], "--episodes", 1)
+    light, heavy = (cli.json(*scoring, "--env-arg", f"g={g}")["reward"] for g in (2, 10))
+    assert light != run["reward"] == heavy
+    assert run["evaluation_env"]["calls"] == ["g=10.0"]
+    assert "where the curriculum ended" in cli.text("runs", "show", run["id"])
+    baseline = ("eval", "--baseline", "random", "--env", "Pendulum-v1", "--episodes", 1)
+    baseline += ("--env-arg", "g=2")
+    assert "overwrites it" in cli.refusal(*baseline, "--env-call", "g=10.0")
+    assert cli.json(*scoring)["protocol_id"] == run["evaluation"]["protocol_id"]
+
+
+def test_one_that_ends_on_the_plain_env_has_its_protocol(cli):
+    run = cli.train("--callback", "judged_envs.Gravity(40)", env="Pendulum-v1", episodes=1)
+    plain = cli.json("eval", "--baseline", "random", "--env", "Pendulum-v1", "--episodes", 1)
+    assert run["evaluation"]["protocol_id"] == plain["protocol_id"]
+
+
+@pytest.mark.parametrize(
+    ("way", "calls", "curve"),
+    [
+        ("method", ["set_level(3)"], [4, 6]),
+        ("adding", ["harder()", "harder()"], [4, 6]),
+        ("inside", ["set_extra('bonus', 2)"], [4, 6]),
+        ("array", ["weights=fn(numpy.array([2.0], dtype='float32'))"], [4, 6]),
+        ("enum", ["mode=fn(judged_envs.Mode(1))"], [4, 4]),
+        ("direct", ["level=3"], [4, 6]),
+        ("log", None, [2, 2]),
+    ],
+)
+def test_each_way_to_change_an_env_is_followed(cli, way, calls, curve):
+    run = lessons(cli, way, "--eval-every", 32)
+    assert run["evaluation_env"].get("calls") == calls
+    assert [value for _, value in api.series(run["id"], CURVE)] == curve
+    assert run["reward"] == curve[-1]
+    if way == "log":
+        assert Path("log.txt").read_text() == "xx"
+
+
+def test_a_baseline_can_play_the_same_task(cli):
+    run = lessons(cli, "method")
+    flags = ("--env", LEVEL, "--episodes", 2, "--env-call", "set_level( 3 )")
+    baseline = cli.json("eval", "--baseline", "random", *flags)
+    assert baseline["protocol_id"] == run["evaluation"]["protocol_id"]
+
+
+def test_a_change_that_cannot_be_stored_is_said(cli):
+    (note,) = lessons(cli, "object")["notes"]
+    assert "cannot repeat what callbacks did to the env with teacher" in note
+
+
+def test_an_env_that_the_user_names_is_played_as_named(cli):
+    assert lessons(cli, "method", "--eval-env-arg", "level=7")["reward"] == 14
+
+
+@pytest.mark.parametrize(("every", "curve"), [(32, [20, 20, 2]), (64, [20])])
+def test_best_is_the_best_on_the_last_task(cli, every, curve):
+    flags = ("--callback", "judged_envs.Swap(64)", "--eval-every", every)
+    run = cli.train(*flags, env="judged_envs:Choice", steps=96)
+    # The model of step 64 earned the most of all, on a task that has gone.
+    assert [value for _, value in api.series(run["id"], CURVE)] == curve
+    assert checkpoint_of(run, "best")["step"] == 96
+
+
+def test_an_easy_start_does_not_meet_stop_at(cli):
+    flags = ("--eval-every", 32, "--stop-at", "mean_reward>=4")
+    assert lessons(cli, "method", *flags)["metrics"]["step_count"] == 64
+
+
+def test_a_resume_goes_on_from_the_stage(cli):
+    stopped = lessons(cli, "adding, stop_at=2", "--eval-every", 32, steps=128, status=130)
+    assert cli.json("eval", "--from", stopped["id"])["reward"] == 6
+    assert cli.json("resume", stopped["id"])["reward"] == 10
+
+
+@pytest.mark.process
+@pytest.mark.parametrize("flags", [["--subprocess"], ["--env-runners", 1]])
+def test_envs_in_other_processes_are_followed(cli, flags):
+    assert lessons(cli, "method", "--eval-every", 32, *flags)["reward"] == 6
+
+
+@pytest.mark.process
+def test_all_trials_are_scored_on_one_task(cli):
+    search = ["tune", *quick(LEVEL)[1:], "--callback", "judged_envs.Lessons('by rate')"]
+    cli.json(*search, "--trials", 2, "--jobs", 1, "--space", "gamma=uniform(0.5,1)", "--seeds", 1)
+    trials = [run for run in api.list_runs(type="learn") if "trial" in run.provenance]
+    assert len({run.training_reward for run in trials}) == 2
+    assert len({run.evaluation.protocol_id for run in trials}) == 1
+
+
+def test_an_exported_script_plays_the_task(cli, capfd, monkeypatch):
+    run = lessons(cli, "adding")
+    cli.text("export", run["id"], "--format", "sb3", "-o", "plain")
+    monkeypatch.chdir("plain")
+    script = Path("README.md").read_text().partition("```python")[2].partition("```")[0]
+    Path("load.py").write_text(script)
+    runpy.run_path("load.py")
+    assert "6.0" in capfd.readouterr().out
