@@ -64,6 +64,10 @@ def translated(lines):
             {"callbacks": ["my.First(a=2, b=1)", "my.Second"]},
         ),
         ("env_kwargs: {g: 3}", {"env_args": {"g": 3}}),
+        (
+            "env_kwargs: {g: 3, m: 1}\neval_env_kwargs: {g: 5}",
+            {"env_args": {"g": 3, "m": 1}, "eval_env_args": {"g": 5, "m": "unset"}},
+        ),
         ("env_kwargs: dict(g=3)", {"env_args": {"g": 3}}),
         ("learning_rate: 3e-4", {"set": {"learning_rate": 0.0003}}),
         ("monitor_kwargs: dict(info_keywords=('a',))\ncallback:", {}),

@@ -69,6 +69,12 @@ def test_a_change_that_cannot_be_stored_is_said(cli):
     assert "cannot repeat what callbacks did to the env with teacher" in note
 
 
+def test_a_call_with_a_secret_stays_out_of_the_checkpoint(cli):
+    run = lessons(cli, "secret")
+    assert "with set_extra" in run["notes"][0]
+    assert not list(Path(".agentctl").rglob("curriculum.json"))
+
+
 def test_an_env_that_the_user_names_is_played_as_named(cli):
     assert lessons(cli, "method", "--eval-env-arg", "level=7")["reward"] == 14
 

@@ -47,6 +47,29 @@ def test_each_score_is_of_its_own_env(cli):
     assert "trained on" in cli.text("compare", "agent", "direct", "rule")
 
 
+def test_the_pages_name_the_env_of_each_score(cli, serve):
+    import httpx
+
+    run, url = cli.train(*THREE, "--eval-every", 32, env=LEVEL), serve().rstrip("/")
+    page = httpx.get(f"{url}/runs/{run['id']}", trust_env=False).text
+    assert all(words in page for words in ("test of best", f"Validation env: {LEVEL} (level=2)"))
+    assert "scored on" in httpx.get(f"{url}/runs", trust_env=False).text
+    assert "trained on" in httpx.get(url, trust_env=False).text
+
+
+def test_batches_games_and_datasets_have_them_too(cli):
+    limits = ("--eval-env-arg", "max_episode_steps=2", "--test-env-arg", "max_episode_steps=3")
+    batch = cli.train(*limits, "--vectorized", "--eval-every", 32, env="CartPole-v1")
+    cli.json("eval", "--from", batch["id"], "--no-vectorized", "--dataset", "demos")
+    budget = ("--steps", 4, "--eval-every", 2, "--eval-episodes", 2)
+    clone = cli.json("train", "offline", "demos", *limits, *budget)
+    assert rewards(batch)[1:] == rewards(clone)[1:] == (2, 3)
+    spread = "mpe2:mpe/simple_spread-v4"
+    game = cli.train("--test-env-arg", "max_cycles=3", env=spread)
+    assert game["evaluation"]["metrics"]["step_count"] == 2 * 3
+    assert "agent_2, agent_3" in cli.refusal(*quick(spread), "--eval-env-arg", "N=4")
+
+
 def test_wrappers_reach_only_their_own_envs(cli):
     paid = "judged_envs.Paid({})".format
     flags = ("--wrapper", paid(1), "--train-wrapper", paid(10), "--eval-wrapper", paid(100))
@@ -170,6 +193,7 @@ def test_only_the_winner_of_a_search_sees_the_test_env(cli):
     scores = sorted(("trial" in r.provenance, r.reward, bool(r.best_evaluation)) for r in runs)
     assert scores == [(False, 6, True), (True, 4, False), (True, 4, False)]
     assert 'test_env_args = [\n    "level=3",' in group["winner"]["spec"]["config"]
+    assert "scored on level=2" in cli.text("runs", "show", group["id"])
     assert len(cli.json("compare", group["id"])["rows"]) == 1
 
 
@@ -186,6 +210,8 @@ def test_an_argument_that_a_wrapper_overwrites_is_refused(cli):
 
     cli.json(*scoring, "--env-arg", "max_episode_steps=5")
     cli.json(*scoring, "--env-arg", "g=15", "--wrapper", f"{random}(is_factor=True)")
+    # Random play never comes to this limit under the wrapper, but a model may.
+    cli.json(*scoring, "--env-arg", "max_episode_steps=100", "--wrapper", "judged_envs.Fragile")
     robust = cli.train("--train-wrapper", random, env="Pendulum-v1", episodes=1)
     heavy = cli.json("eval", "--from", robust["id"], "--env-arg", "g=15", "--episodes", 1)
     assert heavy["evaluation_env"]["wrappers"] == []

@@ -75,6 +75,12 @@ class RandomGravity(gym.Wrapper):
         return self.env.reset(**arguments)
 
 
+class Fragile(gym.Wrapper):
+    def step(self, action):
+        observation, reward, _, truncated, info = self.env.step(action)
+        return observation, reward, abs(action[0]) > 1, truncated, info
+
+
 class Gravity(BaseCallback):
     """Raises the pendulum's gravity from 2 to 10 within so many steps."""
 
@@ -123,6 +129,8 @@ class Lessons(BaseCallback):
                 envs.set_attr("reports", self.count)
             case "object":
                 envs.set_attr("teacher", object())
+            case "secret":
+                envs.env_method("set_extra", "url", "https://me:hunter2hunter2@localhost/")
             case "by rate":
                 envs.env_method("set_level", self.model.gamma)
 

@@ -127,6 +127,8 @@ def _print_trials(trials: Sequence[Run], objective: Objective) -> None:
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     console.print(f"\n{formats.counted(len(trials), 'trial')}: {counts}")
     scored = [pair for pair in ranked_trials(trials, objective) if pair[1] is not None]
+    if len(envs := {formats.scored_on(run) for run, _ in scored}) == 1 and all(envs):
+        console.print(Text(visible_lines(f"They were scored on {envs.pop()}."), "dim"))
     rows = [
         [
             str(run.provenance["trial"]),

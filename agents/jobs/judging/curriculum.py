@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.mentions import names_in
 from agentctl.agents.user_code.reach import Reach
 from agentctl.secrets.names import is_secret_name
+from agentctl.secrets.withholding import withheld
 
 # Beyond so many calls, only the last on each subject is kept of the method that has the most.
 MAX_CALLS = 1000
@@ -29,6 +31,8 @@ MAX_ITEMS = 1000
 _NO_CHANGE = ("reset", "step", "render", "close", "seed", "get_wrapper_attr", "has_wrapper_attr")
 # The names by which a callback gets past `env_method`, to the envs themselves.
 _DIRECT = frozenset({"envs", "venv", "unwrapped", "get_attr"})
+# A callback may make a call at every step.
+_is_secret_name = lru_cache(is_secret_name)
 Stage = tuple[str, ...]
 
 
@@ -119,7 +123,7 @@ class Curriculum:
 
     def _note(self, call: Call, indices: Sequence[int], *, is_answer: bool) -> None:
         name = name_of(call)
-        if self._has_ended or self._has_missed_start or is_secret_name(name):
+        if self._has_ended or self._has_missed_start or _is_secret_name(name):
             return
         if is_answer:
             self._answering.add(name)
@@ -194,12 +198,15 @@ class Curriculum:
             layers = envs.batch.layers
         elif isinstance(envs, LocalEnvs):
             layers = own_layers(envs.envs[0])[1:]
-        self._before = [(layer, dict(vars(layer))) for layer in layers]
+        self._before = [(layer, vars(layer).copy()) for layer in layers]
 
     def _note_assignments(self) -> None:
         layers = [layer for layer, _ in self._before]
         for layer, before in self._before:
-            for name, value in vars(layer).items():
+            now = vars(layer)
+            if len(now) == len(before) and all(map(is_, now.values(), before.values())):
+                continue
+            for name, value in now.items():
                 if name not in before or before[name] is not value:
                     kind = "" if owner_of(name, layers) is layer else f"{type(layer).__name__}."
                     every_env = range(self._envs.num_envs)
@@ -242,6 +249,9 @@ def _noted(call: Call) -> NotedCall:
     subject = None if call.name == SET_ATTRIBUTE else (*texts, *sorted(call.kwargs))
     if len(text := env_call_text(call)) > MAX_LENGTH:
         raise TypeError("it is too long to be stored")
+    # Checkpoints travel, and have no placeholders.
+    if ("'" in text or '"' in text) and withheld(text) != text:
+        raise TypeError("it holds a secret")
     return NotedCall(name_of(call), subject, text)
 
 

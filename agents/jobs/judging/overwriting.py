@@ -7,12 +7,18 @@ from typing import Any
 
 from agentctl.agents.envs.factory import code_of
 from agentctl.agents.errors import SpecError
-from agentctl.agents.jobs.judging.samples import sample_of
+from agentctl.agents.jobs.judging.samples import SHORT_PLAY, Sample, State, sample_of
 from agentctl.agents.specs.allowlist import unlisted_wrappers
 from agentctl.agents.specs.evaluation import DEFAULT_EPISODES
+from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.user_code.audit import Prevented, preventing_effects
+from agentctl.agents.user_code.imports import import_object
+from agentctl.agents.user_code.mentions import names_in
+from agentctl.agents.user_code.reach import Reach
 from agentctl.secrets.names import is_secret
+
+_WAYS_IN = frozenset({"unwrapped", "get_wrapper_attr", "set_wrapper_attr"})
 
 
 def check_arguments(
@@ -36,15 +42,19 @@ def overwriter_of(env: EnvRecipe, key: str, before: Mapping[str, Any] = {}) -> s
     # A second copy of a simulator could disturb the first.
     if code.hidden or is_secret(key, env.args[key]):
         return None
+    # A step can be slow, so none is taken for a wrapper that has no way to the env but `reset`.
+    reaches_in = any(names_in(function) & _WAYS_IN for function in _code_of_wrappers(env).functions)
     for args in _other_arguments(env.args, key, before):
         # A value that the user did not choose may be none that the env takes, or name a port.
         with suppress(Exception, Prevented), preventing_effects(code.is_own_module):
-            bare = replace(env, wrappers=(), calls=())
-            if not _is_alike(env, args, 1):
-                return None
-            if _shows_in(bare, env, args):
-                return _first_to_hide(env, args) if _is_alike(env, args, DEFAULT_EPISODES) else None
+            if (is_lost := _is_lost(env, args, SHORT_PLAY if reaches_in else 0)) is not None:
+                is_void = is_lost and _is_alike(env, args, DEFAULT_EPISODES)
+                return _first_to_hide(env, args) if is_void else None
     return None
+
+
+def _code_of_wrappers(env: EnvRecipe) -> Reach:
+    return Reach([import_object(parse_call(text).name) for text in env.wrappers])
 
 
 def _other_arguments(
@@ -61,17 +71,34 @@ def _other_arguments(
 
 def _is_alike(env: EnvRecipe, args: Mapping[str, Any], episodes: int) -> bool:
     """Whether the env plays the same with other arguments. A game has only its state to show."""
-    first, second = (sample_of(each, episodes) for each in (env, replace(env, args=args)))
-    return first.play == second.play if first.play else first.bare_state == second.bare_state
+    first, second = _samples(env, args, episodes=episodes)
+    if first.play:
+        return first.play == second.play
+    return all(place for place, _ in _differing(first.state, second.state))
 
 
-def _shows_in(bare: EnvRecipe, whole: EnvRecipe, args: Mapping[str, Any]) -> bool:
-    """Whether other arguments make a difference in the bare env that is gone in the whole one."""
-    own, other = sample_of(bare), sample_of(replace(bare, args=args))
-    if own.play != other.play:
-        return own.play == sample_of(bare).play
-    wrapped = [sample_of(each).bare_state for each in (whole, replace(whole, args=args))]
-    return own.bare_state != other.bare_state and wrapped[0] == wrapped[1]
+def _is_lost(env: EnvRecipe, args: Mapping[str, Any], steps: int) -> bool | None:
+    """Whether the difference that other arguments make in the bare env is gone in the whole one.
+
+    None if they make none.
+    """
+    bare = replace(env, wrappers=(), calls=())
+    (own, other), again = _samples(bare, args, steps=steps), sample_of(bare, steps=steps)
+    marks = _differing(own.state, other.state) - _differing(own.state, again.state)
+    plays_otherwise = again.play == own.play != other.play
+    if not (marks or plays_otherwise):
+        return None
+    lost = marks - _differing(*(each.last_state for each in _samples(env, args, steps=steps)))
+    # If all its marks are still there, a wrapper has at most kept random play from its effect.
+    return bool(lost or not marks) if plays_otherwise else lost == marks
+
+
+def _samples(env: EnvRecipe, args: Mapping[str, Any], **length: int) -> list[Sample]:
+    return [sample_of(each, **length) for each in (env, replace(env, args=args))]
+
+
+def _differing(first: State, second: State) -> set[tuple[int, str]]:
+    return {key for key in {*first, *second} if first.get(key) != second.get(key)}
 
 
 def _first_to_hide(env: EnvRecipe, args: Mapping[str, Any]) -> str:

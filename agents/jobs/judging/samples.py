@@ -35,15 +35,15 @@ class Sample(NamedTuple):
 
     state: State
     play: list[bytes | None]
-
-    @property
-    def bare_state(self) -> State:
-        """That of the env itself, without its wrappers."""
-        return {key: value for key, value in self.state.items() if key[0] == 0}
+    # What it holds after those.
+    last_state: State
 
 
-def sample_of(recipe: EnvRecipe, episodes: int = 1) -> Sample:
-    """Returns a sample of a new env, and leaves no trace. Raises what the env raises."""
+def sample_of(recipe: EnvRecipe, episodes: int = 1, steps: int = LONG_PLAY) -> Sample:
+    """Returns a sample of a new env, and leaves no trace. Raises what the env raises.
+
+    It plays about so many `steps`, and begins at least so many `episodes`.
+    """
     code = code_of(recipe)
     with separate_randomness(0), untouched_modules(), ExitStack() as opened:
         if recipe.agents:
@@ -62,13 +62,13 @@ def sample_of(recipe: EnvRecipe, episodes: int = 1) -> Sample:
             # A wrapper may draw from the env's generator before it passes the seed on.
             env.reset(seed=0)
             for episode in range(DEFAULT_EPISODES):
-                if episode >= episodes and len(play) >= LONG_PLAY:
+                if episode >= episodes and len(play) >= steps:
                     break
                 seed_global_generators(EVALUATION_SEED + episode)
                 play.append(as_bytes(env.reset(seed=EVALUATION_SEED + episode)[0]))
                 state = state if episode else _state(layers, code, unused)
-                play += _played(env, max(LONG_PLAY - len(play), SHORT_PLAY))
-        return Sample(state, play)
+                play += _played(env, max(steps - len(play), SHORT_PLAY) if episode else steps)
+        return Sample(state, play, _state(layers, code, unused))
 
 
 def _sample_of_game(recipe: EnvRecipe, code: Reach) -> Sample:
@@ -79,7 +79,8 @@ def _sample_of_game(recipe: EnvRecipe, code: Reach) -> Sample:
         _seed_generators(layers)
         with suppress(Prevented), preventing_effects(code.is_own_module):
             game.reset(EVALUATION_SEED)
-        return Sample(_state(layers, code), [])
+        state = _state(layers, code)
+        return Sample(state, [], state)
 
 
 def _played(env: EpisodeMonitor, steps: int) -> list[bytes | None]:

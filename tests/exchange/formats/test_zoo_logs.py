@@ -35,8 +35,9 @@ zoo("ppo", "CartPole-v1", *small, shape)
 zoo("ppo", "CartPole-v1", *small, "-i", "logs/ppo/CartPole-v1_1/CartPole-v1.zip")
 lighter = ["--env-kwargs", "g:3.0", "max_episode_steps:20"]
 zoo("ppo", "Pendulum-v1", *small, "normalize:dict(clip_obs=1.0)", *lighter)
+shorter = ["--eval-env-kwargs", "max_episode_steps:5"]
 parent = ["-i", "logs/ppo/Pendulum-v1_1/best_model.zip"]
-zoo("ppo", "Pendulum-v1", *small, *lighter, *parent, "-f", "more")
+zoo("ppo", "Pendulum-v1", *small, *lighter, *parent, "-f", "more", *shorter)
 zoo("ppo", "CartPoleNoVel-v1", *small, "-f", "more")
 zoo("dqn", "CartPole-v1", "--save-freq", "200", "-params", "policy_kwargs:dict(net_arch=[8])")
 
@@ -64,6 +65,15 @@ def originals(tmp_path_factory):
 @pytest.fixture
 def logs(originals):
     return Path(shutil.copytree(originals, "copied logs"))
+
+
+def test_a_model_is_scored_on_the_env_of_the_zoos_evaluations(cli, originals):
+    (run_id,) = cli.json("import", originals.with_name("more") / "ppo" / "Pendulum-v1_1")[
+        "imported"
+    ]
+    scored = cli.json("eval", "--from", run_id, "--episodes", 1)
+    assert scored["evaluation_env"]["args"] == {"max_episode_steps": 5}
+    assert scored["metrics"]["step_count"] == 5
 
 
 def test_runs_come_with_their_episodes_curves_and_parents(cli, logs):
