@@ -25,7 +25,7 @@ NOT_RESUMED = (
     *("env", "_vec_normalize_env", "replay_buffer", "rollout_buffer", "device", "policy_kwargs"),
     *("num_timesteps", "_total_timesteps", "_num_timesteps_at_start", "start_time"),
     *("_logger", "_custom_logger", "tensorboard_log", "collect_rollouts", "_excluded_save_params"),
-    *("train", "_sample_action"),
+    *("train", "_sample_action", "__getstate__"),
 )
 # What adding to a replay buffer changes beside its rows. The last three are HER's.
 BUFFER_BOOKKEEPING = ("pos", "full", "ep_start", "ep_length", "_current_ep_start")
@@ -35,6 +35,11 @@ INIT_SETUP_MODEL = "_init_setup_model"
 GET_SAMPLES = "_get_samples"
 # The method with which an off-policy model explores.
 SAMPLE_ACTION = "_sample_action"
+# The methods through which a policy's `predict` comes to its actions.
+ACTING_METHODS = (
+    *("_predict", "forward", "get_distribution", "extract_features", "obs_to_tensor"),
+    "_get_action_dist_from_latent",
+)
 # Keys of `data` in a saved zip, which holds the model's attributes.
 SAVED_PLANNED_STEPS = "_total_timesteps"
 SAVED_FIRST_STEP = "_num_timesteps_at_start"
@@ -55,8 +60,18 @@ def n_updates(model: Any) -> int:
     return count
 
 
+def set_n_updates(model: Any, count: int) -> None:
+    model._n_updates = count
+
+
 def count_update(model: Any) -> None:
     model._n_updates += 1
+
+
+def n_calls(model: Any) -> int:
+    """How many steps of all envs DQN has counted towards its target updates."""
+    count: int = model._n_calls
+    return count
 
 
 def count_call(model: Any) -> int:
@@ -232,11 +247,12 @@ def has_hooks(weight: torch.Tensor) -> bool:
     return bool(weight._backward_hooks or weight._post_accumulate_grad_hooks)
 
 
-def shares_memory(tensor: torch.Tensor) -> bool:
-    """Whether another tensor or an array has this one's memory, as those of `state_dict` do."""
+def is_shared(tensor: torch.Tensor) -> bool:
+    """Whether a view, compiled code or another process can reach its memory."""
     storage = tensor.untyped_storage()
-    # The tensor counts as one user, and `storage` as another.
-    return torch._C._storage_Use_Count(storage._cdata) > 2
+    # The tensor counts as one user of its storage, and `storage` as another.
+    has_views = torch._C._storage_Use_Count(storage._cdata) > 2
+    return has_views or tensor._use_count() > 1 or storage.is_shared()  # type: ignore[attr-defined]
 
 
 def replacing_methods(
@@ -247,22 +263,30 @@ def replacing_methods(
     `save` pickles the model's attributes, and its zip must load where agentctl is absent.
     """
     replacements, excluded = dict(methods), model._excluded_save_params
-    replacements["_excluded_save_params"] = lambda: [*excluded(), *replacements]
+    replacements["_excluded_save_params"] = lambda: [*excluded(), *replacements, "__getstate__"]
     return replacing_attributes(model, replacements)
 
 
 @contextmanager
 def replacing_attributes(owner: Any, replacements: Mapping[str, Any]) -> Iterator[None]:
-    """Gives one object these attributes meanwhile."""
-    attributes = vars(owner)
-    originals = {name: attributes[name] for name in replacements.keys() & attributes.keys()}
-    attributes.update(replacements)
+    """Gives one object these attributes meanwhile, but not its pickles and copies."""
+    attributes, get_state = vars(owner), owner.__getstate__
+
+    def without_ours(state: dict[str, Any]) -> dict[str, Any]:
+        # One that somebody else has replaced again is theirs.
+        for name in [name for name, value in ours.items() if state.get(name) is value]:
+            del state[name]
+            state |= {name: originals[name]} if name in originals else {}
+        return state
+
+    # Both pickle and copy ask the instance for this, and not its class.
+    ours = {**replacements, "__getstate__": lambda: without_ours(dict(get_state()))}
+    originals = {name: attributes[name] for name in ours.keys() & attributes.keys()}
+    attributes.update(ours)
     try:
         yield
     finally:
-        for name in replacements:
-            attributes.pop(name, None)
-        attributes.update(originals)
+        without_ours(attributes)
 
 
 @contextmanager

@@ -2,8 +2,10 @@
 
 import numbers
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
+
+from agentctl.agents.sb3 import internals
 
 # SB3's own, for which there are metrics of ours.
 _LEFT_OUT = frozenset(
@@ -31,20 +33,18 @@ class LoggedValues:
     """
 
     def __init__(self, logger: Any, on_dump: Callable[[], None]) -> None:
-        self._logger, self._on_dump = logger, on_dump
+        self._on_dump = on_dump
         self._new: dict[Any, Any] = {}
         self._counts: dict[Any, int] = {}
         # The keys that held something other than a number.
         self.skipped: dict[str, None] = {}
         self._record, self._record_mean, self._dump = logger.record, logger.record_mean, logger.dump
-        self._earlier = {name: vars(logger)[name] for name in vars(logger).keys() & _METHODS}
-        for name in _METHODS:
-            setattr(logger, name, getattr(self, name))
+        methods = {name: getattr(self, name) for name in _METHODS}
+        self._listening = ExitStack()
+        self._listening.enter_context(internals.replacing_attributes(logger, methods))
 
     def close(self) -> None:
-        for name in _METHODS:
-            vars(self._logger).pop(name, None)
-        vars(self._logger).update(self._earlier)
+        self._listening.close()
 
     def record(self, key: str, value: Any, exclude: Any = None) -> None:
         self._record(key, value, exclude)

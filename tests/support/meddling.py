@@ -3,6 +3,7 @@
 import copy
 import io
 
+import cloudpickle
 import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
@@ -116,6 +117,22 @@ def act_and_copy(model):
     assert {type(weight) for weight in copy.deepcopy(model.policy).parameters()} == {nn.Parameter}
 
 
+def take_a_jacobian(model):
+    layers = first_layers(model)
+    torch.func.jacrev(layers)(torch.ones(layers[0].in_features))
+
+
+def copy_the_model(model):
+    twin = copy.deepcopy(model)
+    assert not {"train", "collect_rollouts"} & vars(twin).keys()
+    assert b"agentctl" not in cloudpickle.dumps(model)
+
+
+def narrow_the_actions(model):
+    if hasattr(model.action_space, "high"):
+        model.action_space.high[:] = 0.1
+
+
 def freeze(model):
     first_weight(model).requires_grad_(False)
 
@@ -168,6 +185,9 @@ FOLLOWED = [
     new_betas,
     new_buffer,
     act_and_copy,
+    take_a_jacobian,
+    copy_the_model,
+    narrow_the_actions,
 ]
 LEFT_TO_SB3 = {
     freeze: "frozen weights",

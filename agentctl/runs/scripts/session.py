@@ -31,6 +31,8 @@ ENGINES = ("auto", "fast", "stock")
 SHARED_FROM_CALL = 10
 # After so many runs, only one with another engine or another reason gets a line.
 MAX_LINES = 10
+# An evolution strategy makes thousands of evaluations, each in less time than its recording takes.
+MAX_BRIEF_EVALUATIONS, BRIEF_STEPS = 50, 1000
 
 
 def checked_engine(engine: str) -> str:
@@ -67,7 +69,7 @@ class Session:
         self._calls: dict[int, _Call] = {}
         self._shared_runs: dict[int, LearnRun] = {}
         self._call_counts = weakref.WeakKeyDictionary[Any, int]()
-        self.run_count = 0
+        self.run_count = self._evaluation_count = 0
         self._said: set[object] = set()
         self._catches_termination = False
         self._resources = ExitStack()
@@ -87,13 +89,15 @@ class Session:
             if os.getpid() == self._process:
                 self._end_runs()
 
-    def learn(self, model: Any, call: Callable[[], Any]) -> Any:
+    def learn(self, model: Any, steps: object, call: Callable[[], Any]) -> Any:
         if id(model) in self._calls:
             return call()
         with ExitStack() as stack:
             stack.push(lambda kind, error, traceback: self._call_ended(model, error))
             with as_input_errors():
-                accelerator = stack.enter_context(_accelerator_class()(model, self.engine))
+                accelerator = stack.enter_context(
+                    _accelerator_class()(model, self.engine, steps=steps)
+                )
             self._calls[id(model)] = _Call(accelerator)
             return call()
 
@@ -136,7 +140,14 @@ class Session:
                 run.measured(rewards, lengths)
             elif not self._calls:
                 # Inside a `learn`, another model is an opponent or a candidate.
-                record_evaluation(self._recording, model, env, rewards, lengths)
+                self._evaluation_count += 1
+                if self._evaluation_count <= MAX_BRIEF_EVALUATIONS or sum(lengths) >= BRIEF_STEPS:
+                    record_evaluation(self._recording, model, env, rewards, lengths)
+                else:
+                    self._say_once(
+                        f"From now on, an evaluate_policy of under {BRIEF_STEPS:,} steps is not "
+                        "recorded."
+                    )
 
     def _run_for(
         self, model: Any, choice: "EngineChoice", asking: Sequence[AsksForRecording]

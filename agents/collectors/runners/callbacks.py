@@ -10,6 +10,7 @@ from agentctl.agents.engines.accelerated.link import ModelLink
 from agentctl.agents.engines.accelerated.obstacles import learning_obstacle
 from agentctl.agents.engines.accelerated.parts import log_update
 from agentctl.agents.engines.accelerated.rollout_table import RolloutTable
+from agentctl.agents.engines.accelerated.snapshots import Surroundings
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.compiler.threads import ThreadPool
 from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
@@ -29,8 +30,9 @@ class LinkedEngine(FastEngine):
     def __init__(self, collector: Collector, pool: ThreadPool, context: TrainingContext) -> None:
         super().__init__(collector, pool, context.user_callbacks)
         self._spec, self._model, (self._learner,) = context.spec, context.model, collector.learners
-        self._link = ModelLink(self._learner)
-        self._link.follow()
+        self._link, self._surroundings = ModelLink(self._learner), Surroundings(self._model)
+        if obstacle := self._link.start():
+            raise self._refusal(obstacle)
         if isinstance(self._learner, OnPolicyLearner):
             self._table = RolloutTable(self._learner.networks)
         context.user_callbacks.around = self._around
@@ -52,6 +54,10 @@ class LinkedEngine(FastEngine):
             result = self._with_rollout(event, collector)
         else:
             result = event()
+        if not self._surroundings.holds():
+            self._surroundings = Surroundings(self._model)
+            if obstacle := learning_obstacle(self._spec.agent.algo, self._model):
+                raise self._refusal(obstacle)
         if not (link.follow() or link.follow_optimizers()):
             obstacle = learning_obstacle(self._spec.agent.algo, self._model) or link.obstacle()
             raise self._refusal(obstacle or "cannot follow a part of the model that was replaced")
@@ -60,7 +66,7 @@ class LinkedEngine(FastEngine):
                 raise self._refusal(f"cannot follow a change of {', '.join(names)}")
             self._learner.record_again()
             link.note_settings()
-        link.changing()
+        link.changed()
         return result
 
     def _with_rollout(self, event: Callable[[], Any], collector: RunnerCollector) -> Any:

@@ -1,5 +1,6 @@
 """Runs SB3's own `learn` with its rollouts and updates on kernels, while that is faithful."""
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
@@ -8,30 +9,20 @@ import torch
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import obs_as_tensor
 
-from agentctl.agents.connectors.base import Context
-from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.accelerated import handover
-from agentctl.agents.engines.accelerated.obstacles import learning_obstacle
-from agentctl.agents.engines.accelerated.off_policy import OffPolicyKernels
-from agentctl.agents.engines.accelerated.on_policy import OnPolicyKernels
+from agentctl.agents.engines.accelerated.keeper import GRADIENT_STEPS_PER_RECORDING, KernelKeeper
 from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, Watcher, audience_of
 from agentctl.agents.engines.accelerated.predict import predicting_with_sb3
-from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_work
-from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
-from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
-from agentctl.agents.engines.fast.obstacles import engine_obstacle
-from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
-from agentctl.agents.engines.instrumentation import unwrap_methods
-from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.selection import choose
-from agentctl.agents.errors import Diverged, Stopped, describe
-from agentctl.agents.metrics.logger import MetricsLogger
-from agentctl.agents.metrics.replay import ReplayMeter
+from agentctl.agents.errors import Diverged
 from agentctl.agents.sb3 import internals
-from agentctl.agents.sb3.checkpoints import PolicyParts
-from agentctl.agents.sb3.hyperparameters import known_base
-from agentctl.agents.sb3.machine.devices import choose_threads
 from agentctl.agents.specs.algorithms import ALGORITHMS
+
+# A policy with gSDE gets new noise for the `predict` of callbacks after so many steps.
+NOISE_SHOWN_EVERY = 256
+# SB3 takes as long for so many steps of an env as for one gradient step.
+STEPS_PER_GRADIENT_STEP = 10
+_TOO_BRIEF = "would take longer to start than SB3 takes for so few steps"
 
 
 class Accelerator:
@@ -43,12 +34,16 @@ class Accelerator:
 
     watcher: Watcher | None = None
 
-    def __init__(self, model: Any, requested: str = "auto", job: JobParts | None = None) -> None:
-        self._model, self._requested, self._job = model, requested, job
-        self._algo = known_base(type(model)) or type(model).__name__
-        self._kernels: OnPolicyKernels | OffPolicyKernels | None = None
+    def __init__(
+        self, model: Any, requested: str = "auto", job: JobParts | None = None, steps: Any = None
+    ) -> None:
+        """`steps` is what `learn` is asked for, if a very short one should be left to SB3."""
+        self._model, self._requested, self._job, self._steps = model, requested, job, steps
+        self._noise_shown_at = -math.inf
+        self._keeper = KernelKeeper(model, job, self.fall_back)
         self._resources = ExitStack()
         self._callback: Any = None
+        self._audience = True, True
         self._has_trained_last = False
         # Takes the reason, if SB3's code has to go on in the middle of the training.
         self.on_fallback: Callable[[str], None] = lambda reason: None
@@ -62,7 +57,7 @@ class Accelerator:
             resources.enter_context(internals.replacing_methods(model, self._methods()))
             resources.callback(self._release)
             if self._requested != "stock":
-                obstacle = obstacle or self._record()
+                obstacle = obstacle or self._keeper.record()
             self.choice = choose(self._requested, obstacle)
             self._resources = resources.pop_all()
         return self
@@ -74,6 +69,16 @@ class Accelerator:
         """Leaves the rest of the training to SB3's code."""
         self._release()
         self.on_fallback(reason)
+
+    def _release(self) -> None:
+        self._keeper.release()
+        if self._has_trained_last:
+            self._has_trained_last = False
+            self._model.policy.set_training_mode(True)
+
+    def _obstacle(self) -> str | None:
+        is_brief = self._requested == "auto" and _is_brief(self._model, self._steps)
+        return _TOO_BRIEF if is_brief else self._keeper.obstacle()
 
     def _methods(self) -> dict[str, Callable[..., Any]]:
         if not hasattr(self._model, "collect_rollouts"):
@@ -87,69 +92,18 @@ class Accelerator:
             internals.SAMPLE_ACTION: predicting_with_sb3()(sample_action),
         }
 
-    def _obstacle(self) -> str | None:
-        return learning_obstacle(self._algo, self._model) or engine_obstacle()
-
-    def _record(self) -> str | None:
-        """Records the programs for the model as it is now, or returns why that cannot be done."""
-        model, kind, job = self._model, FAST_ALGORITHMS[self._algo], self._job
-        job = job or _parts_for_a_script(model)
-        self._threads = pool = ThreadPool(job.threads)
-        try:
-            with sharing_work(pool):
-                if issubclass(kind, OnPolicyLearner):
-                    self._kernels = OnPolicyKernels(model, kind, job)
-                else:
-                    assert issubclass(kind, OffPolicyLearner)
-                    self._kernels = OffPolicyKernels(model, kind, job)
-        except Stopped:
-            raise
-        except Exception as error:
-            self._unwrap_buffer()
-            return f"cannot take the model as it is ({describe(error).rstrip('.')})"
-        if obstacle := self._kernels.link.obstacle():
-            self._release()
-            return obstacle
-        self._kernels.link.follow()
-        self._kernels.learner.wake = pool.wake
-        pool.start()
-        return None
-
-    def _follow(self) -> Any:
-        """Returns the kernels for the model as it is now, or None if SB3's code has to go on."""
-        if kernels := self._kernels:
-            link = kernels.link
-            if not (link.follow() and link.has_same_settings()):
-                self._release()
-                if obstacle := self._obstacle() or self._record():
-                    self.on_fallback(f"the fast engine {obstacle}")
-        return self._kernels
-
-    def _release(self) -> None:
-        kernels, self._kernels, model = self._kernels, None, self._model
-        if not kernels:
-            return
-        kernels.link.release()
-        self._threads.close()
-        self._unwrap_buffer()
-        if self._has_trained_last:
-            model.policy.set_training_mode(True)
-        if model.use_sde:
-            # SB3 leaves the noise of its last draw with the policy, for `predict` to use.
-            with torch.random.fork_rng(devices=[]):
-                getattr(model, "actor", model.policy).reset_noise(model.n_envs)
-
-    def _unwrap_buffer(self) -> None:
-        if self._job and (buffer := getattr(self._model, "replay_buffer", None)):
-            unwrap_methods(buffer)
-
     def _begin(self, names: dict[str, Any]) -> Rollout:
         self._has_trained_last = False
         if (callback := names["callback"]) is not self._callback:
             self._callback, self._audience = callback, audience_of(callback)
-            self._follow()
-        if self._model.policy.training:
-            self._model.policy.set_training_mode(False)
+            self._keeper.follow(with_code=True)
+        model = self._model
+        if model.policy.training:
+            model.policy.set_training_mode(False)
+        is_due = model.num_timesteps >= self._noise_shown_at + NOISE_SHOWN_EVERY
+        if is_due and model.use_sde and self._audience[0]:
+            self._noise_shown_at = model.num_timesteps
+            self._keeper.show_noise()
         if self.watcher:
             self.watcher.rollout_began()
         callback.on_rollout_start()
@@ -163,11 +117,11 @@ class Accelerator:
     def _collect(self, rollout: Rollout, is_whole: Callable[[], bool]) -> bool:
         """Collects on kernels for as long as they can follow. Returns whether that was all."""
         # Where nothing can meddle, the look at the model before each update is enough.
-        kernels = None if rollout.may_meddle else self._kernels
-        kernels = kernels if kernels and kernels.link.watch.is_set else self._follow()
+        kernels = None if rollout.may_meddle else self._keeper.kernels
+        kernels = kernels if kernels and kernels.link.watch.is_set else self._keeper.follow()
         try:
             while kernels and not kernels.collect(rollout):
-                kernels = None if is_whole() else self._follow()
+                kernels = None if is_whole() else self._keeper.follow()
         except Diverged:
             # SB3 has its own way to meet NaN, which is mostly an error.
             return False
@@ -182,10 +136,10 @@ class Accelerator:
 
     def _collect_on_policy(self, *args: Any, **kwargs: Any) -> Any:
         model = self._model
-        names = _on_policy_names(*args, **kwargs) if self._kernels else {}
+        names = _on_policy_names(*args, **kwargs) if self._keeper.kernels else {}
         if not (names and _is_usual(model, names, "rollout_buffer")):
             return self._sb3s_rollout(*args, **kwargs)
-        if not ALGORITHMS[self._algo].uses_masks:
+        if not ALGORITHMS[self._keeper.algo].uses_masks:
             del names["use_masking"]
         buffer, callback, size = names["rollout_buffer"], names["callback"], model.n_steps
         if names["n_rollout_steps"] != size or (names.get("use_masking") and not _has_masks(model)):
@@ -207,7 +161,7 @@ class Accelerator:
         model = self._model
         is_usual = buffer is model.rollout_buffer
         is_usual = is_usual and (buffer.gamma, buffer.gae_lambda) == (model.gamma, model.gae_lambda)
-        if is_usual and (kernels := self._follow()):
+        if is_usual and (kernels := self._keeper.follow()):
             try:
                 return kernels.estimate_advantages(buffer)
             except Diverged:
@@ -220,7 +174,7 @@ class Accelerator:
 
     def _collect_off_policy(self, *args: Any, **kwargs: Any) -> Any:
         model = self._model
-        names = _off_policy_names(*args, **kwargs) if self._kernels else {}
+        names = _off_policy_names(*args, **kwargs) if self._keeper.kernels else {}
         if not (names and _is_usual(model, names, "replay_buffer")):
             return self._sb3s_rollout(*args, **kwargs)
         (size, unit), n_envs = names["train_freq"], model.n_envs
@@ -239,11 +193,11 @@ class Accelerator:
         return RolloutReturn(rollout.steps * n_envs, rollout.episodes, not rollout.is_stopped)
 
     def _train_on_policy(self, *args: Any, **kwargs: Any) -> Any:
-        is_usual = self._kernels and not (args or kwargs) and self._model.rollout_buffer.full
+        is_usual = self._keeper.kernels and not (args or kwargs) and self._model.rollout_buffer.full
         return None if is_usual and self._train() else self._train_with_sb3(*args, **kwargs)
 
     def _train_off_policy(self, *args: Any, **kwargs: Any) -> Any:
-        is_usual = self._kernels and kwargs.keys() == {"gradient_steps", "batch_size"}
+        is_usual = self._keeper.kernels and kwargs.keys() == {"gradient_steps", "batch_size"}
         is_usual = is_usual and kwargs["batch_size"] == self._model.batch_size
         if is_usual and self._model.replay_buffer.size() and self._train(kwargs["gradient_steps"]):
             return None
@@ -251,16 +205,34 @@ class Accelerator:
 
     def _train(self, *gradient_steps: int) -> bool:
         """Makes an update on kernels, and returns whether they could."""
-        if not (kernels := self._follow()):
+        if not (kernels := self._keeper.follow(with_code=self._audience[1])):
             return False
+        count = internals.n_updates(self._model)
         try:
-            kernels.train(*gradient_steps)
+            self._keeper.gradient_steps += kernels.train(*gradient_steps)
         except Diverged:
             if self._job:
                 raise
+            internals.set_n_updates(self._model, count)
             return False
         self._has_trained_last = True
         return True
+
+
+def _is_brief(model: Any, steps: Any) -> bool:
+    """Whether SB3 would be through with so many steps before the programs are recorded."""
+    frequency = getattr(model, "train_freq", None)
+    if type(steps) not in (int, float) or not 0 <= steps < 1000 or model.env is None:
+        return False
+    if frequency and frequency.unit is TrainFrequencyUnit.STEP and model.gradient_steps > 0:
+        length, per_update = frequency.frequency, model.gradient_steps
+    elif hasattr(model, "rollout_buffer") and not hasattr(model, "n_epochs"):
+        length, per_update = model.n_steps, 1
+    else:
+        return False
+    updates = math.ceil(steps / (length * model.n_envs))
+    work = updates * (per_update + length / STEPS_PER_GRADIENT_STEP)
+    return bool(work < GRADIENT_STEPS_PER_RECORDING)
 
 
 def _own_method(model: Any, name: str) -> Callable[..., Any]:
@@ -297,14 +269,3 @@ def _has_masks(model: Any) -> bool:
     from sb3_contrib.common.maskable.utils import is_masking_supported
 
     return is_masking_supported(model.env)
-
-
-def _parts_for_a_script(model: Any) -> JobParts:
-    """Returns a meter that nobody reads, and no more threads than the script has given torch."""
-    metrics, buffer = MetricsLogger(), getattr(model, "replay_buffer", None)
-    spaces = model.observation_space, model.action_space
-    context = Context(*spaces, model.n_envs, model.gamma, None, training=True, metrics=metrics)
-    replay = None if buffer is None else ReplayMeter(buffer, metrics)
-    meter = LearnerMeter([PolicyParts(model, Pipelines((), context))], metrics, replay)
-    threads = min(choose_threads("auto", "auto", model), torch.get_num_threads())
-    return JobParts(meter, threads, is_measured=False)

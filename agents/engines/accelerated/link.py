@@ -1,6 +1,7 @@
 """Keeps a model and its learner equal, while anything may look at the model or change it."""
 
-from itertools import chain
+import weakref
+from itertools import chain, count
 
 import numpy as np
 import torch
@@ -12,13 +13,16 @@ from agentctl.agents.engines.fast.learners.base import Learner
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
 from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
 
+# By the id of a policy that is in training.
+LINKS: "weakref.WeakValueDictionary[int, ModelLink]" = weakref.WeakValueDictionary()
+_versions = count()
+
 
 class ModelLink:
     """The tie between a learner's arrays and the model's tensors, which copies only when needed.
 
     The first use of a tensor brings all of them up to date. From then on they are what counts,
-    until `follow` reads them back. Whoever changes the arrays calls `changing` before, and
-    `changed` after.
+    until `follow` reads them back. The arrays are changed inside `with link:`.
     """
 
     def __init__(self, learner: Learner) -> None:
@@ -28,50 +32,78 @@ class ModelLink:
         else:
             assert isinstance(learner, OnPolicyLearner)
             self._optimizers = [learner.networks.optimizer]
-        self.watch, self._is_ahead = TensorWatch(self._write), True
+        self.watch, self._is_ahead = TensorWatch(self._write), False
+        # A new number whenever the arrays may have changed, which no other link has.
+        self.version = next(_versions)
+        self._unstepped = list(self._optimizers)
         self._frame = structure_of(self._model, with_optimizer_states=False)
         self.note_settings()
         self._tie()
-        self._write()
 
-    def changing(self) -> None:
-        """Notes that the arrays are about to be newer, even if a signal cuts that short."""
+    def start(self) -> str | None:
+        """Sets the trap, or returns why the learner cannot stand in for the model."""
+        if not (obstacle := self.obstacle()):
+            self._set_trap()
+            # A learner may round a first value in its own way.
+            self._is_ahead, LINKS[id(self._model.policy)] = True, self
+        return obstacle
+
+    def __enter__(self) -> None:
+        self.watch.lock.acquire()
+        # Another thread may have used a tensor since `follow`.
+        if not self.watch.is_set:
+            self._read()
         self._is_ahead = True
 
+    def __exit__(self, *error: object) -> None:
+        try:
+            self.changed()
+        finally:
+            self.watch.lock.release()
+
     def changed(self) -> None:
+        """Takes note that the arrays are the newer, and go on changing until the next `follow`."""
         self._is_ahead, watch = True, self.watch
-        # Torch gives an optimizer its state at the first step, and those tensors need the trap too.
-        if self._stateless and any(optimizer.step_count for optimizer in self._stateless):
-            self.release()
-            for optimizer in self._stateless:
+        self.version = next(_versions)
+        if not watch.is_set:
+            self._set_trap()
+        for place in watch.shared:
+            watch.memories[place][...] = self._pairs[place][1]
+        # An optimizer's first step gives it state and gradients, which need the trap too.
+        if self._unstepped and (new := [each for each in self._unstepped if each.gradient_scale]):
+            self._unstepped = [each for each in self._unstepped if each not in new]
+            watch.spring()
+            for optimizer in new:
                 optimizer.sync_to_torch()
             self._tie()
-        elif not watch.is_set:
-            self._write()
-        elif watch.shared:
-            for place, memory in watch.shared.items():
-                memory[...] = self._pairs[place][1]
+            self._set_trap()
+            self._is_ahead = True
 
     def follow(self) -> bool:
         """Takes up the model's tensors. Returns False if more than their values has changed."""
         if not self._structure.holds():
             return False
-        if not (watch := self.watch).is_set:
-            return self._read()
-        if watch.shared:
-            for place, memory in watch.shared.items():
-                self._pairs[place][1][...] = memory
-        return True
+        if (watch := self.watch).is_set and not watch.shared:
+            return True
+        with watch.lock:
+            for place in watch.shared:
+                self._pairs[place][1][...] = watch.memories[place]
+            return watch.is_set or self._read()
 
     def follow_optimizers(self) -> bool:
         """Does what `follow` does, where optimizers have loaded or cleared their state."""
-        self.release()
+        self.watch.spring()
         if not self._frame.holds() or self.obstacle():
             return False
         for optimizer in self._optimizers:
             optimizer.load_from_torch()
+        self._unstepped = list(self._optimizers)
         self._tie()
         return self._read()
+
+    def copies(self) -> dict[int, np.ndarray]:
+        """Returns the learner's copy of each tensor, by the tensor's id."""
+        return {id(tensor): view for tensor, view in self._pairs}
 
     def has_same_settings(self) -> bool:
         """Whether the constants in the learner's programs are still those of the model."""
@@ -86,11 +118,6 @@ class ModelLink:
         self._settings = Settings(self._model)
         self._values = self._settings.read()
 
-    def release(self) -> None:
-        """Leaves the model up to date, with plain tensors."""
-        self._write()
-        self.watch.remove()
-
     def obstacle(self) -> str | None:
         """Returns why the learner would not do what the model's optimizers do."""
         found = (optimizer_obstacle(each.original, each.weights) for each in self._optimizers)
@@ -99,7 +126,6 @@ class ModelLink:
 
     def _tie(self) -> None:
         self._pairs = self._present_pairs()
-        self._stateless = [o for o in self._optimizers if not any(o.original.state.values())]
         self._structure = structure_of(self._model)
         self._settings = Settings(self._model)
 
@@ -107,27 +133,32 @@ class ModelLink:
         targets = [target.by_tensor(target.values) for target in self._targets]
         return list(chain(*(optimizer.pairs() for optimizer in self._optimizers), *targets))
 
+    def _set_trap(self) -> None:
+        stepped = [each for each in self._optimizers if each not in self._unstepped]
+        self._gradients = [(optimizer, optimizer.gradient_pairs()) for optimizer in stepped]
+        self.watch.set(tensor for tensor, _ in self._pairs)
+
     def _write(self) -> None:
-        # What came through a view since the last look is newer than the arrays.
+        if not self._is_ahead:
+            return
+        # What has come through a view since the last look is newer than the arrays.
         shared = set(self.watch.shared)
-        self.watch.remove()
-        if self._is_ahead:
-            for place, (tensor, view) in enumerate(self._pairs):
-                if place not in shared:
-                    tensor.detach().numpy()[...] = view
-            for optimizer in self._optimizers:
-                optimizer.show_last_step()
-            self._is_ahead = False
+        for place, memory in enumerate(self.watch.memories):
+            if place not in shared:
+                memory[...] = self._pairs[place][1]
+        for optimizer, gradients in self._gradients:
+            optimizer.show_last_step(gradients)
+        self._is_ahead = False
 
     def _read(self) -> bool:
         pairs = self._present_pairs()
-        shapes = [view.shape for _, view in self._pairs]
-        if [tensor.shape for tensor, _ in pairs] != shapes:
+        if [tensor.shape for tensor, _ in pairs] != [view.shape for _, view in self._pairs]:
             return False
         self._pairs = pairs
         if self.obstacle():
             return False
-        for tensor, view in pairs:
-            view[...] = tensor.detach().numpy()
-        self.watch.set(tensor for tensor, _ in pairs)
+        self._set_trap()
+        for memory, (_, view) in zip(self.watch.memories, pairs, strict=True):
+            view[...] = memory
+        self.version = next(_versions)
         return True

@@ -1,10 +1,12 @@
 """`collect_rollouts` and `train` of DQN, SAC and TD3 on kernels, with SB3's replay buffer."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
+from agentctl.agents.engines.accelerated.last_distribution import LastDistribution
 from agentctl.agents.engines.accelerated.link import ModelLink
 from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, log_update
 from agentctl.agents.engines.fast.buffers.replay import Batch, PlainReplay, Sb3Replay, Transitions
@@ -14,6 +16,7 @@ from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.sb3 import internals
 
 EXPLORATION = "rollout/exploration_rate"
+_NO_CHANGE = nullcontext()
 
 
 class OffPolicyKernels:
@@ -43,7 +46,8 @@ class OffPolicyKernels:
         counter = job.meter.replay if is_plain and job.is_measured else None
         self._count_step = counter.adding if counter else None
         self._has_rows = is_plain and isinstance(model.observation_space, spaces.Box)
-        self.link = ModelLink(learner)
+        self._target_period = learner.target_period if isinstance(learner, Dqn) else 0
+        self.link, self.last_distribution = ModelLink(learner), LastDistribution(model.policy)
 
     def collect(self, rollout: Rollout) -> bool:
         """Takes the rollout's steps. Returns False if the model has changed before its end."""
@@ -61,6 +65,8 @@ class OffPolicyKernels:
             rollout.steps += 1
             if watcher:
                 watcher.stepped(rewards, dones, infos)
+            if rollout.may_meddle:
+                self.last_distribution.note(internals.last_obs(model))
             if rollout.is_heard and not _show_step(rollout, actions, buffer_actions, results):
                 return True
             if rollout.may_meddle or not watch.is_set:
@@ -77,10 +83,9 @@ class OffPolicyKernels:
             if not (is_dqn and holds):
                 internals.after_step(model)
             else:
-                link.changing()
-                learner.stepped(())
-                if watch.shared:
-                    link.changed()
+                is_due = internals.n_calls(model) % self._target_period == self._target_period - 1
+                with link if is_due else _NO_CHANGE:
+                    learner.stepped(())
                 if ended or rollout.is_heard:
                     model.logger.record(EXPLORATION, model.exploration_rate)
             for index in ended:
@@ -91,16 +96,17 @@ class OffPolicyKernels:
             model.logger.record(EXPLORATION, model.exploration_rate)
         return True
 
-    def train(self, gradient_steps: int) -> None:
+    def train(self, gradient_steps: int) -> int:
+        """Makes an update, and returns its number of gradient steps."""
         model, learner = self._model, self.learner
         rate = model.lr_schedule(internals.progress_remaining(model))
         for optimizer in learner.optimizers:
             optimizer.learning_rate = rate
         learner.losses.restart()
-        self.link.changing()
-        learner.take_gradient_steps(range(gradient_steps))
-        self.link.changed()
+        with self.link:
+            learner.take_gradient_steps(range(gradient_steps))
         log_update(model, learner.logged())
+        return gradient_steps
 
     def _end_episode(self, rollout: Rollout, index: int) -> None:
         model, names = self._model, rollout.names

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.utils import obs_as_tensor
 
 from agentctl.agents.connectors.base import batch_of_one
+from agentctl.agents.engines.accelerated.last_distribution import LastDistribution
 from agentctl.agents.engines.accelerated.link import ModelLink
 from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, log_update
 from agentctl.agents.engines.accelerated.rollout_table import RolloutTable
@@ -37,12 +38,12 @@ class OnPolicyKernels:
         self._now = now = networks.steps(model.n_envs)
         self._observe = networks.observations.writer(now.observations)
         with Program() as self._act:
-            self._env_actions = networks.sample(now, evaluates=True)
+            self._shape = networks.sample(now, evaluates=True).shape
         with Program() as self._value_now:
             self._values = networks.values(now.observations)[:, 0]
         self._last = networks.steps(1).observations
         self._observe_last = networks.observations.writer(self._last)
-        self.link = ModelLink(learner)
+        self.link, self.last_distribution = ModelLink(learner), LastDistribution(model.policy)
 
     def collect(self, rollout: Rollout) -> bool:
         """Takes the rollout's steps. Returns False if the model has changed before its end."""
@@ -51,8 +52,8 @@ class OnPolicyKernels:
         distribution, start = self._networks.distribution, self._networks.start.data
         watch, watcher = link.watch, rollout.watcher
         n_envs, first, seconds = env.num_envs, rollout.steps, 0.0
-        is_box, is_squashed = isinstance(model.action_space, spaces.Box), model.policy.squash_output
-        dtype, shape = distribution.dtype, self._env_actions.shape
+        is_box = isinstance(model.action_space, spaces.Box)
+        dtype, shape = distribution.dtype, self._shape
         has_masks, masks, holds = self._networks.has_masks, None, True
         distribution.draw_noise()
         try:
@@ -69,9 +70,7 @@ class OnPolicyKernels:
                 actions: np.ndarray = now.actions.astype(dtype).reshape(shape)
                 clipped_actions = actions
                 if is_box:
-                    clipped_actions = self._env_actions.copy()
-                    if is_squashed:
-                        clipped_actions = model.policy.unscale_action(clipped_actions)
+                    clipped_actions = _bounded(actions, model)
                 values, log_probs = now.values, now.log_probs
                 new_obs, rewards, dones, infos = results = env.step(clipped_actions)
                 model.num_timesteps += n_envs
@@ -87,6 +86,7 @@ class OnPolicyKernels:
                         names["clipped_actions"] = clipped_actions
                     if rollout.may_meddle:
                         _show_tensors(names, last_obs, values, log_probs)
+                        self.last_distribution.note(last_obs, masks)
                     if not rollout.call_back():
                         return True
                 if rollout.may_meddle or not watch.is_set:
@@ -114,17 +114,18 @@ class OnPolicyKernels:
         self._job.meter.advantages.add(perf_counter() - began)
         return self._values[:, None].copy()
 
-    def train(self) -> None:
+    def train(self) -> int:
+        """Makes an update, and returns how many gradient steps that may have."""
         model, learner, table = self._model, self.learner, self._table
         table.take_from(model.rollout_buffer)
         if isinstance(idle_rows := self._job.idle_rows, IdleInRollouts):
             learner.take(table.keep(idle_rows.is_real), idle_rows.batch_sizes(learner.batch_size))
         rate = model.lr_schedule(internals.progress_remaining(model))
         self._networks.optimizer.learning_rate = rate
-        self.link.changing()
-        learner.train()
-        self.link.changed()
+        with self.link:
+            learner.train()
         log_update(model, learner.logged())
+        return len(learner.sizes) * getattr(model, "n_epochs", 1)
 
     def _pay_for_timeouts(self, rewards: Any, dones: Any, infos: Any, *, holds: bool) -> None:
         model = self._model
@@ -139,6 +140,14 @@ class OnPolicyKernels:
                 with torch.no_grad():
                     value = model.policy.predict_values(model.policy.obs_to_tensor(last)[0])
                 rewards[index] += model.gamma * value.item()
+
+
+def _bounded(actions: np.ndarray, model: Any) -> np.ndarray:
+    if model.policy.squash_output:
+        return np.asarray(model.policy.unscale_action(actions))
+    return np.asarray(
+        np.minimum(np.maximum(actions, model.action_space.low), model.action_space.high)
+    )
 
 
 def _show_tensors(names: dict[str, Any], observations: Any, values: Any, log_probs: Any) -> None:

@@ -10,6 +10,7 @@ from functools import partial, partialmethod
 from typing import Any
 
 import torch
+from torch import distributions
 from torch.nn import functional
 
 from agentctl.agents.engines.fast.kernels import gaussian
@@ -26,7 +27,10 @@ _TORCH_FUNCTIONS = (
     (torch.nn.utils, "clip_grad_norm_"),
 )
 # Libraries patch other methods of torch's classes, which no result depends on.
-_TORCH_METHODS = ("__call__", "forward", "step", "zero_grad")
+_TORCH_METHODS = frozenset(
+    {"__call__", "forward", "step", "zero_grad", "sample", "rsample", "log_prob", "entropy"}
+)
+_DISTRIBUTIONS = (distributions.Categorical, distributions.Bernoulli, distributions.Normal)
 _CONSTANTS = ("LOG_STD_MIN", "LOG_STD_MAX")
 
 
@@ -35,10 +39,10 @@ def patched_part(parts: Iterable[Any]) -> str | None:
     parts = list(parts)
     for part in parts:
         for name, member in vars(part).items():
-            if callable(member) and hasattr(type(part), name) and _package(member) != "agentctl":
+            if hasattr(type(part), name) and callable(member) and _package(member) != "agentctl":
                 return f"{type(part).__name__}.{name}"
     classes = dict.fromkeys(base for part in parts for base in type(part).__mro__)
-    for kind in classes:
+    for kind in (*classes, *_DISTRIBUTIONS):
         is_torchs = kind.__module__.startswith("torch.")
         for name in vars(kind).keys() & _TORCH_METHODS if is_torchs else vars(kind):
             if _package(vars(kind)[name]) not in _LIBRARIES:
@@ -61,11 +65,15 @@ def patched_method(model: Any, names: Collection[str]) -> str | None:
 def _patched_global(classes: Iterable[type]) -> str | None:
     """Returns a replaced function, class or constant of the SB3 modules that have the classes."""
     for path in dict.fromkeys(kind.__module__ for kind in classes):
-        for name, member in vars(sys.modules[path]).items() if path.startswith(PACKAGES) else ():
+        for name, member in vars(sys.modules[path]).items() if _is_loaded_sb3(path) else ():
             is_other_constant = name in _CONSTANTS and member != getattr(gaussian, name)
             if is_other_constant or _package(member) not in _LIBRARIES:
                 return f"{path}.{name}"
     return None
+
+
+def _is_loaded_sb3(path: str) -> bool:
+    return path.startswith(PACKAGES) and path in sys.modules
 
 
 def _package(member: Any) -> str:

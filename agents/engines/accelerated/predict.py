@@ -1,5 +1,6 @@
 """A policy's `predict` on kernels, with the actions and random numbers of SB3's own."""
 
+import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -11,6 +12,8 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
+from agentctl.agents.engines.accelerated.last_distribution import LastDistribution
+from agentctl.agents.engines.accelerated.link import LINKS
 from agentctl.agents.engines.accelerated.obstacles import predicting_obstacle, tensors_obstacle
 from agentctl.agents.engines.accelerated.snapshots import Snapshot
 from agentctl.agents.engines.accelerated.watch import TensorWatch
@@ -91,48 +94,73 @@ class _Predictor:
                 exploration_rate=None,
             )
             actor.record()
-            self._watch.set(self._weights)
         if policy.training:
             policy.set_training_mode(False)
         try:
             actions = actor.act(observation, None, masks)
         except Exception:
             return None
-        if actions.dtype.kind == "f" and np.isnan(actions.sum()):
+        if actor.has_met_nan():
             return None
+        self._last_distribution.note(observation, masks)
         return actions if is_batch else actions.squeeze(axis=0)
 
     def _follow(self, policy: Any) -> bool:
         """Takes up the policy as it is now, and returns whether kernels can stand in for it."""
-        assert self._algo
         if not (self._structure and self._structure.holds()):
-            self._watch.remove()
-            self._is_covered = not predicting_obstacle(self._algo, policy)
-            self._structure, self._weights = Snapshot(), list(policy.parameters())
-            self._structure.add_modules(policy)
-            self._actors: dict[tuple[int, bool, bool], _TorchSampling] = {}
-            kind = FAST_ALGORITHMS[self._algo]
-            self._samples = kind.CAN_SAMPLE and kind is not Dqn
-            self._has_sde = getattr(getattr(policy, "actor", policy), "use_sde", False)
-        if self._is_covered and (self._watch.shared or not self._watch.is_set):
-            self._watch.remove()
-            actors = self._actors.values()
-            if tensors_obstacle(self._weights) or not all(actor.reload() for actor in actors):
-                return False
-            self._watch.set(self._weights)
-        return self._is_covered
+            self._begin_anew(policy)
+        if not self._is_covered:
+            return False
+        # In training, the learner has the weights, and a use of the tensors would make it copy all.
+        if (link := LINKS.get(id(policy))) and link.watch.is_set and not link.watch.shared:
+            if link.version != self._version:
+                self._version = link.version
+                with link.watch.lock:
+                    self._has_weights = self._load(link.copies())
+            return self._has_weights
+        self._version = None
+        if self._watch.is_set and not self._watch.shared:
+            return self._has_weights
+        self._watch.remove()
+        if tensors_obstacle(self._weights):
+            return False
+        self._watch.set(self._weights)
+        self._has_weights = self._load(
+            dict(zip(map(id, self._weights), self._watch.memories, strict=True))
+        )
+        return self._has_weights
+
+    def _begin_anew(self, policy: Any) -> None:
+        assert self._algo
+        self._watch.remove()
+        self._is_covered = not predicting_obstacle(self._algo, policy)
+        self._structure, self._weights = Snapshot(), list(policy.parameters())
+        self._structure.add_modules(policy)
+        self._structure.add_policy_code(policy)
+        self._actors: dict[tuple[int, bool, bool], _TorchSampling] = {}
+        self._version: int | None = None
+        self._last_distribution = LastDistribution(policy)
+        kind = FAST_ALGORITHMS[self._algo]
+        self._samples = kind.CAN_SAMPLE and kind is not Dqn
+        self._has_sde = getattr(getattr(policy, "actor", policy), "use_sde", False)
+
+    def _load(self, weights: dict[int, np.ndarray]) -> bool:
+        return all(actor.load(weights) for actor in self._actors.values())
 
 
 class _TorchSampling(FastActor):
     """An actor that draws from torch's global generator what SB3's distributions would."""
 
-    def reload(self) -> bool:
-        """Copies the policy's weights again, and returns whether they still have their shapes."""
-        parameters = self._parameters
-        if any(t.shape != view.shape for t, view in parameters.by_tensor(parameters.values)):
-            return False
-        parameters.load_from_torch()
+    def load(self, weights: dict[int, np.ndarray]) -> bool:
+        """Takes weights by the ids of their tensors, and returns whether they have its shapes."""
+        for tensor, view in self._parameters.by_tensor(self._parameters.values):
+            if (found := weights.get(id(tensor))) is None or found.shape != view.shape:
+                return False
+            view[...] = found
         return True
+
+    def has_met_nan(self) -> bool:
+        return math.isnan(sum(self._pass.outputs.ravel().tolist()))
 
     def sample_categories(self, probabilities: np.ndarray) -> np.ndarray:
         return torch.multinomial(torch.from_numpy(probabilities), 1, True).numpy()[:, 0]

@@ -1,6 +1,7 @@
 """Notices that a model or policy was changed, in little enough time to look after each step."""
 
 import inspect
+import sys
 from collections.abc import Iterable
 from functools import cache
 from operator import attrgetter, is_
@@ -63,6 +64,12 @@ class Snapshot:
         self._classes = [kind] * len(self._names)
         self._methods = [getattr(kind, name) for name in self._names]
 
+    def add_policy_code(self, policy: Any) -> None:
+        """Notes the methods with which the policy acts, and the bounds of its actions."""
+        self.add_methods(type(policy), internals.ACTING_METHODS)
+        self.add_items(vars(policy), ["action_space", "observation_space"])
+        self.add_items(vars(policy.action_space), ["low", "high"])
+
     def holds(self) -> bool:
         return (
             not any(self._empty)
@@ -93,6 +100,29 @@ def structure_of(model: Any, *, with_optimizer_states: bool = True) -> Snapshot:
         snapshot.add_items(vars(buffer), _REPLAY_ARRAYS)
     snapshot.add_items(vars(attributes.get("rollout_buffer", buffer)), _BUFFER_METHODS)
     return snapshot
+
+
+class Surroundings:
+    """The code and the numbers that a model's parts depend on. It is too slow for each step."""
+
+    def __init__(self, model: Any) -> None:
+        self._model, self._kind = model, type(model)
+        modules = list(model.policy.modules())
+        heads = [module.action_dist for module in modules if hasattr(module, "action_dist")]
+        buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
+        kinds = {base for part in (model, buffer, *modules, *heads) for base in type(part).__mro__}
+        kinds = {kind for kind in kinds if kind.__module__.startswith(PACKAGES)} | {self._kind}
+        paths = {kind.__module__ for kind in kinds if kind.__module__.startswith(PACKAGES)}
+        leaves = [module for module in modules if not any(internals.members_of(module))]
+        owners = [*kinds, *(sys.modules[path] for path in paths if path in sys.modules), *leaves]
+        self._mappings = list(map(vars, owners))
+        self._copies = list(map(dict, self._mappings))
+        self._grown = list(map(vars, [buffer, *heads]))
+        self._sizes = list(map(len, self._grown))
+
+    def holds(self) -> bool:
+        is_same = type(self._model) is self._kind and self._mappings == self._copies
+        return is_same and list(map(len, self._grown)) == self._sizes
 
 
 class Settings:

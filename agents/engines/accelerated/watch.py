@@ -1,5 +1,6 @@
 """Tells when anything first uses one of some tensors, however it came by them."""
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,36 +19,43 @@ class TensorWatch:
     """
 
     def __init__(self, before_use: Callable[[], None] = lambda: None) -> None:
-        """`before_use` is called at that use. It has to `remove` the trap before its own."""
+        """`before_use` may not call torch, which can be in the middle of a trace or a transform."""
         self.is_set = False
-        # The memory of those tensors of which someone holds a view, by their place among all.
-        # A use of that view springs no trap.
-        self.shared: dict[int, np.ndarray] = {}
+        # A use by another thread waits for whoever holds it.
+        self.lock = threading.RLock()
+        # While it is set: each tensor's memory, and the places of those that someone can reach
+        # without springing it.
+        self.memories: list[np.ndarray] = []
+        self.shared: list[int] = []
         self._before_use = before_use
         self._tensors: list[tuple[torch.Tensor, type]] = []
         self._subclasses: dict[type, type] = {}
 
     def set(self, tensors: Iterable[torch.Tensor]) -> None:
-        self.remove()
-        tensors = list(tensors)
-        self.shared = {
-            place: tensor.detach().numpy()
-            for place, tensor in enumerate(tensors)
-            if internals.shares_memory(tensor)
-        }
-        self._tensors, self.is_set = [(tensor, type(tensor)) for tensor in tensors], True
-        for tensor, kind in self._tensors:
-            tensor.__class__ = self._subclasses.get(kind) or self._subclass_of(kind)
+        with self.lock:
+            self.remove()
+            tensors = list(tensors)
+            self.shared = [place for place, each in enumerate(tensors) if internals.is_shared(each)]
+            self.memories = [tensor.detach().numpy() for tensor in tensors]
+            self._tensors, self.is_set = [(tensor, type(tensor)) for tensor in tensors], True
+            for tensor, kind in self._tensors:
+                tensor.__class__ = self._subclasses.get(kind) or self._subclass_of(kind)
+
+    def spring(self) -> None:
+        """Does what a use does."""
+        with self.lock:
+            if self.is_set:
+                self._before_use()
+                self.remove()
 
     def remove(self) -> None:
         for tensor, kind in self._tensors:
             tensor.__class__ = kind
-        self._tensors, self.is_set, self.shared = [], False, {}
+        self._tensors, self.is_set, self.shared, self.memories = [], False, [], []
 
     def _subclass_of(self, kind: type) -> type:
         def look_up(tensor: torch.Tensor, name: str) -> Any:
-            self._before_use()
-            self.remove()
+            self.spring()
             return getattr(tensor, name)
 
         members = {"__getattribute__": look_up, "__module__": kind.__module__}

@@ -24,7 +24,7 @@ class Follower(Protocol):
     # `auto`, `fast` or `stock`.
     engine: str
 
-    def learn(self, model: Any, call: Callable[[], Any]) -> Any:
+    def learn(self, model: Any, steps: object, call: Callable[[], Any]) -> Any:
         """Stands in for one `learn`. `call` is SB3's own, with the script's arguments."""
 
     def set_up(self, model: Any, callback: Any) -> None:
@@ -96,7 +96,8 @@ def _follower() -> Follower | None:
 def _learn(original: Function) -> Function:
     def learn(self: Any, *args: Any, **kwargs: Any) -> Any:
         call, follower = partial(original, self, *args, **kwargs), _follower()
-        return follower.learn(self, call) if follower else call()
+        steps = args[0] if args else kwargs.get("total_timesteps")
+        return follower.learn(self, steps, call) if follower else call()
 
     return learn
 

@@ -32,7 +32,7 @@ class Optimizer(ABC):
         original, parameters = self.original, self._parameters
         (self._settings,) = original.param_groups
         steps = max((int(state.get("step", 0)) for state in original.state.values()), default=0)
-        self._state[[LEARNING_RATE, STEPS]] = self._settings["lr"], steps
+        self._state[[LEARNING_RATE, STEPS, GRADIENT_SCALE]] = self._settings["lr"], steps, 0
         for name, flat in self._moments.items():
             for tensor, view in parameters.by_tensor(flat):
                 view[...] = original.state[tensor][name].numpy() if steps else self.MOMENTS[name]
@@ -48,6 +48,11 @@ class Optimizer(ABC):
     @property
     def step_count(self) -> int:
         return int(self._state[STEPS])
+
+    @property
+    def gradient_scale(self) -> float:
+        """The factor by which its last step has clipped the gradients, or 0 before the first."""
+        return float(self._state[GRADIENT_SCALE])
 
     @property
     def weights(self) -> list[torch.Tensor]:
@@ -66,13 +71,21 @@ class Optimizer(ABC):
             if isinstance(state.get("step"), torch.Tensor):
                 yield state["step"], self._state[STEPS : STEPS + 1].reshape(())
 
-    def show_last_step(self) -> None:
+    def gradient_pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Returns the memory of each weight's `grad`, which it makes if need be, with its copy."""
+        pairs = []
+        for tensor, view in self._parameters.by_tensor(self._parameters.gradients):
+            if tensor.grad is None:
+                tensor.grad = torch.zeros_like(tensor)
+            pairs.append((tensor.grad.detach().numpy(), view))
+        return pairs
+
+    def show_last_step(self, gradient_pairs: list[tuple[np.ndarray, np.ndarray]]) -> None:
         """Gives torch what a step leaves beside `pairs`: clipped gradients, and plain counts."""
-        if scale := np.float32(self._state[GRADIENT_SCALE]):
-            for tensor, view in self._parameters.by_tensor(self._parameters.gradients):
-                tensor.grad = torch.from_numpy(np.multiply(view, scale, order="C"))
+        for memory, view in gradient_pairs:
+            np.multiply(view, np.float32(self.gradient_scale), out=memory)
         for state in self.original.state.values():
-            if isinstance(state.get("step"), int):
+            if type(state.get("step")) is int:
                 state["step"] = self.step_count
 
     def state_arrays(self) -> list[np.ndarray]:

@@ -46,7 +46,8 @@ class Parameters:
             ]
             for network in places
         ]
-        self.load_from_torch()
+        for tensor, view in self.by_tensor(self.values):
+            view[...] = tensor.detach().numpy()
 
     def of(self, tensor: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The values and the gradients of a lone tensor: transposed, with padded rows."""
@@ -62,11 +63,6 @@ class Parameters:
     def polyak_update(self, other: "Parameters", tau: float) -> None:
         for block in self.blocks_in_parallel():
             polyak_update(self.values[block], other.values[block], tau)
-
-    def load_from_torch(self) -> None:
-        """Copies the weights out of the modules."""
-        for tensor, view in self.by_tensor(self.values):
-            view[...] = tensor.detach().numpy()
 
     def sync_to_torch(self) -> None:
         """Copies the weights back into the modules."""

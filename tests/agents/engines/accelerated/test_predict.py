@@ -98,9 +98,11 @@ def test_predict_follows_a_write_through_a_view():
     ("observation", "error"),
     [(np.ones(3), "Unexpected observation shape"), (np.full(2, np.nan), "satisfy the constraint")],
 )
-def test_a_wrong_observation_gets_sb3s_error(observation, error):
+@pytest.mark.parametrize("actions", [BOX, spaces.Discrete(2)])
+def test_a_wrong_observation_gets_sb3s_error(observation, error, actions):
+    policy = model_of(PPO, actions=actions).policy
     with pytest.raises(ValueError, match=error):
-        predict(type(policy := model_of(PPO).policy).predict, policy, observation)
+        predict(type(policy).predict, policy, observation, deterministic=True)
 
 
 def test_predict_keeps_no_policy_alive():
