@@ -26,7 +26,7 @@ class LastDistribution:
         return getattr(self._real(), name)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._real())
+        yield from self._real()
 
     def __getitem__(self, index: Any) -> Any:
         return self._real()[index]

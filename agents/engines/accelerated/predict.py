@@ -72,6 +72,8 @@ class _Predictor:
         self.lock, self._watch = threading.Lock(), TensorWatch()
         self._algo = _ALGOS.get(class_path(type(policy)))
         self._structure: Snapshot | None = None
+        # That of the learner's weights which the actors have, if they are from a learner.
+        self._version: int | None = None
 
     def act(self, policy: Any, observation: Any, deterministic: bool, masks: Any) -> Any:
         """Returns the actions, or None to leave the call to SB3, with any error that it has."""
@@ -138,7 +140,7 @@ class _Predictor:
         self._structure.add_modules(policy)
         self._structure.add_policy_code(policy)
         self._actors: dict[tuple[int, bool, bool], _TorchSampling] = {}
-        self._version: int | None = None
+        self._version = None
         self._last_distribution = LastDistribution(policy)
         kind = FAST_ALGORITHMS[self._algo]
         self._samples = kind.CAN_SAMPLE and kind is not Dqn
