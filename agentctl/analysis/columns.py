@@ -9,6 +9,8 @@ from agentctl.errors import InputError
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_measure
 from agentctl.store.read.lineage import outer_runs
+from agentctl.store.read.queries import run_sizes
+from agentctl.store.read.selection import SIZE
 from agentctl.store.types import REWARD_METRICS, Run
 
 TAG_PREFIX = "tags."
@@ -72,6 +74,9 @@ def chosen_columns(
         | identity_columns(run, outers)
         for run in runs
     ]
+    if SIZE in names:
+        for row, size in zip(rows, run_sizes(store, runs), strict=True):
+            row[SIZE] = size
     known = {key for row in rows for key in row}
     columns = {}
     for name in names:

@@ -13,7 +13,14 @@ from agentctl.api import calls
 from agentctl.api.calls import Duration, PathName, RunFailed, workspace_at
 from agentctl.api.experiments import resume_experiment, sweep, tune
 from agentctl.api.groups import OpenRun, running_group
-from agentctl.api.results import checked_limit, compare, curves_frame, leaderboard, runs_frame
+from agentctl.api.results import (
+    checked_limit,
+    compare,
+    curves_frame,
+    importance,
+    leaderboard,
+    runs_frame,
+)
 from agentctl.api.scripts import accelerate
 from agentctl.config.settings import EVAL, RESUME, TRAIN
 from agentctl.errors import InputError
@@ -57,6 +64,7 @@ __all__ = [
     "episodes",
     "evaluate",
     "get_run",
+    "importance",
     "leaderboard",
     "list_runs",
     "load_policy",
@@ -154,6 +162,7 @@ def evaluate(
 def resume(
     run: RunName,
     *,
+    trials: int | None = None,
     max_time: Duration | None = None,
     name: str | None = None,
     tags: Mapping[str, object] | None = None,
@@ -169,6 +178,7 @@ def resume(
     if others := [key for key in settings if key not in RESUME]:
         key = others[0]
         raise InputError(f"resume keeps the plan, so it takes no {key}. Use train(from_run=...).")
+    from agentctl.experiments.requests import refuse_trials
     from agentctl.experiments.requeue.runs import planned_resume
     from agentctl.runs.execution import execute
 
@@ -177,7 +187,8 @@ def resume(
         stopped = find_run(workspace.store, run, last_of_type="learn")
         if group_spec(stopped).experiment:
             changes = {**settings, "name": name, "tag": tags, "outer": outer}
-            return resume_experiment(workspace, stopped, changes, code, deadline, progress)
+            return resume_experiment(workspace, stopped, changes, code, deadline, progress, trials)
+        refuse_trials(trials)
         labels = labels_for_resume(workspace.store, stopped, name, tags, outer)
         with planned_resume(workspace, stopped, settings, code, labels) as (plan, labels):
             result = execute(workspace.store, plan, labels, calls.observer_for(progress), deadline)

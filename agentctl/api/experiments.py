@@ -105,12 +105,13 @@ def resume_experiment(
     code: str | None,
     deadline: float,
     progress: bool,
+    trials: int | None,
 ) -> Run:
     from agentctl.experiments.executors.messages import Pool
     from agentctl.experiments.requests import plan_resumed_experiment
 
     pool, observer = Pool(deadline=deadline), calls.observer_for(progress)
-    plan = plan_resumed_experiment(workspace, group, changes, pool, code, observer)
+    plan = plan_resumed_experiment(workspace, group, changes, pool, code, observer, trials)
     return _ended(_carry_out(workspace, progress, plan))
 
 

@@ -9,6 +9,7 @@ from agentctl.errors import InputError
 from agentctl.runs import filters
 from agentctl.runs.labels import checked_tags
 from agentctl.runs.references import RunName, find_run, find_runs
+from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read import queries, selection
 from agentctl.store.types import Run
@@ -41,6 +42,24 @@ def compare(
         found = comparison.compare(workspace.store, _named(workspace.store, runs), options)
     require_tables(found)
     return comparison_document(found)
+
+
+def importance(search: RunName, *, store: PathName | None = None) -> dict[str, float]:
+    """Each setting's share of the differences between a search's trials, the largest first.
+
+    Raises InputError if the trials cannot tell.
+    """
+    from agentctl.analysis.results.experiment import experiment_results
+    from agentctl.experiments.importance import importance_of
+
+    with workspace_at(store) as workspace:
+        group = find_run(workspace.store, search)
+        if group_spec(group).experiment != "tune":
+            raise InputError(f"Run {group.short_id} is no search.")
+        shares, note = importance_of(group, experiment_results(workspace.store, group))
+    if shares is None:
+        raise InputError(note)
+    return dict(shares)
 
 
 def leaderboard(

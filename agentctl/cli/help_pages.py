@@ -30,7 +30,7 @@ class PlainCommand(TyperCommand):
             self._put_common_options_first()
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if HELP_ALL in args and self.allow_interspersed_args:
+        if HELP_ALL in (args if self.allow_interspersed_args else args[:1]):
             ctx.meta[HELP_ALL], args = True, ["--help"]
         return super().parse_args(ctx, args)
 

@@ -43,6 +43,8 @@ class ExperimentPlan:
     only: int | None = None
     # Whether a new group is refused, with ClaimedError, if its name has been taken meanwhile.
     has_sole_name: bool = False
+    # What to note on the group before it goes on.
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ def run_experiment(store: Store, plan: ExperimentPlan, observer: PoolObserver) -
         with open_group(scheduler, writer) as group, suppress(KeyboardInterrupt):
             observer.remark(f"Group {short_id(group.id)}")
             try:
+                if plan.note:
+                    writer.add_note(plan.note)
                 carry_out(scheduler, group)
             except (StoreError, SpecError) as error:
                 raise RecordingError(

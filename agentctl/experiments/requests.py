@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentctl.agents.user_code.identity import seal_again
+from agentctl.analysis.grouping.trials import is_trial, was_pruned
 from agentctl.config import settings
 from agentctl.errors import InputError
 from agentctl.experiments import grids
@@ -17,8 +18,10 @@ from agentctl.runs.code import checked_choice, default_for_resume, using_code
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans.trainings import Request
 from agentctl.runs.recorder import Observer
+from agentctl.runs.specs import EXTENSION_NOTE, group_spec
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace
+from agentctl.store.read.lineage import runs_inside
 from agentctl.store.types import Run
 
 WINNER_SEEDS = (0, 1, 2)
@@ -63,8 +66,8 @@ def plan_experiment(
     pool = Pool(values.get("jobs"), request.ray, request.deadline)
     is_remote = pool.ray is not None
     if request.kind == "tune":
-        if "trials" not in values:
-            raise InputError("Say how many settings to try, as in --trials 30.")
+        if "trials" not in values and math.isinf(request.deadline):
+            raise InputError("Say how long to search, as in --trials 30 or --max-time 10m.")
         from agentctl.experiments.search import plan_search
 
         space, seeds = grids.keyed(values.get("space", ())), values.get("seeds", default_seeds)
@@ -72,7 +75,7 @@ def plan_experiment(
             workspace,
             training,
             space,
-            values["trials"],
+            values.get("trials"),
             seeds,
             observer,
             is_remote=is_remote,
@@ -98,12 +101,21 @@ def plan_resumed_experiment(
     pool: Pool,
     code: str | None,
     observer: Observer,
+    trials: object = None,
 ) -> ExperimentPlan:
-    """`changes` are the flags, by name, that only the resume of a single run takes."""
+    """`changes` are the flags, by name, that only the resume of a single run takes.
+
+    `trials` extends a search to so many in all.
+    """
+    extension = _extension(workspace, group, trials)
     if flag := next((name for name, value in changes.items() if value), None):
         raise InputError(f"An experiment goes on as it was planned. Drop --{flag}.")
-    if group.status in ("running", "finished"):
-        raise InputError(f"Run {group.short_id} is {group.status}, so there is nothing to resume.")
+    if group.status == "running" or (group.status == "finished" and not extension):
+        can_grow = group.status == "finished" and group_spec(group).experiment == "tune"
+        hint = " --trials N extends it." if can_grow else ""
+        raise InputError(
+            f"Run {group.short_id} is {group.status}, so there is nothing to resume.{hint}"
+        )
     require_trust(group, is_given=workspace.trust, names=names_needing_trust(group.spec))
     with using_code(workspace, group, checked_choice(code, default_for_resume(group))) as remarks:
         # Read now, so that the group keeps the code that it goes on with.
@@ -111,7 +123,30 @@ def plan_resumed_experiment(
             seal_again(spec)
     for text in remarks:
         observer.remark(text)
-    return ExperimentPlan(group, pool)
+    return ExperimentPlan(group, pool, note=extension)
+
+
+def _extension(workspace: Workspace, group: Run, trials: object) -> str | None:
+    """Returns the note that extends a search, if `trials` asks for that."""
+    if trials is None:
+        return None
+    refuse_trials(trials if group_spec(group).experiment != "tune" else None)
+    count = settings.flag_layer({"trials": trials}, settings.TUNE).values["trials"]
+    inside = runs_inside(workspace.store, group.id)
+    ended = (run for run in inside if run.scored_run or run.status == "failed" or was_pruned(run))
+    had = sum(is_trial(run) and run.type == "learn" for run in ended)
+    if count <= had:
+        raise InputError(
+            f"--trials counts all of a search's trials, and it has {had}. "
+            f"For {count} more, use --trials {had + count}."
+        )
+    return EXTENSION_NOTE.format(count)
+
+
+def refuse_trials(trials: object) -> None:
+    """Raises if a resume of something other than a search was given `--trials`."""
+    if trials is not None:
+        raise InputError("--trials extends a search, and this run is none.")
 
 
 def _with_table(

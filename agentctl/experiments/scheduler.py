@@ -1,5 +1,6 @@
 """Hands trainings and their final evaluations to workers, and records what comes back."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -9,7 +10,7 @@ from agentctl.agents import events
 from agentctl.agents.processes import Died
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.user_code.scope import current_snapshot
-from agentctl.analysis.grouping.trials import PRUNED_NOTE
+from agentctl.analysis.grouping.trials import OUT_OF_TIME_NOTE, PRUNED_NOTE
 from agentctl.errors import RecordingError
 from agentctl.experiments.executors.messages import (
     Assignment,
@@ -44,6 +45,7 @@ class Member:
     # Takes a step, and the metrics that were reported at it.
     should_prune: Callable[[int, Mapping[str, float]], bool] = lambda step, values: False
     when_over: Callable[[Run], None] = lambda run: None
+    is_out_of_time: Callable[[], bool] = lambda: False
 
 
 class PoolObserver(Observer):
@@ -68,7 +70,8 @@ class _Attempt:
     recorder: Recorder | None = None
     show: events.Emit = lambda event: None
     following: ExitStack = field(default_factory=ExitStack)
-    is_pruned: bool = False
+    # The note that says why it was pruned, if it was.
+    pruning: str = ""
 
 
 class Scheduler:
@@ -87,16 +90,23 @@ class Scheduler:
         self._waiting: deque[_Attempt] = deque()
         self._failed_starts = 0
 
-    def run(self, members: Iterator[Member], count: int) -> None:
-        """Takes each of the `count` members only when a worker is free for it."""
-        self.observer.expect(count)
+    @property
+    def worker_count(self) -> int:
+        return self._executor.size
+
+    def run(self, members: Iterator[Member], count: int | None) -> None:
+        """Takes each of the `count` members only when a worker is free. None is for any number."""
+        self.observer.expect(count or 0)
+        left = sys.maxsize if count is None else count
         try:
-            while not self.stop.is_set() and (count or self._waiting or self._busy):
-                self._start_workers(count + len(self._waiting) + len(self._busy))
-                while self._idle and (count or self._waiting):
+            while not self.stop.is_set() and (left or self._waiting or self._busy):
+                self._start_workers(left + len(self._waiting) + len(self._busy))
+                while self._idle and (left or self._waiting):
                     if not self._waiting:
-                        count -= 1
-                        if member := next(members, None):
+                        member = next(members, None)
+                        left = left - 1 if member else 0
+                        if member:
+                            self.observer.expect(count is None)
                             first = member.task.first_step(self.store)
                             self._waiting.append(_Attempt(member, first))
                     if self._waiting:
@@ -179,12 +189,16 @@ class Scheduler:
         assert attempt.recorder
         attempt.recorder.emit(event)
         attempt.show(event)
-        if (
-            isinstance(event, events.MetricsReported)
-            and not attempt.is_pruned
-            and attempt.member.should_prune(event.step, event.values)
+        if attempt.pruning:
+            return
+        member = attempt.member
+        if isinstance(event, events.MetricsReported) and member.should_prune(
+            event.step, event.values
         ):
-            attempt.is_pruned = True
+            attempt.pruning = PRUNED_NOTE
+        elif attempt.task.is_training and member.is_out_of_time():
+            attempt.pruning = OUT_OF_TIME_NOTE
+        if attempt.pruning:
             worker.ask_to_stop(attempt.run_id)
 
     def _end(self, attempt: _Attempt, ended: Ended) -> None:
@@ -193,9 +207,9 @@ class Scheduler:
         recorder = attempt.recorder or self._begin(
             attempt, Started(Placement(spec.engine, spec.device, 1), {})
         )
-        is_pruned = attempt.is_pruned and ended.status == "interrupted"
+        is_pruned = attempt.pruning and ended.status == "interrupted"
         if is_pruned:
-            recorder.writer.add_note(PRUNED_NOTE)
+            recorder.writer.add_note(attempt.pruning)
         attempt.following.close()
         recorder.end(ended.status, ended.error)
         if scoring := task.follow_up(self.store, attempt.run_id, ended.status):

@@ -3,10 +3,12 @@
 The store is the only record: on resuming, the study is rebuilt from the trials' runs.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from time import monotonic
 from typing import Any, Self
 
 from agentctl.agents.errors import SpecError, did_you_mean, missing_extra
@@ -21,7 +23,7 @@ from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.other_envs import EVALUATION_KEYS
 from agentctl.agents.specs.stored import refuse_unknown_keys
 from agentctl.agents.specs.training import MAX_DRAWN_SEED, TrainSpec
-from agentctl.analysis.grouping.trials import is_trial, was_pruned
+from agentctl.analysis.grouping.trials import is_trial, was_pruned, winners
 from agentctl.analysis.objectives import finite_value, with_metric
 from agentctl.config import settings
 from agentctl.errors import InputError, RecordingError
@@ -30,19 +32,21 @@ from agentctl.experiments.config_text import config_text
 from agentctl.experiments.designs import Design, Setting, check, naming
 from agentctl.experiments.groups import OpenGroup, design_facts, open_group, run_design
 from agentctl.experiments.scheduler import Member, Scheduler
-from agentctl.experiments.search_spaces import BUILT_IN, Range, extremes, read_space
+from agentctl.experiments.search_spaces import BUILT_IN, distribution, extremes, read_space
+from agentctl.experiments.time_budget import TimeBudget
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans.plan import Plan
 from agentctl.runs.plans.trainings import Request
 from agentctl.runs.recorder import Observer
 from agentctl.runs.references import model_input_of
-from agentctl.runs.specs import evaluation_spec, group_spec
+from agentctl.runs.specs import evaluation_spec, group_spec, planned_trials
 from agentctl.runs.tasks import Task
 from agentctl.runs.workspace import Workspace
 from agentctl.store.read.lineage import runs_inside
 from agentctl.store.read.queries import get_run
 from agentctl.store.read.series import read_series
 from agentctl.store.types import Run, RunFacts, short_id
+from agentctl.store.write.edits import NAME_FROM
 
 try:
     import optuna
@@ -58,11 +62,14 @@ State = optuna.trial.TrialState
 
 @dataclass(frozen=True)
 class Search:
-    """What `tune` is to do. `seed` is the sampler's, and `seeds` are the winner's."""
+    """What `tune` is to do. `seed` is the sampler's, and `seeds` are the winner's.
+
+    Without a number of `trials`, it makes as many as its time allows.
+    """
 
     base: TrainSpec
     space: Mapping[str, Any]
-    trials: int
+    trials: int | None
     seed: int
     seeds: Sequence[int]
     objective: Objective = BY_REWARD
@@ -135,15 +142,20 @@ class Search:
             runs = runs_inside(scheduler.store, group.id)
             return [run for run in runs if run.outer_run == group.id]
 
-        winner = next((run for run in inside() if group_spec(run).config), None)
-        if winner is None:
-            study = _Study(self, scheduler, group, inside())
-            left = self.trials - len(study.optuna.trials)
-            scheduler.run(study.members(left), left)
+        own = get_run(scheduler.store, group.id)
+        planned, winner = planned_trials(own), next(reversed(winners(inside())), None)
+        facts: RunFacts | None = winner
+        if not winner or winner.provenance.get("trials", self.trials) != planned:
+            _Study(self, scheduler, group, inside(), planned).run(scheduler)
             if scheduler.stop.is_set():
                 return
-        runs = list(with_metric(scheduler.store, inside(), self.objective.key).values())
-        facts = winner or self._winner_facts(runs, get_run(scheduler.store, group.id))
+            runs = list(with_metric(scheduler.store, inside(), self.objective.key).values())
+            facts = self._winner_facts(runs, own)
+            if winner and group_spec(winner).trial_run == group_spec(facts).trial_run:
+                facts = winner
+            elif winner:
+                facts = replace(facts, provenance={**facts.provenance, NAME_FROM: [winner.id]})
+        assert facts
         trial = short_id(group_spec(facts).trial_run or "")
         scheduler.observer.remark(f"Training the winner, {trial}, on fresh seeds.")
         with open_group(scheduler, facts) as seeds:
@@ -163,7 +175,11 @@ class Search:
         return replace(
             facts,
             spec={**facts.spec, "trial_run": best.id, "config": config_text(spec)},
-            provenance={**facts.provenance, "experiment": group.id},
+            provenance={
+                **facts.provenance,
+                "experiment": group.id,
+                "trials": planned_trials(group),
+            },
         )
 
 
@@ -171,7 +187,7 @@ def plan_search(
     workspace: Workspace,
     request: Request,
     space: Mapping[str, Any],
-    trials: int,
+    trials: int | None,
     seeds: Sequence[int],
     observer: Observer,
     *,
@@ -234,11 +250,18 @@ def make_sampler(seed: int) -> optuna.samplers.BaseSampler:
 
 class _Study:
     def __init__(
-        self, search: Search, scheduler: Scheduler, group: OpenGroup, earlier: Sequence[Run]
+        self,
+        search: Search,
+        scheduler: Scheduler,
+        group: OpenGroup,
+        earlier: Sequence[Run],
+        planned: int | None,
     ) -> None:
+        self._planned, deadline = planned, scheduler.stop.deadline if planned is None else math.inf
+        self._budget = TimeBudget(deadline, len(search.seeds), scheduler.worker_count)
         self._search, self._group, self._store = search, group, scheduler.store
         space = read_space(search.space.items())
-        self._distributions = {key: _distribution(dimension) for key, dimension in space.items()}
+        self._distributions = {key: distribution(dimension) for key, dimension in space.items()}
         trials = [run for run in earlier if is_trial(run)]
         self._first_number = max((run.provenance["trial"] + 1 for run in trials), default=0)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -257,12 +280,26 @@ class _Study:
         self._has_curriculum = False
         for run in trials:
             self._restore_trial(run)
+            self._note_time(run)
 
-    def members(self, count: int) -> Iterator[Member]:
+    def run(self, scheduler: Scheduler) -> None:
+        """Makes the trials that are missing, or as many as there is time for."""
+        if self._planned is None and math.isfinite(scheduler.stop.deadline):
+            scheduler.run(self._members(settings.MAX_RUNS), None)
+            return
+        # A search to a time that is resumed without one only needs something to win.
+        has_score = bool(self.optuna.get_trials(states=[State.COMPLETE]))
+        planned = self._planned or len(self.optuna.trials) + (not has_score)
+        left = max(planned - len(self.optuna.trials), 0)
+        scheduler.run(self._members(left), left)
+
+    def _members(self, count: int) -> Iterator[Member]:
         model = model_input_of(self._store, self._search.base)
         for number in range(self._first_number, self._first_number + count):
             if len(self._is_measured) >= OPENING_TRIALS and not any(self._is_measured):
                 return  # The env does not report it, and further trials would be wasted too.
+            if not self._budget.allows_another():
+                return
             trial = self.optuna.ask(self._distributions)
             variation = {key: _typed(value) for key, value in trial.params.items()}
             try:
@@ -286,6 +323,7 @@ class _Study:
                 replace(task, stage_to_score=self._common_stage),
                 should_prune=partial(self._should_prune, trial),
                 when_over=partial(self._tell, trial),
+                is_out_of_time=partial(self._budget.is_over_for, monotonic()),
             )
 
     def _common_stage(self, own: tuple[str, ...]) -> tuple[str, ...]:
@@ -311,10 +349,15 @@ class _Study:
 
     def _tell(self, trial: optuna.Trial, run: Run) -> None:
         self.optuna.tell(trial, self._search.score(run), self._search.state(run) or State.FAIL)
+        self._note_time(run)
         if run.scored_run:
             key = self._search.objective.key
             scored = with_metric(self._store, [run], key)[run.id].scored_run
             self._is_measured.append(bool(scored and key in scored.metrics))
+
+    def _note_time(self, run: Run) -> None:
+        if (score := self._search.score(run)) is not None and run.scored_run:
+            self._budget.note_trial(score, (run.scored_run.ended_at or 0) - run.created_at)
 
     def _restore_trial(self, run: Run) -> None:
         """Adds an earlier trial to the study, unless it was cut short: a new one replaces that."""
@@ -344,12 +387,3 @@ class _Study:
 def _typed(value: Any) -> str:
     """A value as it would be typed, to four digits: more than a search can tell apart."""
     return repr(float(f"{value:.4g}")) if isinstance(value, float) else str(value)
-
-
-def _distribution(dimension: Range | list[str]) -> optuna.distributions.BaseDistribution:
-    kinds = optuna.distributions
-    if not isinstance(dimension, Range):
-        return kinds.CategoricalDistribution(dimension)
-    if dimension.kind == "int":
-        return kinds.IntDistribution(int(dimension.low), int(dimension.high))
-    return kinds.FloatDistribution(dimension.low, dimension.high, log=dimension.kind == "log")

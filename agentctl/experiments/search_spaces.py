@@ -3,11 +3,14 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from agentctl.agents.specs.literals import parse_call
 from agentctl.errors import InputError
 from agentctl.experiments import grids
+
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
 
 _SHARED = {"learning_rate": "log(1e-4, 3e-3)", "gamma": "0.9,0.95,0.98,0.99,0.995,0.999"}
 _ON_POLICY = _SHARED | {"gae_lambda": "0.8,0.9,0.95,0.98,1.0"}
@@ -72,3 +75,14 @@ def extremes(dimension: Range | list[str]) -> list[str]:
     if isinstance(dimension, Range):
         return [repr(dimension.low), repr(dimension.high)]
     return dimension
+
+
+def distribution(dimension: Range | list[str]) -> "BaseDistribution":
+    """Returns it as Optuna has it, which has to be installed."""
+    from optuna import distributions as kinds
+
+    if not isinstance(dimension, Range):
+        return kinds.CategoricalDistribution(dimension)
+    if dimension.kind == "int":
+        return kinds.IntDistribution(int(dimension.low), int(dimension.high))
+    return kinds.FloatDistribution(dimension.low, dimension.high, log=dimension.kind == "log")

@@ -70,7 +70,7 @@ def check_env(store: Store, env: str | None) -> None:
 
 def make_order(store: Store, sort: str, reverse: bool) -> Order:
     """The order for a sort key: text from A to Z, and numbers from the largest down."""
-    key = _known_key(store, sort)
+    key = sort if sort == selection.SIZE else _known_key(store, sort)
     return Order(key, ascending=reverse != (key in TEXT_KEYS))
 
 

@@ -15,6 +15,8 @@ _PARSED = "_parsed_spec"
 OF_SCRIPT = "script"
 # In that of a run which several calls of one model's `learn` share: the number of the first.
 FROM_CALL = "from_call"
+# A stored value, since a group's spec is part of its record and cannot change. Never reword it.
+EXTENSION_NOTE = "Extended to {} trials."
 
 
 @dataclass(frozen=True)
@@ -111,14 +113,21 @@ def group_spec(run: RunFacts) -> GroupSpec:
     return GroupSpec(*map(stored.get, ("experiment", "variation", "config", "trial_run", "metric")))
 
 
-def planned_work(group: RunFacts) -> tuple[int, int] | None:
-    """How many trainings an experiment makes, and their steps in all. None for any other run."""
+def planned_trials(search: Run) -> int | None:
+    """How many trials a search is to have in all, or None if it goes on while it has time."""
+    before, _, after = EXTENSION_NOTE.partition("{}")
+    counts = (note.removeprefix(before).removesuffix(after) for note in reversed(search.notes))
+    return next(map(int, filter(str.isdecimal, counts)), search.spec["trials"])
+
+
+def planned_work(group: Run) -> tuple[int, int] | None:
+    """How many trainings an experiment makes, and their steps in all. None if that is unknown."""
     if not group_spec(group).experiment:
         return None
     steps, seeds = group.spec["base"]["steps"], len(group.spec["seeds"])
     if "trials" in group.spec:
-        count = group.spec["trials"] + seeds
-        return count, count * steps
+        trials = planned_trials(group)
+        return None if trials is None else (trials + seeds, (trials + seeds) * steps)
     total = 0
     for setting in group.spec["settings"]:
         # An empty path stands for the whole spec.

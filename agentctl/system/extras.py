@@ -18,7 +18,7 @@ MODULES = {
     "serve": ("fastapi", "jinja2", "uvicorn"),
     "tables": ("duckdb", "sb3_contrib"),
     "tensorboard": ("tensorboard",),
-    "tune": ("optuna",),
+    "tune": ("optuna", "sklearn"),
     "video": ("imageio_ffmpeg", "pygame"),
 }
 

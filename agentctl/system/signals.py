@@ -17,13 +17,13 @@ ECHO_SECONDS = 1.0
 class StopRequest:
     def __init__(self, deadline: float = math.inf) -> None:
         # On the clock of `time.monotonic`.
-        self._deadline = deadline
+        self.deadline = deadline
         self.signal: int | None = None
         self._received_at = 0.0
 
     def is_set(self) -> bool:
         """Whether a training has to stop."""
-        return self.signal is not None or time.monotonic() >= self._deadline
+        return self.signal is not None or time.monotonic() >= self.deadline
 
     def is_signalled(self) -> bool:
         """Whether an evaluation has to stop. It cannot be resumed, so the deadline spares it."""
@@ -34,7 +34,7 @@ class StopRequest:
         return (
             status == "interrupted"
             and not self.is_signalled()
-            and time.monotonic() >= self._deadline
+            and time.monotonic() >= self.deadline
         )
 
     def receive(self, number: int, frame: FrameType | None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, case, exists, func
+from sqlalchemy import ColumnElement, and_, case, exists, func, true
 from sqlalchemy.orm import aliased
 from sqlmodel import Session, col, select
 
@@ -15,6 +15,7 @@ from agentctl.store.read.selection import (
     FIELD_KEYS,
     NEWEST,
     NEWEST_FIRST,
+    SIZE,
     Order,
     RunFilter,
     clauses_of,
@@ -22,6 +23,7 @@ from agentctl.store.read.selection import (
     metrics_in,
     ordering,
 )
+from agentctl.store.read.sizes import sizes_in
 from agentctl.store.records.bodies import REFERENCE_PREFIX
 from agentctl.store.types import SCRIPT_REWARD, SHORT_ID_LENGTH, Run, stored_number
 
@@ -60,10 +62,35 @@ def list_runs(
 
     Runs without the sort key, or with NaN for it, come last in either direction.
     """
-    query = select(RunRow.number).where(*clauses_of(wanted)).order_by(*ordering(order))
     with store.reading() as session:
-        numbers = session.exec(query.offset(offset).limit(limit)).all()
+        numbers = _ordered(store, session, wanted, order, offset, limit)
         return _numbered(store, session, numbers, all_metrics, metrics_in(wanted, order))
+
+
+def ids_passing(store: Store, wanted: RunFilter) -> list[str]:
+    with store.reading() as session:
+        return list(session.exec(select(RunRow.id).where(*clauses_of(wanted))))
+
+
+def run_sizes(store: Store, runs: Sequence[Run]) -> list[int]:
+    """The bytes of each run's checkpoints, with those of the runs inside it."""
+    with store.reading() as session:
+        sizes = sizes_in(store, session, among(RunRow.id, [run.id for run in runs]))
+    return [sizes[run.id] for run in runs]
+
+
+def _ordered(
+    store: Store, session: Session, wanted: RunFilter, order: Order, offset: int, limit: int | None
+) -> Sequence[int | None]:
+    """The numbers of so many of the runs that pass the filter, in order."""
+    passes = and_(true(), *clauses_of(wanted))
+    if order.key != SIZE:
+        query = select(RunRow.number).where(passes).order_by(*ordering(order))
+        return session.exec(query.offset(offset).limit(limit)).all()
+    sizes = sizes_in(store, session, passes)
+    rows = session.exec(select(RunRow.number, RunRow.id).where(passes).order_by(*NEWEST_FIRST))
+    ordered = sorted(rows, key=lambda row: sizes[row[1]], reverse=not order.ascending)
+    return [number for number, _ in ordered[offset:][:limit]]
 
 
 def page_of_runs(
@@ -74,9 +101,8 @@ def page_of_runs(
         runs = list_runs(store, wanted, order, size, offset=offset, all_metrics=all_metrics)
         return runs, count_runs(store, wanted)
     # These filters look at every run, so one pass has to give both.
-    query = select(RunRow.number).where(*clauses_of(wanted)).order_by(*ordering(order))
     with store.reading() as session:
-        numbers = session.exec(query).all()
+        numbers = _ordered(store, session, wanted, order, 0, None)
         page = numbers[offset : offset + size]
         return _numbered(store, session, page, all_metrics, metrics_in(wanted, order)), len(numbers)
 

@@ -57,7 +57,7 @@ def snapshots(
         return []
     evaluation_ids = [row.evaluation_run for row in rows if row.evaluation_run]
     evaluation_rows = session.exec(select(RunRow).where(among(RunRow.id, evaluation_ids))).all()
-    best_rows = _best_evaluations(session, evaluation_rows)
+    best_rows = best_evaluations(session, evaluation_rows)
     evaluation_rows = [*evaluation_rows, *best_rows.values()]
     ids = {row.number or 0: row.id for row in [*rows, *evaluation_rows]}
 
@@ -133,7 +133,7 @@ def snapshots(
     return [snapshot(row, evaluations) for row in rows]
 
 
-def _best_evaluations(session: Session, finals: Sequence[RunRow]) -> dict[str, RunRow]:
+def best_evaluations(session: Session, finals: Sequence[RunRow]) -> dict[str, RunRow]:
     """By learn run, the newest evaluation inside it of `best`, on its final one's test env."""
     tested = {row.outer_run: row for row in finals if row.spec.get("env_role") == "test"}
     if not tested:

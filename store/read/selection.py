@@ -33,6 +33,8 @@ FIELD_KEYS = {
     "status": RunRow.status,
     "seed": RunRow.seed,
 }
+# The sort key for the bytes of a run's files, which no column holds.
+SIZE = "size"
 _CASED_KEYS = ("name", "env", "algo")
 REWARD_KEYS = ("reward", "training_reward", *REWARD_METRICS)
 NEWEST_FIRST = (col(RunRow.created_at).desc(), col(RunRow.number).desc())

@@ -13,7 +13,7 @@ from agentctl.store.db.connection import Store
 from agentctl.store.db.tables import CheckpointRow, InputRow, RunRow, TagRow
 from agentctl.store.errors import StoreError
 from agentctl.store.read.lineage import dependant_ids
-from agentctl.store.read.rows import among, run_row, snapshots
+from agentctl.store.read.rows import among, best_evaluations, run_row, snapshots
 from agentctl.store.records.bodies import seal_opening
 from agentctl.store.records.secrets import withhold_opening
 from agentctl.store.types import OPPONENT, Input, Run, RunFacts, short_id
@@ -119,8 +119,12 @@ def move_name(store: Store, name: str, run_id: str) -> None:
 def delete_runs(
     store: Store, run_ids: Sequence[str], *, cascade: bool, dry_run: bool = False
 ) -> list[Run]:
-    """Deletes runs and their files. Returns the runs that went, or would go, oldest first."""
+    """Deletes runs with their final evaluations and their files.
+
+    Returns the runs that went, or would go, oldest first.
+    """
     with store.reading() if dry_run else store.writing() as session:
+        run_ids = [*run_ids, *_final_evaluations(session, run_ids)]
         dependants = dependant_ids(session, run_ids)
         if dependants and not cascade:
             raise StoreError(_refusal(session, dependants))
@@ -137,6 +141,20 @@ def delete_runs(
     for run in runs:
         shutil.rmtree(store.run_folder(run.id), ignore_errors=True)
     return runs
+
+
+def _final_evaluations(session: Session, run_ids: Sequence[str]) -> list[str]:
+    """The evaluations that these trainings have made of themselves, and those that broke off."""
+    own = select(RunRow.id).where(
+        among(RunRow.outer_run, run_ids),
+        RunRow.model_input_run == RunRow.outer_run,
+        RunRow.type == "evaluate",
+        RunRow.status != "finished",
+    )
+    ids = select(RunRow.evaluation_run).where(among(RunRow.id, run_ids))
+    finals = session.exec(select(RunRow).where(col(RunRow.id).in_(ids))).all()
+    of_best = best_evaluations(session, finals).values()
+    return [*session.exec(own), *(row.id for row in [*finals, *of_best])]
 
 
 def _refusal(session: Session, dependants: Sequence[str]) -> str:

@@ -104,7 +104,7 @@ def compare(store: Store, named: Sequence[Run], options: CompareOptions) -> Comp
     left_out: dict[str, str] = {}
     places: dict[str, int] = {}
     for run, _ in latest_parts(store, named):
-        methods, omitted = gather(store, run, options.objective)
+        methods, omitted = gather(store, run, options.objective, shows_trials=options.shows_trials)
         left_out |= omitted
         for method in methods:
             protocols = tuple(cell[0].evaluation.protocol_id for cell in method.cells)

@@ -22,6 +22,8 @@ class CompareOptions:
     thresholds: Mapping[str, float] = field(default_factory=dict)
     # The curve that tells how soon a setting learns. With None, no curve is read.
     curve: str | None = CURVES[0]
+    # Whether its trials stand in for a search whose winner has no score.
+    shows_trials: bool = True
 
 
 def read_options(

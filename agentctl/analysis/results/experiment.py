@@ -1,17 +1,16 @@
 """The results of an experiment: its trials, its winner, and the comparison of its settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agentctl.agents.specs.objectives import Objective
 from agentctl.analysis.grouping.methods import variation_of
 from agentctl.analysis.grouping.resumes import latest_parts
 from agentctl.analysis.grouping.states import SOUND, state_of
-from agentctl.analysis.grouping.trials import is_trial
+from agentctl.analysis.grouping.trials import is_trial, winners
 from agentctl.analysis.objectives import objective_of, with_metric
 from agentctl.analysis.results.comparison import Comparison, compare
 from agentctl.analysis.results.comparison_options import CompareOptions
-from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import runs_inside
 from agentctl.store.types import Run
@@ -41,14 +40,7 @@ def experiment_results(store: Store, group: Run) -> ExperimentResults:
         for run in last_tries.values()
         if state_of(run) not in SOUND
     ]
-    comparison = compare(store, [group], CompareOptions(objective, curve=None))
-    return ExperimentResults(trials, _winner(inside), comparison, objective, unscored)
-
-
-def find_winner(store: Store, group: Run) -> Run | None:
-    """The group that trains a search's best setting on fresh seeds, if the search got that far."""
-    return _winner(runs_inside(store, group.id)) if group_spec(group).experiment == "tune" else None
-
-
-def _winner(inside: Sequence[Run]) -> Run | None:
-    return next((run for run in inside if group_spec(run).config is not None), None)
+    comparison = compare(store, [group], CompareOptions(objective, curve=None, shows_trials=False))
+    return ExperimentResults(
+        trials, next(reversed(winners(inside)), None), comparison, objective, unscored
+    )

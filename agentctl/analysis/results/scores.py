@@ -8,7 +8,7 @@ from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis.grouping.methods import Example, across_envs, variation_of
 from agentctl.analysis.grouping.parents import origins
 from agentctl.analysis.grouping.resumes import latest_parts, without_earlier_calls
-from agentctl.analysis.grouping.trials import is_trial
+from agentctl.analysis.grouping.trials import set_aside_by_searches
 from agentctl.analysis.objectives import finite_value, with_metric
 from agentctl.runs.specs import OF_SCRIPT, is_scripts_evaluation
 from agentctl.store.db.connection import Store
@@ -47,15 +47,14 @@ class Method:
 
 
 def gather(
-    store: Store, named: Run, objective: Objective = BY_REWARD
+    store: Store, named: Run, objective: Objective = BY_REWARD, *, shows_trials: bool = False
 ) -> tuple[list[Method], dict[str, str]]:
     """The methods that a run or a group holds, and the runs left out, each with the reason."""
     runs = {run.id: run for run in runs_inside(store, named.id)} if named.type == "group" else {}
     runs[named.id] = named
     groups = outer_runs(store, [named]) | runs
-    # A search is represented by its winner. The trials' scores are those that picked it.
-    trials = {run.id for run in runs.values() if is_trial(run)} - {named.id}
-    counted = [run for run in runs.values() if not {run.id, run.outer_run} & trials]
+    aside = set_aside_by_searches(runs.values(), shows_trials=shows_trials) - {named.id}
+    counted = [run for run in runs.values() if not {run.id, run.outer_run} & aside]
     # What a script has measured follows no protocol.
     counted = [run for run in counted if run is named or not is_scripts_evaluation(run)]
     parts = latest_parts(store, without_earlier_calls(counted))

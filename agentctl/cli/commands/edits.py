@@ -1,12 +1,19 @@
 """The commands that change the store without running anything: new, tag and rm."""
 
-from typing import Annotated
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentctl.cli import options
+from agentctl.cli import filter_options, options
 from agentctl.cli.options import option, switch
 from agentctl.errors import InputError
+
+if TYPE_CHECKING:
+    from agentctl.store.types import Run
+
+MAX_RUNS_SHOWN = 200
 
 
 def new(
@@ -76,29 +83,86 @@ def tag(
 
 
 def remove(
-    runs: options.RunArguments,
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[RUN]...",
+            help="The runs to delete, unless filters pick them.",
+            autocompletion=options.complete_run,
+        ),
+    ] = None,
+    env: filter_options.Env = None,
+    algo: filter_options.Algo = None,
+    run_type: filter_options.RunType = None,
+    status: filter_options.Status = None,
+    tags: filter_options.Tags = None,
+    where: filter_options.Where = None,
+    outer: filter_options.Outer = None,
     cascade: Annotated[
         bool, switch("--cascade", "Also delete the runs inside them or built on them.")
     ] = False,
     dry_run: Annotated[bool, switch("--dry-run", "List what would go; delete nothing.")] = False,
+    is_confirmed: Annotated[
+        bool, switch("--yes", "Delete what the filters pick, without asking.")
+    ] = False,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Delete runs and their checkpoints, for good.
+    """Delete runs with their final evaluations and checkpoints, for good.
 
     agentctl runs rm first --cascade --dry-run
+    agentctl runs rm --status failed
     """
+    from agentctl.runs.filters import make_filter
+    from agentctl.runs.labels import parse_tags
     from agentctl.runs.references import find_run
     from agentctl.runs.workspace import open_workspace
+    from agentctl.store.read import queries
     from agentctl.store.write.edits import delete_runs
-    from agentctl.views import documents, formats
+    from agentctl.views import documents
+
+    filters = {"env": env, "algo": algo, "type": run_type, "status": status, "outer": outer}
+    # An unset variable of the shell must not make a filter that lets every run pass.
+    if "" in filters.values():
+        raise InputError("A filter is empty. Nothing was deleted.")
+    if bool(runs) == bool(tags or where or any(filters.values())):
+        raise InputError("Either name runs, or pick them with filters such as --status or --outer.")
+    with open_workspace(store) as workspace:
+        opened = workspace.store
+        if runs:
+            run_ids = [find_run(opened, name).id for name in runs]
+        else:
+            wanted = make_filter(opened, tags=parse_tags(tags), where=where or (), **filters)
+            run_ids = queries.ids_passing(opened, wanted)
+        picked = delete_runs(opened, run_ids, cascade=cascade, dry_run=True)
+        ids = [run.id for run in picked]
+        known = set(ids)
+        size = sum(queries.run_sizes(opened, [r for r in picked if r.outer_run not in known]))
+        is_preview = dry_run or not (runs or is_confirmed)
+        if not is_preview:
+            delete_runs(opened, ids, cascade=False)
+        if as_json:
+            documents.print_json({"would_delete" if is_preview else "deleted": ids})
+        else:
+            _print_deletion(picked, size, "Would delete" if is_preview else "Deleted")
+        if is_preview and picked and not dry_run:
+            if as_json or not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+                raise InputError("Nothing was deleted. Add --yes to delete these runs.")
+            if typer.confirm("Delete them for good?"):
+                # Just those that were shown, whatever has passed the filters since.
+                delete_runs(opened, ids, cascade=False)
+                print("Deleted.")
+
+
+def _print_deletion(runs: Sequence["Run"], size: int, verb: str) -> None:
+    from agentctl.views import formats
     from agentctl.views.runs import listings
 
-    with open_workspace(store) as workspace:
-        run_ids = [find_run(workspace.store, name).id for name in runs]
-        gone = delete_runs(workspace.store, run_ids, cascade=cascade, dry_run=dry_run)
-    if as_json:
-        documents.print_json({"would_delete" if dry_run else "deleted": [run.id for run in gone]})
-    else:
-        listings.print_runs(gone)
-        print(f"\n{'Would delete' if dry_run else 'Deleted'} {formats.counted(len(gone), 'run')}.")
+    if not runs:
+        print("No run matches.")
+        return
+    listings.print_runs(runs[:MAX_RUNS_SHOWN])
+    if more := len(runs[MAX_RUNS_SHOWN:]):
+        print(f"and {more:,} more, which --json lists")
+    files = f", with {formats.size(size)} of checkpoints" if size else ""
+    print(f"\n{verb} {formats.counted(len(runs), 'run')}{files}.")

@@ -71,7 +71,8 @@ def carry_out(store: "Store", plan: "ExperimentPlan") -> "Outcome":
 
 
 def conclude(store: "Store", outcome: "Outcome", as_json: bool) -> None:
-    from agentctl.analysis.results.experiment import experiment_results, find_winner
+    from agentctl.analysis.results.experiment import experiment_results
+    from agentctl.runs.specs import group_spec
     from agentctl.store.read.lineage import model_chain
     from agentctl.store.read.queries import get_run
     from agentctl.views import documents, terminal
@@ -79,7 +80,10 @@ def conclude(store: "Store", outcome: "Outcome", as_json: bool) -> None:
 
     group, member = outcome.run, outcome.member and get_run(store, outcome.member.id)
     if as_json:
-        document = experiment.group_document(group, find_winner(store, group))
+        is_search = group_spec(group).experiment == "tune"
+        document = experiment.group_document(
+            group, experiment_results(store, group) if is_search else None
+        )
         documents.print_json(
             document | ({"member": documents.run_document(member)} if member else {})
         )

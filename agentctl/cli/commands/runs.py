@@ -5,11 +5,10 @@ from typing import Annotated
 import typer
 
 from agentctl.agents.errors import did_you_mean, unknown_choice
-from agentctl.cli import options
+from agentctl.cli import filter_options, options
 from agentctl.cli.options import Text, Texts, option, output_format, row_limit, switch
 from agentctl.errors import InputError
 
-FILTERS = "Filters"
 Metric = Annotated[
     Text, option("--metric", "KEY[:min]", "Rank by it, as success_rate or info/cost:min.")
 ]
@@ -18,28 +17,18 @@ MAX_RUNS_OF_SCRIPT = 20
 
 
 def list_runs(
-    env: Annotated[Text, option("--env", "ENV", "Only runs on this env.", FILTERS)] = None,
-    algo: Annotated[Text, option("--algo", "NAME", "Only this algorithm.", FILTERS)] = None,
-    run_type: Annotated[
-        Text, option("--type", "TYPE", "learn, evaluate or group.", FILTERS)
-    ] = None,
-    status: Annotated[
-        Text, option("--status", "STATUS", "running, finished, failed, interrupted, lost.", FILTERS)
-    ] = None,
-    tags: Annotated[
-        Texts, option("--tag", "K=V", "Only with this tag. Repeatable.", FILTERS)
-    ] = None,
-    where: Annotated[
-        Texts, option("--where", "TEST", "As 'mean_reward>400'. Repeatable.", FILTERS)
-    ] = None,
-    outer: Annotated[
-        Text, options.run_option("--outer", "Only runs inside this group, to any depth.", FILTERS)
-    ] = None,
+    env: filter_options.Env = None,
+    algo: filter_options.Algo = None,
+    run_type: filter_options.RunType = None,
+    status: filter_options.Status = None,
+    tags: filter_options.Tags = None,
+    where: filter_options.Where = None,
+    outer: filter_options.Outer = None,
     columns: Annotated[
-        Texts, option("--columns", "A,B", "Add settings, tags or metrics, as gamma,tags.paper.")
+        Texts, option("--columns", "A,B", "Add settings, tags, metrics or size, as gamma,size.")
     ] = None,
     sort: Annotated[
-        str, option("--sort", "KEY", "reward, training_reward, steps, env or any metric.")
+        str, option("--sort", "KEY", "reward, training_reward, steps, size, env or any metric.")
     ] = "created",
     reverse: Annotated[bool, switch("--reverse", "Smallest or oldest first.")] = False,
     limit: options.Limit = None,
@@ -56,7 +45,8 @@ def list_runs(
     from agentctl.runs.labels import parse_tags
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read import queries
-    from agentctl.views import documents
+    from agentctl.store.read.selection import SIZE
+    from agentctl.views import documents, formats
     from agentctl.views.runs import listings
 
     output = output_format(as_json, as_csv)
@@ -72,7 +62,8 @@ def list_runs(
             outer=outer,
         )
         order = filters.make_order(workspace.store, sort, reverse)
-        shown_anyway = ("created", "reward", "mean_reward", "step_count", *filters.TEXT_KEYS)
+        columns = [*(columns or ()), *[SIZE] * (order.key == SIZE)]
+        shown_anyway = ("created", "reward", "mean_reward", "step_count", SIZE, *filters.TEXT_KEYS)
         keys = dict.fromkeys([order.key, *(condition.key for condition in wanted.conditions)])
         extra_keys = [key for key in keys if key not in shown_anyway]
         max_rows = row_limit(limit, output, for_tables=30)
@@ -83,12 +74,14 @@ def list_runs(
             max_rows,
             all_metrics=as_json or bool(extra_keys or columns),
         )
-        chosen = chosen_columns(workspace.store, runs, columns or ())
+        chosen = chosen_columns(workspace.store, runs, columns)
         if output == "json":
             documents.print_json(listings.run_documents(runs, chosen))
         elif output == "csv":
             documents.print_csv(*listings.run_csv_table(runs, chosen))
         elif runs:
+            if SIZE in chosen:
+                chosen[SIZE] = [formats.size(size) if size else None for size in chosen[SIZE]]
             listings.print_runs(runs, extra_keys, chosen)
             if len(runs) == max_rows:
                 listings.print_rest(queries.count_runs(workspace.store, wanted) - len(runs), "run")
@@ -128,6 +121,11 @@ def show(
                 raise InputError(f"Run {found.short_id} has not ended, so it has no record yet.")
             body = find_record(workspace.store, found.record_id, with_secrets=True)
             documents.print_json({"identifier": found.record_id, "body": body})
+        elif as_json and group_spec(found).experiment == "tune":
+            from agentctl.analysis.results.experiment import experiment_results
+            from agentctl.views.reports.experiment import group_document
+
+            documents.print_json(group_document(found, experiment_results(workspace.store, found)))
         elif as_json:
             documents.print_json(documents.run_document(found))
         else:
@@ -146,7 +144,7 @@ def show(
                 from agentctl.analysis.results.experiment import experiment_results
                 from agentctl.views.reports.experiment import print_results
 
-                print_results(experiment_results(workspace.store, found))
+                print_results(found, experiment_results(workspace.store, found))
 
 
 def tree(

@@ -3,7 +3,7 @@
 import signal
 import time
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -124,6 +124,7 @@ def evaluate(
 @with_flags(
     *(settings.TRAIN[key] for key in settings.RESUME),
     settings.POOL["jobs"],
+    replace(settings.TUNE["trials"], help="Extend a search to so many trials in all."),
     *settings.TIME_LIMIT.values(),
 )
 def resume(
@@ -144,7 +145,7 @@ def resume(
     """
     started_at = time.monotonic()
     from agentctl.experiments.executors.messages import Pool
-    from agentctl.experiments.requests import plan_resumed_experiment
+    from agentctl.experiments.requests import plan_resumed_experiment, refuse_trials
     from agentctl.experiments.requeue.runs import planned_resume
     from agentctl.runs.labels import labels_for_resume, parse_tags
     from agentctl.runs.references import find_run
@@ -161,11 +162,12 @@ def resume(
             changes |= {"name": name, "tag": tags, "outer": outer}
             with prints_sent_to_stderr(as_json):
                 plan = plan_resumed_experiment(
-                    workspace, stopped, changes, pool, code, TerminalObserver()
+                    workspace, stopped, changes, pool, code, TerminalObserver(), flags["trials"]
                 )
                 outcome = experiments.carry_out(workspace.store, plan)
             experiments.conclude(workspace.store, outcome, as_json)
             return
+        refuse_trials(flags["trials"])
         labels = labels_for_resume(workspace.store, stopped, name, parse_tags(tags), outer)
         planning = planned_resume(workspace, stopped, changes, code, labels)
         with prints_sent_to_stderr(as_json), planning as (rest, labels):

@@ -12,6 +12,7 @@ from agentctl.analysis.grouping.states import state_of
 from agentctl.analysis.objectives import finite_value
 from agentctl.analysis.results.experiment import ExperimentResults
 from agentctl.experiments.grids import describe, describe_run
+from agentctl.experiments.importance import Importance, importance_of
 from agentctl.runs.specs import group_spec
 from agentctl.store.types import Run, RunFacts
 from agentctl.views import formats
@@ -23,19 +24,22 @@ from agentctl.views.terminal import stdout, visible_lines
 
 BEST_TRIALS_SHOWN = 5
 MAX_SETTINGS_LISTED = 50
+BAR_WIDTH = 20
 
 
-def group_document(group: Run, winner: Run | None) -> dict[str, Any]:
-    """An experiment's group as JSON. A search's has the key `winner`, even without one."""
-    if group_spec(group).experiment != "tune":
+def group_document(group: Run, of_search: ExperimentResults | None) -> dict[str, Any]:
+    """An experiment's group as JSON. A search's has `winner` and `importance`, even if null."""
+    if of_search is None:
         return run_document(group)
-    return run_document(group) | {"winner": winner and run_document(winner)}
+    winner, (shares, note) = of_search.winner, importance_of(group, of_search)
+    own = {"winner": winner and run_document(winner), "importance": shares, "importance_note": note}
+    return run_document(group) | own
 
 
 def print_experiment(group: Run, results: ExperimentResults) -> None:
     console = stdout()
     console.print(report.heading(group))
-    print_results(results)
+    print_results(group, results)
     console.print()
     command = "runs plot" if group.status == "finished" else "resume"
     print_facts(console, [("next", f"agentctl {command} {group.short_id}")])
@@ -47,10 +51,12 @@ def print_member(group: Run, member: Run, chain: Sequence[Run]) -> None:
     report.print_result(member, chain)
 
 
-def print_results(results: ExperimentResults) -> None:
+def print_results(group: Run, results: ExperimentResults) -> None:
     console = stdout()
     if results.trials:
         _print_trials(results.trials, results.objective)
+    if results.trials and group_spec(group).experiment == "tune":
+        _print_importance(importance_of(group, results))
     if results.comparison.tables:
         console.print("\nThe winner, on fresh seeds and fresh episodes:" if results.trials else "")
         print_comparison(results.comparison)
@@ -91,7 +97,10 @@ def _print_search(group: RunFacts) -> None:
     console, search = stdout(), Search.from_json(group.spec)
     seeds = formats.counted(len(search.seeds), "seed")
     print_facts(console, [(key, formats.setting(text)) for key, text in search.space.items()])
-    console.print(f"{formats.counted(search.trials, 'trial')}, then the winner on {seeds}.")
+    trials = (
+        formats.counted(search.trials, "trial") if search.trials else "Trials while there is time"
+    )
+    console.print(f"{trials}, then the winner on {seeds}.")
     if search.objective != BY_REWARD:
         console.print(Text(f"Trials are ranked {formats.ranked_by(search.objective)}."))
 
@@ -143,3 +152,17 @@ def _print_trials(trials: Sequence[Run], objective: Objective) -> None:
         score = Column(header, right=True, shrink_to=20, fold=True)
         columns = [Column("trial", right=True), Column("run"), score]
         print_table(console, [*columns, Column("settings", shrink_to=30, fold=True)], rows)
+
+
+def _print_importance(importance: Importance) -> None:
+    console = stdout()
+    console.print()
+    if importance.shares is None:
+        console.print(Text(importance.note or ""))
+        return
+    rows = [
+        [key, f"{share:.0%}", "█" * round(BAR_WIDTH * share)]
+        for key, share in importance.shares.items()
+    ]
+    columns = [Column("setting"), Column("importance", right=True), Column("", drop_order=1)]
+    print_table(console, columns, rows)

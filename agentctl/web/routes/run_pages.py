@@ -22,6 +22,7 @@ from agentctl.analysis.results.effects import setting_effects
 from agentctl.analysis.results.experiment import experiment_results
 from agentctl.errors import InputError
 from agentctl.exchange.omissions import flagged_files
+from agentctl.experiments.importance import importance_of
 from agentctl.runs.specs import group_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import is_result, measure_keys
@@ -30,6 +31,7 @@ from agentctl.store.read.lineage import model_chain, outer_runs, parent_ids, res
 from agentctl.store.read.series import read_episodes
 from agentctl.store.types import Node, Run
 from agentctl.system.files import files_in
+from agentctl.views.charts.parallel import parallel_coordinates
 from agentctl.views.reports import comparison, comparison_tables, experiment
 from agentctl.views.runs import agents, listings, origins, report
 from agentctl.web.routes.charts import TheView, chart_section
@@ -171,7 +173,14 @@ def _results(store: Store, group: Run) -> dict[str, Any]:
         asdict(effect) | {"score": comparison_tables.score_name(results.objective)}
         for effect in setting_effects(results)
     ]
+    of_search: dict[str, Any] = {}
+    if group_spec(group).experiment == "tune" and trials:
+        score = comparison_tables.score_name(results.objective)
+        of_search["importance"] = importance_of(group, results)
+        of_search["parallel"] = parallel_coordinates(group.spec["space"], trials, score)
     return {
+        "importance": None,
+        **of_search,
         "comparison": results.comparison,
         "objective": results.objective,
         "trials": trials[:TRIAL_ROWS],
