@@ -29,6 +29,7 @@ nav:
       - docs/runs.md
       - docs/scripts.md
       - docs/validation.md
+      - docs/baselines.md
       - docs/code.md
       - docs/resume.md
       - docs/engines.md

@@ -44,9 +44,9 @@ def run_facts(spec: Spec, model: Model | None, placement: Placement, labels: Lab
         return replace(facts, algo=spec.algo_name, seed=spec.seed, setting_id=setting_id)
     return replace(
         facts,
-        algo=model.spec.algo_name if model else spec.baseline,
+        algo=model.spec.algo_name if model else spec.without_secrets().baseline,
         seed=spec.protocol.seed,
-        setting_id=identifier(_scored_setting(spec, model)),
+        setting_id=evaluation_setting(spec, model),
         protocol_id=spec.protocol_id,
     )
 
@@ -73,10 +73,15 @@ def setting_identifier(spec: TrainSpec, model: Model | None) -> str | None:
     return identifier([*recipes, spec.steps, _setting_of(model), *later])
 
 
+def evaluation_setting(spec: EvalSpec, model: Model | None) -> str:
+    """Returns what the evaluations of one setting's seeds share."""
+    return identifier(_scored_setting(spec, model))
+
+
 def _scored_setting(spec: EvalSpec, model: Model | None) -> Any:
     """What an evaluation scores. With other connector or policy code, that is another setting."""
     if not (model and spec.agent):
-        return spec.baseline
+        return [spec.baseline, spec.baseline_code] if spec.own_baseline else spec.baseline
     is_same_code = spec.agent.code == model.spec.agent.code
     return _setting_of(model) if is_same_code else [_setting_of(model), spec.agent.code]
 

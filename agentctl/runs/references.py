@@ -8,7 +8,7 @@ from typing import Protocol
 
 from agentctl.agents.errors import did_you_mean
 from agentctl.agents.jobs.kinds import parse_training
-from agentctl.agents.specs.evaluation import BASELINES, SEED_OFFSET_STEP, TUNING_SEED
+from agentctl.agents.specs.evaluation import SEED_OFFSET_STEP, TUNING_SEED
 from agentctl.agents.specs.recipes import ModelInput
 from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.errors import InputError, UnknownRunError
@@ -185,8 +185,9 @@ def _newest(
 
 def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
     """The best model's evaluation under the env's most used protocol, and the reason in words."""
-    # However the baselines rank, the best model is among so many.
-    boards = [b for b in leaderboards(store, env, len(BASELINES) + 1) if b.model_count]
+    # However the baselines rank, the best model is among one more than there are of them.
+    counts = (board.ranked_count - board.model_count for board in leaderboards(store, env, 0))
+    boards = [b for b in leaderboards(store, env, max(counts, default=0) + 1) if b.model_count]
     if not boards:
         others = [known for known in queries.known_values(store, "env") if known != env]
         hint = did_you_mean(env, others, "`agentctl leaderboard` shows those that have.")

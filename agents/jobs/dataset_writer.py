@@ -95,11 +95,11 @@ class DatasetWriter:
     def _finish(self) -> None:
         import minari
 
-        spec, env = self._spec, self._spec.without_secrets().environment
+        spec = self._spec.without_secrets()
         own = {
             "run": self.run_id,
             "sha256": DatasetReader(self._draft, self.folder.name).content.sha256,
-            "env": to_json_value(env.as_named.as_dict()),
+            "env": to_json_value(spec.environment.as_named.as_dict()),
         }
         self._storage.update_metadata(
             {

@@ -91,6 +91,11 @@ class EpisodePlayer:
         with self._watch.watching() if self._watch else nullcontext():
             yield from self._play(player, metrics, should_stop)
 
+    def waiting(self) -> Iterator[tuple[int, Any, dict[str, Any]]]:
+        """Yields each slot that is to act, with the env's own observation and its latest info."""
+        for slot in self._playing:
+            yield slot, self._observations[slot], self._infos[slot]
+
     def _add_copies(self, count: int) -> None:
         try:
             if self._reach:
@@ -111,6 +116,7 @@ class EpisodePlayer:
         n_envs, max_steps = len(self.envs), self._protocol.max_steps
         self._observations: list[Any] = [None] * n_envs
         self._reset_infos: list[dict[str, Any]] = [{}] * n_envs
+        self._infos: list[dict[str, Any]] = [{}] * n_envs
         self._playing = list(range(min(n_envs, self._protocol.episodes)))
         for slot in self._playing:
             self._reset(slot)
@@ -152,7 +158,7 @@ class EpisodePlayer:
                     actions[slot]
                 )
                 # The envs of a class may all write to one array.
-                observations[slot] = copied(observation)
+                observations[slot], self._infos[slot] = copied(observation), infos[slot]
                 if terminated or truncated or env.length >= max_steps:
                     restarted[slot] = True
                     infos[slot] = {**infos[slot], "terminal_observation": copied(observation)}
@@ -214,7 +220,8 @@ class EpisodePlayer:
         env = self.envs[slot]
         observation, self._reset_infos[slot] = env.reset(seed=self._seeded(self._next_seed))
         self._observations[slot] = copied(observation)
-        self._resetting.add(self._reset_infos[slot][RESET_INFO_KEY].reset_seconds)
+        self._infos[slot] = dict(self._reset_infos[slot])
+        self._resetting.add(self._infos[slot].pop(RESET_INFO_KEY).reset_seconds)
         if env.length:
             return False
         self._actor.begin(slot, self._next_seed)

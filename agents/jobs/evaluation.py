@@ -1,7 +1,7 @@
 """The evaluation job. A periodic evaluation during training is this same job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.engines.actors import GreedyActor, RandomActor
+from agentctl.agents.engines.actors import Actor, GreedyActor, RandomActor
 from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import build_actor, choose_for_acting, choose_for_baseline
@@ -31,6 +31,8 @@ from agentctl.agents.events import (
     Progress,
     ShouldStop,
 )
+from agentctl.agents.jobs.baselines.actor import BaselineActor
+from agentctl.agents.jobs.baselines.playback import Baseline, CheckedRule, Evaluation
 from agentctl.agents.jobs.batch_episodes import BatchPlayer
 from agentctl.agents.jobs.dataset_writer import DatasetWriter
 from agentctl.agents.jobs.episodes import ConnectedActor, EpisodePlayer
@@ -44,6 +46,7 @@ from agentctl.agents.sb3.models import build_pipelines, build_policy
 from agentctl.agents.sb3.spaces import fit_to_model
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
+from agentctl.agents.specs.combinations import BATCH, TAKES_ENV, conflict
 from agentctl.agents.specs.evaluation import EvalSpec, evaluation_width
 from agentctl.agents.specs.recipes import Placement
 
@@ -52,8 +55,13 @@ _not_independent: set[str] = set()
 
 
 def build_player(
-    spec: EvalSpec, trained: TrainedAgent | None, envs: Sequence[Env], metrics: MetricsLogger
+    spec: EvalSpec,
+    trained: TrainedAgent | None,
+    envs: Sequence[Env],
+    metrics: MetricsLogger,
+    baseline: Actor | None = None,
 ) -> tuple[ConnectedActor, Placement]:
+    """Returns what plays a spec's episodes: its model, a built-in baseline, or else `baseline`."""
     device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
     env = envs[0]
     n_envs, has_masks = len(envs), env.has_wrapper_attr(MASKS)
@@ -62,8 +70,9 @@ def build_player(
             env.observation_space, env.action_space, n_envs, 1.0, None, False, metrics
         )
         engine = choose_for_baseline(spec.engine).name
-        is_greedy = spec.baseline == "greedy"
-        baseline = GreedyActor(envs) if is_greedy else RandomActor(env.action_space, n_envs)
+        if baseline is None:
+            is_greedy = spec.baseline == "greedy"
+            baseline = GreedyActor(envs) if is_greedy else RandomActor(env.action_space, n_envs)
         player = ConnectedActor(baseline, Pipelines([], context, for_model=False), has_masks)
         return player, Placement(engine, device, 1)
     pipelines = build_pipelines(spec.agent, env, n_envs, time_limit(env), metrics, training=False)
@@ -97,6 +106,7 @@ class BaseEvaluation(ABC):
     def __init__(self, spec: EvalSpec) -> None:
         self.spec, self.metrics = spec, MetricsLogger()
         self.notices = env_notices(spec.environment)
+        self._rule: CheckedRule | None = None
 
     @abstractmethod
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]: ...
@@ -106,7 +116,28 @@ class BaseEvaluation(ABC):
     def has_seen_non_finite(self) -> bool: ...
 
     def last_notices(self) -> list[str]:
-        return []
+        return self._rule.notices if self._rule else []
+
+    def _own_baseline(self, stand_in: Baseline | None) -> Baseline | None:
+        """Returns the user's baseline if the spec names one, unless something stands in for it."""
+        if self.spec.own_baseline and not stand_in:
+            self._rule = CheckedRule(self.spec.own_baseline)
+        return stand_in or self._rule
+
+    def _checked(
+        self,
+        episodes: Iterator[Outcome],
+        evaluate: Callable[[Baseline], Evaluation],
+        should_stop: ShouldStop,
+    ) -> Iterator[Outcome]:
+        """Returns the episodes, which raise at their end if a baseline has changed the env."""
+        if self._rule is None:
+            return episodes
+        return self._rule.checked(episodes, self.spec.protocol.episodes, evaluate, should_stop)
+
+    @property
+    def _has_baseline_remembered(self) -> bool:
+        return bool(self._rule and self._rule.has_shared_state())
 
     def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
         with reporting_compiles(emit, should_stop):
@@ -153,8 +184,10 @@ class EvaluationJob(BaseEvaluation):
         trace: Path | None = None,
         watchers: Sequence[Watcher] = (),
         dataset: Path | None = None,
+        stand_in: Baseline | None = None,
     ) -> None:
         super().__init__(spec)
+        self._stand_in = stand_in
         seed = spec.protocol.seed
         self._watchers = list(watchers)
         if trace:
@@ -174,7 +207,8 @@ class EvaluationJob(BaseEvaluation):
             bool(self._watchers) or spec.environment.identifier in _not_independent
         )
         try:
-            self._set_up(1 if is_alone else spec.n_envs)
+            # The user's baseline may keep anything in its module, so it gets one env.
+            self._set_up(1 if is_alone or spec.own_baseline else spec.n_envs)
         except NotIndependent:
             self._set_up_alone()
 
@@ -190,7 +224,8 @@ class EvaluationJob(BaseEvaluation):
         super().run(folder, emit, should_stop)
 
     def last_notices(self) -> list[str]:
-        return [f"The episodes are the dataset {self._dataset.folder}."] if self._dataset else []
+        written = [f"The episodes are the dataset {self._dataset.folder}."] if self._dataset else []
+        return [*super().last_notices(), *written]
 
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
         with ExitStack() as during:
@@ -198,7 +233,7 @@ class EvaluationJob(BaseEvaluation):
             during.enter_context(using_threads(self.placement.threads))
             for watcher in self._watchers:
                 during.callback(watcher.close)
-            for episode in self._outcomes(should_stop):
+            for episode in self._checked(self._outcomes(should_stop), self._with, should_stop):
                 for watcher in self._watchers:
                     watcher.ended(episode)
                 yield episode
@@ -206,7 +241,7 @@ class EvaluationJob(BaseEvaluation):
     def has_remembered(self) -> bool:
         """Whether the episodes, once they are played, have left their mark on the env."""
         with separate_randomness(self.spec.protocol.seed):
-            return self._episodes.has_remembered()
+            return self._has_baseline_remembered or self._episodes.has_remembered()
 
     @property
     def has_seen_non_finite(self) -> bool:
@@ -214,6 +249,9 @@ class EvaluationJob(BaseEvaluation):
 
     def close(self) -> None:
         self._resources.close()
+
+    def _with(self, stand_in: Baseline) -> "EvaluationJob":
+        return EvaluationJob(self.spec, None, stand_in=stand_in)
 
     def _outcomes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
         played = 0
@@ -249,8 +287,12 @@ class EvaluationJob(BaseEvaluation):
             resources.callback(self._episodes.close)
             if self._dataset:
                 self._dataset.check_spaces(self._episodes.envs[0])
+            baseline = self._own_baseline(self._stand_in)
+            if self._rule and self._rule.takes_env and spec.environment.batch:
+                raise conflict(TAKES_ENV, BATCH)
+            actor = BaselineActor(baseline, self._episodes) if baseline else None
             self._player, self.placement = build_player(
-                spec, self._trained, self._episodes.envs, self.metrics
+                spec, self._trained, self._episodes.envs, self.metrics, actor
             )
             if self._dataset and spec.agent and self._player.pipelines.gives_fractions:
                 raise SpecError(

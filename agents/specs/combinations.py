@@ -61,6 +61,9 @@ EVAL_RUNNERS = Feature("eval --env-runners", lambda spec: spec.env_runners, Eval
 TRAINING = Feature("training", bool)
 # Only the env itself shows that, so planning refuses it once it has made one.
 NORMALIZING_ENV = Feature("the wrapper NormalizeObservation", lambda _: False)
+# Only the baseline's signature shows that.
+TAKES_ENV = Feature("a baseline that takes env", lambda _: False)
+GREEDY = Feature("--baseline greedy", lambda spec: spec.baseline == "greedy", EvalSpec)
 # What an evaluation writes is no part of its spec.
 OUTPUTS = {
     name: Feature(f"--{name}", lambda _: False, EvalSpec) for name in ("dataset", "trace", "video")
@@ -105,6 +108,8 @@ CONFLICTS: dict[tuple[Feature, Feature], str] = {
     **{(feature, SEVERAL_AGENTS): _OWN_ROWS for feature in (BUFFER_CLASS, SMALL_BUFFER)},
     (BY_EPISODE, SEVERAL_AGENTS): "each agent may leave an episode at another step",
     (OFFLINE, SEVERAL_AGENTS): _ONE_IN_A_DATASET,
+    (GREEDY, SEVERAL_AGENTS): "it asks the env for one action. Name a function of your own",
+    (TAKES_ENV, BATCH): "a copy in a batch is no env of its own. Put what it needs in info",
     (OFFLINE, STOCK): "SB3 has no offline algorithm",
     (PRIORITIZED, ON_POLICY): "it has no replay buffer",
     (PRIORITIZED, STOCK_ONLY): _NO_WEIGHTS,

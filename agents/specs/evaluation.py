@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
 from agentctl.agents.specs import parsers, runners
+from agentctl.agents.specs.baselines import BUILT_IN_BASELINES, baseline_call
 from agentctl.agents.specs.env_calls import env_call_texts
 from agentctl.agents.specs.info_keys import InfoKeys, validate_info
 from agentctl.agents.specs.multi_agent import Opponents, validate_opponents
@@ -19,7 +20,6 @@ from agentctl.agents.specs.recipes import (
 )
 from agentctl.agents.specs.stored import JobSpec, Stored, identifier
 
-BASELINES = ("random", "greedy")
 DEFAULT_EPISODES = 20
 # Drawn training seeds stay below these ranges. Nothing is scored on the episodes that picked it.
 EVALUATION_SEED = 1_000_000
@@ -136,6 +136,16 @@ class EvalSpec(JobSpec):
     restart_on_error: runners.RestartOnError = False
     # VALIDATION, TEST or CURRICULUM, or else empty. It is for the reader, and in no identifier.
     env_role: str = ""
+    # The hash of the user's code behind the baseline.
+    baseline_code: str | None = None
+    # Where the baseline lives in a module of the env: the hash of the env's code, and that of the
+    # earlier version which it counts as, since the two differ in nothing that the env uses.
+    equal_env_codes: tuple[str, ...] = ()
+
+    @property
+    def own_baseline(self) -> str | None:
+        """The baseline, if it is a function or a class of the user's."""
+        return None if self.baseline in BUILT_IN_BASELINES else self.baseline
 
     @property
     def envs(self) -> list[EnvRecipe]:
@@ -174,6 +184,8 @@ class EvalSpec(JobSpec):
         """Raises if a spec from elsewhere holds what no flag could have given."""
         if self.agent:
             self.agent.validate()
+        if self.baseline:
+            baseline_call(self.baseline)
         validate_env_count(self.n_envs)
         env_call_texts(self.environment.calls)
         validate_info(self.info)

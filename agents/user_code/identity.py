@@ -1,24 +1,34 @@
 """Works out which of the user's files a spec uses, and seals their hashes into it."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar, cast
 
 from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.evaluation import EvalSpec
+from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.specs.stored import identifier
 from agentctl.agents.specs.training import Spec, TrainSpec, files_of_envs, inputs_of_envs
-from agentctl.agents.user_code.imports import import_module
+from agentctl.agents.user_code.imports import import_module, import_object
 from agentctl.agents.user_code.includes import read_includes
 from agentctl.agents.user_code.inputs import as_read, changed_inputs, without_files
 from agentctl.agents.user_code.locations import Location, distribution_versions
-from agentctl.agents.user_code.names import all_names, env_names, named_modules, registration
+from agentctl.agents.user_code.mentions import in_memory
+from agentctl.agents.user_code.names import (
+    all_names,
+    baseline_names,
+    env_names,
+    named_modules,
+    registration,
+)
+from agentctl.agents.user_code.reach import Reach
 from agentctl.agents.user_code.scope import Scope, current_scope
 from agentctl.agents.user_code.snapshots import CodeRules, todays_files
 from agentctl.agents.user_code.syntax import fingerprint
+from agentctl.agents.user_code.unused import used_code
 
 Sealed = TypeVar("Sealed", bound=Spec)
 
@@ -37,7 +47,10 @@ def seal(spec: Sealed) -> Sealed:
     if module and module not in sys.modules:
         # It says which module the id is registered to.
         import_module(module)
-    sealed = cast(Sealed, spec.with_envs(partial(_sealed_env, scope)))
+    equal_codes = spec.equal_env_codes if isinstance(spec, EvalSpec) else ()
+    sealed = cast(Sealed, spec.with_envs(partial(_sealed_env, scope, equal_codes)))
+    if isinstance(sealed, EvalSpec) and sealed.own_baseline:
+        sealed = replace(sealed, baseline_code=_baseline_hash(scope, sealed))
     if spec.agent:
         code = _hash(scope, _modules(scope, named_modules(spec.agent)))
         sealed = replace(sealed, agent=replace(spec.agent, code=code))
@@ -48,7 +61,7 @@ def seal(spec: Sealed) -> Sealed:
     return _as_played_today(sealed)
 
 
-def _sealed_env(scope: Scope, env: EnvRecipe) -> EnvRecipe:
+def _sealed_env(scope: Scope, equal_codes: Sequence[str], env: EnvRecipe) -> EnvRecipe:
     modules = _modules(scope, env_names(scope, env))
     includes = read_includes(scope, env, modules)
     code = _hash(scope, modules, includes)
@@ -56,9 +69,41 @@ def _sealed_env(scope: Scope, env: EnvRecipe) -> EnvRecipe:
         code = identifier([code, registered])
     # An included file is stored, and so is code rather than an input.
     inputs = as_read(without_files(env.inputs, includes))
-    sealed = replace(env, code=_with_inputs(code, inputs), files=includes, inputs=inputs)
+    code = _with_inputs(code, inputs)
+    equal = equal_codes if code in equal_codes else [code]
+    sealed = replace(env, code=equal[-1], files=includes, inputs=inputs)
     # Whether it forgets may have been read in other code.
-    return sealed if env.code in (None, sealed.code) else replace(sealed, forgets=False)
+    return sealed if env.code in (None, *equal) else replace(sealed, forgets=False)
+
+
+def _baseline_hash(scope: Scope, spec: EvalSpec) -> str | None:
+    """Returns the hash of a baseline's modules, and of what a notebook has only in memory."""
+    code = _hash(scope, _modules(scope, baseline_names(spec)))
+    target = import_object(parse_call(spec.baseline or "").name)
+    return _with_inputs(code, in_memory(Reach([target])))
+
+
+def holds_baseline(spec: EvalSpec) -> bool:
+    """Whether a module of the env also defines the user's baseline."""
+    scope = _scope()
+    of_env = {location.name for location in _modules(scope, env_names(scope, spec.environment))}
+    return not of_env.isdisjoint(baseline_names(spec))
+
+
+def is_same_env(env: EnvRecipe, earlier: EnvRecipe, files: Mapping[str, bytes]) -> bool:
+    """Whether an env differs from an `earlier` one with these `files` only in unused code."""
+    scope = _scope()
+    paths = [location.path for location in _modules(scope, env_names(scope, env))]
+    is_alike = replace(env, code=earlier.code).identifier == earlier.identifier
+    if not is_alike or registration(scope, env.id) or {*paths, *env.files} - files.keys():
+        return False
+    if any(files[path] != scope.files[path] for path in env.files):
+        return False
+    texts = [env.id, repr(env.args), *env.wrappers, *env.calls]
+    now, then = (
+        used_code({path: each[path] for path in paths}, texts) for each in (scope.files, files)
+    )
+    return now is not None and now == then
 
 
 def with_todays_inputs(spec: Sealed) -> Sealed:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.options import own_options
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.specs.stored import Stored
@@ -22,7 +23,13 @@ def all_names(scope: Scope, spec: Spec) -> list[str]:
     agents = filter(None, [spec.agent, *(opponent.agent for opponent in spec.opponents)])
     of_agents = [name for agent in agents for name in named_modules(agent)]
     of_envs = [name for env in spec.envs for name in env_names(scope, env)]
-    return [*of_envs, *of_agents, *named_modules(spec)]
+    return [*of_envs, *of_agents, *named_modules(spec), *baseline_names(spec)]
+
+
+def baseline_names(spec: Spec) -> list[str]:
+    """The modules of an evaluation's own baseline, and of what its arguments name."""
+    text = spec.own_baseline if isinstance(spec, EvalSpec) else None
+    return [found[1] for found in _DOTTED_NAME.finditer(text or "") if _is_code(found, None)]
 
 
 def env_names(scope: Scope, env: EnvRecipe) -> list[str]:

@@ -43,6 +43,11 @@ def registers(env_id: str, content: bytes) -> bool:
     return False
 
 
+def statements_run(path: str, tree: ast.Module) -> list[ast.stmt]:
+    """Returns the statements at the top of a module that do something when it is loaded."""
+    return _effective(tree.body, is_script=path == SCRIPT_PATH)
+
+
 @lru_cache(maxsize=4096)
 def _read(path: str, content: bytes) -> tuple[str, tuple[str, ...]]:
     tree = parse(content) if path.endswith(".py") else None

@@ -1,14 +1,14 @@
 """Plans the evaluation of a model or of a baseline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from agentctl.agents.errors import listed, unknown_choice
+from agentctl.agents.errors import listed
 from agentctl.agents.jobs.judging.overwriting import check_arguments
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.resolution import resolve_evaluation
-from agentctl.agents.specs.evaluation import BASELINES, EVALUATION_SEED, EvalSpec
+from agentctl.agents.specs.evaluation import EVALUATION_SEED, EvalSpec
 from agentctl.agents.specs.inheritance import (
     inherited_by_evaluation,
 )
@@ -26,6 +26,7 @@ from agentctl.runs.code import (
 from agentctl.runs.layers import (
     for_baseline,
 )
+from agentctl.runs.plans.baselines import baseline_text, on_known_env
 from agentctl.runs.plans.plan import Plan
 from agentctl.runs.plans.starts import (
     checked_env_id,
@@ -62,7 +63,7 @@ def plan_evaluation(
     flags: Mapping[str, Any],
     from_run: RunName | None = None,
     checkpoint: str | int | None = None,
-    baseline: str | None = None,
+    baseline: str | Callable[..., Any] | None = None,
     env: str | None = None,
     code: str | None = None,
 ) -> Plan[EvalSpec]:
@@ -93,8 +94,8 @@ def plan_evaluation(
         remarks = model.choice, *on_calls, *on_code, *on_opponents, *settings.replaced_lists(layers)
         return Plan(spec, model, remarks=remarks)
 
-    if baseline not in BASELINES:
-        raise unknown_choice("baseline", baseline or "", BASELINES)
+    workspace.use_code()
+    baseline = baseline_text(baseline or "")
     if not env:
         raise InputError("A baseline needs an environment. Add --env, such as --env CartPole-v1.")
     env_id = checked_env_id(workspace, env)
@@ -106,7 +107,8 @@ def plan_evaluation(
     values, on_opponents = with_inputs(workspace, merge(layers).values, None)
     spec = seal(resolve_evaluation(env_id, values, baseline=baseline))
     _check_given_arguments(spec, layers)
-    return Plan(spec, remarks=tuple(on_opponents))
+    spec, on_env = on_known_env(workspace.store, spec)
+    return Plan(spec, remarks=(*on_opponents, *on_env))
 
 
 def _curriculum_for(model: Model, env: str | None, given: Layer) -> tuple[Sequence[str], list[str]]:

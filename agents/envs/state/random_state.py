@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,6 +42,26 @@ def set_global_generator_states(saved: Tree) -> None:
     torch.set_rng_state(torch_state)
     if gpus and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         torch.cuda.set_rng_state_all(gpus[: torch.cuda.device_count()])
+
+
+class OwnGenerators:
+    """A block that can be entered again and again, in which the global generators are its own."""
+
+    def __init__(self, seed: int) -> None:
+        self._other: Any = (
+            random.Random(seed).getstate(),
+            np.random.RandomState(seed).get_state(),
+            torch.Generator().manual_seed(seed).get_state(),
+        )
+
+    def _swap(self, *_: object) -> None:
+        python_state, numpy_state, torch_state = self._other
+        self._other = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)
+
+    __enter__ = __exit__ = _swap
 
 
 @contextmanager

@@ -34,6 +34,8 @@ from agentctl.agents.envs.state.module_state import untouched_modules
 from agentctl.agents.envs.state.random_state import global_generator_marks, separate_randomness
 from agentctl.agents.errors import SpecError, Stopped
 from agentctl.agents.events import Outcome, ShouldStop
+from agentctl.agents.jobs.baselines.playback import Baseline
+from agentctl.agents.jobs.baselines.player import BaselinePlayer
 from agentctl.agents.jobs.evaluation import BaseEvaluation
 from agentctl.agents.jobs.survey import survey
 from agentctl.agents.jobs.watchers import Trace, Video
@@ -82,10 +84,10 @@ class MultiAgentEvaluation(BaseEvaluation):
         models: Models,
         video: Path | None = None,
         trace: Path | None = None,
+        stand_in: Baseline | None = None,
     ) -> None:
         super().__init__(spec)
-        if spec.baseline not in (None, RANDOM):
-            raise SpecError(f"With several agents, the only baseline is {RANDOM}.")
+        self._models = models
         seed, make = spec.protocol.seed, partial(make_multi_agent_env, spec.environment, spec.info)
         self._trace = Trace(trace, seed) if trace else None
         self._video = Video(video, seed, make) if video else None
@@ -97,7 +99,7 @@ class MultiAgentEvaluation(BaseEvaluation):
             self._env = make(**({"render_mode": "rgb_array"} if video else {}))
             resources.callback(self._env.close)
             self._has_drawn = global_generator_marks() != generators
-            self._seat_players(policies, models)
+            self._seat_players(policies, self._own_baseline(stand_in))
             self._resources = resources.pop_all()
 
     @classmethod
@@ -107,6 +109,12 @@ class MultiAgentEvaluation(BaseEvaluation):
         return cls(spec, **load_players(spec, folder, inputs), **outputs)
 
     def episodes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
+        return self._checked(self._outcomes(should_stop), self._with, should_stop)
+
+    def _with(self, stand_in: Baseline) -> "MultiAgentEvaluation":
+        return MultiAgentEvaluation(self.spec, {}, self._models, stand_in=stand_in)
+
+    def _outcomes(self, should_stop: ShouldStop) -> Iterator[Outcome]:
         protocol, match = self.spec.protocol, Match(self._env, 0, self.metrics)
         watchers = [watcher for watcher in (self._trace, self._video) if watcher]
         with ExitStack() as during:
@@ -131,6 +139,8 @@ class MultiAgentEvaluation(BaseEvaluation):
 
     def has_remembered(self) -> bool:
         """Whether a copy that began at a later episode might have played it otherwise."""
+        if self._has_baseline_remembered:
+            return True
         # The global generators are seeded once, and not for each episode.
         if self._has_drawn or self._first_state is None:
             return self._has_drawn
@@ -142,23 +152,27 @@ class MultiAgentEvaluation(BaseEvaluation):
         return any(player.has_seen_non_finite for player in self._model_players)
 
     def last_notices(self) -> list[str]:
-        return cancel_notices(self.spec, self._played)
+        return [*super().last_notices(), *cancel_notices(self.spec, self._played)]
 
     def close(self) -> None:
         self._resources.close()
 
-    def _seat_players(self, policies: Mapping[str, TrainedAgent], models: Models) -> None:
+    def _seat_players(
+        self, policies: Mapping[str, TrainedAgent], baseline: Baseline | None
+    ) -> None:
         spec, env = self.spec, self._env
         if env.agents != spec.environment.agents:
             raise SpecError(f"The agents of {spec.environment.id} have changed since that run.")
         device = choose_device(spec.device, spec.agent.policy if spec.agent else "Mlp")
         acting = Acting(spec.engine, device, spec.protocol.deterministic, self.metrics)
         agents = own_agents(env.agents, spec.opponents)
-        own: Mapping[str, Player] = dict.fromkeys(agents, RandomPlayer(RANDOM, env))
+        untrained = BaselinePlayer(baseline, env) if baseline else RandomPlayer(RANDOM, env)
+        own: Mapping[str, Player] = dict.fromkeys(agents, untrained)
         if spec.agent:
             own = model_players(spec.agent, policies, env, agents, acting)
         self._lineups = [
-            {**own, **lineup} for lineup in opponent_lineups(spec.opponents, models, env, acting)
+            {**own, **lineup}
+            for lineup in opponent_lineups(spec.opponents, self._models, env, acting)
         ]
         players = [*own.values(), *(p for lineup in self._lineups for p in lineup.values())]
         self._model_players = [player for player in players if isinstance(player, ModelPlayer)]

@@ -114,7 +114,19 @@ def test_an_env_that_normalizes_is_evaluated_but_not_trained_on(cli):
     assert run["status"] == "finished"
 
 
+@pytest.mark.parametrize(
+    ("feature", "baseline", "other"),
+    [
+        (table.GREEDY, "greedy", table.SEVERAL_AGENTS),
+        (table.TAKES_ENV, "own_rules.by_env", table.BATCH),
+    ],
+)
+def test_a_baseline_is_refused_with_its_reason(cli, feature, baseline, other):
+    command = ["eval", "--baseline", baseline, "--env", *ENVS[other].split()]
+    assert reason_given(cli, command) == table.CONFLICTS[feature, other]
+
+
 def test_every_feature_of_the_table_is_tried():
     tried = {*ENVS, *ALGOS, *FLAGS, *EVALUATION_FLAGS, table.OFFLINE}
-    tried |= {table.NORMALIZING_ENV, table.TRAINING}
+    tried |= {table.NORMALIZING_ENV, table.TRAINING, table.GREEDY, table.TAKES_ENV}
     assert {feature for pair in table.CONFLICTS for feature in pair} == tried

@@ -1,0 +1,1 @@
+"""Baselines of the user's own: calling them, seating them, and checking their scores."""
