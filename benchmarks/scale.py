@@ -81,7 +81,7 @@ def fill(folder, run_count):
                     own["evaluation_run"] = ids[1]
                 database.execute(insert, row | shared | own)
         copies = "FROM run CROSS JOIN {0} ON {0}.run = 2 - run.number % 2 WHERE run.number > 2"
-        for table in ("checkpoint", "episode", "series"):
+        for table in ("checkpoint", "artifact", "episode", "series"):
             names = [each["name"] for each in database.execute(f"PRAGMA table_info({table})")]
             own = {"run": "run.number", "number": "NULL"}
             columns = ", ".join(own.get(name, f"{table}.{name}") for name in names)

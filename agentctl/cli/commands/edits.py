@@ -139,7 +139,7 @@ def remove(
         known = set(ids)
         size = sum(queries.run_sizes(opened, [r for r in picked if r.outer_run not in known]))
         is_preview = dry_run or not (runs or is_confirmed)
-        if not is_preview:
+        if ids and not is_preview:
             delete_runs(opened, ids, cascade=False)
         if as_json:
             documents.print_json({"would_delete" if is_preview else "deleted": ids})
