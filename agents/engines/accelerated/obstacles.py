@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from agentctl.agents.engines.accelerated import torch_internals
 from agentctl.agents.engines.accelerated.patches import patched_method, patched_part
 from agentctl.agents.engines.accelerated.snapshots import PARTS
 from agentctl.agents.engines.fast.obstacles import acting_obstacle, engine_obstacle, model_obstacle
@@ -30,7 +31,7 @@ def learning_obstacle(algo: str, model: Any) -> str | None:
             return f"does not cover a model whose {name} is not its policy's"
     buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
     optimizers = [optimizer for _, optimizer in internals.optimizers(model)]
-    if any(map(any, map(internals.hooks_of, optimizers))):
+    if any(map(any, map(torch_internals.hooks_of, optimizers))):
         return "does not cover an optimizer with hooks"
     if buffer.n_envs != model.n_envs or (
         hasattr(model, "rollout_buffer") and buffer.buffer_size != model.n_steps
@@ -61,7 +62,7 @@ def optimizer_obstacle(optimizer: Any, weights: Iterable[torch.Tensor]) -> str |
         return "does not cover an optimizer that has other weights than its network"
     if not all(tensor.requires_grad for tensor in trained):
         return "does not cover frozen weights"
-    if any(map(internals.has_hooks, trained)):
+    if any(map(torch_internals.has_hooks, trained)):
         return "does not cover weights with hooks"
     steps = {float(optimizer.state.get(tensor, {}).get("step", 0)) for tensor in trained}
     return "does not cover weights with unlike numbers of updates" if len(steps) > 1 else None
@@ -69,7 +70,7 @@ def optimizer_obstacle(optimizer: Any, weights: Iterable[torch.Tensor]) -> str |
 
 def _parts_obstacle(policy: Any, other_parts: list[Any]) -> str | None:
     modules = list(policy.modules())
-    if any(internals.global_hooks()) or any(map(any, map(internals.hooks_of, modules))):
+    if any(torch_internals.global_hooks()) or any(map(any, map(torch_internals.hooks_of, modules))):
         return "does not cover a network with hooks"
     if policy not in _layouts:
         _layouts[policy] = _layout(internals.policy_like(policy))

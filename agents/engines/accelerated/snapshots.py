@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from agentctl.agents.engines.accelerated import torch_internals
 from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import PACKAGES
 
@@ -39,10 +40,10 @@ class Snapshot:
 
     def add_modules(self, policy: torch.nn.Module) -> None:
         """Notes each module's layers, weights and hooks, and that no method was put on it."""
-        self.add_sizes(internals.global_hooks())
+        self.add_sizes(torch_internals.global_hooks())
         for module in policy.modules():
-            self.add_sizes([vars(module), *internals.hooks_of(module)])
-            for members in internals.members_of(module):
+            self.add_sizes([vars(module), *torch_internals.hooks_of(module)])
+            for members in torch_internals.members_of(module):
                 self.add_sizes([members])
                 self.add_items(members, members)
 
@@ -91,7 +92,7 @@ def structure_of(model: Any, *, with_optimizer_states: bool = True) -> Snapshot:
         snapshot.add_items(vars(module), vars(module).keys() & {"optimizer", "action_dist"})
     for _, optimizer in internals.optimizers(model):
         own = vars(optimizer)
-        snapshot.add_sizes(internals.hooks_of(optimizer))
+        snapshot.add_sizes(torch_internals.hooks_of(optimizer))
         snapshot.add_items(own, ["step"])
         if with_optimizer_states:
             snapshot.add_sizes([own["state"], own["param_groups"]])
@@ -113,7 +114,7 @@ class Surroundings:
         kinds = {base for part in (model, buffer, *modules, *heads) for base in type(part).__mro__}
         kinds = {kind for kind in kinds if kind.__module__.startswith(PACKAGES)} | {self._kind}
         paths = {kind.__module__ for kind in kinds if kind.__module__.startswith(PACKAGES)}
-        leaves = [module for module in modules if not any(internals.members_of(module))]
+        leaves = [module for module in modules if not any(torch_internals.members_of(module))]
         owners = [*kinds, *(sys.modules[path] for path in paths if path in sys.modules), *leaves]
         self._mappings = list(map(vars, owners))
         self._copies = list(map(dict, self._mappings))

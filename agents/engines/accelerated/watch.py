@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from agentctl.agents.sb3 import internals
+from agentctl.agents.engines.accelerated import torch_internals
 
 
 class TensorWatch:
@@ -35,7 +35,9 @@ class TensorWatch:
         with self.lock:
             self.remove()
             tensors = list(tensors)
-            self.shared = [place for place, each in enumerate(tensors) if internals.is_shared(each)]
+            self.shared = [
+                place for place, each in enumerate(tensors) if torch_internals.is_shared(each)
+            ]
             self.memories = [tensor.detach().numpy() for tensor in tensors]
             self._tensors, self.is_set = [(tensor, type(tensor)) for tensor in tensors], True
             for tensor, kind in self._tensors:
