@@ -10,6 +10,8 @@ import numpy as np
 RESAMPLES = 50_000
 # For a band, which has an interval at each of hundreds of points.
 BAND_RESAMPLES = 2_000
+# For a difference from a baseline, of which each resample has all episodes of all seeds.
+CROSSED_RESAMPLES = 5_000
 CONFIDENCE = 0.95
 _ENDS = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
 MAX_NUMBERS_AT_ONCE = 2_000_000
@@ -69,6 +71,22 @@ def interval(strata: Strata, statistic: str = "iqm") -> tuple[float, float] | No
         count = min(rows, RESAMPLES - done)
         redrawn = [generator.choice(scores, (count, len(scores))) for scores in strata]
         found.append(STATISTICS[statistic](redrawn))
+    low, high = np.quantile(np.concatenate(found), _ENDS)
+    return float(low), float(high)
+
+
+def crossed_interval(values: np.ndarray) -> tuple[float, float]:
+    """A percentile bootstrap of the mean of a table with a row per seed and a column per episode.
+
+    All seeds have met the same episodes, so it redraws whole rows and whole columns.
+    """
+    generator, (seeds, episodes) = np.random.default_rng(0), values.shape
+    at_once, found = max(MAX_NUMBERS_AT_ONCE // values.size, 1), []
+    for done in range(0, CROSSED_RESAMPLES, at_once):
+        count = min(at_once, CROSSED_RESAMPLES - done)
+        by_seed = values.T[generator.integers(episodes, size=(count, episodes))].mean(1)
+        rows = generator.integers(seeds, size=(count, seeds))
+        found.append(np.take_along_axis(by_seed, rows, 1).mean(1))
     low, high = np.quantile(np.concatenate(found), _ENDS)
     return float(low), float(high)
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 from agentctl.agents.errors import SpecError
 from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.stored import identifier, refuse_unknown_keys
-from agentctl.agents.specs.training import TrainSpec
+from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.errors import InputError
 from agentctl.experiments import grids
 from agentctl.runs.execution import check_plan
@@ -57,7 +57,7 @@ class Design:
         settings = [
             {
                 "variation": dict(setting.variation),
-                "changes": _changes(base, setting.spec.to_json(), []),
+                "changes": changes_between(base, setting.spec.to_json()),
             }
             for setting in self.settings
         ]
@@ -70,7 +70,7 @@ class Design:
             data, ("experiment", "seeds", "base", "settings", "trial_run", "config")
         )
         settings = [
-            Setting(stored["variation"], parse_training(_changed(data["base"], stored["changes"])))
+            Setting(stored["variation"], parse_training(changed(data["base"], stored["changes"])))
             for stored in data["settings"]
         ]
         return cls(data["experiment"], settings, data["seeds"])
@@ -90,14 +90,14 @@ def design_sweep(
 
     If it `is_checked` already, as when a task joins a group, no model is built.
     """
-    grids.refuse_overlap(request, grid)
+    grids.refuse_overlap(request.given().values, grid)
     if request.env and "env" in grid:
         raise InputError("env is both named and varied. Drop one of the two.")
     variations = list(grids.variations(grid, len(seeds)))
     if (count := len(variations)) > MAX_CHECKED_IN_SILENCE:
         wait = " That takes minutes." if count > MAX_CHECKED_IN_SECONDS else ""
         observer.remark(f"Checking {count:,} settings before the first run.{wait}")
-    remarks = _FirstTimeOnly(observer)
+    remarks = FirstTimeOnly(observer)
 
     def resolve(variation: grids.Variation, *, build: bool) -> TrainSpec:
         flags = grids.varied_flags(request.flags, variation) | {"seed": seeds[0]}
@@ -115,20 +115,15 @@ def design_sweep(
         built = {index: resolve(variations[index], build=True) for index in to_build}
         for index, variation in enumerate(variations):
             spec = built.get(index) or resolve(variation, build=False)
-            setting = Setting(_without_secrets(variation, spec), spec)
+            setting = Setting(without_secrets(variation, spec), spec)
             first = settings.setdefault(identifier(setting.spec.to_json()), setting)
             if first is not setting:
-                if first.variation == setting.variation != variation:
-                    raise InputError(
-                        f"{grids.describe(first.variation)}: a secret is no setting, so it cannot "
-                        "be varied. If it is none, give the argument another name."
-                    )
-                both = f"{grids.describe(first.variation)} and {grids.describe(setting.variation)}"
-                raise InputError(f"{both} are the same setting. Drop one.")
+                raise grids.same_setting(first.variation, setting.variation, variation)
     return Design("sweep" if grid else "seeds", list(settings.values()), seeds)
 
 
-def _without_secrets(variation: grids.Variation, spec: TrainSpec) -> grids.Variation:
+def without_secrets(variation: grids.Variation, spec: Spec) -> grids.Variation:
+    """Returns a variation with a placeholder for each secret of the spec that it gave."""
     withholder, stored = Withholder(), spec.to_json()
     if not may_hold_secrets(stored):
         return variation
@@ -147,7 +142,8 @@ def _worth_building(variations: Sequence[grids.Variation]) -> list[int]:
     return sorted(set(firsts.values()))
 
 
-def check(store: Store, plan: Plan[TrainSpec], observer: Observer, *, is_remote: bool) -> None:
+def check(store: Store, plan: Plan[Any], observer: Observer, *, is_remote: bool) -> None:
+    """Builds a plan's job here, and raises for what is wrong with it."""
     # A cluster may have a device that this machine lacks.
     spec = replace(plan.spec, device="cpu") if is_remote else plan.spec
     check_plan(store, replace(plan, spec=spec), observer)
@@ -182,7 +178,9 @@ def _one_warning_per_place() -> Iterator[None]:
         warnings.showwarning = show
 
 
-class _FirstTimeOnly(Observer):
+class FirstTimeOnly(Observer):
+    """Passes each remark on once."""
+
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._said: set[str] = set()
@@ -193,14 +191,20 @@ class _FirstTimeOnly(Observer):
             self._observer.remark(text)
 
 
-def _changes(base: Any, other: Any, path: list[str]) -> list[Change]:
+def changes_between(base: Any, other: Any, path: Sequence[str] = ()) -> list[Change]:
+    """Returns the values by which one stored spec differs from another, each with its keys."""
     if isinstance(base, dict) and isinstance(other, dict) and base.keys() == other.keys():
-        return [change for key in base for change in _changes(base[key], other[key], [*path, key])]
+        return [
+            change
+            for key in base
+            for change in changes_between(base[key], other[key], [*path, key])
+        ]
     # By text, since Python holds 1, 1.0 and True to be equal.
-    return [] if repr(base) == repr(other) else [(path, other)]
+    return [] if repr(base) == repr(other) else [([*path], other)]
 
 
-def _changed(base: dict[str, Any], changes: Sequence[Change]) -> dict[str, Any]:
+def changed(base: dict[str, Any], changes: Sequence[Change]) -> dict[str, Any]:
+    """Undoes `changes_between`."""
     # The path is empty where two specs differ in their keys, and the whole spec is replaced.
     root = {"spec": deepcopy(base)}
     for path, value in changes:

@@ -1,6 +1,6 @@
 """Runs what is left of a design inside its group, so that starting and resuming are one thing."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -53,14 +53,17 @@ class OpenGroup:
         return status, "Some of its runs did not finish." if status == "failed" else None
 
 
+def shared_by(values: Iterable[str | None]) -> str | None:
+    """Returns the env or the algorithm that all of a group's runs have, if they have the same."""
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
 def experiment_facts(
     labels: Labels, specs: Sequence[TrainSpec], spec: Mapping[str, Any]
 ) -> RunFacts:
-    envs, algos = (
-        {planned.environment.id for planned in specs},
-        {planned.algo_name for planned in specs},
-    )
-    env, algo = (shared.pop() if len(shared) == 1 else None for shared in (envs, algos))
+    env = shared_by(planned.environment.id for planned in specs)
+    algo = shared_by(planned.algo_name for planned in specs)
     return replace(group_facts(labels), env=env, algo=algo, spec=spec)
 
 

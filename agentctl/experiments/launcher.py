@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from agentctl.agents.errors import SpecError, describe
@@ -11,8 +12,11 @@ from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.scope import current_snapshot
+from agentctl.analysis.grouping.slots import slots_of
 from agentctl.errors import InputError, OutOfTimeError, RecordingError
 from agentctl.experiments.designs import Design, check
+from agentctl.experiments.evaluations.design import EvaluationDesign
+from agentctl.experiments.evaluations.running import run_evaluations
 from agentctl.experiments.executors.local import LocalPool
 from agentctl.experiments.executors.messages import Executor, Pool
 from agentctl.experiments.groups import open_group, run_design
@@ -22,7 +26,7 @@ from agentctl.experiments.search_spaces import extremes, read_space
 from agentctl.runs.execution import Result, execute
 from agentctl.runs.labels import Labels
 from agentctl.runs.plans.plan import Plan
-from agentctl.runs.specs import is_complete
+from agentctl.runs.specs import EVALUATIONS, is_complete
 from agentctl.runs.tasks import Task
 from agentctl.store.db.connection import Store
 from agentctl.store.errors import ClaimedError, StoreError
@@ -61,13 +65,14 @@ def run_experiment(store: Store, plan: ExperimentPlan, observer: PoolObserver) -
     """Runs what a group's spec asks for, and the group still lacks."""
     facts, only = plan.group, plan.only
     carry_out = _procedure(facts.spec, only)
-    device = parse_training(facts.spec["base"]).device
+    device = facts.spec["base"]["device"]
+    evaluations = sum(not slot.scored_by for slot in slots_of(facts))
 
     def refuse_namesake() -> None:
         if plan.has_sole_name and runs_named(store, facts.name or ""):
             raise ClaimedError(f"Another process has just made {facts.name!r}.")
 
-    with _scheduling(store, plan.pool, device, observer) as scheduler:
+    with _scheduling(store, plan.pool, device, observer, evaluations) as scheduler:
         code, stop = current_snapshot().files, scheduler.stop
         writer = GroupWriter(store, facts, part=only, code=code, find=refuse_namesake)
         with open_group(scheduler, writer) as group, suppress(KeyboardInterrupt):
@@ -136,17 +141,25 @@ def _procedure(spec: Mapping[str, Any], only: int | None) -> Callable[..., None]
         from agentctl.experiments.search import Search
 
         return Search.from_json(spec).run
+    if spec["experiment"] == EVALUATIONS:
+        return partial(run_evaluations, EvaluationDesign.from_json(spec))
     design = Design.from_json(spec)
     return lambda scheduler, group: run_design(scheduler, group, design, group.id, only)
 
 
 @contextmanager
 def _scheduling(
-    store: Store, pool: Pool, device: str, observer: PoolObserver
+    store: Store, pool: Pool, device: str, observer: PoolObserver, evaluations: int = 0
 ) -> Iterator[Scheduler]:
+    """Yields a scheduler. If its work is only so many `evaluations`, it may need no workers."""
     # Ray installs signal handlers when it connects, so ours come after.
     with closing(_executor(pool, device)) as executor, stop_on_signals(pool.deadline) as stop:
-        yield Scheduler(store, executor, observer, stop)
+        workers = executor
+        if evaluations and isinstance(executor, LocalPool):
+            from agentctl.experiments.executors.lazy import LazyPool
+
+            workers = LazyPool(executor, evaluations, stop)
+        yield Scheduler(store, workers, observer, stop)
 
 
 def _executor(pool: Pool, device: str) -> Executor:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentctl.agents.user_code.identity import seal_again
+from agentctl.analysis.grouping.slots import holds_evaluations
 from agentctl.analysis.grouping.trials import is_trial, was_pruned
 from agentctl.config import settings
 from agentctl.errors import InputError
 from agentctl.experiments import grids
 from agentctl.experiments.designs import design_sweep
+from agentctl.experiments.evaluations.repeats import plan_rest
 from agentctl.experiments.executors.messages import Pool
 from agentctl.experiments.groups import design_facts, experiment_facts
 from agentctl.experiments.launcher import ExperimentPlan, names_needing_trust, planned_specs
@@ -116,6 +118,8 @@ def plan_resumed_experiment(
         raise InputError(
             f"Run {group.short_id} is {group.status}, so there is nothing to resume.{hint}"
         )
+    if holds_evaluations(group):
+        return plan_rest(workspace, group, pool, code, observer)
     require_trust(group, is_given=workspace.trust, names=names_needing_trust(group.spec))
     with using_code(workspace, group, checked_choice(code, default_for_resume(group))) as remarks:
         # Read now, so that the group keeps the code that it goes on with.
@@ -158,18 +162,12 @@ def _with_table(
         layer = workspace.config.experiment(request.kind, request.table)
     counts = {key: request.flags.get(key) for key in ("trials", "metric", "seeds", "jobs")}
     varied = {
-        key: _varied(key, given) for key in ("grid", "space") if (given := request.flags.get(key))
+        key: grids.given_pairs(key, given)
+        for key in ("grid", "space")
+        if (given := request.flags.get(key))
     }
     values = {**layer.values, **settings.flag_layer(counts, settings.TUNE).values, **varied}
     training = {key: value for key, value in layer.values.items() if key in settings.TRAIN}
     config = replace(workspace.config, topmost=(replace(layer, values=training),))
     env = request.training.env or values.get("env")
     return replace(workspace, config=config), replace(request.training, env=env), values
-
-
-def _varied(key: str, given: Any) -> list[tuple[str, Any]]:
-    """The pairs in a repeated flag, or in a table from the API."""
-    if isinstance(given, list):
-        return grids.flag_pairs(f"--{key}", given)
-    schema = settings.SWEEP if key == "grid" else settings.TUNE
-    return list(settings.flag_layer({key: given}, schema).values[key])

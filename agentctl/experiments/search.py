@@ -195,7 +195,7 @@ def plan_search(
     metric: str | None = None,
 ) -> Search:
     """Checks a search. The default `space` is the algorithm's own, less what flags have fixed."""
-    grids.refuse_overlap(request, read_space(space.items()))
+    grids.refuse_overlap(request.given().values, read_space(space.items()))
     for key in read_space(space.items()):
         if key.partition(".")[0] in EVALUATION_KEYS:
             raise InputError(f"{key} cannot be searched: all trials are judged on one env.")

@@ -159,6 +159,8 @@ def test_it_is_stored_code_that_a_rerun_repeats_and_an_import_has_to_trust(cli, 
     assert (first["reward"], second["reward"]) == (1, 0)
     assert first["code"].keys() == {"shop.py", "shop_rules.py"}
     assert len(cli.json("leaderboard")) == 3
+    labels = [row["label"] for row in cli.json("compare", first["id"], second["id"])["rows"]]
+    assert labels == ["shop_rules.act, code 1", "shop_rules.act, code 2"]
     assert cli.json("rerun", first["id"])["rerun"]["same_rewards"]
 
     plain = cli.json(*command("shop_rules.act", env="CartPole-v1"))

@@ -12,7 +12,7 @@ from agentctl.store.types import Run
 MAX_KEYS_IN_LABEL = 3
 _SHORT_KEYS = {"learning_rate": "lr"}
 # The values of these are hashes, which a label replaces by numbers.
-_HASHED = {"code": "code", "env_code": "env code", "from": "from model"}
+_HASHED = {"code": "code", "baseline_code": "code", "env_code": "env code", "from": "from model"}
 
 
 @dataclass(frozen=True)

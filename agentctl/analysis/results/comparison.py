@@ -1,8 +1,8 @@
 """Compares settings over their training seeds, and only where they played the same episodes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -18,18 +18,21 @@ from agentctl.analysis.objectives import mean_over, with_metric
 from agentctl.analysis.results.code_copies import mixed_copies_notes
 from agentctl.analysis.results.comparison_options import CURVES, CompareOptions, ScoreRange
 from agentctl.analysis.results.learning_speed import LearningSpeed, learning_speeds
+from agentctl.analysis.results.pairs import Paired, paired_with
 from agentctl.analysis.results.scores import Cell, Method, gather
 from agentctl.errors import InputError
 from agentctl.runs.code_versions import code_notes
-from agentctl.runs.specs import training_spec
+from agentctl.runs.specs import evaluation_spec, training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.read.lineage import model_chain
 from agentctl.store.read.queries import get_runs
-from agentctl.store.types import Run
+from agentctl.store.types import Run, short_id
 
 # Chances are given against so many of the best rows: all pairs of a large sweep would be too many.
 MAX_RIVALS = 50
+# Those rows get their paired differences from so many of the best baselines.
+MAX_BASELINES = 3
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,11 @@ class ComparisonRow:
     success_rate: float | None
     mean_reward: float | None
 
+    @property
+    def is_baseline(self) -> bool:
+        spec = evaluation_spec(self.cells[0][0].evaluation)
+        return bool(spec and spec.baseline)
+
     def chance_against(self, other: "ComparisonRow") -> float | None:
         """The chance that a seed beats one of the other row's, if it is known how both vary.
 
@@ -70,6 +78,15 @@ class ComparisonRow:
 
 
 @dataclass(frozen=True)
+class Pairing:
+    """The rows' differences from one baseline on one env, by their run ids."""
+
+    baseline: ComparisonRow
+    env: str | None
+    by_row: Mapping[str, Paired]
+
+
+@dataclass(frozen=True)
 class ComparisonTable:
     """Rows that share a protocol for each env. Only normalised scores have `ranges`."""
 
@@ -77,6 +94,7 @@ class ComparisonTable:
     ranges: Mapping[str, ScoreRange]
     objective: Objective
     curve: str | None
+    pairings: Sequence[Pairing] = ()
 
     @property
     def ranked(self) -> list[ComparisonRow]:
@@ -216,7 +234,19 @@ def _table(
                 mean_reward=mean_over(evaluations, MEAN_REWARD) if len(envs) == 1 else None,
             )
         )
-    return ComparisonTable(rows, ranges, objective, options.curve)
+    table = ComparisonTable(rows, ranges, objective, options.curve)
+    return replace(table, pairings=list(_pairings(store, table)))
+
+
+def _pairings(store: Store, table: ComparisonTable) -> Iterator[Pairing]:
+    """Yields the differences from each baseline. Without a model, the best one is enough."""
+    ranked = table.ranked
+    baselines, rows = [row for row in ranked if row.is_baseline], ranked[:MAX_RIVALS]
+    for baseline in baselines[: MAX_BASELINES if len(baselines) < len(ranked) else 1]:
+        for index, own in enumerate(baseline.cells):
+            found = paired_with(store, own, [row.cells[index] for row in rows], table.objective)
+            if by_row := {row.run.id: each for row, each in zip(rows, found, strict=True) if each}:
+                yield Pairing(baseline, own[0].evaluation.env, by_row)
 
 
 def _speeds(
@@ -240,7 +270,11 @@ def _seconds(store: Store, model: Run | None) -> float:
 def _settings(cell: Cell) -> Settings:
     models = [score.model for score in cell if score.model]
     if not (cell[0].model and training_spec(cell[0].model)):
-        return {"algo": cell[0].evaluation.algo}
+        spec = evaluation_spec(cell[0].evaluation)
+        code = (
+            {"baseline_code": short_id(spec.baseline_code)} if spec and spec.baseline_code else {}
+        )
+        return {"algo": cell[0].evaluation.algo, **code}
     return trained_with(models, cell[0].evaluation)
 
 

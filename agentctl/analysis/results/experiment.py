@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from agentctl.agents.specs.objectives import Objective
 from agentctl.analysis.grouping.methods import variation_of
 from agentctl.analysis.grouping.resumes import latest_parts
+from agentctl.analysis.grouping.slots import varied_keys
 from agentctl.analysis.grouping.states import SOUND, state_of
 from agentctl.analysis.grouping.trials import is_trial, winners
 from agentctl.analysis.objectives import objective_of, with_metric
 from agentctl.analysis.results.comparison import Comparison, compare
 from agentctl.analysis.results.comparison_options import CompareOptions
+from agentctl.analysis.results.grids.findings import Grids, find_grids
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import runs_inside
 from agentctl.store.types import Run
@@ -23,6 +25,7 @@ class ExperimentResults:
     trials: list[Run]
     winner: Run | None
     comparison: Comparison
+    grids: Grids
     objective: Objective
     # The trainings that ended without a score, each with what the experiment chose for it.
     unscored: list[tuple[Run, Mapping[str, str]]]
@@ -40,7 +43,9 @@ def experiment_results(store: Store, group: Run) -> ExperimentResults:
         for run in last_tries.values()
         if state_of(run) not in SOUND
     ]
-    comparison = compare(store, [group], CompareOptions(objective, curve=None, shows_trials=False))
+    grids = find_grids(store, [group], objective)
+    compared = [] if varied_keys(group) and grids.tables else [group]
+    comparison = compare(store, compared, CompareOptions(objective, curve=None, shows_trials=False))
     return ExperimentResults(
-        trials, next(reversed(winners(inside)), None), comparison, objective, unscored
+        trials, next(reversed(winners(inside)), None), comparison, grids, objective, unscored
     )

@@ -8,6 +8,7 @@ from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis.grouping.methods import Example, across_envs, variation_of
 from agentctl.analysis.grouping.parents import origins
 from agentctl.analysis.grouping.resumes import latest_parts, without_earlier_calls
+from agentctl.analysis.grouping.slots import holds_evaluations, slots_of, varied_keys
 from agentctl.analysis.grouping.trials import set_aside_by_searches
 from agentctl.analysis.objectives import finite_value, with_metric
 from agentctl.runs.specs import OF_SCRIPT, is_scripts_evaluation
@@ -27,6 +28,9 @@ class Score:
     @property
     def origin(self) -> Run:
         return self.model or self.evaluation
+
+    def seed_order(self) -> int:
+        return (self.model and self.model.seed) or 0
 
 
 # The seeds of one setting under one protocol.
@@ -50,8 +54,7 @@ def gather(
     store: Store, named: Run, objective: Objective = BY_REWARD, *, shows_trials: bool = False
 ) -> tuple[list[Method], dict[str, str]]:
     """The methods that a run or a group holds, and the runs left out, each with the reason."""
-    runs = {run.id: run for run in runs_inside(store, named.id)} if named.type == "group" else {}
-    runs[named.id] = named
+    runs = _contents(store, named)
     groups = outer_runs(store, [named]) | runs
     aside = set_aside_by_searches(runs.values(), shows_trials=shows_trials) - {named.id}
     counted = [run for run in runs.values() if not {run.id, run.outer_run} & aside]
@@ -76,6 +79,10 @@ def gather(
     models = get_runs(store, {run.model_input_run or "" for run in evaluations.values()})
     # A resumed training has the name of its first part.
     models |= {run.id: run for run in candidates if run.id in models}
+    if holds_evaluations(named):
+        # Its rows are named after the groups that trained them.
+        runs |= outer_runs(store, models.values())
+        groups |= runs
     starts, key = origins(store, models.values()), objective.key
     evaluations = with_metric(store, evaluations.values(), key)
 
@@ -88,11 +95,9 @@ def gather(
             left_out[run.id] = "a script's own evaluation"
         elif run.protocol_id is None:
             left_out[run.id] = "imported without a protocol"
-        elif key != MEAN_REWARD and key not in run.metrics:
-            left_out[_stand_in(run, model).id] = f"without {key}"
-        elif (value := finite_value(run, objective)) is None:
-            name = "reward" if key == MEAN_REWARD else key
-            left_out[(model or run).id] = f"{name} NaN or infinite"
+        elif isinstance(value := score_or_reason(run, objective), str):
+            is_absent = key != MEAN_REWARD and key not in run.metrics
+            left_out[(_stand_in(run, model) if is_absent else model or run).id] = value
         else:
             # With another parent, the same seed is another training.
             seed = run.replicate, starts.get(run.model_input_run or "")
@@ -101,7 +106,7 @@ def gather(
     def start(cell: Cell) -> float:
         return min(began.get(score.origin.id, score.origin.created_at) for score in cell)
 
-    by_seed = [sorted(cell.values(), key=_training_seed) for cell in cells.values()]
+    by_seed = [sorted(cell.values(), key=Score.seed_order) for cell in cells.values()]
     # In the order of their trainings, as the lines of a figure are.
     by_seed.sort(key=start)
     scored = {_seed_of(r) for cell in by_seed for s in cell for r in (s.origin, s.evaluation)}
@@ -116,7 +121,8 @@ def gather(
         return Example(cell[0].evaluation, variation_of(cell[0].origin, groups))
 
     methods = across_envs(by_seed, example)
-    homes = [named if len(methods) == 1 else _common_group(method, runs) for method in methods]
+    is_home = len(methods) == 1 and (named.name or not holds_evaluations(named))
+    homes = [named if is_home else _common_group(method, runs) for method in methods]
     uses = Counter(group.id for group in homes)
     # A group can stand for a method only if it holds no other.
     labelled = [
@@ -132,12 +138,29 @@ def gather(
     return labelled, reasons | left_out
 
 
+def score_or_reason(evaluation: Run, objective: Objective) -> float | str:
+    """Returns a finished evaluation's score, or else why it has none."""
+    key = objective.key
+    if key != MEAN_REWARD and key not in evaluation.metrics:
+        return f"without {key}"
+    value = finite_value(evaluation, objective)
+    return f"{'reward' if key == MEAN_REWARD else key} NaN or infinite" if value is None else value
+
+
+def _contents(store: Store, named: Run) -> dict[str, Run]:
+    """Returns the run and those inside it, with the evaluations that a group of those has reused.
+
+    A grid that lies inside another group has a table of its own.
+    """
+    inside = runs_inside(store, named.id) if named.type == "group" else []
+    gridded = {run.id for run in inside if varied_keys(run)}
+    runs = {run.id: run for run in [*inside, named] if not {run.id, run.outer_run} & gridded}
+    reused = {slot.scored_by or "" for run in runs.values() for slot in slots_of(run)}
+    return runs | (get_runs(store, reused) if reused else {})
+
+
 def _seed_of(run: Run) -> Hashable:
     return run.setting_id or run.id, run.protocol_id, run.replicate
-
-
-def _training_seed(score: Score) -> int:
-    return (score.model and score.model.seed) or 0
 
 
 def _common_group(cells: Sequence[Cell], runs: Mapping[str, Run]) -> Run:

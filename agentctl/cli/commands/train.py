@@ -14,7 +14,7 @@ from agentctl.agents.specs.options import ENVIRONMENT
 from agentctl.cli import options
 from agentctl.cli.commands import experiments
 from agentctl.cli.exits import exit_if_stopped
-from agentctl.cli.options import OUTPUT, Text, option, run_option
+from agentctl.cli.options import OUTPUT, Text, option, run_option, switch
 from agentctl.cli.output import prints_sent_to_stderr
 from agentctl.cli.settings import Flags, Training, with_flags
 from agentctl.config import settings
@@ -65,17 +65,29 @@ def train(given: Training) -> None:
         _conclude(workspace.store, result, given.as_json)
 
 
-@with_flags(*settings.EVAL.values())
+@with_flags(
+    *settings.EVAL.values(),
+    replace(settings.SWEEP["grid"], help="Score at each value, as env_args.g=5,10."),
+    settings.POOL["jobs"],
+    *settings.TIME_LIMIT.values(),
+)
 def evaluate(
     flags: Flags,
     from_run: Annotated[
-        Text, run_option("--from", "The run, or the plain SB3 zip, to score.")
+        Text, run_option("--from", "The run, group or plain SB3 zip to score.")
     ] = None,
-    checkpoint: options.Checkpoint = None,
+    checkpoint: Annotated[
+        Text, option("--checkpoint", "WHICH", "With --from: final, best, latest, a step or all.")
+    ] = None,
     code: options.Code = None,
     trust: options.Trust = False,
+    dry_run: Annotated[
+        bool, switch("--dry-run", "Check and count the evaluations; record nothing.")
+    ] = False,
+    ray: options.Ray = None,
     baseline: Annotated[
-        Text, option("--baseline", "NAME", "Score random or greedy instead.")
+        Text,
+        option("--baseline", "NAME", "Score random, greedy or your own module.function instead."),
     ] = None,
     video: Annotated[
         Path | None,
@@ -100,12 +112,17 @@ def evaluate(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Score a trained model, or a baseline, on fixed episodes.
+    """Score trained models, or a baseline, on fixed episodes.
 
     agentctl eval --from last --episodes 100
+    agentctl eval --from first --grid max_steps=100,200
     agentctl eval --baseline random --env CartPole-v1
     """
-    from agentctl.exchange.model_files import plan_evaluation_of
+    started_at = time.monotonic()
+    from agentctl.exchange.model_files import imported_if_a_path
+    from agentctl.experiments.evaluations.planning import plan_evaluations
+    from agentctl.experiments.evaluations.requests import EvaluationRequest, refuse_outputs
+    from agentctl.experiments.executors.messages import Pool
     from agentctl.runs.execution import execute
     from agentctl.runs.labels import make_labels, parse_tags
     from agentctl.runs.workspace import open_workspace
@@ -113,10 +130,30 @@ def evaluate(
 
     with open_workspace(store, trust=trust) as workspace:
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
+        deadline = workspace.config.deadline(flags["max_time"], started_at)
+        pool = Pool.from_flags(flags["jobs"], ray, deadline)
+        own = {key: flags[key] for key in settings.EVAL}
+        own = for_dataset(own) if dataset else own
+        files = {"video": video, "trace": trace, "dataset": dataset}
         with prints_sent_to_stderr(as_json):
-            flags = for_dataset(flags) if dataset else flags
-            plan = plan_evaluation_of(workspace, flags, from_run, checkpoint, baseline, env, code)
-            outputs = workspace.output_files(video=video, trace=trace, dataset=dataset)
+            run, remarks = imported_if_a_path(workspace, from_run, env, own, may_import=not dry_run)
+        request = EvaluationRequest(
+            own, run, checkpoint, baseline, env, code, flags["grid"], remarks
+        )
+        if is_group := ray or request.makes_many(workspace.store):
+            refuse_outputs(workspace.output_files(**files))
+        if is_group or dry_run:
+            with prints_sent_to_stderr(as_json):
+                many = plan_evaluations(workspace, request, labels, pool, TerminalObserver())
+                outcome = None if dry_run else experiments.carry_out(workspace.store, many)
+            if outcome:
+                experiments.conclude(workspace.store, outcome, as_json)
+            else:
+                experiments.print_dry_run(many, as_json)
+            return
+        with prints_sent_to_stderr(as_json):
+            plan = request.plan_one(workspace)
+            outputs = workspace.output_files(**files)
             result = execute(workspace.store, plan, labels, TerminalObserver(), **outputs)
         _conclude(workspace.store, result, as_json)
 
@@ -191,7 +228,9 @@ def rerun(
 
     agentctl rerun first
     """
-    from agentctl.analysis.reproduction import compare_runs, compare_scripts
+    from agentctl.analysis.grouping.slots import holds_evaluations
+    from agentctl.analysis.reproduction import compare_evaluations, compare_runs, compare_scripts
+    from agentctl.experiments.evaluations.repeats import plan_again
     from agentctl.runs.execution import Result, execute
     from agentctl.runs.labels import make_labels, parse_tags
     from agentctl.runs.plans.repeats import plan_rerun
@@ -212,12 +251,17 @@ def rerun(
                     raise InputError("A script chooses its own device. Drop --device.")
                 remark = TerminalObserver().remark
                 result = Result(repeat_script(workspace, original, script, labels, code, remark))
+                judge = compare_scripts
+            elif holds_evaluations(original):
+                device, observer = flags["device"], TerminalObserver()
+                again = plan_again(workspace, original, labels, device, code, observer)
+                outcome = experiments.carry_out(workspace.store, again)
+                result, judge = Result(outcome.run, outcome.signal), compare_evaluations
             else:
+                judge = compare_runs
                 plan = plan_rerun(workspace, original, flags["device"], code)
                 result = execute(workspace.store, plan, labels, TerminalObserver())
-        verdict = (compare_scripts if script else compare_runs)(
-            workspace.store, original, result.run
-        )
+        verdict = judge(workspace.store, original, result.run)
     if as_json:
         documents.print_json(documents.run_document(result.run) | {"rerun": asdict(verdict)})
     else:

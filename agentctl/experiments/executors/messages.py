@@ -24,7 +24,7 @@ class Pool:
     deadline: float = math.inf
 
     @classmethod
-    def from_flags(cls, jobs: str | None, ray: str | None, deadline: float) -> "Pool":
+    def from_flags(cls, jobs: str | int | None, ray: str | None, deadline: float) -> "Pool":
         given = settings.flag_layer({"jobs": jobs}, settings.POOL).values
         return cls(given.get("jobs"), ray, deadline)
 

@@ -31,6 +31,7 @@ _COMMANDS = {
     "seeds": "`train --seeds`",
     "sweep": "`sweep`",
     "tune": "`tune`",
+    "eval": "`eval`",
 }
 
 

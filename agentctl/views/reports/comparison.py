@@ -1,13 +1,14 @@
 """A comparison in the terminal, and the notes that go with it in any format."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from rich.cells import cell_len
-from rich.console import Console
 from rich.text import Text
 
 from agentctl.agents.specs.objectives import MEAN_REWARD
+from agentctl.analysis.grouping.trials import is_trial
 from agentctl.analysis.objectives import reducer_note
 from agentctl.analysis.results.comparison import Comparison, ComparisonTable
 from agentctl.errors import InputError
@@ -22,7 +23,7 @@ MAX_MATRIX_ROWS = 6
 
 def notes(comparison: Comparison) -> list[str]:
     rows = [row for table in comparison.tables for row in table.rows]
-    fewest = {min(map(len, row.cells)) for row in rows}
+    fewest = {min(map(len, row.cells)) for row in rows if not row.is_baseline}
     remarks = []
     if 1 in fewest:
         remarks.append(
@@ -30,6 +31,11 @@ def notes(comparison: Comparison) -> list[str]:
         )
     if fewest & {2, 3, 4}:
         remarks.append("With fewer than 5 seeds, an interval is usually too narrow.")
+    if any(is_trial(row.run) for row in rows):
+        remarks.append(
+            "These include trials, which stand for a search until its winner has a score. "
+            "The best of them owes something to luck."
+        )
     remarks += filter(None, [parents_note(comparison)])
     if len(comparison.tables) > 1:
         what = "rewards" if comparison.tables[0].objective.key == MEAN_REWARD else "scores"
@@ -73,7 +79,7 @@ def require_tables(comparison: Comparison) -> None:
         raise InputError(message.strip())
 
 
-def print_comparison(comparison: Comparison) -> None:
+def print_comparison(comparison: Comparison, more_notes: Sequence[str] = ()) -> None:
     console = stdout()
     for index, table in enumerate(comparison.tables):
         if index:
@@ -83,12 +89,17 @@ def print_comparison(comparison: Comparison) -> None:
         for title, detail in tables.headings(table):
             console.print(Text(visible(title), "bold"), Text(visible(detail), "dim"), sep="\n")
         for text in [*tables.text_tables(table), *_details(table)]:
-            console.print(Text(f"\n{visible(text.caption)}", "bold"))
-            for indices in _column_sets(console, text):
-                rows = ([row[index] for index in indices] for row in text.rows)
-                print_table(console, [text.columns[index] for index in indices], rows)
-    if remarks := notes(comparison):
+            print_text_table(text)
+    if remarks := [*notes(comparison), *more_notes]:
         console.print(Text("\n" + "\n".join(map(visible, remarks)), "dim"))
+
+
+def print_text_table(text: TextTable) -> None:
+    console = stdout()
+    console.print(Text(f"\n{visible(text.caption)}", "bold"))
+    room = console.width - tables.MIN_LABEL_WIDTH
+    for part in in_parts(text, room, GAP, lambda column: column.shrink_to or 0):
+        print_table(console, part.columns, part.rows)
 
 
 def _details(table: ComparisonTable) -> Iterator[TextTable]:
@@ -108,13 +119,22 @@ def _details(table: ComparisonTable) -> Iterator[TextTable]:
         yield TextTable("chances", caption, columns, lines)
 
 
-def _column_sets(console: Console, text: TextTable) -> list[list[int]]:
-    """The label with as many envs as fit beside it, until all have been shown."""
-    sets, room = [[0]], console.width - tables.MIN_LABEL_WIDTH
+def in_parts(
+    text: TextTable, room: float, gap: float, header_width: Callable[[Column], int]
+) -> list[TextTable]:
+    """Returns the labels with as many columns as fit the room beside them, until all are shown."""
+    sets, left = [[0]], room
     for index, column in enumerate(text.columns[1:], start=1):
-        width = GAP + max(column.shrink_to or 0, *(cell_len(row[index]) for row in text.rows))
-        if column.is_number and width > room and len(sets[-1]) > 1:
-            sets, room = [*sets, [0]], console.width - tables.MIN_LABEL_WIDTH
+        width = gap + max(header_width(column), *(cell_len(row[index]) for row in text.rows))
+        if column.is_number and width > left and len(sets[-1]) > 1:
+            sets, left = [*sets, [0]], room
         sets[-1].append(index)
-        room -= width
-    return sets
+        left -= width
+    return [
+        replace(
+            text,
+            columns=[text.columns[index] for index in indices],
+            rows=[[row[index] for index in indices] for row in text.rows],
+        )
+        for indices in sets
+    ]

@@ -27,6 +27,7 @@ def comparison_document(comparison: Comparison) -> dict[str, Any]:
     return {
         "rows": [document for document, _ in _rows(comparison)],
         "per_env": [cell for _, cells in _rows(comparison) for cell in cells],
+        "paired": list(_paired(comparison)),
         "left_out": [{"run": run, "reason": reason} for run, reason in comparison.left_out.items()],
         "notes": notes(comparison),
     }
@@ -52,6 +53,28 @@ def _rows(comparison: Comparison) -> Iterator[tuple[dict[str, Any], list[dict[st
             which = {"table": number, "run": row.run.id, "label": row.label, "algo": algo}
             cells = [which | _cell(table, row, index) for index in range(len(row.cells))]
             yield which | _row(table, row, best), cells
+
+
+def _paired(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    for number, table in enumerate(comparison.tables, start=1):
+        labels = {row.run.id: row.label for row in table.rows}
+        for pairing in table.pairings:
+            for run, paired in pairing.by_row.items():
+                low, high = paired.interval or (None, None)
+                yield {
+                    "table": number,
+                    "run": run,
+                    "label": labels[run],
+                    "baseline": pairing.baseline.run.id,
+                    "baseline_label": pairing.baseline.label,
+                    "env": pairing.env,
+                    "n": paired.seeds,
+                    "episodes": paired.episodes,
+                    "difference": paired.difference,
+                    "ci_low": low,
+                    "ci_high": high,
+                    "better_in": paired.wins,
+                }
 
 
 def _row(table: ComparisonTable, row: ComparisonRow, best: ComparisonRow) -> dict[str, Any]:

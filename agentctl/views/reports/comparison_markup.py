@@ -1,10 +1,11 @@
 """A comparison as Markdown and as LaTeX."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from agentctl.analysis.results.comparison import Comparison, ComparisonTable
-from agentctl.views.reports.comparison import notes
+from agentctl.analysis.results.comparison import Comparison
+from agentctl.views.reports.comparison import in_parts, notes
 from agentctl.views.reports.comparison_tables import (
     TextTable,
     headings,
@@ -12,6 +13,7 @@ from agentctl.views.reports.comparison_tables import (
     table_name,
     text_tables,
 )
+from agentctl.views.tables import Column
 from agentctl.views.terminal import visible
 
 # Columns that a narrow terminal drops sooner than these are left out of a paper's table.
@@ -43,38 +45,58 @@ def markdown(comparison: Comparison) -> str:
     for table in comparison.tables:
         if name := table_name(comparison, table):
             blocks.append(f"**{name}**")
-        blocks += [f"**{_markdown(title)}**: {_markdown(more)}" for title, more in headings(table)]
+        blocks += [markdown_heading(title, more) for title, more in headings(table)]
         for text in text_tables(table):
-            headers = [column.header for column in text.columns]
-            rules = ["---:" if column.right else "---" for column in text.columns]
-            rows = text.rows
             if text.kind == "aggregate" and any(row.settings for row in table.rows):
-                headers, rules = [*headers, "settings that differ"], [*rules, "---"]
-                rows = [[*own, settings_text(r)] for own, r in zip(rows, table.ranked, strict=True)]
-            head, *body = (list(map(_markdown, line)) for line in (headers, *rows))
-            lines = (f"| {' | '.join(line)} |" for line in (head, rules, *body))
-            blocks += [f"{_markdown(text.caption)}:", "\n".join(lines)]
-    return "\n\n".join([*blocks, *map(_markdown, notes(comparison))])
+                pairs = zip(text.rows, table.ranked, strict=True)
+                rows = [[*own, settings_text(row)] for own, row in pairs]
+                columns = [*text.columns, Column("settings that differ")]
+                text = replace(text, columns=columns, rows=rows)
+            blocks += markdown_table(text)
+    return "\n\n".join([*blocks, *map(markdown_text, notes(comparison))])
 
 
-def latex(comparison: Comparison) -> str:
-    floats = [
-        "\n".join(_latex_table(table, text, table_name(comparison, table)))
-        for table in comparison.tables
-        for text in text_tables(table)
-    ]
-    comments = [r"These tables need \usepackage{booktabs}.", *map(visible, notes(comparison))]
+def markdown_heading(title: str, detail: str) -> str:
+    return f"**{markdown_text(title)}**: {markdown_text(detail)}"
+
+
+def markdown_table(text: TextTable) -> list[str]:
+    """Returns two blocks: the caption, and the table."""
+    headers = [column.header for column in text.columns]
+    rules = ["---:" if column.right else "---" for column in text.columns]
+    head, *body = (list(map(markdown_text, line)) for line in (headers, *text.rows))
+    lines = (f"| {' | '.join(line)} |" for line in (head, rules, *body))
+    return [f"{markdown_text(text.caption)}:", "\n".join(lines)]
+
+
+def latex(comparison: Comparison, first: Sequence[str] = (), remarks: Sequence[str] = ()) -> str:
+    """Returns a float for each table, after any that come `first`, and the notes as comments."""
+    floats = list(first)
+    for table in comparison.tables:
+        name = table_name(comparison, table)
+        for text in text_tables(table):
+            caption = f"{text.caption}."
+            if text.kind == "aggregate" or name:
+                caption += "".join(f" {title}: {more}." for title, more in headings(table))
+            floats.append(f"% {name}\n" * bool(name) + latex_table(text, caption))
+    said = [*remarks, *notes(comparison)]
+    comments = [r"These tables need \usepackage{booktabs}.", *map(visible, said)]
     return "\n\n".join(["\n".join(f"% {text}" for text in comments), *floats])
 
 
-def _latex_table(table: ComparisonTable, text: TextTable, name: str) -> Iterator[str]:
+def split_to_fit(text: TextTable) -> list[TextTable]:
+    """Returns the table in parts that fit a page's width."""
+    label = min(max(len(text.columns[0].header), *(len(r[0]) for r in text.rows)), MIN_LABEL_LENGTH)
+    return in_parts(text, LINE_LENGTH - label, GAP, lambda column: len(column.header))
+
+
+def latex_table(text: TextTable, caption: str) -> str:
+    return "\n".join(_latex_lines(text, caption))
+
+
+def _latex_lines(text: TextTable, caption: str) -> Iterator[str]:
     kept = [i for i, c in enumerate(text.columns) if c.drop_order <= MAX_DROP_ORDER_IN_LATEX]
     columns = [text.columns[index] for index in kept]
-    caption = f"{text.caption}."
-    if text.kind == "aggregate" or name:
-        caption += "".join(f" {title}: {more}." for title, more in headings(table))
-    if name:
-        yield f"% {name}"
     yield r"\begin{table}"
     yield r"  \centering"
     yield rf"  \caption{{{_latex(caption)}}}"
@@ -109,7 +131,7 @@ def _latex(text: str) -> str:
     return re.sub(r"(?<![^ (])-(?=\d)", "$-$", escaped)
 
 
-def _markdown(text: str) -> str:
+def markdown_text(text: str) -> str:
     """The text with Markdown's special characters escaped.
 
     An underscore inside a word has no meaning in Markdown, and is common in settings.

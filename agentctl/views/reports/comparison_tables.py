@@ -1,12 +1,12 @@
 """A comparison as tables of text, which the terminal, Markdown, LaTeX and the pages all show."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from agentctl.agents.specs.objectives import BY_REWARD, MEAN_REWARD, Objective
 from agentctl.analysis import estimates
-from agentctl.analysis.results.comparison import Comparison, ComparisonRow, ComparisonTable
+from agentctl.analysis.results.comparison import Comparison, ComparisonRow, ComparisonTable, Pairing
 from agentctl.analysis.results.learning_speed import LearningSpeed
 from agentctl.store.measures import SUCCESS_RATE, is_rate
 from agentctl.views import formats
@@ -36,15 +36,18 @@ _AGGREGATE_COLUMNS = [
 class TextTable:
     """It has a row for each of `ComparisonTable.ranked`, which starts with that row's label."""
 
-    # `scores`, `aggregate`, `area` or `threshold`. All but `aggregate` have a column per env.
+    # `aggregate` or `paired`, or with a column per env: `scores`, `area` or `threshold`.
     kind: str
     caption: str
     columns: Sequence[Column]
     rows: list[list[str]]
+    # Those of the ranked rows that it has, if it lacks any.
+    only: Sequence[ComparisonRow] = ()
 
 
 def text_tables(table: ComparisonTable) -> list[TextTable]:
-    tables = [_scores(table), _aggregate(table), _areas(table), _thresholds(table)]
+    paired = (_paired(table, pairing) for pairing in table.pairings)
+    tables = [_scores(table), _aggregate(table), *paired, _areas(table), _thresholds(table)]
     return [_without_empty_columns(found) for found in tables if found]
 
 
@@ -94,7 +97,7 @@ def _scores(table: ComparisonTable) -> TextTable | None:
     def values(row: ComparisonRow, index: int) -> list[float]:
         return [score.value for score in row.cells[index]]
 
-    caption = f"Evaluation {score_name(table.objective)}{_over(counts)}"
+    caption = f"Evaluation {score_name(table.objective)}{over_seeds(counts)}"
     return _by_env(table, "scores", caption, _means_and_deviations(table, values))
 
 
@@ -108,7 +111,7 @@ def _areas(table: ComparisonTable) -> TextTable | None:
         return f" (steps {' to '.join(map(_steps, span))})" if span else ""
 
     name = score_name(table.objective)
-    over = _over({len(speed.areas or ()) for speed in speeds})
+    over = over_seeds({len(speed.areas or ()) for speed in speeds})
     caption = f"Area under the {table.curve} {name} curve, per step{over}"
     cell = _means_and_deviations(table, lambda row, index: row.speeds[index].areas or [])
     return _by_env(table, "area", caption, cell, header)
@@ -139,7 +142,7 @@ def _steps(count: float) -> str:
     return formats.compact(float(f"{count:.3g}"))
 
 
-def _over(counts: set[int]) -> str:
+def over_seeds(counts: set[int]) -> str:
     """What follows the name of a figure, for cells of so many seeds."""
     if counts == {1}:
         return ", of one seed"
@@ -226,7 +229,35 @@ def _aggregate(table: ComparisonTable) -> TextTable:
     return TextTable("aggregate", caption, _AGGREGATE_COLUMNS, rows)
 
 
+def _paired(table: ComparisonTable, pairing: Pairing) -> TextTable:
+    found = pairing.by_row.values()
+    largest = max(abs(end) for each in found for end in (each.difference, *(each.interval or ())))
+
+    def figure(value: float) -> str:
+        return "+" * (value > 0) + _raw(table, value, largest)
+
+    def cells(row: ComparisonRow) -> list[str]:
+        own = pairing.by_row[row.run.id]
+        interval = " to ".join(map(figure, own.interval or ())) or formats.ABSENT
+        over = "episodes and seeds" if own.seeds > 1 else "episodes"
+        return [figure(own.difference), interval, over if own.interval else "", f"{own.wins:.0%}"]
+
+    columns = [
+        LABEL,
+        Column("difference", right=True),
+        Column("95% interval", right=True),
+        Column("over"),
+        Column("better in", right=True),
+    ]
+    episodes = formats.counted(next(iter(found)).episodes, "episode")
+    where = f" of {pairing.env}" if table.ranges else ""
+    name = score_name(table.objective)
+    caption = f"Mean {name} less that of {pairing.baseline.label}, on the same {episodes}{where}"
+    only = [row for row in table.ranked if row.run.id in pairing.by_row]
+    return TextTable("paired", caption, columns, [[row.label, *cells(row)] for row in only], only)
+
+
 def _without_empty_columns(table: TextTable) -> TextTable:
     kept = [index for index in range(len(table.columns)) if any(row[index] for row in table.rows)]
     rows = [[row[index] for index in kept] for row in table.rows]
-    return TextTable(table.kind, table.caption, [table.columns[index] for index in kept], rows)
+    return replace(table, columns=[table.columns[index] for index in kept], rows=rows)

@@ -8,16 +8,18 @@ from typing import Any
 from rich.text import Text
 
 from agentctl.agents.specs.objectives import BY_REWARD, Objective
+from agentctl.analysis.grouping.slots import holds_evaluations, slots_of
 from agentctl.analysis.grouping.states import state_of
 from agentctl.analysis.objectives import finite_value
 from agentctl.analysis.results.experiment import ExperimentResults
+from agentctl.analysis.results.grids.findings import Findings
 from agentctl.experiments.grids import describe, describe_run
 from agentctl.experiments.importance import Importance, importance_of
 from agentctl.runs.specs import group_spec
 from agentctl.store.types import Run, RunFacts
 from agentctl.views import formats
 from agentctl.views.documents import run_document
-from agentctl.views.reports.comparison import print_comparison
+from agentctl.views.reports.findings import print_findings
 from agentctl.views.runs import report
 from agentctl.views.tables import Column, print_facts, print_table
 from agentctl.views.terminal import stdout, visible_lines
@@ -41,8 +43,10 @@ def print_experiment(group: Run, results: ExperimentResults) -> None:
     console.print(report.heading(group))
     print_results(group, results)
     console.print()
-    command = "runs plot" if group.status == "finished" else "resume"
-    print_facts(console, [("next", f"agentctl {command} {group.short_id}")])
+    command = f"{'runs plot' if group.status == 'finished' else 'resume'} {group.short_id}"
+    if holds_evaluations(group) and group.status == "finished":
+        command = f"compare {group.short_id} -o scores.pdf"
+    print_facts(console, [("next", f"agentctl {command}")])
 
 
 def print_member(group: Run, member: Run, chain: Sequence[Run]) -> None:
@@ -57,9 +61,9 @@ def print_results(group: Run, results: ExperimentResults) -> None:
         _print_trials(results.trials, results.objective)
     if results.trials and group_spec(group).experiment == "tune":
         _print_importance(importance_of(group, results))
-    if results.comparison.tables:
+    if results.comparison.tables or results.grids.tables:
         console.print("\nThe winner, on fresh seeds and fresh episodes:" if results.trials else "")
-        print_comparison(results.comparison)
+        print_findings(Findings(results.grids, results.comparison))
     if results.winner:
         config = group_spec(results.winner).config or ""
         console.print("\nIts settings, for agentctl.toml:\n")
@@ -76,15 +80,19 @@ def shortfall_message(runs: Sequence[Run]) -> str:
 def dry_run_document(group: RunFacts) -> dict[str, Any]:
     if group_spec(group).experiment == "tune":
         return {"spec": group.spec}
+    if slots := slots_of(group):
+        return {"spec": group.spec, "run_count": sum(not slot.scored_by for slot in slots)}
     from agentctl.experiments.designs import Design
 
     return {"spec": group.spec, "run_count": Design.from_json(group.spec).run_count}
 
 
 def print_dry_run(group: RunFacts, only: int | None) -> None:
-    """Prints what the experiment that this group plans would train."""
+    """Prints what the experiment that this group plans would do."""
     if group_spec(group).experiment == "tune":
         _print_search(group)
+    elif holds_evaluations(group):
+        _print_evaluations(group)
     else:
         _print_design(group, only)
     stdout().print("\nThis was a dry run. Nothing was recorded.")
@@ -103,6 +111,19 @@ def _print_search(group: RunFacts) -> None:
     console.print(f"{trials}, then the winner on {seeds}.")
     if search.objective != BY_REWARD:
         console.print(Text(f"Trials are ranked {formats.ranked_by(search.objective)}."))
+
+
+def _print_evaluations(group: RunFacts) -> None:
+    console, slots = stdout(), slots_of(group)
+    points = list(dict.fromkeys(describe(slot.variation) for slot in slots))
+    for point in filter(None, points[:MAX_SETTINGS_LISTED]):
+        console.print(Text(visible_lines(point)))
+    models = {slot.training for slot in slots}
+    what = "A baseline" if models == {None} else formats.counted(len(models), "model")
+    where = f" at {formats.counted(len(points), 'value')}" if any(points) else ""
+    left = sum(not slot.scored_by for slot in slots)
+    scored = f", and {len(slots) - left:,} scored already" if left < len(slots) else ""
+    console.print(f"{what}{where}: {formats.counted(left, 'evaluation')} to play{scored}.")
 
 
 def _print_design(group: RunFacts, only: int | None) -> None:

@@ -1,0 +1,1 @@
+"""Many evaluations in one command: of a group's models, over a grid, or of every checkpoint."""
