@@ -21,6 +21,7 @@ nav:
       - docs/how-to/slurm.md
       - docs/how-to/ray.md
       - docs/how-to/several-agents.md
+      - docs/how-to/battery.md
       - docs/how-to/demonstrations.md
       - docs/how-to/deploy.md
       - docs/how-to/summarize-a-table.md
@@ -36,6 +37,8 @@ nav:
       - docs/connectors.md
       - docs/experiments.md
       - docs/results.md
+      - docs/grids.md
+      - docs/episodes.md
       - docs/sharing.md
       - docs/secrets.md
       - docs/glossary.md

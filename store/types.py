@@ -16,6 +16,8 @@ STATE_FILE = "resume.json"
 OPPONENT = "opponent"
 # That of one that is a dataset, which its source run wrote.
 DATASET = "dataset"
+# That of an earlier evaluation, which a group of evaluations counts as its own.
+SCORE = "score"
 RUN_TYPES = ("learn", "evaluate", "group")
 STATUSES = ("running", "finished", "failed", "interrupted", "lost")
 COUNT_METRICS = ("episode_count", "step_count", "training_step_count", "training_episode_count")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentctl.analysis.grouping.settings import env_inputs
+from agentctl.analysis.grouping.slots import evaluations_in, slots_of
 from agentctl.runs.specs import evaluation_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.read.lineage import runs_inside
@@ -86,6 +87,26 @@ def compare_scripts(store: Store, original: Run, rerun: Run) -> Verdict:
         original_reward=None,
         episodes=episodes,
         differences=differences,
+    )
+
+
+def compare_evaluations(store: Store, original: Run, rerun: Run) -> Verdict:
+    """Compares two groups of evaluations, slot by slot."""
+    thens, nows = (evaluations_in(store, run.id, slots_of(run)) for run in (original, rerun))
+    # A rerun has a slot for each evaluation that the original has.
+    pairs = [
+        (then, now)
+        for then, now in zip(filter(None, thens), nows, strict=False)
+        if now and then.status == now.status == "finished"
+    ]
+    episodes = _episodes(store, [then for then, _ in pairs], [now for _, now in pairs])
+    return Verdict(
+        of=original.id,
+        same_weights=None,
+        same_rewards=episodes.first_difference is None if episodes else None,
+        original_reward=None,
+        episodes={"evaluation": episodes} if episodes else {},
+        differences={k: v for pair in pairs for k, v in _differences(*pair).items()},
     )
 
 

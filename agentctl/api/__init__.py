@@ -5,13 +5,13 @@ Importing this, and reading runs with it, loads neither torch nor Gymnasium.
 
 import importlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from agentctl.api import calls
 from agentctl.api.calls import Duration, PathName, RunFailed, workspace_at
-from agentctl.api.experiments import resume_experiment, sweep, tune
+from agentctl.api.experiments import evaluate_many, resume_experiment, sweep, tune
 from agentctl.api.groups import OpenRun, running_group
 from agentctl.api.results import (
     checked_limit,
@@ -19,6 +19,7 @@ from agentctl.api.results import (
     curves_frame,
     importance,
     leaderboard,
+    play_episode,
     runs_frame,
 )
 from agentctl.api.scripts import accelerate
@@ -69,6 +70,7 @@ __all__ = [
     "list_runs",
     "load_policy",
     "open_run",
+    "play_episode",
     "resume",
     "runs_frame",
     "series",
@@ -128,11 +130,15 @@ def evaluate(
     from_run: RunName | PathName | None = None,
     *,
     checkpoint: str | int | None = None,
-    baseline: str | None = None,
+    baseline: str | Callable[..., Any] | None = None,
     env: str | None = None,
     video: PathName | None = None,
     trace: PathName | None = None,
     dataset: PathName | None = None,
+    grid: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    max_time: Duration | None = None,
     name: str | None = None,
     tags: Mapping[str, object] | None = None,
     outer: RunName | None = None,
@@ -142,18 +148,30 @@ def evaluate(
     code: str | None = None,
     **settings: Any,
 ) -> Run:
-    """Scores a model or a baseline, as `agentctl eval`."""
+    """Scores a model or a baseline, as `agentctl eval`.
+
+    With a group, a `grid`, `checkpoint="all"` or `ray`, it returns the group of the evaluations.
+    """
+    started_at = time.monotonic()
     from agentctl.agents.envs.gaps import plain
     from agentctl.agents.specs.evaluation import for_dataset
-    from agentctl.exchange.model_files import plan_evaluation_of
+    from agentctl.exchange.model_files import imported_if_a_path
+    from agentctl.experiments.evaluations.requests import EvaluationRequest, refuse_outputs
     from agentctl.runs.execution import execute
 
     with workspace_at(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         flags, env = plain(dict(settings)), calls.env_name(env)
         flags = for_dataset(flags) if dataset else flags
-        plan = plan_evaluation_of(workspace, flags, from_run, checkpoint, baseline, env, code)
-        outputs = workspace.output_files(video=video, trace=trace, dataset=dataset)
+        files = {"video": video, "trace": trace, "dataset": dataset}
+        run, remarks = imported_if_a_path(workspace, from_run, env, flags)
+        request = EvaluationRequest(flags, run, checkpoint, baseline, env, code, grid, remarks)
+        if ray or request.makes_many(workspace.store):
+            refuse_outputs(workspace.output_files(**files))
+            deadline = workspace.config.deadline(max_time, started_at)
+            return evaluate_many(workspace, request, labels, jobs, ray, deadline, progress)
+        plan = request.plan_one(workspace)
+        outputs = workspace.output_files(**files)
         result = execute(workspace.store, plan, labels, calls.observer_for(progress), **outputs)
     return _unpacked(result)
 

@@ -1,20 +1,22 @@
-"""Sweeps and searches, as the commands make them."""
+"""Sweeps, searches and groups of evaluations, as the commands make them."""
 
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentctl.api import calls
 from agentctl.api.calls import Duration, PathName
 from agentctl.config.settings import TRAIN
-from agentctl.runs.labels import make_labels
+from agentctl.runs.labels import Labels, make_labels
 from agentctl.runs.references import RunName
 from agentctl.runs.workspace import Workspace
 from agentctl.store.types import Run
 
 if TYPE_CHECKING:
+    from agentctl.experiments.evaluations.requests import EvaluationRequest
     from agentctl.experiments.launcher import ExperimentPlan, Outcome
     from agentctl.experiments.scheduler import PoolObserver
 
@@ -96,6 +98,25 @@ def _experiment(
         asked = workspace, request, labels, calls.observer_for(progress)
         outcome = run_named(*asked, carry_out) if resume else carry_out(plan_experiment(*asked))
     return _ended(outcome)
+
+
+def evaluate_many(
+    workspace: Workspace,
+    request: "EvaluationRequest",
+    labels: Labels,
+    jobs: int | None,
+    ray: str | None,
+    deadline: float,
+    progress: bool,
+) -> Run:
+    from agentctl.agents.envs.gaps import plain
+    from agentctl.experiments.evaluations.planning import plan_evaluations
+    from agentctl.experiments.executors.messages import Pool
+
+    request = replace(request, **plain(_listed({"grid": request.grid})))
+    pool = Pool.from_flags(jobs, ray, deadline)
+    plan = plan_evaluations(workspace, request, labels, pool, calls.observer_for(progress))
+    return _ended(_carry_out(workspace, progress, plan))
 
 
 def resume_experiment(

@@ -21,16 +21,16 @@ if TYPE_CHECKING:
 def compare(
     *runs: RunName,
     metric: str | None = None,
+    by: str | None = None,
     ranges: Mapping[str, tuple[float, float]] | None = None,
     threshold: float | Mapping[str, float] | None = None,
     curve: str = "training",
     store: PathName | None = None,
 ) -> dict[str, Any]:
     """What `agentctl compare --json` prints."""
-    from agentctl.analysis.results import comparison
     from agentctl.analysis.results.comparison_options import read_options
-    from agentctl.views.reports.comparison import require_tables
-    from agentctl.views.reports.comparison_documents import comparison_document
+    from agentctl.analysis.results.grids.findings import compare_runs
+    from agentctl.views.reports.findings import document, require_tables
 
     scales = [f"{env}={low},{high}" for env, (low, high) in (ranges or {}).items()]
     by_env = threshold if isinstance(threshold, Mapping) else {"": threshold}
@@ -39,9 +39,10 @@ def compare(
     ]
     with workspace_at(store) as workspace:
         options = read_options(workspace.store, metric, scales, bounds, curve)
-        found = comparison.compare(workspace.store, _named(workspace.store, runs), options)
+        named = _named(workspace.store, runs)
+        found = compare_runs(workspace.store, named, options, by, with_final_scores=True)
     require_tables(found)
-    return comparison_document(found)
+    return document(found)
 
 
 def importance(search: RunName, *, store: PathName | None = None) -> dict[str, float]:
@@ -80,6 +81,24 @@ def leaderboard(
         if not rankings:
             filters.check_env(workspace.store, env)
     return board_rows(rankings)
+
+
+def play_episode(
+    *runs: RunName,
+    episode: int = 0,
+    each_seed: bool = False,
+    code: str | None = None,
+    trust: bool = False,
+    store: PathName | None = None,
+) -> dict[str, Any]:
+    """Plays an episode again, and returns what `agentctl runs plot --episode N --json` prints."""
+    from agentctl.analysis.episode_plots import episode_plot
+    from agentctl.views.charts.episode import episode_document
+
+    with workspace_at(store, trust) as workspace:
+        named = _named(workspace.store, runs)
+        found = episode_plot(workspace, named, episode, each_seed=each_seed, code=code)
+    return episode_document(found, with_all=True)
 
 
 def runs_frame(

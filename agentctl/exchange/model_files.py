@@ -2,15 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.config import settings
 from agentctl.errors import InputError, UnknownRunError
-from agentctl.runs.plans.evaluations import plan_evaluation
-from agentctl.runs.plans.plan import Plan
 from agentctl.runs.references import RunName, find_run, is_path
 from agentctl.runs.workspace import Workspace
 from agentctl.store.records.hashes import file_hash
@@ -19,32 +15,21 @@ from agentctl.store.types import Run
 _OF_THE_ENV = ("env_args", "wrappers")
 
 
-def plan_evaluation_of(
-    workspace: Workspace,
-    flags: Mapping[str, Any],
-    name: RunName | os.PathLike[str] | None,
-    checkpoint: str | int | None,
-    baseline: str | None,
-    env: str | None,
-    code: str | None,
-) -> Plan[EvalSpec]:
-    """As `plan_evaluation`, and `name` can be a path too."""
-    run, remarks = _imported_if_a_path(workspace, name, env, flags)
-    plan = plan_evaluation(workspace, flags, run, checkpoint, baseline, env, code)
-    return replace(plan, remarks=(*remarks, *plan.remarks))
-
-
-def _imported_if_a_path(
+def imported_if_a_path(
     workspace: Workspace,
     name: RunName | os.PathLike[str] | None,
     env: str | None,
     flags: Mapping[str, Any],
+    *,
+    may_import: bool = True,
 ) -> tuple[RunName | None, list[str]]:
     """The run that `name` stands for, and remarks. A run's name wins over a path of that name."""
     if not isinstance(name, str | os.PathLike):
         return name, []
     if isinstance(name, str) and not (is_path(name) and _is_no_run(workspace, name)):
         return name, []
+    if not may_import:
+        raise InputError(f"A dry run records nothing, so it cannot import {name}. Do that first.")
     from agentctl.exchange.imports import import_model
     from agentctl.exchange.interface import GivenSettings, ImportContext
 

@@ -8,15 +8,16 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.specs.literals import from_json_value
 from agentctl.agents.specs.objectives import parse_objective
+from agentctl.analysis.grouping.slots import Slot
 from agentctl.errors import InputError
 from agentctl.runs.inputs import inputs_of
-from agentctl.runs.specs import ScriptSpec
+from agentctl.runs.specs import EVALUATIONS, ScriptSpec
 from agentctl.runs.trust import names_needing_trust
 from agentctl.store.transfer.portable import PortableRun, RunExport
 from agentctl.store.types import short_id
@@ -61,6 +62,18 @@ class _GroupSpec(BaseModel):
     metric: Annotated[str, AfterValidator(lambda text: str(parse_objective(text)))] = ""
 
 
+def _same_keys(slots: list[Slot]) -> list[Slot]:
+    if len({tuple(slot.variation) for slot in slots}) > 1:
+        raise ValueError("its evaluations are of different grids")
+    return slots
+
+
+class _Evaluations(BaseModel):
+    of: str | None
+    base: dict[str, Any]
+    settings: Annotated[list[Slot], Field(min_length=1), AfterValidator(_same_keys)]
+
+
 @contextmanager
 def faults_as_input_errors(where: object) -> Iterator[None]:
     """Turns whatever trips over imported data into a one-line InputError that names `where`."""
@@ -87,6 +100,8 @@ def check_run(run: PortableRun) -> list[str]:
         _Source.model_validate(run.source)
         if run.type == "group":
             _GroupSpec.model_validate(run.spec)
+            if run.spec.get("experiment") == EVALUATIONS:
+                _Evaluations.model_validate_json(json.dumps(run.spec), strict=True)
             if "script" in run.spec:
                 _adapter(ScriptSpec).validate_json(json.dumps(run.spec), strict=True)
         elif run.spec:

@@ -74,7 +74,7 @@ def execute(
     hosting = {"runner_host": runner_host} if runner_host else {}
 
     def start(current: Plan[Any]) -> Result:
-        task = Task(current, labels, {}, _evaluation_seed(current), _unscored_run(current))
+        task = Task(current, labels, {}, _evaluation_seed(current), unscored_run(current))
         task = _scored_like_original(task).first_step(store)
         job = _build(store, task, **hosting, **outputs)
         with stop_on_signals(deadline) as stop:
@@ -169,7 +169,7 @@ def _with_newest_checkpoint(
     return start(plan)
 
 
-def _unscored_run(plan: Plan[Any]) -> str | None:
+def unscored_run(plan: Plan[Any]) -> str | None:
     """The learn run that lacks its final evaluation, if the plan is for just that."""
     model = plan.model
     if not isinstance(plan.spec, EvalSpec) or model is None or model.checkpoint.name != "final":

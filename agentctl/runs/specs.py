@@ -17,13 +17,15 @@ OF_SCRIPT = "script"
 FROM_CALL = "from_call"
 # A stored value, since a group's spec is part of its record and cannot change. Never reword it.
 EXTENSION_NOTE = "Extended to {} trials."
+# The kind of experiment that `eval` makes.
+EVALUATIONS = "eval"
 
 
 @dataclass(frozen=True)
 class GroupSpec:
     """The part that a group plays in an experiment. Any other run has None throughout."""
 
-    # `seeds`, `sweep` or `tune`.
+    # `seeds`, `sweep`, `tune` or `eval`.
     experiment: str | None = None
     # For the group of one of a sweep's settings: what sets that apart.
     variation: Mapping[str, str] | None = None
@@ -122,7 +124,7 @@ def planned_trials(search: Run) -> int | None:
 
 def planned_work(group: Run) -> tuple[int, int] | None:
     """How many trainings an experiment makes, and their steps in all. None if that is unknown."""
-    if not group_spec(group).experiment:
+    if group_spec(group).experiment in (None, "", EVALUATIONS):
         return None
     steps, seeds = group.spec["base"]["steps"], len(group.spec["seeds"])
     if "trials" in group.spec:

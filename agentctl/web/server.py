@@ -17,7 +17,16 @@ from agentctl.store.db.connection import Store
 from agentctl.store.errors import StoreBusyError
 from agentctl.system.signals import stop_on_signals
 from agentctl.web.access import Access
-from agentctl.web.routes import bundles, charts, pages, rendering, results, run_pages, runs
+from agentctl.web.routes import (
+    bundles,
+    charts,
+    episodes,
+    pages,
+    rendering,
+    results,
+    run_pages,
+    runs,
+)
 from agentctl.web.routes.dependencies import Document
 
 SHUTDOWN_SECONDS = 5
@@ -45,7 +54,7 @@ def make_app(store: Store, access: Access) -> FastAPI:
     app.state.store, app.state.access = store, access
     for routes in (runs, results, bundles):
         app.include_router(routes.router, prefix=API)
-    for routes in (pages, run_pages, charts, rendering):
+    for routes in (pages, run_pages, charts, episodes, rendering):
         app.include_router(routes.router, include_in_schema=False)
     for kind in (HTTPException, RequestValidationError, *BAD_INPUT):
         app.add_exception_handler(kind, _refusal)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -62,6 +63,17 @@ class Survey:
 _surveys = WeakKeyDictionary[Scope, dict[str, Survey]]()
 # Each cache in a variable of the user's, as it was before a command's first env was made.
 _first_caches = WeakKeyDictionary[Scope, dict[Variable, Held]]()
+_are_side_by_side = ContextVar("are_side_by_side", default=False)
+
+
+@contextmanager
+def side_by_side() -> Iterator[None]:
+    """A block in which each env is found to be what it would be in a command of its own."""
+    token = _are_side_by_side.set(True)
+    try:
+        yield
+    finally:
+        _are_side_by_side.reset(token)
 
 
 def survey_environment(
@@ -86,7 +98,7 @@ def survey(recipe: EnvRecipe, facts: Mapping[str, Any] = {}, *, is_beside: bool 
     key = identifier([recipe.as_dict(), facts]) + repr(recipe.as_named)
     if key not in known:
         code = code_of(recipe)
-        with _caches(code, scope, are_emptied=is_beside):
+        with _caches(code, scope, are_emptied=is_beside or _are_side_by_side.get()):
             try:
                 known[key] = _survey_env(recipe, facts, code)
             except HasSeveralAgents:

@@ -68,6 +68,7 @@ GREEDY = Feature("--baseline greedy", lambda spec: spec.baseline == "greedy", Ev
 OUTPUTS = {
     name: Feature(f"--{name}", lambda _: False, EvalSpec) for name in ("dataset", "trace", "video")
 }
+MANY_EVALUATIONS = Feature("many evaluations in one command", lambda _: False, EvalSpec)
 
 _STEPS_ITSELF = "a batch steps all of its copies itself"
 _ONLY_FAST = "SB3's own code waits for each step, and acts with the newest weights"
@@ -117,6 +118,10 @@ CONFLICTS: dict[tuple[Feature, Feature], str] = {
     (PRIORITIZED, SMALL_BUFFER): "a row that is drawn there may have lost its next observation",
     **{
         (output, EVAL_RUNNERS): "the command's own process writes it" for output in OUTPUTS.values()
+    },
+    **{
+        (output, MANY_EVALUATIONS): "it holds the episodes of one. Name one run and one value"
+        for output in OUTPUTS.values()
     },
     (
         OUTPUTS["dataset"],

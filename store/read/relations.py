@@ -8,7 +8,7 @@ from sqlmodel import col, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from agentctl.store.db.tables import InputRow, RunRow
-from agentctl.store.types import DATASET
+from agentctl.store.types import DATASET, SCORE
 
 
 def ids_from(is_start: ColumnElement[bool], relation: str) -> SelectOfScalar[str]:
@@ -19,10 +19,12 @@ def ids_from(is_start: ColumnElement[bool], relation: str) -> SelectOfScalar[str
     users = select(InputRow.run).where(InputRow.source_run == found.c.id).correlate(found)
     no_outer, no_model = col(child.outer_run).is_(None), col(child.model_input_run).is_(None)
     learns_from = col(child.number).in_(users.where(InputRow.role == DATASET))
+    # A group outlives a score that it has reused, or its own evaluations would go with that one.
+    needs = col(child.number).in_(users.where(InputRow.role != SCORE))
     links: dict[str, Any] = {
         "outer": inside,
         "model": built_on,
-        "either": or_(inside, built_on, col(child.number).in_(users)),
+        "either": or_(inside, built_on, needs),
         "default": or_(inside, built_on & no_outer, learns_from & no_outer & no_model),
     }
     found = found.union(select(child.id).where(links[relation]))

@@ -11,7 +11,7 @@ from studies import CARTPOLE, GRADED, recorded, sweep
 from agentctl import api
 
 NASTY = '<img src=x onerror="document.title=1"></td>&amp;'
-OWN_FILES = {"/style.css", "/page.js", "/charts.js", "/plotly.min.js", "/charts"}
+OWN_FILES = {"/style.css", "/page.js", "/charts.js", "/episode.js", "/plotly.min.js", "/charts"}
 
 
 @pytest.mark.process

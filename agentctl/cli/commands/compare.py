@@ -4,13 +4,16 @@ from typing import Annotated
 
 from agentctl.cli import options
 from agentctl.cli.commands.runs import Metric
-from agentctl.cli.options import OUTPUT, Texts, option, output_format, switch
+from agentctl.cli.options import OUTPUT, Text, Texts, option, output_format, switch
 from agentctl.errors import InputError
 
 
 def compare(
     runs: options.RunArguments,
     metric: Metric = None,
+    by: Annotated[
+        Text, option("--by", "KEY", "A key of an eval's grid, step, or none for final scores.")
+    ] = None,
     ranges: Annotated[
         Texts, option("--range", "ENV=LOW,HIGH", "The scores that count as 0 and 1 across envs.")
     ] = None,
@@ -35,14 +38,13 @@ def compare(
     agentctl compare first second
     agentctl compare first second --latex
     """
-    from agentctl.analysis.results import comparison
     from agentctl.analysis.results.comparison_options import read_options
+    from agentctl.analysis.results.grids.findings import compare_runs
     from agentctl.runs.references import find_runs
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal
-    from agentctl.views.charts import comparison_figure, images
-    from agentctl.views.reports import comparison as view
-    from agentctl.views.reports import comparison_documents, comparison_markup
+    from agentctl.views.charts import images
+    from agentctl.views.reports import findings as view
 
     output = output_format(as_json, as_csv)
     formats = {"markdown": as_markdown, "latex": as_latex, output: output != "table"}
@@ -53,18 +55,20 @@ def compare(
     with open_workspace(store) as workspace:
         named = find_runs(workspace.store, runs)
         asked = read_options(workspace.store, metric, ranges or (), thresholds or (), curve)
-        found = comparison.compare(workspace.store, named, asked)
+        found = compare_runs(
+            workspace.store, named, asked, by, with_final_scores=as_json and not image
+        )
     view.require_tables(found)
     if image:
-        comparison_figure.save_comparison(found, image)
+        view.save_figure(found, image)
     if output == "json":
-        documents.print_json(comparison_documents.comparison_document(found))
+        documents.print_json(view.document(found))
     elif output == "csv":
-        documents.print_csv(*comparison_documents.csv_table(found))
+        documents.print_csv(*view.csv_table(found))
     elif chosen:
-        print((comparison_markup.latex if as_latex else comparison_markup.markdown)(found))
+        print((view.latex if as_latex else view.markdown)(found))
     else:
-        view.print_comparison(found)
+        view.print_findings(found)
     if output != "table" or as_latex:
         for text in view.notes(found):
             terminal.note(text)

@@ -1,12 +1,17 @@
 """The commands that look inside a run: profile, plot and watch."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agentctl.cli import options
 from agentctl.cli.options import option, output_format, switch
 from agentctl.errors import InputError
+
+if TYPE_CHECKING:
+    from agentctl.runs.workspace import Workspace
 
 
 def profile(
@@ -60,15 +65,22 @@ def plot(
     each_seed: Annotated[
         bool, switch("--each-seed", "A curve for each of a group's seeds.")
     ] = False,
+    episode: Annotated[
+        int | None,
+        option("--episode", "N", "Play this episode of an evaluation again, and draw its steps."),
+    ] = None,
+    code: options.Code = None,
+    trust: options.Trust = False,
     image: options.Image = None,
     store: options.Store = None,
     as_json: options.Json = False,
     as_csv: options.Csv = False,
 ) -> None:
-    """Plot the curves of runs, or the mean over the seeds of groups.
+    """Plot the curves of runs or groups, or the steps of one episode.
 
     agentctl runs plot last
     agentctl runs plot first second -o curves.pdf
+    agentctl runs plot last --episode 0
     """
     from agentctl.analysis.figures.plots import PlotOptions, plotted_curves
     from agentctl.runs.references import find_runs
@@ -81,6 +93,14 @@ def plot(
     if image:
         images.check_image_file(image)
     asked = PlotOptions(x, statistic, band, smooth, chain, each_seed, exact=output != "table")
+    if episode is not None:
+        if asked != PlotOptions(each_seed=each_seed, exact=asked.exact):
+            raise InputError("--episode takes no --chain, --x, --smooth, --statistic or --band.")
+        with open_workspace(store, trust=trust) as workspace:
+            _plot_episode(workspace, runs, episode, wanted or (), each_seed, code, image, output)
+        return
+    if code or trust:
+        raise InputError("--code and --trust are for playing an episode. Add --episode N.")
     with open_workspace(store) as workspace:
         named = find_runs(workspace.store, runs)
         curves = plotted_curves(workspace.store, named, wanted or (), asked, terminal.note)
@@ -93,6 +113,42 @@ def plot(
         documents.print_csv(*csv_table(curves, asked))
     elif not image:
         plots.print_plots(curves, asked)
+
+
+def _plot_episode(
+    workspace: "Workspace",
+    runs: Sequence[str],
+    index: int,
+    wanted: Sequence[str],
+    each_seed: bool,
+    code: str | None,
+    image: Path | None,
+    output: str,
+) -> None:
+    """Draws one episode, and exits with 1 if it has not come out as it was recorded."""
+    from agentctl.analysis.episode_plots import episode_plot
+    from agentctl.cli.output import prints_sent_to_stderr
+    from agentctl.runs.references import find_runs
+    from agentctl.views import documents, terminal
+    from agentctl.views.charts import episode as view
+
+    named = find_runs(workspace.store, runs)
+    with prints_sent_to_stderr(output != "table"):
+        found = episode_plot(workspace, named, index, wanted=wanted, each_seed=each_seed, code=code)
+    if image:
+        view.save_episode(found, image)
+        terminal.say(f"Wrote {image}.")
+    document = view.episode_document(found, with_all=not wanted)
+    if output == "json":
+        documents.print_json(document)
+    elif output == "csv":
+        documents.print_csv(view.CSV_COLUMNS, view.csv_rows(document))
+    elif not image:
+        view.print_episode(found)
+    for text in document["notes"]:
+        terminal.note(text)
+    if not all(played.matches for _, played in found.played):
+        raise typer.Exit(1)
 
 
 def watch(

@@ -37,9 +37,7 @@ def start_experiment(kind: str, given: Training, table: Text = None) -> None:
     from agentctl.experiments.requests import ExperimentRequest, plan_experiment
     from agentctl.experiments.requeue.experiments import plan_named, run_named
     from agentctl.runs.workspace import open_workspace
-    from agentctl.views import documents
     from agentctl.views.progress.single import TerminalObserver
-    from agentctl.views.reports import experiment
 
     with open_workspace(given.store, trust=given.trust) as workspace:
         store, deadline = workspace.store, given.deadline(workspace.config)
@@ -56,10 +54,18 @@ def start_experiment(kind: str, given: Training, table: Text = None) -> None:
                 outcome = carry_out(store, plan_experiment(*asked))
         if not given.dry_run:
             conclude(store, outcome, given.as_json)
-        elif given.as_json:
-            documents.print_json(experiment.dry_run_document(plan.group))
         else:
-            experiment.print_dry_run(plan.group, plan.only)
+            print_dry_run(plan, given.as_json)
+
+
+def print_dry_run(plan: "ExperimentPlan", as_json: bool) -> None:
+    from agentctl.views import documents
+    from agentctl.views.reports import experiment
+
+    if as_json:
+        documents.print_json(experiment.dry_run_document(plan.group))
+    else:
+        experiment.print_dry_run(plan.group, plan.only)
 
 
 def carry_out(store: "Store", plan: "ExperimentPlan") -> "Outcome":

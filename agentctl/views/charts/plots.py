@@ -69,16 +69,64 @@ def _end_value(curve: Curve, end: int) -> str:
     return formats.rate(value) if is_share else formats.number(value)
 
 
+class TerminalPlot:
+    """Draws plots of characters, in which each place keeps its colour and its marker."""
+
+    def __init__(self, places: Sequence[int]) -> None:
+        console = self._console = stdout()
+        self.width = min(console.width, shutil.get_terminal_size().columns, MAX_PLOT_WIDTH)
+        has_colour = console.color_system is not None and not console.no_color
+        self._looks = dict(zip(places, zip(cycle(_COLOURS), cycle(_MARKERS)), strict=False))
+        self._is_fine = len(places) == 1 or (has_colour and len(places) <= len(_COLOURS))
+
+    def draw(
+        self,
+        lines: Sequence[tuple[int, Points]],
+        edges: Sequence[tuple[int, Points]],
+        span: Sequence[float],
+        x_ticks: tuple[list[float], list[str]],
+        x_label: str = "",
+        height: int = PLOT_HEIGHT,
+    ) -> None:
+        """Draws lines and the edges of their bands, each with its place, over a `span` of x."""
+        import plotext
+
+        if not (values := [value for _, line in (*lines, *edges) for _, value in line]):
+            return
+        plotext.clear_figure()
+        plotext.theme("clear")
+        plotext.limit_size(False, False)
+        plotext.plot_size(self.width, height)
+        for place, series in edges:
+            colour = self._looks[place][0]
+            plotext.plot(*zip(*series, strict=True), color=colour, marker=_BAND_MARKER)
+        for place, series in lines:
+            colour, marker = self._looks[place]
+            if series:
+                shape = "braille" if self._is_fine and len(series) > 1 else marker
+                plotext.plot(*zip(*series, strict=True), color=colour, marker=shape)
+        plotext.xlim(*span)
+        plotext.xticks(*x_ticks)
+        if x_label:
+            plotext.xlabel(x_label)
+        plotext.yticks(*ticks(values))
+        if math.isclose(min(values), max(values)):
+            # Left alone, plotext would stretch rounding errors over the whole height.
+            margin = abs(values[0]) or 1
+            plotext.ylim(values[0] - margin, values[0] + margin)
+        for line in Text.from_ansi(plotext.build().rstrip("\n")).split():
+            line.rstrip()
+            self._console.print(line, soft_wrap=True)
+
+    def add_legend(self, place: int, text: str) -> None:
+        colour, marker = self._looks[place]
+        sign = "⣿" if self._is_fine else marker
+        self._console.print(Text.assemble("  ", (sign, colour), visible(f" {text}")))
+
+
 def print_plots(curves: Sequence[Curve], options: PlotOptions) -> None:
-    import plotext
-
-    console = stdout()
-    width = min(console.width, shutil.get_terminal_size().columns, MAX_PLOT_WIDTH)
-    has_colour = console.color_system is not None and not console.no_color
-    places = sorted({curve.place for curve in curves})
-    looks = dict(zip(places, zip(cycle(_COLOURS), cycle(_MARKERS)), strict=False))
-    is_fine = len(places) == 1 or (has_colour and len(places) <= len(_COLOURS))
-
+    console, plot = stdout(), TerminalPlot(sorted({curve.place for curve in curves}))
+    width = plot.width
     for (key, env), panel in panels(curves).items():
         # One range for an env's plots, so that what is above each other happened at the same time.
         ends = [end(c.points)[0] for c in curves if c.env == env for end in (min, max)]
@@ -86,35 +134,9 @@ def print_plots(curves: Sequence[Curve], options: PlotOptions) -> None:
         console.print(Text(visible(": ".join(filter(None, [env, title(key)]))), "bold"))
         drawn = [(curve.place, thinned(finite_points(curve.points), 2 * width)) for curve in panel]
         edges = [(c.place, thinned(e, width // 2)) for c in panel for e in band(c, options) or ()]
-        if points := [point for _, line in drawn + edges for point in line]:
-            plotext.clear_figure()
-            plotext.theme("clear")
-            plotext.limit_size(False, False)
-            plotext.plot_size(width, PLOT_HEIGHT)
-            for place, series in edges:
-                plotext.plot(*zip(*series, strict=True), color=looks[place][0], marker=_BAND_MARKER)
-            for place, series in drawn:
-                colour, marker = looks[place]
-                if series:
-                    shape = "braille" if is_fine and len(series) > 1 else marker
-                    plotext.plot(*zip(*series, strict=True), color=colour, marker=shape)
-            values = [value for _, value in points]
-            plotext.xlim(*span)
-            plotext.xticks(*ticks(span))
-            if options.x == "time":
-                plotext.xlabel("seconds")
-            plotext.yticks(*ticks(values))
-            if math.isclose(min(values), max(values)):
-                # Left alone, plotext would stretch rounding errors over the whole height.
-                margin = abs(values[0]) or 1
-                plotext.ylim(values[0] - margin, values[0] + margin)
-            for line in Text.from_ansi(plotext.build().rstrip("\n")).split():
-                line.rstrip()
-                console.print(line, soft_wrap=True)
+        plot.draw(drawn, edges, span, ticks(span), "seconds" if options.x == "time" else "")
         for curve in panel:
-            colour, marker = looks[curve.place]
-            name = visible(f" {curve.run.short_id} {legend_text(curve)}")
-            console.print(Text.assemble("  ", ("⣿" if is_fine else marker, colour), name))
+            plot.add_legend(curve.place, f"{curve.run.short_id} {legend_text(curve)}")
         if note := method_note(panel, options):
             console.print(Text(f"  {note}.", "dim"))
         console.print()

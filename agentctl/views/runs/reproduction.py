@@ -6,7 +6,9 @@ from typing import Any
 from rich.text import Text
 
 from agentctl.agents.specs.recipes import kernels_name
+from agentctl.analysis.grouping.slots import holds_evaluations
 from agentctl.analysis.reproduction import Episodes, Verdict
+from agentctl.runs.specs import script_spec
 from agentctl.store.types import Run, short_id
 from agentctl.views import formats
 from agentctl.views.runs import report
@@ -26,8 +28,9 @@ def print_verdict(rerun: Run, verdict: Verdict) -> None:
         console.print(f"It came out different from {original}.", style="bold yellow")
     weights = {True: "the same, bit for bit", False: "different", None: "not compared: none final"}
     rewards = " then, ".join(map(formats.reward, (verdict.original_reward, rerun.reward)))
+    has_trained = rerun.type != "evaluate" and not holds_evaluations(rerun)
     facts: list[tuple[str, Cell]] = [
-        ("weights", weights[verdict.same_weights] if rerun.type != "evaluate" else ""),
+        ("weights", weights[verdict.same_weights] if has_trained else ""),
         *((kind, _in_words(episodes)) for kind, episodes in verdict.episodes.items()),
         ("eval reward", f"{rewards} now" if rerun.reward is not None else ""),
     ]
@@ -48,7 +51,7 @@ def print_verdict(rerun: Run, verdict: Verdict) -> None:
 
 def _cause(rerun: Run, differences: Mapping[str, tuple[Any, Any]]) -> str | None:
     """What the table leaves unsaid about why the results differ."""
-    if not differences and rerun.type == "group":
+    if not differences and script_spec(rerun):
         return "So the script leaves something unseeded, or reads something that has changed."
     if not differences:
         return (

@@ -21,6 +21,7 @@ from agentctl.views.documents import timestamp
 _OWN_FILES = {
     "style.css": "text/css",
     "charts.js": "text/javascript",
+    "episode.js": "text/javascript",
     "page.js": "text/javascript",
 }
 

@@ -4,17 +4,16 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from agentctl.analysis.figures.curves import Curve
 from agentctl.analysis.figures.plots import plotted_curves
-from agentctl.analysis.results.comparison import Comparison, compare
 from agentctl.analysis.results.comparison_options import read_options
+from agentctl.analysis.results.grids.findings import Findings, compare_runs
 from agentctl.runs.references import find_runs
 from agentctl.views.charts import documents as curve_documents
 from agentctl.views.documents import write_csv
-from agentctl.views.reports import comparison_documents, comparison_markup
-from agentctl.views.reports.comparison import require_tables
+from agentctl.views.reports import findings
 from agentctl.web.routes.charts import TheView
 from agentctl.web.routes.dependencies import Document, TheRunNames, TheStore
 
@@ -22,6 +21,7 @@ router = APIRouter(default_response_class=Document)
 
 
 def _comparison(
+    request: Request,
     store: TheStore,
     names: TheRunNames,
     metric: Annotated[str, Query(description="Score by it, as success_rate.")] = "",
@@ -32,10 +32,12 @@ def _comparison(
         list[str] | None, Query(description="SCORE or ENV=SCORE. Repeatable.")
     ] = None,
     curve: Annotated[str, Query(description="training or evaluation.")] = "training",
-) -> Comparison:
+    by: Annotated[str, Query(description="A key of an eval's grid, step, or none.")] = "",
+) -> Findings:
     options = read_options(store, metric or None, ranges or (), threshold or (), curve)
-    found = compare(store, find_runs(store, names), options)
-    require_tables(found)
+    named, is_json = find_runs(store, names), request.url.path.endswith("/")
+    found = compare_runs(store, named, options, by, with_final_scores=is_json)
+    findings.require_tables(found)
     return found
 
 
@@ -44,26 +46,26 @@ def _curves(store: TheStore, names: TheRunNames, view: TheView) -> list[Curve]:
     return plotted_curves(store, find_runs(store, names), view.wanted, options, lambda _: None)
 
 
-TheComparison = Annotated[Comparison, Depends(_comparison)]
+TheComparison = Annotated[Findings, Depends(_comparison)]
 TheCurves = Annotated[list[Curve], Depends(_curves)]
 
 
 @router.get("/compare/")
 def comparison(found: TheComparison) -> Document:
     """What `compare --json` gives."""
-    return Document(comparison_documents.comparison_document(found))
+    return Document(findings.document(found))
 
 
 @router.get("/compare.csv", response_class=Response)
 def comparison_as_csv(found: TheComparison) -> Response:
     """What `compare --csv` gives."""
-    return csv_response(*comparison_documents.csv_table(found))
+    return csv_response(*findings.csv_table(found))
 
 
 @router.get("/compare.tex", response_class=Response)
 def comparison_as_latex(found: TheComparison) -> Response:
     """What `compare --latex` gives."""
-    return Response(comparison_markup.latex(found) + "\n", media_type="text/plain")
+    return Response(findings.latex(found) + "\n", media_type="text/plain")
 
 
 @router.get("/curves/")

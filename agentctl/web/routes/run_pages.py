@@ -16,10 +16,10 @@ from agentctl.analysis.figures.lines import find_lines
 from agentctl.analysis.grouping.resumes import latest_part
 from agentctl.analysis.grouping.settings import differing_inputs
 from agentctl.analysis.grouping.states import deciding_part, state_of
-from agentctl.analysis.results.comparison import compare
 from agentctl.analysis.results.comparison_options import read_options
 from agentctl.analysis.results.effects import setting_effects
 from agentctl.analysis.results.experiment import experiment_results
+from agentctl.analysis.results.grids.findings import Findings, compare_runs
 from agentctl.errors import InputError
 from agentctl.exchange.omissions import flagged_files
 from agentctl.experiments.importance import importance_of
@@ -31,8 +31,9 @@ from agentctl.store.read.lineage import model_chain, outer_runs, parent_ids, res
 from agentctl.store.read.series import read_episodes
 from agentctl.store.types import Node, Run
 from agentctl.system.files import files_in
+from agentctl.views.charts.grid_figure import page_figures
 from agentctl.views.charts.parallel import parallel_coordinates
-from agentctl.views.reports import comparison, comparison_tables, experiment
+from agentctl.views.reports import comparison, comparison_tables, experiment, findings, grid_tables
 from agentctl.views.runs import agents, listings, origins, report
 from agentctl.web.routes.charts import TheView, chart_section
 from agentctl.web.routes.dependencies import TheRun, TheRunNames, TheStore, remaining_runs
@@ -105,6 +106,7 @@ def compare_page(
     score: str = "",
     threshold: str = "",
     curve: str = "training",
+    by: str = "",
 ) -> HTMLResponse:
     """A field that cannot be read comes back in its form, above all that does not depend on it."""
     named, gone = remaining_runs(store, names)
@@ -114,13 +116,12 @@ def compare_page(
     problem = ""
     try:
         options = read_options(store, score.strip() or None, (), threshold.split(), curve)
-        found = compare(store, named, options)
+        found = compare_runs(store, named, options, by)
     except (InputError, SpecError) as error:
         problem, found = str(error), None
     # An evaluation stands for the training that it scored.
-    models = queries.get_runs(
-        store, [r.model_input_run or "" for r in named if r.type == "evaluate"]
-    )
+    scored = [r.model_input_run or "" for r in named if r.type == "evaluate"]
+    models = queries.get_runs(store, scored)
     drawn = [*(run for run in named if run.type != "evaluate"), *models.values()]
     lines = find_lines(store, drawn, oldest_first=True)
     code, examples = code_versions(store, lines), [line.seeds[0] for line in lines]
@@ -133,12 +134,13 @@ def compare_page(
         latest={run.id: latest_part(store, run) for run in named},
         gone=gone,
         problem_of=report.problem,
-        form={"score": score, "threshold": threshold, "curve": curve},
+        form={"score": score, "threshold": threshold, "curve": curve, "by": by},
         problem=problem,
-        comparison=found,
+        comparison=found and found.comparison,
+        grids=_grids(found),
         api_query=[
             *(("run", run.id) for run in named),
-            *(("metric", score.strip()), ("curve", curve)),
+            *(("metric", score.strip()), ("curve", curve), ("by", by)),
             *(("threshold", text) for text in threshold.split()),
         ],
         charts=chart_section(store, drawn, lines, view, is_overview=False),
@@ -182,6 +184,7 @@ def _results(store: Store, group: Run) -> dict[str, Any]:
         "importance": None,
         **of_search,
         "comparison": results.comparison,
+        "grids": _grids(Findings(results.grids, results.comparison)),
         "objective": results.objective,
         "trials": trials[:TRIAL_ROWS],
         "trial_count": len(trials),
@@ -190,6 +193,20 @@ def _results(store: Store, group: Run) -> dict[str, Any]:
         "config": results.winner and group_spec(results.winner).config,
         "is_sweep": group_spec(group).experiment == "sweep",
         "effects": effects if group_spec(group).experiment in ("sweep", "tune") else [],
+    }
+
+
+def _grids(found: Findings | None) -> dict[str, Any]:
+    """Returns the tables and the figures of any grids, and the keys that a form can offer."""
+    if found is None:
+        return {"tables": [], "figures": [], "notes": [], "keys": []}
+    grids = found.grids
+    shown = [key for table in grids.tables for key in table.keys]
+    return {
+        "tables": [(grid_tables.heading(own), grid_tables.text_table(own)) for own in grids.tables],
+        "figures": page_figures(grids),
+        "notes": findings.grid_notes(found),
+        "keys": list(dict.fromkeys([*shown, *grids.other_keys])),
     }
 
 

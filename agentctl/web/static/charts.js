@@ -177,11 +177,32 @@
     }
   }
 
+  async function drawGrid(figure) {
+    const { axis, names, is_log, traces, score, note } = JSON.parse(figure.dataset.grid);
+    const hidden = query().getAll("hide");
+    const lines = traces.map((trace) => ({ ...trace, hover: trace.label, legend: trace.label, band: [trace.low, trace.high] }));
+    const shown = lines.filter((line) => !hidden.includes(line.label));
+    // Named values have no order, so each gets a bar and not a line through them.
+    const withBars = (line, index) => {
+      const distances = (ends) => ends.map((end, at) => Math.abs(end - line.y[at]));
+      const error_y = { array: distances(line.high), arrayminus: distances(line.low), color: line.colour, width: 0 };
+      const x = line.x.map((at) => at + ((index + 0.5) / shown.length - 0.5) / 2);
+      return { ...tracesOf({ ...line, band: [] })[0], x, error_y, mode: "markers", marker: { size: 8, color: line.colour } };
+    };
+    const ticks = names.length ? { tickvals: names.map((_, at) => at), ticktext: names.map(asText) } : {};
+    const x = { title: { text: asText(axis), standoff: 4 }, type: is_log ? "log" : "linear", ...ticks };
+    figure.querySelector("p").textContent = note;
+    figure.querySelector(".legend").replaceChildren(...lines.map((line) => legendEntry(line, shown.includes(line))));
+    const hover = names.length || shown.length > MAX_LINES_IN_ONE_HOVER ? "closest" : "x unified";
+    const y = { title: { text: asText(score), standoff: 4 } };
+    await plot(figure, shown.flatMap(names.length ? withBars : tracesOf), x, y, hover);
+  }
+
   async function draw(figure) {
     if (drawn.has(figure)) return;
     drawn.add(figure);
     try {
-      await (figure.dataset.effect ? drawEffect : drawCurves)(figure);
+      await (figure.dataset.grid ? drawGrid : figure.dataset.effect ? drawEffect : drawCurves)(figure);
     } catch (error) {
       figure.querySelector("p").textContent = `This could not be drawn: ${error.message}`;
     }
@@ -244,4 +265,5 @@
     requests = new Map();
     return redraw();
   };
+  window.charts = { plot, tracesOf };
 })();

@@ -1,7 +1,7 @@
 """The evaluation job on a PettingZoo env. It plays one episode after the other."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -37,6 +37,7 @@ from agentctl.agents.events import Outcome, ShouldStop
 from agentctl.agents.jobs.baselines.playback import Baseline
 from agentctl.agents.jobs.baselines.player import BaselinePlayer
 from agentctl.agents.jobs.evaluation import BaseEvaluation
+from agentctl.agents.jobs.step_log import OBSERVATION, StepLog
 from agentctl.agents.jobs.survey import survey
 from agentctl.agents.jobs.watchers import Trace, Video
 from agentctl.agents.metrics import keys
@@ -84,10 +85,11 @@ class MultiAgentEvaluation(BaseEvaluation):
         models: Models,
         video: Path | None = None,
         trace: Path | None = None,
+        watchers: Sequence[StepLog] = (),
         stand_in: Baseline | None = None,
     ) -> None:
         super().__init__(spec)
-        self._models = models
+        self._models, self._logs = models, watchers
         seed, make = spec.protocol.seed, partial(make_multi_agent_env, spec.environment, spec.info)
         self._trace = Trace(trace, seed) if trace else None
         self._video = Video(video, seed, make) if video else None
@@ -186,10 +188,14 @@ class MultiAgentEvaluation(BaseEvaluation):
         while not env.is_over and env.length < self.spec.protocol.max_steps:
             if should_stop():
                 raise Stopped
-            began, before = perf_counter(), env.rewards if self._trace else {}
+            began, before = perf_counter(), env.rewards if self._trace or self._logs else {}
             choose_actions([match], generator)
             inference.add(perf_counter() - began)
+            told = match.told
             match.step()
+            for log in self._logs:
+                seen = {OBSERVATION: {s.agent: s.observation for s in told if not s.ended_by}}
+                log.add(seed, env.length - 1, seen | _traced(match, env.rewards, before))
             if self._trace:
                 self._trace.add(seed, env.length - 1, _traced(match, env.rewards, before))
             if self._video:
