@@ -100,7 +100,8 @@ def test_runs_that_cannot_be_a_model(cli):
     for _ in range(2):
         group = cli.json("runs", "new", "twin")
     assert group["id"][:8] in cli.refusal("eval", "--from", "twin")
-    assert "It is a group" in cli.refusal("eval", "--from", group["id"])
+    assert "It is a group" in cli.refusal("train", "sb3", "--from", group["id"])
+    assert "has no model to score" in cli.refusal("eval", "--from", group["id"])
     assert "Did you mean twin?" in cli.refusal("eval", "--from", "twim")
     baseline = cli.json("eval", "--baseline", "random", "--env", "CartPole-v1")
     assert "has no weights" in cli.refusal("train", "sb3", "--from", baseline["id"])
