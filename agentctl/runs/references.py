@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Protocol
 
 from agentctl.agents.errors import did_you_mean
 from agentctl.agents.jobs.kinds import parse_training
-from agentctl.agents.specs.evaluation import SEED_OFFSET_STEP, TUNING_SEED
+from agentctl.agents.specs.evaluation import SEED_OFFSET_STEP, TEST, TUNING_SEED
 from agentctl.agents.specs.recipes import ModelInput
 from agentctl.agents.specs.training import Spec, TrainSpec
 from agentctl.errors import InputError, UnknownRunError
@@ -192,6 +193,11 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
         others = [known for known in queries.known_values(store, "env") if known != env]
         hint = did_you_mean(env, others, "`agentctl leaderboard` shows those that have.")
         raise InputError(f"No model has a finished evaluation on {env!r}.{hint}")
+    if not (boards := [board for board in boards if not _is_of_a_test_env(board)]):
+        raise InputError(
+            f"The scores on {env} are of a test env, and so may not pick a model. Name a run, or "
+            "first evaluate the models on their validation env."
+        )
     superseded = superseded_by(store, [board.example for board in boards])
     boards = [board for board in boards if board.example.id not in superseded]
     top = max(boards, key=_standing)
@@ -212,6 +218,11 @@ def _best_evaluation(store: Store, env: str) -> tuple[Run, str]:
     if superseded:
         among = f" with its newest code{among}"
     return tied[0], f"the best of {top.model_count} on {env}{among}"
+
+
+def _is_of_a_test_env(board: Board) -> bool:
+    specs = map(evaluation_spec, chain([board.example], *board.entries))
+    return any(spec and spec.env_role == TEST for spec in specs)
 
 
 def _standing(board: Board) -> tuple[bool, int, int, bool]:

@@ -14,14 +14,14 @@ from agentctl.store.types import DISPENSABLE_FILE
 def sizes_in(store: Store, session: Session, runs: ColumnElement[bool]) -> Counter[str]:
     """Returns by id the bytes of these runs' checkpoints, with those of the runs inside them.
 
-    Files of one run with the same content count once, since they are hard links.
+    The files of `best` that `latest` holds are hard links, and so do not count.
     """
     is_reached = col(RunRow.id).in_(ids_from(runs, "outer"))
     is_buffer = col(ArtifactRow.path).endswith(f"/{DISPENSABLE_FILE}", autoescape=True)
     of_reached = (ArtifactRow.run == RunRow.number, is_reached)
-    contents = select(RunRow.id, ArtifactRow.sha256, ArtifactRow.size)
-    lasting = contents.where(*of_reached, ~is_buffer).distinct().subquery()
-    totals = select(lasting.c.id, func.sum(lasting.c.size)).group_by(lasting.c.id)
+    is_link = col(ArtifactRow.path).contains("/best.", autoescape=True)
+    totals = select(RunRow.id, func.sum(ArtifactRow.size)).where(*of_reached, ~is_buffer, ~is_link)
+    totals = totals.group_by(col(RunRow.number))
     own = Counter[str](dict(session.exec(totals).all()))
     # A replay buffer stays listed after it has been deleted to free space.
     buffers = select(RunRow.id, ArtifactRow.path, ArtifactRow.size).where(*of_reached, is_buffer)

@@ -52,7 +52,7 @@ def test_a_terminal_is_asked(cli):
 
 def test_sizes_are_those_on_disk_and_a_group_has_its_runs(cli):
     group = cli.json("runs", "new", "study")
-    small = cli.train("--outer", "study", episodes=0)
+    small = cli.train("--outer", "study", "--eval-every", 32, "--keep-checkpoints")
     large = cli.train("--outer", "study", "--set", "policy_kwargs=dict(net_arch=[256])", algo="dqn")
     rows = cli.json("runs", "list", "--sort", "size")
     sizes = {row["id"]: row["columns"]["size"] for row in rows}

@@ -10,7 +10,7 @@ from gated_runs import gated, held_workers, in_full, learn_runs, unseeded
 from helpers import TOY, wait_for
 
 from agentctl.agents.specs.algorithms import TRAINABLE
-from agentctl.experiments.search import make_sampler
+from agentctl.experiments.study import make_sampler
 
 
 def trials_of(cli):

@@ -6,8 +6,11 @@ import random
 import httpx
 import pytest
 from gated_runs import in_full, learn_runs, unseeded
+from helpers import quick
+from toy_envs import Toy
 
 from agentctl import api
+from agentctl.agents.jobs.kinds import parse_training
 from agentctl.experiments import time_budget
 from agentctl.experiments.importance import _shares
 
@@ -100,6 +103,14 @@ def test_an_extended_search_has_a_new_winner_and_tells_what_mattered(cli, serve)
     cli.json("runs", "rm", first["winner"]["id"], "--cascade")
     rows = cli.json("compare", "pay")["rows"]
     assert sorted(row["mean"] for row in rows) == sorted(run["reward"] for run in trials)
+
+
+def test_a_longer_test_env_is_reckoned_with(cli, monkeypatch):
+    steps, step = [], Toy.step
+    monkeypatch.setattr(Toy, "step", lambda *given: steps.append(1) or step(*given))
+    monkeypatch.setattr(time_budget, "perf_counter", lambda: len(steps))
+    planned = cli.json(*quick(), "--test-env-arg", "length=50", "--dry-run")["spec"]
+    assert time_budget.scoring_ratio(parse_training(planned)) == 2 * 5
 
 
 def test_scores_that_are_noise_give_no_importance():

@@ -216,3 +216,10 @@ def test_an_argument_that_a_wrapper_overwrites_is_refused(cli):
     heavy = cli.json("eval", "--from", robust["id"], "--env-arg", "g=15", "--episodes", 1)
     assert heavy["evaluation_env"]["wrappers"] == []
     assert heavy["reward"] != robust["reward"]
+
+
+def test_a_test_score_never_makes_a_model_the_best(cli):
+    first, second = (cli.train("--test-env-arg", "pay=5", "--seed", seed) for seed in (0, 1))
+    assert "may not pick a model" in cli.refusal("runs", "show", f"best:{first['env']}")
+    cli.json("eval", "--from", second["id"], "--env-arg", "pay=2")
+    assert cli.json("runs", "show", f"best:{first['env']}")["id"] == second["id"]

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from agentctl.agents.errors import listed
-from agentctl.agents.jobs.judging.overwriting import check_arguments
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.resolution import resolve_evaluation
 from agentctl.agents.specs.evaluation import EVALUATION_SEED, EvalSpec
@@ -123,6 +122,9 @@ def _curriculum_for(model: Model, env: str | None, given: Layer) -> tuple[Sequen
 
 def _check_given_arguments(spec: EvalSpec, layers: Sequence[Layer]) -> None:
     """Raises if a wrapper overwrites an argument of the last layer, which has the flags."""
+    # It loads torch, which a mistake in the request should not wait for.
+    from agentctl.agents.jobs.judging.overwriting import check_arguments
+
     before = merge(layers[:-1]).values.get("env_args", {})
     given = layers[-1].values.get("env_args", {})
     check_arguments(spec.environment, given, "--env-arg", _WITHOUT_WRAPPER, before)

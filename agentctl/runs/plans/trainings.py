@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from agentctl.agents.jobs.judging.overwriting import check_arguments
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.kinds import TRAINING_KINDS
 from agentctl.agents.specs.inheritance import (
@@ -141,6 +140,9 @@ def _plan_on_datasets(
 
 def _check_given_arguments(spec: TrainSpec, given: Layer) -> None:
     """Raises if the env of a score is named by an argument that a wrapper overwrites there."""
+    # It loads torch, which a mistake in the request should not wait for.
+    from agentctl.agents.jobs.judging.overwriting import check_arguments
+
     others, fix = spec.other_envs, "If it is meant for training only, make it a --train-wrapper."
     shared = [key for key in given.values.get("env_args", ()) if key not in others.eval_env_args]
     check_arguments(spec.validation_env, shared, "--env-arg", fix)
