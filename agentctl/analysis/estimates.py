@@ -10,8 +10,6 @@ import numpy as np
 RESAMPLES = 50_000
 # For a band, which has an interval at each of hundreds of points.
 BAND_RESAMPLES = 2_000
-# For a difference from a baseline, of which each resample has all episodes of all seeds.
-CROSSED_RESAMPLES = 5_000
 CONFIDENCE = 0.95
 _ENDS = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
 MAX_NUMBERS_AT_ONCE = 2_000_000
@@ -76,19 +74,35 @@ def interval(strata: Strata, statistic: str = "iqm") -> tuple[float, float] | No
 
 
 def crossed_interval(values: np.ndarray) -> tuple[float, float]:
-    """A percentile bootstrap of the mean of a table with a row per seed and a column per episode.
+    """Student's interval of the mean of a table with a row per seed and a column per episode.
 
-    All seeds have met the same episodes, so it redraws whole rows and whole columns.
+    Seeds and episodes are crossed random effects, with Satterthwaite's degrees of freedom. A
+    bootstrap would be too narrow for the usual five seeds.
     """
-    generator, (seeds, episodes) = np.random.default_rng(0), values.shape
-    at_once, found = max(MAX_NUMBERS_AT_ONCE // values.size, 1), []
-    for done in range(0, CROSSED_RESAMPLES, at_once):
-        count = min(at_once, CROSSED_RESAMPLES - done)
-        by_seed = values.T[generator.integers(episodes, size=(count, episodes))].mean(1)
-        rows = generator.integers(seeds, size=(count, seeds))
-        found.append(np.take_along_axis(by_seed, rows, 1).mean(1))
-    low, high = np.quantile(np.concatenate(found), _ENDS)
-    return float(low), float(high)
+    (seeds, episodes), centre = values.shape, float(values.mean())
+    of_seeds, of_episodes = 0.0, values.mean(0).var(ddof=1) / episodes
+    if seeds > 1:
+        of_seeds = values.mean(1).var(ddof=1) / seeds
+        # Both of those variances include this one.
+        residuals = values - values.mean(0) - values.mean(1, keepdims=True) + centre
+        shared = (residuals**2).sum() / (seeds - 1) / (episodes - 1) / values.size
+        of_episodes = max(of_episodes - shared, 0.0)
+    if not (variance := of_seeds + of_episodes):
+        return centre, centre
+    share = of_seeds / variance
+    freedom = 1 / (share**2 / max(seeds - 1, 1) + (1 - share) ** 2 / (episodes - 1))
+    margin = _student_bound(freedom) * float(variance) ** 0.5
+    return centre - margin, centre + margin
+
+
+def _student_bound(freedom: float) -> float:
+    """The t between whose negative and itself lies CONFIDENCE of Student's distribution.
+
+    SciPy is no dependency. Over the angle atan(t / √freedom), the density is a power of the cosine.
+    """
+    edges = np.linspace(0, np.pi / 2, 20_001)
+    mass = (np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1)).cumsum()
+    return float(freedom**0.5 * np.tan(np.interp(CONFIDENCE * mass[-1], mass, edges[1:])))
 
 
 def pointwise(values: np.ndarray, *, is_trimmed: bool) -> np.ndarray:

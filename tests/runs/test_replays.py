@@ -150,7 +150,7 @@ def test_the_battery_study_and_what_it_takes_to_play_it_again(cli, own_modules):
     rule = cli.json(*rule)
     (paired,) = cli.json(*compare)["paired"]
     assert (paired["label"], paired["n"], paired["episodes"]) == ("agent", 2, 20)
-    assert paired["ci_high"] < 0 < rule["reward"]
+    assert paired["difference"] < 0 < rule["reward"]
 
     plot = ["runs", "plot", "agent", "rule", "--episode", 0]
     Path("rules.py").write_text("def cheap_hours(observation):\n    return 1\n")

@@ -45,7 +45,7 @@ def by_info(observation, info):
     return np.sign(info["price"])
 
 
-def by_env(observation, env):
+def by_env(env, observation):
     assert env.unwrapped.price == env.price
     return [np.sign(env.price)]
 

@@ -21,7 +21,7 @@ from agentctl.agents.user_code.imports import import_object, with_functions
 from agentctl.agents.user_code.mentions import names_in
 from agentctl.agents.user_code.reach import Reach
 
-ENV = "env"
+ENV, _OBSERVATION = "env", "observation"
 # A parameter with one of these names gets that, at any place in the signature.
 OFFERED = (ENV, "info", MASKS, "agent", "rng")
 # Names in code that may draw from a global generator. Keeping those apart takes 0.2 ms a step.
@@ -63,10 +63,11 @@ class Rule:
 
         def decide(observation: Any, offered: Mapping[str, Any]) -> Any:
             nonlocal act
-            offered = {**offered, "rng": rng}
+            offered = {**offered, "rng": rng, _OBSERVATION: observation}
             with generators:
                 act = act or self._start(offered)
-                action = act(observation, **self._given("act", offered))
+                leading = () if _OBSERVATION in self._asked["act"].values() else (observation,)
+                action = act(*leading, **self._given("act", offered))
             return as_action(action, space, self.name)
 
         return decide
@@ -81,9 +82,9 @@ class Rule:
         return act
 
     def _given(self, method: str, offered: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: offered[name] for name in self._asked[method]}
+        return {name: offered[what] for name, what in self._asked[method].items()}
 
-    def _read_signatures(self) -> dict[str, list[str]]:
+    def _read_signatures(self) -> dict[str, dict[str, str]]:
         """Returns what each of its calls asks for. A function has only that of `act`."""
         target = self._target
         if not isinstance(target, type):
@@ -104,21 +105,26 @@ class Rule:
 
 def _asked_by(
     function: Callable[..., Any], name: str, arguments: Mapping[str, Any], *, observes: bool
-) -> list[str]:
-    """Returns the offered names among a function's parameters. Raises if it cannot be called."""
+) -> dict[str, str]:
+    """Returns what a function gets by name, by its parameter. Raises if it cannot be called."""
     try:
         signature = inspect.signature(function)
     except ValueError:
         # What is compiled may have none.
-        return []
+        return {}
     names = list(signature.parameters)
-    if observes and (not names or names[0] in OFFERED):
-        raise SpecError(f"The first parameter of {name} has to take the observation.")
-    names = names[observes:]
-    asked = [key for key in names if key in OFFERED and key not in arguments]
-    given = {**arguments, **dict.fromkeys(asked)}
+    asked = {key: key for key in names if key in OFFERED and key not in arguments}
+    leading = []
+    if observes:
+        if (first := next((key for key in names if key not in OFFERED), None)) is None:
+            raise SpecError(f"A parameter of {name} has to take the observation.")
+        if first == names[0]:
+            leading = [_OBSERVATION]
+        else:
+            # As in Gymnasium's own `heuristic(env, s)`.
+            asked[first] = _OBSERVATION
     try:
-        signature.bind(*[None] * observes, **given)
+        signature.bind(*leading, **{**arguments, **asked})
     except TypeError as error:
         unknown = next((key for key in arguments if key not in names), None)
         hint = f" It can ask for {', '.join(OFFERED)}. Give others as 'module.name(k=v)'."
