@@ -35,9 +35,15 @@ def values(policy, name):
 
 @pytest.fixture
 def own_modules():
+    """The test of the docs imports the same modules from a folder of its own."""
+
+    def forget():
+        for name in ("battery", "rules"):
+            sys.modules.pop(name, None)
+
+    forget()
     yield
-    for name in ("battery", "rules"):
-        sys.modules.pop(name, None)
+    forget()
 
 
 def test_it_has_each_number_of_each_step_and_records_nothing(cli):
