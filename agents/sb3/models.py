@@ -25,6 +25,7 @@ from agentctl.agents.sb3.hyperparameters import (
     policy_class,
 )
 from agentctl.agents.sb3.machine import sizes
+from agentctl.agents.sb3.machine.devices import using_threads
 from agentctl.agents.sb3.subclasses import arguments_to_pass
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.recipes import AgentRecipe
@@ -94,7 +95,8 @@ def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, dev
     envs = stand_in_envs(agent, pipelines)
     acting = replace(agent, hyperparameters=for_acting(agent))
     try:
-        with _to_be_loaded(agent, weights):
+        # On a busy machine, several threads take many times as long to draw orthogonal weights.
+        with _to_be_loaded(agent, weights), using_threads(1):
             policy = new_policy(_construct(acting, envs, device, _WITHOUT_SETUP))
         load_weights(policy, weights)
     except Exception as error:
