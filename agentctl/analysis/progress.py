@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from agentctl.agents.events import Progress
 from agentctl.agents.metrics.keys import EPISODE_WINDOW
 from agentctl.analysis.figures.curves import first_step
+from agentctl.analysis.grouping.slots import evaluations_in, holds_evaluations, slots_of
 from agentctl.analysis.grouping.trials import was_pruned
 from agentctl.runs.specs import (
     evaluation_spec,
@@ -27,7 +28,7 @@ HANDOVER_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Underway:
-    """A running run in steps or episodes, or a running experiment in steps."""
+    """A running run in steps or episodes, or a running experiment in steps or evaluations."""
 
     run: Run
     done: int
@@ -37,6 +38,12 @@ class Underway:
     recent_reward: float | None = None
     # For an experiment: how many of its trainings have ended, and how many it makes.
     trainings: tuple[int, int] | None = None
+
+    @property
+    def unit(self) -> str:
+        if holds_evaluations(self.run):
+            return "evaluation"
+        return "episode" if self.run.type == "evaluate" else "step"
 
     @property
     def seconds_left(self) -> float | None:
@@ -107,6 +114,10 @@ def _of_run(store: Store, run: Run) -> Underway | None:
 
 
 def _of_experiment(store: Store, group: Run) -> Underway | None:
+    if own := [slot for slot in slots_of(group) if not slot.scored_by]:
+        tries = evaluations_in(store, group.id, own)
+        done = sum(run.status in ("finished", "failed") for run in tries if run)
+        return Underway(group, done, len(own), done / _seconds(group))
     if (planned := planned_work(group)) is None:
         return None
     trainings = [run for run in runs_inside(store, group.id) if run.type == "learn"]

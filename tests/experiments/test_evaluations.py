@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -12,7 +13,9 @@ from helpers import TOY, contents, quick
 from own_project import forget_project, set_bonus
 
 from agentctl import api
+from agentctl.analysis.progress import activity
 from agentctl.experiments.executors import lazy
+from agentctl.runs.workspace import open_workspace
 
 # Each of its two steps pays `level`, so a score tells which env it is from.
 LEVEL = "judged_envs:Level"
@@ -143,6 +146,7 @@ def test_every_checkpoint_is_scored_against_its_step(cli):
     played = {(r["model_input_run"], r["input_checkpoint"]) for r in inside(cli, group)}
     assert len(played) == 4 and (stopped["id"], "step-32") in played
     assert "against steps" in cli.text("compare", group["id"], "-o", "steps.png")
+    assert "agentctl compare" in cli.refusal("runs", "plot", group["id"])
 
 
 def test_several_keys_make_every_combination(cli):
@@ -215,6 +219,10 @@ def test_ctrl_c_and_a_failure_leave_the_rest_to_do(cli):
     stopping = ["--env-arg", "at=15", "--grid", "env_args.length=10,20,30"]
     group = cli.json(*baseline, *stopping, status=128 + signal.SIGINT)
     assert sorted(run["status"] for run in inside(cli, group)) == ["finished", "interrupted"]
+    with open_workspace() as workspace:
+        as_running = replace(api.get_run(group["id"]), status="running")
+        (work,) = activity(workspace.store, [as_running]).underway
+    assert (work.done, work.total, work.unit) == (1, 3, "evaluation")
     assert api.resume(group["id"]).status == "finished"
     assert list(table(cli, group["id"]).values()) == [[10], [20], [30]]
 

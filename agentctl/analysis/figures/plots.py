@@ -19,6 +19,7 @@ from agentctl.analysis.figures.curves import Curve, Link, Points
 from agentctl.analysis.figures.lines import Line, find_lines
 from agentctl.analysis.grouping.parents import shared_parents
 from agentctl.analysis.grouping.resumes import latest_parts
+from agentctl.analysis.grouping.slots import holds_evaluations
 from agentctl.errors import InputError
 from agentctl.runs.filters import matching_keys
 from agentctl.runs.specs import OF_SCRIPT, offline_spec
@@ -93,6 +94,8 @@ def plotted_curves(
         raise InputError(f"That matches {len(keys)} metrics, such as {keys[0]}. Be more exact.")
     found = line_curves(store, lines, keys, options)
     what = "such curve with its wall time" if options.x == "time" else "such curve"
+    if not found and (scores := next(filter(holds_evaluations, runs), None)):
+        raise InputError(f"Evaluations have no curve. Use: agentctl compare {scores.short_id}")
     if not found:
         raise InputError(f"There is no {what} yet. `agentctl runs metrics RUN` lists the others.")
     seeds = [seed for curve in found for seed in curve.seeds]

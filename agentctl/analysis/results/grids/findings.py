@@ -28,10 +28,13 @@ class Grids:
     covered: set[str]
 
     def axis_of(self, table: GridTable) -> int:
-        """Returns which of a table's keys its figure is drawn against."""
-        wanted = (self.by, "step")
-        found = (n for name in wanted for n, key in enumerate(table.keys) if is_called(key, name))
-        return next(found, 0)
+        """Returns which key a figure is drawn against: `by`, or else that with the most values."""
+
+        def claim(index: int) -> tuple[bool, int]:
+            values = {point[index] for point in table.points}
+            return is_called(table.keys[index], self.by), len(values)
+
+        return max(range(len(table.keys)), key=claim)
 
 
 @dataclass(frozen=True)

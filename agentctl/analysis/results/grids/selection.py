@@ -77,7 +77,7 @@ def select_grids(store: Store, named: Sequence[Run], by: str) -> Selection:
             slots = [s for s in slots_of(group) if s.training in models or s.training == run.id]
             if slots and varied_keys(group) and group.id not in gridded:
                 later.append(Part(run, group, slots, is_own=False))
-    parts = sorted([*own, *later], key=lambda part: (not part.is_own, -part.group.created_at))
+    parts = [*own, *sorted(later, key=lambda part: -part.group.created_at)]
     offered = list(dict.fromkeys(part.keys for part in parts))
     fitting = [keys for keys in offered if not by or any(is_called(key, by) for key in keys)]
     if by not in ("", NO_GRID) and not fitting:

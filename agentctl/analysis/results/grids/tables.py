@@ -1,24 +1,22 @@
 """Sorts the scores of grids into tables of setting by value, with one protocol to a column."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from agentctl.agents.specs.objectives import Objective
 from agentctl.agents.specs.options import settings_of
-from agentctl.analysis.grouping.labels import Description, label_all
-from agentctl.analysis.grouping.methods import variation_of
 from agentctl.analysis.grouping.parents import origins, shared_parents
-from agentctl.analysis.grouping.settings import flattened, trained_with
+from agentctl.analysis.grouping.settings import flattened
 from agentctl.analysis.grouping.slots import CHECKPOINT, Slot, evaluations_in
 from agentctl.analysis.objectives import with_metric
+from agentctl.analysis.results.grids.names import name_rows
 from agentctl.analysis.results.grids.selection import Part, Selection
 from agentctl.analysis.results.scores import Cell, Score, score_or_reason
 from agentctl.runs.specs import evaluation_spec
 from agentctl.store.db.connection import Store
-from agentctl.store.read.lineage import outer_runs
 from agentctl.store.read.queries import get_runs
 from agentctl.store.types import Run
 
@@ -80,6 +78,11 @@ class _Draft:
     def settings(self) -> set[Hashable]:
         return {line.setting for line in self.lines}
 
+    @property
+    def is_named(self) -> bool:
+        """Whether the user has named one of its groups of evaluations, or a group around one."""
+        return any(line.part.is_own for line in self.lines)
+
     def takes(self, line: _Line) -> bool:
         first = self.lines[0]
         return (
@@ -121,10 +124,9 @@ def grid_tables(
 
     # Of several tries at one study, the newest that has the most settings stands for all.
     kept: list[_Draft] = []
-    for draft in sorted(drafts, key=lambda draft: -len(draft.settings)):
+    for draft in sorted(drafts, key=lambda d: (0, 0) if d.is_named else (1, -len(d.settings))):
         rivals = (other.settings for other in kept if other.keys == draft.keys)
-        is_named = any(line.part.is_own for line in draft.lines)
-        if is_named or not draft.settings <= set().union(*rivals):
+        if draft.is_named or not draft.settings <= set().union(*rivals):
             kept.append(draft)
     shown = {line.part.group.id for draft in kept for line in draft.lines}
     outdated = {line.part.group.id: line.part.group for d in drafts for line in d.lines}
@@ -189,9 +191,9 @@ def _protocol_settings(evaluation: Run, varied: Sequence[str]) -> dict[str, Any]
 
 def _setting(score: Score, keys: Sequence[str]) -> Hashable:
     """Returns what the scores of one row share. An evaluation's own setting has its checkpoint."""
-    if CHECKPOINT in keys and score.model:
-        return score.model.setting_id or score.model.id, score.evaluation.agent_id
-    return score.evaluation.setting_id if CHECKPOINT not in keys else score.evaluation.agent_id
+    if CHECKPOINT not in keys:
+        return score.evaluation.setting_id
+    return score.model and (score.model.setting_id or score.model.id), score.evaluation.agent_id
 
 
 def _table(
@@ -213,28 +215,29 @@ def _table(
         began = min(score.origin.created_at for line in lines for score in line.scores.values())
         return asked.index(lines[0].part.named.id), began
 
-    order = sorted(by_setting, key=turn)
-    homes = _homes(store, {setting: by_setting[setting] for setting in order})
+    parts = {setting: by_setting[setting][0].part for setting in sorted(by_setting, key=turn)}
+    known = get_runs(store, {part.source_id for part in parts.values()})
+    sources = {setting: known.get(part.source_id, part.group) for setting, part in parts.items()}
     for baseline in _baselines(store, selection, objective):
         run = baseline.evaluation
-        setting = run.setting_id
         for index, point in enumerate(points):
             if draft.protocols[_value(point)] == run.protocol_id:
+                # It joins the row that a grid of the same baseline has.
+                setting = run.setting_id, ""
                 row = cells.setdefault(setting, [[] for _ in points])
                 row[index] = row[index] or [baseline]
-                homes.setdefault(setting, (run, run))
-    seeds = {setting: _one_of_each_seed(cells[setting]) for setting in homes}
-    groups = outer_runs(store, (score.origin for own in seeds.values() for score in own))
-    labels = label_all([_description(*homes[key], seeds[key], groups, draft.keys) for key in homes])
+                sources.setdefault(setting, run)
+    seeds = {setting: _one_of_each_seed(cells[setting]) for setting in sources}
+    names = name_rows(store, [(sources[key], seeds[key]) for key in sources], draft.keys)
     rows = [
         GridRow(
-            run=homes[setting][0],
+            run=home,
             label=label,
             place=places.setdefault(setting, len(places)),
             cells=cells[setting],
             parents=shared_parents(store, [s.model for s in seeds[setting] if s.model]),
         )
-        for setting, label in zip(homes, labels, strict=True)
+        for setting, (home, label) in zip(sources, names, strict=True)
     ]
     return GridTable(draft.keys, points, rows, objective)
 
@@ -270,45 +273,3 @@ def _baselines(store: Store, selection: Selection, objective: Objective) -> Iter
     for run in with_metric(store, evaluations, objective.key).values():
         if not isinstance(value := score_or_reason(run, objective), str):
             yield Score(run, None, value)
-
-
-def _homes(
-    store: Store, rows: Mapping[Hashable, Sequence[_Line]]
-) -> dict[Hashable, tuple[Run, Run]]:
-    """Returns the run or group that stands for each row, and the one in which it was found.
-
-    A row is named after its trainings, and not after the command that scored them.
-    """
-    parts = {setting: lines[0].part for setting, lines in rows.items()}
-    known = get_runs(store, {part.source_id for part in parts.values()})
-    sources = {setting: known.get(part.source_id, part.group) for setting, part in parts.items()}
-    firsts = {setting: next(iter(lines[0].scores.values())) for setting, lines in rows.items()}
-    outers = outer_runs(store, (score.origin for score in firsts.values()))
-    rows_of_source = Counter(run.id for run in sources.values())
-    rows_of_outer = Counter(score.origin.outer_run for score in firsts.values())
-    homes = {}
-    for setting, source in sources.items():
-        origin = firsts[setting].origin
-        outer = outers.get(origin.outer_run or "")
-        # A group can stand for a row only if it holds no other.
-        inner = outer if outer and rows_of_outer[outer.id] == 1 else origin
-        homes[setting] = source if rows_of_source[source.id] == 1 else inner, source
-    return homes
-
-
-def _description(
-    home: Run, source: Run, seeds: Sequence[Score], groups: Mapping[str, Run], keys: Sequence[str]
-) -> Description:
-    first, models = seeds[0], [score.model for score in seeds if score.model]
-    settings = trained_with(models, first.evaluation) if models else {"algo": first.evaluation.algo}
-    if CHECKPOINT in keys:
-        settings.pop(CHECKPOINT, None)
-    return Description(
-        runs=[home] if home.type == "group" else [score.origin for score in seeds],
-        source=source,
-        algo=first.evaluation.algo,
-        variation=variation_of(first.origin, groups),
-        settings=settings,
-        seeds=[model.seed for model in models],
-        began=min(score.origin.created_at for score in seeds),
-    )
