@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 from helpers import TOY, contents, quick
+from judged_envs import fee, prices
 from own_project import forget_project, set_bonus
 
 from agentctl import api
@@ -187,7 +188,9 @@ def test_an_argument_that_a_wrapper_overwrites_is_no_result(cli):
     assert "changes nothing" in cli.refusal(*baseline, *flags)
 
 
-def test_each_value_has_the_protocol_of_a_command_of_its_own(cli):
+def test_each_value_has_the_protocol_of_a_command_of_its_own(cli, request):
+    for cached in (prices, fee):
+        request.addfinalizer(cached.cache_clear)
     for name, number in {"a.csv": 1, "b.csv": 2, "fee.txt": 0}.items():
         Path(name).write_text(str(number))
     baseline = ["eval", "--baseline", "random", "--env", "judged_envs:battery", "--episodes", 1]
