@@ -42,10 +42,11 @@ docs: setup
 
 # The tests start many processes, and each would compile the source anew where Python keeps no cache.
 # The kernels come first too, so that no test's deadline has to allow for compiling them.
+# There are more workers than the 2 cores that this is timed on, since many tests wait for a process.
 pytest: setup
 	"$(BIN)/python" -m compileall -q agentctl store agents
 	"$(BIN)/python" -W ignore tests/support/known_weights.py > /dev/null
-	"$(BIN)/pytest" -n 2 -m "$(MARKERS)"
+	"$(BIN)/pytest" -n 3 -m "$(MARKERS)"
 
 test: setup
 	$(MAKE) -j 2 pytest lint docs
