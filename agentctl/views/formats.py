@@ -200,7 +200,11 @@ def env_text(env: EnvRecipe, name: str | None = None) -> str:
 def scored_on(run: Run) -> str:
     """What sets the env of a run's score apart from the plain env. Empty if nothing does."""
     spec = evaluation_spec(run.evaluation or run)
-    return ", ".join(_env_extras(spec.environment)) if spec else ""
+    if spec is None:
+        return ""
+    env = spec.environment
+    has_only_calls = bool(env.calls) and not (env.args or env.wrappers)
+    return "the env " * has_only_calls + ", ".join(_env_extras(env))
 
 
 def trained_on(model: Run | None, evaluation: Run) -> str:
@@ -222,9 +226,10 @@ def trained_on(model: Run | None, evaluation: Run) -> str:
 def _env_extras(env: EnvRecipe) -> list[str]:
     extras = [f"{key}={setting(value)}" for key, value in env.args.items()]
     extras += map(_wrapper, env.wrappers)
+    lead = "then " if extras else "after "
     for number, (text, alike) in enumerate(groupby(env.calls)):
         count = len(list(alike))
-        extras.append("then " * (not number) + text + f" {count} times" * (count > 1))
+        extras.append(lead * (not number) + text + f" {count} times" * (count > 1))
     return extras
 
 

@@ -15,9 +15,11 @@ from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.envs.batches.training import BatchEnvs
 from agentctl.agents.envs.monitors import RESET_INFO_KEY
 from agentctl.agents.envs.values import env_indices
+from agentctl.agents.errors import SpecError
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.algorithms import MASKS
+from agentctl.agents.specs.env_calls import RESET
 from agentctl.agents.specs.literals import Call
 
 # SB3 calls these at each step or update, and they change nothing.
@@ -52,12 +54,24 @@ class ConnectedEnvs(VecEnvWrapper):
 
     def reset(self) -> Any:
         began = perf_counter()
+        by_env = getattr(self.venv, "next_options", ())
         observations = self.venv.reset()
+        for index, options in enumerate(by_env):
+            if options and self.around_call:
+                self.around_call(list, Call(RESET, (), {"options": options}), [index])
         self._reset_timer.add(perf_counter() - began, self.num_envs)
         observations = self.pipelines.reset(observations, self.venv.reset_infos)
         if self.check:
             self.check.observations(observations)
         return observations
+
+    def set_options(self, options: list[dict[str, Any]] | dict[str, Any] | None = None) -> None:
+        if options and not hasattr(self.venv, "next_options"):
+            raise SpecError(
+                "Options for a reset reach neither a batch of envs nor env runners. "
+                "Have the callback call a method of the env with env_method."
+            )
+        super().set_options(options)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._pending_actions = actions

@@ -156,7 +156,7 @@ class EndCurriculum(Hook):
 
     @staticmethod
     def is_needed(spec: TrainSpec) -> bool:
-        return spec.follows_curriculum
+        return bool(spec.callbacks)
 
     def after_training(self, loop: LoopState) -> None:
         for text in loop.context.curriculum.end() if loop.context.curriculum else ():

@@ -185,7 +185,7 @@ class VectorTraining(TrainingJob):
         if spec.replay:
             reserve_priorities(model)
         self._curriculum: Curriculum | None = None
-        if spec.follows_curriculum:
+        if spec.callbacks:
             earlier = source.curriculum() if source and spec.resume else ()
             self._curriculum = Curriculum(spec, self._envs, earlier)
             envs.around_call = self._curriculum.call

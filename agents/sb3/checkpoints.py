@@ -23,7 +23,7 @@ from agentctl.agents.sb3.old_weights import under_todays_names
 from agentctl.agents.sb3.replay_buffers import buffer_state
 from agentctl.agents.sb3.spaces import describe_both
 from agentctl.agents.sb3.vecnormalize import as_vecnormalize
-from agentctl.agents.specs.env_calls import env_call_texts
+from agentctl.agents.specs.env_calls import CURRICULUM, curriculum_in
 from agentctl.agents.specs.recipes import ModelInput
 from agentctl.secrets.names import is_secret_name
 from agentctl.secrets.placeholders import variables_in
@@ -38,7 +38,6 @@ VECNORMALIZE = "vecnormalize.pkl"
 METRICS = "metrics.json"
 REPLAY_BUFFER = "replay_buffer.npz"
 RESUME = "resume.json"
-CURRICULUM = "curriculum.json"
 # `latest` holds the files of the `best` of its moment under this prefix, as hard links.
 BEST_PREFIX = "best."
 # A file in the checkpoint's folder, or in a policy's.
@@ -277,12 +276,7 @@ class SavedCheckpoint:
 
     def curriculum(self) -> tuple[str, ...]:
         """Returns the calls that make of the run's env the task that callbacks had come to."""
-        if CURRICULUM not in self.manifest["files"]:
-            return ()
-        try:
-            return tuple(env_call_texts(json.loads((self.folder / CURRICULUM).read_bytes())))
-        except (ValueError, RecursionError):
-            raise SpecError(f"{self.folder / CURRICULUM} is not what agentctl writes.") from None
+        return curriculum_in(self.folder) if CURRICULUM in self.manifest["files"] else ()
 
     @cached_property
     def resume_state(self) -> dict[str, Any] | None:

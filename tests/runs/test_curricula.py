@@ -1,6 +1,7 @@
 """When callbacks change the envs in training, scores are of the task where that ended."""
 
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,8 @@ def test_one_that_ends_on_the_plain_env_has_its_protocol(cli):
         ("array", ["weights=fn(numpy.array([2.0], dtype='float32'))"], [4, 6]),
         ("enum", ["mode=fn(judged_envs.Mode(1))"], [4, 4]),
         ("direct", ["level=3"], [4, 6]),
+        ("options", ["reset(options={'level': 3})"], [4, 6]),
+        ("reset", ["reset(options={'level': 3})"], [4, 6]),
         ("log", None, [2, 2]),
     ],
 )
@@ -76,7 +79,35 @@ def test_a_call_with_a_secret_stays_out_of_the_checkpoint(cli):
 
 
 def test_an_env_that_the_user_names_is_played_as_named(cli):
-    assert lessons(cli, "method", "--eval-env-arg", "level=7")["reward"] == 14
+    run = lessons(cli, "method", "--eval-env-arg", "level=7")
+    assert run["reward"] == 14
+    (note,) = run["notes"]
+    assert note.startswith("All scores are of the env as you named it")
+    assert note.endswith("--env-call 'set_level(3)'")
+
+
+def test_a_test_score_says_that_it_lacks_the_curriculum(cli):
+    run = lessons(cli, "method", "--test-env-arg", "length=3")
+    assert run["reward"] == 3
+    assert "The test score is of the env as you named it" in run["notes"][-1]
+    flags = shlex.split(run["notes"][-1].partition("--from RUN")[2])
+    assert cli.json("eval", "--from", run["id"], *flags)["reward"] == 9
+    assert "Level (after set_level(3))" in cli.text("runs", "show", run["id"])
+
+
+@pytest.mark.parametrize(("way", "call"), [("knob", "level=3"), ("order", "level=3.0")])
+def test_what_a_train_wrapper_passes_on_is_followed(cli, way, call):
+    run = lessons(cli, way, "--train-wrapper", "judged_envs.Knobs", "--eval-every", 32)
+    assert (run["evaluation_env"]["calls"], run["reward"]) == ([call], 6)
+    assert [value for _, value in api.series(run["id"], CURVE)] == [4, 6]
+    assert len(run["notes"]) == 1
+
+
+@pytest.mark.parametrize(("way", "name"), [("spread", "spread"), ("'head start'", "reset")])
+def test_a_change_that_is_no_one_task_is_said(cli, way, name):
+    run = lessons(cli, way, "--train-wrapper", "judged_envs.Knobs")
+    assert run["reward"] == 2
+    assert f"cannot repeat what callbacks did to the env with {name}," in run["notes"][0]
 
 
 @pytest.mark.parametrize(("every", "curve"), [(32, [20, 20, 2]), (64, [20])])
@@ -122,3 +153,34 @@ def test_an_exported_script_plays_the_task(cli, capfd, monkeypatch):
     Path("load.py").write_text(script)
     runpy.run_path("load.py")
     assert "6.0" in capfd.readouterr().out
+
+
+def test_compare_names_the_command_that_ranks_a_curriculum_beside_its_control(cli):
+    run = lessons(cli, "method", "--env-arg", "length=2")
+    control = cli.train("--env-arg", "level=3", env=LEVEL)
+    shown = " ".join(cli.text("compare", run["id"], control["id"]).split())
+    flags = shlex.split(shown.partition("eval --from RUN")[2])
+    again = cli.json("eval", "--from", run["id"], "--episodes", 2, *flags)
+    assert again["protocol_id"] == control["evaluation"]["protocol_id"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--callback", "judged_envs.Lessons('method')"],
+        ["--env-arg", "level=2", "--eval-env-arg", "length=3", "--test-env-arg", "level=unset"],
+        ["--eval-wrapper", "judged_envs.Paid(5)"],
+    ],
+)
+def test_an_imported_model_card_keeps_the_env_of_its_score(cli, flags):
+    run = cli.train(*flags, env=LEVEL)
+    cli.text("export", run["id"], "--format", "sb3", "-o", "plain")
+    cli.text("import", "plain", "--trust", "--store", "other")
+    assert cli.json("eval", "--from", "last", "--store", "other")["reward"] == run["reward"] != 2
+
+
+@pytest.mark.parametrize("flag", [["--env-call", "g=3"], ["--eval-wrapper", "judged_envs.Fragile"]])
+def test_what_a_model_card_names_for_its_score_needs_trust(cli, flag):
+    run = cli.train(*flag, env="Pendulum-v1", episodes=0)
+    cli.text("export", run["id"], "--format", "sb3", "-o", "plain")
+    assert flag[1] in cli.refusal("import", "plain", "--store", "other")

@@ -218,6 +218,13 @@ def test_an_argument_that_a_wrapper_overwrites_is_refused(cli):
     assert heavy["reward"] != robust["reward"]
 
 
+@pytest.mark.parametrize("env", [LEVEL, "judged_envs:Noisy"])
+def test_randomness_without_a_seed_hides_no_overwriting(cli, env):
+    scoring = ("eval", "--baseline", "random", "--env", env, "--env-arg", "level=15", "--wrapper")
+    assert "level=15 changes nothing" in cli.refusal(*scoring, "judged_envs.Unseeded")
+    cli.json(*scoring, "judged_envs.Unseeded(is_factor=True)")
+
+
 def test_a_test_score_never_makes_a_model_the_best(cli):
     first, second = (cli.train("--test-env-arg", "pay=5", "--seed", seed) for seed in (0, 1))
     assert "may not pick a model" in cli.refusal("runs", "show", f"best:{first['env']}")

@@ -1,6 +1,7 @@
 """Envs, wrappers and callbacks for trainings that are judged on another env than their own."""
 
 import os
+import random
 from enum import Enum
 from functools import cache
 from pathlib import Path
@@ -24,7 +25,8 @@ class Level(gym.Env):
 
     def reset(self, seed=None, options=None):
         super().reset(seed=seed)
-        self.time = 0
+        self.time = (options or {}).get("time", 0)
+        self.level = (options or {}).get("level", self.level)
         return np.zeros(self.observation_space.shape, np.float32), {}
 
     def step(self, action):
@@ -73,6 +75,46 @@ class RandomGravity(gym.Wrapper):
     def reset(self, **arguments):
         self.unwrapped.g = self.nominal * self.generator.uniform(0.5, 1.5)
         return self.env.reset(**arguments)
+
+
+class Knobs(gym.Wrapper):
+    """Sets the level at once, or at the next reset, or draws it at each reset."""
+
+    ordered = most = 0
+
+    def knob(self, level):
+        self.unwrapped.level = level
+
+    def order(self, level):
+        self.ordered = level
+
+    def spread(self, most):
+        self.most = most
+
+    def reset(self, **arguments):
+        result = self.env.reset(**arguments)
+        if self.ordered or self.most:
+            self.unwrapped.level = self.ordered + self.most * float(self.np_random.random())
+        return result
+
+
+class Unseeded(gym.Wrapper):
+    """Draws the level, or a factor for it, with generators that no seed reaches."""
+
+    def __init__(self, env, is_factor=False):
+        super().__init__(env)
+        self.is_factor = is_factor
+
+    def reset(self, **arguments):
+        draw = np.random.default_rng().random() + random.Random().random()
+        self.unwrapped.level = draw * (self.unwrapped.level if self.is_factor else 1)
+        return self.env.reset(**arguments)
+
+
+class Noisy(Level):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + np.random.default_rng().normal(), *rest
 
 
 class Fragile(gym.Wrapper):
@@ -130,7 +172,18 @@ class Lessons(BaseCallback):
             case "object":
                 envs.set_attr("teacher", object())
             case "secret":
-                envs.env_method("set_extra", "url", "https://me:hunter2hunter2@localhost/")
+                # In parts, since an export refuses source that holds a secret.
+                parts = ["https://me:", "hunter2" * 2, "@localhost/"]
+                envs.env_method("set_extra", "url", "".join(parts))
+            case "knob" | "order" | "spread":
+                envs.env_method(self.way, self.count + 1)
+            case "options":
+                envs.set_options({"level": self.count + 1})
+                envs.reset()
+            case "reset":
+                envs.env_method("reset", options={"level": self.count + 1})
+            case "head start":
+                envs.env_method("reset", options={"time": 1})
             case "by rate":
                 envs.env_method("set_level", self.model.gamma)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentctl.agents.errors import missing_extra
 from agentctl.agents.specs.literals import from_json_value
+from agentctl.agents.specs.other_envs import EVALUATION_KEYS
 from agentctl.config.settings import TRAIN, read_layer
 from agentctl.errors import InputError
 from agentctl.exchange.formats.zoo_settings import ZooSettings
@@ -94,12 +95,14 @@ def _front_matter(folder: Path) -> str:
 
 
 def _origin_of_card(folder: Path) -> "Origin":
-    """A model card has the env as the data set of its score. Ours has the arguments too."""
+    """A model card has the env as the data set of its score. Ours has the whole envs too."""
     from agentctl.exchange.sb3_logs.conversion import Origin
 
     match parse_yaml(_front_matter(folder), folder / CARD):
-        case {"agentctl": {"env": str(env), "env_args": args, "wrappers": wrappers}}:
+        case {"agentctl": {"env": str(env), "env_args": args, "wrappers": wrappers, **rest}}:
             settings = {"env_args": from_json_value(args), "wrappers": wrappers}
+            keys = ("env_calls", *EVALUATION_KEYS)
+            settings |= {key: from_json_value(rest[key]) for key in keys if key in rest}
             return Origin(env, layers=[read_layer(CARD, settings, TRAIN)])
         case {"model-index": [{"results": [{"dataset": {"name": str(env)}}, *_]}, *_]}:
             return Origin(env)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -13,6 +12,7 @@ from agentctl.agents.specs.literals import to_json_value
 from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.recipes import EnvRecipe
+from agentctl.agents.specs.training import TrainSpec
 from agentctl.runs.references import Model
 from agentctl.runs.specs import evaluation_spec
 from agentctl.store.types import Run, short_id
@@ -41,11 +41,7 @@ def model_card(
     title = run.name or f"{training.algo_name} on {spec.environment.id}"
     # Neither a score of all agents nor their env is that of one policy.
     matter = _front_matter(title, spec, () if part else evaluations)
-    matter |= (
-        {}
-        if part
-        else _for_import(replace(training.environment, wrappers=training.shared_wrappers))
-    )
+    matter |= {} if part else _for_import(training, spec.environment.calls)
     front = yaml.safe_dump(matter, sort_keys=False, width=10_000)
     facts = [
         ("Env", _env(spec.environment)),
@@ -107,9 +103,24 @@ def _front_matter(title: str, spec: EvalSpec, evaluations: Sequence[Run]) -> dic
     }
 
 
-def _for_import(env: EnvRecipe) -> dict[str, Any]:
-    """The env of the training, of which Hugging Face's own keys could only give the id."""
-    own = {"env": env.id, "env_args": to_json_value(env.args), "wrappers": list(env.wrappers)}
+def _for_import(training: TrainSpec, calls: Sequence[str]) -> dict[str, Any]:
+    """The envs of the training and its scores, of which Hugging Face's keys only give the id.
+
+    `calls` are those of the final evaluation, and so include a curriculum's.
+    """
+    env, others = training.environment, training.other_envs
+    own = {
+        "env": env.id,
+        "env_args": to_json_value(env.args),
+        "wrappers": list(training.shared_wrappers),
+    }
+    of_scores = {
+        "env_calls": list(calls),
+        "eval_env_args": to_json_value(others.eval_env_args),
+        "eval_wrappers": list(others.eval_wrappers),
+        "test_env_args": to_json_value(others.test_env_args),
+    }
+    own |= {key: value for key, value in of_scores.items() if value}
     return {} if env.id == NO_ENV else {"agentctl": own}
 
 

@@ -176,9 +176,10 @@ def _unlisted(env: str, values: _Values) -> list[str]:
         algo_class=values["algo"] if "." in values.get("algo", "") else None,
     )
     # By name alone, since `canonical_wrapper` imports a wrapper to fit its arguments.
-    calls = map(parse_call, values.get("wrappers", ()))
+    calls = map(parse_call, [*values.get("wrappers", ()), *values.get("eval_wrappers", ())])
     wrappers = tuple(str(replace(call, name=canonical_wrapper(call.name))) for call in calls)
-    envs = (EnvRecipe(env, values.get(key, {}), wrappers) for key in ARGUMENT_TABLES)
+    env_calls = tuple(values.get("env_calls", ()))
+    envs = (EnvRecipe(env, values.get(key, {}), wrappers, env_calls) for key in ARGUMENT_TABLES)
     return unlisted_names(*envs, agent)
 
 
@@ -290,7 +291,7 @@ def _without_env(
 ) -> tuple[TrainSpec, Pipelines]:
     blank = plain_models.stand_in(spaces)
     bare = {**values, "env_args": blank.args, "wrappers": (), "connectors": ()}
-    bare["eval_env_args"] = {}
+    bare |= {"eval_env_args": {}, "test_env_args": {}, "eval_wrappers": (), "env_calls": ()}
     spec = resolve_training(TrainSpec, blank.id, bare, None)
     pipelines = plain_models.connect(blank, (), spaces)
     scaling = statistics.connectors if statistics else ()
@@ -316,4 +317,4 @@ def _on_unknown_env(spec: TrainSpec, env: str, given: _Values) -> TrainSpec:
 
 def _recipe(env: str, values: _Values) -> EnvRecipe:
     wrappers = tuple(map(canonical_wrapper, values.get("wrappers", ())))
-    return EnvRecipe(env, values.get("env_args", {}), wrappers)
+    return EnvRecipe(env, values.get("env_args", {}), wrappers, tuple(values.get("env_calls", ())))

@@ -1,5 +1,6 @@
 """A comparison in the terminal, and the notes that go with it in any format."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from agentctl.analysis.grouping.trials import is_trial
 from agentctl.analysis.objectives import reducer_note
 from agentctl.analysis.results.comparison import Comparison, ComparisonTable
 from agentctl.errors import InputError
+from agentctl.runs.specs import evaluation_spec
 from agentctl.store.types import short_id
 from agentctl.views.reports import comparison_tables as tables
 from agentctl.views.reports.comparison_tables import TextTable
@@ -40,6 +42,7 @@ def notes(comparison: Comparison) -> list[str]:
     if len(comparison.tables) > 1:
         what = "rewards" if comparison.tables[0].objective.key == MEAN_REWARD else "scores"
         remarks.append(f"The tables differ in env or protocol, so their {what} do not compare.")
+        remarks += filter(None, [_scoring_alike(comparison)])
     for table in comparison.tables:
         name = tables.table_name(comparison, table)
         remarks += [
@@ -54,6 +57,29 @@ def notes(comparison: Comparison) -> list[str]:
     if comparison.left_out:
         remarks.append(left_out(comparison))
     return remarks
+
+
+def _scoring_alike(comparison: Comparison) -> str:
+    """The command that puts all rows in one table, where a curriculum's calls keep them apart."""
+    specs = [evaluation_spec(run) for table in comparison.tables for run in table.examples]
+    envs = [spec.environment.as_named for spec in specs if spec]
+    is_one_env = len(envs) == len(comparison.tables) and len({env.id for env in envs}) == 1
+    if not is_one_env or len({env.calls for env in envs}) == 1:
+        return ""
+    # Beside a call that overwrites it, an argument would be refused.
+    target = min(envs, key=lambda env: (bool(env.calls), len(env.args)))
+    flags = [("--env-call", text) for text in target.calls or ["none"]]
+    if any(repr(env.args) != repr(target.args) for env in envs):
+        pairs = [f"{key}={value!r}" for key, value in target.args.items()]
+        flags += [("--env-arg", text) for text in ("none", *pairs)]
+    if any(env.wrappers != target.wrappers for env in envs):
+        flags += [("--wrapper", text) for text in target.wrappers or ["none"]]
+    name = tables.table_name(comparison, comparison.tables[envs.index(target)])
+    words = shlex.join(word for flag in flags for word in flag)
+    return (
+        f"To score the others on the env of {name}, run this for each, and compare the "
+        f"evaluations: agentctl eval --from RUN {words}"
+    )
 
 
 def parents_note(comparison: Comparison) -> str:

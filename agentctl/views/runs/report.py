@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from agentctl.agents.errors import listed
+from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.metrics import keys
+from agentctl.agents.specs.env_calls import curriculum_in
 from agentctl.agents.specs.evaluation import CURRICULUM, TEST, VALIDATION
 from agentctl.agents.specs.info_keys import parse_info_key
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
@@ -186,9 +188,19 @@ def env_facts(run: Run) -> list[tuple[str, str]]:
     final = evaluation_spec(run.evaluation) if run.evaluation else None
     if final and final.env_role == CURRICULUM:
         envs = {"scored on": final.environment}
-    elif envs["test env"]:
-        envs["validation env"] = spec.validation_env
+    elif (stage := _last_stage(run)) or envs["test env"]:
+        env = spec.validation_env
+        envs["validation env"] = replace(env, calls=(*env.calls, *stage))
     return [(label, formats.env_text(env)) for label, env in envs.items() if env]
+
+
+def _last_stage(run: Run) -> tuple[str, ...]:
+    """The calls that a training's curriculum had come to, if its last checkpoint tells."""
+    last = run.checkpoint("final") or run.checkpoint("latest")
+    try:
+        return curriculum_in(last.path) if last else ()
+    except (OSError, SpecError):
+        return ()
 
 
 def _role(evaluation: Run) -> str:

@@ -65,6 +65,27 @@ class OwnGenerators:
 
 
 @contextmanager
+def no_entropy() -> Iterator[None]:
+    """Has generators that are made without a seed take one from Python's global generator.
+
+    So code that calls `default_rng()` or `Random()` as it goes plays the same twice.
+    """
+    # It takes long to load, and few runs come here.
+    from unittest.mock import patch
+
+    seed = random.Random.seed
+
+    def seeded(generator: random.Random, a: Any = None, version: int = 2) -> None:
+        seed(generator, random.getrandbits(128) if a is None else a, version)
+
+    with (
+        patch("numpy.random.bit_generator.randbits", random.getrandbits),
+        patch.object(random.Random, "seed", seeded),
+    ):
+        yield
+
+
+@contextmanager
 def separate_randomness(seed: int) -> Iterator[None]:
     """Seeds the global generators for a block, and restores them after it."""
     python_state, numpy_state = random.getstate(), np.random.get_state()

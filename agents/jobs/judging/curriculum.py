@@ -1,12 +1,13 @@
 """Follows what callbacks do to the envs in training, so that evaluations can play that task."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
-from enum import Enum
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from operator import is_
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -15,20 +16,31 @@ from agentctl.agents.envs.calls import owner_of
 from agentctl.agents.envs.factory import code_of, own_layers
 from agentctl.agents.envs.vector_envs import LocalEnvs
 from agentctl.agents.errors import listed
-from agentctl.agents.jobs.judging.needed_calls import NotedCall, last_of_each, needed_calls
+from agentctl.agents.jobs.judging.beneath import with_calls_beneath
+from agentctl.agents.jobs.judging.needed_calls import (
+    NotedCall,
+    is_for_one_episode,
+    last_of_each,
+    literal,
+    needed_calls,
+    noted,
+)
 from agentctl.agents.sb3.callbacks import UserCallbacks, nested_callbacks
-from agentctl.agents.specs.env_calls import SET_ATTRIBUTE, env_call_text, name_of, parse_env_call
-from agentctl.agents.specs.literals import MAX_LENGTH, Call, Function
+from agentctl.agents.specs.env_calls import (
+    RESET,
+    SET_ATTRIBUTE,
+    name_of,
+    parse_env_call,
+)
+from agentctl.agents.specs.literals import Call
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.agents.user_code.mentions import names_in
 from agentctl.agents.user_code.reach import Reach
 from agentctl.secrets.names import is_secret_name
-from agentctl.secrets.withholding import withheld
 
 # Beyond so many calls, only the last on each subject is kept of the method that has the most.
 MAX_CALLS = 1000
-MAX_ITEMS = 1000
-_NO_CHANGE = ("reset", "step", "render", "close", "seed", "get_wrapper_attr", "has_wrapper_attr")
+_NO_CHANGE = (RESET, "step", "render", "close", "seed", "get_wrapper_attr", "has_wrapper_attr")
 # The names by which a callback gets past `env_method`, to the envs themselves.
 _DIRECT = frozenset({"envs", "venv", "unwrapped", "get_attr"})
 # A callback may make a call at every step.
@@ -42,7 +54,7 @@ class Curriculum:
     def __init__(self, spec: TrainSpec, envs: VecEnv, earlier: Stage = ()) -> None:
         """`earlier` is the stage of the checkpoint that the training resumes."""
         self._spec, self._envs = spec, envs
-        self._calls = list(map(_noted, map(parse_env_call, earlier)))
+        self._calls = list(map(noted, map(parse_env_call, earlier)))
         # The names whose calls return something, lack some of theirs here, or cannot be repeated.
         self._answering, self._abridged, self._lost = set[str](), set[str](), set[str]()
         # The last call of a name, by the env, where callbacks tell the envs apart.
@@ -63,7 +75,9 @@ class Curriculum:
         if call.name == SET_ATTRIBUTE:
             named = [call.kwargs[key] for key in ("name", "value") if key in call.kwargs]
             call = Call(SET_ATTRIBUTE, (*call.args, *named))
-        if call.name not in _NO_CHANGE and indices:
+        if call.name == RESET and (options := call.kwargs.get("options")):
+            self._note(Call(RESET, (), {"options": options}), indices, is_answer=False)
+        elif call.name not in _NO_CHANGE and indices:
             self._note(
                 call, indices, is_answer=call.name != SET_ATTRIBUTE and results[0] is not None
             )
@@ -80,28 +94,39 @@ class Curriculum:
 
     def stage(self) -> Stage:
         """Returns the calls that make the present task of the validation env."""
+        if not self._spec.follows_curriculum:
+            return ()
         if self._stage is None:
-            self._stage = tuple(call.text for call in self._needed())
+            self._stage = self._needed()
         return self._stage
 
     def end(self) -> list[str]:
         """Stops following, and returns what the user should know of the scores."""
+        spec, notices = self._spec, []
         self._has_ended = True
-        self._stage = self._stage if self._spec.eval_every else None
-        notices, fix = [], "--eval-env-arg names another."
+        self._stage = self._stage if spec.eval_every else None
         if stage := self.stage():
-            what = "its validation is" if self._spec.other_envs.test else "its scores are"
+            # It says nothing of the final score, which in a search is of another trial's task.
             notices.append(
-                f"Callbacks have changed the env, so {what} of the task where that ended: "
-                f"{listed(dict.fromkeys(stage))}. {fix}"
+                f"Callbacks have changed the env, and ended on {listed(dict.fromkeys(stage))}. "
+                "Validation follows them, unless --eval-env-arg names a task."
             )
-        names = {_noted(parse_env_call(text)).name for text in stage}
+        names = {name_of(parse_env_call(text)) for text in stage}
         if any(len(set(self._by_env.get(name, {}).values())) > 1 for name in names):
             notices.append("The envs in training ended on different tasks. That is the first's.")
-        if lost := sorted(self._lost - self._answering):
+        if spec.follows_curriculum and (lost := sorted(self._lost - self._answering)):
             notices.append(
                 f"Evaluations cannot repeat what callbacks did to the env with {listed(lost)}, "
                 "so they may be of another task than the training. --eval-env-arg names theirs."
+            )
+        left_out = stage if spec.follows_curriculum else self._needed()
+        if left_out and (spec.other_envs.test or not spec.follows_curriculum):
+            what = "The test score is" if spec.follows_curriculum else "All scores are"
+            calls = (*spec.final_env.calls, *left_out)
+            flags = " ".join(f"--env-call {shlex.quote(text)}" for text in calls)
+            notices.append(
+                f"{what} of the env as you named it, without the curriculum's "
+                f"{listed(dict.fromkeys(left_out))}. To add that: agentctl eval --from RUN {flags}"
             )
         return notices
 
@@ -117,7 +142,7 @@ class Curriculum:
         """Takes back what `state` returned. A checkpoint from before agentctl 0.3 has none."""
         self._has_missed_start = state is None
         state = state or {"calls": [], "names": [[], [], []]}
-        self._calls = list(map(_noted, map(parse_env_call, state["calls"])))
+        self._calls = list(map(noted, map(parse_env_call, state["calls"])))
         self._answering, self._abridged, self._lost = map(set, state["names"])
         self._stage = None
 
@@ -128,16 +153,16 @@ class Curriculum:
         if is_answer:
             self._answering.add(name)
         try:
-            noted = _noted(Call(call.name, _literal(call.args), _literal(call.kwargs)))
+            new = noted(Call(call.name, literal(call.args), literal(call.kwargs)))
         except TypeError:
             self._lost.add(name)
             return
         if len(indices) < self._envs.num_envs or name in self._by_env:
             by_env = self._by_env.setdefault(name, dict.fromkeys(range(self._envs.num_envs), ""))
-            by_env |= dict.fromkeys(indices, noted.text)
+            by_env |= dict.fromkeys(indices, new.text)
         if 0 in indices:
-            self._drop_replaced(noted)
-            self._calls.append(noted)
+            self._drop_replaced(new)
+            self._calls.append(new)
             self._stage = None
             if len(self._calls) > MAX_CALLS:
                 self._abridge()
@@ -161,32 +186,46 @@ class Curriculum:
         self._calls = [call for call in self._calls if call.name != most or id(call) in kept]
         self._abridged.add(most)
 
-    def _needed(self) -> list[NotedCall]:
-        spec = self._spec
-        if not self._calls:
-            return []
+    def _needed(self) -> Stage:
+        """Returns the calls that would bring the validation env to the present task."""
         # Without periodic evaluations, a second env may be unable to exist beside the first.
-        if self._can_try and (spec.eval_every or self._has_ended):
-            try:
-                calls, failing = needed_calls(spec.validation_env, self._calls)
-            except Exception:
-                return self._likely()
-            # The methods of a wrapper for training are rightly missing.
-            self._lost |= set() if spec.other_envs.train_wrappers else failing
-            for name in self._abridged:
-                own = [call for call in calls if call.name == name]
-                self._lost |= {name} if len(last_of_each(own)) < len(own) else set()
-            return calls
-        return self._likely()
+        if self._calls and self._can_try and (self._spec.eval_every or self._has_ended):
+            with suppress(Exception):
+                return tuple(call.text for call in self._tried())
+        return tuple(call.text for call in self._likely())
+
+    def _tried(self) -> list[NotedCall]:
+        """Returns the calls that trials on new envs show to be needed."""
+        spec, env = self._spec, self._spec.validation_env
+        calls, failing = needed_calls(env, self._calls)
+        if spec.other_envs.train_wrappers:
+            # Their methods are rightly missing, but may have changed the env beneath them.
+            shared = replace(env, wrappers=spec.shared_wrappers)
+            training = replace(env, wrappers=spec.environment.wrappers)
+            calls, is_all = with_calls_beneath(training, shared, self._calls, calls)
+            left_out = {call.name for call in self._calls} - {call.name for call in calls}
+            failing = set() if is_all else left_out
+        resets = [call for call in self._calls if call.name == RESET]
+        if self._has_ended and resets and is_for_one_episode(env, calls, resets[-1]):
+            failing.add(RESET)
+        self._lost |= failing
+        for name in self._abridged:
+            own = [call for call in calls if call.name == name]
+            self._lost |= {name} if len(last_of_each(own)) < len(own) else set()
+        return calls
 
     @cached_property
     def _can_try(self) -> bool:
         """Whether a trial on another copy is sure to leave the envs in training alone."""
-        return not code_of(self._spec.validation_env).hidden
+        return not any(
+            code_of(env).hidden for env in (self._spec.environment, self._spec.validation_env)
+        )
 
     def _likely(self) -> list[NotedCall]:
         """Returns the calls that look like changes: those that gave no answer."""
         if self._spec.other_envs.train_wrappers:
+            # Only a trial tells which of them are for those wrappers.
+            self._lost |= {call.name for call in self._calls if self._has_ended}
             return []
         calls = [call for call in self._calls if call.name not in self._answering]
         last = set(map(id, last_of_each(calls)))
@@ -242,33 +281,3 @@ def followed(callbacks: Sequence[BaseCallback], curriculum: Curriculum | None) -
     if curriculum and any(names_in(function) & _DIRECT for function in functions):
         return _WatchedCallbacks(callbacks, curriculum)
     return plain
-
-
-def _noted(call: Call) -> NotedCall:
-    texts = [value for value in (*call.args, *call.kwargs.values()) if isinstance(value, str)]
-    subject = None if call.name == SET_ATTRIBUTE else (*texts, *sorted(call.kwargs))
-    if len(text := env_call_text(call)) > MAX_LENGTH:
-        raise TypeError("it is too long to be stored")
-    # Checkpoints travel, and have no placeholders.
-    if ("'" in text or '"' in text) and withheld(text) != text:
-        raise TypeError("it holds a secret")
-    return NotedCall(name_of(call), subject, text)
-
-
-def _literal(value: Any) -> Any:
-    """Returns an equal value whose `repr` can be read back, or else raises TypeError."""
-    if isinstance(value, np.generic):
-        value = value.item()
-    if type(value) in (bool, int, float, str, type(None)) and value == value:
-        return value
-    if isinstance(value, np.ndarray) and value.size <= MAX_ITEMS and value.dtype.kind in "biuf":
-        call = Call("numpy.array", (_literal(value.tolist()),), {"dtype": value.dtype.name})
-        return Function(call, is_factory=True)
-    if isinstance(value, Enum):
-        path = f"{type(value).__module__}.{type(value).__qualname__}"
-        return Function(Call(path, (_literal(value.value),)), is_factory=True)
-    if type(value) in (list, tuple) and len(value) <= MAX_ITEMS:
-        return type(value)(map(_literal, value))
-    if type(value) is dict and len(value) <= MAX_ITEMS:
-        return {_literal(key): _literal(item) for key, item in value.items()}
-    raise TypeError(f"{type(value).__name__} cannot be stored")

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from agentctl.agents.envs.factory import code_of
+from agentctl.agents.envs.state.random_state import no_entropy
 from agentctl.agents.errors import SpecError
-from agentctl.agents.jobs.judging.samples import SHORT_PLAY, Sample, State, sample_of
+from agentctl.agents.jobs.judging.samples import SHORT_PLAY, Sample, differing, sample_of
 from agentctl.agents.specs.allowlist import unlisted_wrappers
 from agentctl.agents.specs.evaluation import DEFAULT_EPISODES
 from agentctl.agents.specs.literals import parse_call
@@ -46,7 +47,7 @@ def overwriter_of(env: EnvRecipe, key: str, before: Mapping[str, Any] = {}) -> s
     reaches_in = any(names_in(function) & _WAYS_IN for function in _code_of_wrappers(env).functions)
     for args in _other_arguments(env.args, key, before):
         # A value that the user did not choose may be none that the env takes, or name a port.
-        with suppress(Exception, Prevented), preventing_effects(code.is_own_module):
+        with suppress(Exception, Prevented), preventing_effects(code.is_own_module), no_entropy():
             if (is_lost := _is_lost(env, args, SHORT_PLAY if reaches_in else 0)) is not None:
                 is_void = is_lost and _is_alike(env, args, DEFAULT_EPISODES)
                 return _first_to_hide(env, args) if is_void else None
@@ -74,7 +75,7 @@ def _is_alike(env: EnvRecipe, args: Mapping[str, Any], episodes: int) -> bool:
     first, second = _samples(env, args, episodes=episodes)
     if first.play:
         return first.play == second.play
-    return all(place for place, _ in _differing(first.state, second.state))
+    return all(place for place, _ in differing(first.state, second.state))
 
 
 def _is_lost(env: EnvRecipe, args: Mapping[str, Any], steps: int) -> bool | None:
@@ -84,21 +85,17 @@ def _is_lost(env: EnvRecipe, args: Mapping[str, Any], steps: int) -> bool | None
     """
     bare = replace(env, wrappers=(), calls=())
     (own, other), again = _samples(bare, args, steps=steps), sample_of(bare, steps=steps)
-    marks = _differing(own.state, other.state) - _differing(own.state, again.state)
+    marks = differing(own.state, other.state) - differing(own.state, again.state)
     plays_otherwise = again.play == own.play != other.play
     if not (marks or plays_otherwise):
         return None
-    lost = marks - _differing(*(each.last_state for each in _samples(env, args, steps=steps)))
+    lost = marks - differing(*(each.last_state for each in _samples(env, args, steps=steps)))
     # If all its marks are still there, a wrapper has at most kept random play from its effect.
     return bool(lost or not marks) if plays_otherwise else lost == marks
 
 
 def _samples(env: EnvRecipe, args: Mapping[str, Any], **length: int) -> list[Sample]:
     return [sample_of(each, **length) for each in (env, replace(env, args=args))]
-
-
-def _differing(first: State, second: State) -> set[tuple[int, str]]:
-    return {key for key in {*first, *second} if first.get(key) != second.get(key)}
 
 
 def _first_to_hide(env: EnvRecipe, args: Mapping[str, Any]) -> str:

@@ -1,8 +1,8 @@
 """Samples of what an env holds and does, to tell whether two recipes make the same task."""
 
 import random
-from collections.abc import Collection, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -45,19 +45,12 @@ def sample_of(recipe: EnvRecipe, episodes: int = 1, steps: int = LONG_PLAY) -> S
     It plays about so many `steps`, and begins at least so many `episodes`.
     """
     code = code_of(recipe)
-    with separate_randomness(0), untouched_modules(), ExitStack() as opened:
-        if recipe.agents:
+    if recipe.agents:
+        with separate_randomness(0), untouched_modules():
             return _sample_of_game(recipe, code)
-        env = make_env(replace(recipe, calls=()))
-        opened.callback(close_unheard, env.close, code)
-        opened.enter_context(preventing_effects(code.is_own_module))
+    with trial_env(recipe) as (env, unused):
         layers = own_layers(env)
-        unused = _unused(recipe.calls, layers, code)
-        for text in recipe.calls:
-            with suppress(Prevented):
-                apply_calls([text], layers, batch_in(env))
-        _seed_generators(layers)
-        state, play = _state(layers, code, unused), list[bytes | None]()
+        state, play = state_of(layers, code, unused), list[bytes | None]()
         with suppress(Prevented):
             # A wrapper may draw from the env's generator before it passes the seed on.
             env.reset(seed=0)
@@ -66,9 +59,30 @@ def sample_of(recipe: EnvRecipe, episodes: int = 1, steps: int = LONG_PLAY) -> S
                     break
                 seed_global_generators(EVALUATION_SEED + episode)
                 play.append(as_bytes(env.reset(seed=EVALUATION_SEED + episode)[0]))
-                state = state if episode else _state(layers, code, unused)
+                state = state if episode else state_of(layers, code, unused)
                 play += _played(env, max(steps - len(play), SHORT_PLAY) if episode else steps)
-        return Sample(state, play, _state(layers, code, unused))
+        return Sample(state, play, state_of(layers, code, unused))
+
+
+@contextmanager
+def trial_env(recipe: EnvRecipe, seed: int = 0) -> Iterator[tuple[EpisodeMonitor, set[str]]]:
+    """Yields a new env that leaves no trace, and the attributes that its calls added in vain."""
+    code = code_of(recipe)
+    with separate_randomness(seed), untouched_modules(), ExitStack() as opened:
+        env = make_env(replace(recipe, calls=()))
+        opened.callback(close_unheard, env.close, code)
+        opened.enter_context(preventing_effects(code.is_own_module))
+        layers = own_layers(env)
+        unused = _unused(recipe.calls, layers, code)
+        for text in recipe.calls:
+            with suppress(Prevented):
+                apply_calls([text], layers, batch_in(env))
+        _seed_generators(layers, seed)
+        yield env, unused
+
+
+def differing(first: State, second: State) -> set[tuple[int, str]]:
+    return {key for key in {*first, *second} if first.get(key) != second.get(key)}
 
 
 def _sample_of_game(recipe: EnvRecipe, code: Reach) -> Sample:
@@ -79,7 +93,7 @@ def _sample_of_game(recipe: EnvRecipe, code: Reach) -> Sample:
         _seed_generators(layers)
         with suppress(Prevented), preventing_effects(code.is_own_module):
             game.reset(EVALUATION_SEED)
-        state = _state(layers, code)
+        state = state_of(layers, code)
         return Sample(state, [], state)
 
 
@@ -88,16 +102,16 @@ def _played(env: EpisodeMonitor, steps: int) -> list[bytes | None]:
     return [as_bytes((*step[:4], raw.episode_reward)) for step in random_steps(env, steps)]
 
 
-def _seed_generators(layers: Sequence[Any]) -> None:
+def _seed_generators(layers: Sequence[Any], seed: int = 0) -> None:
     """Seeds those that a layer has made for itself, which no reset may reach."""
     for value in filter(is_seedable, (v for layer in layers for v in vars(layer).values())):
         if isinstance(value, np.random.Generator):
-            value.bit_generator.state = type(value.bit_generator)(0).state
+            value.bit_generator.state = type(value.bit_generator)(seed).state
         elif isinstance(value, random.Random | np.random.RandomState):
-            value.seed(0)
+            value.seed(seed)
 
 
-def _state(layers: Sequence[Any], code: Reach, unused: Collection[str] = ()) -> State:
+def state_of(layers: Sequence[Any], code: Reach, unused: Collection[str] = ()) -> State:
     """Returns the numbers of a library's layers, and all that the user's code reads of its own."""
     state = {(-1, str(variable)): as_bytes(variable.get()) for variable in code.variables()}
     for place, layer in enumerate(reversed(layers)):
