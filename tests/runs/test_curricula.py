@@ -139,10 +139,12 @@ def test_envs_in_other_processes_are_followed(cli, flags):
 @pytest.mark.process
 def test_all_trials_are_scored_on_one_task(cli):
     search = ["tune", *quick(LEVEL)[1:], "--callback", "judged_envs.Lessons('by rate')"]
-    cli.json(*search, "--trials", 2, "--jobs", 1, "--space", "gamma=uniform(0.5,1)", "--seeds", 1)
+    search += ["--trials", 2, "--jobs", 1, "--space", "gamma=uniform(0.5,1)", "--seeds", 1]
+    assert "scored on the env after set_level(" in cli.text("runs", "show", cli.json(*search)["id"])
     trials = [run for run in api.list_runs(type="learn") if "trial" in run.provenance]
     assert len({run.training_reward for run in trials}) == 2
     assert len({run.evaluation.protocol_id for run in trials}) == 1
+    assert not any("score" in note for run in trials for note in run.notes)
 
 
 def test_an_exported_script_plays_the_task(cli, capfd, monkeypatch):
