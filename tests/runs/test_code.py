@@ -380,3 +380,12 @@ def test_a_failed_experiment_goes_on_with_the_fix_and_keeps_its_finished_seeds(c
     assert resumed["status"] == "finished" and resumed["code"] != group["code"]
     runs = [(run["seed"], run["status"]) for run in learn_runs(cli)]
     assert runs == [(0, "finished"), (1, "failed"), (1, "finished")]
+
+
+def test_a_rerun_on_current_code_has_the_protocol_of_a_new_evaluation(cli, project):
+    command = ["eval", "--baseline", "random", "--env", "maze:Maze", "--episodes", 2]
+    old = cli.json(*command)
+    edit("maze.py", "self.steps == 4", "self.steps == 5")
+    forget_project()
+    again = cli.json("rerun", old["id"], "--code", "current")
+    assert again["protocol_id"] == cli.json(*command)["protocol_id"] != old["protocol_id"]

@@ -119,7 +119,11 @@ def plan_rerun(
     choice = checked_choice(code, STORED)
     with using_code(workspace, original, choice, repeats=True) as on_code:
         checked_env_id(workspace, spec.environment.id)
-        then, spec = spec, seal(_surveyed(original, spec, choice))
+        then, spec = spec, _surveyed(original, spec, choice)
+        if choice != STORED:
+            # With the old hash, sealing would distrust what the survey has just found.
+            spec = spec.with_envs(lambda env: replace(env, code=None))
+        spec = seal(spec)
     if isinstance(then, EvalSpec) and isinstance(spec, EvalSpec) and then.protocol != spec.protocol:
         remarks.append("It gave each episode a fresh copy of the env, and one copy plays them now.")
     remarks += [*on_code, *unknown_code_remarks(original, spec)]
