@@ -201,7 +201,9 @@ def _hash(name: str, rules: CodeRules | None = None) -> str:
             return fingerprint(place.path, scope.read(place.path, place.file))
     elif kind == VALUE:
         with suppress(ImportError, AttributeError, ValueError):
-            return identifier(ascii(resolve_name(subject)))
+            value = resolve_name(subject)
+            # An array's own text is rounded and cut short.
+            return identifier(ascii(value.tolist() if hasattr(value, "tolist") else value))
     return MISSING
 
 

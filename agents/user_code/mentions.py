@@ -15,8 +15,18 @@ from typing import Any, NamedTuple
 
 from agentctl.agents.specs.stored import identifier
 from agentctl.agents.user_code import inputs
+from agentctl.agents.user_code.bindings import Bindings
+from agentctl.agents.user_code.locations import SCRIPT
 from agentctl.agents.user_code.paths import FileUse, PathReader
-from agentctl.agents.user_code.reach import SCALARS, Reach, codes_in, may_open_files
+from agentctl.agents.user_code.reach import (
+    MAX_ITEMS,
+    SCALARS,
+    Reach,
+    Variable,
+    codes_in,
+    instructions,
+    may_open_files,
+)
 from agentctl.agents.user_code.syntax import parse
 from agentctl.agents.user_code.usage import source_of
 from agentctl.secrets.names import is_secret
@@ -56,16 +66,7 @@ def unwatched_mentions(reach: Reach, modules: Iterable[ModuleType]) -> Iterator[
 
 def in_memory(reach: Reach) -> dict[str, str]:
     """Returns the inputs that no file holds: constants set in memory, and a notebook's code."""
-    values, literals = [], cache(_literals)
-    for variable in reach.variables():
-        (holder, name), value = variable, variable.get()
-        module = holder if isinstance(holder, ModuleType) else sys.modules.get(holder.__module__)
-        if not (module and _is_literal(value)):
-            continue
-        written = literals(module).get(str(variable), [value])
-        is_set = not _source_of(module) or value not in written
-        if is_set and not (reach.changes(name) or is_secret(name, value)):
-            values.append(f"{inputs.VALUE} {variable}")
+    values = [f"{inputs.VALUE} {variable}" for variable in _set_in_memory(reach)]
     by_module: dict[str, list[Any]] = {}
     for function in reach.functions:
         module = sys.modules.get(function.__module__)
@@ -74,6 +75,51 @@ def in_memory(reach: Reach) -> dict[str, str]:
             by_module.setdefault(f"{inputs.CODE} {module.__name__}", []).append(described)
     hashes = {name: identifier(sorted(functions)) for name, functions in by_module.items()}
     return inputs.hashed(values) | hashes
+
+
+def _set_in_memory(reach: Reach) -> Iterator[Variable]:
+    """Yields the constants whose values cannot be told from the source of their modules."""
+    bindings, script = cache(_bindings), sys.modules[SCRIPT]
+    for variable in reach.variables():
+        (holder, name), value, full_name = variable, variable.get(), str(variable)
+        module = holder if isinstance(holder, ModuleType) else sys.modules.get(holder.__module__)
+        is_literal = _is_literal(value)
+        if not (module and (is_literal or _is_array(value))) or is_secret(name, value):
+            continue
+        source, uses = bindings(module), _global_uses(reach, variable)
+        is_changed = reach.changes(name)
+        if uses and type(value) in SCALARS:
+            # An attribute of the same name is another variable.
+            is_changed = "STORE_GLOBAL" in uses
+        if is_changed:
+            continue
+        if not _source_of(module):
+            is_set = is_literal or bool(uses)
+        elif not is_literal:
+            is_set = module is script and bool(uses) and not source.is_bound_once(full_name)
+        elif module is script and (uses or isinstance(holder, type)):
+            # A script is still running, so any of its bindings may be the one in force.
+            is_set = not source.fixes(full_name, value)
+        else:
+            is_set = source.contradicts(full_name, value) and holder is not script
+        if is_literal and holder is not script and name in bindings(script).attributes:
+            is_set = is_set or not source.is_literal(full_name, value)
+        if is_set:
+            yield variable
+
+
+def _global_uses(reach: Reach, variable: Variable) -> set[str]:
+    """Returns the operations by which the functions of a module use one of its variables."""
+    own = (f for f in reach.functions if f.__globals__ is vars(variable.holder))
+    codes = (code for f in own for code in codes_in(f.__code__) if variable.name in code.co_names)
+    steps = (step for code in codes for step in instructions(code) if step.argval == variable.name)
+    return {step.opname for step in steps if step.opname.endswith("_GLOBAL")}
+
+
+def _is_array(value: Any) -> bool:
+    """Whether it is a number of NumPy's, or an array that is too small to be a data set."""
+    is_numeric = type(value).__module__ == "numpy" and hasattr(value, "tolist")
+    return is_numeric and value.dtype.kind in "biuf" and value.size <= MAX_ITEMS
 
 
 def _mentions(tree: ast.AST, known: Mapping[str, Any]) -> Mentions:
@@ -110,27 +156,8 @@ def _statements(module: ModuleType) -> list[ast.stmt]:
     return tree.body if tree else []
 
 
-def _literals(module: ModuleType) -> dict[str, list[Any]]:
-    """Returns the constants of each variable that a module or its classes set in no other way."""
-    found: dict[str, list[Any]] = {}
-    others: set[str] = set()
-    pending = [(module.__name__, statement) for statement in _statements(module)]
-    for owner, statement in pending:
-        match statement:
-            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, value):
-                try:
-                    found.setdefault(f"{owner}.{name}", []).append(ast.literal_eval(value or ""))
-                except (ValueError, TypeError, SyntaxError):
-                    others.add(f"{owner}.{name}")
-            case ast.ClassDef(name):
-                pending += [(f"{owner}.{name}", inner) for inner in statement.body]
-            case ast.FunctionDef():
-                pass
-            case _:
-                # Such a statement may fill a table that began as a constant.
-                named = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
-                others.update(f"{owner}.{name}" for name in named)
-    return {name: values for name, values in found.items() if name not in others}
+def _bindings(module: ModuleType) -> Bindings:
+    return Bindings(module.__name__, _statements(module))
 
 
 def _assigned(statement: ast.stmt) -> list[str]:

@@ -187,6 +187,39 @@ def test_a_constant_that_was_set_in_memory_makes_another_env(cli):
     assert "value parts.rules.BONUS" in cli.refusal("rerun", patched["id"])
 
 
+@pytest.mark.parametrize(
+    ("lines", "scores", "is_input"),
+    [
+        ("for PAY in (1, 2): play()", [1, 2], True),
+        ("for PAY in np.linspace(1, 2, 2): play()", [1, 2], True),
+        ("PAY = 1; play(); PAY = 2; play()", [1, 2], True),
+        ("PAY = 1; play(); PAY += 1; play()", [1, 2], True),
+        ("def go(pay):\n global PAY; PAY = pay; play()\ngo(1); go(2)", [1, 2], True),
+        ("PAY = int(np.sqrt(4)); play()", [2], True),
+        ("PAY = 2; print(PAY); play()", [2], False),
+        ("ONE, _ = 1, 0; PAY = ONE * 2; play()", [2], False),
+        ("PAY = 2\nfor real in (1, 2): play()", [2, 2], False),
+    ],
+)
+def test_a_variable_that_a_script_rebinds_is_an_input(monkeypatch, lines, scores, is_input):
+    runs = []
+
+    def play():
+        runs.append(api.evaluate(baseline="random", env="__main__:Env", episodes=1))
+
+    source = (
+        "import numpy as np, judged_envs\nclass Env(judged_envs.Level):\n"
+        f" def step(self, a): return super().step(a)[0], PAY.real, True, False, {{}}\n{lines}"
+    )
+    write("study.py", source)
+    monkeypatch.setitem(sys.modules, "__main__", main := ModuleType("__main__"))
+    vars(main).update(__file__=str(Path("study.py").absolute()), play=play)
+    exec(compile(source, main.__file__, "exec"), vars(main))  # noqa: S102
+    assert [run.reward for run in runs] == scores
+    assert len({run.protocol_id for run in runs}) == len(set(scores))
+    assert ("value __main__.PAY" in runs[0].spec["environment"].get("inputs", ())) == is_input
+
+
 def test_an_edit_to_a_class_in_a_notebook_makes_another_env(monkeypatch):
     def run_cell(pay):
         monkeypatch.setitem(sys.modules, "__main__", main := ModuleType("__main__"))
