@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agentctl.agents.errors import listed
-from agentctl.agents.specs.training import Spec, inputs_of_envs
+from agentctl.agents.specs.training import Spec, all_inputs, inputs_of_envs
 from agentctl.agents.user_code.inputs import FILE
 from agentctl.runs.specs import spec_of
 from agentctl.secrets.placeholders import variables_in
@@ -39,15 +39,17 @@ def notes_on_sending(store: Store, run_ids: Sequence[str], parts: Parts) -> list
 
 
 def notes_on_specs(specs: Sequence[Spec]) -> list[str]:
-    """What the receiver of these specs has to supply: secrets, and the files that the envs read."""
+    """What the receiver of these specs has to supply: secrets, and the files that they read."""
     variables = {name for spec in specs for name in variables_in(withheld(spec.to_json()))}
-    inputs = {name.partition(" ") for spec in specs for name in inputs_of_envs(spec)}
+    inputs = {name.partition(" ") for spec in specs for name in all_inputs(spec)}
     notes = []
     if variables:
         notes.append(f"Secrets stay behind. The receiver sets {listed(sorted(variables))}.")
     if files := sorted(subject for kind, _, subject in inputs if kind == FILE):
+        is_of_envs = all(all_inputs(spec) == inputs_of_envs(spec) for spec in specs)
+        owner = "The env's" if is_of_envs else "These"
         notes.append(
-            f"The env's input files stay behind: {listed(files)}. "
+            f"{owner} input files stay behind: {listed(files)}. "
             "Send them too, or store them with a run through [code] include."
         )
     return notes

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentctl.agents.errors import SpecError, listed, unknown_choice
-from agentctl.agents.specs.training import Spec, files_of_envs, inputs_of_envs
+from agentctl.agents.specs.training import Spec, all_inputs, files_of_envs, inputs_of_envs
 from agentctl.agents.user_code.imports import import_module
 from agentctl.agents.user_code.inputs import changed_inputs, on_disk
 from agentctl.agents.user_code.locations import SCRIPT, module_name
@@ -56,7 +56,9 @@ def using_code(
     other_inputs = inputs_changed_since(workspace, run)
     if repeats and choice == STORED:
         refuse_changed_inputs(run, other_inputs)
-    on_inputs = [f"{_since(run, other_inputs)} That makes it another env."] if other_inputs else []
+    of_envs = inputs_of_envs(spec) if other_inputs and (spec := spec_of(run)) else {}
+    what = "baseline" if of_envs.keys().isdisjoint(other_inputs) else "env"
+    on_inputs = [f"{_since(run, other_inputs)} That makes it another {what}."] * bool(other_inputs)
     for text in on_inputs:
         workspace.warn(text)
     if uses_stored:
@@ -95,7 +97,7 @@ def script_code(workspace: Workspace, run: Run, choice: str) -> tuple[dict[str, 
 def todays_inputs(workspace: Workspace, run: Run) -> Mapping[str, str]:
     """Returns today's hashes of a run's inputs, but not of a stranger's, which names any."""
     spec, of_script = spec_of(run), script_inputs(run)
-    inputs = inputs_of_envs(spec) if spec else as_shown(of_script)
+    inputs = all_inputs(spec) if spec else as_shown(of_script)
     if not (run.is_trusted or workspace.trust):
         return inputs
     if of_script:
@@ -105,7 +107,7 @@ def todays_inputs(workspace: Workspace, run: Run) -> Mapping[str, str]:
 
 def inputs_changed_since(workspace: Workspace, run: Run) -> list[str]:
     spec = spec_of(run)
-    return changed_inputs(inputs_of_envs(spec), todays_inputs(workspace, run)) if spec else []
+    return changed_inputs(all_inputs(spec), todays_inputs(workspace, run)) if spec else []
 
 
 def refuse_changed_inputs(run: Run, names: Sequence[str]) -> None:

@@ -1,7 +1,7 @@
 """A request to evaluate."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 from agentctl.agents.specs import parsers, runners
@@ -136,8 +136,10 @@ class EvalSpec(JobSpec):
     restart_on_error: runners.RestartOnError = False
     # VALIDATION, TEST or CURRICULUM, or else empty. It is for the reader, and in no identifier.
     env_role: str = ""
-    # The hash of the user's code behind the baseline.
+    # The hash of the user's code behind the baseline, and of what that reads.
     baseline_code: str | None = None
+    # The hash of each file and environment variable that the baseline reads, by its name.
+    baseline_inputs: Mapping[str, str] = field(default_factory=dict)
     # Where the baseline lives in a module of the env: the hash of the env's code, and that of the
     # earlier version which it counts as, since the two differ in nothing that the env uses.
     equal_env_codes: tuple[str, ...] = ()

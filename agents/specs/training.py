@@ -386,6 +386,11 @@ def inputs_of_envs(spec: Spec) -> dict[str, str]:
     return {name: digest for env in spec.envs for name, digest in env.inputs.items()}
 
 
+def all_inputs(spec: Spec) -> dict[str, str]:
+    """Returns the inputs of a spec's envs and of its baseline."""
+    return {**(spec.baseline_inputs if isinstance(spec, EvalSpec) else {}), **inputs_of_envs(spec)}
+
+
 def files_of_envs(spec: Spec) -> tuple[str, ...]:
     """Returns the paths of the files that `[code] include` gives any of a spec's envs."""
     return tuple(dict.fromkeys(path for env in spec.envs for path in env.files))

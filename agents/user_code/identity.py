@@ -11,7 +11,7 @@ from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.specs.stored import identifier
-from agentctl.agents.specs.training import Spec, TrainSpec, files_of_envs, inputs_of_envs
+from agentctl.agents.specs.training import Spec, TrainSpec, all_inputs, files_of_envs
 from agentctl.agents.user_code.imports import import_module, import_object
 from agentctl.agents.user_code.includes import read_includes
 from agentctl.agents.user_code.inputs import as_read, changed_inputs, without_files
@@ -50,6 +50,7 @@ def seal(spec: Sealed) -> Sealed:
     equal_codes = spec.equal_env_codes if isinstance(spec, EvalSpec) else ()
     sealed = cast(Sealed, spec.with_envs(partial(_sealed_env, scope, equal_codes)))
     if isinstance(sealed, EvalSpec) and sealed.own_baseline:
+        sealed = replace(sealed, baseline_inputs=as_read(sealed.baseline_inputs))
         sealed = replace(sealed, baseline_code=_baseline_hash(scope, sealed))
     if spec.agent:
         code = _hash(scope, _modules(scope, named_modules(spec.agent)))
@@ -77,10 +78,10 @@ def _sealed_env(scope: Scope, equal_codes: Sequence[str], env: EnvRecipe) -> Env
 
 
 def _baseline_hash(scope: Scope, spec: EvalSpec) -> str | None:
-    """Returns the hash of a baseline's modules, and of what a notebook has only in memory."""
+    """Returns the hash of a baseline's modules, its inputs and what it has only in memory."""
     code = _hash(scope, _modules(scope, baseline_names(spec)))
     target = import_object(parse_call(spec.baseline or "").name)
-    return _with_inputs(code, in_memory(Reach([target])))
+    return _with_inputs(code, {**spec.baseline_inputs, **in_memory(Reach([target]))})
 
 
 def holds_baseline(spec: EvalSpec) -> bool:
@@ -107,8 +108,8 @@ def is_same_env(env: EnvRecipe, earlier: EnvRecipe, files: Mapping[str, bytes]) 
 
 
 def with_todays_inputs(spec: Sealed) -> Sealed:
-    """The spec of a run that starts now, whose env's data may have changed since it was planned."""
-    return seal(spec) if changed_inputs(inputs_of_envs(spec)) else spec
+    """The spec of a run that starts now, whose data may have changed since it was planned."""
+    return seal(spec) if changed_inputs(all_inputs(spec)) else spec
 
 
 def count_late_changes(spec: Sealed, trained: TrainSpec, changed: Collection[str]) -> Sealed:

@@ -226,3 +226,27 @@ def test_the_api_takes_the_function_or_class_itself():
     for nameless in (lambda observation: 0, own_rules.Counts()):
         with pytest.raises(api.InputError, match="top level of a module"):
             score(baseline=nameless)
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("def rule(observation): return int(Path('w.txt').read_text())", "file w.txt"),
+        ("def rule(observation, at='w.txt'): return int(Path(at).read_text())", "file w.txt"),
+        ("W = int(Path('w.txt').read_text())\ndef rule(observation): return W", "file w.txt"),
+        ("def rule(observation): return int(os.environ['GAIN'])", "variable GAIN"),
+    ],
+    ids=["step", "default", "import", "variable"],
+)
+def test_other_data_makes_another_baseline(cli, shop, monkeypatch, source, name):
+    Path("shop_rules.py").write_text(f"import os\nfrom pathlib import Path\n{source}")
+    groups = []
+    for gain, seeds in (("0", "seed=1,2"), ("1", "seed=1,2,3")):
+        Path("w.txt").write_text(gain)
+        monkeypatch.setenv("GAIN", gain)
+        groups += [cli.json(*command("shop_rules.rule", "--grid", seeds, env="shop:Shop"))["id"]]
+    cells = cli.json("compare", *reversed(groups))["grid"]
+    assert [cell["mean"] for cell in cells] == [1, 1, 1, 0, 0]
+    first = cli.json("runs", "list", "--outer", groups[0])[0]["id"]
+    assert name in cli.refusal("rerun", first) and name in cli.refusal("rerun", groups[0])
+    assert cli.json("rerun", first, "--code", "current")["reward"] == 1

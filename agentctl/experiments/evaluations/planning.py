@@ -212,6 +212,7 @@ def _scored_already(
     """Returns the newest evaluation that can stand in for a slot, by the slot's position.
 
     It must have recorded the same numbers of `info`. An imported score is only somebody's word.
+    A baseline of the user's is always played, since it may read what no search of its code finds.
     """
     protocols, scored = {slot.protocol_id for slot in slots}, {slot.setting_id for slot in slots}
     known: dict[object, list[Run]] = {}
@@ -221,6 +222,7 @@ def _scored_already(
     return {
         index: run
         for index, (slot, spec) in enumerate(zip(slots, specs, strict=True))
+        if not spec.own_baseline
         for run in known.get(what_it_scores(slot), ())
         if not spec.info or ((own := evaluation_spec(run)) and set(spec.info) <= set(own.info))
     }

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from agentctl.agents.errors import describe, listed
 from agentctl.agents.specs.allowlist import unlisted_names
-from agentctl.agents.specs.training import inputs_of_envs
+from agentctl.agents.specs.training import all_inputs
 from agentctl.agents.user_code.inputs import changed_inputs
 from agentctl.analysis.grouping.slots import evaluations_in
 from agentctl.errors import InputError
@@ -35,7 +35,7 @@ def plan_rest(
     choice = checked_choice(code, default_for_resume(group))
     with using_code(workspace, group, choice) as remarks:
         inputs = {
-            name: digest for spec in design.specs for name, digest in inputs_of_envs(spec).items()
+            name: digest for spec in design.specs for name, digest in all_inputs(spec).items()
         }
         changed = changed_inputs(inputs)
         changed += [] if choice == STORED else files_changed_since(workspace, group)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from agentctl.agents.envs.probes.baseline_search import with_baseline_inputs
 from agentctl.agents.errors import listed
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.resolution import resolve_evaluation
@@ -104,7 +105,7 @@ def plan_evaluation(
     recipe = {name.removeprefix("eval_"): training[name] for name in names if name in training}
     layers.insert(0, Layer("training settings", recipe))
     values, on_opponents = with_inputs(workspace, merge(layers).values, None)
-    spec = seal(resolve_evaluation(env_id, values, baseline=baseline))
+    spec = seal(with_baseline_inputs(resolve_evaluation(env_id, values, baseline=baseline)))
     _check_given_arguments(spec, layers)
     spec, on_env = on_known_env(workspace.store, spec)
     return Plan(spec, remarks=(*on_opponents, *on_env))

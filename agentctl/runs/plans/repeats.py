@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from agentctl.agents.envs.probes.baseline_search import with_baseline_inputs
 from agentctl.agents.jobs.kinds import parse_spec, parse_training
 from agentctl.agents.jobs.survey import survey
 from agentctl.agents.metrics.keys import RESTARTS
@@ -123,6 +124,7 @@ def plan_rerun(
         if choice != STORED:
             # With the old hash, sealing would distrust what the survey has just found.
             spec = spec.with_envs(lambda env: replace(env, code=None))
+            spec = with_baseline_inputs(spec) if isinstance(spec, EvalSpec) else spec
         spec = seal(spec)
     if isinstance(then, EvalSpec) and isinstance(spec, EvalSpec) and then.protocol != spec.protocol:
         remarks.append("It gave each episode a fresh copy of the env, and one copy plays them now.")

@@ -25,7 +25,7 @@ from agentctl.agents.user_code.mentions import in_memory, mentions_of, names_in,
 from agentctl.agents.user_code.names import env_names
 from agentctl.agents.user_code.paths import UNKNOWN, FileUse
 from agentctl.agents.user_code.reach import Reach, called_from, is_compiled, may_open_files
-from agentctl.agents.user_code.scope import current_scope
+from agentctl.agents.user_code.scope import Scope, current_scope
 from agentctl.agents.user_code.usage import usage_of
 from agentctl.secrets.names import is_secret_name
 
@@ -192,8 +192,11 @@ class InputSearch:
     def _modules(self, *, late: bool) -> list[ModuleType]:
         """Returns the user's modules that the env's import: `late`, in any way so far."""
         scope = current_scope()
-        own = scope.closure(env_names(scope, self._recipe), late=late)[0] if scope else []
+        own = scope.closure(self._names(scope), late=late)[0] if scope else []
         return [sys.modules[place.name] for place in own if place.name in sys.modules]
+
+    def _names(self, scope: Scope) -> list[str]:
+        return env_names(scope, self._recipe)
 
 
 def _absolute(path: str | Path) -> Path:
