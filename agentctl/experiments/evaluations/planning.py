@@ -30,6 +30,10 @@ from agentctl.store.read.evaluations import finished_evaluations
 from agentctl.store.types import Run
 
 _NOTHING_KEPT = "Only a training with --keep-checkpoints has more than its last one and best."
+_TOO_SHORT = (
+    "--keep-checkpoints found no checkpoint before the last step. "
+    "A smaller --checkpoint-every or --eval-every keeps more."
+)
 
 
 @dataclass(frozen=True)
@@ -113,8 +117,8 @@ def _subjects(
     trainings = [source]
     if source.type == "group":
         trainings, remarks = trainings_in(store, source)
-        models = "model" if len(trainings) == 1 else f"{len(trainings):,} models"
-        observer.remark(" ".join([f"Using the {models} of {source.short_id}.", *remarks]))
+        what = "model" if len(trainings) == 1 else f"{len(trainings):,} models"
+        observer.remark(" ".join([f"Using the {what} of {source.short_id}.", *remarks]))
     elif request.checkpoint != ALL and not checkpoints:
         # `best:ENV` and an evaluation stand for one checkpoint of their model.
         model = find_model(store, request.from_run or source, request.checkpoint)
@@ -127,9 +131,11 @@ def _subjects(
         for training in trainings
         for subject in _checkpoints_of(store, training, request.checkpoint, checkpoints)
     ]
-    names = {subject.model.checkpoint.name for subject in subjects if subject.model}
+    models = [subject.model for subject in subjects if subject.model]
+    names = {model.checkpoint.name for model in models}
     if request.checkpoint == ALL and names <= {"final", "latest", "best"}:
-        observer.remark(_NOTHING_KEPT)
+        was_asked = all(model.spec.keep_checkpoints for model in models)
+        observer.remark(_TOO_SHORT if was_asked else _NOTHING_KEPT)
     return subjects
 
 
