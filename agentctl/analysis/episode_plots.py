@@ -7,8 +7,10 @@ from itertools import accumulate
 
 from agentctl.agents.errors import did_you_mean, listed
 from agentctl.analysis.grouping.resumes import latest_part
+from agentctl.analysis.grouping.slots import CHECKPOINT, evaluations_in
 from agentctl.analysis.results.comparison import compare
 from agentctl.analysis.results.comparison_options import CompareOptions
+from agentctl.analysis.results.grids.selection import select_grids, short_key
 from agentctl.errors import InputError
 from agentctl.runs.replays import Replay, replay
 from agentctl.runs.specs import evaluation_spec
@@ -109,13 +111,33 @@ def _of_group(store: Store, group: Run, each_seed: bool) -> Iterator[Policy]:
     tables = compare(store, [group], CompareOptions(curve=None)).tables
     if not tables:
         raise InputError(f"Group {group.short_id} has no finished evaluation.")
+    values = _grid_values(store, group)
     rows = [row for table in tables for row in table.rows]
     for label, cell in ((row.label, cell) for row in rows for cell in row.cells):
         median = sorted(cell, key=lambda score: score.value)[(len(cell) - 1) // 2]
         for score in cell if each_seed else [median]:
             seed = f", seed {score.model.seed}" if score.model and len(cell) > 1 else ""
             which = " (median)" if seed and not each_seed else ""
-            yield Policy(score.evaluation, f"{label}{seed}{which}")
+            point = values.get(score.evaluation.id, "")
+            yield Policy(score.evaluation, f"{label}{point}{seed}{which}")
+
+
+def _grid_values(store: Store, group: Run) -> dict[str, str]:
+    """Returns what a label says of each evaluation's place in a grid, by the evaluation's id."""
+    return {
+        run.id: "".join(
+            f", {short_key(key)}={text}"
+            for key, text in slot.variation.items()
+            # A row's own label has its checkpoint.
+            if key != CHECKPOINT
+        )
+        for part in select_grids(store, [group], by="").parts
+        if part.is_own
+        for slot, run in zip(
+            part.slots, evaluations_in(store, part.group.id, part.slots), strict=True
+        )
+        if run
+    }
 
 
 def _recorded(store: Store, evaluation: Run, index: int) -> Episode:

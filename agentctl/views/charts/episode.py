@@ -54,7 +54,8 @@ def print_episode(plot: EpisodePlot) -> None:
         lines = [(place, extremes(own, 2 * drawing.width)) for place, own in _lines(plot, name)]
         drawing.draw(lines, (), span, ticks(span), height=TERMINAL_HEIGHT)
     for policy, found in plot.played:
-        drawing.add_legend(policy.place, f"{policy.evaluation.short_id} {legend(policy, found)}")
+        run_id, text = policy.evaluation.short_id, legend(policy, found)
+        drawing.add_legend(policy.place, text if run_id in text else f"{run_id} {text}")
 
 
 def save_episode(plot: EpisodePlot, file: Path) -> None:
