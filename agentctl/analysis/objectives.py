@@ -75,13 +75,16 @@ def mean_over(evaluations: Sequence[Run], key: str) -> float | None:
     return fmean(values) if is_finite else sum(values) / len(values)
 
 
+def reducer_of(evaluation: Run, objective: Objective) -> str | None:
+    """Returns how an evaluation reduced an episode's steps to the metric, if that is of `info`."""
+    spec = evaluation_spec(evaluation) if is_measure(objective.key) else None
+    keys = map(parse_info_key, spec.info if spec else ())
+    return next((key.reducer for key in keys if key.metric == objective.key), None)
+
+
 def reducer_note(evaluations: Iterable[Run], objective: Objective) -> str:
     """A warning if the evaluations made the metric by different reducers. Else empty."""
-    if not is_measure(objective.key):
-        return ""
-    specs = filter(None, map(evaluation_spec, evaluations))
-    keys = map(parse_info_key, {text for spec in specs for text in spec.info})
-    reducers = sorted(key.reducer for key in keys if key.metric == objective.key)
+    reducers = sorted(set(filter(None, (reducer_of(run, objective) for run in evaluations))))
     if len(reducers) < 2:
         return ""
     ways = ", ".join(reducers)

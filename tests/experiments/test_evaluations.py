@@ -11,7 +11,7 @@ import httpx
 import pytest
 from helpers import TOY, contents, quick
 from judged_envs import fee, prices
-from own_project import forget_project, set_bonus
+from own_project import forget_project, set_bonus, write
 
 from agentctl import api
 from agentctl.analysis.progress import activity
@@ -322,3 +322,46 @@ def test_the_pages_have_the_table_and_the_figure(cli, serve, browser):
     (link,) = [a for a in browser.find("#scores .actions a") if a.text == "CSV"]
     served = httpx.get(link.get_property("href"), trust_env=False).text
     assert served.splitlines() == cli.text("compare", "<b>plain", "--csv").splitlines()
+
+
+def test_each_reduction_of_a_key_has_its_own_row(cli):
+    rule = ["eval", "--baseline", "random", "--env", "own_rules:Market", "--episodes", 1, "--grid"]
+    cli.text(*rule, "seed=1,2", "--info", "price", "--name", "ends")
+    cli.text(*rule, "seed=2,3", "--info", "price:sum", "--name", "sums")
+    ends, sums = (table(cli, name, "--metric", "info/price") for name in ("ends", "sums"))
+    assert table(cli, "ends", "sums", "--metric", "info/price") == ends | sums
+    cli.text(*rule, "seed=1,3", "--name", "both")
+    assert table(cli, "both", "--metric", "info/price") == {
+        ("ends", "1"): ends["ends", "1"],
+        ("sums", "3"): sums["sums", "3"],
+    }
+
+
+@pytest.mark.usefixtures("project")
+def test_versions_of_code_are_numbered_by_age(cli):
+    def write_connector(version):
+        source = "from agentctl.api import ActionConnector\nclass Hands(ActionConnector):\n"
+        write("hands.py", f"{source} def transform(self, actions): return actions + 0 * {version}")
+        forget_project()
+        return "hands.Hands"
+
+    (model,) = seeds(cli, "plain", "--connector", write_connector(1), count=1)
+    groups = [score(cli, model["id"], *LEVELS)["id"]]
+    write_connector(22)
+    groups.append(score(cli, model["id"], *LEVELS)["id"])
+    forwards, backwards = (cli.json("compare", *ids)["grid"] for ids in (groups, groups[::-1]))
+    assert [cell["label"][-6:] for cell in forwards[::3]] == ["code 1", "code 2"]
+    assert [cell["label"][-6:] for cell in backwards[::3]] == ["code 2", "code 1"]
+
+
+def test_an_episode_of_a_grid_is_labelled_with_its_values(cli):
+    seeds(cli, "plain")
+    plot = ["runs", "plot", score(cli, "plain", *LEVELS)["id"], "--episode", 0, "--each-seed"]
+    labels = {policy["label"].partition(", ")[2] for policy in cli.json(*plot)["policies"]}
+    assert labels == {f"level={level}, seed {seed}" for level in (1, 2, 3) for seed in (0, 1)}
+
+
+def test_a_training_that_was_too_short_to_keep_a_checkpoint_says_so(cli):
+    seeds(cli, "plain", "--keep-checkpoints", "--eval-every", 0, count=1)
+    text = cli.run("eval", "--from", "plain", "--checkpoint", "all", "--episodes", 1).err
+    assert "found no checkpoint" in text and "Only a training" not in text

@@ -30,6 +30,8 @@ class Description:
     seeds: Sequence[int | None]
     # When its first training began. Versions and equal rows are numbered from the oldest.
     began: float = 0.0
+    # This orders the rows of the same models, as they were scored with one code after another.
+    first_scored: float = 0.0
 
 
 def label_all(rows: Sequence[Description]) -> list[str]:
@@ -42,7 +44,9 @@ def label_all(rows: Sequence[Description]) -> list[str]:
         lambda alike: _if_any_differ([_seeds(row.seeds) for row in alike]),
         lambda alike: [[f"#{number}"] for number in range(1, len(alike) + 1)],
     ]
-    by_age = sorted(range(len(rows)), key=lambda index: rows[index].began)
+    by_age = sorted(
+        range(len(rows)), key=lambda index: (rows[index].began, rows[index].first_scored)
+    )
     for step in steps:
         by_label: defaultdict[str, list[int]] = defaultdict(list)
         for index in by_age:

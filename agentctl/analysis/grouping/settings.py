@@ -8,7 +8,7 @@ from agentctl.agents.specs.options import options_of, settings_of
 from agentctl.agents.specs.training import inputs_of_envs
 from agentctl.agents.user_code.script_inputs import as_shown
 from agentctl.config.settings import ARGUMENT_TABLES
-from agentctl.runs.specs import is_resume, script_inputs, spec_of, training_spec
+from agentctl.runs.specs import evaluation_spec, is_resume, script_inputs, spec_of, training_spec
 from agentctl.store.types import Run, short_id
 
 # The value of a setting that is not the same on all of a row's envs, as with presets.
@@ -52,6 +52,13 @@ def trained_with(seeds: Sequence[Run], scored_by: Run | None = None) -> Settings
     code = "+".join(map(short_id, filter(None, dict.fromkeys(hashes)))) or None
     checkpoint = {"checkpoint": scored_by.input_checkpoint} if scored_by else {}
     return settings | {"engine": first.engine, **checkpoint, "from": origin, "code": code}
+
+
+def played_with(evaluation: Run) -> Settings:
+    """Returns the settings of a score without a training: its algorithm, and a baseline's code."""
+    spec = evaluation_spec(evaluation)
+    code = {"baseline_code": short_id(spec.baseline_code)} if spec and spec.baseline_code else {}
+    return {"algo": evaluation.algo, **code}
 
 
 def env_inputs(run: Run) -> Mapping[str, str]:

@@ -13,7 +13,13 @@ from agentctl.analysis import estimates
 from agentctl.analysis.grouping.labels import Description, label_all
 from agentctl.analysis.grouping.parents import shared_parents
 from agentctl.analysis.grouping.resumes import latest_parts
-from agentctl.analysis.grouping.settings import Settings, differing, over_envs, trained_with
+from agentctl.analysis.grouping.settings import (
+    Settings,
+    differing,
+    over_envs,
+    played_with,
+    trained_with,
+)
 from agentctl.analysis.objectives import mean_over, with_metric
 from agentctl.analysis.results.code_copies import mixed_copies_notes
 from agentctl.analysis.results.comparison_options import CURVES, CompareOptions, ScoreRange
@@ -27,7 +33,7 @@ from agentctl.store.db.connection import Store
 from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.read.lineage import model_chain
 from agentctl.store.read.queries import get_runs
-from agentctl.store.types import Run, short_id
+from agentctl.store.types import Run
 
 # Chances are given against so many of the best rows: all pairs of a large sweep would be too many.
 MAX_RIVALS = 50
@@ -270,11 +276,7 @@ def _seconds(store: Store, model: Run | None) -> float:
 def _settings(cell: Cell) -> Settings:
     models = [score.model for score in cell if score.model]
     if not (cell[0].model and training_spec(cell[0].model)):
-        spec = evaluation_spec(cell[0].evaluation)
-        code = (
-            {"baseline_code": short_id(spec.baseline_code)} if spec and spec.baseline_code else {}
-        )
-        return {"algo": cell[0].evaluation.algo, **code}
+        return played_with(cell[0].evaluation)
     return trained_with(models, cell[0].evaluation)
 
 
@@ -289,4 +291,5 @@ def _description(method: Method) -> Description:
         settings=over_envs(list(map(_settings, method.cells))),
         seeds=[score.model.seed for score in scores if score.model],
         began=method.began,
+        first_scored=min(score.evaluation.created_at for score in scores),
     )

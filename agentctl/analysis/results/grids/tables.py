@@ -11,8 +11,8 @@ from agentctl.agents.specs.options import settings_of
 from agentctl.analysis.grouping.parents import origins, shared_parents
 from agentctl.analysis.grouping.settings import flattened
 from agentctl.analysis.grouping.slots import CHECKPOINT, Slot, evaluations_in
-from agentctl.analysis.objectives import with_metric
-from agentctl.analysis.results.grids.names import name_rows
+from agentctl.analysis.objectives import reducer_of, with_metric
+from agentctl.analysis.results.grids.names import Unnamed, name_rows
 from agentctl.analysis.results.grids.selection import Part, Selection
 from agentctl.analysis.results.scores import Cell, Score, score_or_reason
 from agentctl.runs.specs import evaluation_spec
@@ -144,7 +144,8 @@ def _lines(
     known = with_metric(store, filter(None, tries), objective.key)
     models = get_runs(store, {slot.training or "" for slot in part.slots})
     starts = origins(store, models.values())
-    found: defaultdict[str | None, dict[Point, Score]] = defaultdict(dict)
+    # Evaluations that were skipped may have reduced the metric in different ways.
+    found: defaultdict[tuple[str | None, str | None], dict[Point, Score]] = defaultdict(dict)
     for slot, run in zip(part.slots, tries, strict=True):
         model = models.get(slot.training or "")
         if run is None:
@@ -156,9 +157,10 @@ def _lines(
         elif isinstance(value := score_or_reason(known[run.id], objective), str):
             left_out[run.id] = value
         else:
-            found[slot.training][_point(slot, keys)] = Score(known[run.id], model, value)
+            scores = found[slot.training, reducer_of(run, objective)]
+            scores[_point(slot, keys)] = Score(known[run.id], model, value)
     described: dict[str | None, dict[str, Any]] = {}
-    for training, scores in found.items():
+    for (training, reducer), scores in found.items():
         for score in scores.values():
             if score.evaluation.protocol_id not in described:
                 described[score.evaluation.protocol_id] = _protocol_settings(score.evaluation, keys)
@@ -166,7 +168,7 @@ def _lines(
         fixed = {k: v for k, v in first.items() if all(other.get(k) == v for other in others)}
         example = next(iter(scores.values()))
         seed = example.evaluation.replicate, starts.get(training or "")
-        yield _Line(part, (_setting(example, keys), part.source_id), seed, scores, fixed)
+        yield _Line(part, (_setting(example, keys), part.source_id, reducer), seed, scores, fixed)
 
 
 def _point(slot: Slot, keys: Sequence[str]) -> Point:
@@ -210,10 +212,16 @@ def _table(
     cells = {setting: _cells(lines, points) for setting, lines in by_setting.items()}
     asked = list(selection.trainings)
 
-    def turn(setting: Hashable) -> tuple[int, float]:
+    # When each was first scored, which tells the age of the code that it ran.
+    ages = {
+        setting: min(s.evaluation.created_at for line in lines for s in line.scores.values())
+        for setting, lines in by_setting.items()
+    }
+
+    def turn(setting: Hashable) -> tuple[int, float, float]:
         lines = by_setting[setting]
         began = min(score.origin.created_at for line in lines for score in line.scores.values())
-        return asked.index(lines[0].part.named.id), began
+        return asked.index(lines[0].part.named.id), began, ages[setting]
 
     parts = {setting: by_setting[setting][0].part for setting in sorted(by_setting, key=turn)}
     known = get_runs(store, {part.source_id for part in parts.values()})
@@ -223,12 +231,14 @@ def _table(
         for index, point in enumerate(points):
             if draft.protocols[_value(point)] == run.protocol_id:
                 # It joins the row that a grid of the same baseline has.
-                setting = run.setting_id, ""
+                setting = run.setting_id, "", reducer_of(run, objective)
                 row = cells.setdefault(setting, [[] for _ in points])
                 row[index] = row[index] or [baseline]
                 sources.setdefault(setting, run)
+                ages[setting] = min(ages.get(setting, math.inf), run.created_at)
     seeds = {setting: _one_of_each_seed(cells[setting]) for setting in sources}
-    names = name_rows(store, [(sources[key], seeds[key]) for key in sources], draft.keys)
+    unnamed = [Unnamed(sources[key], seeds[key], ages[key]) for key in sources]
+    names = name_rows(store, unnamed, draft.keys, objective)
     rows = [
         GridRow(
             run=home,
