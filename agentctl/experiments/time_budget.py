@@ -13,6 +13,8 @@ from agentctl.agents.specs.training import TrainSpec
 
 # A training of the winner may take this much longer than its trial, and so many seconds more.
 SLACK, SPARE_SECONDS = 1.25, 1.0
+# Picking the winner reads every trial back from the store.
+READING_SECONDS = 0.003
 
 
 class TimeBudget:
@@ -44,6 +46,7 @@ class TimeBudget:
     def _has_room(self, seconds: float, after: float = 0.0) -> bool:
         longest = max(seconds, self._best_seconds) + self._more
         reserve = self._rounds * (SLACK * longest + SPARE_SECONDS)
+        reserve += READING_SECONDS * len(self._seconds)
         return monotonic() + after + reserve < self._deadline
 
 

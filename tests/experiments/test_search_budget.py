@@ -44,6 +44,16 @@ def test_trials_end_while_the_best_or_any_under_way_could_still_be_trained_again
     assert [budget.is_over_for(began) for began in (45, 44)] == [False, True]
 
 
+def test_thousands_of_trials_leave_time_to_read_them_back(monkeypatch):
+    monkeypatch.setattr(time_budget, "monotonic", lambda: 96.0)
+    budget = time_budget.TimeBudget(deadline=100, seeds=1, workers=1)
+    budget.note_trial(0, 0.1)
+    assert budget.allows_another()
+    for _ in range(2000):
+        budget.note_trial(0, 0.1)
+    assert not budget.allows_another()
+
+
 @pytest.mark.process
 def test_a_search_to_a_time_trains_its_winner_and_finishes(cli, monkeypatch):
     # The budget's clock has all but run out once three trials have ended.
