@@ -81,7 +81,7 @@ print(api.sweep({TOY!r}, seeds=1, **{SMALL!r}).status)
         (lambda: api.sweep(TOY, grid={"gama": [1]}), "Did you mean gamma"),
         (lambda: api.sweep(TOY, grid={"gamma": []}), "no values"),
         (lambda: api.sweep(TOY, seeds=2, stepz=5), "Did you mean steps"),
-        (lambda: api.tune(TOY), "how many"),
+        (lambda: api.tune(TOY), "how long to search"),
         (lambda: api.compare(), "as an argument"),
         (lambda: api.compare(["a", "b"]), "as an argument"),
         (lambda: api.compare("a"), "no finished evaluation"),

@@ -23,7 +23,8 @@ SMALL = {
     "eval": "--episodes 2",
     "summarize": "--steps 1",
 }
-SMALL["sweep"] = SMALL["tune"] = SMALL["train"]
+SMALL["sweep"] = SMALL["train"]
+SMALL["tune"] = SMALL["train"] + " --trials 1"
 FEWER = {"--seeds": "1", "--trials": "1"}
 # The words of the glossary that a reader who knows SB3 could not guess.
 OUR_WORDS = (

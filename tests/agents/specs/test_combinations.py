@@ -126,7 +126,14 @@ def test_a_baseline_is_refused_with_its_reason(cli, feature, baseline, other):
     assert reason_given(cli, command) == table.CONFLICTS[feature, other]
 
 
+@pytest.mark.parametrize("output", table.OUTPUTS.values(), ids=table.OUTPUTS)
+def test_an_output_of_many_evaluations_is_refused_with_its_reason(cli, output):
+    command = ["eval", "--baseline", "random", "--env", "Pendulum-v1", "--grid", "env_args.g=5,9"]
+    reason = reason_given(cli, [*command, *EVALUATION_FLAGS[output].split()])
+    assert reason == table.CONFLICTS[output, table.MANY_EVALUATIONS]
+
+
 def test_every_feature_of_the_table_is_tried():
-    tried = {*ENVS, *ALGOS, *FLAGS, *EVALUATION_FLAGS, table.OFFLINE}
+    tried = {*ENVS, *ALGOS, *FLAGS, *EVALUATION_FLAGS, table.OFFLINE, table.MANY_EVALUATIONS}
     tried |= {table.NORMALIZING_ENV, table.TRAINING, table.GREEDY, table.TAKES_ENV}
     assert {feature for pair in table.CONFLICTS for feature in pair} == tried
