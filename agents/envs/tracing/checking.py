@@ -1,0 +1,194 @@
+"""Holds a compiled step to Python's: both run from one state, and must leave the same behind."""
+
+import copy
+import ctypes
+import random
+import types
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.envs.tracing import native
+from agentctl.agents.envs.tracing.library.draws import BIT_GENERATORS
+from agentctl.agents.envs.tracing.reading import is_plain_class
+
+# Beside all that the compiled step writes, so many objects are watched for what only Python does.
+MAX_WATCHED = 400
+# Of a longer list, only the end is compared, and of a larger array nothing that no step wrote.
+MAX_ITEMS, MAX_BYTES = 32, 2**14
+_CONTAINERS = (dict, list, deque, set)
+_SCALARS = frozenset({bool, int, str, bytes, type(None)})
+# These describe an env, and hold much.
+_SKIPPED = frozenset({"spec", "_cached_spec", "_saved_kwargs", "metadata", "_keepers", "_start"})
+
+
+def difference(
+    compiled: Callable[[], Any],
+    python: Callable[[], Any],
+    args: tuple[Any, ...],
+    targets: list[Any],
+    memory: list[tuple[int, int]],
+) -> tuple[Any, str | None]:
+    """Returns Python's result, and the name of what the compiled step has done otherwise, if any.
+
+    That step changes the containers `targets`, and `memory` by address and size. It is undone.
+    """
+    watched = _watched(args, targets)
+    # They keep the old objects alive too, so that no new one gets the id of one.
+    before = [copy.copy(target) for target in targets]
+    old = {id(each): each for each in _old_objects(watched, targets)}
+    contents = [ctypes.string_at(*span) for span in memory]
+    try:
+        ours = _state(compiled(), watched, targets, old, memory)
+    finally:
+        for target, content in zip(targets, before, strict=True):
+            _restore(target, content)
+        for (address, size), saved in zip(memory, contents, strict=True):
+            ctypes.memmove(address, saved, size)
+    theirs = _state(result := python(), watched, targets, old, memory)
+    names = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+    return result, names[0][1] if names else None
+
+
+def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, dict):
+        return value.items() if len(value) <= MAX_WATCHED else ()
+    if isinstance(value, list | deque | tuple):
+        return enumerate(value) if len(value) <= MAX_ITEMS else ()
+    return ()
+
+
+def _watched(args: tuple[Any, ...], targets: list[Any]) -> dict[int, tuple[str, Any]]:
+    """Returns containers, arrays and generators within reach, each with a name, by their ids."""
+    found: dict[int, tuple[str, Any]] = {}
+    waiting = deque(("the observation", arg) for arg in args)
+    while waiting and len(found) < MAX_WATCHED:
+        name, value = waiting.popleft()
+        if isinstance(value, np.random.Generator | np.random.RandomState):
+            value = value._bit_generator
+        elif hasattr(type(value), "__dictoffset__") and _is_object(value):
+            name, value = type(value).__name__, vars(value)
+        is_state = isinstance(
+            value, (*_CONTAINERS, tuple, np.ndarray, random.Random, *BIT_GENERATORS)
+        )
+        if is_state and id(value) not in found:
+            found[id(value)] = name, value
+            waiting += [
+                (f"{name}.{key}" if isinstance(key, str) else name, part)
+                for key, part in _parts(value)
+                if type(part) not in _SCALARS and type(part) is not float and key not in _SKIPPED
+            ]
+    return {id(target): ("a variable", target) for target in targets} | found
+
+
+def _is_object(value: Any) -> bool:
+    return not isinstance(value, type | types.ModuleType | types.FunctionType) and is_plain_class(
+        type(value)
+    )
+
+
+def _old_objects(watched: dict[int, tuple[str, Any]], targets: list[Any]) -> Iterable[Any]:
+    for _, value in watched.values():
+        yield value
+        if isinstance(value, dict):
+            yield from value.values()
+        elif isinstance(value, list | deque):
+            yield from _end_of(value, targets)
+
+
+def _end_of(row: Any, targets: list[Any]) -> list[Any]:
+    is_target = any(row is target for target in targets)
+    return list(
+        islice(
+            reversed(row), 16 * MAX_ITEMS if is_target and len(row) <= 16 * MAX_ITEMS else MAX_ITEMS
+        )
+    )
+
+
+def _state(
+    result: Any,
+    watched: dict[int, tuple[str, Any]],
+    targets: list[Any],
+    old: dict[int, Any],
+    memory: list[tuple[int, int]],
+) -> dict[tuple[Any, str], Any]:
+    """Returns a description of each part of the state, by a key whose second half names it."""
+    describe = _Describer(old)
+    state: dict[tuple[Any, str], Any] = {}
+    for key, (name, value) in watched.items():
+        if isinstance(value, dict):
+            for at, (inner, part) in enumerate(
+                value.items() if len(value) <= 16 * MAX_WATCHED else ()
+            ):
+                state[(key, inner), f"{name}.{inner}"] = at, describe(part)
+        elif isinstance(value, list | deque):
+            state[key, name] = len(value), list(map(describe, _end_of(value, targets)))
+        elif isinstance(value, np.ndarray):
+            state[key, name] = value.tobytes() if value.nbytes <= MAX_BYTES else None
+        elif isinstance(value, set):
+            state[key, name] = set(value)
+        elif not isinstance(value, tuple):
+            state[key, name] = (
+                value.getstate() if isinstance(value, random.Random) else _bytes_of(value)
+            )
+    state[0, "what step returns"] = describe(result)
+    state[1, "an array or a generator"] = [ctypes.string_at(*span) for span in memory]
+    return state
+
+
+def _bytes_of(value: object) -> bytes:
+    header = 2 * native.WORD
+    return ctypes.string_at(id(value) + header, type(value).__basicsize__ - header)
+
+
+class _Describer:
+    """Describes values so that two descriptions are equal only if no step could tell them apart."""
+
+    def __init__(self, old: dict[int, Any]) -> None:
+        self._old = old
+        self._new: dict[int, int] = {}
+
+    def __call__(self, value: Any) -> Any:
+        kind = type(value)
+        if kind in _SCALARS:
+            return kind, value
+        if kind is float or isinstance(value, np.number | np.bool_):
+            return kind, value.hex() if kind is float else value.tobytes()
+        if isinstance(value, tuple):
+            return kind, *map(self, value)
+        if isinstance(value, range | slice | frozenset | np.dtype):
+            return kind, value
+        if id(value) in self._old:
+            return id(value)
+        if id(value) in self._new:
+            return "again", self._new[id(value)]
+        self._new[id(value)] = len(self._new)
+        if isinstance(value, np.ndarray):
+            return self._array(value)
+        if isinstance(value, dict):
+            return kind, [(self(key), self(part)) for key, part in value.items()]
+        if isinstance(value, list | deque):
+            return kind, getattr(value, "maxlen", None), list(map(self, value))
+        return (kind, self(vars(value))) if _is_object(value) else id(value)
+
+    def _array(self, array: np.ndarray) -> Any:
+        base = array.base if isinstance(array.base, np.ndarray) else array
+        is_old = id(base) in self._old
+        shares = (
+            native.data_of(array) if is_old else self._new.setdefault(-id(base), len(self._new))
+        )
+        strides = [step for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
+        return array.dtype, array.shape, array.size and strides, shares, array.tobytes()
+
+
+def _restore(target: Any, content: Any) -> None:
+    if isinstance(target, dict):
+        for key in target.keys() - content.keys():
+            del target[key]
+        target.update(content)
+    else:
+        target.clear()
+        target.update(content) if isinstance(target, set) else target.extend(content)

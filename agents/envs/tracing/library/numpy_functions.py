@@ -1,0 +1,312 @@
+"""NumPy's functions and array methods. A path does those of FAST itself, and calls those of REAL."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.envs.tracing import arrays, operators, scalars, ufuncs
+from agentctl.agents.envs.tracing.library import frames
+from agentctl.agents.envs.tracing.reading import constant
+from agentctl.agents.envs.tracing.real_calls import adopted, call_real, real_value
+from agentctl.agents.envs.tracing.trace import Trace, Unsupported
+from agentctl.agents.envs.tracing.values import Array, Number, Sequence
+
+Handler = Callable[..., Any]
+_CLIP = np._core.umath.clip  # type: ignore[attr-defined]
+
+
+def to_array(t: Trace, value: Any, dtype: Any = None) -> Array:
+    """Returns `np.asarray(value, dtype)`, also for a part of a pandas object."""
+    if method := operators.special_method(t, value, "__array__"):
+        value = t.call(method)
+    return ufuncs.as_array(t, value, None if dtype is None else np.dtype(constant(t, dtype)))
+
+
+def _array(t: Trace, value: Any, dtype: Any = None, *, copy: Any = True) -> Array:
+    array = to_array(t, value, dtype)
+    is_new = array is not value and not operators.special_method(t, value, "__array__")
+    return array if is_new or not constant(t, copy) else arrays.cast(t, array, array.real.dtype)
+
+
+def _astype(t: Trace, value: Any, dtype: Any, *, copy: Any = True) -> Any:
+    dtype = np.dtype(constant(t, dtype))
+    if scalars.is_number(value):
+        return convert(t, dtype.type, value)
+    is_kept = not constant(t, copy) and value.real.dtype == dtype
+    return value if is_kept else arrays.cast(t, value, dtype)
+
+
+def convert(t: Trace, kind: type, value: Any = 0) -> Any:
+    """Returns `kind(value)`, for a type of number."""
+    if kind is bool:
+        return operators.truth(t, value)
+    if kind not in scalars.DTYPES:
+        raise Unsupported(f"computes with {kind.__name__}")
+    if isinstance(value, Array):
+        if isinstance(kind(value.real), np.ndarray):
+            return _astype(t, value, kind, copy=False)
+        value = arrays.only_element(t, value)
+    return (
+        scalars.converted(t, value, kind)
+        if scalars.is_number(value)
+        else call_real(t, kind, (value,))
+    )
+
+
+def _item(t: Trace, value: Any) -> Any:
+    number = arrays.only_element(t, value) if isinstance(value, Array) else value
+    return scalars.converted(t, number, type(scalars.real_of(number).item()))
+
+
+def _tolist(t: Trace, value: Any) -> Any:
+    if not (isinstance(value, Array) and value.real.ndim):
+        return _item(t, value)
+    return Sequence(list, [_tolist(t, part) for part in operators.items(t, value)])
+
+
+def _copy(t: Trace, value: Any, order: Any = "C") -> Any:
+    if not isinstance(value, Array):
+        return value
+    return arrays.cast(t, value, value.real.dtype, constant(t, order))
+
+
+def _viewing(function: Any) -> Handler:
+    """Returns the handler of a function that gives a view, or else a copy in C's order."""
+
+    def handler(t: Trace, value: Any, *args: Any, **kwargs: Any) -> Any:
+        array, args = to_array(t, value), constant(t, args)
+        kwargs = {key: constant(t, each) for key, each in kwargs.items()}
+        arrays.shape_of(t, array)
+        if "order" in kwargs or (function in (np.ravel, np.ndarray.ravel) and args):
+            raise Unsupported("reads an array in another order")
+        if (real := function(array.real, *args, **kwargs)) is array.real:
+            return array
+        if not np.may_share_memory(real, array.real) or array.is_loose:
+            array = _copy(t, array)
+            real = function(array.real, *args, **kwargs)
+        if not (isinstance(real, np.ndarray) and np.may_share_memory(real, array.real)):
+            raise Unsupported(f"calls {function.__name__} in this way")
+        return arrays.view(t, array, real)
+
+    return handler
+
+
+def _flatten(t: Trace, value: Any) -> Array:
+    array = to_array(t, value)
+    arrays.shape_of(t, array)
+    result = arrays.new_array(t, array.real.flatten())
+    arrays.fill(t, arrays.view(t, result, result.real.reshape(array.real.shape)), array)
+    return result
+
+
+def _filled(function: Any) -> Handler:
+    def handler(t: Trace, shape: Any, *args: Any, **kwargs: Any) -> Any:
+        if function.__name__.endswith("_like"):
+            shape = real_value(t, example := to_array(t, shape))
+            arrays.shape_of(t, example)
+        else:
+            shape = constant(
+                t, tuple(operators.iterate(t, shape)) if isinstance(shape, Sequence) else shape
+            )
+        return adopted(
+            t, function(shape, *constant(t, args), **{k: constant(t, v) for k, v in kwargs.items()})
+        )
+
+    return handler
+
+
+def _clip(t: Trace, value: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
+    low, high = bounds.pop("min", a_min), bounds.pop("max", a_max)
+    if bounds or (low is None and high is None):
+        raise Unsupported("calls clip in this way")
+    if scalars.is_number(value):
+        # Unlike a ufunc, it first makes an array of a Python number.
+        value = scalars.settled(t, value)
+        value = scalars.converted(t, value, scalars.dtype_of(value).type)
+    if low is None or high is None:
+        return ufuncs.apply(
+            t, *((np.minimum, value, high) if low is None else (np.maximum, value, low))
+        )
+    return ufuncs.apply(t, _CLIP, value, low, high)
+
+
+def _whole(t: Trace, value: Any, axis: Any) -> Array:
+    """Returns an array, if `axis` stands for all of it."""
+    array = to_array(t, value)
+    if axis is not None and not (array.real.ndim == 1 and constant(t, axis) in (0, -1)):
+        raise Unsupported("reduces along an axis")
+    return array
+
+
+def _reduce(ufunc: Any, t: Trace, value: Any, axis: Any = None) -> Any:
+    return ufuncs.reduce(t, ufunc, _whole(t, value, axis))
+
+
+def _divided(t: Trace, total: Number, count: Any) -> Any:
+    quotient = scalars.binary(t, operator.truediv, total, scalars.converted(t, count, np.int64))
+    return scalars.converted(t, quotient, type(total.real))
+
+
+def _mean(t: Trace, value: Any, axis: Any = None) -> Any:
+    array = _whole(t, value, axis)
+    total = ufuncs.reduce(t, np.add, array, None if array.real.dtype.kind == "f" else scalars.FLOAT)
+    return _divided(t, total, arrays.length_of(array) if array.real.ndim == 1 else array.real.size)
+
+
+def _variance(t: Trace, value: Any, axis: Any = None, *, ddof: Any = 0) -> Any:
+    array = _whole(t, value, axis)
+    # NumPy's own function takes any length, where this would make a path for each.
+    is_any_length = array.length is not None and not t.is_fixed(array.length) and not array.base
+    if is_any_length or type(ddof) is not int or not 0 <= ddof < array.real.size:
+        raise Unsupported("takes this variance")
+    deviations = ufuncs.apply(t, np.subtract, array, _mean(t, array))
+    squares = ufuncs.apply(t, np.multiply, deviations, deviations)
+    return _divided(t, ufuncs.reduce(t, np.add, squares), array.real.size - ddof)
+
+
+def _deviation(t: Trace, *args: Any, **kwargs: Any) -> Any:
+    return ufuncs.apply(t, np.sqrt, _variance(t, *args, **kwargs))
+
+
+def _norm(t: Trace, value: Any) -> Any:
+    array = to_array(t, value)
+    if array.real.ndim != 1:
+        raise Unsupported("takes the norm of a matrix")
+    array = to_array(t, array, array.real.dtype if array.real.dtype.kind == "f" else float)
+    row = array if array.real.flags.c_contiguous else _copy(t, array)
+    return ufuncs.apply(t, np.sqrt, call_real(t, np.ndarray.dot, (row, row)))
+
+
+def _join(t: Trace, parts: list[Array], real: np.ndarray, axis: int, widths: list[int]) -> Array:
+    result, start = arrays.new_array(t, real), 0
+    for part, width in zip(parts, widths, strict=True):
+        place = result.real.swapaxes(0, axis)[start : start + width].swapaxes(0, axis)
+        place = place.squeeze(axis) if part.real.ndim < place.ndim else place
+        arrays.fill(t, arrays.view(t, result, place), part)
+        start += width
+    return result
+
+
+def _joining(function: Any) -> Handler:
+    def handler(t: Trace, values: Any, axis: Any = 0, *, dtype: Any = None) -> Array:
+        parts = [to_array(t, value) for value in operators.iterate(t, values)]
+        shapes, axis = [arrays.shape_of(t, part) for part in parts], constant(t, axis)
+        if function is np.hstack and all(len(shape) < 2 for shape in shapes):
+            real = np.hstack([part.real for part in parts], dtype=constant(t, dtype))
+        elif function is np.hstack or axis is None:
+            raise Unsupported("joins arrays in this way")
+        else:
+            real = function([part.real for part in parts], axis, dtype=constant(t, dtype))
+        widths = [shape[axis] if len(shape) == real.ndim else 1 for shape in shapes]
+        return _join(t, parts, real, axis, widths)
+
+    return handler
+
+
+def _append(t: Trace, array: Any, values: Any) -> Any:
+    return FAST[np.concatenate](t, (FAST[np.ravel](t, array), FAST[np.ravel](t, values)))
+
+
+def _roll(t: Trace, value: Any, shift: Any, axis: Any = None) -> Any:
+    array = to_array(t, value)
+    if constant(t, axis) not in ((0, None) if array.real.ndim == 1 else (0,)):
+        raise Unsupported("rolls an array in this way")
+    cut = -constant(t, shift) % arrays.shape_of(t, array)[0]
+    parts = [arrays.view(t, array, part) for part in (array.real[cut:], array.real[:cut])]
+    real = np.roll(array.real, -cut, 0)
+    return _join(t, parts, real, 0, [len(part.real) for part in parts])
+
+
+def _difference(t: Trace, value: Any) -> Any:
+    array = to_array(t, value)
+    if array.real.ndim != 1 or array.real.dtype.kind == "b":
+        raise Unsupported("takes this difference")
+    later, earlier = (arrays.get_item(t, array, part) for part in (slice(1, None), slice(-1)))
+    return ufuncs.apply(t, np.subtract, later, earlier)
+
+
+def _fill(t: Trace, array: Array, value: Any) -> None:
+    operators.set_item(t, array, ..., value)
+
+
+def _loose(t: Trace, array: Array) -> Array:
+    loose = arrays.view(t, array, array.real)
+    loose.is_loose = True
+    return loose
+
+
+def _shape(t: Trace, value: Any) -> tuple[int, ...]:
+    return () if scalars.is_number(value) else arrays.shape_of(t, to_array(t, value))
+
+
+_REDUCTIONS = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "any": np.logical_or,
+    "all": np.logical_and,
+}
+_BOTH: dict[str, Handler] = {
+    **{name: partial(_reduce, ufunc) for name, ufunc in _REDUCTIONS.items()},
+    "clip": _clip,
+    "mean": _mean,
+    "var": _variance,
+    "std": _deviation,
+}
+_VIEWS = ("reshape", "ravel", "squeeze", "transpose", "swapaxes")
+FAST: dict[Any, Handler] = {
+    **{getattr(np, name): handler for name, handler in _BOTH.items()},
+    **{getattr(np, name): _viewing(getattr(np, name)) for name in _VIEWS},
+    **{function: _viewing(function) for function in (np.expand_dims, np.flip)},
+    **{function: _joining(function) for function in (np.concatenate, np.stack, np.hstack)},
+    **{function: _filled(function) for function in (np.zeros, np.ones, np.full, np.eye, np.arange)},
+    **{function: _filled(function) for function in (np.zeros_like, np.ones_like, np.full_like)},
+    # Whatever they would hold is as good as zeros.
+    np.empty: _filled(np.zeros),
+    np.empty_like: _filled(np.zeros_like),
+    np.amin: _BOTH["min"],
+    np.amax: _BOTH["max"],
+    np.array: _array,
+    np.asarray: to_array,
+    np.asanyarray: to_array,
+    np.atleast_1d: _viewing(np.atleast_1d),
+    np.copy: _array,
+    np.append: _append,
+    np.roll: _roll,
+    np.diff: _difference,
+    np.linalg.norm: _norm,
+    np.shape: _shape,
+    np.ndim: lambda t, value: len(_shape(t, value)),
+    np.size: lambda t, value: int(np.prod(_shape(t, value))),
+    np.isscalar: lambda t, value: scalars.is_number(value) or np.isscalar(real_value(t, value)),
+    frames.loose: _loose,
+}
+FAST_METHODS: dict[str, Handler] = {
+    **_BOTH,
+    **{name: _viewing(getattr(np.ndarray, name)) for name in _VIEWS},
+    "astype": _astype,
+    "copy": _copy,
+    "fill": _fill,
+    "flatten": _flatten,
+    "item": _item,
+    "tolist": _tolist,
+}
+_REAL_NAMES = """all allclose amax amin any append arange argmax argmin argsort argwhere around array
+    array_equal average bincount can_cast clip column_stack concatenate convolve corrcoef
+    count_nonzero cov cross cumprod cumsum delete diag diff digitize dot dtype einsum finfo
+    flatnonzero full full_like hstack iinfo inner insert interp isclose isin issubdtype linspace max
+    mean median min nan_to_num nanmax nanmean nanmin nansum nonzero outer pad percentile polyval
+    prod ptp quantile ravel_multi_index repeat result_type roll round searchsorted select sort stack
+    std sum take tile trace tril triu unique unravel_index var vstack where"""
+REAL = frozenset(
+    [getattr(np, name) for name in _REAL_NAMES.split()]
+    + [getattr(np.linalg, name) for name in ("norm", "det", "inv", "solve")]
+)
+REAL_METHODS = frozenset(
+    """all any argmax argmin argsort astype clip cumprod cumsum dot flatten item max mean min
+    nonzero prod repeat round searchsorted std sum take tolist trace var""".split()  # noqa: SIM905
+)

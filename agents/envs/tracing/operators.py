@@ -1,0 +1,345 @@
+"""Python's operators on traced values: arithmetic, comparisons, truth, items and loops."""
+
+import enum
+import operator
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.envs.tracing import arrays, containers, scalars, ufuncs
+from agentctl.agents.envs.tracing.attributes import special_method, type_of
+from agentctl.agents.envs.tracing.reading import as_index, constant, opened, write
+from agentctl.agents.envs.tracing.real_calls import adopted, call_real, real_value
+from agentctl.agents.envs.tracing.scalars import COMPARISONS, is_number, real_of, settled
+from agentctl.agents.envs.tracing.trace import Trace, Unsupported
+from agentctl.agents.envs.tracing.values import (
+    MISSING,
+    Array,
+    Iteration,
+    Mixed,
+    Number,
+    Opaque,
+    Sequence,
+    Table,
+    Traced,
+    is_constant,
+)
+
+# Each operator, with the ufunc that arrays have for it.
+BINARY: dict[Any, np.ufunc] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.true_divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    operator.pow: np.power,
+    operator.matmul: np.matmul,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+}
+UNARY: dict[Any, np.ufunc] = {
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.invert: np.invert,
+    abs: np.absolute,
+}
+# These work for every type that a number may have, so its type need not be settled.
+_FOR_ANY_TYPE = (operator.add, operator.sub, operator.mul, operator.truediv, *COMPARISONS)
+
+
+class _Spy(np.ndarray):
+    """An array whose operators return the ufunc that they would call."""
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return ufunc
+
+
+def binary(t: Trace, op: Any, a: Any, b: Any) -> Any:
+    name = op.__name__.rstrip("_")
+    if method := special_method(t, a, f"__{name}__"):
+        return _implemented(t.call(method, b))
+    if op not in COMPARISONS and (method := special_method(t, b, f"__r{name}__")):
+        return _implemented(t.call(method, a))
+    if is_constant(a) and is_constant(b):
+        return adopted(t, op(a, b))
+    a, b = (int(each) if isinstance(each, enum.IntEnum) else each for each in (a, b))
+    if is_number(a) and is_number(b):
+        return _of_numbers(t, op, a, b)
+    if isinstance(a, Array) or isinstance(b, Array):
+        with suppress(Unsupported):
+            return _of_arrays(t, op, a, b)
+    elif op is operator.ne and (method := special_method(t, a, "__eq__")):
+        return negation(t, _implemented(t.call(method, b)))
+    elif op in (operator.eq, operator.ne) and (found := _equal_objects(t, a, b)) is not None:
+        return found if op is operator.eq else negation(t, found)
+    elif op in (operator.add, operator.mul) and type_of(t, a) in (list, tuple):
+        return _repeated_or_joined(t, op, a, b)
+    return call_real(t, op, (a, b))
+
+
+def _implemented(result: Any) -> Any:
+    if result is NotImplemented:
+        raise Unsupported("calls an operator that returns NotImplemented")
+    return result
+
+
+def _of_numbers(t: Trace, op: Any, a: Any, b: Any) -> Any:
+    b = settled(t, b) if op is operator.truediv else b
+    is_mixed = isinstance(a, Mixed) or isinstance(b, Mixed)
+    if is_mixed and op in _FOR_ANY_TYPE and _has_no_bool(a) and _has_no_bool(b):
+        return scalars.distribute(t, partial(_of_numbers, t, op), a, b)
+    a, b = settled(t, a), settled(t, b)
+    with suppress(Unsupported):
+        return scalars.binary(t, op, a, b)
+    real = op(real_of(a), real_of(b))
+    if op in (operator.mod, operator.floordiv):
+        scalars.guard_divisor(t, b)
+        return ufuncs.run(t, BINARY[op], [a, b], (scalars.dtype_of(real),) * 3, real)
+    return call_real(t, op, (a, b))
+
+
+def _of_arrays(t: Trace, op: Any, a: Any, b: Any) -> Any:
+    ufunc = BINARY[op]
+    if op is operator.pow and not (isinstance(b, Array) and b.real.ndim):
+        if not (isinstance(a, Array) and is_number(b) and a.real.dtype.kind == "f"):
+            raise Unsupported("computes this power")
+        # Which exponents NumPy has a shorter way for depends on its version.
+        ufunc = a.real.view(_Spy) ** (b := constant(t, b))
+        if not isinstance(ufunc, np.ufunc) or op(a.real, b).dtype != a.real.dtype:
+            raise Unsupported("computes this power")
+    return ufuncs.apply(t, ufunc, *(a, b)[: ufunc.nin])
+
+
+def _equal_objects(t: Trace, a: Any, b: Any) -> Any:
+    """Returns whether strings, or objects that have no `==` of their own, are equal."""
+    kinds = type_of(t, a), type_of(t, b)
+    if all(kind is str for kind in kinds):
+        return constant(t, a) == constant(t, b)
+    is_by_identity = [kind.__eq__ is object.__eq__ for kind in kinds]
+    is_builtin = all(kind.__module__ == "builtins" for kind in kinds)
+    return (
+        identical(t, a, b) if all(is_by_identity) or (any(is_by_identity) and is_builtin) else None
+    )
+
+
+def _repeated_or_joined(t: Trace, op: Any, a: Any, b: Any) -> Any:
+    if op is operator.add and type_of(t, a) is not type_of(t, b):
+        raise Unsupported("adds something else to a list or a tuple")
+    right = list(items(t, b)) if op is operator.add else constant(t, as_index(t, b))
+    joined = op(list(items(t, a)), right)
+    return Sequence(list, joined) if type_of(t, a) is list else tuple(opened(t, i) for i in joined)
+
+
+def in_place(t: Trace, op: Any, a: Any, b: Any) -> Any:
+    """Returns what `a op= b` assigns."""
+    name = f"__i{op.__name__.rstrip('_')}__"
+    if method := special_method(t, a, name):
+        return _implemented(t.call(method, b))
+    if isinstance(a, Array) and op is not operator.matmul:
+        # It raises if the result has too large a type or shape.
+        getattr(operator, name)(a.real.copy(), real_value(t, b))
+        set_item(t, a, ..., binary(t, op, a, b))
+        return a
+    if isinstance(a, Sequence) and op is operator.add and a.kind is not tuple:
+        extend(t, a, b)
+        return a
+    if isinstance(a, Sequence | Table | Array | Opaque) and type_of(t, a) not in (tuple, str):
+        raise Unsupported(f"changes a {type_of(t, a).__name__} with an operator")
+    return binary(t, op, a, b)
+
+
+def extend(t: Trace, sequence: Sequence, values: Any) -> None:
+    for item in list(items(t, values)):
+        containers.change(t, sequence, "append", item)
+
+
+def unary(t: Trace, op: Any, a: Any) -> Any:
+    if method := special_method(t, a, f"__{op.__name__}__"):
+        return t.call(method)
+    if is_number(a):
+        a = a if op is not operator.invert and _has_no_bool(a) else settled(t, a)
+        return scalars.distribute(t, partial(scalars.unary, t, op), a)
+    return ufuncs.apply(t, UNARY[op], a) if isinstance(a, Array) else call_real(t, op, (a,))
+
+
+def _has_no_bool(number: Any) -> bool:
+    """Returns whether it cannot be one of NumPy's bools, which refuse some arithmetic."""
+    options = [option.value for option in number.options] if isinstance(number, Mixed) else [number]
+    return all(type(real_of(option)) is not np.bool_ for option in options)
+
+
+def truth(t: Trace, value: Any) -> Any:
+    """Returns `bool(value)`, as a constant or a Number."""
+    if isinstance(value, Array):
+        value = arrays.only_element(t, value)
+    if is_number(value):
+        return scalars.converted(t, value, bool)
+    if method := special_method(t, value, "__bool__") or special_method(t, value, "__len__"):
+        return truth(t, t.call(method))
+    if isinstance(value, Sequence | Table):
+        return truth(t, length(t, value))
+    if isinstance(value, Opaque) and isinstance(value.real, str):
+        return bool(constant(t, value))
+    kind = type_of(t, value)
+    if isinstance(value, Traced) and (hasattr(kind, "__bool__") or hasattr(kind, "__len__")):
+        raise Unsupported(f"asks whether a {kind.__name__} is true")
+    return bool(value)
+
+
+def negation(t: Trace, value: Any) -> Any:
+    found = truth(t, value)
+    return Number(not found.real, t.negated(found.node)) if isinstance(found, Number) else not found
+
+
+def decide(t: Trace, value: Any) -> bool:
+    """Returns `bool(value)`, which the path then insists on."""
+    found = truth(t, value)
+    return t.fork(found.node, found.real) if isinstance(found, Number) else bool(found)
+
+
+def identical(t: Trace, a: Any, b: Any) -> Any:
+    """Returns `a is b`."""
+    if is_number(b) and not is_constant(b):
+        a, b = b, a
+    if isinstance(a, Number | Mixed) and type(b) in (bool, np.bool_):
+        is_alike = type_of(t, a := settled(t, a)) is type(b)
+        return is_alike and truth(t, binary(t, operator.eq, a, b))
+    nodes = [getattr(each, "node", None) for each in (a, b) if isinstance(each, Traced)]
+    if len(nodes) == 2 and None not in nodes and not is_number(a):
+        return Number(a.real is b.real, t.compare("eq", a.node, b.node))
+    # Whether equal numbers, strings and tuples are one object is up to the interpreter.
+    for kinds in (is_number, lambda x: isinstance(getattr(x, "real", x), str | tuple)):
+        if kinds(a) and kinds(b) and not (type(a) is bool or type(b) is bool):
+            raise Unsupported("compares numbers, strings or tuples with `is`")
+    return a is b
+
+
+def contains(t: Trace, container: Any, item: Any) -> Any:
+    if method := special_method(t, container, "__contains__"):
+        return truth(t, t.call(method, item))
+    if isinstance(container, Table):
+        return containers.find(t, container, item) is not MISSING
+    if isinstance(item, Opaque):
+        item = constant(t, item)
+    if isinstance(container, Sequence) and container.node is None:
+        container = tuple(iterate(t, container))
+    if isinstance(container, Iteration):
+        container = tuple(container.values)
+    return call_real(t, operator.contains, (container, item))
+
+
+def length(t: Trace, value: Any) -> Any:
+    if method := special_method(t, value, "__len__"):
+        return t.call(method)
+    if isinstance(value, Array):
+        return arrays.length_of(value)
+    if isinstance(value, Sequence) and value.kind is not set:
+        return containers.length_of(t, value)
+    if isinstance(value, Table):
+        return len(containers.keys_of(t, value))
+    return len(value) if isinstance(value, tuple) else call_real(t, len, (value,))
+
+
+def get_item(t: Trace, owner: Any, key: Any) -> Any:
+    if method := special_method(t, owner, "__getitem__"):
+        return t.call(method, key)
+    if isinstance(owner, Array):
+        with suppress(Unsupported):
+            return arrays.get_item(t, owner, _as_key(t, key))
+    elif isinstance(owner, Table):
+        return opened(t, _found(t, owner, key))
+    elif isinstance(owner, Sequence) and type(key) is slice:
+        return containers.get_slice(t, owner, key)
+    elif isinstance(owner, Sequence):
+        return opened(t, containers.get_item(t, owner, as_index(t, key)))
+    elif isinstance(owner, tuple):
+        is_slice = type(key) is slice
+        return owner[constant(t, key)] if is_slice else containers.pick(t, owner, as_index(t, key))
+    elif isinstance(owner, type) and not isinstance(owner, enum.EnumType):
+        raise Unsupported("subscripts a class")
+    return call_real(t, operator.getitem, (owner, key))
+
+
+def _as_key(t: Trace, key: Any) -> Any:
+    if type(key) is tuple:
+        return tuple(_as_key(t, part) for part in key)
+    return int(key) if isinstance(key, enum.IntEnum) else key
+
+
+def _found(t: Trace, table: Table, key: Any) -> Any:
+    if (found := containers.find(t, table, key)) is not MISSING:
+        return found
+    raise Unsupported(
+        "adds a key to a defaultdict" if table.kind is defaultdict else "raises KeyError"
+    )
+
+
+def set_item(t: Trace, owner: Any, key: Any, value: Any) -> None:
+    if method := special_method(t, owner, "__setitem__"):
+        t.call(method, key, value)
+    elif isinstance(owner, Table):
+        write(t, owner, constant(t, key), value)
+    elif isinstance(owner, Sequence) and type(key) is not slice:
+        containers.change(t, owner, "__setitem__", constant(t, as_index(t, key)), value)
+    elif not isinstance(owner, Array):
+        raise Unsupported(f"assigns to a part of a {type_of(t, owner).__name__}")
+    else:
+        _set_elements(t, owner, _as_key(t, key), value)
+
+
+def _set_elements(t: Trace, array: Array, key: Any, value: Any) -> None:
+    try:
+        target, is_scalar = arrays.indexed(t, array, key)
+    except Unsupported:
+        call_real(t, operator.setitem, (array, key, value), changed=array)
+        return
+    dtype = array.real.dtype
+    if is_scalar:
+        # NumPy takes less for one element than for a slice.
+        np.zeros(1, dtype)[0] = real_value(t, value)
+    if is_number(value) and target.real.size == 1:
+        arrays.assign_number(t, target, value)
+    elif is_number(value):
+        arrays.assign(t, target, arrays.of_number(t, value, dtype))
+    else:
+        source = value if isinstance(value, Array) else ufuncs.as_array(t, value, dtype)
+        arrays.assign(t, target, source)
+
+
+def items(t: Trace, value: Any) -> Iterable[Any]:
+    """Returns what a loop over the value meets, maybe unread."""
+    if isinstance(value, Sequence):
+        found: Iterable[Any] = containers.items_of(t, value)
+        return found
+    if isinstance(value, Iteration):
+        return value.values
+    if isinstance(value, Table):
+        return containers.keys_of(t, value)
+    if isinstance(value, Array):
+        if (count := arrays.shape_of(t, value)[0]) > containers.MAX_ITEMS:
+            raise Unsupported(f"goes through {count:,} items")
+        return (arrays.get_item(t, value, index) for index in range(count))
+    if method := special_method(t, value, "__iter__"):
+        return items(t, t.call(method))
+    is_listed = isinstance(value, tuple | range | str | enum.EnumType | type({}.keys()))
+    if not (is_listed or isinstance(value, Opaque)):
+        raise Unsupported(f"goes through a {type_of(t, value).__name__}")
+    return constant(t, value) if isinstance(value, Opaque) else value  # type: ignore[no-any-return]
+
+
+def iterate(t: Trace, value: Any) -> Iterable[Any]:
+    return (opened(t, item) for item in items(t, value))

@@ -1,0 +1,171 @@
+"""Has a compiled path call a function of Python or NumPy itself, which is exact at its own speed.
+
+The function has to be known to depend on its arguments alone, and these have to be plain data.
+"""
+
+import copy
+import enum
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from agentctl.agents.envs.tracing import arrays, native, scalars
+from agentctl.agents.envs.tracing.boxing import Boxes, call_object
+from agentctl.agents.envs.tracing.containers import entries_of, items_of
+from agentctl.agents.envs.tracing.reading import opened, read
+from agentctl.agents.envs.tracing.trace import Node, Trace, Unsupported
+from agentctl.agents.envs.tracing.values import (
+    Array,
+    Opaque,
+    Sequence,
+    Table,
+    Traced,
+    Unread,
+    is_constant,
+    like,
+)
+
+_LEAVES = frozenset({*scalars.DTYPES, str, type(None), np.ndarray})
+_IMMUTABLE = (
+    *(int, float, str, bytes, type(None), type(...), type(NotImplemented), range, slice, frozenset),
+    *(type, enum.Enum, np.generic, np.dtype, np.iinfo, np.finfo, type({}.keys())),
+)
+
+
+def real_value(t: Trace, value: Any) -> Any:
+    """Returns the plain data that a value stands for. Its arrays cannot be written."""
+    if scalars.is_number(value):
+        return scalars.real_of(value)
+    if isinstance(value, Unread):
+        return real_value(t, opened(t, value))
+    if isinstance(value, tuple):
+        return like(value, (real_value(t, item) for item in value))
+    if type(value) is slice:
+        return slice(*real_value(t, (value.start, value.stop, value.step)))
+    if isinstance(value, Array):
+        return _read_only(value.real)
+    if isinstance(value, Opaque) and isinstance(value.real, str):
+        return value.real
+    if isinstance(value, Sequence) and is_flat(value):
+        real = copy.copy(value.real)
+        for name, args in value.log:
+            getattr(real, name)(*real_value(t, args))
+        return real
+    if isinstance(value, Sequence):
+        items = items_of(t, value)
+        limit = [items.maxlen] if value.kind is deque else []
+        return value.kind([real_value(t, item) for item in items], *limit)
+    if isinstance(value, Table):
+        return {key: real_value(t, item) for key, item in entries_of(t, value).items()}
+    if isinstance(value, Traced):
+        name = getattr(value, "kind", type(getattr(value, "real", value))).__name__
+        raise Unsupported(f"computes with a {name}")
+    return value
+
+
+def call_real(
+    t: Trace,
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] = {},
+    *,
+    changed: Array | None = None,
+    owner: Opaque | None = None,
+) -> Any:
+    """Returns a function's result. It may write the array `changed`, and be a method of `owner`."""
+    values = (*args, *kwargs.values())
+    if is_constant(values) and not owner:
+        return adopted(t, function(*args, **kwargs))
+    t.refuse_if_merging()
+    reals = [
+        value.real if changed and value is changed else real_value(t, value) for value in values
+    ]
+    if changed:
+        arrays.prepare_write(t, changed)
+    nodes = list(map(_Arguments(t).of, values))
+    first = [owner] if owner else []
+    named = dict(zip(kwargs, reals[len(args) :], strict=True))
+    real = function(*(each.real for each in first), *reals[: len(args)], **named)
+    if _shares(real, reals):
+        raise Unsupported(f"gets a part of an argument back from {function.__name__}")
+    t.check_float_errors()
+    node = call_object(t, function, *(each.node for each in first), *nodes, names=tuple(kwargs))
+    # NumPy has dealt with its own errors, and Python's functions raise for theirs.
+    t.run("PyUFunc_getfperr", kind="i32")
+    return read(t, node, real, is_old=False)
+
+
+def adopted(t: Trace, real: Any) -> Any:
+    """Returns the value of something that constants gave, and that each step gets anew."""
+    if isinstance(real, np.ndarray):
+        return arrays.constant_array(t, real)
+    if isinstance(real, tuple):
+        return like(real, (adopted(t, item) for item in real))
+    if type(real) is list:
+        return Sequence(list, [adopted(t, item) for item in real])
+    if not isinstance(real, _IMMUTABLE):
+        raise Unsupported(f"makes a {type(real).__name__}")
+    return real
+
+
+class _Arguments(Boxes):
+    """Objects for the length of one call: containers as they are now, and arrays in place."""
+
+    def make(self, value: Any) -> Node:
+        t, value = self.t, opened(self.t, value)
+        if isinstance(value, Array) and value.node is None:
+            if value.is_loose:
+                raise Unsupported("passes on the values of some columns without copying them")
+            return self.array_at(value, value.address, str(native.WRITEABLE))
+        if isinstance(value, Sequence) and is_flat(value):
+            assert value.node is not None
+            node = call_object(t, value.kind.copy, value.node) if value.log else value.node  # type: ignore[attr-defined]
+            for name, args in value.log:
+                call_object(t, getattr(value.kind, name), node, *map(self.of, args))
+            return node
+        if isinstance(value, Sequence):
+            return self.sequence(value.kind, items_of(t, value))
+        if isinstance(value, Table):
+            return self.table(dict, entries_of(t, value))
+        return super().make(value)
+
+    def held(self, node: Node) -> Node:
+        return node
+
+
+def is_flat(sequence: Sequence) -> bool:
+    """Returns whether it is a Python object that holds no container which the step could change."""
+    if sequence.node is None:
+        return False
+    return all(
+        type(item) in _LEAVES or (type(item) is tuple and _LEAVES.issuperset(map(type, item)))
+        for item in sequence.real
+    )
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _shares(result: Any, arguments: list[Any]) -> bool:
+    """Returns whether a result holds an argument's container, or a view of its memory."""
+    given = list(_mutable_parts(arguments))
+    return any(
+        part is other
+        or (type(part) is type(other) is np.ndarray and np.may_share_memory(part, other))
+        for part in _mutable_parts(result)
+        for other in given
+    )
+
+
+def _mutable_parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, np.ndarray | list | deque | dict | set):
+        yield value
+    if isinstance(value, list | deque | dict | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) not in scalars.DTYPES:
+                yield from _mutable_parts(item)
