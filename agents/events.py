@@ -91,8 +91,16 @@ class CodeUsed:
     files: Mapping[str, bytes]
 
 
+@dataclass(frozen=True, slots=True)
+class FactsFound:
+    """More of a run's provenance, which could not be known at its start."""
+
+    facts: Mapping[str, object]
+
+
 Episodes = EpisodeEnded | EpisodesEnded
-Event = Progress | Episodes | MetricsReported | CheckpointSaved | CodeUsed | Notice | Waiting
+Findings = CodeUsed | FactsFound
+Event = Progress | Episodes | MetricsReported | CheckpointSaved | Findings | Notice | Waiting
 Emit = Callable[[Event], None]
 ShouldStop = Callable[[], bool]
 

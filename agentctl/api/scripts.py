@@ -15,6 +15,7 @@ def accelerate(
     name: str | None = None,
     *,
     engine: str = "auto",
+    env_engine: str = "auto",
     info: str | Sequence[str] = (),
     tags: Mapping[str, object] | None = None,
     outer: RunName | None = None,
@@ -35,4 +36,9 @@ def accelerate(
             info=tuple(flag_layer({"info": info}, TRAIN).values["info"]),
             shares_name=True,
         )
-        return Session(engine, recording, lambda text: print(f"agentctl: {text}", file=sys.stderr))
+        return Session(
+            engine,
+            recording,
+            lambda text: print(f"agentctl: {text}", file=sys.stderr),
+            env_engine=env_engine,
+        )

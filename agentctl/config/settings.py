@@ -135,7 +135,7 @@ _KEYS_BY_FLAG = {
 ARGUMENT_TABLES = ("env_args", "eval_env_args", "test_env_args")
 TABLES = ("set", *ARGUMENT_TABLES)
 # Those that say where a training runs, which are all that `resume` can change.
-RESUME = ("engine", "device", "threads")
+RESUME = ("engine", "env_engine", "device", "threads")
 # Settings of `eval` that are also the defaults of the evaluations inside `train`.
 EVAL_IN_TRAIN = {name: f"eval_{name}" for name in ("episodes", "max_steps", "n_envs")}
 

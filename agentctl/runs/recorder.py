@@ -63,6 +63,8 @@ class Recorder:
                 self._add_checkpoint(event)
             case events.CodeUsed():
                 writer.add_code(event.files)
+            case events.FactsFound():
+                writer.later_provenance = {**writer.later_provenance, **event.facts}
             case events.Notice():
                 writer.add_note(event.text)
 

@@ -17,12 +17,14 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from agentctl.agents.envs.batches.training import BatchEnvs
+from agentctl.agents.envs.env_engine import EnvEngine, step_env
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.state.journal import Journal
 from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import plain_warnings
 from agentctl.agents.processes import end_with_parent, forking_from_preloaded, kill_group
+from agentctl.agents.specs.env_engines import EnvEngineReport
 from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.user_code.stored import worker_setup
 
@@ -42,6 +44,7 @@ def make_vector_env(
     info: tuple[str, ...] = (),
     timeout: float = 0.0,
     in_runner: bool = False,
+    engine: EnvEngine | None = None,
 ) -> VecEnv:
     """Returns `n_envs` copies or one batch of them, seeded as SB3's `make_vec_env` seeds them.
 
@@ -53,7 +56,12 @@ def make_vector_env(
         return batch
     is_apart = subprocess or in_runner
     makers = [partial(_seeded_env, recipe, info, seed + rank, is_apart) for rank in range(n_envs)]
-    envs = WorkerEnvs(makers, seed, timeout) if subprocess else LocalEnvs(list(makers))
+    engine = engine or EnvEngine()
+    envs: VecEnv
+    if subprocess:
+        envs = WorkerEnvs(makers, seed, engine, timeout)
+    else:
+        envs = LocalEnvs(list(makers), engine)
     envs.seed(seed)
     return envs
 
@@ -64,7 +72,7 @@ def blank_envs(
     """A VecEnv with nothing but spaces, for SB3 constructors that only read those."""
     blank: Env = gym.Env()
     blank.observation_space, blank.action_space = deepcopy((observation_space, action_space))
-    envs = LocalEnvs([lambda: blank])
+    envs = LocalEnvs([lambda: blank], EnvEngine())
     # Constructors check their settings against this, as PPO does the size of a rollout.
     envs.num_envs = count
     return envs
@@ -104,8 +112,9 @@ class LocalEnvs(_ResetArguments, DummyVecEnv):
     It also does without a deep copy of every info, which costs more than a cheap env's step.
     """
 
-    def __init__(self, makers: list[Callable[[], Env]]) -> None:
-        self.envs = [make() for make in makers]
+    def __init__(self, makers: list[Callable[[], Env]], engine: EnvEngine) -> None:
+        self.envs, self.engine = [make() for make in makers], engine
+        self._step = engine.compiled(step_env)
         first = self.envs[0]
         VecEnv.__init__(self, len(self.envs), first.observation_space, first.action_space)
         self.metadata = first.metadata
@@ -131,7 +140,8 @@ class LocalEnvs(_ResetArguments, DummyVecEnv):
         space, shape = self.observation_space, self._batch_shape
         batch = None if shape is None else np.empty(shape, space.dtype)
         for index, env in enumerate(self.envs):
-            observation, rewards[index], terminated, truncated, info = env.step(actions[index])
+            result = self._step.run(env, actions[index])
+            observation, rewards[index], terminated, truncated, info = result
             # HER and callbacks keep infos, whose arrays the env may write to again.
             info = {key: copied(value) for key, value in info.items()} if info else {}
             info["TimeLimit.truncated"] = truncated and not terminated
@@ -146,11 +156,14 @@ class LocalEnvs(_ResetArguments, DummyVecEnv):
                 batch[index, ...] = observation
         return stacked(space, observations) if batch is None else batch, rewards, dones, infos
 
+    def engine_reports(self) -> list[EnvEngineReport]:
+        return [self.engine.report()]
+
 
 class WorkerEnvs(_ResetArguments, SubprocVecEnv):
     """SubprocVecEnv whose failures say what happened, and which leaves no process behind."""
 
-    def __init__(self, makers: list[Any], seed: int, timeout: float = 0.0) -> None:
+    def __init__(self, makers: list[Any], seed: int, engine: EnvEngine, timeout: float) -> None:
         self._timeout = timeout
         self._reports = tempfile.TemporaryDirectory(prefix="agentctl-workers-")
         self.processes = []
@@ -159,7 +172,7 @@ class WorkerEnvs(_ResetArguments, SubprocVecEnv):
         with self._explaining_failures(), forking_from_preloaded(__name__) as start_method:
             super().__init__(
                 [
-                    partial(_start_in_worker, make, seed + rank, set_up_code, reports)
+                    partial(_start_in_worker, make, seed + rank, engine, set_up_code, reports)
                     for rank, make in enumerate(makers)
                 ],
                 start_method,
@@ -190,6 +203,10 @@ class WorkerEnvs(_ResetArguments, SubprocVecEnv):
     ) -> list[Any]:
         with self._explaining_failures():
             return super().env_method("call_and_report", method_name, args, kwargs, indices=indices)
+
+    def engine_reports(self) -> list[EnvEngineReport]:
+        with self._explaining_failures():
+            return super().env_method("engine_report")
 
     def close(self) -> None:
         if self.closed:
@@ -231,24 +248,29 @@ class WorkerEnvs(_ResetArguments, SubprocVecEnv):
 
 
 def _start_in_worker(
-    make: Callable[[], Env], seed: int, set_up_code: Callable[[], None], reports: Path
+    make: Callable[[], Env],
+    seed: int,
+    engine: EnvEngine,
+    set_up_code: Callable[[], None],
+    reports: Path,
 ) -> Env:
     end_with_parent()
     plain_warnings()
     set_up_code()
     seed_global_generators(seed)
     with _reporting_failure(reports):
-        return _ReportingEnv(make(), reports)
+        return _ReportingEnv(make(), engine, reports)
 
 
 class _ReportingEnv(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, reports: Path) -> None:
+    def __init__(self, env: Env, engine: EnvEngine, reports: Path) -> None:
         super().__init__(env)
-        self._reports = reports
+        self._reports, self._step = reports, engine.compiled(step_env)
+        self.engine_report = engine.report
 
     def step(self, action: Any) -> Any:
         with _reporting_failure(self._reports):
-            *result, info = self.env.step(action)
+            *result, info = self._step.run(self.env, action)
             # SB3's worker adds keys to the info, which may be the env's own for good.
             return *result, dict(info)
 

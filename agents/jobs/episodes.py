@@ -12,6 +12,7 @@ from agentctl.agents.connectors.base import Step
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.engines.actors import Actor
+from agentctl.agents.envs.env_engine import EnvEngine
 from agentctl.agents.envs.factory import layers_of, reach_of
 from agentctl.agents.envs.monitors import RESET_INFO_KEY, EpisodeMonitor
 from agentctl.agents.envs.probes.independence import FirstState, NotIndependent, SideBySide
@@ -48,8 +49,9 @@ class EpisodePlayer:
         n_envs: int,
         *,
         is_well_known: bool,
+        engine: EnvEngine | None = None,
     ) -> None:
-        self._make_env = make_env
+        self._make_env, self._step = make_env, (engine or EnvEngine()).for_evaluations
         self._protocol = protocol
         self._next_seed = protocol.seed
         self.has_seen_non_finite = False
@@ -154,9 +156,8 @@ class EpisodePlayer:
             self._before_steps(actions)
             for slot in self._playing:
                 env = self.envs[slot]
-                observation, rewards[slot], terminated, truncated, infos[slot] = env.step(
-                    actions[slot]
-                )
+                result = self._step.run(env, actions[slot])
+                observation, rewards[slot], terminated, truncated, infos[slot] = result
                 # The envs of a class may all write to one array.
                 observations[slot], self._infos[slot] = copied(observation), infos[slot]
                 if terminated or truncated or env.length >= max_steps:

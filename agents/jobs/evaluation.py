@@ -15,6 +15,7 @@ from agentctl.agents.engines.actors import Actor, GreedyActor, RandomActor
 from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import build_actor, choose_for_acting, choose_for_baseline
+from agentctl.agents.envs.env_engine import EnvEngine
 from agentctl.agents.envs.factory import make_batch, make_env, time_limit
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor
 from agentctl.agents.envs.notices import env_notices
@@ -185,9 +186,11 @@ class EvaluationJob(BaseEvaluation):
         watchers: Sequence[Watcher] = (),
         dataset: Path | None = None,
         stand_in: Baseline | None = None,
+        engine: EnvEngine | None = None,
     ) -> None:
+        """Only a periodic evaluation gets an `engine`. Any other plays the env's own Python."""
         super().__init__(spec)
-        self._stand_in = stand_in
+        self._stand_in, self._engine = stand_in, engine
         seed = spec.protocol.seed
         self._watchers = list(watchers)
         if trace:
@@ -277,7 +280,9 @@ class EvaluationJob(BaseEvaluation):
             batch = make_batch(env, evaluation_width(protocol.episodes, None), **self._rendering)
             return BatchPlayer(batch, self._monitor, protocol)
         make = partial(make_env, env, self._monitor, **self._rendering)
-        return EpisodePlayer(make, protocol, most_envs, is_well_known=env.is_well_known)
+        return EpisodePlayer(
+            make, protocol, most_envs, is_well_known=env.is_well_known, engine=self._engine
+        )
 
     def _set_up(self, most_envs: int) -> None:
         spec = self.spec

@@ -12,6 +12,7 @@ from typing import Any
 from agentctl.agents.errors import Finished, SpecError, Stopped
 from agentctl.agents.events import Emit, EpisodeEnded, Notice, Outcome, ShouldStop
 from agentctl.agents.jobs.checkpointer import Checkpointer
+from agentctl.agents.jobs.env_engine_reports import EnvEngineReporter
 from agentctl.agents.jobs.judging.curriculum import Stage
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.loop_metrics import LoopMeter
@@ -276,6 +277,29 @@ class Report(Hook):
             loop.meter.report()
 
 
+class ReportEnvEngine(Hook):
+    """Records what has stepped the envs so far, ten times in a run."""
+
+    def __init__(self) -> None:
+        self._reporter = EnvEngineReporter()
+
+    @staticmethod
+    def is_needed(spec: TrainSpec) -> bool:
+        return spec.steps_envs
+
+    def periods(self, loop: LoopState) -> tuple[int, ...]:
+        return (-(-loop.context.spec.steps // 10),)
+
+    def after_update(self, loop: LoopState) -> None:
+        if loop.has_crossed(*self.periods(loop)) and loop.step < loop.context.spec.steps:
+            self.after_training(loop)
+
+    def after_training(self, loop: LoopState) -> None:
+        if steps := loop.meter.env_steps_at(loop.step):
+            reports = loop.context.engine_reports()
+            loop.meter.emit_values(self._reporter.report(reports, steps, loop.emit))
+
+
 class SaveLatest(Hook):
     """Saves `latest` every `checkpoint_every` steps, or sooner if those take long."""
 
@@ -304,6 +328,6 @@ class StopOnRequest(Hook):
 
 # In the order in which they run.
 HOOKS: tuple[type[Hook], ...] = (
-    *(Evaluate, EndCurriculum, SaveBest, KeepCheckpoints, Report),
+    *(Evaluate, EndCurriculum, SaveBest, KeepCheckpoints, Report, ReportEnvEngine),
     *(StopAt, SaveLatest, StopOnRequest),
 )

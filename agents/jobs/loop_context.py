@@ -12,6 +12,7 @@ from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.callbacks import UserCallbacks
 from agentctl.agents.sb3.checkpoints import PolicyParts
 from agentctl.agents.sb3.trained import TrainedAgent
+from agentctl.agents.specs.env_engines import EnvEngineReport
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.training import TrainSpec
 
@@ -37,6 +38,8 @@ class LoopContext:
     # The metrics of a periodic evaluation that need no episode.
     validate: Callable[[], dict[str, float]] = dict
     curriculum: Curriculum | None = None
+    # One from each process that has an env engine.
+    engine_reports: Callable[[], list[EnvEngineReport]] = list
 
     def stage(self) -> Stage:
         """Returns the calls that make of the validation env the task that is being trained."""

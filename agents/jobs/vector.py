@@ -23,7 +23,9 @@ from agentctl.agents.engines.learner_metrics import LearnerMeter
 from agentctl.agents.engines.prioritized.priorities import reserve_priorities
 from agentctl.agents.engines.selection import EngineChoice, choose_for_training
 from agentctl.agents.engines.stock import AcceleratedEngine, StockEngine
+from agentctl.agents.envs.env_engine import EnvEngine
 from agentctl.agents.envs.notices import env_notices
+from agentctl.agents.envs.probes.compiling import expected_env_engine
 from agentctl.agents.envs.probes.shared_simulators import needs_own_process
 from agentctl.agents.envs.state.module_state import module_state
 from agentctl.agents.envs.state.random_state import seed_global_generators
@@ -49,6 +51,7 @@ from agentctl.agents.sb3.subclasses import subclass_notices
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.sb3.vecnormalize import ScaledEnvs, as_vecnormalize
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS, check_trainable, ignored_masks
+from agentctl.agents.specs.env_engines import COMPILED, EnvEngineReport
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
@@ -73,6 +76,11 @@ class VectorTraining(TrainingJob):
             seed = seed_after_break(seed, spec.first_step)
         seed_global_generators(seed)
         self._evaluators: RunnerPool | None = None
+        self._env_engine = EnvEngine.of(spec)
+        if spec.env_engine == COMPILED:
+            found = expected_env_engine(spec)
+            if found["env_engine"] != COMPILED:
+                raise SpecError(f"The env cannot be compiled: {found['env_engine_reason']}.")
         self._envs = self._make_envs(seed)
         self.resources.callback(self._envs.close)
         self.context = self._build(source, device, seed)
@@ -116,6 +124,7 @@ class VectorTraining(TrainingJob):
             subprocess=spec.subprocess,
             info=spec.info,
             timeout=spec.env_timeout,
+            engine=self._env_engine,
         )
 
     def _choose_engine(self) -> EngineChoice:
@@ -141,14 +150,19 @@ class VectorTraining(TrainingJob):
             self._periodic_evaluation,
             context.user_callbacks,
             curriculum=self._curriculum,
+            engine_reports=self._engine_reports,
         )
+
+    def _engine_reports(self) -> list[EnvEngineReport]:
+        """Returns those of the envs in training, and that of this process's evaluations."""
+        return [*getattr(self._envs, "engine_reports", list)(), self._env_engine.report()]
 
     def _periodic_evaluation(
         self, spec: EvalSpec, trained: Mapping[str, TrainedAgent]
     ) -> Evaluation:
         """Builds it in a process of its own, if here it might disturb the envs in training."""
         if self.spec.subprocess or not needs_own_process(spec):
-            return EvaluationJob(spec, trained[""])
+            return EvaluationJob(spec, trained[""], engine=self._env_engine)
         if not self._evaluators:
             self._evaluators = RunnerPool(
                 spec, ProcessHost(), 1, MetricsLogger(), lambda text: self._emit(Notice(text))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from agentctl.agents.errors import SpecError
 from agentctl.agents.specs import runners
 from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.env_engines import COMPILED
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.training import Spec, TrainSpec
@@ -47,6 +48,7 @@ BY_ROLLOUT = Feature(
 )
 SUBPROCESS = Feature("--subprocess", lambda spec: spec.subprocess)
 STOCK = Feature("--engine stock", lambda spec: spec.engine == "stock")
+COMPILED_ENV = Feature("--env-engine compiled", lambda spec: spec.env_engine == COMPILED)
 CALLBACK = Feature("--callback", lambda spec: spec.callbacks)
 PRIORITIZED = Feature("--replay prioritized", lambda spec: spec.replay)
 ON_POLICY = Feature(
@@ -92,6 +94,8 @@ CONFLICTS: dict[tuple[Feature, Feature], str] = {
         (flag, BATCH): _STEPS_ITSELF
         for flag in (RUNNERS, OVERLAP, BY_ROLLOUT, SUBPROCESS, EVAL_RUNNERS)
     },
+    (COMPILED_ENV, BATCH): _STEPS_ITSELF,
+    (COMPILED_ENV, SEVERAL_AGENTS): "only the step of a Gymnasium env is compiled",
     (WRAPPER, BATCH): "it wraps one env. Wrap the batch where you make it, or use --connector",
     (NORMALIZING_ENV, TRAINING): (
         "no checkpoint can hold its statistics, so the model could not be scored. Take it out of "

@@ -86,7 +86,7 @@ class OfflineSpec(TrainSpec):
     UNUSED_OPTIONS = (
         *("policy", "n_envs", "callbacks", "replay", "subprocess", "train_wrappers"),
         *("policy_map", "opponents", "past_opponents"),
-        *(*runners.KEYS, "overlap", "normalize_every"),
+        *(*runners.KEYS, "overlap", "normalize_every", "env_engine"),
     )
     OWN_ALGORITHMS = OFFLINE_ALGORITHMS
     STEP_UNIT = "update"

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Self
 from agentctl.agents.specs import multi_agent, parsers, runners
 from agentctl.agents.specs.algorithms import MASKED_DEFAULT
 from agentctl.agents.specs.env_calls import env_call_texts
+from agentctl.agents.specs.env_engines import EnvEngineName
 from agentctl.agents.specs.evaluation import (
     PERIODIC_EVALUATION_SEED,
     TEST,
@@ -199,6 +200,7 @@ class TrainSpec(JobSpec):
     scored_against: str = ""
     info: InfoKeys = ()
     engine: EngineName = "auto"
+    env_engine: EnvEngineName = "auto"
     device: DeviceName = "auto"
     threads: Annotated[
         int | str,

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from agentctl.agents.specs import env_engines
 from agentctl.agents.specs.options import MACHINE
 from agentctl.cli import options
 from agentctl.cli.options import option, switch
@@ -24,6 +25,7 @@ def run(
     engine: Annotated[
         str, option("--engine", "NAME", "auto, fast, or stock for SB3's own code.", MACHINE)
     ] = "auto",
+    env_engine: Annotated[str, option("--env-engine", "NAME", env_engines.HELP, MACHINE)] = "auto",
     name: options.Name = None,
     tags: options.Tags = None,
     outer: options.Outer = None,
@@ -46,7 +48,12 @@ def run(
         workspace.store.create()
     run_id, folder = new_run_id(), workspace.store.folder
     outer_run = OuterRun(
-        folder, workspace.config.code, spec, script_facts(spec, labels), run_id=run_id
+        folder,
+        workspace.config.code,
+        spec,
+        script_facts(spec, labels),
+        run_id=run_id,
+        env_engine=env_engine,
     )
 
     redirection = ExitStack()

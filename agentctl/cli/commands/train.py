@@ -271,6 +271,7 @@ def rerun(
 
 
 def _dry_run(workspace: "Workspace", given: Training, labels: "Labels") -> None:
+    from agentctl.agents.envs.probes.compiling import expected_env_engine
     from agentctl.experiments.requeue.runs import plan_named
     from agentctl.runs.execution import check_plan
     from agentctl.views import documents
@@ -283,10 +284,11 @@ def _dry_run(workspace: "Workspace", given: Training, labels: "Labels") -> None:
             plan_named(workspace, request, labels)[0] if given.resume else request.plan(workspace)
         )
         placement = check_plan(workspace.store, plan, TerminalObserver())
+        env_facts = expected_env_engine(plan.spec)
     if given.as_json:
-        documents.print_json(plans.plan_document(plan.spec, plan.sources, placement))
+        documents.print_json(plans.plan_document(plan.spec, plan.sources, placement) | env_facts)
     else:
-        plans.print_plan(plan.spec, plan.sources, placement)
+        plans.print_plan(plan.spec, plan.sources, placement, env_facts)
 
 
 def _train(store: "Store", plan: "Plan[TrainSpec]", labels: "Labels", pool: "Pool") -> "Result":

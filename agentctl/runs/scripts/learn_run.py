@@ -13,6 +13,7 @@ from agentctl.agents.events import Emit, Notice
 from agentctl.agents.jobs.scripts.monitor import ScriptMonitor
 from agentctl.agents.jobs.scripts.patches import set_aside
 from agentctl.agents.sb3.checkpoints import weights_digest
+from agentctl.agents.specs.env_engines import EnvEngineReport
 from agentctl.agents.user_code.reporting import CodeReporter
 from agentctl.agents.user_code.scope import Scope, entered
 from agentctl.runs.recorder import Recorder, ending_by
@@ -77,11 +78,11 @@ class LearnRun:
             return self._is_watching and policy is self._model.policy
         return isinstance(policy, nn.Module) and self._has_left(policy)
 
-    def call_began(self) -> None:
+    def call_began(self, engine_report: Callable[[], EnvEngineReport] = EnvEngineReport) -> None:
         if not self.has_ended:
             with self._recording("be recorded"):
                 self._in_call.enter_context(entered(self._scope))
-                self._monitor.call_began()
+                self._monitor.call_began(engine_report)
                 self._is_watching = True
 
     def rollout_began(self) -> None:

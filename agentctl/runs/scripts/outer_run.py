@@ -22,7 +22,7 @@ from agentctl.agents.user_code.syntax import SCRIPT_PATH, imported_names
 from agentctl.errors import InputError
 from agentctl.runs.labels import Labels
 from agentctl.runs.scripts.requests import Recording
-from agentctl.runs.scripts.session import Session, checked_engine
+from agentctl.runs.scripts.session import Session, checked_engine, checked_env_engine
 from agentctl.runs.specs import ScriptSpec
 from agentctl.runs.workspace import Workspace, nest_process_in
 from agentctl.secrets.withholding import Withholder
@@ -78,9 +78,10 @@ class OuterRun:
         *,
         run_id: str,
         scratch: Path | None = None,
+        env_engine: str = "auto",
     ) -> None:
         """A rerun has a `scratch`, the only folder in which it may change files."""
-        self._scratch = scratch
+        self._scratch, self._env_engine = scratch, checked_env_engine(env_engine, spec.engine)
         self._store, self._spec, self._facts, self._id = Store(store_folder), spec, facts, run_id
         self._project = rules.project
         self._scope = Scope(rules)
@@ -112,7 +113,12 @@ class OuterRun:
             scope=self._scope,
         )
         self._session = Session(
-            spec.engine, recording, say, on_run=self._catch_up, on_termination=self._terminated
+            spec.engine,
+            recording,
+            say,
+            env_engine=self._env_engine,
+            on_run=self._catch_up,
+            on_termination=self._terminated,
         )
         self._resources.enter_context(self._inputs.listening())
         if self._scratch:

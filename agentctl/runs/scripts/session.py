@@ -13,8 +13,9 @@ from functools import cache
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Self
 
-from agentctl.agents.errors import describe, unknown_choice
+from agentctl.agents.errors import SpecError, describe, unknown_choice
 from agentctl.agents.jobs.scripts.patches import followed_by, without_collections
+from agentctl.agents.specs.env_engines import AUTO, COMPILED, ENV_ENGINES, PYTHON
 from agentctl.errors import as_input_errors
 from agentctl.runs.scripts.requests import AsksForRecording, Recording
 from agentctl.store.types import short_id
@@ -22,6 +23,7 @@ from agentctl.system.signals import before_termination, termination_held_back
 
 if TYPE_CHECKING:
     from agentctl.agents.engines.accelerated.accelerator import Accelerator
+    from agentctl.agents.engines.accelerated.env_steps import ScriptEnvEngine
     from agentctl.agents.engines.selection import EngineChoice
     from agentctl.runs.scripts.learn_run import LearnRun
 
@@ -41,11 +43,21 @@ def checked_engine(engine: str) -> str:
     return engine
 
 
+def checked_env_engine(env_engine: str, engine: str) -> str:
+    """Returns the env engine that a script gets. With `stock`, SB3 steps the envs itself."""
+    if env_engine not in ENV_ENGINES:
+        raise unknown_choice("env engine", env_engine, ENV_ENGINES)
+    if engine == "stock" and env_engine == COMPILED:
+        raise SpecError("With --engine stock a script runs only SB3's code, so no env is compiled.")
+    return PYTHON if engine == "stock" else env_engine
+
+
 @dataclass
 class _Call:
     """A `learn` that has not returned."""
 
     accelerator: "Accelerator"
+    env_engine: "ScriptEnvEngine"
     is_set_up: bool = False
     run: "LearnRun | None" = None
 
@@ -59,10 +71,12 @@ class Session:
         recording: Recording,
         say: Callable[[str], None],
         *,
+        env_engine: str = AUTO,
         on_run: Callable[[], None] = lambda: None,
         on_termination: Callable[[], None] = lambda: None,
     ) -> None:
         self.engine, self._recording, self._say = checked_engine(engine), recording, say
+        self._env_engine = checked_env_engine(env_engine, engine)
         self._on_run, self._on_termination = on_run, on_termination
         self._process = os.getpid()
         # Both by the id of the model.
@@ -98,7 +112,15 @@ class Session:
                 accelerator = stack.enter_context(
                     _accelerator_class()(model, self.engine, steps=steps)
                 )
-            self._calls[id(model)] = _Call(accelerator)
+                from agentctl.agents.engines.accelerated.env_steps import ScriptEnvEngine
+
+                planned = (
+                    int(min(steps, 2**62)) if isinstance(steps, int | float) and steps > 0 else 0
+                )
+                env_engine = stack.enter_context(
+                    ScriptEnvEngine(self._env_engine, model.env, planned)
+                )
+            self._calls[id(model)] = _Call(accelerator, env_engine)
             return call()
 
     def set_up(self, model: Any, callback: Any) -> None:
@@ -115,7 +137,7 @@ class Session:
             return
         with self._never_failing("This learn is not recorded."):
             call.run = run = self._run_for(model, call.accelerator.choice, asking)
-            run.call_began()
+            run.call_began(call.env_engine.report)
             call.accelerator.watcher = run
             call.accelerator.on_fallback = lambda reason: self._fell_back(run, reason)
             for each in asking:

@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
+from agentctl.agents.specs.env_engines import described
 from agentctl.agents.specs.literals import parse_count
 from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.presets import Preset
@@ -26,13 +27,16 @@ def plan_document(
     return {"spec": spec.to_json(), "sources": every_source, **placement.as_dict()}
 
 
-def print_plan(spec: TrainSpec, sources: Mapping[str, str], placement: Placement) -> None:
-    rows = []
+def print_plan(
+    spec: TrainSpec, sources: Mapping[str, str], placement: Placement, env_facts: Mapping[str, Any]
+) -> None:
+    """Prints the settings, and what `auto` has come to. `env_facts` are the env engine's."""
+    rows, chosen = [], {**placement.as_dict(), **env_facts}
     for key, value, source in _explained(spec, sources):
         text = ", ".join(value) or "none" if isinstance(value, list) and "." not in key else None
         text = text or formats.setting(value)
-        if value == "auto" and hasattr(placement, key):
-            text = f"auto: {getattr(placement, key)}"
+        if value == "auto" and key in chosen:
+            text = f"auto: {chosen[key]}"
         style = "dim" if source.endswith("default") else ""
         rows.append([Text(visible(cell), style) for cell in (key, text, source)])
     console = stdout()
@@ -42,6 +46,9 @@ def print_plan(spec: TrainSpec, sources: Mapping[str, str], placement: Placement
     if placement.engine_reason:
         console.print()
         console.print(visible(f"Engine {placement.engine}: {placement.engine_reason}."))
+    if env_facts.get("env_engine_reason"):
+        console.print()
+        console.print(visible(f"Env engine {described(env_facts, spec.steps)}."))
     console.print("\nThis was a dry run. Nothing was recorded.")
 
 

@@ -15,6 +15,7 @@ from rich.text import Text
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.metrics import keys
 from agentctl.agents.specs.env_calls import curriculum_in
+from agentctl.agents.specs.env_engines import SHARE, described
 from agentctl.agents.specs.evaluation import CURRICULUM, TEST, VALIDATION
 from agentctl.agents.specs.info_keys import parse_info_key
 from agentctl.agents.specs.offline import NO_ENV, OfflineSpec
@@ -46,7 +47,7 @@ MAX_INPUTS_SHOWN = 50
 _FULL_DISK = ("No space left on device", "Disk quota exceeded", "is full. Free some space")
 _SHOWN_ELSEWHERE = (
     *("env_args", "wrappers", "env_calls", "eval_env_args", "eval_wrappers", "test_env_args"),
-    *("set", "info", "engine", "device", "threads"),
+    *("set", "info", "engine", "env_engine", "device", "threads"),
 )
 SOURCE_NAMES = {row.name: row.title for row in READABLE}
 
@@ -339,6 +340,12 @@ def _setting_facts(run: Run) -> list[tuple[str, str]]:
     ]
 
 
+def env_engine_of(run: Run) -> str:
+    """Returns what has stepped a training's envs, and why, if the run says."""
+    steps = int(run.metrics.get("step_count", 0))
+    return described(run.provenance, steps) if SHARE in run.provenance else ""
+
+
 def _provenance_facts(run: Run) -> list[tuple[str, str]]:
     facts = run.provenance
     started = f"{datetime.fromtimestamp(run.created_at):%Y-%m-%d %H:%M:%S}"
@@ -357,6 +364,7 @@ def _provenance_facts(run: Run) -> list[tuple[str, str]]:
     commit = (facts.get("git_commit") or "")[:12]
     return [
         ("engine", engine),
+        ("env engine", env_engine_of(run)),
         ("started", started),
         ("SLURM job", job),
         ("imported from", SOURCE_NAMES.get(run.source.get("format", ""), "")),

@@ -16,6 +16,7 @@ from agentctl.agents.envs.state.journal import MAX_REPLAY_SECONDS
 from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.envs.values import env_indices
 from agentctl.agents.events import ShouldStop
+from agentctl.agents.specs.env_engines import EnvEngineReport
 
 
 def shares_of(envs: int, runners: int) -> list[slice]:
@@ -105,6 +106,10 @@ class RunnerEnvs(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return self._call("env_is_wrapped", (wrapper_class,), {}, indices)
+
+    def engine_reports(self) -> list[EnvEngineReport]:
+        by_runner = self.ask_each(lambda number: partial(_call_envs, "engine_reports", (), {}))
+        return [report for reports in by_runner.values() for report in reports]
 
     def ask_each(self, request: Callable[[int], Request | None]) -> dict[int, Any]:
         return self.pool.run(Work(request, grace=MAX_REPLAY_SECONDS, runs_env=False))

@@ -12,6 +12,7 @@ from agentctl.agents.collectors.runners.envs import RunnerEnvs, call_sampler, jo
 from agentctl.agents.collectors.runners.pool import Work
 from agentctl.agents.collectors.runners.service import Request
 from agentctl.agents.connectors.base import row
+from agentctl.agents.envs.env_engine import EnvEngine
 from agentctl.agents.envs.values import copied
 from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.specs.training import TrainSpec
@@ -35,7 +36,13 @@ class EnvShare:
     def __init__(self, spec: TrainSpec, count: int, seed: int) -> None:
         is_apart = bool(spec.env_runners)
         self.envs = make_vector_env(
-            spec.environment, count, seed, subprocess=False, info=spec.info, in_runner=is_apart
+            spec.environment,
+            count,
+            seed,
+            subprocess=False,
+            info=spec.info,
+            in_runner=is_apart,
+            engine=EnvEngine.of(spec),
         )
         self._break: _Stepped | None = None
 

@@ -23,6 +23,7 @@ from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.batches import put_rows
 from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic
 from agentctl.agents.engines.fast.networks.distributions import write_masks
+from agentctl.agents.envs.env_engine import EnvEngine
 from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.envs.state.state_keeper import MAX_AGENT_BYTES, StateKeeper
 from agentctl.agents.envs.values import copied
@@ -97,7 +98,13 @@ class Sampler:
         spec, self._recorder = blueprint.spec, _StepRecorder()
         is_apart = bool(spec.env_runners)
         self.envs = make_vector_env(
-            spec.environment, count, seed, subprocess=False, info=spec.info, in_runner=is_apart
+            spec.environment,
+            count,
+            seed,
+            subprocess=False,
+            info=spec.info,
+            in_runner=is_apart,
+            engine=EnvEngine.of(spec),
         )
         pipelines = build_pipelines(
             spec.agent, self.envs, count, spec.time_limit, self._metrics, training=True

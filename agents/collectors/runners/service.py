@@ -47,7 +47,7 @@ class Failed:
 class Service:
     """`sampler` is there once a training has set it up. `resources` last until it is closed."""
 
-    sampler: Any
+    sampler: Any = None
 
     def __init__(self, send: Callable[[object], None]) -> None:
         self._send, self._sent_at = send, 0.0

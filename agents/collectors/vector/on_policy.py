@@ -5,7 +5,8 @@ from time import perf_counter
 import numpy as np
 
 from agentctl.agents.collectors.vector.base import VectorCollector
-from agentctl.agents.collectors.vector.stepping import BatchStepper
+from agentctl.agents.collectors.vector.compiled import NOTHING_DONE, CompiledSteps
+from agentctl.agents.collectors.vector.stepping import BatchStepper, DirectStepper
 from agentctl.agents.connectors.base import batch_of_one
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
 from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
@@ -42,6 +43,16 @@ class OnPolicyCollector(VectorCollector):
         with Program(is_brief=not is_wide) as self._act:
             self._env_actions = networks.sample(now, evaluates=is_wide)
             batches.put_rows(networks.rollout.rows, now.rows, networks.start)
+        self._compiled: CompiledSteps | None = None
+        stepper, masks = self.stepper, now.masks if networks.has_masks else None
+        if (
+            isinstance(stepper, DirectStepper)
+            and stepper.suits_kernels
+            and not model.policy.squash_output
+        ):
+            self._compiled = CompiledSteps(
+                stepper, self._act, self._env_actions, networks.start, masks
+            )
         self._last = networks.steps(1).observations
         self._observe_last = networks.observations.writer(self._last)
         self._all_last = np.zeros_like(now.observations)
@@ -64,42 +75,61 @@ class OnPolicyCollector(VectorCollector):
 
     def _step_envs(self, callback: LoopCallback) -> None:
         """Steps the envs for one rollout. Values and log-probabilities wait for larger batches."""
-        model, networks = self.model, self._networks
-        distribution, start, has_masks = (
-            networks.distribution,
-            networks.start.data,
-            networks.has_masks,
-        )
+        model, networks, compiled = self.model, self._networks, self._compiled
+        distribution, start = networks.distribution, networks.start.data
         act, step_envs, on_step = self._act.run, self.stepper.step, callback.on_step
         step_batch = self.stepper.step_arrays if isinstance(self.stepper, BatchStepper) else None
-        n_envs, redraw_every, inference_seconds = model.n_envs, distribution.redraw_every, 0.0
+        n_envs, n_steps, redraw_every = model.n_envs, model.n_steps, distribution.redraw_every
         actions, is_squashed = self._env_actions, model.policy.squash_output
-        batch = self.envs.batch_envs
+        step, inference_seconds = 0, 0.0
         ends: list[EpisodeEnd] = []
         distribution.draw_noise()
         self._rollout.dones.fill(False)
-        for step in range(model.n_steps):
+        while step < n_steps:
             if redraw_every > 0 and step % redraw_every == 0:
                 distribution.draw_noise()
-            if has_masks:
-                write_masks(
-                    self._now.masks, batch.batch.masks() if batch else self.envs.env_method(MASKS)
+            done = NOTHING_DONE
+            if compiled and compiled.is_ready:
+                due = step + redraw_every - step % redraw_every if redraw_every > 0 else n_steps
+                taken, interruption = compiled.take(step, min(due, n_steps))
+                step, inference_seconds = (
+                    step + taken,
+                    inference_seconds + taken * compiled.act_seconds,
                 )
-            start[0], began = step * n_envs, perf_counter()
-            act()
-            inference_seconds += perf_counter() - began
-            for_envs = model.policy.unscale_action(actions) if is_squashed else actions
-            if step_batch:
-                self._end_episodes(step, step_batch(for_envs))
+                model.num_timesteps += taken * n_envs
+                if not interruption:
+                    on_step()
+                    continue
+                done = interruption
+            if networks.has_masks:
+                self._write_masks(done.masked)
+            if compiled and done.stepped:
+                ends = compiled.finish_step(done)
             else:
-                ends = step_envs(for_envs)
+                start[0], began = step * n_envs, perf_counter()
+                act()
+                inference_seconds += perf_counter() - began
+                for_envs = model.policy.unscale_action(actions) if is_squashed else actions
+                if step_batch:
+                    self._end_episodes(step, step_batch(for_envs))
+                else:
+                    ends = step_envs(for_envs)
             model.num_timesteps += n_envs
             on_step()
             for end in ends:
                 self._end_episode(step, end)
-        self.inference.add(inference_seconds, model.n_steps)
+            step += 1
+        self.inference.add(inference_seconds, n_steps)
         networks.rollout.rows[self._rollout.size :] = self._now.rows
         internals.set_last_episode_starts(model, self._rollout.dones[-1].copy())
+
+    def _write_masks(self, first: int) -> None:
+        if self._compiled:
+            self._compiled.write_masks(first)
+        else:
+            batch = self.envs.batch_envs
+            masks = batch.batch.masks() if batch else self.envs.env_method(MASKS)
+            write_masks(self._now.masks, masks)
 
     def _end_episodes(self, step: int, result: BatchStep) -> None:
         """Does for a batch what `_end_episode` does for one env."""

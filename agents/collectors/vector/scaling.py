@@ -51,6 +51,9 @@ class InPlaceScaling:
                 epsilon=EPSILON,
             )
         self._run = program.run
+        parts = [self._of_rewards.call] if self._of_rewards else []
+        # What `apply` does where no episode has ended, if kernels can do all of that.
+        self.calls = [*parts, program.call] if len(rewards) <= MAX_SUMMED or not parts else None
 
     @staticmethod
     def suits(pipelines: Pipelines) -> bool:
@@ -93,6 +96,12 @@ class InPlaceScaling:
             timer.seconds += seconds
             timer.calls += 1
 
+    def take_counts(self) -> None:
+        """Gives the connectors their counts, after `calls` have run."""
+        self._statistics.count = self._count[0]
+        if self._of_rewards:
+            self._of_rewards.take_count()
+
     def last(self, observations: np.ndarray) -> np.ndarray:
         """Returns episodes' last observations as the model sees them."""
         scaled: np.ndarray = self._normalize.transform(observations)
@@ -129,7 +138,11 @@ class _RewardScaling:
                 clip=self._connector.clip,
                 epsilon=EPSILON,
             )
-        self._run, self._is_compiled = program.run, len(rewards) <= MAX_SUMMED
+        self._run, self.call = program.run, program.call
+        self._is_compiled = len(rewards) <= MAX_SUMMED
+
+    def take_count(self) -> None:
+        self._connector.statistics.count = self._count[0]
 
     def adopt(self) -> None:
         """Moves the connector's state into the kernel's arrays."""
@@ -145,7 +158,7 @@ class _RewardScaling:
             self._dones[ended] = True
         if idle is None and self._is_compiled:
             self._run()
-            self._connector.statistics.count = self._count[0]
+            self.take_count()
             self._timer.add(perf_counter() - began)
             return
         self.env_rewards[...] = self._rewards

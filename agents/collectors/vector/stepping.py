@@ -11,7 +11,8 @@ from agentctl.agents.connectors.base import batch_of_one
 from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
-from agentctl.agents.engines.fast.kernels.batches import is_step_finite
+from agentctl.agents.engines.fast.compiler.kernel import Call
+from agentctl.agents.engines.fast.kernels.batches import is_step_not_finite
 from agentctl.agents.engines.fast.networks.observations import Observations, survives_float32
 from agentctl.agents.engines.idle_rows import IdleRows
 from agentctl.agents.envs.batches.base import BatchStep, rows_at
@@ -84,8 +85,8 @@ class _InPlaceStepper(Stepper):
         self._scaling = (
             InPlaceScaling(envs.pipelines, rows, rewards) if envs.pipelines.stages else None
         )
-        self._finite_check = is_step_finite.bind(rows, rewards)
-        self._is_finite = self._finite_check.function(is_brief=True)
+        self._finite_check = is_step_not_finite.bind(rows, rewards)
+        self._is_not_finite = self._finite_check.function(is_brief=True)
 
     def start_rollout(self) -> bool:
         if self._scaling:
@@ -103,7 +104,7 @@ class _InPlaceStepper(Stepper):
             self._left = self._whole.astype(space.dtype)
         internals.set_last_obs(self._model, self._left)
 
-    def _explain_not_finite(self) -> None:
+    def explain_not_finite(self) -> None:
         """Raises, unless the model may see such values."""
         if check := self._envs.check:
             scaling = self._scaling
@@ -135,8 +136,8 @@ class BatchStepper(_InPlaceStepper):
                 step = step._replace(last_observations=last)
         else:
             self._write(step.observations)
-        if not self._is_finite():
-            self._explain_not_finite()
+        if self._is_not_finite():
+            self.explain_not_finite()
         if (check := envs.check) and len(step.ended) and not is_finite(step.last_observations):
             for env in step.ended.tolist():
                 last = rows_at(step.last_observations, env)
@@ -144,6 +145,24 @@ class BatchStepper(_InPlaceStepper):
         if self.idle_rows:
             self.idle_rows.stepped()
         return step
+
+
+def step_into(env: Any, actions: Any, index: int, row: Any, rewards: Any) -> Any:
+    """Steps one env into arrays. If its episode has ended, it returns the env's own result."""
+    result = env.step(actions[index])
+    observation, rewards[index], terminated, truncated, _ = result
+    if terminated or truncated:
+        return result
+    _write_row(row, observation)
+    return None
+
+
+def _write_row(row: Any, observation: Any) -> None:
+    if type(row) is dict:
+        for key, part in row.items():
+            part[...] = observation[key]
+    else:
+        row[...] = observation
 
 
 class DirectStepper(_InPlaceStepper):
@@ -155,30 +174,53 @@ class DirectStepper(_InPlaceStepper):
         super().__init__(envs, model, rows, rewards)
         assert isinstance(envs.venv, LocalEnvs)
         given = self._scaling.given if self._scaling else self._whole
-        self._each_env: list[tuple[int, Any, np.ndarray | None]] = [
-            (index, env, None if given is None else given[index, ...])
+        self._each_env: list[tuple[int, Any, Any]] = [
+            (index, env, self._row_of(index) if given is None else given[index, ...])
             for index, env in enumerate(envs.venv.envs)
         ]
-        self._reward_slots, self._step_timer = rewards.data, envs.step_timer
+        self.engine, self._step_timer = envs.venv.engine, envs.step_timer
+        self.step_into = self.engine.compiled(step_into)
 
-    def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
-        ends, rewards, began = [], self._reward_slots, perf_counter()
-        for index, env, row in self._each_env:
-            observation, rewards[index], terminated, truncated, _ = env.step(actions[index])
-            if terminated or truncated:
-                ends.append(EpisodeEnd(index, not terminated, observation))
-                observation, self._envs.venv.reset_infos[index] = env.reset()
-            if row is None:
-                for key, view in self._views.items():
-                    view[index, ...] = observation[key]
-            else:
-                row[...] = observation
+    @property
+    def suits_kernels(self) -> bool:
+        """Whether kernels can do all that follows the envs' steps."""
+        return not self._scaling or self._scaling.calls is not None
+
+    def arguments(self, actions: np.ndarray) -> list[tuple[Any, ...]]:
+        """Returns those of `step_into` for each env."""
+        return [(env, actions, index, row, self._rewards) for index, env, row in self._each_env]
+
+    def calls_after_envs(self) -> list[Call]:
+        """Returns what finishes a step in which no episode has ended."""
+        return [*(self._scaling.calls or () if self._scaling else ()), self._finite_check]
+
+    def stepped_in_kernel(self, steps: int, seconds: float) -> None:
+        self._step_timer.add(seconds, steps)
+        if self._scaling:
+            self._scaling.take_counts()
+
+    def step(self, actions: np.ndarray, first: int = 0, result: Any = None) -> list[EpisodeEnd]:
+        """The envs before `first` have stepped, and the last of them has given `result`."""
+        rewards, compiled, began = self._rewards, self.step_into, perf_counter()
+        ends = [self._reset(first - 1, result)] if result else []
+        for index, env, row in self._each_env[first:] if first else self._each_env:
+            if result := compiled.run(env, actions, index, row, rewards):
+                ends.append(self._reset(index, result))
         if ends or self._scaling:
             return self._finish_step(ends, perf_counter() - began)
         self._step_timer.add(perf_counter() - began)
-        if not self._is_finite():
-            self._explain_not_finite()
+        if self._is_not_finite():
+            self.explain_not_finite()
         return ends
+
+    def _row_of(self, index: int) -> dict[Any, np.ndarray]:
+        return {key: view[index, ...] for key, view in self._views.items()}
+
+    def _reset(self, index: int, result: Any) -> EpisodeEnd:
+        _, env, row = self._each_env[index]
+        observation, self._envs.venv.reset_infos[index] = env.reset()
+        _write_row(row, observation)
+        return EpisodeEnd(index, not result[2], result[0])
 
     def _finish_step(self, ends: list[EpisodeEnd], seconds: float) -> list[EpisodeEnd]:
         """Counts, scales and checks a step that has ended episodes, or has connectors."""
@@ -189,8 +231,8 @@ class DirectStepper(_InPlaceStepper):
             if ends:
                 lasts = [scaling.last(batch_of_one(end.last_observation))[0] for end in ends]
                 ends = [e._replace(last_observation=o) for e, o in zip(ends, lasts, strict=True)]
-        if not self._is_finite():
-            self._explain_not_finite()
+        if self._is_not_finite():
+            self.explain_not_finite()
         if ends and (check := self._envs.check):
             for end in ends:
                 check.last_observation(end.last_observation, is_timeout=end.is_timeout)

@@ -14,16 +14,15 @@ from agentctl.agents.user_code.audit import WRITE, Prevented, preventing_effects
 from agentctl.agents.user_code.reach import Reach
 
 
-def random_steps(env: Env, most: int) -> Iterator[Any]:
+def random_steps(env: Env, most: int, step: Callable[[Any], Any] | None = None) -> Iterator[Any]:
     """Yields the result of each step of an env that has been reset, to its episode's end."""
     actions = deepcopy(env.action_space)
     actions.seed(0)
     is_masked = env.has_wrapper_attr(MASKS) and not isinstance(actions, spaces.Box)
     for _ in range(most):
         mask = np.array(env.get_wrapper_attr(MASKS)()) if is_masked else None
-        yield (
-            result := env.step(actions.sample() if mask is None else sample_legal(actions, mask))
-        )
+        action = actions.sample() if mask is None else sample_legal(actions, mask)
+        yield (result := (step or env.step)(action))
         if any(result[2:4]):
             return
 

@@ -68,7 +68,7 @@ def _watched(args: tuple[Any, ...], targets: list[Any]) -> dict[int, tuple[str, 
     while waiting and len(found) < MAX_WATCHED:
         name, value = waiting.popleft()
         if isinstance(value, np.random.Generator | np.random.RandomState):
-            value = value._bit_generator
+            value = getattr(value, "_bit_generator")  # noqa: B009
         elif hasattr(type(value), "__dictoffset__") and _is_object(value):
             name, value = type(value).__name__, vars(value)
         is_state = isinstance(

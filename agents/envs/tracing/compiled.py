@@ -7,12 +7,20 @@ import ctypes
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from agentctl.agents.specs.env_engines import AUTO, COMPILED, PYTHON, EnvEngineReport, Obstacle
+from agentctl.agents.specs.env_engines import (
+    COMPILED,
+    MIN_SHARE,
+    PYTHON,
+    TOO_SHORT,
+    EnvEngineReport,
+    Obstacle,
+)
 
 if TYPE_CHECKING:
     from agentctl.agents.envs.tracing.machine import Exit, Machine
@@ -26,16 +34,15 @@ FREE_SECONDS, FREE_SHARE = 0.1, 0.01
 EAGER_SECONDS = 10.0
 # The most steps of one path between two checks.
 MAX_GAP = 2**14
-# Below this share of compiled steps, trying each costs more than it saves.
-MIN_SHARE = 0.2
-_SHORT = "the run is too short to gain"
 
 
 @dataclass
 class Site:
-    """Arguments that stay, with which a kernel can call the machine. `cache` is that call's block."""
+    """A call with arguments that stay, as a kernel: its `address`, and `cache` for its block."""
 
     args: tuple[Any, ...]
+    index: int
+    address: int
     cache: np.ndarray
 
 
@@ -50,7 +57,7 @@ class CompiledFunction:
         self._times: list[float] = []
         self._python_seconds = self._spent = 0.0
         self._misses = self._earlier_steps = self._checks = 0
-        self._reason = None if engine in (AUTO, COMPILED) else "it was asked for"
+        self._reason = None if engine == PYTHON else TOO_SHORT
         self._obstacle: Obstacle | None = None
         self._difference: str | None = None
 
@@ -70,11 +77,24 @@ class CompiledFunction:
             difference=self._difference,
         )
 
+    @property
+    def epoch(self) -> tuple[np.ndarray, int]:
+        """The counter that tells the machine of Python's having run, and by how much it grows."""
+        assert self.machine
+        return self.machine.epoch, 2
+
+    def python_has_run(self) -> None:
+        counter, amount = self.epoch
+        counter[0] += amount
+
+    def site(self, args: tuple[Any, ...], index: int) -> Site:
+        assert self.machine
+        return Site(args, index, self.machine.row, self.machine.new_cache(args))
+
     def plan_more(self, steps: int) -> None:
         """Takes note of further calls, which may make it worth compiling."""
         self._planned += steps
-        if self._reason == _SHORT:
-            self._reason = None
+        if self._reason == TOO_SHORT and self._python_seconds:
             self._start()
 
     def finish(self, site: Site, error: BaseException | None = None) -> Any:
@@ -82,8 +102,9 @@ class CompiledFunction:
         from agentctl.agents.envs.tracing.machine import MISSED
 
         assert self.machine
-        result = MISSED if error else self.machine.take()
-        return self._missed(site.args, site.cache, error) if result is MISSED else result
+        if (result := self.machine.take()) is MISSED or error:
+            return self._missed(site.args, site.cache, error)
+        return result
 
     @property
     def _compiled_steps(self) -> int:
@@ -100,7 +121,7 @@ class CompiledFunction:
 
     def _start(self) -> None:
         if not self._is_eager and self._planned * self._python_seconds < MIN_SECONDS:
-            self._stop(_SHORT)
+            self._stop(TOO_SHORT)
             return
         from agentctl.agents.envs.tracing import native
 
@@ -111,7 +132,7 @@ class CompiledFunction:
         from agentctl.agents.envs.tracing.trace import Context
 
         self._context, self._marker = Context(), MISSED
-        self.machine, self.run = Machine(), self._without_paths
+        self.machine, self.run, self._reason = Machine(), self._without_paths, None
 
     def _stop(self, reason: str | None) -> None:
         self._obstacle, self._earlier_steps = (
@@ -241,4 +262,10 @@ class CompiledFunction:
         place = at.reason.place if at.reason else None
         place = place or (at.path.traced.place_of(at.index) if at.path else None)
         what = str(at.reason or "branches on data in more ways than are worth compiling")
-        return Obstacle(what, *(place or ()))
+        return Obstacle(what, _shown(place.file), place.line) if place else Obstacle(what)
+
+
+def _shown(file: str) -> str:
+    """Returns a path as the user knows it, without the folders of this machine."""
+    path = Path(file.rpartition("-packages/")[2])
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

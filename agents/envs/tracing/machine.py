@@ -119,7 +119,7 @@ class Exit:
     reason: Unsupported | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Machine:
     """The compiled paths of one function."""
 
@@ -127,10 +127,12 @@ class Machine:
 
     def __post_init__(self) -> None:
         self.registers = np.zeros(RESULT + 1, np.int64)
+        # Beyond that of a new cache.
+        self.registers[EPOCH] = 2
         # For each path, the steps that it may still take before a check.
         self.allowances = np.zeros(MAX_PATHS, np.int64)
         self.exits = [Exit(None, 0, Role.GUARD, 0)]
-        self.cache = new_cache()
+        self.cache, self.epoch = self.new_cache(()), self.registers[EPOCH : EPOCH + 1]
         self.links, self._results = (
             np.zeros(MAX_EXITS, np.int64),
             np.zeros(MAX_INSTRUCTIONS, np.int64),
@@ -138,7 +140,7 @@ class Machine:
         self._cache_size = native.WORD
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        # The plainest processor has no fused multiply-add, which would round once where Python does twice.
+        # Without a processor's name, it has no fused multiply-add to round once in place of twice.
         target = llvm.Target.from_default_triple().create_target_machine(opt=1, jit=True)
         entries = _ENTRIES.format(
             **{name: self.register(at) for name, at in (("epoch", EPOCH), ("result", RESULT))},
@@ -165,6 +167,13 @@ class Machine:
         return sum(path.granted for path in self.paths) - int(
             self.allowances[: len(self.paths)].sum()
         )
+
+    @staticmethod
+    def new_cache(args: tuple[Any, ...]) -> np.ndarray:
+        """Returns a cache for calls with arguments that the caller keeps alive."""
+        cache = np.zeros(CACHE_WORDS, np.int64)
+        cache[0] = id(args)
+        return cache
 
     def allow(self, path: Path, steps: int) -> None:
         path.granted += steps - int(self.allowances[path.number])
@@ -245,11 +254,6 @@ class Machine:
 
     def register(self, index: int) -> int:
         return native.data_of(self.registers) + native.WORD * index
-
-
-def new_cache() -> np.ndarray:
-    """Returns a cache. Its first word is for the address of the arguments."""
-    return np.zeros(CACHE_WORDS, np.int64)
 
 
 def _to_clean(path: Path, end: int) -> list[tuple[int, Instruction]]:

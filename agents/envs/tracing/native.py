@@ -76,7 +76,7 @@ def address_of(name: str) -> int:
 
 @cache
 def loop_of(ufunc: Any, dtypes: tuple[np.dtype[Any], ...]) -> Loop:
-    """Returns the loop for inputs of those dtypes, through the interface that NumPy has for JITs."""
+    """Returns the loop for inputs of those dtypes, through NumPy's interface for compilers."""
     _, capsule = ufunc._resolve_dtypes_and_context((*dtypes, None))
     ufunc._get_strided_loop(capsule)
     # The name has the layout's version, so another layout raises.
@@ -103,7 +103,7 @@ def obstacle() -> str | None:
 
 
 def _known_words() -> Any:
-    """Yields addresses with the words that they must hold. None is read before the last has held."""
+    """Yields addresses with the words that they must hold, each once those before have held."""
     item, array = object(), np.zeros((3, 5))
     numbers, row, queue = [2.0, np.float64(2.0)], [item], deque([1, 2, 3])
     pair, cell = (row, item), (lambda: item).__closure__[0]  # type: ignore[index]

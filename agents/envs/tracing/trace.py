@@ -280,7 +280,7 @@ def _load(kind: str, offset: int) -> str:
     )
 
 
-def _identity(constant: Any) -> Hashable:
+def _identity(constant: Any) -> Any:
     """Returns a key that only constants share which no step could tell apart."""
     kind = type(constant)
     if kind is slice:

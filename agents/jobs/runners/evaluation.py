@@ -22,7 +22,7 @@ from agentctl.agents.specs.evaluation import EvalSpec
 # The models that play: none for a baseline, one, or several by name.
 Trained = TrainedAgent | Mapping[str, "Trained"] | None
 # Builds the evaluation that one process plays, from a spec and those models.
-MakeJob = Callable[[EvalSpec, Any], Any]
+MakeJob = Callable[..., Any]
 
 
 class SharedEpisodes:
@@ -146,6 +146,9 @@ def _play(make_job: MakeJob, spec: EvalSpec, trained: Trained, service: Service)
         return service.is_cancelled
 
     service.send(Alive(SETUP_SECONDS))
+    if engine := getattr(getattr(service.sampler, "envs", None), "engine", None):
+        # The runner trains too, so this evaluation is a periodic one.
+        make_job = partial(make_job, engine=engine)
     with closing(make_job(spec, _with_weights(trained, torch.tensor))) as job:
         for episode in job.episodes(is_cancelled):
             service.send(episode)

@@ -1,7 +1,7 @@
 """Follows a training that someone else's script runs, and changes nothing in it."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,12 +22,14 @@ from agentctl.agents.events import (
     Outcome,
     Progress,
 )
+from agentctl.agents.jobs.env_engine_reports import EnvEngineReporter
 from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.checkpoints import MANIFEST, PolicyParts, weights_digest, write_checkpoint
 from agentctl.agents.sb3.introspection import script_pipelines
+from agentctl.agents.specs.env_engines import EnvEngineReport
 from agentctl.agents.specs.info_keys import IS_SUCCESS
 from agentctl.agents.specs.recipes import AgentRecipe
 
@@ -100,7 +102,7 @@ class ScriptMonitor:
         # The run's step and its episodes, as of the end of its last call.
         self._last_step, self._earlier_episodes = self._first_step, 0
         self._meter: LoopMeter | None = None
-        self._began = perf_counter()
+        self._began, self._reporter = perf_counter(), EnvEngineReporter()
         self._notices: set[str] = set()
         self._measured: tuple[int, dict[str, float]] = (-1, {})
 
@@ -109,8 +111,8 @@ class ScriptMonitor:
         """The model's step, counted on where a later call of `learn` has set it back."""
         return int(self._model.num_timesteps) + self._offset if self._meter else self._last_step
 
-    def call_began(self) -> None:
-        model = self._model
+    def call_began(self, engine_report: Callable[[], EnvEngineReport]) -> None:
+        model, self._engine_report = self._model, engine_report
         self._offset: int = self._last_step - model.num_timesteps
         self._open = _episodes_of(model, self._info)
         self._is_sampling = self._awaits_update = False
@@ -148,6 +150,8 @@ class ScriptMonitor:
         elif self._awaits_update and is_complete:
             self._after_update()
         try:
+            if steps := self.step - self._first_step:
+                meter.emit_values(self._reporter.report([self._engine_report()], steps, self._emit))
             meter.finish()
         finally:
             self._last_step, self._meter = self.step, None

@@ -22,6 +22,8 @@ class Program:
     """Recorded calls of kernels. While one that `is_brief` runs, Python's other threads wait."""
 
     run: Callable[[], None]
+    # The same as one call, for a table of other calls.
+    call: Call
 
     def __init__(self, *, is_brief: bool = False) -> None:
         self._is_brief = is_brief
@@ -34,7 +36,8 @@ class Program:
     def __exit__(self, kind: type | None, *error: object) -> None:
         recorded_calls.reset(self._token)
         if kind is None:
-            self.run = _runner(self._calls, is_brief=self._is_brief)
+            self.call = in_sequence(self._calls)
+            self.run = _runner(self.call, is_brief=self._is_brief)
 
 
 @contextmanager
@@ -73,8 +76,7 @@ def _run_rows(table: int, count: int) -> int:
     return 0
 
 
-def _runner(calls: list[Call], *, is_brief: bool) -> Callable[[], None]:
-    whole = in_sequence(calls)
+def _runner(whole: Call, *, is_brief: bool) -> Callable[[], None]:
     function = whole.function(is_brief=is_brief)
 
     def run() -> None:

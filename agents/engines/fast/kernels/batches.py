@@ -60,13 +60,13 @@ def copy(out: Floats, source: Floats) -> None:
 
 
 @kernel("(n,m) (n)")
-def is_step_finite(observations: Floats, rewards: Floats) -> bool:
+def is_step_not_finite(observations: Floats, rewards: Floats) -> bool:
     is_finite = True
     for i in range(observations.shape[0]):
         is_finite &= abs(rewards[i]) < math.inf
         for j in range(observations.shape[1]):
             is_finite &= abs(observations[i, j]) < math.inf
-    return is_finite
+    return not is_finite
 
 
 @kernel("(n,m) (n,m) (m) (m)")
