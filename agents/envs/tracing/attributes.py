@@ -1,6 +1,7 @@
 """Gets and sets attributes, by Python's rules for objects, classes and modules."""
 
 import enum
+import random
 import types
 from collections import deque
 from dataclasses import dataclass
@@ -14,9 +15,11 @@ from agentctl.agents.envs.tracing.library import frames
 from agentctl.agents.envs.tracing.reading import (
     GENERATORS,
     class_member,
-    is_plain_class,
+    fixed_member,
     look_up,
     read,
+    read_known,
+    real_member,
     table_at,
     write,
 )
@@ -28,11 +31,16 @@ from agentctl.agents.envs.tracing.values import (
     Function,
     Instance,
     Method,
+    Number,
     Opaque,
     Sequence,
     Table,
     Traced,
 )
+
+# The operators that these have from C treat an object as `object` does.
+_PLAIN_BASES = (object, types.SimpleNamespace, random.Random.__base__)
+_ENUM_FIELDS = {"name": "_name_", "value": "_value_"}
 
 
 @dataclass(eq=False)
@@ -67,9 +75,12 @@ def module_table(t: Trace, variables: dict[str, Any]) -> Table:
 
 
 def special_method(t: Trace, owner: Any, name: str) -> Any:
-    """Returns the method for an operator, if the owner's class has one that is written in Python."""
+    """Returns the method for an operator, if the owner's class has one that is in Python."""
     if isinstance(owner := _with_stand_in(t, owner), Instance):
         member = class_member(t, owner.kind, name)
+        is_plain = member is MISSING or getattr(member, "__objclass__", None) in _PLAIN_BASES
+        if not (is_plain or isinstance(member, Function)):
+            raise Unsupported(f"uses an object whose {name} is no function")
     elif isinstance(owner, enum.Enum | tuple):
         found = getattr(type(owner), name, None)
         is_own = isinstance(found, types.FunctionType) and found.__module__ != "enum"
@@ -82,11 +93,9 @@ def special_method(t: Trace, owner: Any, name: str) -> Any:
 def get_attribute(t: Trace, owner: Any, name: str) -> Any:
     """Returns the attribute's value, or MISSING."""
     if isinstance(owner := _with_stand_in(t, owner), Super):
-        order = type_of(t, owner.owner).__mro__
-        base = next(base for base in order[order.index(owner.after) + 1 :] if name in vars(base))
-        return _bound(t, class_member(t, base, name), owner.owner)
+        return _of_super(t, owner, name)
     if isinstance(owner, types.ModuleType):
-        if (found := look_up(t, module_table(t, vars(owner)), name)) is MISSING:
+        if (found := look_up(t, _variables_of(t, owner), name)) is MISSING:
             raise Unsupported(f"misses {name} in a module")
         return found
     if isinstance(owner, type):
@@ -98,18 +107,19 @@ def get_attribute(t: Trace, owner: Any, name: str) -> Any:
         return Method(owner, name)
     if isinstance(owner, Instance):
         return _of_instance(t, owner, name)
-    if isinstance(owner, tuple) and name in getattr(kind, "_fields", ()):
-        return owner[kind._fields.index(name)]  # type: ignore[attr-defined]
-    if isinstance(owner, enum.Enum | tuple):
-        member = getattr(kind, name, None)
-        if isinstance(member, types.FunctionType | property):
-            return _bound(t, class_member(t, kind, name), owner)
+    if isinstance(owner, enum.Enum):
+        return _of_enum(t, owner, name)
+    if isinstance(owner, tuple) and not hasattr(tuple, name):
+        if type(real_member(kind, name)).__name__ == "_tuplegetter":
+            _, (index, _) = fixed_member(t, kind, name).__reduce__()
+            return owner[index]
+        return _bound(t, class_member(t, kind, name), owner)
     return _of_builtin(t, owner, kind, name)
 
 
 def set_attribute(t: Trace, owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, types.ModuleType):
-        write(t, module_table(t, vars(owner)), name, value)
+        write(t, _variables_of(t, owner), name, value)
     elif not isinstance(owner, Instance):
         raise Unsupported(f"sets an attribute of a {type_of(t, owner).__name__}")
     elif method := special_method(t, owner, "__setattr__"):
@@ -121,12 +131,41 @@ def set_attribute(t: Trace, owner: Any, name: str, value: Any) -> None:
 def set_plainly(t: Trace, owner: Instance, name: str, value: Any) -> None:
     """Does what `object.__setattr__` does."""
     member = class_member(t, owner.kind, name)
-    if isinstance(member, property):
-        t.call(_function(t, member.fset), owner, value)
-    elif _is_descriptor(member, "__set__"):
+    if type(member) is property:
+        t.call(read_known(t, member.fset), owner, value)
+    elif _overrides(member):
         raise Unsupported(f"sets {name} through a descriptor")
     else:
         write(t, owner.attributes, name, value)
+
+
+def _variables_of(t: Trace, module: types.ModuleType) -> Table:
+    if type(module) is not types.ModuleType:
+        raise Unsupported("uses a module that has a class of its own")
+    return module_table(t, vars(module))
+
+
+def _of_super(t: Trace, proxy: Super, name: str) -> Any:
+    order = type_of(t, proxy.owner).__mro__
+    for base in order[order.index(proxy.after) + 1 :]:
+        if name in vars(base):
+            return _bound(t, class_member(t, base, name), proxy.owner)
+        # A class that is passed over may get such a member later.
+        fixed_member(t, base, name)
+    raise Unsupported(f"misses {name} in the base classes")
+
+
+def _of_enum(t: Trace, owner: enum.Enum, name: str) -> Any:
+    """Returns an attribute of a member, which is a constant while what it holds may change."""
+    kind, attributes = type(owner), module_table(t, vars(owner))
+    if name in _ENUM_FIELDS and fixed_member(t, kind, name) is vars(enum.Enum)[name]:
+        return look_up(t, attributes, _ENUM_FIELDS[name])
+    member = class_member(t, kind, name)
+    if not _overrides(member) and (own := look_up(t, attributes, name)) is not MISSING:
+        return own
+    if member is MISSING and hasattr(owner, name):
+        raise Unsupported(f"reads {name} of a {kind.__name__}")
+    return _bound(t, member, owner)
 
 
 def _of_instance(t: Trace, owner: Instance, name: str) -> Any:
@@ -135,7 +174,7 @@ def _of_instance(t: Trace, owner: Instance, name: str) -> Any:
     if name == "__dict__" and owner.node is not None:
         return owner.attributes
     member = class_member(t, owner.kind, name)
-    if not (isinstance(member, property) or _is_descriptor(member, "__set__")):
+    if not _overrides(member):
         if (own := look_up(t, owner.attributes, name)) is not MISSING:
             return own
         if member is MISSING and (method := special_method(t, owner, "__getattr__")):
@@ -145,36 +184,33 @@ def _of_instance(t: Trace, owner: Instance, name: str) -> Any:
 
 def _of_class(t: Trace, kind: type, name: str) -> Any:
     is_member = isinstance(kind, enum.EnumType) and name in kind.__members__
-    if is_member or name in ("__name__", "_fields") or not _is_written_in_python(kind):
-        return getattr(kind, name, MISSING)
+    if is_member or name == "__name__":
+        return getattr(kind, name)
     member = class_member(t, kind, name)
-    if member is MISSING and hasattr(kind, name):
+    if _overrides(real_member(type(kind), name)) or (member is MISSING and hasattr(kind, name)):
         raise Unsupported(f"reads {name} of a metaclass")
-    return member if isinstance(member, Function | property) else _bound(t, member, None, kind)
-
-
-def _is_written_in_python(kind: type) -> bool:
-    is_python = is_plain_class(kind) and kind is not types.SimpleNamespace
-    return is_python or kind.__module__ not in ("builtins", "numpy", "collections", "types")
+    is_unbound = type(member) in (property, types.WrapperDescriptorType, types.MethodDescriptorType)
+    return member if is_unbound or isinstance(member, Function) else _bound(t, member, None, kind)
 
 
 def _bound(t: Trace, member: Any, owner: Any, kind: type | None = None) -> Any:
     """Returns what a class's member is as an attribute of an object, or of the class `kind`."""
     if isinstance(member, Function | types.WrapperDescriptorType):
         return Method(owner, member)
-    if isinstance(member, property):
-        return t.call(_function(t, member.fget), owner)
-    if isinstance(member, staticmethod):
-        return _function(t, member.__func__)
-    if isinstance(member, classmethod):
-        return Method(kind or type_of(t, owner), _function(t, member.__func__))
+    if type(member) is property:
+        return t.call(read_known(t, member.fget), owner)
+    if type(member) is staticmethod:
+        return read_known(t, member.__func__)
+    if type(member) is classmethod and isinstance(member.__func__, types.FunctionType):
+        return Method(type_of(t, owner) if kind is None else kind, read_known(t, member.__func__))
     if _is_descriptor(member, "__get__"):
         raise Unsupported(f"uses a {type(getattr(member, 'real', member)).__name__}")
     return member
 
 
-def _function(t: Trace, function: Any) -> Any:
-    return read(t, t.pointer(function), function)
+def _overrides(member: Any) -> bool:
+    """Returns whether a class's member comes before what an object holds under its name."""
+    return _is_descriptor(member, "__set__") or _is_descriptor(member, "__delete__")
 
 
 def _is_descriptor(member: Any, method: str) -> bool:
@@ -200,7 +236,7 @@ def _of_builtin(t: Trace, owner: Any, kind: type, name: str) -> Any:
             else int(np.prod(arrays.shape_of(t, owner)))
         )
     if is_numpy and name in ("shape", "size", "ndim", "dtype"):
-        return getattr(owner.real if isinstance(owner, Traced) else owner, name)
+        return getattr(owner.real if isinstance(owner, Array | Number) else owner, name)
     if kind is deque and name == "maxlen":
         return containers.limit_of(t, owner)
     member = getattr(kind, name, MISSING)
@@ -208,7 +244,7 @@ def _of_builtin(t: Trace, owner: Any, kind: type, name: str) -> Any:
         return Method(owner, name)
     if not isinstance(owner, Traced) and not isinstance(owner, tuple):
         return adopted(t, getattr(owner, name)) if hasattr(owner, name) else MISSING
-    if member is MISSING:
+    if member is MISSING and not kind.__dictoffset__:
         return MISSING
     raise Unsupported(f"reads {name} of a {kind.__name__}")
 

@@ -21,11 +21,9 @@ from agentctl.agents.envs.tracing.values import (
     is_constant,
 )
 
-_VIEWS = (type({}.keys()),)
-
 
 class StandIn:
-    """The base of objects that stand for a library's while a step is traced, and cannot outlast it."""
+    """The base of objects that stand for a library's in a traced step, and cannot outlast it."""
 
 
 def call_object(t: Trace, function: Any, *nodes: Node, names: tuple[str, ...] = ()) -> Node:
@@ -55,7 +53,7 @@ class Boxes:
             for option in value.options[1:]:
                 node = t.select(option.condition, self.of(option.value), node)
             return node
-        if is_constant(value) and not isinstance(value, _VIEWS):
+        if is_constant(value):
             return t.pointer(value)
         if isinstance(value, Unread):
             return self.held(value.pointer())
@@ -78,7 +76,9 @@ class Boxes:
             self._fill(t.own("PyObject_GenericGetDict", node, NULL), value.attributes.changes)
             return node
         what = (
-            "a part of a pandas object" if isinstance(value, Instance) else "a function or a view"
+            "a part of a pandas object"
+            if isinstance(value, Instance)
+            else "a function or an iterator"
         )
         raise Unsupported(f"keeps or returns {what}")
 
@@ -109,7 +109,7 @@ class Boxes:
         return node if kind is dict else call_object(self.t, kind, node)
 
     def array_at(self, array: Array, address: Node, flags: Node) -> Node:
-        """Returns a new object for an array whose memory is at `address`, or is new if that is 0."""
+        """Returns a new object for an array whose memory is at `address`, or new if that is 0."""
         t, real = self.t, array.real
         shape: list[Node] = list(map(str, real.shape))
         if array.length is not None:
@@ -158,9 +158,10 @@ class Boxes:
 def commit(t: Trace, result: Any) -> Node:
     """Ends a trace with the changes to Python's containers, and returns its result's node."""
     boxes, changed = Boxes(t), [value for value in t.objects.values() if _is_changed(value)]
-    for one, other in itertools.product(changed, t.objects.values()):
+    unchanged = [value for value in t.objects.values() if not _is_changed(value)]
+    for one, other in (*itertools.combinations(changed, 2), *itertools.product(changed, unchanged)):
         # Each was traced as if it were no other, and the next step may find them the same.
-        if one is not other and _could_tell(one, other):
+        if _could_tell(one, other):
             t.guard(t.compare("ne", one.node, other.node))
     calls: list[tuple[Any, ...]] = []
     for value in changed:
@@ -176,8 +177,10 @@ def commit(t: Trace, result: Any) -> Node:
     t.check_float_errors()
     t.effect("", "", *(value.node for value in changed), role=Role.COMMIT)
     for function, *nodes in calls:
-        if isinstance(function, str) or function is list.append:
-            t.run("PyList_Append" if function is list.append else function, *nodes)
+        if isinstance(function, str):
+            t.run(function, *nodes)
+        elif function is list.append:
+            t.run("PyList_Append", *nodes)
         else:
             arguments = t.pointer(function), t.words(*nodes), str(len(nodes)), NULL
             t.run("Py_DecRef", t.run("PyObject_Vectorcall", *arguments, kind="i64"))
@@ -192,6 +195,7 @@ def _could_tell(changed: Any, other: Any) -> bool:
     """Returns whether the step would have gone otherwise, had two containers been one."""
     if type(changed) is not type(other) or changed.kind is not other.kind:
         return False
-    if not isinstance(changed, Table) or MISSING in other.looked_up:
+    # Writes to other keys would still show, in the order of those that are new.
+    if not isinstance(changed, Table) or other.changes or MISSING in other.looked_up:
         return True
-    return not changed.changes.keys().isdisjoint(other.looked_up | other.changes.keys())
+    return not changed.changes.keys().isdisjoint(other.looked_up)

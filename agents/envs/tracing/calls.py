@@ -1,33 +1,47 @@
-"""Calls whatever is not a function with source: methods of built-in types, libraries and classes."""
+"""Calls whatever is not a function with source: built-in methods, libraries and classes."""
 
 import dataclasses
 import enum
 import inspect
 import sys
+import types
 from typing import Any
 
 import numpy as np
 
 from agentctl.agents.envs.tracing import operators, scalars, ufuncs
-from agentctl.agents.envs.tracing.attributes import set_plainly, special_method, type_of
-from agentctl.agents.envs.tracing.library import draws, numpy_functions, python_functions
+from agentctl.agents.envs.tracing.attributes import (
+    get_attribute,
+    set_attribute,
+    set_plainly,
+    type_of,
+)
+from agentctl.agents.envs.tracing.library import (
+    draws,
+    numpy_functions,
+    python_functions,
+    python_methods,
+)
 from agentctl.agents.envs.tracing.reading import (
     GENERATORS,
     class_member,
     constant,
+    fixed_member,
     is_named,
     is_plain_class,
     package_of,
-    read,
+    read_known,
 )
-from agentctl.agents.envs.tracing.real_calls import adopted, call_real
+from agentctl.agents.envs.tracing.real_calls import call_real
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
-from agentctl.agents.envs.tracing.values import Array, Function, Instance, Sequence, Table
+from agentctl.agents.envs.tracing.values import Array, Function, Instance, Sequence, Table, like
 
 FAST = python_functions.FAST | numpy_functions.FAST
 REAL = python_functions.REAL | numpy_functions.REAL
 # Ufuncs from elsewhere may call Python, or anything.
 _UFUNC_PACKAGES = ("numpy", "scipy.special")
+# The name of the code that `dataclass` writes.
+_GENERATED = "__create_fn__.<locals>.__init__"
 
 
 def call_constant(t: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -58,14 +72,14 @@ def call_method(
     kind = type_of(t, owner)
     if kind in GENERATORS:
         return draws.draw(t, owner, name, *args, **kwargs)
-    fast, is_real = None, name in python_functions.REAL_METHODS or kind is str
+    fast, is_real = None, name in python_methods.REAL_METHODS or kind is str
     if issubclass(kind, np.ndarray | np.generic):
         fast, is_real = numpy_functions.FAST_METHODS.get(name), name in numpy_functions.REAL_METHODS
     elif isinstance(owner, Sequence | Table):
         is_table = isinstance(owner, Table)
-        fast = (
-            python_functions.TABLE_METHODS if is_table else python_functions.SEQUENCE_METHODS
-        ).get(name)
+        fast = (python_methods.TABLE_METHODS if is_table else python_methods.SEQUENCE_METHODS).get(
+            name
+        )
     if not (fast or is_real):
         raise Unsupported(f"calls {kind.__name__}.{name}")
     return _fast_or_real(t, fast, getattr(kind, name) if is_real else None, (owner, *args), kwargs)
@@ -84,7 +98,7 @@ def _ufunc_handler(ufunc: np.ufunc) -> Any:
 def _fast_or_real(
     t: Trace, fast: Any, real: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    """Returns what the handler `fast` gives, or where that declines, what the function `real` does."""
+    """Returns what the handler `fast` gives, or where that declines, the function `real`."""
     if fast:
         try:
             inspect.signature(fast).bind(t, *args, **kwargs)
@@ -110,47 +124,52 @@ def _into(t: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 def _construct(t: Trace, kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if isinstance(kind, enum.EnumType) and "_missing_" not in vars(kind):
+    is_look_up = isinstance(kind, enum.EnumType) and len(args) == 1 and not kwargs
+    if is_look_up and fixed_member(t, kind, "_missing_").__module__ == "enum":
         return kind(*constant(t, args))
-    if is_named(kind) and _is_generated(kind.__new__):
-        return kind(*args, **kwargs)
     if issubclass(kind, BaseException):
         raise Unsupported(f"raises {kind.__name__}")
-    if (
-        not is_plain_class(kind)
-        or type(kind).__call__ is not type.__call__
-        or hasattr(kind, "__del__")
-    ):
+    fixed_member(t, kind, "__new__")
+    initializer = class_member(t, kind, "__init__")
+    is_usual = type(kind).__call__ is type.__call__ and not inspect.isabstract(kind)
+    if is_usual and is_named(kind) and initializer is object.__init__:
+        return _named_tuple(t, kind, args, kwargs)
+    if not (is_usual and is_plain_class(kind)) or hasattr(kind, "__del__"):
         raise Unsupported(f"makes a {kind.__name__}")
-    made, initializer = Instance(kind, Table(dict, {})), class_member(t, kind, "__init__")
-    if isinstance(initializer, Function) and _is_generated(initializer.real):
+    made = Instance(kind, Table(dict, {}))
+    if kind is types.SimpleNamespace and not args:
+        made.attributes.changes |= kwargs
+    elif isinstance(initializer, Function) and initializer.real.__code__.co_qualname == _GENERATED:
         _fill_fields(t, made, args, kwargs)
-    else:
-        t.call(initializer, made, *args, **kwargs)
+    elif t.call(initializer, made, *args, **kwargs) is not None:
+        raise TypeError("__init__ returns something")
     return made
 
 
-def _is_generated(function: Any) -> bool:
-    return bool(function.__code__.co_filename == "<string>")
+def _named_tuple(t: Trace, kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not kind.__new__.__globals__.get("__name__", "").startswith("namedtuple_"):
+        raise Unsupported(f"makes a {kind.__name__}")
+    made = kind(*args, **kwargs)
+    given = {*kind._fields[: len(args)], *kwargs}
+    pairs = zip(kind._fields, made, strict=True)
+    return like(made, (item if name in given else read_known(t, item) for name, item in pairs))
 
 
 def _fill_fields(t: Trace, made: Instance, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Does what the `__init__` of a dataclass does, which has no source."""
-    kind: Any = made.kind
-    fields = dataclasses.fields(kind)
-    given = inspect.signature(kind).bind(*args, **kwargs).arguments
-    is_usual = len(fields) == len(kind.__dataclass_fields__) and all(f.init for f in fields)
-    if not is_usual or (
-        special_method(t, made, "__setattr__") and not kind.__dataclass_params__.frozen
-    ):
+    initializer = fixed_member(t, made.kind, "__init__")
+    kind: Any = next(base for base in made.kind.__mro__ if "__init__" in vars(base))
+    fields, signature = dataclasses.fields(kind), inspect.signature(initializer)
+    if {*list(signature.parameters)[1:]} != {field.name for field in fields if field.init}:
         raise Unsupported(f"makes a {kind.__name__}")
+    given = signature.bind(made, *args, **kwargs).arguments
+    assign = set_plainly if kind.__dataclass_params__.frozen else set_attribute
     for field in fields:
         if field.name in given:
-            value = given[field.name]
-        elif (factory := field.default_factory) is not dataclasses.MISSING:
-            value = t.call(read(t, t.pointer(factory), factory))
-        else:
-            value = adopted(t, field.default)
-        set_plainly(t, made, field.name, value)
-    if method := special_method(t, made, "__post_init__"):
-        t.call(method)
+            assign(t, made, field.name, given[field.name])
+        elif field.default_factory is not dataclasses.MISSING:
+            assign(t, made, field.name, t.call(read_known(t, field.default_factory)))
+        elif field.init:
+            assign(t, made, field.name, read_known(t, field.default))
+    if "__post_init__" in initializer.__code__.co_names:
+        t.call(get_attribute(t, made, "__post_init__"))

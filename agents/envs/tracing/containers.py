@@ -2,7 +2,7 @@
 
 import operator
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from agentctl.agents.envs.tracing import native, scalars
@@ -19,9 +19,11 @@ from agentctl.agents.envs.tracing.reading import (
 )
 from agentctl.agents.envs.tracing.scalars import INT, node_as, real_of
 from agentctl.agents.envs.tracing.trace import Node, Trace, Unsupported
-from agentctl.agents.envs.tracing.values import MISSING, Number, Sequence, Table
+from agentctl.agents.envs.tracing.values import MISSING, Number, Sequence, Table, Unread
 
 MAX_ITEMS = 512
+# Among so many numbers, an index selects without a fork.
+MAX_CHOICES = 32
 
 
 def length_of(t: Trace, sequence: Sequence) -> Any:
@@ -56,7 +58,7 @@ def get_item(t: Trace, sequence: Sequence, index: Any) -> Any:
     """Returns the item at an integer, maybe unread."""
     if sequence.items is not None:
         return pick(t, sequence.items, index)
-    size = length_of(t, sequence)
+    index, size = _if_taken(t, index), length_of(t, sequence)
     place = Number(range(real_of(size))[real_of(index)], position(t, index, size))
     place = scalars.binary(t, operator.add, place, sequence.dropped)
     if not sequence.appended:
@@ -69,16 +71,52 @@ def get_item(t: Trace, sequence: Sequence, index: Any) -> Any:
 
 def pick(t: Trace, items: Any, index: Any) -> Any:
     """Returns one of some known items. Among a few numbers, that needs no fork."""
-    if not isinstance(index, Number) or t.is_fixed(index.node) or len(items) > 32:
+    index = _if_taken(t, index)
+    if not (choices := _choices(t, items, index)):
         return items[constant(t, index)]
-    values = [opened(t, item) for item in items]
-    if not all(map(scalars.is_number, values)):
-        return values[constant(t, index)]
-    place, chosen = position(t, index, len(values)), values[0]
-    for at, value in enumerate(values[1:], 1):
-        is_there = Number(range(len(values))[index.real] == at, t.compare("eq", place, str(at)))
+    chosen = choices[0][1]
+    for is_there, value in choices[1:]:
         chosen = scalars.choose(t, is_there, value, chosen)
     return chosen
+
+
+def set_item(t: Trace, sequence: Sequence, index: Any, value: Any) -> None:
+    """Assigns the item at an integer. A number can be assigned on a side of a merged condition."""
+    if sequence.kind not in (list, deque):
+        raise Unsupported(f"changes a {sequence.kind.__name__}")
+    items, index = items_of(t, sequence), _if_taken(t, index)
+    if t.condition:
+        old = opened(t, pick(t, items, index))
+        if not (scalars.is_number(old) and scalars.is_number(value)):
+            t.refuse_if_merging()
+        value = scalars.choose(t, Number(t.condition[1], t.condition[0]), value, old)
+    if scalars.is_number(value) and (choices := _choices(t, items, index)):
+        for at, (is_there, old) in enumerate(choices):
+            items[at] = scalars.choose(t, is_there, value, old)
+    else:
+        items[index := constant(t, index)] = value
+    if sequence.node is not None:
+        sequence.log.append(("__setitem__", (index, value)))
+
+
+def _choices(t: Trace, items: Any, index: Any) -> list[tuple[Number, Any]]:
+    """Returns each of a few numbers with whether a varying index points to it, or else nothing."""
+    if not isinstance(index, Number) or t.is_fixed(index.node) or len(items) > MAX_CHOICES:
+        return []
+    if not all(scalars.is_number(item.real if type(item) is Unread else item) for item in items):
+        return []
+    now, place = range(len(items))[index.real], position(t, index, len(items))
+    return [
+        (Number(now == at, t.compare("eq", place, str(at))), opened(t, item))
+        for at, item in enumerate(items)
+    ]
+
+
+def _if_taken(t: Trace, index: Any) -> Any:
+    """Returns the index, or 0 on a side that is not taken, where it may well be out of range."""
+    if not t.condition or not isinstance(index, Number) or t.is_fixed(index.node):
+        return index
+    return scalars.choose(t, Number(t.condition[1], t.condition[0]), index, 0)
 
 
 def get_slice(t: Trace, sequence: Sequence, part: slice) -> Any:
@@ -109,12 +147,13 @@ def change(t: Trace, sequence: Sequence, name: str, *args: Any) -> Any:
     """Calls a method that changes a list, a deque or a set. Its indices have to be constants."""
     t.refuse_if_merging()
     result = None
+    first = ("pop", (0,)) if sequence.kind is list else ("popleft", ())
     if sequence.kind is set:
         if name not in ("add", "discard"):
             raise Unsupported(f"calls {name} on a set")
     elif sequence.items is None and name == "append":
         _append(t, sequence, *args)
-    elif sequence.items is None and (name, args) in (("popleft", ()), ("pop", (0,))):
+    elif sequence.items is None and (name, args) == first:
         result = get_item(t, sequence, 0)
         sequence.dropped = scalars.binary(t, operator.add, sequence.dropped, 1)
     else:
@@ -159,10 +198,23 @@ def keys_of(t: Trace, table: Table) -> list[Hashable]:
     """Returns a table's keys in their order, which the path then insists on."""
     if table.node is None:
         return list(table.changes)
-    table.looked_up.add(MISSING)
-    found = read(t, call_object(t, list, table.node), list(table.real))
-    keys = [constant(t, opened(t, key)) for key in items_of(t, found)]
-    return list(dict.fromkeys([*keys, *table.changes]))
+    if table.real_keys is None:
+        table.looked_up.add(MISSING)
+        found = Sequence(list, node=call_object(t, list, table.node), real=list(table.real))
+        table.real_keys = [constant(t, opened(t, key)) for key in items_of(t, found)]
+    return list(dict.fromkeys([*table.real_keys, *table.changes]))
+
+
+def each_key(t: Trace, table: Table) -> Iterator[Hashable]:
+    """Returns what `iter` does for a table, whose keys then must not change."""
+    keys = keys_of(t, table)
+
+    def is_next(key: Hashable) -> bool:
+        if keys_of(t, table) != keys:
+            raise Unsupported("changes the keys of a dict that it goes through")
+        return key is not MISSING
+
+    return filter(is_next, [*keys, MISSING])
 
 
 def entries_of(t: Trace, table: Table) -> dict[Hashable, Any]:

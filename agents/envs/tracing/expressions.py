@@ -13,7 +13,14 @@ from agentctl.agents.envs.tracing.reading import constant, opened
 from agentctl.agents.envs.tracing.real_calls import call_real
 from agentctl.agents.envs.tracing.scopes import Closure, Scope, merge
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
-from agentctl.agents.envs.tracing.values import MISSING, Iteration, Number, Sequence, Table
+from agentctl.agents.envs.tracing.values import (
+    MISSING,
+    Iteration,
+    Number,
+    Sequence,
+    Table,
+    iterator,
+)
 
 OPERATORS: dict[type, Any] = {
     ast.Add: operator.add,
@@ -39,7 +46,7 @@ OPERATORS: dict[type, Any] = {
     ast.UAdd: operator.pos,
     ast.Invert: operator.invert,
 }
-_CONVERSIONS = {ord("s"): str, ord("r"): repr}
+_CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 Comprehension = ast.ListComp | ast.GeneratorExp | ast.DictComp
 Side = Callable[[], Any]
 
@@ -149,7 +156,7 @@ class Expressions(ABC):
 
     def Call(self, node: ast.Call, scope: Scope) -> Any:
         t, function = self.t, self.run(node.func, scope)
-        if function is super and not node.args:
+        if function is super and not (node.args or node.keywords or scope.outer):
             first = scope.function.real.__code__.co_varnames[0]
             return Super(scope.get(t, "__class__"), scope.get(t, first))
         args = self._spread(node.args, scope)
@@ -165,12 +172,10 @@ class Expressions(ABC):
     def _spread(self, nodes: list[ast.expr], scope: Scope) -> list[Any]:
         values: list[Any] = []
         for node in nodes:
-            is_starred = isinstance(node, ast.Starred)
-            values += (
-                iterate(self.t, self.run(node.value, scope))
-                if is_starred
-                else [self.run(node, scope)]
-            )  # type: ignore[attr-defined]
+            if isinstance(node, ast.Starred):
+                values += iterate(self.t, self.run(node.value, scope))
+            else:
+                values.append(self.run(node, scope))
         return values
 
     def _pairs(
@@ -199,7 +204,7 @@ class Expressions(ABC):
         return Sequence(list, [self.run(node.elt, inner) for inner in self._rounds(node, scope)])
 
     def GeneratorExp(self, node: ast.GeneratorExp, scope: Scope) -> Iteration:
-        return Iteration(self.run(node.elt, inner) for inner in self._rounds(node, scope))
+        return iterator(self.t, (self.run(node.elt, inner) for inner in self._rounds(node, scope)))
 
     def DictComp(self, node: ast.DictComp, scope: Scope) -> Table:
         pairs = (

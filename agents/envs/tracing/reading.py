@@ -50,7 +50,8 @@ def package_of(thing: Any) -> str:
 def is_plain_class(kind: type) -> bool:
     """Returns whether all that the class's objects hold is in their `__dict__`."""
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
-    is_python = kind.__new__ is object.__new__ and bool(kind.__dictoffset__) and not has_slots
+    maker: object = kind.__new__
+    is_python = maker is object.__new__ and bool(kind.__dictoffset__) and not has_slots
     return kind is types.SimpleNamespace or (is_python and package_of(kind) not in LIBRARIES)
 
 
@@ -62,7 +63,7 @@ def read(t: Trace, node: Node, real: Any, *, is_old: bool = True) -> Any:
     if isinstance(real, _CONSTANTS) or is_library or kind.__name__ == "_tuplegetter":
         t.guard(t.compare("eq", node, t.pointer(real)))
         if is_bound:
-            return Method(read(t, t.pointer(real.__self__), real.__self__), real.__name__)
+            return Method(read_known(t, real.__self__), real.__name__)
         return real
     if known := t.objects.get(id(real)):
         t.guard(t.compare("eq", node, known.node))
@@ -90,6 +91,11 @@ def read(t: Trace, node: Node, real: Any, *, is_old: bool = True) -> Any:
         attributes = table_at(t, t.borrow("PyObject_GenericGetDict", node, NULL), vars(real))
         t.objects[id(real)] = Instance(kind, attributes, node, real)
     return t.objects.get(id(real)) or Opaque(real, node)
+
+
+def read_known(t: Trace, real: Any) -> Any:
+    """Returns the value of an object that a constant holds, and that is the same in every step."""
+    return read(t, t.pointer(real), real)
 
 
 def is_named(kind: type) -> bool:
@@ -128,7 +134,7 @@ def as_index(t: Trace, value: Any) -> Any:
         value = only_element(t, value)
     if isinstance(value, enum.IntEnum):
         return int(value)
-    if not hasattr(scalars.real_of(value := scalars.settled(t, value)), "__index__"):
+    if not isinstance(scalars.real_of(value := scalars.settled(t, value)), int | np.integer):
         raise Unsupported("needs an integer")
     return scalars.converted(t, value, int)
 
@@ -170,9 +176,23 @@ def write(t: Trace, table: Table, key: Hashable, value: Any) -> None:
 
 def class_member(t: Trace, kind: type, name: str) -> Any:
     """Returns what a class or its bases hold under a name, or MISSING."""
-    real = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
-    node = t.ask("_PyType_Lookup", t.pointer(kind), t.pointer(name))
-    return opened(t, found_at(t, node, real))
+    return opened(t, found_at(t, member_node(t, kind, name), real_member(kind, name)))
+
+
+def member_node(t: Trace, kind: type, name: str) -> Node:
+    return t.ask("_PyType_Lookup", t.pointer(kind), t.pointer(name))
+
+
+def real_member(kind: type, name: str) -> Any:
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
+
+
+def fixed_member(t: Trace, kind: type, name: str) -> Any:
+    """Returns the real member of a class, or MISSING, which the path then insists on."""
+    real = real_member(kind, name)
+    node = NULL if real is MISSING else str(id(t.context.kept.setdefault(id(real), real)))
+    t.guard(t.compare("eq", member_node(t, kind, name), node))
+    return real
 
 
 def _number(t: Trace, node: Node, real: Any) -> Number:
@@ -215,7 +235,8 @@ def _array(t: Trace, node: Node, real: np.ndarray, *, is_old: bool) -> Array:
 def _method(t: Trace, node: Node, real: Any) -> Method:
     owner = read(t, t.ask("PyMethod_Self", node), real.__self__)
     function, name = t.ask("PyMethod_Function", node), getattr(real.__func__, "__name__", "")
-    if type(real.__self__) in GENERATORS and getattr(type(real.__self__), name) is real.__func__:
+    kind = type(real.__self__)
+    if kind in GENERATORS and getattr(kind, name, None) is real.__func__:
         t.guard(t.compare("eq", function, t.pointer(real.__func__)))
         return Method(owner, name)
     return Method(owner, read(t, function, real.__func__))

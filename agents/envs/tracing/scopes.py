@@ -38,6 +38,9 @@ class Scope:
             raise Unsupported(f"reads {name} before it is set")
         if self.outer:
             return self.outer.get(t, name)
+        if name[:2] == "__" != name[-2:]:
+            # Within a class, Python looks for another name.
+            raise Unsupported(f"reads the private variable {name}")
         real = self.function.real
         if name in real.__code__.co_freevars:
             at = real.__code__.co_freevars.index(name)
@@ -54,7 +57,7 @@ class Scope:
     def set(self, t: Trace, name: str, value: Any) -> None:
         if name in self.own or name in self.names:
             self.names[name] = value
-        elif self.outer:
+        elif self.outer or name[:2] == "__" != name[-2:]:
             raise Unsupported(f"assigns {name} of an outer scope")
         else:
             write(t, module_table(t, self.function.real.__globals__), name, value)

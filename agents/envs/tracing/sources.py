@@ -1,6 +1,7 @@
 """Finds the syntax tree of a function, and makes sure that it is the code that runs."""
 
 import ast
+import inspect
 import linecache
 import types
 import warnings
@@ -18,59 +19,91 @@ class Names(NamedTuple):
 
     variables: frozenset[str]
     assigned: frozenset[str]
+    # The kinds of its nodes, but for those of the functions within it.
+    constructs: frozenset[type]
 
 
 def definition_of(function: Any) -> Definition:
-    code = function.__code__
-    found = _definition(
-        code, code.co_filename, "".join(linecache.getlines(code.co_filename, function.__globals__))
-    )
-    if isinstance(found, str):
-        raise Unsupported(f"calls {code.co_qualname}, {found}")
-    return found
+    code, path = function.__code__, function.__code__.co_filename
+    for _ in range(2):
+        found = _definition(code, "".join(linecache.getlines(path, function.__globals__)))
+        if not isinstance(found, str):
+            return found
+        # The lines may be from before the module was edited and loaded again.
+        linecache.checkcache(path)
+    raise Unsupported(f"calls {code.co_qualname}, {found}")
 
 
 @cache
 def names_of(definition: Definition) -> Names:
-    nodes = list(ast.walk(definition))
-    stores = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
-    variables = {node.id for node in stores if isinstance(node, ast.Name)}
-    variables |= {node.name for node in nodes[1:] if isinstance(node, ast.FunctionDef)}
+    body = definition.body if isinstance(definition.body, list) else [definition.body]
+    nodes = [node for part in body for node in _in_scope(part)]
     shared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    variables = {name for node in nodes if (name := _name_bound_by(node))}
     keys = [
         getattr(node, "attr", None) or getattr(getattr(node, "slice", None), "value", None)
-        for node in stores
+        for node in nodes
+        if isinstance(getattr(node, "ctx", None), ast.Store)
     ]
     assigned = {key for key in keys if isinstance(key, str)} | shared
-    return Names(frozenset(variables - shared), frozenset(assigned))
+    return Names(frozenset(variables - shared), frozenset(assigned), frozenset(map(type, nodes)))
+
+
+def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
+    """Yields a node and those within it that can bind a variable of the same function."""
+    yield node
+    has_scope = isinstance(node, Definition | ast.AsyncFunctionDef | ast.ClassDef)
+    for name, value in ast.iter_fields(node):
+        if name != ("body" if has_scope else "target" if type(node) is ast.comprehension else ""):
+            for part in value if isinstance(value, list) else [value]:
+                yield from _in_scope(part) if isinstance(part, ast.AST) else ()
+
+
+def _name_bound_by(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name):
+        return None if isinstance(node.ctx, ast.Load) else node.id
+    if isinstance(node, ast.alias):
+        return node.asname or node.name.partition(".")[0]
+    # Definitions, handlers and patterns.
+    name = getattr(node, "name", None) or getattr(node, "rest", None)
+    return name if isinstance(name, str) else None
 
 
 @lru_cache(1024)
-def _definition(code: types.CodeType, path: str, text: str) -> Definition | str:
+def _definition(code: types.CodeType, text: str) -> Definition | str:
     """Returns the definition, or why there is none."""
     if not text:
         return "which has no source"
     try:
         module = _parsed(text)
-    except SyntaxError:
+    except (SyntaxError, ValueError):
         return "whose file has changed"
     line = code.co_firstlineno
     statement = next((each for each in module.body if line <= (each.end_lineno or 0)), None)
-    nodes = [
-        n
-        for n in ast.walk(statement or module)
-        if isinstance(n, Definition) and _first_line(n) == line
-    ]
     # A notebook compiles each statement alone, and that can give other bytecode.
     if not any(_content(code) in _contents(text, part) for part in (None, statement)):
         return "whose file has changed"
-    nodes = [node for node in nodes if getattr(node, "name", "<lambda>") == code.co_name]
+    nodes = [
+        node
+        for node in ast.walk(statement or module)
+        if isinstance(node, Definition)
+        and (_first_line(node), getattr(node, "name", "<lambda>")) == (line, code.co_name)
+    ]
     if len(nodes) > 1:
-        places = {(at[0], at[2], at[3]) for at in code.co_positions()}
-        nodes = [
-            n for n in nodes if (n.body.lineno, n.body.col_offset, n.body.end_col_offset) in places
-        ]  # type: ignore[union-attr]
+        nodes = [node for node in nodes if _is_at(node, code)]
     return nodes[0] if len(nodes) == 1 else "which cannot be told from others on its line"
+
+
+def _is_at(node: Definition, code: types.CodeType) -> bool:
+    """Returns whether a lambda's body stands where the code's does."""
+    if isinstance(body := node.body, list):
+        return False
+    return (
+        body.lineno,
+        body.end_lineno,
+        body.col_offset,
+        body.end_col_offset,
+    ) in code.co_positions()
 
 
 def _first_line(node: Definition) -> int:
@@ -96,10 +129,13 @@ def _parsed(text: str) -> ast.Module:
 
 @lru_cache(64)
 def _contents(text: str, statement: ast.stmt | None) -> set[Any]:
-    """Returns what the functions in a file, or in one of its statements, compile to. Nothing runs."""
+    """Returns what the functions of a file, or of a statement in it, compile to. Nothing runs."""
     module = ast.Module([statement], []) if statement else _parsed(text)
-    with warnings.catch_warnings(action="ignore"):
-        return set(map(_content, _codes(compile(module, "", "exec", dont_inherit=True))))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return set(map(_content, _codes(compile(module, "", "exec", dont_inherit=True))))
+    except SyntaxError:
+        return set()
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -109,14 +145,18 @@ def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes(inner)
 
 
-def _content(code: types.CodeType) -> Any:
-    constants = tuple(
-        _content(each)
-        if isinstance(each, types.CodeType)
-        else each
-        if isinstance(each, frozenset)
-        else repr(each)
-        for each in code.co_consts
+def _content(code: Any) -> Any:
+    """Returns all that decides what code, or a constant in it, does."""
+    if isinstance(code, frozenset):
+        return frozenset(map(_content, code))
+    if not isinstance(code, types.CodeType):
+        return repr(code)
+    # Only its columns tell a lambda from one with which it has changed places.
+    columns = tuple(code.co_positions()) if code.co_name == "<lambda>" else ()
+    stars = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    return (
+        (code.co_name, code.co_firstlineno, columns),
+        (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, stars),
+        (code.co_names, code.co_varnames, code.co_freevars),
+        (code.co_code, code.co_exceptiontable, *map(_content, code.co_consts)),
     )
-    names = code.co_names, code.co_varnames, code.co_freevars
-    return code.co_name, code.co_firstlineno, code.co_code, constants, names

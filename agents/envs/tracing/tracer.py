@@ -15,9 +15,9 @@ import numpy as np
 from agentctl.agents.envs.tracing import boxing, calls, containers, native, operators, scalars
 from agentctl.agents.envs.tracing.attributes import set_attribute, special_method, true_type_of
 from agentctl.agents.envs.tracing.expressions import OPERATORS, Expressions
-from agentctl.agents.envs.tracing.library.python_functions import pop_key
+from agentctl.agents.envs.tracing.library.python_methods import pop_key
 from agentctl.agents.envs.tracing.operators import decide, iterate
-from agentctl.agents.envs.tracing.reading import as_index, constant, read
+from agentctl.agents.envs.tracing.reading import as_index, constant, read, read_known
 from agentctl.agents.envs.tracing.scopes import Closure, Scope, bind, default_of
 from agentctl.agents.envs.tracing.sources import Definition, definition_of, names_of
 from agentctl.agents.envs.tracing.trace import (
@@ -39,6 +39,7 @@ _CONSTRUCTS = {
     "Yield": "calls a generator",
     "YieldFrom": "calls a generator",
     "Nonlocal": "assigns a nonlocal variable",
+    "Global": "has a global variable in an inner function",
     "Import": "imports a module",
     "ImportFrom": "imports a module",
     "Set": "makes a set",
@@ -78,6 +79,10 @@ def trace(function: Callable[..., Any], args: tuple[Any, ...], context: Context)
                 path = Tracer(t).trace(function, args)
         except Retry:
             continue
+        except Unsupported:
+            raise
+        except Exception as error:
+            raise _explained(error) from error
         finally:
             t.undo()
         if t.assumed.isdisjoint(context.varying):
@@ -100,7 +105,7 @@ class Tracer(Expressions):
             # An action would otherwise pass for a setting, on which paths part early.
             offset, is_number = native.TUPLE_ITEMS + native.WORD * index, scalars.is_number(real)
             values.append(read(t, t.field(given, offset, may_be_fixed=not is_number), real))
-        result = boxing.commit(t, self.call(read(t, t.pointer(function), function), *values))
+        result = boxing.commit(t, self.call(read_known(t, function), *values))
         return TracedPath(t.instructions, result, self._starts, self._lines)
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -112,9 +117,7 @@ class Tracer(Expressions):
         if isinstance(function, Closure):
             definition, outer = function.definition, function.scope
             names = bind(definition.args, args, kwargs, function.defaults.__getitem__)
-            return self._enter(
-                definition, Scope(outer.function, names_of(definition).variables, names, outer)
-            )
+            return self._enter(definition, outer.function, names, outer)
         if isinstance(function, Function):
             return self._call_function(function, args, kwargs)
         if method := special_method(t, function, "__call__"):
@@ -132,8 +135,9 @@ class Tracer(Expressions):
             t.guard(t.compare("eq", function.node, t.pointer(real)))
             if not is_dispatching:
                 return calls.call_constant(t, real, args, kwargs)
-            chosen = real.dispatch(true_type_of(t, args[0]))
-            return self.call(read(t, t.pointer(chosen), chosen), *args, **kwargs)
+            kind = true_type_of(t, args[0])
+            chosen = t.borrow("PyObject_CallOneArg", t.pointer(real.dispatch), t.pointer(kind))
+            return self.call(read(t, chosen, real.dispatch(kind)), *args, **kwargs)
         definition = definition_of(real)
         for getter, part in ("Code", real.__code__), ("Globals", real.__globals__):
             t.guard(
@@ -142,11 +146,17 @@ class Tracer(Expressions):
         names = bind(definition.args, args, kwargs, partial(default_of, t, function))
         if real.__name__ != "__init__":
             t.context.varying |= names_of(definition).assigned
-        return self._enter(definition, Scope(function, names_of(definition).variables, names))
+        return self._enter(definition, function, names, None)
 
-    def _enter(self, definition: Definition, scope: Scope) -> Any:
-        if _is_generator(definition):
-            raise Unsupported(_CONSTRUCTS["Yield"])
+    def _enter(
+        self, definition: Definition, function: Function, names: dict[str, Any], outer: Scope | None
+    ) -> Any:
+        variables, _, constructs = names_of(definition)
+        # These change what a function means, even where they are not reached.
+        for construct in (ast.Yield, ast.YieldFrom, ast.Nonlocal, *([ast.Global] if outer else [])):
+            if construct in constructs:
+                raise Unsupported(_CONSTRUCTS[construct.__name__])
+        scope = Scope(function, variables, names, outer)
         if isinstance(definition, ast.Lambda):
             return self.run(definition.body, scope)
         jump = self._block(definition.body, scope)
@@ -171,10 +181,7 @@ class Tracer(Expressions):
             raise found from found.__cause__
 
     def _block(self, statements: list[ast.stmt], scope: Scope) -> Jump | None:
-        for statement in statements:
-            if jump := self.run(statement, scope):
-                return jump  # type: ignore[no-any-return]
-        return None
+        return next(filter(None, (self.run(statement, scope) for statement in statements)), None)
 
     def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
         t = self.t
@@ -234,26 +241,26 @@ class Tracer(Expressions):
     def Delete(self, node: ast.Delete, scope: Scope) -> None:
         t = self.t
         for target in node.targets:
-            owner = self.run(target.value, scope) if isinstance(target, ast.Subscript) else None
+            if not isinstance(target, ast.Subscript):
+                raise Unsupported("uses del")
+            owner, key = self.run(target.value, scope), self.run(target.slice, scope)
             if isinstance(owner, Table):
-                pop_key(t, owner, self.run(target.slice, scope))  # type: ignore[attr-defined]
+                pop_key(t, owner, key)
             elif isinstance(owner, Sequence) and owner.kind is list:
-                containers.change(
-                    t, owner, "pop", constant(t, as_index(t, self.run(target.slice, scope)))
-                )  # type: ignore[attr-defined]
+                containers.change(t, owner, "pop", constant(t, as_index(t, key)))
             else:
                 raise Unsupported("uses del")
 
-    def If(self, node: ast.If, scope: Scope) -> Jump | None:
+    def If(self, node: ast.If, scope: Scope) -> Any:
         condition = self.test(node.test, scope)
         if not _only_assigns(node):
             return self._block(node.body if decide(self.t, condition) else node.orelse, scope)
         sides = partial(self._block, node.body, scope), partial(self._block, node.orelse, scope)
-        return self.branch(node, condition, scope, *sides)  # type: ignore[no-any-return]
+        return self.branch(node, condition, scope, *sides)
 
     def For(self, node: ast.For, scope: Scope) -> Jump | None:
         values = iterate(self.t, self.run(node.iter, scope))
-        return self._loop(node, (self.assign(node.target, value, scope) for value in values), scope)
+        return self._loop(node, map(partial(self.assign, node.target, scope=scope), values), scope)
 
     def While(self, node: ast.While, scope: Scope) -> Jump | None:
         return self._loop(
@@ -312,6 +319,8 @@ class Tracer(Expressions):
             return any(self._matches(each, subject, scope) for each in pattern.patterns)
         if isinstance(pattern, ast.MatchValue):
             return decide(self.t, self._compare(ast.Eq, subject, self.run(pattern.value, scope)))
+        if isinstance(pattern, ast.MatchSingleton):
+            return decide(self.t, self._compare(ast.Is, subject, pattern.value))
         if isinstance(pattern, ast.MatchAs) and not pattern.name:
             return True
         raise Unsupported("matches a pattern that is no value")
@@ -322,11 +331,6 @@ def _only_assigns(node: ast.stmt) -> bool:
     if isinstance(node, ast.If):
         return all(map(_only_assigns, [*node.body, *node.orelse]))
     return isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Pass)
-
-
-@cache
-def _is_generator(definition: Definition) -> bool:
-    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in ast.walk(definition))
 
 
 @cache

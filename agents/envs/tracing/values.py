@@ -4,13 +4,13 @@ Each has the real value that Python would have, so Python and NumPy themselves d
 dtype and shape. Anything that is not `Traced` is a constant, or a tuple or slice of values.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from agentctl.agents.envs.tracing.trace import Node
+from agentctl.agents.envs.tracing.trace import Node, Trace
 
 MISSING: Any = object()
 
@@ -102,11 +102,13 @@ class Table(Traced):
     """A dict, or the attributes of an object or a module. `changes` lie over those of `real`."""
 
     kind: type
-    changes: dict[Hashable, Any]
+    changes: dict[Any, Any]
     node: Node | None = None
     real: Any = None
     # The keys that the step has looked for. MISSING stands for any key.
     looked_up: set[Hashable] = field(default_factory=set)
+    # The keys of `real`, once the path insists on them.
+    real_keys: list[Hashable] | None = None
 
 
 @dataclass(eq=False)
@@ -140,6 +142,21 @@ class Iteration(Traced):
     """Something to loop over that is no container: a `zip`, a generator, a dict's items."""
 
     values: Iterable[Any]
+
+
+def iterator(t: Trace, values: Iterable[Any]) -> Iteration:
+    """Returns an iteration that is used up, which one side of a merged condition must not do."""
+    source, condition = iter(values), t.condition
+
+    def advance() -> Iterator[Any]:
+        while True:
+            if t.condition is not condition:
+                t.refuse_if_merging()
+            if (value := next(source, MISSING)) is MISSING:
+                return
+            yield value
+
+    return Iteration(advance())
 
 
 def is_constant(value: Any) -> bool:

@@ -1,14 +1,17 @@
-"""Python's own functions, and the methods of its containers. REAL ones are called as they are."""
+"""Python's own functions. REAL ones are called as they are."""
 
+import abc
 import bisect
 import copy
+import itertools
 import math
 import operator
 import statistics
+import types
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sized
 from functools import partial, reduce
-from typing import Any
+from typing import Any, cast
 
 from agentctl.agents.envs.tracing import arrays, containers, operators, scalars
 from agentctl.agents.envs.tracing.attributes import (
@@ -20,13 +23,20 @@ from agentctl.agents.envs.tracing.attributes import (
     type_of,
 )
 from agentctl.agents.envs.tracing.operators import binary, decide, items, iterate, truth
-from agentctl.agents.envs.tracing.reading import as_index, constant, opened, write
+from agentctl.agents.envs.tracing.reading import (
+    as_index,
+    constant,
+    fixed_member,
+    opened,
+    real_member,
+    write,
+)
 from agentctl.agents.envs.tracing.real_calls import call_real, is_flat
+from agentctl.agents.envs.tracing.scopes import Closure
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
 from agentctl.agents.envs.tracing.values import (
     MISSING,
     Array,
-    Function,
     Instance,
     Iteration,
     Method,
@@ -34,54 +44,59 @@ from agentctl.agents.envs.tracing.values import (
     Sequence,
     Table,
     is_constant,
+    iterator,
     like,
 )
 
 Handler = Callable[..., Any]
+# From 3.12 on, Python makes up for the rounding of its own floats.
+_IS_SUM_COMPENSATED = sum([0.1] * 10) == 1.0
 
 
-def _is_long(t: Trace, value: Any) -> bool:
+def _is_long(value: Any) -> bool:
     """Returns whether it is a list whose length is better not settled."""
-    return isinstance(value, Sequence) and value.items is None and is_flat(value)
+    if not isinstance(value, Sequence) or value.items is not None:
+        return False
+    # The copy of a set that stands for it after a change may have another order.
+    return not (value.kind is set and value.log) and is_flat(value)
 
 
-def _extreme(function: Any, t: Trace, *args: Any, key: Any = None, **default: Any) -> Any:
-    if len(args) == 1 and key is None and _is_long(t, args[0]):
+def _extreme(function: Any, t: Trace, /, *args: Any, key: Any = None, **default: Any) -> Any:
+    if default.keys() - ({"default"} if len(args) == 1 else set()):
+        raise TypeError("wrong arguments")
+    if len(args) == 1 and key is None and _is_long(args[0]):
         return call_real(t, function, args, default)
-    values = list(iterate(t, args[0])) if len(args) == 1 else list(args)
-    if not values:
-        return default["default"]
-    scores = [t.call(key, value) for value in values] if key else values
-    best, best_score = values[0], scores[0]
-    for value, score in zip(values[1:], scores[1:], strict=True):
-        wins = truth(
-            t, binary(t, operator.lt if function is min else operator.gt, score, best_score)
-        )
-        if isinstance(wins, Number) and all(
-            map(scalars.is_number, (value, best, score, best_score))
-        ):
+    beats, best, best_score = operator.lt if function is min else operator.gt, MISSING, None
+    for value in iterate(t, args[0]) if len(args) == 1 else args:
+        score = value if key is None else t.call(key, value)
+        wins = best is MISSING or truth(t, binary(t, beats, score, best_score))
+        are_numbers = all(map(scalars.is_number, (value, best, score, best_score)))
+        if isinstance(wins, Number) and are_numbers:
             best = scalars.choose(t, wins, value, best)
-            best_score = scalars.choose(t, wins, score, best_score) if key else best
+            best_score = best if key is None else scalars.choose(t, wins, score, best_score)
         elif decide(t, wins):
             best, best_score = value, score
-    return best
+    return default["default"] if best is MISSING else best
 
 
-def _sum(t: Trace, values: Any, start: Any = 0) -> Any:
-    if _is_long(t, values):
+def _sum(t: Trace, values: Any, /, start: Any = 0) -> Any:
+    if _is_long(values):
         return call_real(t, sum, (values, start))
-    terms = list(iterate(t, values))
-    # From 3.12 on, Python makes up for the rounding of its own floats.
-    is_plain = sum([0.1] * 10) != 1.0
-    if not is_plain and all(map(scalars.is_number, terms)):
-        kinds = {type_of(t, term) for term in (start, *terms)}
-        if float in kinds:
-            return call_real(t, sum, (tuple(terms), start))
-    return reduce(partial(binary, t, operator.add), terms, start)
+    if not scalars.is_number(start) and type_of(t, start) in (str, bytes):
+        raise TypeError("sums strings")
+    terms, numbers, add = iter(iterate(t, values)), [], partial(binary, t, operator.add)
+    # An array has to be added before the next term is computed, which may write to it.
+    while scalars.is_number(term := next(terms, MISSING)) and scalars.is_number(start):
+        numbers.append(term)
+    if _IS_SUM_COMPENSATED and float in {type_of(t, each) for each in (start, *numbers)}:
+        total = call_real(t, sum, (tuple(numbers), start))
+    else:
+        total = reduce(add, numbers, start)
+    return total if term is MISSING else reduce(add, terms, add(total, term))
 
 
-def _any_or_all(function: Any, t: Trace, values: Any) -> Any:
-    if _is_long(t, values):
+def _any_or_all(function: Any, t: Trace, values: Any, /) -> Any:
+    if _is_long(values):
         return call_real(t, function, (values,))
     if isinstance(values, Iteration):
         # Looking further than Python would might have effects.
@@ -99,29 +114,47 @@ def _range(t: Trace, *bounds: Any) -> Any:
     return Iteration([binary(t, operator.add, bounds[0], step) for step in range(count)])
 
 
-def _enumerate(t: Trace, values: Any, start: Any = 0) -> Iteration:
-    return Iteration(enumerate(iterate(t, values), constant(t, start)))
+def _enumerate(t: Trace, iterable: Any, start: Any = 0) -> Iteration:
+    return iterator(t, enumerate(iterate(t, iterable), constant(t, start)))
 
 
 def _zip(t: Trace, *values: Any, strict: Any = False) -> Iteration:
-    return Iteration(zip(*(iterate(t, each) for each in values), strict=constant(t, strict)))
+    return iterator(t, zip(*(iterate(t, each) for each in values), strict=constant(t, strict)))
 
 
-def _map(t: Trace, function: Any, *values: Any) -> Iteration:
-    return Iteration(t.call(function, *each) for each in _zip(t, *values).values)
+def _map(t: Trace, function: Any, first: Any, /, *others: Any) -> Iteration:
+    return iterator(t, (t.call(function, *each) for each in _zip(t, first, *others).values))
 
 
-def _list(t: Trace, values: Any = ()) -> Any:
+def _filter(t: Trace, function: Any, values: Any, /) -> Iteration:
+    test = bool if function is None else function
+    return iterator(t, (each for each in iterate(t, values) if decide(t, t.call(test, each))))
+
+
+def _reversed(t: Trace, values: Any, /) -> Iteration:
+    """Returns the items from the last on, each as it is when its turn comes."""
+    if isinstance(values, Array):
+        return iterator(t, items(t, operators.get_item(t, values, slice(None, None, -1))))
+    if isinstance(values, Instance):
+        raise Unsupported("reverses an object")
+    return iterator(t, reversed(cast(list[Any], items(t, values))))
+
+
+def _length(t: Trace, value: Any, /) -> Any:
+    if isinstance(value, Iteration) and isinstance(value.values, Sized):
+        return len(value.values)
+    return operators.length(t, value)
+
+
+def as_list(t: Trace, values: Any = (), /) -> Any:
     return (
-        call_real(t, list, (values,))
-        if _is_long(t, values)
-        else Sequence(list, [*items(t, values)])
+        call_real(t, list, (values,)) if _is_long(values) else Sequence(list, [*items(t, values)])
     )
 
 
 def _listed(function: Any) -> Handler:
-    def handler(t: Trace, values: Any, *args: Any, **kwargs: Any) -> Any:
-        values = _list(t, values) if isinstance(values, Iteration) else values
+    def handler(t: Trace, values: Any, /, *args: Any, **kwargs: Any) -> Any:
+        values = as_list(t, values) if isinstance(values, Iteration) else values
         return call_real(t, function, (values, *args), kwargs)
 
     return handler
@@ -129,58 +162,68 @@ def _listed(function: Any) -> Handler:
 
 def _table(kind: type, t: Trace, source: Any = (), /, **named: Any) -> Table:
     table = Table(kind, {})
-    _update(t, table, source, **named)
+    update(t, table, source, **named)
     return table
 
 
-def _update(t: Trace, table: Table, source: Any = (), /, **named: Any) -> None:
+def update(t: Trace, table: Table, source: Any = (), /, **named: Any) -> None:
+    pairs: Iterable[Any]
     if isinstance(source, Table):
-        pairs = list(containers.entries_of(t, source).items())
+        pairs = containers.entries_of(t, source).items()
     elif isinstance(source, Instance):
         raise Unsupported("makes a dict of an object")
     else:
-        pairs = [tuple(iterate(t, pair)) for pair in iterate(t, source)]  # type: ignore[misc]
-    for key, value in [*pairs, *named.items()]:
+        pairs = (iterate(t, pair) for pair in iterate(t, source))
+    for key, value in itertools.chain(pairs, named.items()):
         write(t, table, constant(t, key), value)
 
 
-def _is_instance(t: Trace, value: Any, kinds: Any) -> bool:
-    kinds = constant(t, kinds)
-    if any(
-        getattr(kind, "_is_protocol", False)
-        for kind in (kinds if type(kinds) is tuple else [kinds])
-    ):
-        raise Unsupported("checks for a protocol")
-    return issubclass(true_type_of(t, value), kinds)
+def _is_instance(t: Trace, value: Any, kinds: Any, /) -> bool:
+    if isinstance(kinds := constant(t, kinds), tuple | types.UnionType):
+        options = kinds if isinstance(kinds, tuple) else kinds.__args__
+        return any(_is_instance(t, value, kind) for kind in options)
+    kind, check = true_type_of(t, value), real_member(type(kinds), "__instancecheck__")
+    is_usual = check in (vars(type)["__instancecheck__"], abc.ABCMeta.__instancecheck__)
+    if not is_usual or real_member(kind, "__class__") is not vars(object)["__class__"]:
+        raise Unsupported("checks for a protocol, or for another class with rules of its own")
+    return issubclass(kind, kinds)
 
 
-def _get_attribute(t: Trace, owner: Any, name: Any, default: Any = MISSING) -> Any:
-    found = get_attribute(t, owner, constant(t, name))
+def _name(t: Trace, name: Any) -> str:
+    if type(found := constant(t, name)) is not str:
+        raise Unsupported("names an attribute by something other than a string")
+    return found
+
+
+def _get_attribute(t: Trace, owner: Any, name: Any, default: Any = MISSING, /) -> Any:
+    found = get_attribute(t, owner, _name(t, name))
     if found is MISSING and default is MISSING:
         raise AttributeError(name)
     return default if found is MISSING else found
 
 
-def _callable(t: Trace, value: Any) -> bool:
-    if isinstance(value, Function | Method):
+def _callable(t: Trace, value: Any, /) -> bool:
+    if isinstance(value, Method | Closure):
         return True
-    return any("__call__" in vars(base) for base in true_type_of(t, value).__mro__)
+    return fixed_member(t, true_type_of(t, value), "__call__") is not MISSING
 
 
-def _copy(t: Trace, value: Any, memo: dict[int, Any] | None = None) -> Any:
+def copied(t: Trace, value: Any, memo: dict[int, Any] | None = None) -> Any:
     """Returns `copy.copy(value)`, or with a memo `copy.deepcopy(value)`."""
     value = opened(t, value)
     if scalars.is_number(value) or is_constant(value) or type_of(t, value) is str:
         return value
     if memo is not None and id(value) in memo:
         raise Unsupported("copies something that holds one object twice")
-    part = (lambda item: item) if memo is None else (lambda item: _copy(t, item, memo))
+    part: Handler = (lambda item: item) if memo is None else (lambda item: copied(t, item, memo))
     if memo is not None and not isinstance(value, tuple):
         memo[id(value)] = value
     if isinstance(value, Array):
         return arrays.cast(t, value, value.real.dtype)
     if isinstance(value, tuple):
         return like(value, map(part, value))
+    if isinstance(value, Sequence) and value.kind is list and memo is None:
+        return as_list(t, value)
     if isinstance(value, Sequence) and value.kind in (list, deque):
         found = containers.items_of(t, value)
         limit = [found.maxlen] if value.kind is deque else []
@@ -190,9 +233,9 @@ def _copy(t: Trace, value: Any, memo: dict[int, Any] | None = None) -> Any:
     raise Unsupported(f"copies a {type_of(t, value).__name__}")
 
 
-def _deep_copy(t: Trace, value: Any) -> Any:
+def _deep_copy(t: Trace, value: Any, /) -> Any:
     memo: dict[int, Any] = {}
-    copied = _copy(t, value, memo)
+    result = copied(t, value, memo)
     # Python's copy keeps two references to one object together, and this one does not.
     objects = [each for each in memo.values() if getattr(each, "node", None) is not None]
     for index, one in enumerate(objects):
@@ -200,49 +243,50 @@ def _deep_copy(t: Trace, value: Any) -> Any:
             if one.real is other.real:
                 raise Unsupported("copies something that holds one object twice")
             t.guard(t.compare("ne", one.node, other.node))
-    return copied
+    return result
 
 
 def _deque(t: Trace, iterable: Any = (), maxlen: Any = None) -> Sequence:
     return Sequence(deque, deque(items(t, iterable), constant(t, maxlen)))
 
 
-def _next(t: Trace, values: Any, *default: Any) -> Any:
+def _next(t: Trace, values: Any, /, *default: Any) -> Any:
     return opened(t, next(values.values, *default))
 
 
 FAST: dict[Any, Handler] = {
-    abs: lambda t, value: operators.unary(t, abs, value),
+    abs: lambda t, value, /: operators.unary(t, abs, value),
     min: partial(_extreme, min),
     max: partial(_extreme, max),
     any: partial(_any_or_all, any),
     all: partial(_any_or_all, all),
     sum: _sum,
-    pow: lambda t, a, b: binary(t, operator.pow, a, b),
-    len: operators.length,
+    pow: lambda t, a, b, /: binary(t, operator.pow, a, b),
+    len: _length,
     range: _range,
     enumerate: _enumerate,
     zip: _zip,
     map: _map,
-    iter: lambda t, values: Iteration(iter(items(t, values))),
+    filter: _filter,
+    iter: lambda t, values, /: iterator(t, items(t, values)),
     next: _next,
-    reversed: lambda t, values: Iteration(reversed([*items(t, values)])),
-    list: _list,
-    tuple: lambda t, values=(): tuple(iterate(t, values)),
+    reversed: _reversed,
+    list: as_list,
+    tuple: lambda t, values=(), /: tuple(iterate(t, values)),
     dict: partial(_table, dict),
     OrderedDict: partial(_table, OrderedDict),
     deque: _deque,
     slice: lambda t, *bounds: slice(*bounds),
-    type: true_type_of,
+    type: lambda t, value, /: true_type_of(t, value),
     isinstance: _is_instance,
     callable: _callable,
     getattr: _get_attribute,
-    hasattr: lambda t, owner, name: get_attribute(t, owner, constant(t, name)) is not MISSING,
-    setattr: lambda t, owner, name, value: set_attribute(t, owner, constant(t, name), value),
-    object.__setattr__: lambda t, owner, name, v: set_plainly(t, owner, constant(t, name), v),
-    object.__init__: lambda t, owner: None,
-    super: lambda t, after, owner: Super(after, owner),
-    copy.copy: lambda t, value: _copy(t, value),
+    hasattr: lambda t, owner, name, /: get_attribute(t, owner, _name(t, name)) is not MISSING,
+    setattr: lambda t, owner, name, value, /: set_attribute(t, owner, _name(t, name), value),
+    object.__setattr__: lambda t, owner, name, v, /: set_plainly(t, owner, _name(t, name), v),
+    object.__init__: lambda t, owner, /: None,
+    super: lambda t, after, owner, /: Super(after, owner),
+    copy.copy: lambda t, value, /: copied(t, value),
     copy.deepcopy: _deep_copy,
     **{function: _listed(function) for function in (sorted, math.fsum, math.prod)},
     **{
@@ -253,81 +297,3 @@ REAL = frozenset(
     [round, divmod, pow, str, repr, format, ord, chr, issubclass, bisect.bisect, bisect.bisect_left]
     + [function for function in vars(math).values() if type(function) is type(math.sin)]
 )
-
-
-def _pop(t: Trace, sequence: Sequence, *index: Any) -> Any:
-    return containers.change(t, sequence, "pop", *(constant(t, as_index(t, at)) for at in index))
-
-
-def _changing(name: str) -> Handler:
-    return lambda t, sequence, *args: containers.change(t, sequence, name, *args)
-
-
-def _adding(name: str) -> Handler:
-    def handler(t: Trace, target: Sequence, item: Any) -> None:
-        # It raises now for what cannot be hashed, which the commit could not undo.
-        hash(operators.real_value(t, item))
-        containers.change(t, target, name, item)
-
-    return handler
-
-
-SEQUENCE_METHODS: dict[str, Handler] = {
-    **{name: _changing(name) for name in ("append", "appendleft", "popleft", "clear", "reverse")},
-    **{name: _adding(name) for name in ("add", "discard")},
-    "pop": _pop,
-    "extend": operators.extend,
-    "insert": lambda t, row, at, item: containers.change(t, row, "insert", constant(t, at), item),
-    "rotate": lambda t, row, by=1: containers.change(t, row, "rotate", constant(t, by)),
-    "copy": lambda t, row: _list(t, row) if row.kind is list else _copy(t, row),
-}
-
-
-def _get(t: Trace, table: Table, key: Any, default: Any = None) -> Any:
-    return default if (found := containers.find(t, table, key)) is MISSING else opened(t, found)
-
-
-def _set_default(t: Trace, table: Table, key: Any, default: Any = None) -> Any:
-    if (found := _get(t, table, key := constant(t, key), MISSING)) is MISSING:
-        write(t, table, key, found := default)
-    return found
-
-
-def pop_key(t: Trace, table: Table, key: Any, *default: Any) -> Any:
-    t.refuse_if_merging()
-    if table.node is not None:
-        raise Unsupported("removes a key from a dict that outlasts the step")
-    return opened(t, table.changes.pop(constant(t, key), *default))
-
-
-def _items(t: Trace, table: Table) -> Iteration:
-    keys = containers.keys_of(t, table)
-    return Iteration(_View(lambda: ((key, _get(t, table, key)) for key in keys)))
-
-
-def _values(t: Trace, table: Table) -> Iteration:
-    keys = containers.keys_of(t, table)
-    return Iteration(_View(lambda: (_get(t, table, key) for key in keys)))
-
-
-class _View:
-    """A view of a dict, which can be gone through again, and has each value as it is by then."""
-
-    def __init__(self, make: Callable[[], Any]) -> None:
-        self._make = make
-
-    def __iter__(self) -> Any:
-        return self._make()
-
-
-TABLE_METHODS: dict[str, Handler] = {
-    "get": _get,
-    "setdefault": _set_default,
-    "pop": pop_key,
-    "update": _update,
-    "copy": lambda t, table: _copy(t, table),
-    "keys": lambda t, table: dict.fromkeys(containers.keys_of(t, table)).keys(),
-    "values": _values,
-    "items": _items,
-}
-REAL_METHODS = frozenset({"index", "count", "is_integer", "bit_length", "issuperset", "isdisjoint"})
