@@ -186,9 +186,9 @@ def test_initial_weights_are_those_of_sb3(algorithm, settings):
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_a_step_is_finite_unless_any_one_number_is_not(value):
     table = np.full((3, 6), np.finfo(np.float32).max)
-    check = batches.is_step_finite.bind(table[:, 1:], table[:, 0])
-    assert check.function()()
+    check = batches.is_step_not_finite.bind(table[:, 1:], table[:, 0])
+    assert not check.function()()
     for place in np.ndindex(table.shape):
         table[place] = value
-        assert not check.function(is_brief=True)()
+        assert check.function(is_brief=True)()
         table[place] = 0
