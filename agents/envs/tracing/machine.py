@@ -141,7 +141,8 @@ class Machine:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         # Without a processor's name, it has no fused multiply-add to round once in place of twice.
-        target = llvm.Target.from_default_triple().create_target_machine(opt=1, jit=True)
+        # Optimising would take four times as long, and gain a twentieth.
+        target = llvm.Target.from_default_triple().create_target_machine(opt=0, jit=True)
         entries = _ENTRIES.format(
             **{name: self.register(at) for name, at in (("epoch", EPOCH), ("result", RESULT))},
             links=native.data_of(self.links),
