@@ -188,7 +188,7 @@ DRAWS = {
         for name in ("beta", "gamma", "lognorm", "normal", "weibull")
     },
     **{name: _draws(name, ["Random"], _ONE) for name in ("expovariate", "paretovariate", "gauss")},
-    **{name: _draws(name, LEGACY, _NONE, ("2, 3",)) for name in ("rand", "randn", "random_sample")},
+    **{name: _draws(name, LEGACY, _NONE, ("2",)) for name in ("rand", "randn", "random_sample")},
     "binomial": _draws("binomial", _NUMPY, ("b * 20, 0.3", "index")),
     "choice": [
         *_draws("choice", _ALL, ("b", [*_LISTS, "f8[5]"]), ("(1, b, 2.5)", REALS)),

@@ -79,7 +79,7 @@ def function_of(source: str, count: int) -> Callable[..., Any]:
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
     with warnings.catch_warnings(action="ignore"):
         code = compile(text, name, "exec").co_consts[0]
-    return types.FunctionType(code, {"np": np, "math": math, "random": random, "Level": Level})
+    return types.FunctionType(code, globals())
 
 
 def check(cases: list[Case], tries: int = 2) -> list[Path]:

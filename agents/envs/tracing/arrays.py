@@ -166,7 +166,7 @@ def indexed(t: Trace, array: Array, key: Any) -> tuple[Array, bool]:
             bounds = (
                 scalars.constant_number(t, each) for each in (part.start, part.stop, part.step)
             )
-            chosen = range(shape_of(t, array)[axis])[slice(*bounds)]
+            chosen = range(size if axis else shape_of(t, array)[0])[slice(*bounds)]
             start = str(chosen.start if chosen else 0)
             lengths.append(str(len(chosen)))
         address = t.add(address, start, array.real.strides[axis])
@@ -196,14 +196,13 @@ def get_item(t: Trace, array: Array, key: Any) -> Any:
 def prepare_write(t: Trace, array: Array) -> None:
     """Saves the memory of an array that is about to be written, if it outlasts the step."""
     root, size = array.root, math.prod(shape_of(t, array))
-    if root.node is None or not size:
-        return
-    guard_flag(t, root.node, native.WRITEABLE)
-    if root.is_old:
+    if root.node is not None:
+        guard_flag(t, root.node, native.WRITEABLE)
+    if root.is_old and size:
         low, high = byte_bounds(array.real)
         if high - low > MAX_SAVED_BYTES:
             raise Unsupported("writes across a large array")
-        t.save(t.offset(array.address, low - native.data_of(array.real)), low, high - low, root)
+        t.save(_bounds(t, array)[0], low, high - low, root)
 
 
 def guard_flag(t: Trace, node: Node, flag: int) -> None:
@@ -229,11 +228,29 @@ def assign(t: Trace, target: Array, source: Array) -> None:
     t.refuse_if_merging()
     roots = target.root, source.root
     may_overlap = roots[0] is roots[1] or (roots[0].is_old and roots[1].is_old)
-    if may_overlap and target.real.size > MAX_UNROLLED:
+    is_row = target.real.ndim == 1 and source.real.size > 1
+    if may_overlap and is_row and target.real.strides[0] != source.real.strides[-1]:
+        # There, NumPy may read what it has just written.
+        _guard_apart(t, target, source)
+    elif may_overlap and target.real.size > MAX_UNROLLED:
         source = cast(t, source, source.real.dtype)
     prepare_write(t, target)
     fill(t, target, source)
     target.real[...] = source.real
+
+
+def _guard_apart(t: Trace, a: Array, b: Array) -> None:
+    if np.may_share_memory(a.real, b.real):
+        raise Unsupported("copies between parts of an array that overlap")
+    (a_start, a_end), (b_start, b_end) = _bounds(t, a), _bounds(t, b)
+    t.guard(t.both(t.compare("ult", a_start, b_end), t.compare("ult", b_start, a_end)), holds=False)
+
+
+def _bounds(t: Trace, array: Array) -> list[Node]:
+    """Returns the addresses at which an array's memory begins and ends."""
+    shape_of(t, array)
+    first = native.data_of(array.real)
+    return [t.offset(array.address, bound - first) for bound in byte_bounds(array.real)]
 
 
 def cast(t: Trace, array: Array, dtype: Dtype, order: Any = "K") -> Array:

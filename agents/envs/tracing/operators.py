@@ -76,9 +76,12 @@ def binary(t: Trace, op: Any, a: Any, b: Any) -> Any:
         return _implemented(t.call(method, a))
     if is_constant(a) and is_constant(b):
         return adopted(t, op(a, b))
-    a, b = (int(each) if isinstance(each, enum.IntEnum) else each for each in (a, b))
+    if isinstance(a, enum.IntEnum) or isinstance(b, enum.IntEnum):
+        a, b = _as_int(t, op, a, b), _as_int(t, op, b, a)
     if is_number(a) and is_number(b):
         return _of_numbers(t, op, a, b)
+    if isinstance(a, enum.IntEnum) or isinstance(b, enum.IntEnum):
+        return call_real(t, op, (a, b))
     if isinstance(a, Array) or isinstance(b, Array):
         with suppress(Unsupported):
             return _of_arrays(t, op, a, b)
@@ -89,6 +92,16 @@ def binary(t: Trace, op: Any, a: Any, b: Any) -> Any:
     elif op in (operator.add, operator.mul) and type_of(t, a) in (list, tuple):
         return _repeated_or_joined(t, op, a, b)
     return call_real(t, op, (a, b))
+
+
+def _as_int(t: Trace, op: Any, value: Any, other: Any) -> Any:
+    """Returns an IntEnum as an int, unless that would give way to the type of NumPy's `other`."""
+    if not isinstance(value, enum.IntEnum):
+        return value
+    kind = type_of(t, other)
+    is_numpys = issubclass(kind, np.ndarray | np.generic) and kind not in (np.int64, np.float64)
+    is_small = op in COMPARISONS and abs(value) < 2**24
+    return value if is_numpys and not is_small else int(value)
 
 
 def _implemented(result: Any) -> Any:
@@ -150,6 +163,8 @@ def in_place(t: Trace, op: Any, a: Any, b: Any) -> Any:
     if method := special_method(t, a, name):
         return _implemented(t.call(method, b))
     if isinstance(a, Array) and op is not operator.matmul:
+        if op is operator.pow and not ufuncs.is_plain_target(t, a):
+            raise Unsupported("raises a part of an array to a power")
         # It raises if the result has too large a type or shape.
         getattr(operator, name)(a.real.copy(), real_value(t, b))
         set_item(t, a, ..., binary(t, op, a, b))
@@ -259,7 +274,7 @@ def get_item(t: Trace, owner: Any, key: Any) -> Any:
         return t.call(method, key)
     if isinstance(owner, Array):
         with suppress(Unsupported):
-            return arrays.get_item(t, owner, _as_key(t, key))
+            return arrays.get_item(t, owner, _as_key(key))
     elif isinstance(owner, Table):
         return opened(t, _found(t, owner, key))
     elif isinstance(owner, Sequence) and type(key) is slice:
@@ -274,9 +289,11 @@ def get_item(t: Trace, owner: Any, key: Any) -> Any:
     return call_real(t, operator.getitem, (owner, key))
 
 
-def _as_key(t: Trace, key: Any) -> Any:
+def _as_key(key: Any) -> Any:
     if type(key) is tuple:
-        return tuple(_as_key(t, part) for part in key)
+        return tuple(map(_as_key, key))
+    if type(key) is slice:
+        return slice(*_as_key((key.start, key.stop, key.step)))
     return int(key) if isinstance(key, enum.IntEnum) else key
 
 
@@ -298,15 +315,14 @@ def set_item(t: Trace, owner: Any, key: Any, value: Any) -> None:
     elif not isinstance(owner, Array):
         raise Unsupported(f"assigns to a part of a {type_of(t, owner).__name__}")
     else:
-        _set_elements(t, owner, _as_key(t, key), value)
+        with suppress(Unsupported):
+            return _set_elements(t, owner, _as_key(key), value)
+        call_real(t, operator.setitem, (owner, key, value), changed=owner)
+    return None
 
 
 def _set_elements(t: Trace, array: Array, key: Any, value: Any) -> None:
-    try:
-        target, is_scalar = arrays.indexed(t, array, key)
-    except Unsupported:
-        call_real(t, operator.setitem, (array, key, value), changed=array)
-        return
+    target, is_scalar = arrays.indexed(t, array, key)
     dtype = array.real.dtype
     if is_scalar:
         # NumPy takes less for one element than for a slice.

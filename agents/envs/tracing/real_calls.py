@@ -154,17 +154,15 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 def _shares(result: Any, arguments: list[Any]) -> bool:
     """Returns whether a result holds an argument's container, or a view of its memory."""
     given = list(_mutable_parts(arguments))
-    return any(
-        part is other
-        or (type(part) is type(other) is np.ndarray and np.may_share_memory(part, other))
-        for part in _mutable_parts(result)
-        for other in given
-    )
+    return any(part is other for part in _mutable_parts(result) for other in given)
 
 
 def _mutable_parts(value: Any) -> Iterator[Any]:
     if isinstance(value, np.ndarray | list | deque | dict | set):
         yield value
+    # A view that is empty now shares no memory, but may in the next step.
+    if isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):
+        yield from _mutable_parts(value.base)
     if isinstance(value, list | deque | dict | tuple):
         for item in value.values() if isinstance(value, dict) else value:
             if type(item) not in scalars.DTYPES:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.envs.tracing import arrays, native, scalars
+from agentctl.agents.envs.tracing import arrays, inline, native, scalars
 from agentctl.agents.envs.tracing.containers import items_of
 from agentctl.agents.envs.tracing.reading import opened
 from agentctl.agents.envs.tracing.real_calls import call_real, real_value
@@ -16,12 +16,11 @@ from agentctl.agents.envs.tracing.values import Array, Mixed, Number, Sequence, 
 # NumPy converts at most so many numbers at a time, and a longer sum then goes by pieces.
 BUFFER_SIZE = 8192
 MAX_LISTED = 256
-# These are exactly rounded, so the way in which an array is cut into loops does not matter.
+# These are exactly rounded, so the way in which an array is cut into loops does not matter. That is
+# not so for `clip`, which keeps the sign of another zero where its bounds stay the same.
 EXACT = frozenset(
     """add subtract multiply divide negative positive absolute sqrt square sign floor ceil rint
-    trunc maximum minimum clip less less_equal greater greater_equal equal not_equal logical_and
-    logical_or logical_not logical_xor bitwise_and bitwise_or bitwise_xor invert remainder
-    floor_divide isnan isinf isfinite""".split()  # noqa: SIM905
+    trunc maximum minimum remainder floor_divide""".split()  # noqa: SIM905
 )
 
 
@@ -77,10 +76,14 @@ def apply(t: Trace, ufunc: Any, *args: Any) -> Any:
 
 def run(t: Trace, ufunc: Any, values: list[Any], dtypes: tuple[Dtype, ...], real: Any) -> Any:
     """Returns the value of `real`, which is the ufunc's result in its loop for those dtypes."""
-    result = arrays.new_array(t, np.asarray(real))
-    if result.real.dtype != dtypes[-1]:
+    if np.asarray(real).dtype != dtypes[-1]:
         raise Unsupported(f"calls {ufunc.__name__} on these types")
-    operands, is_exact = [result], ufunc.__name__ in EXACT
+    if all(map(scalars.is_number, values)) and len(set(dtypes)) == 1:
+        node = inline.node_of(t, ufunc, values, dtypes[0])
+        if node is not None:
+            return Number(real, node)
+    result = arrays.new_array(t, np.asarray(real))
+    operands, is_exact = [result], ufunc.__name__ in EXACT or dtypes[-1].kind != "f"
     for value, dtype in zip(values, dtypes[:-1], strict=True):
         is_array = isinstance(value, Array)
         array = as_array(t, value, dtype) if is_array else arrays.of_number(t, value, dtype)
@@ -93,7 +96,9 @@ def run(t: Trace, ufunc: Any, values: list[Any], dtypes: tuple[Dtype, ...], real
         is_whole = array.real.shape == result.real.shape
         wide = array.real if is_whole else np.broadcast_to(array.real, result.real.shape)
         operands.append(arrays.view(t, array, wide))
-    if not (is_exact or arrays.is_one_row(operands)):
+    # For one element on several axes, NumPy's strides depend on whether it has to convert.
+    is_lone = result.real.size == 1 and result.real.ndim > 1
+    if not is_exact and (is_lone or not arrays.is_one_row(operands)):
         raise Unsupported(f"calls {ufunc.__name__} on an array with gaps")
     loop = native.loop_of(ufunc, dtypes[:-1])
     for count, (target, *sources), (stride, *strides) in arrays.rows(t, operands):
@@ -101,6 +106,12 @@ def run(t: Trace, ufunc: Any, values: list[Any], dtypes: tuple[Dtype, ...], real
             t, loop, [*sources, target], str(count), [*strides, stride or result.real.itemsize]
         )
     return result if isinstance(real, np.ndarray) else Number(real, _only_node(t, result))
+
+
+def is_plain_target(t: Trace, array: Array) -> bool:
+    """Returns whether a ufunc rounds into the array as it does into a new one."""
+    arrays.shape_of(t, array)
+    return array.real.flags.c_contiguous and min((1, *array.real.strides)) > 0
 
 
 def reduce(t: Trace, ufunc: Any, array: Array, dtype: Dtype | None = None) -> Number:

@@ -1,5 +1,6 @@
 """NumPy's functions and array methods. A path does those of FAST itself, and calls those of REAL."""
 
+import itertools
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +16,8 @@ from agentctl.agents.envs.tracing.trace import Trace, Unsupported
 from agentctl.agents.envs.tracing.values import Array, Number, Sequence
 
 Handler = Callable[..., Any]
+# Among so many numbers, a path chooses by itself.
+MAX_CHOSEN = 16
 _CLIP = np._core.umath.clip  # type: ignore[attr-defined]
 
 
@@ -46,6 +49,7 @@ def convert(t: Trace, kind: type, value: Any = 0) -> Any:
     if kind not in scalars.DTYPES:
         raise Unsupported(f"computes with {kind.__name__}")
     if isinstance(value, Array):
+        arrays.shape_of(t, value)
         if isinstance(kind(value.real), np.ndarray):
             return _astype(t, value, kind, copy=False)
         value = arrays.only_element(t, value)
@@ -77,6 +81,9 @@ def _viewing(function: Any) -> Handler:
     """Returns the handler of a function that gives a view, or else a copy in C's order."""
 
     def handler(t: Trace, value: Any, *args: Any, **kwargs: Any) -> Any:
+        if function.__name__ in ("squeeze", "transpose", "flip") and not isinstance(value, Array):
+            # NumPy's scalars stay scalars.
+            raise Unsupported(f"calls {function.__name__} on something other than an array")
         array, args = to_array(t, value), constant(t, args)
         kwargs = {key: constant(t, each) for key, each in kwargs.items()}
         arrays.shape_of(t, array)
@@ -116,6 +123,66 @@ def _filled(function: Any) -> Handler:
         )
 
     return handler
+
+
+def _full(function: Any) -> Handler:
+    def handler(t: Trace, shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+        if not scalars.is_number(number := scalars.settled(t, fill_value)):
+            raise Unsupported("fills an array with another")
+        array: Array = _filled(function)(t, shape, scalars.real_of(number), dtype)
+        arrays.fill(t, array, arrays.of_number(t, number, array.real.dtype))
+        return array
+
+    return handler
+
+
+def _round(t: Trace, value: Any, decimals: Any = 0) -> Any:
+    value = scalars.settled(t, value) if scalars.is_number(value) else to_array(t, value)
+    is_float = np.asarray(real_value(t, value)).dtype.kind == "f"
+    is_usual = not isinstance(value, Array) or (value.real.ndim == 1 and value.real.size > 1)
+    if not (is_float and is_usual and type(decimals) is int and 0 <= decimals <= 8):
+        raise Unsupported("rounds in this way")
+    if not decimals:
+        return ufuncs.apply(t, np.rint, value)
+    whole = ufuncs.apply(t, np.rint, ufuncs.apply(t, np.multiply, value, 10.0**decimals))
+    return ufuncs.apply(t, np.divide, whole, 10.0**decimals)
+
+
+def _where(t: Trace, condition: Any, x: Any, y: Any, /) -> Array:
+    values = [
+        scalars.settled(t, each) if scalars.is_number(each) else to_array(t, each)
+        for each in (condition, x, y)
+    ]
+    result = arrays.new_array(t, np.where(*(real_value(t, value) for value in values)))
+    shape, dtype = result.real.shape, result.real.dtype
+    if result.real.size > MAX_CHOSEN:
+        raise Unsupported("chooses among many numbers")
+    columns = [
+        arrays.elements(t, arrays.view(t, value, np.broadcast_to(value.real, shape)))
+        if isinstance(value, Array)
+        else itertools.repeat(value)
+        for value in values
+    ]
+    for place, (test, *sides) in zip(np.ndindex(shape), zip(*columns, strict=False), strict=False):
+        a, b = (scalars.node_as(t, side, dtype) for side in sides)
+        node = t.select(scalars.node_as(t, test, scalars.BOOL), a, b, scalars.llvm_type(dtype))
+        arrays.store(t, arrays.address_at(t, result, place), node, dtype)
+    return result
+
+
+def _place_of_best(op: Any, t: Trace, value: Any, axis: Any = None) -> Number:
+    """Returns `argmax` for `operator.gt`, and `argmin` for `operator.lt`."""
+    array = _whole(t, value, axis)
+    if not 0 < array.real.size <= MAX_CHOSEN or np.isnan(array.real).any():
+        raise Unsupported("looks for the best of many numbers, or among NaNs")
+    numbers = list(arrays.elements(t, array))
+    for number in numbers:
+        t.guard(scalars.binary(t, operator.eq, number, number).node)
+    best, place = numbers[0], np.intp(0)
+    for at, number in enumerate(numbers[1:], 1):
+        wins = scalars.binary(t, op, number, best)
+        best, place = scalars.choose(t, wins, number, best), scalars.choose(t, wins, np.intp(at), place)
+    return place
 
 
 def _clip(t: Trace, value: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
@@ -162,8 +229,8 @@ def _variance(t: Trace, value: Any, axis: Any = None, *, ddof: Any = 0) -> Any:
     is_any_length = array.length is not None and not t.is_fixed(array.length) and not array.base
     if is_any_length or type(ddof) is not int or not 0 <= ddof < array.real.size:
         raise Unsupported("takes this variance")
-    deviations = ufuncs.apply(t, np.subtract, array, _mean(t, array))
-    squares = ufuncs.apply(t, np.multiply, deviations, deviations)
+    deviations = to_array(t, ufuncs.apply(t, np.subtract, array, _mean(t, array)))
+    squares = to_array(t, ufuncs.apply(t, np.multiply, deviations, deviations))
     return _divided(t, ufuncs.reduce(t, np.add, squares), array.real.size - ddof)
 
 
@@ -176,7 +243,7 @@ def _norm(t: Trace, value: Any) -> Any:
     if array.real.ndim != 1:
         raise Unsupported("takes the norm of a matrix")
     array = to_array(t, array, array.real.dtype if array.real.dtype.kind == "f" else float)
-    row = array if array.real.flags.c_contiguous else _copy(t, array)
+    row = array if array.real.strides == (array.real.itemsize,) else _copy(t, array)
     return ufuncs.apply(t, np.sqrt, call_real(t, np.ndarray.dot, (row, row)))
 
 
@@ -212,9 +279,10 @@ def _append(t: Trace, array: Any, values: Any) -> Any:
 
 def _roll(t: Trace, value: Any, shift: Any, axis: Any = None) -> Any:
     array = to_array(t, value)
-    if constant(t, axis) not in ((0, None) if array.real.ndim == 1 else (0,)):
+    is_along_first = constant(t, axis) in ((0, None) if array.real.ndim == 1 else (0,))
+    if not (is_along_first and array.real.size and arrays.is_index(shift)):
         raise Unsupported("rolls an array in this way")
-    cut = -constant(t, shift) % arrays.shape_of(t, array)[0]
+    cut = -int(constant(t, shift)) % arrays.shape_of(t, array)[0]
     parts = [arrays.view(t, array, part) for part in (array.real[cut:], array.real[:cut])]
     real = np.roll(array.real, -cut, 0)
     return _join(t, parts, real, 0, [len(part.real) for part in parts])
@@ -252,7 +320,10 @@ _REDUCTIONS = {
 }
 _BOTH: dict[str, Handler] = {
     **{name: partial(_reduce, ufunc) for name, ufunc in _REDUCTIONS.items()},
+    "argmax": partial(_place_of_best, operator.gt),
+    "argmin": partial(_place_of_best, operator.lt),
     "clip": _clip,
+    "round": _round,
     "mean": _mean,
     "var": _variance,
     "std": _deviation,
@@ -263,8 +334,11 @@ FAST: dict[Any, Handler] = {
     **{getattr(np, name): _viewing(getattr(np, name)) for name in _VIEWS},
     **{function: _viewing(function) for function in (np.expand_dims, np.flip)},
     **{function: _joining(function) for function in (np.concatenate, np.stack, np.hstack)},
-    **{function: _filled(function) for function in (np.zeros, np.ones, np.full, np.eye, np.arange)},
-    **{function: _filled(function) for function in (np.zeros_like, np.ones_like, np.full_like)},
+    **{function: _filled(function) for function in (np.zeros, np.ones, np.eye, np.arange)},
+    **{function: _filled(function) for function in (np.zeros_like, np.ones_like)},
+    **{function: _full(function) for function in (np.full, np.full_like)},
+    np.around: _round,
+    np.where: _where,
     # Whatever they would hold is as good as zeros.
     np.empty: _filled(np.zeros),
     np.empty_like: _filled(np.zeros_like),
