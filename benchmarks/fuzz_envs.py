@@ -38,7 +38,7 @@ def main() -> int:
         else:
             path.unlink()
             compiled, paths = compiled + report.compiled_steps, paths + report.paths
-            obstacles.update([report.obstacle.what] if report.obstacle else [])
+            obstacles.update([report.obstacle.construct] if report.obstacle else [])
         programs += 1
         if time.monotonic() >= end:
             break

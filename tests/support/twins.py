@@ -30,7 +30,7 @@ def load(path: Path) -> Any:
     # From the text, as a cached file would hide an edit within the same second.
     code = compile(path.read_text(), str(path), "exec")
     try:
-        types.FunctionType(code, vars(module))()
+        exec(code, vars(module))  # noqa: S102
     finally:
         del sys.modules[_NAME]
     return module
