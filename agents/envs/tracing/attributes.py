@@ -11,7 +11,7 @@ import numpy as np
 
 from agentctl.agents.envs.tracing import arrays, containers, scalars
 from agentctl.agents.envs.tracing.boxing import StandIn
-from agentctl.agents.envs.tracing.library import frames
+from agentctl.agents.envs.tracing.library.frames import stand_ins
 from agentctl.agents.envs.tracing.reading import (
     GENERATORS,
     class_member,
@@ -251,8 +251,8 @@ def _of_builtin(t: Trace, owner: Any, kind: type, name: str) -> Any:
 
 def _with_stand_in(t: Trace, value: Any) -> Any:
     """Returns the value, or for a frame or a series the object that stands for it."""
-    if not (isinstance(value, Opaque) and frames.is_pandas(value.real)):
+    if not (isinstance(value, Opaque) and stand_ins.is_pandas(value.real)):
         return value
-    real = frames.stand_in(value.real)
-    node = t.borrow("PyObject_CallOneArg", t.pointer(frames.stand_in), value.node)
+    real = stand_ins.stand_in(value.real)
+    node = t.borrow("PyObject_CallOneArg", t.pointer(stand_ins.stand_in), value.node)
     return read(t, node, real)

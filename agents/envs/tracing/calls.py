@@ -22,6 +22,7 @@ from agentctl.agents.envs.tracing.library import (
     python_functions,
     python_methods,
 )
+from agentctl.agents.envs.tracing.library.frames import calls as frames
 from agentctl.agents.envs.tracing.reading import (
     GENERATORS,
     class_member,
@@ -36,7 +37,7 @@ from agentctl.agents.envs.tracing.real_calls import call_real
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
 from agentctl.agents.envs.tracing.values import Array, Function, Instance, Sequence, Table, like
 
-FAST = python_functions.FAST | numpy_functions.FAST
+FAST = python_functions.FAST | numpy_functions.FAST | frames.FAST
 REAL = python_functions.REAL | numpy_functions.REAL
 # Ufuncs from elsewhere may call Python, or anything.
 _UFUNC_PACKAGES = ("numpy", "scipy.special")
@@ -45,6 +46,8 @@ _GENERATED = "__create_fn__.<locals>.__init__"
 
 
 def call_constant(t: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if frames.is_for_pandas(function, args):
+        return frames.call_numpy(t, function, args, kwargs)
     if isinstance(kwargs.get("out"), Array) and function in (np.stack, np.concatenate, np.clip):
         return _into(t, function, args, kwargs)
     if isinstance(function, np.ufunc) and _is_known(function):

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import datetime
 import random
 import types
 from collections import deque
@@ -161,6 +162,8 @@ class _Describer:
             return kind, *map(self, value)
         if isinstance(value, range | slice | frozenset | np.dtype):
             return kind, value
+        if isinstance(value, datetime.date | datetime.timedelta):
+            return kind, repr(value), getattr(value, "unit", None)
         if id(value) in self._old:
             return id(value)
         if id(value) in self._new:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.envs.tracing import arrays, operators, scalars, ufuncs
-from agentctl.agents.envs.tracing.library import frames
 from agentctl.agents.envs.tracing.reading import constant
 from agentctl.agents.envs.tracing.real_calls import adopted, call_real, real_value
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
@@ -22,15 +21,13 @@ _CLIP = np._core.umath.clip  # type: ignore[attr-defined]
 
 
 def to_array(t: Trace, value: Any, dtype: Any = None) -> Array:
-    """Returns `np.asarray(value, dtype)`, also for a part of a pandas object."""
-    if method := operators.special_method(t, value, "__array__"):
-        value = t.call(method)
+    """Returns `np.asarray(value, dtype)`."""
     return ufuncs.as_array(t, value, None if dtype is None else np.dtype(constant(t, dtype)))
 
 
 def _array(t: Trace, value: Any, dtype: Any = None, *, copy: Any = True) -> Array:
     array = to_array(t, value, dtype)
-    is_new = array is not value and not operators.special_method(t, value, "__array__")
+    is_new = array is not value
     return array if is_new or not constant(t, copy) else arrays.cast(t, array, array.real.dtype)
 
 
@@ -300,12 +297,6 @@ def _fill(t: Trace, array: Array, value: Any) -> None:
     operators.set_item(t, array, ..., value)
 
 
-def _loose(t: Trace, array: Array) -> Array:
-    loose = arrays.view(t, array, array.real)
-    loose.is_loose = True
-    return loose
-
-
 def _shape(t: Trace, value: Any) -> tuple[int, ...]:
     return () if scalars.is_number(value) else arrays.shape_of(t, to_array(t, value))
 
@@ -357,7 +348,6 @@ FAST: dict[Any, Handler] = {
     np.ndim: lambda t, value: len(_shape(t, value)),
     np.size: lambda t, value: int(np.prod(_shape(t, value))),
     np.isscalar: lambda t, value: scalars.is_number(value) or np.isscalar(real_value(t, value)),
-    frames.loose: _loose,
 }
 FAST_METHODS: dict[str, Handler] = {
     **_BOTH,

@@ -12,7 +12,7 @@ from agentctl.agents.envs.tracing.attributes import get_attribute
 from agentctl.agents.envs.tracing.boxing import Boxes, StandIn
 from agentctl.agents.envs.tracing.library.frames import primitives
 from agentctl.agents.envs.tracing.library.frames.stand_ins import is_pandas
-from agentctl.agents.envs.tracing.reading import constant
+from agentctl.agents.envs.tracing.reading import constant, package_of
 from agentctl.agents.envs.tracing.real_calls import call_real
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
 from agentctl.agents.envs.tracing.values import Array, Instance, Opaque, Sequence
@@ -28,13 +28,13 @@ _METHODS: dict[Any, tuple[str, dict[str, Any]]] = {
 _OF_VALUES = (np.concatenate, np.hstack, np.vstack, np.stack, np.append, np.dot, np.diff)
 
 
-def has_part(args: tuple[Any, ...]) -> bool:
-    """Returns whether a pandas object is among some arguments, or in a row that is written out."""
-    return any(_is_part(each) for arg in args for each in _listed(arg) or (arg,))
+def is_for_pandas(function: Any, args: tuple[Any, ...]) -> bool:
+    """Returns whether it is a call of NumPy on a pandas object, or on a list that has one."""
+    is_numpys = isinstance(function, np.ufunc) or package_of(function) == "numpy"
+    return is_numpys and any(map(_has_part, args))
 
 
 def call_numpy(t: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Returns what one of NumPy's functions gives for arguments of which `has_part` holds."""
     if function in (np.array, np.asarray) and _is_part(args[0]):
         return _array(t, *args, copy=function is np.array, **kwargs)
     if function in _METHODS and len(args) == 1 and not kwargs and _is_part(args[0]):
@@ -51,6 +51,10 @@ def _is_part(value: Any) -> bool:
     return isinstance(value, Opaque) and is_pandas(value.real)
 
 
+def _has_part(value: Any) -> bool:
+    return any(map(_is_part, _listed(value) or (value,)))
+
+
 def _listed(value: Any) -> Any:
     return value.items if isinstance(value, Sequence) else value if type(value) is tuple else None
 
@@ -60,7 +64,7 @@ def _array(t: Trace, part: Any, dtype: Any = None, *, copy: Any) -> Any:
 
 
 def _values(t: Trace, value: Any) -> Any:
-    if has_part((value,)) and not _is_part(value):
+    if _has_part(value) and not _is_part(value):
         return tuple(_values(t, item) for item in _listed(value))
     return _array(t, value, copy=False) if _is_part(value) else value
 

@@ -196,6 +196,8 @@ class Numbers(Series):
         return self._s_values
 
     def _s_operand(self, other: Any) -> Any:
+        if isinstance(other, np.generic):
+            return other.item()
         if not hasattr(other, "iloc"):
             return other if np.isscalar(other) else _like(self._s_values, other)
         mine, theirs = self._s_labels._s_key(), other._s_labels._s_key()

@@ -1,0 +1,67 @@
+"""Says how much of each env compiles, how fast it then steps, and whether it equals Python.
+
+    python benchmarks/env_coverage.py [--steps N] [ENV ...]
+
+An env is an id or `module:callable`. Without any, it takes the dozen in `tests/support/styled_envs`.
+The actions are random. A time is the median of single calls from Python, without wrappers of ours.
+"""
+
+import argparse
+import importlib
+import sys
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
+
+from env_twins import play_twins
+from styled_envs import ENVS
+
+HEAD = ("Env", "Compiled", "Python, µs", "Now, µs", "Paths", "Compiling, s", "Equal", "Obstacle")
+
+
+def maker(name):
+    module, _, attribute = name.partition(":")
+    found = getattr(importlib.import_module(module), attribute, None) if attribute else None
+    return found or partial(gym.make, name)
+
+
+def measure(name, steps):
+    twins = play_twins(maker(name), steps)
+    report, obstacle = twins.compiled.report, ""
+    if report.difference:
+        obstacle = f"differs in {report.difference}"
+    elif report.obstacle and twins.share < 0.95:
+        what, file, line, _ = report.obstacle
+        obstacle = f"{what} ({Path(file).name}:{line})" if file else what
+    return (
+        name.removeprefix("styled_envs:"),
+        f"{twins.share:.1%}",
+        f"{1e6 * twins.python.step_seconds:.1f}",
+        f"{1e6 * twins.compiled.step_seconds:.1f}",
+        str(report.paths),
+        f"{report.compile_seconds:.2f}",
+        "yes" if twins.are_equal else "NO",
+        obstacle,
+    )
+
+
+def print_row(cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("envs", nargs="*", default=[f"styled_envs:{env.__name__}" for env in ENVS])
+    parser.add_argument("--steps", type=int, default=5000)
+    args = parser.parse_args()
+    print_row(HEAD)
+    print_row(["---"] * len(HEAD))
+    for name in args.envs:
+        print_row(measure(name, args.steps))
+
+
+if __name__ == "__main__":
+    main()
