@@ -25,6 +25,10 @@ class Diverged(Exception):
     """Training has put NaN into the model."""
 
 
+class Miscompiled(Exception):
+    """A compiled step has differed from Python's, and steps that were not checked may have too."""
+
+
 def did_you_mean(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     """A sentence to append to an error: the closest choice, or else `otherwise`."""
     by_lower_case = {choice.lower(): choice for choice in choices}

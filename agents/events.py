@@ -98,8 +98,13 @@ class FactsFound:
     facts: Mapping[str, object]
 
 
+@dataclass(frozen=True, slots=True)
+class StartedOver:
+    """The training begins again, and its episodes, metrics and checkpoints so far are void."""
+
+
 Episodes = EpisodeEnded | EpisodesEnded
-Findings = CodeUsed | FactsFound
+Findings = CodeUsed | FactsFound | StartedOver
 Event = Progress | Episodes | MetricsReported | CheckpointSaved | Findings | Notice | Waiting
 Emit = Callable[[Event], None]
 ShouldStop = Callable[[], bool]

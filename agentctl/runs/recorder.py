@@ -65,6 +65,8 @@ class Recorder:
                 writer.add_code(event.files)
             case events.FactsFound():
                 writer.later_provenance = {**writer.later_provenance, **event.facts}
+            case events.StartedOver():
+                writer.start_over()
             case events.Notice():
                 writer.add_note(event.text)
 

@@ -49,5 +49,11 @@ class EnvEngine:
         reports = [function.report() for function in self._steppers]
         # A training has several ways to step its envs, and takes one of them.
         used = max(reports, key=lambda each: each.python_seconds, default=EnvEngineReport())
-        differences = (each.report().difference for each in (*self._steppers, *self._others))
-        return replace(used, source=self._source, difference=next(filter(None, differences), None))
+        reports += [function.report() for function in self._others]
+        worst = max(reports, key=lambda each: (each.doubtful_steps, bool(each.difference)))
+        return replace(
+            used,
+            source=self._source,
+            difference=worst.difference,
+            doubtful_steps=worst.doubtful_steps,
+        )

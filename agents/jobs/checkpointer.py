@@ -169,7 +169,7 @@ class Checkpointer:
             return
         steps_behind, episodes_behind = int(facts[0]), int(facts[1])
         step = self.step - steps_behind
-        folder = self._folder / "checkpoints" / f"best-{step}"
+        folder = self._new_folder("best", step)
         files = source.copy_best(folder)
         counts = self._meter.env_steps_at(step), -episodes_behind
         hashes = files[MANIFEST][0], str(facts[2])
@@ -192,7 +192,7 @@ class Checkpointer:
         self, names: tuple[str, ...], metrics_state: dict[str, Any] | None, **contents: Any
     ) -> CheckpointSaved:
         step, sampled = self.step, self._model.num_timesteps
-        folder = self._folder / "checkpoints" / f"{names[0].removesuffix(f'-{step}')}-{step}"
+        folder = self._new_folder(names[0].removesuffix(f"-{step}"), step)
         with self._metrics.log_time(keys.CHECKPOINT):
             # The steps of an abandoned rollout are not behind these weights.
             self._set_step_count(step)
@@ -210,6 +210,11 @@ class Checkpointer:
         saved = CheckpointSaved(names, step, *counts, folder, *hashes, files)
         self._emit(saved)
         return saved
+
+    def _new_folder(self, name: str, step: int) -> Path:
+        folder = self._folder / "checkpoints" / f"{name}-{step}"
+        # A training that has started over may find one that the store has yet to remove.
+        return folder.with_name(f"{folder.name}-again") if folder.exists() else folder
 
     def _set_step_count(self, step: int) -> None:
         for policy in self._policies:

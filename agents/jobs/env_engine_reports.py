@@ -7,6 +7,8 @@ from agentctl.agents.specs.env_engines import SHARE, EnvEngineReport, facts_of
 
 
 class EnvEngineReporter:
+    """Sums up the reports of one training."""
+
     def __init__(self) -> None:
         # The last of each process, also of a runner that has since been replaced.
         self._reports: dict[str, EnvEngineReport] = {}
@@ -19,14 +21,15 @@ class EnvEngineReporter:
         self._reports |= {report.source: report for report in reports}
         facts = facts_of(self._reports.values(), steps)
         emit(FactsFound(facts))
-        if was_sound and (
-            name := next((r.difference for r in self._reports.values() if r.difference), None)
-        ):
-            emit(
-                Notice(
-                    f"A compiled step differed from Python's in {name}. It was undone, and Python "
-                    "has taken that step and all since. Earlier steps were only sampled, so to be "
-                    "sure of them, train again with --env-engine python."
-                )
-            )
+        if was_sound and (found := next((r for r in self._reports.values() if r.difference), None)):
+            advice = " To be sure of them, run it again with --env-engine python."
+            text = difference_in(found) + advice * bool(found.doubtful_steps)
+            emit(Notice(f"{text} Python has taken that step, and all since."))
         return {SHARE: facts[SHARE]}
+
+
+def difference_in(report: EnvEngineReport) -> str:
+    """Returns what a check has found, in a sentence."""
+    count = report.doubtful_steps
+    doubt = f", and {count:,} earlier ones of its path were not checked" if count else ""
+    return f"A compiled step differed from Python's in {report.difference}{doubt}."

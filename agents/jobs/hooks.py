@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
-from agentctl.agents.errors import Finished, SpecError, Stopped
+from agentctl.agents.errors import Finished, Miscompiled, SpecError, Stopped
 from agentctl.agents.events import Emit, EpisodeEnded, Notice, Outcome, ShouldStop
 from agentctl.agents.jobs.checkpointer import Checkpointer
-from agentctl.agents.jobs.env_engine_reports import EnvEngineReporter
+from agentctl.agents.jobs.env_engine_reports import EnvEngineReporter, difference_in
 from agentctl.agents.jobs.judging.curriculum import Stage
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.loop_metrics import LoopMeter
@@ -278,7 +278,7 @@ class Report(Hook):
 
 
 class ReportEnvEngine(Hook):
-    """Records what has stepped the envs so far, ten times in a run."""
+    """Records what has stepped the envs so far: ten times in a run, and when it is to stop."""
 
     def __init__(self) -> None:
         self._reporter = EnvEngineReporter()
@@ -294,9 +294,15 @@ class ReportEnvEngine(Hook):
         if loop.has_crossed(*self.periods(loop)) and loop.step < loop.context.spec.steps:
             self.after_training(loop)
 
+    def before_rollout(self, loop: LoopState) -> None:
+        if loop.should_stop():
+            self.after_training(loop)
+
     def after_training(self, loop: LoopState) -> None:
         if steps := loop.meter.env_steps_at(loop.step):
             reports = loop.context.engine_reports()
+            if doubtful := next((report for report in reports if report.doubtful_steps), None):
+                raise Miscompiled(difference_in(doubtful))
             loop.meter.emit_values(self._reporter.report(reports, steps, loop.emit))
 
 

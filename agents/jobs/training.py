@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from agentctl.agents.engines.base import Engine
@@ -11,7 +12,8 @@ from agentctl.agents.engines.fast.compiler.waiting import reporting_compiles
 from agentctl.agents.engines.fast.loop import Collector, FastEngine
 from agentctl.agents.engines.fast.versions import version_notices
 from agentctl.agents.envs.state.module_state import module_state
-from agentctl.agents.events import Emit, Notice, ShouldStop
+from agentctl.agents.errors import Miscompiled
+from agentctl.agents.events import Emit, Notice, ShouldStop, StartedOver
 from agentctl.agents.jobs.loop_context import LoopContext
 from agentctl.agents.jobs.scores import check_score_keys
 from agentctl.agents.jobs.training_loop import Resume, TrainingLoop
@@ -19,6 +21,7 @@ from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.callbacks import UserCallbacks
 from agentctl.agents.sb3.checkpoints import SavedCheckpoint
 from agentctl.agents.sb3.machine.devices import using_threads
+from agentctl.agents.specs.env_engines import PYTHON
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
 
@@ -34,6 +37,10 @@ class TrainingJob(ABC):
 
     def __init__(self, spec: TrainSpec, checkpoint_folder: Path | None) -> None:
         check_score_keys(spec)
+        self._checkpoint_folder = checkpoint_folder
+        self._prepare(spec)
+
+    def _prepare(self, spec: TrainSpec) -> None:
         self.spec, self.metrics = spec, MetricsLogger()
         self.notices: list[str] = []
         self.user_callbacks = UserCallbacks([])
@@ -42,7 +49,7 @@ class TrainingJob(ABC):
         self._resume: Resume | None = None
         module_state().start_training()
         with self.resources:
-            source = SavedCheckpoint.of_input(spec.model_input, checkpoint_folder)
+            source = SavedCheckpoint.of_input(spec.model_input, self._checkpoint_folder)
             lost = self.set_up(source)
             if source and spec.resume:
                 self.metrics.load_state(source.metrics_state())
@@ -71,6 +78,18 @@ class TrainingJob(ABC):
     def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
         for text in self.notices:
             emit(Notice(text))
+        try:
+            self.train(folder, emit, should_stop)
+        except Miscompiled as difference:
+            # The model has learned from those steps, so only the start is known to be good.
+            emit(StartedOver())
+            emit(Notice(f"{difference} So the training has started over, with the env in Python."))
+            self.close()
+            self._prepare(replace(self.spec, env_engine=PYTHON))
+            self.train(folder, emit, should_stop)
+
+    def train(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+        """Runs the loop once."""
         with using_threads(self.placement.threads), reporting_compiles(emit, should_stop):
             context, engine = self.start(emit, should_stop)
             TrainingLoop(context, engine, self._resume, folder, emit, should_stop).run()

@@ -8,7 +8,7 @@ from typing import Any
 
 from agentctl.agents.connectors.finite import NotFinite
 from agentctl.agents.engines.base import Engine
-from agentctl.agents.errors import Diverged, Finished, Stopped
+from agentctl.agents.errors import Diverged, Finished, Miscompiled, Stopped
 from agentctl.agents.events import Emit, Notice, ShouldStop
 from agentctl.agents.jobs.checkpointer import DIVERGED, Checkpointer
 from agentctl.agents.jobs.hooks import HOOKS, Hook, LoopState
@@ -93,7 +93,7 @@ class TrainingLoop:
         except Stopped:
             self._checkpointer.save_latest()
             raise
-        except NotFinite:
+        except (NotFinite, Miscompiled):
             raise
         except Exception as error:
             # Each engine notices in its own way, and an env may raise at an action of NaN.

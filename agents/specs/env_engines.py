@@ -49,6 +49,8 @@ class EnvEngineReport:
     obstacle: Obstacle | None = None
     # What a compiled step has done otherwise than Python.
     difference: str | None = None
+    # How many steps had taken that step's path without a check.
+    doubtful_steps: int = 0
 
 
 def facts_of(reports: Collection[EnvEngineReport], steps: int) -> dict[str, Any]:

@@ -34,43 +34,61 @@ def register_checkpoint(
     """
     # Plain SQL, since the ORM's 5 ms for each checkpoint show in a run of a second.
     execute, number = session.connection().exec_driver_sql, run.number
-    key, is_it = (number, checkpoint.name), "WHERE run = ? AND name = ?"
-    replaced = execute(f"SELECT step, sha256, folder FROM checkpoint {is_it}", key).first()
-    loaded_it = "WHERE model_input_run = ? AND input_sha256 = ?"
-    users = (
-        f"SELECT 1 FROM run {loaded_it} UNION ALL "
-        "SELECT 1 FROM input WHERE source_run = ? AND sha256 = ?"
-    )
-    if replaced and execute(users, (run.id, replaced.sha256) * 2).first():
-        # Another run's reward traces back to these weights, so they stay, named by their step.
-        name = f"{checkpoint.name}-{replaced.step}"
-        execute(f"UPDATE checkpoint SET name = ? {is_it}", (name, *key))
-        execute(
-            f"UPDATE run SET input_checkpoint = ? {loaded_it} AND input_checkpoint = ?",
-            (name, run.id, replaced.sha256, checkpoint.name),
-        )
-        replaced = None
-    elif replaced:
-        execute(f"DELETE FROM checkpoint {is_it}", key)
-
+    replaced = _unlist(session, run, checkpoint.name)
     folder = checkpoint.path.relative_to(run_folder).as_posix()
     hashes = checkpoint.sha256, checkpoint.weights_sha256
     counts = checkpoint.training_step_count, checkpoint.training_episode_count
     execute(
         "INSERT INTO checkpoint (run, name, step, folder, sha256, weights_sha256,"
         " training_step_count, training_episode_count) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (*key, checkpoint.step, folder, *hashes, *counts),
+        (number, checkpoint.name, checkpoint.step, folder, *hashes, *counts),
     )
     for path, sha256, size in artifacts:
         execute(
             "INSERT OR REPLACE INTO artifact (run, path, sha256, size) VALUES (?, ?, ?, ?)",
             (number, path.relative_to(run_folder).as_posix(), sha256, size),
         )
+    return _unused(session, run, run_folder, replaced)
 
-    if not (replaced and replaced.folder):
+
+def unlist_all(session: Session, run: RunRow, run_folder: Path) -> list[Path | None]:
+    """Takes all of a run's checkpoints off its list, and returns the folders to remove."""
+    execute = session.connection().exec_driver_sql
+    names = execute("SELECT name FROM checkpoint WHERE run = ?", (run.number,)).scalars().all()
+    return [_unused(session, run, run_folder, _unlist(session, run, name)) for name in names]
+
+
+def _unlist(session: Session, run: RunRow, name: str) -> str | None:
+    """Frees a name, and returns the folder of the checkpoint that had it, if that is now gone."""
+    execute = session.connection().exec_driver_sql
+    key, is_it = (run.number, name), "WHERE run = ? AND name = ?"
+    old = execute(f"SELECT step, sha256, folder FROM checkpoint {is_it}", key).first()
+    if not old:
         return None
-    old: str = replaced.folder
-    if execute("SELECT 1 FROM checkpoint WHERE run = ? AND folder = ?", (number, old)).first():
+    loaded_it = "WHERE model_input_run = ? AND input_sha256 = ?"
+    users = (
+        f"SELECT 1 FROM run {loaded_it} UNION ALL "
+        "SELECT 1 FROM input WHERE source_run = ? AND sha256 = ?"
+    )
+    if not execute(users, (run.id, old.sha256) * 2).first():
+        execute(f"DELETE FROM checkpoint {is_it}", key)
+        folder: str | None = old.folder
+        return folder
+    # Another run's reward traces back to these weights, so they stay, named by their step.
+    new_name = f"{name}-{old.step}"
+    execute(f"UPDATE checkpoint SET name = ? {is_it}", (new_name, *key))
+    execute(
+        f"UPDATE run SET input_checkpoint = ? {loaded_it} AND input_checkpoint = ?",
+        (new_name, run.id, old.sha256, name),
+    )
+    return None
+
+
+def _unused(session: Session, run: RunRow, run_folder: Path, folder: str | None) -> Path | None:
+    """Forgets the files of a folder that no checkpoint has any more, and returns its path."""
+    execute, number = session.connection().exec_driver_sql, run.number
+    is_listed = "SELECT 1 FROM checkpoint WHERE run = ? AND folder = ?"
+    if not folder or execute(is_listed, (number, folder)).first():
         return None
-    execute("DELETE FROM artifact WHERE run = ? AND instr(path, ?) = 1", (number, f"{old}/"))
-    return run_folder / old
+    execute("DELETE FROM artifact WHERE run = ? AND instr(path, ?) = 1", (number, f"{folder}/"))
+    return run_folder / folder

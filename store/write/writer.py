@@ -10,16 +10,16 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlmodel import Session
+from sqlmodel import Session, col, delete
 
 from agentctl.store.db.connection import BUSY_TIMEOUT_SECONDS, Store
-from agentctl.store.db.tables import RunRow
+from agentctl.store.db.tables import EpisodeRow, RunRow, SeriesRow
 from agentctl.store.errors import StoreBusyError, StoreError
 from agentctl.store.measures import encode_info
 from agentctl.store.read.rows import run_row
 from agentctl.store.records.secrets import withheld_messages
 from agentctl.store.types import Artifact, Checkpoint, RunFacts
-from agentctl.store.write.checkpoints import register_checkpoint, sync_checkpoint
+from agentctl.store.write.checkpoints import register_checkpoint, sync_checkpoint, unlist_all
 from agentctl.store.write.code import add_code
 from agentctl.store.write.edits import insert_run, new_run_id
 from agentctl.store.write.liveness import folder_lock
@@ -66,7 +66,7 @@ class RunWriter:
         self._report_count = 0
         self._failure: Exception | None = None
         self._ending = False
-        self._wake = threading.Event()
+        self._wake, self._flushing = threading.Event(), threading.Lock()
 
         store.create()
         store.check_room()
@@ -139,6 +139,18 @@ class RunWriter:
     def add_note(self, text: str) -> None:
         self._notes.append(text)
 
+    def start_over(self) -> None:
+        """Forgets the run's episodes, metrics and checkpoints."""
+        with self._flushing:
+            self._flush(LAST_FLUSH_SECONDS)
+            with self._store.writing(LAST_FLUSH_SECONDS) as session:
+                for table in EpisodeRow, SeriesRow:
+                    session.exec(delete(table).where(col(table.run) == self._number))
+                unlisted = unlist_all(session, run_row(session, self.id), self.folder)
+            self._episode_counts, self._report_count = {False: 0, True: 0}, 0
+            self.step_count = 0
+        _remove(unlisted)
+
     def check(self) -> None:
         """Raises what stopped the writing, so that a job does not go on unrecorded."""
         if self._failure:
@@ -160,7 +172,7 @@ class RunWriter:
         with suppress(StoreError):
             self._store.check_room()
         try:
-            self._flush(status, error)
+            self._flush(LAST_FLUSH_SECONDS, status, error)
         except StoreBusyError:
             raise
         except StoreError as failure:
@@ -171,7 +183,8 @@ class RunWriter:
                 self._synced_checkpoints()
             except StoreError:
                 self._checkpoints.clear()
-            self._flush("failed", f"{error or ''}Its last data could not be stored. {failure}")
+            error = f"{error or ''}Its last data could not be stored. {failure}"
+            self._flush(LAST_FLUSH_SECONDS, "failed", error)
 
     def _keep_flushing(self) -> None:
         while True:
@@ -181,19 +194,21 @@ class RunWriter:
                 return
             try:
                 self._store.check_room()
-                self._flush()
+                with self._flushing:
+                    self._flush(BUSY_TIMEOUT_SECONDS)
             except StoreBusyError:
                 continue
             except Exception as failure:
                 self._failure = failure
                 return
 
-    def _flush(self, last_status: str | None = None, error: str | None = None) -> None:
+    def _flush(
+        self, patience: float, last_status: str | None = None, error: str | None = None
+    ) -> None:
         """Writes what is queued, and ends the run if given its last status.
 
         Data leaves the queues only after its commit, so a retry loses and doubles nothing.
         """
-        patience = LAST_FLUSH_SECONDS if last_status else BUSY_TIMEOUT_SECONDS
         # Checkpoints first, so that none is stored without all that came before it.
         checkpoints = self._synced_checkpoints()
         with self._store.writing(patience) as session:
@@ -223,8 +238,7 @@ class RunWriter:
         _drop(self._episodes, episodes)
         _drop(self._checkpoints, checkpoints)
         _drop(self._code, code)
-        for folder in filter(None, replaced):
-            shutil.rmtree(folder, ignore_errors=True)
+        _remove(replaced)
 
     def _synced_checkpoints(self) -> list[tuple[Checkpoint, Sequence[Artifact]]]:
         checkpoints = _peek(self._checkpoints)
@@ -281,6 +295,11 @@ def _insert(
         session.connection().exec_driver_sql(
             f"INSERT INTO {table} ({', '.join(columns)}) VALUES {rows}{ending}", part
         )
+
+
+def _remove(folders: Sequence[Path | None]) -> None:
+    for folder in filter(None, folders):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _peek(queue: deque[Item]) -> list[Item]:

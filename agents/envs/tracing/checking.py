@@ -26,32 +26,63 @@ _SCALARS = frozenset({bool, int, str, bytes, type(None)})
 _SKIPPED = frozenset({"spec", "_cached_spec", "_saved_kwargs", "metadata", "_keepers", "_start"})
 
 
-def difference(
-    compiled: Callable[[], Any],
-    python: Callable[[], Any],
-    args: tuple[Any, ...],
-    targets: list[Any],
-    memory: list[tuple[int, int]],
-) -> tuple[Any, str | None]:
-    """Returns Python's result, and the name of what the compiled step has done otherwise, if any.
+State = dict[tuple[Any, str], Any]
 
-    That step changes the containers `targets`, and `memory` by address and size. It is undone.
+
+class Check:
+    """One step, whose machine code changes the containers `targets`, and `memory`.
+
+    The latter is a list of addresses and sizes. Call `trial`, step in Python, call `difference`.
     """
-    watched = _watched(args, targets)
-    # They keep the old objects alive too, so that no new one gets the id of one.
-    before = [copy.copy(target) for target in targets]
-    old = {id(each): each for each in _old_objects(watched, targets)}
-    contents = [ctypes.string_at(*span) for span in memory]
-    try:
-        ours = _state(compiled(), watched, targets, old, memory)
-    finally:
-        for target, content in zip(targets, before, strict=True):
-            _restore(target, content)
-        for (address, size), saved in zip(memory, contents, strict=True):
-            ctypes.memmove(address, saved, size)
-    theirs = _state(result := python(), watched, targets, old, memory)
-    names = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
-    return result, names[0][1] if names else None
+
+    def __init__(
+        self, args: tuple[Any, ...], targets: list[Any], memory: list[tuple[int, int]]
+    ) -> None:
+        self._args, self._targets, self._memory = args, targets, memory
+        self._watched = _watched(args, targets)
+        # These keep the old objects alive too, so that no new one gets the id of one.
+        self._before = [copy.copy(target) for target in targets]
+        self._old = {id(each): each for each in _old_objects(self._watched, targets)}
+
+    def trial(self, compiled: Callable[[tuple[Any, ...]], Any]) -> State:
+        """Returns the state after the compiled step, and undoes that step."""
+        contents = [ctypes.string_at(*span) for span in self._memory]
+        try:
+            return self._state(compiled(self._args))
+        finally:
+            for target, content in zip(self._targets, self._before, strict=True):
+                _restore(target, content)
+            for (address, size), saved in zip(self._memory, contents, strict=True):
+                ctypes.memmove(address, saved, size)
+
+    def difference(self, ours: State, result: Any) -> str | None:
+        """Returns the name of something that Python's step has done otherwise, if any."""
+        theirs = self._state(result)
+        return next((key[1] for key in ours | theirs if ours.get(key) != theirs.get(key)), None)
+
+    def _state(self, result: Any) -> State:
+        """Returns a description of each part of the state, by a key whose second half names it."""
+        describe = _Describer(self._old)
+        state: State = {}
+        for key, (name, value) in self._watched.items():
+            if isinstance(value, dict):
+                for at, (inner, part) in enumerate(
+                    value.items() if len(value) <= 16 * MAX_WATCHED else ()
+                ):
+                    state[(key, inner), f"{name}.{inner}"] = at, describe(part)
+            elif isinstance(value, list | deque):
+                state[key, name] = len(value), list(map(describe, _end_of(value, self._targets)))
+            elif isinstance(value, np.ndarray):
+                state[key, name] = value.tobytes() if value.nbytes <= MAX_BYTES else None
+            elif isinstance(value, set):
+                state[key, name] = set(value)
+            elif not isinstance(value, tuple):
+                state[key, name] = (
+                    value.getstate() if isinstance(value, random.Random) else _bytes_of(value)
+                )
+        state[0, "what step returns"] = describe(result)
+        state[1, "an array or a generator"] = [ctypes.string_at(*span) for span in self._memory]
+        return state
 
 
 def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
@@ -107,37 +138,6 @@ def _end_of(row: Any, targets: list[Any]) -> list[Any]:
             reversed(row), 16 * MAX_ITEMS if is_target and len(row) <= 16 * MAX_ITEMS else MAX_ITEMS
         )
     )
-
-
-def _state(
-    result: Any,
-    watched: dict[int, tuple[str, Any]],
-    targets: list[Any],
-    old: dict[int, Any],
-    memory: list[tuple[int, int]],
-) -> dict[tuple[Any, str], Any]:
-    """Returns a description of each part of the state, by a key whose second half names it."""
-    describe = _Describer(old)
-    state: dict[tuple[Any, str], Any] = {}
-    for key, (name, value) in watched.items():
-        if isinstance(value, dict):
-            for at, (inner, part) in enumerate(
-                value.items() if len(value) <= 16 * MAX_WATCHED else ()
-            ):
-                state[(key, inner), f"{name}.{inner}"] = at, describe(part)
-        elif isinstance(value, list | deque):
-            state[key, name] = len(value), list(map(describe, _end_of(value, targets)))
-        elif isinstance(value, np.ndarray):
-            state[key, name] = value.tobytes() if value.nbytes <= MAX_BYTES else None
-        elif isinstance(value, set):
-            state[key, name] = set(value)
-        elif not isinstance(value, tuple):
-            state[key, name] = (
-                value.getstate() if isinstance(value, random.Random) else _bytes_of(value)
-            )
-    state[0, "what step returns"] = describe(result)
-    state[1, "an array or a generator"] = [ctypes.string_at(*span) for span in memory]
-    return state
 
 
 def _bytes_of(value: object) -> bytes:

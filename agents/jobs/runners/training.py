@@ -66,13 +66,13 @@ class RunnerTraining(VectorTraining):
         self._host = runner_host
         super().__init__(spec, checkpoint_folder)
 
-    def run(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
+    def train(self, folder: Path, emit: Emit, should_stop: ShouldStop) -> None:
         runners = training_runners(
             self.spec, self._host, self.metrics, emit, make=self._sampler(), seed=self._seed
         )
         with runners as pool:
             self._envs.pool, self._envs.should_stop = pool, should_stop
-            super().run(folder, emit, should_stop)
+            super().train(folder, emit, should_stop)
 
     @abstractmethod
     def _sampler(self) -> Callable[[int, int], Any]:
