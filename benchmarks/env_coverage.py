@@ -34,7 +34,7 @@ def measure(name, steps):
     if report.difference:
         obstacle = f"differs in {report.difference}"
     elif report.obstacle and twins.share < 0.95:
-        what, file, line, _ = report.obstacle
+        what, file, line = report.obstacle
         obstacle = f"{what} ({Path(file).name}:{line})" if file else what
     return (
         name.removeprefix("styled_envs:"),
