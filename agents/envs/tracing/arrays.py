@@ -141,6 +141,7 @@ def is_index(value: Any) -> bool:
 def indexed(t: Trace, array: Array, key: Any) -> tuple[Array, bool]:
     """Returns the view that basic indexing selects, and whether NumPy gives a scalar for it."""
     parts = [_plain_part(t, part) for part in (key if type(key) is tuple else (key,))]
+    parts = [if_taken(t, part) for part in parts]
     reals = tuple(
         slice(*map(real_of, (p.start, p.stop, p.step))) if type(p) is slice else real_of(p)
         for p in parts
@@ -174,6 +175,13 @@ def indexed(t: Trace, array: Array, key: Any) -> tuple[Array, bool]:
         t.expect(node, now)
     length_node = lengths[0] if lengths and not isinstance(lengths[0], str) else None
     return Array(real, address, length_node, base=array.root, is_loose=array.is_loose), is_scalar
+
+
+def if_taken(t: Trace, index: Any) -> Any:
+    """Returns the index, or 0 on a side that is not taken, where it may well be out of range."""
+    if not t.condition or not isinstance(index, Number) or t.is_fixed(index.node):
+        return index
+    return scalars.choose(t, Number(t.condition[1], t.condition[0]), index, type(index.real)(0))
 
 
 def _is_traced(value: Any) -> bool:

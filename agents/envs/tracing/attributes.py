@@ -237,6 +237,8 @@ def _of_builtin(t: Trace, owner: Any, kind: type, name: str) -> Any:
         )
     if is_numpy and name in ("shape", "size", "ndim", "dtype"):
         return getattr(owner.real if isinstance(owner, Array | Number) else owner, name)
+    if kind is slice and name in ("start", "stop", "step"):
+        return getattr(owner, name)
     if kind is deque and name == "maxlen":
         return containers.limit_of(t, owner)
     member = getattr(kind, name, MISSING)
