@@ -31,5 +31,5 @@ class EnvEngineReporter:
 def difference_in(report: EnvEngineReport) -> str:
     """Returns what a check has found, in a sentence."""
     count = report.doubtful_steps
-    doubt = f", and {count:,} earlier ones of its path were not checked" if count else ""
+    doubt = f", and {count:,} earlier ones were not checked" if count else ""
     return f"A compiled step differed from Python's in {report.difference}{doubt}."

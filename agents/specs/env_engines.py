@@ -49,7 +49,7 @@ class EnvEngineReport:
     obstacle: Obstacle | None = None
     # What a compiled step has done otherwise than Python.
     difference: str | None = None
-    # How many steps had taken that step's path without a check.
+    # How many compiled steps before that one were not checked.
     doubtful_steps: int = 0
 
 

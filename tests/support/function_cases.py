@@ -141,6 +141,8 @@ FUNCTIONS = {
     ),
     "select": [case("np.select([a > 1, a < 0], [a, -a], b)", USUAL_ROWS, REALS)],
     "solve": [case("np.linalg.solve(a, b)", _SQUARE, "f8[3]")],
+    "split": _calls("split", ("[1, b]", _USUAL, "index"), ("5, axis=-1", _USUAL)),
+    "array_split": _calls("array_split", ("b", _USUAL, "index")),
     "tile": _calls("tile", ("2", _USUAL)),
     "unravel_index": _calls("unravel_index", ("(2, 3)", "index")),
     "where": [
@@ -231,3 +233,20 @@ DRAWS["random"] += [
     case("np.random.normal(a), np.random.randint(5), np.random.rand(2), 1 / a", REALS),
     case("random.gauss(0, 1), random.random(), random.choice([a, 2]), 1 / a", REALS),
 ]
+
+_OF_ONE = "sin cos tan atan tanh exp log log1p sqrt fabs floor ceil isnan isinf isfinite radians"
+MATH = {
+    **{name: [case(f"math.{name}(a)", SCALARS)] for name in _OF_ONE.split()},
+    **{
+        name: [case(f"math.{name}(a, b)", REALS, REALS)]
+        for name in ("atan2", "hypot", "pow", "copysign", "fmod")
+    },
+    **{name: [case(f"math.{name}(a / 4)", REALS)] for name in ("asin", "acos")},
+    **{
+        name: [case(f"{name}(a, b)", SCALARS, SCALARS), case(f"{name}(a)", [*_LISTS, *USUAL_ROWS])]
+        for name in ("min", "max")
+    },
+    "sum": [case("sum([a, b, c])", SCALARS, REALS, REALS), case("sum(a)", [*_LISTS, *USUAL_ROWS])],
+    "round": [case("round(a)", REALS), case("round(a, b)", REALS, "index")],
+    "divmod": [case("divmod(a, b)", REALS, REALS)],
+}

@@ -56,7 +56,9 @@ def _binary(symbol: str, *, has_in_place: bool) -> list[Case]:
     if symbol not in ("&", "|", "^", "<<", ">>"):
         cases.append(case(source, REALS, ["float", "=float", "f4"] if is_growing else REALS))
     if has_in_place:
-        cases.append(case(f"c = a; c {symbol}= b; c", ARRAYS, [*SCALARS, *ROWS]))
+        # Only a whole array is raised to a power in place.
+        in_place = f"c = a; c {symbol}= b; c"
+        cases.append(case(in_place, ARRAYS, [*SCALARS, *ROWS], compiles=symbol != "**"))
     return cases
 
 

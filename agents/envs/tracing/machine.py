@@ -160,7 +160,11 @@ class Machine:
         writer = PathWriter(self, path)
         if is_anew and at.path:
             writer.lines += PathWriter(self, at.path, "old").clean_up(at.index, undo=True)
-        self._engine.add_module(llvm.parse_assembly(writer.function(start, self._cache_slot())))
+        try:
+            module = llvm.parse_assembly(writer.function(start, self._cache_slot()))
+        except RuntimeError as error:
+            raise Unsupported("gives code that LLVM refuses") from error
+        self._engine.add_module(module)
         self._engine.finalize_object()
         self.paths.append(path)
         self.links[at.number] = self._engine.get_function_address(f"path{path.number}")

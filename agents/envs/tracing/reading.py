@@ -59,7 +59,9 @@ def read(t: Trace, node: Node, real: Any, *, is_old: bool = True) -> Any:
     """Returns the value of the object at `node`, which is now `real`."""
     kind = type(real)
     is_bound = isinstance(real, types.BuiltinFunctionType) and type(real.__self__) in GENERATORS
-    is_library = kind is types.FunctionType and package_of(real) in LIBRARIES
+    # Cython's functions have a class of their own, for each of its versions.
+    is_function = kind is types.FunctionType or kind.__name__ == "cython_function_or_method"
+    is_library = is_function and package_of(real) in LIBRARIES
     if isinstance(real, _CONSTANTS) or is_library or kind.__name__ == "_tuplegetter":
         t.guard(t.compare("eq", node, t.pointer(real)))
         if is_bound:

@@ -141,17 +141,15 @@ class PathTree:
         saves = [machine.words(at, i.operands, cache) for i in instructions if i.role is Role.SAVE]
         machine.clean_up(at, cache)
         machine.allow(path, 1)
-        self._checks, self._misses, path.checks = (
-            self._checks + 1,
-            self._misses + 1,
-            path.checks + 1,
-        )
+        self._checks, self._misses = self._checks + 1, self._misses + 1
+        path.checks += 1
         check = Check(args, targets, [(address, size) for _, address, size in saves])
         ours = check.trial(machine.call)
         # The env's own error ends the training, as it would without the compiler.
         result = self._function(*args)
         if name := check.difference(ours, result):
-            self._difference, self._doubtful_steps = name, path.granted - path.checks
+            # Paths share code and operations, so the fault need not be this one's alone.
+            self._difference, self._doubtful_steps = name, self._steps
             self._give_up()
         else:
             machine.allow(path, min(GAP_FACTOR ** min(path.checks, 16), MAX_GAP))

@@ -10,7 +10,7 @@ from agentctl.agents.envs.tracing.containers import items_of
 from agentctl.agents.envs.tracing.reading import opened
 from agentctl.agents.envs.tracing.real_calls import call_real, real_value
 from agentctl.agents.envs.tracing.scalars import Dtype
-from agentctl.agents.envs.tracing.trace import Node, Role, Trace, Unsupported
+from agentctl.agents.envs.tracing.trace import NULL, Node, Role, Trace, Unsupported
 from agentctl.agents.envs.tracing.values import Array, Mixed, Number, Sequence, is_constant
 
 # NumPy converts at most so many numbers at a time, and a longer sum then goes by pieces.
@@ -150,4 +150,6 @@ def _run_loop(
     t.check_float_errors()
     tables = t.words(*data), t.words(count), t.words(*map(str, strides))
     status = t.run(loop.function, str(loop.context), *tables, str(loop.auxiliary), kind="i32")
-    t.guard(t.compare("eq", status, "0", "i32"), role=Role.RAISE)
+    # A loop may also raise without saying so, as for a negative power of an integer.
+    is_quiet = t.compare("eq", t.run("PyErr_Occurred", kind="i64"), NULL)
+    t.guard(t.both(t.compare("eq", status, "0", "i32"), is_quiet), role=Role.RAISE)

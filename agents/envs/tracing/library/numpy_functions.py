@@ -80,6 +80,9 @@ def _viewing(function: Any) -> Handler:
     def handler(t: Trace, value: Any, *args: Any, **kwargs: Any) -> Any:
         if function.__name__ in ("squeeze", "transpose", "flip") and not isinstance(value, Array):
             # NumPy's scalars stay scalars.
+            is_scalar = scalars.is_number(value) and not (args or kwargs or function is np.flip)
+            if is_scalar and isinstance(scalars.real_of(value := scalars.settled(t, value)), np.generic):
+                return value
             raise Unsupported(f"calls {function.__name__} on something other than an array")
         array, args = to_array(t, value), constant(t, args)
         kwargs = {key: constant(t, each) for key, each in kwargs.items()}
@@ -293,6 +296,19 @@ def _difference(t: Trace, value: Any) -> Any:
     return ufuncs.apply(t, np.subtract, later, earlier)
 
 
+def _split(function: Any) -> Handler:
+    def handler(t: Trace, array: Any, sections: Any, axis: Any = 0) -> Sequence:
+        if not isinstance(array, Array):
+            raise Unsupported("splits something other than an array")
+        arrays.shape_of(t, array)
+        if isinstance(sections, Sequence):
+            sections = tuple(operators.iterate(t, sections))
+        parts = function(array.real, constant(t, sections), constant(t, axis))
+        return Sequence(list, [arrays.view(t, array, part) for part in parts])
+
+    return handler
+
+
 def _fill(t: Trace, array: Array, value: Any) -> None:
     operators.set_item(t, array, ..., value)
 
@@ -328,6 +344,7 @@ FAST: dict[Any, Handler] = {
     **{function: _filled(function) for function in (np.zeros, np.ones, np.eye, np.arange)},
     **{function: _filled(function) for function in (np.zeros_like, np.ones_like)},
     **{function: _full(function) for function in (np.full, np.full_like)},
+    **{function: _split(function) for function in (np.split, np.array_split)},
     np.around: _round,
     np.where: _where,
     # Whatever they would hold is as good as zeros.

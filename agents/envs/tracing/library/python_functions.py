@@ -10,6 +10,7 @@ import statistics
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Sized
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, cast
 
@@ -147,9 +148,11 @@ def _length(t: Trace, value: Any, /) -> Any:
 
 
 def as_list(t: Trace, values: Any = (), /) -> Any:
-    return (
-        call_real(t, list, (values,)) if _is_long(values) else Sequence(list, [*items(t, values)])
-    )
+    if _is_long(values):
+        # It is refused for a list of arrays, which the copy would share.
+        with suppress(Unsupported):
+            return call_real(t, list, (values,))
+    return Sequence(list, [*items(t, values)])
 
 
 def _listed(function: Any) -> Handler:

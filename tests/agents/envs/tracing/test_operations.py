@@ -2,13 +2,12 @@
 
 import operator
 
-import numpy as np
 import pytest
-from function_cases import DRAWS, FUNCTIONS, METHODS
+from function_cases import DRAWS, FUNCTIONS, MATH, METHODS
 from operation_cases import BINARY, CONVERSIONS, INDEXING, UFUNCS, UNARY
 from traced_operations import check
 
-from agentctl.agents.envs.tracing import inline, operators, scalars, ufuncs
+from agentctl.agents.envs.tracing import inline, operators, scalars
 from agentctl.agents.envs.tracing.library import draws, numpy_functions
 
 GROUPS = {
@@ -33,3 +32,33 @@ GROUPS = {
 )
 def test_an_operation_equals_pythons(cases):
     assert check(cases)
+
+
+def test_each_listed_operation_has_cases():
+    functions = {*numpy_functions.FAST, *numpy_functions.REAL}
+    assert {each.__name__ for each in functions} - {"amin", "amax"} <= FUNCTIONS.keys()
+    assert {*numpy_functions.FAST_METHODS, *numpy_functions.REAL_METHODS} <= METHODS.keys()
+    assert DRAWS.keys() >= draws.NAMES
+    assert operators.BINARY.keys() == BINARY.keys()
+    assert operators.UNARY.keys() == UNARY.keys()
+    assert scalars.DTYPES.keys() <= CONVERSIONS.keys()
+    assert {*inline.OF_FLOATS, *inline.CHOICES} - {"clip"} <= UFUNCS.keys()
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "wrong", "cases"),
+    [
+        (scalars.COMPARISONS, operator.ne, ("ne", "one"), BINARY[operator.ne]),
+        (inline.OF_FLOATS, "negative", "fsub {kind} 0.0, $0", UFUNCS["negative"]),
+    ],
+    ids=["NaN is not unequal", "zero keeps its sign"],
+)
+def test_the_cases_find_a_slight_fault(monkeypatch, table, key, wrong, cases):
+    monkeypatch.setitem(table, key, wrong)
+    with pytest.raises(AssertionError, match="ours and Python's"):
+        check(cases, tries=12)
+
+
+@pytest.mark.parametrize("name", MATH)
+def test_a_function_of_python_equals_its_own(name):
+    assert check(MATH[name])

@@ -1,0 +1,204 @@
+"""`--env-engine` changes no bit of a training, and says what it has done."""
+
+from pathlib import Path
+
+import pytest
+from helpers import each, quick, same_weights, weights
+from same_runs import assert_same
+from warm_python import run_python
+
+from agentctl import api
+from agentctl.agents.envs.tracing import compiled, native
+from agentctl.agents.envs.tracing.assembly import PathWriter
+
+SHARE = "compiled_step_share"
+PERIODIC = ["--eval-every", 128, "--eval-max-steps", 40]
+OWN = """\
+import time
+import gymnasium as gym
+import numpy as np
+
+class Sinking(gym.Env):
+    observation_space, action_space = gym.spaces.Box(-999, 999, (1,)), gym.spaces.Discrete(2)
+    level = 150.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.t, self.level = self.t + 1, self.level - 1.0
+        reward = abs(self.level) * action + 0.5
+        return np.array([self.t], np.float32), reward, False, self.t >= 20, {}
+
+class Timed(Sinking):
+    def step(self, action):
+        self.when = time.time()
+        return super().step(action)
+"""
+CLOCK_LINE = len(OWN.splitlines()) - 1
+
+
+@pytest.fixture(autouse=True)
+def own_envs():
+    Path("sinking.py").write_text(OWN)
+
+
+def both(cli, *flags, share=0.6, **basics):
+    basics = {"steps": 384} | basics
+    python, ours = (cli.train(*flags, "--env-engine", e, **basics) for e in ("python", "compiled"))
+    assert_same(cli, python, ours)
+    assert (python["env_engine"], ours["env_engine"]) == ("python", "compiled")
+    assert python["metrics"][SHARE] == 0
+    assert share < ours["metrics"][SHARE] < 1
+    return python, ours
+
+
+@pytest.mark.parametrize(
+    ("env", "algo", "flags"),
+    [
+        ("CartPole-v1", "ppo", PERIODIC),
+        ("Pendulum-v1", "ppo", ["--connector", "normalize", "--n-envs", 3, "--time-limit", 30]),
+        ("Pendulum-v1", "ppo", ["--set", "use_sde=true", "--set", "sde_sample_freq=5"]),
+        ("CartPole-v1", "a2c", ["--connector", "frame_stack:n=2"]),
+        ("CartPole-v1", "dqn", PERIODIC),
+        ("Pendulum-v1", "sac", ["--time-limit", 30, "--connector", "normalize"]),
+        ("CartPole-v1", "ppo", ["--engine", "stock"]),
+        ("CartPole-v1", "trpo", []),
+        ("styled_envs:JobShopEnv", "maskable_ppo", ["--n-envs", 2]),
+        ("styled_envs:RoverEnv", "ppo", ["--time-limit", 30]),
+        ("resume_envs:GlobalWalk", "ppo", ["--n-envs", 2]),
+        ("toy_callbacks:Levels", "ppo", ["--callback", "toy_callbacks.Curriculum"]),
+    ],
+)
+@pytest.mark.slow
+def test_a_training_is_the_same_as_in_python(cli, env, algo, flags):
+    both(cli, *flags, env=env, algo=algo)
+
+
+def test_info_measures_are_the_same(cli):
+    flags = [*each("--info", ["cost:sum", "soc"]), "--time-limit", 30]
+    python, ours = both(cli, *flags, env="styled_envs:BatteryEnv")
+    measures = [{k: v for k, v in run["metrics"].items() if "info" in k} for run in (python, ours)]
+    assert measures[0] == measures[1] != {}
+
+
+@pytest.mark.process
+@pytest.mark.parametrize(
+    ("algo", "flags"), [("ppo", ["--subprocess"]), ("ppo", ["--env-runners", 2]), ("dqn", ["--env-runners", 1])]
+)
+def test_other_processes_compile_too(cli, algo, flags):
+    both(cli, "--n-envs", 2, *flags, env="CartPole-v1", algo=algo)
+
+
+@pytest.mark.parametrize(("first", "second"), [("compiled", "python"), ("python", "compiled")])
+def test_a_run_changes_over_when_it_is_resumed(cli, first, second):
+    flags = ["--wrapper", "resume_envs.Tripwire:at=[150]", "--env-engine", first]
+    basics = {"env": "resume_envs:Walk", "steps": 384}
+    stopped = cli.train(*flags, status=130, **basics)
+    resumed = cli.json("resume", stopped["id"], "--env-engine", second)
+    assert (stopped["env_engine"], resumed["env_engine"]) == (first, second)
+    assert same_weights(weights(resumed), weights(cli.train(*flags, **basics)))
+
+
+def test_a_rerun_repeats_a_compiled_run(cli):
+    run = cli.train("--env-engine", "compiled", env="sinking:Sinking", steps=128)
+    assert same_weights(weights(run), weights(cli.json("rerun", run["id"])))
+
+
+def test_auto_compiles_only_a_run_that_is_long_enough(cli, monkeypatch):
+    short = cli.train(env="CartPole-v1")
+    assert short["env_engine"] == "python"
+    assert "too short to gain" in cli.text("runs", "show", short["id"])
+    monkeypatch.setattr(compiled, "MIN_SECONDS", 0)
+    assert api.train("Pendulum-v1", steps=2048, eval_episodes=0).provenance["env_engine"] == "compiled"
+
+
+def test_an_obstacle_is_named_before_and_after_a_run(cli, monkeypatch):
+    monkeypatch.setattr(compiled, "MIN_SECONDS", 0)
+    arguments = quick("sinking:Timed", steps=128)
+    place = f"the step calls time.time, at sinking.py, line {CLOCK_LINE}"
+    assert place in cli.refusal(*arguments, "--env-engine", "compiled")
+    assert place in " ".join(cli.text(*arguments, "--dry-run").split())
+    run = cli.json(*arguments)
+    assert (run["env_engine"], run["metrics"][SHARE]) == ("python", 0)
+    text = " ".join(cli.text("runs", "profile", run["id"]).split())
+    assert place in text
+    assert "would save" in text
+    obstacle = {"construct": "calls time.time", "file": "sinking.py", "line": CLOCK_LINE}
+    assert cli.json("runs", "profile", run["id"])["env_obstacle"] == obstacle
+    assert cli.json(*arguments, "--dry-run")["env_obstacle"] == obstacle
+
+
+def test_an_unknown_system_stays_in_python(cli, monkeypatch):
+    monkeypatch.setattr(compiled, "MIN_SECONDS", 0)
+    monkeypatch.setattr(native, "obstacle", lambda: "the insides are odd")
+    assert "the insides are odd" in cli.refusal(*quick("CartPole-v1"), "--env-engine", "compiled")
+    assert cli.train(env="CartPole-v1")["provenance"]["env_engine_reason"] == "the insides are odd"
+
+
+def miscompile(monkeypatch, old, new):
+    write = PathWriter.function
+    monkeypatch.setattr(PathWriter, "function", lambda *args: write(*args).replace(old, new))
+    monkeypatch.setattr(compiled, "MIN_SECONDS", 0)
+
+
+def test_a_wrong_path_is_caught_before_it_takes_a_step(cli, monkeypatch):
+    python = cli.train("--env-engine", "python", env="sinking:Sinking", steps=128)
+    miscompile(monkeypatch, "fsub", "fadd")
+    run = cli.train(env="sinking:Sinking", steps=128)
+    assert_same(cli, python, run)
+    assert run["env_engine"] == "python"
+    assert "differed from Python's in Sinking.level" in cli.text("runs", "show", run["id"])
+
+
+@pytest.mark.parametrize("flags", [[], [*PERIODIC, "--keep-every", 128]])
+def test_a_training_starts_over_if_unchecked_steps_may_have_been_wrong(cli, monkeypatch, flags):
+    basics = {"env": "sinking:Sinking", "steps": 1024}
+    python = cli.train(*flags, "--env-engine", "python", **basics)
+    # This is right for as long as the level is positive.
+    miscompile(monkeypatch, "@llvm.fabs.f64", "@llvm.ceil.f64")
+    run = cli.train(*flags, **basics)
+    assert_same(cli, python, run)
+    assert run["env_engine"] == "python"
+    assert [(c["name"], c["step"]) for c in run["checkpoints"]] == [
+        (c["name"], c["step"]) for c in python["checkpoints"]
+    ]
+    assert "were not checked" in " ".join(cli.text("runs", "show", run["id"]).split())
+
+
+def test_the_final_evaluation_plays_python(cli, monkeypatch):
+    traced, start = [], compiled.CompiledFunction._start
+    monkeypatch.setattr(compiled.CompiledFunction, "_start", lambda f: traced.append(f) or start(f))
+    flags = ["--env-engine", "compiled", "--eval-episodes", 0]
+    cli.train(*flags, env="sinking:Sinking")
+    without = len(traced)
+    assert cli.train(*flags, "--eval-episodes", 5, env="sinking:Sinking")["evaluation"]
+    assert len(traced) == 2 * without
+
+
+SCRIPT = """
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+
+torch.set_num_threads(1)
+model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 2), n_steps=64, seed=0).learn(384)
+model.learn(256, reset_num_timesteps=False)
+print(model.policy.parameters_to_vector().tobytes().hex(), [e["r"] for e in model.ep_info_buffer])
+"""
+
+
+@pytest.mark.process
+def test_a_scripts_env_is_compiled():
+    Path("train.py").write_text(SCRIPT)
+    done = [
+        run_python("-m", "agentctl", "run", "--env-engine", engine, "train.py")
+        for engine in ("python", "compiled")
+    ]
+    assert [each.returncode for each in done] == [0, 0], done[1].stderr
+    assert done[0].stdout == done[1].stdout
+    shares = [run.metrics[SHARE] for run in api.list_runs(type="learn", reverse=True)]
+    assert shares[:2] == [0, 0]
+    assert min(shares[2:]) > 0.7
