@@ -113,7 +113,10 @@ def on_one_core(function, *arguments):
 def measure(function, *arguments):
     forks = multiprocessing.get_context("forkserver")
     forks.set_forkserver_preload(PRELOADED)
-    with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, forks, os.chdir, [folder]) as pool:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, forks, os.chdir, [folder]) as pool,
+    ):
         return pool.submit(on_one_core, function, *arguments).result()
 
 
@@ -160,9 +163,13 @@ def costs(repeats):
         ("CartPole-v1", 10_240),
         ("styled_envs:BatteryEnv", 10_240),
     ):
-        times, _ = in_turns(repeats, **{e: (ours, name, steps, False, e) for e in ("python", "auto")})
+        times, _ = in_turns(
+            repeats, **{e: (ours, name, steps, False, e) for e in ("python", "auto")}
+        )
         ratio = times["auto"] / times["python"]
-        print_line(name, f"{steps:,}", *(f"{time:.1f} µs" for time in times.values()), f"{ratio:.3f}")
+        print_line(
+            name, f"{steps:,}", *(f"{time:.1f} µs" for time in times.values()), f"{ratio:.3f}"
+        )
 
 
 def main():
@@ -172,7 +179,16 @@ def main():
     parser.add_argument("tasks", nargs="*", default=["rltools", "own", "costs"])
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    headers = "Env", "Its step", "Compiled", "SB3", "`python`", "`auto`", "Gain with `python`", "With `auto`"
+    headers = (
+        "Env",
+        "Its step",
+        "Compiled",
+        "SB3",
+        "`python`",
+        "`auto`",
+        "Gain with `python`",
+        "With `auto`",
+    )
     if "rltools" in options.tasks:
         print_header(*headers)
         against_sb3("Pendulum-v1", RLTOOLS_STEPS, options.repeats, is_rltools=True)

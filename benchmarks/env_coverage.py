@@ -2,7 +2,7 @@
 
     python benchmarks/env_coverage.py [--steps N] [ENV ...]
 
-An env is an id or `module:callable`. Without any, it takes the dozen in `tests/support/styled_envs`.
+An env is an id or `module:callable`. The default is the dozen in `tests/support/styled_envs`.
 The actions are random. A time is the median of single calls from Python, without wrappers of ours.
 """
 

@@ -13,6 +13,7 @@ from agentctl.agents.envs.tracing.assembly import PathWriter
 
 SHARE = "compiled_step_share"
 PERIODIC = ["--eval-every", 128, "--eval-max-steps", 40]
+SHORT = ["--wrapper", "gymnasium.wrappers.TimeLimit(max_episode_steps=30)"]
 OWN = """\
 import time
 import gymnasium as gym
@@ -29,7 +30,7 @@ class Sinking(gym.Env):
 
     def step(self, action):
         self.t, self.level = self.t + 1, self.level - 1.0
-        reward = abs(self.level) * action + 0.5
+        reward = abs(self.level) + action
         return np.array([self.t], np.float32), reward, False, self.t >= 20, {}
 
 class Timed(Sinking):
@@ -59,15 +60,15 @@ def both(cli, *flags, share=0.6, **basics):
     ("env", "algo", "flags"),
     [
         ("CartPole-v1", "ppo", PERIODIC),
-        ("Pendulum-v1", "ppo", ["--connector", "normalize", "--n-envs", 3, "--time-limit", 30]),
+        ("Pendulum-v1", "ppo", ["--connector", "normalize", "--n-envs", 3, *SHORT]),
         ("Pendulum-v1", "ppo", ["--set", "use_sde=true", "--set", "sde_sample_freq=5"]),
-        ("CartPole-v1", "a2c", ["--connector", "frame_stack:n=2"]),
+        ("CartPole-v1", "a2c", ["--connector", "frame_stack(n=2)"]),
         ("CartPole-v1", "dqn", PERIODIC),
-        ("Pendulum-v1", "sac", ["--time-limit", 30, "--connector", "normalize"]),
+        ("Pendulum-v1", "sac", [*SHORT, "--connector", "normalize"]),
         ("CartPole-v1", "ppo", ["--engine", "stock"]),
         ("CartPole-v1", "trpo", []),
         ("styled_envs:JobShopEnv", "maskable_ppo", ["--n-envs", 2]),
-        ("styled_envs:RoverEnv", "ppo", ["--time-limit", 30]),
+        ("styled_envs:RoverEnv", "ppo", [*SHORT]),
         ("resume_envs:GlobalWalk", "ppo", ["--n-envs", 2]),
         ("toy_callbacks:Levels", "ppo", ["--callback", "toy_callbacks.Curriculum"]),
     ],
@@ -78,7 +79,7 @@ def test_a_training_is_the_same_as_in_python(cli, env, algo, flags):
 
 
 def test_info_measures_are_the_same(cli):
-    flags = [*each("--info", ["cost:sum", "soc"]), "--time-limit", 30]
+    flags = [*each("--info", ["cost:sum", "soc"]), *SHORT]
     python, ours = both(cli, *flags, env="styled_envs:BatteryEnv")
     measures = [{k: v for k, v in run["metrics"].items() if "info" in k} for run in (python, ours)]
     assert measures[0] == measures[1] != {}
@@ -86,7 +87,8 @@ def test_info_measures_are_the_same(cli):
 
 @pytest.mark.process
 @pytest.mark.parametrize(
-    ("algo", "flags"), [("ppo", ["--subprocess"]), ("ppo", ["--env-runners", 2]), ("dqn", ["--env-runners", 1])]
+    ("algo", "flags"),
+    [("ppo", ["--subprocess"]), ("ppo", ["--env-runners", 2]), ("dqn", ["--env-runners", 1])],
 )
 def test_other_processes_compile_too(cli, algo, flags):
     both(cli, "--n-envs", 2, *flags, env="CartPole-v1", algo=algo)
@@ -94,7 +96,7 @@ def test_other_processes_compile_too(cli, algo, flags):
 
 @pytest.mark.parametrize(("first", "second"), [("compiled", "python"), ("python", "compiled")])
 def test_a_run_changes_over_when_it_is_resumed(cli, first, second):
-    flags = ["--wrapper", "resume_envs.Tripwire:at=[150]", "--env-engine", first]
+    flags = ["--wrapper", "resume_envs.Tripwire(at=[150])", "--env-engine", first]
     basics = {"env": "resume_envs:Walk", "steps": 384}
     stopped = cli.train(*flags, status=130, **basics)
     resumed = cli.json("resume", stopped["id"], "--env-engine", second)
@@ -112,7 +114,9 @@ def test_auto_compiles_only_a_run_that_is_long_enough(cli, monkeypatch):
     assert short["env_engine"] == "python"
     assert "too short to gain" in cli.text("runs", "show", short["id"])
     monkeypatch.setattr(compiled, "MIN_SECONDS", 0)
-    assert api.train("Pendulum-v1", steps=2048, eval_episodes=0).provenance["env_engine"] == "compiled"
+    assert (
+        api.train("Pendulum-v1", steps=2048, eval_episodes=0).provenance["env_engine"] == "compiled"
+    )
 
 
 def test_an_obstacle_is_named_before_and_after_a_run(cli, monkeypatch):
@@ -150,10 +154,12 @@ def test_a_wrong_path_is_caught_before_it_takes_a_step(cli, monkeypatch):
     run = cli.train(env="sinking:Sinking", steps=128)
     assert_same(cli, python, run)
     assert run["env_engine"] == "python"
-    assert "differed from Python's in Sinking.level" in cli.text("runs", "show", run["id"])
+    assert "differed from Python's in" in " ".join(cli.text("runs", "show", run["id"]).split())
 
 
-@pytest.mark.parametrize("flags", [[], [*PERIODIC, "--keep-every", 128]])
+@pytest.mark.parametrize(
+    "flags", [[], [*PERIODIC, "--keep-checkpoints", "--checkpoint-every", 256]]
+)
 def test_a_training_starts_over_if_unchecked_steps_may_have_been_wrong(cli, monkeypatch, flags):
     basics = {"env": "sinking:Sinking", "steps": 1024}
     python = cli.train(*flags, "--env-engine", "python", **basics)

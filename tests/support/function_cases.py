@@ -136,9 +136,7 @@ FUNCTIONS = {
     "quantile": _calls("quantile", ("0.3", USUAL_ROWS)),
     "ravel_multi_index": [case("np.ravel_multi_index((a, b), (3, 4))", "index", "index")],
     "result_type": [case("np.result_type(a, b)", ROWS, SCALARS)],
-    "roll": _calls(
-        "roll", ("b", ARRAYS, ["index", "u1", "=index"]), ("b, axis=0", GRIDS, "index")
-    ),
+    "roll": _calls("roll", ("b", ARRAYS, ["index", "u1", "=index"]), ("b, axis=0", GRIDS, "index")),
     "select": [case("np.select([a > 1, a < 0], [a, -a], b)", USUAL_ROWS, REALS)],
     "solve": [case("np.linalg.solve(a, b)", _SQUARE, "f8[3]")],
     "split": _calls("split", ("[1, b]", _USUAL, "index"), ("5, axis=-1", _USUAL)),

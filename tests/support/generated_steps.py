@@ -127,8 +127,8 @@ _GRAMMAR = {
         getattr(<part>, "z", <num>) ¦ (lambda z, y=<num>: z - y)(<num>) ¦ (<num>, <num>)[<bool_>]
         <table>.setdefault(<any_key>, <num>) ¦ next(iter(<values>)) ¦ sorted(<values>)[0]""",
     "bool_": "bool(<bool>)",
-    "bool": """<num> < <num> ¦ <num> >= <num> ¦ <int> == <int> ¦ action == 1 ¦ action > 0 ¦ self.flag
-        self.name == "a" ¦ self.mode is Mode.LOW ¦ self.kept is None""",
+    "bool": """<num> < <num> ¦ <num> >= <num> ¦ <int> == <int> ¦ action == 1 ¦ action > 0
+        self.flag ¦ self.name == "a" ¦ self.mode is Mode.LOW ¦ self.kept is None""",
     "bool+": """(<bool> and <bool>) ¦ (<bool> or <bool>) ¦ (not <bool>) ¦ (<num> < <num> <= <num>)
         (<row> is <row>) ¦ (<part> is <part>) ¦ (<vector> is <vector>) ¦ (<any_key> in <table>)
         (<int> in self.seen) ¦ (<int> in (0, 2)) ¦ any(z > <num> for z in <values>)
@@ -204,7 +204,8 @@ _CHANGES = """self.reset() ¦ self.reset() ¦ self.reset() ¦ GAIN = -GAIN ¦ GA
     Part.push = lambda self, amount=0: amount ¦ Part.y = property(lambda self: 2)
     clamp.__defaults__ = (-1,) ¦ clamp.__kwdefaults__["high"] = 1 ¦ self.scaled = scaler(0.5)
     self.scaled.__closure__[0].cell_contents = 3 ¦ globals()["abs"] = lambda value: value
-    self.parts.reverse() ¦ self.parts[2] = self.parts[0] ¦ del self.rate ¦ self.pair = Pair(0.5, 1)"""
+    self.parts.reverse() ¦ self.parts[2] = self.parts[0] ¦ del self.rate
+    self.pair = Pair(0.5, 1)"""
 _SYMBOL = re.compile(r"<([a-z_]+)>|INNER")
 
 

@@ -115,8 +115,30 @@ UFUNCS = {
     if isinstance(ufunc, np.ufunc) and not ufunc.signature and ufunc is not np.isnat
 }
 _INDICES = ["index", "=index", "@index", "i8", "u1", "i4", "?index"]
-_ROW_KEYS = ["b", "b:", ":b", "b:c", "-b:", "b:b + 3", "::b", "c::-1", "b:c:2", "None, b:", "..., b"]
-_GRID_KEYS = ["b", "b, c", ":, b", "b:, c", "b, c:", "b:c, 1:3", "..., None, b", "b, ::-1", "b:, :c"]
+_ROW_KEYS = [
+    "b",
+    "b:",
+    ":b",
+    "b:c",
+    "-b:",
+    "b:b + 3",
+    "::b",
+    "c::-1",
+    "b:c:2",
+    "None, b:",
+    "..., b",
+]
+_GRID_KEYS = [
+    "b",
+    "b, c",
+    ":, b",
+    "b:, c",
+    "b, c:",
+    "b:c, 1:3",
+    "..., None, b",
+    "b, ::-1",
+    "b:, :c",
+]
 
 
 def _indexing(key: str, kinds: list[str]) -> list[Case]:

@@ -1,6 +1,6 @@
 """Seeded operands for traced operations, each of a kind that a short text names.
 
-`float`, `int` and `bool` are Python's, `index` is a small int, and `f4` and so on are NumPy's scalars.
+`float`, `int` and `bool` are Python's, `index` is a small int, and `f4` and so on are NumPy's.
 `f4[3,n]` is an array, where n is any length, and a last letter lays it out in Fortran's order, with
 Steps or Reversed. `float[3]` is a list. Generators go by their class, as `Generator:PCG64`.
 """
@@ -56,7 +56,9 @@ def _number(kind: str, rng: random.Random, mood: int) -> Any:
         return rng.random() < (0.8 if mood == ORDINARY else 0.5)
     if kind[0] == "f":
         if mood in (ORDINARY, WIDE):
-            return rng.uniform(0.1, 3) if mood == ORDINARY else rng.gauss() * 10 ** rng.randint(-2, 3)
+            return (
+                rng.uniform(0.1, 3) if mood == ORDINARY else rng.gauss() * 10 ** rng.randint(-2, 3)
+            )
         return rng.choice([0.0, -0.0, 0.0, -0.0, 1.0, -1.0] if mood == ZEROS else _EDGE_FLOATS)
     if mood == ORDINARY:
         return rng.randint(1, 4)

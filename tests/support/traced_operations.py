@@ -75,7 +75,10 @@ class Path:
 def function_of(source: str, count: int) -> Callable[..., Any]:
     *statements, last = source.split("; ")
     lines = "\n".join([*statements, f"return {last}"]).replace("\n", "\n    ")
-    text, name = f"def step({', '.join('abcd'[:count])}):\n    {lines}\n", f"<case {next(_numbers)}>"
+    text, name = (
+        f"def step({', '.join('abcd'[:count])}):\n    {lines}\n",
+        f"<case {next(_numbers)}>",
+    )
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
     with warnings.catch_warnings(action="ignore"):
         code = compile(text, name, "exec").co_consts[0]
@@ -193,7 +196,7 @@ def _memory(value: Any) -> Any:
 
 
 def described(value: Any, known: list[Any]) -> Any:
-    """Returns all that a step could tell of a value, such as which `known` arrays it is a view of."""
+    """Returns all that a step could tell of a value, such as which `known` arrays it views."""
     if isinstance(value, np.random.Generator):
         return described(value.bit_generator.state, [])
     if isinstance(value, np.random.RandomState):

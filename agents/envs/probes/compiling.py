@@ -68,7 +68,9 @@ def _last_round(spec: TrainSpec) -> tuple[EnvEngineReport, int]:
                             break
                         before, steps = function.report(), 0
         except Prevented:
-            obstacle = function.report().obstacle or Obstacle("writes a file or calls a program")
-            return EnvEngineReport(obstacle=obstacle), 1
+            # An env that does so only now and then has compiled by then.
+            if not (report := function.report()).compiled_steps:
+                obstacle = report.obstacle or Obstacle("writes a file or calls a program")
+                return EnvEngineReport(obstacle=obstacle), 1
     report = function.report()
     return replace(report, compiled_steps=report.compiled_steps - before.compiled_steps), steps

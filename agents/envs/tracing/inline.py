@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.envs.tracing import scalars
-from agentctl.agents.envs.tracing.scalars import FLOAT, INT, Dtype, llvm_type, node_as, real_of
+from agentctl.agents.envs.tracing.scalars import FLOAT, Dtype, llvm_type, node_as, real_of
 from agentctl.agents.envs.tracing.trace import Node, Trace, c_call
-from agentctl.agents.envs.tracing.values import Number
 
 # IEEE 754 defines these to the bit.
 OF_FLOATS = {
@@ -59,7 +57,7 @@ def _pick(t: Trace, dtype: Dtype, how: str, a: Node, b: Node) -> Node:
 
 @cache
 def _has_our_ties(ufunc: Any, dtype: Dtype) -> bool:
-    """Returns whether it picks among zeros and NaNs as we do. That is up to version and processor."""
+    """Returns whether it picks among zeros and NaNs as we do, which versions and CPUs vary in."""
 
     def pick(how: str, a: Any, b: Any) -> Any:
         return a if math.isnan(a) or (a > b if how == ">" else a < b) else b

@@ -12,7 +12,7 @@ import numpy as np
 
 from agentctl.agents.envs.tracing import arrays, containers, scalars, ufuncs
 from agentctl.agents.envs.tracing.attributes import special_method, type_of
-from agentctl.agents.envs.tracing.reading import as_index, constant, opened, write
+from agentctl.agents.envs.tracing.reading import as_index, constant, opened, real_member, write
 from agentctl.agents.envs.tracing.real_calls import adopted, call_real, real_value
 from agentctl.agents.envs.tracing.scalars import COMPARISONS, is_number, real_of, settled
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
@@ -142,7 +142,7 @@ def _equal_objects(t: Trace, a: Any, b: Any) -> Any:
     kinds = type_of(t, a), type_of(t, b)
     if all(kind is str for kind in kinds):
         return constant(t, a) == constant(t, b)
-    is_by_identity = [kind.__eq__ is object.__eq__ for kind in kinds]
+    is_by_identity = [real_member(kind, "__eq__") is vars(object)["__eq__"] for kind in kinds]
     is_builtin = all(kind.__module__ == "builtins" for kind in kinds)
     return (
         identical(t, a, b) if all(is_by_identity) or (any(is_by_identity) and is_builtin) else None

@@ -7,6 +7,7 @@ import copy
 import enum
 from collections import deque
 from collections.abc import Iterator, Mapping
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,9 @@ from agentctl.agents.envs.tracing.values import (
 )
 
 _LEAVES = frozenset({*scalars.DTYPES, str, type(None), np.ndarray})
-_IMMUTABLE = (
+_IMMUTABLE: tuple[type, ...] = (
     *(int, float, str, bytes, type(None), type(...), type(NotImplemented), range, slice, frozenset),
-    *(type, enum.Enum, np.generic, np.dtype, np.iinfo, np.finfo, type({}.keys())),
+    *(type, enum.Enum, np.generic, np.dtype, np.iinfo, np.finfo, type({}.keys()), UnionType),
 )
 
 

@@ -1,7 +1,7 @@
 """Arithmetic on single numbers, with Python's and NumPy's types and roundings.
 
-Only what IEEE 754 defines exactly is inline. Where Python would raise, or an integer would overflow,
-a guard leaves the step to Python.
+Only what IEEE 754 defines exactly is inline. Where Python would raise, or an integer would
+overflow, a guard leaves the step to Python.
 """
 
 import itertools
@@ -183,8 +183,8 @@ def _mix(t: Trace, options: list[Option]) -> Any:
         kind = type(real_of(option.value))
         if other := by_type.get(kind):
             dtype = dtype_of(option.value)
-            nodes = (node_as(t, each.value, dtype) for each in (option, other))
-            node = t.select(option.condition, *nodes, kind=llvm_type(dtype))
+            a, b = (node_as(t, each.value, dtype) for each in (option, other))
+            node = t.select(option.condition, a, b, llvm_type(dtype))
             real = real_of((option if option.is_taken else other).value)
             either = t.select(option.condition, TRUE, other.condition, "i1")
             value = real if isinstance(node, str) else Number(real, node)

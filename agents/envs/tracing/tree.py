@@ -20,7 +20,7 @@ EAGER_SECONDS = 10.0
 # What it costs a step to leave the machine, beside its time in Python.
 MISS_SECONDS = 15e-6
 # A path's steps between two checks grow by this factor, up to that number.
-GAP_FACTOR, MAX_GAP = 8, 2**14
+GAP_FACTOR, MAX_GAP = 3, 2**14
 # After each so many steps in Python, `auto` decides whether to give up.
 REVIEW_EVERY = 1024
 

@@ -44,7 +44,8 @@ def as_array(t: Trace, value: Any, dtype: Any = None) -> Array:
     array = arrays.new_array(t, np.array(real_value(t, value), dtype))
     for place, part in parts:
         if isinstance(part, Array):
-            arrays.fill(t, arrays.view(t, array, array.real[(*place, ...)]), part)
+            key: Any = (*place, ...)
+            arrays.fill(t, arrays.view(t, array, array.real[key]), part)
         else:
             node = scalars.node_as(t, part, array.real.dtype)
             arrays.store(t, arrays.address_at(t, array, place), node, array.real.dtype)

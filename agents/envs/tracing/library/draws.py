@@ -1,4 +1,4 @@
-"""Draws from the generators of NumPy and Python, which are rewound if the step is left to Python."""
+"""Draws from the generators of NumPy and Python, which are rewound if Python takes the step."""
 
 import _random
 import random
@@ -59,16 +59,17 @@ def draw(t: Trace, owner: Any, name: str, *args: Any, **kwargs: Any) -> Any:
             owner.real._bit_generator,
             t.borrow("PyObject_GetAttr", owner.node, t.pointer("_bit_generator")),
         )
-        if type(bits) not in BIT_GENERATORS:
-            raise Unsupported(f"draws from a {type(bits).__name__}")
-        t.guard(t.compare("eq", t.field(node, native.TYPE), t.pointer(type(bits))))
-        _save(t, node, bits, type(bits))
+        bit_kind: Any = type(bits)
+        if bit_kind not in BIT_GENERATORS:
+            raise Unsupported(f"draws from a {bit_kind.__name__}")
+        t.guard(t.compare("eq", t.field(node, native.TYPE), t.pointer(bit_kind)))
+        _save(t, node, bits, bit_kind)
     if kind is np.random.Generator and name in DIRECT:
         defaults = DIRECT[name][1]
         given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
         if len(args) <= len(given) == len(defaults) and all(map(_is_plain, given.values())):
             real = getattr(owner.real, name)(*map(scalars.real_of, given.values()))
-            state = t.offset(node, _state_offset(type(bits)))
+            state = t.offset(node, _state_offset(bit_kind))
             return Number(real, _direct(t, name, state, [*given.values()]))
     if name == "shuffle" and not isinstance(args[0], Array):
         raise Unsupported("shuffles a list")

@@ -1,4 +1,4 @@
-"""NumPy's functions and array methods. A path does those of FAST itself, and calls those of REAL."""
+"""NumPy's functions and array methods. A path does the FAST ones itself, and calls the REAL."""
 
 import itertools
 import operator
@@ -81,7 +81,9 @@ def _viewing(function: Any) -> Handler:
         if function.__name__ in ("squeeze", "transpose", "flip") and not isinstance(value, Array):
             # NumPy's scalars stay scalars.
             is_scalar = scalars.is_number(value) and not (args or kwargs or function is np.flip)
-            if is_scalar and isinstance(scalars.real_of(value := scalars.settled(t, value)), np.generic):
+            if is_scalar and isinstance(
+                scalars.real_of(value := scalars.settled(t, value)), np.generic
+            ):
                 return value
             raise Unsupported(f"calls {function.__name__} on something other than an array")
         array, args = to_array(t, value), constant(t, args)
@@ -170,7 +172,7 @@ def _where(t: Trace, condition: Any, x: Any, y: Any, /) -> Array:
     return result
 
 
-def _place_of_best(op: Any, t: Trace, value: Any, axis: Any = None) -> Number:
+def _place_of_best(op: Any, t: Trace, value: Any, axis: Any = None) -> Any:
     """Returns `argmax` for `operator.gt`, and `argmin` for `operator.lt`."""
     array = _whole(t, value, axis)
     if not 0 < array.real.size <= MAX_CHOSEN or np.isnan(array.real).any():
@@ -181,7 +183,10 @@ def _place_of_best(op: Any, t: Trace, value: Any, axis: Any = None) -> Number:
     best, place = numbers[0], np.intp(0)
     for at, number in enumerate(numbers[1:], 1):
         wins = scalars.binary(t, op, number, best)
-        best, place = scalars.choose(t, wins, number, best), scalars.choose(t, wins, np.intp(at), place)
+        best, place = (
+            scalars.choose(t, wins, number, best),
+            scalars.choose(t, wins, np.intp(at), place),
+        )
     return place
 
 
@@ -379,8 +384,8 @@ FAST_METHODS: dict[str, Handler] = {
 _REAL_NAMES = """all allclose amax amin any append arange argmax argmin argsort argwhere around array
     array_equal average bincount can_cast clip column_stack concatenate convolve corrcoef
     count_nonzero cov cross cumprod cumsum delete diag diff digitize dot dtype einsum finfo
-    flatnonzero full full_like hstack iinfo inner insert interp isclose isin issubdtype linspace max
-    mean median min nan_to_num nanmax nanmean nanmin nansum nonzero outer pad percentile polyval
+    flatnonzero full full_like hstack iinfo inner insert interp isclose isin issubdtype linspace
+    max mean median min nan_to_num nanmax nanmean nanmin nansum nonzero outer pad percentile polyval
     prod ptp quantile ravel_multi_index repeat result_type roll round searchsorted select sort stack
     std sum take tile trace tril triu unique unravel_index var vstack where"""
 REAL = frozenset(

@@ -1,4 +1,4 @@
-"""Envs in users' styles, Gymnasium's own, and its wrappers compile, and equal Python bit for bit."""
+"""Envs in users' styles, Gymnasium's own, and its wrappers compile, and equal Python's."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""What the stand-ins are built on. The tracer does not follow these: `calls.py` has their meaning."""
+"""What the stand-ins are built on. The tracer takes their meaning from `calls.py`."""
 
 import sys
 from collections.abc import Sequence

@@ -62,8 +62,9 @@ class Library(StandIn):
 
 
 class Series(Labelled):
-    """A subclass gives `_s_at` and `_s_take`. A row has its frame's labels and its position there."""
+    """A column or a row, for which a subclass gives `_s_at` and `_s_take`."""
 
+    # For a row, its frame's labels and its position there.
     _s_row: Any = None
 
     def __getitem__(self, key: Any) -> Any:
