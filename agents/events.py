@@ -92,8 +92,8 @@ class CodeUsed:
 
 
 @dataclass(frozen=True, slots=True)
-class FactsFound:
-    """More of a run's provenance, which could not be known at its start."""
+class EnvsStepped:
+    """What has stepped a training's envs so far, and why."""
 
     facts: Mapping[str, object]
 
@@ -104,7 +104,7 @@ class StartedOver:
 
 
 Episodes = EpisodeEnded | EpisodesEnded
-Findings = CodeUsed | FactsFound | StartedOver
+Findings = CodeUsed | EnvsStepped | StartedOver
 Event = Progress | Episodes | MetricsReported | CheckpointSaved | Findings | Notice | Waiting
 Emit = Callable[[Event], None]
 ShouldStop = Callable[[], bool]

@@ -106,7 +106,7 @@ def on_one_core(function, *arguments):
 
     torch.set_num_threads(1)
     seconds, run = function(*arguments)
-    facts = run and run.provenance | {"weights": run.checkpoint("final").weights_sha256}
+    facts = run and dict(run.stepping) | {"weights": run.checkpoint("final").weights_sha256}
     return seconds, facts
 
 
@@ -121,7 +121,7 @@ def measure(function, *arguments):
 
 
 def in_turns(repeats, **contenders):
-    """Returns each contender's median time for a step in µs, and its last run's provenance."""
+    """Returns each contender's median time for a step in µs, and its last run's facts."""
     results = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, call in contenders.items():

@@ -126,6 +126,8 @@ class Run(RunFacts):
     notes: tuple[str, ...]
     metrics: Mapping[str, float] = field(repr=False)
     timers: Mapping[str, Any] = field(repr=False)
+    # What has stepped a training's envs, and why.
+    stepping: Mapping[str, Any] = field(repr=False, default_factory=dict)
     checkpoints: tuple[Checkpoint, ...] = field(repr=False)
     # Those whose files did not come along when the run was imported.
     absent_checkpoints: tuple[Checkpoint, ...] = field(repr=False)
@@ -138,6 +140,11 @@ class Run(RunFacts):
     @property
     def short_id(self) -> str:
         return short_id(self.id)
+
+    @property
+    def env_engine(self) -> str | None:
+        """`compiled` if machine code has taken any of a training's steps, or else `python`."""
+        return self.stepping.get("env_engine")
 
     @property
     def scored_run(self) -> "Run | None":

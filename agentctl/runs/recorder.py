@@ -63,8 +63,8 @@ class Recorder:
                 self._add_checkpoint(event)
             case events.CodeUsed():
                 writer.add_code(event.files)
-            case events.FactsFound():
-                writer.later_provenance = {**writer.later_provenance, **event.facts}
+            case events.EnvsStepped():
+                writer.stepping = event.facts
             case events.StartedOver():
                 writer.start_over()
             case events.Notice():

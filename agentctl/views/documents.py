@@ -62,7 +62,7 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
     )
     document = {name: getattr(run, name) for name in plain.split()} | {
         **plainly_named_scores(run),
-        "env_engine": run.provenance.get("env_engine"),
+        "env_engine": run.env_engine,
         "created_at": timestamp(run.created_at),
         "ended_at": None if run.ended_at is None else timestamp(run.ended_at),
         "tags": dict(run.tags),

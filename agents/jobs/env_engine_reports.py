@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from agentctl.agents.events import Emit, FactsFound, Notice
+from agentctl.agents.events import Emit, EnvsStepped, Notice
 from agentctl.agents.specs.env_engines import SHARE, EnvEngineReport, facts_of
 
 
@@ -20,7 +20,7 @@ class EnvEngineReporter:
         was_sound = not any(report.difference for report in self._reports.values())
         self._reports |= {report.source: report for report in reports}
         facts = facts_of(self._reports.values(), steps)
-        emit(FactsFound(facts))
+        emit(EnvsStepped(facts))
         if was_sound and (found := next((r for r in self._reports.values() if r.difference), None)):
             advice = " To be sure of them, run it again with --env-engine python."
             text = difference_in(found) + advice * bool(found.doubtful_steps)

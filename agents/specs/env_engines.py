@@ -54,7 +54,7 @@ class EnvEngineReport:
 
 
 def facts_of(reports: Collection[EnvEngineReport], steps: int) -> dict[str, Any]:
-    """Returns what a run's provenance says of its env engine, after so many steps."""
+    """Returns what a run records of its env engine, after so many steps."""
     share = min(sum(report.compiled_steps for report in reports) / max(steps, 1), 1.0)
     obstacle = next((r.obstacle for r in reports if r.obstacle and share < HIGH_SHARE), None)
     reasons = [r.difference and f"a check found a difference in {r.difference}" for r in reports]
@@ -67,11 +67,6 @@ def facts_of(reports: Collection[EnvEngineReport], steps: int) -> dict[str, Any]
         "env_obstacle": obstacle and obstacle._asdict(),
         "python_step_seconds": step_seconds or None,
     }
-
-
-def facts_in(provenance: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns those facts out of a run's provenance."""
-    return {key: provenance.get(key) for key in facts_of([], 0)}
 
 
 def described(facts: Mapping[str, Any], steps: int) -> str:

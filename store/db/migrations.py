@@ -93,7 +93,10 @@ STEPS: dict[int, Step] = {
         ),
         AddIndex("input_by_source", "input", ("source_run",)),
     ),
-    4: (AddColumn("run", "whole_spec", "JSON", default="{}"),),
+    4: (
+        AddColumn("run", "whole_spec", "JSON", default="{}"),
+        AddColumn("run", "stepping", "JSON", default="{}"),
+    ),
 }
 
 

@@ -12,7 +12,7 @@ from sqlmodel import Field, SQLModel
 
 HAS_ABSENT_PARENT = "absent_outer_run IS NOT NULL OR absent_model_input_run IS NOT NULL"
 JSON_COLUMNS = {
-    **dict.fromkeys(("spec", "whole_spec", "provenance", "timers", "source"), dict),
+    **dict.fromkeys(("spec", "whole_spec", "provenance", "timers", "source", "stepping"), dict),
     "notes": list,
 }
 
@@ -104,6 +104,10 @@ class RunRow(Table, table=True):
     provenance: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
     notes: list[str] = Field(default_factory=list, sa_type=JSON)
     timers: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    # What has stepped its envs. That shows only as it runs, so no record covers it.
+    stepping: dict[str, Any] = Field(
+        default_factory=dict, sa_type=JSON, sa_column_kwargs={"server_default": "{}"}
+    )
 
 
 def _run_key() -> Any:

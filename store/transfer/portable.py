@@ -64,6 +64,18 @@ class _Data(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
 
 
+class _Stepping(_Data):
+    env_engine: Line
+    compiled_step_share: float
+    env_engine_reason: Text | None
+    env_obstacle: dict[Line, Text | Whole | None] | None
+    python_step_seconds: float | None
+
+
+def _as_stepping(facts: dict[str, Any]) -> dict[str, Any]:
+    return facts and _Stepping.model_validate(facts).model_dump()
+
+
 class PortableCheckpoint(_Data):
     name: Line
     step: Whole
@@ -116,6 +128,7 @@ class PortableRun(_Data):
     spec: Document = {}
     provenance: Document = {}
     timers: dict[Line, tuple[float, Whole]] = {}
+    stepping: Annotated[dict[str, Any], AfterValidator(_as_stepping)] = {}
     checkpoints: list[PortableCheckpoint] = []
     # Each file's hash and size, by its path in the run's folder. A policy can have a subfolder.
     files: dict[

@@ -53,8 +53,7 @@ class RunWriter:
         self.folder = store.run_folder(self.id)
         self.step_count = 0
         self.timers: Mapping[str, Any] = {}
-        # What has been found out since the start.
-        self.later_provenance: Mapping[str, Any] = {}
+        self.stepping: Mapping[str, Any] = {}
         self._store = store
         self._reports: deque[tuple[int, Mapping[str, float]]] = deque()
         # Each item has the fields of one episode, or of several in a row.
@@ -224,9 +223,7 @@ class RunWriter:
                 row.status, row.ended_at, row.record_id = "running", None, None
             if len(row.notes) < len(self._notes):
                 row.notes = withheld_messages(row, list(self._notes))
-            row.timers = dict(self.timers)
-            if self.later_provenance:
-                row.provenance = {**row.provenance, **self.later_provenance}
+            row.timers, row.stepping = dict(self.timers), dict(self.stepping)
             self._write_reports(session, reports)
             _insert(session, "episode", _EPISODE_COLUMNS, list(chain.from_iterable(episodes)))
             replaced = [

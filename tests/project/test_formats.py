@@ -246,7 +246,7 @@ def test_the_keys_of_a_bundles_documents():
         "model_input_run is_final_evaluation input_checkpoint input_sha256 agent_id environment_id "
         "setting_id protocol_id replicate prior_step_count prior_episode_count step_count "
         "record_id outer_record model_input_record error notes source spec provenance timers "
-        "checkpoints files code inputs"
+        "stepping checkpoints files code inputs"
     )
     assert " ".join(PortableCheckpoint.model_fields) == (
         "name step folder sha256 weights_sha256 training_step_count training_episode_count"

@@ -114,9 +114,7 @@ def test_auto_compiles_only_a_run_that_is_long_enough(cli, monkeypatch):
     assert short["env_engine"] == "python"
     assert "too short to gain" in cli.text("runs", "show", short["id"])
     monkeypatch.setattr(compiled, "MIN_SECONDS", 0)
-    assert (
-        api.train("Pendulum-v1", steps=2048, eval_episodes=0).provenance["env_engine"] == "compiled"
-    )
+    assert api.train("Pendulum-v1", steps=2048, eval_episodes=0).env_engine == "compiled"
 
 
 def test_an_obstacle_is_named_before_and_after_a_run(cli, monkeypatch):
@@ -133,13 +131,19 @@ def test_an_obstacle_is_named_before_and_after_a_run(cli, monkeypatch):
     obstacle = {"construct": "calls time.time", "file": "sinking.py", "line": CLOCK_LINE}
     assert cli.json("runs", "profile", run["id"])["env_obstacle"] == obstacle
     assert cli.json(*arguments, "--dry-run")["env_obstacle"] == obstacle
+    cli.json("export", run["id"], "-o", "run.zip")
+    cli.json("import", "run.zip", "--store", "there")
+    assert cli.json("runs", "profile", run["id"], "--store", "there")["env_obstacle"] == obstacle
 
 
 def test_an_unknown_system_stays_in_python(cli, monkeypatch):
     monkeypatch.setattr(compiled, "MIN_SECONDS", 0)
     monkeypatch.setattr(native, "obstacle", lambda: "the insides are odd")
     assert "the insides are odd" in cli.refusal(*quick("CartPole-v1"), "--env-engine", "compiled")
-    assert cli.train(env="CartPole-v1")["provenance"]["env_engine_reason"] == "the insides are odd"
+    assert (
+        cli.json("runs", "profile", cli.train(env="CartPole-v1")["id"])["env_engine_reason"]
+        == "the insides are odd"
+    )
 
 
 def miscompile(monkeypatch, old, new):

@@ -49,6 +49,12 @@ class Browser(webdriver.Chrome):
         options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
         super().__init__(options, webdriver.ChromeService(DRIVER))
 
+    def get(self, url):
+        """Opens a page. On a busy machine, a new browser's own start page can come in between."""
+        super().get(url)
+        if self.execute_script("return location.protocol") not in ("http:", "https:", "file:"):
+            super().get(url)
+
     def find(self, selector):
         return self.find_elements("css selector", selector)
 

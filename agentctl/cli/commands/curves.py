@@ -24,7 +24,6 @@ def profile(
 
     agentctl runs profile last
     """
-    from agentctl.agents.specs.env_engines import facts_in
     from agentctl.runs.references import find_run, last_training
     from agentctl.runs.workspace import open_workspace
     from agentctl.views import documents, terminal
@@ -38,7 +37,7 @@ def profile(
         raise InputError(f"Run {found.short_id} ({found.type}, {found.status}) has no timings.")
     root = view.build_profile(found.timers)
     if output == "json":
-        documents.print_json(view.profile_document(root, root.seconds) | facts_in(found.provenance))
+        documents.print_json(view.profile_document(root, root.seconds) | dict(found.stepping))
     elif output == "csv":
         documents.print_csv(view.CSV_COLUMNS, view.profile_rows(root, root.seconds))
     else:

@@ -343,7 +343,7 @@ def _setting_facts(run: Run) -> list[tuple[str, str]]:
 def env_engine_of(run: Run) -> str:
     """Returns what has stepped a training's envs, and why, if the run says."""
     steps = int(run.metrics.get("step_count", 0))
-    return described(run.provenance, steps) if SHARE in run.provenance else ""
+    return described(run.stepping, steps) if SHARE in run.stepping else ""
 
 
 def _provenance_facts(run: Run) -> list[tuple[str, str]]:

@@ -97,7 +97,7 @@ def obstacle() -> str | None:
     try:
         is_known = all(word_at(address) == value for address, value in _known_words())
         is_known = is_known and _has_known_functions()
-    except (AttributeError, ImportError, OSError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, ImportError, OSError, TypeError, ValueError):
         is_known = False
     return None if is_known else "the insides of this Python or NumPy are not as expected"
 

@@ -29,6 +29,7 @@ FLAGS = {
     table.BY_ROLLOUT: "--normalize-every rollout --connector normalize",
     table.SUBPROCESS: "--subprocess",
     table.STOCK: "--engine stock",
+    table.COMPILED_ENV: "--env-engine compiled",
     table.CALLBACK: "--callback own_logic.Quiet",
     table.PRIORITIZED: "--replay prioritized",
     **BUFFER_FLAGS,

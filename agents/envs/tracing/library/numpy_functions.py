@@ -381,11 +381,11 @@ FAST_METHODS: dict[str, Handler] = {
     "item": _item,
     "tolist": _tolist,
 }
-_REAL_NAMES = """all allclose amax amin any append arange argmax argmin argsort argwhere around array
-    array_equal average bincount can_cast clip column_stack concatenate convolve corrcoef
+_REAL_NAMES = """all allclose amax amin any append arange argmax argmin argsort argwhere around
+    array array_equal average bincount can_cast clip column_stack concatenate convolve corrcoef
     count_nonzero cov cross cumprod cumsum delete diag diff digitize dot dtype einsum finfo
-    flatnonzero full full_like hstack iinfo inner insert interp isclose isin issubdtype linspace
-    max mean median min nan_to_num nanmax nanmean nanmin nansum nonzero outer pad percentile polyval
+    flatnonzero full full_like hstack iinfo inner insert interp isclose isin issubdtype linspace max
+    mean median min nan_to_num nanmax nanmean nanmin nansum nonzero outer pad percentile polyval
     prod ptp quantile ravel_multi_index repeat result_type roll round searchsorted select sort stack
     std sum take tile trace tril triu unique unravel_index var vstack where"""
 REAL = frozenset(

@@ -98,7 +98,7 @@ def test_look_ups_equal_those_of_pandas(name):
         "frame.columns = list('yxz')",
         "frame.index += 1",
         "frame.sort_values('y', inplace=True)",
-        "frame.drop(index=0, inplace=True)",
+        "del frame['y']",
         "frame *= 2",
     ],
 )
