@@ -5,9 +5,11 @@ command's start, and most runs use none of it. It is done only in agentctl's own
 only until they import code of the user's, which gets both libraries whole.
 """
 
+import gc
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import metadata
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -171,3 +173,20 @@ def _can_defer(library: str) -> bool:
         return metadata.version(library).startswith(RELEASES[library])
     except metadata.PackageNotFoundError:
         return False
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """A block that makes many lasting objects, as an import does, and so seeks no garbage."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():
+            # This makes them old at once. They would otherwise be searched at each younger age.
+            gc.freeze()
+            gc.unfreeze()
+        gc.enable()

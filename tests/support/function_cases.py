@@ -8,6 +8,7 @@ _ANY = [*ARRAYS, *DTYPES]
 _LISTS = ["float[5]", "int[5]", "float[n]"]
 _USUAL = [*USUAL_ROWS, *USUAL_GRIDS]
 _LONG = arrays([*FLOATS, "i4"], "[n]", "[n]S", "[300]", "[20,30]", "[20,30]F", "[9000]")
+_VECTORS = arrays(FLOATS, "[1]", "[2]", "[5]", "[70]", "[70]S")
 _SQUARE = arrays(FLOATS, "[3,3]", "[3,3]F")
 
 
@@ -18,6 +19,8 @@ def _whole(call: str) -> list[Case]:
         case(call.format(""), _LONG),
         case(f"a = a[b:]; {call.format('')}", USUAL_ROWS, "index"),
         case(call.format("axis=-1"), _USUAL),
+        case(call.format("axis=0"), [*GRIDS, *_LONG]),
+        case(f"a = np.array(a[-4:]); {call.format('')}", _LISTS),
     ]
 
 
@@ -47,7 +50,7 @@ _BOTH = {
     "argsort": [("", _USUAL)],
     "cumprod": [("", _USUAL)],
     "cumsum": [("", _USUAL)],
-    "dot": [("b", _USUAL, USUAL_ROWS)],
+    "dot": [("b", _USUAL, USUAL_ROWS), ("b", _VECTORS, _VECTORS)],
     "nonzero": [("", _USUAL)],
     "repeat": [("b", _USUAL, "index")],
     "round": [("b", [*USUAL_ROWS, *FLOATS], "index")],
@@ -106,7 +109,7 @@ FUNCTIONS = {
     "arange": [case("np.arange(a)", "index"), case("np.arange(a, 9, 0.5)", ["=index", "index"])],
     "bincount": _calls("bincount", ("minlength=3", "u1[n]")),
     "can_cast": [case("np.can_cast(a.dtype, np.float32)", ROWS)],
-    "cross": _calls("cross", ("b", "f8[3]", "f4[3]")),
+    "cross": _calls("cross", ("b", *[arrays([*FLOATS, "i8"], "[3]", "[3]R")] * 2)),
     "delete": _calls("delete", ("b", _USUAL, "index")),
     "diag": _calls("diag", ("", USUAL_ROWS)),
     "diff": _calls("diff", ("", ROWS), ("", GRIDS), ("n=b", USUAL_ROWS, "index")),
@@ -138,7 +141,7 @@ FUNCTIONS = {
     "result_type": [case("np.result_type(a, b)", ROWS, SCALARS)],
     "roll": _calls("roll", ("b", ARRAYS, ["index", "u1", "=index"]), ("b, axis=0", GRIDS, "index")),
     "select": [case("np.select([a > 1, a < 0], [a, -a], b)", USUAL_ROWS, REALS)],
-    "solve": [case("np.linalg.solve(a, b)", _SQUARE, "f8[3]")],
+    "solve": [case("np.linalg.solve(a, b)", [*_SQUARE, "f8[3,3]S"], ["f8[3]", "f4[3]", "f8[3]R"])],
     "split": _calls("split", ("[1, b]", _USUAL, "index"), ("5, axis=-1", _USUAL)),
     "array_split": _calls("array_split", ("b", _USUAL, "index")),
     "tile": _calls("tile", ("2", _USUAL)),
@@ -196,7 +199,9 @@ DRAWS = {
     ],
     "choices": _draws("choices", ["Random"], ("[1, 2, 3], b, k=2", "float[3]")),
     "dirichlet": _draws("dirichlet", _NUMPY, ("b", "f8[3]")),
-    "exponential": _draws("exponential", _NUMPY, _NONE, _ONE, ("size=2",)),
+    "exponential": _draws(
+        "exponential", _NUMPY, _NONE, _ONE, ("size=2",), ("b, c", REALS, "@index")
+    ),
     "geometric": _draws("geometric", _NUMPY, ("b / 4", REALS)),
     "getrandbits": _draws("getrandbits", ["Random"], ("b", "index")),
     "integers": _draws(
@@ -215,14 +220,14 @@ DRAWS = {
         "normal", _NUMPY, _NONE, _TWO, ("scale=b", REALS), ("0, b, 3", REALS), ("b", USUAL_ROWS)
     ),
     "permutation": _draws("permutation", _NUMPY, ("b", ["index", *_USUAL])),
-    "poisson": _draws("poisson", _NUMPY, _NONE, _ONE, ("b", "f8[5]")),
+    "poisson": _draws("poisson", _NUMPY, _NONE, _ONE, ("b", "f8[5]"), ("b, 4", REALS)),
     "randint": _draws("randint", ["Random", *LEGACY], ("0, b", "int")),
     "random": [*_draws("random", _ALL, _NONE), *_draws("random", _NUMPY, ("b", "index"))],
     "randrange": _draws("randrange", ["Random"], ("b", "int")),
     "sample": _draws("sample", ["Random"], ("b, 2", _LISTS)),
     "shuffle": [case("a.shuffle(b); c = b.copy(); a.shuffle(c); c", _NUMPY, _USUAL)],
     "standard_exponential": _draws("standard_exponential", _NUMPY, _NONE),
-    "standard_normal": _draws("standard_normal", _NUMPY, _NONE, ("(2, 2)",)),
+    "standard_normal": _draws("standard_normal", _NUMPY, _NONE, ("(2, 2)",), ("3",)),
     "triangular": _draws("triangular", _ALL, ("0, b, 5", REALS)),
     "uniform": [*_draws("uniform", _ALL, _TWO), *_draws("uniform", _NUMPY, _NONE, ("-1, 1, 3",))],
     "vonmises": _draws("vonmises", _NUMPY, ("b, 2", REALS)),
@@ -245,6 +250,6 @@ MATH = {
         for name in ("min", "max")
     },
     "sum": [case("sum([a, b, c])", SCALARS, REALS, REALS), case("sum(a)", [*_LISTS, *USUAL_ROWS])],
-    "round": [case("round(a)", REALS), case("round(a, b)", REALS, "index")],
+    "round": [case("round(a)", REALS), case("round(a, b)", REALS, ["=index", "index"])],
     "divmod": [case("divmod(a, b)", REALS, REALS)],
 }

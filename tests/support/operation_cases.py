@@ -19,6 +19,7 @@ USUAL_ROWS = arrays([*FLOATS, "i8"], "[5]", "[n]", "[5]S", "[5]R")
 USUAL_GRIDS = arrays([*FLOATS, "i8", "b1"], "[3,5]", "[3,5]F", "[3,5]S", "[n,5]", "[3,5]R")
 # Python would compute a huge power or shift to its last digit.
 _SMALL = ["index", "=index", "@index", "bool", "i1", "u1", "b1"]
+_MATRICES = arrays(FLOATS, "[3,5]", "[3,5]F", "[3,5]S", "[3,5]R", "[1,5]", "[3,1]", "[20,30]")
 _SYMBOLS = {
     operator.add: "+",
     operator.sub: "-",
@@ -65,7 +66,10 @@ def _binary(symbol: str, *, has_in_place: bool) -> list[Case]:
 BINARY = {
     **{op: _binary(symbol, has_in_place=True) for op, symbol in _SYMBOLS.items()},
     **{op: _binary(symbol, has_in_place=False) for op, symbol in _COMPARISONS.items()},
-    operator.matmul: [case("a @ b", [*USUAL_GRIDS, *USUAL_ROWS], USUAL_ROWS)],
+    operator.matmul: [
+        case("a @ b", [*USUAL_GRIDS, *USUAL_ROWS], USUAL_ROWS),
+        case("a @ b.T, b @ a.T, a[0] @ b.T, a @ a.T, np.matmul(a.T, b)", _MATRICES, _MATRICES),
+    ],
 }
 BINARY[operator.pow] += [
     case(f"a ** {exponent}", [*FLOAT_ARRAYS[::3], "float", "f4", "f8", "int", "i8[5]"])

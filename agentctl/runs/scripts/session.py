@@ -14,8 +14,9 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Self
 
 from agentctl.agents.errors import SpecError, describe, unknown_choice
-from agentctl.agents.jobs.scripts.patches import followed_by, without_collections
+from agentctl.agents.jobs.scripts.patches import followed_by
 from agentctl.agents.specs.env_engines import AUTO, COMPILED, ENV_ENGINES, PYTHON
+from agentctl.agents.user_code.deferred import without_collections
 from agentctl.errors import as_input_errors
 from agentctl.runs.scripts.requests import AsksForRecording, Recording
 from agentctl.store.types import short_id

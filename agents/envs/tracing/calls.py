@@ -23,6 +23,7 @@ from agentctl.agents.envs.tracing.library import (
     python_methods,
 )
 from agentctl.agents.envs.tracing.library.frames import calls as frames
+from agentctl.agents.envs.tracing.library.linear_algebra import matmul
 from agentctl.agents.envs.tracing.reading import (
     GENERATORS,
     class_member,
@@ -94,6 +95,8 @@ def _is_known(ufunc: np.ufunc) -> bool:
 
 
 def _ufunc_handler(ufunc: np.ufunc) -> Any:
+    if ufunc is np.matmul:
+        return matmul
     is_numpys = getattr(np, ufunc.__name__, None) is ufunc
     return (lambda t, *args: ufuncs.apply(t, ufunc, *args)) if is_numpys else None
 

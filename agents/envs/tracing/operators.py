@@ -12,6 +12,7 @@ import numpy as np
 
 from agentctl.agents.envs.tracing import arrays, containers, scalars, ufuncs
 from agentctl.agents.envs.tracing.attributes import special_method, type_of
+from agentctl.agents.envs.tracing.library.linear_algebra import matmul
 from agentctl.agents.envs.tracing.reading import as_index, constant, opened, real_member, write
 from agentctl.agents.envs.tracing.real_calls import adopted, call_real, real_value
 from agentctl.agents.envs.tracing.scalars import COMPARISONS, is_number, real_of, settled
@@ -126,6 +127,8 @@ def _of_numbers(t: Trace, op: Any, a: Any, b: Any) -> Any:
 
 
 def _of_arrays(t: Trace, op: Any, a: Any, b: Any) -> Any:
+    if op is operator.matmul:
+        return matmul(t, a, b)
     ufunc = BINARY[op]
     if op is operator.pow and not (isinstance(b, Array) and b.real.ndim):
         if not (isinstance(a, Array) and is_number(b) and a.real.dtype.kind == "f"):

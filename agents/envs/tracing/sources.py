@@ -81,17 +81,36 @@ def _definition(code: types.CodeType, text: str) -> Definition | str:
     line = code.co_firstlineno
     statement = next((each for each in module.body if line <= (each.end_lineno or 0)), None)
     # A notebook compiles each statement alone, and that can give other bytecode.
-    if not any(_content(code) in _contents(text, part) for part in (None, statement)):
+    others = (other for part in (None, statement) for other in _compiled(text, part))
+    if not any(o.co_firstlineno == line and _content(o) == _content(code) for o in others):
         return "whose file has changed"
-    nodes = [
-        node
-        for node in ast.walk(statement or module)
-        if isinstance(node, Definition)
-        and (_first_line(node), getattr(node, "name", "<lambda>")) == (line, code.co_name)
+    found = [
+        (node, owner)
+        for node, owner in _definitions_at(module, line, "")
+        if (_first_line(node), getattr(node, "name", "<lambda>")) == (line, code.co_name)
     ]
-    if len(nodes) > 1:
-        nodes = [node for node in nodes if _is_at(node, code)]
-    return nodes[0] if len(nodes) == 1 else "which cannot be told from others on its line"
+    if len(found) > 1:
+        found = [each for each in found if _is_at(each[0], code)]
+    if len(found) != 1:
+        return "which cannot be told from others on its line"
+    definition, owner = found[0]
+    nodes = list(ast.walk(definition))
+    if any(isinstance(node, ast.ClassDef) for node in nodes):
+        return "which defines a class"
+    for node in nodes if owner else ():
+        if isinstance(node, ast.Attribute) and node.attr[:2] == "__" != node.attr[-2:]:
+            node.attr = f"_{owner}{node.attr}"
+    return definition
+
+
+def _definitions_at(node: ast.AST, line: int, owner: str) -> Iterator[tuple[Definition, str]]:
+    """Yields those that span a line, each with the class to which its private names belong."""
+    if isinstance(node, Definition):
+        yield node, owner
+    owner = node.name.lstrip("_") if isinstance(node, ast.ClassDef) else owner
+    for part in ast.iter_child_nodes(node):
+        if not hasattr(part, "lineno") or _first_line(part) <= line <= (part.end_lineno or 0):  # type: ignore[attr-defined]
+            yield from _definitions_at(part, line, owner)
 
 
 def _is_at(node: Definition, code: types.CodeType) -> bool:
@@ -106,36 +125,25 @@ def _is_at(node: Definition, code: types.CodeType) -> bool:
     ) in code.co_positions()
 
 
-def _first_line(node: Definition) -> int:
+def _first_line(node: Any) -> int:
     return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
 
 
 @lru_cache(64)
 def _parsed(text: str) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
-        module = ast.parse(text)
-    # A private name belongs to its innermost class, which the walk comes to last.
-    classes = (
-        [node for node in ast.walk(module) if isinstance(node, ast.ClassDef)]
-        if ".__" in text
-        else []
-    )
-    for owner in reversed(classes):
-        for node in ast.walk(owner):
-            if isinstance(node, ast.Attribute) and node.attr[:2] == "__" != node.attr[-2:]:
-                node.attr = f"_{owner.name.lstrip('_')}{node.attr}"
-    return module
+        return ast.parse(text)
 
 
 @lru_cache(64)
-def _contents(text: str, statement: ast.stmt | None) -> set[Any]:
+def _compiled(text: str, statement: ast.stmt | None) -> list[types.CodeType]:
     """Returns what the functions of a file, or of a statement in it, compile to. Nothing runs."""
-    module = ast.Module([statement], []) if statement else _parsed(text)
+    source = ast.Module([statement], []) if statement else text
     try:
         with warnings.catch_warnings(action="ignore"):
-            return set(map(_content, _codes(compile(module, "", "exec", dont_inherit=True))))
+            return list(_codes(compile(source, "", "exec", dont_inherit=True)))
     except SyntaxError:
-        return set()
+        return []
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -13,9 +13,10 @@ from agentctl.agents.envs.tracing.machine import MISSED, Exit, Machine
 from agentctl.agents.envs.tracing.trace import Context, Role, Unsupported
 from agentctl.agents.envs.tracing.tracer import trace
 from agentctl.agents.specs.env_engines import MIN_SHARE, EnvEngineReport, Obstacle
+from agentctl.agents.user_code.deferred import without_collections
 
-# What `auto` may spend on paths: this, a share of Python's time, and half of what it has saved.
-FREE_SECONDS, FREE_SHARE = 0.1, 0.01
+# What `auto` may spend on paths: this, a share of Python's time, and half of what they save.
+FREE_SECONDS, FREE_SHARE = 0.05, 0.02
 EAGER_SECONDS = 10.0
 # What it costs a step to leave the machine, beside its time in Python.
 MISS_SECONDS = 15e-6
@@ -93,8 +94,9 @@ class PathTree:
         return self._function(*args)
 
     def _has_budget(self, steps: int) -> bool:
-        owner = self._owner
-        earned = owner.python_seconds * (FREE_SHARE * owner.planned_steps + steps / 2)
+        owner, seen = self._owner, steps + self._misses + 1
+        share = FREE_SHARE + steps / seen / 2
+        earned = share * owner.python_seconds * max(owner.planned_steps, seen)
         return self._spent < earned + (EAGER_SECONDS if owner.is_eager else FREE_SECONDS)
 
     def _pays(self, at: Exit) -> bool:
@@ -110,6 +112,7 @@ class PathTree:
         is_worth_it = not at.path or owner.is_eager or gain >= self._path_seconds
         return is_worth_it and self._has_budget(steps)
 
+    @without_collections()
     def _grow(self, at: Exit, args: tuple[Any, ...]) -> bool:
         context, began = self._context, thread_time()
         try:

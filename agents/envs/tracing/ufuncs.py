@@ -7,7 +7,7 @@ import numpy as np
 
 from agentctl.agents.envs.tracing import arrays, inline, native, scalars
 from agentctl.agents.envs.tracing.containers import items_of
-from agentctl.agents.envs.tracing.reading import opened
+from agentctl.agents.envs.tracing.reading import constant, opened
 from agentctl.agents.envs.tracing.real_calls import call_real, real_value
 from agentctl.agents.envs.tracing.scalars import Dtype
 from agentctl.agents.envs.tracing.trace import NULL, Node, Role, Trace, Unsupported
@@ -50,6 +50,11 @@ def as_array(t: Trace, value: Any, dtype: Any = None) -> Array:
             node = scalars.node_as(t, part, array.real.dtype)
             arrays.store(t, arrays.address_at(t, array, place), node, array.real.dtype)
     return array
+
+
+def to_array(t: Trace, value: Any, dtype: Any = None) -> Array:
+    """Returns `np.asarray(value, dtype)`, for a dtype as the step has given it."""
+    return as_array(t, value, None if dtype is None else np.dtype(constant(t, dtype)))
 
 
 def _parts(t: Trace, value: Any, place: tuple[int, ...]) -> list[tuple[tuple[int, ...], Any]]:
@@ -104,7 +109,7 @@ def run(t: Trace, ufunc: Any, values: list[Any], dtypes: tuple[Dtype, ...], real
     loop = native.loop_of(ufunc, dtypes[:-1])
     for count, (target, *sources), (stride, *strides) in arrays.rows(t, operands):
         _run_loop(
-            t, loop, [*sources, target], str(count), [*strides, stride or result.real.itemsize]
+            t, loop, [*sources, target], [str(count)], [*strides, stride or result.real.itemsize]
         )
     return result if isinstance(real, np.ndarray) else Number(real, _only_node(t, result))
 
@@ -136,8 +141,26 @@ def reduce(t: Trace, ufunc: Any, array: Array, dtype: Dtype | None = None) -> Nu
     else:
         arrays.store(t, result.address, scalars.literal(ufunc.identity, real.dtype), real.dtype)
     loop = native.loop_of(ufunc, (real.dtype,) * 2)
-    _run_loop(t, loop, [result.address, first, result.address], count, [0, stride, 0])
+    _run_loop(t, loop, [result.address, first, result.address], [count], [0, stride, 0])
     return Number(real, _only_node(t, result))
+
+
+def run_whole(t: Trace, ufunc: Any, operands: list[Array], real: Any, sizes: list[int]) -> Any:
+    """Returns the value of `real`, which is what a ufunc such as `matmul` makes of whole arrays.
+
+    Each operand has all the axes of the ufunc's signature, whose `sizes` these are.
+    """
+    *inputs, result = operands
+    # NumPy gives an axis of one element no stride.
+    strides = [
+        stride * (size != 1)
+        for each in operands
+        for size, stride in zip(each.real.shape, each.real.strides, strict=True)
+    ]
+    loop = native.loop_of(ufunc, tuple(each.real.dtype for each in inputs))
+    addresses, counts = [each.address for each in operands], map(str, (1, *sizes))
+    _run_loop(t, loop, addresses, [*counts], [0] * len(operands) + strides)
+    return result.root if isinstance(real, np.ndarray) else Number(real, _only_node(t, result))
 
 
 def _only_node(t: Trace, array: Array) -> Node:
@@ -145,11 +168,11 @@ def _only_node(t: Trace, array: Array) -> Node:
 
 
 def _run_loop(
-    t: Trace, loop: native.Loop, data: list[Node], count: Node, strides: list[int]
+    t: Trace, loop: native.Loop, data: list[Node], counts: list[Node], strides: list[int]
 ) -> None:
     # Many loops clear the processor's error flags.
     t.check_float_errors()
-    tables = t.words(*data), t.words(count), t.words(*map(str, strides))
+    tables = t.words(*data), t.words(*counts), t.words(*map(str, strides))
     status = t.run(loop.function, str(loop.context), *tables, str(loop.auxiliary), kind="i32")
     # A loop may also raise without saying so, as for a negative power of an integer.
     is_quiet = t.compare("eq", t.run("PyErr_Occurred", kind="i64"), NULL)

@@ -4,7 +4,6 @@ It imports neither SB3 nor torch. A module that is not loaded yet is patched whe
 it, so what the script sets up before its imports has its usual effect.
 """
 
-import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,6 +13,8 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
+
+from agentctl.agents.user_code.deferred import without_collections
 
 Function = Callable[..., Any]
 
@@ -70,23 +71,6 @@ def set_aside() -> Iterator[None]:
         yield
     finally:
         _is_set_aside.reset(token)
-
-
-@contextmanager
-def without_collections() -> Iterator[None]:
-    """A block for large imports, among whose objects a search for garbage would find none."""
-    if not gc.isenabled():
-        yield
-        return
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():
-            # This makes them old at once. They would otherwise be searched at each younger age.
-            gc.freeze()
-            gc.unfreeze()
-        gc.enable()
 
 
 def _follower() -> Follower | None:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.envs.tracing import native, scalars
-from agentctl.agents.envs.tracing.reading import class_member
+from agentctl.agents.envs.tracing.reading import class_member, constant
 from agentctl.agents.envs.tracing.real_calls import call_real
 from agentctl.agents.envs.tracing.scalars import FLOAT, INT, node_as
 from agentctl.agents.envs.tracing.trace import NULL, Node, Trace, Unsupported, c_call
+from agentctl.agents.envs.tracing.ufuncs import as_array
 from agentctl.agents.envs.tracing.values import Array, Number, Opaque
 
 NAMES = frozenset(
@@ -40,6 +41,8 @@ DIRECT: dict[str, tuple[str, dict[str, Any]]] = {
     "poisson": ("random_poisson", {"lam": 1.0}),
     "integers": ("random_bounded_uint64_fill", {"low": None, "high": None}),
 }
+# Up to so many numbers are drawn in that way at once.
+MAX_DIRECT = 32
 _HEADER = 2 * native.WORD
 _LARGEST = scalars.literal(1e18, FLOAT)
 
@@ -65,17 +68,26 @@ def draw(t: Trace, owner: Any, name: str, *args: Any, **kwargs: Any) -> Any:
         t.guard(t.compare("eq", t.field(node, native.TYPE), t.pointer(bit_kind)))
         _save(t, node, bits, bit_kind)
     if kind is np.random.Generator and name in DIRECT:
-        defaults = DIRECT[name][1]
+        defaults = DIRECT[name][1] | {"size": None}
         given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
         if len(args) <= len(given) == len(defaults) and all(map(_is_plain, given.values())):
-            real = getattr(owner.real, name)(*map(scalars.real_of, given.values()))
-            state = t.offset(node, _state_offset(bit_kind))
-            return Number(real, _direct(t, name, state, [*given.values()]))
+            *values, size = given.values()
+            if size is None or (name != "integers" and _is_small(t, size)):
+                size, state = constant(t, size), t.offset(node, _state_offset(bit_kind))
+                real = getattr(owner.real, name)(*map(scalars.real_of, values), size)
+                if size is None:
+                    return Number(real, _direct(t, name, state, values))
+                return as_array(t, tuple(Number(x, _direct(t, name, state, values)) for x in real))
     if name == "shuffle" and not isinstance(args[0], Array):
         raise Unsupported("shuffles a list")
     changed = args[0] if name == "shuffle" else None
     generator = Opaque(owner.real, owner.node)
     return call_real(t, getattr(kind, name), args, kwargs, changed=changed, owner=generator)
+
+
+def _is_small(t: Trace, size: Any) -> bool:
+    is_fixed = t.is_fixed(size.node) if isinstance(size, Number) else type(size) is int
+    return is_fixed and 0 < scalars.real_of(size) <= MAX_DIRECT
 
 
 def _is_plain(value: Any) -> bool:

@@ -1,28 +1,21 @@
 """NumPy's functions and array methods. A path does the FAST ones itself, and calls the REAL."""
 
 import itertools
-import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from agentctl.agents.envs.tracing import arrays, operators, scalars, ufuncs
+from agentctl.agents.envs.tracing.library import linear_algebra, reductions
 from agentctl.agents.envs.tracing.reading import constant
 from agentctl.agents.envs.tracing.real_calls import adopted, call_real, real_value
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
-from agentctl.agents.envs.tracing.values import Array, Number, Sequence
+from agentctl.agents.envs.tracing.ufuncs import to_array
+from agentctl.agents.envs.tracing.values import Array, Sequence
 
 Handler = Callable[..., Any]
-# Among so many numbers, a path chooses by itself.
-MAX_CHOSEN = 16
 _CLIP = np._core.umath.clip  # type: ignore[attr-defined]
-
-
-def to_array(t: Trace, value: Any, dtype: Any = None) -> Array:
-    """Returns `np.asarray(value, dtype)`."""
-    return ufuncs.as_array(t, value, None if dtype is None else np.dtype(constant(t, dtype)))
 
 
 def _array(t: Trace, value: Any, dtype: Any = None, *, copy: Any = True) -> Array:
@@ -150,6 +143,13 @@ def _round(t: Trace, value: Any, decimals: Any = 0) -> Any:
     return ufuncs.apply(t, np.divide, whole, 10.0**decimals)
 
 
+def _round_number(t: Trace, number: Any, ndigits: Any) -> Any:
+    """Returns Python's `round` of one of NumPy's floats, which rounds as NumPy does."""
+    if not isinstance(scalars.real_of(number := scalars.settled(t, number)), np.floating):
+        raise Unsupported("rounds a number of Python's")
+    return _round(t, number, ndigits)
+
+
 def _where(t: Trace, condition: Any, x: Any, y: Any, /) -> Array:
     values = [
         scalars.settled(t, each) if scalars.is_number(each) else to_array(t, each)
@@ -157,7 +157,7 @@ def _where(t: Trace, condition: Any, x: Any, y: Any, /) -> Array:
     ]
     result = arrays.new_array(t, np.where(*(real_value(t, value) for value in values)))
     shape, dtype = result.real.shape, result.real.dtype
-    if result.real.size > MAX_CHOSEN:
+    if result.real.size > reductions.MAX_CHOSEN:
         raise Unsupported("chooses among many numbers")
     columns = [
         arrays.elements(t, arrays.view(t, value, np.broadcast_to(value.real, shape)))
@@ -170,24 +170,6 @@ def _where(t: Trace, condition: Any, x: Any, y: Any, /) -> Array:
         node = t.select(scalars.node_as(t, test, scalars.BOOL), a, b, scalars.llvm_type(dtype))
         arrays.store(t, arrays.address_at(t, result, place), node, dtype)
     return result
-
-
-def _place_of_best(op: Any, t: Trace, value: Any, axis: Any = None) -> Any:
-    """Returns `argmax` for `operator.gt`, and `argmin` for `operator.lt`."""
-    array = _whole(t, value, axis)
-    if not 0 < array.real.size <= MAX_CHOSEN or np.isnan(array.real).any():
-        raise Unsupported("looks for the best of many numbers, or among NaNs")
-    numbers = list(arrays.elements(t, array))
-    for number in numbers:
-        t.guard(scalars.binary(t, operator.eq, number, number).node)
-    best, place = numbers[0], np.intp(0)
-    for at, number in enumerate(numbers[1:], 1):
-        wins = scalars.binary(t, op, number, best)
-        best, place = (
-            scalars.choose(t, wins, number, best),
-            scalars.choose(t, wins, np.intp(at), place),
-        )
-    return place
 
 
 def _clip(t: Trace, value: Any, a_min: Any = None, a_max: Any = None, **bounds: Any) -> Any:
@@ -203,53 +185,6 @@ def _clip(t: Trace, value: Any, a_min: Any = None, a_max: Any = None, **bounds: 
             t, *((np.minimum, value, high) if low is None else (np.maximum, value, low))
         )
     return ufuncs.apply(t, _CLIP, value, low, high)
-
-
-def _whole(t: Trace, value: Any, axis: Any) -> Array:
-    """Returns an array, if `axis` stands for all of it."""
-    array = to_array(t, value)
-    if axis is not None and not (array.real.ndim == 1 and constant(t, axis) in (0, -1)):
-        raise Unsupported("reduces along an axis")
-    return array
-
-
-def _reduce(ufunc: Any, t: Trace, value: Any, axis: Any = None) -> Any:
-    return ufuncs.reduce(t, ufunc, _whole(t, value, axis))
-
-
-def _divided(t: Trace, total: Number, count: Any) -> Any:
-    quotient = scalars.binary(t, operator.truediv, total, scalars.converted(t, count, np.int64))
-    return scalars.converted(t, quotient, type(total.real))
-
-
-def _mean(t: Trace, value: Any, axis: Any = None) -> Any:
-    array = _whole(t, value, axis)
-    total = ufuncs.reduce(t, np.add, array, None if array.real.dtype.kind == "f" else scalars.FLOAT)
-    return _divided(t, total, arrays.length_of(array) if array.real.ndim == 1 else array.real.size)
-
-
-def _variance(t: Trace, value: Any, axis: Any = None, *, ddof: Any = 0) -> Any:
-    array = _whole(t, value, axis)
-    # NumPy's own function takes any length, where this would make a path for each.
-    is_any_length = array.length is not None and not t.is_fixed(array.length) and not array.base
-    if is_any_length or type(ddof) is not int or not 0 <= ddof < array.real.size:
-        raise Unsupported("takes this variance")
-    deviations = to_array(t, ufuncs.apply(t, np.subtract, array, _mean(t, array)))
-    squares = to_array(t, ufuncs.apply(t, np.multiply, deviations, deviations))
-    return _divided(t, ufuncs.reduce(t, np.add, squares), array.real.size - ddof)
-
-
-def _deviation(t: Trace, *args: Any, **kwargs: Any) -> Any:
-    return ufuncs.apply(t, np.sqrt, _variance(t, *args, **kwargs))
-
-
-def _norm(t: Trace, value: Any) -> Any:
-    array = to_array(t, value)
-    if array.real.ndim != 1:
-        raise Unsupported("takes the norm of a matrix")
-    array = to_array(t, array, array.real.dtype if array.real.dtype.kind == "f" else float)
-    row = array if array.real.strides == (array.real.itemsize,) else _copy(t, array)
-    return ufuncs.apply(t, np.sqrt, call_real(t, np.ndarray.dot, (row, row)))
 
 
 def _join(t: Trace, parts: list[Array], real: np.ndarray, axis: int, widths: list[int]) -> Array:
@@ -322,23 +257,10 @@ def _shape(t: Trace, value: Any) -> tuple[int, ...]:
     return () if scalars.is_number(value) else arrays.shape_of(t, to_array(t, value))
 
 
-_REDUCTIONS = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-    "any": np.logical_or,
-    "all": np.logical_and,
-}
 _BOTH: dict[str, Handler] = {
-    **{name: partial(_reduce, ufunc) for name, ufunc in _REDUCTIONS.items()},
-    "argmax": partial(_place_of_best, operator.gt),
-    "argmin": partial(_place_of_best, operator.lt),
+    **reductions.FAST,
     "clip": _clip,
     "round": _round,
-    "mean": _mean,
-    "var": _variance,
-    "std": _deviation,
 }
 _VIEWS = ("reshape", "ravel", "squeeze", "transpose", "swapaxes")
 FAST: dict[Any, Handler] = {
@@ -351,6 +273,7 @@ FAST: dict[Any, Handler] = {
     **{function: _full(function) for function in (np.full, np.full_like)},
     **{function: _split(function) for function in (np.split, np.array_split)},
     np.around: _round,
+    round: _round_number,
     np.where: _where,
     # Whatever they would hold is as good as zeros.
     np.empty: _filled(np.zeros),
@@ -365,7 +288,7 @@ FAST: dict[Any, Handler] = {
     np.append: _append,
     np.roll: _roll,
     np.diff: _difference,
-    np.linalg.norm: _norm,
+    **linear_algebra.FAST,
     np.shape: _shape,
     np.ndim: lambda t, value: len(_shape(t, value)),
     np.size: lambda t, value: int(np.prod(_shape(t, value))),
@@ -375,6 +298,7 @@ FAST_METHODS: dict[str, Handler] = {
     **_BOTH,
     **{name: _viewing(getattr(np.ndarray, name)) for name in _VIEWS},
     "astype": _astype,
+    "dot": linear_algebra.FAST[np.dot],
     "copy": _copy,
     "fill": _fill,
     "flatten": _flatten,
