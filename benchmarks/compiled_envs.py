@@ -4,7 +4,8 @@
 
 Each measurement is a new process on one core, with recording on and periodic evaluation off. A tiny
 run on Python's engine comes first, so imports and kernels are left out, and compiling the env is
-not. SB3 trains for fewer steps, since its time for a step does not change.
+not. SB3 trains for fewer steps, since its time for a step does not change. The package `rltools` is
+timed too if it is installed. It needs a C++ compiler, pybind11 and OpenBLAS.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import pkgutil
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -26,6 +28,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"
 RLTOOLS = {"n_steps": 1024, "batch_size": 256, "n_epochs": 2, "gamma": 0.9}
 RLTOOLS_STEPS, RLTOOLS_ENVS = 307_200, 4
 OWN_STEPS, SB3_STEPS = 204_800, 12_288
+NATIVE_PENDULUM = """
+#include <rl_tools/rl/environments/pendulum/operations_cpu.h>
+template <typename T, typename TI>
+using ENVIRONMENT_FACTORY = rl_tools::rl::environments::Pendulum<
+    rl_tools::rl::environments::pendulum::Specification<T, TI>>;
+"""
 
 
 def make_env(name):
@@ -80,12 +88,17 @@ def ours(name, steps, is_rltools, engine):
     return (perf_counter() - began) / run.metrics["step_count"], run
 
 
-def rltools(name, steps, is_rltools):
-    """Its PPO on the same Python env, through its package's wrapper for Gymnasium."""
+def rltools(name, steps, is_native):
+    """Its PPO on its own C++ Pendulum, or on the Python env. Building it is not timed."""
+    os.environ["RL_TOOLS_DISABLE_MKL"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from rltools import PPO
 
+    Path("environment.h").write_text(NATIVE_PENDULUM)
     loop = PPO(
-        lambda: make_env(name),
+        {"path": str(Path.cwd())} if is_native else lambda: make_env(name),
+        interface_name="native" if is_native else "python",
+        NORMALIZE_OBSERVATIONS=True,
+        EPISODE_STEP_LIMIT=200,
         N_ENVIRONMENTS=RLTOOLS_ENVS,
         ON_POLICY_RUNNER_STEPS_PER_ENV=RLTOOLS["n_steps"],
         BATCH_SIZE=RLTOOLS["batch_size"],
@@ -131,11 +144,17 @@ def in_turns(repeats, **contenders):
 
 
 def against_sb3(name, steps, repeats, *, is_rltools=False):
+    peers = (
+        {"its C++ env": True, "the Python env": False}
+        if is_rltools and find_spec("rltools")
+        else {}
+    )
     times, facts = in_turns(
         repeats,
         sb3=(sb3, name, SB3_STEPS * (3 if is_rltools else 1), is_rltools),
         python=(ours, name, steps, is_rltools, "python"),
         auto=(ours, name, steps, is_rltools, "auto"),
+        **{peer: (rltools, name, steps, is_native) for peer, is_native in peers.items()},
     )
     auto = facts["auto"]
     assert auto["weights"] == facts["python"]["weights"], f"The weights differ on {name}."
@@ -143,9 +162,11 @@ def against_sb3(name, steps, repeats, *, is_rltools=False):
         name.rpartition(":")[2],
         f"{1e6 * auto['python_step_seconds']:.0f} µs",
         f"{auto['compiled_step_share']:.1%}",
-        *(f"{time:.1f} µs" for time in times.values()),
+        *(f"{times[each]:.1f} µs" for each in ("sb3", "python", "auto")),
         *(f"{times['sb3'] / times[engine]:.1f}×" for engine in ("python", "auto")),
     )
+    for peer in peers:
+        print(f"RLtools on {peer}: {times[peer]:.1f} µs, {times['sb3'] / times[peer]:.1f}× SB3")
 
 
 def print_header(*headers):

@@ -36,6 +36,9 @@ def measure(name, steps):
     elif report.obstacle and twins.share < 0.95:
         what, file, line = report.obstacle
         obstacle = f"{what} ({Path(file).name}:{line})" if file else what
+    is_equal = "yes" if twins.are_equal else "NO"
+    if not twins.are_equal and play_twins(maker(name), steps).python.seen != twins.python.seen:
+        is_equal = "Python does not repeat"
     return (
         name.removeprefix("styled_envs:"),
         f"{twins.share:.1%}",
@@ -43,7 +46,7 @@ def measure(name, steps):
         f"{1e6 * twins.compiled.step_seconds:.1f}",
         str(report.paths),
         f"{report.compile_seconds:.2f}",
-        "yes" if twins.are_equal else "NO",
+        is_equal,
         obstacle,
     )
 

@@ -1,4 +1,6 @@
-"""CartPole behind other spaces, so that `speed.py` times the learner and not the env."""
+"""CartPole behind other spaces, to time the learner alone, and envs that cannot be compiled."""
+
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -42,3 +44,35 @@ class MaskedActions(gym.ActionWrapper):
 
     def action_masks(self):
         return self.MASKS[self.turn]
+
+
+class ReadsTheClock(gym.Wrapper):
+    def __init__(self):
+        super().__init__(gym.make("CartPole-v1"))
+
+    def step(self, action):
+        result = self.env.step(action)
+        self.last_step_at = time.time()
+        return result
+
+
+class BranchesOnEachCell(gym.Env):
+    """Slides a row of tiles together, as in 2048, so hardly two steps take the same path."""
+
+    observation_space, action_space = spaces.Box(0, 4, (24,), np.float32), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return np.zeros(24, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        row, tiles = self.np_random.integers(3, size=24), []
+        for cell in row[::-1] if action else row:
+            if cell and tiles and tiles[-1] == cell:
+                tiles[-1] = 2 * cell
+            elif cell:
+                tiles.append(cell)
+        observation = np.array(tiles + [0] * (24 - len(tiles)), np.float32)
+        return observation, -len(tiles) / 24, False, self.steps >= 100, {}

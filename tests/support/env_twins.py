@@ -5,11 +5,14 @@ import random
 import statistics
 import types
 from collections import deque
+from functools import partial
 from time import perf_counter
 from typing import NamedTuple
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils import seeding
 
 from agentctl.agents.envs.tracing.compiled import CompiledFunction
 from agentctl.agents.specs.env_engines import COMPILED, PYTHON, EnvEngineReport
@@ -56,11 +59,20 @@ def assert_compiles(make, steps=300, share=0.9, function=step):
     assert twins.share >= share, report.obstacle
 
 
+def _seeded(make_generator, seed=None):
+    return make_generator(0 if seed is None else seed)
+
+
 def _play(make, steps, function, engine):
     random.seed(0)
     np.random.seed(0)
-    env = make()
-    env.reset(seed=0)
+    # An env may draw from its own generator before any reset has seeded that.
+    with (
+        mock.patch.object(seeding, "np_random", partial(_seeded, seeding.np_random)),
+        mock.patch.object(np.random, "default_rng", partial(_seeded, np.random.default_rng)),
+    ):
+        env = make()
+        env.reset(seed=0)
     env.action_space.seed(0)
     compiled, seen, times = CompiledFunction(function, engine, steps), [], []
     for count in range(steps):

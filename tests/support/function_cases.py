@@ -122,6 +122,8 @@ FUNCTIONS = {
     "eye": [case("np.eye(3)[a]", "index")],
     "finfo": [case("a + np.finfo(np.float32).eps", REALS)],
     "flip": _calls("flip", ("", [*ROWS, *GRIDS]), ("1", GRIDS)),
+    **{name: _calls(name, ("", GRIDS)) for name in ("flipud", "fliplr")},
+    "rot90": _calls("rot90", ("b", GRIDS, "index")),
     "full": [case("np.full(3, a)", SCALARS), case("np.full((2, 5), a, 'f4')", [*REALS, *ROWS])],
     "full_like": _calls("full_like", ("b", ARRAYS, SCALARS), ("2", ARRAYS)),
     "iinfo": [case("min(a, np.iinfo(np.int8).max)", REALS)],

@@ -267,6 +267,7 @@ FAST: dict[Any, Handler] = {
     **{getattr(np, name): handler for name, handler in _BOTH.items()},
     **{getattr(np, name): _viewing(getattr(np, name)) for name in _VIEWS},
     **{function: _viewing(function) for function in (np.expand_dims, np.flip)},
+    **{function: _viewing(function) for function in (np.flipud, np.fliplr, np.rot90)},
     **{function: _joining(function) for function in (np.concatenate, np.stack, np.hstack)},
     **{function: _filled(function) for function in (np.zeros, np.ones, np.eye, np.arange)},
     **{function: _filled(function) for function in (np.zeros_like, np.ones_like)},
