@@ -91,11 +91,13 @@ def ours(name, steps, is_rltools, engine):
 def rltools(name, steps, is_native):
     """Its PPO on its own C++ Pendulum, or on the Python env. Building it is not timed."""
     os.environ["RL_TOOLS_DISABLE_MKL"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from rltools import PPO
+    from gymnasium.wrappers import RescaleAction
+    from rltools import CACHE_PATH, PPO
 
-    Path("environment.h").write_text(NATIVE_PENDULUM)
+    Path(CACHE_PATH).mkdir(exist_ok=True)
+    Path(CACHE_PATH, "environment.h").write_text(NATIVE_PENDULUM)
     loop = PPO(
-        {"path": str(Path.cwd())} if is_native else lambda: make_env(name),
+        {"path": CACHE_PATH} if is_native else lambda: RescaleAction(make_env(name), -1, 1),
         interface_name="native" if is_native else "python",
         NORMALIZE_OBSERVATIONS=True,
         EPISODE_STEP_LIMIT=200,

@@ -51,7 +51,8 @@ def plain_step(result: Sequence[Any]) -> tuple[Any, Any, bool, bool, dict[str, A
             "observation, reward, terminated, truncated, info."
         )
     observation, reward, terminated, truncated, info = result
-    if type(reward) in REWARD_TYPES and {type(terminated), type(truncated)} <= _FLAG_TYPES:
+    has_flags = type(terminated) in _FLAG_TYPES and type(truncated) in _FLAG_TYPES
+    if has_flags and type(reward) in REWARD_TYPES:
         return observation, reward, bool(terminated), bool(truncated), info
     return (
         observation,
@@ -85,7 +86,7 @@ def _only_item(value: Any, what: str) -> Any:
     array = np.asarray(value)
     if array.size != 1:
         raise StepError(f"A step has one value for {what}, and this one has {array.size}.")
-    return array.flat[0]
+    return array.reshape(-1)[0]
 
 
 def stacked(space: Space[Any], observations: Sequence[Any]) -> Any:

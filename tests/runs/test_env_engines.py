@@ -33,6 +33,19 @@ class Sinking(gym.Env):
         reward = abs(self.level) + action
         return np.array([self.t], np.float32), reward, False, self.t >= 20, {}
 
+class Loose(Sinking):
+    def __init__(self, kinds):
+        self.kinds = kinds
+
+    def step(self, action):
+        seen, reward, _, is_over, _ = super().step(action)
+        info = {"is_success": seen[0] > 5, "seen": seen, "parts": [reward, None], "name": "a"}
+        if self.kinds == "numpy":
+            return seen, np.float32(reward), seen[0] > 99, np.bool_(is_over), info
+        if self.kinds == "arrays":
+            return seen, np.array([reward]), seen > 99, np.array(is_over), info
+        return [self.t], int(reward), 0, int(is_over), info
+
 class Timed(Sinking):
     def step(self, action):
         self.when = time.time()
@@ -76,6 +89,12 @@ def both(cli, *flags, share=0.6, **basics):
 @pytest.mark.slow
 def test_a_training_is_the_same_as_in_python(cli, env, algo, flags):
     both(cli, *flags, env=env, algo=algo)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("kinds", ["numpy", "arrays", "integers"])
+def test_rewards_and_flags_of_any_type_compile(cli, kinds):
+    both(cli, "--env-arg", f"kinds={kinds}", env="sinking:Loose", share=0.9)
 
 
 def test_info_measures_are_the_same(cli):

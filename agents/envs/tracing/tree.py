@@ -16,7 +16,7 @@ from agentctl.agents.specs.env_engines import MIN_SHARE, EnvEngineReport, Obstac
 from agentctl.agents.user_code.deferred import without_collections
 
 # What `auto` may spend on paths: this, a share of Python's time, and half of what they save.
-FREE_SECONDS, FREE_SHARE = 0.05, 0.02
+FREE_SECONDS, FREE_SHARE = 0.05, 0.01
 EAGER_SECONDS = 10.0
 # What it costs a step to leave the machine, beside its time in Python.
 MISS_SECONDS = 15e-6
@@ -125,7 +125,7 @@ class PathTree:
                 at, traced = self._machine.exits[0], trace(self._function, args, context)
             self._machine.add(traced, at)
         except Unsupported as reason:
-            at.reason, at.next_try = reason.with_traceback(None), 4 * at.hits
+            at.reason, at.next_try = reason.with_traceback(None), 12 * at.hits
             return False
         finally:
             self._spent += (seconds := thread_time() - began)
