@@ -68,7 +68,7 @@ METHODS = {
     "item": [case("a.item()", _ANY), case("a.item(b)", ROWS, "index")],
     "tolist": [case("a.tolist()", _ANY)],
 }
-_ALONE = """argwhere around average corrcoef count_nonzero cov flatnonzero median nan_to_num nanmax
+_ALONE = """argwhere average corrcoef count_nonzero cov flatnonzero median nan_to_num nanmax
     nanmean nanmin nansum ptp sort tril triu unique"""
 _PAIRED = "allclose array_equal convolve inner isclose isin outer polyval"
 FUNCTIONS = {
@@ -107,6 +107,7 @@ FUNCTIONS = {
     **{name: [case(f"np.linalg.{name}(a)", _SQUARE)] for name in ("det", "inv")},
     "append": _calls("append", ("b", _ANY, [*SCALARS, *ROWS]), ("b, axis=0", GRIDS, GRIDS)),
     "arange": [case("np.arange(a)", "index"), case("np.arange(a, 9, 0.5)", ["=index", "index"])],
+    "around": _calls("around", ("", _VECTORS), ("2", FLOATS)),
     "bincount": _calls("bincount", ("minlength=3", "u1[n]")),
     "can_cast": [case("np.can_cast(a.dtype, np.float32)", ROWS)],
     "cross": _calls("cross", ("b", *[arrays([*FLOATS, "i8"], "[3]", "[3]R")] * 2)),

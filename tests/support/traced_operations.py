@@ -2,7 +2,8 @@
 
 A path is traced on one set of operands and run on others, without the checks of a real run. It has
 to do just what Python does, or else leave the step with nothing changed. The variable
-AGENTCTL_TEST_SCALE multiplies the number of types that are tried, and also seeds them.
+AGENTCTL_TEST_SCALE multiplies the number of types that are tried, and also seeds them. Odd
+types then come up that may be refused.
 """
 
 import enum
@@ -95,7 +96,7 @@ def check(cases: list[Case], tries: int = 2) -> list[Path]:
         choices[1:] = rng.sample(choices[1:], len(choices) - 1)
         found = (check_kinds(each, kinds, rng) for kinds in choices)
         valid = list(itertools.islice(filter(lambda f: f is not None, found), tries * SCALE))
-        assert valid, f"Python takes no operands for {each.source}"
+        assert valid or SCALE > 1, f"Python takes no operands for {each.source}"
         paths += itertools.chain(*valid)
     return paths
 
@@ -110,7 +111,7 @@ def check_kinds(each: Case, kinds: tuple[str, ...], rng: random.Random) -> list[
     paths = []
     # What happens to hold while a path is traced must not be taken for granted.
     for at in [first, (rng.getrandbits(32), rng.choice(MOODS[1:]))][: 1 + (rng.random() < 0.4)]:
-        is_needed = at is first and each.compiles and trial.is_ordinary
+        is_needed = at is first and each.compiles and trial.is_ordinary and SCALE == 1
         try:
             paths.append(path := Path(trial.function, trial.args(at)))
         except Unsupported as reason:

@@ -214,7 +214,12 @@ def _joining(function: Any) -> Handler:
 
 
 def _append(t: Trace, array: Any, values: Any) -> Any:
-    return FAST[np.concatenate](t, (FAST[np.ravel](t, array), FAST[np.ravel](t, values)))
+    # NumPy's versions differ in the dtype that a Python number gives, and some warn of it.
+    dtype = np.append(real_value(t, array), real_value(t, values)).dtype
+    joined = FAST[np.concatenate](t, (FAST[np.ravel](t, array), FAST[np.ravel](t, values)))
+    if joined.real.dtype != dtype:
+        raise Unsupported("appends a number of another type")
+    return joined
 
 
 def _roll(t: Trace, value: Any, shift: Any, axis: Any = None) -> Any:

@@ -46,13 +46,14 @@ USUAL = """a.iloc[b]['x']; a.iloc[b].x; a['x'].iloc[b]; a.x[b]; a.loc[b, 'x']; a
     (a['x'].iloc[b - 3 : b] / a['x'].iloc[b] - 1).values.copy(); a.iloc[b].drop('y').tolist()
     a.iloc[b, 1:].values.copy(); a.loc[b, 'x':'y'].tolist(); list(a.columns); 'x' in a
     np.append(a.iloc[b], 1); a.drop(columns='x').iloc[b].to_numpy('f4'); a.iloc[b].name
-    a.iloc[b - 3 : b][['y', 'x']].to_numpy('f4').sum(); a.iloc[-b]['y']; a.loc[b].tolist()"""
+    a.iloc[-b]['y']; a.loc[b].tolist()"""
 # What is kept, with its layout, its memory and whether it can be written.
 ODD = """a.iloc[b].values; a.values[b]; a['x'].values[b:]; a.iloc[b - 3 : b].values; a.iloc[b]['w']
     a[['x', 'y']].values[b]; a.iloc[b][['x', 'y']].to_numpy(); a.iloc[b].values[:2].astype(float)
     a.iloc[b].astype('f8').values; np.asarray(a.iloc[b - 2 : b]); a['x'].iloc[b:b].mean()
     a.iloc[b]['x'] + a.iloc[b]['z']; a['z'].iloc[:b].sum(); (a.iloc[b] * 2).values; a.w[b]
-    a[['x', 'y']].iloc[b - 3 : b].values.mean(axis=0)"""
+    a[['x', 'y']].iloc[b - 3 : b].values.mean(axis=0)
+    a.iloc[b - 3 : b][['y', 'x']].to_numpy('f4').sum()"""
 
 
 def expressions(text):
