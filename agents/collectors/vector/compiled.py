@@ -54,6 +54,7 @@ class CompiledSteps:
         self._stepper, self._act, self._actions, self._start = stepper, act, actions, start
         self._step, self._step_args = stepper.step_into, stepper.arguments(actions)
         self._mask = stepper.engine.compiled(mask_into, is_step=False)
+        self._step.is_for_kernels = self._mask.is_for_kernels = True
         rows = () if masks is None else masks[:, None]
         self._mask_args = [(args[0], row) for args, row in zip(self._step_args, rows, strict=False)]
         self._place = np.zeros(3, np.int64)

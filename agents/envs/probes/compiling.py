@@ -13,7 +13,8 @@ from agentctl.agents.envs.monitors import EpisodeMonitor
 from agentctl.agents.envs.probes.random_play import close_unheard, random_steps
 from agentctl.agents.envs.state.module_state import untouched_modules
 from agentctl.agents.envs.state.random_state import separate_randomness
-from agentctl.agents.envs.tracing.compiled import MIN_SECONDS, CompiledFunction
+from agentctl.agents.envs.tracing.compiled import CALL_SECONDS, MIN_SECONDS, CompiledFunction
+from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.env_engines import (
     COMPILED,
     MIN_SHARE,
@@ -39,9 +40,15 @@ def expected_env_engine(spec: TrainSpec) -> dict[str, Any]:
     report, steps = _last_round(spec)
     if report.compiled_steps < MIN_SHARE * steps:
         report = replace(report, compiled_steps=0)
-    elif spec.env_engine != COMPILED and report.python_seconds * spec.steps < MIN_SECONDS:
+    elif spec.env_engine != COMPILED and _gain(spec, report) < MIN_SECONDS:
         report = EnvEngineReport(reason=TOO_SHORT)
     return facts_of([report], steps)
+
+
+def _gain(spec: TrainSpec, report: EnvEngineReport) -> float:
+    """Returns about how many seconds compiling would save the training."""
+    is_called_from_python = ALGORITHMS[spec.agent.algo].off_policy
+    return (report.python_seconds - CALL_SECONDS * is_called_from_python) * spec.steps
 
 
 def _last_round(spec: TrainSpec) -> tuple[EnvEngineReport, int]:

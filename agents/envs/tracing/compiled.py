@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 
 # So many steps are timed in Python first. Wrappers do other things in the very first one.
 TIMED_STEPS = 24
-# `auto` compiles if Python would take this long, which is about thrice the cost of compiling.
-MIN_SECONDS = 0.3
+# `auto` compiles if that may save this long, which is about twice what it costs.
+MIN_SECONDS = 0.4
+# A call from Python repeats all guards, and so takes about this long. One from a kernel does not.
+CALL_SECONDS = 7e-6
 
 
 @dataclass
@@ -43,7 +45,7 @@ class CompiledFunction:
     def __init__(self, function: Callable[..., Any], engine: str, steps: int) -> None:
         self.function, self.is_eager, self.planned_steps = function, engine == COMPILED, steps
         self.run: Callable[..., Any] = function if engine == PYTHON else self._time
-        self.python_seconds = 0.0
+        self.python_seconds, self.is_for_kernels = 0.0, False
         self._times: list[float] = []
         self._report: Callable[[], EnvEngineReport] = EnvEngineReport
         self._reason = None if engine == PYTHON else TOO_SHORT
@@ -52,6 +54,11 @@ class CompiledFunction:
     def is_compiled(self) -> bool:
         """Whether kernels may call `machine`."""
         return self.machine is not None and bool(self.machine.paths)
+
+    @property
+    def gain_seconds(self) -> float:
+        """About what a compiled step saves."""
+        return max(self.python_seconds - CALL_SECONDS * (not self.is_for_kernels), 0)
 
     def report(self) -> EnvEngineReport:
         return replace(self._report(), python_seconds=self.python_seconds, reason=self._reason)
@@ -91,7 +98,7 @@ class CompiledFunction:
 
     def _start(self) -> None:
         self.run = self.function
-        if not self.is_eager and self.planned_steps * self.python_seconds < MIN_SECONDS:
+        if not self.is_eager and self.planned_steps * self.gain_seconds < MIN_SECONDS:
             return
         from agentctl.agents.envs.tracing import native
 

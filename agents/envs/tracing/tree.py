@@ -17,7 +17,8 @@ from agentctl.agents.user_code.deferred import without_collections
 
 # What `auto` may spend on paths: this, a share of Python's time, and half of what they save.
 FREE_SECONDS, FREE_SHARE = 0.05, 0.01
-EAGER_SECONDS = 10.0
+# In place of the first, once a path has been taken again, and with `compiled`.
+PROMISING_SECONDS, EAGER_SECONDS = 0.25, 10.0
 # What it costs a step to leave the machine, beside its time in Python.
 MISS_SECONDS = 15e-6
 # A path's steps between two checks grow by this factor, up to that number.
@@ -96,8 +97,9 @@ class PathTree:
     def _has_budget(self, steps: int) -> bool:
         owner, seen = self._owner, steps + self._misses + 1
         share = FREE_SHARE + steps / seen / 2
-        earned = share * owner.python_seconds * max(owner.planned_steps, seen)
-        return self._spent < earned + (EAGER_SECONDS if owner.is_eager else FREE_SECONDS)
+        earned = share * owner.gain_seconds * max(owner.planned_steps, seen)
+        free = EAGER_SECONDS if owner.is_eager else PROMISING_SECONDS if steps else FREE_SECONDS
+        return self._spent < earned + free
 
     def _pays(self, at: Exit) -> bool:
         at.next_try = at.hits + 1 + at.hits // 4
@@ -108,7 +110,7 @@ class PathTree:
         seen = steps + self._misses + 1
         # The first hit may be the only one ever.
         hits_to_come = (at.hits - 1) / seen * max(owner.planned_steps - seen, seen)
-        gain = hits_to_come * (owner.python_seconds + MISS_SECONDS)
+        gain = hits_to_come * (owner.gain_seconds + MISS_SECONDS)
         is_worth_it = not at.path or owner.is_eager or gain >= self._path_seconds
         return is_worth_it and self._has_budget(steps)
 

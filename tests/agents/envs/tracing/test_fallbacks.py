@@ -50,7 +50,7 @@ def step(env, action):
     ("body", "construct"),
     [
         ("time.time()", "calls time.time"),
-        ("open('log.txt', 'a').close()", "calls io.open"),
+        ("random.SystemRandom()", "makes a SystemRandom"),
         ("print(end='')", "calls print"),
         ("with np.errstate(all='ignore'): pass", "uses a with block"),
         ("import os", "imports a module"),
