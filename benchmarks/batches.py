@@ -44,7 +44,16 @@ PENDULUMS = {
 def train(env, steps, **settings):
     """Returns the seconds for a step, and the steps of an episode."""
     began = process_time()
-    run = api.train(env, steps=steps, preset="none", seed=0, eval_episodes=0, threads=1, **settings)
+    run = api.train(
+        env,
+        steps=steps,
+        preset="none",
+        seed=0,
+        eval_episodes=0,
+        threads=1,
+        env_engine="python",
+        **settings,
+    )
     seconds, taken = process_time() - began, run.metrics["step_count"]
     return seconds / taken, taken / max(run.metrics["episode_count"], 1)
 

@@ -31,7 +31,7 @@ def plain(algo):
 
 def recorded(algo):
     settings = {"engine": "stock", "preset": "none", "seed": 0, "eval_episodes": 0}
-    run = api.train(ENV, algo=algo, steps=STEPS[algo], **settings)
+    run = api.train(ENV, algo=algo, steps=STEPS[algo], env_engine="python", **settings)
     file = run.checkpoint("final").path / "model.zip"
     return load_from_zip_file(file, load_data=False)[1]["policy"]
 

@@ -126,7 +126,7 @@ def _is_at(node: Definition, code: types.CodeType) -> bool:
 
 
 def _first_line(node: Any) -> int:
-    return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+    return int(min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))))
 
 
 @lru_cache(64)
