@@ -92,10 +92,8 @@ class OnPolicyCollector(VectorCollector):
             if compiled and compiled.is_ready:
                 due = step + redraw_every - step % redraw_every if redraw_every > 0 else n_steps
                 taken, interruption = compiled.take(step, min(due, n_steps))
-                step, inference_seconds = (
-                    step + taken,
-                    inference_seconds + taken * compiled.act_seconds,
-                )
+                step += taken
+                inference_seconds += taken * compiled.act_seconds
                 model.num_timesteps += taken * n_envs
                 if not interruption:
                     on_step()

@@ -12,15 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.envs.tracing import native
+from agentctl.agents.envs.tracing import containers, native
 from agentctl.agents.envs.tracing.library.draws import BIT_GENERATORS
 from agentctl.agents.envs.tracing.reading import is_plain_class
 
 # Beside all that the compiled step writes, so many objects are watched for what only Python does.
 MAX_WATCHED = 400
+# A larger dict is not compared.
+MAX_KEYS = 6400
 # Of a longer list, only the end is compared, and of a larger array nothing that no step wrote.
 MAX_ITEMS, MAX_BYTES = 32, 2**14
-_CONTAINERS = (dict, list, deque, set)
+_STATE = (dict, list, deque, set, tuple, np.ndarray, random.Random, *BIT_GENERATORS)
 _SCALARS = frozenset({bool, int, str, bytes, type(None)})
 # These describe an env, and hold much.
 _SKIPPED = frozenset({"spec", "_cached_spec", "_saved_kwargs", "metadata", "_keepers", "_start"})
@@ -66,9 +68,8 @@ class Check:
         state: State = {}
         for key, (name, value) in self._watched.items():
             if isinstance(value, dict):
-                for at, (inner, part) in enumerate(
-                    value.items() if len(value) <= 16 * MAX_WATCHED else ()
-                ):
+                entries = value.items() if len(value) <= MAX_KEYS else ()
+                for at, (inner, part) in enumerate(entries):
                     state[(key, inner), f"{name}.{inner}"] = at, describe(part)
             elif isinstance(value, list | deque):
                 state[key, name] = len(value), list(map(describe, _end_of(value, self._targets)))
@@ -76,10 +77,10 @@ class Check:
                 state[key, name] = value.tobytes() if value.nbytes <= MAX_BYTES else None
             elif isinstance(value, set):
                 state[key, name] = set(value)
+            elif isinstance(value, random.Random):
+                state[key, name] = value.getstate()
             elif not isinstance(value, tuple):
-                state[key, name] = (
-                    value.getstate() if isinstance(value, random.Random) else _bytes_of(value)
-                )
+                state[key, name] = _bytes_of(value)
         state[0, "what step returns"] = describe(result)
         state[1, "an array or a generator"] = [ctypes.string_at(*span) for span in self._memory]
         return state
@@ -103,10 +104,7 @@ def _watched(args: tuple[Any, ...], targets: list[Any]) -> dict[int, tuple[str, 
             value = getattr(value, "_bit_generator")  # noqa: B009
         elif hasattr(type(value), "__dictoffset__") and _is_object(value):
             name, value = type(value).__name__, vars(value)
-        is_state = isinstance(
-            value, (*_CONTAINERS, tuple, np.ndarray, random.Random, *BIT_GENERATORS)
-        )
-        if is_state and id(value) not in found:
+        if isinstance(value, _STATE) and id(value) not in found:
             found[id(value)] = name, value
             waiting += [
                 (f"{name}.{key}" if isinstance(key, str) else name, part)
@@ -117,9 +115,8 @@ def _watched(args: tuple[Any, ...], targets: list[Any]) -> dict[int, tuple[str, 
 
 
 def _is_object(value: Any) -> bool:
-    return not isinstance(value, type | types.ModuleType | types.FunctionType) and is_plain_class(
-        type(value)
-    )
+    is_code = isinstance(value, type | types.ModuleType | types.FunctionType)
+    return not is_code and is_plain_class(type(value))
 
 
 def _old_objects(watched: dict[int, tuple[str, Any]], targets: list[Any]) -> Iterable[Any]:
@@ -132,12 +129,8 @@ def _old_objects(watched: dict[int, tuple[str, Any]], targets: list[Any]) -> Ite
 
 
 def _end_of(row: Any, targets: list[Any]) -> list[Any]:
-    is_target = any(row is target for target in targets)
-    return list(
-        islice(
-            reversed(row), 16 * MAX_ITEMS if is_target and len(row) <= 16 * MAX_ITEMS else MAX_ITEMS
-        )
-    )
+    is_whole = len(row) <= containers.MAX_ITEMS and any(row is target for target in targets)
+    return list(islice(reversed(row), None if is_whole else MAX_ITEMS))
 
 
 def _bytes_of(value: object) -> bytes:

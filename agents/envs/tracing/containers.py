@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from agentctl.agents.envs.tracing import native, scalars
-from agentctl.agents.envs.tracing.arrays import position, span
+from agentctl.agents.envs.tracing.arrays import if_taken, position, span
 from agentctl.agents.envs.tracing.boxing import Boxes, call_object
 from agentctl.agents.envs.tracing.reading import (
     as_index,
@@ -58,7 +58,7 @@ def get_item(t: Trace, sequence: Sequence, index: Any) -> Any:
     """Returns the item at an integer, maybe unread."""
     if sequence.items is not None:
         return pick(t, sequence.items, index)
-    index, size = _if_taken(t, index), length_of(t, sequence)
+    index, size = if_taken(t, index), length_of(t, sequence)
     place = Number(range(real_of(size))[real_of(index)], position(t, index, size))
     place = scalars.binary(t, operator.add, place, sequence.dropped)
     if not sequence.appended:
@@ -71,32 +71,13 @@ def get_item(t: Trace, sequence: Sequence, index: Any) -> Any:
 
 def pick(t: Trace, items: Any, index: Any) -> Any:
     """Returns one of some known items. Among a few numbers, that needs no fork."""
-    index = _if_taken(t, index)
+    index = if_taken(t, index)
     if not (choices := _choices(t, items, index)):
         return items[constant(t, index)]
     chosen = choices[0][1]
     for is_there, value in choices[1:]:
         chosen = scalars.choose(t, is_there, value, chosen)
     return chosen
-
-
-def set_item(t: Trace, sequence: Sequence, index: Any, value: Any) -> None:
-    """Assigns the item at an integer. A number can be assigned on a side of a merged condition."""
-    if sequence.kind not in (list, deque):
-        raise Unsupported(f"changes a {sequence.kind.__name__}")
-    items, index = items_of(t, sequence), _if_taken(t, index)
-    if t.condition:
-        old = opened(t, pick(t, items, index))
-        if not (scalars.is_number(old) and scalars.is_number(value)):
-            t.refuse_if_merging()
-        value = scalars.choose(t, Number(t.condition[1], t.condition[0]), value, old)
-    if scalars.is_number(value) and (choices := _choices(t, items, index)):
-        for at, (is_there, old) in enumerate(choices):
-            items[at] = scalars.choose(t, is_there, value, old)
-    else:
-        items[index := constant(t, index)] = value
-    if sequence.node is not None:
-        sequence.log.append(("__setitem__", (index, value)))
 
 
 def _choices(t: Trace, items: Any, index: Any) -> list[tuple[Number, Any]]:
@@ -110,13 +91,6 @@ def _choices(t: Trace, items: Any, index: Any) -> list[tuple[Number, Any]]:
         (Number(now == at, t.compare("eq", place, str(at))), opened(t, item))
         for at, item in enumerate(items)
     ]
-
-
-def _if_taken(t: Trace, index: Any) -> Any:
-    """Returns the index, or 0 on a side that is not taken, where it may well be out of range."""
-    if not t.condition or not isinstance(index, Number) or t.is_fixed(index.node):
-        return index
-    return scalars.choose(t, Number(t.condition[1], t.condition[0]), index, 0)
 
 
 def get_slice(t: Trace, sequence: Sequence, part: slice) -> Any:

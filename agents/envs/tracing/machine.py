@@ -84,10 +84,8 @@ class Machine:
         self.allowances = np.zeros(MAX_PATHS, np.int64)
         self.exits = [Exit(None, 0, Role.GUARD, 0)]
         self.cache, self.epoch = self.new_cache(()), self.registers[EPOCH : EPOCH + 1]
-        self.links, self._results = (
-            np.zeros(MAX_EXITS, np.int64),
-            np.zeros(MAX_INSTRUCTIONS, np.int64),
-        )
+        self.links = np.zeros(MAX_EXITS, np.int64)
+        self._results = np.zeros(MAX_INSTRUCTIONS, np.int64)
         self._cache_size = native.WORD
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
@@ -177,11 +175,8 @@ class Machine:
     def words(self, at: Exit, nodes: tuple[Node, ...], cache: np.ndarray) -> list[int]:
         """Returns what some nodes were in the step that has just left."""
         assert at.path
-        slots, instructions, base = (
-            at.path.slots,
-            at.path.traced.instructions,
-            native.data_of(cache),
-        )
+        slots, instructions = at.path.slots, at.path.traced.instructions
+        base = native.data_of(cache)
         return [
             int(node)
             if isinstance(node, str)

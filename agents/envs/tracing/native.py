@@ -15,14 +15,8 @@ WORD = 8
 # The offsets of fields. NUMBER is where a float or a NumPy scalar has its value.
 TYPE, NUMBER, SIZE, LIST_ITEMS, CELL_CONTENT = 8, 16, 16, 24, 16
 TUPLE_ITEMS = tuple.__basicsize__
-ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = (
-    16,
-    24,
-    32,
-    40,
-    56,
-    64,
-)
+ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES = 16, 24, 32, 40
+ARRAY_DTYPE, ARRAY_FLAGS = 56, 64
 # Two bytes: a dtype's character and its byte order.
 DTYPE_CODE = 25
 ALIGNED, WRITEABLE = 0x100, 0x400
