@@ -45,6 +45,13 @@ def empty_folder(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PYTHONPATH", str(SUPPORT))
     monkeypatch.setenv("AGENTCTL_CACHE_DIR", KERNEL_CACHE)
+    imported = set(sys.modules)
+    yield
+    # A later test may write a module of the same name.
+    for name in sys.modules.keys() - imported:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if file and Path(file).is_relative_to(tmp_path):
+            del sys.modules[name]
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -63,8 +63,7 @@ def unpack(cli):
             shutil.rmtree("store")
             cli.json("import", "bundle.zip", *(["--trust"] if name != PROJECT else []))
 
-    yield unpack
-    sys.modules.pop("own_code", None)
+    return unpack
 
 
 @from_both_sources

@@ -1,7 +1,6 @@
 """A function or a class of the user's as a baseline."""
 
 import json
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -43,9 +42,7 @@ def prices(episode):
 @pytest.fixture
 def shop():
     Path("shop.py").write_text(ENV)
-    yield Path("shop.py")
-    for name in ("shop", "shop_rules"):
-        sys.modules.pop(name, None)
+    return Path("shop.py")
 
 
 @pytest.mark.parametrize(

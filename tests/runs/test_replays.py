@@ -5,7 +5,6 @@ import json
 import re
 import runpy
 import shlex
-import sys
 from pathlib import Path
 
 import httpx
@@ -31,19 +30,6 @@ def played(cli, *runs, flags=(), status=0):
 
 def values(policy, name):
     return [value for _, value in policy["series"][name]]
-
-
-@pytest.fixture
-def own_modules():
-    """The test of the docs imports the same modules from a folder of its own."""
-
-    def forget():
-        for name in ("battery", "rules"):
-            sys.modules.pop(name, None)
-
-    forget()
-    yield
-    forget()
 
 
 def test_it_has_each_number_of_each_step_and_records_nothing(cli):
@@ -144,7 +130,7 @@ def test_thinning_keeps_a_spike():
 
 
 @pytest.mark.process
-def test_the_battery_study_and_what_it_takes_to_play_it_again(cli, own_modules):
+def test_the_battery_study_and_what_it_takes_to_play_it_again(cli):
     page = (ROOT / "docs" / "how-to" / "battery.md").read_text()
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         Path(block.split()[1]).write_text(block)

@@ -86,8 +86,6 @@ def write(monkeypatch):
         monkeypatch.syspath_prepend(Path.cwd())
 
     yield write
-    for name in ("reads", "stream_source"):
-        sys.modules.pop(name, None)
     sys.modules["gymnasium"].registry.pop("Reads-v0", None)
 
 

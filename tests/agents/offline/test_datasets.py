@@ -193,7 +193,6 @@ def test_an_env_that_a_strangers_dataset_names_needs_trust(cli):
     assert not Path("ran").exists()
     assert cli.json(*offline("theirs"), "--trust")["env"] == "planted:Env"
     assert Path("ran").exists()
-    sys.modules.pop("planted", None)
 
 
 def test_a_dataset_cannot_borrow_the_trust_of_an_own_run(cli):
