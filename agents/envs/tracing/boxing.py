@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from agentctl.agents.envs.tracing import native, scalars
-from agentctl.agents.envs.tracing.trace import NULL, Node, Role, Trace, Unsupported, c_call
+from agentctl.agents.envs.tracing.trace import (
+    NULL,
+    SET_METHODS,
+    Node,
+    Role,
+    Trace,
+    Unsupported,
+    c_call,
+)
 from agentctl.agents.envs.tracing.values import (
     MISSING,
     Array,
@@ -182,9 +190,16 @@ def commit(t: Trace, result: Any) -> Node:
         elif function is list.append:
             t.run("PyList_Append", *nodes)
         else:
-            arguments = t.pointer(function), t.words(*nodes), str(len(nodes)), NULL
+            arguments = _method(t, function), t.words(*nodes), str(len(nodes)), NULL
             t.run("Py_DecRef", t.run("PyObject_Vectorcall", *arguments, kind="i64"))
     return returned
+
+
+def _method(t: Trace, function: Any) -> Node:
+    if function not in SET_METHODS:
+        return t.pointer(function)
+    place = native.data_of(t.context.set_methods) + native.WORD * SET_METHODS.index(function)
+    return t.load(str(place), "i64")
 
 
 def _is_changed(value: Traced) -> bool:

@@ -7,6 +7,7 @@ import random
 import types
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 from agentctl.agents.envs.tracing import containers, native
 from agentctl.agents.envs.tracing.library.draws import BIT_GENERATORS
 from agentctl.agents.envs.tracing.reading import is_plain_class
+from agentctl.agents.envs.tracing.trace import SET_METHODS, Context
 
 # Beside all that the compiled step writes, so many objects are watched for what only Python does.
 MAX_WATCHED = 400
@@ -46,12 +48,16 @@ class Check:
         self._before = [copy.copy(target) for target in targets]
         self._old = {id(each): each for each in _old_objects(self._watched, targets)}
 
-    def trial(self, compiled: Callable[[tuple[Any, ...]], Any]) -> State:
+    def trial(self, compiled: Callable[[tuple[Any, ...]], Any], context: Context) -> State:
         """Returns the state after the compiled step, and undoes that step."""
         contents = [ctypes.string_at(*span) for span in self._memory]
+        # The order of a set depends on its history, which nothing can undo. So copies change.
+        copies = {id(each): set(each) for each in self._targets if isinstance(each, set)}
+        context.set_methods[:] = [partial(_on_copy, copies, method) for method in SET_METHODS]
         try:
-            return self._state(compiled(self._args))
+            return self._state(compiled(self._args), copies)
         finally:
+            context.set_methods[:] = SET_METHODS
             for target, content in zip(self._targets, self._before, strict=True):
                 _restore(target, content)
             for (address, size), saved in zip(self._memory, contents, strict=True):
@@ -59,10 +65,10 @@ class Check:
 
     def difference(self, ours: State, result: Any) -> str | None:
         """Returns the name of something that Python's step has done otherwise, if any."""
-        theirs = self._state(result)
+        theirs = self._state(result, {})
         return next((key[1] for key in ours | theirs if ours.get(key) != theirs.get(key)), None)
 
-    def _state(self, result: Any) -> State:
+    def _state(self, result: Any, copies: dict[int, set[Any]]) -> State:
         """Returns a description of each part of the state, by a key whose second half names it."""
         describe = _Describer(self._old)
         state: State = {}
@@ -76,7 +82,7 @@ class Check:
             elif isinstance(value, np.ndarray):
                 state[key, name] = value.tobytes() if value.nbytes <= MAX_BYTES else None
             elif isinstance(value, set):
-                state[key, name] = set(value)
+                state[key, name] = set(copies.get(key, value))
             elif isinstance(value, random.Random):
                 state[key, name] = value.getstate()
             elif not isinstance(value, tuple):
@@ -84,6 +90,10 @@ class Check:
         state[0, "what step returns"] = describe(result)
         state[1, "an array or a generator"] = [ctypes.string_at(*span) for span in self._memory]
         return state
+
+
+def _on_copy(copies: dict[int, set[Any]], method: Any, target: set[Any], item: Any) -> None:
+    method(copies[id(target)], item)
 
 
 def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
@@ -149,8 +159,8 @@ class _Describer:
         kind = type(value)
         if kind in _SCALARS:
             return kind, value
-        if kind is float or isinstance(value, np.number | np.bool_):
-            return kind, value.hex() if kind is float else value.tobytes()
+        if kind is float or isinstance(value, np.generic):
+            return kind, value.hex() if kind is float else (value.dtype, value.tobytes())
         if isinstance(value, tuple):
             return kind, *map(self, value)
         if isinstance(value, range | slice | frozenset | np.dtype):
@@ -166,16 +176,15 @@ class _Describer:
             return self._array(value)
         if isinstance(value, dict):
             return kind, [(self(key), self(part)) for key, part in value.items()]
-        if isinstance(value, list | deque):
+        if isinstance(value, list | deque | set):
             return kind, getattr(value, "maxlen", None), list(map(self, value))
         return (kind, self(vars(value))) if _is_object(value) else id(value)
 
     def _array(self, array: np.ndarray) -> Any:
         base = array.base if isinstance(array.base, np.ndarray) else array
         is_old = id(base) in self._old
-        shares = (
-            native.data_of(array) if is_old else self._new.setdefault(-id(base), len(self._new))
-        )
+        place = array.size and native.data_of(array)
+        shares = place if is_old else self._new.setdefault(-id(base), len(self._new))
         strides = [step for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
         return array.dtype, array.shape, array.size and strides, shares, array.tobytes()
 
@@ -185,6 +194,6 @@ def _restore(target: Any, content: Any) -> None:
         for key in target.keys() - content.keys():
             del target[key]
         target.update(content)
-    else:
+    elif not isinstance(target, set):
         target.clear()
-        target.update(content) if isinstance(target, set) else target.extend(content)
+        target.extend(content)

@@ -13,10 +13,10 @@ import numpy as np
 
 WORD = 8
 # The offsets of fields. NUMBER is where a float or a NumPy scalar has its value.
-TYPE, NUMBER, SIZE, LIST_ITEMS, CELL_CONTENT = 8, 16, 16, 24, 16
+REFERENCES, TYPE, NUMBER, SIZE, LIST_ITEMS, CELL_CONTENT = 0, 8, 16, 16, 24, 16
 TUPLE_ITEMS = tuple.__basicsize__
 ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES = 16, 24, 32, 40
-ARRAY_DTYPE, ARRAY_FLAGS = 56, 64
+ARRAY_BASE, ARRAY_DTYPE, ARRAY_FLAGS = 48, 56, 64
 # Two bytes: a dtype's character and its byte order.
 DTYPE_CODE = 25
 ALIGNED, WRITEABLE = 0x100, 0x400
@@ -109,6 +109,8 @@ def _known_words() -> Any:
     yield id(cell) + CELL_CONTENT, id(item)
     yield id(array) + ARRAY_DATA, array.ctypes.data
     yield id(array) + ARRAY_DTYPE, id(array.dtype)
+    yield id(view := array[1:]) + ARRAY_BASE, id(array)
+    yield id(view) + REFERENCES, 1
     yield word_at(id(array) + ARRAY_SHAPE) + WORD, 5
     yield word_at(id(array) + ARRAY_STRIDES), 5 * WORD
 

@@ -3,7 +3,7 @@
 import enum
 import operator
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,14 +12,23 @@ import numpy as np
 
 from agentctl.agents.envs.tracing import arrays, containers, scalars, ufuncs
 from agentctl.agents.envs.tracing.attributes import special_method, type_of
+from agentctl.agents.envs.tracing.boxing import StandIn
 from agentctl.agents.envs.tracing.library.linear_algebra import matmul
-from agentctl.agents.envs.tracing.reading import as_index, constant, opened, real_member, write
+from agentctl.agents.envs.tracing.reading import (
+    as_index,
+    constant,
+    fixed_member,
+    opened,
+    real_member,
+    write,
+)
 from agentctl.agents.envs.tracing.real_calls import adopted, call_real, real_value
 from agentctl.agents.envs.tracing.scalars import COMPARISONS, is_number, real_of, settled
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
 from agentctl.agents.envs.tracing.values import (
     MISSING,
     Array,
+    Instance,
     Iteration,
     Mixed,
     Number,
@@ -71,9 +80,14 @@ class _Spy(np.ndarray):
 
 def binary(t: Trace, op: Any, a: Any, b: Any) -> Any:
     name = op.__name__.rstrip("_")
+    if _is_asked_first(t, op, a, b):
+        raise Unsupported(f"computes with a {a.kind.__name__} and an object of its subclass")
     if method := special_method(t, a, f"__{name}__"):
         return _implemented(t.call(method, b))
     if op not in COMPARISONS and (method := special_method(t, b, f"__r{name}__")):
+        kind = type_of(t, method.owner)
+        if not issubclass(kind, StandIn) and _takes_any_object(t, op, a):
+            raise Unsupported(f"computes with a {type_of(t, a).__name__} and a {kind.__name__}")
         return _implemented(t.call(method, a))
     if is_constant(a) and is_constant(b):
         return adopted(t, op(a, b))
@@ -93,6 +107,22 @@ def binary(t: Trace, op: Any, a: Any, b: Any) -> Any:
     elif op in (operator.add, operator.mul) and type_of(t, a) in (list, tuple):
         return _repeated_or_joined(t, op, a, b)
     return call_real(t, op, (a, b))
+
+
+def _is_asked_first(t: Trace, op: Any, a: Any, b: Any) -> bool:
+    """Returns whether Python may turn to the right object first, as that of a subclass."""
+    if not (isinstance(a, Instance) and isinstance(b, Instance)) or issubclass(b.kind, StandIn):
+        return False
+    if b.kind is a.kind or not issubclass(b.kind, a.kind):
+        return False
+    own, inherited = (fixed_member(t, x.kind, f"__r{op.__name__.rstrip('_')}__") for x in (b, a))
+    return op in COMPARISONS or own is not inherited
+
+
+def _takes_any_object(t: Trace, op: Any, a: Any) -> bool:
+    """Returns whether a built-in type's operator deals with an object, and does not give way."""
+    kind = type_of(t, a)
+    return issubclass(kind, np.ndarray | np.generic) or (kind is str and op is operator.mod)
 
 
 def _as_int(t: Trace, op: Any, value: Any, other: Any) -> Any:
@@ -173,6 +203,10 @@ def in_place(t: Trace, op: Any, a: Any, b: Any) -> Any:
         set_item(t, a, ..., binary(t, op, a, b))
         return a
     if isinstance(a, Sequence) and op is operator.add and a.kind is not tuple:
+        # Python asks an array on the right first, which then adds element by element.
+        kind = list if isinstance(b, Iteration) else type_of(t, b)
+        if kind is not list and fixed_member(t, kind, "__radd__") is not MISSING:
+            return binary(t, op, a, b)
         extend(t, a, b)
         return a
     if isinstance(a, Sequence | Table | Array | Opaque) and type_of(t, a) not in (tuple, str):
@@ -255,6 +289,9 @@ def contains(t: Trace, container: Any, item: Any) -> Any:
         item = constant(t, item)
     if isinstance(container, Sequence) and container.node is None:
         container = tuple(iterate(t, container))
+    if isinstance(container, Iteration) and not isinstance(container.values, Sized):
+        # Python stops at the first match, and to look further might have effects.
+        return any(decide(t, contains(t, (each,), item)) for each in container.values)
     if isinstance(container, Iteration):
         container = tuple(container.values)
     return call_real(t, operator.contains, (container, item))

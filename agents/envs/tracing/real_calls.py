@@ -5,7 +5,9 @@ The function has to be known to depend on its arguments alone, and these have to
 
 import copy
 import enum
-from collections import deque
+import operator
+import random
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from types import UnionType
 from typing import Any
@@ -15,10 +17,12 @@ import numpy as np
 from agentctl.agents.envs.tracing import arrays, native, scalars
 from agentctl.agents.envs.tracing.boxing import Boxes, call_object
 from agentctl.agents.envs.tracing.containers import entries_of, items_of
-from agentctl.agents.envs.tracing.reading import opened, read
-from agentctl.agents.envs.tracing.trace import Node, Trace, Unsupported
+from agentctl.agents.envs.tracing.flatness import guard_flat, is_flat
+from agentctl.agents.envs.tracing.reading import MAX_TUPLE, opened, read
+from agentctl.agents.envs.tracing.trace import NULL, Node, Trace, Unsupported
 from agentctl.agents.envs.tracing.values import (
     Array,
+    Number,
     Opaque,
     Sequence,
     Table,
@@ -28,7 +32,13 @@ from agentctl.agents.envs.tracing.values import (
     like,
 )
 
-_LEAVES = frozenset({*scalars.DTYPES, str, type(None), np.ndarray})
+# These count or pass on the items of their first argument, and look into none.
+_PASSING_ON = (len, list, random.Random.choice, random.Random.choices, random.Random.sample)
+# These compare items, and take an object for equal to itself even if it is NaN.
+_COMPARING = ("contains", "index", "count", *(each.__name__ for each in scalars.COMPARISONS))
+# The order of a set makes no difference to these.
+_ORDERLESS = ("len", "sorted", "issuperset", "isdisjoint", *_COMPARING)
+_MUTABLE = (np.ndarray, list, deque, dict, set)
 _IMMUTABLE: tuple[type, ...] = (
     *(int, float, str, bytes, type(None), type(...), type(NotImplemented), range, slice, frozenset),
     *(type, enum.Enum, np.generic, np.dtype, np.iinfo, np.finfo, type({}.keys()), UnionType),
@@ -50,7 +60,7 @@ def real_value(t: Trace, value: Any) -> Any:
     if isinstance(value, Opaque) and isinstance(value.real, str):
         return value.real
     if isinstance(value, Sequence) and is_flat(value):
-        real = copy.copy(value.real)
+        real = copy.copy(value.real) if value.log else value.real
         for name, args in value.log:
             getattr(real, name)(*real_value(t, args))
         return real
@@ -59,7 +69,9 @@ def real_value(t: Trace, value: Any) -> Any:
         limit = [items.maxlen] if value.kind is deque else []
         return value.kind([real_value(t, item) for item in items], *limit)
     if isinstance(value, Table):
-        return {key: real_value(t, item) for key, item in entries_of(t, value).items()}
+        if value.kind is defaultdict:
+            raise Unsupported("computes with a defaultdict")
+        return value.kind({key: real_value(t, item) for key, item in entries_of(t, value).items()})
     if isinstance(value, Traced):
         name = getattr(value, "kind", type(getattr(value, "real", value))).__name__
         raise Unsupported(f"computes with a {name}")
@@ -85,17 +97,20 @@ def call_real(
     ]
     if changed:
         arrays.prepare_write(t, changed)
-    nodes = list(map(_Arguments(t).of, values))
+    nodes = list(map(_Arguments(t, function, values).of, values))
     first = [owner] if owner else []
     named = dict(zip(kwargs, reals[len(args) :], strict=True))
     real = function(*(each.real for each in first), *reals[: len(args)], **named)
-    if _shares(real, reals):
+    if _shares(real, reals) or (_is_nested(reals) and not _is_plain(real)):
         raise Unsupported(f"gets a part of an argument back from {function.__name__}")
     t.check_float_errors()
     node = call_object(t, function, *(each.node for each in first), *nodes, names=tuple(kwargs))
     # NumPy has dealt with its own errors, and Python's functions raise for theirs.
     t.run("PyUFunc_getfperr", kind="i32")
-    return read(t, node, real, is_old=False)
+    result = read(t, node, real, is_old=False)
+    if isinstance(real, _MUTABLE) and any(True for _ in _mutable_parts(tuple(reals))):
+        _guard_new(t, node, real)
+    return result
 
 
 def adopted(t: Trace, real: Any) -> Any:
@@ -114,14 +129,29 @@ def adopted(t: Trace, real: Any) -> Any:
 class _Arguments(Boxes):
     """Objects for the length of one call: containers as they are now, and arrays in place."""
 
+    def __init__(self, t: Trace, function: Any, values: tuple[Any, ...]) -> None:
+        super().__init__(t)
+        self._name, first = getattr(function, "__name__", ""), values[0] if values else None
+        is_look_up = function is operator.contains and getattr(first, "kind", None) is set
+        # To test all its items would take far longer than the call.
+        self._unseen = first if is_look_up or function in _PASSING_ON else None
+
     def make(self, value: Any) -> Node:
         t, value = self.t, opened(self.t, value)
+        is_float = isinstance(value, Number) and scalars.dtype_of(value).kind == "f"
+        if is_float and self._name in _COMPARING:
+            # It is a new object here, and in Python it may be one that the container holds.
+            t.guard(scalars.binary(t, operator.eq, value, value).node)
         if isinstance(value, Array) and value.node is None:
             if value.is_loose:
                 raise Unsupported("passes on the values of some columns without copying them")
             return self.array_at(value, value.address, str(native.WRITEABLE))
         if isinstance(value, Sequence) and is_flat(value):
             assert value.node is not None
+            if value.kind is set and value.log and self._name not in _ORDERLESS:
+                raise Unsupported("goes through a set that it has changed")
+            if value is not self._unseen:
+                guard_flat(t, value)
             node = call_object(t, value.kind.copy, value.node) if value.log else value.node  # type: ignore[attr-defined]
             for name, args in value.log:
                 call_object(t, getattr(value.kind, name), node, *map(self.of, args))
@@ -129,20 +159,38 @@ class _Arguments(Boxes):
         if isinstance(value, Sequence):
             return self.sequence(value.kind, items_of(t, value))
         if isinstance(value, Table):
-            return self.table(dict, entries_of(t, value))
+            return self.table(value.kind, entries_of(t, value))
         return super().make(value)
 
     def held(self, node: Node) -> Node:
         return node
 
 
-def is_flat(sequence: Sequence) -> bool:
-    """Returns whether it is a Python object that holds no container which the step could change."""
-    if sequence.node is None:
-        return False
-    return all(
-        type(item) in _LEAVES or (type(item) is tuple and _LEAVES.issuperset(map(type, item)))
-        for item in sequence.real
+def _guard_new(t: Trace, node: Node, real: Any) -> None:
+    """Ends the path unless a result and its memory are its own, which `sum([], start)` is not."""
+    t.expect(t.load(t.offset(node, native.REFERENCES), "i32"), 1, "i32")
+    if isinstance(real, np.ndarray):
+        base = t.field(node, native.ARRAY_BASE)
+        t.guard(t.compare("eq", base, NULL), holds=real.base is None)
+        if real.base is not None:
+            t.guard(t.compare("eq", t.field(base, native.TYPE), t.pointer(type(real.base))))
+            _guard_new(t, base, real.base)
+
+
+def _is_nested(arguments: list[Any]) -> bool:
+    """Returns whether an argument has a mutable item, which a result might hold another time."""
+    parts = _mutable_parts(tuple(each for each in arguments if not isinstance(each, np.ndarray)))
+    return any(all(part is not each for each in arguments) for part in parts)
+
+
+def _is_plain(result: Any) -> bool:
+    """Returns whether no object of a result's type can hold an array or a container."""
+    if isinstance(result, tuple):
+        return len(result) <= MAX_TUPLE and all(map(_is_plain, result))
+    return (
+        not result.dtype.hasobject
+        if isinstance(result, np.ndarray)
+        else not isinstance(result, _MUTABLE)
     )
 
 
@@ -159,7 +207,7 @@ def _shares(result: Any, arguments: list[Any]) -> bool:
 
 
 def _mutable_parts(value: Any) -> Iterator[Any]:
-    if isinstance(value, np.ndarray | list | deque | dict | set):
+    if isinstance(value, _MUTABLE):
         yield value
     # A view that is empty now shares no memory, but may in the next step.
     if isinstance(value, np.ndarray) and isinstance(value.base, np.ndarray):

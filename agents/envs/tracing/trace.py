@@ -18,6 +18,7 @@ MAX_INSTRUCTIONS = 20_000
 ROOM_BYTES = 2**22
 # NumPy takes another loop for arrays that seem to overlap, and 2.0 counts those that touch.
 ROOM_GAP = 64
+SET_METHODS = (set.add, set.discard)
 
 # The index of an instruction, or a constant as LLVM writes it.
 Node = int | str
@@ -78,6 +79,8 @@ class Context:
         # The conditions in the source whose two sides cannot be computed together.
         self.unmergeable: set[object] = set()
         self.kept: dict[Hashable, Any] = {}
+        # A commit finds these methods here, so that a check can put others in their place.
+        self.set_methods = np.array(SET_METHODS, object)
 
 
 class Trace:

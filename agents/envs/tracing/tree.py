@@ -149,7 +149,7 @@ class PathTree:
         self._checks, self._misses = self._checks + 1, self._misses + 1
         path.checks += 1
         check = Check(args, targets, [(address, size) for _, address, size in saves])
-        ours = check.trial(machine.call)
+        ours = check.trial(machine.call, self._context)
         # The env's own error ends the training, as it would without the compiler.
         result = self._function(*args)
         if name := check.difference(ours, result):

@@ -23,6 +23,7 @@ from agentctl.agents.envs.tracing.attributes import (
     true_type_of,
     type_of,
 )
+from agentctl.agents.envs.tracing.flatness import is_flat
 from agentctl.agents.envs.tracing.operators import binary, decide, items, iterate, truth
 from agentctl.agents.envs.tracing.reading import (
     as_index,
@@ -32,7 +33,7 @@ from agentctl.agents.envs.tracing.reading import (
     real_member,
     write,
 )
-from agentctl.agents.envs.tracing.real_calls import call_real, is_flat
+from agentctl.agents.envs.tracing.real_calls import call_real
 from agentctl.agents.envs.tracing.scopes import Closure
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
 from agentctl.agents.envs.tracing.values import (
@@ -52,6 +53,8 @@ from agentctl.agents.envs.tracing.values import (
 Handler = Callable[..., Any]
 # From 3.12 on, Python makes up for the rounding of its own floats.
 _IS_SUM_COMPENSATED = sum([0.1] * 10) == 1.0
+# A path tests all items of a list that it bisects, which beyond so many takes longer than a step.
+MAX_BISECTED = 4096
 
 
 def _is_long(value: Any) -> bool:
@@ -161,6 +164,12 @@ def _listed(function: Any) -> Handler:
         return call_real(t, function, (values, *args), kwargs)
 
     return handler
+
+
+def _bisect(function: Any, t: Trace, values: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if _is_long(values) and decide(t, binary(t, operator.gt, _length(t, values), MAX_BISECTED)):
+        raise Unsupported(f"bisects a list of over {MAX_BISECTED:,} items")
+    return call_real(t, function, (values, *args), kwargs)
 
 
 def _table(kind: type, t: Trace, source: Any = (), /, **named: Any) -> Table:
@@ -291,12 +300,13 @@ FAST: dict[Any, Handler] = {
     super: lambda t, after, owner, /: Super(after, owner),
     copy.copy: lambda t, value, /: copied(t, value),
     copy.deepcopy: _deep_copy,
+    **{function: partial(_bisect, function) for function in (bisect.bisect, bisect.bisect_left)},
     **{function: _listed(function) for function in (sorted, math.fsum, math.prod)},
     **{
         getattr(statistics, name): _listed(getattr(statistics, name)) for name in ("mean", "median")
     },
 }
 REAL = frozenset(
-    [round, divmod, pow, str, repr, format, ord, chr, issubclass, bisect.bisect, bisect.bisect_left]
+    [round, divmod, pow, str, repr, format, ord, chr, issubclass]
     + [function for function in vars(math).values() if type(function) is type(math.sin)]
 )
