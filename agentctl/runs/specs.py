@@ -45,6 +45,7 @@ class ScriptSpec:
     is_module: bool
     script_arguments: list[str]
     engine: str
+    env_engine: str
     # The working folder, as seen from the project's.
     folder: str
 

@@ -19,6 +19,7 @@ from agentctl.agents.jobs.loop_metrics import LoopMeter
 from agentctl.agents.jobs.scores import absence_warning, evaluation_values, scores_of
 from agentctl.agents.metrics import keys
 from agentctl.agents.sb3.trained import TrainedAgent
+from agentctl.agents.specs.env_engines import COMPILED, STEPS_TO_COMPILE, require_compiled
 from agentctl.agents.specs.evaluation import PERIODIC_EVALUATION_SEED
 from agentctl.agents.specs.info_keys import SUCCESS_RATE
 from agentctl.agents.specs.objectives import parse_condition, parse_objective
@@ -118,6 +119,9 @@ class Hook:
 
     def after_training(self, loop: LoopState) -> None:
         """Called once the training has finished, before `final` is saved."""
+
+    def after_break(self, loop: LoopState) -> None:
+        """Called if the training has failed or was stopped, maybe within a rollout."""
 
     def state(self) -> Any:
         """What a resumed run's hook goes on from, as numbers, text, lists and dicts."""
@@ -278,32 +282,54 @@ class Report(Hook):
 
 
 class ReportEnvEngine(Hook):
-    """Records what has stepped the envs so far: ten times in a run, and when it is to stop."""
+    """Records what has stepped the envs so far: ten times in a run, and however it ends."""
 
     def __init__(self) -> None:
-        self._reporter = EnvEngineReporter()
+        self._reporter, self._has_compiled = EnvEngineReporter(), False
+        self._reported_steps = 0
 
     @staticmethod
     def is_needed(spec: TrainSpec) -> bool:
         return spec.steps_envs
 
     def periods(self, loop: LoopState) -> tuple[int, ...]:
-        return (-(-loop.context.spec.steps // 10),)
+        spec = loop.context.spec
+        return -(-spec.steps // 10), STEPS_TO_COMPILE * (spec.env_engine == COMPILED)
 
     def after_update(self, loop: LoopState) -> None:
-        if loop.has_crossed(*self.periods(loop)) and loop.step < loop.context.spec.steps:
-            self.after_training(loop)
+        if loop.has_crossed(self.periods(loop)[0]) and loop.step < loop.context.spec.steps:
+            self._report(loop)
+        if loop.meter.env_steps_at(loop.step) >= STEPS_TO_COMPILE:
+            self._require(loop)
 
     def before_rollout(self, loop: LoopState) -> None:
         if loop.should_stop():
-            self.after_training(loop)
+            self._report(loop)
+
+    def after_break(self, loop: LoopState) -> None:
+        spec = loop.context.spec
+        # Other processes may be gone, or in the middle of an answer.
+        if not (spec.subprocess or spec.env_runners or spec.overlap):
+            self._report(loop)
 
     def after_training(self, loop: LoopState) -> None:
-        if steps := loop.meter.env_steps_at(loop.step):
+        self._report(loop)
+        self._require(loop)
+
+    def _require(self, loop: LoopState) -> None:
+        if loop.context.spec.env_engine == COMPILED and not self._has_compiled:
+            require_compiled(loop.context.engine_reports())
+            self._has_compiled = True
+
+    def _report(self, loop: LoopState) -> None:
+        if steps := loop.meter.env_steps_at(loop.context.model.num_timesteps):
             reports = loop.context.engine_reports()
             if doubtful := next((report for report in reports if report.doubtful_steps), None):
                 raise Miscompiled(difference_in(doubtful))
-            loop.meter.emit_values(self._reporter.report(reports, steps, loop.emit))
+            values = self._reporter.report(reports, steps, loop.emit)
+            if steps > self._reported_steps:
+                loop.meter.emit_values(values)
+            self._reported_steps = steps
 
 
 class SaveLatest(Hook):

@@ -83,7 +83,13 @@ class TrainingJob(ABC):
         except Miscompiled as difference:
             # The model has learned from those steps, so only the start is known to be good.
             emit(StartedOver())
-            emit(Notice(f"{difference} So the training has started over, with the env in Python."))
+            text = f"{difference} So the training has started over, with the env in Python."
+            if self.spec.resume:
+                text += (
+                    f" It went back only to step {self.spec.first_step:,}, where it was resumed. "
+                    "To be sure of the steps before, train anew with --env-engine python."
+                )
+            emit(Notice(text))
             self.close()
             self._prepare(replace(self.spec, env_engine=PYTHON))
             self.train(folder, emit, should_stop)

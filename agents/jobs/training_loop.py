@@ -146,6 +146,12 @@ class TrainingLoop:
             # As in SB3, the steps of a rollout that a callback has cut short count.
             self._checkpointer.update_ended()
             self._state.previous_step, self._state.step = step, step
+        except Miscompiled:
+            raise
+        except Exception:
+            for hook in self._hooks:
+                hook.after_break(self._state)
+            raise
         for hook in self._hooks:
             hook.after_training(self._state)
         self._state.context.user_callbacks.end()

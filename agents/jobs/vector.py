@@ -25,7 +25,6 @@ from agentctl.agents.engines.selection import EngineChoice, choose_for_training
 from agentctl.agents.engines.stock import AcceleratedEngine, StockEngine
 from agentctl.agents.envs.env_engine import EnvEngine
 from agentctl.agents.envs.notices import env_notices
-from agentctl.agents.envs.probes.compiling import expected_env_engine
 from agentctl.agents.envs.probes.shared_simulators import needs_own_process
 from agentctl.agents.envs.state.module_state import module_state
 from agentctl.agents.envs.state.random_state import seed_global_generators
@@ -51,7 +50,7 @@ from agentctl.agents.sb3.subclasses import subclass_notices
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.sb3.vecnormalize import ScaledEnvs, as_vecnormalize
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS, check_trainable, ignored_masks
-from agentctl.agents.specs.env_engines import COMPILED, EnvEngineReport
+from agentctl.agents.specs.env_engines import EnvEngineReport
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
@@ -77,10 +76,6 @@ class VectorTraining(TrainingJob):
         seed_global_generators(seed)
         self._evaluators: RunnerPool | None = None
         self._env_engine = EnvEngine.of(spec)
-        if spec.env_engine == COMPILED:
-            found = expected_env_engine(spec)
-            if found["env_engine"] != COMPILED:
-                raise SpecError(f"The env cannot be compiled: {found['env_engine_reason']}.")
         self._envs = self._make_envs(seed)
         self.resources.callback(self._envs.close)
         self.context = self._build(source, device, seed)

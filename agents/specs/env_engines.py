@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
+from agentctl.agents.errors import SpecError
 from agentctl.agents.specs import parsers
 from agentctl.agents.specs.options import MACHINE, Option
 
@@ -15,6 +16,8 @@ TOO_SHORT = "the run is too short to gain"
 MIN_SHARE = 0.2
 # Above this one, what is left to Python is not worth a word.
 HIGH_SHARE = 0.9
+# By then, `compiled` has to have compiled a step.
+STEPS_TO_COMPILE = 2000
 
 EnvEngineName = Annotated[
     str, Option(parsers.choice(*ENV_ENGINES), "NAME", HELP, MACHINE, is_setting=False)
@@ -69,10 +72,17 @@ def facts_of(reports: Collection[EnvEngineReport], steps: int) -> dict[str, Any]
     }
 
 
+def require_compiled(reports: Collection[EnvEngineReport]) -> None:
+    """Raises if something has kept all steps so far in Python."""
+    facts = facts_of(reports, 1)
+    if not facts[SHARE] and facts["env_engine_reason"] not in (None, TOO_SHORT):
+        raise SpecError(f"The env cannot be compiled: {facts['env_engine_reason']}.")
+
+
 def described(facts: Mapping[str, Any], steps: int) -> str:
     """Returns those facts in a sentence or two, with what compiling more would gain a run."""
     share, reason = facts[SHARE], facts.get("env_engine_reason")
-    text = f"compiled, for {share:.1%} of the steps" if share else PYTHON
+    text = f"compiled, for {share:.1%} of the steps" if share else facts["env_engine"] or "unknown"
     if reason:
         text += f"{'. The others stay in Python' if share else ''}, since {reason}"
     if facts.get("env_obstacle") and (seconds := facts.get("python_step_seconds")):

@@ -1,5 +1,6 @@
 """`--env-engine` changes no bit of a training, and says what it has done."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ SHARE = "compiled_step_share"
 PERIODIC = ["--eval-every", 128, "--eval-max-steps", 40]
 SHORT = ["--wrapper", "gymnasium.wrappers.TimeLimit(max_episode_steps=30)"]
 OWN = """\
-import time
+import functools, time
 import gymnasium as gym
 import numpy as np
 
@@ -45,6 +46,39 @@ class Loose(Sinking):
         if self.kinds == "arrays":
             return seen, np.array([reward]), seen > 99, np.array(is_over), info
         return [self.t], int(reward), 0, int(is_over), info
+
+@functools.cache
+def table():
+    return np.random.rand(20)
+
+class Cached(Sinking):
+    def reset(self, *, seed=None, options=None):
+        self.table = table()
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return seen, reward * self.table[self.t - 1], *rest
+
+class Logged(Sinking):
+    def reset(self, *, seed=None, options=None):
+        open("log.txt", "a").close()
+        return super().reset(seed=seed)
+
+class Failing(Sinking):
+    def __init__(self, at):
+        self.end = self.level - at
+
+    def step(self, action):
+        if self.level == self.end:
+            raise KeyError("gone")
+        return super().step(action)
+
+class Warming(Sinking):
+    def step(self, action):
+        if self.level > -150:
+            time.time()
+        return super().step(action)
 
 class Timed(Sinking):
     def step(self, action):
@@ -140,7 +174,6 @@ def test_an_obstacle_is_named_before_and_after_a_run(cli, monkeypatch):
     monkeypatch.setattr(compiled, "MIN_SECONDS", 0)
     arguments = quick("sinking:Timed", steps=128)
     place = f"the step calls time.time, at sinking.py, line {CLOCK_LINE}"
-    assert place in cli.refusal(*arguments, "--env-engine", "compiled")
     assert place in " ".join(cli.text(*arguments, "--dry-run").split())
     run = cli.json(*arguments)
     assert (run["env_engine"], run["metrics"][SHARE]) == ("python", 0)
@@ -155,10 +188,62 @@ def test_an_obstacle_is_named_before_and_after_a_run(cli, monkeypatch):
     assert cli.json("runs", "profile", run["id"], "--store", "there")["env_obstacle"] == obstacle
 
 
+def failure(cli, *flags, **basics):
+    outcome = cli.run(*quick(**basics), *flags, "--env-engine", "compiled")
+    run = cli.json("runs", "show", "last")
+    assert (outcome.status, run["status"]) == (1, "failed")
+    assert "SpecError" not in outcome.err
+    return run
+
+
+@pytest.mark.parametrize(
+    ("steps", "flags"),
+    [(128, []), (10**6, []), pytest.param(128, ["--env-runners", 1], marks=pytest.mark.process)],
+)
+def test_compiled_soon_fails_for_an_env_that_stays_in_python(cli, steps, flags):
+    run = failure(cli, *flags, env="sinking:Timed", steps=steps)
+    assert f"calls time.time, at sinking.py, line {CLOCK_LINE}" in run["error"]
+    assert run["metrics"]["step_count"] < 2100
+
+
+@pytest.mark.process
+def test_nothing_plays_the_env_ahead_of_the_training(cli):
+    python = cli.train("--env-engine", "python", env="sinking:Cached", steps=128)
+    sys.modules["sinking"].table.cache_clear()
+    assert_same(cli, python, cli.train("--env-engine", "compiled", env="sinking:Cached", steps=128))
+
+
+def test_a_reset_may_write_a_file(cli):
+    both(cli, env="sinking:Logged")
+    plan = cli.json(*quick("sinking:Logged"), "--dry-run")
+    assert plan["env_engine"] is None
+    assert "its reset writes a file" in plan["env_engine_reason"]
+
+
+@pytest.mark.parametrize("at", [1, 310])
+def test_an_env_that_raises_fails_as_in_python(cli, at):
+    flags, basics = ["--env-arg", f"at={at}"], {"env": "sinking:Failing", "steps": 384}
+    python, ours = cli.train(*flags, status=1, **basics), failure(cli, *flags, **basics)
+    assert "KeyError: 'gone'" in ours["error"]
+    assert ours["metrics"]["step_count"] == python["metrics"]["step_count"] == at
+    assert ours["env_engine"] == ("compiled" if at > 1 else "python")
+
+
+def test_a_dry_run_says_that_the_env_raises(cli):
+    text = cli.text(*quick("sinking:Failing"), "--env-arg", "at=1", "--dry-run")
+    assert "Env engine unknown, since the env raises KeyError" in " ".join(text.split())
+
+
+def test_auto_compiles_after_a_warm_up(cli, monkeypatch):
+    monkeypatch.setattr(compiled, "MIN_SECONDS", 0)
+    monkeypatch.setattr("agentctl.agents.envs.tracing.tree.FREE_SECONDS", 100)
+    assert cli.train(env="sinking:Warming", steps=2048)["metrics"][SHARE] > 0.4
+
+
 def test_an_unknown_system_stays_in_python(cli, monkeypatch):
     monkeypatch.setattr(compiled, "MIN_SECONDS", 0)
     monkeypatch.setattr(native, "obstacle", lambda: "the insides are odd")
-    assert "the insides are odd" in cli.refusal(*quick("CartPole-v1"), "--env-engine", "compiled")
+    assert "the insides are odd" in failure(cli, env="CartPole-v1")["error"]
     assert (
         cli.json("runs", "profile", cli.train(env="CartPole-v1")["id"])["env_engine_reason"]
         == "the insides are odd"
@@ -197,6 +282,23 @@ def test_a_training_starts_over_if_unchecked_steps_may_have_been_wrong(cli, monk
     assert "were not checked" in " ".join(cli.text("runs", "show", run["id"]).split())
 
 
+def test_a_difference_is_not_lost_if_the_env_raises_after_it(cli, monkeypatch):
+    flags, basics = ["--env-arg", "at=700"], {"env": "sinking:Failing", "steps": 10**4}
+    python = cli.train(*flags, "--env-engine", "python", status=1, **basics)
+    miscompile(monkeypatch, "@llvm.fabs.f64", "@llvm.ceil.f64")
+    run = cli.train(*flags, status=1, **basics)
+    assert "has started over" in " ".join(run["notes"])
+    assert same_weights(weights(run, "latest"), weights(python, "latest"))
+
+
+def test_a_resumed_training_says_how_far_back_it_has_gone(cli, monkeypatch):
+    flags = ["--wrapper", "resume_envs.Tripwire(at=[60])"]
+    stopped = cli.train(*flags, env="sinking:Sinking", steps=1024, status=130)
+    miscompile(monkeypatch, "@llvm.fabs.f64", "@llvm.ceil.f64")
+    notes = " ".join(cli.json("resume", stopped["id"])["notes"])
+    assert f"went back only to step {stopped['checkpoints'][0]['step']}," in notes
+
+
 def test_the_final_evaluation_plays_python(cli, monkeypatch):
     traced, start = [], compiled.CompiledFunction._start
     monkeypatch.setattr(compiled.CompiledFunction, "_start", lambda f: traced.append(f) or start(f))
@@ -231,3 +333,24 @@ def test_a_scripts_env_is_compiled():
     shares = [run.metrics[SHARE] for run in api.list_runs(type="learn", reverse=True)]
     assert shares[:2] == [0, 0]
     assert min(shares[2:]) > 0.7
+
+
+@pytest.mark.process
+def test_the_rerun_of_a_script_keeps_its_env_engine(cli):
+    Path("train.py").write_text(SCRIPT)
+    run_python("-m", "agentctl", "run", "--env-engine", "compiled", "--name", "first", "train.py")
+    again = cli.json("rerun", "first")
+    assert {run.env_engine for run in api.list_runs(outer=again["id"])} == {"compiled"}
+
+
+def test_compiled_fails_in_a_short_learn_of_many_envs(monkeypatch):
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    from sinking import Timed
+
+    with api.accelerate(env_engine="compiled"), pytest.raises(Exception, match="calls time"):
+        PPO("MlpPolicy", make_vec_env(Timed, 4), n_steps=16).learn(64)
+    with pytest.raises(api.InputError, match="Unknown env engine 'None'"):
+        api.accelerate(env_engine=None)

@@ -43,17 +43,14 @@ def run(
     from agentctl.store.write.edits import new_run_id
 
     with open_workspace(store) as workspace:
-        spec = plan_script(workspace, script, arguments or (), engine, is_module=is_module)
+        spec = plan_script(
+            workspace, script, arguments or (), engine, env_engine, is_module=is_module
+        )
         labels = make_labels(workspace.store, name, parse_tags(tags), outer)
         workspace.store.create()
     run_id, folder = new_run_id(), workspace.store.folder
     outer_run = OuterRun(
-        folder,
-        workspace.config.code,
-        spec,
-        script_facts(spec, labels),
-        run_id=run_id,
-        env_engine=env_engine,
+        folder, workspace.config.code, spec, script_facts(spec, labels), run_id=run_id
     )
 
     redirection = ExitStack()

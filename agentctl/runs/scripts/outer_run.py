@@ -35,7 +35,13 @@ from agentctl.system.provenance import gather_provenance
 
 
 def plan_script(
-    workspace: Workspace, target: str, arguments: Sequence[str], engine: str, *, is_module: bool
+    workspace: Workspace,
+    target: str,
+    arguments: Sequence[str],
+    engine: str,
+    env_engine: str,
+    *,
+    is_module: bool,
 ) -> ScriptSpec:
     """Returns the spec of `python TARGET ARGUMENTS`. Raises if that could not even start."""
     if is_module:
@@ -49,7 +55,8 @@ def plan_script(
         except OSError as error:
             raise InputError(f"Cannot open the script {target}: {error.strerror}.") from None
     folder = Path.cwd().relative_to(workspace.config.code.project).as_posix()
-    return ScriptSpec(target, is_module, list(arguments), checked_engine(engine), folder)
+    engines = checked_engine(engine), checked_env_engine(env_engine, engine)
+    return ScriptSpec(target, is_module, list(arguments), *engines, folder)
 
 
 def script_facts(spec: ScriptSpec, labels: Labels) -> RunFacts:
@@ -78,10 +85,9 @@ class OuterRun:
         *,
         run_id: str,
         scratch: Path | None = None,
-        env_engine: str = "auto",
     ) -> None:
         """A rerun has a `scratch`, the only folder in which it may change files."""
-        self._scratch, self._env_engine = scratch, checked_env_engine(env_engine, spec.engine)
+        self._scratch = scratch
         self._store, self._spec, self._facts, self._id = Store(store_folder), spec, facts, run_id
         self._project = rules.project
         self._scope = Scope(rules)
@@ -116,7 +122,7 @@ class OuterRun:
             spec.engine,
             recording,
             say,
-            env_engine=self._env_engine,
+            env_engine=spec.env_engine,
             on_run=self._catch_up,
             on_termination=self._terminated,
         )

@@ -145,6 +145,9 @@ def failure_message(run: Run) -> str:
         fix = f"`agentctl resume {run.short_id}`" if run.checkpoint("latest") else "start anew"
         return f"Run {run.short_id} failed, since the disk is full.\nFree some space, then {fix}."
     cause, place = _cause_and_place(run)
+    if cause.startswith("SpecError: "):
+        # The request is at fault, and no place in the code.
+        return f"Run {run.short_id} failed. {cause.removeprefix('SpecError: ')}"
     return (
         f"Run {run.short_id} failed with {cause}\n{place}\n"
         f"The traceback is in: agentctl runs show {run.short_id}"

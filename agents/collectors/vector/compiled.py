@@ -70,8 +70,8 @@ class CompiledSteps:
         for args in self._mask_args[first:]:
             self._mask.run(*args)
 
-    def take(self, step: int, end: int) -> tuple[int, Interruption | None]:
-        """Takes steps up to `end`. Returns their number, and how far the next has come."""
+    def take(self, step: int, end: int) -> tuple[int, BaseException | None]:
+        """Takes steps up to `end`. Returns their number, and what to pass to `interruption`."""
         if (self._step.machine, self._mask.machine) != self._machines:
             self._start[0] = step * len(self._step_args)
             self._record()
@@ -85,13 +85,14 @@ class CompiledSteps:
             error = raised
         taken, seconds = place.item(0) - step, perf_counter() - began
         self._stepper.stepped_in_kernel(taken, max(seconds - taken * self.act_seconds, 0))
-        return taken, self._interruption(place.item(2), error)
+        return taken, error
 
     def finish_step(self, done: Interruption) -> list[EpisodeEnd]:
         return self._stepper.step(self._actions, done.stepped, done.result)
 
-    def _interruption(self, row: int, error: BaseException | None) -> Interruption | None:
-        masks = len(self._mask_args)
+    def interruption(self, error: BaseException | None) -> Interruption | None:
+        """Returns how far the step after those taken has come, or raises what the env does."""
+        row, masks = self._place.item(2), len(self._mask_args)
         if error and row not in self._sites:
             raise error
         if not row:

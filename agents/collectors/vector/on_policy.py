@@ -91,11 +91,11 @@ class OnPolicyCollector(VectorCollector):
             done = NOTHING_DONE
             if compiled and compiled.is_ready:
                 due = step + redraw_every - step % redraw_every if redraw_every > 0 else n_steps
-                taken, interruption = compiled.take(step, min(due, n_steps))
+                taken, error = compiled.take(step, min(due, n_steps))
                 step += taken
                 inference_seconds += taken * compiled.act_seconds
                 model.num_timesteps += taken * n_envs
-                if not interruption:
+                if not (interruption := compiled.interruption(error)):
                     on_step()
                     continue
                 done = interruption

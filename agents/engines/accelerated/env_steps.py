@@ -10,10 +10,14 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from agentctl.agents.envs.env_engine import EnvEngine, step_env
 from agentctl.agents.envs.tracing.compiled import CompiledFunction
 from agentctl.agents.errors import SpecError
-from agentctl.agents.specs.env_engines import COMPILED, PYTHON, EnvEngineReport, facts_of
+from agentctl.agents.specs.env_engines import (
+    COMPILED,
+    PYTHON,
+    STEPS_TO_COMPILE,
+    EnvEngineReport,
+    require_compiled,
+)
 
-# By then, `compiled` has to have compiled a step.
-STEPS_TO_COMPILE = 200
 _current: ContextVar["ScriptEnvEngine | None"] = ContextVar("script_env_engine", default=None)
 # What has been compiled for the envs of an earlier `learn`, with the name of its engine.
 _kept: weakref.WeakKeyDictionary[Any, tuple[str, EnvEngine, CompiledFunction]] = (
@@ -47,8 +51,10 @@ class ScriptEnvEngine:
         self._token = _current.set(self)
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: type | None, *error: object) -> None:
         _current.reset(self._token)
+        if self._is_required and not kind:
+            require_compiled([self._engine.report()])
 
     def report(self) -> EnvEngineReport:
         """Returns the report of this `learn` alone."""
@@ -61,11 +67,10 @@ class ScriptEnvEngine:
     def step_for(self, envs: Any) -> CompiledFunction:
         if envs is not self._envs:
             return self._engine.for_evaluations
-        self._count += 1
-        if self._is_required and self._count == STEPS_TO_COMPILE:
-            facts = facts_of([self.report()], self._count)
-            if facts["env_engine"] != COMPILED:
-                raise SpecError(f"The env cannot be compiled: {facts['env_engine_reason']}.")
+        self._count += getattr(envs, "num_envs", 1)
+        if self._is_required and self._count >= STEPS_TO_COMPILE:
+            self._is_required = False
+            require_compiled([self._engine.report()])
         return self._step
 
 

@@ -1,7 +1,7 @@
 """Tries how well an env compiles, on a copy of its own that plays at random."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from time import thread_time
@@ -31,13 +31,20 @@ from agentctl.agents.user_code.audit import Prevented, preventing_effects
 ROUND_STEPS, MAX_SECONDS = 100, 3.0
 
 
+class _Unplayable(Exception):
+    """The trial has ended before it could tell. The message says why."""
+
+
 def expected_env_engine(spec: TrainSpec) -> dict[str, Any]:
     """Returns the facts that a training can be expected to record of its env engine."""
     if not spec.steps_envs:
         return {}
     if spec.env_engine == PYTHON or spec.environment.batch or spec.environment.agents:
         return facts_of([], 0)
-    report, steps = _last_round(spec)
+    try:
+        report, steps = _last_round(spec)
+    except _Unplayable as reason:
+        return facts_of([EnvEngineReport(reason=str(reason))], 0) | {"env_engine": None}
     if report.compiled_steps < MIN_SHARE * steps:
         report = replace(report, compiled_steps=0)
     elif spec.env_engine != COMPILED and _gain(spec, report) < MIN_SECONDS:
@@ -59,15 +66,22 @@ def _last_round(spec: TrainSpec) -> tuple[EnvEngineReport, int]:
         code, deadline = reach_of(layers_of(env)), thread_time() + MAX_SECONDS
         resources.callback(close_unheard, env.close, code)
 
+        def reset(seed: int | None = None) -> None:
+            try:
+                env.reset(seed=seed)
+            except Prevented:
+                raise _Unplayable(
+                    "its reset writes a file or calls a program, which a dry run does not let it"
+                ) from None
+
         def play() -> Iterator[Any]:
-            env.reset(seed=0)
+            reset(0)
             while True:
                 yield from random_steps(env, 2**62, lambda action: function.run(env, action))
-                env.reset()
+                reset()
 
         try:
-            # The run itself reports whatever the env raises.
-            with preventing_effects(code.is_own_module), suppress(Exception):
+            with preventing_effects(code.is_own_module):
                 for _ in play():
                     steps += 1
                     if steps == ROUND_STEPS:
@@ -79,5 +93,10 @@ def _last_round(spec: TrainSpec) -> tuple[EnvEngineReport, int]:
             if not (report := function.report()).compiled_steps:
                 obstacle = report.obstacle or Obstacle("writes a file or calls a program")
                 return EnvEngineReport(obstacle=obstacle), 1
+        except Exception as error:
+            if not (report := function.report()).compiled_steps and not report.obstacle:
+                if isinstance(error, _Unplayable):
+                    raise
+                raise _Unplayable(f"the env raises {type(error).__name__} in a trial") from error
     report = function.report()
     return replace(report, compiled_steps=report.compiled_steps - before.compiled_steps), steps

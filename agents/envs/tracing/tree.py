@@ -25,6 +25,8 @@ MISS_SECONDS = 15e-6
 GAP_FACTOR, MAX_GAP = 3, 2**14
 # After each so many steps in Python, `auto` decides whether to give up.
 REVIEW_EVERY = 1024
+# A step that cannot be traced is tried again after 10, 100 and 1,000 hits: once just before that.
+RETRY_FACTOR = 10
 
 
 class PathTree:
@@ -127,7 +129,7 @@ class PathTree:
                 at, traced = self._machine.exits[0], trace(self._function, args, context)
             self._machine.add(traced, at)
         except Unsupported as reason:
-            at.reason, at.next_try = reason.with_traceback(None), 12 * at.hits
+            at.reason, at.next_try = reason.with_traceback(None), RETRY_FACTOR * at.hits
             return False
         finally:
             self._spent += (seconds := thread_time() - began)
