@@ -12,12 +12,13 @@ from agentctl.agents.envs.tracing.values import Sequence
 _LEAVES = frozenset({*scalars.DTYPES, str, np.str_, type(None), np.ndarray})
 _CASES = " ".join(f"i64 {id(kind)}, label %$r.leaf" for kind in _LEAVES)
 # Its operands are the address of the items, their count, and the address of a 1. An item that is
-# no tuple stands as a row of one.
+# no tuple stands as a row of one, and needs no test if it has the type of the one before.
 _ARE_FLAT = f"""br label %$r.head
 $r.head:
 br label %$r.loop
 $r.loop:
-%$r.i = phi i64 [0, %$r.head], [%$r.next, %$r.rows]
+%$r.i = phi i64 [0, %$r.head], [%$r.next, %$r.item], [%$r.next, %$r.rows]
+%$r.known = phi i64 [0, %$r.head], [%$r.type, %$r.item], [%$r.seen, %$r.rows]
 %$r.more = icmp slt i64 %$r.i, $1
 br i1 %$r.more, label %$r.item, label %$r.end
 $r.item:
@@ -27,7 +28,11 @@ $r.item:
 %$r.object = load i64*, i64** %$r.place
 %$r.a = getelementptr i64, i64* %$r.object, i64 {native.TYPE // native.WORD}
 %$r.type = load i64, i64* %$r.a
+%$r.is_known = icmp eq i64 %$r.type, %$r.known
+br i1 %$r.is_known, label %$r.loop, label %$r.other
+$r.other:
 %$r.is_tuple = icmp eq i64 %$r.type, {id(tuple)}
+%$r.seen = select i1 %$r.is_tuple, i64 0, i64 %$r.type
 %$r.b = getelementptr i64, i64* %$r.object, i64 {native.TUPLE_ITEMS // native.WORD}
 %$r.c = bitcast i64* %$r.b to i64**
 %$r.row = select i1 %$r.is_tuple, i64** %$r.c, i64** %$r.place
@@ -37,7 +42,7 @@ $r.item:
 %$r.size = load i64, i64* %$r.e
 br label %$r.rows
 $r.rows:
-%$r.j = phi i64 [0, %$r.item], [%$r.on, %$r.leaf]
+%$r.j = phi i64 [0, %$r.other], [%$r.on, %$r.leaf]
 %$r.has_part = icmp slt i64 %$r.j, %$r.size
 br i1 %$r.has_part, label %$r.part, label %$r.loop
 $r.part:
