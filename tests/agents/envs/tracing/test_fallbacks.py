@@ -146,13 +146,14 @@ def test_steps_leak_nothing_whether_they_are_taken_or_left():
         kept = env, env.state, env.log, env.rng, np.dtype(float)
         return list(map(sys.getrefcount, kept)), tracemalloc.get_traced_memory()[0]
 
-    held()
+    # Past step 5,000, where the rare step is traced again: NumPy 2.0 leaks a dtype in `ndindex`.
+    held(), held()
     tracemalloc.start()
     try:
         with warnings.catch_warnings(action="error"):
             (counts, size), (later_counts, later_size) = held(), held()
     finally:
         tracemalloc.stop()
-    assert function.report().compiled_steps > 4000
+    assert function.report().compiled_steps > 6000
     assert later_counts == counts
     assert later_size - size < 8000
