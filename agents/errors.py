@@ -45,8 +45,8 @@ def listed(names: Iterable[str], limit: int = 8, separator: str = ", ") -> str:
     return separator.join(names[:limit]) + more
 
 
-def unknown_choice(what: str, word: str, choices: Iterable[str]) -> SpecError:
-    choices = list(choices)
+def unknown_choice(what: str, word: object, choices: Iterable[str]) -> SpecError:
+    word, choices = str(word), list(choices)
     hint = did_you_mean(word, choices, f"Choose from {', '.join(choices)}.")
     return SpecError(f"Unknown {what} {word!r}.{hint}")
 

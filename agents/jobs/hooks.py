@@ -282,7 +282,10 @@ class Report(Hook):
 
 
 class ReportEnvEngine(Hook):
-    """Records what has stepped the envs so far: ten times in a run, and however it ends."""
+    """Records what has stepped the envs so far: ten times in a run, and at its end.
+
+    With `compiled`, it also fails a run of which no step compiles.
+    """
 
     def __init__(self) -> None:
         self._reporter, self._has_compiled = EnvEngineReporter(), False

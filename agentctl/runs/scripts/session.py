@@ -40,14 +40,14 @@ MAX_BRIEF_EVALUATIONS, BRIEF_STEPS = 50, 1000
 
 def checked_engine(engine: str) -> str:
     if engine not in ENGINES:
-        raise unknown_choice("engine", str(engine), ENGINES)
+        raise unknown_choice("engine", engine, ENGINES)
     return engine
 
 
 def checked_env_engine(env_engine: str, engine: str) -> str:
     """Returns the env engine that a script gets. With `stock`, SB3 steps the envs itself."""
     if env_engine not in ENV_ENGINES:
-        raise unknown_choice("env engine", str(env_engine), ENV_ENGINES)
+        raise unknown_choice("env engine", env_engine, ENV_ENGINES)
     if engine == "stock" and env_engine == COMPILED:
         raise SpecError("With --engine stock a script runs only SB3's code, so no env is compiled.")
     return PYTHON if engine == "stock" else env_engine

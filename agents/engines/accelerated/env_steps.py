@@ -29,7 +29,8 @@ class ScriptEnvEngine:
     """A context for one `learn` of so many steps. Other envs in it are those of evaluations."""
 
     def __init__(self, name: str, envs: Any, steps: int) -> None:
-        self._envs, self._is_required = getattr(envs, "unwrapped", None), name == COMPILED
+        self._envs: Any = getattr(envs, "unwrapped", None)
+        self._is_required = name == COMPILED
         self._reason, self._count = None, 0
         if type(self._envs) is not DummyVecEnv and name != PYTHON:
             self._reason = "only the envs of a DummyVecEnv are compiled"
@@ -67,10 +68,11 @@ class ScriptEnvEngine:
     def step_for(self, envs: Any) -> CompiledFunction:
         if envs is not self._envs:
             return self._engine.for_evaluations
-        self._count += getattr(envs, "num_envs", 1)
-        if self._is_required and self._count >= STEPS_TO_COMPILE:
-            self._is_required = False
-            require_compiled([self._engine.report()])
+        if self._is_required:
+            self._count += envs.num_envs
+            if self._count >= STEPS_TO_COMPILE:
+                self._is_required = False
+                require_compiled([self._engine.report()])
         return self._step
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.envs.tracing import operators, scalars, ufuncs
+from agentctl.agents.envs.tracing import scalars, subscripts, ufuncs
 from agentctl.agents.envs.tracing.attributes import (
     get_attribute,
     set_attribute,
@@ -125,7 +125,7 @@ def _into(t: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     result = ufuncs.as_array(t, call_constant(t, function, args, kwargs))
     if (result.real.shape, result.real.dtype) != (out.real.shape, out.real.dtype):
         raise Unsupported("passes an `out` of another shape or dtype than the result's")
-    operators.set_item(t, out, ..., result)
+    subscripts.set_item(t, out, ..., result)
     return out
 
 

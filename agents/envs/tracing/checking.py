@@ -52,7 +52,7 @@ class Check:
         """Returns the state after the compiled step, and undoes that step."""
         contents = [ctypes.string_at(*span) for span in self._memory]
         # The order of a set depends on its history, which nothing can undo. So copies change.
-        copies = {id(each): set(each) for each in self._targets if isinstance(each, set)}
+        copies = dict(zip(map(id, self._targets), self._before, strict=True))
         context.set_methods[:] = [partial(_on_copy, copies, method) for method in SET_METHODS]
         try:
             return self._state(compiled(self._args), copies)
@@ -68,7 +68,7 @@ class Check:
         theirs = self._state(result, {})
         return next((key[1] for key in ours | theirs if ours.get(key) != theirs.get(key)), None)
 
-    def _state(self, result: Any, copies: dict[int, set[Any]]) -> State:
+    def _state(self, result: Any, copies: dict[int, Any]) -> State:
         """Returns a description of each part of the state, by a key whose second half names it."""
         describe = _Describer(self._old)
         state: State = {}
@@ -92,7 +92,7 @@ class Check:
         return state
 
 
-def _on_copy(copies: dict[int, set[Any]], method: Any, target: set[Any], item: Any) -> None:
+def _on_copy(copies: dict[int, Any], method: Any, target: set[Any], item: Any) -> None:
     method(copies[id(target)], item)
 
 

@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from agentctl.agents.envs.tracing import containers, operators
+from agentctl.agents.envs.tracing import containers, operators, subscripts
 from agentctl.agents.envs.tracing.attributes import Super, get_attribute
-from agentctl.agents.envs.tracing.operators import decide, iterate, truth
+from agentctl.agents.envs.tracing.operators import decide, truth
 from agentctl.agents.envs.tracing.reading import constant, opened
 from agentctl.agents.envs.tracing.real_calls import call_real
 from agentctl.agents.envs.tracing.scopes import Closure, Scope, merge
+from agentctl.agents.envs.tracing.subscripts import iterate
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
 from agentctl.agents.envs.tracing.values import (
     MISSING,
@@ -94,7 +95,7 @@ class Expressions(ABC):
         return found
 
     def Subscript(self, node: ast.Subscript, scope: Scope) -> Any:
-        return operators.get_item(self.t, self.run(node.value, scope), self.run(node.slice, scope))
+        return subscripts.get_item(self.t, self.run(node.value, scope), self.run(node.slice, scope))
 
     def Slice(self, node: ast.Slice, scope: Scope) -> slice:
         return slice(

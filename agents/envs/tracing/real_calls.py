@@ -101,14 +101,15 @@ def call_real(
     first = [owner] if owner else []
     named = dict(zip(kwargs, reals[len(args) :], strict=True))
     real = function(*(each.real for each in first), *reals[: len(args)], **named)
-    if _shares(real, reals) or (_is_nested(reals) and not _is_plain(real)):
+    given = list(_mutable_parts(tuple(reals)))
+    if _shares(real, given) or (not _is_plain(real) and _is_nested(reals)):
         raise Unsupported(f"gets a part of an argument back from {function.__name__}")
     t.check_float_errors()
     node = call_object(t, function, *(each.node for each in first), *nodes, names=tuple(kwargs))
     # NumPy has dealt with its own errors, and Python's functions raise for theirs.
     t.run("PyUFunc_getfperr", kind="i32")
     result = read(t, node, real, is_old=False)
-    if isinstance(real, _MUTABLE) and any(True for _ in _mutable_parts(tuple(reals))):
+    if isinstance(real, _MUTABLE) and given:
         _guard_new(t, node, real)
     return result
 
@@ -187,11 +188,9 @@ def _is_plain(result: Any) -> bool:
     """Returns whether no object of a result's type can hold an array or a container."""
     if isinstance(result, tuple):
         return len(result) <= MAX_TUPLE and all(map(_is_plain, result))
-    return (
-        not result.dtype.hasobject
-        if isinstance(result, np.ndarray)
-        else not isinstance(result, _MUTABLE)
-    )
+    if isinstance(result, np.ndarray):
+        return not result.dtype.hasobject
+    return not isinstance(result, _MUTABLE)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -200,9 +199,8 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def _shares(result: Any, arguments: list[Any]) -> bool:
-    """Returns whether a result holds an argument's container, or a view of its memory."""
-    given = list(_mutable_parts(arguments))
+def _shares(result: Any, given: list[Any]) -> bool:
+    """Returns whether a result holds one of the `given` containers, or a view of such an array."""
     return any(part is other for part in _mutable_parts(result) for other in given)
 
 

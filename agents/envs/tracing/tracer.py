@@ -12,14 +12,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agentctl.agents.envs.tracing import boxing, calls, containers, native, operators, scalars
+from agentctl.agents.envs.tracing import (
+    boxing,
+    calls,
+    containers,
+    native,
+    operators,
+    scalars,
+    subscripts,
+)
 from agentctl.agents.envs.tracing.attributes import set_attribute, special_method, true_type_of
 from agentctl.agents.envs.tracing.expressions import OPERATORS, Expressions
 from agentctl.agents.envs.tracing.library.python_methods import pop_key
-from agentctl.agents.envs.tracing.operators import decide, iterate
+from agentctl.agents.envs.tracing.operators import decide
 from agentctl.agents.envs.tracing.reading import as_index, constant, read, read_known
 from agentctl.agents.envs.tracing.scopes import Closure, Scope, bind, default_of
 from agentctl.agents.envs.tracing.sources import Definition, definition_of, names_of
+from agentctl.agents.envs.tracing.subscripts import iterate
 from agentctl.agents.envs.tracing.trace import (
     Context,
     Instruction,
@@ -190,7 +199,7 @@ class Tracer(Expressions):
         elif isinstance(target, ast.Attribute):
             set_attribute(t, self.run(target.value, scope), target.attr, value)
         elif isinstance(target, ast.Subscript):
-            operators.set_item(
+            subscripts.set_item(
                 t, self.run(target.value, scope), self.run(target.slice, scope), value
             )
         else:
@@ -236,7 +245,7 @@ class Tracer(Expressions):
             set_attribute(t, owner, target.attr, changed(self.attribute_of(owner, target.attr)))
         else:
             key = self.run(target.slice, scope)
-            operators.set_item(t, owner, key, changed(operators.get_item(t, owner, key)))
+            subscripts.set_item(t, owner, key, changed(subscripts.get_item(t, owner, key)))
 
     def Delete(self, node: ast.Delete, scope: Scope) -> None:
         t = self.t

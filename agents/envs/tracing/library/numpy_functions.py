@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from agentctl.agents.envs.tracing import arrays, operators, scalars, ufuncs
+from agentctl.agents.envs.tracing import arrays, operators, scalars, subscripts, ufuncs
 from agentctl.agents.envs.tracing.library import linear_algebra, reductions
 from agentctl.agents.envs.tracing.reading import constant
 from agentctl.agents.envs.tracing.real_calls import adopted, call_real, real_value
@@ -58,7 +58,7 @@ def _item(t: Trace, value: Any) -> Any:
 def _tolist(t: Trace, value: Any) -> Any:
     if not (isinstance(value, Array) and value.real.ndim):
         return _item(t, value)
-    return Sequence(list, [_tolist(t, part) for part in operators.items(t, value)])
+    return Sequence(list, [_tolist(t, part) for part in subscripts.items(t, value)])
 
 
 def _copy(t: Trace, value: Any, order: Any = "C") -> Any:
@@ -111,7 +111,7 @@ def _filled(function: Any) -> Handler:
             arrays.shape_of(t, example)
         else:
             shape = constant(
-                t, tuple(operators.iterate(t, shape)) if isinstance(shape, Sequence) else shape
+                t, tuple(subscripts.iterate(t, shape)) if isinstance(shape, Sequence) else shape
             )
         return adopted(
             t, function(shape, *constant(t, args), **{k: constant(t, v) for k, v in kwargs.items()})
@@ -199,7 +199,7 @@ def _join(t: Trace, parts: list[Array], real: np.ndarray, axis: int, widths: lis
 
 def _joining(function: Any) -> Handler:
     def handler(t: Trace, values: Any, axis: Any = 0, *, dtype: Any = None) -> Array:
-        parts = [to_array(t, value) for value in operators.iterate(t, values)]
+        parts = [to_array(t, value) for value in subscripts.iterate(t, values)]
         shapes, axis = [arrays.shape_of(t, part) for part in parts], constant(t, axis)
         if function is np.hstack and all(len(shape) < 2 for shape in shapes):
             real = np.hstack([part.real for part in parts], dtype=constant(t, dtype))
@@ -247,7 +247,7 @@ def _split(function: Any) -> Handler:
             raise Unsupported("splits something other than an array")
         arrays.shape_of(t, array)
         if isinstance(sections, Sequence):
-            sections = tuple(operators.iterate(t, sections))
+            sections = tuple(subscripts.iterate(t, sections))
         parts = function(array.real, constant(t, sections), constant(t, axis))
         return Sequence(list, [arrays.view(t, array, part) for part in parts])
 
@@ -255,7 +255,7 @@ def _split(function: Any) -> Handler:
 
 
 def _fill(t: Trace, array: Array, value: Any) -> None:
-    operators.set_item(t, array, ..., value)
+    subscripts.set_item(t, array, ..., value)
 
 
 def _shape(t: Trace, value: Any) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, cast
 
-from agentctl.agents.envs.tracing import arrays, containers, operators, scalars
+from agentctl.agents.envs.tracing import arrays, containers, operators, scalars, subscripts
 from agentctl.agents.envs.tracing.attributes import (
     Super,
     get_attribute,
@@ -24,7 +24,7 @@ from agentctl.agents.envs.tracing.attributes import (
     type_of,
 )
 from agentctl.agents.envs.tracing.flatness import is_flat
-from agentctl.agents.envs.tracing.operators import binary, decide, items, iterate, truth
+from agentctl.agents.envs.tracing.operators import binary, decide, truth
 from agentctl.agents.envs.tracing.reading import (
     as_index,
     constant,
@@ -35,6 +35,7 @@ from agentctl.agents.envs.tracing.reading import (
 )
 from agentctl.agents.envs.tracing.real_calls import call_real
 from agentctl.agents.envs.tracing.scopes import Closure
+from agentctl.agents.envs.tracing.subscripts import items, iterate
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
 from agentctl.agents.envs.tracing.values import (
     MISSING,
@@ -138,7 +139,7 @@ def _filter(t: Trace, function: Any, values: Any, /) -> Iteration:
 def _reversed(t: Trace, values: Any, /) -> Iteration:
     """Returns the items from the last on, each as it is when its turn comes."""
     if isinstance(values, Array):
-        return iterator(t, items(t, operators.get_item(t, values, slice(None, None, -1))))
+        return iterator(t, items(t, subscripts.get_item(t, values, slice(None, None, -1))))
     if isinstance(values, Instance):
         raise Unsupported("reverses an object")
     return iterator(t, reversed(cast(list[Any], items(t, values))))
@@ -147,7 +148,7 @@ def _reversed(t: Trace, values: Any, /) -> Iteration:
 def _length(t: Trace, value: Any, /) -> Any:
     if isinstance(value, Iteration) and isinstance(value.values, Sized):
         return len(value.values)
-    return operators.length(t, value)
+    return subscripts.length(t, value)
 
 
 def as_list(t: Trace, values: Any = (), /) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from agentctl.agents.envs.tracing import containers, operators
+from agentctl.agents.envs.tracing import containers, subscripts
 from agentctl.agents.envs.tracing.library.python_functions import Handler, copied, update
 from agentctl.agents.envs.tracing.reading import as_index, constant, opened, write
 from agentctl.agents.envs.tracing.real_calls import real_value
@@ -34,7 +34,7 @@ SEQUENCE_METHODS: dict[str, Handler] = {
     **{name: _changing(name) for name in ("append", "appendleft", "popleft", "clear", "reverse")},
     **{name: _adding(name) for name in ("add", "discard")},
     "pop": _pop,
-    "extend": lambda t, row, values, /: operators.extend(t, row, values),
+    "extend": lambda t, row, values, /: subscripts.extend(t, row, values),
     "insert": lambda t, row, at, new, /: containers.change(t, row, "insert", constant(t, at), new),
     "rotate": lambda t, row, by=1, /: containers.change(t, row, "rotate", constant(t, by)),
     "copy": lambda t, row, /: copied(t, row),
