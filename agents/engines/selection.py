@@ -9,7 +9,7 @@ from agentctl.agents.engines.fast.actor import FastActor
 from agentctl.agents.engines.fast.obstacles import (
     acting_obstacle,
     engine_obstacle,
-    training_obstacle,
+    subclass_obstacle,
 )
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.errors import SpecError
@@ -27,11 +27,18 @@ def choose_for_training(context: TrainingContext) -> EngineChoice:
     if spec.engine == "stock":
         return EngineChoice("stock")
     algo = spec.agent.algo
-    return choose(spec.engine, training_obstacle(algo, model) or learning_obstacle(algo, model))
+    obstacle = subclass_obstacle(spec.agent, model)
+    return choose(
+        spec.engine,
+        obstacle
+        or learning_obstacle(algo, model, must_pay=spec.engine == "auto" and not spec.runner_flag),
+    )
 
 
 def choose_for_acting(requested: str, algo: str, policy: Any) -> EngineChoice:
-    return choose(requested, acting_obstacle(algo, policy))
+    if requested == "stock":
+        return EngineChoice("stock")
+    return choose(requested, acting_obstacle(algo, policy, must_pay=requested == "auto"))
 
 
 def choose_for_baseline(requested: str) -> EngineChoice:

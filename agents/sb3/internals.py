@@ -208,12 +208,13 @@ def weights_beside_policy(model: Any) -> Iterator[tuple[str, torch.nn.Module | t
                 yield name, part
 
 
-def policy_like(policy: Any) -> Any:
-    """A policy as SB3 makes one from this one's settings, with arbitrary weights."""
-    arguments = policy._get_constructor_parameters()
-    arguments |= {"ortho_init": False} if "ortho_init" in arguments else {}
-    with torch.random.fork_rng(devices=[]), optimizers_without_compiler(), large_layers_unfilled():
-        return type(policy)(**arguments)
+def last_lstm_states(model: Any) -> Any:
+    """The memory of a recurrent model's envs, as their last step left it."""
+    return model._last_lstm_states
+
+
+def set_last_lstm_states(model: Any, states: Any) -> None:
+    model._last_lstm_states = states
 
 
 def replacing_methods(

@@ -78,7 +78,7 @@ _ONE_AGENT = "SB3's own code trains one agent"
 _OWN_ROWS = "an agent's transitions come at its own turns, and not at every step of every env"
 _ONE_IN_A_DATASET = "a Minari dataset holds one agent's episodes"
 _EACH_STEP = "the statistics are updated at every step there, also with runners"
-_NO_WEIGHTS = "only the loss of SB3's own DQN, SAC, TD3, DDPG and TQC can be weighed"
+_NO_WEIGHTS = "only the losses of SB3's own algorithms can be weighed"
 
 # With each pair: why, and what to do if that is not plain.
 CONFLICTS: dict[tuple[Feature, Feature], str] = {
@@ -117,7 +117,6 @@ CONFLICTS: dict[tuple[Feature, Feature], str] = {
     (TAKES_ENV, BATCH): "a copy in a batch is no env of its own. Put what it needs in info",
     (OFFLINE, STOCK): "SB3 has no offline algorithm",
     (PRIORITIZED, ON_POLICY): "it has no replay buffer",
-    (PRIORITIZED, STOCK_ONLY): _NO_WEIGHTS,
     (PRIORITIZED, SUBCLASS): _NO_WEIGHTS,
     (PRIORITIZED, SMALL_BUFFER): "a row that is drawn there may have lost its next observation",
     **{

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from agentctl.agents.collectors.runners.collector import RunnerCollector
 from agentctl.agents.engines.accelerated.link import ModelLink
 from agentctl.agents.engines.accelerated.obstacles import learning_obstacle
@@ -76,7 +74,7 @@ class LinkedEngine(FastEngine):
         self._table.show_in(buffer, collector.dones)
         before, result = rows.copy(), event()
         self._table.take_from(buffer)
-        if collector.is_ahead and not np.array_equal(rows, before):
+        if collector.is_ahead and rows.tobytes() != before.tobytes():
             raise self._refusal("has learnt from a rollout before a callback can edit it")
         return result
 

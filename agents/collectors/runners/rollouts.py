@@ -30,7 +30,7 @@ class Rollout:
 
     rows: np.ndarray
     dones: np.ndarray
-    # The last observation of each episode that was only cut off, after its step and env.
+    # The last row of inputs of each episode that was only cut off, after its step and env.
     cut_off: list[tuple[int, int, np.ndarray]]
     episodes: list[tuple[int, Outcome]]
     # How many updates were made between its sampling and its own.
@@ -137,7 +137,7 @@ class Collection:
         for env in range(envs)[self._shares[number]] if 0 < reached < steps else ():
             if not rollout.dones[reached - 1, env]:
                 rollout.dones[reached - 1, env] = True
-                last = self._table.observations[reached * envs + env].copy()
+                last = self._table.inputs[reached * envs + env].copy()
                 rollout.cut_off.append((reached - 1, env, last))
 
     def _step(self, index: int) -> Step:

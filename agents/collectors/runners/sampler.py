@@ -20,7 +20,6 @@ from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.connectors.finite import FiniteCheck
 from agentctl.agents.connectors.pipelines import Pipelines, Stage
 from agentctl.agents.engines.fast.compiler.program import Program
-from agentctl.agents.engines.fast.kernels.batches import put_rows
 from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic
 from agentctl.agents.engines.fast.networks.distributions import write_masks
 from agentctl.agents.envs.env_engine import EnvEngine
@@ -36,7 +35,7 @@ from agentctl.agents.metrics.reducers import Timer
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.models import build_pipelines, build_policy
 from agentctl.agents.sb3.spaces import fit_to_model
-from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
+from agentctl.agents.specs.algorithms import MASKS
 from agentctl.agents.specs.training import TrainSpec
 
 
@@ -65,7 +64,7 @@ class Piece:
 
     first_step: int
     rows: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    # A step, one of the runner's envs, and the last observation if the episode was only cut off.
+    # A step, one of the runner's envs, and the last row of inputs if the episode was only cut off.
     ends: list[tuple[int, int, np.ndarray | None]] = field(default_factory=list)
     episodes: list[tuple[int, Outcome]] = field(default_factory=list)
     # What each merging connector was given at each step, by its label and the part's key.
@@ -136,6 +135,7 @@ class Sampler:
         seen = self._connected.pipelines.reset(copied(observations), self.envs.reset_infos)
         internals.set_last_obs(self._model, seen)
         self._stepper.start_rollout()
+        self._now.memory[...] = 0
         return observations, list(self.envs.reset_infos)
 
     def take_over(self) -> None:
@@ -145,11 +145,11 @@ class Sampler:
     def save(self) -> dict[str, Any]:
         """What a resume needs beside the envs' journals."""
         connectors = [keeper.save() for keeper in self._keepers]
-        return {"observations": self._now.observations.tobytes(), "connectors": connectors}
+        return {"observations": self._now.inputs.tobytes(), "connectors": connectors}
 
     def load(self, saved: Mapping[str, Any]) -> list[str]:
         """Returns the names of what could not be put back."""
-        rows = self._now.observations
+        rows = self._now.inputs
         rows[...] = np.frombuffer(saved["observations"], rows.dtype).reshape(rows.shape)
         pairs = zip(self._keepers, saved["connectors"], strict=True)
         return [name for keeper, state in pairs for name in keeper.load(state)]
@@ -186,18 +186,15 @@ class Sampler:
         used = {k: agent.hyperparameters.get(k) for k in ("n_steps", "use_sde", "sde_sample_freq")}
         spaces = {name: getattr(pipelines, name) for name in ("observation_space", "action_space")}
         self._model = model = SimpleNamespace(policy=policy, n_envs=count, **used, **spaces)
-        has_masks = ALGORITHMS[agent.algo].uses_masks
-        self._networks = networks = ActorCritic(
-            model, (model.n_steps + 1) * count, has_masks=has_masks
-        )
+        self._networks = networks = ActorCritic(model, (model.n_steps + 1) * count)
         self._now = now = networks.steps(count)
         kind = DirectStepper if can_step_directly(self._connected) else VecEnvStepper
         self._stepper = kind(self._connected, model, now.observations, now.rewards)
         with Program() as self._act:
             self._actions = networks.sample(now)
-            put_rows(networks.rollout.rows, now.rows, networks.start)
-        self._last = networks.steps(1).observations
-        self._write_last = networks.observations.writer(self._last)
+            networks.store_step(now)
+        self._last = networks.steps(1)
+        self._write_last = networks.observations.writer(self._last.observations)
 
     def _step(self, step: int, piece: Piece) -> None:
         policy, actions = self._model.policy, self._actions
@@ -206,7 +203,9 @@ class Sampler:
             last = None
             if end.is_timeout and end.last_observation is not None:
                 self._write_last(batch_of_one(end.last_observation))
-                last = self._last[0].copy()
+                self._last.memory[0] = self._now.memory[end.env]
+                last = self._last.inputs[0].copy()
+            self._now.memory[end.env] = 0
             piece.ends.append((step, end.env, last))
         if ended := self._connected.ended:
             piece.episodes += [(step, episode) for episode in ended]

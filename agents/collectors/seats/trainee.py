@@ -113,7 +113,7 @@ class Trainee(Player):
             write_observation(views, row, seat.observation)
             if mask_width:
                 masks[row] = checked_mask(seat, mask_width)
-        if not is_finite(observations):
+        if not is_finite(views if self.observations.images else observations):
             raise _not_finite(next(s.agent for s in seats if not is_finite(s.observation)))
         self._sampled.add(len(rows))
         return rows

@@ -50,7 +50,9 @@ class CompiledSteps:
         actions: np.ndarray,
         start: np.ndarray,
         masks: np.ndarray | None,
+        memory: np.ndarray,
     ) -> None:
+        self._memory = memory
         self._stepper, self._act, self._actions, self._start = stepper, act, actions, start
         self._step, self._step_args = stepper.step_into, stepper.arguments(actions)
         self._mask = stepper.engine.compiled(mask_into, is_step=False)
@@ -132,8 +134,9 @@ class CompiledSteps:
 
     def _time_of_acting(self, count: int = 16) -> float:
         """Returns it as a kernel sees it. Reading a clock at each step would cost as much."""
-        # Its noise is drawn ahead, so acting once more for the same step changes nothing.
-        call = in_sequence([self._act.call] * count)
+        # Its noise is drawn ahead, so acting once more for the same step changes only the memory.
+        call, memory = in_sequence([self._act.call] * count), self._memory.copy()
         run, began = call.function(is_brief=True), perf_counter()
         run()
-        return (perf_counter() - began) / count
+        seconds, self._memory[...] = perf_counter() - began, memory
+        return seconds / count

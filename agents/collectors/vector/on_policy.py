@@ -2,17 +2,15 @@
 
 from time import perf_counter
 
-import numpy as np
-
 from agentctl.agents.collectors.vector.base import VectorCollector
 from agentctl.agents.collectors.vector.compiled import NOTHING_DONE, CompiledSteps
 from agentctl.agents.collectors.vector.stepping import BatchStepper, DirectStepper
 from agentctl.agents.connectors.base import batch_of_one
 from agentctl.agents.engines.base import LoopCallback, TrainingContext
+from agentctl.agents.engines.fast.buffers import memories
 from agentctl.agents.engines.fast.buffers.replay import EpisodeEnd
 from agentctl.agents.engines.fast.buffers.rollout import VectorRollout, rollout_capacity
 from agentctl.agents.engines.fast.compiler.program import Program
-from agentctl.agents.engines.fast.kernels import batches
 from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
 from agentctl.agents.engines.fast.networks.distributions import write_masks
 from agentctl.agents.engines.idle_rows import IdleInRollouts
@@ -42,7 +40,7 @@ class OnPolicyCollector(VectorCollector):
         self._first_unvalued = self._rollout.size if is_wide else 0
         with Program(is_brief=not is_wide) as self._act:
             self._env_actions = networks.sample(now, evaluates=is_wide)
-            batches.put_rows(networks.rollout.rows, now.rows, networks.start)
+            networks.store_step(now)
         self._compiled: CompiledSteps | None = None
         stepper, masks = self.stepper, now.masks if networks.has_masks else None
         if (
@@ -51,16 +49,19 @@ class OnPolicyCollector(VectorCollector):
             and not model.policy.squash_output
         ):
             self._compiled = CompiledSteps(
-                stepper, self._act, self._env_actions, networks.start, masks
+                stepper, self._act, self._env_actions, networks.start, masks, now.memory
             )
-        self._last = networks.steps(1).observations
-        self._observe_last = networks.observations.writer(self._last)
-        self._all_last = np.zeros_like(now.observations)
-        self._observe_all_last = networks.observations.writer(self._all_last)
+        self._last, self._all_last = networks.steps(1), networks.steps(model.n_envs)
+        self._observe_last = networks.observations.writer(self._last.observations)
+        self._observe_all_last = networks.observations.writer(self._all_last.observations)
 
     def collect(self, callback: LoopCallback) -> None:
         self.stepper.start_rollout()
+        if self._networks.has_memory:
+            memories.read_last(self.model, self._now.memory)
         self._step_envs(callback)
+        if self._networks.has_memory:
+            memories.write_last(self.model, self._now.memory)
         self._learner.wake()
         began = perf_counter()
         self._rollout.evaluate(self._first_unvalued)
@@ -82,6 +83,7 @@ class OnPolicyCollector(VectorCollector):
         n_envs, n_steps, redraw_every = model.n_envs, model.n_steps, distribution.redraw_every
         actions, is_squashed = self._env_actions, model.policy.squash_output
         step, inference_seconds = 0, 0.0
+        forgets_idle = self.envs.batch_envs if networks.has_memory and self.idle_rows else None
         ends: list[EpisodeEnd] = []
         distribution.draw_noise()
         self._rollout.dones.fill(False)
@@ -112,6 +114,8 @@ class OnPolicyCollector(VectorCollector):
                     self._end_episodes(step, step_batch(for_envs))
                 else:
                     ends = step_envs(for_envs)
+                if forgets_idle and (idle := forgets_idle.last.idle) is not None:
+                    self._now.memory[idle] = 0
             model.num_timesteps += n_envs
             on_step()
             for end in ends:
@@ -136,10 +140,17 @@ class OnPolicyCollector(VectorCollector):
         self._rollout.dones[step, ended] = True
         if len(timeouts := ended[~result.terminated[ended]]):
             self._observe_all_last(result.last_observations)
-            self._now.rewards[timeouts] += self._rollout.discounted_values(self._all_last[timeouts])
+            self._all_last.memory[...] = self._now.memory
+            last = self._all_last.inputs[timeouts]
+            self._now.rewards[timeouts] += self._rollout.discounted_values(last)
+        if self._networks.has_memory:
+            self._now.memory[ended] = 0
 
     def _end_episode(self, step: int, end: EpisodeEnd) -> None:
         self._rollout.dones[step, end.env] = True
         if end.is_timeout and end.last_observation is not None:
             self._observe_last(batch_of_one(end.last_observation))
-            self._now.rewards[end.env] += self._rollout.discounted_value(self._last)
+            self._last.memory[0] = self._now.memory[end.env]
+            self._now.rewards[end.env] += self._rollout.discounted_value(self._last.inputs)
+        if self._networks.has_memory:
+            self._now.memory[end.env] = 0

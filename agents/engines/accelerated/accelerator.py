@@ -13,6 +13,7 @@ from agentctl.agents.engines.accelerated import handover
 from agentctl.agents.engines.accelerated.keeper import GRADIENT_STEPS_PER_RECORDING, KernelKeeper
 from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, Watcher, audience_of
 from agentctl.agents.engines.accelerated.predict import predicting_with_sb3
+from agentctl.agents.engines.fast.buffers import memories
 from agentctl.agents.engines.selection import choose
 from agentctl.agents.errors import Diverged
 from agentctl.agents.sb3 import internals
@@ -40,7 +41,9 @@ class Accelerator:
         """`steps` is what `learn` is asked for, if a very short one should be left to SB3."""
         self._model, self._requested, self._job, self._steps = model, requested, job, steps
         self._noise_shown_at = -math.inf
-        self._keeper = KernelKeeper(model, job, self.fall_back)
+        self._keeper = KernelKeeper(
+            model, job, self.fall_back, must_pay=requested == "auto" and not job
+        )
         self._resources = ExitStack()
         self._callback: Any = None
         self._audience = True, True
@@ -142,7 +145,8 @@ class Accelerator:
         if not ALGORITHMS[self._keeper.algo].uses_masks:
             del names["use_masking"]
         buffer, callback, size = names["rollout_buffer"], names["callback"], model.n_steps
-        if names["n_rollout_steps"] != size or (names.get("use_masking") and not _has_masks(model)):
+        needs_masks = names.get("use_masking", hasattr(buffer, "action_masks"))
+        if names["n_rollout_steps"] != size or (needs_masks and not _has_masks(model)):
             return self._sb3s_rollout(*args, **kwargs)
         buffer.reset()
         rollout = self._begin(names)
@@ -168,7 +172,11 @@ class Accelerator:
                 pass  # A callback may yet repair the rollout.
         with torch.no_grad():
             last_obs = obs_as_tensor(internals.last_obs(model), model.device)
-            values = model.policy.predict_values(last_obs)
+            memory = []
+            if hasattr(buffer, memories.IN_BUFFER[0]):
+                starts = torch.tensor(internals.last_episode_starts(model), dtype=torch.float32)
+                memory = [internals.last_lstm_states(model).vf, starts]
+            values = model.policy.predict_values(last_obs, *memory)
         buffer.compute_returns_and_advantage(values, internals.last_episode_starts(model))
         return values
 

@@ -13,6 +13,7 @@ from agentctl.agents.engines.accelerated.on_policy import OnPolicyKernels
 from agentctl.agents.engines.accelerated.parts import JobParts
 from agentctl.agents.engines.accelerated.snapshots import Surroundings
 from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_work
+from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
 from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
 from agentctl.agents.engines.fast.obstacles import engine_obstacle
@@ -35,15 +36,20 @@ FREE_RECORDINGS = 8
 class KernelKeeper:
     """The kernels of one model. `kernels` is None wherever SB3's code has to do the work."""
 
-    def __init__(self, model: Any, job: JobParts | None, on_end: Callable[[str], None]) -> None:
+    def __init__(
+        self, model: Any, job: JobParts | None, on_end: Callable[[str], None], *, must_pay: bool
+    ) -> None:
         """`on_end` takes the reason, if it has to give up after its start."""
+        self._must_pay = must_pay
         self._model, self._job, self._on_end = model, job, on_end
         self.algo = known_base(type(model)) or type(model).__name__
         self.kernels: Any = None
         self.gradient_steps = self._recordings = 0
 
     def obstacle(self) -> str | None:
-        return learning_obstacle(self.algo, self._model) or engine_obstacle()
+        return (
+            learning_obstacle(self.algo, self._model, must_pay=self._must_pay) or engine_obstacle()
+        )
 
     def record(self) -> str | None:
         """Records the programs for the model as it is now, or returns why that cannot be done."""
@@ -59,7 +65,7 @@ class KernelKeeper:
                     self.kernels = OffPolicyKernels(model, kind, job)
         except Stopped:
             raise
-        except Exception as error:
+        except (Exception, Unsupported) as error:
             self._unwrap_buffer()
             return f"cannot take the model as it is ({describe(error).rstrip('.')})"
         if obstacle := self.kernels.link.start():

@@ -120,7 +120,14 @@ class ModelLink:
 
     def obstacle(self) -> str | None:
         """Returns why the learner would not do what the model's optimizers do."""
-        found = (optimizer_obstacle(each.original, each.weights) for each in self._optimizers)
+        found = (
+            optimizer_obstacle(
+                each.original,
+                each.weights,
+                chain(*(other.weights for other in self._optimizers if other is not each)),
+            )
+            for each in self._optimizers
+        )
         tensors = (tensor for tensor, _ in self._pairs)
         return tensors_obstacle(tensors) or next(filter(None, found), None)
 

@@ -4,7 +4,6 @@ fast/obstacles.py goes by a model's settings. This holds its parts to what SB3 m
 An obstacle is the end of a sentence that begins with "The fast engine".
 """
 
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,15 +12,21 @@ import torch
 from agentctl.agents.engines.accelerated import torch_internals
 from agentctl.agents.engines.accelerated.patches import patched_method, patched_part
 from agentctl.agents.engines.accelerated.snapshots import PARTS
-from agentctl.agents.engines.fast.obstacles import acting_obstacle, engine_obstacle, model_obstacle
+from agentctl.agents.engines.fast.obstacles import (
+    acting_obstacle,
+    engine_obstacle,
+    networks_obstacle,
+    settings_obstacle,
+)
 from agentctl.agents.sb3 import internals
 
-_layouts: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
+def learning_obstacle(algo: str, model: Any, *, must_pay: bool = False) -> str | None:
+    """Returns why the fast engine cannot train the model as it is now, or None if it can.
 
-def learning_obstacle(algo: str, model: Any) -> str | None:
-    """Returns why the fast engine cannot train the model as it is now, or None if it can."""
-    if obstacle := model_obstacle(algo, model):
+    If it `must_pay`, being slower than SB3 is a reason too.
+    """
+    if obstacle := settings_obstacle(algo, model):
         return obstacle
     if name := patched_method(model, internals.learning_methods(model)):
         return f"does not cover your own {name}"
@@ -37,31 +42,41 @@ def learning_obstacle(algo: str, model: Any) -> str | None:
         hasattr(model, "rollout_buffer") and buffer.buffer_size != model.n_steps
     ):
         return "does not cover a buffer of another size than the model's settings give"
-    return _parts_obstacle(model.policy, [buffer, *optimizers])
+    obstacle = _parts_obstacle(model.policy, [buffer, *optimizers])
+    return obstacle or networks_obstacle(algo, model, must_pay=must_pay)
 
 
 def predicting_obstacle(algo: str, policy: Any) -> str | None:
     """Returns why the fast engine cannot act with the policy as it is now, or None if it can."""
-    return acting_obstacle(algo, policy) or _parts_obstacle(policy, []) or engine_obstacle()
+    return (
+        _parts_obstacle(policy, [])
+        or acting_obstacle(algo, policy, must_pay=True)
+        or engine_obstacle()
+    )
 
 
 def tensors_obstacle(tensors: Iterable[torch.Tensor]) -> str | None:
     """Returns why kernels cannot stand in for these weights, or None if they can."""
     for tensor in tensors:
-        if tensor.dtype != torch.float32 or not tensor.is_cpu:
+        if (tensor.is_floating_point() and tensor.dtype != torch.float32) or not tensor.is_cpu:
             return f"does not cover weights of {tensor.dtype} on {tensor.device}"
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
             return f"does not cover weights of the class {type(tensor).__name__}"
     return None
 
 
-def optimizer_obstacle(optimizer: Any, weights: Iterable[torch.Tensor]) -> str | None:
-    """Returns why torch's optimizer would do other than step all these weights alike."""
-    trained = optimizer.param_groups[0]["params"]
+def optimizer_obstacle(
+    optimizer: Any, weights: Iterable[torch.Tensor], others: Iterable[torch.Tensor]
+) -> str | None:
+    """Returns why torch's optimizer would do other than step all these weights alike.
+
+    It may hold the `others` too, which other optimizers step: a shared extractor's, in TD3.
+    """
+    elsewhere = set(map(id, others))
+    held = [tensor for tensor in optimizer.param_groups[0]["params"] if id(tensor) not in elsewhere]
+    trained = [tensor for tensor in held if tensor.requires_grad]
     if sorted(map(id, trained)) != sorted(map(id, weights)):
         return "does not cover an optimizer that has other weights than its network"
-    if not all(tensor.requires_grad for tensor in trained):
-        return "does not cover frozen weights"
     if any(map(torch_internals.has_hooks, trained)):
         return "does not cover weights with hooks"
     steps = {float(optimizer.state.get(tensor, {}).get("step", 0)) for tensor in trained}
@@ -72,21 +87,7 @@ def _parts_obstacle(policy: Any, other_parts: list[Any]) -> str | None:
     modules = list(policy.modules())
     if any(torch_internals.global_hooks()) or any(map(any, map(torch_internals.hooks_of, modules))):
         return "does not cover a network with hooks"
-    if policy not in _layouts:
-        _layouts[policy] = _layout(internals.policy_like(policy))
-    if _layout(policy) != _layouts[policy]:
-        return "does not cover a network whose layers were changed after SB3 had made it"
     heads = [module.action_dist for module in modules if hasattr(module, "action_dist")]
     if name := patched_part([*modules, *heads, *other_parts]):
         return f"does not cover your own {name}"
     return tensors_obstacle(policy.parameters())
-
-
-def _layout(policy: Any) -> Any:
-    """Returns the classes and settings of the modules, and the shapes of the distinct weights."""
-    modules = policy.named_modules(remove_duplicate=False)
-    return (
-        [(name, type(module), module.extra_repr()) for name, module in modules],
-        [(name, tensor.shape) for name, tensor in policy.named_parameters()],
-        [type(module.action_dist) for module in policy.modules() if hasattr(module, "action_dist")],
-    )

@@ -13,6 +13,7 @@ from agentctl.agents.engines.accelerated.last_distribution import LastDistributi
 from agentctl.agents.engines.accelerated.link import ModelLink
 from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, log_update
 from agentctl.agents.engines.accelerated.rollout_table import RolloutTable
+from agentctl.agents.engines.fast.buffers import memories
 from agentctl.agents.engines.fast.buffers.replay import by_key
 from agentctl.agents.engines.fast.buffers.rollout import rollout_capacity
 from agentctl.agents.engines.fast.compiler.program import Program
@@ -40,9 +41,9 @@ class OnPolicyKernels:
         with Program() as self._act:
             self._shape = networks.sample(now, evaluates=True).shape
         with Program() as self._value_now:
-            self._values = networks.values(now.observations)[:, 0]
-        self._last = networks.steps(1).observations
-        self._observe_last = networks.observations.writer(self._last)
+            self._values = networks.values(now.inputs)[:, 0]
+        self._last = networks.steps(1)
+        self._observe_last = networks.observations.writer(self._last.observations)
         self.link, self.last_distribution = ModelLink(learner), LastDistribution(model.policy)
 
     def collect(self, rollout: Rollout) -> bool:
@@ -55,15 +56,20 @@ class OnPolicyKernels:
         is_box = isinstance(model.action_space, spaces.Box)
         dtype, shape = distribution.dtype, self._shape
         has_masks, masks, holds = self._networks.has_masks, None, True
+        has_memory = self._networks.has_memory
         distribution.draw_noise()
         try:
             for step in range(first, names["n_rollout_steps"]):
                 if distribution.redraw_every > 0 and step % distribution.redraw_every == 0:
                     distribution.draw_noise()
                 if has_masks:
-                    masks = np.stack(env.env_method(MASKS)) if names["use_masking"] else None
+                    masks = (
+                        np.stack(env.env_method(MASKS)) if names.get("use_masking", True) else None
+                    )
                     write_masks(now.masks, np.ones_like(now.masks) if masks is None else masks)
                 self._observe(last_obs := internals.last_obs(model))
+                if has_memory:
+                    memories.read_last(model, now.memory)
                 start[0], began = step * n_envs, perf_counter()
                 self._act.run()
                 seconds += perf_counter() - began
@@ -72,6 +78,10 @@ class OnPolicyKernels:
                 if is_box:
                     clipped_actions = _bounded(actions, model)
                 values, log_probs = now.values, now.log_probs
+                if has_memory:
+                    names["lstm_states"] = memories.as_lstm_states(
+                        model, self._networks.next_memory
+                    )
                 new_obs, rewards, dones, infos = results = env.step(clipped_actions)
                 model.num_timesteps += n_envs
                 if watcher:
@@ -82,19 +92,22 @@ class OnPolicyKernels:
                     names["n_steps"], names["actions"] = step, actions
                     if has_masks:
                         names["action_masks"] = masks
-                    else:
+                    if has_memory or not has_masks:
                         names["clipped_actions"] = clipped_actions
                     if rollout.may_meddle:
                         _show_tensors(names, last_obs, values, log_probs)
-                        self.last_distribution.note(last_obs, masks)
+                        if not has_memory:
+                            self.last_distribution.note(last_obs, masks)
                     if not rollout.call_back():
                         return True
                 if rollout.may_meddle or not watch.is_set:
                     holds = link.follow()
                 internals.update_info_buffer(model, infos, dones)
                 if True in dones.tolist():
-                    self._pay_for_timeouts(rewards, dones, infos, holds=holds)
-                add = _add if holds else _add_with_sb3
+                    self._pay_for_timeouts(results, names.get("lstm_states"), holds=holds)
+                if has_memory:
+                    _add_memory(buffer, model, names["lstm_states"])
+                add = _add if holds or has_memory else _add_with_sb3
                 add(buffer, model, actions, rewards, values, log_probs, masks)
                 internals.set_last_obs(model, new_obs)
                 internals.set_last_episode_starts(model, dones)
@@ -109,6 +122,8 @@ class OnPolicyKernels:
         """Does what the buffer's `compute_returns_and_advantage` does. Returns the last values."""
         began = perf_counter()
         self._observe(internals.last_obs(self._model))
+        if self._networks.has_memory:
+            memories.read_last(self._model, self._now.memory)
         self._value_now.run()
         self._table.estimate_for(buffer, self._values, internals.last_episode_starts(self._model))
         self._job.meter.advantages.add(perf_counter() - began)
@@ -127,18 +142,24 @@ class OnPolicyKernels:
         log_update(model, learner.logged())
         return len(learner.sizes) * getattr(model, "n_epochs", 1)
 
-    def _pay_for_timeouts(self, rewards: Any, dones: Any, infos: Any, *, holds: bool) -> None:
-        model = self._model
+    def _pay_for_timeouts(self, results: Any, lstm_states: Any, *, holds: bool) -> None:
+        model, (_, rewards, dones, infos) = self._model, results
         for index in dones.nonzero()[0]:
             last = infos[index].get("terminal_observation")
             if last is None or not infos[index].get("TimeLimit.truncated", False):
                 continue
             if holds:
                 self._observe_last(batch_of_one(last))
-                rewards[index] += self._table.discounted_value(self._last)
+                self._last.memory[0] = self._networks.next_memory[index]
+                rewards[index] += self._table.discounted_value(self._last.inputs)
             else:
+                memory = []
+                if lstm_states:
+                    memory = [[state[:, [index]] for state in lstm_states.vf], torch.zeros(1)]
                 with torch.no_grad():
-                    value = model.policy.predict_values(model.policy.obs_to_tensor(last)[0])
+                    value = model.policy.predict_values(
+                        model.policy.obs_to_tensor(last)[0], *memory
+                    )
                 rewards[index] += model.gamma * value.item()
 
 
@@ -176,6 +197,14 @@ def _add(
         buffer.action_masks[row] = masks.reshape(len(values), -1)
     buffer.pos = row + 1
     buffer.full = buffer.pos == buffer.buffer_size
+
+
+def _add_memory(buffer: Any, model: Any, next_states: Any) -> None:
+    """Puts the memory before this step into the buffer's next row, and the next into the model."""
+    states = (tensor for pair in internals.last_lstm_states(model) for tensor in pair)
+    for name, state in zip(memories.IN_BUFFER, states, strict=True):
+        getattr(buffer, name)[buffer.pos] = state.numpy()
+    internals.set_last_lstm_states(model, next_states)
 
 
 def _add_with_sb3(

@@ -43,6 +43,9 @@ def patched_part(parts: Iterable[Any]) -> str | None:
                 return f"{type(part).__name__}.{name}"
     classes = dict.fromkeys(base for part in parts for base in type(part).__mro__)
     for kind in (*classes, *_DISTRIBUTIONS):
+        # Its code is recorded, and not repeated.
+        if issubclass(kind, torch.nn.Module) and is_users(kind):
+            continue
         is_torchs = kind.__module__.startswith("torch.")
         for name in vars(kind).keys() & _TORCH_METHODS if is_torchs else vars(kind):
             if _package(vars(kind)[name]) not in _LIBRARIES:
@@ -60,6 +63,11 @@ def patched_method(model: Any, names: Collection[str]) -> str | None:
         if _package(function) != "torch" or function.__name__ != name:
             return f"{module.__name__}.{name}"
     return _patched_global(type(model).__mro__)
+
+
+def is_users(kind: type) -> bool:
+    """Returns whether a class is from elsewhere than the libraries that the fast engine knows."""
+    return _package(kind) not in _LIBRARIES
 
 
 def _patched_global(classes: Iterable[type]) -> str | None:

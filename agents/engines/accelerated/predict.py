@@ -19,14 +19,13 @@ from agentctl.agents.engines.accelerated.snapshots import Snapshot
 from agentctl.agents.engines.accelerated.watch import TensorWatch
 from agentctl.agents.engines.fast.actor import FastActor
 from agentctl.agents.engines.fast.learners.dqn import Dqn
+from agentctl.agents.engines.fast.policies import derives_from
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
-from agentctl.agents.envs.gaps import class_path
 
 # Each size of batch has a program, which takes as long to record as ten of SB3's calls.
 MAX_PROGRAMS = 8
 # From here on, torch's own time for a call no longer matters.
 MAX_ROWS = 1024
-_ALGOS = {path: algo for algo, kind in FAST_ALGORITHMS.items() for path in kind.POLICIES}
 _predictors: "weakref.WeakKeyDictionary[Any, _Predictor]" = weakref.WeakKeyDictionary()
 _is_left_to_sb3 = ContextVar("is_left_to_sb3", default=False)
 
@@ -70,7 +69,9 @@ class _Predictor:
 
     def __init__(self, policy: Any) -> None:
         self.lock, self._watch = threading.Lock(), TensorWatch()
-        self._algo = _ALGOS.get(class_path(type(policy)))
+        # The caller of a recurrent policy keeps its memory, and SB3 takes it as it comes.
+        kinds = () if hasattr(policy, "lstm_actor") else FAST_ALGORITHMS.items()
+        self._algo = next((algo for algo, kind in kinds if derives_from(policy, kind.POLICY)), None)
         self._structure: Snapshot | None = None
         # That of the learner's weights which the actors have, if they are from a learner.
         self._version: int | None = None
@@ -136,14 +137,14 @@ class _Predictor:
         assert self._algo
         self._watch.remove()
         self._is_covered = not predicting_obstacle(self._algo, policy)
-        self._structure, self._weights = Snapshot(), list(policy.parameters())
+        self._structure, self._weights = Snapshot(), [*policy.parameters(), *policy.buffers()]
         self._structure.add_modules(policy)
         self._structure.add_policy_code(policy)
         self._actors: dict[tuple[int, bool, bool], _TorchSampling] = {}
         self._version = None
         self._last_distribution = LastDistribution(policy)
         kind = FAST_ALGORITHMS[self._algo]
-        self._samples = kind.CAN_SAMPLE and kind is not Dqn
+        self._samples = kind.CAN_SAMPLE and not issubclass(kind, Dqn)
         self._has_sde = getattr(getattr(policy, "actor", policy), "use_sde", False)
 
     def _load(self, weights: dict[int, np.ndarray]) -> bool:

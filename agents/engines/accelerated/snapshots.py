@@ -8,10 +8,12 @@ from operator import attrgetter, is_
 from typing import Any
 
 import torch
+from stable_baselines3.common.policies import BaseModel
 
 from agentctl.agents.engines.accelerated import torch_internals
+from agentctl.agents.engines.accelerated.patches import is_users
 from agentctl.agents.sb3 import internals
-from agentctl.agents.specs.algorithms import PACKAGES
+from agentctl.agents.specs.algorithms import PACKAGES, STANDALONE
 
 # The learners read these from the model whenever they use them. Any other argument of an
 # algorithm's constructor may be a constant of their programs.
@@ -20,10 +22,22 @@ _READ_LIVE = frozenset(
     | {"train_freq", "action_noise", "policy_delay", "verbose", "tensorboard_log", "env", "policy"}
 )
 # The model's parts, beside the policy's own, by the names under which SB3's code uses them.
-PARTS = ("actor", "critic", "actor_target", "critic_target", "q_net", "q_net_target")
+PARTS: tuple[str, ...] = (
+    "actor",
+    "critic",
+    "actor_target",
+    "critic_target",
+    "q_net",
+    "q_net_target",
+)
+PARTS += ("quantile_net", "quantile_net_target")
 _OTHER_PARTS = ("policy", "rollout_buffer", "replay_buffer", "log_ent_coef", "ent_coef_optimizer")
 _BUFFER_METHODS = ("add", "get", "sample", "compute_returns_and_advantage")
 _REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+
+# Those of an MLP, which is looked at after each step.
+_WITHOUT_SETTINGS = (torch.nn.Linear, torch.nn.Flatten, torch.nn.ReLU, torch.nn.Tanh)
+_OF_EVERY_MODULE = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"}
 
 
 class Snapshot:
@@ -46,6 +60,22 @@ class Snapshot:
             for members in torch_internals.members_of(module):
                 self.add_sizes([members])
                 self.add_items(members, members)
+            if type(module) not in _WITHOUT_SETTINGS:
+                self._add_settings(module)
+
+    def _add_settings(self, module: torch.nn.Module) -> None:
+        """Notes what a recording of the module's forward pass may have taken as a constant."""
+        attributes = vars(module)
+        # SB3's policies only hold modules, and keep the noise and the masks of their last step.
+        if not isinstance(module, BaseModel):
+            own = attributes.keys() - _OF_EVERY_MODULE
+            self.add_items(attributes, own)
+            for container in (attributes[name] for name in own if type(attributes[name]) is dict):
+                self.add_items(container, container)
+        for kind in filter(is_users, type(module).__mro__):
+            for function in filter(inspect.isfunction, vars(kind).values()):
+                names = function.__globals__.keys() & function.__code__.co_names
+                self.add_items(function.__globals__, names)
 
     def add_sizes(self, containers: Iterable[Any]) -> None:
         for container in containers:
@@ -114,7 +144,9 @@ class Surroundings:
         kinds = {base for part in (model, buffer, *modules, *heads) for base in type(part).__mro__}
         kinds = {kind for kind in kinds if kind.__module__.startswith(PACKAGES)} | {self._kind}
         paths = {kind.__module__ for kind in kinds if kind.__module__.startswith(PACKAGES)}
-        leaves = [module for module in modules if not any(torch_internals.members_of(module))]
+        leaves = [
+            m for m in modules if not (any(torch_internals.members_of(m)) or is_users(type(m)))
+        ]
         owners = [*kinds, *(sys.modules[path] for path in paths if path in sys.modules), *leaves]
         self._mappings = list(map(vars, owners))
         self._copies = list(map(dict, self._mappings))
@@ -154,6 +186,6 @@ class Settings:
 
 @cache
 def _arguments(kind: type) -> list[str]:
-    bases = [base for base in kind.__mro__ if base.__module__.startswith(PACKAGES)]
+    bases = [base for base in kind.__mro__ if base.__module__.startswith((*PACKAGES, STANDALONE))]
     names = {name for base in bases for name in inspect.signature(base).parameters}
     return sorted(names - _READ_LIVE)

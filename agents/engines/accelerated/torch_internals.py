@@ -7,8 +7,8 @@ import torch
 
 
 def members_of(module: torch.nn.Module) -> tuple[dict[str, Any], ...]:
-    """The dicts that hold a module's own submodules and weights."""
-    return module._modules, module._parameters
+    """The dicts that hold a module's own submodules, weights and buffers."""
+    return module._modules, module._parameters, module._buffers
 
 
 def hooks_of(part: torch.nn.Module | torch.optim.Optimizer) -> list[dict[int, Any]]:

@@ -15,7 +15,7 @@ from agentctl.agents.engines.fast.kernels.batches import clip_columns
 from agentctl.agents.engines.fast.kernels.elementary import exp_each, tanh_each
 from agentctl.agents.engines.fast.learners.base import Algorithm
 from agentctl.agents.engines.fast.networks.distributions import categorical_choices, write_masks
-from agentctl.agents.engines.fast.networks.network import build_networks
+from agentctl.agents.engines.fast.networks.mixed import is_mixed
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.fast.networks.state_dependent import StateDependentNoise
 from agentctl.agents.errors import SpecError
@@ -51,6 +51,8 @@ class FastActor:
         self, observations: Any, restarted: np.ndarray | None, masks: actors.Masks = None
     ) -> np.ndarray:
         self._observe(observations)
+        if self.memory.size and restarted is not None:
+            self.memory[restarted] = 0
         if masks is not None:
             write_masks(self._masks, masks)
         self._forward.run()
@@ -69,28 +71,41 @@ class FastActor:
         """Copies the policy's weights, and records its pass."""
         policy, n_envs, has_masks = self._policy, len(self.generators), self._has_masks
         self._is_recorded = True
-        log_std = getattr(self._owner, "log_std", None)
-        # Only SAC without gSDE has a layer of that name.
-        tensors = [] if log_std is None or callable(log_std) else [log_std]
-        layers = self._algorithm.acting_layers(policy)
-        self._parameters, network = build_networks(layers, tensors=tensors)
-        observations = Observations(policy.observation_space)
-        rows = zeros(n_envs, observations.width)
-        self._observe, self._masks = observations.writer(rows), zeros(n_envs, network.output_size)
+        network, observations = (
+            self._algorithm.acting_network(policy),
+            Observations(policy.observation_space),
+        )
+        self._parameters, rows = (
+            network.parameters,
+            zeros(n_envs, observations.width + network.memory_width),
+        )
+        # What a recurrent policy remembers, with a row for each slot.
+        self.memory, self._observe = rows[:, observations.width :], observations.writer(rows)
 
         with Program() as self._forward:
-            self._pass = network.forward(observations.encode(rows))
+            self._pass = network.actor(rows, self.memory)
+            self._masks = zeros(*self._pass.outputs.shape)
             if has_masks:
                 discrete.apply_masks(self._pass.outputs, self._masks)
-            if choices := categorical_choices(self._space, has_masks=has_masks):
-                self._choose = self._categorical(choices)
+            outputs = self._pass.outputs
+            if is_mixed(policy):
+                self._choose = self._mixed(outputs, policy.action_dist)
+            elif choices := categorical_choices(self._space, has_masks=has_masks):
+                self._choose = self._categorical(outputs, choices)
             elif isinstance(self._space, spaces.MultiBinary):
-                self._choose = self._bernoulli()
+                self._choose = self._bernoulli(outputs)
             else:
-                self._choose = self._continuous()
+                self._choose = self._continuous(outputs, math.prod(self._space.shape))
 
-    def _categorical(self, choices: list[int]) -> Callable[[], np.ndarray]:
-        logits, ends = self._pass.outputs, np.cumsum(choices, dtype=np.int64)
+    def _mixed(self, outputs: np.ndarray, head: Any) -> Callable[[], np.ndarray]:
+        logits, bits, means = np.hsplit(outputs, np.cumsum([sum(head.choices), head.n_bits]))
+        parts = [self._categorical(logits, head.choices)] if head.choices else []
+        parts += [self._bernoulli(bits)] if head.n_bits else []
+        parts += [self._continuous(means, head.n_continuous)] if head.n_continuous else []
+        return lambda: np.column_stack([choose() for choose in parts]).astype(np.float32)
+
+    def _categorical(self, logits: np.ndarray, choices: list[int]) -> Callable[[], np.ndarray]:
+        ends = np.cumsum(choices, dtype=np.int64)
         rate, generators = self._exploration_rate, self.generators
         if self._deterministic or rate is not None:
             first, *others = parts = np.hsplit(logits, ends[:-1])
@@ -105,23 +120,22 @@ class FastActor:
         parts = np.hsplit(probabilities, ends[:-1])
         return lambda: np.stack([self.sample_categories(p) for p in parts], axis=1)
 
-    def _bernoulli(self) -> Callable[[], np.ndarray]:
-        logits = self._pass.outputs
+    def _bernoulli(self, logits: np.ndarray) -> Callable[[], np.ndarray]:
         if self._deterministic:
             return lambda: (logits > 0).astype(np.float32)
         odds = zeros(*logits.shape)
         exp_each(odds, logits)
         return lambda: self.sample_bits(1 - 1 / (1 + odds)).astype(np.float32)
 
-    def _continuous(self) -> Callable[[], np.ndarray]:
-        space, size = self._space, math.prod(self._space.shape)
-        means, log_stds = np.hsplit(self._pass.outputs, [size])
+    def _continuous(self, outputs: np.ndarray, size: int) -> Callable[[], np.ndarray]:
+        """Returns what chooses the last `size` numbers of an action."""
+        means, log_stds = np.hsplit(outputs, [size])
         noise = None
         if getattr(self._owner, "use_sde", False):
             noise = StateDependentNoise(self._owner, self._parameters)
             _clip(means, -noise.mean_limit, noise.mean_limit)
         deviations = None if self._deterministic else self._deviations(log_stds, noise)
-        low, high = space.low.ravel(), space.high.ravel()
+        low, high = self._space.low.ravel()[-size:], self._space.high.ravel()[-size:]
         with Program() as squash:
             if self._policy.squash_output:
                 tanh_each(means, means)

@@ -1,25 +1,23 @@
 """Says why the fast engine cannot do exactly what SB3 would, wherever that is so.
 
-It looks at the built model and compares exact types, since a subclass may change anything.
-An obstacle is the end of a sentence that begins with "The fast engine".
+It looks at the built model. An obstacle is the end of a sentence that begins with "The fast engine".
 """
 
 from typing import Any
 
 from gymnasium import Space, spaces
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
-from torch import nn
 
 from agentctl.agents.engines.fast.compiler.cache import compiler_obstacle
-from agentctl.agents.engines.fast.kernels.activations import ACTIVATIONS
 from agentctl.agents.engines.fast.networks.optimizers import OPTIMIZERS
 from agentctl.agents.engines.fast.networks.torch_streams import stream_obstacle
+from agentctl.agents.engines.fast.policies import policy_obstacle
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
+from agentctl.agents.engines.fast.rehearsals import rehearse_acting, rehearse_training
 from agentctl.agents.engines.fast.versions import version_obstacle
 from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.sb3 import internals
 from agentctl.agents.sb3.hyperparameters import algorithm_class
+from agentctl.agents.specs.recipes import AgentRecipe
 
 # By their paths, since sb3-contrib may be absent.
 BUFFERS = (
@@ -31,6 +29,10 @@ BUFFERS = (
     "stable_baselines3.her.her_replay_buffer.HerReplayBuffer",
     "sb3_contrib.common.maskable.buffers.MaskableRolloutBuffer",
     "sb3_contrib.common.maskable.buffers.MaskableDictRolloutBuffer",
+    "sb3_contrib.common.recurrent.buffers.RecurrentRolloutBuffer",
+    "sb3_contrib.common.recurrent.buffers.RecurrentDictRolloutBuffer",
+    "agentctl.agents.sb3.standalone.maskable_recurrent.MaskableRecurrentRolloutBuffer",
+    "agentctl.agents.sb3.standalone.maskable_recurrent.MaskableRecurrentDictRolloutBuffer",
 )
 SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -40,8 +42,14 @@ def engine_obstacle() -> str | None:
     return stream_obstacle() or compiler_obstacle()
 
 
-def acting_obstacle(algo: str, policy: Any) -> str | None:
-    """Why the fast engine cannot act with the policy, or None if it can."""
+def acting_obstacle(algo: str, policy: Any, *, must_pay: bool = False) -> str | None:
+    """Why the fast engine cannot act with the policy, or with `must_pay` should not."""
+    if obstacle := _policy_obstacle(algo, policy):
+        return obstacle
+    return rehearse_acting(FAST_ALGORITHMS[algo], policy, must_pay=must_pay)
+
+
+def _policy_obstacle(algo: str, policy: Any) -> str | None:
     if algo not in FAST_ALGORITHMS:
         return f"covers {', '.join(FAST_ALGORITHMS)}, not {algo}"
     observed, actions = policy.observation_space, policy.action_space
@@ -57,35 +65,34 @@ def acting_obstacle(algo: str, policy: Any) -> str | None:
         return f"does not cover actions of type {actions.dtype}"
     if obstacle := _space_obstacle(actions, "actions"):
         return obstacle
-    if class_path(type(policy)) not in FAST_ALGORITHMS[algo].POLICIES:
-        return f"does not cover the policy {type(policy).__name__}"
-    if policy.features_extractor_class is not (CombinedExtractor if is_dict else FlattenExtractor):
-        return f"does not cover the features extractor {_name(policy.features_extractor_class)}"
-    if any(isinstance(module, nn.Conv2d) for module in policy.modules()):
-        return "does not cover image observations"
-    if policy.activation_fn not in [getattr(nn, name) for name in ACTIVATIONS]:
-        return f"covers {', '.join(ACTIVATIONS)}, not {_name(policy.activation_fn)}"
     if any(weights.numel() == 0 for weights in policy.parameters()):
         return "does not cover a layer without units"
-    return None
+    return policy_obstacle(FAST_ALGORITHMS[algo].POLICY, policy)
 
 
-def training_obstacle(algo: str, model: Any) -> str | None:
-    """Why the fast engine cannot train the model, or None if it can."""
-    if type(model) is not algorithm_class(algo):
-        return f"does not cover the subclass {type(model).__name__}"
-    return model_obstacle(algo, model)
+def subclass_obstacle(agent: AgentRecipe, model: Any) -> str | None:
+    """Why the fast engine cannot train a model of this class, or None if it can."""
+    return (
+        f"does not cover the subclass {type(model).__name__}"
+        if agent.algo_class and type(model) is not algorithm_class(agent.algo)
+        else None
+    )
 
 
-def model_obstacle(algo: str, model: Any) -> str | None:
+def settings_obstacle(algo: str, model: Any) -> str | None:
     """Why the fast engine cannot train a model with these settings, whatever its class."""
-    if obstacle := acting_obstacle(algo, model.policy):
+    if obstacle := _policy_obstacle(algo, model.policy):
         return obstacle
     buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
     if class_path(type(buffer)) not in BUFFERS:
         return f"does not cover the buffer {type(buffer).__name__}"
     found = (_optimizer_obstacle(optimizer) for _, optimizer in internals.optimizers(model))
     return next(filter(None, found), None) or FAST_ALGORITHMS[algo].training_obstacle(model)
+
+
+def networks_obstacle(algo: str, model: Any, *, must_pay: bool = False) -> str | None:
+    """Why a model whose settings are covered cannot be recorded, or with `must_pay` should not."""
+    return rehearse_training(FAST_ALGORITHMS[algo], model, must_pay=must_pay)
 
 
 def _optimizer_obstacle(optimizer: Any) -> str | None:
@@ -107,12 +114,6 @@ def _optimizer_obstacle(optimizer: Any) -> str | None:
 def _space_obstacle(space: Space[Any], what: str) -> str | None:
     if not isinstance(space, SPACES):
         return f"does not cover {type(space).__name__} {what}"
-    if what == "observations" and is_image_space(space):
-        return "does not cover image observations"
     if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim != 1:
         return f"does not cover MultiDiscrete {what} with {space.nvec.ndim} axes"
     return None
-
-
-def _name(maker: Any) -> str:
-    return getattr(maker, "__name__", str(maker))

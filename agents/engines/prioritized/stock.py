@@ -17,7 +17,7 @@ from agentctl.agents.engines.prioritized.priorities import Priorities
 
 # The losses of DQN, and of SAC and TD3.
 LOSSES = (functional.smooth_l1_loss, functional.mse_loss)
-# TQC's loss begins with the difference of each target from each quantile.
+# The loss of TQC and QR-DQN begins with the difference of each target from each quantile.
 DIFFERENCES = (torch.Tensor.sub, torch.Tensor.__sub__)
 
 
@@ -34,7 +34,11 @@ def prioritize(model: Any, priorities: Priorities, meter: LearnerMeter) -> None:
         weights = weights.reshape(-1, *[1] * (values.ndim - 1))
         values.register_hook(lambda grads: grads * weights)  # type: ignore[no-untyped-call]
         # A critic with quantiles is judged by their mean. Other critics have one value each.
-        means = [each.reshape(*each.shape[:2], -1).mean(2) for each in (values.detach(), targets)]
+        axes = 2 if hasattr(model, "critic") else 1
+        means = [
+            each.reshape(*each.shape[:axes], -1).mean(-1).reshape(len(each), -1)
+            for each in (values.detach(), targets)
+        ]
         errors.append((means[0] - means[1]).abs())
         if sum(each.shape[1] for each in errors) == critic_count:
             priorities.errors[...] = torch.cat(errors, dim=1).mean(dim=1).cpu().numpy()

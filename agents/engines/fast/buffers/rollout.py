@@ -55,10 +55,10 @@ class VectorRollout:
                     **arguments, log_probs=log_probs[:-1], sampled_log_probs=sampled[:-1]
                 )
                 explained_variance(networks.explained_variance, *known)
-        self._last = networks.steps(1).observations
+        self._last = networks.steps(1).inputs
         with Program() as self._value_last:
             self._last_value = networks.values(self._last)
-        self._lasts = networks.steps(min(model.n_envs, VALUED_AT_ONCE)).observations
+        self._lasts = networks.steps(min(model.n_envs, VALUED_AT_ONCE)).inputs
         with Program() as self._value_lasts:
             self._last_values = networks.values(self._lasts)
         self._order = np.arange(self.size).reshape(-1, model.n_envs).T.ravel()
@@ -79,13 +79,13 @@ class VectorRollout:
         return rows
 
     def discounted_value(self, row: np.ndarray) -> Any:
-        """Returns what an episode that was only cut off is paid for its last observation."""
+        """Returns what an episode that was only cut off is paid for its last row of inputs."""
         self._last[...] = row
         self._value_last.run()
         return self._model.gamma * self._last_value[0, 0]
 
     def discounted_values(self, rows: np.ndarray) -> np.ndarray:
-        """Returns `discounted_value` for each of many observations."""
+        """Returns `discounted_value` for each of many such rows."""
         values, size = np.empty(len(rows), np.float32), len(self._lasts)
         for start in range(0, len(rows), size):
             piece = rows[start : start + size]

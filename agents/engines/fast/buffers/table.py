@@ -120,6 +120,8 @@ class Batches:
 
 
 def _stored_type(space: Space[Any]) -> np.dtype[Any]:
-    """Bytes stay bytes, and all else becomes float32."""
+    """Bytes stay bytes, and all else becomes float32. A row has an image's bytes packed already."""
+    if Observations(space).images:
+        return np.dtype(np.float32)
     common = np.result_type(*(str(leaf.dtype) for _, leaf in layouts.leaves(space)))
     return common if common.kind in "iu" and common.itemsize == 1 else np.dtype(np.float32)

@@ -42,7 +42,11 @@ class Call:
             return value
         lanes = _first_vector(*self.types, self.result).lanes
         number = self.context.cast(self.builder, value, kind, types.float32)
-        first = self.builder.insert_element(ir.VectorType(FLOAT, lanes)(None), number, INT32(0))
+        return self.splat(number, lanes)
+
+    def splat(self, number: Any, lanes: int) -> Any:
+        empty = ir.VectorType(number.type, lanes)(None)
+        first = self.builder.insert_element(empty, number, INT32(0))
         return self.shuffle(first, first, [0] * lanes)
 
     def integer(self, position: int) -> Any:
@@ -59,6 +63,9 @@ class Call:
             return address
         row = self.builder.mul(index[0], self.builder.extract_value(array.strides, 0))
         return self.builder.gep(self.builder.bitcast(address, ir.IntType(8).as_pointer()), [row])
+
+    def at(self, address: Any) -> Any:
+        return self.builder.inttoptr(address, FLOAT.as_pointer())
 
     def load(self, pointer: Any, lanes: int) -> Any:
         kind = ir.VectorType(FLOAT, lanes)
@@ -121,12 +128,24 @@ _operator(operator.mul, _first_vector, "fmul")
 _operator(operator.truediv, _first_vector, "fdiv")
 _operator(operator.lt, _comparison, "fcmp_ordered", "<")
 _operator(operator.gt, _comparison, "fcmp_ordered", ">")
+_operator(operator.le, _comparison, "fcmp_ordered", "<=")
+_operator(operator.eq, _comparison, "fcmp_ordered", "==")
 _define(abs, _first_vector, (VectorType,))(lambda call: call.each_lane("fabs"))
 _define(language.splat, VectorType(LANES))(lambda call: call.vector(0))
 for _function, _lanes in LOADS.items():
     _define(_function, VectorType(_lanes))(
         lambda call: call.load(call.pointer(0), call.result.lanes)
     )
+for _function, _lanes in language.READS.items():
+    _define(_function, VectorType(_lanes))(
+        lambda call: call.load(call.at(call.integer(0)), call.result.lanes)
+    )
+_define(language.read_number, types.float32)(
+    lambda call: call.builder.load(call.at(call.integer(0)))
+)
+_define(language.lane, types.float32)(
+    lambda call: call.builder.extract_element(call.values[0], call.integer(1))
+)
 _define(language.store, types.none)(lambda call: call.store(call.values[0], call.pointer(1)))
 _define(language.where, lambda condition, *_: VectorType(condition.lanes))(
     lambda call: call.builder.select(call.values[0], call.vector(1), call.vector(2))
@@ -143,6 +162,63 @@ _define(language.atomic_add, types.none)(
 _define(language.pause, types.none)(
     lambda call: target().is_x86 and call.llvm("x86.sse2.pause", ir.VoidType())
 )
+
+
+def _is_whole(call: Call, stride: Any, count: Any) -> Any:
+    ops = call.builder
+    is_dense = ops.icmp_signed("==", stride, INT64(language.FLOAT_BYTES))
+    return ops.and_(is_dense, ops.icmp_signed(">=", count, INT64(LANES)))
+
+
+@_define(language.read, VectorType(LANES))
+def _read(call: Call) -> Any:
+    ops, (address, stride, count) = call.builder, map(call.integer, range(3))
+    result = cgutils.alloca_once(ops, call.result.llvm)
+    with ops.if_else(_is_whole(call, stride, count), likely=True) as (whole, other):
+        with whole:
+            ops.store(call.load(call.at(address), LANES), result)
+        with other:
+            vector = call.splat(ops.load(call.at(address)), LANES)
+            ops.store(vector, result)
+            with ops.if_then(ops.icmp_signed("!=", stride, INT64(0))):
+                for lane in range(1, LANES):
+                    is_inside = ops.icmp_signed(">", count, INT64(lane))
+                    address = ops.select(is_inside, ops.add(address, stride), address)
+                    vector = ops.insert_element(vector, ops.load(call.at(address)), INT32(lane))
+                ops.store(vector, result)
+    return ops.load(result)
+
+
+@_define(language.write, types.none)
+def _write(call: Call) -> None:
+    ops, vector, (address, stride, count) = (
+        call.builder,
+        call.values[0],
+        map(call.integer, (1, 2, 3)),
+    )
+    with ops.if_else(_is_whole(call, stride, count), likely=True) as (whole, other):
+        with whole:
+            call.store(vector, call.at(address))
+        with other:
+            for lane in range(LANES):
+                with ops.if_then(ops.icmp_signed(">", count, INT64(lane))):
+                    place = call.at(ops.add(address, ops.mul(stride, INT64(lane))))
+                    ops.store(ops.extract_element(vector, INT32(lane)), place)
+
+
+@_define(language.write_whole, types.none)
+def _write_whole(call: Call) -> None:
+    kind, value = call.types[0], call.values[0]
+    if not isinstance(kind, VectorType):
+        value = call.context.cast(call.builder, value, kind, types.float32)
+    call.store(value, call.at(call.integer(1)))
+
+
+@_define(language.first_lanes)
+def _first_lanes(call: Call) -> Any:
+    ops, lanes = call.builder, ir.VectorType(INT32, LANES)(list(range(LANES)))
+    count = call.splat(ops.trunc(call.integer(1), INT32), LANES)
+    return ops.select(ops.icmp_signed("<", lanes, count), call.vector(0), call.vector(2))
 
 
 @_define(language.sqrt, lambda kind, *_: kind)

@@ -47,6 +47,8 @@ class Call:
 
 # While a program is being recorded, the list of its calls.
 recorded_calls: ContextVar[list[Call] | None] = ContextVar("recorded_calls", default=None)
+# Whether calls are only recorded to see if that can be done, and so need no machine code.
+is_rehearsal = ContextVar("is_rehearsal", default=False)
 
 
 class Kernel(Generic[P]):
@@ -107,6 +109,8 @@ class Kernel(Generic[P]):
         )
 
     def _address(self, kinds: tuple[tuple[str, int], ...]) -> int:
+        if is_rehearsal.get():
+            return 0
         with _loading:
             if kinds not in self._addresses:
                 types = "".join(np.dtype(dtype).str[1:] for dtype, _ in kinds)

@@ -14,6 +14,7 @@ import numpy as np
 LANES = 16
 WIDE_LANES, WIDEST_LANES = 64, 128
 CACHE_LINE = 64
+FLOAT_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,11 @@ class ArrayType:
 Floats = Annotated[np.ndarray, ArrayType("float32")]
 Doubles = Annotated[np.ndarray, ArrayType("float64")]
 Ints = Annotated[np.ndarray, ArrayType("int64")]
+Bytes = Annotated[np.ndarray, ArrayType("uint8")]
 Numbers = Annotated[np.ndarray, ArrayType(None)]
 # Its last axis is contiguous, and a multiple of LANES long. Only these can be read as vectors.
 Padded = Annotated[np.ndarray, ArrayType("float32", is_padded=True)]
-# Has + - * / < > and abs. A number beside it counts as a float32 in each lane.
+# Has + - * /, comparisons and abs. A number beside it counts as a float32 in each lane.
 Vector = Any
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -72,6 +74,41 @@ LOADS = {load: LANES, load_wide: WIDE_LANES, load_widest: WIDEST_LANES}
 
 def store(vector: Vector, array: Padded, *index: int) -> None:
     """Writes the vector from `index` on."""
+
+
+def read(address: int, stride: int, count: int) -> Vector:
+    """Up to LANES floats that lie `stride` bytes apart. Lanes past `count` hold any of them."""
+
+
+def read_whole(address: int) -> Vector:
+    """The LANES floats from an address on."""
+
+
+def read_wide(address: int) -> Vector:
+    """The WIDE_LANES floats from an address on."""
+
+
+READS = {read_whole: LANES, read_wide: WIDE_LANES}
+
+
+def read_number(address: int) -> Any:
+    """The float at an address."""
+
+
+def write(vector: Vector, address: int, stride: int, count: int) -> None:
+    """Writes the first `count` lanes, or all, `stride` bytes apart."""
+
+
+def write_whole(value: Vector, address: int) -> None:
+    """Writes a whole vector, or a number as one float."""
+
+
+def first_lanes(vector: Vector, count: int, rest: Vector) -> Vector:
+    """The first `count` lanes of `vector`, and the others of `rest`."""
+
+
+def lane(vector: Vector, index: int) -> Any:
+    """The number in one lane."""
 
 
 def splat(number: float) -> Vector:

@@ -14,7 +14,12 @@ from typing import Self
 
 import numpy as np
 
-from agentctl.agents.engines.fast.compiler.kernel import Call, kernel, recorded_calls
+from agentctl.agents.engines.fast.compiler.kernel import (
+    Call,
+    is_rehearsal,
+    kernel,
+    recorded_calls,
+)
 from agentctl.agents.engines.fast.compiler.language import call_row
 
 
@@ -37,7 +42,7 @@ class Program:
         recorded_calls.reset(self._token)
         if kind is None:
             self.call = in_sequence(self._calls)
-            self.run = _runner(self.call, is_brief=self._is_brief)
+            self.run = runner(self.call, is_brief=self._is_brief)
 
 
 @contextmanager
@@ -49,6 +54,17 @@ def recording() -> Iterator[list[Call]]:
         yield calls
     finally:
         recorded_calls.reset(token)
+
+
+@contextmanager
+def rehearsing() -> Iterator[None]:
+    """A block whose programs are never run, so nothing is compiled for them."""
+    token = is_rehearsal.set(True)
+    try:
+        with recording():
+            yield
+    finally:
+        is_rehearsal.reset(token)
 
 
 class CallTable:
@@ -76,7 +92,8 @@ def _run_rows(table: int, count: int) -> int:
     return 0
 
 
-def _runner(whole: Call, *, is_brief: bool) -> Callable[[], None]:
+def runner(whole: Call, *, is_brief: bool = False) -> Callable[[], None]:
+    """Returns what makes the calls of a sequence, and raises the error of one that fails."""
     function = whole.function(is_brief=is_brief)
 
     def run() -> None:

@@ -4,9 +4,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from agentctl.agents.errors import Stopped
-from agentctl.agents.events import Emit, ShouldStop, Waiting
+from agentctl.agents.events import Emit, Notice, ShouldStop, Waiting
 
 COMPILING = "Compiling the fast engine's kernels. Later runs on this machine reuse them."
 
@@ -22,12 +23,19 @@ class _Wait:
             self._has_told = True
             self._emit(Waiting(COMPILING))
 
+    def notify(self, text: str) -> None:
+        self._emit(Notice(text))
+
     def check_for_stop(self) -> None:
         if self._should_stop():
             raise Stopped
 
 
-_OUTSIDE_JOBS = _Wait(lambda _: print(COMPILING, file=sys.stderr), lambda: False)
+def _print(event: Any) -> None:
+    print(event.text, file=sys.stderr)
+
+
+_OUTSIDE_JOBS = _Wait(_print, lambda: False)
 _wait: ContextVar[_Wait] = ContextVar("wait", default=_OUTSIDE_JOBS)
 
 
@@ -45,6 +53,11 @@ def while_compiling() -> None:
     """Call it many times a second while a kernel compiles, here or in another process."""
     _wait.get().tell()
     check_for_stop()
+
+
+def notify(text: str) -> None:
+    """Tells the user something that also stays with the run."""
+    _wait.get().notify(text)
 
 
 def check_for_stop() -> None:

@@ -52,7 +52,7 @@ def _tanh_slope(y: Vector) -> Vector:
     return 1.0 - y * y
 
 
-def _relu(x: Vector) -> Vector:
+def relu(x: Vector) -> Vector:
     return where(x < 0.0, 0.0, x)
 
 
@@ -76,11 +76,11 @@ def _elu_slope(y: Vector) -> Vector:
     return where(y > 0.0, 1.0, y + 1.0)
 
 
-def _silu(x: Vector) -> Vector:
+def silu(x: Vector) -> Vector:
     return x / (1.0 + vector_exp(0.0 - x))
 
 
-def _silu_slope(x: Vector) -> Vector:
+def silu_slope(x: Vector) -> Vector:
     sigmoid = 1.0 / (1.0 + vector_exp(0.0 - x))
     return sigmoid * fma(x, 1.0 - sigmoid, 1.0)
 
@@ -95,11 +95,11 @@ def _normal(x: Vector) -> tuple[Vector, Vector]:
     return where(x < 0.0, tail, 1.0 - tail), density
 
 
-def _gelu(x: Vector) -> Vector:
+def gelu(x: Vector) -> Vector:
     return x * _normal(x)[0]
 
 
-def _gelu_slope(x: Vector) -> Vector:
+def gelu_slope(x: Vector) -> Vector:
     below, density = _normal(x)
     return fma(x, density, below)
 
@@ -107,9 +107,9 @@ def _gelu_slope(x: Vector) -> Vector:
 # By the names of torch's classes. Each maps 0 to 0, which keeps the padding of a layer at zero.
 ACTIVATIONS = {
     "Tanh": _activation(vector_tanh, _tanh_slope),
-    "ReLU": _activation(_relu, _relu_slope),
+    "ReLU": _activation(relu, _relu_slope),
     "LeakyReLU": _activation(_leaky_relu, _leaky_relu_slope),
     "ELU": _activation(_elu, _elu_slope),
-    "SiLU": _activation(_silu, _silu_slope, needs_sums=True),
-    "GELU": _activation(_gelu, _gelu_slope, needs_sums=True),
+    "SiLU": _activation(silu, silu_slope, needs_sums=True),
+    "GELU": _activation(gelu, gelu_slope, needs_sums=True),
 }

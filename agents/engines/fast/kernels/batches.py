@@ -7,7 +7,7 @@ discrete observations may come from a file or an env, so each is checked before 
 import math
 
 from agentctl.agents.engines.fast.compiler.kernel import kernel
-from agentctl.agents.engines.fast.compiler.language import Floats, Ints, Numbers, helper
+from agentctl.agents.engines.fast.compiler.language import Bytes, Floats, Ints, Numbers, helper
 
 
 def _no_such_row() -> IndexError:
@@ -29,7 +29,7 @@ def _are_rows(order: Ints, start: int, count: int, limit: int) -> bool:
 
 
 @kernel("(n,m) (rows,m) (ordered) (1)", _no_such_row)
-def gather(batch: Floats, buffer: Numbers, order: Ints, start: Ints) -> bool:
+def gather(batch: Numbers, buffer: Numbers, order: Ints, start: Ints) -> bool:
     first = start[0]
     if not _are_rows(order, first, len(batch), len(buffer)):
         return True
@@ -92,7 +92,7 @@ def count_distinct(count: Ints, rows: Ints, table: Ints) -> None:
 
 
 @kernel("(n) (n,m)")
-def argmax(out: Ints, values: Floats) -> None:
+def argmax(out: Numbers, values: Floats) -> None:
     for i in range(len(values)):
         best = 0
         for j in range(values.shape[1]):
@@ -114,6 +114,13 @@ def encode(inputs: Floats, observations: Floats, classes: Ints) -> bool:
             inputs[i, column + (int(value) if count else 0)] = 1 if count else value
             column += max(count, 1)
     return False
+
+
+@kernel("(n,m) (n,m) (256)")
+def encode_bytes(inputs: Floats, pixels: Bytes, values: Floats) -> None:
+    for i in range(inputs.shape[0]):
+        for j in range(inputs.shape[1]):
+            inputs[i, j] = values[pixels[i, j]]
 
 
 @kernel("(n,m) (n,m)")

@@ -35,7 +35,9 @@ class A2c(OnPolicyLearner):
     def train(self) -> None:
         size, began = len(self.rows), perf_counter()
         # SB3 shuffles its one batch. That changes no sum, but an env may share the generator.
-        np.random.permutation(size)
+        shuffled = np.random.permutation(size)
+        if self._varies:
+            self._order[:size] = self.rows[shuffled]
         self.meter.batches_built(size, perf_counter() - began)
         self._logged.restart()
         self.record(size).run()
@@ -53,22 +55,24 @@ class A2c(OnPolicyLearner):
             gather(batch.rows, networks.rollout.rows, self._order, np.zeros(1, np.int64))
             if model.normalize_advantage:
                 normalize_advantages(batch.advantages)
-            actor, critic = networks.forward(batch)
-            policy = networks.distribution.evaluate(actor, batch.actions)
+            both = networks.forward(batch, is_training=True)
+            # Dropout's masks go by the order of the rows.
+            self._varies = both.varies
+            policy = networks.distribution.evaluate(both.actor, batch.actions)
             policy_gradient(
                 log_prob_grads, logged["policy_loss"], policy.log_probs, batch.advantages
             )
             value_loss(
                 value_grads,
                 loss=logged["value_loss"],
-                values=critic.outputs[:, 0],
+                values=both.critic.outputs[:, 0],
                 old_values=batch.values,
                 returns=batch.returns,
                 clip_range=np.full(1, np.inf),
                 weight=model.vf_coef,
             )
             entropy_loss(logged["entropy_loss"], policy.entropies)
-            actor.backward(policy.backward(log_prob_grads, -model.ent_coef / size))
-            critic.backward(value_grads[:, None])
+            actor_grads = policy.backward(log_prob_grads, -model.ent_coef / size)
+            both.backward(actor_grads, value_grads[:, None])
             networks.optimizer.step(model.max_grad_norm)
         return gradient_step

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from agentctl.agents.engines.fast.networks.observed import ActingNetwork
 from agentctl.agents.engines.learner_metrics import UpdateMeter
 
 
@@ -42,15 +43,15 @@ class Algorithm(Learner):
 
     # The values of `--algo` that it trains.
     ALGOS: ClassVar[tuple[str, ...]]
-    # The paths of the exact classes of the SB3 policies whose arithmetic it repeats.
-    POLICIES: ClassVar[tuple[str, ...]]
+    # The path of the class of the SB3 policy whose arithmetic it repeats.
+    POLICY: ClassVar[str]
     # False if the policy has no way to sample actions.
     CAN_SAMPLE: ClassVar[bool] = True
 
     @staticmethod
     @abstractmethod
-    def acting_layers(policy: Any) -> list[Any]:
-        """Returns the modules from observations to actions before squashing."""
+    def acting_network(policy: Any) -> ActingNetwork:
+        """Returns the network from observations to actions before squashing."""
 
     @staticmethod
     def training_obstacle(model: Any) -> str | None:

@@ -11,7 +11,6 @@ from agentctl.agents.engines.fast.buffers.replay import Batch
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.logged import Logged
 from agentctl.agents.engines.fast.learners.base import Algorithm
-from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.fast.networks.optimizers import Optimizer
 from agentctl.agents.engines.fast.networks.parameters import Parameters
 from agentctl.agents.metrics.reducers import Timer
@@ -42,7 +41,6 @@ class OffPolicyLearner(Algorithm):
 
     def __init__(self, model: Any, total_steps: int, batch: Batch) -> None:
         super().__init__(model, total_steps)
-        self.observations = Observations(model.observation_space)
         self.batch, self.priorities = batch, batch.priorities
         self._collected = 0
         # While envs step in the middle of an update, this takes what has to wait for its end.

@@ -24,9 +24,11 @@ from agentctl.agents.engines.fast.learners.base import Learner
 from agentctl.agents.engines.fast.learners.off_policy import Replay
 from agentctl.agents.engines.fast.learners.td3 import Td3
 from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic
+from agentctl.agents.engines.fast.networks.distributions import Evaluation
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.fast.networks.optimizers import Optimizer
 from agentctl.agents.engines.fast.networks.parameters import Parameters
+from agentctl.agents.engines.fast.networks.policy_networks import JointPass
 from agentctl.agents.sb3 import internals
 
 
@@ -111,28 +113,30 @@ class Marwil(OfflineLearner):
         batch, size = self.batch, model.batch_size
         self._beta, self._max_weight = settings.get("beta", 0.0), settings.get("max_weight", 1.0)
         self._smoothing, self._choices = settings["label_smoothing"], _choices(model.action_space)
-        networks = ActorCritic(model, 1, has_masks=False)
+        networks = ActorCritic(model, 1)
         self.optimizers, self.parameters = [networks.optimizer], [networks.parameters]
         self.losses = losses = Logged("policy_loss", "value_loss", "entropy_loss")
         steps, weights = networks.steps(size), zeros(size)
 
-        with Program() as self._forward:
-            self._returns = batch.targets(networks.values(batch.next_observations))
+        def forward(*, is_training: bool) -> tuple[JointPass, Evaluation, np.ndarray]:
+            returns = batch.targets(networks.values(batch.next_observations))
             copy(steps.observations, batch.observations)
-            actor, critic = networks.forward(steps)
-            policy = networks.distribution.evaluate(actor, batch.actions)
-            self._log_probs, self._values = policy.log_probs, critic.outputs
+            both = networks.forward(steps, is_training=is_training)
+            return both, networks.distribution.evaluate(both.actor, batch.actions), returns
+
+        with Program() as self._validate:
+            both, policy, returns = forward(is_training=False)
+            self._scored = policy.log_probs[:, None], returns, both.critic.outputs
 
         with Program() as self._gradient_step:
-            cloning.advantage_weights(
-                weights, self._returns, self._values, self._beta, self._max_weight
-            )
+            both, policy, returns = forward(is_training=True)
+            values = both.critic.outputs
+            cloning.advantage_weights(weights, returns, values, self._beta, self._max_weight)
             log_prob_grads, value_grads = zeros(size), zeros(size, 1)
             policy_gradient(log_prob_grads, losses["policy_loss"], policy.log_probs, weights)
-            squared_loss(value_grads, losses["value_loss"], self._values, self._returns, 1.0)
+            squared_loss(value_grads, losses["value_loss"], values, returns, 1.0)
             entropy_loss(losses["entropy_loss"], policy.entropies)
-            actor.backward(policy.backward(log_prob_grads, -model.ent_coef / size))
-            critic.backward(value_grads)
+            both.backward(policy.backward(log_prob_grads, -model.ent_coef / size), value_grads)
             networks.optimizer.step()
             # With gSDE, the noise also depends on the features, so no weight bounds it.
             if isinstance(space := model.action_space, spaces.Box) and not model.use_sde:
@@ -159,16 +163,14 @@ class Marwil(OfflineLearner):
             np.copyto(actions, np.floor(draws * self._choices), where=draws < 1)
 
     def gradient_step(self) -> None:
-        self._forward.run()
         self._gradient_step.run()
 
     def validation_loss(self, counts: Iterable[int]) -> float:
         """The weighted mean of the logged actions' negative log-probabilities."""
         parts = []
         for count in counts:
-            self._forward.run()
-            columns = self._log_probs[:, None], self._returns, self._values
-            parts.append(np.hstack(columns)[:count])
+            self._validate.run()
+            parts.append(np.hstack(self._scored)[:count])
         rows = np.concatenate(parts)
         weights = zeros(len(rows))
         cloning.advantage_weights(weights, rows[:, 1:2], rows[:, 2:], self._beta, self._max_weight)

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from agentctl.agents.engines.fast.learners.base import Algorithm
-from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic, actor_layers
+from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic
+from agentctl.agents.engines.fast.networks.policy_networks import PolicyNetworks
 
 # How many sizes of batch keep their programs. With several agents, the sizes vary.
 MAX_SIZES_KEPT = 32
@@ -20,22 +21,20 @@ class OnPolicyLearner(Algorithm):
     A collector fills those rows, with their advantages, and names them in `take`.
     """
 
-    POLICIES: ClassVar[tuple[str, ...]] = (
-        "stable_baselines3.common.policies.ActorCriticPolicy",
-        "stable_baselines3.common.policies.MultiInputActorCriticPolicy",
-    )
-    HAS_MASKS: ClassVar[bool] = False
+    POLICY: ClassVar[str] = "stable_baselines3.common.policies.ActorCriticPolicy"
 
     def __init__(self, model: Any, total_steps: int, capacity: int) -> None:
         super().__init__(model, total_steps)
-        self.networks = ActorCritic(model, capacity, has_masks=self.HAS_MASKS)
+        self.networks = ActorCritic(model, capacity)
         self.rows = np.zeros(0, np.int64)
+        # Those of the rows that follow none of the others in time.
+        self.first_rows = np.arange(model.n_envs)
         self.sizes: Sequence[int] = ()
         self.record = lru_cache(MAX_SIZES_KEPT)(self._record)
 
     @staticmethod
-    def acting_layers(policy: Any) -> list[Any]:
-        return actor_layers(policy)
+    def acting_network(policy: Any) -> PolicyNetworks:
+        return PolicyNetworks(policy, only_acts=True)
 
     @property
     def batch_size(self) -> int | None:

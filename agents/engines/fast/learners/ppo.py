@@ -17,6 +17,8 @@ from agentctl.agents.engines.fast.kernels.policy_losses import (
     value_loss,
 )
 from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
+from agentctl.agents.engines.fast.networks.policy_networks import JointPass
+from agentctl.agents.engines.fast.networks.steps import Steps
 from agentctl.agents.sb3 import internals
 
 LOSSES = ("policy_gradient_loss", "value_loss", "entropy_loss")
@@ -36,7 +38,7 @@ class Ppo(OnPolicyLearner):
         super().__init__(model, total_steps, capacity)
         self._logged = Logged(*LOSSES, "clip_fraction", "approx_kl")
         self._clip_range, self._clip_range_vf = np.zeros(1), np.full(1, np.inf)
-        self._order = np.zeros(capacity, np.int64)
+        self.order = np.zeros(capacity, np.int64)
 
     def train(self) -> None:
         model, progress = self.model, internals.progress_remaining(self.model)
@@ -44,17 +46,25 @@ class Ppo(OnPolicyLearner):
         if model.clip_range_vf is not None:
             self._clip_range_vf[0] = model.clip_range_vf(progress)
         self._logged.restart()
-        order, minibatches = self._order[: len(self.rows)], list(map(self.record, self.sizes))
+        order, minibatches = self.order[: len(self.rows)], list(map(self.record, self.sizes))
         for epoch in range(model.n_epochs):
             internals.count_update(model)
             order[...] = self.rows
-            np.random.shuffle(order)
+            self.shuffle(order)
             self.wake()
             if not self._train_epoch(minibatches):
                 if model.verbose >= 1:
                     kl = self._logged.last("approx_kl")
                     print(f"Early stopping at step {epoch} due to reaching max kl: {kl:.2f}")
                 break
+
+    def shuffle(self, order: np.ndarray) -> None:
+        """Puts the rows in the order of one epoch."""
+        np.random.shuffle(order)
+
+    def forward(self, batch: Steps) -> JointPass:
+        """Records the networks' passes for a minibatch."""
+        return self.networks.forward(batch, is_training=True)
 
     def _train_epoch(self, minibatches: Sequence[Minibatch]) -> bool:
         """Returns False if the policy has moved as far as `target_kl` allows."""
@@ -79,13 +89,13 @@ class Ppo(OnPolicyLearner):
         batch = networks.steps(size)
         log_prob_grads, value_grads = zeros(size), zeros(size)
         with Program() as gather_batch:
-            gather(batch.rows, networks.rollout.rows, self._order, networks.start)
+            gather(batch.rows, networks.rollout.rows, self.order, networks.start)
 
         with Program() as compute_losses:
             if model.normalize_advantage:
                 normalize_advantages(batch.advantages)
-            actor, critic = networks.forward(batch)
-            policy = networks.distribution.evaluate(actor, batch.actions)
+            both = self.forward(batch)
+            policy = networks.distribution.evaluate(both.actor, batch.actions)
             clipped_surrogate(
                 log_prob_grads,
                 loss=logged["policy_gradient_loss"],
@@ -99,7 +109,7 @@ class Ppo(OnPolicyLearner):
             value_loss(
                 value_grads,
                 loss=logged["value_loss"],
-                values=critic.outputs[:, 0],
+                values=both.critic.outputs[:, 0],
                 old_values=batch.values,
                 returns=batch.returns,
                 clip_range=self._clip_range_vf,
@@ -108,8 +118,8 @@ class Ppo(OnPolicyLearner):
             entropy_loss(logged["entropy_loss"], policy.entropies)
 
         with Program() as gradient_step:
-            actor.backward(policy.backward(log_prob_grads, -model.ent_coef / size))
-            critic.backward(value_grads[:, None])
+            actor_grads = policy.backward(log_prob_grads, -model.ent_coef / size)
+            both.backward(actor_grads, value_grads[:, None])
             networks.optimizer.step(model.max_grad_norm)
         return Minibatch(size, gather_batch, compute_losses, gradient_step)
 
@@ -129,8 +139,4 @@ class MaskablePpo(Ppo):
     """PPO whose illegal actions have no probability (Huang and Ontañón, 2022)."""
 
     ALGOS = ("maskable_ppo",)
-    HAS_MASKS = True
-    POLICIES = (
-        "sb3_contrib.common.maskable.policies.MaskableActorCriticPolicy",
-        "sb3_contrib.common.maskable.policies.MaskableMultiInputActorCriticPolicy",
-    )
+    POLICY = "sb3_contrib.common.maskable.policies.MaskableActorCriticPolicy"

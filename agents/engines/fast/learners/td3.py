@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from agentctl.agents.engines.fast.buffers.replay import Batch
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.kernels import value_losses
 from agentctl.agents.engines.fast.kernels.cloning import add_cloning_loss
 from agentctl.agents.engines.fast.kernels.elementary import tanh_each
@@ -14,8 +16,9 @@ from agentctl.agents.engines.fast.kernels.gaussian import smooth_actions, tanh_b
 from agentctl.agents.engines.fast.kernels.logged import Logged
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
 from agentctl.agents.engines.fast.networks.critics import Critics
-from agentctl.agents.engines.fast.networks.network import build_networks
+from agentctl.agents.engines.fast.networks.network import layers_of
 from agentctl.agents.engines.fast.networks.noise import Normals
+from agentctl.agents.engines.fast.networks.observed import ObservedNetwork
 from agentctl.agents.engines.fast.networks.optimizers import optimizer_for
 from agentctl.agents.sb3 import internals
 
@@ -24,21 +27,17 @@ class Td3(OffPolicyLearner):
     """The actor, the critics and their targets. With `cloning_alpha`, it is TD3+BC."""
 
     ALGOS = ("td3", "ddpg")
-    POLICIES = (
-        "stable_baselines3.td3.policies.TD3Policy",
-        "stable_baselines3.td3.policies.MultiInputPolicy",
-    )
+    POLICY = "stable_baselines3.td3.policies.TD3Policy"
     CAN_SAMPLE = False
 
     def __init__(
         self, model: Any, total_steps: int, batch: Batch, cloning_alpha: float | None = None
     ) -> None:
         super().__init__(model, total_steps, batch)
-        observations, encode = self.observations, self.observations.encode
-        parameters, actor = build_networks(self.acting_layers(model.policy))
-        target_parameters, target_actor = build_networks(list(model.actor_target.mu[:-1]))
-        critics = Critics(model.critic, observations)
-        targets = Critics(model.critic_target, observations, is_target=True)
+        actor, target_actor = _actor_network(model.actor), _actor_network(model.actor_target)
+        parameters, target_parameters = actor.parameters, target_actor.parameters
+        critics = Critics(model.critic, parameters)
+        targets = Critics(model.critic_target, target_parameters, is_target=True)
         actor_optimizer = optimizer_for(model.actor.optimizer, parameters)
         critic_optimizer = optimizer_for(model.critic.optimizer, critics.parameters)
         self.optimizers = [actor_optimizer, critic_optimizer]
@@ -48,9 +47,7 @@ class Td3(OffPolicyLearner):
         self._noise, size = Normals(1, *batch.actions.shape), model.batch_size
 
         with Program() as self._critic_step:
-            next_actions = target_actor.forward(
-                encode(batch.next_observations), is_kept=False
-            ).outputs
+            next_actions = target_actor.forward(batch.next_observations, is_kept=False).outputs
             smoothing = model.target_policy_noise, model.target_noise_clip
             smooth_actions(next_actions, next_actions, self._noise.values[0], *smoothing)
             following, lowest = (
@@ -67,7 +64,7 @@ class Td3(OffPolicyLearner):
             critic_optimizer.step()
 
         with Program() as self._actor_step:
-            proposal = actor.forward(encode(batch.observations))
+            proposal = actor.forward(batch.observations, is_training=True)
             tanh_each(proposal.outputs, proposal.outputs)
             proposed, grads = (
                 critics.forward(batch.observations, proposal.outputs, 1),
@@ -82,16 +79,15 @@ class Td3(OffPolicyLearner):
             tanh_backward(action_grads, proposal.outputs)
             proposal.backward(action_grads)
             actor_optimizer.step()
-            targets.parameters.polyak_update(critics.parameters, model.tau)
-            target_parameters.polyak_update(parameters, model.tau)
+            targets.follow(critics, model.tau)
+            target_actor.follow(actor, model.tau)
 
     @staticmethod
-    def acting_layers(policy: Any) -> list[Any]:
-        # The last module is the tanh that bounds the actions.
-        return list(policy.actor.mu[:-1])
+    def acting_network(policy: Any) -> ObservedNetwork:
+        return _actor_network(policy.actor)
 
     def record_acting(self, observations: np.ndarray) -> np.ndarray:
-        outputs: np.ndarray = self._actor.forward(self.observations.encode(observations)).outputs
+        outputs = self._actor.forward(observations).outputs
         tanh_each(outputs, outputs)
         return outputs
 
@@ -101,3 +97,11 @@ class Td3(OffPolicyLearner):
         if internals.n_updates(self.model) % self.model.policy_delay == 0:
             self._actor_step.run()
             self.meter.target_updated()
+
+
+def _actor_network(actor: Any) -> ObservedNetwork:
+    """Returns the network up to the tanh that bounds the actions."""
+    *layers, last = layers_of(actor.mu)
+    if type(last) is not nn.Tanh:
+        raise Unsupported("an actor that does not end in Tanh")
+    return ObservedNetwork(actor, layers)

@@ -6,13 +6,20 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels import batches
 from agentctl.agents.engines.fast.kernels.discrete import apply_masks
-from agentctl.agents.engines.fast.networks.distributions import distribution_for
-from agentctl.agents.engines.fast.networks.network import Pass, build_networks
+from agentctl.agents.engines.fast.networks.distributions import (
+    categorical_choices,
+    distribution_for,
+)
+from agentctl.agents.engines.fast.networks.lstm import Sequences
+from agentctl.agents.engines.fast.networks.mixed import Mixed, is_mixed
+from agentctl.agents.engines.fast.networks.network import Pass
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.fast.networks.optimizers import optimizer_for
+from agentctl.agents.engines.fast.networks.policy_networks import JointPass, PolicyNetworks
 from agentctl.agents.engines.fast.networks.steps import Steps
 from agentctl.agents.sb3 import internals
 
@@ -20,27 +27,28 @@ from agentctl.agents.sb3 import internals
 VALUED_ROWS = 128
 
 
-def actor_layers(policy: Any) -> list[Any]:
-    return [*policy.mlp_extractor.policy_net, policy.action_net]
-
-
 class ActorCritic:
     """An SB3 model's actor, critic and optimizer on kernels. `rollout` has room for `rows`."""
 
-    def __init__(self, model: Any, rows: int, *, has_masks: bool) -> None:
-        self.model, self.has_masks, policy = model, has_masks, model.policy
+    def __init__(self, model: Any, rows: int) -> None:
+        self.model, policy = model, model.policy
+        self.has_masks = has_masks = hasattr(policy.action_dist, "apply_masking")
         self.observations = Observations(model.observation_space)
-        tensors = [policy.log_std] if hasattr(policy, "log_std") else []
-        self.parameters, self._actor, self._critic = build_networks(
-            actor_layers(policy),
-            [*policy.mlp_extractor.value_net, policy.value_net],
-            tensors=tensors,
+        self._networks = networks = PolicyNetworks(policy)
+        self.parameters, self.has_memory = networks.parameters, bool(networks.memory_width)
+        self._log_stds = [self.parameters.of(t)[0][:, : len(t)] for t in networks.log_stds]
+        self.distribution = (
+            Mixed(model, self.parameters)
+            if is_mixed(policy)
+            else distribution_for(model, self.parameters, has_masks=has_masks)
         )
-        self._log_stds = [self.parameters.of(each)[0][:, : len(each)] for each in tensors]
-        self.distribution = distribution_for(model, self.parameters, has_masks=has_masks)
         self.optimizer = optimizer_for(policy.optimizer, self.parameters)
-        mask_width = self._actor.output_size if has_masks else 0
-        self._widths = math.prod(model.action_space.shape), mask_width, self.observations.width
+        self._widths = (
+            math.prod(model.action_space.shape),
+            sum(categorical_choices(model.action_space, has_masks=True)) if has_masks else 0,
+            self.observations.width,
+            networks.memory_width,
+        )
         self.rollout = self.steps(rows)
         # The row at which a program begins, of the rollout or of the order that it is read in.
         self.start = np.zeros(1, np.int64)
@@ -50,19 +58,23 @@ class ActorCritic:
     def steps(self, count: int) -> Steps:
         return Steps(count, self._widths)
 
-    def forward(self, batch: Steps) -> tuple[Pass, Pass]:
-        """The passes of the actor and the critic."""
-        inputs = self.observations.encode(batch.observations)
-        return self._forward_actor(inputs, batch), self._critic.forward(inputs)
+    def forward(
+        self, batch: Steps, begins: np.ndarray | None = None, *, is_training: bool = False
+    ) -> JointPass:
+        """Records both passes. With `begins`, a row without that flag goes on from the one before."""
+        sequences = Sequences(len(batch), begins)
+        both = self._networks.both(batch.inputs, sequences, is_training=is_training)
+        self._mask(both.actor, batch)
+        return both
 
-    def values(self, observations: np.ndarray) -> np.ndarray:
-        outputs: np.ndarray = self._critic.forward(self.observations.encode(observations)).outputs
-        return outputs
+    def values(self, inputs: np.ndarray) -> np.ndarray:
+        return self._networks.critic(inputs).outputs
 
     def sample(self, now: Steps, *, evaluates: bool = False) -> np.ndarray:
         """Fills the actions of `now`. Returns them for the envs: clipped, unless squashed.
 
-        If it `evaluates`, it fills the values and log-probabilities too.
+        If it `evaluates`, it fills the values and log-probabilities too. The memory that each row
+        leaves behind is in `next_memory`.
         """
         space = self.model.action_space
         is_clipped = isinstance(space, spaces.Box) and not self.model.policy.squash_output
@@ -72,12 +84,23 @@ class ActorCritic:
         low, high = (
             (space.low.ravel(), space.high.ravel()) if is_clipped else (-unbounded, unbounded)
         )
-        actor = self._forward_actor(inputs := self.observations.encode(now.observations), now)
+        self.next_memory = zeros(*now.memory.shape)
+        both = None
+        if evaluates or self.has_memory:
+            both = self._networks.both(now.inputs, Sequences(len(now)), self.next_memory)
+        actor = both.actor if both else self._networks.actor(now.inputs)
+        self._mask(actor, now)
         self.distribution.sample(now.actions, actor, self.start)
-        if evaluates:
-            self._evaluate(now, actor, self._critic.forward(inputs))
+        if both and evaluates:
+            self._evaluate(now, both)
         batches.clip_columns(env_actions.reshape(len(now), -1), now.actions, low, high)
         return env_actions
+
+    def store_step(self, now: Steps) -> None:
+        """Records the copy of sampled steps into the rollout, after which their memory moves on."""
+        batches.put_rows(self.rollout.rows, now.rows, self.start)
+        if self.has_memory:
+            batches.copy(now.memory, self.next_memory)
 
     def evaluate_rollout(self, count: int, first: int = 0) -> None:
         """Fills in the values and log-probabilities of at least rows `first` to `count`."""
@@ -105,20 +128,18 @@ class ActorCritic:
             logged["std"] = np.exp(log_std).mean()
         return {f"train/{key}": float(value) for key, value in logged.items()}
 
-    def _forward_actor(self, inputs: np.ndarray, batch: Steps) -> Pass:
-        actor: Pass = self._actor.forward(inputs)
+    def _mask(self, actor: Pass, batch: Steps) -> None:
         if self.has_masks:
             apply_masks(actor.outputs, batch.masks)
-        return actor
 
-    def _evaluate(self, steps: Steps, actor: Pass, critic: Pass) -> None:
-        log_probs = self.distribution.evaluate(actor, steps.actions).log_probs
+    def _evaluate(self, steps: Steps, both: JointPass) -> None:
+        log_probs = self.distribution.evaluate(both.actor, steps.actions).log_probs
         batches.copy(steps.log_probs[:, None], log_probs[:, None])
-        batches.copy(steps.values[:, None], critic.outputs)
+        batches.copy(steps.values[:, None], both.critic.outputs)
 
     def _record_valuing(self) -> None:
         rollout, piece = self.rollout, self.steps(min(len(self.rollout), VALUED_ROWS))
         with Program() as self._value_piece:
             batches.gather(piece.rows, rollout.rows, np.arange(len(rollout)), self.start)
-            self._evaluate(piece, *self.forward(piece))
+            self._evaluate(piece, self.forward(piece))
             batches.put_rows(rollout.rows, piece.rows, self.start)

@@ -1,4 +1,4 @@
-"""The Q-networks of SAC, TQC and TD3, whose outputs stand side by side in one array."""
+"""The Q-networks of SAC, TQC, CrossQ and TD3, whose outputs stand side by side in one array."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,43 +7,77 @@ import numpy as np
 
 from agentctl.agents.engines.fast.compiler import threads
 from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.kernels.batches import add, copy
-from agentctl.agents.engines.fast.networks.network import Mlp, Pass, build_networks
-from agentctl.agents.engines.fast.networks.observations import Observations
+from agentctl.agents.engines.fast.networks.extractors import Extractor, Features
+from agentctl.agents.engines.fast.networks.network import Network, build_networks, layers_of
+from agentctl.agents.engines.fast.networks.parameters import Parameters
 
 
 class Critics:
-    def __init__(self, module: Any, observations: Observations, *, is_target: bool = False) -> None:
-        self.parameters, *self._networks = build_networks(*map(list, module.q_networks))
-        self._observations, self._is_kept = observations, not is_target
+    """An SB3 critic. If it shares its extractor with an actor, `lender` has the actor's weights."""
+
+    def __init__(
+        self, module: Any, lender: Parameters | None = None, *, is_target: bool = False
+    ) -> None:
+        self.module, self._is_kept = module, not is_target
+        self.parameters, *self._networks = build_networks(
+            *map(layers_of, module.q_networks), modules=[module.features_extractor], lender=lender
+        )
+        self._extractor = Extractor(module, self.parameters)
+        if not all(network.mlp for network in self._networks):
+            raise Unsupported("a critic that does not end in a linear layer which learns")
 
     def forward(
-        self, observations: np.ndarray, actions: np.ndarray, count: int | None = None
+        self,
+        observations: np.ndarray,
+        actions: np.ndarray,
+        count: int | None = None,
+        *,
+        keeps_statistics: bool = False,
     ) -> "CriticsPass":
-        """The pass of the first `count` networks, or of all."""
-        first, action_size = self._observations.size, actions.shape[1]
-        inputs = self._observations.encode(observations, action_size)
-        columns = slice(first, first + action_size)
-        copy(inputs[:, columns], actions)
-        return CriticsPass(self._networks[:count], inputs, columns, is_kept=self._is_kept)
+        """Records the pass of the first `count` networks, or of all. Only a target is not training.
+
+        If it `keeps_statistics`, only the extractor is in training mode.
+        """
+        features = self._extractor.forward(
+            observations, actions.shape[1], is_training=self._is_kept
+        )
+        modes = {"is_kept": self._is_kept, "is_training": self._is_kept and not keeps_statistics}
+        return CriticsPass(self._networks[:count], features, actions, modes)
+
+    def follow(self, source: "Critics", tau: float) -> None:
+        """Records its update as the target of those critics."""
+        self.parameters.follow(self.module, source.parameters, source.module, tau)
 
 
 class CriticsPass:
     def __init__(
-        self, networks: list[Mlp], inputs: np.ndarray, action_columns: slice, *, is_kept: bool
+        self,
+        networks: list[Network],
+        features: Features,
+        actions: np.ndarray,
+        modes: dict[str, bool],
     ) -> None:
-        self._count, self._action_columns = len(networks), action_columns
-        self._work = len(inputs) * networks[0].weight_count * len(networks)
-        self.values = zeros(len(inputs), networks[0].output_size * len(networks))
-        self._passes: list[Pass] = [
-            networks[index].forward(inputs, values, is_kept=is_kept)
+        rows, first, _ = features.first
+        self._features, self._count, mlp = features, len(networks), networks[0].mlp
+        self._action_columns = slice(first, first + actions.shape[1])
+        copy(rows[:, self._action_columns], actions)
+        inputs = features.first._replace(size=self._action_columns.stop)
+        assert mlp
+        # A traced pass may call Python, which only the main thread does.
+        is_traced = any(network.front for network in networks)
+        self._work = 0 if is_traced else len(rows) * mlp.weight_count * len(networks)
+        self.values = zeros(len(rows), mlp.output_size * len(networks))
+        self._passes = [
+            networks[index].forward(inputs, values, **modes)
             for index, values in self._each(self.values)
         ]
 
     def backward(self, grads: np.ndarray) -> None:
         """Sets the weights' gradients, from the loss's at `values`."""
-        for index, own_grads in self._each(grads):
-            self._passes[index].backward(own_grads)
+        found = [self._passes[index].backward(own) for index, own in self._each(grads)]
+        self._features.backward(*found)
 
     def action_grads(self, grads: np.ndarray) -> np.ndarray:
         """The gradient at the actions, from that at `values`."""

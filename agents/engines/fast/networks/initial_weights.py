@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from agentctl.agents.engines.fast.compiler.waiting import check_for_stop
 from agentctl.agents.engines.fast.kernels.matrices import orthonormalize
 from agentctl.agents.engines.fast.networks.noise import Normals
+from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.sb3.models import new_policy
 
 ROWS_BETWEEN_CHECKS = 16
@@ -25,10 +26,23 @@ SLOW_LAYER_WEIGHTS = 100_000
 
 def reinitialize(model: Any) -> None:
     """Changes the weights of a model that was just built, by no more than rounding."""
-    with torch.random.fork_rng(devices=[]), _Replacements():
+    with separate_randomness(model.seed), _Replacements():
         torch.default_generator.manual_seed(model.seed)
         policy = new_policy(model)
-    model.policy.load_state_dict(policy.state_dict())
+    again = policy.state_dict()
+    with torch.no_grad():
+        for name, tensor in model.policy.state_dict().items():
+            # A network of the user's may take its weights from elsewhere than torch's generator.
+            if tensor.is_floating_point() and _is_near(again.get(name), tensor):
+                tensor.copy_(again[name])
+
+
+def _is_near(again: torch.Tensor | None, first: torch.Tensor) -> bool:
+    return (
+        again is not None
+        and again.shape == first.shape
+        and bool((again - first).norm() <= 0.01 * first.norm())
+    )
 
 
 class _Replacements(TorchFunctionMode):
@@ -38,20 +52,33 @@ class _Replacements(TorchFunctionMode):
         return _REPLACEMENTS.get(func, func)(*args, **(kwargs or {}))
 
 
-def _uniform(tensor: torch.Tensor, a: float, b: float, generator: None = None) -> None:
-    tensor.detach().numpy()[...] = torch.rand(tensor.shape).double().numpy() * (b - a) + a
+def _uniform(
+    tensor: torch.Tensor, a: float = 0, b: float = 1, generator: Any = None
+) -> torch.Tensor:
+    drawn = torch.rand(tensor.shape, generator=generator).double()
+    tensor.detach().copy_(drawn * (b - a) + a)
+    return tensor
 
 
-def _linear_weights(tensor: torch.Tensor, **settings: Any) -> None:
-    """What `kaiming_uniform_` comes to with the settings of `nn.Linear`."""
-    bound = 1 / math.sqrt(tensor.shape[1])
-    _uniform(tensor, -bound, bound)
+def _kaiming_uniform(
+    tensor: torch.Tensor, a: float, mode: str, nonlinearity: str, generator: Any
+) -> torch.Tensor:
+    fan = tensor.numel() // max(tensor.shape[mode == "fan_out"], 1) or 1
+    kind: Any = nonlinearity
+    # Torch's own layers have a gain that cancels, but for rounding.
+    scale = 1 if a == math.sqrt(5) else nn.init.calculate_gain(kind, a) * math.sqrt(3)
+    return _uniform(tensor, -scale / math.sqrt(fan), scale / math.sqrt(fan), generator)
 
 
-def _standard_normal(tensor: torch.Tensor, *moments: float, generator: None = None) -> torch.Tensor:
+def _normal(
+    tensor: torch.Tensor, mean: float = 0, std: float = 1, generator: Any = None
+) -> torch.Tensor:
+    if generator is not None or not tensor.numel():
+        return nn.init.normal_(tensor, mean, std, generator)
     normals = Normals(1, *tensor.shape)
     normals.draw()
-    return tensor.copy_(torch.from_numpy(normals.values[0]))
+    tensor.detach().copy_(torch.from_numpy(normals.values)[0] * std + mean)
+    return tensor
 
 
 def _qr(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -66,7 +93,12 @@ def _qr(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     nn.init.uniform_: _uniform,
-    nn.init.kaiming_uniform_: _linear_weights,
-    torch.Tensor.normal_: _standard_normal,
+    torch.Tensor.uniform_: _uniform,
+    nn.init.kaiming_uniform_: _kaiming_uniform,
+    nn.init.normal_: _normal,
+    torch.Tensor.normal_: _normal,
+    torch.randn: lambda *size, generator=None, **more: _normal(
+        torch.empty(*size, **more), 0, 1, generator
+    ),
     torch.linalg.qr: _qr,
 }

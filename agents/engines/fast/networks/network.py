@@ -1,143 +1,147 @@
-"""Multilayer perceptrons, forwards and backwards. A batch has a padded row per sample."""
+"""A network from features to outputs, forwards and backwards. A batch has a padded row per sample.
+
+A network is a list of torch's modules, whose last entry may be a tuple of modules that share their
+input. What is an MLP is fused. Of any other, a last linear layer is, and the rest is traced.
+"""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import nn
 
-from agentctl.agents.engines.fast.compiler import threads
-from agentctl.agents.engines.fast.compiler.language import LANES, WIDEST_LANES, zeros
-from agentctl.agents.engines.fast.kernels import matrices
-from agentctl.agents.engines.fast.kernels.activations import ACTIVATIONS
-from agentctl.agents.engines.fast.kernels.batches import add, copy
-from agentctl.agents.engines.fast.networks.parameters import Layer, Parameters
-
-# With fewer rows, copying a layer's weights into blocks costs more than skipping zeros saves.
-MIN_SPARSE_ROWS = 32
+from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.kernels.batches import copy
+from agentctl.agents.engines.fast.networks.mlp import Mlp, MlpPass, is_mlp
+from agentctl.agents.engines.fast.networks.parameters import Parameters
+from agentctl.agents.engines.fast.networks.traced import Traced, TracedPass
 
 
-def build_networks(*networks: Sequence[Any], tensors: Sequence[Any] = ()) -> Any:
-    """The Parameters of some lists of modules, followed by an Mlp for each list."""
-    parameters = Parameters(*networks, tensors=tensors)
-    return parameters, *map(Mlp, parameters.layers, networks)
+def layers_of(module: nn.Module) -> list[Any]:
+    """Returns a module as a network."""
+    return list(module) if type(module) is nn.Sequential else [module]
 
 
-class Mlp:
-    def __init__(self, layers: list[Layer], modules: Sequence[Any]) -> None:
-        *self.hidden, self.last = layers
-        name = type(modules[1]).__name__ if self.hidden else "Tanh"
-        self.activation, self.gives_zeros = ACTIVATIONS[name], name == "ReLU"
-        matrices.compile_for_any_size(is_sparse=self.gives_zeros)
-        self.output_size = len(self.last.bias)
-        self.weight_count = sum(layer.weights.size for layer in layers)
+def build_networks(
+    *networks: Sequence[Any],
+    tensors: Sequence[Any] = (),
+    modules: Sequence[nn.Module] = (),
+    lender: Parameters | None = None,
+) -> Any:
+    """Returns the Parameters of some networks and whatever else is given, and then each Network."""
+    splits = [_split(layers) for layers in networks]
+    traced = [module for front, _ in splits for module in _modules(front)]
+    mlps = [mlp for _, mlp in splits if mlp]
+    parameters = Parameters(*mlps, tensors=tensors, modules=[*modules, *traced], lender=lender)
+    placed = iter(parameters.layers)
+    return parameters, *(
+        Network(
+            Traced(partial(_in_turn, front), _modules(front), parameters) if front else None,
+            Mlp(next(placed), mlp) if mlp else None,
+        )
+        for front, mlp in splits
+    )
+
+
+def _split(layers: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
+    """Returns the part to trace, and the MLP after it."""
+    first = 0 if is_mlp(layers) else len(layers) - is_mlp(layers[-1:])
+    return layers[:first], layers[first:]
+
+
+def _modules(layers: Sequence[Any]) -> list[nn.Module]:
+    return [m for layer in layers for m in (layer if isinstance(layer, tuple) else [layer])]
+
+
+def _in_turn(layers: Sequence[Any], x: torch.Tensor) -> torch.Tensor:
+    # A first layer may work in place.
+    x = x.clone()
+    for layer in layers:
+        x = torch.cat([each(x) for each in layer], 1) if isinstance(layer, tuple) else layer(x)
+    return x
+
+
+class Inputs(NamedTuple):
+    """What a network is given: padded `rows`, of which `size` columns count.
+
+    If something before it `learns`, the network hands back the gradient at them.
+    """
+
+    rows: np.ndarray
+    size: int
+    learns: bool = False
+
+
+class Network:
+    def __init__(self, front: Traced | None, mlp: Mlp | None) -> None:
+        self.front, self.mlp = front, mlp
 
     def forward(
-        self, inputs: np.ndarray, outputs: np.ndarray | None = None, *, is_kept: bool = True
+        self,
+        inputs: Inputs,
+        outputs: np.ndarray | None = None,
+        *,
+        is_kept: bool = True,
+        is_training: bool = False,
     ) -> "Pass":
         """Of a pass that is not kept, only the outputs last beyond the next such pass."""
-        outputs = zeros(len(inputs), self.output_size) if outputs is None else outputs
-        return Pass(self, inputs, outputs, is_kept=is_kept)
+        return Pass(self, inputs, outputs, is_kept=is_kept, is_training=is_training)
 
 
 class Pass:
-    """One batch's way through a network. `features` is what the last layer saw."""
+    """One batch's way through a network. `features` is what a last linear layer saw."""
 
     def __init__(
-        self, network: Mlp, inputs: np.ndarray, outputs: np.ndarray, *, is_kept: bool
+        self,
+        network: Network,
+        inputs: Inputs,
+        outputs: np.ndarray | None,
+        *,
+        is_kept: bool,
+        is_training: bool,
     ) -> None:
-        self._network, self._size, self.outputs = network, len(inputs), outputs
-        self._work = self._size * network.weight_count
-        activation, last = network.activation, network.last
-        self._sums = [
-            (zeros if is_kept else partial(threads.scratch, ("temporary", index)))(
-                self._size, len(layer.bias)
+        self._front: TracedPass | None = None
+        self._mlp: MlpPass | None = None
+        self._passes_on, (rows, size, _) = inputs.learns, inputs
+        if network.front:
+            self._front = TracedPass(
+                network.front, [rows[:, :size]], is_training=is_training, wants_input_grads=True
             )
-            for index, layer in enumerate(network.hidden)
-        ]
-        units = [zeros(*sums.shape) if activation.needs_sums else sums for sums in self._sums]
-        self._inputs = [inputs, *units]
-        self.features = self._inputs[-1]
+            (rows,), (size,) = self._front.outputs, self._front.sizes
+        # Whether it draws random numbers or changes a buffer.
+        self.varies = bool(self._front and self._front.varies)
+        if network.mlp:
+            self.outputs = zeros(len(rows), network.mlp.output_size) if outputs is None else outputs
+            self._mlp = MlpPass(network.mlp, rows, self.outputs, is_kept=is_kept)
+            self.features = self._mlp.features
+        elif outputs is None:
+            self.outputs = rows[:, :size]
+        else:
+            self.outputs = outputs
+            copy(outputs, rows[:, :size])
 
-        for rows in threads.blocks_in_parallel(self._size, self._work):
-            for index, layer in enumerate(network.hidden):
-                sums, below = self._sums[index][rows], self._inputs[index][rows]
-                self._product(index)(
-                    sums, below[:, : len(layer.weights)], layer.weights, layer.bias
-                )
-                activation.forward(units[index][rows], sums)
-            matrices.product_by_rows(outputs[rows], self.features[rows], last.weights, last.bias)
+    def backward(
+        self, grads: np.ndarray, feature_grads: np.ndarray | None = None
+    ) -> np.ndarray | None:
+        """Sets the weights' gradients, from the loss's at the outputs and any at `features`.
 
-    def backward(self, grads: np.ndarray, feature_grads: np.ndarray | None = None) -> None:
-        """Sets the weights' gradients, from the loss's at the outputs and any at `features`."""
-        last, count = self._network.last, threads.thread_count(self._work)
-        hidden_grads = self._hidden_grads(grads, feature_grads)
-        for part in threads.in_parallel(range(count), self._work):
-            for index, layer_grads in enumerate(hidden_grads):
-                self._weight_grads(index, layer_grads, part, count)
-            columns = threads.blocks(self.features.shape[1], count)[part]
-            matrices.product(last.weight_grads[:, columns], grads.T, self.features[:, columns])
-            if part == 0:
-                matrices.sum_rows(last.bias_grads, grads)
+        Returns the gradient at the inputs, if something learns from it.
+        """
+        found: Any = grads
+        if self._mlp:
+            passes_on = self._passes_on or bool(self._front)
+            found = self._mlp.backward(grads, feature_grads, passes_on=passes_on)
+        return self._front.backward([found]) if self._front else found
 
     def input_grads(self, grads: np.ndarray, columns: slice) -> np.ndarray:
-        """The gradient at some columns of the inputs, from that at the outputs."""
-        network, out = self._network, zeros(self._size, columns.stop - columns.start)
-        if network.hidden:
-            first_grads, weights = self._hidden_grads(grads, None)[0], network.hidden[0].weights
-            matrices.product_by_rows(out, first_grads, weights[columns], zeros(out.shape[1]))
-        else:
-            every_column = zeros(*self.features.shape)
-            matrices.product(every_column, grads, network.last.weights)
-            copy(out, every_column[:, columns])
-        return out
-
-    def _hidden_grads(
-        self, grads: np.ndarray, feature_grads: np.ndarray | None
-    ) -> list[np.ndarray]:
-        """The gradient at each hidden layer's sums."""
-        network = self._network
-        # These share their arrays with the passes that are not kept, which are over by now.
-        found = [
-            threads.scratch(("temporary", index), *sums.shape)
-            for index, sums in enumerate(self._sums)
-        ]
-        for rows in threads.blocks_in_parallel(self._size, self._work) if found else ():
-            matrices.product(found[-1][rows], grads[rows], network.last.weights)
-            if feature_grads is not None:
-                add(found[-1][rows], feature_grads[rows])
-            for index in reversed(range(len(found))):
-                network.activation.backward(found[index][rows], self._sums[index][rows])
-                if index:
-                    weights = _transposed(network.hidden[index].weights)
-                    self._product(index)(found[index - 1][rows], found[index][rows], weights)
-        return found
-
-    def _weight_grads(self, index: int, grads: np.ndarray, part: int, count: int) -> None:
-        """One of `count` parts of a hidden layer's gradient."""
-        layer = self._network.hidden[index]
-        below = self._inputs[index][:, : len(layer.weights)]
-        columns = threads.blocks(grads.shape[1], count)[part]
-        ones = np.ones((1, self._size), np.float32)
-        matrices.product(layer.bias_grads[None, columns], ones, grads[:, columns])
-        if self._is_sparse(index) and self._size % LANES == 0:
-            rows = threads.blocks(len(layer.weights), count)[part]
-            matrices.sparse_product(layer.weight_grads[rows], _transposed(below[:, rows]), grads)
-        else:
-            matrices.product(layer.weight_grads[:, columns], below.T, grads[:, columns])
-
-    def _product(self, index: int) -> Any:
-        return matrices.sparse_product if self._is_sparse(index) else matrices.product
-
-    def _is_sparse(self, index: int) -> bool:
-        """Whether a ReLU zeroes much of what enters this layer, in either direction."""
-        is_large = min(self._network.hidden[index].weights.shape) >= WIDEST_LANES
-        return (
-            self._network.gives_zeros and index > 0 and is_large and self._size >= MIN_SPARSE_ROWS
-        )
-
-
-def _transposed(matrix: np.ndarray) -> np.ndarray:
-    out = threads.scratch("transposed", *matrix.shape[::-1])
-    matrices.transpose(out, matrix)
-    return out
+        """Returns the gradient at some columns of the inputs, from that at the outputs."""
+        if self._mlp:
+            wanted = slice(0, self._front.sizes[0]) if self._front else columns
+            grads = self._mlp.input_grads(grads, wanted)
+        if self._front:
+            found = self._front.backward([grads], sets_weights=False)
+            assert found is not None
+            grads = found[:, columns]
+        return grads

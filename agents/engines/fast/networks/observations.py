@@ -6,24 +6,37 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from stable_baselines3.common.preprocessing import is_image_space
 
-from agentctl.agents.engines.fast.compiler.language import padded, zeros
-from agentctl.agents.engines.fast.kernels.batches import encode
+from agentctl.agents.engines.fast.compiler.language import FLOAT_BYTES, padded, zeros
+from agentctl.agents.engines.fast.kernels.batches import encode, encode_bytes
 
 
 class Observations:
-    """A row has `width` numbers, a Dict's parts side by side. As inputs they are `size`."""
+    """A row has `width` floats, a Dict's parts side by side. As inputs they are `size`.
+
+    An image's bytes stay bytes, four in the place of a float. So only copy a row, or use a view.
+    """
 
     def __init__(self, space: Space[Any]) -> None:
         parts = space.spaces if isinstance(space, spaces.Dict) else {None: space}
         self._shapes = {key: part.shape or () for key, part in parts.items()}
-        self._classes = np.concatenate([_classes(part) for part in parts.values()])
-        self.width, self.size = len(self._classes), int(self._classes.clip(1).sum())
+        self._parts, self._classes = parts, {key: _classes(part) for key, part in parts.items()}
+        self.images = {key for key, part in parts.items() if is_image_space(part)}
+        widths = {
+            key: -(-len(classes) // FLOAT_BYTES) if key in self.images else len(classes)
+            for key, classes in self._classes.items()
+        }
+        self._places, self.width = _side_by_side(widths)
+        sizes = {key: int(classes.clip(1).sum()) for key, classes in self._classes.items()}
+        self._input_places, self.size = _side_by_side(sizes)
 
     def columns(self, rows: np.ndarray) -> dict[Any, np.ndarray]:
         """The columns of each key. A space that is no Dict has the one key None."""
-        ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
-        return dict(zip(self._shapes, np.hsplit(rows, ends[:-1]), strict=True))
+        columns = {key: rows[:, place] for key, place in self._places.items()}
+        for key in self.images:
+            columns[key] = columns[key].view(np.uint8)[:, : len(self._classes[key])]
+        return columns
 
     def views(self, rows: np.ndarray) -> dict[Any, np.ndarray]:
         """The columns of each key, shaped as a batch of its space."""
@@ -43,11 +56,39 @@ class Observations:
 
         return write_whole if None in views else write_parts
 
-    def encode(self, rows: np.ndarray, spare_columns: int = 0) -> np.ndarray:
+    def encode(
+        self, rows: np.ndarray, spare_columns: int = 0, *, scales_images: bool = True
+    ) -> np.ndarray:
         """The rows as inputs, with discrete parts one-hot, and room after them."""
         inputs = zeros(len(rows), padded(self.size + spare_columns))
-        encode(inputs, rows, self._classes)
+        if not self.images:
+            encode(inputs, rows[:, : self.width], np.concatenate([*self._classes.values()]))
+            return inputs
+        shades = np.arange(256, dtype=np.float32) / np.float32(255 if scales_images else 1)
+        for key, part in self.columns(rows).items():
+            own = inputs[:, self._input_places[key]]
+            if key in self.images:
+                encode_bytes(own, part, shades)
+            else:
+                encode(own, part, self._classes[key])
         return inputs
+
+    def input_views(self, inputs: np.ndarray, *, is_from_buffer: bool) -> dict[Any, np.ndarray]:
+        """Each key's part of what `encode` gave, in the shape that a features extractor gets."""
+        views = {}
+        for key, space in self._parts.items():
+            shape = self._shapes[key]
+            if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+                # SB3's buffers give a Discrete an axis, which it keeps when it is made one-hot.
+                shape = (1, -1) if is_from_buffer and not shape else (-1,)
+            views[key] = inputs[:, self._input_places[key]].reshape(len(inputs), *shape)
+        return views
+
+
+def _side_by_side(widths: dict[Any, int]) -> tuple[dict[Any, slice], int]:
+    """The columns of parts that have these widths, and their number."""
+    end = 0
+    return {key: slice(end, end := end + width) for key, width in widths.items()}, end
 
 
 def survives_float32(space: Space[Any]) -> bool:

@@ -24,7 +24,7 @@ class Optimizer(ABC):
     def __init__(self, original: torch.optim.Optimizer, parameters: Parameters) -> None:
         self.original, self._parameters = original, parameters
         self._state = np.zeros(3)
-        self._moments = {name: zeros(len(parameters.values)) for name in self.MOMENTS}
+        self._moments = {name: zeros(len(parameters.trained)) for name in self.MOMENTS}
         self.load_from_torch()
 
     def load_from_torch(self) -> None:
@@ -35,7 +35,9 @@ class Optimizer(ABC):
         self._state[[LEARNING_RATE, STEPS, GRADIENT_SCALE]] = self._settings["lr"], steps, 0
         for name, flat in self._moments.items():
             for tensor, view in parameters.by_tensor(flat):
-                view[...] = original.state[tensor][name].numpy() if steps else self.MOMENTS[name]
+                # Torch has no state for a weight that the network never uses.
+                state = original.state.get(tensor)
+                view[...] = state[name].numpy() if state else self.MOMENTS[name]
 
     @property
     def learning_rate(self) -> float:
@@ -57,7 +59,7 @@ class Optimizer(ABC):
     @property
     def weights(self) -> list[torch.Tensor]:
         """The tensors whose copies it steps."""
-        return [tensor for tensor, _ in self._parameters.by_tensor(self._parameters.values)]
+        return [tensor for tensor, _ in self._parameters.by_tensor(self._parameters.trained)]
 
     def pairs(self) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
         """Yields each weight, and each tensor that torch has as state, with its copy here."""
@@ -96,7 +98,7 @@ class Optimizer(ABC):
         """Clips the gradients as `clip_grad_norm_` does, and applies them."""
         parameters = self._parameters
         optimizers.begin_step(self._state, parameters.gradients, max_norm)
-        arrays = parameters.values, parameters.gradients, *self._moments.values()
+        arrays = parameters.trained, parameters.gradients, *self._moments.values()
         for block in parameters.blocks_in_parallel():
             self._apply(*(array[block] for array in arrays))
 

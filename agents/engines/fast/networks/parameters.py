@@ -9,6 +9,7 @@ from torch import nn
 
 from agentctl.agents.engines.fast.compiler.language import padded, zeros
 from agentctl.agents.engines.fast.compiler.threads import blocks_in_parallel
+from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.kernels.optimizers import polyak_update
 
 # As many multiplications as take the time of a pass over one weight.
@@ -26,19 +27,32 @@ class Layer(NamedTuple):
 
 
 class Parameters:
-    """The weights of some networks and lone tensors, and room for their gradients.
+    """The weights of some MLPs, lone tensors and other modules, and room for their gradients.
 
-    A network is a list of modules, with an activation between each two linear layers. Its last
-    entry may be a tuple of layers that share their input, and count as one. Rows are padded with
-    zeros, which stay zero.
+    An MLP is a list of modules, with an activation between each two linear layers. Its last entry
+    may be a tuple of layers that share their input, and count as one. Rows are padded with zeros,
+    which stay zero. `values` has what is `trained`, and then frozen weights and buffers. What a
+    `lender` has stays there.
     """
 
-    def __init__(self, *networks: Sequence[Any], tensors: Sequence[torch.Tensor] = ()) -> None:
-        self._size = 0
+    def __init__(
+        self,
+        *mlps: Sequence[Any],
+        tensors: Sequence[torch.Tensor] = (),
+        modules: Sequence[nn.Module] = (),
+        lender: "Parameters | None" = None,
+    ) -> None:
+        self._size, self._lender = 0, lender
         self._views: dict[torch.Tensor, View] = {}
-        places = [self._place_network(modules[::2]) for modules in networks]
+        self._blocks: dict[torch.Tensor, slice] = {}
+        places = [self._place_network(layers[::2]) for layers in mlps]
         self._lone = {tensor: self._place_tensor(tensor) for tensor in tensors}
-        self.values, self.gradients = zeros(self._size), zeros(self._size)
+        others = self._tensors_of(modules)
+        self._place_others({t: flag for t, flag in others.items() if t.requires_grad})
+        self.gradients = zeros(self._size)
+        self._place_others({t: flag for t, flag in others.items() if not t.requires_grad})
+        self.values = zeros(self._size)
+        self.trained = self.values[: len(self.gradients)]
         self.layers = [
             [
                 Layer(*(view(flat) for flat in (self.values, self.gradients) for view in views))
@@ -53,21 +67,83 @@ class Parameters:
         """The values and the gradients of a lone tensor: transposed, with padded rows."""
         return self._lone[tensor](self.values), self._lone[tensor](self.gradients)
 
+    def copy_of(self, tensor: torch.Tensor) -> tuple[np.ndarray, np.ndarray | None]:
+        """A tensor's values in its own shape, and its gradients if it is trained here."""
+        if tensor not in self._views:
+            assert self._lender
+            return self._lender.copy_of(tensor)[0], None
+        view, is_trained = self._views[tensor], self._blocks[tensor].stop <= len(self.gradients)
+        return view(self.values), view(self.gradients) if is_trained else None
+
     def by_tensor(self, flat: np.ndarray) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
-        """Each tensor, with its part of an array that is laid out as `values`."""
-        return ((tensor, view(flat)) for tensor, view in self._views.items())
+        """Each tensor, with its part of an array that is laid out as `values` or `trained`."""
+        views, blocks = self._views.items(), self._blocks
+        return ((tensor, view(flat)) for tensor, view in views if blocks[tensor].stop <= len(flat))
 
     def blocks_in_parallel(self) -> Iterator[slice]:
-        return blocks_in_parallel(self._size, self._size * WORK_PER_WEIGHT)
+        return _blocks_in_parallel(len(self.trained))
 
-    def polyak_update(self, other: "Parameters", tau: float) -> None:
-        for block in self.blocks_in_parallel():
-            polyak_update(self.values[block], other.values[block], tau)
+    def follow(
+        self, target: nn.Module, others: "Parameters", source: nn.Module, tau: float
+    ) -> None:
+        """Records SB3's update of a target network here, from a network that `others` has."""
+        spans: list[list[Any]] = []
+        named = (*target.named_parameters(), *target.named_buffers())
+        for (name, own), other in zip(
+            named, (*source.parameters(), *source.buffers()), strict=True
+        ):
+            is_weight = isinstance(own, nn.Parameter)
+            if is_weight or "running_" in name:
+                (values, block), (given, place) = self._block_of(own), others._block_of(other)
+                kind = id(values), id(given), place.start - block.start, tau if is_weight else 1.0
+                if spans and spans[-1][0] == kind and spans[-1][-1] == block.start:
+                    spans[-1][-1] = block.stop
+                else:
+                    spans.append([kind, values, given, block.start, block.stop])
+        for (_, _, shift, share), values, given, start, stop in spans:
+            ours, theirs = values[start:stop], given[start + shift : stop + shift]
+            for block in _blocks_in_parallel(stop - start):
+                polyak_update(ours[block], theirs[block], share)
 
     def sync_to_torch(self) -> None:
         """Copies the weights back into the modules."""
         for tensor, view in self.by_tensor(self.values):
             tensor.detach().numpy()[...] = view
+
+    def _block_of(self, tensor: torch.Tensor) -> tuple[np.ndarray, slice]:
+        if tensor in self._blocks:
+            return self.values, self._blocks[tensor]
+        assert self._lender
+        return self._lender._block_of(tensor)  # noqa: SLF001
+
+    def _tensors_of(self, modules: Sequence[nn.Module]) -> dict[torch.Tensor, bool]:
+        """The modules' weights and buffers, each with whether it is stored transposed."""
+        found: dict[torch.Tensor, bool] = {}
+        for module in (each for outer in modules for each in outer.modules()):
+            named = *module.named_parameters(recurse=False), *module.named_buffers(recurse=False)
+            for name, tensor in named:
+                if tensor in self._views:
+                    raise Unsupported("a weight that two kinds of layer share")
+                numbers = tensor.detach().numpy()
+                if not np.array_equal(numbers.astype(np.float32), numbers, equal_nan=True):
+                    raise Unsupported(f"{name}, whose numbers float32 does not hold")
+                # A layer's outputs have to be neighbours in memory.
+                is_layer = "weight" in name and not isinstance(module, nn.Embedding | nn.LayerNorm)
+                if not (self._lender and tensor in self._lender._views):  # noqa: SLF001
+                    found[tensor] = is_layer and tensor.ndim > 1 and len(tensor) > 1
+        return found
+
+    def _place_others(self, tensors: dict[torch.Tensor, bool]) -> None:
+        for tensor, is_transposed in tensors.items():
+            if is_transposed:
+                self._place_tensor(tensor)
+            else:
+                self._place_as_it_is(tensor)
+
+    def _place_as_it_is(self, tensor: torch.Tensor) -> None:
+        shape, size = tensor.shape, tensor.numel()
+        block = self._reserve(1, size, tensor)
+        self._views[tensor] = lambda flat: block(flat)[0, :size].reshape(shape)
 
     def _place_network(self, layers: Sequence[Any]) -> list[tuple[View, View]]:
         *hidden, last = layers
@@ -76,15 +152,16 @@ class Parameters:
 
     def _place_hidden(self, layer: nn.Linear, *, is_first: bool) -> tuple[View, View]:
         outputs, inputs = layer.weight.shape
-        weights = self._reserve(inputs if is_first else padded(inputs), outputs)
-        bias = self._reserve(1, outputs)
+        weights = self._reserve(inputs if is_first else padded(inputs), outputs, layer.weight)
+        bias = self._reserve(1, outputs, layer.bias)
         self._views[layer.weight] = lambda flat: weights(flat)[:inputs, :outputs].T
         self._views[layer.bias] = lambda flat: bias(flat)[0, :outputs]
         return weights, lambda flat: bias(flat)[0]
 
     def _place_last(self, layers: tuple[nn.Linear, ...]) -> tuple[View, View]:
         inputs, outputs = layers[0].weight.shape[1], sum(len(layer.weight) for layer in layers)
-        weights, bias, first = self._reserve(outputs, inputs), self._reserve(1, outputs), 0
+        weights, first = self._reserve(outputs, inputs, *(layer.weight for layer in layers)), 0
+        bias = self._reserve(1, outputs, *(layer.bias for layer in layers))
         for layer in layers:
             rows = slice(first, first := first + len(layer.weight))
             self._views[layer.weight] = _part(weights, rows, slice(inputs))
@@ -92,14 +169,20 @@ class Parameters:
         return weights, _part(bias, 0, slice(outputs))
 
     def _place_tensor(self, tensor: torch.Tensor) -> View:
-        width = len(tensor)
-        block = self._reserve(tensor.numel() // width, width)
-        self._views[tensor] = lambda flat: block(flat)[:, :width].T.reshape(tensor.shape)
+        width, shape = len(tensor), tensor.shape
+        block = self._reserve(tensor.numel() // width, width, tensor)
+        self._views[tensor] = lambda flat: block(flat)[:, :width].T.reshape(shape)
         return block
 
-    def _reserve(self, rows: int, width: int) -> View:
-        start, self._size = self._size, self._size + rows * padded(width)
-        return lambda flat: flat[start : start + rows * padded(width)].reshape(rows, -1)
+    def _reserve(self, rows: int, width: int, *tensors: torch.Tensor) -> View:
+        block = slice(self._size, self._size + rows * padded(width))
+        self._size = block.stop
+        self._blocks |= dict.fromkeys(tensors, block)
+        return lambda flat: flat[block].reshape(rows, padded(width))
+
+
+def _blocks_in_parallel(size: int) -> Iterator[slice]:
+    return blocks_in_parallel(size, size * WORK_PER_WEIGHT)
 
 
 def _part(view: View, *index: int | slice) -> View:

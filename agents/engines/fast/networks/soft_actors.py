@@ -9,10 +9,13 @@ from torch import nn
 
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import Program
+from agentctl.agents.engines.fast.compiler.python_calls import python_call, record
+from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.kernels import gaussian, matrices, state_dependent
 from agentctl.agents.engines.fast.kernels.batches import copy
-from agentctl.agents.engines.fast.networks.network import build_networks
+from agentctl.agents.engines.fast.networks.network import Pass, layers_of
 from agentctl.agents.engines.fast.networks.noise import Normals
+from agentctl.agents.engines.fast.networks.observed import ObservedNetwork
 from agentctl.agents.engines.fast.networks.state_dependent import (
     NoiseMaps,
     StateDependentNoise,
@@ -29,61 +32,72 @@ class Sample(NamedTuple):
     actions: np.ndarray
     log_probs: np.ndarray
     backward: Callable[[np.ndarray, np.ndarray], None]
+    # Call it before each run of the program.
+    draw: Callable[[], None] = lambda: None
 
 
-def soft_actor_layers(actor: Any) -> list[Any]:
+def soft_actor_network(actor: Any) -> ObservedNetwork:
+    """Returns the network whose outputs are the means, and without gSDE then the log deviations."""
     if not actor.use_sde:
-        return [*actor.latent_pi, (actor.mu, actor.log_std)]
-    # What follows the layer in a Sequential only clips the means.
-    return [*actor.latent_pi, actor.mu[0] if isinstance(actor.mu, nn.Sequential) else actor.mu]
+        return ObservedNetwork(actor, [*layers_of(actor.latent_pi), (actor.mu, actor.log_std)])
+    means = layers_of(actor.mu)
+    # The kernels clip the means themselves.
+    if actor.clip_mean > 0 and type(means.pop()) is not nn.Hardtanh:
+        raise Unsupported("an actor that does not clip its means as clip_mean says")
+    return ObservedNetwork(actor, [*layers_of(actor.latent_pi), *means], [actor.log_std])
 
 
 class SoftActor(ABC):
     def __init__(self, model: Any) -> None:
-        tensors = [model.actor.log_std] if model.use_sde else []
-        layers = soft_actor_layers(model.actor)
-        self.parameters, self._network = build_networks(layers, tensors=tensors)
+        self._network = soft_actor_network(model.actor)
+        self.parameters = self._network.parameters
         self._action_size = model.actor.action_dist.action_dim
 
     @abstractmethod
     def draw_for_acting(self) -> None:
         """Draws the noise of `act`."""
 
-    @abstractmethod
-    def draw_for_update(self) -> None:
-        """Draws the noise of both calls of `sample`."""
+    def draw_for_update(self) -> None:  # noqa: B027
+        """Draws the noise that all samples of one update share."""
 
     @abstractmethod
     def act(self, inputs: np.ndarray) -> np.ndarray:
-        """Records an action for each row of `inputs`, and makes room for their noise."""
+        """Records an action for each row of observations, and makes room for their noise."""
+
+    def sample(
+        self, observations: np.ndarray, *, is_kept: bool = True, keeps_statistics: bool = False
+    ) -> Sample:
+        """Records the actions of an update. See ObservedNetwork for the two flags."""
+        return self._sample_for_update(
+            self._network.forward(
+                observations, is_kept=is_kept, is_training=True, keeps_statistics=keeps_statistics
+            )
+        )
 
     @abstractmethod
-    def sample(self, inputs: np.ndarray, *, is_next: bool) -> Sample:
-        """Actions for a batch's observations, or for its next observations."""
+    def _sample_for_update(self, actor: Pass) -> Sample: ...
 
 
 class GaussianActor(SoftActor):
     _for_acting: Normals
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model)
-        self._for_update = Normals(2, model.batch_size, self._action_size)
-
     def draw_for_acting(self) -> None:
         self._for_acting.draw()
 
-    def draw_for_update(self) -> None:
-        self._for_update.draw()
-
     def act(self, inputs: np.ndarray) -> np.ndarray:
         self._for_acting = Normals(1, len(inputs), self._action_size)
-        return self._sample(inputs, self._for_acting.values[0], is_kept=False).actions
+        return self._sample(self._network.forward(inputs, is_kept=False), self._for_acting).actions
 
-    def sample(self, inputs: np.ndarray, *, is_next: bool) -> Sample:
-        return self._sample(inputs, self._for_update.values[int(is_next)], is_kept=not is_next)
+    def _sample_for_update(self, actor: Pass) -> Sample:
+        noise = Normals(1, len(actor.outputs), self._action_size)
+        if not actor.varies:
+            return self._sample(actor, noise)._replace(draw=noise.draw)
+        # Dropout draws from the same generator, so the order matters.
+        record(python_call(noise.draw))
+        return self._sample(actor, noise)
 
-    def _sample(self, inputs: np.ndarray, normals: np.ndarray, *, is_kept: bool) -> Sample:
-        actor = self._network.forward(inputs, is_kept=is_kept)
+    def _sample(self, actor: Pass, noise: Normals) -> Sample:
+        normals = noise.values[0]
         means, log_stds = np.hsplit(actor.outputs, 2)
         actions, log_probs = zeros(*normals.shape), zeros(len(normals))
         gaussian.sample_squashed(actions, log_probs, means, log_stds, normals)
@@ -125,8 +139,8 @@ class StateDependentActor(SoftActor):
         self._noise.explore(actions, self._network.forward(inputs), self._for_acting)
         return actions
 
-    def sample(self, inputs: np.ndarray, *, is_next: bool) -> Sample:
-        noise, actor = self._noise, self._network.forward(inputs, is_kept=not is_next)
+    def _sample_for_update(self, actor: Pass) -> Sample:
+        noise = self._noise
         means, features, drawn = actor.outputs, actor.features, self._for_update.values[0]
         normals = zeros(*noise.stds.shape)
         copy(normals[:, : len(drawn)], drawn.T)
@@ -134,7 +148,7 @@ class StateDependentActor(SoftActor):
         offsets, actions, entropies = (zeros(*means.shape) for _ in range(3))
         matrices.product_by_rows(offsets, features, noise_map, zeros(self._action_size))
         state_dependent.squash(actions, means, offsets, noise.mean_limit)
-        (variances, squares), log_probs = noise.variances(actor), zeros(len(inputs))
+        (variances, squares), log_probs = noise.variances(actor), zeros(len(means))
         known = means, variances, actions, noise.mean_limit
         state_dependent.log_probs_by_variance(log_probs, entropies, *known, True)
 

@@ -1,0 +1,113 @@
+"""Any torch module on kernels. Each pass is held to torch's own result on real batches."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from agentctl.agents.engines.fast.compiler.language import padded, zeros
+from agentctl.agents.engines.fast.compiler.program import recording
+from agentctl.agents.engines.fast.graphs import arrays
+from agentctl.agents.engines.fast.graphs.lowering import Lowering
+from agentctl.agents.engines.fast.graphs.recorder import Recorder, value_of
+from agentctl.agents.engines.fast.graphs.stand_ins import standing_in
+from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
+from agentctl.agents.engines.fast.networks.parameters import Parameters
+from agentctl.agents.engines.fast.networks.torch_passes import Supervisor, TorchFunction
+
+
+class Traced:
+    """A function of tensors that uses some modules, whose weights `parameters` has.
+
+    The function returns a tensor with a row for each row of its inputs, or a tuple of such.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], modules: Sequence[nn.Module], parameters: Parameters
+    ) -> None:
+        self.function = TorchFunction(function, modules, parameters)
+        self.learns = any(grads is not None for _, grads in self.function.copies.values())
+
+
+class TracedPass:
+    """One batch's way through a traced function. Each of `outputs` has padded rows.
+
+    `varies` says whether the pass draws random numbers or changes a buffer, as dropout and batch
+    normalisation do in training.
+    """
+
+    def __init__(
+        self,
+        traced: Traced,
+        inputs: Sequence[np.ndarray],
+        spare_columns: int = 0,
+        *,
+        is_training: bool,
+        wants_input_grads: bool = False,
+    ) -> None:
+        self._function, self._inputs = traced.function, inputs
+        function = traced.function
+        self._call = call = function.prepare(
+            [zeros(*x.shape) for x in inputs], wants_input_grads=wants_input_grads
+        )
+        buffers = [call.tensors[name] for name in function.buffer_names]
+        self._recorder = recorder = Recorder([*call.inputs, *call.tensors.values()], buffers)
+        with torch.random.fork_rng(devices=[]), standing_in(function.modules):
+            function.run(call, is_training=is_training, within=recorder.active())
+        given = [(tensor, array, False) for tensor, array in zip(call.inputs, inputs, strict=True)]
+        given += [
+            (call.tensors[name], values, name in function.buffer_names)
+            for name, (values, _) in function.copies.items()
+        ]
+        self._lowering = Lowering()
+        self._lowering.add((value_of(tensor), array, flag) for tensor, array, flag in given)
+        if any(out.ndim != 2 or len(out) != len(inputs[0]) for out in call.outputs):
+            raise Unsupported("features that are not one row for each observation")
+        self.sizes = [out.shape[1] for out in call.outputs]
+        self.outputs = [zeros(len(inputs[0]), padded(size + spare_columns)) for size in self.sizes]
+        own = [rows[:, :size] for rows, size in zip(self.outputs, self.sizes, strict=True)]
+        self.varies = recorder.has_effects
+        self._supervisor = Supervisor(
+            function, inputs, own, is_training=is_training, wants_input_grads=wants_input_grads
+        )
+        self._supervisor.watch_forward(self._lowered(call.outputs, own, is_backward=False))
+
+    def backward(
+        self, grads: Sequence[np.ndarray], *, sets_weights: bool = True
+    ) -> np.ndarray | None:
+        """Sets the weights' gradients, and returns that at the first input if it was wanted."""
+        call, recorder = self._call, self._recorder
+        grads = [rows[:, :size] for rows, size in zip(grads, self.sizes, strict=True)]
+        wanted = {
+            name: own
+            for name, (_, own) in self._function.copies.items()
+            if own is not None and sets_weights
+        }
+        places, at_input = list(wanted.values()), None
+        if call.inputs[0].requires_grad:
+            rows, size = self._inputs[0].shape
+            at_input = zeros(rows, padded(size))
+            places.append(at_input[:, :size])
+        given = [torch.zeros(rows.shape) for rows in grads]
+        recorder.add_inputs(given)
+        self._lowering.add((value_of(t), rows, False) for t, rows in zip(given, grads, strict=True))
+        found = call.gradients(given, list(wanted), within=recorder.active())
+        calls = self._lowered(found, places, is_backward=True)
+        self._supervisor.watch_backward(calls, grads, list(wanted), places)
+        return at_input
+
+    def _lowered(
+        self, results: Sequence[Any], places: Sequence[np.ndarray], *, is_backward: bool
+    ) -> Any:
+        """Returns the calls of the operations since the last time, which leave results in places."""
+        recorder = self._recorder
+        with recording() as calls:
+            self._lowering.lower(recorder.take_nodes(), is_backward=is_backward)
+            for tensor, place in zip(results, places, strict=True):
+                if tensor is not None and recorder.varies(tensor):
+                    arrays.copy(self._lowering.array(value_of(tensor)), place)
+                else:
+                    arrays.copy(0.0 if tensor is None else tensor.detach().numpy(), place)
+        return calls
