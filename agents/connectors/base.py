@@ -24,7 +24,7 @@ class Context:
     # False in evaluation, where a connector must not change what it has learnt.
     training: bool
     metrics: MetricsLogger
-    # False for a model that has learnt with floats in spaces of whole numbers.
+    # False for a model that has learnt with spaces of whole numbers as SB3 takes them.
     converts_dtypes: bool = False
 
 

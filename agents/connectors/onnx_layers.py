@@ -13,13 +13,23 @@ from stable_baselines3.common.vec_env.stacked_observations import StackedObserva
 from torch import Tensor
 
 from agentctl.agents.connectors.actions import ClipActions, RescaleActions
+from agentctl.agents.connectors.mixed import UnpackActions
 from agentctl.agents.connectors.observations import (
     Flatten,
     FrameStack,
     PrevActionReward,
     TimeFeature,
 )
-from agentctl.agents.connectors.onnx_tensors import NEXT, REWARD, STATE, Row, assembled, leaves
+from agentctl.agents.connectors.offsets import ShiftActions, ShiftObservations
+from agentctl.agents.connectors.onnx_tensors import (
+    ACTION,
+    NEXT,
+    REWARD,
+    STATE,
+    Row,
+    assembled,
+    leaves,
+)
 from agentctl.agents.connectors.pipelines import Stage
 from agentctl.agents.connectors.scaling import EPSILON, WHOLE, Normalize
 from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
@@ -45,7 +55,7 @@ class Layer:
     def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
         raise NotImplementedError
 
-    def remember(self, actions: Tensor, outputs: Outputs) -> None:
+    def remember(self, actions: Any, outputs: Outputs) -> None:
         """Sees the actions that go to the env."""
 
 
@@ -111,7 +121,7 @@ class PrevActionRewardLayer(Layer):
         rewards = torch.where(state[:, -1:] > 0, inputs[REWARD][:, None], 0.0)
         return torch.cat([values.float(), state[:, :-1], rewards], 1)
 
-    def remember(self, actions: Tensor, outputs: Outputs) -> None:
+    def remember(self, actions: Any, outputs: Outputs) -> None:
         flat = _flat(self.context.action_space, actions)
         outputs[NEXT + self.state_name] = torch.cat([flat, torch.ones_like(flat[:, :1])], 1)
 
@@ -149,6 +159,31 @@ class RoundLayer(Layer):
         return cast(clipped(values.round(), space), space.dtype)
 
 
+class ShiftObservationsLayer(Layer):
+    def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
+        starts = self.connector.starts
+        if isinstance(starts, dict):
+            return values | {key: values[key] - constant(start) for key, start in starts.items()}
+        return values - constant(starts)
+
+
+class ShiftActionsLayer(Layer):
+    def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
+        return values + constant(self.connector.start)
+
+
+class UnpackLayer(Layer):
+    def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
+        arrays = {}
+        for part in self.connector.parts:
+            array = values[:, part.columns].reshape(-1, *part.space.shape)
+            array = stretched(array, part.space) if part.is_rescaled else array
+            array = array.round() if part.is_rounded else array
+            array = clipped(array, part.space) if part.is_clipped else array
+            arrays[part.name] = array if part.start is None else array.long() + constant(part.start)
+        return assembled(self.context.action_space, arrays, ACTION)
+
+
 class ClipActionsLayer(Layer):
     def transform(self, values: Any, inputs: Inputs, outputs: Outputs) -> Any:
         return clipped(values, self.context.action_space)
@@ -169,6 +204,9 @@ LAYERS: dict[type, type[Layer]] = {
     RavelObservations: RavelLayer,
     UnravelActions: UnravelLayer,
     RoundActions: RoundLayer,
+    ShiftObservations: ShiftObservationsLayer,
+    ShiftActions: ShiftActionsLayer,
+    UnpackActions: UnpackLayer,
     ClipActions: ClipActionsLayer,
     RescaleActions: RescaleActionsLayer,
 }

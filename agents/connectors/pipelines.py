@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from gymnasium import Space
 
+from agentctl.agents.connectors.actions import RescaleActions
 from agentctl.agents.connectors.base import (
     ActionConnector,
     Connector,
@@ -19,7 +20,9 @@ from agentctl.agents.connectors.base import (
     Step,
     traits_of,
 )
+from agentctl.agents.connectors.mixed import UnpackActions
 from agentctl.agents.connectors.observations import Flatten, PrevActionReward
+from agentctl.agents.connectors.offsets import ShiftActions, ShiftObservations, has_offset
 from agentctl.agents.connectors.registry import BUILT_IN, make_connector
 from agentctl.agents.connectors.scaling import Normalize
 from agentctl.agents.connectors.shapes import RavelObservations, RoundActions, UnravelActions
@@ -73,24 +76,11 @@ class Pipelines:
         if context.converts_dtypes and RoundActions.is_needed(context.action_space):
             self._add("round", RoundActions(), context.training)
         self._set_up_observations()
+        if context.converts_dtypes and ShiftObservations.is_needed(self.observation_space):
+            self._add_for_observations("shift", ShiftObservations())
         if for_model and RavelObservations.is_needed(self.observation_space):
-            self._add("ravel", RavelObservations(), context.training)
-            last_two = self.env_to_module[-2:]
-            # A replay buffer holds unscaled observations only if `normalize` comes last.
-            if isinstance(last_two[0].connector, Normalize):
-                self.env_to_module[-2:] = reversed(last_two)
-            self._set_up_observations()
-        self.action_space = context.action_space
-        # Actions flow towards the env, so their spaces are worked out from the env backwards.
-        for action_stage in reversed(self.module_to_env):
-            action_stage.connector.action_space = self.action_space
-            _set_up(action_stage, replace(context, action_space=self.action_space))
-            self.action_space = action_stage.connector.action_space
-        if for_model and UnravelActions.is_needed(self.action_space):
-            self._add("unravel", UnravelActions(), context.training)
-            self.module_to_env.insert(0, first := self.module_to_env.pop())
-            _set_up(first, replace(context, action_space=self.action_space))
-            self.action_space = first.connector.action_space
+            self._add_for_observations("ravel", RavelObservations())
+        self._set_up_actions(for_model=for_model)
         for reward_stage in self.learner:
             _set_up(reward_stage, context)
 
@@ -105,9 +95,16 @@ class Pipelines:
     def has_whole_numbers(self) -> bool:
         """Whether `converts_dtypes` makes a difference."""
         return RoundActions.is_needed(self.context.action_space) or any(
-            isinstance(stage.connector, Normalize) and stage.connector.whole_keys
-            for stage in self.env_to_module
+            isinstance(connector, ShiftObservations | ShiftActions)
+            or (isinstance(connector, Normalize) and connector.whole_keys)
+            for connector in (stage.connector for stage in self.stages)
         )
+
+    @property
+    def mixed(self) -> UnpackActions | None:
+        """The connector that makes a Dict or a Tuple of the model's actions, if there is one."""
+        first = self.module_to_env[0].connector if self.module_to_env else None
+        return first if isinstance(first, UnpackActions) else None
 
     @property
     def merging(self) -> dict[str, MergingConnector]:
@@ -160,6 +157,7 @@ class Pipelines:
         return observations
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
+        """Returns each env's action. Those of a Dict or a Tuple come as a list."""
         began = last = perf_counter()
         for stage in self.module_to_env:
             actions = stage.connector.transform(copied(actions) if self._copies else actions)
@@ -226,6 +224,43 @@ class Pipelines:
             stage.connector.observation_space = self.observation_space
             _set_up(stage, replace(self.context, observation_space=self.observation_space))
             self.observation_space = stage.connector.observation_space
+
+    def _add_for_observations(self, label: str, connector: ObservationConnector) -> None:
+        """Adds a connector that no spec names, at the model's end."""
+        self._add(label, connector, self.context.training)
+        last_two = self.env_to_module[-2:]
+        # A replay buffer holds unscaled observations only if `normalize` comes last.
+        if isinstance(last_two[0].connector, Normalize):
+            self.env_to_module[-2:] = reversed(last_two)
+        self._set_up_observations()
+
+    def _set_up_actions(self, *, for_model: bool) -> None:
+        self.action_space = self.context.action_space
+        # Only the connector that unpacks a row knows which of its numbers are continuous.
+        kinds = [type(stage.connector) for stage in self.module_to_env]
+        rescales = kinds == [RescaleActions] and UnpackActions.is_needed(self.action_space)
+        if rescales:
+            self.module_to_env.clear()
+        # Actions flow towards the env, so their spaces are worked out from the env backwards.
+        for stage in reversed(self.module_to_env):
+            self._set_up_action_stage(stage)
+        if self.context.converts_dtypes and has_offset(self.action_space):
+            self._add_for_actions("shift", ShiftActions())
+        if for_model and UnravelActions.is_needed(self.action_space):
+            self._add_for_actions("unravel", UnravelActions())
+        if for_model and UnpackActions.is_needed(self.action_space):
+            self._add_for_actions("unpack", UnpackActions(rescales=rescales))
+
+    def _add_for_actions(self, label: str, connector: ActionConnector) -> None:
+        """Adds a connector that no spec names, at the model's end."""
+        self._add(label, connector, self.context.training)
+        self.module_to_env.insert(0, self.module_to_env.pop())
+        self._set_up_action_stage(self.module_to_env[0])
+
+    def _set_up_action_stage(self, stage: Stage[ActionConnector]) -> None:
+        stage.connector.action_space = self.action_space
+        _set_up(stage, replace(self.context, action_space=self.action_space))
+        self.action_space = stage.connector.action_space
 
     def _add(self, label: str, connector: Connector, training: bool) -> None:
         def stage(pipeline: str, typed: ConnectorT) -> Stage[ConnectorT]:

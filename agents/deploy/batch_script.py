@@ -28,7 +28,7 @@ class OneCopy(gym.Env):
         return row(batch.reset({reset}), {{}}
 
     def step(self, action):
-        observations, rewards, *ends, _ = batch.step({array}([action] * batch.num_envs))
+        observations, rewards, *ends, _ = batch.step({for_all})
         return row(observations), row(rewards), any(map(row, ends)), False, {{}}
 {masks}
 env = OneCopy()"""
@@ -54,9 +54,22 @@ def batch_lines(
         single="" if is_sb3 else "single_",
         seeding=f"batch.seed({seed})" if is_sb3 else "super().reset(seed=seed)",
         reset=reset,
-        array=name("numpy.array"),
+        for_all=_for_all(batch, name),
         masks=_MASKS.format(masks) if batch.has(MASKS) else "",
     ).splitlines()
+
+
+def _for_all(batch: Batch, name: Callable[[str], str]) -> str:
+    """Returns the expression that gives each copy the one `action`."""
+    repeated = "[action] * batch.num_envs"
+    if not batch.has_mixed_actions:
+        return f"{name('numpy.array')}({repeated})"
+    if isinstance(batch, Sb3Batch):
+        return repeated
+    empty = name("gymnasium.vector.utils.create_empty_array")
+    join = name("gymnasium.vector.utils.concatenate")
+    space = "batch.single_action_space"
+    return f"{join}({space}, {repeated}, {empty}({space}, batch.num_envs))"
 
 
 def _making(spec: EvalSpec, seed: int) -> Call:

@@ -12,7 +12,13 @@ from agentctl.agents.collectors.seats.players import RandomPlayer
 from agentctl.agents.connectors.onnx_tensors import ACTION_MASKS
 from agentctl.agents.deploy.graph import AgentGraph
 from agentctl.agents.deploy.one_agent import OneAgent
-from agentctl.agents.deploy.onnx_check import MAX_EPISODE_STEPS, Decision, Played, inputs_for
+from agentctl.agents.deploy.onnx_check import (
+    MAX_EPISODE_STEPS,
+    Decision,
+    Played,
+    inputs_for,
+    outputs_for,
+)
 from agentctl.agents.engines.actors import episode_generator
 from agentctl.agents.jobs.multi_agent.policy import AgentPolicy
 from agentctl.agents.metrics.logger import MetricsLogger
@@ -52,7 +58,7 @@ class _Recorder(Player):
             masks = np.ones(row.shape, bool)
         inputs = inputs_for(self._graph, seat.observation, self._reward, masks)
         seat.action = self._policy.act_on_parts(seat.observation, masks, reward=self._reward)
-        self.decisions.append(Decision(inputs, np.array(seat.action)))
+        self.decisions.append(Decision(inputs, outputs_for(self._graph, seat.action)))
 
     def add_transition(self, seat: Seat, step: AgentStep) -> None:
         self._reward = step.reward

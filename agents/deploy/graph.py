@@ -1,6 +1,7 @@
 """One step of an agent as a torch module: connectors, network and action scaling."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,10 @@ from agentctl.agents.envs.layouts import ARRAY_SPACES
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
+from agentctl.agents.specs.algorithms import STANDALONE
 
 LSTM_STATES = (f"{STATE}.lstm_hidden", f"{STATE}.lstm_cell")
-_SB3_PACKAGES = ("stable_baselines3.", "sb3_contrib.")
+_SB3_PACKAGES = ("stable_baselines3.", "sb3_contrib.", f"{STANDALONE}.")
 
 
 class AgentGraph(torch.nn.Module):
@@ -65,11 +67,13 @@ class AgentGraph(torch.nn.Module):
             )
         self.states = [name for name in self.inputs if name.startswith(f"{STATE}.")]
 
-        action = Row.of(self.action_space)
-        if isinstance(self.action_space, spaces.Box) and action.dtype.kind != "f":
+        # The space of each output that is an action, or a part of one.
+        self.actions = dict(leaves(self.action_space, self.action_space, ACTION))
+        self.outputs = {name: Row.of(part) for name, part in self.actions.items()}
+        if isinstance(self.action_space, spaces.Box) and self.action_space.dtype.kind != "f":
             # SB3 hands such an env fractions, and the env rounds them in its own way.
-            action = Row(action.shape, FLOAT)
-        self.outputs = {ACTION: action} | {NEXT + name: self.inputs[name] for name in self.states}
+            self.outputs[ACTION] = Row(self.outputs[ACTION].shape, FLOAT)
+        self.outputs |= {NEXT + name: self.inputs[name] for name in self.states}
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         inputs, outputs = dict(zip(self.inputs, tensors, strict=True)), Outputs()
@@ -80,18 +84,23 @@ class AgentGraph(torch.nn.Module):
             actions = (stretched if self.policy.squash_output else clipped)(actions, space)
         for layer in self._to_env:
             actions = layer.transform(actions, inputs, outputs)
-        row = self.outputs[ACTION]
-        outputs[ACTION] = cast(actions, row.dtype).reshape(-1, *row.shape)
+        for name, part in leaves(self.action_space, actions, ACTION):
+            row = self.outputs[name]
+            outputs[name] = cast(part, row.dtype).reshape(-1, *row.shape)
         for layer in self._to_module:
-            layer.remember(outputs[ACTION], outputs)
+            layer.remember(assembled(self.action_space, outputs, ACTION), outputs)
         return tuple(outputs[name] for name in self.outputs)
 
-    def score(self, arrays: Mapping[str, np.ndarray], action: np.ndarray) -> float:
-        """What the network thinks of a discrete action, given one row of each input.
+    def score(self, arrays: Mapping[str, np.ndarray], parts: Mapping[str, np.ndarray]) -> float:
+        """What the network thinks of a discrete action, given one row of each input and part.
 
         It is the action's Q-value, or else the logarithm of its probability.
         """
         inputs = {name: torch.as_tensor(array[None]) for name, array in arrays.items()}
+        action = assembled(self.action_space, {k: v[None] for k, v in parts.items()}, ACTION)
+        for layer in reversed(self._to_env):
+            action = layer.connector.undo(action)
+        (action,) = action
         with torch.no_grad():
             observations = self._observations(inputs, {})
             if hasattr(self.policy, "q_net"):
@@ -120,9 +129,13 @@ class AgentGraph(torch.nn.Module):
         # torch has the layers first. Zeros stand for a new episode, so none is marked as one.
         hidden, cell = (inputs[name].transpose(0, 1) for name in LSTM_STATES)
         starts = torch.zeros_like(hidden[0, :, 0])
-        actions, states = internals.likeliest_actions(
-            self.policy, observations, lstm_states=(hidden, cell), episode_starts=starts
-        )
+        masking = nullcontext()
+        if ACTION_MASKS in inputs:
+            masking = self.policy.masked_by(lambda: inputs[ACTION_MASKS])
+        with masking:
+            actions, states = internals.likeliest_actions(
+                self.policy, observations, lstm_states=(hidden, cell), episode_starts=starts
+            )
         for name, state in zip(LSTM_STATES, states, strict=True):
             outputs[NEXT + name] = state.transpose(0, 1)
         return actions

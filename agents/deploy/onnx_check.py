@@ -37,7 +37,8 @@ class Decision(NamedTuple):
 
     # A row of each input that is no state.
     inputs: dict[str, np.ndarray]
-    action: np.ndarray
+    # A row of each output that is the action, or a part of it.
+    action: dict[str, np.ndarray]
 
 
 Played = Generator[list[Decision], None, None]
@@ -92,7 +93,7 @@ def episodes_alone(policy: Policy, graph: AgentGraph, first_seed: int) -> Played
                 masks = env.get_wrapper_attr(MASKS)() if ACTION_MASKS in graph.inputs else None
                 inputs = inputs_for(graph, observation, reward, masks)
                 action = policy.act(observation, reward=reward, action_masks=masks)
-                steps.append(Decision(inputs, np.array(action)))
+                steps.append(Decision(inputs, outputs_for(graph, action)))
                 observation, reward, terminated, truncated, _ = env.step(action)
                 is_over = terminated or truncated
             yield steps
@@ -111,6 +112,11 @@ def inputs_for(
     }
 
 
+def outputs_for(graph: AgentGraph, action: Any) -> dict[str, np.ndarray]:
+    """Returns an env's action as a row of each of the graph's outputs that is no state."""
+    return {name: np.array(part) for name, part in leaves(graph.action_space, action, ACTION)}
+
+
 def _replay(session: Any, graph: AgentGraph, episodes: Mapping[int, list[Decision]]) -> int:
     """Gives the model all episodes as one batch, which shrinks as they end."""
     seeds = list(episodes)
@@ -123,8 +129,8 @@ def _replay(session: Any, graph: AgentGraph, episodes: Mapping[int, list[Decisio
         outputs = _run(session, graph, inputs)
         going_on = []
         for index, (seed, step) in enumerate(zip(seeds, steps, strict=True)):
-            action = outputs[ACTION][index]
-            is_same = _is_close(action, step.action, graph.action_space)
+            action = {name: outputs[name][index] for name in graph.actions}
+            is_same = all(_is_close(action[k], step.action[k], v) for k, v in graph.actions.items())
             if not (is_same or _is_tie(graph, inputs, index, action, step.action)):
                 raise SpecError(
                     f"The ONNX model acts otherwise than the policy: {_shown(action)}, not "
@@ -174,5 +180,6 @@ def _is_tie(graph: AgentGraph, inputs: Mapping[str, np.ndarray], index: int, *ac
     return abs(first - second) <= TIE * max(1, min(abs(first), abs(second)))
 
 
-def _shown(action: np.ndarray) -> str:
-    return " ".join(np.array2string(np.asarray(action), precision=5, threshold=8).split())
+def _shown(action: Mapping[str, np.ndarray]) -> str:
+    parts = (np.array2string(np.asarray(p), precision=5, threshold=8) for p in action.values())
+    return " ".join(" ".join(parts).split())

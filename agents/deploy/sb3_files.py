@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.deploy.sb3_script import agent_script, loading_script
+from agentctl.agents.deploy.standalone_files import exported_path, naming_policy, source_files
 from agentctl.agents.envs.factory import make_env, time_limit
 from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.jobs.evaluation import build_player
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE, SavedCheckpoint, save_model
 from agentctl.agents.sb3.machine.devices import using_threads
+from agentctl.agents.sb3.model_classes import classes_for
 from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
 from agentctl.agents.sb3.restore import load_counters, start_from
 from agentctl.agents.sb3.spaces import fit_to_model
@@ -56,11 +58,15 @@ def build_plain_files(
         closing(agent or make_env(spec.environment)) as env,
     ):
         if agent:
-            script = agent_script(spec, agent, has_statistics=has_statistics)
+            classes = classes_for(recipe, agent.pipelines.mixed)
+            script = agent_script(spec, agent, classes, has_statistics=has_statistics)
         else:
             # It refuses an env or weights that do not fit.
             player, _ = build_player(spec, trained, [env], MetricsLogger())
-            script = loading_script(spec, env, player.pipelines, has_statistics=has_statistics)
+            classes = classes_for(recipe, player.pipelines.mixed)
+            script = loading_script(
+                spec, env, player.pipelines, classes, has_statistics=has_statistics
+            )
         limit = agent.time_limit if agent else time_limit(env)
         pipelines = build_pipelines(recipe, env, 1, limit, MetricsLogger(), training=True)
         fit_to_model(pipelines, trained.spaces, spec.environment.id)
@@ -69,6 +75,9 @@ def build_plain_files(
             contents = {MODEL: (checkpoint.folder / MODEL).read_bytes()}
         else:
             contents = {MODEL: _saved_anew(recipe, pipelines, checkpoint)}
+    contents |= source_files(classes.model, classes.policy)
+    if policy := exported_path(classes.policy):
+        contents[MODEL] = naming_policy(contents[MODEL], policy)
     if wrapper := as_vecnormalize(pipelines):
         if not wrapper.norm_obs:
             # It then goes around all other wrappers.

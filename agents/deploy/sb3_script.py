@@ -13,12 +13,14 @@ from agentctl.agents.connectors.pipelines import Pipelines, Stage
 from agentctl.agents.deploy.batch_script import batch_lines
 from agentctl.agents.deploy.call_lines import env_call_line, game_call_line
 from agentctl.agents.deploy.game_script import one_agent_class
+from agentctl.agents.deploy.standalone_files import exported_path
 from agentctl.agents.envs import factory, registry
 from agentctl.agents.envs.gaps import class_path
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.pettingzoo_ids import registering_module
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3.checkpoints import MODEL, VECNORMALIZE
+from agentctl.agents.sb3.model_classes import ModelClasses
 from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.literals import Call, Function, parse_call
@@ -57,11 +59,13 @@ values = model.q_net(model.policy.obs_to_tensor(observations)[0]).detach().numpy
     actions = np.where(envs.env_method({MASKS!r}), values, -np.inf).argmax(1)"""
 _OWN_NAMES = (
     *("gym", "make_env", "env", "envs", "model", "actions", "observations", "state", "info"),
-    *("np", "split", "OneAgent", "game", "values"),
+    *("np", "split", "OneAgent", "game", "values", "row", "seen"),
 )
 
 
-def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statistics: bool) -> str:
+def loading_script(
+    spec: EvalSpec, env: Env, pipelines: Pipelines, classes: ModelClasses, *, has_statistics: bool
+) -> str:
     """A script that prints the return of the spec's first episode.
 
     Raises SpecError for a connector that no wrapper of Gymnasium or SB3 can stand in for.
@@ -79,12 +83,13 @@ def loading_script(spec: EvalSpec, env: Env, pipelines: Pipelines, *, has_statis
     calls = map(parse_call, spec.environment.wrappers)
     making += [f"env = {source.call(call, 'env')}" for call in calls]
     making += [env_call_line(text, env, source.value) for text in spec.environment.calls]
-    uses_masks = ALGORITHMS[spec.agent.algo].uses_masks
     wrapping = _wrapping(env, pipelines, making, source, has_statistics=has_statistics)
-    return _script(spec, source, making, wrapping, uses_masks=uses_masks)
+    return _script(spec, source, making, wrapping, classes, uses_masks=spec.agent.uses_masks)
 
 
-def agent_script(spec: EvalSpec, agent: "OneAgent", *, has_statistics: bool) -> str:
+def agent_script(
+    spec: EvalSpec, agent: "OneAgent", classes: ModelClasses, *, has_statistics: bool
+) -> str:
     """Returns a script that prints one agent's return in an episode among random players."""
     spec, source = spec.without_secrets(), _Source()
     source.imports.add("import numpy as np")
@@ -98,7 +103,9 @@ def agent_script(spec: EvalSpec, agent: "OneAgent", *, has_statistics: bool) -> 
     ]
     wrapping = _wrapping(agent, agent.pipelines, making, source, has_statistics=has_statistics)
     helpers = one_agent_class(is_parallel=agent.is_parallel)
-    return _script(spec, source, making, wrapping, uses_masks=agent.uses_masks, helpers=helpers)
+    return _script(
+        spec, source, making, wrapping, classes, uses_masks=agent.uses_masks, helpers=helpers
+    )
 
 
 def _wrapping(
@@ -122,7 +129,9 @@ def _wrapping(
     if has_statistics and not has_normalized:
         wrapping += _normalizing(source)
     for action_stage in reversed(pipelines.module_to_env):
-        if (wrappers := stand_ins.action_wrappers(action_stage.connector, env)) is None:
+        if (
+            wrappers := stand_ins.action_wrappers(action_stage.connector, env, source.name)
+        ) is None:
             raise _no_stand_in(action_stage)
         making += [f"env = {text}" for text in wrappers]
     return wrapping
@@ -133,14 +142,18 @@ def _script(
     source: "_Source",
     making: list[str],
     wrapping: list[str],
+    classes: ModelClasses,
     *,
     uses_masks: bool,
     helpers: str = "",
 ) -> str:
     assert spec.agent
-    algorithm = ALGORITHMS[spec.agent.algo]
-    among_legal = _PREDICT_LEGAL if algorithm.uses_masks else _BEST_LEGAL
-    loader = source.name(spec.agent.algo_class or algorithm.path)
+    agent = spec.agent
+    among_legal = _PREDICT_LEGAL if agent.uses_masks else _BEST_LEGAL
+    path = agent.algo_class or exported_path(classes.model) or ALGORITHMS[agent.algo].path
+    loader = source.name(path)
+    if (policy := exported_path(classes.policy)) and not exported_path(classes.model):
+        source.imports.add(f"import {policy.partition('.')[0]}  # {MODEL} names its policy.")
     return _TEMPLATE.format(
         imports="\n".join(sorted(source.imports, key=lambda line: (line[0] == "f", line))),
         making="\n    ".join([*making, "return env"]),

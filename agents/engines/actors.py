@@ -10,8 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space, spaces
-from stable_baselines3.common import distributions
-from torch.distributions import Distribution
+from torch.distributions import Bernoulli, Distribution
 
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.envs.monitors import Env
@@ -46,7 +45,7 @@ class RandomActor:
         self._spaces[slot].seed(int(episode_generator(seed).integers(2**32)))
 
     def act(self, observations: Any, restarted: np.ndarray, masks: Masks = None) -> Any:
-        if masks is None or isinstance(self._spaces[0], spaces.Box):
+        if masks is None:
             return [space.sample() for space in self._spaces]
         return [sample_legal(*pair) for pair in zip(self._spaces, masks, strict=True)]
 
@@ -75,7 +74,7 @@ class PolicyActor:
         self._policy = policy
         self._deterministic = deterministic
         self._exploration_rate = exploration_rate
-        self._head = getattr(getattr(policy, "actor", policy), "action_dist", None)
+        self._head: Any = getattr(getattr(policy, "actor", policy), "action_dist", None)
         self.generators = [episode_generator(0) for _ in range(n_envs)]
         self._memory = None
         if not deterministic and self._head is None and exploration_rate is None:
@@ -90,6 +89,9 @@ class PolicyActor:
         # The fast engine acts on anything, and the evaluation then has a note. Torch would raise.
         with _unvalidated_distributions():
             actions = self._act(observations, restarted, masks)
+        if hasattr(self._head, "n_bits"):
+            whole = slice(len(self._head.choices) + self._head.n_bits)
+            actions[:, whole] = np.nan_to_num(actions[:, whole])
         is_bits = isinstance(self._policy.action_space, spaces.MultiBinary)
         return np.nan_to_num(actions) if is_bits else actions
 
@@ -164,13 +166,16 @@ def _bounded(actions: np.ndarray, space: spaces.Box, squash: bool) -> np.ndarray
 def _sample(head: Any, generators: Generators) -> np.ndarray:
     found = getattr(head, "distributions", None) or head.distribution
     if isinstance(found, list):
-        columns = [sample_categories(_array(part.probs), generators) for part in found]
-        return np.stack(columns, axis=1)
-    if isinstance(head, distributions.BernoulliDistribution):
-        return sample_bits(_array(found.probs), generators)
-    if hasattr(found, "probs"):
-        return sample_categories(_array(found.probs), generators)
-    return sample_normal(_array(found.mean), _array(found.stddev), generators)
+        return np.column_stack([_sample_part(part, generators) for part in found])
+    return _sample_part(found, generators)
+
+
+def _sample_part(part: Any, generators: Generators) -> np.ndarray:
+    if isinstance(part, Bernoulli):
+        return sample_bits(_array(part.probs), generators)
+    if hasattr(part, "probs"):
+        return sample_categories(_array(part.probs).reshape(len(generators), -1), generators)
+    return sample_normal(_array(part.mean), _array(part.stddev), generators)
 
 
 def _array(tensor: Any) -> np.ndarray:

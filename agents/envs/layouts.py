@@ -1,5 +1,6 @@
 """The parts of a space, and the order in which flattening puts them side by side."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +27,11 @@ def leaves(space: Space[Any], path: str = "") -> Iterator[tuple[str, Space[Any]]
 
 def holds_only_arrays(space: Space[Any]) -> bool:
     return all(isinstance(leaf, ARRAY_SPACES) for _, leaf in leaves(space))
+
+
+def size(space: Space[Any]) -> int:
+    """Returns how many numbers a member of the space has."""
+    return sum(math.prod(leaf.shape or ()) for _, leaf in leaves(space))
 
 
 def is_flattenable(space: Space[Any]) -> bool:

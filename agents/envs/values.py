@@ -89,7 +89,7 @@ def _only_item(value: Any, what: str) -> Any:
     return array.reshape(-1)[0]
 
 
-def stacked(space: Space[Any], observations: Sequence[Any]) -> Any:
+def stacked(space: Space[Any], observations: Sequence[Any] | np.ndarray) -> Any:
     """A new batch of the observations, with the keys, order and dtypes of their space.
 
     Parts that are no arrays, such as text, are listed as they are.
@@ -106,6 +106,16 @@ def stacked(space: Space[Any], observations: Sequence[Any]) -> Any:
         observations = [np.asarray(number).reshape(shape) for number in observations]
     batch = np.array(observations).astype(space.dtype, copy=False)
     return batch[:, 0] if batch.shape[1:] == (1, *shape) else batch
+
+
+def unstacked(batch: Any) -> list[Any]:
+    """Returns the rows of what `stacked` has made."""
+    if isinstance(batch, dict):
+        return [dict(zip(batch, row, strict=True)) for row in unstacked(tuple(batch.values()))]
+    if isinstance(batch, tuple):
+        return list(zip(*map(unstacked, batch), strict=True))
+    # Iterating over an array ends with an exception, which takes longer than a few rows do.
+    return [batch[index] for index in range(len(batch))]
 
 
 def env_indices(indices: int | Iterable[int] | None, count: int) -> list[int]:

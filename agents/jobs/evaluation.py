@@ -46,7 +46,7 @@ from agentctl.agents.sb3.machine.devices import choose_device, using_threads
 from agentctl.agents.sb3.models import build_pipelines, build_policy
 from agentctl.agents.sb3.spaces import fit_to_model
 from agentctl.agents.sb3.trained import TrainedAgent
-from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
+from agentctl.agents.specs.algorithms import MASKS
 from agentctl.agents.specs.combinations import BATCH, TAKES_ENV, conflict
 from agentctl.agents.specs.evaluation import EvalSpec, evaluation_width
 from agentctl.agents.specs.recipes import Placement
@@ -78,7 +78,7 @@ def build_player(
         return player, Placement(engine, device, 1)
     pipelines = build_pipelines(spec.agent, env, n_envs, time_limit(env), metrics, training=False)
     fit_to_model(pipelines, trained.spaces, spec.environment.id)
-    uses_masks = ALGORITHMS[spec.agent.algo].uses_masks
+    uses_masks = spec.agent.uses_masks
     if uses_masks and not has_masks:
         raise SpecError(
             f"The model needs an env with {MASKS}(), and {spec.environment.id} has none."

@@ -205,7 +205,7 @@ def _pipelines_for(found: Survey, agent: AgentRecipe, opponents: Sequence[Oppone
     env = found.recipe
     if env.agents and agent.algo not in ALGOS:
         raise conflict(STOCK_ONLY, SEVERAL_AGENTS)
-    if ALGORITHMS[agent.algo].uses_masks and not (found.has_masks or env.agents):
+    if agent.uses_masks and not (found.has_masks or env.agents):
         raise SpecError(
             f"{agent.algo} needs an env with a method {MASKS}(), and {env.id} has none."
         )
@@ -224,6 +224,7 @@ def _resolve_agent(
     from agentctl.agents.connectors.registry import canonical_connector
     from agentctl.agents.jobs.soundness import check_fractions, check_predict
     from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
+    from agentctl.agents.sb3.model_classes import can_be_masked
     from agentctl.agents.sb3.spaces import check_policy, check_spaces, choose_policy
     from agentctl.agents.sb3.subclasses import with_own_defaults
 
@@ -239,17 +240,24 @@ def _resolve_agent(
     )
     environment = found.recipe
     # A model that goes on from another sees and acts as that one did.
-    agent = replace(agent, converts_dtypes=settings.get("converts_dtypes", True))
+    agent = replace(
+        agent,
+        converts_dtypes=settings.get("converts_dtypes", True),
+        masked=settings.get("masked", False),
+    )
     pipelines, *others = _pipelines_for(found, agent, opponents)
     if not any(each.has_whole_numbers for each in (pipelines, *others)):
         agent = replace(agent, converts_dtypes=False)
     spaces = pipelines.observation_space, pipelines.action_space
-    check_spaces(algo, environment.id, *spaces, ALGOS if environment.agents else ALGORITHMS)
+    check_spaces(algo, environment.id, pipelines, ALGOS if environment.agents else ALGORITHMS)
     named = settings.get("algo", algo)
     policy = settings.get("policy", choose_policy(algo, pipelines.observation_space))
     hyperparameters = resolve_hyperparameters(named, policy, settings.get("set", {}))
     agent = replace(agent, policy=policy, hyperparameters=hyperparameters)
     check_policy(agent, environment.id, pipelines.observation_space)
+    is_maskable = type(pipelines.action_space).__name__ in ALGORITHMS[MASKED_DEFAULT].action_spaces
+    if "masked" not in settings and found.has_masks and is_maskable:
+        agent = replace(agent, masked=can_be_masked(algo, named, policy))
     # A model that goes on from another is used to what the env gives.
     if "converts_dtypes" not in settings:
         check_fractions(found, pipelines)

@@ -60,6 +60,10 @@ _NOT_IN_OLD_CHECKPOINTS = (
     "the state of the random generators",
     "the best score, so this run picks a `best` of its own",
 )
+_MIXED_MASKS = (
+    "The env's action masks are ignored, since its actions are a Dict or a Tuple. With one "
+    "MultiDiscrete in their place, they are obeyed."
+)
 
 
 class VectorTraining(TrainingJob):
@@ -200,9 +204,9 @@ class VectorTraining(TrainingJob):
             envs.around_call = self._curriculum.call
         callbacks = followed(list(map(make_callback, spec.callbacks)), self._curriculum)
         self.user_callbacks = callbacks
-        could_obey = not isinstance(envs.action_space, spaces.Box)
-        if could_obey and not ALGORITHMS[spec.agent.algo].uses_masks and self._has_masks():
-            self.notices.append(ignored_masks(spec.algo_name))
+        has_choices = pipelines.mixed or not isinstance(envs.action_space, spaces.Box)
+        if has_choices and not spec.agent.uses_masks and self._has_masks():
+            self.notices.append(_MIXED_MASKS if pipelines.mixed else ignored_masks(spec.algo_name))
         owners = [model, model.policy, *nested_callbacks(callbacks)]
         owners += [stage.connector for stage in pipelines.stages]
         module_state().follow(*map(type, owners), is_env=False)

@@ -15,7 +15,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from agentctl.agents.errors import SpecError, describe, did_you_mean, missing_extra, unknown_choice
 from agentctl.agents.sb3 import internals
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import ALGORITHMS, STANDALONE
 from agentctl.agents.specs.literals import Function
 from agentctl.agents.specs.recipes import AgentRecipe
 from agentctl.agents.specs.typecheck import checked
@@ -75,13 +75,15 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
 ]
 
 
-def algorithm_class(algo: str) -> Any:
+def algorithm_class(algo: str, *, is_extended: bool = False) -> Any:
     """The class for an algorithm's name, or for the `module.Class` of a subclass."""
     if algo not in ALGORITHMS:
         return import_object(algo)
     entry = ALGORITHMS[algo]
     if entry.extra and not importlib.util.find_spec(entry.path.partition(".")[0]):
         raise missing_extra(algo, entry.extra)
+    if is_extended and entry.extension:
+        return import_object(f"{STANDALONE}.{entry.extension}")
     return import_object(entry.path)
 
 
@@ -100,8 +102,8 @@ def known_base(kind: type) -> str | None:
     return next((names[path] for path in paths if path in names), None)
 
 
-def policy_class(algo: str, policy: str) -> Any:
-    aliases = algorithm_class(algo).policy_aliases
+def policy_class(algo: str, policy: str, *, is_extended: bool = False) -> Any:
+    aliases = algorithm_class(algo, is_extended=is_extended).policy_aliases
     if policy in aliases:
         return aliases[policy]
     if "." not in policy and ":" not in policy:
@@ -110,8 +112,12 @@ def policy_class(algo: str, policy: str) -> Any:
 
 
 def resolve_hyperparameters(algo: str, policy: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument of the algorithm, with SB3's default wherever `given` is silent."""
-    parameters = _parameters(algorithm_class(algo))
+    """Every argument of the algorithm, with SB3's default wherever `given` is silent.
+
+    A switch of its extension is there only if it is on, so a plain model's spec has none.
+    """
+    switches = ALGORITHMS[algo].switches if algo in ALGORITHMS else ()
+    parameters = _parameters(algorithm_class(algo, is_extended=bool(switches)))
     if "action_noise" in parameters:
         parameters |= {"noise_type": (str | None, None), "noise_std": (float | None, None)}
     parameters = {
@@ -119,7 +125,9 @@ def resolve_hyperparameters(algo: str, policy: str, given: Mapping[str, Any]) ->
     }
     policy_parameters = {
         name: parameter
-        for name, parameter in _parameters(policy_class(algo, policy)).items()
+        for name, parameter in _parameters(
+            policy_class(algo, policy, is_extended=bool(switches))
+        ).items()
         if name not in _RESERVED_FOR_POLICY
     }
     for name in given:
@@ -138,6 +146,10 @@ def resolve_hyperparameters(algo: str, policy: str, given: Mapping[str, Any]) ->
         policy, resolved["policy_kwargs"] or {}, policy_parameters
     )
     _check_noise(resolved.get("noise_type"), resolved.get("noise_std"))
+    for table, _, name in (switch.rpartition(".") for switch in switches):
+        values = resolved[table] if table else resolved
+        if not values.get(name):
+            values.pop(name, None)
     return resolved
 
 

@@ -13,19 +13,16 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
 from agentctl.agents.connectors.base import Context
+from agentctl.agents.connectors.connected_envs import ConnectedEnvs
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.envs.vector_envs import blank_envs
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3 import internals
-from agentctl.agents.sb3.hyperparameters import (
-    algorithm_class,
-    constructor_arguments,
-    for_acting,
-    policy_class,
-)
+from agentctl.agents.sb3.hyperparameters import constructor_arguments, for_acting
 from agentctl.agents.sb3.machine import sizes
 from agentctl.agents.sb3.machine.devices import using_threads
+from agentctl.agents.sb3.model_classes import classes_for
 from agentctl.agents.sb3.subclasses import arguments_to_pass
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.recipes import AgentRecipe
@@ -114,7 +111,8 @@ def build_policy(agent: AgentRecipe, pipelines: Pipelines, weights: Weights, dev
 
 def stand_in_envs(agent: AgentRecipe, pipelines: Pipelines) -> VecEnv:
     """Envs that cannot step, on which the model can be built as it was for training."""
-    return blank_envs(pipelines.observation_space, pipelines.action_space, agent.n_envs)
+    blank = blank_envs(pipelines.observation_space, pipelines.action_space, agent.n_envs)
+    return ConnectedEnvs(blank, pipelines, MetricsLogger())
 
 
 def new_policy(model: Any) -> Any:
@@ -143,13 +141,15 @@ def load_weights(policy: torch.nn.Module, weights: Weights) -> None:
 
 
 def _construct(agent: AgentRecipe, envs: VecEnv, device: str, extra: Mapping[str, Any]) -> Any:
-    arguments = {**constructor_arguments(agent.hyperparameters, envs.action_space), **extra}
+    arguments = given = {**constructor_arguments(agent.hyperparameters, envs.action_space), **extra}
     if agent.algo_class:
         arguments = arguments_to_pass(agent, arguments, (envs.observation_space, envs.action_space))
-    policy = policy_class(agent.algo_name, agent.policy)
+    classes = classes_for(agent, envs.pipelines.mixed if isinstance(envs, ConnectedEnvs) else None)
+    if classes.policy_kwargs:
+        arguments["policy_kwargs"] = given["policy_kwargs"] | classes.policy_kwargs
     try:
         with internals.optimizers_without_compiler():
-            model = algorithm_class(agent.algo_name)(policy, envs, device=device, **arguments)
+            model = classes.model(classes.policy, envs, device=device, **arguments)
     except SpecError:
         raise
     except Exception as error:

@@ -20,17 +20,14 @@ _FLATTEN = "--connector flatten"
 
 
 def check_spaces(
-    algo: str,
-    env_id: str,
-    observations: Space[Any],
-    actions: Space[Any],
-    others: Iterable[str] = ALGORITHMS,
+    algo: str, env_id: str, pipelines: Pipelines, others: Iterable[str] = ALGORITHMS
 ) -> None:
-    """Raises unless the algorithm takes these spaces, which are those after the connectors.
+    """Raises unless the algorithm takes the spaces in which the pipelines end.
 
     `others` are the algorithms that the message may suggest.
     """
-    _check_observations(env_id, observations)
+    _check_observations(env_id, pipelines.observation_space)
+    actions = pipelines.action_space
     own_wrapper = "in an ActionWrapper of your own, and add that with --wrapper."
     if isinstance(actions, spaces.Box) and not actions.is_bounded():
         raise SpecError(
@@ -41,6 +38,7 @@ def check_spaces(
             f"SB3 needs discrete spaces to start at 0, but {env_id} has {actions} actions. "
             f"Shift them {own_wrapper}"
         )
+    actions = pipelines.mixed.context.action_space if pipelines.mixed else actions
     if not _fits(algo, actions):
         fitting = [name for name in others if _fits(name, actions) and not ALGORITHMS[name].extra]
         fix = (
@@ -49,9 +47,8 @@ def check_spaces(
             else f"No SB3 algorithm takes them. Make them from an array {own_wrapper}"
         )
         needed = " or ".join(ALGORITHMS[algo].action_spaces)
-        raise SpecError(
-            f"{algo} needs {needed} actions, but {env_id} has {describe(actions)}. {fix}"
-        )
+        has = f"a {type(actions).__name__} of them" if pipelines.mixed else describe(actions)
+        raise SpecError(f"{algo} needs {needed} actions, but {env_id} has {has}. {fix}")
 
 
 def has_own_network(agent: AgentRecipe) -> bool:
@@ -148,7 +145,7 @@ def _advice_on_arrays(space: Space[Any]) -> str:
             return f"Add {_FLATTEN}."
         return "Encode them as arrays in a wrapper of your own, and add that with --wrapper."
     needs_flattening = isinstance(space, spaces.Tuple) or any(
-        layouts.parts_of(part) or np.any(getattr(part, "start", 0)) or _entry_problem(key, part)
+        layouts.parts_of(part) or _entry_problem(key, part)
         for key, part in layouts.parts_of(space).items()
         if layouts.holds_only_arrays(part)
     )
@@ -172,4 +169,5 @@ def _is_small(image: Space[Any]) -> bool:
 
 
 def _fits(algo: str, actions: Space[Any]) -> bool:
-    return isinstance(actions, tuple(getattr(spaces, n) for n in ALGORITHMS[algo].action_spaces))
+    kinds = tuple(getattr(spaces, name) for name in ALGORITHMS[algo].action_spaces)
+    return isinstance(actions, kinds) and layouts.holds_only_arrays(actions)

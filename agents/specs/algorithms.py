@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from agentctl.agents.errors import SpecError, unknown_choice
 
 ANY_ACTIONS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary")
+# With those, a Dict or a Tuple of them.
+MIXED_ACTIONS = (*ANY_ACTIONS, "Dict", "Tuple")
+# The package with the classes that SB3 lacks.
+STANDALONE = "agentctl.agents.sb3.standalone"
 # The packages that have the algorithms.
 PACKAGES = ("stable_baselines3", "sb3_contrib")
 # The method by which an env says which actions are legal now.
@@ -22,17 +26,30 @@ class Algorithm:
     extra: str | None = None
     # What SB3 puts between Mlp, Cnn or MultiInput and Policy in its policies' names.
     policy_infix: str = ""
+    # Whether it always does. For a model, ask `AgentRecipe.uses_masks`.
     uses_masks: bool = False
     # Otherwise its imported models only act.
     can_train: bool = True
     # Whether the fast engine has a learner for it, which several agents need.
     is_fast: bool = False
+    # A subclass in STANDALONE, which a recipe gets only if it uses what that adds.
+    extension: str | None = None
+    # What it adds: switches, as --set names them, and obeying an env's masks.
+    switches: tuple[str, ...] = ()
+    can_be_masked: bool = False
 
 
 ALGORITHMS = {
-    "ppo": Algorithm("stable_baselines3.PPO", ANY_ACTIONS, is_fast=True),
-    "a2c": Algorithm("stable_baselines3.A2C", ANY_ACTIONS, is_fast=True),
-    "dqn": Algorithm("stable_baselines3.DQN", ("Discrete",), off_policy=True, is_fast=True),
+    "ppo": Algorithm("stable_baselines3.PPO", MIXED_ACTIONS, is_fast=True),
+    "a2c": Algorithm("stable_baselines3.A2C", MIXED_ACTIONS, is_fast=True),
+    "dqn": Algorithm(
+        "stable_baselines3.DQN",
+        ("Discrete",),
+        off_policy=True,
+        is_fast=True,
+        extension="double_dqn.DoubleDQN",
+        switches=("double_q", "policy_kwargs.dueling"),
+    ),
     "sac": Algorithm("stable_baselines3.SAC", ("Box",), off_policy=True, is_fast=True),
     "td3": Algorithm("stable_baselines3.TD3", ("Box",), off_policy=True, is_fast=True),
     "ddpg": Algorithm("stable_baselines3.DDPG", ("Box",), off_policy=True, is_fast=True),
@@ -40,7 +57,12 @@ ALGORITHMS = {
         "sb3_contrib.MaskablePPO", ANY_ACTIONS[1:], extra="contrib", uses_masks=True, is_fast=True
     ),
     "recurrent_ppo": Algorithm(
-        "sb3_contrib.RecurrentPPO", ANY_ACTIONS, extra="contrib", policy_infix="Lstm"
+        "sb3_contrib.RecurrentPPO",
+        MIXED_ACTIONS,
+        extra="contrib",
+        policy_infix="Lstm",
+        extension="maskable_recurrent.MaskableRecurrentPPO",
+        can_be_masked=True,
     ),
     "tqc": Algorithm("sb3_contrib.TQC", ("Box",), off_policy=True, extra="contrib", is_fast=True),
     "qrdqn": Algorithm("sb3_contrib.QRDQN", ("Discrete",), off_policy=True, extra="contrib"),

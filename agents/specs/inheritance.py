@@ -62,7 +62,11 @@ def inherited_by_evaluation(parent: TrainSpec, curriculum: Sequence[str] = ()) -
 
 def kept_from(parent: TrainSpec) -> dict[str, Any]:
     """What goes with a model's weights, and is no option."""
-    return {"converts_dtypes": parent.agent.converts_dtypes, "seed_offset": parent.seed_offset}
+    return {
+        "converts_dtypes": parent.agent.converts_dtypes,
+        "masked": parent.agent.masked,
+        "seed_offset": parent.seed_offset,
+    }
 
 
 def check_overrides(parent: AgentRecipe, child: AgentRecipe) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.specs import parsers
-from agentctl.agents.specs.algorithms import TRAINABLE, algorithm_name
+from agentctl.agents.specs.algorithms import ALGORITHMS, TRAINABLE, algorithm_name
 from agentctl.agents.specs.env_calls import env_call_texts
 from agentctl.agents.specs.env_names import ENV_LIBRARIES
 from agentctl.agents.specs.options import AGENT, ENVIRONMENT, MACHINE, Option
@@ -218,9 +218,24 @@ class AgentRecipe(Stored):
     code: str | None = None
     # A subclass of `algo`, as `module.Class`.
     algo_class: str | None = None
-    # Whether `normalize` turns whole numbers into floats, and actions are rounded to their space's
-    # type. It is set only where that makes a difference, and a model keeps what it learnt with.
+    # Whether `normalize` turns whole numbers into floats, actions are rounded to their space's
+    # type, and discrete spaces are counted from 0. It is set only where that makes a difference,
+    # and a model keeps what it learnt with.
     converts_dtypes: bool = False
+    # Whether it obeys masks, though its algorithm's own class does not. A model keeps this too.
+    masked: bool = False
+
+    @property
+    def uses_masks(self) -> bool:
+        """Whether the model takes the env's masks, in training and whenever it acts."""
+        return self.masked or ALGORITHMS[self.algo].uses_masks
+
+    @property
+    def is_extended(self) -> bool:
+        """Whether it uses what the algorithm's `extension` adds."""
+        values = self.hyperparameters
+        of_policy = {f"policy_kwargs.{k}": v for k, v in values.get("policy_kwargs", {}).items()}
+        return self.masked or any(map({**values, **of_policy}.get, ALGORITHMS[self.algo].switches))
 
     @property
     def algo_name(self) -> str:
@@ -237,6 +252,8 @@ class AgentRecipe(Stored):
             raise ValueError(f"{self.algo!r} is no algorithm's name")
         if not isinstance(self.hyperparameters["policy_kwargs"], dict):
             raise ValueError("policy_kwargs is no dict")
+        if self.masked and not ALGORITHMS[self.algo].can_be_masked:
+            raise ValueError(f"{self.algo} cannot be masked")
         validate_env_count(self.n_envs)
 
 

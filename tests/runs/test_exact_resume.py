@@ -80,6 +80,9 @@ def assert_same_end(chain, unbroken):
         ("recurrent_ppo", "CartPole-v1", "stock", ["n_epochs=1"], []),
         ("maskable_ppo", "contrib_envs:Strict", "stock", [], []),
         ("qrdqn", "CartPole-v1", "stock", ["target_update_interval=1", "tau=0.5"], []),
+        ("a2c", "mixed_envs:Mixed", "stock", [], ["--connector", "prev_action_reward"]),
+        ("recurrent_ppo", "contrib_envs:Strict", "stock", ["n_epochs=1"], []),
+        ("dqn", "CartPole-v1", "stock", ["double_q=True", "policy_kwargs.dueling=True"], []),
     ],
 )
 def test_a_run_that_is_stopped_twice_has_the_unbroken_runs_weights(

@@ -58,6 +58,8 @@ def write(
         model, spec, evaluations, model_chain(store, run.id), files.script, str(agent or "")
     )
     contents = {CARD: card.encode(errors="backslashreplace"), **files.contents}
+    for name in contents.keys() - FILES:
+        _check_replaceable(target, name, contents[name])
     # No file takes its name until all are whole.
     with ExitStack() as drafts:
         for name, content in contents.items():
@@ -68,3 +70,10 @@ def write(
         return Written([])
     command = f"agentctl runs checkout {run.short_id} -o FOLDER"
     return Written([f"The folder lacks the run's own code. To add it: {command}"])
+
+
+def _check_replaceable(target: Path, name: str, content: bytes) -> None:
+    """Raises if a module of this name is there, and may hold the user's own work."""
+    file = target / name
+    if file.exists() and not (file.is_file() and file.read_bytes() == content):
+        raise InputError(f"{file} exists, and is not what this export would write. Move it away.")

@@ -239,7 +239,7 @@ def _fit(
 ) -> tuple[TrainSpec, Pipelines]:
     """The spec under which the env gives the model's spaces, and the connectors of that spec."""
     # SB3 neither rounds actions nor changes the type of a space that it normalises.
-    spaces, values = saved.spaces(), {**values, "converts_dtypes": False}
+    spaces, values = saved.spaces(), {**values, "converts_dtypes": False, "masked": saved.is_masked}
     if newest := successor(env):
         notes.append(f"Gymnasium has retired {env}. Evaluate the model with: --env {newest}")
         return _without_env(env, values, spaces, statistics)

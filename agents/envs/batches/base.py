@@ -50,6 +50,8 @@ class Batch(ABC):
     ) -> None:
         self.layers, self.n_envs = list(layers), int(layers[0].num_envs)
         self.observation_space, self.action_space = observation_space, action_space
+        # Whether `step` takes a list of each copy's dict or tuple.
+        self.has_mixed_actions = isinstance(action_space, spaces.Dict | spaces.Tuple)
 
     @abstractmethod
     def reset(self, seed: int | None) -> Any:

@@ -28,6 +28,12 @@ class Round:
 
     def step(self, playing: Sequence[int], actions: Sequence[Any]) -> None:
         """Steps the copies in `playing` with `actions`. The others get any action that is legal."""
+        self.last, self._masks = self.batch.step(self._for_all(playing, actions)), None
+
+    def _for_all(self, playing: Sequence[int], actions: Sequence[Any]) -> Any:
+        if self.batch.has_mixed_actions:
+            given = dict(zip(playing, actions, strict=True))
+            return [given.get(index, actions[0]) for index in range(self.batch.n_envs)]
         space = self.batch.action_space
         for_all = np.asarray(actions[0])[None].repeat(self.batch.n_envs, axis=0)
         if self.has_masks and len(playing) < len(for_all):
@@ -37,7 +43,7 @@ class Round:
                 space.seed(0)
                 for_all[...] = [sample_legal(space, mask) for mask in self.masks()]
         for_all[list(playing)] = actions
-        self.last, self._masks = self.batch.step(for_all), None
+        return for_all
 
     def masks(self) -> np.ndarray:
         if self._masks is None:

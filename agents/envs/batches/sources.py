@@ -101,7 +101,8 @@ class GymnasiumBatch(Batch):
         return results
 
     def _step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Any]:
-        observations, rewards, terminated, truncated, info = self.layers[0].step(np.array(actions))
+        given = stacked(self.action_space, actions) if self.has_mixed_actions else np.array(actions)
+        observations, rewards, terminated, truncated, info = self.layers[0].step(given)
         return (
             self.observed(observations),
             self.column(rewards, np.float64, "rewards"),
@@ -198,7 +199,8 @@ class Sb3Batch(Batch):
         return observations
 
     def step(self, actions: np.ndarray) -> BatchStep:
-        observations, rewards, dones, infos = self.layers[0].step(np.array(actions))
+        given = copied(actions) if self.has_mixed_actions else np.array(actions)
+        observations, rewards, dones, infos = self.layers[0].step(given)
         last = observations = self.observed(observations)
         is_over, is_timeout = self.column(dones, bool, "dones"), np.zeros(self.n_envs, bool)
         if len(ended := is_over.nonzero()[0]):

@@ -34,11 +34,16 @@ def close_unheard(close: Callable[[], None], code: Reach) -> None:
 
 
 def sample_legal(space: Any, mask: np.ndarray) -> Any:
-    """A random legal action. As in sb3-contrib, `mask` has each part's choices, end to end."""
+    """A random legal action. As in sb3-contrib, `mask` has each part's choices, end to end.
+
+    That has no form for a Box, a Dict or a Tuple, whose actions all count as legal.
+    """
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return space.sample()
     legal = mask.astype(np.int8).ravel()
     if isinstance(space, spaces.Discrete):
         return space.sample(legal)
     sizes = space.nvec if isinstance(space, spaces.MultiDiscrete) else np.full(space.n, 2)
     parts = np.split(legal, np.cumsum(sizes)[:-1])
     choices = [space.np_random.choice(part.nonzero()[0]) for part in parts]
-    return np.array(choices, space.dtype).reshape(space.shape)
+    return np.array(choices, space.dtype).reshape(space.shape) + getattr(space, "start", 0)

@@ -7,7 +7,6 @@ is then set directly. That covers an env that counts episodes, or draws from a g
 
 import functools
 import hashlib
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from agentctl.agents.envs import layouts
 from agentctl.agents.envs.factory import layers_of, make_env, own_layers
 from agentctl.agents.envs.monitors import Env, EpisodeMonitor
 from agentctl.agents.envs.state.generators import generator_state, is_seedable, set_generator_state
@@ -36,6 +36,7 @@ from agentctl.agents.envs.state.random_state import (
 )
 from agentctl.agents.envs.state.saved_modules import load_modules, save_modules
 from agentctl.agents.envs.state.state_keeper import StateKeeper
+from agentctl.agents.envs.values import copied, stacked, unstacked
 from agentctl.agents.errors import describe
 from agentctl.agents.specs.recipes import EnvRecipe
 
@@ -254,12 +255,16 @@ class Journal(BaseJournal, gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(self._make_env())
         self._code, self._is_in_worker = recipe.code, is_in_worker
         self._has_scalar_actions = isinstance(self.action_space, gym.spaces.Discrete)
+        self._has_mixed_actions = bool(layouts.parts_of(self.action_space))
         self._adopt_env()
 
     def step(self, action: Any) -> Any:
         actions = self._actions
         if len(actions) <= self._max_steps:
-            actions.append(action if self._has_scalar_actions else np.array(action))
+            if self._has_scalar_actions:
+                actions.append(action)
+            else:
+                actions.append(copied(action) if self._has_mixed_actions else np.array(action))
         result = self._result = self.env.step(action)
         return result
 
@@ -319,7 +324,7 @@ class Journal(BaseJournal, gym.Wrapper[Any, Any, Any, Any]):
         assert isinstance(self.env, EpisodeMonitor)
         self._monitor = self.env
         layers, own = layers_of(self.env), own_layers(self.env)
-        self._follow(layers, own, _IGNORED, math.prod(self.action_space.shape or ()))
+        self._follow(layers, own, _IGNORED, layouts.size(self.action_space))
         self._result = (None,)
 
     def _restore_all(self, saved: Mapping[str, Any]) -> Restored:
@@ -337,11 +342,13 @@ class Journal(BaseJournal, gym.Wrapper[Any, Any, Any, Any]):
         return restored
 
     def _packed(self) -> Tree:
+        if self._has_mixed_actions:
+            return [capture(stacked(self.action_space, self._actions))] if self._actions else []
         by_type = groupby(self._actions, lambda action: getattr(action, "dtype", None))
         return [capture(np.array(list(run))) for _, run in by_type]
 
     def _unpacked(self, packed: Tree) -> Iterable[Any]:
-        return (row for run in packed for row in put_back(run))
+        return (row for run in packed for row in unstacked(put_back(run)))
 
     def _play_reset(self, seed: int | None) -> None:
         self.reset(seed=seed)

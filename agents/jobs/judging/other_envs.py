@@ -8,7 +8,7 @@ from agentctl.agents.envs.factory import canonical_wrapper
 from agentctl.agents.errors import SpecError
 from agentctl.agents.jobs.key_order import check_same_order
 from agentctl.agents.jobs.survey import Survey, survey_environment
-from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS
+from agentctl.agents.specs.algorithms import MASKS
 from agentctl.agents.specs.combinations import NORMALIZING_ENV, TRAINING, conflict
 from agentctl.agents.specs.evaluation import default_step_cap
 from agentctl.agents.specs.offline import NO_ENV
@@ -57,7 +57,7 @@ def _checked(spec: TrainSpec, settings: Settings, of_env: Settings, flags: str) 
         check_same_order(spec, other.recipe)
         if other.normalizes:
             raise conflict(NORMALIZING_ENV, TRAINING)
-        if ALGORITHMS[spec.agent.algo].uses_masks and own.has_masks and not other.has_masks:
+        if spec.agent.uses_masks and own.has_masks and not other.has_masks:
             raise SpecError(f"{spec.agent.algo} needs {MASKS}(), and evaluations would lack it.")
     except SpecError as error:
         raise SpecError(f"With {flags}: {error}") from error.__cause__

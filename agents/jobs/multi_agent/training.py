@@ -124,9 +124,7 @@ class MultiAgentTraining(TrainingJob):
         spec, env = self.spec, self._env
         pipelines = agent_pipelines(spec.agent, env, agents[0], self.metrics, training=True)
         where = f"{agents[0]} of {spec.environment.id}"
-        check_spaces(
-            spec.agent.algo, where, pipelines.observation_space, pipelines.action_space, ALGOS
-        )
+        check_spaces(spec.agent.algo, where, pipelines, ALGOS)
         # SB3 sizes a rollout's noise by the number of envs. A replay buffer takes single rows.
         rows = acting_rows(spec.agent.n_envs, agents, is_parallel=env.is_parallel)
         replays = ALGORITHMS[spec.agent.algo].off_policy

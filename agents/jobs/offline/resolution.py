@@ -151,7 +151,7 @@ def _agent(
     agent = AgentRecipe(base, "", 1, {}, tuple(connectors), converts_dtypes=converts_dtypes)
     pipelines = build_pipelines(agent, found, 1, limit, MetricsLogger(), training=True)
     agent = replace(agent, converts_dtypes=converts_dtypes and pipelines.has_whole_numbers)
-    check_spaces(base, "the dataset", pipelines.observation_space, pipelines.action_space, ())
+    check_spaces(base, "the dataset", pipelines, ())
     policy = choose_policy(base, pipelines.observation_space)
     resolved = resolve_hyperparameters(base, policy, arguments)
     if base == "ppo":

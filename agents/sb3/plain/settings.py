@@ -1,6 +1,7 @@
 """Reads the algorithm, settings and spaces in the `data` of SB3's zip, without running a pickle."""
 
 import base64
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -26,6 +27,7 @@ from agentctl.agents.sb3.plain.inert_pickle import (
     attributes,
     read_inert,
 )
+from agentctl.agents.specs.algorithms import ALGORITHMS, STANDALONE
 
 UNREADABLE = "<unreadable>"
 _SERIALIZED = ":serialized:"
@@ -48,6 +50,13 @@ _RENAMED = {"delta_std_schedule": "delta_std"}
 # What SB3 adds to policy_kwargs itself, or what only its older versions took.
 _NOT_POLICY_KWARGS = ("use_sde", "device")
 _RETIRED_HER_KWARGS = ("online_sampling", "max_episode_length")
+# A policy of `standalone/`, in a checkpoint or an export. The recipe has the name of SB3's own.
+_STANDALONE_POLICY = re.compile(
+    rf"(?:{re.escape(STANDALONE)}\.)?(?:double_dqn|maskable_recurrent|mixed_actions)\."
+    r"(?P<kind>Dueling|Maskable|Mixed)(?P<inputs>Cnn|MultiInput|)(?P<lstm>Lstm|)Policy"
+)
+# What a policy for mixed actions is told, which follows from the env.
+_LAYOUT = ("choices", "n_bits")
 
 
 class PlainSettings:
@@ -66,11 +75,18 @@ class PlainSettings:
             algo = "crossq"
         if algo is None:
             raise SpecError("Its algorithm is not known. If it has a base in SB3, name it: --algo.")
+        if self._standalone("lstm"):
+            return "recurrent_ppo"
         for kind in ("maskable", "recurrent"):
             if algo == "ppo" and module.startswith(f"sb3_contrib.common.{kind}."):
                 return f"{kind}_ppo"
         smoothing = self._data.get("policy_delay"), self._data.get("target_noise_clip")
         return "ddpg" if smoothing == (1, 0) else algo
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether it obeys masks, though its algorithm's own class does not."""
+        return self._standalone("kind") == "Maskable"
 
     @property
     def is_off_policy(self) -> bool:
@@ -106,6 +122,8 @@ class PlainSettings:
             raise SpecError(f"The model's spaces cannot be read: {error}.") from None
 
     def policy(self, algo: str) -> str:
+        if self._standalone("kind"):
+            return f"{self._standalone('inputs') or 'Mlp'}{self._standalone('lstm')}Policy"
         path = self._class_path("policy_class")
         aliases = algorithm_class(algo).policy_aliases
         return next((name for name, kind in aliases.items() if class_path(kind) == path), path)
@@ -115,12 +133,15 @@ class PlainSettings:
         # Not the model's own policy, whose name nobody has vouched for yet.
         any_policy = next(iter(algorithm_class(algo).policy_aliases))
         known, found = resolve_hyperparameters(algo, any_policy, {}), {}
-        for name in [name for name in known if name in self._data]:
+        switches = ALGORITHMS[algo].switches if algo in ALGORITHMS else ()
+        for name in [name for name in (*known, *switches) if name in self._data]:
             try:
                 found[name] = self._setting(name)
             except _FAULTS:
-                self.gaps[name] = f"SB3's default, {known[name]}"
+                self.gaps[name] = f"SB3's default, {known.get(name)}"
         found["policy_kwargs"] = _todays_network(found.get("policy_kwargs") or {})
+        for name in _LAYOUT if self._standalone("kind") == "Mixed" else ():
+            found["policy_kwargs"].pop(name, None)
         found = as_they_were_given(found, known)
         if (episodes := self._data.get("n_episodes_rollout", -1)) > 0:
             found["train_freq"] = [episodes, "episode"]
@@ -133,6 +154,13 @@ class PlainSettings:
     def pickle_of(self, name: str) -> str:
         value = self._data.get(name)
         return str(value.get(_SERIALIZED) if isinstance(value, dict) else value)
+
+    def _standalone(self, group: str) -> str:
+        """Returns a part of the name of its policy's class, if that is one of ours."""
+        with suppress(SpecError):
+            if match := _STANDALONE_POLICY.fullmatch(self._class_path("policy_class")):
+                return match[group]
+        return ""
 
     def _value(self, name: str) -> Any:
         value = self._data[name]

@@ -1,0 +1,80 @@
+"""A model with a class that SB3 lacks is exported, imported and bundled like any other."""
+
+from pathlib import Path
+
+import pytest
+from helpers import each
+from warm_python import run_python
+
+from agentctl.agents.specs.allowlist import unlisted_names
+from agentctl.agents.specs.recipes import AgentRecipe
+
+MIXED = "mixed_envs:Mixed"
+DUELING = "--set double_q=True --set policy_kwargs.dueling=True"
+RUNS = {
+    "mixed": ("a2c", MIXED, "--connector normalize", "mixed_actions.py"),
+    "masked": ("recurrent_ppo", "contrib_envs:Strict", "--set n_epochs=1", "maskable_recurrent.py"),
+    "dueling": ("dqn", "CartPole-v1", DUELING, "double_dqn.py"),
+    "batch": ("a2c", "mixed_envs:batch", "--connector rescale_actions", "mixed_actions.py"),
+    "shifted": ("a2c", MIXED, "--env-arg sees=with_offset --env-arg acts=offset", None),
+}
+TRAINING_ON = """
+model = type(model).load("model.zip", envs)
+before = model.policy.parameters_to_vector().copy()
+model.learn(32, reset_num_timesteps=False)
+assert (model.policy.parameters_to_vector() != before).any()
+"""
+EACH_FOLDER = """
+import contextlib, runpy, sys
+import contrib_envs, mixed_envs
+for name in [name for name in sys.modules if name.startswith("agentctl")]:
+    del sys.modules[name]
+sys.modules["agentctl"] = None
+for folder in sys.argv[1:]:
+    with contextlib.chdir(folder):
+        sys.path.insert(0, ".")
+        sys.path_importer_cache.clear()
+        runpy.run_path("play.py")
+"""
+
+
+def export(cli, name):
+    algo, env, flags, _ = RUNS[name]
+    moving = each("--set", ["learning_rate=0.02"])
+    run = cli.train(*flags.split(), *moving, algo=algo, env=env, steps=32, episodes=1)
+    cli.json("export", run["id"], "--format", "sb3", "-o", name)
+    return run
+
+
+@pytest.mark.process
+def test_an_export_plays_and_trains_on_without_agentctl(cli):
+    rewards = []
+    for name, (*_, module) in RUNS.items():
+        rewards.append(export(cli, name)["reward"])
+        assert [file.name for file in Path(name).glob("*.py")] == ([module] if module else [])
+        script = Path(name, "README.md").read_text().split("```python")[1].split("```")[0]
+        Path(name, "play.py").write_text(script + TRAINING_ON)
+    done = run_python("-c", EACH_FOLDER, *RUNS)
+    assert done.returncode == 0, done.stderr
+    assert list(map(float, done.stdout.split())) == pytest.approx(rewards, abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["mixed", "masked", "dueling"])
+def test_an_export_comes_back_as_the_same_agent_which_needs_no_trust(cli, name):
+    run = export(cli, name)
+    again = cli.json("eval", "--from", name, "--env", run["env"], "--episodes", 1)
+    assert again["reward"] == pytest.approx(run["reward"])
+    before, after = (AgentRecipe.from_dict(each["spec"]["agent"]) for each in (run, again))
+    assert (after.algo, after.policy, after.masked) == (before.algo, before.policy, before.masked)
+    assert after.hyperparameters.get("double_q") == before.hyperparameters.get("double_q")
+    assert unlisted_names(before, after) == []
+
+
+def test_an_export_does_not_overwrite_a_module_that_was_edited(cli):
+    run = export(cli, "dueling")
+    command = ["export", run["id"], "--format", "sb3", "-o", "dueling"]
+    cli.json(*command)
+    Path("dueling/double_dqn.py").write_text("# Mine.")
+    assert "double_dqn.py exists" in cli.refusal(*command)
+    assert Path("dueling/double_dqn.py").read_text() == "# Mine."
