@@ -53,6 +53,7 @@ nav:
       - docs/combinations.md
       - docs/callbacks.md
       - docs/batched-envs.md
+      - docs/beyond-sb3.md
       - docs/prioritized-replay.md
       - docs/multi-agent.md
       - docs/offline.md

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import onnx
 import torch
 
-from agentctl.agents.connectors.onnx_tensors import ACTION_MASKS, Row
+from agentctl.agents.connectors.onnx_tensors import ACTION_MASKS, OBSERVATION, Row, leaves
 from agentctl.agents.deploy.branches import is_users, lines_reading_values
 from agentctl.agents.deploy.graph import AgentGraph
 from agentctl.agents.deploy.onnx_check import Episodes, check_model, episodes_alone
@@ -102,6 +102,8 @@ def _among_others(spec: EvalSpec, agent: "OneAgent") -> tuple[AgentGraph, Episod
 
 def _examples(graph: AgentGraph) -> tuple[torch.Tensor, ...]:
     examples = {name: row.zeros(_TRACED_ROWS) for name, row in graph.inputs.items()}
+    for name, part in leaves(graph.observation_space, graph.observation_space, OBSERVATION):
+        examples[name][:] = getattr(part, "start", 0)
     if ACTION_MASKS in examples:
         examples[ACTION_MASKS][:] = True
     return tuple(map(torch.from_numpy, examples.values()))

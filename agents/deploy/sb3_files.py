@@ -79,6 +79,8 @@ def build_plain_files(
     if policy := exported_path(classes.policy):
         contents[MODEL] = naming_policy(contents[MODEL], policy)
     if wrapper := as_vecnormalize(pipelines):
+        # Loading it around the script's envs keeps this, and a model that trains on checks it.
+        wrapper.action_space = pipelines.action_space
         if not wrapper.norm_obs:
             # It then goes around all other wrappers.
             wrapper.observation_space = pipelines.observation_space

@@ -59,7 +59,7 @@ values = model.q_net(model.policy.obs_to_tensor(observations)[0]).detach().numpy
     actions = np.where(envs.env_method({MASKS!r}), values, -np.inf).argmax(1)"""
 _OWN_NAMES = (
     *("gym", "make_env", "env", "envs", "model", "actions", "observations", "state", "info"),
-    *("np", "split", "OneAgent", "game", "values", "row", "seen"),
+    *("np", "split", "OneAgent", "game", "values", "batch", "OneCopy", "row", "seen"),
 )
 
 

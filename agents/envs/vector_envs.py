@@ -74,7 +74,7 @@ def blank_envs(
     blank.observation_space, blank.action_space = deepcopy((observation_space, action_space))
     envs = LocalEnvs([lambda: blank], EnvEngine())
     # Constructors check their settings against this, as PPO does the size of a rollout.
-    envs.num_envs = count
+    envs.num_envs, envs.envs = count, envs.envs * count
     return envs
 
 

@@ -83,6 +83,9 @@ def _read_repository(folder: Path, context: ImportContext) -> RunExport:
     statistics = [file for file in folder.iterdir() if holds_statistics(file)]
     if len(statistics) == 1 and not context.given.vecnormalize:
         origin = replace(origin, statistics=Choice({"final": own_file(folder, statistics[0])}))
+        # Our zips bear no trace of a VecNormalize, since connectors have stood in for it.
+        if re.search(r"^agentctl:", _front_matter(folder), re.MULTILINE):
+            origin = replace(origin, is_normalized=True)
     name, inside = _name(folder.resolve()), Surroundings(folder, looks_around=False)
     return plain_run(found, folder, name, source, context, inside, origin)
 

@@ -73,7 +73,7 @@ def test_workers_give_nested_observations_as_this_process_does():
 @pytest.mark.parametrize(
     "sees",
     [
-        *("tuple", "nested", "offset", "odd_keys", "small_view"),
+        *("tuple", "nested", "odd_keys", "small_view"),
         *("minigrid", "with_text", "tuple_with_text", "text"),
     ],
 )
@@ -91,7 +91,7 @@ def test_the_advice_of_a_connector_works(cli):
     assert cli.json(*command, *shlex.split(advice[advice.index("--") :]))["reward"] == 5
 
 
-@pytest.mark.parametrize(("algo", "acts"), [("dqn", "vector"), ("sac", "board")])
+@pytest.mark.parametrize(("algo", "acts"), [("dqn", "vector"), ("sac", "board"), ("dqn", "nested")])
 def test_each_advised_algorithm_takes_the_actions(cli, algo, acts):
     command = ["train", "sb3", SHAPED, *env_args(f"acts={acts}"), "--dry-run", "--algo"]
     advised = cli.refusal(*command, algo).partition("Try --algo ")[2].strip().rstrip(".")
@@ -99,6 +99,6 @@ def test_each_advised_algorithm_takes_the_actions(cli, algo, acts):
         assert cli.json(*command, name)["spec"]["agent"]["algo"] == name
 
 
-@pytest.mark.parametrize("spaces", ["sees=mission", "acts=offset", "acts=unbounded", "acts=nested"])
+@pytest.mark.parametrize("spaces", ["sees=mission", "acts=unbounded"])
 def test_where_no_flag_would_do_the_advice_is_a_wrapper_of_ones_own(cli, spaces):
     assert "rapper of your own" in cli.refusal(*quick(SHAPED, "dqn"), *env_args(spaces))

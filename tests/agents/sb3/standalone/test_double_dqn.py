@@ -61,13 +61,11 @@ def test_with_both_off_the_spec_and_the_class_are_plain(cli):
 
 
 @pytest.mark.slow
-def test_a_sweep_tells_the_four_apart(cli):
-    grid = each("--grid", ["double_q=False,True", "policy_kwargs.dueling=False,True"])
-    flags = ["--set", "learning_rate=0.01", "--workers", 1]
-    cli.json("sweep", *quick(**CARTPOLE)[1:], *grid, *flags)
-    runs = [cli.json("runs", "show", run) for run in cli.ids()]
-    finals = [run["checkpoints"][0]["weights_sha256"] for run in runs if run["type"] == "train"]
-    assert len(set(finals)) == len(finals) == 4
+def test_each_switch_works_alone(cli):
+    flags = ["--set", "learning_rate=0.01", "--engine", "stock"]
+    runs = [cli.train(*flags, *on, **CARTPOLE) for on in ([], ON[:2], ON[2:], ON)]
+    assert len({run["checkpoints"][0]["weights_sha256"] for run in runs}) == 4
+    assert len({run["setting_id"] for run in runs}) == 4
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ RECURRENT = {"algo": "recurrent_ppo", "steps": 32}
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("sees", "acts"),
-    [("vector", "discrete"), ("dict_of_all", "multi_discrete"), ("vector", "multi_binary")],
+    [("vector", "discrete"), ("dict", "multi_discrete"), ("vector", "multi_binary")],
 )
 def test_an_env_that_raises_on_illegal_actions_is_played_everywhere(cli, sees, acts):
     flags = ["--env-arg", f"acts={acts}", "--env-arg", f"sees={sees}", "--set", "n_epochs=1"]

@@ -19,7 +19,7 @@ from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.sb3.standalone.mixed_actions import MixedDistribution
 
 MIXED = "mixed_envs:Mixed"
-MOVING = ("--set", "learning_rate=0.02")
+MOVING = ("--set", "learning_rate=0.002")
 
 
 def env_args(text):
@@ -86,7 +86,7 @@ def test_every_part_is_learnt(cli):
     [
         ("ppo", "acts=everything", ["prev_action_reward"]),
         ("a2c", "sees=with_offset acts=everything", ["normalize", "rescale_actions"]),
-        ("a2c", "sees=image acts=no_numbers", []),
+        ("ppo", "sees=image acts=no_numbers", []),
         ("recurrent_ppo", "sees=offset acts=pair", []),
         ("dqn", "sees=with_offset acts=offset", ["normalize"]),
         ("ppo", "sees=offset_board acts=offset_board", []),

@@ -11,12 +11,13 @@ from agentctl.agents.specs.recipes import AgentRecipe
 
 MIXED = "mixed_envs:Mixed"
 DUELING = "--set double_q=True --set policy_kwargs.dueling=True"
+OFFSETS = "--env-arg sees=with_offset --env-arg acts=offset"
 RUNS = {
     "mixed": ("a2c", MIXED, "--connector normalize", "mixed_actions.py"),
     "masked": ("recurrent_ppo", "contrib_envs:Strict", "--set n_epochs=1", "maskable_recurrent.py"),
     "dueling": ("dqn", "CartPole-v1", DUELING, "double_dqn.py"),
     "batch": ("a2c", "mixed_envs:batch", "--connector rescale_actions", "mixed_actions.py"),
-    "shifted": ("a2c", MIXED, "--env-arg sees=with_offset --env-arg acts=offset", None),
+    "shifted": ("a2c", MIXED, f"{OFFSETS} --connector normalize", None),
 }
 TRAINING_ON = """
 model = type(model).load("model.zip", envs)
