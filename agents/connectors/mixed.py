@@ -75,7 +75,8 @@ class UnpackActions(ActionConnector):
             lows.append(np.broadcast_to(low, part.shape).ravel())
             highs.append(np.broadcast_to(high, part.shape).ravel())
         self.parts = [placed[name] for name in in_envs_order]
-        self.action_space = spaces.Box(*(np.concatenate(b, dtype="f4") for b in (lows, highs)))
+        low, high = (np.concatenate(bounds, dtype=np.float32) for bounds in (lows, highs))
+        self.action_space = spaces.Box(low, high)
         self.choices = [n for part in named.values() for n in _choices(part)]
         bits = [part for part in named.values() if isinstance(part, spaces.MultiBinary)]
         self.n_bits = sum(math.prod(part.shape) for part in bits)
