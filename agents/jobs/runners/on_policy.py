@@ -11,6 +11,7 @@ from agentctl.agents.collectors.runners.collector import RunnerCollector
 from agentctl.agents.collectors.runners.envs import RunnerEnvs, call_sampler
 from agentctl.agents.collectors.runners.rollouts import Rollout
 from agentctl.agents.collectors.runners.sampler import Blueprint, Sampler
+from agentctl.agents.connectors.mixed import UnpackActions
 from agentctl.agents.connectors.registry import BUILT_IN
 from agentctl.agents.engines.base import TrainingContext
 from agentctl.agents.engines.fast.learners.on_policy import OnPolicyLearner
@@ -55,7 +56,8 @@ class RolloutTraining(RunnerTraining):
                 )
         pipelines = context.envs.pipelines
         for stage in (stage for stage in pipelines.stages if stage not in pipelines.learner):
-            if type(stage.connector) not in BUILT_IN.values() and stage.connector.state():
+            is_ours = type(stage.connector) in (*BUILT_IN.values(), UnpackActions)
+            if not is_ours and stage.connector.state():
                 raise SpecError(
                     f"With {what}, each runner would have a state of its own for the connector "
                     f"{stage.label}, which learns. Drop one of the two."
