@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 from torch.nn import functional
@@ -143,6 +144,35 @@ class Recurrent(BaseFeaturesExtractor):
 
     def forward(self, observations):
         return torch.cat([self.lstm(observations)[0][:, -1], self.gru(observations)[1][0]], dim=1)
+
+
+class Frozen(Layers):
+    def __init__(self, space):
+        super().__init__(space, nn.Linear(space.shape[0], 9).requires_grad_(False), nn.Tanh())
+
+
+class SharedLayers(nn.Module):
+    """An `mlp_extractor` whose actor and critic have their first layer in common."""
+
+    latent_dim_pi, latent_dim_vf = 7, 9
+
+    def __init__(self, width):
+        super().__init__()
+        self.both, self.pi, self.vf = nn.Linear(width, 8), nn.Linear(8, 7), nn.Linear(8, 9)
+
+    def forward(self, features):
+        return self.forward_actor(features), self.forward_critic(features)
+
+    def forward_actor(self, features):
+        return self.pi(self.both(features).tanh()).tanh()
+
+    def forward_critic(self, features):
+        return self.vf(self.both(features).tanh()).relu()
+
+
+class SharedLayersPolicy(ActorCriticPolicy):
+    def _build_mlp_extractor(self):
+        self.mlp_extractor = SharedLayers(self.features_dim)
 
 
 # With what each one sees.

@@ -184,7 +184,7 @@ class Sampler:
         with separate_randomness(0):
             policy = build_policy(agent, pipelines, weights, "cpu")
         used = {k: agent.hyperparameters.get(k) for k in ("n_steps", "use_sde", "sde_sample_freq")}
-        spaces = {name: getattr(pipelines, name) for name in ("observation_space", "action_space")}
+        spaces = {name: getattr(policy, name) for name in ("observation_space", "action_space")}
         self._model = model = SimpleNamespace(policy=policy, n_envs=count, **used, **spaces)
         self._networks = networks = ActorCritic(model, (model.n_steps + 1) * count)
         self._now = now = networks.steps(count)

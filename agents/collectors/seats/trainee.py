@@ -12,7 +12,7 @@ from agentctl.agents.collectors.seats.matches import Player, Seat
 from agentctl.agents.collectors.seats.players import checked_mask
 from agentctl.agents.connectors.finite import NotFinite, is_finite
 from agentctl.agents.engines.fast.learners.base import Learner
-from agentctl.agents.engines.fast.networks.observations import Observations
+from agentctl.agents.engines.fast.networks.observations import Observations, as_stored
 from agentctl.agents.engines.learner_metrics import LearnerMeter, count_parameters
 from agentctl.agents.envs.state.plain_state import Tree
 from agentctl.agents.metrics.logger import Counter, MetricsLogger
@@ -28,7 +28,7 @@ def acting_rows(n_envs: int, agents: Sequence[str], *, is_parallel: bool) -> int
 def write_observation(views: dict[Any, np.ndarray], row: int, observation: Any) -> None:
     """`views` are the columns of each key, as `Observations.views` gives them."""
     for key, view in views.items():
-        view[row] = observation if key is None else observation[key]
+        view[row] = as_stored(observation if key is None else observation[key], view)
 
 
 class Trainee(Player):

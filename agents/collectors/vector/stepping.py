@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.vec_env import VecTransposeImage
 
 from agentctl.agents.collectors.vector.scaling import InPlaceScaling
 from agentctl.agents.connectors.base import batch_of_one
@@ -52,8 +53,16 @@ class VecEnvStepper(Stepper):
 
     results: tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
+    def __init__(
+        self, envs: ConnectedEnvs, model: Any, rows: np.ndarray, rewards: np.ndarray
+    ) -> None:
+        super().__init__(envs, model, rows, rewards)
+        # SB3 wraps envs whose images have their channels last, and stores what that gives.
+        seen = getattr(model, "env", None)
+        self._step = seen.step if isinstance(seen, VecTransposeImage) else envs.step
+
     def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
-        self.results = self._envs.step(actions)
+        self.results = self._step(actions)
         if self.idle_rows:
             self.idle_rows.stepped()
         return self.read_results()

@@ -79,6 +79,12 @@ def subclass_obstacle(agent: AgentRecipe, model: Any) -> str | None:
     )
 
 
+def training_obstacle(agent: AgentRecipe, model: Any) -> str | None:
+    """Why the fast engine cannot train the recipe's model, or None if it can."""
+    obstacle = subclass_obstacle(agent, model) or settings_obstacle(agent.algo, model)
+    return obstacle or networks_obstacle(agent.algo, model)
+
+
 def settings_obstacle(algo: str, model: Any) -> str | None:
     """Why the fast engine cannot train a model with these settings, whatever its class."""
     if obstacle := _policy_obstacle(algo, model.policy):

@@ -138,9 +138,8 @@ class MultiAgentTraining(TrainingJob):
             # A rollout is split into even minibatches, whatever its size.
             warnings.filterwarnings("ignore", "You have specified a mini-batch size")
             model = build_model(recipe, stand_in_envs(recipe, pipelines), device, seed=seed)
-        if obstacle := training_obstacle(recipe.algo, model) or compiler_obstacle():
-            fix = " Add --connector flatten." if "image" in obstacle else ""
-            raise SpecError(f"Several agents train on the fast engine, which {obstacle}.{fix}")
+        if obstacle := training_obstacle(recipe, model) or compiler_obstacle():
+            raise SpecError(f"Several agents train on the fast engine, which {obstacle}.")
         on_warm_up = warm_up_notices(model, spec.steps, spec.agent.n_envs)
         self.notices += [text for text in on_warm_up if text not in self.notices]
         if replays:

@@ -150,7 +150,7 @@ class OfflineTraining(TrainingJob):
 
     def _check_engine(self) -> None:
         spec = self.spec
-        obstacle = training_obstacle(spec.agent.algo, self.model) or compiler_obstacle()
+        obstacle = training_obstacle(spec.agent, self.model) or compiler_obstacle()
         if spec.device != "auto" and choose_device(spec.device, spec.agent.policy) != "cpu":
             obstacle = f"runs on the CPU, not on {spec.device}"
         if obstacle:

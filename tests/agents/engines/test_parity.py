@@ -19,6 +19,12 @@ HER = "replay_buffer_class=HerReplayBuffer replay_buffer_kwargs.copy_info_dict=T
 SEES_MULTI, SEES_BITS = "--env-arg sees=multi_discrete", "--env-arg sees=multi_binary"
 ACTIVATION = "policy_kwargs.activation_fn=nn."
 EAGER = "target_update_interval=20 exploration_fraction=0.5 learning_rate=1e-3"
+SHOWN, GRID_VIEW = "network_cases:Shown", "--env-arg sees=grid"
+OWN = "policy_kwargs.features_extractor_class=network_cases."
+SHARED, APART = (f"policy_kwargs.share_features_extractor={flag}" for flag in (True, False))
+LSTM, ONE_LSTM = "policy_kwargs.lstm_hidden_size", "policy_kwargs.enable_critic_lstm=False"
+# A bias before a batch norm can have a gradient of mere rounding, which a tiny eps would magnify.
+NARROW = "policy_kwargs.net_arch=[20,9] policy_kwargs.optimizer_kwargs=dict(eps=1e-4)"
 
 # Algorithm, env, settings, flags.
 GRID = [
@@ -148,6 +154,54 @@ GRID = [
     ("sac", REACH, HER, ""),
     ("tqc", REACH, f"{HER} buffer_size=60", "--connector normalize --n-envs 2"),
     ("td3", REACH, f"{HER} replay_buffer_kwargs.goal_selection_strategy=final", ""),
+    ("qrdqn", CARTPOLE, f"{EAGER} policy_kwargs.n_quantiles=7", ""),
+    (
+        "qrdqn",
+        GRADED,
+        f"{EAGER} n_steps=2 max_grad_norm=0.5 policy_kwargs.n_quantiles=20",
+        "--replay prioritized --n-envs 2",
+    ),
+    ("crossq", PENDULUM, f"{NARROW} policy_kwargs.renorm_warmup_steps=10", SHORT),
+    ("crossq", PENDULUM, f"{NARROW} {SDE} ent_coef=0.1", f"--replay prioritized {SHORT}"),
+    ("recurrent_ppo", CARTPOLE, f"{LSTM}=16 batch_size=20", f"--n-envs 3 {SHORT}"),
+    ("recurrent_ppo", PENDULUM, f"{LSTM}=70 {SDE} policy_kwargs.n_lstm_layers=2", SHORT),
+    ("recurrent_ppo", GRADED, f"{LSTM}=5 {ONE_LSTM}", "--env-arg sees=dict --n-envs 2"),
+    (
+        "recurrent_ppo",
+        SHOWN,
+        f"{LSTM}=9 {ONE_LSTM} policy_kwargs.shared_lstm=True {OWN}GridCnn",
+        GRID_VIEW,
+    ),
+    ("recurrent_ppo", STRICT, f"{LSTM}=8 ent_coef=0.1", "--env-arg acts=multi_discrete"),
+    # What SB3 lacks.
+    ("dqn", CARTPOLE, f"{EAGER} double_q=True n_steps=2", "--replay prioritized"),
+    ("dqn", CARTPOLE, f"{EAGER} double_q=True policy_kwargs.dueling=True", ""),
+    # Networks that are recorded.
+    ("ppo", SHOWN, f"{OWN}Pooled {APART}", f"{GRID_VIEW} --n-envs 2"),
+    ("ppo", SHOWN, f"{OWN}Transformer {SDE}", "--env-arg sees=entities --env-arg acts=box"),
+    (
+        "ppo",
+        SHOWN,
+        "policy_kwargs.features_extractor_kwargs=dict(cnn_output_dim=9)",
+        "--env-arg sees=dict",
+    ),
+    ("ppo", SHOWN, f"{ACTIVATION}Mish", GRID_VIEW),
+    ("ppo", CARTPOLE, "", "--policy network_cases.SharedLayersPolicy"),
+    ("a2c", SHOWN, f"{OWN}Dropped", "--n-envs 2"),
+    ("a2c", SHOWN, f"{OWN}Frozen policy_kwargs.net_arch=[]", ""),
+    ("maskable_ppo", STRICT, f"{ACTIVATION}Sigmoid", ""),
+    ("dqn", SHOWN, f"{EAGER} {OWN}Dropped double_q=True tau=0.5", ""),
+    ("dqn", SHOWN, f"{EAGER} {OWN}Residual", "--env-arg sees=tokens"),
+    (
+        "dqn",
+        SHOWN,
+        "policy_kwargs.features_extractor_kwargs=dict(features_dim=9)",
+        "--env-arg sees=picture",
+    ),
+    ("sac", SHOWN, f"{OWN}Dropped", "--env-arg acts=box"),
+    ("tqc", SHOWN, f"{OWN}SeriesCnn {SHARED}", "--env-arg acts=box --env-arg sees=series"),
+    ("td3", SHOWN, f"{OWN}Dropped {SHARED} tau=0.1", "--env-arg acts=box"),
+    ("td3", SHOWN, f"{OWN}Recurrent", "--env-arg acts=box --env-arg sees=entities"),
 ]
 # The first case of each algorithm.
 ONE_EACH = list({case[0]: case for case in reversed(GRID)}.values())
@@ -186,7 +240,7 @@ def is_timing(key):
 def test_the_engines_train_alike(cli, algo, env, settings, flags):
     flags = [*each("--set", settings.split()), *flags.split()]
     # These make a gradient step at every step of the envs, and so a hundred by then.
-    is_dense = algo in ("sac", "td3", "ddpg", "tqc") and "learning_starts" not in settings
+    is_dense = algo in ("sac", "td3", "ddpg", "tqc", "crossq") and "learning_starts" not in settings
     fast, stock = (
         cli.train(*flags, "--engine", engine, algo=algo, env=env, steps=120 if is_dense else 200)
         for engine in ("fast", "stock")

@@ -143,9 +143,6 @@ for _function, _lanes in language.READS.items():
 _define(language.read_number, types.float32)(
     lambda call: call.builder.load(call.at(call.integer(0)))
 )
-_define(language.lane, types.float32)(
-    lambda call: call.builder.extract_element(call.values[0], call.integer(1))
-)
 _define(language.store, types.none)(lambda call: call.store(call.values[0], call.pointer(1)))
 _define(language.where, lambda condition, *_: VectorType(condition.lanes))(
     lambda call: call.builder.select(call.values[0], call.vector(1), call.vector(2))
@@ -212,13 +209,6 @@ def _write_whole(call: Call) -> None:
     if not isinstance(kind, VectorType):
         value = call.context.cast(call.builder, value, kind, types.float32)
     call.store(value, call.at(call.integer(1)))
-
-
-@_define(language.first_lanes)
-def _first_lanes(call: Call) -> Any:
-    ops, lanes = call.builder, ir.VectorType(INT32, LANES)(list(range(LANES)))
-    count = call.splat(ops.trunc(call.integer(1), INT32), LANES)
-    return ops.select(ops.icmp_signed("<", lanes, count), call.vector(0), call.vector(2))
 
 
 @_define(language.sqrt, lambda kind, *_: kind)

@@ -103,14 +103,6 @@ def write_whole(value: Vector, address: int) -> None:
     """Writes a whole vector, or a number as one float."""
 
 
-def first_lanes(vector: Vector, count: int, rest: Vector) -> Vector:
-    """The first `count` lanes of `vector`, and the others of `rest`."""
-
-
-def lane(vector: Vector, index: int) -> Any:
-    """The number in one lane."""
-
-
 def splat(number: float) -> Vector:
     """The number in each of LANES lanes."""
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from agentctl.agents.engines.fast.compiler import language as ops
 from agentctl.agents.engines.fast.compiler import threads
+from agentctl.agents.engines.fast.compiler.kernel import Kernel
 from agentctl.agents.engines.fast.compiler.language import FLOAT_BYTES, LANES, WIDE_LANES, zeros
 from agentctl.agents.engines.fast.compiler.target import target
 from agentctl.agents.engines.fast.kernels import contractions, reductions
@@ -94,16 +95,13 @@ def apply(name: str, *operands: Operand, out: np.ndarray | None = None) -> np.nd
     given = [np.asarray(operand, np.float32) for operand in operands]
     if out is None:
         shape = np.broadcast_shapes(*(array.shape for array in given))
-        whole = [array for array in given if array.shape == shape and all(array.strides)]
+        whole = [array for array in given if array.shape == shape and not _is_broadcast(array)]
         # A layout that is not the usual one was chosen for a convolution.
         unusual = [array for array in whole if memory_order(array)[-1:] != [len(shape) - 1]]
         out = laid_out(shape, memory_order(unusual[0])) if unusual else zeros(*shape)
     if out.size:
         views = [out, *(np.broadcast_to(array, out.shape) for array in given)]
-        views = _joined([*views, *[views[1]] * (4 - len(views))], memory_order(out))
-        inner = min(range(views[0].ndim), key=lambda axis: _cost(views[: len(given) + 1], axis))
-        rows = addresses(views, [axis for axis in range(views[0].ndim) if axis != inner])
-        POINTWISE[name](rows, _strides(views, inner), views[0].shape[inner])
+        POINTWISE[name](*_as_rows(views, count=4))
     return out
 
 
@@ -111,24 +109,14 @@ def copy(source: Operand, out: np.ndarray | None = None) -> np.ndarray:
     return apply("copy", source, out=out)
 
 
-def reduce(kind: reductions.Reduction, source: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+def reduce(kind: Kernel[Any], source: np.ndarray, axes: Sequence[int]) -> np.ndarray:
     """Records a sum or maximum over some axes, which stay in the result with a size of 1."""
-    order = memory_order(source)
-    out = laid_out([1 if axis in axes else n for axis, n in enumerate(source.shape)], order)
-    reduced = [axis for axis in order if axis in axes and source.shape[axis] != 1]
-    if not reduced:
+    first = source[(*(slice(1 if a in axes else None) for a in range(source.ndim)), ...)]
+    if first.size == source.size:
         return source
-    kept = [axis for axis in order if axis not in reduced]
-    if order[-1] in reduced:
-        (last,) = _joined(
-            [source[tuple(slice(None if a in reduced else 1) for a in range(source.ndim))]], order
-        )
-        rest, strides = offsets(last, range(last.ndim - 1)), _strides([last, last], -1)
-        kind.along(addresses([out, source], kept), rest, strides, last.shape[-1])
-    else:
-        inner, pair = kept.pop(), [out, source]
-        rest = offsets(source, reduced)
-        kind.across(addresses(pair, kept), rest, _strides(pair, inner), source.shape[inner])
+    out = laid_out(first.shape, memory_order(source))
+    rows, strides, width = _as_rows([out, first])
+    kind(rows, offsets(source, sorted(axes)), strides, width)
     return out
 
 
@@ -189,6 +177,22 @@ def contract(
         tables = places, outs[rows], lefts[rows], depths, rights
         multiply(*tables, width, right.strides[-1], start, panel.ctypes.data)
     return out
+
+
+def _as_rows(arrays: Sequence[np.ndarray], count: int = 0) -> tuple[np.ndarray, np.ndarray, int]:
+    """Returns the addresses, strides and width of the rows that are quickest to go through.
+
+    The arrays have one shape. The last is repeated until there are `count`.
+    """
+    views = _joined(arrays, memory_order(arrays[0]))
+    inner = min(range(views[0].ndim), key=lambda axis: _cost(views, axis))
+    views += views[-1:] * (count - len(views))
+    rows = addresses(views, [axis for axis in range(views[0].ndim) if axis != inner])
+    return rows, _strides(views, inner), views[0].shape[inner]
+
+
+def _is_broadcast(array: np.ndarray) -> bool:
+    return any(size > 1 and not step for size, step in zip(array.shape, array.strides, strict=True))
 
 
 def _is_dense(array: np.ndarray) -> bool:

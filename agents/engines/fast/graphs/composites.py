@@ -69,8 +69,7 @@ def _as_tensor(value: Any) -> Tensor:
 
 
 def _addmm(bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Any:
-    if bias.shape == right.shape[-1:] and beta == alpha == 1 and left.ndim == 2:
-        return NotImplemented
+    """Adds the bias last. Torch picks this or a plain product by the layout, and so by the rows."""
     product = left @ right if alpha == 1 else left @ right * alpha
     return product + (bias if beta == 1 else bias * beta) if beta else product
 

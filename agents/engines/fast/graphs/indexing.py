@@ -127,8 +127,6 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "embedding": lambda table, index, *_: _index_select(table, 0, index).view(*index.shape, -1),
     "embedding_dense_backward": _embedding_backward,
     "index": _index,
-    "_unsafe_index": _index,
     "index_put": _index_put,
-    "_index_put_impl": _index_put,
     "scatter": _scatter,
 }

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from agentctl.agents.engines.fast.compiler.kernel import Kernel
 from agentctl.agents.engines.fast.compiler.language import FLOAT_BYTES, zeros
 from agentctl.agents.engines.fast.compiler.python_calls import python_call, record
 from agentctl.agents.engines.fast.graphs import windows
@@ -23,7 +24,7 @@ from agentctl.agents.engines.fast.graphs.arrays import (
 )
 from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.kernels.pointwise import POINTWISE
-from agentctl.agents.engines.fast.kernels.reductions import MAX, SUM, Reduction
+from agentctl.agents.engines.fast.kernels.reductions import MAX, SUM
 
 
 class Context(NamedTuple):
@@ -53,7 +54,7 @@ def _converted(context: Context, source: Operand) -> np.ndarray:
     )
 
 
-def _reduction(kind: Reduction) -> Operation:
+def _reduction(kind: Kernel[Any]) -> Operation:
     def operation(
         context: Context,
         source: np.ndarray,
@@ -68,14 +69,12 @@ def _reduction(kind: Reduction) -> Operation:
     return operation
 
 
-def _product(
-    context: Context, left: np.ndarray, right: np.ndarray, bias: np.ndarray | None = None
-) -> np.ndarray:
+def _product(context: Context, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     batch_axes = left.ndim - 2
     # The gradient of a layer's weights, which are stored transposed.
-    if context.is_backward and bias is None and left.strides[-2] == FLOAT_BYTES and not batch_axes:
+    if context.is_backward and left.strides[-2] == FLOAT_BYTES and not batch_axes:
         return contract(zeros(*context.shape[::-1]), right.T, left.T).T
-    return contract(zeros(*context.shape), left, right, bias, batch_axes=batch_axes)
+    return contract(zeros(*context.shape), left, right, batch_axes=batch_axes)
 
 
 def _joined(context: Context, parts: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
@@ -138,7 +137,6 @@ OPERATIONS: dict[str, Operation] = {
     "amax": _reduction(MAX),
     "mm": _product,
     "bmm": _product,
-    "addmm": lambda context, bias, left, right: _product(context, left, right, bias),
     "gather": _gather,
     "scatter_add": _scatter_add,
     "convolution": lambda context, *given: windows.convolve(context.shape, *given),

@@ -21,6 +21,7 @@ _LIBRARIES = str(Path(torch.__file__).parent), str(Path(__file__).parent), "<"
 _CALLERS = str(Path(__file__).parents[1] / "networks")
 # These hand a tensor's numbers to Python without any operation.
 _ESCAPES = (torch.Tensor.numpy, torch.Tensor.tolist, torch.Tensor.__array__)
+_MADE_OF_OTHERS = torch._C.DispatchKey.CompositeImplicitAutograd
 _UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 _DEPENDS_ON_DATA = "Python code that depends on a tensor's values"
 # Of their first argument, these read only the shape.
@@ -104,6 +105,10 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        # Autograd takes these apart before they get here, but not within a composite.
+        if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _MADE_OF_OTHERS):
+            with self:
+                return func._op_dk(_MADE_OF_OTHERS, *args, **kwargs)
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
         is_view = func.is_view or name in _UNMARKED_VIEWS or torch.Tag.inplace_view in func.tags
         is_in_place = name.endswith("_") and not name.endswith("__") and not is_view

@@ -80,7 +80,7 @@ def silu(x: Vector) -> Vector:
     return x / (1.0 + vector_exp(0.0 - x))
 
 
-def silu_slope(x: Vector) -> Vector:
+def _silu_slope(x: Vector) -> Vector:
     sigmoid = 1.0 / (1.0 + vector_exp(0.0 - x))
     return sigmoid * fma(x, 1.0 - sigmoid, 1.0)
 
@@ -110,6 +110,6 @@ ACTIVATIONS = {
     "ReLU": _activation(relu, _relu_slope),
     "LeakyReLU": _activation(_leaky_relu, _leaky_relu_slope),
     "ELU": _activation(_elu, _elu_slope),
-    "SiLU": _activation(silu, silu_slope, needs_sums=True),
+    "SiLU": _activation(silu, _silu_slope, needs_sums=True),
     "GELU": _activation(gelu, gelu_slope, needs_sums=True),
 }

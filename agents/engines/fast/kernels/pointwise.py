@@ -116,7 +116,6 @@ _OF_VECTORS: dict[str, Callable[..., Vector]] = {
     "sigmoid": lambda a, b, c: vector_sigmoid(a),
     "sigmoid_backward": lambda grad, y, c: grad * (1.0 - y) * y,
     "silu": lambda a, b, c: activations.silu(a),
-    "silu_backward": lambda grad, x, c: grad * activations.silu_slope(x),
     "gelu": lambda a, b, c: activations.gelu(a),
     "gelu_backward": lambda grad, x, c: grad * activations.gelu_slope(x),
 }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from agentctl.agents.engines.fast.compiler import language as ops
 from agentctl.agents.engines.fast.compiler.kernel import Kernel, kernel
@@ -10,30 +10,12 @@ from agentctl.agents.engines.fast.compiler.language import LANES, Ints, Vector, 
 from agentctl.agents.engines.fast.kernels.pointwise import maximum
 
 
-class Reduction(NamedTuple):
-    """Kernels whose vectors run `along` an axis that is reduced, or `across` one that is kept.
+def _reduction(name: str, neutral: float, combine: Callable[..., Vector]) -> Kernel[Any]:
+    def reduce(rows: Ints, offsets: Ints, strides: Ints, width: int) -> None:
+        """`rows` has addresses in the result and the source, and `offsets` what is reduced.
 
-    `rows` has the addresses of the result and the source, and `offsets` what else is reduced.
-    """
-
-    along: Kernel[Any]
-    across: Kernel[Any]
-
-
-def _reduction(
-    name: str, neutral: float, combine: Callable[..., Vector], finish: Callable[[Vector], float]
-) -> Reduction:
-    def along(rows: Ints, offsets: Ints, strides: Ints, width: int) -> None:
-        step = strides[1]
-        for i in range(len(rows)):
-            found = ops.splat(neutral)
-            for k in range(len(offsets)):
-                for j in range(0, width, LANES):
-                    given = read(rows[i, 1] + offsets[k] + j * step, step, width - j)
-                    found = combine(found, ops.first_lanes(given, width - j, neutral))
-            ops.write_whole(finish(found), rows[i, 0])
-
-    def across(rows: Ints, offsets: Ints, strides: Ints, width: int) -> None:
+        The vectors run along an axis that is kept, so that no layout changes a sum's order.
+        """
         step = strides[1]
         for i in range(len(rows)):
             for j in range(0, width, LANES):
@@ -42,27 +24,12 @@ def _reduction(
                     found = combine(found, read(first + offsets[k], step, width - j))
                 write(found, rows[i, 0] + j * strides[0], strides[0], width - j)
 
-    along.__name__, across.__name__ = f"{name}_along", f"{name}_across"
-    compile_ = kernel("(n,2) (k) (2)")
-    return Reduction(compile_(along), compile_(across))
+    reduce.__name__ = name
+    return kernel("(n,2) (k) (2)")(reduce)
 
 
-@helper
-def _sum(a: Vector, b: Vector) -> Vector:
-    return a + b
-
-
-@helper
-def _highest_lane(vector: Vector) -> Any:
-    highest = ops.lane(vector, 0)
-    for index in range(1, LANES):
-        other = ops.lane(vector, index)
-        highest = other if other > highest or other != other else highest
-    return highest
-
-
-SUM = _reduction("sum", 0.0, _sum, ops.total)
-MAX = _reduction("max", -math.inf, maximum, _highest_lane)
+SUM = _reduction("sum", 0.0, helper(lambda a, b: a + b))
+MAX = _reduction("max", -math.inf, maximum)
 
 
 def _out_of_range() -> IndexError:

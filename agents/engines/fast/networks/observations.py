@@ -54,7 +54,11 @@ class Observations:
             for key, view in views.items():
                 view[...] = observations[key]
 
-        return write_whole if None in views else write_parts
+        def write_images(observations: Any) -> None:
+            for key, view in views.items():
+                view[...] = as_stored(observations if key is None else observations[key], view)
+
+        return write_images if self.images else write_whole if None in views else write_parts
 
     def encode(
         self, rows: np.ndarray, spare_columns: int = 0, *, scales_images: bool = True
@@ -89,6 +93,12 @@ def _side_by_side(widths: dict[Any, int]) -> tuple[dict[Any, slice], int]:
     """The columns of parts that have these widths, and their number."""
     end = 0
     return {key: slice(end, end := end + width) for key, width in widths.items()}, end
+
+
+def as_stored(part: Any, view: np.ndarray) -> Any:
+    """Returns a part of an observation or a batch as `view` has it: an image with channels first."""
+    is_turned = view.dtype == np.uint8 and view.ndim > 3 and np.shape(part)[-3:] != view.shape[-3:]
+    return np.moveaxis(part, -1, -3) if is_turned else part
 
 
 def survives_float32(space: Space[Any]) -> bool:

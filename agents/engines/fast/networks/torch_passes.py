@@ -55,22 +55,17 @@ class TorchCall:
             return torch.autograd.grad(outputs, wanted, given, allow_unused=True)
 
 
-class _Holder(nn.Module):
-    def __init__(self, function: Callable[..., Any], modules: Sequence[nn.Module]) -> None:
-        super().__init__()
-        self.forward, self.parts = function, nn.ModuleList(modules)
-
-
 class TorchFunction:
     """A function that uses some modules, run on copies of their weights. It leaves no trace."""
 
     def __init__(
         self, function: Callable[..., Any], modules: Sequence[nn.Module], parameters: Parameters
     ) -> None:
-        self._holder = holder = _Holder(function, modules)
-        self.name = type(modules[0]).__name__
-        self.modules, self.buffer_names = list(holder.modules()), [*dict(holder.named_buffers())]
-        named = dict([*holder.named_parameters(), *holder.named_buffers()])
+        self._function, self._roots = function, nn.ModuleList(modules)
+        self.name, self.modules = type(modules[0]).__name__, list(self._roots.modules())
+        self.buffer_names = [*dict(self._roots.named_buffers())]
+        named = dict([*self._roots.named_parameters(), *self._roots.named_buffers()])
+        self._names = {id(tensor): name for name, tensor in named.items()}
         self._types = {name: tensor.dtype for name, tensor in named.items()}
         # The kernels' values and gradients of each tensor.
         self.copies = {name: parameters.copy_of(tensor) for name, tensor in named.items()}
@@ -91,24 +86,31 @@ class TorchFunction:
         self, call: TorchCall, *, is_training: bool, within: AbstractContextManager[Any] = _NOTHING
     ) -> None:
         """Fills in the call's outputs. It raises Unsupported if the function keeps other state."""
-        tensors = dict(call.tensors)
-        with _running, torch.inference_mode(False), torch.enable_grad(), self._as_it_was():
-            self._holder.train(is_training)
+        with _running, torch.inference_mode(False), torch.enable_grad(), self._with(call.tensors):
+            self._roots.train(is_training)
             before = _state_of(self.modules)
             with within:
-                outputs = torch.func.functional_call(self._holder, tensors, tuple(call.inputs))
-            changed = [
-                what for what, now in _state_of(self.modules).items() if before.get(what) != now
-            ]
-        changed += [name for name, tensor in tensors.items() if tensor is not call.tensors[name]]
+                outputs = self._function(*call.inputs)
+            now = _state_of(self.modules)
+        changed = [what for what in now if before.get(what) != now[what]]
         if changed and within is not _NOTHING:
             raise Unsupported(f"a forward pass that changes {changed[0]}")
         call.outputs = list(outputs) if isinstance(outputs, tuple) else [outputs]
 
     @contextmanager
-    def _as_it_was(self) -> Iterator[None]:
+    def _with(self, tensors: dict[str, torch.Tensor]) -> Iterator[None]:
+        """Lends the modules other tensors, and then puts all their attributes back.
+
+        Torch's `functional_call` would leave those in a module that has two names.
+        """
         saved = [(vars(module), dict(vars(module))) for module in self.modules]
         try:
+            for attributes, _ in saved:
+                for kind in ("_parameters", "_buffers"):
+                    attributes[kind] = {
+                        key: None if own is None else tensors[self._names[id(own)]]
+                        for key, own in attributes[kind].items()
+                    }
             yield
         finally:
             for attributes, before in saved:
