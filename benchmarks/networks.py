@@ -20,7 +20,7 @@ import network_cases
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 
-import agentctl
+from agentctl import api
 from agentctl.agents.engines.fast.loop import FastEngine
 from agentctl.agents.sb3.hyperparameters import algorithm_class
 
@@ -91,7 +91,7 @@ def fast_seconds(case: Case) -> float:
     FastEngine.learn = timed
     try:
         with tempfile.TemporaryDirectory() as folder:
-            agentctl.train(
+            api.train(
                 "network_cases:Shown" if case.sees else case.env,
                 algo=case.algo,
                 policy=case.policy,

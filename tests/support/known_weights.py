@@ -14,6 +14,7 @@ from agentctl import api
 from agentctl.agents.engines.fast import kernels
 
 GRADED, STRICT, REACH = "toy_envs:Graded", "contrib_envs:Strict", "resume_envs:Reach"
+SHOWN = "network_cases:Shown"
 NORMALIZED = {"connectors": ["normalize", "scale_reward"], "n_envs": 2}
 PPO = {"n_steps": 64, "batch_size": 32, "n_epochs": 2, "ent_coef": 0.01}
 REPLAY = {"learning_starts": 180, "batch_size": 32, "buffer_size": 500}
@@ -24,6 +25,10 @@ WIDE = {"learning_starts": 250, "batch_size": 48, "policy_kwargs": {"net_arch": 
 
 def small(activation, **more):
     return {"policy_kwargs": {"net_arch": [24, 17], "activation_fn": f"nn.{activation}", **more}}
+
+
+def extractor(name, **more):
+    return {"policy_kwargs": {"features_extractor_class": f"network_cases.{name}", **more}}
 
 
 # Algorithm, env, its arguments, hyperparameters, and other settings.
@@ -64,6 +69,12 @@ CASES = {
         },
         NORMALIZED,
     ),
+    "ppo convolutions": ("ppo", SHOWN, {"sees": "grid"}, PPO | extractor("Pooled"), {}),
+    "a2c attention": ("a2c", SHOWN, {"sees": "entities"}, extractor("Transformer"), {}),
+    "recurrent_ppo": ("recurrent_ppo", STRICT, {}, PPO | small("Tanh", lstm_hidden_size=21), {}),
+    "qrdqn": ("qrdqn", SHOWN, {"sees": "tokens"}, REPLAY | extractor("Residual", n_quantiles=9), {}),
+    "crossq": ("crossq", GRADED, {"acts": "vector"}, REPLAY | small("ReLU", renorm_warmup_steps=9), {}),
+    "ppo mixed": ("ppo", "mixed_envs:Mixed", {}, PPO, {}),
 }
 
 

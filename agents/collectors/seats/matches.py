@@ -63,6 +63,8 @@ class Seat:
         self.observation: Any = None
         self.mask: np.ndarray | None = None
         self.action: Any = None
+        # What a recurrent policy remembers of this episode, once it has acted.
+        self.memory: np.ndarray | None = None
 
     def tell(self, step: AgentStep) -> None:
         """What it was paid before its first decision belongs to no transition."""
@@ -73,6 +75,8 @@ class Seat:
             step = step._replace(observation=observation, reward=reward)
         if self.is_playing:
             self.player.add_transition(self, step)
+        else:
+            self.memory = None
         self.observation, self.mask, self.is_playing = (
             step.observation,
             step.mask,
@@ -81,10 +85,12 @@ class Seat:
 
     def state(self) -> Tree:
         own = capture([self.is_playing, self.observation, self.mask])
-        return [own, self.connectors and self.connectors.state()]
+        memory = [] if self.memory is None else [capture(self.memory)]
+        return [own, self.connectors and self.connectors.state(), *memory]
 
     def load_state(self, state: Tree) -> None:
         self.is_playing, self.observation, self.mask = put_back(state[0])
+        self.memory = put_back(state[2]) if state[2:] else None
         if self.connectors:
             self.connectors.load_state(state[1])
 

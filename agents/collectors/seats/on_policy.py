@@ -58,7 +58,11 @@ class OnPolicyTrainee(Trainee):
         if every > 0 and self._calls % every == 0:
             networks.distribution.draw_noise()
         networks.start[0] = self._calls * self.width
+        for seat, row in zip(seats, rows, strict=True) if networks.has_memory else ():
+            now.memory[row] = 0 if seat.memory is None else seat.memory
         self._act.run()
+        for seat, row in zip(seats, rows, strict=True) if networks.has_memory else ():
+            seat.memory = networks.next_memory[row].copy()
         self._calls, self._count = self._calls + 1, first + len(rows)
         networks.rollout.rows[first : self._count] = now.rows[rows]
         actions, policy = self._env_actions[rows], self.model.policy
@@ -71,16 +75,17 @@ class OnPolicyTrainee(Trainee):
         kind = TERMINAL if step.ended_by == TERMINATED else GOES_ON
         self._trajectories[seat].append((self._open.pop(seat), step.reward, kind))
         if step.ended_by and kind == GOES_ON:
-            self._trajectories[seat].append((self._add_row(step.observation), 0.0, BOOTSTRAP))
+            self._trajectories[seat].append((self._add_row(seat, step.observation), 0.0, BOOTSTRAP))
 
     def cut_off(self, seat: Seat) -> None:
         self._trajectories[seat].append((self._open.pop(seat), 0.0, BOOTSTRAP))
 
     def end_rollout(self) -> None:
         steps: list[tuple[int, float, int]] = []
+        self.learner.first_rows = np.array([own[0][0] for own in self._trajectories.values() if own], int)
         for seat, trajectory in self._trajectories.items():
             if trajectory and trajectory[-1][2] == GOES_ON:
-                row = self._open[seat] if seat in self._open else self._add_row(seat.observation)
+                row = self._open[seat] if seat in self._open else self._add_row(seat, seat.observation)
                 trajectory.append((row, 0.0, BOOTSTRAP))
             steps += trajectory
             trajectory.clear()
@@ -109,8 +114,10 @@ class OnPolicyTrainee(Trainee):
         self.networks.rollout.rows[: len(seats)] = rows
         self._open = {seat: row for row, seat in enumerate(seats)}
 
-    def _add_row(self, observation: Any) -> int:
+    def _add_row(self, seat: Seat, observation: Any) -> int:
         write_observation(self._views, self._count, observation)
+        if self.networks.has_memory:
+            self.networks.rollout.memory[self._count] = 0 if seat.memory is None else seat.memory
         self._count += 1
         return self._count - 1
 

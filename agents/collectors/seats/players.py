@@ -30,13 +30,11 @@ from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.algorithms import ALGORITHMS
 from agentctl.agents.specs.recipes import AgentRecipe
 
-_NOT_RESTARTED = np.zeros(1, bool)
 
-
-def obeys_masks(algo: str) -> bool:
-    """Returns whether the algorithm's models play only legal actions among several agents."""
-    row = ALGORITHMS[algo]
-    return row.uses_masks or (row.is_fast and row.off_policy and "Discrete" in row.action_spaces)
+def obeys_masks(agent: AgentRecipe) -> bool:
+    """Returns whether the recipe's models play only legal actions among several agents."""
+    row = ALGORITHMS[agent.algo]
+    return agent.uses_masks or (row.is_fast and row.off_policy and "Discrete" in row.action_spaces)
 
 
 def checked_mask(seat: Seat, width: int) -> Any:
@@ -120,13 +118,12 @@ class ModelPlayer(Player):
         acting: Acting,
     ) -> None:
         super().__init__(policy, pipelines)
-        if ALGORITHMS[recipe.algo].policy_infix:
-            raise SpecError(f"A model of {recipe.algo} cannot play among several agents.")
+        self._has_memory = bool(ALGORITHMS[recipe.algo].policy_infix)
         pipelines.load_state(trained.connector_state)
         recipe = fitted_recipe(recipe, pipelines)
         network = build_policy(recipe, pipelines, trained.weights, acting.device)
         self.engine = choose_for_acting(acting.engine, recipe.algo, network)
-        has_masks = obeys_masks(recipe.algo)
+        has_masks = obeys_masks(recipe)
         width = sum(categorical_choices(pipelines.action_space, has_masks=True)) if has_masks else 0
         self.masks = np.ones((1, width), bool) if has_masks else None
         self._space, self._has_begun = pipelines.observation_space, False
@@ -152,7 +149,12 @@ class ModelPlayer(Player):
                 self.masks[0] = checked_mask(seat, self.masks.shape[1])
             observations = stacked(self._space, [seat.observation])
             self.has_seen_non_finite |= not is_finite(observations)
-            seat.action = copied(self.actor.act(observations, _NOT_RESTARTED, self.masks)[0])
+            if seat.memory is not None:
+                self.actor.memory[...] = seat.memory
+            is_first = np.array([seat.memory is None])
+            seat.action = copied(self.actor.act(observations, is_first, self.masks)[0])
+            if self._has_memory:
+                seat.memory = self.actor.memory.copy()
 
 
 def model_players(

@@ -35,8 +35,8 @@ class OnPolicyCollector(VectorCollector):
         learner.take(*self._rollout.batches(learner.batch_size))
         self._now = now = networks.steps(model.n_envs)
         self.make_stepper(now.observations, now.rewards, may_be_direct=True)
-        # So many rows are worth a pass of their own, and the actor then runs only once for them.
-        is_wide = model.n_envs >= MIN_EVALUATED_ROWS
+        # Values wait for a larger batch only where the actor costs little to run again for them.
+        is_wide = model.n_envs >= MIN_EVALUATED_ROWS or networks.shares_work
         self._first_unvalued = self._rollout.size if is_wide else 0
         with Program(is_brief=not is_wide) as self._act:
             self._env_actions = networks.sample(now, evaluates=is_wide)

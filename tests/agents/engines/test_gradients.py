@@ -15,7 +15,8 @@ from agentctl.agents.engines.fast.compiler.threads import ThreadPool, sharing_wo
 from agentctl.agents.engines.fast.kernels.discrete import apply_masks
 from agentctl.agents.engines.fast.networks.critics import Critics
 from agentctl.agents.engines.fast.networks.distributions import distribution_for
-from agentctl.agents.engines.fast.networks.network import build_networks
+from agentctl.agents.engines.fast.networks.lstm import Sequences
+from agentctl.agents.engines.fast.networks.policy_networks import PolicyNetworks
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.fast.networks.soft_actors import GaussianActor, StateDependentActor
 from agentctl.agents.envs.values import stacked
@@ -49,7 +50,7 @@ def disturbed(algorithm, env, size, spread=0.2, **settings):
     observations = Observations(model.observation_space)
     rows = zeros(size, observations.width)
     observations.writer(rows)(batch)
-    return model, model.policy.obs_to_tensor(batch)[0], observations, rows
+    return model, model.policy.obs_to_tensor(batch)[0], rows
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def disturbed(algorithm, env, size, spread=0.2, **settings):
 )
 def test_the_gradients_of_actor_and_critic(env, settings, network):
     size, has_masks = 11, isinstance(env, Strict)
-    model, tensors, observations, rows = disturbed(
+    model, tensors, rows = disturbed(
         MaskablePPO if has_masks else PPO, env, size, policy_kwargs=network, **settings
     )
     policy, legal = model.policy, {}
@@ -87,20 +88,15 @@ def test_the_gradients_of_actor_and_critic(env, settings, network):
     entropy = -log_probs if entropy is None else entropy
     (log_probs @ log_prob_grads + (values * value_grads).sum() + 0.7 * entropy.sum()).backward()
 
-    parameters, actor, critic = build_networks(
-        [*policy.mlp_extractor.policy_net, policy.action_net],
-        [*policy.mlp_extractor.value_net, policy.value_net],
-        tensors=list(policy.parameters(recurse=False)),
-    )
-    inputs = observations.encode(rows)
-    acting = actor.forward(inputs)
+    networks = PolicyNetworks(policy)
+    both = networks.both(rows, Sequences(size))
+    parameters, acting = networks.parameters, both.actor
     if has_masks:
         apply_masks(acting.outputs, masks)
     found = distribution_for(model, parameters, has_masks=has_masks).evaluate(acting, actions)
     assert_close(found.log_probs, log_probs)
     assert_close(found.entropies.sum(1), entropy)
-    acting.backward(found.backward(log_prob_grads.numpy(), 0.7))
-    critic.forward(inputs).backward(value_grads.numpy())
+    both.backward(found.backward(log_prob_grads.numpy(), 0.7), value_grads.numpy())
     assert_same_gradients(parameters, policy)
 
 
@@ -115,7 +111,7 @@ def test_the_gradients_of_actor_and_critic(env, settings, network):
 )
 def test_the_gradients_of_a_squashed_sample(settings, network):
     network = {"net_arch": [20, 9]} | network
-    model, tensors, observations, rows = disturbed(
+    model, tensors, rows = disturbed(
         SAC, Toy(acts="vector"), 11, batch_size=11, buffer_size=9, policy_kwargs=network, **settings
     )
     action_grads, state = torch.randn(11, 3), torch.get_rng_state()
@@ -127,7 +123,10 @@ def test_the_gradients_of_a_squashed_sample(settings, network):
     torch.set_rng_state(state)
     actor = (StateDependentActor if model.use_sde else GaussianActor)(model)
     actor.draw_for_update()
-    sample = actor.sample(observations.encode(rows), is_next=False)
+    with Program() as program:
+        sample = actor.sample(rows)
+    sample.draw()
+    program.run()
     assert_close(sample.actions, actions)
     assert_close(sample.log_probs, log_probs)
     sample.backward(action_grads.numpy(), np.array([3.0]))
@@ -139,14 +138,14 @@ def test_the_gradients_of_a_squashed_sample(settings, network):
 @pytest.mark.parametrize("layers", [[], [144, 250, 130]])
 def test_the_gradients_of_critics_on_any_threads(threads, count, size, layers):
     network = {"net_arch": layers, "n_critics": count}
-    model, tensors, observations, rows = disturbed(
+    model, tensors, rows = disturbed(
         SAC, Toy(acts="vector"), size, spread=0.02, buffer_size=9, policy_kwargs=network
     )
     actions, grads = torch.randn(size, 3, requires_grad=True), torch.randn(size, count)
     values = torch.cat(model.critic(tensors, actions), dim=1)
     (values * grads).sum().backward()
 
-    pool, critics = ThreadPool(threads), Critics(model.critic, observations)
+    pool, critics = ThreadPool(threads), Critics(model.critic)
     with sharing_work(pool), Program() as program:
         found = critics.forward(rows, actions.detach().numpy())
         found.backward(grads.numpy())

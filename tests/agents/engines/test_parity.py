@@ -20,6 +20,7 @@ SEES_MULTI, SEES_BITS = "--env-arg sees=multi_discrete", "--env-arg sees=multi_b
 ACTIVATION = "policy_kwargs.activation_fn=nn."
 EAGER = "target_update_interval=20 exploration_fraction=0.5 learning_rate=1e-3"
 SHOWN, GRID_VIEW = "network_cases:Shown", "--env-arg sees=grid"
+MIXED = "mixed_envs:Mixed"
 OWN = "policy_kwargs.features_extractor_class=network_cases."
 SHARED, APART = (f"policy_kwargs.share_features_extractor={flag}" for flag in (True, False))
 LSTM, ONE_LSTM = "policy_kwargs.lstm_hidden_size", "policy_kwargs.enable_critic_lstm=False"
@@ -174,6 +175,9 @@ GRID = [
     ),
     ("recurrent_ppo", STRICT, f"{LSTM}=8 ent_coef=0.1", "--env-arg acts=multi_discrete"),
     # What SB3 lacks.
+    ("ppo", MIXED, "ent_coef=0.1", "--n-envs 2"),
+    ("a2c", MIXED, "", "--n-envs 9"),
+    ("recurrent_ppo", MIXED, f"{LSTM}=8", ""),
     ("dqn", CARTPOLE, f"{EAGER} double_q=True n_steps=2", "--replay prioritized"),
     ("dqn", CARTPOLE, f"{EAGER} double_q=True policy_kwargs.dueling=True", ""),
     # Networks that are recorded.
@@ -315,6 +319,9 @@ def test_default_ppo_meets_the_episodes_of_stock_for_two_whole_rollouts(cli):
         ("ppo", f"{GRADED} acts=matrix", f"{ACTIVATION}GELU"),
         ("maskable_ppo", STRICT, ""),
         ("maskable_ppo", f"{STRICT} acts=multi_binary", ""),
+        ("recurrent_ppo", STRICT, f"{LSTM}=8"),
+        ("qrdqn", f"{SHOWN} sees=grid", f"{OWN}Pooled exploration_final_eps=0.4"),
+        ("ppo", MIXED, ""),
     ],
 )
 def test_the_engines_evaluate_alike(cli, algo, env, settings, sampling):
@@ -329,7 +336,7 @@ def test_the_engines_evaluate_alike(cli, algo, env, settings, sampling):
     assert_same_episodes(cli.episodes(fast), cli.episodes(stock))
 
 
-@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "sac", "td3", "tqc"])
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "sac", "td3", "tqc", "recurrent_ppo"])
 @pytest.mark.parametrize("first", ["fast", "stock"])
 @pytest.mark.slow
 def test_either_engine_resumes_and_continues_the_run_of_the_other(cli, algo, first):
@@ -372,20 +379,18 @@ for name, file in {files!r}.items():
     ("algo", "flags", "reason"),
     [
         ("trpo", "", "not trpo"),
-        ("recurrent_ppo", "", "not recurrent_ppo"),
-        ("ppo", "--env-arg sees=dict_with_image", "image observations"),
-        ("ppo", "--env-arg sees=image", "image observations"),
-        ("ppo", "--set policy_kwargs.activation_fn=nn.Sigmoid", "not Sigmoid"),
+        ("recurrent_ppo", "--set policy_kwargs.lstm_kwargs=dict(bias=False)", "lstm_kwargs"),
+        ("ppo", "--set policy_kwargs.activation_fn=nn.Softshrink", "softshrink in Softshrink"),
         ("dqn", "--set policy_kwargs.optimizer_class=optim.SGD", "optimizer SGD"),
         ("ppo", "--set policy_kwargs.optimizer_kwargs=dict(amsgrad=True)", "Adam with amsgrad"),
         ("ppo", "--set policy_kwargs.optimizer_kwargs=dict(eps=0)", "Adam without eps"),
         ("tqc", "--env-arg acts=vector --set policy_kwargs.n_quantiles=2", "below n_quantiles"),
-        ("ppo", "--policy toy_pieces.OwnPolicy", "policy OwnPolicy"),
+        ("ppo", "--policy own_networks.Contrary", "your own Contrary.predict"),
         ("ppo", "--set rollout_buffer_class=toy_pieces.OwnBuffer", "buffer OwnBuffer"),
         (
             "dqn",
-            "--set policy_kwargs.features_extractor_class=toy_pieces.OwnExtractor",
-            "extractor OwnExtractor",
+            "--set policy_kwargs.features_extractor_class=own_networks.Branching",
+            "depends on a tensor's values at own_networks.py:25",
         ),
     ],
 )

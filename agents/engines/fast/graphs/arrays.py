@@ -17,7 +17,7 @@ from agentctl.agents.engines.fast.compiler import threads
 from agentctl.agents.engines.fast.compiler.kernel import Kernel
 from agentctl.agents.engines.fast.compiler.language import FLOAT_BYTES, LANES, WIDE_LANES, zeros
 from agentctl.agents.engines.fast.compiler.target import target
-from agentctl.agents.engines.fast.kernels import contractions, reductions
+from agentctl.agents.engines.fast.kernels import contractions, matrices, reductions
 from agentctl.agents.engines.fast.kernels.contractions import PANEL_FLOATS, TILE_ROWS
 from agentctl.agents.engines.fast.kernels.pointwise import POINTWISE
 
@@ -106,6 +106,11 @@ def apply(name: str, *operands: Operand, out: np.ndarray | None = None) -> np.nd
 
 
 def copy(source: Operand, out: np.ndarray | None = None) -> np.ndarray:
+    if isinstance(source, np.ndarray) and out is not None and source.shape == out.shape:
+        is_tiled = out.ndim == 2 and not (np.array(out.shape) % LANES).any()
+        if is_tiled and _is_dense(out) and _is_dense(source.T):
+            matrices.transpose(out, source.T)
+            return out
     return apply("copy", source, out=out)
 
 
@@ -151,10 +156,13 @@ def contract(
     within the same first index of i.
     """
     width, groups = out.shape[-1], range(batch_axes)
-    row_axes = range(batch_axes, out.ndim - 1)
+    row_axes = list(range(batch_axes, out.ndim - 1))
     depth_axes = range(out.ndim - 1, left.ndim)
     assert left.shape[: out.ndim - 1] == out.shape[:-1] and _is_dense(out)
     assert right.shape == (*out.shape[:batch_axes], *left.shape[out.ndim - 1 :], width)
+    if not adds:
+        # Rows that are done together should be neighbours in memory.
+        row_axes = sorted(row_axes, key=lambda axis: -abs(left.strides[axis]))
     outs, lefts = offsets(out, row_axes), offsets(left, row_axes)
     depths, rights = offsets(left, depth_axes), offsets(right, range(batch_axes, right.ndim - 1))
     bias = zeros(width) if bias is None else bias if _is_dense(bias) else copy(bias)

@@ -36,6 +36,8 @@ class ActorCritic:
         self.observations = Observations(model.observation_space)
         self._networks = networks = PolicyNetworks(policy)
         self.parameters, self.has_memory = networks.parameters, bool(networks.memory_width)
+        # Whether acting does much of the critic's work anyway.
+        self.shares_work = self.has_memory or networks.shares_extractor
         self._log_stds = [self.parameters.of(t)[0][:, : len(t)] for t in networks.log_stds]
         self.distribution = (
             Mixed(model, self.parameters)

@@ -7,7 +7,7 @@ from stable_baselines3.common.torch_layers import MlpExtractor
 from torch import nn
 
 from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
-from agentctl.agents.engines.fast.networks.extractors import Extractor, Features
+from agentctl.agents.engines.fast.networks.extractors import Extractor, Features, only_flattens
 from agentctl.agents.engines.fast.networks.lstm import Lstm, LstmPass, Sequences
 from agentctl.agents.engines.fast.networks.network import (
     Inputs,
@@ -86,6 +86,8 @@ class PolicyNetworks:
             features = [extract(observations) for extract in extractors]
             return tuple(end(each) for end, each in zip(ends, features, strict=True))
 
+        is_flat = only_flattens(extractors[0], policy.observation_space)
+        self.shares_extractor = policy.share_features_extractor and not is_flat
         self._alone = [one(side) for side in range(len(heads))]
         if not only_acts:
             self._joint = Extractor(policy, self.parameters, [*extractors, *own_middle], joint)
