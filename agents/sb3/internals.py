@@ -1,6 +1,7 @@
 """The only module that touches private names of SB3's objects, or patches a loaded torch.
 
 Neither library promises to keep these, so this is the file to check against a new release.
+So are those of `standalone/`, whose subclasses have to do without it.
 """
 
 from collections.abc import Callable, Iterator, Mapping

@@ -26,7 +26,6 @@ TOY = "train sb3 toy_envs:Toy"
         ("train sb3 toy_envs:Gradd", "Did you mean Graded?"),
         ("train sb3 Blackjack-v1", "--connector flatten"),
         (f"{TOY} --env-arg sees=nested", "nested. Add --connector flatten"),
-        (f"{TOY} --env-arg acts=offset", "start at 0"),
         (f"{TOY} --env-arg acts=unbounded", "finite action bounds"),
         (f"{TOY} --env-arg sees=dict --policy MlpPolicy", "--policy MultiInputPolicy"),
         (f"{TOY} --env-arg sees=image --connector normalize", "other than images"),

@@ -140,9 +140,15 @@ class MaskableRecurrentPPO(RecurrentPPO):
     def collect_rollouts(
         self, env: VecEnv, callback: Any, rollout_buffer: Any, n_rollout_steps: int
     ) -> bool:
-        def ask_the_envs() -> np.ndarray:
+        stored = set()
+
+        def ask_the_envs() -> MaybeMasks:
+            if rollout_buffer.full:
+                return None
             masks = get_action_masks(env).reshape(env.num_envs, -1)
-            if not rollout_buffer.full:
+            # A callback may run the policy again before the step is added, when the masks are new.
+            if rollout_buffer.pos not in stored:
+                stored.add(rollout_buffer.pos)
                 rollout_buffer.action_masks[rollout_buffer.pos] = masks
             return masks
 

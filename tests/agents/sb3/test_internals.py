@@ -13,6 +13,14 @@ from agentctl.agents.connectors.observations import Flatten
 from agentctl.agents.sb3.internals import optimizers_without_compiler
 
 INTERNALS = ROOT / "agents" / "sb3" / "internals.py"
+# The classes that SB3 lacks cannot import that module. They extend SB3's through these names.
+STANDALONE = {
+    "double_dqn.py": (
+        "_get_constructor_parameters _n_updates _update_learning_rate _vec_normalize_env"
+    ),
+    "maskable_recurrent.py": "_build _setup_model",
+    "mixed_actions.py": "_build _get_constructor_parameters",
+}
 
 
 def nodes_of(file):
@@ -49,7 +57,8 @@ def test_no_other_module_reaches_a_private_name_of_sb3_as_text_or_by_inheritance
             if isinstance(node, ast.ClassDef) and from_sb3 & set(map(ast.unparse, node.bases)):
                 names |= {part.attr for part in ast.walk(node) if isinstance(part, ast.Attribute)}
         found += [(file.name, name) for name in names & private]
-    assert found == []
+    allowed = {(file, name) for file, names in STANDALONE.items() for name in names.split()}
+    assert set(found) == allowed
 
 
 def optimizer_methods():

@@ -38,7 +38,13 @@ def test_each_row_of_a_padded_batch_gets_the_mask_of_its_step():
     small = {"n_steps": 12, "batch_size": 9, "n_epochs": 1, "learning_rate": 0.0}
     model = MaskableRecurrentPPO(
         "MlpLstmPolicy", envs, policy_kwargs={"lstm_hidden_size": 4}, seed=0, **small
-    ).learn(24)
+    )
+
+    def run_the_policy_again(local, _):
+        model.policy(local["obs_tensor"], local["lstm_states"], local["episode_starts"])
+        return True
+
+    model.learn(24, run_the_policy_again)
     # The weights have not moved, so only another mask could change a probability.
     assert model.logger.name_to_value["train/approx_kl"] == pytest.approx(0, abs=1e-6)
     assert not model.rollout_buffer.action_masks.all()

@@ -185,3 +185,8 @@ def test_an_env_with_other_parts_in_the_same_box_is_refused(cli, monkeypatch):
     space = SPACES["pair"]()
     monkeypatch.setitem(SPACES, "pair", lambda: type(space)(reversed(space.spaces)))
     assert "trained to give 0: Discrete[3], 1: Box[2]" in cli.refusal("eval", "--from", "last")
+
+
+def test_a_model_that_has_learnt_without_offsets_does_not_go_on_with_them(cli):
+    cli.train("--env-arg", "acts=discrete", algo="a2c", steps=5, episodes=0)
+    assert "start at 0" in cli.refusal("train", "sb3", "--from", "last", *env_args("acts=offset"))
