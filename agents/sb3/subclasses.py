@@ -76,7 +76,7 @@ def subclass_notices(agent: AgentRecipe, model: Any) -> list[str]:
             f"{agent.algo_class} trains with other values than the spec has: "
             f"{'; '.join(differences)}."
         )
-    if type(model).predict is not base.predict:
+    if type(model).predict is not algorithm_class(agent.algo, is_extended=agent.masked).predict:
         notices.append(
             f"Evaluations and load_policy act with the policy alone, and never call "
             f"{agent.algo_class}.predict. Move that logic into a policy's _predict (--policy "

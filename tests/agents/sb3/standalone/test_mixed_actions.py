@@ -1,6 +1,7 @@
 """Actions that are a Dict or a Tuple, and discrete spaces that do not start at 0."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import minari
@@ -14,9 +15,13 @@ from scipy import special, stats
 from agentctl import api
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.deploy.graph import AgentGraph
+from agentctl.agents.deploy.onnx_check import outputs_for
 from agentctl.agents.envs.values import stacked
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.models import build_model, build_pipelines, stand_in_envs
 from agentctl.agents.sb3.standalone.mixed_actions import MixedDistribution
+from agentctl.agents.specs.recipes import AgentRecipe
 
 MIXED = "mixed_envs:Mixed"
 MOVING = ("--set", "learning_rate=0.002")
@@ -113,6 +118,19 @@ def test_onnx_has_an_output_for_each_part(cli):
     }
 
 
+@pytest.mark.parametrize("acts", ["no_numbers", "offset"])
+def test_the_check_of_an_export_scores_the_envs_own_actions(acts):
+    env, agent = Mixed(acts=acts), AgentRecipe("a2c", "MlpPolicy", 1, {"policy_kwargs": {}})
+    agent = replace(agent, converts_dtypes=True)
+    pipelines = build_pipelines(agent, env, 1, None, MetricsLogger(), training=False)
+    policy = build_model(agent, stand_in_envs(agent, pipelines), "cpu").policy
+    graph = AgentGraph(env, pipelines, policy, uses_masks=False)
+    # Without any input, a new network finds all actions equally likely.
+    action = outputs_for(graph, pipelines.to_env(np.array([pipelines.action_space.sample()]))[0])
+    score = graph.score({"observation": np.zeros(3, np.float32)}, action)
+    assert np.exp(-score) == pytest.approx(12 if acts == "no_numbers" else 3)
+
+
 def test_a_trace_and_a_dataset_hold_the_envs_own_actions(cli):
     cli.train(env=MIXED, algo="a2c", steps=5, episodes=0)
     outputs = ["--dataset", "demos", "--trace", "steps.jsonl", "--episodes", 1]
@@ -178,6 +196,12 @@ def test_the_fast_engine_covers_whole_numbers_for_one_agent_or_several(cli, spac
 )
 def test_what_cannot_work_is_refused(cli, algo, flags, said):
     assert said in cli.refusal(*quick(MIXED, algo), *flags)
+
+
+def test_observations_that_are_not_finite_still_give_members_of_the_space(cli):
+    cli.train(*env_args("acts=no_numbers"), env=MIXED, algo="a2c", steps=5, episodes=0)
+    policy = api.load_policy("last")
+    assert SPACES["no_numbers"]().contains(policy.act(np.full(3, np.nan)))
 
 
 def test_an_env_with_other_parts_in_the_same_box_is_refused(cli, monkeypatch):
