@@ -34,6 +34,7 @@ from agentctl.agents.envs.layouts import ARRAY_SPACES
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.q_values import has_q_values, q_values
 from agentctl.agents.specs.algorithms import STANDALONE
 
 LSTM_STATES = (f"{STATE}.lstm_hidden", f"{STATE}.lstm_cell")
@@ -103,10 +104,8 @@ class AgentGraph(torch.nn.Module):
         (action,) = action
         with torch.no_grad():
             observations = self._observations(inputs, {})
-            if hasattr(self.policy, "q_net"):
-                return float(self.policy.q_net(observations)[0, int(action)])
-            if hasattr(self.policy, "quantile_net"):
-                return float(self.policy.quantile_net(observations)[0, :, int(action)].mean())
+            if has_q_values(self.policy):
+                return float(q_values(self.policy, observations)[0, int(action)])
             # This leaves the distribution in the action head.
             likeliest = self._predict(observations, inputs, {})
             actions = torch.as_tensor(action).reshape(likeliest.shape).to(likeliest.dtype)
@@ -120,8 +119,8 @@ class AgentGraph(torch.nn.Module):
         return _channels_first(observations, self._model_space)
 
     def _predict(self, observations: Any, inputs: Inputs, outputs: Outputs) -> Any:
-        if ACTION_MASKS in inputs and hasattr(self.policy, "q_net"):
-            values = self.policy.q_net(observations)
+        if ACTION_MASKS in inputs and has_q_values(self.policy):
+            values = q_values(self.policy, observations)
             return torch.where(inputs[ACTION_MASKS], values, -torch.inf).argmax(1)
         if LSTM_STATES[0] not in inputs:
             masks = {"action_masks": inputs[ACTION_MASKS]} if ACTION_MASKS in inputs else {}

@@ -55,7 +55,7 @@ _PREDICT = "actions, state = model.predict(observations, state, deterministic=Tr
 _PREDICT_LEGAL = _PREDICT.format(f", action_masks=envs.env_method({MASKS!r})[0]")
 # SB3's own DQN knows no masks.
 _BEST_LEGAL = f"""\
-values = model.q_net(model.policy.obs_to_tensor(observations)[0]).detach().numpy()
+values = model.{{}}(model.policy.obs_to_tensor(observations)[0]){{}}.detach().numpy()
     actions = np.where(envs.env_method({MASKS!r}), values, -np.inf).argmax(1)"""
 _OWN_NAMES = (
     *("gym", "make_env", "env", "envs", "model", "actions", "observations", "state", "info"),
@@ -149,7 +149,8 @@ def _script(
 ) -> str:
     assert spec.agent
     agent = spec.agent
-    among_legal = _PREDICT_LEGAL if agent.uses_masks else _BEST_LEGAL
+    q_values = ("quantile_net", ".mean(1)") if agent.algo == "qrdqn" else ("q_net", "")
+    among_legal = _PREDICT_LEGAL if agent.uses_masks else _BEST_LEGAL.format(*q_values)
     path = agent.algo_class or exported_path(classes.model) or ALGORITHMS[agent.algo].path
     loader = source.name(path)
     if (policy := exported_path(classes.policy)) and not exported_path(classes.model):

@@ -16,6 +16,7 @@ from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.probes.random_play import sample_legal
 from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3.q_values import has_q_values, q_values
 
 GREEDY = "greedy_action"
 NO_DISTRIBUTION = "This algorithm's policy has no distribution. Drop --stochastic."
@@ -76,7 +77,11 @@ class PolicyActor:
         self._exploration_rate = exploration_rate
         self._head: Any = getattr(getattr(policy, "actor", policy), "action_dist", None)
         self.generators = [episode_generator(0) for _ in range(n_envs)]
-        self._memory = None
+        layers, _, size = getattr(policy, "lstm_hidden_state_shape", (0, 1, 0))
+        # What a recurrent policy remembers, with a row for each slot, and the same as SB3 takes it.
+        self.memory = np.zeros((n_envs, 2 * layers * size), np.float32)
+        self._states = self.memory.reshape(n_envs, 2, layers, size).transpose(1, 2, 0, 3)
+        self._own_state: Any = None
         if not deterministic and self._head is None and exploration_rate is None:
             raise SpecError(NO_DISTRIBUTION)
 
@@ -110,19 +115,23 @@ class PolicyActor:
 
     def _likeliest(self, observations: Any, restarted: np.ndarray, masks: Masks) -> np.ndarray:
         policy = self._policy
-        if masks is not None and hasattr(policy, "q_net"):
-            values = _array(policy.q_net(policy.obs_to_tensor(observations)[0]))
+        if masks is not None and has_q_values(policy):
+            values = _array(q_values(policy, policy.obs_to_tensor(observations)[0]))
             return np.asarray(np.where(masks, values, -np.inf).argmax(1))
         legal = {} if masks is None else {"action_masks": masks}
-        actions, self._memory = policy.predict(
-            observations, self._memory, restarted, deterministic=True, **legal
+        if self.memory.size:
+            self._own_state = tuple(np.ascontiguousarray(self._states))
+        actions, self._own_state = policy.predict(
+            observations, self._own_state, restarted, deterministic=True, **legal
         )
+        if self.memory.size:
+            self._states[...] = self._own_state
         return np.asarray(actions)
 
 
 @contextmanager
 def _unvalidated_distributions() -> Iterator[None]:
-    before = Distribution._validate_args  # noqa: SLF001  Torch has no getter.
+    before = Distribution._validate_args
     Distribution.set_default_validate_args(False)
     try:
         yield

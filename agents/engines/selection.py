@@ -9,7 +9,7 @@ from agentctl.agents.engines.fast.actor import FastActor
 from agentctl.agents.engines.fast.obstacles import (
     acting_obstacle,
     engine_obstacle,
-    subclass_obstacle,
+    recipe_obstacle,
 )
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.errors import SpecError
@@ -27,7 +27,7 @@ def choose_for_training(context: TrainingContext) -> EngineChoice:
     if spec.engine == "stock":
         return EngineChoice("stock")
     algo = spec.agent.algo
-    obstacle = subclass_obstacle(spec.agent, model)
+    obstacle = recipe_obstacle(spec.agent, model)
     return choose(
         spec.engine,
         obstacle

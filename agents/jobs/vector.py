@@ -85,6 +85,8 @@ class VectorTraining(TrainingJob):
         self.context = self._build(source, device, seed)
         lost = self._load(source) if source else []
         engine, reason = self._choose_engine()
+        if engine == "fast" and source and _began_on_stock(spec, source):
+            engine, reason = "stock", "the run that it resumes was not on the fast engine"
         threads = choose_threads(spec.threads, spec.engine, self.context.model)
         self.placement = Placement(engine, device, threads, reason, kernels_version(engine))
         return lost
@@ -225,6 +227,12 @@ class VectorTraining(TrainingJob):
 
     def _has_masks(self) -> bool:
         return bool(self._envs.env_method("has_wrapper_attr", MASKS, indices=0)[0])
+
+
+def _began_on_stock(spec: TrainSpec, source: SavedCheckpoint) -> bool:
+    """Whether `auto` resumes a run that it left to SB3 then. Only that engine goes on exactly."""
+    state = source.resume_state if spec.resume and spec.engine == "auto" else None
+    return bool(state and state["placement"][0] == "stock" and not spec.runner_flag)
 
 
 def _finite_check(spec: TrainSpec) -> FiniteCheck | None:

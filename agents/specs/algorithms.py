@@ -61,13 +61,18 @@ ALGORITHMS = {
         MIXED_ACTIONS,
         extra="contrib",
         policy_infix="Lstm",
+        is_fast=True,
         extension="maskable_recurrent.MaskableRecurrentPPO",
         can_be_masked=True,
     ),
     "tqc": Algorithm("sb3_contrib.TQC", ("Box",), off_policy=True, extra="contrib", is_fast=True),
-    "qrdqn": Algorithm("sb3_contrib.QRDQN", ("Discrete",), off_policy=True, extra="contrib"),
+    "qrdqn": Algorithm(
+        "sb3_contrib.QRDQN", ("Discrete",), off_policy=True, extra="contrib", is_fast=True
+    ),
     "trpo": Algorithm("sb3_contrib.TRPO", ANY_ACTIONS, extra="contrib"),
-    "crossq": Algorithm("sb3_contrib.CrossQ", ("Box",), off_policy=True, extra="contrib"),
+    "crossq": Algorithm(
+        "sb3_contrib.CrossQ", ("Box",), off_policy=True, extra="contrib", is_fast=True
+    ),
     # It has neither rollouts nor gradients, around which our loop, metrics and resume are built.
     "ars": Algorithm("sb3_contrib.ARS", ("Box", "Discrete"), extra="contrib", can_train=False),
 }

@@ -1,9 +1,10 @@
 """Small SB3 models, and their training as a script with and without kernels."""
 
 import gymnasium as gym
+import network_cases
 import numpy as np
 import torch
-from sb3_contrib import TQC, MaskablePPO
+from sb3_contrib import QRDQN, TQC, CrossQ, MaskablePPO, RecurrentPPO
 from sb3_contrib.common.envs import InvalidActionEnvDiscrete
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
@@ -14,6 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from agentctl.agents.engines.accelerated.accelerator import Accelerator
 from agentctl.agents.sb3.machine.devices import using_threads
+from agentctl.agents.sb3.standalone.maskable_recurrent import MaskableRecurrentPPO
 
 ON_POLICY = {"n_steps": 8, "batch_size": 8, "n_epochs": 2}
 OFF_POLICY = {"learning_starts": 8, "batch_size": 8, "buffer_size": 40}
@@ -32,9 +34,22 @@ def masked():
     return make_vec_env(lambda: InvalidActionEnvDiscrete(4, 6, 2), 2, seed=0)
 
 
-def small(kind, envs, **settings):
-    policy = "MultiInputPolicy" if envs.observation_space.shape is None else "MlpPolicy"
-    return kind(policy, envs, seed=0, policy_kwargs={"net_arch": [8]}, **settings)
+def shown(*args):
+    return make_vec_env(lambda: network_cases.Shown(*args), 2, seed=0)
+
+
+def whole_numbers():
+    return make_vec_env(lambda: network_cases.Shown(acts="whole"), 2, seed=0)
+
+
+def own(name, **more):
+    return {"features_extractor_class": getattr(network_cases, name), **more}
+
+
+def small(kind, envs, network=(), **settings):
+    policy = "MultiInput" if envs.observation_space.shape is None else "Mlp"
+    policy += "LstmPolicy" if issubclass(kind, RecurrentPPO) else "Policy"
+    return kind(policy, envs, seed=0, policy_kwargs={"net_arch": [8], **dict(network)}, **settings)
 
 
 MODELS = {
@@ -60,6 +75,23 @@ MODELS = {
         ent_coef=0.1,
         **OFF_POLICY,
     ),
+    "cnn": lambda: small(PPO, shown("grid"), own("Pooled"), **ON_POLICY),
+    "tuned": lambda: small(PPO, shown(), own("Tuned"), **ON_POLICY),
+    "shared": lambda: small(
+        TD3, shown("vector", "box"), own("Dropped", share_features_extractor=True), **OFF_POLICY
+    ),
+    "lstm": lambda: small(RecurrentPPO, envs(), {"lstm_hidden_size": 6}, **ON_POLICY),
+    "masked lstm": lambda: small(
+        MaskableRecurrentPPO, masked(), {"lstm_hidden_size": 6}, **ON_POLICY
+    ),
+    "qrdqn": lambda: small(
+        QRDQN, envs(), {"n_quantiles": 5}, target_update_interval=6, **OFF_POLICY
+    ),
+    "crossq": lambda: small(
+        CrossQ, envs("Pendulum-v1"), {"optimizer_kwargs": {"eps": 1e-4}}, **OFF_POLICY
+    ),
+    "whole": lambda: small(PPO, whole_numbers(), **ON_POLICY),
+    "whole sac": lambda: small(SAC, whole_numbers(), **OFF_POLICY),
 }
 
 
@@ -99,6 +131,8 @@ def plain(value):
 def state_of(model):
     buffer = getattr(model, "replay_buffer", None) or model.rollout_buffer
     arrays = {k: v for k, v in vars(buffer).items() if isinstance(v, np.ndarray) and k != "infos"}
+    # A recurrent buffer keeps these from its last minibatch.
+    arrays = {k: v for k, v in arrays.items() if not k.startswith("seq_")}
     counts = ["num_timesteps", "_n_updates", "_episode_num", "_current_progress_remaining"]
     return plain(
         {

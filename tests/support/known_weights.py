@@ -72,8 +72,20 @@ CASES = {
     "ppo convolutions": ("ppo", SHOWN, {"sees": "grid"}, PPO | extractor("Pooled"), {}),
     "a2c attention": ("a2c", SHOWN, {"sees": "entities"}, extractor("Transformer"), {}),
     "recurrent_ppo": ("recurrent_ppo", STRICT, {}, PPO | small("Tanh", lstm_hidden_size=21), {}),
-    "qrdqn": ("qrdqn", SHOWN, {"sees": "tokens"}, REPLAY | extractor("Residual", n_quantiles=9), {}),
-    "crossq": ("crossq", GRADED, {"acts": "vector"}, REPLAY | small("ReLU", renorm_warmup_steps=9), {}),
+    "qrdqn": (
+        "qrdqn",
+        SHOWN,
+        {"sees": "tokens"},
+        REPLAY | extractor("Residual", n_quantiles=9),
+        {},
+    ),
+    "crossq": (
+        "crossq",
+        GRADED,
+        {"acts": "vector"},
+        REPLAY | small("ReLU", renorm_warmup_steps=9),
+        {},
+    ),
     "ppo mixed": ("ppo", "mixed_envs:Mixed", {}, PPO, {}),
 }
 

@@ -188,12 +188,12 @@ FOLLOWED = [
     take_a_jacobian,
     copy_the_model,
     narrow_the_actions,
+    freeze,
+    swap_an_activation,
 ]
 LEFT_TO_SB3 = {
-    freeze: "frozen weights",
     hook_a_gradient: "weights with hooks",
     hook_a_layer: "a network with hooks",
-    swap_an_activation: "layers were changed",
     patch_a_layer: "your own Linear.forward",
     use_sgd: "the optimizer SGD",
     patch_the_buffer: "Buffer.add",

@@ -23,6 +23,11 @@ OBSERVATIONS = {
         speed=spaces.Box(-1, 1, (3,)),
     ),
 }
+ACTIONS = {
+    "discrete": lambda: spaces.Discrete(3),
+    "box": lambda: spaces.Box(-1, 1, (2,)),
+    "whole": lambda: spaces.Box(-2, 3, (2,), np.int64),
+}
 
 
 class Shown(gym.Env):
@@ -30,7 +35,7 @@ class Shown(gym.Env):
 
     def __init__(self, sees="vector", acts="discrete", length=11):
         self.observation_space, self.length = OBSERVATIONS[sees], length
-        self.action_space = spaces.Discrete(3) if acts == "discrete" else spaces.Box(-1, 1, (2,))
+        self.action_space = ACTIONS[acts]()
         self.observation_space.seed(0)
         self.views = [self.observation_space.sample() for _ in range(12)]
 
@@ -144,6 +149,20 @@ class Recurrent(BaseFeaturesExtractor):
 
     def forward(self, observations):
         return torch.cat([self.lstm(observations)[0][:, -1], self.gru(observations)[1][0]], dim=1)
+
+
+OFFSET = 0.0
+
+
+class Tuned(Layers):
+    """Has numbers that a callback may change, in each place where users keep such."""
+
+    def __init__(self, space):
+        super().__init__(space, nn.Linear(space.shape[0], 9), nn.LeakyReLU(0.1))
+        self.temperature, self.settings = 1.0, {"gain": 1.0}
+
+    def forward(self, observations):
+        return super().forward(observations * self.settings["gain"] + OFFSET) / self.temperature
 
 
 class Frozen(Layers):

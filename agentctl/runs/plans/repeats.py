@@ -105,16 +105,20 @@ def plan_rerun(
     require_trust(original, is_given=workspace.trust)
     spec = parse_spec(original.type, original.spec)
     remarks = [f"Repeating {name}."]
+    was_left_to_sb3 = (spec.engine, original.engine) == ("auto", "stock")
     if isinstance(spec, TrainSpec):
         if spec.env_gaps or spec.seed is None:
             gap = spec.env_gaps[0] if spec.env_gaps else "a seed"
             raise InputError(f"A script made run {name}, and its spec lacks {gap}.")
         spec = replace(spec, threads=original.provenance.get("threads", spec.threads))
         # Only a user's script runs on SB3's own code under `auto` without a reason.
-        is_scripts = (spec.engine, original.engine) == ("auto", "stock")
-        if is_scripts and not original.provenance.get("engine_reason"):
+        if was_left_to_sb3 and not original.provenance.get("engine_reason"):
             spec = replace(spec, engine="stock")
             remarks += original.notes
+    # The fast engine may cover by now what it did not then, and would round in its own way.
+    is_fast_in_part = original.evaluation and original.evaluation.engine == "fast"
+    if was_left_to_sb3 and spec.agent and not is_fast_in_part:
+        spec = replace(spec, engine="stock")
     if original.type == "learn" and original.metrics.get(RESTARTS):
         remarks.append("Env runners were restarted in it, so it cannot come out the same.")
     choice = checked_choice(code, STORED)

@@ -9,6 +9,7 @@ import numpy as np
 from agentctl.agents.connectors.base import Step, batch_of_one, row, traits_of
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.datasets.reader import Episode
+from agentctl.agents.envs.batches.base import rows_at
 from agentctl.agents.envs.values import copied, stacked
 from agentctl.agents.errors import SpecError
 
@@ -55,7 +56,7 @@ def _played(pipelines: Pipelines, episode: Episode) -> Episode:
         step = Step(
             # After an episode's end, connectors expect the first observation of another.
             copied(first) if is_last else batch_of_one(following),
-            episode.actions[index : index + 1],
+            rows_at(episode.actions, slice(index, index + 1)),
             rewards[index : index + 1].copy(),
             np.array([is_last]),
             [info],

@@ -82,10 +82,16 @@ class OnPolicyTrainee(Trainee):
 
     def end_rollout(self) -> None:
         steps: list[tuple[int, float, int]] = []
-        self.learner.first_rows = np.array([own[0][0] for own in self._trajectories.values() if own], int)
+        self.learner.first_rows = np.array(
+            [own[0][0] for own in self._trajectories.values() if own], int
+        )
         for seat, trajectory in self._trajectories.items():
             if trajectory and trajectory[-1][2] == GOES_ON:
-                row = self._open[seat] if seat in self._open else self._add_row(seat, seat.observation)
+                row = (
+                    self._open[seat]
+                    if seat in self._open
+                    else self._add_row(seat, seat.observation)
+                )
                 trajectory.append((row, 0.0, BOOTSTRAP))
             steps += trajectory
             trajectory.clear()

@@ -61,8 +61,6 @@ def _policy_obstacle(algo: str, policy: Any) -> str | None:
     for space in observed.values() if is_dict else [observed]:
         if obstacle := _space_obstacle(space, "observations"):
             return obstacle
-    if isinstance(actions, spaces.Box) and actions.dtype not in ("float32", "float64"):
-        return f"does not cover actions of type {actions.dtype}"
     if obstacle := _space_obstacle(actions, "actions"):
         return obstacle
     if any(weights.numel() == 0 for weights in policy.parameters()):
@@ -70,18 +68,20 @@ def _policy_obstacle(algo: str, policy: Any) -> str | None:
     return policy_obstacle(FAST_ALGORITHMS[algo].POLICY, policy)
 
 
-def subclass_obstacle(agent: AgentRecipe, model: Any) -> str | None:
-    """Why the fast engine cannot train a model of this class, or None if it can."""
-    return (
-        f"does not cover the subclass {type(model).__name__}"
-        if agent.algo_class and type(model) is not algorithm_class(agent.algo)
-        else None
-    )
+def recipe_obstacle(agent: AgentRecipe, model: Any) -> str | None:
+    """Why the fast engine's own loop cannot train the model, though SB3's loop might use kernels."""
+    if agent.algo_class and type(model) is not algorithm_class(agent.algo):
+        return f"does not cover the subclass {type(model).__name__}"
+    actions = model.action_space
+    # SB3's buffers round these. A connector hides them from any model that agentctl has begun.
+    if isinstance(actions, spaces.Box) and actions.dtype not in ("float32", "float64"):
+        return f"does not cover actions of type {actions.dtype}"
+    return None
 
 
 def training_obstacle(agent: AgentRecipe, model: Any) -> str | None:
     """Why the fast engine cannot train the recipe's model, or None if it can."""
-    obstacle = subclass_obstacle(agent, model) or settings_obstacle(agent.algo, model)
+    obstacle = recipe_obstacle(agent, model) or settings_obstacle(agent.algo, model)
     return obstacle or networks_obstacle(agent.algo, model)
 
 

@@ -45,18 +45,18 @@ from agentctl.agents.sb3.machine.devices import choose_device, using_threads
 from agentctl.agents.sb3.trained import TrainedAgent
 from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.multi_agent import RANDOM, own_agents
-from agentctl.agents.specs.recipes import EnvRecipe, Placement
+from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe, Placement
 
 
-def mask_notices(algo: str, recipe: EnvRecipe) -> list[str]:
+def mask_notices(agent: AgentRecipe, recipe: EnvRecipe) -> list[str]:
     """Warns if the algorithm would ignore the env's masks. They may be in `info` alone."""
-    if obeys_masks(algo):
+    if obeys_masks(agent):
         return []
     if not survey(recipe).has_masks:
         return []
     # PettingZoo would warn of each illegal move.
     logging.getLogger("pettingzoo.utils.env_logger").setLevel(logging.ERROR)
-    return [f"{algo} ignores the env's action masks. --algo maskable_ppo and dqn obey them."]
+    return [f"{agent.algo} ignores the env's action masks. --algo maskable_ppo and dqn obey them."]
 
 
 def cancel_notices(spec: EvalSpec, episodes: Iterable[Outcome]) -> list[str]:

@@ -66,7 +66,7 @@ class MultiAgentTraining(TrainingJob):
     def set_up(self, source: SavedCheckpoint | None) -> list[str]:
         spec = self.spec
         self.placement = Placement("fast", "cpu", 1, None, kernels_version("fast"))
-        self.notices += mask_notices(spec.agent.algo, spec.environment)
+        self.notices += mask_notices(spec.agent, spec.environment)
         # That may have made an env.
         module_state().start_training()
         seed_global_generators(self._seed)

@@ -16,8 +16,8 @@ from agentctl.agents.engines.fast.kernels.discrete import apply_masks
 from agentctl.agents.engines.fast.networks.critics import Critics
 from agentctl.agents.engines.fast.networks.distributions import distribution_for
 from agentctl.agents.engines.fast.networks.lstm import Sequences
-from agentctl.agents.engines.fast.networks.policy_networks import PolicyNetworks
 from agentctl.agents.engines.fast.networks.observations import Observations
+from agentctl.agents.engines.fast.networks.policy_networks import PolicyNetworks
 from agentctl.agents.engines.fast.networks.soft_actors import GaussianActor, StateDependentActor
 from agentctl.agents.envs.values import stacked
 

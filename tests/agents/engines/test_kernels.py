@@ -177,10 +177,17 @@ def test_initial_weights_are_those_of_sb3(algorithm, settings):
     expected = {name: tensor.clone() for name, tensor in model.policy.state_dict().items()}
     state = torch.get_rng_state()
     for tensor in model.policy.parameters():
-        tensor.data.fill_(9)
+        tensor.data.mul_(1.005)
     reinitialize(model)
     torch.testing.assert_close(model.policy.state_dict(), expected, atol=1e-5, rtol=0)
     assert torch.get_rng_state().equal(state)
+
+
+def test_initial_weights_from_elsewhere_than_the_seed_stay():
+    model = PPO("MlpPolicy", "Pendulum-v1", seed=3, device="cpu")
+    model.policy.action_net.weight.data.fill_(9)
+    reinitialize(model)
+    assert (model.policy.action_net.weight == 9).all()
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])

@@ -263,7 +263,7 @@ def test_it_is_a_setting_that_is_logged_and_leaves_a_plain_model(cli):
 def test_dqn_on_images_has_it_too(cli):
     flags = ["--replay", "prioritized", "--env-arg", "sees=image"]
     run = cli.train(*flags, algo="dqn", env="toy_envs:Graded", episodes=0)
-    assert run["engine"] == "stock"
+    assert run["engine"] == "fast"
     assert cli.series(run)["learners/td_error"][-1][1] > 0
 
 

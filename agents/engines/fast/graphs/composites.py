@@ -59,7 +59,7 @@ def _pow(base: Any, exponent: Any) -> Any:
     )
 
 
-def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:  # noqa: A002
+def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     x = x if min is None else torch.maximum(x, _as_tensor(min))
     return x if max is None else torch.minimum(x, _as_tensor(max))
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from agentctl.agents.engines.fast.compiler import threads
 from agentctl.agents.engines.fast.compiler.language import zeros
-from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.kernels.batches import add, copy
 from agentctl.agents.engines.fast.networks.extractors import Extractor, Features
 from agentctl.agents.engines.fast.networks.network import Network, build_networks, layers_of
@@ -25,8 +24,7 @@ class Critics:
             *map(layers_of, module.q_networks), modules=[module.features_extractor], lender=lender
         )
         self._extractor = Extractor(module, self.parameters)
-        if not all(network.mlp for network in self._networks):
-            raise Unsupported("a critic that does not end in a linear layer which learns")
+        self._width = getattr(module, "n_quantiles", 1)
 
     def forward(
         self,
@@ -44,7 +42,9 @@ class Critics:
             observations, actions.shape[1], is_training=self._is_kept
         )
         modes = {"is_kept": self._is_kept, "is_training": self._is_kept and not keeps_statistics}
-        return CriticsPass(self._networks[:count], features, actions, modes)
+        networks = self._networks[:count]
+        values = zeros(len(actions), self._width * len(networks))
+        return CriticsPass(networks, features, actions, values, modes)
 
     def follow(self, source: "Critics", tau: float) -> None:
         """Records its update as the target of those critics."""
@@ -57,21 +57,20 @@ class CriticsPass:
         networks: list[Network],
         features: Features,
         actions: np.ndarray,
+        values: np.ndarray,
         modes: dict[str, bool],
     ) -> None:
         rows, first, _ = features.first
-        self._features, self._count, mlp = features, len(networks), networks[0].mlp
+        self._features, self._count, self.values = features, len(networks), values
         self._action_columns = slice(first, first + actions.shape[1])
         copy(rows[:, self._action_columns], actions)
         inputs = features.first._replace(size=self._action_columns.stop)
-        assert mlp
         # A traced pass may call Python, which only the main thread does.
         is_traced = any(network.front for network in networks)
-        self._work = 0 if is_traced else len(rows) * mlp.weight_count * len(networks)
-        self.values = zeros(len(rows), mlp.output_size * len(networks))
+        weights = sum(network.mlp.weight_count for network in networks if network.mlp)
+        self._work = 0 if is_traced else len(rows) * weights
         self._passes = [
-            networks[index].forward(inputs, values, **modes)
-            for index, values in self._each(self.values)
+            networks[index].forward(inputs, own, **modes) for index, own in self._each(self.values)
         ]
 
     def backward(self, grads: np.ndarray) -> None:

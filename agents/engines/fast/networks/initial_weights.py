@@ -53,8 +53,9 @@ class _Replacements(TorchFunctionMode):
 
 
 def _uniform(
-    tensor: torch.Tensor, a: float = 0, b: float = 1, generator: Any = None
+    tensor: torch.Tensor, a: float = 0, b: float = 1, generator: Any = None, **named: float
 ) -> torch.Tensor:
+    a, b = named.get("from", a), named.get("to", b)
     drawn = torch.rand(tensor.shape, generator=generator).double()
     tensor.detach().copy_(drawn * (b - a) + a)
     return tensor

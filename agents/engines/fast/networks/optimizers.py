@@ -10,6 +10,7 @@ import torch
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
 from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.kernels import optimizers
 from agentctl.agents.engines.fast.kernels.optimizers import GRADIENT_SCALE, LEARNING_RATE, STEPS
 from agentctl.agents.engines.fast.networks.parameters import Parameters
@@ -25,13 +26,16 @@ class Optimizer(ABC):
         self.original, self._parameters = original, parameters
         self._state = np.zeros(3)
         self._moments = {name: zeros(len(parameters.trained)) for name in self.MOMENTS}
+        held = {id(tensor) for tensor in original.param_groups[0]["params"] if tensor.requires_grad}
+        if not held.issuperset(map(id, self.weights)):
+            raise Unsupported("a frozen log_std, or a weight that its optimizer does not have")
         self.load_from_torch()
 
     def load_from_torch(self) -> None:
         """Copies the learning rate and the state out of torch's optimizer."""
         original, parameters = self.original, self._parameters
         (self._settings,) = original.param_groups
-        steps = max((int(state.get("step", 0)) for state in original.state.values()), default=0)
+        steps = max((int(state.get("step", 0)) for state in self._states()), default=0)
         self._state[[LEARNING_RATE, STEPS, GRADIENT_SCALE]] = self._settings["lr"], steps, 0
         for name, flat in self._moments.items():
             for tensor, view in parameters.by_tensor(flat):
@@ -69,7 +73,7 @@ class Optimizer(ABC):
             for tensor, view in parameters.by_tensor(flat):
                 if name in states.get(tensor, ()):
                     yield states[tensor][name], view
-        for state in states.values():
+        for state in self._states():
             if isinstance(state.get("step"), torch.Tensor):
                 yield state["step"], self._state[STEPS : STEPS + 1].reshape(())
 
@@ -86,7 +90,7 @@ class Optimizer(ABC):
         """Gives torch what a step leaves beside `pairs`: clipped gradients, and plain counts."""
         for memory, view in gradient_pairs:
             np.multiply(view, np.float32(self.gradient_scale), out=memory)
-        for state in self.original.state.values():
+        for state in self._states():
             if type(state.get("step")) is int:
                 state["step"] = self.step_count
 
@@ -113,6 +117,10 @@ class Optimizer(ABC):
                 state = self.original.state[tensor]
                 state["step"] = self._step_for_torch(steps)
                 state[name] = torch.from_numpy(view.copy())
+
+    def _states(self) -> list[dict[str, Any]]:
+        """Torch's state for each weight that it steps. One that was frozen keeps its own."""
+        return [self.original.state.get(tensor, {}) for tensor in self.weights]
 
     def _step_for_torch(self, steps: int) -> Any:
         return torch.tensor(float(steps))

@@ -9,6 +9,7 @@ from torch import nn
 
 from agentctl.agents.engines.fast.compiler.language import padded, zeros
 from agentctl.agents.engines.fast.compiler.threads import blocks_in_parallel
+from agentctl.agents.engines.fast.graphs.arrays import apply
 from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.kernels.optimizers import polyak_update
 
@@ -24,6 +25,27 @@ class Layer(NamedTuple):
     bias: np.ndarray
     weight_grads: np.ndarray
     bias_grads: np.ndarray
+
+
+class _Span(NamedTuple):
+    """Some weights of a target network, those that they follow, and by what share."""
+
+    values: np.ndarray
+    block: slice
+    source_values: np.ndarray
+    source_block: slice
+    share: float
+
+    def joined(self, other: "_Span") -> "_Span | None":
+        """Both as one, if the other comes right after it on both sides."""
+        is_alike = self.values is other.values and self.source_values is other.source_values
+        ends = self.block.stop, self.source_block.stop, self.share
+        if not is_alike or ends != (other.block.start, other.source_block.start, other.share):
+            return None
+        return self._replace(
+            block=slice(self.block.start, other.block.stop),
+            source_block=slice(self.source_block.start, other.source_block.stop),
+        )
 
 
 class Parameters:
@@ -87,34 +109,38 @@ class Parameters:
         self, target: nn.Module, others: "Parameters", source: nn.Module, tau: float
     ) -> None:
         """Records SB3's update of a target network here, from a network that `others` has."""
-        spans: list[list[Any]] = []
+        spans: list[_Span] = []
         named = (*target.named_parameters(), *target.named_buffers())
         for (name, own), other in zip(
             named, (*source.parameters(), *source.buffers()), strict=True
         ):
-            is_weight = isinstance(own, nn.Parameter)
-            if is_weight or "running_" in name:
-                (values, block), (given, place) = self._block_of(own), others._block_of(other)
-                kind = id(values), id(given), place.start - block.start, tau if is_weight else 1.0
-                if spans and spans[-1][0] == kind and spans[-1][-1] == block.start:
-                    spans[-1][-1] = block.stop
-                else:
-                    spans.append([kind, values, given, block.start, block.stop])
-        for (_, _, shift, share), values, given, start, stop in spans:
-            ours, theirs = values[start:stop], given[start + shift : stop + shift]
-            for block in _blocks_in_parallel(stop - start):
-                polyak_update(ours[block], theirs[block], share)
+            if not (isinstance(own, nn.Parameter) or "running_" in name):
+                continue
+            share = tau if isinstance(own, nn.Parameter) else 1.0
+            (ours, _), (theirs, _) = self.copy_of(own), others.copy_of(other)
+            span = _Span(*self.block_of(own), *others.block_of(other), share)
+            if ours.strides != theirs.strides or _length(span.block) != _length(span.source_block):
+                # Only one of the two is fused, as when the source has a frozen layer.
+                apply("addcmul", apply("mul", ours, 1 - share), theirs, share, out=ours)
+            elif spans and (longer := spans[-1].joined(span)):
+                spans[-1] = longer
+            else:
+                spans.append(span)
+        for values, block, source_values, source_block, share in spans:
+            for part in _blocks_in_parallel(_length(block)):
+                polyak_update(values[block][part], source_values[source_block][part], share)
+
+    def block_of(self, tensor: torch.Tensor) -> tuple[np.ndarray, slice]:
+        """The flat array that holds a tensor, and its place there with its padding."""
+        if tensor in self._blocks:
+            return self.values, self._blocks[tensor]
+        assert self._lender
+        return self._lender.block_of(tensor)
 
     def sync_to_torch(self) -> None:
         """Copies the weights back into the modules."""
         for tensor, view in self.by_tensor(self.values):
             tensor.detach().numpy()[...] = view
-
-    def _block_of(self, tensor: torch.Tensor) -> tuple[np.ndarray, slice]:
-        if tensor in self._blocks:
-            return self.values, self._blocks[tensor]
-        assert self._lender
-        return self._lender._block_of(tensor)  # noqa: SLF001
 
     def _tensors_of(self, modules: Sequence[nn.Module]) -> dict[torch.Tensor, bool]:
         """The modules' weights and buffers, each with whether it is stored transposed."""
@@ -129,7 +155,7 @@ class Parameters:
                     raise Unsupported(f"{name}, whose numbers float32 does not hold")
                 # A layer's outputs have to be neighbours in memory.
                 is_layer = "weight" in name and not isinstance(module, nn.Embedding | nn.LayerNorm)
-                if not (self._lender and tensor in self._lender._views):  # noqa: SLF001
+                if not (self._lender and tensor in self._lender._views):
                     found[tensor] = is_layer and tensor.ndim > 1 and len(tensor) > 1
         return found
 
@@ -179,6 +205,10 @@ class Parameters:
         self._size = block.stop
         self._blocks |= dict.fromkeys(tensors, block)
         return lambda flat: flat[block].reshape(rows, padded(width))
+
+
+def _length(block: slice) -> int:
+    return int(block.stop - block.start)
 
 
 def _blocks_in_parallel(size: int) -> Iterator[slice]:

@@ -6,6 +6,7 @@ import io
 import pickle
 
 import meddling
+import network_cases
 import numpy as np
 import pytest
 import torch
@@ -57,7 +58,7 @@ def test_a_script_finds_what_sb3_would_have_left(name):
     assert {type(weight) for weight in ours.policy.parameters()} == {torch.nn.Parameter}
 
 
-@pytest.mark.parametrize("name", ["ppo", "dqn", "a2c", "masks", "td3"])
+@pytest.mark.parametrize("name", ["ppo", "dqn", "a2c", "masks", "td3", "cnn"])
 def test_a_callback_sees_at_each_step_what_sb3_would_show_and_changes_no_bit(name):
     ours, theirs = Diary(), Diary()
     watched, _ = learn(name, ours, is_fast=True, steps=24)
@@ -65,6 +66,41 @@ def test_a_callback_sees_at_each_step_what_sb3_would_show_and_changes_no_bit(nam
     assert_alike(ours.entries, theirs.entries)
     alone, _ = learn(name, is_fast=True, steps=24)
     torch.testing.assert_close(state_of(watched), state_of(alone), atol=0, rtol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda extractor, patch: setattr(extractor, "temperature", 0.2),
+        lambda extractor, patch: extractor.settings.update(gain=3.0),
+        lambda extractor, patch: setattr(extractor.layers[1], "negative_slope", 0.9),
+        lambda extractor, patch: patch.setattr(network_cases, "OFFSET", 2.0),
+    ],
+)
+def test_a_number_that_a_recorded_network_reads_may_change(change, capsys):
+    models = []
+    for is_fast in (True, False):
+        with pytest.MonkeyPatch.context() as patch:
+            callback = At(
+                16, lambda model, patch=patch: change(model.policy.features_extractor, patch)
+            )
+            models.append(learn("tuned", callback, is_fast=is_fast))
+    assert not models[0][1] and "differ from torch's" not in capsys.readouterr().err
+    assert_alike(*(state_of(model) for model, _ in models))
+
+
+@pytest.mark.parametrize("step", [3, 8])
+def test_sb3_takes_over_a_recurrent_model_in_the_middle_of_a_rollout(step):
+    hook = At(step, lambda model: model.policy.value_net.register_forward_hook(lambda *_: None))
+    (ours, reasons), (theirs, _) = (learn("lstm", hook, is_fast=f, steps=16) for f in (True, False))
+    assert len(reasons) == 1
+    names = ["hidden_states_pi", "cell_states_vf", "values", "episode_starts"]
+    # Later actions differ, since the kernels have drawn the whole rollout's noise.
+    for name in names:
+        first = [
+            getattr(m.rollout_buffer, name).reshape(2, 8, -1)[:, :step] for m in (ours, theirs)
+        ]
+        np.testing.assert_allclose(*first, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
