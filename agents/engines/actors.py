@@ -131,7 +131,7 @@ class PolicyActor:
 
 @contextmanager
 def _unvalidated_distributions() -> Iterator[None]:
-    before = Distribution._validate_args
+    before = Distribution._validate_args  # noqa: SLF001  Torch has no getter.
     Distribution.set_default_validate_args(False)
     try:
         yield

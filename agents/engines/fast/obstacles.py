@@ -1,6 +1,6 @@
 """Says why the fast engine cannot do exactly what SB3 would, wherever that is so.
 
-It looks at the built model. An obstacle is the end of a sentence that begins with "The fast engine".
+It looks at the built model. An obstacle ends a sentence that begins with "The fast engine".
 """
 
 from typing import Any
@@ -69,7 +69,7 @@ def _policy_obstacle(algo: str, policy: Any) -> str | None:
 
 
 def recipe_obstacle(agent: AgentRecipe, model: Any) -> str | None:
-    """Why the fast engine's own loop cannot train the model, though SB3's loop might use kernels."""
+    """Why the fast engine's own loop cannot train the model, which a script might on kernels."""
     if agent.algo_class and type(model) is not algorithm_class(agent.algo):
         return f"does not cover the subclass {type(model).__name__}"
     actions = model.action_space

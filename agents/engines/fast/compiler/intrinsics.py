@@ -136,8 +136,8 @@ for _function, _lanes in LOADS.items():
     _define(_function, VectorType(_lanes))(
         lambda call: call.load(call.pointer(0), call.result.lanes)
     )
-for _function, _lanes in language.READS.items():
-    _define(_function, VectorType(_lanes))(
+for _reader, _lanes in language.READS.items():
+    _define(_reader, VectorType(_lanes))(
         lambda call: call.load(call.at(call.integer(0)), call.result.lanes)
     )
 _define(language.read_number, types.float32)(

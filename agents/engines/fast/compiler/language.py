@@ -88,7 +88,7 @@ def read_wide(address: int) -> Vector:
     """The WIDE_LANES floats from an address on."""
 
 
-READS = {read_whole: LANES, read_wide: WIDE_LANES}
+READS: dict[Callable[[int], Vector], int] = {read_whole: LANES, read_wide: WIDE_LANES}
 
 
 def read_number(address: int) -> Any:

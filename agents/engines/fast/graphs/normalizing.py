@@ -9,7 +9,7 @@ from torch import Tensor
 Optional = Tensor | None
 
 
-def _moments(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+def _moments(x: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the mean, the variance, and the tensor less its mean."""
     mean = x.mean(dims, keepdim=True)
     centred = x - mean
@@ -22,7 +22,9 @@ def _scaled(x: Tensor, weight: Optional, bias: Optional) -> Tensor:
     return torch.addcmul(bias, x, weight)
 
 
-def _input_grads(grad: Tensor, standard: Tensor, precision: Tensor, dims: Sequence[int]) -> Tensor:
+def _input_grads(
+    grad: Tensor, standard: Tensor, precision: Tensor, dims: tuple[int, ...]
+) -> Tensor:
     """Returns the gradient before a standardisation, from that after it."""
     along = (grad * standard).mean(dims, keepdim=True)
     return torch.addcmul(grad - grad.mean(dims, keepdim=True), standard, -along) * precision

@@ -58,11 +58,11 @@ class Node(NamedTuple):
     place: str
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Notes what is computed from `inputs`, of which only the `buffers` may be changed."""
 
     def __init__(self, inputs: Sequence[torch.Tensor], buffers: Sequence[torch.Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._nodes: list[Node] = []
         # A storage is known by its address, so none may be freed.
         self._storages: list[Any] = []
@@ -139,7 +139,7 @@ class Recorder(TorchDispatchMode):
         self, func: Any, name: str, args: Any, kwargs: Any, tensors: list[Any], is_in_place: bool
     ) -> Any:
         constants = {value_of(t).storage: _numbers(t) for t in tensors if not self.varies(t)}
-        noted = tree_map_only(torch.Tensor, value_of, (args, kwargs))
+        values, named = tree_map_only(torch.Tensor, value_of, (args, kwargs))
         result = self._keep(func(*args, **kwargs), tensors)
         results = [
             None if each is None else value_of(each)
@@ -149,7 +149,7 @@ class Recorder(TorchDispatchMode):
             if value.dtype not in (torch.float32, torch.int64, torch.int32, torch.bool):
                 raise _unsupported(f"numbers of the type {value.dtype}")
             self._varying.add(value.storage)
-        self._nodes.append(Node(name, *noted, results, is_in_place, constants, _place()))
+        self._nodes.append(Node(name, values, named, results, is_in_place, constants, _place()))
         return result
 
     def _keep(self, result: Any, given: list[torch.Tensor], *, is_fresh: bool = False) -> Any:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 
-def _batch_renorm(layer: Any, x: torch.Tensor) -> torch.Tensor:
+def _batch_renorm(layer: Any, x: torch.Tensor) -> Any:
     """Batch renormalisation (Ioffe, 2017), whose corrections do nothing during the warm-up."""
     mean, variance = layer.ra_mean, layer.ra_var
     if layer.training:

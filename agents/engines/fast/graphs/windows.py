@@ -207,7 +207,7 @@ def _of_average(
 
 
 def _pixel_numbers(windows: _Windows, images: np.ndarray) -> list[np.ndarray]:
-    """Returns, for each tap, the number within its image of the pixel that each window has there."""
+    """Returns, for each tap, the number of the pixel that each window has there."""
     numbers = np.full((1, 1, *windows.room().shape[2:]), -1, np.float32)
     windows.inside(numbers)[...] = np.arange(math.prod(images.shape[-2:])).reshape(
         images.shape[-2:]

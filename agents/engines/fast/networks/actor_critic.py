@@ -63,7 +63,7 @@ class ActorCritic:
     def forward(
         self, batch: Steps, begins: np.ndarray | None = None, *, is_training: bool = False
     ) -> JointPass:
-        """Records both passes. With `begins`, a row without that flag goes on from the one before."""
+        """Records both passes. With `begins`, a row without that flag follows the last."""
         sequences = Sequences(len(batch), begins)
         both = self._networks.both(batch.inputs, sequences, is_training=is_training)
         self._mask(both.actor, batch)

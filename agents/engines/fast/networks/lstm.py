@@ -25,7 +25,7 @@ class Sequences:
 
 
 class Lstm:
-    """Its state is a row of `width` floats: each layer's hidden units, and then each one's cells."""
+    """An LSTM, whose state is `width` floats: each layer's hidden units, then each one's cells."""
 
     def __init__(self, module: nn.LSTM, parameters: Parameters) -> None:
         settings = ("batch_first", "bidirectional", "proj_size", "dropout")
@@ -80,7 +80,7 @@ class LstmPass:
             below, self.outputs = hidden, Inputs(whole[2], size, True)
 
     def backward(self, grads: np.ndarray) -> np.ndarray | None:
-        """Sets the weights' gradients, and returns that at the inputs if something learns from it."""
+        """Sets the weights' gradients, and returns that at the inputs if it is needed."""
         grads = grads[:, : self._network.size]
         for index, layer in reversed([*enumerate(self._network.layers)]):
             rows, below, last_hidden, at_gates, at_hidden, at_cell = self._layers[index]

@@ -76,7 +76,8 @@ class Mixed(Distribution):
             part.sample(actions[:, columns], _narrowed(actor, outputs), start)
 
     def evaluate(self, actor: Pass, actions: np.ndarray) -> Evaluation:
-        log_probs, entropies, found = zeros(len(actions), 1), zeros(*actions.shape), []
+        log_probs, entropies = zeros(len(actions), 1), zeros(*actions.shape)
+        found: list[tuple[Evaluation, slice]] = []
         for part, columns, outputs in self._parts:
             own = part.evaluate(_narrowed(actor, outputs), actions[:, columns])
             (batches.add if found else batches.copy)(log_probs, own.log_probs[:, None])

@@ -145,6 +145,7 @@ class Parameters:
     def _tensors_of(self, modules: Sequence[nn.Module]) -> dict[torch.Tensor, bool]:
         """The modules' weights and buffers, each with whether it is stored transposed."""
         found: dict[torch.Tensor, bool] = {}
+        lent = dict(self._lender.by_tensor(self._lender.values)) if self._lender else {}
         for module in (each for outer in modules for each in outer.modules()):
             named = *module.named_parameters(recurse=False), *module.named_buffers(recurse=False)
             for name, tensor in named:
@@ -155,7 +156,7 @@ class Parameters:
                     raise Unsupported(f"{name}, whose numbers float32 does not hold")
                 # A layer's outputs have to be neighbours in memory.
                 is_layer = "weight" in name and not isinstance(module, nn.Embedding | nn.LayerNorm)
-                if not (self._lender and tensor in self._lender._views):
+                if tensor not in lent:
                     found[tensor] = is_layer and tensor.ndim > 1 and len(tensor) > 1
         return found
 

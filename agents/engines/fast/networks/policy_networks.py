@@ -1,4 +1,4 @@
-"""How the modules of an SB3 actor-critic policy are wired, from observations to logits and values."""
+"""How an SB3 actor-critic policy is wired, from observations to logits and values."""
 
 from typing import Any
 
@@ -44,8 +44,8 @@ class PolicyNetworks:
     """
 
     def __init__(self, policy: Any, *, only_acts: bool = False) -> None:
-        lstms = [getattr(policy, name, None) for name in ("lstm_actor", "lstm_critic")]
-        lstms = [module for module in lstms[: 2 - only_acts] if module is not None]
+        names = ["lstm_actor", "lstm_critic"][: 2 - only_acts]
+        lstms = [getattr(policy, name) for name in names if getattr(policy, name, None)]
         self._shares_memory = getattr(policy, "shared_lstm", False)
         middle, networks = (
             policy.mlp_extractor,

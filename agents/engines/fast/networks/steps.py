@@ -6,11 +6,11 @@ from agentctl.agents.engines.fast.compiler.language import zeros
 
 
 class Steps:
-    """Named views of `rows`. `widths` are those of an action, its mask, an observation and a memory.
+    """Named views of `rows`. `widths` are those of an action, mask, observation and memory.
 
     A row's reward is the one that came with its observation, for the action before. Its memory is
-    the state in which a recurrent policy met the observation: zeros at an episode's start. The two
-    together are its `inputs`.
+    the state in which a recurrent policy met the observation, and zeros at an episode's start.
+    Observation and memory together are its `inputs`.
     """
 
     def __init__(self, count: int, widths: tuple[int, int, int, int]) -> None:

@@ -1,5 +1,6 @@
 """Torch's own passes on the kernels' weights: to record them, and to check the kernels."""
 
+import pickle
 import random
 import threading
 from collections import deque
@@ -127,7 +128,7 @@ def _state_of(modules: Sequence[nn.Module]) -> dict[str, Any]:
     """Returns what tells if a forward pass has changed anything in Python, by its description."""
     state: dict[str, Any] = {
         "the state of Python's random numbers": random.getstate(),
-        "the state of NumPy's random numbers": repr(np.random.get_state()[1:3]),
+        "the state of NumPy's random numbers": pickle.dumps(np.random.get_state()),
     }
     for module in modules:
         for name, value in vars(module).items():

@@ -101,7 +101,7 @@ class TracedPass:
     def _lowered(
         self, results: Sequence[Any], places: Sequence[np.ndarray], *, is_backward: bool
     ) -> Any:
-        """Returns the calls of the operations since the last time, which leave results in places."""
+        """Returns the calls for the newest operations, which leave the results in their places."""
         recorder = self._recorder
         with recording() as calls:
             self._lowering.lower(recorder.take_nodes(), is_backward=is_backward)
