@@ -34,6 +34,7 @@ nav:
       - docs/code.md
       - docs/resume.md
       - docs/engines.md
+      - docs/networks.md
       - docs/compiled-envs.md
       - docs/connectors.md
       - docs/experiments.md

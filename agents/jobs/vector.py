@@ -232,7 +232,7 @@ class VectorTraining(TrainingJob):
 def _began_on_stock(spec: TrainSpec, source: SavedCheckpoint) -> bool:
     """Whether `auto` resumes a run that it left to SB3 then. Only that engine goes on exactly."""
     state = source.resume_state if spec.resume and spec.engine == "auto" else None
-    return bool(state and state["placement"][0] == "stock" and not spec.runner_flag)
+    return bool(state and state["training"]["placement"][0] == "stock" and not spec.runner_flag)
 
 
 def _finite_check(spec: TrainSpec) -> FiniteCheck | None:

@@ -39,6 +39,7 @@ WRAPPERS = {
         "AtariWrapper ClipRewardEnv EpisodicLifeEnv FireResetEnv MaxAndSkipEnv NoopResetEnv "
         "StickyActionEnv WarpFrame",
     ),
+    *_within("minigrid.wrappers", "FlatObsWrapper ImgObsWrapper"),
     *_within("sb3_contrib.common.wrappers", "TimeFeatureWrapper time_feature.TimeFeatureWrapper"),
     *_within(
         "rl_zoo3.wrappers",
@@ -53,6 +54,7 @@ CONNECTORS = {
 POLICIES = {
     *(f"{kind}{lstm}Policy" for kind in ("Mlp", "Cnn", "MultiInput") for lstm in ("", "Lstm")),
     "LinearPolicy",
+    "agentctl.agents.sb3.standalone.grid_cnn.GridCnnPolicy",
     "agentctl.agents.table_summary.policy.TwoActorPolicy",
 }
 _ACTIVATIONS = (

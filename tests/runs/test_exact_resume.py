@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 
 REPLAYED = "the envs, by a replay that gave the saved observations"
 NEW_EPISODES = "Not restored: the episodes that were under way"
+DROPPED = "policy_kwargs.features_extractor_class=network_cases.Dropped"
 HER = [
     "replay_buffer_class=HerReplayBuffer",
     "replay_buffer_kwargs.copy_info_dict=True",
@@ -83,6 +84,10 @@ def assert_same_end(chain, unbroken):
         ("a2c", "mixed_envs:Mixed", "stock", [], ["--connector", "prev_action_reward"]),
         ("recurrent_ppo", "contrib_envs:Strict", "stock", ["n_epochs=1"], []),
         ("dqn", "CartPole-v1", "stock", ["double_q=True", "policy_kwargs.dueling=True"], []),
+        ("recurrent_ppo", "contrib_envs:Strict", "fast", ["n_epochs=1"], []),
+        ("qrdqn", "resume_envs:Pictures", "fast", ["target_update_interval=1", "tau=0.5"], []),
+        ("a2c", "network_cases:Shown", "fast", [DROPPED], []),
+        ("crossq", "Pendulum-v1", "fast", ["train_freq=8"], []),
     ],
 )
 def test_a_run_that_is_stopped_twice_has_the_unbroken_runs_weights(

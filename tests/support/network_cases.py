@@ -54,6 +54,12 @@ class Shown(gym.Env):
         return self.views[self.shown], reward, is_over and self.shown < 6, is_over, {}
 
 
+def expert(observation, env):
+    shown = env.unwrapped.shown % 3
+    is_discrete = isinstance(env.action_space, spaces.Discrete)
+    return shown if is_discrete else np.float32([shown - 1, 0])
+
+
 class Layers(BaseFeaturesExtractor):
     """Some layers, flattened, and then a linear one."""
 
@@ -95,6 +101,12 @@ class Pooled(Layers):
             nn.Tanh(),
             nn.AvgPool2d(2),
         )
+
+
+class Depthwise(Layers):
+    def __init__(self, space):
+        layers = [nn.Conv2d(4, 4, 7, padding=3, groups=4) for _ in range(3)]
+        super().__init__(space, *layers, nn.AvgPool2d(12))
 
 
 class Dropped(Layers):
@@ -192,16 +204,3 @@ class SharedLayers(nn.Module):
 class SharedLayersPolicy(ActorCriticPolicy):
     def _build_mlp_extractor(self):
         self.mlp_extractor = SharedLayers(self.features_dim)
-
-
-# With what each one sees.
-EXTRACTORS = {
-    GridCnn: "grid",
-    SeriesCnn: "series",
-    Pooled: "grid",
-    Dropped: "vector",
-    Attention: "entities",
-    Transformer: "entities",
-    Residual: "tokens",
-    Recurrent: "entities",
-}

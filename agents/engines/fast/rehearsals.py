@@ -19,7 +19,7 @@ from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.errors import describe
 
 # Torch takes as long over one operation's dispatch, and over what SB3 does around one batch, as the
-# kernels take for so many multiplications. docs/engines.md has the measurements.
+# kernels take for so many multiplications.
 WORK_PER_CALL, WORK_PER_BATCH = 200_000, 5_000_000
 # How many multiplications the kernels make in the time that torch takes for one that is needed.
 LEAD = 1.25

@@ -154,8 +154,7 @@ class OfflineTraining(TrainingJob):
         if spec.device != "auto" and choose_device(spec.device, spec.agent.policy) != "cpu":
             obstacle = f"runs on the CPU, not on {spec.device}"
         if obstacle:
-            flat = " --connector flatten makes vectors of them." if "image" in obstacle else ""
-            raise SpecError(f"Offline training needs the fast engine, which {obstacle}.{flat}")
+            raise SpecError(f"Offline training needs the fast engine, which {obstacle}.")
 
 
 class _OfflineState(TrainingState):

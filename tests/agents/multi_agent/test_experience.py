@@ -160,6 +160,8 @@ def test_an_env_with_one_agent_trains_as_its_gymnasium_twin(cli, rollouts, name)
         ("td3", ["--set", "noise_type=ornstein-uhlenbeck", "--set", "noise_std=0.5"]),
         ("ddpg", ["--set", "noise_type=normal", "--set", "noise_std=0.1"]),
         ("tqc", ["--replay", "prioritized"]),
+        ("crossq", ["--set", "policy_kwargs.optimizer_kwargs=dict(eps=1e-4)"]),
+        ("recurrent_ppo", ["--set", "n_steps=16", "--set", "batch_size=8"]),
     ],
 )
 def test_a_lone_agent_learns_the_weights_of_its_gymnasium_twin(cli, algo, flags):

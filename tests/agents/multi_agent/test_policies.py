@@ -117,6 +117,9 @@ CONNECTED = each("--connector", ["flatten", "normalize", "prev_action_reward", "
         (TUG, "td3", [*DRIFTING, "--past-opponents", 0.5, "--set", "learning_starts=60"]),
         (TUG, "tqc", ["--opponent", "random", "--set", "use_sde=true", "--set", "train_freq=3"]),
         (RELAY, "sac", [*NOISY, "--opponent", "late=random", *PRIORITIZED_RETURNS]),
+        (NIM, "recurrent_ppo", ["--past-opponents", 0.5, "--set", "n_steps=7"]),
+        (NIM, "qrdqn", ["--opponent", "random", "--replay", "prioritized"]),
+        ("mixed_envs:Pair", "ppo", ["--env-arg", "sees=image", "--set", "n_steps=7"]),
     ],
 )
 def test_a_resumed_run_and_a_rerun_have_the_weights_of_an_unbroken_one(cli, env, algo, flags):

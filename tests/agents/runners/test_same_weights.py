@@ -12,6 +12,7 @@ from agentctl.agents.engines.fast.kernels.advantages import compute_gae, compute
 
 CARTPOLE, PENDULUM, GRADED = "CartPole-v1", "Pendulum-v1", "toy_envs:Graded"
 COUNTING, SHORT = "faulty_envs:Counting", "--env-arg max_episode_steps=12"
+POOLED = "policy_kwargs.features_extractor_class=network_cases.Pooled"
 SCALED = "--connector normalize --connector scale_reward"
 
 
@@ -31,6 +32,8 @@ def train(cli, runners, flags="", **basics):
         ("maskable_ppo", "contrib_envs:Strict", "--env-arg acts=multi_discrete"),
         ("ppo", GRADED, "--env-arg sees=discrete --connector count_curiosity(0.5)"),
         ("ppo", COUNTING, "--connector faulty_envs.PayByInfo --callback faulty_envs.Levelling"),
+        ("ppo", "network_cases:Shown", f"--env-arg sees=grid --set {POOLED}"),
+        ("recurrent_ppo", "mixed_envs:Mixed", ""),
     ],
 )
 def test_runners_give_the_weights_of_one_process(cli, algo, env, flags):
@@ -164,11 +167,11 @@ def cli_wall(run):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--algo qrdqn", "with an algorithm that the fast engine lacks"),
+        ("--algo trpo", "with an algorithm that the fast engine lacks"),
         ("--env-runners 3", "Add --n-envs 3"),
         ("--subprocess", "Drop --subprocess"),
         ("--engine stock", "--env-runners with --engine stock"),
-        ("--env-arg sees=image", "does not cover image observations"),
+        ("--set policy_kwargs.optimizer_class=optim.SGD", "does not cover the optimizer SGD"),
         ("--connector toy_pieces.Tally", "the connector Tally, which learns"),
         ("--callback toy_callbacks.Diary", "Diary works in _on_step"),
         ("--connector normalize --normalize-every step", "learns once a rollout"),

@@ -1,0 +1,107 @@
+"""Networks other than an MLP: which engine they get, and how they work with the other features."""
+
+import numpy as np
+import pytest
+import torch
+from datasets_by_hand import offline
+from gymnasium import spaces
+from helpers import quick, same_weights, weights
+from released import stopping_at
+
+from agentctl.agents.engines.fast import obstacles
+from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.compiler.target import Target
+from agentctl.agents.engines.fast.graphs import arrays
+from agentctl.agents.engines.fast.networks.observations import Observations
+
+SHOWN, OWN = "network_cases:Shown", "policy_kwargs.features_extractor_class=network_cases."
+
+
+def test_an_image_takes_a_byte_for_each_pixel_and_comes_back_whole():
+    space = spaces.Dict(image=spaces.Box(0, 255, (3, 7, 5), np.uint8), mode=spaces.Discrete(2))
+    layout = Observations(space)
+    # Four of these bytes together are a signalling NaN as a float.
+    images = np.resize(np.uint8([1, 0, 128, 255, 7]), (4, 7, 5, 3))
+    rows = zeros(4, layout.width)
+    layout.writer(rows)({"image": images, "mode": np.ones(4)})
+    assert layout.width == 27 + 1
+    expected = np.hstack(
+        [images.transpose(0, 3, 1, 2).reshape(4, -1) / np.float32(255), [[0, 1]] * 4]
+    )
+    np.testing.assert_array_equal(layout.encode(rows)[:, : layout.size], expected)
+
+
+@pytest.mark.parametrize("rows", [2, 13, 200])
+def test_the_product_for_wide_registers_has_the_same_bits(rows, monkeypatch):
+    left, right = (
+        np.random.default_rng(0).random(s, np.float32) for s in ((rows, 300), (300, 128))
+    )
+    results = []
+    for features in ("", "+avx512f"):
+        monkeypatch.setattr(arrays, "target", lambda features=features: Target("", "", features))
+        results.append(arrays.contract(zeros(rows, 128), left, np.asfortranarray(right), right[0]))
+    np.testing.assert_allclose(results[0], left @ right + right[0], rtol=1e-5)
+    assert results[0].tobytes() == results[1].tobytes()
+
+
+def test_auto_leaves_to_torch_a_network_that_would_waste_the_vectors(cli):
+    command = [*quick(SHOWN), "--env-arg", "sees=screen", "--set", f"{OWN}Depthwise", "--dry-run"]
+    plan = cli.json(*command)
+    assert plan["engine"] == "stock" and "would be slower than torch" in plan["engine_reason"]
+    assert cli.json(*command, "--engine", "fast")["engine"] == "fast"
+
+
+@pytest.mark.parametrize(("algo", "acts"), [("bc", "discrete"), ("td3_bc", "box")])
+def test_a_cnn_learns_from_a_dataset_of_images(cli, algo, acts):
+    env = ["--env", SHOWN, "--env-arg", "sees=grid", "--env-arg", f"acts={acts}"]
+    cli.json("eval", "--baseline", "network_cases:expert", *env, "--episodes", 8, "--dataset", "d")
+    settings = ["--set", f"{OWN}Pooled", "--set", "learning_rate=3e-3", "--set", "batch_size=32"]
+    run = cli.json(*offline("d", algo=algo, steps=300), *settings)
+    assert run["engine"] == "fast"
+    # Random actions get 3.7 and -9.
+    assert run["reward"] > (10 if acts == "discrete" else -4)
+
+
+def test_a_run_that_the_fast_engine_did_not_cover_then_is_repeated_and_resumed_on_stock(
+    cli, monkeypatch
+):
+    basics = {"algo": "recurrent_ppo", "env": "CartPole-v1", "steps": 96}
+    with monkeypatch.context() as patch:
+        patch.delitem(obstacles.FAST_ALGORITHMS, "recurrent_ppo")
+        whole = cli.train(**basics)
+        with stopping_at(40):
+            stopped = cli.train(**basics, status=130)
+    again, rest = cli.json("rerun", whole["id"]), cli.json("resume", stopped["id"])
+    assert whole["engine"] == again["engine"] == rest["engine"] == "stock"
+    assert again["rerun"]["same_weights"] and again["rerun"]["same_rewards"]
+    assert same_weights(weights(rest), weights(whole))
+    assert cli.train(**basics)["engine"] == "fast"
+
+
+def test_a_recurrent_policy_starts_afresh_after_a_batchs_idle_step(cli, monkeypatch):
+    from agentctl.agents.engines.fast.learners.recurrent_ppo import RecurrentPpo
+
+    seen, train = [], RecurrentPpo.train
+
+    def noting(learner):
+        table = learner.networks.rollout
+        seen.append((table.observations[learner.rows, 2], table.memory[learner.rows].any(axis=1)))
+        train(learner)
+
+    monkeypatch.setattr(RecurrentPpo, "train", noting)
+    cli.train("--n-envs", 2, algo="recurrent_ppo", env="batch_envs:Walkers", episodes=0)
+    steps, remembers = seen[0]
+    assert len(steps) < 64 and (steps == 0).sum() > 4
+    np.testing.assert_array_equal(remembers, steps > 0)
+
+
+def test_the_model_is_as_it_was_after_its_network_is_recorded():
+    from accelerated_models import MODELS
+
+    model = MODELS["cnn"]()
+    before = {name: t.clone() for name, t in model.policy.state_dict().items()}
+    tensors, generator = list(model.policy.parameters()), torch.get_rng_state()
+    assert obstacles.networks_obstacle("ppo", model) is None
+    assert same_weights(model.policy.state_dict(), before)
+    assert list(map(id, model.policy.parameters())) == list(map(id, tensors))
+    assert torch.get_rng_state().equal(generator)
