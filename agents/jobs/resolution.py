@@ -11,7 +11,7 @@ from agentctl.agents.jobs.runners.resolution import with_runners_checked
 from agentctl.agents.jobs.survey import Survey, survey_environment
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs import runners
-from agentctl.agents.specs.algorithms import ALGORITHMS, MASKED_DEFAULT, MASKS
+from agentctl.agents.specs.algorithms import MASKS, ALGORITHMS, takes_masks
 from agentctl.agents.specs.combinations import (
     NORMALIZING_ENV,
     SEVERAL_AGENTS,
@@ -164,8 +164,7 @@ def resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRe
 
 def needs_masks(found: Survey) -> bool:
     """Whether an env has masks, and actions to which maskable_ppo can apply them."""
-    kinds = {type(actions).__name__ for _, actions in found.spaces.values()}
-    return found.has_masks and kinds <= set(ALGORITHMS[MASKED_DEFAULT].action_spaces)
+    return found.has_masks and all(takes_masks(actions) for _, actions in found.spaces.values())
 
 
 def _resolve_opponents(
@@ -255,7 +254,7 @@ def _resolve_agent(
     hyperparameters = resolve_hyperparameters(named, policy, settings.get("set", {}))
     agent = replace(agent, policy=policy, hyperparameters=hyperparameters)
     check_policy(agent, environment.id, pipelines.observation_space)
-    is_maskable = type(pipelines.action_space).__name__ in ALGORITHMS[MASKED_DEFAULT].action_spaces
+    is_maskable = any(takes_masks(each.action_space) for each in (pipelines, *others))
     if "masked" not in settings and found.has_masks and is_maskable:
         agent = replace(agent, masked=can_be_masked(algo, named, policy))
     # A model that goes on from another is used to what the env gives.

@@ -36,6 +36,8 @@ GET_SAMPLES = "_get_samples"
 # The method with which an off-policy model explores.
 SAMPLE_ACTION = "_sample_action"
 # The methods through which a policy's `predict` comes to its actions.
+# How the names begin of a policy's methods that only build its modules.
+BUILDING_METHODS = ("__init__", "_build", "make_", "init_weights", "_get_constructor_parameters")
 ACTING_METHODS = (
     *("_predict", "forward", "get_distribution", "extract_features", "obs_to_tensor"),
     "_get_action_dist_from_latent",

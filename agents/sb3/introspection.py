@@ -39,6 +39,7 @@ def describe_model(model: Any, steps: int) -> tuple[TrainSpec, list[str]]:
     policy = aliases.get(model.policy_class) or plain(model.policy_class)
     environment, limit = describe_environment(model.env, gaps)
     agent = AgentRecipe(algo, policy, model.n_envs, _hyperparameters(model, algo, policy, gaps))
+    agent = replace(agent, masked=ALGORITHMS[algo].can_be_masked and hasattr(model.policy, "masked_by"))
     agent = _with_connectors(model, agent, gaps)
     spec = TrainSpec(
         environment=environment,
@@ -136,7 +137,7 @@ def _hyperparameters(model: Any, algo: str, policy: str, gaps: SpecGaps) -> dict
             resolved[name] = found[name]
         else:
             gaps.notices.append(f"The spec lacks the setting {name}.")
-    return resolved
+    return resolved | {name: True for name in ALGORITHMS[algo].switches if vars(model).get(name)}
 
 
 def _noise(noise: Any, gaps: SpecGaps) -> dict[str, Any]:

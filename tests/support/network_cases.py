@@ -182,6 +182,33 @@ class Frozen(Layers):
         super().__init__(space, nn.Linear(space.shape[0], 9).requires_grad_(False), nn.Tanh())
 
 
+class Pretrained(Layers):
+    """Gives its first layers no gradient, without freezing them."""
+
+    def __init__(self, space):
+        super().__init__(space, nn.Linear(space.shape[0], 9))
+
+    def forward(self, observations):
+        return self.linear(self.layers(observations).detach())
+
+
+class WithOneEncoder(Layers):
+    encoder = None
+
+    def __init__(self, space):
+        WithOneEncoder.encoder = WithOneEncoder.encoder or nn.Linear(space.shape[0], 9)
+        super().__init__(space, WithOneEncoder.encoder)
+
+
+class Rotated(Layers):
+    def __init__(self, space):
+        super().__init__(space)
+        self.register_buffer("rotation", torch.linalg.qr(torch.randn(2, 6, 6), mode="reduced").Q[0])
+
+    def forward(self, observations):
+        return super().forward(observations @ self.rotation)
+
+
 class SharedLayers(nn.Module):
     """An `mlp_extractor` whose actor and critic have their first layer in common."""
 

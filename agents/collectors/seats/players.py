@@ -27,7 +27,7 @@ from agentctl.agents.sb3.spaces import (
     has_own_network,
 )
 from agentctl.agents.sb3.trained import TrainedAgent
-from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.algorithms import ALGORITHMS, takes_masks
 from agentctl.agents.specs.recipes import AgentRecipe
 
 
@@ -53,7 +53,8 @@ def agent_pipelines(
 
 
 def fitted_recipe(recipe: AgentRecipe, pipelines: Pipelines) -> AgentRecipe:
-    """The recipe with SB3's class of policy for these observations, which only some may need."""
+    """The recipe with SB3's class of policy for one agent's spaces, which may be its own."""
+    recipe = replace(recipe, masked=recipe.masked and takes_masks(pipelines.action_space))
     suitable = choose_policy(recipe.algo, pipelines.observation_space)
     is_same_kind = ("MultiInput" in suitable) == ("MultiInput" in recipe.policy)
     return recipe if is_same_kind or has_own_network(recipe) else replace(recipe, policy=suitable)

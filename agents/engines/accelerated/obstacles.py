@@ -4,7 +4,7 @@ fast/obstacles.py goes by a model's settings. This holds its parts to what SB3 m
 An obstacle is the end of a sentence that begins with "The fast engine".
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -66,12 +66,14 @@ def tensors_obstacle(tensors: Iterable[torch.Tensor]) -> str | None:
 
 
 def optimizer_obstacle(
-    optimizer: Any, weights: Iterable[torch.Tensor], others: Iterable[torch.Tensor]
+    optimizer: Any, weights: Sequence[torch.Tensor], others: Iterable[torch.Tensor]
 ) -> str | None:
     """Returns why torch's optimizer would do other than step all these weights alike.
 
     It may hold the `others` too, which other optimizers step: a shared extractor's, in TD3.
     """
+    if not all(tensor.requires_grad for tensor in weights):
+        return "does not cover frozen weights"
     elsewhere = set(map(id, others))
     held = [tensor for tensor in optimizer.param_groups[0]["params"] if id(tensor) not in elsewhere]
     trained = [tensor for tensor in held if tensor.requires_grad]

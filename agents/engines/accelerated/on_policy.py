@@ -96,7 +96,10 @@ class OnPolicyKernels:
                         names["clipped_actions"] = clipped_actions
                     if rollout.may_meddle:
                         _show_tensors(names, last_obs, values, log_probs)
-                        if not has_memory:
+                        if has_memory:
+                            starts = internals.last_episode_starts(model)
+                            names["episode_starts"] = torch.tensor(starts, dtype=torch.float32)
+                        else:
                             self.last_distribution.note(last_obs, masks)
                     if not rollout.call_back():
                         return True

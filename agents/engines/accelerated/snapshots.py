@@ -22,15 +22,10 @@ _READ_LIVE = frozenset(
     | {"train_freq", "action_noise", "policy_delay", "verbose", "tensorboard_log", "env", "policy"}
 )
 # The model's parts, beside the policy's own, by the names under which SB3's code uses them.
-PARTS: tuple[str, ...] = (
-    "actor",
-    "critic",
-    "actor_target",
-    "critic_target",
-    "q_net",
-    "q_net_target",
+PARTS = (
+    *("actor", "critic", "actor_target", "critic_target"),
+    *("q_net", "q_net_target", "quantile_net", "quantile_net_target"),
 )
-PARTS += ("quantile_net", "quantile_net_target")
 _OTHER_PARTS = ("policy", "rollout_buffer", "replay_buffer", "log_ent_coef", "ent_coef_optimizer")
 _BUFFER_METHODS = ("add", "get", "sample", "compute_returns_and_advantage")
 _REPLAY_ARRAYS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")

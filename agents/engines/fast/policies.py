@@ -5,11 +5,10 @@ from typing import Any
 from stable_baselines3.common.policies import BaseModel
 
 from agentctl.agents.envs.gaps import class_path
+from agentctl.agents.sb3 import internals
 from agentctl.agents.specs.algorithms import PACKAGES, STANDALONE
 
 _KNOWN = (*(f"{package}." for package in PACKAGES), f"{STANDALONE}.")
-# A subclass may have these of its own, since they only build the modules that are then recorded.
-_BUILDERS = ("__init__", "_build", "make_", "init_weights", "_get_constructor_parameters")
 _OF_ANY_CLASS = ("__module__", "__doc__", "__abstractmethods__", "_abc_impl", "__annotat")
 _SINCE_3_13 = ("__firstlineno__", "__static_attributes__")
 
@@ -25,7 +24,7 @@ def policy_obstacle(base: str, policy: Any) -> str | None:
         for kind in lineage[: lineage.index(known)]:
             for name in vars(kind):
                 if hasattr(known, name) and not name.startswith(
-                    (*_BUILDERS, *_OF_ANY_CLASS, *_SINCE_3_13)
+                    (*internals.BUILDING_METHODS, *_OF_ANY_CLASS, *_SINCE_3_13)
                 ):
                     return f"does not cover your own {kind.__name__}.{name}"
         if known is BaseModel or known.__name__ == "BasePolicy":

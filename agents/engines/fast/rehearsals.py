@@ -39,10 +39,20 @@ def rehearse_training(kind: type[Algorithm], model: Any, *, must_pay: bool) -> s
         if issubclass(kind, OnPolicyLearner):
             learner = kind(model, 0, 1)
             learner.record(min(learner.batch_size or math.inf, model.n_steps * model.n_envs))
+            learner.networks.sample(now := learner.networks.steps(model.n_envs))
+            learner.networks.values(now.inputs)
         else:
             assert issubclass(kind, OffPolicyLearner)
             observations = Observations(model.observation_space)
-            kind(model, 0, Batch(model, observations)).record_acting(zeros(1, observations.width))
+            off_policy = kind(model, 0, Batch(model, observations))
+            off_policy.record_acting(zeros(1, observations.width))
+            owners = [
+                *(each.parameters for each in off_policy.optimizers),
+                *off_policy.target_parameters,
+            ]
+            tensors = [id(tensor) for each in owners for tensor, _ in each.by_tensor(each.values)]
+            if len(set(tensors)) < len(tensors):
+                raise Unsupported("a module that is a part of several of the model's networks")
 
     return _rehearse(record, must_pay=must_pay)
 

@@ -39,7 +39,7 @@ class MaskableLstmPolicy(MlpLstmPolicy):
     RecurrentPPO's loops pass no masks on, so the policy asks for them: see `masked_by`.
     """
 
-    _ask_for_masks: Callable[[], MaybeMasks] | None = None
+    _ask_for_masks: Callable[[], MaybeMasks] | None
 
     @contextmanager
     def masked_by(self, ask: Callable[[], MaybeMasks]) -> Iterator[None]:
@@ -55,6 +55,7 @@ class MaskableLstmPolicy(MlpLstmPolicy):
             return super().predict(*args, **kwargs)
 
     def _build(self, lr_schedule: Schedule) -> None:
+        self._ask_for_masks = None
         # SB3 builds a layer only for its own distributions, and this one's has the same shape.
         self.action_dist = CategoricalDistribution(mask_width(self.action_space))
         super()._build(lr_schedule)

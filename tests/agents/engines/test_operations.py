@@ -1,5 +1,7 @@
 """Each of torch's operations that kernels do gives torch's outputs and gradients."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,7 @@ from agentctl.agents.engines.fast.compiler.program import Program, rehearsing
 from agentctl.agents.engines.fast.graphs import composites, recorder
 from agentctl.agents.engines.fast.graphs.operations import OPERATIONS
 from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
-from agentctl.agents.engines.fast.networks import torch_passes
+from agentctl.agents.engines.fast.networks import supervisor
 from agentctl.agents.engines.fast.networks.parameters import Parameters
 from agentctl.agents.engines.fast.networks.traced import Traced, TracedPass
 
@@ -104,6 +106,21 @@ def cases():
                 functional.pad(x, (1, 2, 1, 0), mode="circular"),
             )
         ),
+        "others": Case(
+            lambda x, layer: (
+                *(x.tril(), x.triu(1), x.roll((1, -2), (1, 3)), torch.diag_embed(x[:, 0])),
+                *(x.diagonal(0, 2, 3), x.cumsum(2), x.logsumexp((1, 3)), functional.glu(x)),
+                *(
+                    x.lerp(x.flip(1), 0.3),
+                    (x.abs() + 1).log2(),
+                    (x / x.relu()).detach().nan_to_num(1, 2, 3),
+                ),
+                *((x * 1e-9).log1p() * 1e9, (x * 1e-9).expm1() * 1e9, layer(x)),
+                functional.one_hot((x[:, 0, 0] > 0).long(), 3),
+                ((x * 3).round() * 0.1).detach() // 0.1,
+            ),
+            nn.utils.parametrizations.weight_norm(nn.Linear(6, 2)),
+        ),
         "written in parts": Case(written_in_parts),
         "looked up": Case(looked_up, nn.Embedding(5, 19, padding_idx=1)),
         "products": Case(
@@ -140,6 +157,7 @@ def cases():
                 *(drop(x) for drop in each),
                 x + torch.randn_like(x),
                 torch.rand_like(x),
+                x * torch.randn(6) + torch.rand(6),
             ),
             *(nn.Dropout(0.3), nn.Dropout2d(0.5)),
         ),
@@ -169,8 +187,11 @@ def on_kernels(module, rows, grads=None, *, is_training):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize(("count", "is_training"), [(7, True), (2, False)])
-@pytest.mark.parametrize("name", cases())
+@pytest.mark.parametrize(
+    ("name", "count", "is_training"),
+    [(name, 7, True) for name in cases()]
+    + [(name, 2, False) for name in cases() if name != "noise"],
+)
 def test_outputs_gradients_and_buffers_are_torchs(name, count, is_training):
     torch.manual_seed(0)
     module, rows = cases()[name], torch.randn(count, WIDTH, requires_grad=True)
@@ -181,7 +202,7 @@ def test_outputs_gradients_and_buffers_are_torchs(name, count, is_training):
     outputs, at_rows, traced, parameters = on_kernels(
         module, rows.detach().numpy(), grads.numpy(), is_training=is_training
     )
-    assert traced.function.trusts_kernels
+    assert traced.verdict.is_right
     torch.manual_seed(1)
     wanted = module.train(is_training)(rows)
     wanted.backward(grads)
@@ -237,13 +258,25 @@ def counts_calls(x, layer):
         (lambda x, layer: nn.Linear(6, 2)(x), "at test_op"),
         (lambda x, layer: x * np.random.rand(), "changes the state of NumPy's random numbers"),
         (counts_calls, "changes ConvTranspose2d.calls"),
+        (lambda x, layer: layer.seen.append(1) or x, "changes ConvTranspose2d.seen"),
+        (lambda x, layer: vars(layer.notes).update(n=1) or x, "changes SimpleNamespace.n"),
+        (lambda x, layer: x * layer.generator.random(), "changes ConvTranspose2d.generator"),
+        (lambda x, layer: torch.bernoulli(x.sigmoid()), "at test_op"),
+        (lambda x, layer: torch.normal(x, 0.1), "torch's operation normal at test_op"),
+        (lambda x, layer: functional.dropout(x), "draws noise or changes a buffer as it acts"),
+        (lambda x, layer: x / x.abs().max(), "mixes the observations of a batch"),
+        (lambda x, layer: x.cumsum(0), "mixes the observations of a batch"),
     ],
 )
 def test_what_kernels_cannot_follow_is_named(function, reason):
     module = Case(function, nn.ConvTranspose2d(4, 2, 2))
+    (layer,), state = module.layers, np.random.get_state()
+    layer.seen, layer.notes, layer.generator = [], SimpleNamespace(), np.random.default_rng(0)
     with pytest.raises(Unsupported, match=reason), rehearsing():
-        on_kernels(module, np.zeros((2, WIDTH), np.float32), is_training=True)
-    assert not hasattr(module.layers[0], "calls")
+        on_kernels(module, np.zeros((2, WIDTH), np.float32), is_training=False)
+    assert not (hasattr(layer, "calls") or layer.seen or vars(layer.notes))
+    assert layer.generator.random() == np.random.default_rng(0).random()
+    np.testing.assert_equal(np.random.get_state(), state)
 
 
 def test_an_index_out_of_range_is_an_error_after_the_first_batch_too():
@@ -291,13 +324,19 @@ def test_torch_takes_over_where_its_first_gradients_differ(monkeypatch, capsys):
 def test_torch_takes_over_where_outputs_come_to_differ(capsys):
     scale = [1.0]
     module, rows = Case(lambda x: x * scale[0]), np.ones((2, WIDTH), np.float32)
+    module.register_buffer("far_larger_than_the_outputs", torch.tensor(1e9))
     with Program() as program:
         traced = Traced(module, [module], Parameters(modules=[module]))
         made = TracedPass(traced, [rows], is_training=True, wants_input_grads=True)
         at_rows = made.backward([rows])
+    with Program() as acting:
+        other = TracedPass(traced, [rows], is_training=False)
     program.run()
+    acting.run()
     scale[0] = 2.0
-    for _ in range(torch_passes.BACKOFF + 2):
+    for _ in range(supervisor.BACKOFF + 2):
         program.run()
     assert (made.outputs[0][:, :WIDTH] == 2).all() and (at_rows[:, :WIDTH] == 2).all()
-    assert "outputs for Case differ from torch's" in capsys.readouterr().err
+    acting.run()
+    assert (other.outputs[0][:, :WIDTH] == 2).all()
+    assert capsys.readouterr().err.count("outputs for Case differ from torch's") == 1

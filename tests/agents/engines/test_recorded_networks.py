@@ -1,11 +1,12 @@
 """Networks other than an MLP: which engine they get, and how they work with the other features."""
 
+import network_cases
 import numpy as np
 import pytest
 import torch
 from datasets_by_hand import offline
 from gymnasium import spaces
-from helpers import quick, same_weights, weights
+from helpers import each, quick, same_weights, weights
 from released import stopping_at
 
 from agentctl.agents.engines.fast import obstacles
@@ -105,3 +106,24 @@ def test_the_model_is_as_it_was_after_its_network_is_recorded():
     assert same_weights(model.policy.state_dict(), before)
     assert list(map(id, model.policy.parameters())) == list(map(id, tensors))
     assert torch.get_rng_state().equal(generator)
+
+
+@pytest.mark.parametrize(
+    ("algo", "extractor", "settings", "reason"),
+    [
+        ("ppo", "Pretrained", [], None),
+        ("ppo", "Pretrained", ["policy_kwargs.optimizer_class=optim.AdamW"], "weight decay beside"),
+        ("dqn", "WithOneEncoder", [], "a part of several of the model's networks"),
+        ("ppo", "Rotated", [], None),
+    ],
+)
+def test_auto_trains_an_unusual_network_as_stock_does(
+    cli, monkeypatch, algo, extractor, settings, reason
+):
+    runs, flags = [], each("--set", [f"{OWN}{extractor}", *settings])
+    for engine in ("auto", "stock"):
+        monkeypatch.setattr(network_cases.WithOneEncoder, "encoder", None)
+        runs.append(cli.train(*flags, "--engine", engine, algo=algo, env=SHOWN, episodes=0))
+    assert runs[0]["engine"] == ("stock" if reason else "fast")
+    assert (reason or "") in (runs[0]["provenance"]["engine_reason"] or "")
+    torch.testing.assert_close(*map(weights, runs), atol=1e-5, rtol=0)

@@ -203,7 +203,7 @@ def test_a_recurrent_model_masks_idle_steps(trained):
         "n_epochs": 1,
         "policy_kwargs": {"lstm_hidden_size": 4},
     }
-    model = trained(IDLING, {}, "recurrent_ppo", 1, more).model
+    model = trained(IDLING, {}, "recurrent_ppo", 1, more, engine="stock").model
     batch = next(model.rollout_buffer.get())
     assert batch.mask.sum() == model.num_timesteps < 48
     real = batch.mask.bool()

@@ -13,7 +13,7 @@ ENVS = {table.SEVERAL_AGENTS: "game_envs:Relay", table.BATCH: "batch_envs:Walker
 ALGOS = {
     table.ON_POLICY: "ppo",
     table.OFF_POLICY: "dqn",
-    table.STOCK_ONLY: "qrdqn",
+    table.STOCK_ONLY: "trpo",
     table.SUBCLASS: "own_logic.CountingDQN",
 }
 BUFFER_FLAGS = {

@@ -53,8 +53,8 @@ class Supervised:
     def __init__(self, calls: Sequence[Call], supervisor: Callable[[], None]) -> None:
         whole, instead = in_sequence(calls), python_call(supervisor)
         self.run = runner(whole)
-        self._state, table = np.zeros(2, np.int64), CallTable([whole, instead])
-        state, chosen = self._state, _choose.bind(self._state, table.address)
+        state, table = np.zeros(2, np.int64), CallTable([whole, instead])
+        self.countdown, chosen = state[:1], _choose.bind(state, table.address)
 
         def error() -> Exception:
             failed = calls[state[1] - 1] if state[1] else instead
@@ -62,10 +62,6 @@ class Supervised:
             return failed.error()
 
         self.call = Call(chosen.address, chosen.block, (state, table), error)
-
-    def skip(self, countdown: int) -> None:
-        """Lets the calls run so many times without the supervisor."""
-        self._state[0] = countdown
 
 
 @kernel("(2)")

@@ -36,7 +36,42 @@ def _add(a: Tensor, b: Any, alpha: float = 1) -> Any:
 def _div(a: Tensor, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
         return NotImplemented
-    return getattr(torch, rounding_mode)(a / b).to(torch.result_type(a, b))
+    if rounding_mode == "trunc":
+        return (a / b).trunc().to(torch.result_type(a, b))
+    # The quotient may have been rounded up to a whole number, which the exact remainder shows.
+    whole, divisor = (a / b).floor(), _as_tensor(b).float()
+    is_too_high = torch.addcmul(a.float(), -whole, divisor) * divisor < 0
+    return (whole - is_too_high.float()).to(torch.result_type(a, b))
+
+
+def _log1p(x: Tensor) -> Tensor:
+    """Scales the logarithm by what the sum has lost in rounding (Kahan)."""
+    kept = (x + 1) - 1
+    return torch.where(kept == 0, x, (x + 1).log() * torch.where(kept == x, 1, x / kept))
+
+
+def _expm1(x: Tensor) -> Tensor:
+    half = (x / 2).tanh()
+    return torch.where(x.abs() < 1, 2 * half / (1 - half), x.exp() - 1)
+
+
+def _nan_to_num(x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Tensor:
+    limits = torch.finfo()
+    x = torch.where(x == math.inf, limits.max if posinf is None else posinf, x)
+    x = torch.where(x == -math.inf, limits.min if neginf is None else neginf, x)
+    return torch.where(x.isnan(), nan or 0.0, x)
+
+
+def _logsumexp(x: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
+    highest = x.amax(dim, True)
+    found = (x - highest).exp().sum(dim, True).log() + highest
+    return found if keepdim else found.squeeze(dim)
+
+
+def _cumsum(x: Tensor, dim: int, dtype: Any = None) -> Any:
+    if not x.is_floating_point():
+        return NotImplemented
+    return (x.movedim(dim, -1) @ torch.ones(x.shape[dim], x.shape[dim]).triu()).movedim(-1, dim)
 
 
 def _pow(base: Any, exponent: Any) -> Any:
@@ -50,13 +85,9 @@ def _pow(base: Any, exponent: Any) -> Any:
         return base.sqrt()
     if exponent % 1:
         return (base.log() * exponent).exp()
-    return (
-        base ** (exponent - 1) * base
-        if exponent > 1
-        else base.clone()
-        if exponent
-        else torch.ones_like(base)
-    )
+    if exponent < 2:
+        return base.clone() if exponent else torch.ones_like(base)
+    return base ** (exponent // 2) * base ** (exponent - exponent // 2)
 
 
 def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
@@ -120,7 +151,7 @@ def _safe_softmax(x: Tensor, dim: int, *_: Any) -> Tensor:
 
 def _softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Tensor:
     scaled = x * beta
-    return torch.where(scaled > threshold, x, (1 + scaled.exp()).log() / beta)
+    return torch.where(scaled > threshold, x, scaled.exp().log1p() / beta)
 
 
 def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
@@ -177,13 +208,19 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "neg": lambda x: x * -1,
     "div": _div,
     "floor_divide": lambda a, b: _div(a, b, "floor"),
-    "remainder": lambda a, b: a - _div(a, b, "floor") * b,
+    "remainder": lambda a, b: torch.addcmul(a, -_div(a, b, "floor"), _as_tensor(b)),
     "addcmul": lambda a, b, c, value=1: NotImplemented if value == 1 else a + b * c * value,
     "reciprocal": lambda x: torch.ones(()) / x,
     "rsqrt": lambda x: x.sqrt().reciprocal(),
     "pow": _pow,
-    "log1p": lambda x: (x + 1).log(),
-    "expm1": lambda x: x.exp() - 1,
+    "log1p": _log1p,
+    "log2": lambda x: x.log() / math.log(2),
+    "nan_to_num": _nan_to_num,
+    "logsumexp": _logsumexp,
+    "cumsum": _cumsum,
+    "lerp": lambda a, b, share: a + (b - a) * share,
+    "glu": lambda x, dim=-1: x.chunk(2, dim)[0] * x.chunk(2, dim)[1].sigmoid(),
+    "expm1": _expm1,
     "ceil": lambda x: -(-x).floor(),
     "sign": lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
     "sgn": torch.sign,
@@ -204,6 +241,8 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "masked_fill": lambda x, mask, value: torch.where(mask, _as_tensor(value).to(x.dtype), x),
     "zero": torch.zeros_like,
     "randn_like": lambda x, **_: torch.empty_like(x).normal_(),
+    "randn": lambda size, **_: torch.empty(size).normal_(),
+    "rand": lambda size, **_: torch.empty(size).uniform_(),
     "rand_like": lambda x, **_: torch.empty_like(x).uniform_(),
     "addmm": _addmm,
     "baddbmm": _addmm,
@@ -212,6 +251,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "var": _var,
     "std": lambda *args, **kwargs: _var(*args, **kwargs).sqrt(),
     "linalg_vector_norm": _norm,
+    "norm": _norm,
     "amin": lambda x, dim=(), keepdim=False: -(-x).amax(dim, keepdim),
     "any": lambda x, dim=(), keepdim=False: (x != 0).amax(dim, keepdim),
     "all": lambda x, dim=(), keepdim=False: ~(x == 0).amax(dim, keepdim),

@@ -38,6 +38,20 @@ def _repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
     return x
 
 
+def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Any:
+    if not dims:
+        return NotImplemented
+    for shift, dim in zip(shifts, dims, strict=True):
+        x = torch.cat(x.tensor_split([-shift % x.shape[dim]], dim)[::-1], dim)
+    return x
+
+
+def _diag_embed(x: Tensor, *where: int) -> Any:
+    if where:
+        return NotImplemented
+    return _placed(x, [*x.shape, x.shape[-1]], lambda whole: whole.diagonal(0, -2, -1))
+
+
 def _spread(index: Tensor, like: Tensor, dim: int) -> Tensor:
     """Returns a list of indices along one axis as the index that `gather` takes."""
     shape = [*like.shape[:dim], index.numel(), *like.shape[dim:][1:]]
@@ -115,6 +129,15 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Any:
 COMPOSITES: dict[str, Callable[..., Any]] = {
     "stack": lambda parts, dim=0: torch.cat([part.unsqueeze(dim) for part in parts], dim),
     "repeat": _repeat,
+    "roll": _roll,
+    "tril": lambda x, diagonal=0: x.where(
+        x.new_ones(x.shape[-2:]).tril(diagonal).bool(), x.new_zeros(())
+    ),
+    "triu": lambda x, diagonal=0: x.mT.tril(-diagonal).mT,
+    "diag_embed": _diag_embed,
+    "diagonal_backward": lambda grad, shape, *where: _placed(
+        grad, shape, lambda whole: whole.diagonal(*where)
+    ),
     "constant_pad_nd": _pad,
     "select_backward": lambda grad, shape, dim, index: _placed(
         grad, shape, lambda whole: whole.select(dim, index)

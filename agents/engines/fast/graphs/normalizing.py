@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Optional = Tensor | None
+MaybeTensor = Tensor | None
 
 
 def _moments(x: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
@@ -16,7 +16,7 @@ def _moments(x: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
     return mean, (centred * centred).mean(dims, keepdim=True), centred
 
 
-def _scaled(x: Tensor, weight: Optional, bias: Optional) -> Tensor:
+def _scaled(x: Tensor, weight: MaybeTensor, bias: MaybeTensor) -> Tensor:
     if weight is None or bias is None:
         return x * weight if weight is not None else x if bias is None else x + bias
     return torch.addcmul(bias, x, weight)
@@ -31,7 +31,7 @@ def _input_grads(
 
 
 def _layer_norm(
-    x: Tensor, shape: Sequence[int], weight: Optional, bias: Optional, eps: float
+    x: Tensor, shape: Sequence[int], weight: MaybeTensor, bias: MaybeTensor, eps: float
 ) -> tuple[Tensor, ...]:
     mean, variance, centred = _moments(x, tuple(range(-len(shape), 0)))
     precision = (variance + eps).rsqrt()
@@ -40,7 +40,7 @@ def _layer_norm(
 
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, shape: Sequence[int], mean: Tensor, precision: Tensor, *more: Any
-) -> tuple[Optional, ...]:
+) -> tuple[MaybeTensor, ...]:
     weight, _, wanted = more
     dims, standard = tuple(range(-len(shape), 0)), (x - mean) * precision
     return (
@@ -50,7 +50,7 @@ def _layer_norm_backward(
     )
 
 
-def _by_channel(x: Tensor, *tensors: Optional) -> Any:
+def _by_channel(x: Tensor, *tensors: MaybeTensor) -> Any:
     return (None if each is None else each.view(-1, *[1] * (x.ndim - 2)) for each in tensors)
 
 
@@ -69,7 +69,7 @@ def _batch_norm(x: Tensor, *more: Any) -> tuple[Tensor, ...]:
     return _scaled(centred * precision, weight, bias), mean.flatten(), precision.flatten()
 
 
-def _batch_norm_backward(grad: Tensor, x: Tensor, *more: Any) -> tuple[Optional, ...]:
+def _batch_norm_backward(grad: Tensor, x: Tensor, *more: Any) -> tuple[MaybeTensor, ...]:
     *tensors, is_training, eps, wanted = more
     weight, running_mean, running_variance, mean, precision = _by_channel(
         x, *(each if each is not None and each.numel() else None for each in tensors)
@@ -87,7 +87,9 @@ def _batch_norm_backward(grad: Tensor, x: Tensor, *more: Any) -> tuple[Optional,
     )
 
 
-def _group_norm(x: Tensor, weight: Optional, bias: Optional, *sizes: Any) -> tuple[Tensor, ...]:
+def _group_norm(
+    x: Tensor, weight: MaybeTensor, bias: MaybeTensor, *sizes: Any
+) -> tuple[Tensor, ...]:
     count, _, _, groups, eps = sizes
     mean, variance, centred = _moments(x.view(count, groups, -1), (2,))
     precision = (variance + eps).rsqrt()

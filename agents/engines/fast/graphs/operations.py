@@ -77,7 +77,7 @@ def _product(context: Context, left: np.ndarray, right: np.ndarray) -> np.ndarra
     return contract(zeros(*context.shape), left, right, batch_axes=batch_axes)
 
 
-def _joined(context: Context, parts: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
+def _cat(context: Context, parts: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
     out, first = zeros(*context.shape), 0
     for part in (part for part in parts if part.size):
         own = slice(first, first := first + part.shape[axis])
@@ -132,7 +132,7 @@ OPERATIONS: dict[str, Operation] = {
     "leaky_relu": lambda context, source, slope=0.01: apply("leaky_relu", source, slope),
     "leaky_relu_backward": lambda context, *given: apply("leaky_relu_backward", *given[:3]),
     "flip": lambda context, source, axes: np.flip(source, axes),
-    "cat": _joined,
+    "cat": _cat,
     "sum": _reduction(SUM),
     "amax": _reduction(MAX),
     "mm": _product,

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from agentctl.agents.engines.fast.graphs.composites import composite_for
 from agentctl.agents.engines.fast.graphs.operations import OPERATIONS
+from agentctl.agents.engines.fast.graphs.stand_ins import FUNCTIONS
 from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 
 _LIBRARIES = str(Path(torch.__file__).parent), str(Path(__file__).parent), "<"
@@ -131,7 +132,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
                 result = composite(*args, **kwargs)
                 if result is not NotImplemented:
                     return args[0].copy_(result) if is_in_place else result
-        if name not in OPERATIONS or "out" in kwargs:
+        if name not in OPERATIONS or "out" in kwargs or (is_random and not is_in_place):
             raise _unsupported(f"torch's operation {name}")
         return self._note(func, name, args, kwargs, tensors, is_in_place)
 
@@ -167,7 +168,7 @@ class _Escapes(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _ESCAPES and self._varies(args[0]):
             raise _unsupported(_DEPENDS_ON_DATA)
-        return func(*args, **(kwargs or {}))
+        return FUNCTIONS.get(func, func)(*args, **(kwargs or {}))
 
 
 def _numbers(tensor: torch.Tensor) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Forward passes without control flow, for those modules of sb3-contrib that have some."""
+"""Stand-ins that can be recorded, for the libraries' functions and modules that cannot."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -34,6 +34,20 @@ def _batch_renorm(layer: Any, x: torch.Tensor) -> Any:
     return torch.addcmul(layer.bias, x - mean, scale * layer.scale)
 
 
+def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
+    """Torch's own looks at the values, to check their range. A look-up checks that too."""
+    count = num_classes if num_classes > 0 else int(tensor.max()) + 1
+    return nn.functional.embedding(tensor, torch.eye(count)).long()
+
+
+def _weight_norm(v: torch.Tensor, g: torch.Tensor, dim: int = 0) -> torch.Tensor:
+    return v * (g / torch.norm_except_dim(v, 2, dim))
+
+
+FUNCTIONS: dict[Any, Any] = {
+    nn.functional.one_hot: _one_hot,
+    vars(torch)["_weight_norm"]: _weight_norm,
+}
 _STAND_INS = {("sb3_contrib.common.torch_layers", "BatchRenorm1d"): _batch_renorm}
 
 

@@ -36,7 +36,7 @@ class A2c(OnPolicyLearner):
         size, began = len(self.rows), perf_counter()
         # SB3 shuffles its one batch. That changes no sum, but an env may share the generator.
         shuffled = np.random.permutation(size)
-        if self._varies:
+        if self._has_effects:
             self._order[:size] = self.rows[shuffled]
         self.meter.batches_built(size, perf_counter() - began)
         self._logged.restart()
@@ -57,7 +57,7 @@ class A2c(OnPolicyLearner):
                 normalize_advantages(batch.advantages)
             both = networks.forward(batch, is_training=True)
             # Dropout's masks go by the order of the rows.
-            self._varies = both.varies
+            self._has_effects = both.has_effects
             policy = networks.distribution.evaluate(both.actor, batch.actions)
             policy_gradient(
                 log_prob_grads, logged["policy_loss"], policy.log_probs, batch.advantages

@@ -60,11 +60,11 @@ class CriticsPass:
         values: np.ndarray,
         modes: dict[str, bool],
     ) -> None:
-        rows, first, _ = features.first
+        rows, first = features.first.rows, features.first.size
         self._features, self._count, self.values = features, len(networks), values
         self._action_columns = slice(first, first + actions.shape[1])
         copy(rows[:, self._action_columns], actions)
-        inputs = features.first._replace(size=self._action_columns.stop)
+        inputs = features.first._replace(size=self._action_columns.stop, has_actions=True)
         # A traced pass may call Python, which only the main thread does.
         is_traced = any(network.front for network in networks)
         weights = sum(network.mlp.weight_count for network in networks if network.mlp)

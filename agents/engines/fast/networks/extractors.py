@@ -1,10 +1,14 @@
 """Features extractors, which turn rows of observations into what a network is given."""
 
+import copy
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
@@ -50,7 +54,9 @@ class Extractor:
             def of_parts(*parts: Any) -> Any:
                 return extract(dict(zip(keys, parts, strict=True)) if keys else parts[0])
 
-            self._traced = Traced(of_parts, modules, parameters)
+            self._traced = Traced(
+                of_parts, modules, parameters, cache(partial(_examples, space, self._scales_images))
+            )
 
     def forward(
         self, rows: np.ndarray, spare_columns: int = 0, *, is_training: bool = False
@@ -68,14 +74,27 @@ class Extractor:
         return Features([Inputs(*pair, traced.learns) for pair in pairs], made)
 
 
+def _examples(space: spaces.Space[Any], scales_images: bool) -> list[np.ndarray]:
+    """Returns three observations as an extractor gets them, by part."""
+    found = []
+    for part in map(copy.deepcopy, space.values() if isinstance(space, spaces.Dict) else [space]):
+        part.seed(0)
+        rows = np.array([part.sample() for _ in range(3)])
+        if isinstance(part, spaces.Box) and rows.dtype.kind == "f":
+            # Bounds may be as large as a float can be, and so overflow.
+            rows = (np.sign(rows) * (abs(rows) % 100)).clip(part.low, part.high)
+        seen: Any = preprocess_obs(torch.as_tensor(rows), part, scales_images)
+        found.append(seen.numpy())
+    return found
+
+
 class Features:
     """One batch's way through an extractor. Where it gives two results, they are in this order."""
 
     def __init__(self, results: Sequence[Inputs], traced: TracedPass | None = None) -> None:
         self.first, self.second = results[0], results[-1]
         self._traced, self._is_shared = traced, len(results) == 1
-        # Whether it draws random numbers or changes a buffer.
-        self.varies = bool(traced and traced.varies)
+        self.has_effects = bool(traced and traced.has_effects)
 
     def backward(self, *grads: np.ndarray | None) -> None:
         """Sets the weights' gradients, from those that the networks have handed back."""

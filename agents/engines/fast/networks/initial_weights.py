@@ -17,6 +17,7 @@ from agentctl.agents.engines.fast.compiler.waiting import check_for_stop
 from agentctl.agents.engines.fast.kernels.matrices import orthonormalize
 from agentctl.agents.engines.fast.networks.noise import Normals
 from agentctl.agents.envs.state.random_state import separate_randomness
+from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3.models import new_policy
 
 ROWS_BETWEEN_CHECKS = 16
@@ -26,10 +27,13 @@ SLOW_LAYER_WEIGHTS = 100_000
 
 def reinitialize(model: Any) -> None:
     """Changes the weights of a model that was just built, by no more than rounding."""
-    with separate_randomness(model.seed), _Replacements():
-        torch.default_generator.manual_seed(model.seed)
-        policy = new_policy(model)
-    again = policy.state_dict()
+    try:
+        with separate_randomness(model.seed), _Replacements():
+            torch.default_generator.manual_seed(model.seed)
+            again = new_policy(model).state_dict()
+    except (AttributeError, TypeError, ValueError, RuntimeError, SpecError):
+        # The policy was built once, so it has used a replacement in a way that ours does not take.
+        return
     with torch.no_grad():
         for name, tensor in model.policy.state_dict().items():
             # A network of the user's may take its weights from elsewhere than torch's generator.

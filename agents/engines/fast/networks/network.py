@@ -72,6 +72,8 @@ class Inputs(NamedTuple):
     rows: np.ndarray
     size: int
     learns: bool = False
+    # Whether some columns are actions, at which an actor may want the gradient.
+    has_actions: bool = False
 
 
 class Network:
@@ -104,14 +106,16 @@ class Pass:
     ) -> None:
         self._front: TracedPass | None = None
         self._mlp: MlpPass | None = None
-        self._passes_on, (rows, size, _) = inputs.learns, inputs
+        self._passes_on, rows, size = inputs.learns, inputs.rows, inputs.size
         if network.front:
             self._front = TracedPass(
-                network.front, [rows[:, :size]], is_training=is_training, wants_input_grads=True
+                network.front,
+                [rows[:, :size]],
+                is_training=is_training,
+                wants_input_grads=inputs.learns or inputs.has_actions,
             )
             (rows,), (size,) = self._front.outputs, self._front.sizes
-        # Whether it draws random numbers or changes a buffer.
-        self.varies = bool(self._front and self._front.varies)
+        self.has_effects = bool(self._front and self._front.has_effects)
         if network.mlp:
             self.outputs = zeros(len(rows), network.mlp.output_size) if outputs is None else outputs
             self._mlp = MlpPass(network.mlp, rows, self.outputs, is_kept=is_kept)

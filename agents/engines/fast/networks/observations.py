@@ -97,7 +97,8 @@ def _side_by_side(widths: dict[Any, int]) -> tuple[dict[Any, slice], int]:
 
 def as_stored(part: Any, view: np.ndarray) -> Any:
     """Returns a part of an observation or a batch as `view` has it: channels first."""
-    is_turned = view.dtype == np.uint8 and view.ndim > 3 and np.shape(part)[-3:] != view.shape[-3:]
+    shape = np.shape(part)
+    is_turned = view.dtype == np.uint8 and len(shape) >= 3 and shape[-3:] != view.shape[-3:]
     return np.moveaxis(part, -1, -3) if is_turned else part
 
 

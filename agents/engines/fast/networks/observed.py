@@ -55,7 +55,7 @@ class _ObservedPass(Pass):
     def __init__(self, features: Features, network: Network, **modes: bool) -> None:
         super().__init__(network, features.first, None, **modes)
         self._before = features
-        self.varies |= features.varies
+        self.has_effects |= features.has_effects
 
     def backward(self, grads: np.ndarray, feature_grads: np.ndarray | None = None) -> None:
         self._before.backward(super().backward(grads, feature_grads))

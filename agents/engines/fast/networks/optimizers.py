@@ -23,7 +23,7 @@ class Optimizer(ABC):
     SETTINGS: ClassVar[tuple[str, ...]]
 
     def __init__(self, original: torch.optim.Optimizer, parameters: Parameters) -> None:
-        self.original, self._parameters = original, parameters
+        self.original, self.parameters = original, parameters
         self._state = np.zeros(3)
         self._moments = {name: zeros(len(parameters.trained)) for name in self.MOMENTS}
         held = {id(tensor) for tensor in original.param_groups[0]["params"] if tensor.requires_grad}
@@ -33,7 +33,7 @@ class Optimizer(ABC):
 
     def load_from_torch(self) -> None:
         """Copies the learning rate and the state out of torch's optimizer."""
-        original, parameters = self.original, self._parameters
+        original, parameters = self.original, self.parameters
         (self._settings,) = original.param_groups
         steps = max((int(state.get("step", 0)) for state in self._states()), default=0)
         self._state[[LEARNING_RATE, STEPS, GRADIENT_SCALE]] = self._settings["lr"], steps, 0
@@ -63,11 +63,11 @@ class Optimizer(ABC):
     @property
     def weights(self) -> list[torch.Tensor]:
         """The tensors whose copies it steps."""
-        return [tensor for tensor, _ in self._parameters.by_tensor(self._parameters.trained)]
+        return [tensor for tensor, _ in self.parameters.by_tensor(self.parameters.trained)]
 
     def pairs(self) -> Iterator[tuple[torch.Tensor, np.ndarray]]:
         """Yields each weight, and each tensor that torch has as state, with its copy here."""
-        parameters, states = self._parameters, self.original.state
+        parameters, states = self.parameters, self.original.state
         yield from parameters.by_tensor(parameters.values)
         for name, flat in self._moments.items():
             for tensor, view in parameters.by_tensor(flat):
@@ -80,7 +80,7 @@ class Optimizer(ABC):
     def gradient_pairs(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Returns the memory of each weight's `grad`, which it makes if need be, with its copy."""
         pairs = []
-        for tensor, view in self._parameters.by_tensor(self._parameters.gradients):
+        for tensor, view in self.parameters.by_tensor(self.parameters.gradients):
             if tensor.grad is None:
                 tensor.grad = torch.zeros_like(tensor)
             pairs.append((tensor.grad.detach().numpy(), view))
@@ -100,7 +100,9 @@ class Optimizer(ABC):
 
     def step(self, max_norm: float = math.inf) -> None:
         """Clips the gradients as `clip_grad_norm_` does, and applies them."""
-        parameters = self._parameters
+        parameters = self.parameters
+        if parameters.lacks_gradients and self._settings["weight_decay"]:
+            raise Unsupported("weight decay beside weights that get no gradient and are not frozen")
         optimizers.begin_step(self._state, parameters.gradients, max_norm)
         arrays = parameters.trained, parameters.gradients, *self._moments.values()
         for block in parameters.blocks_in_parallel():
@@ -108,12 +110,12 @@ class Optimizer(ABC):
 
     def sync_to_torch(self) -> None:
         """Copies weights and state back into torch."""
-        self._parameters.sync_to_torch()
+        self.parameters.sync_to_torch()
         self._settings["lr"] = self.learning_rate
         if not (steps := self.step_count):
             return
         for name, flat in self._moments.items():
-            for tensor, view in self._parameters.by_tensor(flat):
+            for tensor, view in self.parameters.by_tensor(flat):
                 state = self.original.state[tensor]
                 state["step"] = self._step_for_torch(steps)
                 state[name] = torch.from_numpy(view.copy())

@@ -65,6 +65,8 @@ class Parameters:
         lender: "Parameters | None" = None,
     ) -> None:
         self._size, self._lender = 0, lender
+        # Whether a backward pass does not reach some weight, which torch then does not step.
+        self.lacks_gradients = False
         self._views: dict[torch.Tensor, View] = {}
         self._blocks: dict[torch.Tensor, slice] = {}
         places = [self._place_network(layers[::2]) for layers in mlps]

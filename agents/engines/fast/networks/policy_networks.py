@@ -25,8 +25,7 @@ class JointPass:
         self, features: Features, memories: list[LstmPass | None], actor: Pass, critic: Pass
     ) -> None:
         self._features, self._memories, self.actor, self.critic = features, memories, actor, critic
-        # Whether it draws random numbers or changes a buffer.
-        self.varies = features.varies or actor.varies or critic.varies
+        self.has_effects = features.has_effects or actor.has_effects or critic.has_effects
 
     def backward(self, actor_grads: np.ndarray, value_grads: np.ndarray) -> None:
         """Sets all weights' gradients, from the loss's at the outputs of the two."""
@@ -115,7 +114,7 @@ class PolicyNetworks:
             for head, own in zip(self._heads, given, strict=True)
         )
         both = JointPass(features, memories, actor, critic)
-        if self._lstms and both.varies:
+        if self._lstms and both.has_effects:
             # SB3 pads its sequences, and such layers see the padding.
             raise Unsupported("dropout or batch normalisation in a recurrent policy")
         return both

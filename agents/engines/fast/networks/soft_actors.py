@@ -90,7 +90,7 @@ class GaussianActor(SoftActor):
 
     def _sample_for_update(self, actor: Pass) -> Sample:
         noise = Normals(1, len(actor.outputs), self._action_size)
-        if not actor.varies:
+        if not actor.has_effects:
             return self._sample(actor, noise)._replace(draw=noise.draw)
         # Dropout draws from the same generator, so the order matters.
         record(python_call(noise.draw))
