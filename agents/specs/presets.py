@@ -15,6 +15,8 @@ from agentctl.agents.specs.env_names import usual_spelling
 class Preset:
     algo: str
     envs: tuple[str, ...]
+    # Tuned for agentctl, and not taken from RL Zoo.
+    is_own: bool
     settings: Mapping[str, Any]
 
     def matches(self, env_id: str) -> bool:
@@ -29,7 +31,7 @@ class Preset:
 def all_presets() -> tuple[Preset, ...]:
     text = resources.files(__package__).joinpath("presets.toml").read_text("utf-8")
     return tuple(
-        Preset(algo, tuple(entry.pop("envs")), entry)
+        Preset(algo, tuple(entry.pop("envs")), entry.pop("own", False), entry)
         for algo, entries in tomllib.loads(text).items()
         for entry in entries
     )

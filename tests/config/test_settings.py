@@ -140,7 +140,7 @@ def test_init_writes_the_repositorys_file_and_its_examples_work(cli):
 def test_an_empty_table_leaves_the_other_settings_alone(cli, table):
     arguments = ["train", "sb3", "CartPole-v1", "--algo", "dqn", "--dry-run"]
     expected = cli.json(*arguments)["spec"]["agent"]["hyperparameters"]
-    assert expected["policy_kwargs"] == {"net_arch": [256, 256]}
+    assert expected["policy_kwargs"] == {"net_arch": [64, 64]}
     Path("agentctl.toml").write_text(f"[train]\n{table}")
     plan = cli.json(*arguments)
     if "policy_kwargs" in table:

@@ -111,7 +111,7 @@ replay_buffer_kwargs: "dict(handle_timeout_termination=False)"
         ("ppo.yml", "ppo", "CartPole-v1"),
         ("ppo.yml", "ppo", "CarRacing-v3"),
         ("a2c.yml", "a2c", "ALE/Pong-v5"),
-        ("dqn.yml", "dqn", "MountainCar-v0"),
+        ("dqn.yml", "dqn", "Acrobot-v1"),
         ("ppo_lstm.yml", "recurrent_ppo", "Acrobot-v1"),
         ("tqc.yml", "tqc", "MountainCarContinuous-v0"),
         ("qrdqn.yml", "qrdqn", "CartPole-v1"),

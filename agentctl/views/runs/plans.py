@@ -16,7 +16,7 @@ from agentctl.views.tables import Column, print_table
 from agentctl.views.terminal import stdout, visible
 
 PRESET_CSV_COLUMNS = ("env", "algo", "steps", "n_envs", "settings")
-CREDIT = "Except for tables and PettingZoo, the values are RL Baselines3 Zoo's (MIT licence)."
+CREDIT = "Those with a * are agentctl's own. The rest are RL Baselines3 Zoo's (MIT licence)."
 _UNSET_SOURCES = {"seed": "drawn at random", "policy": "chosen from the observations"}
 
 
@@ -69,19 +69,23 @@ def print_presets(presets: Sequence[tuple[str, Preset]], *, in_full: bool) -> No
     console = stdout()
     if in_full:
         tuned = [preset for _, preset in presets if preset.envs != ("*",)]
-        rows = [[preset.algo, _in_one_line(preset.settings)] for preset in tuned]
+        rows = [[_credited(preset), _in_one_line(preset.settings)] for preset in tuned]
         print_table(console, [Column("algo"), Column("settings", shrink_to=30, fold=True)], rows)
     else:
         budgets: dict[str, list[str]] = {}
         for env, preset in presets:
             budgets.setdefault(env, []).append(
-                f"{preset.algo}:{preset.settings.get('steps', 'any')}"
+                f"{_credited(preset)}:{preset.settings.get('steps', 'any')}"
             )
         rows = [["any other" if env == "*" else env, "  ".join(budgets[env])] for env in budgets]
         columns = [Column("env"), Column("algorithm:steps", shrink_to=30, fold=True)]
         print_table(console, columns, rows)
     hint = "" if in_full else " `agentctl presets ENV` shows them."
     console.print(Text(f"\n{CREDIT}{hint}", "dim"))
+
+
+def _credited(preset: Preset) -> str:
+    return f"{preset.algo}*" if preset.is_own else preset.algo
 
 
 def _in_one_line(settings: Mapping[str, Any]) -> str:

@@ -19,7 +19,6 @@ from agentctl.config.settings import TRAIN, merge, read_layer
 from agentctl.config.zoo import entry_layer
 
 ATARI = "ALE/Pong-v5"
-OWN = {TABLE_SUMMARY, "classic/tictactoe-v3", "mpe/simple_spread-v4"}
 
 
 @cache
@@ -56,7 +55,7 @@ def meaning(algo, layer):
 def test_every_preset_is_its_entry_in_the_zoo():
     ours, theirs = {}, {}
     for preset in all_presets():
-        for pattern in set(preset.envs) - OWN:
+        for pattern in () if preset.is_own else preset.envs:
             algo, name = preset.algo, zoo_name(preset.algo, pattern)
             entry = meaning(algo, entry_layer(name, zoo_entries(algo)[name], algo))
             # The differences that presets.toml lists.
@@ -128,6 +127,13 @@ def test_every_preset_holds_only_valid_settings():
         given = merge([read_layer("preset", preset.settings, TRAIN)]).values.get("set", {})
         policy = choose_policy(preset.algo, gym.spaces.Discrete(2))
         assert resolve_hyperparameters(preset.algo, policy, given).keys() >= given.keys()
+
+
+def test_our_own_presets_are_marked(cli):
+    assert "dqn*:100k" in cli.text("presets", "--algo", "dqn")
+    text = cli.text("presets", "CartPole-v1")
+    assert re.findall(r"\w+\*", text) == ["dqn*"]
+    assert "* are agentctl's own" in text
 
 
 def test_presets_cover_the_four_families_with_credit(cli):
