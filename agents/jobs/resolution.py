@@ -11,7 +11,7 @@ from agentctl.agents.jobs.runners.resolution import with_runners_checked
 from agentctl.agents.jobs.survey import Survey, survey_environment
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs import runners
-from agentctl.agents.specs.algorithms import MASKS, ALGORITHMS, takes_masks
+from agentctl.agents.specs.algorithms import ALGORITHMS, MASKS, takes_masks
 from agentctl.agents.specs.combinations import (
     NORMALIZING_ENV,
     SEVERAL_AGENTS,

@@ -39,7 +39,9 @@ def describe_model(model: Any, steps: int) -> tuple[TrainSpec, list[str]]:
     policy = aliases.get(model.policy_class) or plain(model.policy_class)
     environment, limit = describe_environment(model.env, gaps)
     agent = AgentRecipe(algo, policy, model.n_envs, _hyperparameters(model, algo, policy, gaps))
-    agent = replace(agent, masked=ALGORITHMS[algo].can_be_masked and hasattr(model.policy, "masked_by"))
+    agent = replace(
+        agent, masked=ALGORITHMS[algo].can_be_masked and hasattr(model.policy, "masked_by")
+    )
     agent = _with_connectors(model, agent, gaps)
     spec = TrainSpec(
         environment=environment,

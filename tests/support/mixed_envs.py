@@ -10,6 +10,8 @@ from pettingzoo import ParallelEnv
 SPACES = {
     "vector": lambda: Box(-1, 1, (3,)),
     "image": lambda: Box(0, 255, (36, 36, 1), np.uint8),
+    "board": lambda: Box(0, 2, (3, 3), np.uint8),
+    "choice": lambda: Discrete(3),
     "offset": lambda: Discrete(3, start=-1),
     "offset_board": lambda: MultiDiscrete([[2, 3], [3, 2]], start=[[1, -1], [5, 0]]),
     "with_offset": lambda: Dict({"day": Discrete(7, start=1), "level": Box(0, 9, (2,))}),
@@ -116,3 +118,18 @@ class Pair(ParallelEnv):
     def _by_field(self, results):
         fields = zip(*results.values(), strict=True)
         return tuple(dict(zip(results, values, strict=True)) for values in fields)
+
+
+class HalfMasked(Pair):
+    """One agent has a choice with a mask, and the other a Box."""
+
+    def __init__(self, is_masked_first=True):
+        envs = [WithMasks(acts="offset"), Mixed(acts="vector")][:: 1 if is_masked_first else -1]
+        self.envs = dict(zip(self.possible_agents, envs, strict=True))
+
+    def _by_field(self, results):
+        *fields, infos = super()._by_field(results)
+        for agent, env in self.envs.items():
+            if isinstance(env, WithMasks):
+                infos[agent] = {"action_mask": env.action_masks().astype(np.int8)}
+        return *fields, infos

@@ -260,7 +260,8 @@ def _fit(
                 errors.append(error)
                 continue
             notes += note
-            settings = {**settings, "connectors": connectors}
+            converts = pipelines.context.converts_dtypes
+            settings = {**settings, "connectors": connectors, "converts_dtypes": converts}
             return resolve_training(TrainSpec, env, settings, None), pipelines
     raise errors[0]
 

@@ -11,10 +11,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium import Space
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.vec_env import VecTransposeImage
 
 from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.connectors.shapes import RoundActions
+from agentctl.agents.envs import layouts
 from agentctl.agents.envs.factory import make_env, time_limit
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.state.random_state import separate_randomness
@@ -34,7 +37,8 @@ _stand_ins: list[Spaces] = []
 def connect(environment: EnvRecipe, connectors: Sequence[str], spaces: Spaces) -> Pipelines:
     """The connectors, if they and the env give the spaces that the model has."""
     with closing(make_env(environment)) as env:
-        agent = AgentRecipe("", "", 1, {}, tuple(connectors))
+        converts = _has_converted(env.observation_space, env.action_space, spaces[1])
+        agent = AgentRecipe("", "", 1, {}, tuple(connectors), converts_dtypes=converts)
         pipelines = build_pipelines(agent, env, 1, time_limit(env), MetricsLogger(), training=True)
     here = describe_both(_channels_first(pipelines.observation_space), pipelines.action_space)
     for what, trained_on in describe_both(_channels_first(spaces[0]), spaces[1]).items():
@@ -44,6 +48,19 @@ def connect(environment: EnvRecipe, connectors: Sequence[str], spaces: Spaces) -
                 f"{here[what]}. Name the --env, --env-arg, --wrapper and --connector that it had."
             )
     return pipelines
+
+
+def _has_converted(
+    observations: Space[Any], actions: Space[Any], models_actions: Space[Any]
+) -> bool:
+    """Whether the model must have had the env's spaces shifted or rounded, as our exports have.
+
+    SB3 does neither itself, and refuses a discrete space that does not start at 0.
+    """
+    leaves = [leaf for space in (observations, actions) for _, leaf in layouts.leaves(space)]
+    is_rounded = RoundActions.is_needed(actions) and not RoundActions.is_needed(models_actions)
+    is_shifted = any(np.any(getattr(leaf, "start", 0)) for leaf in leaves)
+    return is_rounded or (is_shifted and not np.any(getattr(models_actions, "start", 0)))
 
 
 def stand_in(spaces: Spaces) -> EnvRecipe:

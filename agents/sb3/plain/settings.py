@@ -125,6 +125,8 @@ class PlainSettings:
         if self._standalone("kind"):
             return f"{self._standalone('inputs') or 'Mlp'}{self._standalone('lstm')}Policy"
         path = self._class_path("policy_class")
+        # An export has the file beside its zip.
+        path = f"{STANDALONE}.{path}" if path == "grid_cnn.GridCnnPolicy" else path
         aliases = algorithm_class(algo).policy_aliases
         return next((name for name, kind in aliases.items() if class_path(kind) == path), path)
 

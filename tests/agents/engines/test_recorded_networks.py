@@ -127,3 +127,18 @@ def test_auto_trains_an_unusual_network_as_stock_does(
     assert runs[0]["engine"] == ("stock" if reason else "fast")
     assert (reason or "") in (runs[0]["provenance"]["engine_reason"] or "")
     torch.testing.assert_close(*map(weights, runs), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("sees", ["board", "image"])
+def test_several_agents_keep_boards_and_images_of_bytes_in_a_replay_buffer(cli, sees):
+    flags = each("--env-arg", [f"sees={sees}", "acts=choice"])
+    run = cli.train(*flags, algo="dqn", env="mixed_envs:Pair")
+    assert run["metrics"]["train/n_updates"] > 0
+
+
+@pytest.mark.parametrize("is_masked_first", [True, False])
+def test_a_recurrent_policy_obeys_masks_where_only_some_agents_have_them(cli, is_masked_first):
+    flags = "--env-arg", f"is_masked_first={is_masked_first}"
+    run = cli.train(*flags, algo="recurrent_ppo", env="mixed_envs:HalfMasked")
+    # The env raises at an illegal action.
+    assert run["spec"]["agent"]["masked"] and run["evaluation"]["status"] == "finished"

@@ -89,6 +89,21 @@ def test_a_number_that_a_recorded_network_reads_may_change(change, capsys):
     assert_alike(*(state_of(model) for model, _ in models))
 
 
+def test_a_callback_finds_the_locals_of_a_recurrent_model_and_may_predict():
+    def look(seen):
+        def callback(names, _):
+            seen.append(plain([names["episode_starts"], tuple(names["lstm_states"])]))
+            names["self"].predict(names["new_obs"], deterministic=True)
+            return True
+
+        return callback
+
+    ours, theirs = [], []
+    assert not learn("masked lstm", look(ours), is_fast=True)[1]
+    learn("masked lstm", look(theirs), is_fast=False)
+    assert_alike(ours, theirs)
+
+
 @pytest.mark.parametrize("step", [3, 8])
 def test_sb3_takes_over_a_recurrent_model_in_the_middle_of_a_rollout(step):
     hook = At(step, lambda model: model.policy.value_net.register_forward_hook(lambda *_: None))

@@ -3,9 +3,14 @@
 from pathlib import Path
 
 import pytest
-from helpers import each
+from contrib_envs import Strict
+from helpers import each, quick
 from warm_python import run_python
 
+from agentctl.agents.sb3.introspection import describe_model
+from agentctl.agents.sb3.model_classes import model_class
+from agentctl.agents.sb3.standalone.double_dqn import DoubleDQN
+from agentctl.agents.sb3.standalone.maskable_recurrent import MaskableRecurrentPPO
 from agentctl.agents.specs.allowlist import unlisted_names
 from agentctl.agents.specs.recipes import AgentRecipe
 
@@ -70,6 +75,39 @@ def test_an_export_comes_back_as_the_same_agent_which_needs_no_trust(cli, name):
     assert (after.algo, after.policy, after.masked) == (before.algo, before.policy, before.masked)
     assert after.hyperparameters.get("double_q") == before.hyperparameters.get("double_q")
     assert unlisted_names(before, after) == []
+
+
+@pytest.mark.parametrize("spaces", [OFFSETS, "--env-arg acts=whole"])
+def test_an_export_comes_back_with_its_spaces_shifted_or_rounded(cli, spaces):
+    run = cli.train(
+        *spaces.split(), "--set", "learning_rate=0.3", algo="a2c", env=MIXED, episodes=1
+    )
+    cli.json("export", run["id"], "--format", "sb3", "-o", "out")
+    again = cli.json("eval", "--from", "out", "--env", MIXED, *spaces.split(), "--episodes", 1)
+    assert again["reward"] == run["reward"]
+    assert again["spec"]["agent"]["converts_dtypes"]
+
+
+def test_a_scripts_own_use_of_the_classes_is_recorded_with_its_switches():
+    masked = MaskableRecurrentPPO("MlpLstmPolicy", Strict(), policy_kwargs={"lstm_hidden_size": 4})
+    agent = describe_model(masked, 1)[0].agent
+    assert (agent.algo, agent.policy, agent.masked) == ("recurrent_ppo", "MlpLstmPolicy", True)
+    double = DoubleDQN("MlpPolicy", "CartPole-v1", double_q=True, buffer_size=9)
+    assert model_class(describe_model(double, 1)[0].agent) is DoubleDQN
+
+
+def test_the_cnn_for_grids_trains_needs_no_trust_and_is_exported_with_its_file(cli):
+    policy = "--policy", "agentctl.agents.sb3.standalone.grid_cnn.GridCnnPolicy"
+    run = cli.train(*policy, "--env-arg", "sees=grid", env="network_cases:Shown")
+    assert run["engine"] == "fast"
+    assert unlisted_names(AgentRecipe.from_dict(run["spec"]["agent"])) == []
+    cli.json("export", run["id"], "--format", "sb3", "-o", "out")
+    assert [file.name for file in Path("out").glob("*.py")] == ["grid_cnn.py"]
+    again = cli.json(
+        "eval", "--from", "out", "--env", run["env"], "--env-arg", "sees=grid", "--episodes", 2
+    )
+    assert again["reward"] == run["reward"]
+    assert "a grid of 4×4 cells or more" in cli.refusal(*quick(), *policy)
 
 
 def test_an_export_does_not_overwrite_a_module_that_was_edited(cli):
