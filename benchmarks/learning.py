@@ -32,8 +32,11 @@ PUBLISHED = {
     ("dqn", "Acrobot-v1"): "-76.6 ± 12",
     ("dqn", "MountainCar-v0"): "-100.8 ± 10",
     ("ppo", "LunarLander-v3"): "242 ± 32, on v2",
-    # The Zoo has no score for it. This is the env's `reward_threshold` in Gymnasium's registry.
+    # These are the envs' `reward_threshold` in Gymnasium's registry.
     ("sac", "InvertedPendulum-v5"): "950 counts as solved",
+    ("recurrent_ppo", "CartPoleNoVel-v1"): "475 counts as solved",
+    # It needs `pip install minigrid`. A failure pays 0, and a success less than 1.
+    ("ppo", "MiniGrid-DoorKey-5x5-v0"): "none",
 }
 # For what has no preset, and so trains with SB3's defaults.
 BUDGETS = {("sac", "InvertedPendulum-v5"): 30_000}

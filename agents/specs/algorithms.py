@@ -96,7 +96,9 @@ def takes_masks(action_space: object) -> bool:
 def ignored_masks(algo: str) -> str:
     """Returns the note for an algorithm that cannot obey the masks which its env has."""
     if algo in ALGORITHMS and ALGORITHMS[algo].can_be_masked:
-        return f"This model of {algo} ignores the env's action masks. A new one with SB3's own policy obeys them."
+        return (
+            f"This model ignores the env's action masks. A new {algo} with SB3's policy obeys them."
+        )
     return f"{algo} ignores the env's action masks. --algo {MASKED_DEFAULT} obeys them."
 
 

@@ -39,7 +39,7 @@ WRAPPERS = {
         "AtariWrapper ClipRewardEnv EpisodicLifeEnv FireResetEnv MaxAndSkipEnv NoopResetEnv "
         "StickyActionEnv WarpFrame",
     ),
-    *_within("minigrid.wrappers", "FlatObsWrapper ImgObsWrapper"),
+    "minigrid.wrappers.ImgObsWrapper",
     *_within("sb3_contrib.common.wrappers", "TimeFeatureWrapper time_feature.TimeFeatureWrapper"),
     *_within(
         "rl_zoo3.wrappers",

@@ -188,10 +188,10 @@ FOLLOWED = [
     take_a_jacobian,
     copy_the_model,
     narrow_the_actions,
-    freeze,
     swap_an_activation,
 ]
 LEFT_TO_SB3 = {
+    freeze: "frozen weights",
     hook_a_gradient: "weights with hooks",
     hook_a_layer: "a network with hooks",
     patch_a_layer: "your own Linear.forward",

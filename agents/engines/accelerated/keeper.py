@@ -7,7 +7,7 @@ import torch
 
 from agentctl.agents.connectors.base import Context
 from agentctl.agents.connectors.pipelines import Pipelines
-from agentctl.agents.engines.accelerated.obstacles import learning_obstacle
+from agentctl.agents.engines.accelerated.obstacles import FROZEN, learning_obstacle
 from agentctl.agents.engines.accelerated.off_policy import OffPolicyKernels
 from agentctl.agents.engines.accelerated.on_policy import OnPolicyKernels
 from agentctl.agents.engines.accelerated.parts import JobParts
@@ -83,6 +83,8 @@ class KernelKeeper:
         if with_code and not self._surroundings.holds():
             obstacle, self._surroundings = self.obstacle(), Surroundings(self._model)
         if obstacle or not (link.follow() and link.has_same_settings()):
+            # A resume would learn of that only after it has chosen its engine.
+            obstacle = obstacle or (FROZEN if link.obstacle() == FROZEN else None)
             self.release()
             self._recordings += 1
             earned = self.gradient_steps // GRADIENT_STEPS_PER_RECORDING

@@ -20,6 +20,8 @@ from agentctl.agents.engines.fast.obstacles import (
 )
 from agentctl.agents.sb3 import internals
 
+FROZEN = "does not cover frozen weights, unless they are so from the start"
+
 
 def learning_obstacle(algo: str, model: Any, *, must_pay: bool = False) -> str | None:
     """Returns why the fast engine cannot train the model as it is now, or None if it can.
@@ -73,7 +75,7 @@ def optimizer_obstacle(
     It may hold the `others` too, which other optimizers step: a shared extractor's, in TD3.
     """
     if not all(tensor.requires_grad for tensor in weights):
-        return "does not cover frozen weights"
+        return FROZEN
     elsewhere = set(map(id, others))
     held = [tensor for tensor in optimizer.param_groups[0]["params"] if id(tensor) not in elsewhere]
     trained = [tensor for tensor in held if tensor.requires_grad]

@@ -38,5 +38,5 @@ class GridCnnPolicy(ActorCriticPolicy):
     """The policy of PPO or A2C on a `GridCnn`. It does not scale the cells' small codes."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        own = {"features_extractor_class": GridCnn, "normalize_images": False}
+        own: dict[str, Any] = {"features_extractor_class": GridCnn, "normalize_images": False}
         super().__init__(*args, **own | kwargs)

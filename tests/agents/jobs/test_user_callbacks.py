@@ -64,8 +64,7 @@ def test_a_callback_sees_the_same_on_both_engines_and_changes_no_weight(cli, alg
         ("Watching", []),
         ("Tinkering('freeze')", ["--algo", "dqn", "--replay", "prioritized"]),
         ("Tinkering('decay')", ["--algo", "dqn", "--replay", "prioritized"]),
-        ("Tinkering('sgd')", ["--algo", "dqn", "--replay", "prioritized"]),
-        ("Tinkering('sgd')", ["--algo", "dqn", "--connector", "normalize"]),
+        ("Tinkering('freeze')", ["--algo", "dqn", "--connector", "normalize"]),
     ],
 )
 def test_a_callback_that_reaches_into_the_model_does_the_same_on_both_engines(cli, text, flags):
@@ -77,8 +76,8 @@ def test_a_callback_that_reaches_into_the_model_does_the_same_on_both_engines(cl
     torch.testing.assert_close(weights(fast), weights(stock), atol=1e-5, rtol=0)
     for key in ("step_count", "train/n_updates", "learners/num_env_steps_trained_lifetime"):
         assert fast["metrics"][key] == stock["metrics"][key]
-    fallback = "From step 10 on, SB3's own code trains: the fast engine does not cover the optim"
-    assert any(note.startswith(fallback) for note in fast["notes"]) == ("sgd" in text)
+    fallback = "From step 10 on, SB3's own code trains: the fast engine does not cover frozen"
+    assert any(note.startswith(fallback) for note in fast["notes"]) == ("freeze" in text)
 
 
 def test_on_stock_the_weights_are_those_of_a_script_with_the_callback(cli):

@@ -54,7 +54,7 @@ def test_a_resume_goes_on_with_what_a_callback_has_changed(cli):
 @pytest.mark.parametrize(
     ("change", "flags", "message"),
     [
-        ("freeze", AS_RUNNERS, "does not cover frozen weights"),
+        ("freeze", AS_RUNNERS, "does not cover frozen weights, unless they are so from the start"),
         ("hook_a_layer", AS_RUNNERS, "does not cover a network with hooks"),
         ("new_discount", AS_RUNNERS, "cannot follow a change of gamma"),
         ("add_a_bonus", ["--overlap"], "has learnt from a rollout before a callback can edit it"),

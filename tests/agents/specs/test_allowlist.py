@@ -30,6 +30,10 @@ def test_each_place_that_can_name_code_is_checked(env, agent, expected):
     assert allowlist.unlisted_names(*recipes) == [expected]
 
 
+# Importing the Zoo would register its envs for every other test, and some need MiniGrid absent.
+IMPORTABLE = [name for name in allowlist.WRAPPERS if not name.startswith(("rl_zoo3", "minigrid"))]
+
+
 def test_the_list_has_our_connectors_and_presets_and_only_names_that_exist():
     from agentctl.agents.connectors.registry import BUILT_IN
     from agentctl.agents.sb3.hyperparameters import _load_class
@@ -44,15 +48,14 @@ def test_the_list_has_our_connectors_and_presets_and_only_names_that_exist():
         policy, pieces = given.get("policy", "MlpPolicy"), given.get("connectors", ())
         agent = AgentRecipe(preset.algo, policy, 1, given.get("set", {}), pieces)
         assert allowlist.unlisted_names(env, agent) == []
-    # Importing the Zoo would register its envs for every other test.
-    assert all(import_object(name) for name in allowlist.WRAPPERS if "rl_zoo3" not in name)
+    assert all(map(import_object, IMPORTABLE))
     assert all(_load_class(key, name) for key, names in allowlist.CLASSES.items() for name in names)
 
 
 def test_a_listed_wrapper_is_listed_as_a_recorded_script_spells_it():
     from agentctl.agents.user_code.imports import import_object
 
-    kinds = [import_object(name) for name in allowlist.WRAPPERS if "rl_zoo3" not in name]
+    kinds = list(map(import_object, IMPORTABLE))
     spelled = tuple(f"{kind.__module__}.{kind.__name__}" for kind in kinds)
     others = ("gymnasium.wrappers.rendering.RecordVideo", "gymnasium.wrappers.vector.ClipAction")
     env = EnvRecipe("CartPole-v1", {}, spelled + others)

@@ -59,9 +59,11 @@ def reason_given(cli, command):
 
 def pairs_of(*groups):
     for pair in map(frozenset, combinations([feature for group in groups for feature in group], 2)):
-        # A command has one env and one algorithm, and PPO has no buffer to set up.
+        # A command has one env and one algorithm, and an on-policy one has no buffer to set up.
         is_void = pair <= ENVS.keys() or pair <= ALGOS.keys()
-        if not (is_void or (table.ON_POLICY in pair and pair & BUFFER_FLAGS.keys())):
+        if not (
+            is_void or (pair & {table.ON_POLICY, table.STOCK_ONLY} and pair & BUFFER_FLAGS.keys())
+        ):
             marks = [pytest.mark.process] if pair & IN_PROCESSES else []
             yield pytest.param(pair, id=" + ".join(sorted(f.name for f in pair)), marks=marks)
 
@@ -81,7 +83,9 @@ def test_a_pair_trains_or_is_refused_with_its_reason(cli, pair):
     settings = each("--set", QUICK.get(algo, QUICK["dqn"]))
     command = ["train", "sb3", env, "--algo", algo, "--preset", "none", "--n-envs", 1, *settings]
     command += ["--steps", 64, "--eval-episodes", 0, "--seed", 0, *flags]
-    if reasons := reasons_for(pair | {table.ON_POLICY if algo == "ppo" else table.OFF_POLICY}):
+    if reasons := reasons_for(
+        pair | {table.ON_POLICY if algo in ("ppo", "trpo") else table.OFF_POLICY}
+    ):
         assert reason_given(cli, command) in reasons
     else:
         assert cli.json(*command)["metrics"]["learners/num_grad_updates_lifetime"] > 0

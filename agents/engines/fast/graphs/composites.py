@@ -62,7 +62,7 @@ def _nan_to_num(x: Tensor, nan: Any = None, posinf: Any = None, neginf: Any = No
     return torch.where(x.isnan(), nan or 0.0, x)
 
 
-def _logsumexp(x: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
+def _logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
     highest = x.amax(dim, True)
     found = (x - highest).exp().sum(dim, True).log() + highest
     return found if keepdim else found.squeeze(dim)

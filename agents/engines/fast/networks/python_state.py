@@ -14,13 +14,13 @@ import torch
 from gymnasium import Space
 from torch import nn
 
-_CONTAINERS = dict | list | set | deque
+_CONTAINERS: Any = dict | list | set | deque
 _GENERATORS = np.random.Generator | np.random.RandomState | random.Random
 
 
 def owners_in(modules: Sequence[nn.Module]) -> list[Any]:
     """Returns the modules, and the plain objects that they hold."""
-    others = torch.Tensor | torch.optim.Optimizer | ModuleType | Space | _CONTAINERS | _GENERATORS
+    others = torch.Tensor, torch.optim.Optimizer, ModuleType, Space, _CONTAINERS, _GENERATORS
     held = [value for module in modules for value in vars(module).values()]
     plain = [
         v for v in held if hasattr(v, "__dict__") and not (callable(v) or isinstance(v, others))

@@ -89,6 +89,15 @@ def test_a_number_that_a_recorded_network_reads_may_change(change, capsys):
     assert_alike(*(state_of(model) for model, _ in models))
 
 
+@pytest.mark.parametrize("name", ["ppo", "dqn", "sac"])
+def test_a_layer_that_a_script_has_frozen_before_stays_on_kernels(name):
+    (ours, reasons), (theirs, _) = (
+        learn(name, is_fast=f, before=meddling.freeze) for f in (True, False)
+    )
+    assert not reasons
+    assert_alike(state_of(ours), state_of(theirs))
+
+
 def test_a_callback_finds_the_locals_of_a_recurrent_model_and_may_predict():
     def look(seen):
         def callback(names, _):
