@@ -10,7 +10,7 @@ from typing import Any
 from agentctl.agents.engines.fast.buffers.replay import Batch
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.compiler.program import rehearsing
-from agentctl.agents.engines.fast.graphs.arrays import counting_work
+from agentctl.agents.engines.fast.graphs.arrays import Work, counting_work
 from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.learners.base import Algorithm
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
@@ -23,6 +23,8 @@ from agentctl.agents.errors import describe
 WORK_PER_CALL, WORK_PER_BATCH = 200_000, 5_000_000
 # How many multiplications the kernels make in the time that torch takes for one that is needed.
 LEAD = 1.25
+# The same for dense layers past so many multiplications, where torch's BLAS uses the caches better.
+LARGE_DENSE_LEAD, LARGE_DENSE_WORK = 0.6, 300_000_000
 
 
 def rehearse_acting(kind: type[Algorithm], policy: Any, *, must_pay: bool) -> str | None:
@@ -65,7 +67,14 @@ def _rehearse(record: Callable[[], None], *, must_pay: bool) -> str | None:
             return f"does not cover {what}"
         except Exception as error:
             return f"cannot record the network ({describe(error).rstrip('.')})"
-    # An estimate and not a timing, so that every machine makes the same choice.
-    if must_pay and work.made > work.needed * LEAD + work.calls * WORK_PER_CALL + WORK_PER_BATCH:
+    return _slowness(work) if must_pay else None
+
+
+def _slowness(work: Work) -> str | None:
+    """An estimate and not a timing, so that every machine makes the same choice."""
+    in_torch = work.needed * LEAD + work.calls * WORK_PER_CALL + WORK_PER_BATCH
+    if work.made > in_torch:
         return "would be slower than torch, since this network's large layers have few channels"
+    if work.made > in_torch - max(work.dense - LARGE_DENSE_WORK, 0) * (LEAD - LARGE_DENSE_LEAD):
+        return "would be slower than torch on dense layers as large as this network's"
     return None

@@ -52,6 +52,13 @@ def test_auto_leaves_to_torch_a_network_that_would_waste_the_vectors(cli):
     assert cli.json(*command, "--engine", "fast")["engine"] == "fast"
 
 
+@pytest.mark.parametrize(("units", "engine"), [(256, "fast"), (1024, "stock")])
+def test_auto_leaves_to_torch_the_largest_dense_layers(cli, units, engine):
+    command = ["train", "sb3", "Pendulum-v1", "--algo", "crossq", "--preset", "none", "--dry-run"]
+    plan = cli.json(*command, "--set", f"policy_kwargs.net_arch=[{units},{units}]")
+    assert plan["engine"] == engine
+
+
 @pytest.mark.parametrize(("algo", "acts"), [("bc", "discrete"), ("td3_bc", "box")])
 def test_a_cnn_learns_from_a_dataset_of_images(cli, algo, acts):
     env = ["--env", SHOWN, "--env-arg", "sees=grid", "--env-arg", f"acts={acts}"]

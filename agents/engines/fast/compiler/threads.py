@@ -18,9 +18,12 @@ from agentctl.agents.engines.fast.compiler import language as ops
 from agentctl.agents.engines.fast.compiler.kernel import Call, kernel, recorded_calls
 from agentctl.agents.engines.fast.compiler.language import LANES, Ints, helper
 from agentctl.agents.engines.fast.compiler.program import CallTable, in_sequence, recording
+from agentctl.agents.engines.fast.compiler.python_calls import python_call, record
 
 # Multiplications. Less work than this is done sooner than it is handed over.
 MIN_SHARED_WORK = 1_000_000
+# Multiplications that take about half a millisecond.
+LONG_WORK = 20_000_000
 # About a millisecond, after which a thread without work goes to sleep.
 MAX_IDLE_SPINS = 50_000
 # Places in the array that the threads share.
@@ -102,6 +105,12 @@ def thread_count(work: float) -> int:
     if place is None or place.part is not None or recorded_calls.get() is None:
         return 1
     return place.pool.count if work >= MIN_SHARED_WORK else 1
+
+
+def wake_for(work: float) -> None:
+    """Records that the threads are woken, if the work that follows lasts longer than they spin."""
+    if (place := _place.get()) and work >= LONG_WORK and thread_count(work) > 1:
+        record(python_call(place.pool.wake))
 
 
 def in_parallel(items: Iterable[T], work: float) -> Iterator[T]:

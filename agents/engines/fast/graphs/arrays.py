@@ -23,6 +23,10 @@ from agentctl.agents.engines.fast.kernels.pointwise import POINTWISE
 
 # Up to so many rows, copying the right side of a product costs more than it saves.
 MAX_STREAMED_ROWS = 3
+# From this size on each side, a transposed copy costs less than reading across the rows.
+MIN_REPACKED = 256
+# As many multiplications as take the time of a pass over one number.
+WORK_PER_NUMBER = 10
 Operand = np.ndarray | float
 
 
@@ -31,6 +35,8 @@ class Work:
     """The multiplications that a network needs, those that the kernels make, and their calls."""
 
     needed: int = 0
+    # The part of the needed ones that is in products of two matrices.
+    dense: int = 0
     made: int = 0
     calls: int = 0
 
@@ -101,7 +107,8 @@ def apply(name: str, *operands: Operand, out: np.ndarray | None = None) -> np.nd
         out = laid_out(shape, memory_order(unusual[0])) if unusual else zeros(*shape)
     if out.size:
         views = [out, *(np.broadcast_to(array, out.shape) for array in given)]
-        POINTWISE[name](*_as_rows(views, count=4))
+        for part in _in_parts(views, out.size):
+            POINTWISE[name](*_as_rows(part, count=4))
     return out
 
 
@@ -120,8 +127,9 @@ def reduce(kind: Kernel[Any], source: np.ndarray, axes: Sequence[int]) -> np.nda
     if first.size == source.size:
         return source
     out = laid_out(first.shape, memory_order(source))
-    rows, strides, width = _as_rows([out, first])
-    kind(rows, offsets(source, sorted(axes)), strides, width)
+    for part in _in_parts([out, first], source.size):
+        rows, strides, width = _as_rows(part)
+        kind(rows, offsets(source, sorted(axes)), strides, width)
     return out
 
 
@@ -155,6 +163,9 @@ def contract(
     contiguous. If it `adds`, `out` stands in for the bias, and may overlap between the g's and
     within the same first index of i.
     """
+    is_matrices = left.ndim == right.ndim == 2
+    if is_matrices and min(*left.shape, right.shape[1]) >= MIN_REPACKED:
+        left, right = (x if _is_dense(x) else copy(x, zeros(*x.shape)) for x in (left, right))
     width, groups = out.shape[-1], range(batch_axes)
     row_axes = list(range(batch_axes, out.ndim - 1))
     depth_axes = range(out.ndim - 1, left.ndim)
@@ -170,6 +181,7 @@ def contract(
     start, needed = 0 if adds else bias.ctypes.data, out.size * len(depths)
     if work := _work.get():
         work.needed += needed
+        work.dense += needed * is_matrices
         work.made += needed // width * ops.padded(width)
     if len(outs) <= MAX_STREAMED_ROWS and _is_dense(right):
         places = addresses([out, left, right], groups, [bias])
@@ -179,12 +191,20 @@ def contract(
     multiply = contractions.tiled_product(ops.read_wide if is_wide else ops.read_whole)
     unit = math.prod(out.shape[batch_axes + 1 : -1]) if adds else TILE_ROWS
     step = -(-len(outs) // unit // threads.thread_count(needed)) * unit
+    threads.wake_for(needed)
     for first in threads.in_parallel(range(0, len(outs), step), needed):
         rows, panel = slice(first, first + step), threads.scratch("panel", PANEL_FLOATS)
         places = addresses([out, left, right], groups, [bias, panel])
         tables = places, outs[rows], lefts[rows], depths, rights
         multiply(*tables, width, right.strides[-1], start, panel.ctypes.data)
     return out
+
+
+def _in_parts(arrays: Sequence[np.ndarray], numbers: int) -> Iterator[Sequence[np.ndarray]]:
+    """Yields each thread's part of arrays that have one shape, to go through so many numbers."""
+    views, work = _joined(arrays, memory_order(arrays[0])), numbers * WORK_PER_NUMBER
+    count = min(threads.thread_count(work), len(views[0]))
+    return threads.in_parallel(zip(*(np.array_split(v, count) for v in views), strict=True), work)
 
 
 def _as_rows(arrays: Sequence[np.ndarray], count: int = 0) -> tuple[np.ndarray, np.ndarray, int]:

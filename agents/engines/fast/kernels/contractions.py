@@ -28,7 +28,7 @@ from agentctl.agents.engines.fast.compiler.language import (
 # With AVX2, six rows of one vector fill the registers. With AVX-512, six of a wide one do.
 TILE_ROWS = 6
 # A panel of the right side stays in L1, and a block of the left one in L2.
-PANEL_FLOATS, BLOCK_ROWS = 4096, 32 * TILE_ROWS
+PANEL_FLOATS, BLOCK_ROWS = 4096, 64 * TILE_ROWS
 # Few rows read the right side where it is, so many of its rows at a time.
 STREAMS = 8
 # The columns of `groups`, which has the addresses of each product of a batch.

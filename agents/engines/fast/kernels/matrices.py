@@ -204,15 +204,24 @@ def multiply_add(out: Padded, a: Padded, b: Padded, scale: float, c: Padded) -> 
 def orthonormalize(rows: Doubles, done: int) -> None:
     """Gram-Schmidt for the rows after the first `done`. LAPACK's QR rounds by the processor."""
     count, width = rows.shape
-    for i in range(done, count):
-        for earlier in range(i):
-            overlap = 0.0
+    for earlier in range(count):
+        if earlier >= done:
+            squares = 0.0
             for j in range(width):
-                overlap += rows[i, j] * rows[earlier, j]
+                squares += rows[earlier, j] * rows[earlier, j]
             for j in range(width):
-                rows[i, j] -= overlap * rows[earlier, j]
-        squares = 0.0
-        for j in range(width):
-            squares += rows[i, j] * rows[i, j]
-        for j in range(width):
-            rows[i, j] /= sqrt(squares)
+                rows[earlier, j] /= sqrt(squares)
+        # Four rows at once, since each addition of a sum has to wait for the one before.
+        for i in range(max(done, earlier + 1), count, 4):
+            i1, i2, i3 = min(i + 1, count - 1), min(i + 2, count - 1), min(i + 3, count - 1)
+            sum0 = sum1 = sum2 = sum3 = 0.0
+            for j in range(width):
+                unit = rows[earlier, j]
+                sum0, sum1 = sum0 + rows[i, j] * unit, sum1 + rows[i1, j] * unit
+                sum2, sum3 = sum2 + rows[i2, j] * unit, sum3 + rows[i3, j] * unit
+            for j in range(width):
+                unit = rows[earlier, j]
+                # Where the last row stands for several, it is read before it is written.
+                left = rows[i, j] - sum0 * unit, rows[i1, j] - sum1 * unit
+                right = rows[i2, j] - sum2 * unit, rows[i3, j] - sum3 * unit
+                rows[i, j], rows[i1, j], rows[i2, j], rows[i3, j] = *left, *right
