@@ -36,7 +36,7 @@ PUBLISHED = {
     ("sac", "InvertedPendulum-v5"): "950 counts as solved",
     ("recurrent_ppo", "CartPoleNoVel-v1"): "475 counts as solved",
     # It needs `pip install minigrid`. A failure pays 0, and a success less than 1.
-    ("ppo", "MiniGrid-DoorKey-5x5-v0"): "none",
+    ("ppo", "MiniGrid-DoorKey-5x5-v0"): "none; ours is the percentage of successes",
 }
 # For what has no preset, and so trains with SB3's defaults.
 BUDGETS = {("sac", "InvertedPendulum-v5"): 30_000}
@@ -82,8 +82,15 @@ def train_preset(algo, env, seed, steps):
     return agentctl(f"train sb3 {env} {flags} --name {name} --resume")
 
 
+def percent_solved(run):
+    from agentctl import api
+
+    (evaluation,) = api.list_runs(outer=run["id"], type="evaluate")
+    return 100 * statistics.mean(episode.reward > 0 for episode in api.episodes(evaluation))
+
+
 def preset_line(algo, env, runs):
-    scores = [run["reward"] for run in runs]
+    scores = [percent_solved(run) if "MiniGrid" in env else run["reward"] for run in runs]
     deviation = statistics.stdev(scores) if len(scores) > 1 else 0
     cells = [
         *(algo, env, f"{runs[0]['spec']['steps']:,}"),

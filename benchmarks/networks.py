@@ -9,6 +9,7 @@ import argparse
 import statistics
 import sys
 import tempfile
+from copy import deepcopy
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -64,7 +65,8 @@ CASES = {
 
 def with_extractor(case: Case, extractor: Any) -> dict[str, Any]:
     own = {"policy_kwargs": {"features_extractor_class": extractor}} if case.extractor else {}
-    return case.settings | own
+    # SB3 writes into the `policy_kwargs` that it is given.
+    return deepcopy(case.settings) | own
 
 
 def plain_seconds(case: Case) -> float:
