@@ -11,9 +11,11 @@ from released import stopping_at
 
 from agentctl.agents.engines.fast import obstacles
 from agentctl.agents.engines.fast.compiler.language import zeros
+from agentctl.agents.engines.fast.compiler.program import rehearsing
 from agentctl.agents.engines.fast.compiler.target import Target
 from agentctl.agents.engines.fast.graphs import arrays
 from agentctl.agents.engines.fast.networks.observations import Observations
+from agentctl.agents.engines.fast.networks.parameters import Parameters
 
 SHOWN, OWN = "network_cases:Shown", "policy_kwargs.features_extractor_class=network_cases."
 
@@ -43,6 +45,13 @@ def test_the_product_for_wide_registers_has_the_same_bits(rows, monkeypatch):
         results.append(arrays.contract(zeros(rows, 128), left, np.asfortranarray(right), right[0]))
     np.testing.assert_allclose(results[0], left @ right + right[0], rtol=1e-5)
     assert results[0].tobytes() == results[1].tobytes()
+
+
+def test_a_rehearsal_copies_no_weights_of_an_mlp():
+    mlp = [torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2)]
+    with rehearsing():
+        assert not Parameters(mlp).values.any()
+    assert Parameters(mlp).values.any()
 
 
 def test_auto_leaves_to_torch_a_network_that_would_waste_the_vectors(cli):

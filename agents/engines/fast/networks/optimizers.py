@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
+from agentctl.agents.engines.fast.compiler.kernel import is_rehearsal
 from agentctl.agents.engines.fast.compiler.language import zeros
 from agentctl.agents.engines.fast.graphs.unsupported import Unsupported
 from agentctl.agents.engines.fast.kernels import optimizers
@@ -37,6 +38,8 @@ class Optimizer(ABC):
         (self._settings,) = original.param_groups
         steps = max((int(state.get("step", 0)) for state in self._states()), default=0)
         self._state[[LEARNING_RATE, STEPS, GRADIENT_SCALE]] = self._settings["lr"], steps, 0
+        if is_rehearsal.get():
+            return
         for name, flat in self._moments.items():
             for tensor, view in parameters.by_tensor(flat):
                 # Torch has no state for a weight that the network never uses.

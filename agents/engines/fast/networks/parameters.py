@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from agentctl.agents.engines.fast.compiler.kernel import is_rehearsal
 from agentctl.agents.engines.fast.compiler.language import padded, zeros
 from agentctl.agents.engines.fast.compiler.threads import blocks_in_parallel
 from agentctl.agents.engines.fast.graphs.arrays import apply
@@ -85,7 +86,9 @@ class Parameters:
             for network in places
         ]
         for tensor, view in self.by_tensor(self.values):
-            view[...] = tensor.detach().numpy()
+            # A rehearsal never reads an MLP, and a dry run should not fill memory with one.
+            if tensor in others or not is_rehearsal.get():
+                view[...] = tensor.detach().numpy()
 
     def of(self, tensor: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The values and the gradients of a lone tensor: transposed, with padded rows."""
