@@ -16,6 +16,7 @@ from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.probes.random_play import sample_legal
 from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3.model_classes import is_mixed
 from agentctl.agents.sb3.q_values import has_q_values, q_values
 
 GREEDY = "greedy_action"
@@ -94,7 +95,7 @@ class PolicyActor:
         # The fast engine acts on anything, and the evaluation then has a note. Torch would raise.
         with _unvalidated_distributions():
             actions = self._act(observations, restarted, masks)
-        if hasattr(self._head, "n_bits"):
+        if is_mixed(self._policy):
             whole = slice(len(self._head.choices) + self._head.n_bits)
             actions[:, whole] = np.nan_to_num(actions[:, whole])
         is_bits = isinstance(self._policy.action_space, spaces.MultiBinary)

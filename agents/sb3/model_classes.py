@@ -19,6 +19,11 @@ class ModelClasses(NamedTuple):
     policy_kwargs: dict[str, Any]
 
 
+def is_mixed(policy: Any) -> bool:
+    """Returns whether the policy is one of standalone/mixed_actions.py."""
+    return hasattr(getattr(policy, "action_dist", None), "n_bits")
+
+
 def model_class(agent: AgentRecipe) -> Any:
     """Returns the exact class of the recipe's model."""
     return algorithm_class(agent.algo_name, is_extended=agent.is_extended)

@@ -15,10 +15,10 @@ from agentctl.agents.engines.fast.kernels.batches import clip_columns
 from agentctl.agents.engines.fast.kernels.elementary import exp_each, tanh_each
 from agentctl.agents.engines.fast.learners.base import Algorithm
 from agentctl.agents.engines.fast.networks.distributions import categorical_choices, write_masks
-from agentctl.agents.engines.fast.networks.mixed import is_mixed
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.fast.networks.state_dependent import StateDependentNoise
 from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3.model_classes import is_mixed
 
 
 class FastActor:
@@ -71,14 +71,9 @@ class FastActor:
         """Copies the policy's weights, and records its pass."""
         policy, n_envs, has_masks = self._policy, len(self.generators), self._has_masks
         self._is_recorded = True
-        network, observations = (
-            self._algorithm.acting_network(policy),
-            Observations(policy.observation_space),
-        )
-        self._parameters, rows = (
-            network.parameters,
-            zeros(n_envs, observations.width + network.memory_width),
-        )
+        network = self._algorithm.acting_network(policy)
+        self._parameters, observations = network.parameters, Observations(policy.observation_space)
+        rows = zeros(n_envs, observations.width + network.memory_width)
         # What a recurrent policy remembers, with a row for each slot.
         self.memory, self._observe = rows[:, observations.width :], observations.writer(rows)
 

@@ -30,10 +30,8 @@ class CrossQ(SoftLearner):
                 _stacked(batch.observations, batch.next_observations),
                 _stacked(batch.actions, following.actions),
             )
-            wanted, grads = (
-                self.soft_targets(both.values[size:], following),
-                zeros(*both.values.shape),
-            )
+            wanted = self.soft_targets(both.values[size:], following)
+            grads = zeros(*both.values.shape)
             copy(grads[:size], self.critic_grads(both.values[:size], wanted))
             both.backward(grads)
             self.critic_optimizer.step()

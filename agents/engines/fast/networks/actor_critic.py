@@ -15,13 +15,14 @@ from agentctl.agents.engines.fast.networks.distributions import (
     distribution_for,
 )
 from agentctl.agents.engines.fast.networks.lstm import Sequences
-from agentctl.agents.engines.fast.networks.mixed import Mixed, is_mixed
+from agentctl.agents.engines.fast.networks.mixed import Mixed
 from agentctl.agents.engines.fast.networks.network import Pass
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.fast.networks.optimizers import optimizer_for
 from agentctl.agents.engines.fast.networks.policy_networks import JointPass, PolicyNetworks
 from agentctl.agents.engines.fast.networks.steps import Steps
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.model_classes import is_mixed
 
 # A rollout is valued in pieces of this many rows, which stay in the processor's cache.
 VALUED_ROWS = 128

@@ -20,11 +20,6 @@ from agentctl.agents.engines.fast.networks.noise import Normals
 from agentctl.agents.engines.fast.networks.parameters import Parameters
 
 
-def is_mixed(policy: Any) -> bool:
-    """Returns whether the policy is one of standalone/mixed_actions.py."""
-    return hasattr(getattr(policy, "action_dist", None), "n_bits")
-
-
 class Mixed(Distribution):
     """Each part is a distribution, with its columns of an action and of the actor's outputs."""
 
