@@ -17,6 +17,8 @@ pytest.register_assert_rewrite("helpers")
 
 from helpers import KERNEL_CACHE, SUPPORT, Cli  # noqa: E402
 
+from agentctl.agents.user_code import locations  # noqa: E402
+
 pytest_plugins = ["process_guard"]
 # What most children would import after their fork, for the tests' envs and for training.
 PRELOADED = [
@@ -52,6 +54,9 @@ def empty_folder(tmp_path, monkeypatch):
         file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
         if file and Path(file).is_relative_to(tmp_path):
             del sys.modules[name]
+    # Nor may it find this test's file of that name, in a folder that a command has left on the path.
+    for folders in (sys.path, locations._user_folders):
+        folders[:] = [name for name in folders if not Path(name).is_relative_to(tmp_path)]
 
 
 @pytest.fixture(autouse=True, scope="session")
