@@ -15,57 +15,52 @@ validation:
 nav:
   - Overview: README.md
   - docs/tutorial.md
-  - How to:
-      - docs/how-to/from-rl-zoo.md
-      - docs/how-to/from-a-script.md
-      - docs/how-to/slurm.md
-      - docs/how-to/ray.md
-      - docs/how-to/several-agents.md
-      - docs/how-to/battery.md
-      - docs/how-to/demonstrations.md
-      - docs/how-to/deploy.md
-      - docs/how-to/summarize-a-table.md
-      - docs/how-to/slow-run.md
-  - Concepts:
-      - docs/runs.md
+  - Switch:
       - docs/scripts.md
-      - docs/validation.md
-      - docs/baselines.md
+      - docs/how-to/from-a-script.md
+      - docs/how-to/from-rl-zoo.md
+      - docs/importing.md
+  - Train:
+      - docs/runs.md
+      - docs/settings.md
       - docs/code.md
       - docs/resume.md
+      - docs/callbacks.md
+      - docs/connectors.md
+      - docs/beyond-sb3.md
+      - docs/multi-agent.md
+      - docs/offline.md
+      - docs/tables.md
+  - Judge:
+      - docs/experiments.md
+      - docs/results.md
+      - docs/validation.md
+      - docs/baselines.md
+      - docs/grids.md
+      - docs/episodes.md
+      - docs/how-to/battery.md
+      - docs/dashboard.md
+  - Go faster:
+      - docs/how-to/slow-run.md
       - docs/engines.md
       - docs/networks.md
       - docs/compiled-envs.md
-      - docs/connectors.md
-      - docs/experiments.md
-      - docs/results.md
-      - docs/grids.md
-      - docs/episodes.md
+      - docs/batched-envs.md
+      - docs/env-runners.md
+      - docs/clusters.md
+  - Share:
       - docs/sharing.md
       - docs/secrets.md
-      - docs/glossary.md
+      - docs/deploy.md
   - Reference:
       - docs/command-line.md
       - docs/commands.md
-      - docs/settings.md
       - docs/json.md
       - docs/api.md
       - docs/metrics.md
       - docs/combinations.md
-      - docs/callbacks.md
-      - docs/batched-envs.md
-      - docs/beyond-sb3.md
-      - docs/prioritized-replay.md
-      - docs/multi-agent.md
-      - docs/offline.md
-      - docs/env-runners.md
-      - docs/clusters.md
-      - docs/dashboard.md
-      - docs/importing.md
-      - docs/zoo.md
-      - docs/deploy.md
-      - docs/tables.md
       - docs/store.md
+      - docs/glossary.md
   - Project:
       - docs/benchmarks.md
       - CHANGELOG.md

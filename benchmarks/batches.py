@@ -4,6 +4,9 @@
 
 It runs on one core, with recording on, and counts the processor time of all threads. The limit is
 that of `speed.py`. A tiny run before the timed ones leaves imports and compiling out.
+
+The batch trains with `n_steps=32`, `batch_size=1024` and `n_epochs=4`. The cost of `normalize` is
+from the best of 6 runs.
 """
 
 import argparse

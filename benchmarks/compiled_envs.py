@@ -6,6 +6,9 @@ Each measurement is a new process on one core, with recording on and periodic ev
 run on Python's engine comes first, so imports and kernels are left out, and compiling the env is
 not. SB3 trains for fewer steps, since its time for a step does not change. The package `rltools` is
 timed too if it is installed. It needs a C++ compiler, pybind11 and OpenBLAS.
+
+RLtools' benchmark trains on 4 copies of Pendulum-v1 for 307,200 steps, with `n_steps=1024`,
+`batch_size=256`, `n_epochs=2`, `gamma=0.9`, ReLU and normalised observations.
 """
 
 import argparse

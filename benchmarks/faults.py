@@ -4,6 +4,8 @@ python benchmarks/faults.py [--kills 1000] [--writers 64] [--reports 2000] [--se
     [--only TRAINING ...]
 
 The processes are forks of this one, so that no kill is spent on Python's start. It needs Linux.
+
+The trainings are PPO, DQN, prioritized DQN, self-play, teams, offline, and PPO on env runners.
 """
 
 import argparse

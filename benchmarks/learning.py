@@ -4,6 +4,9 @@
     python benchmarks/learning.py presets [--store FOLDER] [--only WORD ...] [--jobs N]
 
 Started again on the same store, `presets` keeps the finished runs and resumes the others.
+
+Our own presets were settled on seeds from 100 up, so no search saw the seeds that are scored here.
+Those of DQN began as the best of 30 trials of `agentctl tune`.
 """
 
 import argparse

@@ -3,6 +3,9 @@
 python benchmarks/multi_agent.py tictactoe [--algo dqn]
 python benchmarks/multi_agent.py spread
 python benchmarks/multi_agent.py speed
+
+`speed` takes the median of 3 runs of 16,384 steps, once with PPO's defaults on one env, and once
+with 8 envs, `n_steps=256` and `batch_size=256`.
 """
 
 import argparse

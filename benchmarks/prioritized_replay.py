@@ -1,6 +1,9 @@
 """Compares prioritized replay with uniform replay: what it learns, and what a step costs.
 
 python benchmarks/prioritized_replay.py sparse|rewards|cost
+
+`cost` times an env step with its share of the updates, with 1,000 rows stored and for DQN also with
+1,000,000.
 """
 
 import statistics

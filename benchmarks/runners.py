@@ -1,6 +1,9 @@
 """Measures env runners: their speed, what they cost the learner, faults, and the overlap.
 
 python benchmarks/runners.py speed|off_policy|cost|faults|overlap
+
+`cost` fits the learner's own processor time to rollouts of 1 to 16 local runners, with PPO's
+default network and epochs. `overlap` trains for 100,000 steps, or 200,000 on Acrobot-v1.
 """
 
 import tempfile

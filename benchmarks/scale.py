@@ -4,6 +4,10 @@ python benchmarks/scale.py [mlflow] [size] [shapes] [plot] [--mlflow PATH]
 
 The dev extra has only mlflow-skinny, which starts sooner than the usual package. To time that one
 too, `pip install mlflow` in another venv, and give the PATH of its `mlflow` command.
+
+MLflow gets its points in batches of 1,000, and agentctl through `OpenRun.log`. The large stores
+repeat the rows of a real training and its evaluation. Each training has a setting of its own, which
+is the leaderboard's worst case.
 """
 
 import argparse

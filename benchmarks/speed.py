@@ -8,6 +8,11 @@ timed one, except in the whole-process row. SBX and the limit are measured once.
 
 The second table has what a process's first tiny run takes beyond its second, with an empty cache
 of kernels and with a full one, and that process's peak memory.
+
+Periodic evaluation is off. The env engine is `auto`, so the longer runs compile their env, and that
+time counts. The limit is the bare env's time in Python plus the networks' multiplications at
+OpenBLAS's speed on large matrices. Hopper-v5 is timed too if MuJoCo is installed, and `--sbx` adds
+SB3's port to JAX.
 """
 
 import argparse
