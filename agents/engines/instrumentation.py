@@ -21,7 +21,8 @@ def instrument(model: Any, meter: LearnerMeter) -> None:
     """Makes the model's own `learn` report its inference, batches and updates to `meter`."""
     if meter.replay:
         _time(model.policy, "predict", meter.inference)
-        instrument_replay_buffer(model.replay_buffer, meter)
+        instrument_adding(model.replay_buffer, meter)
+        instrument_sampling(model.replay_buffer, meter)
     else:
         _time(model.policy, "forward", meter.inference)
         _time(model.policy, "predict_values", meter.inference)
@@ -34,8 +35,8 @@ def instrument(model: Any, meter: LearnerMeter) -> None:
             _count_target_updates(getattr(model, name), meter)
 
 
-def instrument_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
-    """Makes the buffer report to `meter`. Its batches may be tensors or arrays."""
+def instrument_adding(buffer: Any, meter: LearnerMeter) -> None:
+    """Makes a replay buffer report to `meter` what is added to it."""
     replay = meter.replay
     assert replay
 
@@ -44,6 +45,14 @@ def instrument_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
         began = perf_counter()
         original(*transition)
         replay.add_timer.add(perf_counter() - began)
+
+    wrap_method(buffer, "add", add)
+
+
+def instrument_sampling(buffer: Any, meter: LearnerMeter) -> None:
+    """Makes a replay buffer report its batches to `meter`. They may be tensors or arrays."""
+    replay = meter.replay
+    assert replay
 
     def sample(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         began = perf_counter()
@@ -62,7 +71,6 @@ def instrument_replay_buffer(buffer: Any, meter: LearnerMeter) -> None:
         replay.drawn(len(rows), len(set(rows.tolist())))
         return original(positions, **kwargs)
 
-    wrap_method(buffer, "add", add)
     wrap_method(buffer, "sample", sample)
     wrap_method(buffer, internals.GET_SAMPLES, gather)
 

@@ -35,9 +35,9 @@ INIT_SETUP_MODEL = "_init_setup_model"
 GET_SAMPLES = "_get_samples"
 # The method with which an off-policy model explores.
 SAMPLE_ACTION = "_sample_action"
-# The methods through which a policy's `predict` comes to its actions.
 # How the names begin of a policy's methods that only build its modules.
 BUILDING_METHODS = ("__init__", "_build", "make_", "init_weights", "_get_constructor_parameters")
+# The methods through which a policy's `predict` comes to its actions.
 ACTING_METHODS = (
     *("_predict", "forward", "get_distribution", "extract_features", "obs_to_tensor"),
     "_get_action_dist_from_latent",
@@ -136,6 +136,15 @@ def last_obs(model: Any) -> Any:
 
 def set_last_obs(model: Any, observations: Any) -> None:
     model._last_obs = observations
+
+
+def last_original_obs(model: Any) -> Any:
+    """Returns `last_obs` as it was before it was standardised, which a replay buffer stores."""
+    return model._last_original_obs
+
+
+def set_last_original_obs(model: Any, observations: Any) -> None:
+    model._last_original_obs = observations
 
 
 def move_on(model: Any, observations: Any) -> Any:

@@ -104,34 +104,40 @@ class ReplayScaling:
         self._pipelines, self._scaled_envs = pipelines, model.get_vec_normalize_env()
         for_obs = pipelines.env_to_module[-1].connector if pipelines.env_to_module else None
         for_reward = pipelines.learner[-1].connector if pipelines.learner else None
-        self._normalize = for_obs if isinstance(for_obs, Normalize) else None
-        self._scale = for_reward if isinstance(for_reward, ScaleReward) else None
+        self.normalize = for_obs if isinstance(for_obs, Normalize) else None
+        self.scale_reward = for_reward if isinstance(for_reward, ScaleReward) else None
         # SB3 transposes images outside our pipelines, and the buffer wants them that way.
         self._arrange = getattr(model.env, "transpose_observations", lambda batch: batch)
 
     @classmethod
     def install(cls, pipelines: Pipelines, model: Any) -> None:
         scaling = cls(pipelines, model)
-        if scaling._normalize or scaling._scale or scaling._scaled_envs:
+        if scaling.normalize or scaling.scale_reward or scaling._scaled_envs:
             internals.set_vec_normalize_env(model, scaling)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the connectors are of no subclass, which could scale in a way of its own."""
+        kinds = {type(connector) for connector in (self.normalize, self.scale_reward) if connector}
+        return kinds <= {Normalize, ScaleReward}
 
     def __getattr__(self, name: str) -> Any:
         """What else a callback asks of `get_vec_normalize_env()`, such as `save`."""
         return getattr(vars(self).get("_scaled_envs"), name)
 
     def get_original_obs(self) -> Any:
-        if self._normalize:
-            return self._arrange(deepcopy(self._normalize.last_input))
+        if self.normalize:
+            return self._arrange(deepcopy(self.normalize.last_input))
         return self._arrange(deepcopy(self._pipelines.last_observations))
 
     def get_original_reward(self) -> np.ndarray:
-        return self._scale.last_input if self._scale else self._pipelines.last_rewards
+        return self.scale_reward.last_input if self.scale_reward else self._pipelines.last_rewards
 
     def normalize_obs(self, observations: Any) -> Any:
-        return self._normalize.transform(observations) if self._normalize else observations
+        return self.normalize.transform(observations) if self.normalize else observations
 
     def unnormalize_obs(self, observations: Any) -> Any:
-        return self._normalize.undo(observations) if self._normalize else observations
+        return self.normalize.undo(observations) if self.normalize else observations
 
     def normalize_reward(self, rewards: np.ndarray) -> np.ndarray:
-        return self._scale.scale(rewards) if self._scale else rewards
+        return self.scale_reward.scale(rewards) if self.scale_reward else rewards

@@ -52,7 +52,7 @@ class LockStepCollector(OffPolicyCollector):
         model, learner = self.model, self._learner
         self._callback, self._step, self._seconds = callback, 0, 0.0
         if self._overlaps:
-            learner.take(self._replay, model.train_freq.frequency * model.n_envs)
+            learner.take(self._sampler, model.train_freq.frequency * model.n_envs)
             self._gradient_steps = learner.begin_update()
             learner.postponed = [] if self._gradient_steps else None
         super().collect(callback)

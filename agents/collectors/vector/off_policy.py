@@ -9,9 +9,15 @@ from agentctl.agents.engines.fast.buffers.priorities import CompiledPriorities
 from agentctl.agents.engines.fast.buffers.replay import (
     Batch,
     EpisodeEnd,
-    PlainReplay,
-    Sb3Replay,
     Transitions,
+    has_plain_buffer,
+)
+from agentctl.agents.engines.fast.buffers.replay_samplers import replay_sampler
+from agentctl.agents.engines.fast.buffers.replay_writers import (
+    CompiledReplayWriter,
+    ReplayWriter,
+    Sb3ReplayWriter,
+    UnscaledReplayWriter,
 )
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
 from agentctl.agents.engines.fast.networks.observations import Observations
@@ -36,27 +42,23 @@ class OffPolicyCollector(VectorCollector):
         self._learner.act_on(now, self.inference)
         self._counts_episodes = model.train_freq.unit.value == "episode"
         ReplayScaling.install(self.envs.pipelines, model)
-        is_plain = PlainReplay.suits(model) and not self.idle_rows
+        is_plain = has_plain_buffer(model) and not self.idle_rows
         self.make_stepper(now.observations, now.rewards, may_be_direct=is_plain and not self._users)
-        self._replay: PlainReplay | Sb3Replay
-        if is_plain:
-            self._replay = PlainReplay(model, observations, batch, now)
-        else:
-            stepper = self.stepper
-            assert isinstance(stepper, VecEnvStepper)
-            self._replay = Sb3Replay(model, observations, batch, now, lambda: stepper.results)
+        self._writer = self._make_writer(is_plain=is_plain)
+        self._sampler = replay_sampler(model, batch)
 
     def start(self, meter: LearnerMeter) -> None:
         super().start(meter)
-        self._replay.report_to(meter)
+        self._writer.report_to(meter)
+        self._sampler.report_to(meter)
         if self._learner.priorities:
             self._learner.priorities.report_to(meter)
 
     def collect(self, callback: LoopCallback) -> None:
-        model, learner, replay, stepper = self.model, self._learner, self._replay, self.stepper
+        model, learner, writer, stepper = self.model, self._learner, self._writer, self.stepper
         steps = episodes = 0
         if stepper.start_rollout():
-            replay.start_rollout()
+            writer.start_rollout()
         while (episodes if self._counts_episodes else steps) < model.train_freq.frequency:
             actions = learner.choose_actions(steps)
             ends = stepper.step(actions)
@@ -64,14 +66,29 @@ class OffPolicyCollector(VectorCollector):
             callback.on_step()
             if self._users:
                 ends = self._call_back(actions, steps + 1, episodes)
-            replay.add(ends)
+            writer.add(ends)
             learner.stepped([end.env for end in ends] if ends else ())
             steps += 1
             episodes += len(ends)
         if episodes:
             internals.count_episodes(model, episodes)
-        learner.take(replay, steps * model.n_envs)
+        learner.take(self._sampler, steps * model.n_envs)
         stepper.end_rollout()
+        writer.end_rollout()
+
+    def _make_writer(self, *, is_plain: bool) -> ReplayWriter:
+        model, now, stepper = self.model, self._now, self.stepper
+        if scaling := stepper.scaling:
+            given = scaling.given.reshape(now.observations.shape)
+            return UnscaledReplayWriter(
+                model, actions=now.actions, rewards=scaling.env_rewards, observations=given
+            )
+        if is_plain and not model.get_vec_normalize_env():
+            return CompiledReplayWriter(
+                model, actions=now.actions, rewards=now.rewards, observations=now.observations
+            )
+        assert isinstance(stepper, VecEnvStepper)
+        return Sb3ReplayWriter(model, now, lambda: stepper.results)
 
     def _call_back(self, actions: np.ndarray, steps: int, episodes: int) -> list[EpisodeEnd]:
         """Shows callbacks the last step as SB3's local variables, and takes up their edits."""

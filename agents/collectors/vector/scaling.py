@@ -12,10 +12,10 @@ from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.connectors.scaling import EPSILON, WHOLE, Normalize, ScaleReward
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.kernels.scaling import (
-    MAX_SUMMED,
     learn_and_scale_rewards,
     learn_and_standardize,
 )
+from agentctl.agents.engines.fast.kernels.sums import MAX_SUMMED
 
 # `scale_reward` reads none.
 _NO_ACTIONS = np.zeros(0)

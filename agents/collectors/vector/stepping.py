@@ -26,6 +26,8 @@ class Stepper(ABC):
     """Keeps each env's observation in a row of `rows`, and its last reward in `rewards`."""
 
     idle_rows: IdleRows | None = None
+    # What stands in for the connectors, in a stepper that does not go through them.
+    scaling: InPlaceScaling | None = None
 
     def __init__(
         self, envs: ConnectedEnvs, model: Any, rows: np.ndarray, rewards: np.ndarray
@@ -91,22 +93,22 @@ class _InPlaceStepper(Stepper):
         self._rows, self._space = rows, model.observation_space
         self._whole = self._views.get(None)
         self._left: Any = None
-        self._scaling = (
+        self.scaling = (
             InPlaceScaling(envs.pipelines, rows, rewards) if envs.pipelines.stages else None
         )
         self._finite_check = is_step_not_finite.bind(rows, rewards)
         self._is_not_finite = self._finite_check.function(is_brief=True)
 
     def start_rollout(self) -> bool:
-        if self._scaling:
-            self._scaling.start_rollout()
+        if self.scaling:
+            self.scaling.start_rollout()
         # Only a reset or a resume replaces what the last rollout has left.
         return internals.last_obs(self._model) is not self._left and super().start_rollout()
 
     def end_rollout(self) -> None:
         space = self._space
-        if self._scaling:
-            self._left = self._scaling.end_rollout()
+        if self.scaling:
+            self._left = self.scaling.end_rollout()
         elif self._whole is None:
             self._left = {key: view.astype(space[key].dtype) for key, view in self._views.items()}
         else:
@@ -116,7 +118,7 @@ class _InPlaceStepper(Stepper):
     def explain_not_finite(self) -> None:
         """Raises, unless the model may see such values."""
         if check := self._envs.check:
-            scaling = self._scaling
+            scaling = self.scaling
             check.rewards(self._rewards, scaling.env_rewards if scaling else self._rewards)
             check.observations(self._rows)
 
@@ -137,7 +139,7 @@ class BatchStepper(_InPlaceStepper):
         step = envs.batch_envs.step_arrays(actions)
         envs.record_step(perf_counter() - began, ())
         self._rewards[...] = step.rewards
-        if scaling := self._scaling:
+        if scaling := self.scaling:
             scaling.given[...] = step.observations
             scaling.apply(step.ended, step.idle, envs.batch_envs.batch.waiting)
             if len(step.ended):
@@ -182,7 +184,7 @@ class DirectStepper(_InPlaceStepper):
     ) -> None:
         super().__init__(envs, model, rows, rewards)
         assert isinstance(envs.venv, LocalEnvs)
-        given = self._scaling.given if self._scaling else self._whole
+        given = self.scaling.given if self.scaling else self._whole
         self._each_env: list[tuple[int, Any, Any]] = [
             (index, env, self._row_of(index) if given is None else given[index, ...])
             for index, env in enumerate(envs.venv.envs)
@@ -193,7 +195,7 @@ class DirectStepper(_InPlaceStepper):
     @property
     def suits_kernels(self) -> bool:
         """Whether kernels can do all that follows the envs' steps."""
-        return not self._scaling or self._scaling.calls is not None
+        return not self.scaling or self.scaling.calls is not None
 
     def arguments(self, actions: np.ndarray) -> list[tuple[Any, ...]]:
         """Returns those of `step_into` for each env."""
@@ -201,12 +203,12 @@ class DirectStepper(_InPlaceStepper):
 
     def calls_after_envs(self) -> list[Call]:
         """Returns what finishes a step in which no episode has ended."""
-        return [*(self._scaling.calls or () if self._scaling else ()), self._finite_check]
+        return [*(self.scaling.calls or () if self.scaling else ()), self._finite_check]
 
     def stepped_in_kernel(self, steps: int, seconds: float) -> None:
         self._step_timer.add(seconds, steps)
-        if self._scaling:
-            self._scaling.take_counts()
+        if self.scaling:
+            self.scaling.take_counts()
 
     def step(self, actions: np.ndarray, first: int = 0, result: Any = None) -> list[EpisodeEnd]:
         """The envs before `first` have stepped, and the last of them has given `result`."""
@@ -215,7 +217,7 @@ class DirectStepper(_InPlaceStepper):
         for index, env, row in self._each_env[first:] if first else self._each_env:
             if result := compiled.run(env, actions, index, row, rewards):
                 ends.append(self._reset(index, result))
-        if ends or self._scaling:
+        if ends or self.scaling:
             return self._finish_step(ends, perf_counter() - began)
         self._step_timer.add(perf_counter() - began)
         if self._is_not_finite():
@@ -235,7 +237,7 @@ class DirectStepper(_InPlaceStepper):
         """Counts, scales and checks a step that has ended episodes, or has connectors."""
         ended = [end.env for end in ends] if ends else ()
         self._envs.record_step(seconds, ended)
-        if scaling := self._scaling:
+        if scaling := self.scaling:
             scaling.apply(ended)
             if ends:
                 lasts = [scaling.last(batch_of_one(end.last_observation))[0] for end in ends]

@@ -9,10 +9,15 @@ from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from agentctl.agents.engines.accelerated.last_distribution import LastDistribution
 from agentctl.agents.engines.accelerated.link import ModelLink
 from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, log_update
-from agentctl.agents.engines.fast.buffers.replay import Batch, PlainReplay, Sb3Replay, Transitions
+from agentctl.agents.engines.fast.buffers.replay import Batch, Transitions, has_plain_buffer
+from agentctl.agents.engines.fast.buffers.replay_samplers import (
+    CompiledReplaySampler,
+    replay_sampler,
+)
 from agentctl.agents.engines.fast.learners.dqn import Dqn
 from agentctl.agents.engines.fast.learners.off_policy import OffPolicyLearner
 from agentctl.agents.engines.fast.networks.observations import Observations
+from agentctl.agents.engines.instrumentation import instrument_adding
 from agentctl.agents.sb3 import internals
 
 EXPLORATION = "rollout/exploration_rate"
@@ -31,18 +36,15 @@ class OffPolicyKernels:
         self.learner = learner = kind(model, 0, batch)
         learner.meter = job.meter
         learner.act_on(now, job.meter.inference)
-        is_plain = PlainReplay.suits(model) and not job.idle_rows
-        replay: PlainReplay | Sb3Replay
-        if is_plain:
-            replay = PlainReplay(model, observations, batch, now)
-            replay.report_to(job.meter)
-        else:
-            replay = Sb3Replay(model, observations, batch, now, tuple)
-            if job.is_measured:
-                replay.report_to(job.meter)
-            if job.idle_rows:
-                job.idle_rows.install()
-        learner.take(replay, 0)
+        sampler = replay_sampler(model, batch)
+        if job.is_measured or isinstance(sampler, CompiledReplaySampler):
+            sampler.report_to(job.meter)
+        learner.take(sampler, 0)
+        is_plain = has_plain_buffer(model) and not (model.get_vec_normalize_env() or job.idle_rows)
+        if job.is_measured and not is_plain:
+            instrument_adding(model.replay_buffer, job.meter)
+        if job.idle_rows:
+            job.idle_rows.install()
         counter = job.meter.replay if is_plain and job.is_measured else None
         self._count_step = counter.adding if counter else None
         self._has_rows = is_plain and isinstance(model.observation_space, spaces.Box)

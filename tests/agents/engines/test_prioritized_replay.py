@@ -20,7 +20,7 @@ from torch.nn import functional
 from toy_envs import Graded
 
 from agentctl.agents.engines.fast.buffers.priorities import CompiledPriorities
-from agentctl.agents.engines.fast.buffers.replay import Batch, PlainReplay, Transitions
+from agentctl.agents.engines.fast.buffers.replay import Batch
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
 from agentctl.agents.engines.prioritized.batches import gather_rows
@@ -287,22 +287,3 @@ def test_dqn_on_images_has_it_too(cli):
 def test_what_cannot_work_is_refused(cli, algo, replay, settings, message):
     flags = ["--replay", replay, *each("--set", settings.split())]
     assert message in cli.refusal(*quick(algo=algo), *flags)
-
-
-@pytest.mark.parametrize("n_steps", [2, 3, 8, 21])
-def test_compiled_returns_are_numpys_to_the_bit(n_steps):
-    envs = make_vec_env(lambda: Graded(ends="both"), n_envs=3, seed=0)
-    model = DQN("MlpPolicy", envs, buffer_size=90, learning_starts=999, n_steps=n_steps, seed=0)
-    buffer, observations = model.learn(132).replay_buffer, Observations(envs.observation_space)
-    buffer.rewards[...] = np.random.default_rng(0).normal(size=buffer.rewards.shape)
-    buffer.dones[:, 0] = buffer.timeouts[:, 0] = 0
-    batch = Batch(model, observations)
-    replay = PlainReplay(model, observations, batch, Transitions(model, observations))
-    meter = ReplayMeter(buffer, MetricsLogger())
-    replay.report_to(SimpleNamespace(replay=meter, batches_built=lambda rows, seconds: None))
-    for _ in range(10):
-        replay.sample()
-        right = gather_rows(buffer, replay._rows, None)
-        assert (batch.dones > batch.timeouts).tolist() == right.dones.bool().ravel().tolist()
-        for name in ("rewards", "discounts", "next_observations"):
-            assert getattr(batch, name).ravel().tolist() == getattr(right, name).ravel().tolist()

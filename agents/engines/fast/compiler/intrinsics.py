@@ -36,7 +36,7 @@ class Call:
         self.types, self.values, self.result = signature.args, values, signature.return_type
 
     def vector(self, position: int) -> Any:
-        """That argument as a vector. A number is repeated in each lane."""
+        """Returns the argument at a position as a vector. A number is repeated in each lane."""
         kind, value = self.types[position], self.values[position]
         if isinstance(kind, VectorType):
             return value

@@ -37,7 +37,7 @@ class Call:
     error: Callable[[], Exception] | None
 
     def function(self, *, is_brief: bool = False) -> Callable[[], int]:
-        """What runs it and returns its status, for as long as this object lives.
+        """Returns a function that makes the call and gives its status, while this object lives.
 
         One that `is_brief` keeps the interpreter's lock, which costs as much to hand over.
         """
@@ -97,7 +97,7 @@ class Kernel(Generic[P]):
         return Call(self._address(tuple(kinds)), np.array(words, np.int64), values, self._error)
 
     def compile(self) -> None:
-        """Compiles it before any call. That takes a kernel without arguments of `Numbers`."""
+        """Compiles the kernel before any call. It must have no arguments of `Numbers`."""
         shapes, annotations = iter(self._shapes), self._signature.parameters.values()
         self._address(
             tuple(

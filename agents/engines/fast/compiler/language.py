@@ -19,7 +19,7 @@ FLOAT_BYTES = 4
 
 @dataclass(frozen=True)
 class ArrayType:
-    """A `dtype` of None takes any, and compiles once for each."""
+    """What a kernel demands of an array. A `dtype` of None takes any, and compiles for each."""
 
     dtype: str | None
     is_padded: bool = False

@@ -77,7 +77,7 @@ class CallTable:
 
 
 def in_sequence(calls: Sequence[Call]) -> Call:
-    """One call that makes them all."""
+    """Returns one call that makes the given calls in order."""
     table = CallTable(calls)
     call = _run_rows.bind(table.address, len(calls))
     return Call(call.address, call.block, (table,), None)
@@ -85,7 +85,7 @@ def in_sequence(calls: Sequence[Call]) -> Call:
 
 @kernel("")
 def _run_rows(table: int, count: int) -> int:
-    """Returns 0, or the number of the row that failed, counted from 1."""
+    """Runs a table of calls. Returns 0, or the number of the row that failed, from 1."""
     for row in range(count):
         if call_row(table, row):
             return row + 1

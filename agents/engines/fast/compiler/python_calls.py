@@ -66,7 +66,10 @@ class Supervised:
 
 @kernel("(2)")
 def _choose(state: Ints, table: int) -> bool:
-    """`state` has the countdown, and takes the status of the table's first row."""
+    """Runs the supervisor if the countdown is at 0, and otherwise the calls that it watches.
+
+    `state` has the countdown, and takes the status of the table's first row.
+    """
     state[1] = 0
     if not state[0]:
         return bool(call_row(table, 1))

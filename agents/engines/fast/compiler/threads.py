@@ -52,7 +52,7 @@ class ThreadPool:
             self._threads.append(thread)
 
     def wake(self) -> None:
-        """Call it before an update. Without it, the main thread does all the work."""
+        """Wakes the threads before an update. Otherwise the main thread does all the work."""
         if self._threads and not self._has_work.is_set():
             self._has_work.set()
 
@@ -83,7 +83,7 @@ _place: ContextVar[_Place | None] = ContextVar("place", default=None)
 
 @contextmanager
 def sharing_work(pool: ThreadPool, part: int | None = None) -> Iterator[None]:
-    """Programs that are recorded within it use the pool's threads and scratch arrays."""
+    """Lets the programs that the block records use the pool's threads and scratch arrays."""
     token = _place.set(_Place(pool, part))
     try:
         yield
@@ -155,7 +155,10 @@ def _take_part(board: Ints) -> bool:
 
 @kernel("(3)")
 def _share(board: Ints, table: int, count: int) -> None:
-    """The main thread always takes the first part, whose data are then in its own cache."""
+    """Shares a table's parts among the threads, and waits for them.
+
+    The main thread always takes the first part, whose data are then in its own cache.
+    """
     board[TABLE] = table
     ops.atomic_add(board, UNFINISHED, count - 1)
     ops.atomic_add(board, UNCLAIMED, count - 1)

@@ -41,7 +41,7 @@ _wait: ContextVar[_Wait] = ContextVar("wait", default=_OUTSIDE_JOBS)
 
 @contextmanager
 def reporting_compiles(emit: Emit, should_stop: ShouldStop) -> Iterator[None]:
-    """Within it, compiling emits an event, and raises Stopped when asked to."""
+    """Makes compiling within the block emit an event, and raise Stopped when asked to."""
     token = _wait.set(_Wait(emit, should_stop))
     try:
         yield
@@ -50,7 +50,10 @@ def reporting_compiles(emit: Emit, should_stop: ShouldStop) -> Iterator[None]:
 
 
 def while_compiling() -> None:
-    """Call it many times a second while a kernel compiles, here or in another process."""
+    """Tells the user once that kernels compile, and raises if the job was asked to stop.
+
+    Call it many times a second while a kernel compiles, here or in another process.
+    """
     _wait.get().tell()
     check_for_stop()
 

@@ -20,7 +20,9 @@ LEAK = 0.01
 
 
 class Activation(NamedTuple):
-    """`forward(units, sums)` fills `units`. `backward(grads, kept)` scales `grads` in place.
+    """The two kernels of an activation function.
+
+    `forward(units, sums)` fills `units`. `backward(grads, kept)` scales `grads` in place.
 
     `kept` is `sums` if the derivative `needs_sums`. Otherwise it is `units`, and both can be one.
     """

@@ -48,7 +48,7 @@ def compute_vtrace(
     gamma: float,
     gae_lambda: float,
 ) -> bool:
-    """The same for actions of an older policy, by V-trace (Espeholt et al., 2018).
+    """Writes advantages and returns for an older policy, by V-trace (Espeholt et al., 2018).
 
     Each step counts by how much likelier the present policy makes its action, but at most fully.
     """

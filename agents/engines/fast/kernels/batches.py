@@ -79,7 +79,10 @@ def clip_columns(out: Numbers, source: Floats, low: Numbers, high: Numbers) -> N
 
 @kernel("(1) (n) (slots)")
 def count_distinct(count: Ints, rows: Ints, table: Ints) -> None:
-    """`table` is room for a hash table. Its length is a power of two, above that of `rows`."""
+    """Counts the different numbers in `rows`.
+
+    `table` is room for a hash table. Its length is a power of two, above that of `rows`.
+    """
     count[0], mask = 0, len(table) - 1
     for slot in range(len(table)):
         table[slot] = -1
@@ -102,7 +105,10 @@ def argmax(out: Numbers, values: Floats) -> None:
 
 @kernel("(n,width) (n,m) (m)", _outside_space)
 def encode(inputs: Floats, observations: Floats, classes: Ints) -> bool:
-    """A column with some `classes` becomes one-hot, and a column with 0 is copied."""
+    """Turns observations into a network's inputs.
+
+    A column with some `classes` becomes one-hot, and a column with 0 is copied.
+    """
     for i in range(observations.shape[0]):
         column = 0
         for j in range(len(classes)):

@@ -30,8 +30,10 @@ def raise_to(values: Floats, floors: Floats) -> None:
 def add_cloning_loss(
     grads: Floats, loss: Doubles, actions: Floats, logged: Floats, values: Floats, alpha: float
 ) -> None:
-    """Scales the critic's part of `grads` by alpha / mean |value|, and adds that of the
-    mean of (actions - logged)²."""
+    """Adds the gradient of mean((actions - logged)²) to `grads`, as TD3+BC does.
+
+    The critic's part, which is in `grads` already, is first scaled by alpha / mean |value|.
+    """
     size, width = actions.shape
     magnitude = squares = 0.0
     for i in range(size):

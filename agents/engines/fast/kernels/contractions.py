@@ -157,7 +157,7 @@ def add_products(
 def streamed_product(
     groups: Ints, outs: Ints, lefts: Ints, depths: Ints, rights: Ints, width: int, bias: int
 ) -> None:
-    """The same numbers as `tiled_product` gives, sooner for a few rows."""
+    """Computes the product that `tiled_product` does, to the bit, and sooner for a few rows."""
     for g in range(len(groups)):
         out, unit = groups[g, OUT], FLOAT_BYTES
         for i in range(len(outs) if bias else 0):

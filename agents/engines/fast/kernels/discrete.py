@@ -24,7 +24,7 @@ def apply_masks(logits: Floats, masks: Floats) -> None:
 def sample_categorical(
     actions: Floats, logits: Floats, ends: Ints, uniforms: Doubles, start: Ints
 ) -> None:
-    """As torch: the largest of probability / exponential noise, drawn part by part.
+    """Draws each part's action as torch does: the largest probability / exponential noise.
 
     `uniforms` has a number for each logit of a rollout, in which these rows begin at `start[0]`.
     """
@@ -43,7 +43,10 @@ def sample_categorical(
 
 @kernel("(n,m) (n,m) (parts)")
 def softmax(probabilities: Floats, logits: Floats, ends: Ints) -> None:
-    """It also normalises `logits`, which are then log-probabilities. Illegal ones stay so."""
+    """Writes each part's probabilities, and turns `logits` into log-probabilities.
+
+    An illegal action stays illegal.
+    """
     first = 0
     for end in ends:
         for i in range(len(logits)):

@@ -20,13 +20,13 @@ ROUNDING_32, ROUNDING_64 = 1.5 * 2**23, 1.5 * 2**52
 
 @helper
 def clip(x: float, low: float, high: float) -> float:
-    """As NumPy's clip, NaN stays NaN."""
+    """Returns `x` within the bounds. As in NumPy, NaN stays NaN."""
     return low if x < low else high if x > high else x
 
 
 @helper
 def exp(x: float) -> float:
-    """Within a relative 1e-11 from -700 to 700, and flat beyond."""
+    """Returns e ** x, within a relative 1e-11 from -700 to 700, and flat beyond."""
     x = clip(np.float64(x), -700.0, 700.0)
     shifted = x * (1 / LOG_2) + ROUNDING_64
     r = x - (shifted - ROUNDING_64) * LOG_2
@@ -41,7 +41,7 @@ def exp(x: float) -> float:
 
 @helper
 def log(x: float) -> float:
-    """Within a relative 1e-10 for positive x. It takes 0 for the smallest normal number."""
+    """Returns ln(x), within a relative 1e-10. It takes 0 for the smallest normal number."""
     x = clip(np.float64(x), 2.3e-308, 1e307)
     exponent = int(np.float64(x * 1.4142135623730951).view(np.int64) >> 52) - 1023
     mantissa = x * float(np.int64((1023 - exponent) << 52).view(np.float64))
@@ -92,7 +92,7 @@ def vector_clip(x: Vector, limit: float) -> Vector:
 
 @helper
 def vector_exp(x: Vector) -> Vector:
-    """Within a relative 2e-7 from -80 to 80, and flat beyond."""
+    """Returns e ** x by lane, within a relative 2e-7 from -80 to 80, and flat beyond."""
     x = vector_clip(x, 80.0)
     whole = fma(x, 1 / LOG_2, ROUNDING_32) - ROUNDING_32
     # log 2 in two parts, of which the first has so few bits that its product is exact.
@@ -103,7 +103,10 @@ def vector_exp(x: Vector) -> Vector:
 
 @helper
 def vector_tanh(given: Vector) -> Vector:
-    """The ratio of polynomials with the least relative error up to 7.9: 6e-9 before rounding."""
+    """Returns tanh(x) by lane.
+
+    It is the ratio of polynomials with the least relative error up to 7.9: 6e-9 before rounding.
+    """
     x = vector_clip(given, 7.9)
     y = x * x
     above = fma(fma(fma(y, 1.54896371e-08, 2.20669438e-05), y, 0.00358164333), y, 0.134528587)

@@ -15,7 +15,10 @@ def note(entry: Doubles, value: float) -> None:
 
 
 class Logged:
-    """An entry for each name, to pass to the kernel that notes it."""
+    """The running means of a learner's logged values, which kernels add to.
+
+    Indexing it by a name gives the entry to pass to the kernel that notes that value.
+    """
 
     def __init__(self, *names: str) -> None:
         self._entries = dict(zip(names, np.zeros((len(names), 4)), strict=True))
@@ -24,7 +27,7 @@ class Logged:
         return self._entries[name]
 
     def restart(self, name: str | None = None) -> None:
-        """The next value of that entry, or of each, begins a new mean."""
+        """Begins a new mean with the next value of the named entry, or of every entry."""
         for entry in [self._entries[name]] if name else self._entries.values():
             entry[COUNT] = 0.0
 

@@ -57,7 +57,9 @@ def _put(vector: Vector, address: int, first: int, size: int) -> None:
 def lstm_forward(
     rows: Ints, order: Ints, ends: Ints, room: Ints, depths: Ints, weights: Ints
 ) -> None:
-    """`gates` comes with the inputs' share, and a sequence's first row with its last state.
+    """Runs one LSTM layer over sequences, step by step.
+
+    `gates` comes with the inputs' share, and a sequence's first row with its last state.
 
     `weights` has the address of each hidden unit's row of weights.
     """

@@ -54,7 +54,7 @@ def product(out: Padded, a: Floats, b: Padded, bias: Padded | None = None) -> No
 
 
 def sparse_product(out: Padded, a: Padded, b: Padded, bias: Padded | None = None) -> None:
-    """The same numbers as `product`, sooner if half of `a` or more is zero, as after a ReLU."""
+    """Computes `product` to the bit, and sooner if half of `a` is zero, as after a ReLU."""
     width, done = out.shape[1], 0
     bias = zeros(width) if bias is None else bias
     for loader in _sparse_loaders():
@@ -72,7 +72,7 @@ def sparse_product(out: Padded, a: Padded, b: Padded, bias: Padded | None = None
 
 
 def compile_for_any_size(*, is_sparse: bool) -> None:
-    """Which of these kernels a network calls depends on its sizes, and those should be free."""
+    """Compiles every kernel for products, so that a network of other sizes compiles nothing."""
     sparse = map(_sparse_kernel, _sparse_loaders() if is_sparse else ())
     dense = _dense_kernel(load), _dense_kernel(ops.load_wide), _deep_product
     for needed in (*dense, transpose, *sparse):
@@ -142,7 +142,10 @@ def _sparse_kernel(loader: Callable[..., Vector]) -> Kernel[Any]:
     def multiply(
         out: Padded, a: Padded, b: Padded, bias: Padded, block: Padded, bits: Ints
     ) -> None:
-        """Skipping zeros takes a load for each multiplication, so `b` is copied to L1 by blocks."""
+        """Multiplies `a` and `b`, and skips the zeros of `a`.
+
+        Skipping zeros takes a load for each multiplication, so `b` is copied to L1 by blocks.
+        """
         for first in range(0, a.shape[1], BLOCK_ROWS):
             count = min(BLOCK_ROWS, a.shape[1] - first)
             for i in range(len(a)):

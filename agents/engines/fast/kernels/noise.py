@@ -14,7 +14,10 @@ NORMAL_BLOCK = 16
 
 @kernel("(n,m) (n,m)")
 def box_muller(normals: Floats, uniforms: Floats) -> None:
-    """In each whole block, the first half gives the radii and the second the angles."""
+    """Turns uniform numbers into normal ones, by the Box-Muller transform.
+
+    In each whole block, the first half gives the radii and the second the angles.
+    """
     half = NORMAL_BLOCK // 2
     for i in range(normals.shape[0]):
         for block in range(0, normals.shape[1] - NORMAL_BLOCK + 1, NORMAL_BLOCK):

@@ -95,7 +95,10 @@ def rms_prop(
     outer_epsilon: float,
     decay: float,
 ) -> None:
-    """TensorFlow adds its epsilon inside the square root, and torch outside."""
+    """Makes one step of RMSprop.
+
+    TensorFlow adds its epsilon inside the square root, and torch outside.
+    """
     rate, scale = state[LEARNING_RATE], state[GRADIENT_SCALE]
     for i in range(0, len(weights), LANES):
         weight = load(weights, i)

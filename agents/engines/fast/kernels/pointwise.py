@@ -57,7 +57,7 @@ def _on_numbers(name: str, function: Callable[[float], float]) -> Kernel[Any]:
 
 @helper
 def maximum(a: Vector, b: Vector) -> Vector:
-    """As in torch, NaN on either side wins."""
+    """Returns the larger of each pair of lanes. As in torch, NaN on either side wins."""
     return where(a == a, where(a > b, a, b), a)
 
 
@@ -68,7 +68,7 @@ def vector_sigmoid(x: Vector) -> Vector:
 
 @helper
 def _exp(x: Vector) -> Vector:
-    """Exactly 0 for what a mask has ruled out."""
+    """Returns e ** x by lane, and exactly 0 for what a mask has ruled out."""
     return where(x < -80.0, 0.0, vector_exp(x))
 
 

@@ -12,7 +12,9 @@ from agentctl.agents.engines.fast.kernels.pointwise import maximum
 
 def _reduction(name: str, neutral: float, combine: Callable[..., Vector]) -> Kernel[Any]:
     def reduce(rows: Ints, offsets: Ints, strides: Ints, width: int) -> None:
-        """`rows` has addresses in the result and the source, and `offsets` what is reduced.
+        """Reduces the source's numbers at `offsets` into each row of the result.
+
+        `rows` has each row's address in the result and in the source.
 
         The vectors run along an axis that is kept, so that no layout changes a sum's order.
         """

@@ -1,28 +1,12 @@
 """Sums the rewards of several steps in a replay buffer, as SB3's NStepReplayBuffer does."""
 
 from agentctl.agents.engines.fast.compiler.kernel import kernel
-from agentctl.agents.engines.fast.compiler.language import Floats, Ints, helper
-
-# NumPy splits a longer sum in halves first, which `_numpys_sum` does not.
-MAX_N_STEPS = 128
-_PARTS = 8
+from agentctl.agents.engines.fast.compiler.language import Doubles, Floats, Ints
+from agentctl.agents.engines.fast.kernels.elementary import clip
+from agentctl.agents.engines.fast.kernels.sums import pairwise_sum
 
 
-@helper
-def _numpys_sum(terms: Floats) -> float:
-    """Returns the sum, added up in NumPy's order so that it has the same last bit."""
-    whole = len(terms) - len(terms) % _PARTS
-    for k in range(_PARTS, whole):
-        terms[k % _PARTS] += terms[k]
-    if whole:
-        low = (terms[0] + terms[1]) + (terms[2] + terms[3])
-        terms[0] = low + ((terms[4] + terms[5]) + (terms[6] + terms[7]))
-    for k in range(max(whole, 1), len(terms)):
-        terms[0] += terms[k]
-    return float(terms[0])
-
-
-@kernel("(n) (n) (n) (1) (n) (steps,envs) (steps,envs) (1) (powers) (terms)")
+@kernel("(n) (n) (n) (1) (n) (steps,envs) (steps,envs) (1) (powers) (terms) (1)")
 def n_step_returns(
     returns: Floats,
     discounts: Floats,
@@ -34,10 +18,13 @@ def n_step_returns(
     newest: Ints,
     powers: Floats,
     terms: Floats,
+    deviation: Doubles,
+    limit: float,
 ) -> None:
     """Writes the discounted return from each of `rows`, and the row and discount of its last step.
 
     `terms` is room for the rewards of one return, and `powers` has one more power of gamma.
+    Each reward is first divided by `deviation` and clipped to `limit`, as `scale_reward` does.
     """
     size, n_envs = rewards.shape
     steps_summed[0] = 0
@@ -46,12 +33,13 @@ def n_step_returns(
         for k in range(len(terms)):
             terms[k] = 0
         while True:
-            terms[count] = rewards[position, env] * powers[count]
+            terms[count] = clip(rewards[position, env] / deviation[0], -limit, limit)
+            terms[count] *= powers[count]
             count += 1
             # The oldest step stands after the newest.
             if count == len(terms) or dones[position, env] or position == newest[0]:
                 break
             position = (position + 1) % size
-        returns[i], discounts[i] = _numpys_sum(terms), powers[count]
+        returns[i], discounts[i] = pairwise_sum(terms), powers[count]
         last_rows[i] = position * n_envs + env
         steps_summed[0] += count

@@ -1,10 +1,8 @@
 """The connectors of `connectors/scaling.py`, with each rounding as NumPy has it there."""
 
 from agentctl.agents.engines.fast.compiler.kernel import kernel
-from agentctl.agents.engines.fast.compiler.language import Doubles, Floats, Numbers, helper, sqrt
-
-# NumPy splits a longer sum in two.
-MAX_SUMMED = 128
+from agentctl.agents.engines.fast.compiler.language import Doubles, Floats, Numbers, sqrt
+from agentctl.agents.engines.fast.kernels.sums import pairwise_sum
 
 
 @kernel("(n,m) (n,m) (n) (2) (m) (m) (1)")
@@ -46,18 +44,15 @@ def learn_and_standardize(
             out[i, j] = -clip if value < -clip else clip if value > clip else value
 
 
-@helper
-def _pairwise_sum(values: Doubles) -> float:
-    """NumPy's sum of at most MAX_SUMMED numbers, which keeps eight partial sums."""
-    whole, total = len(values) - len(values) % 8, 0.0
-    if whole:
-        for i in range(8, whole):
-            values[i % 8] += values[i]
-        total = (values[0] + values[1]) + (values[2] + values[3])
-        total += (values[4] + values[5]) + (values[6] + values[7])
-    for i in range(whole, len(values)):
-        total += values[i]
-    return total
+@kernel("(n,m) (n,m) (m) (m)")
+def standardize(
+    out: Floats, values: Numbers, means: Doubles, deviations: Doubles, clip: float
+) -> None:
+    """Standardises each column by given statistics, and clips it."""
+    for i in range(values.shape[0]):
+        for j in range(values.shape[1]):
+            value = (values[i, j] - means[j]) / deviations[j]
+            out[i, j] = -clip if value < -clip else clip if value > clip else value
 
 
 @kernel("(n) (n) (n) (n) (n) (2) (1)")
@@ -79,11 +74,11 @@ def learn_and_scale_rewards(
     for i in range(rows):
         env_rewards[i] = rewards[i]
         returns[i] = room[i] = returns[i] * gamma + rewards[i]
-    mean = _pairwise_sum(room) / rows
+    mean = pairwise_sum(room) / rows
     for i in range(rows):
         room[i] = (returns[i] - mean) * (returns[i] - mean)
     delta = mean - moments[0]
-    squares = moments[1] * before + _pairwise_sum(room) / rows * rows
+    squares = moments[1] * before + pairwise_sum(room) / rows * rows
     moments[0] += delta * rows / total
     moments[1] = (squares + delta * delta * before * rows / total) / total
     scale = sqrt(moments[1] + epsilon)

@@ -37,7 +37,7 @@ def explore(
     mean_limit: float,
     is_squashed: bool,
 ) -> None:
-    """Actions with a map for each env."""
+    """Writes gSDE's actions, with an exploration matrix of its own for each env."""
     for i in range(actions.shape[0]):
         for j in range(actions.shape[1]):
             action = clip(means[i, j], -mean_limit, mean_limit)
@@ -62,7 +62,10 @@ def log_probs_by_variance(
     mean_limit: float,
     is_squashed: bool,
 ) -> None:
-    """A squashed Gaussian has no entropy in closed form, so SB3 estimates it from the sample."""
+    """Writes the log-probabilities and entropies of actions under a Gaussian.
+
+    A squashed Gaussian has no entropy in closed form, so SB3 estimates it from the sample.
+    """
     for i in range(actions.shape[0]):
         log_prob = 0.0
         for j in range(actions.shape[1]):
@@ -90,7 +93,7 @@ def log_probs_backward(
     actions: Floats,
     is_squashed: bool,
 ) -> None:
-    """For actions that were taken earlier, as in PPO."""
+    """Writes the gradients of `log_probs_by_variance`, for actions taken earlier, as in PPO."""
     for i in range(actions.shape[0]):
         grad = log_prob_grads[i] - entropy_grad * is_squashed
         for j in range(actions.shape[1]):
@@ -122,7 +125,10 @@ def sample_backward(
     actions: Floats,
     mean_limit: float,
 ) -> None:
-    """For actions from `squash`, with the loss of `gaussian.squashed_backward`, as in SAC."""
+    """Writes the gradients through actions that `squash` has sampled, as in SAC.
+
+    The loss is that of `gaussian.squashed_backward`.
+    """
     log_prob_grad = temperature[0] / len(actions)
     for i in range(actions.shape[0]):
         for j in range(actions.shape[1]):

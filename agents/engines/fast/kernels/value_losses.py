@@ -40,7 +40,7 @@ def extreme_values(out: Floats, values: Floats, sign: float) -> None:
 
 @kernel("(n,m)")
 def sort_rows(values: Floats) -> None:
-    """By insertion, since each critic's quantiles are nearly in order already."""
+    """Sorts each row, by insertion, since a critic's quantiles are nearly in order already."""
     for i in range(values.shape[0]):
         for j in range(1, values.shape[1]):
             value, place = values[i, j], j
