@@ -1,12 +1,18 @@
 """What jobs raise, and the wording that their messages share."""
 
 import difflib
+import re
 import shlex
 import shutil
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
+
+_OUTSIDE_SPACE = (
+    "The env's observations do not match its observation_space. `agentctl check` says how."
+)
 
 
 class SpecError(Exception):
@@ -64,6 +70,31 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__
 
 
+def plain_text(warning: Warning | str) -> str:
+    """Returns a warning without the colours and the label that Gymnasium gives its own."""
+    return re.sub(r"\x1b\[[\d;]*m|WARN: ", "", str(warning))
+
+
+def each_once(show: Callable[..., None]) -> Callable[..., None]:
+    """Returns a `warnings.showwarning` that passes each warning on once, as plain text.
+
+    Python's own record of what it has shown is lost whenever a library changes the filters. And
+    Gymnasium checks each copy of an env, with up to four warnings for one fault.
+    """
+    shown: set[str] = set()
+
+    def show_if_new(message: Warning | str, category: type[Warning], *where: Any) -> None:
+        text = plain_text(message)
+        if text.startswith("The obs returned by the"):
+            text = _OUTSIDE_SPACE
+        if text not in shown:
+            shown.add(text)
+            show(message if text == str(message) else category(text), category, *where)
+
+    return show_if_new
+
+
 def plain_warnings() -> None:
-    """Shows a worker process's warnings without a line of our source."""
+    """Shows each of a child process's warnings once, without a line of our source."""
     warnings.formatwarning = lambda message, *where, **more: f"warning: {message}\n"
+    warnings.showwarning = each_once(warnings.showwarning)

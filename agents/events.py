@@ -85,6 +85,13 @@ class Waiting:
 
 
 @dataclass(frozen=True, slots=True)
+class Warned:
+    """A warning of Python's, from a job in another process. It is shown, and not stored."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class CodeUsed:
     """Files of the user's own that the job uses, and has not reported yet: contents by path."""
 
@@ -104,8 +111,9 @@ class StartedOver:
 
 
 Episodes = EpisodeEnded | EpisodesEnded
-Findings = CodeUsed | EnvsStepped | StartedOver
-Event = Progress | Episodes | MetricsReported | CheckpointSaved | Findings | Notice | Waiting
+Facts = CodeUsed | EnvsStepped | StartedOver
+Remarks = Notice | Waiting | Warned
+Event = Progress | Episodes | MetricsReported | CheckpointSaved | Facts | Remarks
 Emit = Callable[[Event], None]
 ShouldStop = Callable[[], bool]
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentctl.api import calls
 from agentctl.api.calls import Duration, PathName, RunFailed, workspace_at
+from agentctl.api.checks import check, findings
 from agentctl.api.experiments import evaluate_many, resume_experiment, sweep, tune
 from agentctl.api.groups import OpenRun, running_group
 from agentctl.api.results import (
@@ -60,10 +61,12 @@ __all__ = [
     "RunFailed",
     "Step",
     "accelerate",
+    "check",
     "compare",
     "curves_frame",
     "episodes",
     "evaluate",
+    "findings",
     "get_run",
     "importance",
     "leaderboard",

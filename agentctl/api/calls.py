@@ -12,7 +12,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from agentctl.agents.events import Emit, Event, Waiting
+from agentctl.agents.errors import each_once
+from agentctl.agents.events import Emit, Event, Waiting, Warned
 from agentctl.agents.specs.offline import OfflineSpec
 from agentctl.agents.specs.stored import DEFAULT_KIND
 from agentctl.config.settings import TRAIN
@@ -49,11 +50,13 @@ class QuietObserver(Observer):
         if warning := lost_speed(facts):
             warnings.warn(warning, stacklevel=1)
 
-        def explain_wait(event: Event) -> None:
+        def show(event: Event) -> None:
             if isinstance(event, Waiting):
                 print(event.text, file=sys.stderr)
+            elif isinstance(event, Warned):
+                warnings.warn(event.text, stacklevel=1)
 
-        yield explain_wait
+        yield show
 
 
 def taking(keys: Iterable[str]) -> Callable[[_Function], _Function]:
@@ -73,8 +76,15 @@ def taking(keys: Iterable[str]) -> Callable[[_Function], _Function]:
 
 @contextmanager
 def workspace_at(store: PathName | None, trust: bool = False) -> Iterator[Workspace]:
-    with as_input_errors(), open_workspace(store, trust=trust) as workspace:
-        yield replace(workspace, warn=warnings.warn)
+    show = warnings.showwarning
+    warnings.showwarning = own = each_once(show)
+    try:
+        with as_input_errors(), open_workspace(store, trust=trust) as workspace:
+            yield replace(workspace, warn=warnings.warn)
+    finally:
+        # Another thread may have put its own in place meanwhile.
+        if warnings.showwarning is own:
+            warnings.showwarning = show
 
 
 def env_name(env: object) -> str | None:

@@ -89,14 +89,14 @@ def _experiment(
     from agentctl.experiments.requeue.experiments import run_named
 
     with calls.workspace_at(store, trust) as workspace:
-        carry_out = partial(_carry_out, workspace, progress)
+        procedure = partial(carry_out, workspace, progress)
         training = calls.training_request(env, settings, from_run, checkpoint, zoo_config, code)
         deadline = workspace.config.deadline(max_time, started_at)
         flags = plain(_listed(own | {"jobs": jobs}))
         request = ExperimentRequest(kind, training, flags, use, ray, deadline)
         labels = make_labels(workspace.store, name, tags, outer, resume=resume)
         asked = workspace, request, labels, calls.observer_for(progress)
-        outcome = run_named(*asked, carry_out) if resume else carry_out(plan_experiment(*asked))
+        outcome = run_named(*asked, procedure) if resume else procedure(plan_experiment(*asked))
     return _ended(outcome)
 
 
@@ -116,7 +116,7 @@ def evaluate_many(
     request = replace(request, **plain(_listed({"grid": request.grid})))
     pool = Pool.from_flags(jobs, ray, deadline)
     plan = plan_evaluations(workspace, request, labels, pool, calls.observer_for(progress))
-    return _ended(_carry_out(workspace, progress, plan))
+    return _ended(carry_out(workspace, progress, plan))
 
 
 def resume_experiment(
@@ -133,10 +133,10 @@ def resume_experiment(
 
     pool, observer = Pool(deadline=deadline), calls.observer_for(progress)
     plan = plan_resumed_experiment(workspace, group, changes, pool, code, observer, trials)
-    return _ended(_carry_out(workspace, progress, plan))
+    return _ended(carry_out(workspace, progress, plan))
 
 
-def _carry_out(workspace: Workspace, progress: bool, plan: "ExperimentPlan") -> "Outcome":
+def carry_out(workspace: Workspace, progress: bool, plan: "ExperimentPlan") -> "Outcome":
     from agentctl.experiments.launcher import run_experiment
 
     with _pool_observer(progress) as observer:

@@ -2,7 +2,6 @@
 
 import gc
 import io
-import re
 import shlex
 import sys
 import warnings
@@ -13,12 +12,14 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from agentctl import __version__
+from agentctl.agents.errors import each_once
 from agentctl.agents.user_code.deferred import (
     complete_imports,
     defer_slow_imports,
     has_imported_user_code,
 )
 from agentctl.cli.commands import (
+    check,
     code,
     compare,
     curves,
@@ -59,6 +60,7 @@ _PANELS: dict[str, dict[str, _Command | _Family]] = {
         "train": _Family("Train an agent.", training_commands(train.train)),
         "run": script.run,
         "eval": train.evaluate,
+        "check": check.check,
         "resume": train.resume,
         "rerun": train.rerun,
         "sweep": _Family(
@@ -170,7 +172,7 @@ def main(arguments: Sequence[str]) -> int | Callable[[], None]:
     """
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = each_once(_show_warning)
             status = build_app(arguments)(
                 list(arguments), prog_name="agentctl", standalone_mode=False
             )
@@ -240,5 +242,4 @@ def _refuse(message: str, arguments: Sequence[str], status: int) -> int:
 def _show_warning(message: Warning | str, *where: Any, **more: Any) -> None:
     from agentctl.views.terminal import say
 
-    # Gymnasium colours its warnings itself.
-    say(re.sub(r"\x1b\[[\d;]*m|WARN: ", "", str(message)), "warning", "yellow")
+    say(str(message), "warning", "yellow")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentctl.agents.errors import SpecError, did_you_mean
@@ -126,6 +126,19 @@ TUNE: Schema = {
             is_repeatable=True,
         ),
     ),
+}
+# The settings of a training that `check` takes, and what its `--try` adds.
+CHECK: Schema = {
+    key: TRAIN[key]
+    for key in (
+        *("algo", "preset", "connectors", "set", "steps"),
+        *("env_args", "wrappers", "train_wrappers", "vectorized"),
+    )
+}
+TRY: Schema = {
+    "seeds": replace(POOL["seeds"], help="With --try: the seeds of each setting. Default: 3."),
+    "jobs": POOL["jobs"],
+    "max_time": replace(TIME_LIMIT["max_time"], help="With --try: the time limit. Default: 5m."),
 }
 # A repeated flag is singular, and its key plural. Either spelling names the setting.
 _KEYS_BY_FLAG = {

@@ -14,6 +14,7 @@ from agentctl.store.measures import SUCCESS_RATE
 from agentctl.views.terminal import discard_output
 
 if TYPE_CHECKING:
+    from agentctl.agents.checks.findings import Finding
     from agentctl.store.types import Node, Run
 
 # A spreadsheet runs a cell that starts with one of these as a formula.
@@ -54,7 +55,9 @@ def print_forest_json(roots: Sequence["Node"]) -> None:
             pending += ["]}", *_separated(item.children), f'{fields[:-1]}, "children": [']
 
 
-def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
+def run_document(
+    run: "Run", *, brief: bool = False, findings: Sequence["Finding"] | None = None
+) -> dict[str, Any]:
     plain = (
         "id name type status env algo seed engine outer_run model_input_run input_checkpoint "
         "input_sha256 absent_outer_run absent_model_input_run agent_id environment_id setting_id "
@@ -74,6 +77,8 @@ def run_document(run: "Run", *, brief: bool = False) -> dict[str, Any]:
     }
     if run.best_evaluation:
         document["best_evaluation"] = run_document(run.best_evaluation, brief=brief)
+    if findings is not None:
+        document["findings"] = [finding.as_dict() for finding in findings]
     if brief:
         return document
     checkpoints = [vars(saved) | {"path": str(saved.path)} for saved in run.checkpoints]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import count
 from time import perf_counter
 from typing import Any
 
@@ -22,8 +23,11 @@ from agentctl.agents.errors import Stopped
 from agentctl.agents.events import Outcome, ShouldStop
 from agentctl.agents.metrics import keys
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.metrics.sizes import log_action_bounds, log_input_size
 from agentctl.agents.specs.algorithms import MASKS
 from agentctl.agents.specs.evaluation import Protocol
+
+INPUTS_MEASURED_EVERY = 50
 
 
 @dataclass(frozen=True)
@@ -98,11 +102,11 @@ class EpisodePlayer:
         for slot in self._playing:
             yield slot, self._observations[slot], self._infos[slot]
 
-    def _add_copies(self, count: int) -> None:
+    def _add_copies(self, copies: int) -> None:
         try:
             if self._reach:
                 self._watch = SideBySide(self._make_env, self._protocol.seed, self._reach)
-            for _ in range(count):
+            for _ in range(copies):
                 self.envs.append(self._make_env())
         except Exception as error:
             # A simulator may have one licence or port. Any other fault shows when one copy plays.
@@ -132,7 +136,8 @@ class EpisodePlayer:
         restarted = np.ones(n_envs, bool)
         rewards: list[Any] = [0.0] * n_envs
         infos: list[dict[str, Any]] = [{}] * n_envs
-        awaited = self._protocol.seed
+        awaited, turns = self._protocol.seed, count()
+        log_action_bounds(metrics, pipelines.action_space)
 
         while self._playing:
             if should_stop():
@@ -143,6 +148,8 @@ class EpisodePlayer:
                 masks = [masks[0] if mask is None else mask for mask in masks]
             if not is_finite(model_inputs):
                 self.has_seen_non_finite = True
+            elif not next(turns) % INPUTS_MEASURED_EVERY:
+                log_input_size(metrics, model_inputs)
             began = perf_counter()
             chosen = self._actor.act(
                 model_inputs, restarted, np.array(masks) if player.uses_masks else None

@@ -31,6 +31,9 @@ EVALUATION_SUCCESS = "evaluation/success_rate"
 AGENT_RETURNS = "agent_episode_returns_mean"
 POLICY_RETURNS = "module_episode_returns_mean"
 THROUGHPUT = "env_runners/num_env_steps_sampled_lifetime_throughput"
+# Of an evaluation: what its model was given, and the range that it had to act in.
+LARGEST_INPUT = "env_runners/module_input_abs_max_mean"
+ACTION_BOUNDS = ("env_runners/module_action_low", "env_runners/module_action_high")
 # Of offline training: the batches that it has learnt from, and the steps in its datasets.
 DATASET_BATCHES = "learners/dataset_num_iters_trained"
 UPDATE_THROUGHPUT = f"{DATASET_BATCHES}_lifetime_throughput"

@@ -1,5 +1,6 @@
 """Reads a run's metric series and episodes."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -85,6 +86,22 @@ def _drawn_points(session: Session, series: int | None) -> Series:
         if mean is not None:
             points.append((step, mean))
     return [*points, (last.step, stored_number(last.value))]
+
+
+def sample_rewards(store: Store, run_id: str, most: int, first: int) -> Series:
+    """Returns the step and the reward of a run's `first` episodes and of an even sample of all."""
+    with store.reading() as session:
+        number, cursor = run_row(session, run_id).number, session.connection().connection.cursor()
+        own = "FROM episode WHERE run = ? AND periodic = 0"
+        cursor.execute(f"SELECT max(position) {own}", (number,))
+        count = (cursor.fetchall()[0][0] or 0) + 1
+        positions = json.dumps([*range(first), *range(count - 1, 0, -(count // most + 1))])
+        cursor.execute(
+            f"SELECT step, reward {own} AND position IN (SELECT value FROM json_each(?))"
+            " AND reward NOT NULL ORDER BY position",
+            (number, positions),
+        )
+        return list(cursor.fetchall())
 
 
 def read_episodes(

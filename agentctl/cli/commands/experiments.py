@@ -77,18 +77,20 @@ def carry_out(store: "Store", plan: "ExperimentPlan") -> "Outcome":
 
 
 def conclude(store: "Store", outcome: "Outcome", as_json: bool) -> None:
+    from agentctl.analysis.checks.recorded import recorded_findings
     from agentctl.analysis.results.experiment import experiment_results
     from agentctl.runs.specs import group_spec
     from agentctl.store.read.lineage import model_chain
     from agentctl.store.read.queries import get_run
     from agentctl.views import documents, terminal
-    from agentctl.views.reports import experiment
+    from agentctl.views.reports import check, experiment
 
     group, member = outcome.run, outcome.member and get_run(store, outcome.member.id)
+    findings = recorded_findings(store, member or group)
     if as_json:
         is_search = group_spec(group).experiment == "tune"
         document = experiment.group_document(
-            group, experiment_results(store, group) if is_search else None
+            group, experiment_results(store, group) if is_search else None, findings
         )
         documents.print_json(
             document | ({"member": documents.run_document(member)} if member else {})
@@ -99,6 +101,8 @@ def conclude(store: "Store", outcome: "Outcome", as_json: bool) -> None:
     else:
         terminal.say("")
         experiment.print_experiment(group, experiment_results(store, group))
+    if not as_json:
+        check.print_after_training(terminal.stdout(), member or group, findings)
     exit_if_stopped(outcome.signal, is_out_of_time=outcome.is_out_of_time)
     if outcome.shortfalls:
         terminal.say(experiment.shortfall_message(outcome.shortfalls), "error", "bold red")

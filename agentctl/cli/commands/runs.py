@@ -104,18 +104,21 @@ def show(
 
     agentctl runs show last
     """
+    from agentctl.analysis.checks.recorded import recorded_findings
     from agentctl.analysis.figures.curves import own_curves
     from agentctl.runs.references import find_run
     from agentctl.runs.specs import group_spec, script_spec
     from agentctl.runs.workspace import open_workspace
     from agentctl.store.read.lineage import model_chain, resumption, runs_inside
     from agentctl.store.records.bodies import find_record
-    from agentctl.views import documents
+    from agentctl.views import documents, terminal
     from agentctl.views.charts import layout, plots
+    from agentctl.views.reports import check
     from agentctl.views.runs import listings, report
 
     with open_workspace(store) as workspace:
         found = find_run(workspace.store, run)
+        findings = recorded_findings(workspace.store, found)
         if record:
             if not found.record_id:
                 raise InputError(f"Run {found.short_id} has not ended, so it has no record yet.")
@@ -125,9 +128,10 @@ def show(
             from agentctl.analysis.results.experiment import experiment_results
             from agentctl.views.reports.experiment import group_document
 
-            documents.print_json(group_document(found, experiment_results(workspace.store, found)))
+            results = experiment_results(workspace.store, found)
+            documents.print_json(group_document(found, results, findings))
         elif as_json:
-            documents.print_json(documents.run_document(found))
+            documents.print_json(documents.run_document(found, findings=findings))
         else:
             curves = own_curves(workspace.store, found, layout.overview_keys(found.metrics))
             chain = model_chain(workspace.store, found.id)
@@ -145,6 +149,7 @@ def show(
                 from agentctl.views.reports.experiment import print_results
 
                 print_results(found, experiment_results(workspace.store, found))
+            check.print_after_training(terminal.stdout(), found, findings)
 
 
 def tree(

@@ -1,7 +1,7 @@
 """The command that runs a plain SB3 script: run."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Annotated
 
 import typer
@@ -55,17 +55,30 @@ def run(
 
     redirection = ExitStack()
 
-    def print_run() -> None:
+    def conclude() -> None:
+        from agentctl.analysis.checks.recorded import recorded_findings
         from agentctl.store.read.queries import get_run
-        from agentctl.views import documents
+        from agentctl.views import documents, terminal
+        from agentctl.views.reports import check
 
         redirection.close()
         with open_workspace(folder) as workspace:
-            documents.print_json(documents.run_document(get_run(workspace.store, run_id)))
+            own = get_run(workspace.store, run_id)
+            findings = recorded_findings(workspace.store, own)
+        if as_json:
+            documents.print_json(documents.run_document(own, findings=findings))
+        else:
+            # The standard output is the script's.
+            check.print_after_training(terminal.stderr(), own, findings)
 
-    def start_for_json() -> None:
-        redirection.enter_context(prints_sent_to_stderr(True))
-        outer_run.run(on_end=print_run)
+    def advise() -> None:
+        # A script may have closed a stream or moved the store, and must end as it would without us.
+        with suppress(Exception):
+            conclude()
+
+    def start() -> None:
+        redirection.enter_context(prints_sent_to_stderr(as_json))
+        outer_run.run(on_end=conclude if as_json else advise)
 
     # The script starts once the parser is off the stack, which would catch its exceptions.
-    return start_for_json if as_json else outer_run.run
+    return start

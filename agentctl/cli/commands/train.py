@@ -310,16 +310,20 @@ def _train(store: "Store", plan: "Plan[TrainSpec]", labels: "Labels", pool: "Poo
 
 
 def _conclude(store: "Store", result: "Result", as_json: bool) -> None:
+    from agentctl.analysis.checks.recorded import recorded_findings
     from agentctl.store.read.lineage import model_chain
     from agentctl.views import documents, terminal
+    from agentctl.views.reports import check
     from agentctl.views.runs import report
 
     run = result.run
+    findings = recorded_findings(store, run)
     if as_json:
-        documents.print_json(documents.run_document(run))
+        documents.print_json(documents.run_document(run, findings=findings))
     else:
         terminal.say("")
         report.print_result(run, model_chain(store, run.id))
+        check.print_after_training(terminal.stdout(), run, findings)
     exit_unless_finished(result)
 
 

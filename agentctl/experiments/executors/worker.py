@@ -6,8 +6,10 @@ import warnings
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from agentctl.agents import events
+from agentctl.agents.errors import each_once
 
 # A worker says that it is ready only once it has paid for importing torch.
 from agentctl.agents.jobs import vector  # noqa: F401
@@ -47,10 +49,25 @@ def perform(
                 where = {"worker_host": socket.gethostname(), "worker_pid": os.getpid()}
                 emit(Started(job.placement, where | {"versions": versions}))
                 with reporting_code(assignment.spec, emit) as emit_with_code:
-                    job.run(assignment.folder, emit_with_code, should_stop)
+                    _run(job, assignment.folder, emit_with_code, should_stop)
     except (Exception, SystemExit, KeyboardInterrupt) as cause:
         ended = Ended(*ending_by(cause))
     emit(ended)
+
+
+def _run(job: Job, folder: Path, emit: events.Emit, should_stop: events.ShouldStop) -> None:
+    """Runs a job, and sends its warnings to the driver, which shows each once for all workers."""
+    held: list[str] = []
+
+    def emit_with_warnings(event: events.Event) -> None:
+        # A warning can come from any thread, and in the middle of sending.
+        while held:
+            emit(events.Warned(held.pop(0)))
+        emit(event)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = each_once(lambda message, *where: held.append(str(message)))
+        job.run(folder, emit_with_warnings, should_stop)
 
 
 def _build(assignment: Assignment) -> Job:

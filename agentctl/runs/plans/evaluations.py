@@ -79,7 +79,7 @@ def plan_evaluation(
         inherited = inherited_by_evaluation(model.spec, calls)
         layers.insert(0, Layer(f"run {model.run.short_id}", inherited))
         with choosing_code as on_code:
-            env_id = checked_env_id(workspace, env_of(model, env))
+            env_id = checked_env_id(workspace, env_of(model.run, env))
             values, on_opponents = with_inputs(workspace, merge(layers).values, model)
             agent, pinned = model.spec.agent, model.pinned
             spec = seal(resolve_evaluation(env_id, values, agent=agent, model_input=pinned))

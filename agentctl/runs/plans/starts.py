@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from agentctl.agents.envs.registry import canonical_env_id, successor
+from agentctl.agents.jobs.kinds import parse_training
 from agentctl.agents.specs.inheritance import (
     kept_from,
 )
@@ -24,6 +25,7 @@ from agentctl.runs.references import (
 )
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace
+from agentctl.store.types import Run
 
 
 def with_inputs(
@@ -61,19 +63,20 @@ def using_code_of(
     return nullcontext([])
 
 
-def env_of(model: Model, named: str | None) -> str:
-    """Returns the env for a run that starts from the model: the named one, or else its own."""
-    if model.spec.env_gaps and not named:
+def env_of(run: Run, named: str | None) -> str:
+    """Returns the env for work that starts from a training: the named one, or else its own."""
+    spec = parse_training(run.spec)
+    if spec.env_gaps and not named:
         raise InputError(
-            f"A script made run {model.run.short_id}, and its spec lacks {model.spec.env_gaps[0]}. "
+            f"A script made run {run.short_id}, and its spec lacks {spec.env_gaps[0]}. "
             "Name the env, with any --env-arg and --wrapper that it needs."
         )
-    own = model.spec.environment.id
+    own = spec.environment.id
     if (named or own) == NO_ENV:
-        raise InputError(f"That needs an env, and run {model.run.short_id} names none. Name one.")
+        raise InputError(f"That needs an env, and run {run.short_id} names none. Name one.")
     if not named and (newest := successor(own)):
         raise InputError(
-            f"Run {model.run.short_id} was trained on {own}, which Gymnasium has retired. "
+            f"Run {run.short_id} was trained on {own}, which Gymnasium has retired. "
             f"Name its successor: --env {newest} in eval or export, or train sb3 {newest}."
         )
     return named or own

@@ -77,7 +77,7 @@ def _plan_on_env(workspace: Workspace, request: Request) -> Plan[TrainSpec]:
     given, model = request.given(), trusted_model(workspace, request.from_run, request.checkpoint)
     if model and request.zoo_file:
         raise InputError("With --from, the settings are those of that run. Drop --zoo-config.")
-    env = env_of(model, request.env) if model else request.env
+    env = env_of(model.run, request.env) if model else request.env
     if not env:
         raise InputError("Name an environment, as in: agentctl train sb3 CartPole-v1")
     with using_code_of(workspace, model, request.code) as on_code:
@@ -108,7 +108,7 @@ def _plan_on_datasets(
     model = trusted_model(workspace, request.from_run, request.checkpoint)
     env = request.env or (model.spec.environment.id if model else None)
     if model and env != NO_ENV:
-        env = env_of(model, request.env)
+        env = env_of(model.run, request.env)
     with using_code_of(workspace, model, request.code) as on_code:
         general = merge([*config.training_layers(env or NO_ENV, None), given]).values
         if model and isinstance(model.spec, OfflineSpec) and not given.values.get("datasets"):

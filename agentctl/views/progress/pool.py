@@ -47,7 +47,7 @@ class PoolTable(PoolObserver):
             self._note_once(f"Engine: {facts.engine} ({reason})")
 
         def show(event: events.Event) -> None:
-            if isinstance(event, events.Notice | events.Waiting):
+            if isinstance(event, events.Remarks):
                 self._note_once(event.text)
             else:
                 meter.take(event)

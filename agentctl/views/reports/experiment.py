@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.text import Text
 
+from agentctl.agents.checks.findings import Finding
 from agentctl.agents.specs.objectives import BY_REWARD, Objective
 from agentctl.analysis.grouping.slots import holds_evaluations, slots_of
 from agentctl.analysis.grouping.states import state_of
@@ -29,13 +30,15 @@ MAX_SETTINGS_LISTED = 50
 BAR_WIDTH = 20
 
 
-def group_document(group: Run, of_search: ExperimentResults | None) -> dict[str, Any]:
+def group_document(
+    group: Run, of_search: ExperimentResults | None, findings: Sequence[Finding]
+) -> dict[str, Any]:
     """An experiment's group as JSON. A search's has `winner` and `importance`, even if null."""
     if of_search is None:
-        return run_document(group)
+        return run_document(group, findings=findings)
     winner, (shares, note) = of_search.winner, importance_of(group, of_search)
     own = {"winner": winner and run_document(winner), "importance": shares, "importance_note": note}
-    return run_document(group) | own
+    return run_document(group, findings=findings) | own
 
 
 def print_experiment(group: Run, results: ExperimentResults) -> None:

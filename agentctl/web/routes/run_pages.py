@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse
 
 from agentctl.agents.errors import SpecError
 from agentctl.analysis import progress
+from agentctl.analysis.checks.recorded import recorded_findings
 from agentctl.analysis.columns import enclosing
 from agentctl.analysis.differences import code_versions, settings_by_env
 from agentctl.analysis.figures.lines import find_lines
@@ -65,6 +66,7 @@ def run_page(request: Request, store: TheStore, found: TheRun, view: TheView) ->
         run=found,
         resumed_as=resumed_as,
         problem=report.problem(found),
+        findings=recorded_findings(store, found),
         error=deciding_part(found).error,
         origin=origins.origin(found),
         owners=list(enclosing(found, outer_runs(store, [found])))[::-1],

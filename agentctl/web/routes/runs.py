@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse
 
+from agentctl.analysis.checks.recorded import recorded_findings
 from agentctl.analysis.columns import chosen_columns
 from agentctl.analysis.objectives import read_objective
 from agentctl.analysis.results.leaderboard import rank_settings
@@ -64,9 +65,9 @@ def runs_as_csv(listing: TheListing) -> Response:
 
 
 @router.get("/runs/{run}/")
-def run(request: Request, found: TheRun) -> Document:
+def run(request: Request, store: TheStore, found: TheRun) -> Document:
     """One run, as `runs show --json` gives it. A checkpoint has a `url` in place of its `path`."""
-    document = documents.run_document(found)
+    document = documents.run_document(found, findings=recorded_findings(store, found))
     for saved in document["checkpoints"]:
         del saved["path"]
         names = {"run": found.id, "sha256": saved["sha256"], "file": "model.zip"}

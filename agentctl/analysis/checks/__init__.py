@@ -1,0 +1,1 @@
+"""Finds out why a training does not learn: from its records alone, or by playing too."""

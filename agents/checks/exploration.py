@@ -1,0 +1,209 @@
+"""Plays an env in several blind ways, and gathers what its checks look at."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, cycle
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from agentctl.agents.checks.findings import Settings
+from agentctl.agents.checks.play import Episode, Player, always, at_random, constant_actions
+from agentctl.agents.connectors.base import Context, Step
+from agentctl.agents.connectors.pipelines import Pipelines
+from agentctl.agents.envs import layouts
+from agentctl.agents.envs.factory import make_env, time_limit
+from agentctl.agents.envs.monitors import Env
+from agentctl.agents.envs.state.random_state import (
+    global_generator_marks,
+    no_entropy,
+    seed_global_generators,
+)
+from agentctl.agents.envs.values import stacked
+from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.specs.recipes import EnvRecipe
+
+SECONDS = 3.0
+MAX_STEPS, MAX_EPISODES = 30_000, 300
+# An env without a time limit gets so long to end its first episode.
+MAX_EPISODE_STEPS = 50_000
+# For how many steps each kind of random play keeps an action.
+HOLDS = (1, 8, 1, 40)
+REPEATED_STEPS, COMPARED_STEPS = 20, 200
+MAX_CONNECTED_STEPS = 2_000
+USUAL_GAMMA = 0.99
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """What blind play has seen of an env, which a training with these settings would learn in."""
+
+    recipe: EnvRecipe
+    settings: Settings
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    time_limit: int | None
+    # Those with a new random action at each step, and then all, with those that keep actions.
+    random: Sequence[Episode]
+    episodes: Sequence[Episode]
+    # Pairs of episodes with one seed: with the same actions, and with different ones.
+    repeats: Sequence[tuple[Episode, Episode]]
+    variants: Sequence[tuple[Episode, Episode]]
+    # Whether `reset` gives its generator the same state, whatever the seed.
+    has_fixed_seed: bool
+
+    @property
+    def step_count(self) -> int:
+        return sum(episode.length for episode in self.episodes)
+
+    @property
+    def gamma(self) -> float:
+        return float(self.settings.get("set", {}).get("gamma", USUAL_GAMMA))
+
+    @cached_property
+    def pipelines(self) -> Pipelines:
+        context = Context(
+            observation_space=self.observation_space,
+            action_space=self.action_space,
+            n_envs=1,
+            gamma=self.gamma,
+            time_limit=self.time_limit,
+            training=True,
+            metrics=MetricsLogger(),
+            converts_dtypes=True,
+        )
+        return Pipelines(self.settings.get("connectors", ()), context)
+
+    @cached_property
+    def connected(self) -> list[Episode]:
+        """The first random episodes, with the observations and rewards that a model would get."""
+        pipelines, found, room = self.pipelines, [], MAX_CONNECTED_STEPS
+        for episode in filter(is_whole, self.random):
+            own = Episode(episode.seed)
+            batches = (stacked(self.observation_space, [seen]) for seen in episode.observations)
+            own.observations.append(pipelines.reset(next(batches), episode.infos[:1]))
+            for at, batch in zip(range(min(episode.length, room)), batches, strict=False):
+                actions = stacked(self.action_space, episode.actions[at : at + 1])
+                rewards = np.array(episode.rewards[at : at + 1], np.float32)
+                step = Step(
+                    batch, actions, rewards, np.zeros(1, bool), [episode.infos[at + 1]], [{}]
+                )
+                pipelines.to_module(step)
+                own.observations.append(step.observations)
+                own.rewards.append(float(step.rewards[0]))
+            found.append(own)
+            if not (room := room - own.length):
+                break
+        return found
+
+
+def is_whole(episode: Episode) -> bool:
+    """Whether all of an episode's observations were kept."""
+    return len(episode.observations) > episode.length
+
+
+def parts(space: Space[Any], values: Sequence[Any], name: str) -> Iterator[tuple[str, Any, Any]]:
+    """Yields each part of a space that is an array: its name in Python, its space, its values."""
+    if isinstance(space, layouts.ARRAY_SPACES):
+        yield name, space, values
+    for key, part in layouts.parts_of(space).items():
+        yield from parts(part, [value[key] for value in values], f"{name}[{key!r}]")
+
+
+def entry_name(name: str, space: Space[Any], index: int) -> str:
+    """Returns the name in Python of one number of a flattened array."""
+    place = np.unravel_index(index, space.shape) if space.shape else ()
+    return f"{name}[{', '.join(map(str, place))}]" if place else name
+
+
+def as_rows(space: Space[Any], observations: Sequence[Any]) -> np.ndarray:
+    """Returns a row of floats for each observation, with discrete parts as they are."""
+    columns = [
+        np.array([np.ravel(value) for value in values], float)
+        for _, _, values in parts(space, observations, "")
+    ]
+    return np.hstack([np.zeros((len(observations), 0)), *columns])
+
+
+@contextmanager
+def playing(recipe: EnvRecipe, seconds: float) -> Iterator[Player]:
+    """Makes an env, and yields its player. Of a PettingZoo env, that plays one agent."""
+    env: Env
+    if recipe.agents:
+        from agentctl.agents.checks.seats import Seat
+        from agentctl.agents.collectors.seats.envs import make_multi_agent_env
+
+        env = Seat(make_multi_agent_env(recipe))
+    else:
+        env = make_env(recipe)
+    with closing(env):
+        yield Player(env, recipe.id, monotonic() + seconds)
+
+
+def explore(recipe: EnvRecipe, settings: Settings) -> Exploration:
+    with playing(recipe, SECONDS / 4) as player:
+        env = player.env
+        repeats = [_pair(player, seed, seed, REPEATED_STEPS) for seed in (1, 2)]
+        has_fixed_seed = _has_fixed_seed(player)
+        with no_entropy():
+            variants = [_pair(player, seed, seed + 10, COMPARED_STEPS) for seed in range(3, 8)]
+        limit = time_limit(env)
+        random, others = _play_blindly(player.anew(SECONDS * 3 / 4), limit or MAX_EPISODE_STEPS)
+    return Exploration(
+        recipe=recipe,
+        settings=settings,
+        observation_space=env.observation_space,
+        action_space=env.action_space,
+        time_limit=limit,
+        random=random,
+        episodes=[*random, *others],
+        repeats=repeats,
+        variants=variants,
+        has_fixed_seed=has_fixed_seed,
+    )
+
+
+def _pair(player: Player, seed: int, other_actions: int, steps: int) -> tuple[Episode, Episode]:
+    """Plays a seed twice. Only with other actions do the global generators start alike."""
+    played = []
+    for actions in (seed, other_actions):
+        if other_actions != seed:
+            seed_global_generators(seed)
+        played.append(player.play(at_random(player.env.action_space, actions), seed, steps))
+    return played[0], played[1]
+
+
+def _has_fixed_seed(player: Player) -> bool:
+    own, shared = [], []
+    for seed in (1, 2):
+        seed_global_generators(seed)
+        player.play(always(None), seed, 0)
+        # Gymnasium's getter would make a generator where the env has none.
+        generator = getattr(player.env.unwrapped, "_np_random", None)
+        is_numpys = isinstance(generator, np.random.Generator)
+        own.append(generator.bit_generator.state if generator and is_numpys else seed)
+        shared.append(global_generator_marks()[:2])
+    return own[0] == own[1] or any(first == second for first, second in zip(*shared, strict=True))
+
+
+def _play_blindly(player: Player, max_steps: int) -> tuple[list[Episode], list[Episode]]:
+    """Returns the episodes of uniform random play, and those that keep actions for a while."""
+    space, random, others = player.env.action_space, list[Episode](), list[Episode]()
+    constants = [] if player.has_masks else constant_actions(space, 3)
+    is_discrete = not isinstance(space, spaces.Box)
+    steps = 0
+    for seed, hold in zip(count(100), cycle(HOLDS), strict=False):
+        # A discrete action's extremes come up by themselves.
+        is_constant = hold > 1 and constants and not is_discrete
+        actor = always(constants.pop()) if is_constant else at_random(space, seed, hold)
+        episode = player.play(actor, seed, max_steps)
+        (random if hold == 1 else others).append(episode)
+        steps, played = steps + episode.length, len(random) + len(others)
+        is_enough = steps >= MAX_STEPS and (played >= 2 * len(HOLDS) or not episode.has_ended)
+        if is_enough or played >= MAX_EPISODES or not player.has_time:
+            break
+    return random, others

@@ -1,0 +1,351 @@
+"""The checks of what a training has recorded. They play nothing, and import nothing heavy."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean, median
+from typing import Any
+
+from agentctl.agents.checks import scales
+from agentctl.agents.checks.findings import Checks, Fault, Settings, figure, has_connector
+from agentctl.agents.checks.samples import Rewards, is_better
+from agentctl.agents.metrics import keys
+from agentctl.agents.specs.algorithms import ALGORITHMS
+from agentctl.agents.specs.evaluation import STEP_CAP_WITHOUT_TIME_LIMIT
+from agentctl.agents.specs.options import settings_of
+from agentctl.agents.specs.recipes import EnvRecipe
+from agentctl.agents.specs.training import TrainSpec
+
+KL, EXPLAINED = "train/approx_kl", "train/explained_variance"
+VALUE_LOSS, ENTROPY_LOSS, DEVIATION = "train/value_loss", "train/entropy_loss", "train/std"
+LEARNING_RATE = "train/learning_rate"
+CURVES = (
+    *(KL, EXPLAINED, VALUE_LOSS, ENTROPY_LOSS, DEVIATION, LEARNING_RATE),
+    *(keys.EVALUATION_RETURN, keys.VALIDATION_LOSS),
+)
+# Below these, a training is a test of the plumbing, or too short to tell anything by.
+MIN_STEPS, MIN_EPISODES, MIN_POINTS = 2_000, 5, 4
+MIN_KL, MAX_KL = 2e-5, 0.15
+# Adam moves a weight by about the learning rate in an update, and a new weight is about 0.1.
+MIN_WEIGHT_TRAVEL = 0.05
+USUAL_LEARNING_RATE, HIGH_LEARNING_RATE = 3e-4, 5e-3
+# The explained variance of a smaller rollout is noise.
+MIN_ROLLOUT = 128
+
+
+@dataclass(frozen=True)
+class Records:
+    """What is known of a training, over all the runs that it was resumed as."""
+
+    spec: TrainSpec
+    # The finite values of each of CURVES, in order.
+    curves: Mapping[str, Sequence[float]]
+    # The last value of each metric, and those of its final evaluation.
+    metrics: Mapping[str, float]
+    evaluation_metrics: Mapping[str, float]
+    step_count: int
+    # The step and the reward of its training episodes, or of an even sample of them.
+    episodes: Sequence[tuple[int, float]]
+    # The rewards of its first episodes, if it began with new weights.
+    untrained: Rewards
+    evaluation: Rewards
+    # The last line of the error with which it failed.
+    error: str
+
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_of(self.spec)
+
+    @property
+    def hyperparameters(self) -> Mapping[str, Any]:
+        return self.spec.agent.hyperparameters
+
+    def curve(self, key: str) -> Sequence[float]:
+        """Returns a curve, or nothing if it is too short to judge."""
+        values = self.curves.get(key, ())
+        return values if len(values) >= MIN_POINTS and self.step_count >= MIN_STEPS else ()
+
+    def stretch(self, start: float, end: float) -> Rewards:
+        """Returns the training rewards between two shares of the steps, if there are enough."""
+        low, high = start * self.step_count, end * self.step_count
+        rewards = [reward for step, reward in self.episodes if low < step <= high]
+        return rewards if len(rewards) >= MIN_EPISODES and self.step_count >= MIN_STEPS else ()
+
+    @cached_property
+    def last(self) -> Rewards:
+        return self.stretch(0.9, 1) or self.stretch(0.75, 1) or self.stretch(0.5, 1)
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether its rewards are all of one task, which a curriculum or a rival would change."""
+        spec = self.spec
+        is_self_play = bool(spec.scored_against) or bool(spec.past_opponents)
+        return not (spec.callbacks or is_self_play)
+
+    @property
+    def is_scored_as_trained(self) -> bool:
+        return self.is_comparable and len(self.spec.envs) == 1
+
+    @cached_property
+    def has_stalled(self) -> bool:
+        """Whether it is known to have ended no better than it began."""
+        if not (self.untrained and self.last and self.is_comparable):
+            return False
+        scores = [self.last, *([self.evaluation] if self.is_scored_as_trained else [])]
+        return not any(is_better(rewards, self.untrained) for rewards in scores if rewards)
+
+    @property
+    def learning_rate(self) -> float | None:
+        return max(self.curves.get(LEARNING_RATE, ()), default=None)
+
+    @property
+    def is_exploring(self) -> bool:
+        """Whether it is known that its last policy drew varied actions."""
+        if deviations := self.curves.get(DEVIATION):
+            return deviations[-1] > 0.1
+        return -self.curves.get(ENTROPY_LOSS, [0])[-1] > 0.15
+
+    @property
+    def has_huge_returns(self) -> bool:
+        losses = self.curve(VALUE_LOSS)
+        return bool(losses) and median(losses) > scales.MAX_RETURN**2
+
+
+CHECKS = Checks[Records]()
+
+
+def _rate(value: float) -> dict[str, float]:
+    return {"learning_rate": float(f"{value:.2g}")}
+
+
+def _first_and_last(values: Sequence[float]) -> tuple[float, float]:
+    """Returns the medians of a curve's first and last quarter."""
+    quarter = len(values) // 4
+    return median(values[:quarter]), median(values[-quarter:])
+
+
+@CHECKS
+def not_finite(run: Records) -> Fault | None:
+    kind, _, cause = run.error.partition(": ")
+    if not kind.endswith("NotFinite"):
+        return None
+    what, _, advice = cause.partition(". ")
+    return Fault(f"The training failed, since {what}.", advice)
+
+
+@CHECKS
+def reward_scale(run: Records) -> Fault | None:
+    if not run.has_huge_returns:
+        return None
+    loss = median(run.curve(VALUE_LOSS))
+    evidence = f"value_loss is about {figure(loss)}, so the critic misses the returns by"
+    return scales.reward_fault(f"{evidence} {figure(math.sqrt(loss))}.", run.settings)
+
+
+@CHECKS
+def observation_scale(run: Records) -> Fault | None:
+    size = run.evaluation_metrics.get(keys.LARGEST_INPUT, 0)
+    if not size > scales.MAX_INPUT or has_connector(run.settings, "normalize"):
+        return None
+    evidence = f"In evaluation, the model's largest input was about {figure(size)}."
+    return scales.input_fault(evidence, run.settings)
+
+
+@CHECKS
+def action_scale(run: Records) -> Fault | None:
+    low, high = (run.evaluation_metrics.get(key, 0) for key in keys.ACTION_BOUNDS)
+    return scales.action_fault("An action", low, high, run.spec.agent.algo)
+
+
+@CHECKS
+def never_ends(run: Records) -> Fault | None:
+    steps = run.step_count // run.spec.agent.n_envs
+    is_endless = steps >= STEP_CAP_WITHOUT_TIME_LIMIT and not (run.episodes or run.spec.time_limit)
+    if not (is_endless and run.spec.steps_envs and run.metrics.get("episode_count") == 0):
+        return None
+    return endless(f"No episode ended in {steps:,} steps of training.", run.spec.environment)
+
+
+def endless(evidence: str, environment: EnvRecipe) -> Fault:
+    """Returns the fault of an env whose episodes do not end."""
+    advice = "Return truncated=True after some number of steps"
+    evidence += " The agent learns from one start, and may never leave a bad state."
+    if environment.batch or environment.agents:
+        return Fault(evidence, f"{advice}.")
+    limit = {"train_wrappers": ["TimeLimit(max_episode_steps=1000)"]}
+    return Fault(evidence, f"{advice}, or limit the episodes of training.", limit)
+
+
+@CHECKS
+def updates_unstable(run: Records) -> Fault | None:
+    rate, divergences = run.learning_rate, run.curve(KL)
+    if run.error.partition(": ")[0].endswith("Diverged"):
+        evidence = "The training failed, since the model's numbers turned NaN or infinite."
+    elif divergences and (typical := max(_first_and_last(divergences))) > MAX_KL and _is_poor(run):
+        evidence = f"approx_kl is about {figure(typical)}, where a steady training has under 0.03."
+    elif fall := _fall(run):
+        evidence = fall
+    elif rate and rate > HIGH_LEARNING_RATE and run.has_stalled:
+        evidence = f"The learning rate is {figure(rate)}, and the training has got nowhere."
+    else:
+        return None
+    if rate is None:
+        return Fault(evidence, "Lower the learning rate.")
+    return Fault(evidence, "Lower the learning rate.", _rate(min(rate / 3, USUAL_LEARNING_RATE)))
+
+
+def _is_poor(run: Records) -> bool:
+    """Whether large updates may have done harm. With gSDE, approx_kl is large in good runs too."""
+    return run.has_stalled or not run.hyperparameters.get("use_sde")
+
+
+def _fall(run: Records) -> str | None:
+    """Says so if a training has lost more than half of what it had gained."""
+    stretches = [found for at in range(9) if (found := run.stretch(at / 10, (at + 1) / 10))]
+    if not (run.is_comparable and run.last and stretches):
+        return None
+    start, peak = run.untrained or stretches[0], max(stretches, key=fmean)
+    halfway = (fmean(start) + fmean(peak)) / 2
+    ends = [run.last, *([run.evaluation] if run.is_scored_as_trained and run.evaluation else [])]
+    has_fallen = all(fmean(end) < halfway and is_better(peak, end, 4) for end in ends)
+    if not (has_fallen and is_better(peak, start, 4)):
+        return None
+    rewards = map(figure, map(fmean, (start, peak, run.last)))
+    return "The training reward rose from {} to {}, and fell back to {}.".format(*rewards)
+
+
+@CHECKS
+def updates_too_small(run: Records) -> Fault | None:
+    rate, divergences = run.learning_rate, run.curve(KL)
+    updates = run.metrics.get("learners/num_grad_updates_lifetime", 0)
+    if divergences and (typical := max(_first_and_last(divergences))) < MIN_KL:
+        if not (run.has_stalled or median(divergences) < MIN_KL / 10):
+            return None
+        evidence = f"approx_kl is about {figure(typical)}, where learning has about 0.01."
+    elif rate is not None and run.has_stalled and rate * updates < MIN_WEIGHT_TRAVEL:
+        evidence = (
+            f"{updates:,.0f} updates at a learning rate of {figure(rate)} can move a weight by "
+            f"about {figure(rate * updates)}."
+        )
+    else:
+        return None
+    evidence += " The policy has hardly changed."
+    if run.has_huge_returns:
+        # The critic's gradient takes all of max_grad_norm.
+        return scales.reward_fault(evidence, run.settings)
+    if rate is not None and rate < USUAL_LEARNING_RATE / 2:
+        return Fault(evidence, "Raise the learning rate.", _rate(USUAL_LEARNING_RATE))
+    for name, least, usual in (("clip_range", 0.02, 0.2), ("max_grad_norm", 0.01, 0.5)):
+        if isinstance(value := run.hyperparameters.get(name), float | int) and value < least:
+            return Fault(evidence, f"Raise {name}.", {name: usual})
+    return Fault(evidence, "Train for longer, or make more updates from each rollout.")
+
+
+@CHECKS
+def policy_collapsed(run: Records) -> Fault | None:
+    deviations, losses = run.curve(DEVIATION), run.curve(ENTROPY_LOSS)
+    if not run.has_stalled or run.hyperparameters.get("use_sde"):
+        return None
+    if deviations and (deviation := _first_and_last(deviations)[1]) < 0.05:
+        return collapse(f"The policy's deviation is down to {figure(deviation)}.", run.settings)
+    if losses and not deviations and (entropy := -_first_and_last(losses)[1]) < 0.02:
+        return collapse(f"The policy's entropy is down to {figure(entropy)}.", run.settings)
+    return None
+
+
+def collapse(evidence: str, settings: Settings) -> Fault:
+    """Returns the fault of a policy that has stopped exploring before it was good."""
+    evidence += " It no longer tries anything else."
+    values = settings["set"]
+    if (values.get("policy_kwargs") or {}).get("log_std_init", 0) < -2.5:
+        return Fault(evidence, "Let it begin with more noise.", {"policy_kwargs.log_std_init": 0})
+    if isinstance(bonus := values.get("ent_coef"), float | int) and bonus < 0.01:
+        return Fault(evidence, "Pay it for exploring.", {"ent_coef": 0.01})
+    return Fault(evidence, "Explore more, or lower the learning rate.")
+
+
+@CHECKS
+def value_not_learning(run: Records) -> Fault | None:
+    explained, losses = run.curve(EXPLAINED), run.curve(VALUE_LOSS)
+    rollout = run.hyperparameters.get("n_steps", 0) * run.spec.agent.n_envs
+    if not (explained and losses) or rollout < MIN_ROLLOUT:
+        return None
+    first, last = _first_and_last(losses)
+    # Once every episode earns the same, there is no variance to explain, and the loss is small.
+    most = sorted(explained)[len(explained) * 9 // 10]
+    if most > 0.1 or last < first / 4:
+        return None
+    evidence = (
+        f"The critic explains {max(median(explained), 0):.0%} of the variance of the returns, and "
+        f"value_loss has gone from {figure(first)} to {figure(last)}."
+    )
+    if run.hyperparameters.get("vf_coef", 1) < 0.01:
+        return Fault(evidence, "Give its loss more weight.", {"vf_coef": 0.5})
+    if (run.learning_rate or 1) < USUAL_LEARNING_RATE / 10:
+        return Fault(evidence, "Raise the learning rate.", _rate(USUAL_LEARNING_RATE))
+    if last > 100 and not has_connector(run.settings, "scale_reward"):
+        return scales.reward_fault(evidence, run.settings)
+    if not run.has_stalled:
+        return None
+    return Fault(evidence, "See that the observation holds what the reward depends on.")
+
+
+@CHECKS
+def no_better_than_random(run: Records) -> Fault | None:
+    if not run.has_stalled:
+        return None
+    return Fault(
+        f"Its last episodes earned {figure(fmean(run.last))}, and its first, before it had learnt "
+        f"anything, {figure(fmean(run.untrained))}.",
+        NO_PROGRESS,
+    )
+
+
+NO_PROGRESS = "Mend any other finding first. Else train for longer, or reward partial progress."
+MORE_DATA = "Train on more varied episodes. --checkpoint best takes the weights that did best."
+
+
+@CHECKS
+def overfits(run: Records) -> Fault | None:
+    losses = run.curves.get(keys.VALIDATION_LOSS, ())
+    if len(losses) >= MIN_POINTS and losses[-1] - min(losses) > max(abs(min(losses)) / 2, 0.1):
+        evidence = "The loss on held-out episodes fell to {}, and rose to {}."
+        return Fault(evidence.format(figure(min(losses)), figure(losses[-1])), MORE_DATA)
+    scores = run.curve(keys.EVALUATION_RETURN)
+    if not (scores and run.spec.other_envs.names_validation and run.untrained and run.last):
+        return None
+    start, end = fmean(run.untrained), fmean(run.last)
+    first, last = scores[0], _first_and_last(scores)[1]
+    # A harder validation env scores lower throughout, but still gains from what is learnt.
+    is_left_behind = max(last - start, last - first) < (end - start) / 5
+    if not (is_better(run.last, run.untrained, 4) and is_left_behind and last < end):
+        return None
+    return Fault(
+        f"The training reward rose from {figure(start)} to {figure(end)}, while that on the "
+        f"validation env went from {figure(first)} to {figure(last)}.",
+        MORE_DATA,
+    )
+
+
+@CHECKS
+def still_improving(run: Records) -> Fault | None:
+    before, last = run.stretch(0.6, 0.8), run.stretch(0.8, 1)
+    start = run.untrained or run.stretch(0, 0.2)
+    if not (before and last and start and run.is_comparable and is_better(last, before, 3)):
+        return None
+    gain = fmean(last) - fmean(start)
+    if fmean(last) - fmean(before) < gain / 5 or not is_better(last, start, 3):
+        return None
+    # As exploration fades, the training reward catches up with a policy that is done already.
+    scores = run.curve(keys.EVALUATION_RETURN) if run.is_scored_as_trained else ()
+    is_noisy = ALGORITHMS[run.spec.agent.algo].off_policy
+    has_ceiling = len(set(scores[-2:])) == 1 and scores[-1] > fmean(last)
+    if has_ceiling or (is_noisy and scores and scores[-1] <= max(scores[: -len(scores) // 4])):
+        return None
+    return Fault(
+        f"The training reward rose from {figure(fmean(before))} to {figure(fmean(last))} in the "
+        "last fifth of the steps.",
+        "Train for longer.",
+        {"steps": 2 * run.spec.steps} if run.spec.steps else {},
+    )
