@@ -60,7 +60,7 @@ parity: setup
 	"$(BIN)/python" -m pip install --quiet --no-deps --upgrade --target .venv/sb3-$(SB3) \
 		stable-baselines3==$(SB3) sb3-contrib==$(SB3)
 	PYTHONPATH="$(CURDIR)/.venv/sb3-$(SB3)" "$(BIN)/pytest" -n 2 -m "not process" \
-		tests/agents/engines/test_parity*.py
+		$(addprefix tests/agents/engines/test_,parity.py replay.py selection.py)
 
 # SB3's own tests, of the installed version, under `api.accelerate()`.
 sb3-tests: setup

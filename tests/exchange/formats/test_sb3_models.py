@@ -10,13 +10,11 @@ import fault_envs
 import numpy as np
 import pytest
 import torch
-from contrib_envs import TwoBoxes
-from helpers import TOY, contents, each, folder_of, rewrite_zip, same_weights, weights
+from helpers import TOY, contents, each, rewrite_zip, same_weights, weights
+from plain_models import PENDULUM, SMALL, imported, pendulums, reward, saved_ppo, score
 from sb3_contrib import ARS
-from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
-from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3 import A2C, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-from stable_baselines3.common.logger import configure
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import LinearSchedule, constant_fn, get_schedule_fn
@@ -25,32 +23,10 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from agentctl import api
 from agentctl.agents.specs.algorithms import ALGORITHMS, TRAINABLE
 
-PENDULUM = ["--env", "Pendulum-v1", "--env-arg", "max_episode_steps=20"]
-SMALL = {"n_steps": 16, "batch_size": 16, "n_epochs": 1, "seed": 3}
 
-
-def pendulums(count=1):
-    return make_vec_env("Pendulum-v1", count, seed=0, env_kwargs={"max_episode_steps": 20})
-
-
-def score(model, envs):
-    """The reward of our protocol's first episode."""
-    if normalized := model.get_vec_normalize_env():
-        normalized.training = False
-    envs.seed(1_000_000)
-    seen, done = envs.reset(), [False]
-    while not done[0]:
-        seen, _, done, infos = envs.step(model.predict(seen, deterministic=True)[0])
-    return pytest.approx(infos[0]["episode"]["r"], abs=1e-3)
-
-
-def imported(cli, *arguments):
-    (run_id,) = cli.json("import", *arguments)["imported"]
-    return cli.json("runs", "show", run_id)
-
-
-def reward(cli, run, *flags):
-    return cli.json("eval", "--from", run, "--episodes", 1, *flags)["reward"]
+@pytest.fixture
+def model():
+    return saved_ppo()
 
 
 def with_data(**items):
@@ -59,13 +35,6 @@ def with_data(**items):
 
 def pickled(value):
     return {":serialized:": base64.b64encode(pickle.dumps(value)).decode()}
-
-
-@pytest.fixture
-def model():
-    trained = PPO("MlpPolicy", pendulums(), **SMALL).learn(32)
-    trained.save("model.zip")
-    return trained
 
 
 @pytest.mark.slow
@@ -129,28 +98,6 @@ def test_a_model_is_evaluated_continued_and_shared_and_its_steps_count(cli, mode
     assert "has its own settings" in cli.refusal("import", "bundle.zip", "--env", "CartPole-v1")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("is_outermost", [True, False])
-def test_statistics_are_found_and_take_their_place_among_the_connectors(cli, is_outermost):
-    normalized = VecNormalize(VecFrameStack(pendulums(), 2) if is_outermost else pendulums())
-    envs = normalized if is_outermost else VecFrameStack(normalized, 2)
-    model = PPO("MlpPolicy", envs, **SMALL).learn(48)
-    model.save("model.zip")
-    flags = "model.zip", *PENDULUM, "--connector", "frame_stack(2)"
-    assert "has no vecnormalize.pkl" in cli.refusal("import", *flags)
-    normalized.save("vecnormalize.pkl")
-    run = imported(cli, *flags)
-    stack, scaling = ["frame_stack(num_frames=2)"], ["normalize", "scale_reward"]
-    assert [text.partition("(")[0] for text in run["spec"]["agent"]["connectors"]] == [
-        text.partition("(")[0] for text in (stack + scaling if is_outermost else scaling + stack)
-    ]
-    assert reward(cli, run["id"]) == score(model, envs)
-    Path("vecnormalize.pkl").rename("elsewhere")
-    assert cli.json("import", *flags, "--vecnormalize", "elsewhere")["skipped"] == [run["id"]]
-    bare = imported(cli, *flags, "--vecnormalize", "none")
-    assert len(bare["spec"]["agent"]["connectors"]) == 1
-
-
 @pytest.mark.parametrize(("env", "frames"), [("Counts", 0), ("Counts", 2), ("Orders", 0)])
 def test_a_model_of_whole_numbers_acts_as_in_sb3(cli, env, frames):
     normalized = VecNormalize(make_vec_env(getattr(fault_envs, env), 1, seed=0))
@@ -162,17 +109,6 @@ def test_a_model_of_whole_numbers_acts_as_in_sb3(cli, env, frames):
     run = imported(cli, "model.zip", "--env", f"fault_envs:{env}", *stack)
     for engine in ("auto", "stock"):
         assert reward(cli, run["id"], "--engine", engine) == score(trained, envs)
-
-
-def test_statistics_of_another_model_are_not_used(cli, model):
-    VecNormalize(pendulums()).save("vec_normalize.pkl")
-    run = imported(cli, "model.zip", *PENDULUM)
-    assert run["spec"]["agent"]["connectors"] == []
-    assert "without VecNormalize" in run["notes"][0]
-    VecNormalize(make_vec_env("CartPole-v1")).save("cart.pkl")
-    flags = "model.zip", *PENDULUM, "--vecnormalize"
-    assert "another shape" in cli.refusal("import", *flags, "cart.pkl")
-    assert "absent.pkl" in cli.refusal("import", *flags, "absent.pkl")
 
 
 @pytest.mark.filterwarnings("ignore:.*deprecated")
@@ -336,94 +272,6 @@ def test_an_atari_model_gets_the_usual_preprocessing(cli):
     assert cli.json("eval", "--from", "pong.zip", *flags)["protocol_id"] == scored["protocol_id"]
 
 
-def saved_sac(name, statistics=None, seed=0):
-    envs = VecNormalize(pendulums()) if statistics else pendulums()
-    small = {"learning_starts": 8, "batch_size": 8, "policy_kwargs": {"net_arch": [8]}}
-    trained = SAC("MlpPolicy", envs, buffer_size=100, seed=seed, **small).learn(12)
-    trained.save(name)
-    if statistics:
-        envs.save(statistics)
-    return score(trained, envs)
-
-
-@pytest.mark.slow
-def test_each_model_gets_the_statistics_that_are_named_after_it_and_no_others(cli):
-    names = {"sac_1": "vecnormalize_1.pkl", "sac_2": "sac_2_env.pkl", "plain": None}
-    scores = {name: saved_sac(name, file, seed) for seed, (name, file) in enumerate(names.items())}
-    Path("plain.pkl").write_bytes(pickle.dumps({"results": [1, 2]}))
-    for name, file in names.items():
-        run = imported(cli, f"{name}.zip", *PENDULUM)
-        assert reward(cli, run["id"]) == scores[name]
-        assert bool(run["spec"]["agent"]["connectors"]) == bool(file)
-
-
-def saved_dqn(name, statistics, steps=24, seed=0, callback=None):
-    envs = VecNormalize(make_vec_env("CartPole-v1", 1, seed=seed))
-    trained = DQN("MlpPolicy", envs, buffer_size=100, seed=seed).learn(steps, callback)
-    for file in (name, statistics):
-        Path(file).parent.mkdir(parents=True, exist_ok=True)
-    trained.save(name)
-    envs.save(statistics)
-
-
-def statistics_of(run, checkpoint="final"):
-    return (folder_of(run, checkpoint) / "vecnormalize.pkl").read_bytes()
-
-
-@pytest.mark.parametrize("path", ["proj", "proj/models", "proj/models/dqn.zip"])
-def test_statistics_in_another_folder_are_found(cli, path):
-    saved_dqn("proj/models/dqn", "proj/stats/vecnormalize.pkl")
-    saved_dqn("elsewhere", "proj/models/dqn_stats.pkl", seed=1)
-    run = imported(cli, path, "--env", "CartPole-v1")
-    assert statistics_of(run) == Path("proj/stats/vecnormalize.pkl").read_bytes()
-
-
-@pytest.mark.parametrize("later_steps", [32, 64])
-@pytest.mark.parametrize("algo", [DQN, A2C])
-def test_statistics_that_a_later_training_overwrote_are_refused(cli, algo, later_steps):
-    for seed, (name, steps) in enumerate([("first", 32), ("second", later_steps)]):
-        envs = VecNormalize(make_vec_env("CartPole-v1", 2, seed=seed))
-        small = {"buffer_size": 100} if algo is DQN else {"n_steps": 4}
-        algo("MlpPolicy", envs, seed=seed, **small).learn(steps).save(name)
-        envs.save("vecnormalize.pkl")
-    flags = "--env", "CartPole-v1"
-    assert statistics_of(imported(cli, "second.zip", *flags))
-    for _ in ("beside the later model", "without it"):
-        message = cli.refusal("eval", "--from", "first.zip", *flags)
-        assert "32 steps" in message and f"vecnormalize.pkl ({later_steps + 2} samples)" in message
-        Path("second.zip").unlink(missing_ok=True)
-    assert statistics_of(imported(cli, "first.zip", *flags, "--vecnormalize", "vecnormalize.pkl"))
-
-
-def test_statistics_that_only_count_right_are_taken_unless_others_are_nearer(cli):
-    Path("models").mkdir()
-    envs = VecNormalize(pendulums())
-    PPO("MlpPolicy", envs, **SMALL).learn(32).save("models/model")
-    envs.training = False
-    envs.reset()
-    envs.save("frozen.pkl")
-    assert statistics_of(imported(cli, "models", *PENDULUM)) == Path("frozen.pkl").read_bytes()
-    envs.training = True
-    envs.step(np.zeros((1, 1)))
-    envs.save("models/later.pkl")
-    message = cli.refusal("import", "models", *PENDULUM)
-    assert "later.pkl (34 samples)" in message and "frozen.pkl (33 samples)" in message
-
-
-def test_statistics_that_a_callback_saved_are_known_by_their_content(cli):
-    saved_dqn("final", "end.pkl", callback=CheckpointCallback(10, ".", save_vecnormalize=True))
-    early = Path("rl_model_vecnormalize_10_steps.pkl").rename("a.pkl")
-    Path("rl_model_vecnormalize_20_steps.pkl").unlink()
-    run = imported(cli, ".", "--env", "CartPole-v1")
-    assert statistics_of(run, "step-10") == early.read_bytes()
-    assert statistics_of(run, "step-20") == statistics_of(run) == Path("end.pkl").read_bytes()
-
-
-def test_an_off_policy_model_whose_inputs_were_scaled_needs_its_statistics(cli):
-    saved_dqn("dqn", "lost")
-    assert "trained with normalisation" in cli.refusal("import", "dqn.zip", "--env", "CartPole-v1")
-
-
 def test_the_env_of_an_evaluation_is_not_taken_for_that_of_the_training(cli, model):
     on_the_moon = cli.json("eval", "--from", "model.zip", *PENDULUM, "--env-arg", "g=1.6")
     learnt = cli.json("runs", "show", on_the_moon["model_input_run"])
@@ -439,62 +287,6 @@ def test_the_env_of_an_evaluation_is_not_taken_for_that_of_the_training(cli, mod
     PPO("MlpPolicy", pendulums(), **SMALL | {"seed": 4}).learn(32).save("other")
     other = cli.json("eval", "--from", "other.zip", *PENDULUM, "--episodes", 1)
     assert other["setting_id"] != at_home["setting_id"]
-
-
-def test_a_folder_that_was_trained_into_again_does_not_stand_for_its_old_model(cli):
-    PPO("MlpPolicy", monitored(), **SMALL).learn(16).save("log/model.zip")
-    flags = *PENDULUM, "--episodes", 1
-    first, again = (cli.json("eval", "--from", "log", *flags) for _ in range(2))
-    assert first["model_input_run"] == again["model_input_run"]
-    PPO("MlpPolicy", monitored(), **SMALL).learn(32).save("log/model.zip")
-    assert "another model" in cli.refusal("eval", "--from", "log", *flags)
-    assert cli.json("eval", "--from", "./log", *flags)["metrics"]["training_step_count"] == 32
-
-
-def test_the_env_that_the_logs_name_is_that_of_the_training(cli):
-    PPO("MlpPolicy", monitored(), **SMALL).learn(32).save("log/model.zip")
-    scored = cli.json("eval", "--from", "log", *PENDULUM, "--env-arg", "g=1.6", "--episodes", 1)
-    learnt = cli.json("runs", "show", scored["model_input_run"])
-    assert (learnt["env"], learnt["spec"]["environment"]["args"]) == ("Pendulum-v1", {})
-    assert scored["spec"]["environment"]["args"]["g"] == 1.6
-
-
-@pytest.mark.slow
-def test_statistics_for_some_of_a_dicts_keys_are_kept_for_those(cli):
-    envs = VecNormalize(make_vec_env(TwoBoxes, 1, seed=0), norm_obs_keys=["far"])
-    trained = PPO("MultiInputPolicy", envs, **SMALL).learn(32)
-    trained.save("model.zip")
-    envs.save("vecnormalize.pkl")
-    run = imported(cli, "model.zip", "--env", "contrib_envs:TwoBoxes")
-    assert run["spec"]["agent"]["connectors"][0] == "normalize(keys=['far'])"
-    assert reward(cli, "model") == score(trained, envs)
-    assert cli.json("export", "model", "-o", "policy.onnx")["checked_steps"]
-    flags = ["--connector", "normalize(keys=['fra'])"]
-    assert "no entry 'fra'" in cli.refusal("train", "sb3", "contrib_envs:TwoBoxes", *flags)
-
-
-def monitored():
-    return make_vec_env("Pendulum-v1", 1, monitor_dir="log", env_kwargs={"max_episode_steps": 16})
-
-
-@pytest.mark.slow
-def test_a_new_monitor_goes_on_from_the_step_of_the_model_that_was_loaded(cli, model):
-    PPO.load("model.zip", monitored()).learn(48, reset_num_timesteps=False).save("log/more.zip")
-    run = imported(cli, "log", *PENDULUM)
-    assert [episode["step"] for episode in cli.episodes(run)] == [48, 64, 80]
-
-
-@pytest.mark.slow
-def test_calls_of_learn_that_count_from_0_are_not_taken_for_a_frame_skip(cli):
-    trained = PPO("MlpPolicy", monitored(), **SMALL)
-    trained.set_logger(configure("log", ["csv"]))
-    for _ in range(2):
-        trained.learn(32)
-    trained.save("log/model.zip")
-    run = imported(cli, "log", *PENDULUM)
-    assert [episode["step"] for episode in cli.episodes(run)] == [16, 32, 48, 64]
-    uncounted, backwards = run["notes"]
-    assert "32 steps from before its last `learn`" in uncounted and "go backwards" in backwards
 
 
 def test_a_zip_is_the_same_run_whatever_its_env_reads_today(cli, monkeypatch):
