@@ -34,6 +34,7 @@ from agentctl.agents.envs.layouts import ARRAY_SPACES
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.model_classes import is_recurrent
 from agentctl.agents.sb3.q_values import has_q_values, q_values
 from agentctl.agents.specs.algorithms import STANDALONE
 
@@ -62,7 +63,8 @@ class AgentGraph(torch.nn.Module):
             self.inputs[ACTION_MASKS] = Row((_choice_count(policy.action_space),), np.dtype(bool))
         for layer in self._to_module:
             self.inputs |= layer.inputs
-        if lstm := getattr(policy, "lstm_actor", None):
+        if is_recurrent(policy):
+            lstm = policy.lstm_actor
             self.inputs |= dict.fromkeys(
                 LSTM_STATES, Row((lstm.num_layers, lstm.hidden_size), FLOAT)
             )

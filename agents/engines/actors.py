@@ -6,6 +6,7 @@ Each episode samples from a generator of its own, so its actions do not depend o
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,7 +17,7 @@ from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.envs.monitors import Env
 from agentctl.agents.envs.probes.random_play import sample_legal
 from agentctl.agents.errors import SpecError
-from agentctl.agents.sb3.model_classes import is_mixed
+from agentctl.agents.sb3.model_classes import is_mixed, is_recurrent
 from agentctl.agents.sb3.q_values import has_q_values, q_values
 
 GREEDY = "greedy_action"
@@ -78,11 +79,12 @@ class PolicyActor:
         self._exploration_rate = exploration_rate
         self._head: Any = getattr(getattr(policy, "actor", policy), "action_dist", None)
         self.generators = [episode_generator(0) for _ in range(n_envs)]
-        layers, _, size = getattr(policy, "lstm_hidden_state_shape", (0, 1, 0))
+        layers, _, size = policy.lstm_hidden_state_shape if is_recurrent(policy) else (0, 1, 0)
         # What a recurrent policy remembers, with a row for each slot, and the same as SB3 takes it.
         self.memory = np.zeros((n_envs, 2 * layers * size), np.float32)
-        self._states = self.memory.reshape(n_envs, 2, layers, size).transpose(1, 2, 0, 3)
-        self._own_state: Any = None
+        self._lstm_states = self.memory.reshape(n_envs, 2, layers, size).transpose(1, 2, 0, 3)
+        # The state of a user's policy that has no such LSTM, in whatever form `predict` gives it.
+        self._custom_state: Any = None
         if not deterministic and self._head is None and exploration_rate is None:
             raise SpecError(NO_DISTRIBUTION)
 
@@ -120,13 +122,12 @@ class PolicyActor:
             values = _array(q_values(policy, policy.obs_to_tensor(observations)[0]))
             return np.asarray(np.where(masks, values, -np.inf).argmax(1))
         legal = {} if masks is None else {"action_masks": masks}
-        if self.memory.size:
-            self._own_state = tuple(np.ascontiguousarray(self._states))
-        actions, self._own_state = policy.predict(
-            observations, self._own_state, restarted, deterministic=True, **legal
-        )
-        if self.memory.size:
-            self._states[...] = self._own_state
+        predict = partial(policy.predict, observations, deterministic=True, **legal)
+        if is_recurrent(policy):
+            states = tuple(np.ascontiguousarray(self._lstm_states))
+            actions, self._lstm_states[...] = predict(states, restarted)
+        else:
+            actions, self._custom_state = predict(self._custom_state, restarted)
         return np.asarray(actions)
 
 

@@ -16,6 +16,7 @@ from agentctl.agents.envs.batches.infos import IS_TIMEOUT
 from agentctl.agents.envs.batches.training import BatchEnvs
 from agentctl.agents.errors import SpecError
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.model_classes import is_recurrent
 
 # What a rollout buffer of SB3's draws its batches from.
 _COLUMNS = frozenset(
@@ -61,7 +62,7 @@ class IdleInRollouts:
     def install(self) -> None:
         """Makes SB3's own update draw its batches from the transitions alone."""
         buffer = self._model.rollout_buffer
-        if hasattr(buffer, "hidden_states_pi"):
+        if is_recurrent(self._model.policy):
             wrap_method(buffer, internals.GET_SAMPLES, self._masked_sequences)
             wrap_method(buffer, "add", self._add_and_forget)
         else:

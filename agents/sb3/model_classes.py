@@ -24,6 +24,11 @@ def is_mixed(policy: Any) -> bool:
     return hasattr(getattr(policy, "action_dist", None), "n_bits")
 
 
+def is_recurrent(policy: Any) -> bool:
+    """Returns whether the policy has LSTMs as sb3-contrib's do, whose states the caller keeps."""
+    return hasattr(policy, "lstm_actor")
+
+
 def model_class(agent: AgentRecipe) -> Any:
     """Returns the exact class of the recipe's model."""
     return algorithm_class(agent.algo_name, is_extended=agent.is_extended)

@@ -12,11 +12,27 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from agentctl.agents.collectors.runners.pool import RunnerPool, Work
 from agentctl.agents.collectors.runners.service import SETUP_SECONDS, Alive, Request, Service
+from agentctl.agents.envs.env_engine import EnvEngine
 from agentctl.agents.envs.state.journal import MAX_REPLAY_SECONDS
 from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.envs.values import env_indices
+from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.events import ShouldStop
 from agentctl.agents.specs.env_engines import EnvEngineReport
+from agentctl.agents.specs.training import TrainSpec
+
+
+def make_share(spec: TrainSpec, count: int, seed: int) -> VecEnv:
+    """Makes one runner's envs, in the process that calls it."""
+    return make_vector_env(
+        spec.environment,
+        count,
+        seed,
+        subprocess=False,
+        info=spec.info,
+        in_runner=bool(spec.env_runners),
+        engine=EnvEngine.of(spec),
+    )
 
 
 def shares_of(envs: int, runners: int) -> list[slice]:

@@ -8,13 +8,11 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from agentctl.agents.collectors.runners.envs import RunnerEnvs, call_sampler, joined
+from agentctl.agents.collectors.runners.envs import RunnerEnvs, call_sampler, joined, make_share
 from agentctl.agents.collectors.runners.pool import Work
 from agentctl.agents.collectors.runners.service import Request
 from agentctl.agents.connectors.base import row
-from agentctl.agents.envs.env_engine import EnvEngine
 from agentctl.agents.envs.values import copied
-from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.specs.training import TrainSpec
 
 
@@ -34,16 +32,7 @@ class EnvShare:
     """A runner's envs, without connectors or a policy."""
 
     def __init__(self, spec: TrainSpec, count: int, seed: int) -> None:
-        is_apart = bool(spec.env_runners)
-        self.envs = make_vector_env(
-            spec.environment,
-            count,
-            seed,
-            subprocess=False,
-            info=spec.info,
-            in_runner=is_apart,
-            engine=EnvEngine.of(spec),
-        )
+        self.envs = make_share(spec, count, seed)
         self._break: _Stepped | None = None
 
     def close(self) -> None:

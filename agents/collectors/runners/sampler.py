@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from agentctl.agents.collectors.runners.envs import make_share
 from agentctl.agents.collectors.runners.service import Service
 from agentctl.agents.collectors.vector.stepping import (
     DirectStepper,
@@ -22,11 +23,9 @@ from agentctl.agents.connectors.pipelines import Pipelines, Stage
 from agentctl.agents.engines.fast.compiler.program import Program
 from agentctl.agents.engines.fast.networks.actor_critic import ActorCritic
 from agentctl.agents.engines.fast.networks.distributions import write_masks
-from agentctl.agents.envs.env_engine import EnvEngine
 from agentctl.agents.envs.state.random_state import separate_randomness
 from agentctl.agents.envs.state.state_keeper import MAX_AGENT_BYTES, StateKeeper
 from agentctl.agents.envs.values import copied
-from agentctl.agents.envs.vector_envs import make_vector_env
 from agentctl.agents.errors import Stopped
 from agentctl.agents.events import Outcome
 from agentctl.agents.metrics import keys
@@ -95,16 +94,7 @@ class Sampler:
     def __init__(self, blueprint: Blueprint, count: int, seed: int) -> None:
         self._spec, self._metrics = blueprint.spec, MetricsLogger()
         spec, self._recorder = blueprint.spec, _StepRecorder()
-        is_apart = bool(spec.env_runners)
-        self.envs = make_vector_env(
-            spec.environment,
-            count,
-            seed,
-            subprocess=False,
-            info=spec.info,
-            in_runner=is_apart,
-            engine=EnvEngine.of(spec),
-        )
+        self.envs = make_share(spec, count, seed)
         pipelines = build_pipelines(
             spec.agent, self.envs, count, spec.time_limit, self._metrics, training=True
         )
@@ -193,8 +183,7 @@ class Sampler:
         with Program() as self._act:
             self._actions = networks.sample(now)
             networks.store_step(now)
-        self._last = networks.steps(1)
-        self._write_last = networks.observations.writer(self._last.observations)
+        self._inputs_of_one = networks.input_writer(1)
 
     def _step(self, step: int, piece: Piece) -> None:
         policy, actions = self._model.policy, self._actions
@@ -202,9 +191,8 @@ class Sampler:
         for end in self._stepper.step(actions):
             last = None
             if end.is_timeout and end.last_observation is not None:
-                self._write_last(batch_of_one(end.last_observation))
-                self._last.memory[0] = self._now.memory[end.env]
-                last = self._last.inputs[0].copy()
+                observations = batch_of_one(end.last_observation)
+                last = self._inputs_of_one(observations, self._now.memory[end.env])[0].copy()
             self._now.memory[end.env] = 0
             piece.ends.append((step, end.env, last))
         if ended := self._connected.ended:

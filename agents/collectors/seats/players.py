@@ -19,6 +19,7 @@ from agentctl.agents.envs.probes.random_play import sample_legal
 from agentctl.agents.envs.values import StepError, copied, stacked
 from agentctl.agents.errors import SpecError, listed
 from agentctl.agents.metrics.logger import MetricsLogger
+from agentctl.agents.sb3.model_classes import is_recurrent
 from agentctl.agents.sb3.models import build_pipelines, build_policy
 from agentctl.agents.sb3.spaces import (
     check_same_spaces,
@@ -119,10 +120,10 @@ class ModelPlayer(Player):
         acting: Acting,
     ) -> None:
         super().__init__(policy, pipelines)
-        self._has_memory = bool(ALGORITHMS[recipe.algo].policy_infix)
         pipelines.load_state(trained.connector_state)
         recipe = fitted_recipe(recipe, pipelines)
         network = build_policy(recipe, pipelines, trained.weights, acting.device)
+        self._is_recurrent = is_recurrent(network)
         self.engine = choose_for_acting(acting.engine, recipe.algo, network)
         has_masks = obeys_masks(recipe)
         width = sum(categorical_choices(pipelines.action_space, has_masks=True)) if has_masks else 0
@@ -154,7 +155,7 @@ class ModelPlayer(Player):
                 self.actor.memory[...] = seat.memory
             is_first = np.array([seat.memory is None])
             seat.action = copied(self.actor.act(observations, is_first, self.masks)[0])
-            if self._has_memory:
+            if self._is_recurrent:
                 seat.memory = self.actor.memory.copy()
 
 

@@ -51,9 +51,8 @@ class OnPolicyCollector(VectorCollector):
             self._compiled = CompiledSteps(
                 stepper, self._act, self._env_actions, networks.start, masks, now.memory
             )
-        self._last, self._all_last = networks.steps(1), networks.steps(model.n_envs)
-        self._observe_last = networks.observations.writer(self._last.observations)
-        self._observe_all_last = networks.observations.writer(self._all_last.observations)
+        self._inputs_of_one = networks.input_writer(1)
+        self._inputs_of_all = networks.input_writer(model.n_envs)
 
     def collect(self, callback: LoopCallback) -> None:
         self.stepper.start_rollout()
@@ -139,9 +138,7 @@ class OnPolicyCollector(VectorCollector):
             return
         self._rollout.dones[step, ended] = True
         if len(timeouts := ended[~result.terminated[ended]]):
-            self._observe_all_last(result.last_observations)
-            self._all_last.memory[...] = self._now.memory
-            last = self._all_last.inputs[timeouts]
+            last = self._inputs_of_all(result.last_observations, self._now.memory)[timeouts]
             self._now.rewards[timeouts] += self._rollout.discounted_values(last)
         if self._networks.has_memory:
             self._now.memory[ended] = 0
@@ -149,8 +146,9 @@ class OnPolicyCollector(VectorCollector):
     def _end_episode(self, step: int, end: EpisodeEnd) -> None:
         self._rollout.dones[step, end.env] = True
         if end.is_timeout and end.last_observation is not None:
-            self._observe_last(batch_of_one(end.last_observation))
-            self._last.memory[0] = self._now.memory[end.env]
-            self._now.rewards[end.env] += self._rollout.discounted_value(self._last.inputs)
+            last = self._inputs_of_one(
+                batch_of_one(end.last_observation), self._now.memory[end.env]
+            )
+            self._now.rewards[end.env] += self._rollout.discounted_value(last)
         if self._networks.has_memory:
             self._now.memory[end.env] = 0

@@ -13,10 +13,10 @@ from agentctl.agents.engines.accelerated import handover
 from agentctl.agents.engines.accelerated.keeper import GRADIENT_STEPS_PER_RECORDING, KernelKeeper
 from agentctl.agents.engines.accelerated.parts import JobParts, Rollout, Watcher, audience_of
 from agentctl.agents.engines.accelerated.predict import predicting_with_sb3
-from agentctl.agents.engines.fast.buffers import memories
 from agentctl.agents.engines.selection import choose
 from agentctl.agents.errors import Diverged
 from agentctl.agents.sb3 import internals
+from agentctl.agents.sb3.model_classes import is_recurrent
 from agentctl.agents.specs.algorithms import ALGORITHMS
 
 # A policy with gSDE gets new noise for the `predict` of callbacks after so many steps.
@@ -173,7 +173,7 @@ class Accelerator:
         with torch.no_grad():
             last_obs = obs_as_tensor(internals.last_obs(model), model.device)
             memory = []
-            if hasattr(buffer, memories.IN_BUFFER[0]):
+            if is_recurrent(model.policy):
                 starts = torch.tensor(internals.last_episode_starts(model), dtype=torch.float32)
                 memory = [internals.last_lstm_states(model).vf, starts]
             values = model.policy.predict_values(last_obs, *memory)

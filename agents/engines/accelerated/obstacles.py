@@ -15,9 +15,10 @@ from agentctl.agents.engines.accelerated.snapshots import PARTS
 from agentctl.agents.engines.fast.obstacles import (
     acting_obstacle,
     engine_obstacle,
-    networks_obstacle,
     settings_obstacle,
 )
+from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
+from agentctl.agents.engines.fast.rehearsals import rehearse_training
 from agentctl.agents.sb3 import internals
 
 FROZEN = "does not cover frozen weights, unless they are so from the start"
@@ -45,7 +46,7 @@ def learning_obstacle(algo: str, model: Any, *, must_pay: bool = False) -> str |
     ):
         return "does not cover a buffer of another size than the model's settings give"
     obstacle = _parts_obstacle(model.policy, [buffer, *optimizers])
-    return obstacle or networks_obstacle(algo, model, must_pay=must_pay)
+    return obstacle or rehearse_training(FAST_ALGORITHMS[algo], model, must_pay=must_pay)
 
 
 def predicting_obstacle(algo: str, policy: Any) -> str | None:

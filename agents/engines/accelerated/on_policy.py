@@ -42,8 +42,7 @@ class OnPolicyKernels:
             self._shape = networks.sample(now, evaluates=True).shape
         with Program() as self._value_now:
             self._values = networks.values(now.inputs)[:, 0]
-        self._last = networks.steps(1)
-        self._observe_last = networks.observations.writer(self._last.observations)
+        self._inputs_of_one = networks.input_writer(1)
         self.link, self.last_distribution = ModelLink(learner), LastDistribution(model.policy)
 
     def collect(self, rollout: Rollout) -> bool:
@@ -152,9 +151,8 @@ class OnPolicyKernels:
             if last is None or not infos[index].get("TimeLimit.truncated", False):
                 continue
             if holds:
-                self._observe_last(batch_of_one(last))
-                self._last.memory[0] = self._networks.next_memory[index]
-                rewards[index] += self._table.discounted_value(self._last.inputs)
+                inputs = self._inputs_of_one(batch_of_one(last), self._networks.next_memory[index])
+                rewards[index] += self._table.discounted_value(inputs)
             else:
                 memory = []
                 if lstm_states:

@@ -21,6 +21,7 @@ from agentctl.agents.engines.fast.actor import FastActor
 from agentctl.agents.engines.fast.learners.dqn import Dqn
 from agentctl.agents.engines.fast.policies import derives_from
 from agentctl.agents.engines.fast.registry import FAST_ALGORITHMS
+from agentctl.agents.sb3.model_classes import is_recurrent
 
 # Each size of batch has a program, which takes as long to record as ten of SB3's calls.
 MAX_PROGRAMS = 8
@@ -70,7 +71,7 @@ class _Predictor:
     def __init__(self, policy: Any) -> None:
         self.lock, self._watch = threading.Lock(), TensorWatch()
         # The caller of a recurrent policy keeps its memory, and SB3 takes it as it comes.
-        kinds = () if hasattr(policy, "lstm_actor") else FAST_ALGORITHMS.items()
+        kinds = () if is_recurrent(policy) else FAST_ALGORITHMS.items()
         self._algo = next((algo for algo, kind in kinds if derives_from(policy, kind.POLICY)), None)
         self._structure: Snapshot | None = None
         # That of the learner's weights which the actors have, if they are from a learner.

@@ -82,7 +82,7 @@ def recipe_obstacle(agent: AgentRecipe, model: Any) -> str | None:
 def training_obstacle(agent: AgentRecipe, model: Any) -> str | None:
     """Why the fast engine cannot train the recipe's model, or None if it can."""
     obstacle = recipe_obstacle(agent, model) or settings_obstacle(agent.algo, model)
-    return obstacle or networks_obstacle(agent.algo, model)
+    return obstacle or rehearse_training(FAST_ALGORITHMS[agent.algo], model, must_pay=False)
 
 
 def settings_obstacle(algo: str, model: Any) -> str | None:
@@ -93,12 +93,7 @@ def settings_obstacle(algo: str, model: Any) -> str | None:
     if class_path(type(buffer)) not in BUFFERS:
         return f"does not cover the buffer {type(buffer).__name__}"
     found = (_optimizer_obstacle(optimizer) for _, optimizer in internals.optimizers(model))
-    return next(filter(None, found), None) or FAST_ALGORITHMS[algo].training_obstacle(model)
-
-
-def networks_obstacle(algo: str, model: Any, *, must_pay: bool = False) -> str | None:
-    """Why a model whose settings are covered cannot be recorded, or with `must_pay` should not."""
-    return rehearse_training(FAST_ALGORITHMS[algo], model, must_pay=must_pay)
+    return next(filter(None, found), None) or FAST_ALGORITHMS[algo].own_obstacle(model)
 
 
 def _optimizer_obstacle(optimizer: Any) -> str | None:

@@ -28,6 +28,8 @@ LARGE_DENSE_LEAD, LARGE_DENSE_WORK = 0.6, 300_000_000
 
 
 def rehearse_acting(kind: type[Algorithm], policy: Any, *, must_pay: bool) -> str | None:
+    """Returns why acting cannot be recorded, or with `must_pay` would be slower than torch."""
+
     def record() -> None:
         network = kind.acting_network(policy)
         width = Observations(policy.observation_space).width + network.memory_width
@@ -37,6 +39,8 @@ def rehearse_acting(kind: type[Algorithm], policy: Any, *, must_pay: bool) -> st
 
 
 def rehearse_training(kind: type[Algorithm], model: Any, *, must_pay: bool) -> str | None:
+    """Returns why an update cannot be recorded, or with `must_pay` would be slower than torch."""
+
     def record() -> None:
         if issubclass(kind, OnPolicyLearner):
             learner = kind(model, 0, 1)

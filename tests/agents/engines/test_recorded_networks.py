@@ -16,6 +16,7 @@ from agentctl.agents.engines.fast.compiler.target import Target
 from agentctl.agents.engines.fast.graphs import arrays
 from agentctl.agents.engines.fast.networks.observations import Observations
 from agentctl.agents.engines.fast.networks.parameters import Parameters
+from agentctl.agents.engines.fast.rehearsals import rehearse_training
 
 SHOWN, OWN = "network_cases:Shown", "policy_kwargs.features_extractor_class=network_cases."
 
@@ -118,7 +119,7 @@ def test_the_model_is_as_it_was_after_its_network_is_recorded():
     model = MODELS["cnn"]()
     before = {name: t.clone() for name, t in model.policy.state_dict().items()}
     tensors, generator = list(model.policy.parameters()), torch.get_rng_state()
-    assert obstacles.networks_obstacle("ppo", model) is None
+    assert rehearse_training(obstacles.FAST_ALGORITHMS["ppo"], model, must_pay=False) is None
     assert same_weights(model.policy.state_dict(), before)
     assert list(map(id, model.policy.parameters())) == list(map(id, tensors))
     assert torch.get_rng_state().equal(generator)

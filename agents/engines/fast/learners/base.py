@@ -54,6 +54,6 @@ class Algorithm(Learner):
         """Returns the network from observations to actions before squashing."""
 
     @staticmethod
-    def training_obstacle(model: Any) -> str | None:
-        """Returns why this algorithm cannot train the model, if it cannot. See obstacles.py."""
+    def own_obstacle(model: Any) -> str | None:
+        """Returns why this algorithm cannot train the model, beyond obstacles.py's reasons."""
         return None

@@ -46,7 +46,7 @@ class CrossQ(SoftLearner):
         self._draw_following, self._draw_sample = following.draw, sample.draw
 
     @staticmethod
-    def training_obstacle(model: Any) -> str | None:
+    def own_obstacle(model: Any) -> str | None:
         extractors = model.actor.features_extractor, model.critic.features_extractor
         if any(hasattr(module, "ra_mean") for each in extractors for module in each.modules()):
             return "does not cover batch renormalisation in CrossQ's features extractor"

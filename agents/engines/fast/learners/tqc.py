@@ -15,7 +15,7 @@ class Tqc(Sac):
     FOLLOWS_LOWEST = False
 
     @staticmethod
-    def training_obstacle(model: Any) -> str | None:
+    def own_obstacle(model: Any) -> str | None:
         keeps_some = 0 <= model.top_quantiles_to_drop_per_net < model.critic.n_quantiles
         return None if keeps_some else "needs top_quantiles_to_drop_per_net below n_quantiles"
 

@@ -1,6 +1,7 @@
 """The networks of PPO and A2C, with the table of steps that they learn from."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,22 @@ class ActorCritic:
 
     def steps(self, count: int) -> Steps:
         return Steps(count, self._widths)
+
+    def input_writer(self, count: int) -> Callable[[Any, np.ndarray], np.ndarray]:
+        """Returns a function that makes rows of inputs from `count` observations and memories.
+
+        The critic needs those for the last observation of an episode that was only cut off, which
+        has no row in the rollout. Each call overwrites the rows of the one before.
+        """
+        steps = self.steps(count)
+        observe = self.observations.writer(steps.observations)
+
+        def write(observations: Any, memory: np.ndarray) -> np.ndarray:
+            observe(observations)
+            steps.memory[...] = memory
+            return steps.inputs
+
+        return write
 
     def forward(
         self, batch: Steps, begins: np.ndarray | None = None, *, is_training: bool = False
