@@ -79,7 +79,7 @@ def _reader(row: Format) -> Reader:
 
 
 def _formats_of(path: Path, context: ImportContext) -> list[Format]:
-    """Those whose readers recognise the path. Without one, it raises the most helpful message."""
+    """Returns the formats that recognise the path, or raises the most helpful message."""
     with faults_as_input_errors(path):
         for is_last_resort in (False, True):
             rows = [row for row in READABLE if row.is_last_resort == is_last_resort]

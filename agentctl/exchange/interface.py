@@ -51,7 +51,7 @@ class ImportContext:
 
     @contextmanager
     def leaving_out(self, path: object) -> Iterator[None]:
-        """For reading one run of many. If that fails, the run is noted, and the import goes on."""
+        """Guards the reading of one run of many: if that fails, it is noted and skipped."""
         try:
             with faults_as_input_errors(path):
                 yield

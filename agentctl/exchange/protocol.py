@@ -22,7 +22,7 @@ class Selection(BaseModel):
 
 
 class Inventory(BaseModel):
-    """For each run that the server has: when it ended, and how many checkpoints it holds."""
+    """The runs that a server has, each with when it ended and how many checkpoints it holds."""
 
     runs: dict[RunId, Holding]
     max_upload: int

@@ -149,7 +149,7 @@ class RewardConnector(Connector):
 
 
 def traits_of(connector: Connector) -> Traits:
-    """Returns those of its very class, since a subclass may do something else."""
+    """Returns the traits of the connector's very class, since a subclass may do otherwise."""
     traits: Traits = vars(type(connector)).get("BUILT_IN_TRAITS", Traits())
     return traits
 

@@ -78,7 +78,7 @@ class NormalizeLayer(Layer):
 
 
 class FrameStackLayer(Layer):
-    """Its state is all frames but the oldest, for each array of the observation."""
+    """`frame_stack` for ONNX. Its state is all frames but the oldest, for each array."""
 
     @property
     def inputs(self) -> dict[str, Row]:
@@ -109,7 +109,10 @@ class FlattenLayer(Layer):
 
 
 class PrevActionRewardLayer(Layer):
-    """Its state is the last action and then a 1, without which the reward is ignored."""
+    """`prev_action_reward` for ONNX.
+
+    Its state is the last action and then a 1, without which the reward is ignored.
+    """
 
     @property
     def inputs(self) -> dict[str, Row]:
@@ -127,7 +130,7 @@ class PrevActionRewardLayer(Layer):
 
 
 class TimeFeatureLayer(Layer):
-    """Its state is the number of steps so far."""
+    """`time_feature` for ONNX. Its state is the number of steps so far."""
 
     @property
     def inputs(self) -> dict[str, Row]:

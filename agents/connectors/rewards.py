@@ -26,7 +26,9 @@ class ClipReward(RewardConnector):
 
 
 class CountCuriosity(RewardConnector):
-    """`(1 - weight) * reward + weight / count`, counting the plays of each (state, action).
+    """Rewards the pairs of state and action that have rarely been played.
+
+    The reward becomes `(1 - weight) * reward + weight / count`.
 
     Past `capacity` pairs, the one that was played longest ago is forgotten.
     """

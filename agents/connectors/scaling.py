@@ -148,7 +148,7 @@ class ScaleReward(RewardConnector):
         _load_moments(self.statistics, WHOLE, state)
 
     def _transform_one(self, reward: float, is_done: bool) -> np.ndarray:
-        """The same for one env, where arrays would take twice as long as numbers."""
+        """Scales the reward of a single env, where arrays would take twice as long as numbers."""
         returns, clip = self._returns, self.clip
         returns[0] = returns[0] * self.context.gamma + reward
         _update(self.statistics, returns)
@@ -160,7 +160,7 @@ class ScaleReward(RewardConnector):
 
 
 def _update(statistics: RunningMeanStd, values: np.ndarray) -> None:
-    """`statistics.update` in half the calls of NumPy, with each rounding as it is there."""
+    """Adds values to running statistics as their `update` does, to the bit, in half the calls."""
     if values.dtype.char not in "fd":
         statistics.update(values)
         return

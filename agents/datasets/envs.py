@@ -18,7 +18,7 @@ from agentctl.agents.specs.recipes import EnvRecipe
 
 
 def named_env(dataset: DatasetReader) -> EnvRecipe | None:
-    """None if it names none. The caller decides whether to trust it."""
+    """Returns the env that the dataset names, or None. The caller decides whether to trust it."""
     metadata = dataset.metadata
     try:
         if OWN_ENTRY in metadata:
@@ -48,7 +48,7 @@ def _registered(env_id: str, entry_point: str) -> EnvSpec | None:
 
 
 def _recipe(spec: Mapping[str, Any]) -> EnvRecipe:
-    """Of Gymnasium's EnvSpec, as JSON."""
+    """Returns the recipe for a Gymnasium EnvSpec that was read from JSON."""
     registered = _registered(parsers.text(spec["id"]), str(spec["entry_point"]))
     if registered and registered.entry_point != spec["entry_point"]:
         registered = None

@@ -25,7 +25,10 @@ OWN_ENTRY = "agentctl"
 
 
 class Episode(NamedTuple):
-    """It has one more observation than actions. A Dict's or a Tuple's parts are arrays."""
+    """A recorded episode, which has one more observation than actions.
+
+    A Dict's or a Tuple's parts are arrays.
+    """
 
     observations: Any
     actions: Any
@@ -41,7 +44,7 @@ class Content(NamedTuple):
 
 
 def minari_storage(what: str) -> Any:
-    """Minari's class of storages. `what` needs it."""
+    """Returns Minari's storage class, or raises that `what` needs the extra."""
     if not all(map(find_spec, ("minari", "h5py", "PIL"))):
         raise missing_extra(what, "offline")
     from minari.dataset.minari_storage import MinariStorage
@@ -50,7 +53,10 @@ def minari_storage(what: str) -> Any:
 
 
 def open_dataset(folder: Path, name: str) -> "DatasetReader":
-    """The same reader for as long as the files stay as they are, since hashing reads them all."""
+    """Returns a reader of the dataset in a folder.
+
+    It is the same one for as long as the files stay as they are, since hashing reads them all.
+    """
     files = sorted(file for file in (folder / DATA_FOLDER).rglob("*") if file.is_file())
     stats = map(Path.stat, files)
     return _reader(folder, name, tuple((s.st_size, s.st_mtime_ns, s.st_ino) for s in stats))
@@ -110,7 +116,7 @@ class DatasetReader:
 
     @cached_property
     def seeds(self) -> list[int]:
-        """Those with which its episodes were reset, where it has noted them."""
+        """The seeds with which the episodes were reset, where the dataset has noted them."""
         try:
             found = self._storage.get_episode_metadata(range(self.episode_count))
             return [int(each["seed"]) for each in found if each.get("seed") is not None]
@@ -119,7 +125,10 @@ class DatasetReader:
 
     @cached_property
     def content(self) -> Content:
-        """The hash is of the numbers, and so survives a copy, another format and new metadata."""
+        """Reads all episodes, and returns their lengths, any fault and a hash.
+
+        The hash is of the numbers, and so survives a copy, another format and new metadata.
+        """
         both = self.observation_space, self.action_space
         digest = hashlib.sha256()
         lengths, fault = [], None
@@ -156,7 +165,7 @@ def _arrays_of(space: Space[Any]) -> tuple[Space[Any], list[str]]:
 
 
 def _arrays(space: Space[Any], stored: Any, count: int) -> Any:
-    """`count` values in the space's own type and order of keys."""
+    """Returns `count` stored values as arrays, in the space's own type and order of keys."""
     if isinstance(space, spaces.Dict):
         return {key: _arrays(part, stored[key], count) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):

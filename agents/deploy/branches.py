@@ -23,7 +23,10 @@ def is_users(file: Path) -> bool:
 
 
 def lines_reading_values(graph: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> list[str]:
-    """Each such place in one pass, as `file:line`, but for those that can only raise."""
+    """Returns each `file:line` at which one pass reads the values of a tensor.
+
+    Checks that can only raise are left out.
+    """
     with torch.no_grad(), (watch := _Watch(inputs)):
         graph(*inputs)
     return [f"{Path(file).name}:{line}" for file, line in watch.places if not _is_check(file, line)]

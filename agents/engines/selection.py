@@ -16,7 +16,7 @@ from agentctl.agents.errors import SpecError
 
 
 class EngineChoice(NamedTuple):
-    """`fast` or `stock`, and the reason if `auto` had to fall back."""
+    """The engine of a job, `fast` or `stock`, and the reason if `auto` had to fall back."""
 
     name: str
     reason: str | None = None

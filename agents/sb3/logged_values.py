@@ -64,7 +64,7 @@ class LoggedValues:
             self._on_dump()
 
     def take(self, *, with_updates: bool = True) -> dict[str, float]:
-        """Each key's last value, or its mean, since it was last taken.
+        """Returns each key's last value, or its mean, since it was last taken.
 
         The values of the last update stay, and so are in every report until the next.
         """

@@ -23,7 +23,7 @@ def as_they_were_given(found: dict[str, Any], known: dict[str, Any]) -> dict[str
 
 
 def noise_settings(class_name: str, mean: np.ndarray, std: np.ndarray) -> dict[str, Any]:
-    """`noise_type` and `noise_std`, or nothing if those two cannot describe this action noise."""
+    """Returns an action noise as `noise_type` and `noise_std`, or {} if those cannot say it."""
     names = {kind.__name__: name for name, kind in NOISES.items()}
     if class_name not in names or np.ptp(std) != 0 or np.any(mean):
         return {}

@@ -9,7 +9,7 @@ _EXTRACTOR = "features_extractor."
 
 
 def under_todays_names(weights: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Today's weights are returned as they are."""
+    """Returns an older SB3's weights under today's names, and today's as they are."""
     if set(weights) <= {"action_net.weight", "action_net.bias"}:
         # ARS's linear policy was a bare layer before sb3-contrib 1.7.
         return {name.replace(".", ".0."): tensor for name, tensor in weights.items()}
@@ -28,7 +28,7 @@ def _shared_layers(weights: Mapping[str, Any]) -> int:
 
 
 def _unshared(weights: Mapping[str, Any]) -> dict[str, Any]:
-    """Each branch begins with a copy of the shared layers."""
+    """Returns the weights with a copy of the shared layers at the start of each branch."""
     # An activation follows each layer, and has a number too.
     offset, renamed = 2 * _shared_layers(weights), {}
     for name, tensor in weights.items():

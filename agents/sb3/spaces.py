@@ -138,7 +138,7 @@ def _check_observations(env_id: str, space: Space[Any]) -> None:
 
 
 def _advice_on_arrays(space: Space[Any]) -> str:
-    """All that it takes to train on observations of which a part is no array."""
+    """Returns advice on training with observations of which a part is no array."""
     wrapper = layouts.filtering_wrapper(space)
     if not wrapper:
         if layouts.is_flattenable(space):

@@ -14,7 +14,10 @@ from agentctl.agents.sb3.spaces import describe_both
 
 @dataclass(frozen=True)
 class TrainedAgent:
-    """From a checkpoint or from a model in training. `agents` are those of one of several."""
+    """What acting needs of a checkpoint, or of a model in training.
+
+    If it is one of several policies, `agents` are those that it plays.
+    """
 
     weights: Weights
     connector_state: Mapping[str, np.ndarray]
@@ -38,7 +41,7 @@ class TrainedAgent:
 
     @classmethod
     def in_training(cls, policy: PolicyParts) -> Self:
-        """Its weights are the model's own, and change with them."""
+        """Returns the agent of a live model. Its weights are the model's own, and change."""
         model, pipelines = policy.model, policy.pipelines
         return cls(
             model.policy.state_dict(),

@@ -15,7 +15,7 @@ from agentctl.agents.sb3 import internals
 
 
 def as_vecnormalize(pipelines: Pipelines) -> VecNormalize | None:
-    """The same statistics as an object that plain SB3 can load, or None if there are none."""
+    """Returns the connectors' statistics as a VecNormalize, or None if there are none."""
     connectors = [stage.connector for stage in pipelines.stages]
     normalize = next(
         (connector for connector in connectors if isinstance(connector, Normalize)), None
@@ -73,7 +73,7 @@ class ScaledEnvs(ConnectedEnvs):
 
     @cached_property
     def statistics(self) -> VecNormalize | None:
-        """It shares the connectors' running statistics, and so stays up to date."""
+        """A VecNormalize that shares the connectors' statistics, and so stays up to date."""
         return as_vecnormalize(self.pipelines)
 
     def get_original_obs(self) -> Any:

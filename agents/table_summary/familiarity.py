@@ -53,7 +53,7 @@ class Familiarity:
 
 
 class LabelPurity:
-    """For each label, the largest share that it has had of any set that was shown."""
+    """Tracks each label's largest share of any set that was shown."""
 
     def __init__(self, label: BinnedColumn) -> None:
         self._bits = {name: bitset(label.codes == code) for code, name in enumerate(label.labels)}

@@ -94,7 +94,10 @@ class Sets:
     # More threads gain little on these products, and lose much when the cores are busy.
     @ThreadpoolController().select(user_api="blas").wrap(limits=1)  # type: ignore[untyped-decorator]
     def parts(self, description: Description) -> Profiles:
-        """For every item, the set's rows that have it. All come from one matrix product."""
+        """Returns, for every item, the profile of the set's rows that have it.
+
+        All come from one matrix product.
+        """
         rows, items, numbers = (
             rows_in(self.bits(description)),
             len(self.bin_of),

@@ -56,7 +56,10 @@ def is_repository(folder: Path) -> bool:
 
 
 def _repositories(path: Path) -> Iterator[Path]:
-    """`path` can be a repository, a folder of them, or the hub's cache, with its snapshots."""
+    """Yields the model repositories at a path.
+
+    `path` can be a repository, a folder of them, or the hub's cache, with its snapshots.
+    """
     for pattern in ("", "*/", "*/*/", "*/snapshots/*/") if path.is_dir() else ():
         folders = {file.parent for name in (CARD, "args.yml") for file in path.glob(pattern + name)}
         yield from filter(is_repository, sorted(folders))

@@ -154,7 +154,7 @@ def _lineage(chain: Sequence[Run]) -> str:
 
 
 def _reward(run: Run) -> str:
-    """As Hugging Face's leaderboard of agents parses it."""
+    """Returns the run's reward as text that Hugging Face's leaderboard of agents parses."""
     mean, deviation = (run.metrics.get(key, float("nan")) for key in ("mean_reward", "std_reward"))
     return f"{mean:.2f} +/- {deviation:.2f}"
 

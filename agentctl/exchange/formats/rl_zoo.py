@@ -51,7 +51,7 @@ def read(path: Path, context: ImportContext) -> list[RunExport]:
 
 
 def _settings_folders(path: Path) -> Iterator[Path]:
-    """Each run's inner folder, which holds its settings.
+    """Yields each Zoo run's inner folder, which holds its settings.
 
     `path` can be one run's folder, an algorithm's, the log folder, or the folder above that.
     """
@@ -153,7 +153,7 @@ def _convert(
     notes: list[str],
     context: ImportContext,
 ) -> "Converted | None":
-    """Its spec and checkpoints. If it cannot have them, the notes say why."""
+    """Returns a Zoo run's spec and checkpoints, or None, with the reason in `notes`."""
     if not log.training.models:
         return None
     from agentctl.exchange.sb3_logs.conversion import convert

@@ -43,7 +43,7 @@ class ZooLog:
 
     @property
     def statistics(self) -> Choice:
-        """Those of the end, for each model without a file from its own step."""
+        """Returns each model's file of statistics: that of its own step, or else the last."""
         if not (last := self.statistics_file):
             return Choice()
         files = {

@@ -199,7 +199,7 @@ def _statistics(
     context: ImportContext,
     notes: list[str],
 ) -> dict[str, Statistics]:
-    """Each model's, by the checkpoint's name. Without normalisation, there are none."""
+    """Returns each checkpoint's normalisation statistics, if any, by its name."""
     named, choice = context.given.vecnormalize, origin.statistics
     files = choice.files
     is_asked_for = origin.is_normalized or any(map(_is_scaling, values.get("connectors", ())))

@@ -55,7 +55,7 @@ class _Table:
         return _cells(line, self.delimiter)
 
     def number(self, cell: str) -> float:
-        """Beside decimal commas, a dot could mean either, and is an error."""
+        """Parses a cell. Beside decimal commas, a dot could mean either, and is an error."""
         if self._has_decimal_commas:
             cell = cell.replace(".", "?").replace(",", ".")
         return float(cell.replace("\N{MINUS SIGN}", "-"))
@@ -84,7 +84,7 @@ class Monitor:
         self.env = env[1] if env and env[1] != "None" else None
 
     def rows(self) -> Iterator[tuple[float, int, float]]:
-        """Each episode's reward, its length, and the seconds from the start to its end."""
+        """Yields each episode's reward, its length, and the seconds from the start to its end."""
         table = self._table()
         places = [[*map(str.lower, table.columns)].index(name) for name in _MONITOR_COLUMNS]
         for line in table.lines:
@@ -145,7 +145,7 @@ def _head(file: Path) -> list[str]:
 
 
 def _holds_data(line: str) -> bool:
-    """Not an empty row, and not the fence around a table that was pasted from Markdown."""
+    """Whether a line is neither an empty row nor the fence of a table pasted from Markdown."""
     return bool(line.strip(f'{_DELIMITERS}" \r\n')) and not line.startswith("```")
 
 

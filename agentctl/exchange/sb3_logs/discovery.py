@@ -202,7 +202,7 @@ def _is_of_evaluations(file: Path) -> bool:
 
 
 def _continued(parts: Iterable[Found]) -> list[Found]:
-    """Event files in one folder join where the later one's steps go on from the earlier one's."""
+    """Joins the event files of a folder where the later one's steps continue the earlier's."""
     joined: defaultdict[Path, list[Found]] = defaultdict(list)
     for part in sorted(parts, key=_start):
         same = joined[part.folder]
@@ -238,7 +238,7 @@ def _joined_below(folder: Path, parts: Sequence[Found]) -> list[Found]:
 
 
 def _join_pairs(parts: Sequence[Found]) -> list[Found]:
-    """Two parts join if they are of other kinds and of one time, and neither has another choice."""
+    """Joins parts of other kinds and of one time, where neither has another choice."""
     partners = defaultdict(list)
     for (i, first), (j, second) in combinations(enumerate(parts), 2):
         if first.files.keys().isdisjoint(second.files) and first.overlaps(second):

@@ -49,7 +49,10 @@ def read_events(file: Path) -> Events:
 
 
 def _records(file: Path) -> Iterator[bytes]:
-    """TensorBoard's own loader ends without a word at a record that is cut or damaged."""
+    """Yields the records of an event file, and raises at one that is cut or damaged.
+
+    TensorBoard's own loader would end there without a word.
+    """
     from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
     with file.open("rb") as stream:
@@ -67,7 +70,7 @@ def _records(file: Path) -> Iterator[bytes]:
 
 
 def _scalar(value: Any) -> float | None:
-    """TensorFlow 2 writes a scalar as a tensor without dimensions."""
+    """Returns a summary's number, if it is one. TensorFlow 2 writes it as a tensor."""
     from tensorboard.util.tensor_util import make_ndarray
 
     if value.HasField("simple_value"):

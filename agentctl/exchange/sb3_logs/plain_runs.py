@@ -93,7 +93,10 @@ def plain_run(
 
 
 def _notes_on_steps(found: Found, logs: TrainingLogs) -> list[str]:
-    """Each call of `learn` counts from 0, unless it is told not to."""
+    """Returns notes on steps that the logs count otherwise than the model does.
+
+    Each call of `learn` counts from 0, unless it is told not to.
+    """
     notes = []
     if logs.uncounted_steps:
         notes.append(
@@ -161,13 +164,17 @@ def _started(found: Found) -> float:
 
 
 def _algorithm_of_folder(folder: Path) -> str | None:
-    """SB3 names a folder of event files after the algorithm's class, as `PPO_1`."""
+    """Returns the algorithm that SB3 has named a folder of event files after, as in `PPO_1`."""
     name = re.sub(r"_\d+$", "", folder.name)
     return next((algo for algo, row in ALGORITHMS.items() if row.path.endswith(f".{name}")), None)
 
 
 def _run_id(found: Found, logs: TrainingLogs, chosen: Any) -> str:
-    """From how the files begin, so that a copy, or a training that has gone on, is the same run."""
+    """Returns the id of an imported training.
+
+    It comes from how the files begin, so that a copy, or a training that has gone on, is the same
+    run.
+    """
     # `best` is written again and again.
     models = sorted(found.models, key=lambda model: (model.file.stem == "best_model", model.step))
     beginning = found.started if math.isfinite(found.started) else logs.content

@@ -63,7 +63,7 @@ class SavedModel:
 
     @property
     def started(self) -> float | None:
-        """When its last `learn` began. SB3 noted seconds before 1.6.1, and nanoseconds since."""
+        """When the model's last `learn` began, in seconds. SB3 notes nanoseconds since 1.6.1."""
         time = self.data.get("start_time")
         return (time / 1e9 if time > 1e12 else float(time)) if time else None
 

@@ -52,7 +52,7 @@ class Surroundings:
         self._fitting: dict[Path, dict[Path, int]] = {}
 
     def choose(self, models: Mapping[str, SavedModel]) -> Choice:
-        """Each model's own statistics, or else those of the nearest step of its training."""
+        """Picks each model's own statistics, or else those of its training's nearest step."""
         if not self._files:
             return Choice()
         named = {name: model.file.resolve() for name, model in models.items()}
@@ -128,7 +128,7 @@ class Surroundings:
 
     @cached_property
     def _nearby(self) -> dict[Path, Path]:
-        """Each file, with the folder in which it was looked for."""
+        """Returns each file near the models, with the folder in which it was looked for."""
         return {
             file: folder for folder, depth in self._depths.items() for file in walk(folder, depth)
         }
@@ -139,7 +139,10 @@ class Surroundings:
 
     @cached_property
     def _traces(self) -> "dict[Path, StatisticsTrace]":
-        """Of the files that can be read. The others matter only to a model that finds none."""
+        """The trace of each file of statistics that can be read.
+
+        The others matter only to a model that finds none.
+        """
         traces = {}
         for file, folder in self._files.items():
             with suppress(InputError):

@@ -66,7 +66,7 @@ class TrainingLogs:
 
     @cached_property
     def uncounted_steps(self) -> int:
-        """Those of the episodes that ended before the final model began to count from 0."""
+        """The steps of the episodes that ended before the final model began to count from 0."""
         final = self.models.get("final")
         if not (final and final.started) or final.first_step:
             return 0

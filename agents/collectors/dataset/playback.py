@@ -30,7 +30,10 @@ def fit_connectors(pipelines: Pipelines, episodes: Iterable[Episode]) -> None:
 
 
 def as_the_model_sees(pipelines: Pipelines, episodes: Iterable[Episode]) -> Iterator[Episode]:
-    """With the observation connectors frozen, as in evaluation. `pipelines` stays as it is."""
+    """Yields the episodes as the connectors turn them out for the model.
+
+    The observation connectors are frozen, as in evaluation, and `pipelines` stays as it is.
+    """
     frozen = pipelines.another()
     frozen.load_state(pipelines.state())
     for stage in frozen.env_to_module:

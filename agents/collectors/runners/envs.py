@@ -36,7 +36,7 @@ def make_share(spec: TrainSpec, count: int, seed: int) -> VecEnv:
 
 
 def shares_of(envs: int, runners: int) -> list[slice]:
-    """Each runner's envs. Without runners, this process has them all."""
+    """Returns each runner's slice of the envs. Without runners, this process has them all."""
     parts = np.array_split(np.arange(envs), max(runners, 1))
     return [slice(int(part[0]), int(part[-1]) + 1) for part in parts]
 
@@ -72,7 +72,7 @@ def _call_envs(method: str, arguments: tuple[Any, ...], options: Any, service: S
 
 
 class RunnerEnvs(VecEnv):
-    """It can be used once it has its `pool`."""
+    """The envs of all runners as one VecEnv. It can be used once it has its `pool`."""
 
     pool: RunnerPool
     should_stop: ShouldStop

@@ -109,7 +109,10 @@ def _serve(pipe: Connection, folders: list[Path], environment: dict[str, str]) -
         os._exit(1)
 
     def forward() -> None:
-        """In a thread, since the pipe fills up while the learner is busy with an update."""
+        """Sends the outbox's messages.
+
+        It runs in a thread, since the pipe fills up while the learner is busy with an update.
+        """
         with suppress(OSError):
             while True:
                 pipe.send_bytes(outbox.get())

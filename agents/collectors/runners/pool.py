@@ -67,7 +67,10 @@ class _Slot:
 
 
 class RunnerPool:
-    """`set_up` gives the first requests of a runner, from its number and its restarts."""
+    """Starts the runners, sends them requests, and replaces one that fails.
+
+    `set_up` gives the first requests of a runner, from its number and its restarts.
+    """
 
     def __init__(
         self,

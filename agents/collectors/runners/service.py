@@ -27,7 +27,7 @@ Order = Sequence[Request] | Literal["cancel"]
 
 @dataclass(frozen=True)
 class Alive:
-    """`grace` is how much longer than the timeout the next message may take."""
+    """A runner's sign of life. The next message may take `grace` longer than the timeout."""
 
     grace: float = 0.0
 
@@ -45,7 +45,10 @@ class Failed:
 
 
 class Service:
-    """`sampler` is there once a training has set it up. `resources` last until it is closed."""
+    """Carries out a runner's orders, and sends the answers.
+
+    `sampler` is there once a training has set it up. `resources` last until it is closed.
+    """
 
     sampler: Any = None
 
@@ -56,7 +59,7 @@ class Service:
         self._taken = self._begun = self._cancelled = 0
 
     def take(self, order: Order) -> None:
-        """Any thread may call it. CANCEL is for all the orders before it."""
+        """Queues an order, from any thread. CANCEL is for all the orders before it."""
         if order == CANCEL:
             self._cancelled = self._taken
         else:

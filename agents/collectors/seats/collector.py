@@ -138,7 +138,7 @@ class SeatCollector(Collector):
         return self._copies.restore([match["env"] for match in saved["matches"]])
 
     def restore_episodes(self, saved: Mapping[str, Any]) -> None:
-        """Call it once the envs and the past opponents are back."""
+        """Puts back the episodes under way. The envs and the past opponents must be back."""
         put_back(saved["generator"], self._generator)
         for trainee, state in zip(self.trainees, saved["learners"], strict=True):
             trainee.load_state(state)

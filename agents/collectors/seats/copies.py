@@ -52,7 +52,7 @@ class JournaledGame:
 
 
 class LocalCopies:
-    """`count` copies in this process."""
+    """Copies of a PettingZoo env that run in this process."""
 
     games: list[JournaledGame]
 

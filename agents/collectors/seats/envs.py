@@ -54,7 +54,10 @@ class AgentStep(NamedTuple):
 
 
 class MultiAgentEnv(ABC):
-    """`agents` are the names of all possible agents. The other attributes are of one episode."""
+    """A parallel or turn-based PettingZoo env, behind one interface.
+
+    `agents` are the names of all possible agents. The other attributes are of one episode.
+    """
 
     is_parallel: bool
 
@@ -76,7 +79,10 @@ class MultiAgentEnv(ABC):
 
     @property
     def time_limit(self) -> int | None:
-        """In a turn-based game, a cycle is no fixed number of steps."""
+        """Returns the most steps of an episode, if the env is parallel and states that.
+
+        In a turn-based game, a cycle is no fixed number of steps.
+        """
         limit = getattr(self.env.unwrapped, "max_cycles", None)
         return limit if self.is_parallel and isinstance(limit, int) and limit > 0 else None
 

@@ -37,7 +37,7 @@ def load_models(folders: Mapping[str, Path]) -> Models:
 def opponent_lineups(
     opponents: Sequence[Opponent], models: Models, env: MultiAgentEnv, acting: Acting
 ) -> list[dict[str, Player]]:
-    """For each side that the run's own model takes in turn, the players of all other agents."""
+    """Returns the other agents' players, for each side that the run's own model takes in turn."""
     planned = lineups(env.agents, opponents)
     players: dict[str, Player] = {}
     for opponent in opponents:

@@ -16,7 +16,10 @@ SNAPSHOTS = 10
 
 
 class PastOpponents:
-    """`players` has, for each snapshot so far, the player of each agent that a policy learns."""
+    """Frozen snapshots of the policies in training, to play against.
+
+    `players` has, for each snapshot so far, the player of each agent that a policy learns.
+    """
 
     def __init__(
         self, spec: TrainSpec, policies: Sequence[PolicyParts], env: MultiAgentEnv, acting: Acting

@@ -30,7 +30,7 @@ class AgentReplayMeter:
         self._totals = np.zeros((len(self._owners), 4))
 
     def adding(self, agent: int, *, is_last: bool) -> None:
-        """Call it first, while the row that it replaces is there."""
+        """Counts a transition. Call it first, while the row that it replaces is still there."""
         self._count("steps_added", agent)
         if is_last:
             self._count("episodes_added", agent)

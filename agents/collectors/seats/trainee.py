@@ -26,7 +26,7 @@ def acting_rows(n_envs: int, agents: Sequence[str], *, is_parallel: bool) -> int
 
 
 def write_observation(views: dict[Any, np.ndarray], row: int, observation: Any) -> None:
-    """`views` are the columns of each key, as `Observations.views` gives them."""
+    """Writes an observation into a row of `views`, which `Observations.views` gives."""
     for key, view in views.items():
         view[row] = as_stored(observation if key is None else observation[key], view)
 
@@ -66,7 +66,7 @@ class Trainee(Player):
         pass
 
     def stepped(self) -> None:
-        """Called after each step of all envs."""
+        """Takes note of a step of all envs."""
 
     @abstractmethod
     def end_rollout(self) -> None:
@@ -76,7 +76,7 @@ class Trainee(Player):
         pass
 
     def report(self) -> dict[str, float]:
-        """Returns its own metrics of this period that the logger does not hold."""
+        """Returns the policy's metrics of this period that the logger does not hold already."""
         return self.as_own(self._parameters | self.learner.logged())
 
     def as_own(self, values: dict[str, float]) -> dict[str, float]:

@@ -12,7 +12,10 @@ from agentctl.agents.envs.values import plain_reward
 
 
 class TurnRewards:
-    """For a class that steps the turn-based `env`. `_unpaid` is from `rewards`, since each turn."""
+    """Keeps account of each agent's rewards, for a class that steps the turn-based `env`.
+
+    `_unpaid` has what `rewards` has given each agent since its turn.
+    """
 
     env: Any
 
@@ -75,5 +78,5 @@ def _number(reward: Any) -> float:
 
 
 def _same(first: float, second: float) -> bool:
-    """The env may have added them up in float32."""
+    """Whether two sums of rewards agree, although the env may have added them up in float32."""
     return math.isclose(first, second, rel_tol=1e-4, abs_tol=1e-6)

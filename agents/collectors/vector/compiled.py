@@ -133,7 +133,10 @@ class CompiledSteps:
         self.act_seconds = self._time_of_acting()
 
     def _time_of_acting(self, count: int = 16) -> float:
-        """Returns it as a kernel sees it. Reading a clock at each step would cost as much."""
+        """Returns the seconds that acting takes within a kernel.
+
+        It is measured once, since reading a clock at each step would cost as much.
+        """
         # Its noise is drawn ahead, so acting once more for the same step changes only the memory.
         call, memory = in_sequence([self._act.call] * count), self._memory.copy()
         run, began = call.function(is_brief=True), perf_counter()

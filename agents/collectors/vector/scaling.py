@@ -115,7 +115,10 @@ class InPlaceScaling:
 
 
 class _RewardScaling:
-    """`scale_reward`. The connector's own code takes over for an idle step, or very many envs."""
+    """Runs `scale_reward` as a kernel.
+
+    The connector's own code takes over for an idle step, or for very many envs.
+    """
 
     def __init__(self, pipelines: Pipelines, rewards: np.ndarray) -> None:
         (stage,) = pipelines.learner

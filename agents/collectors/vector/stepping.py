@@ -43,7 +43,10 @@ class Stepper(ABC):
 
     @abstractmethod
     def step(self, actions: np.ndarray) -> list[EpisodeEnd]:
-        """An env whose episode ends is reset. `actions` stays as it is, whatever an env does."""
+        """Steps all envs, resets those whose episodes end, and returns those ends.
+
+        `actions` stays as it is, whatever an env does.
+        """
 
     @abstractmethod
     def end_rollout(self) -> None:
@@ -70,7 +73,10 @@ class VecEnvStepper(Stepper):
         return self.read_results()
 
     def read_results(self) -> list[EpisodeEnd]:
-        """Call it again if a callback may have changed the results."""
+        """Copies `results` into the arrays, and returns the episodes that have ended.
+
+        Call it again if a callback may have changed the results.
+        """
         observations, self._rewards[...], dones, infos = self.results
         self._write(observations)
         return [
@@ -198,7 +204,7 @@ class DirectStepper(_InPlaceStepper):
         return not self.scaling or self.scaling.calls is not None
 
     def arguments(self, actions: np.ndarray) -> list[tuple[Any, ...]]:
-        """Returns those of `step_into` for each env."""
+        """Returns the arguments of `step_into` for each env."""
         return [(env, actions, index, row, self._rewards) for index, env, row in self._each_env]
 
     def calls_after_envs(self) -> list[Call]:
@@ -211,7 +217,10 @@ class DirectStepper(_InPlaceStepper):
             self.scaling.take_counts()
 
     def step(self, actions: np.ndarray, first: int = 0, result: Any = None) -> list[EpisodeEnd]:
-        """The envs before `first` have stepped, and the last of them has given `result`."""
+        """Steps the envs from `first` on, and returns the episodes that have ended.
+
+        The envs before `first` have stepped, and the last of them has given `result`.
+        """
         rewards, compiled, began = self._rewards, self.step_into, perf_counter()
         ends = [self._reset(first - 1, result)] if result else []
         for index, env, row in self._each_env[first:] if first else self._each_env:

@@ -36,7 +36,7 @@ class LastDistribution:
         return type(self._real())
 
     def __deepcopy__(self, memo: dict[int, Any]) -> None:
-        """A copy of the policy has not acted yet."""
+        """Returns None, since a copy of the policy has not acted yet."""
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return type(None), ()

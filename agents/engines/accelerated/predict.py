@@ -57,7 +57,7 @@ def predict(
 
 @contextmanager
 def predicting_with_sb3() -> Iterator[None]:
-    """Within it, `predict` is SB3's own."""
+    """Makes `predict` SB3's own within the block."""
     token = _is_left_to_sb3.set(True)
     try:
         yield

@@ -154,7 +154,7 @@ class Surroundings:
 
 
 class Settings:
-    """Those settings of a model that a learner's programs have as constants."""
+    """The settings of a model that a learner's programs hold as constants."""
 
     def __init__(self, model: Any) -> None:
         self._model = model

@@ -36,7 +36,7 @@ class Collector(ABC):
         """Takes note that the learners have made their update."""
 
     def logged(self) -> dict[str, float]:
-        """Returns its own metrics of this period that the logger does not hold."""
+        """Returns the collector's metrics of this period that the logger does not hold already."""
         return {}
 
 

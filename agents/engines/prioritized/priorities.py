@@ -28,7 +28,9 @@ def reserve_priorities(model: Any) -> None:
 
 
 class Priorities:
-    """`draw` fills `rows` and `weights`, and `update` takes those rows' absolute TD `errors`.
+    """The priorities of a replay buffer's rows, and the drawing of rows by them.
+
+    `draw` fills `rows` and `weights`, and `update` takes those rows' absolute TD `errors`.
 
     It needs no compiler. `buffer.priorities` holds each priority to the power alpha.
     """

@@ -375,7 +375,7 @@ class Journal(BaseJournal, gym.Wrapper[Any, Any, Any, Any]):
 
 
 class _AleState:
-    """`state()` and `load_state()` for an Atari emulator, whose resets leave some state behind."""
+    """Saves and loads the state of an Atari emulator, whose resets leave some behind."""
 
     def __init__(self, env: Any) -> None:
         self._env = env

@@ -184,7 +184,7 @@ atexit.register(_states.clear)
 
 
 def module_state() -> ModuleState:
-    """Returns that of the present command. Outside one, nothing is remembered."""
+    """Returns the present command's ModuleState. Outside a command, nothing is remembered."""
     if (scope := current_scope()) is None:
         return ModuleState()
     if scope not in _states:

@@ -95,7 +95,10 @@ def parts_of(value: Any) -> dict[str, Any]:
 
 
 def _name_of(value: Any) -> str:
-    """A function's name has a digest of its code, since all lambdas of a scope share a name."""
+    """Returns the name of a function or a class, or of another value's class.
+
+    A function's name has a digest of its code, since all lambdas of a scope share a name.
+    """
     is_named = isinstance(value, (*FUNCTIONS, *_REFERENCES)) and hasattr(value, "__qualname__")
     name: str = (value if is_named else type(value)).__qualname__
     if isinstance(value, types.FunctionType) and "<" in name:
@@ -199,7 +202,7 @@ def put_back(saved: Tree, current: Any = None, fillable: Collection[int] = ()) -
 
 
 def is_same(first: Tree, second: Tree) -> bool:
-    """Equality by which 1, 1.0 and True differ at the top."""
+    """Whether two trees are equal, where 1, 1.0 and True differ at the top."""
     return type(first) is type(second) and bool(first == second)
 
 

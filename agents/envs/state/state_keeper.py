@@ -62,7 +62,7 @@ class StateKeeper:
         self._first_places = Sharing(self._values(self._initial)).places
 
     def save(self) -> dict[str, Any]:
-        """`opaque` names what could not be captured."""
+        """Returns the object's state as data, in which `opaque` names what was not captured."""
         attributes = self._attributes()
         sharing = Sharing(self._values(attributes))
         saved = {
@@ -82,7 +82,7 @@ class StateKeeper:
             return {"error": f"{self.name}.state() could not be saved: {cause}"}
 
     def changed(self, attributes: Mapping[str, Tree]) -> dict[str, Tree]:
-        """Those of some captured attributes that are not as they were at first."""
+        """Returns the captured attributes that are not as they were at first."""
         return {
             name: tree
             for name, tree in attributes.items()

@@ -51,7 +51,7 @@ class Streams:
         return used
 
     def among(self, variables: Iterable[Variable]) -> list[Variable]:
-        """Returns those of the variables that hold a stream now."""
+        """Returns the given variables that hold a stream now."""
         return [v for v in variables if streams_in(v.get(), self.reaches[v])]
 
     def made_anew(self, variables: Collection[Variable]) -> dict[Variable, Any]:

@@ -34,9 +34,10 @@ State = dict[tuple[Any, str], Any]
 
 
 class Check:
-    """One step, whose machine code changes the containers `targets`, and `memory`.
+    """Compares one step of machine code with Python's.
 
-    The latter is a list of addresses and sizes. Call `trial`, step in Python, call `difference`.
+    The step changes the containers `targets`, and `memory`, a list of addresses and sizes.
+    Call `trial`, step in Python, call `difference`.
     """
 
     def __init__(

@@ -36,7 +36,10 @@ class Site:
 
 
 class CompiledFunction:
-    """`run` does what `function` does. `steps` is about how often it will be called."""
+    """A function whose `run` goes over from Python to machine code, once that pays.
+
+    `steps` is about how often it will be called.
+    """
 
     _tree: "PathTree"
     # None while Python takes every step.

@@ -240,7 +240,10 @@ def operand_dtype(a: Any, b: Any) -> Dtype:
 
 
 def guard_divisor(t: Trace, divisor: Any) -> None:
-    """Python raises even where the processor sees no error, as in `inf / 0`."""
+    """Guards that a divisor is not zero.
+
+    Python raises even where the processor sees no error, as in `inf / 0`.
+    """
     t.guard(node_as(t, divisor, BOOL))
 
 

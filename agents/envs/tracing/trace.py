@@ -56,7 +56,9 @@ class Role(Enum):
 
 
 class Instruction(NamedTuple):
-    """In `text`, $0 and so on are the operands, and $r is a name of its own to build others on.
+    """One operation of a path, as LLVM text.
+
+    In `text`, $0 and so on are the operands, and $r is a name of its own to build others on.
 
     If it has a `type`, its last line is the expression of its result.
     """

@@ -21,7 +21,7 @@ def cpu_quota() -> float:
 
 
 def memory_limit() -> float:
-    """In bytes. Infinity, or an absurd number, without a limit."""
+    """Returns the cgroups' memory limit in bytes. Without one, it is infinite or absurd."""
     names = "memory.max", "memory.limit_in_bytes"
     files = [group / name for group in _groups("memory") for name in names]
     return min((limit for file in files for limit in _numbers(file)), default=math.inf)

@@ -60,7 +60,10 @@ _LAYOUT = ("choices", "n_bits")
 
 
 class PlainSettings:
-    """`data` is the JSON of that name in a zip. Beside each pickle, it has a few plain facts."""
+    """The settings of a model that plain SB3 saved, read without running its pickles.
+
+    `data` is the JSON of that name in a zip. Beside each pickle, it has a few plain facts.
+    """
 
     def __init__(self, data: Mapping[str, Any]) -> None:
         self._data = {_RENAMED.get(name, name): value for name, value in data.items()}
@@ -115,7 +118,7 @@ class PlainSettings:
         return {}, {}
 
     def spaces(self) -> tuple[Space[Any], Space[Any]]:
-        """Those of observations and of actions, as the network has them."""
+        """Returns the observation space and the action space, as the network has them."""
         try:
             return _space(self._value("observation_space")), _space(self._value("action_space"))
         except _FAULTS as error:
@@ -131,7 +134,7 @@ class PlainSettings:
         return next((name for name, kind in aliases.items() if class_path(kind) == path), path)
 
     def hyperparameters(self, algo: str) -> dict[str, Any]:
-        """Those that it has, under today's names."""
+        """Returns the hyperparameters that the zip holds, under today's names."""
         # Not the model's own policy, whose name nobody has vouched for yet.
         any_policy = next(iter(algorithm_class(algo).policy_aliases))
         known, found = resolve_hyperparameters(algo, any_policy, {}), {}
@@ -274,7 +277,10 @@ def _enclosed(function: Record) -> Any:
 
 
 def _todays_network(given: dict[str, Any]) -> dict[str, Any]:
-    """Before SB3 1.8, `net_arch` listed shared layers, and then perhaps a dict of the branches."""
+    """Returns `policy_kwargs` with `net_arch` in today's form.
+
+    Before SB3 1.8, `net_arch` listed shared layers, and then perhaps a dict of the branches.
+    """
     layers = given.get("net_arch")
     if isinstance(layers, list) and layers and isinstance(layers[-1], dict):
         *shared, branches = layers

@@ -81,7 +81,10 @@ class _Scaling:
 
 
 class StatisticsTrace:
-    """`content` is a pickle that `Statistics` can read."""
+    """What a pickled VecNormalize tells of the training that it comes from.
+
+    `content` is a pickle that `Statistics` can read.
+    """
 
     def __init__(self, content: bytes) -> None:
         saved = attributes(read_inert(content))

@@ -59,11 +59,11 @@ class DuelingPolicy(DQNPolicy):
 
 
 class DuelingCnnPolicy(DuelingPolicy, CnnPolicy):
-    """The same for images."""
+    """The dueling policy for images."""
 
 
 class DuelingMultiInputPolicy(DuelingPolicy, MultiInputPolicy):
-    """The same for Dict observations."""
+    """The dueling policy for Dict observations."""
 
 
 class DoubleDQN(DQN):

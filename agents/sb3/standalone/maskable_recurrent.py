@@ -70,11 +70,11 @@ class MaskableLstmPolicy(MlpLstmPolicy):
 
 
 class MaskableCnnLstmPolicy(MaskableLstmPolicy, CnnLstmPolicy):
-    """The same for images."""
+    """The maskable recurrent policy for images."""
 
 
 class MaskableMultiInputLstmPolicy(MaskableLstmPolicy, MultiInputLstmPolicy):
-    """The same for Dict observations."""
+    """The maskable recurrent policy for Dict observations."""
 
 
 class _KeepsMasks:
@@ -107,7 +107,7 @@ class MaskableRecurrentRolloutBuffer(_KeepsMasks, RecurrentRolloutBuffer):
 
 
 class MaskableRecurrentDictRolloutBuffer(_KeepsMasks, RecurrentDictRolloutBuffer):
-    """The same for Dict observations."""
+    """The recurrent rollout buffer with masks, for Dict observations."""
 
 
 class MaskableRecurrentPPO(RecurrentPPO):

@@ -113,11 +113,11 @@ class MixedPolicy(ActorCriticPolicy):
 
 
 class MixedCnnPolicy(MixedPolicy, ActorCriticCnnPolicy):
-    """The same for images."""
+    """The policy with mixed actions, for images."""
 
 
 class MixedMultiInputPolicy(MixedPolicy, MultiInputActorCriticPolicy):
-    """The same for Dict observations."""
+    """The policy with mixed actions, for Dict observations."""
 
 
 # Only RecurrentPPO needs sb3-contrib.
@@ -128,7 +128,7 @@ if find_spec("sb3_contrib"):
         """RecurrentPPO's MlpLstmPolicy with a `MixedDistribution`."""
 
     class MixedCnnLstmPolicy(MixedPolicy, CnnLstmPolicy):
-        """The same for images."""
+        """The recurrent policy with mixed actions, for images."""
 
     class MixedMultiInputLstmPolicy(MixedPolicy, MultiInputLstmPolicy):
-        """The same for Dict observations."""
+        """The recurrent policy with mixed actions, for Dict observations."""

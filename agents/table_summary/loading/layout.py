@@ -73,7 +73,7 @@ def find_header(text: str, delimiter: str, file: Path) -> tuple[list[str], int]:
 
 
 def check_quotes(text: str, delimiter: str, file: Path) -> None:
-    """DuckDB would take a quote that never closes, and all rows after it, for one cell."""
+    """Raises if a quote never closes. DuckDB would take all rows after it for one cell."""
     reader, last_good_line = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True), 0
     try:
         for _ in reader:

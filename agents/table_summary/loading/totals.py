@@ -61,7 +61,10 @@ def find_leading_total(rows: Rows) -> list[Row]:
 
 
 def _has_long_figure(row: Row, others: Sequence[Row]) -> bool:
-    """Adding up a large table takes a while, and a sum has more digits than most of its parts."""
+    """Whether a row has a figure with more digits than is usual in its column.
+
+    Adding up a large table takes a while, and a sum has more digits than most of its parts.
+    """
     return any(
         len(row.cells[column]) > np.median([len(other.cells.get(column, "")) for other in others])
         for column in _figures(row)

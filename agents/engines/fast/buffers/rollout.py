@@ -70,7 +70,7 @@ class VectorRollout:
         return self._order, sizes
 
     def keep(self, is_kept: np.ndarray) -> np.ndarray:
-        """Returns those of the rows of `batches` that are flagged, and measures only those."""
+        """Returns the flagged rows in the order of `batches`, and measures only those."""
         rows: np.ndarray = self._order[is_kept]
         table = self._networks.rollout
         explained_variance(

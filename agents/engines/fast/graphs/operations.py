@@ -28,7 +28,7 @@ from agentctl.agents.engines.fast.kernels.reductions import MAX, SUM
 
 
 class Context(NamedTuple):
-    """The first result as torch has it, and which pass it belongs to."""
+    """What an operation knows beside its operands: its first result in torch, and its pass."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
@@ -44,7 +44,7 @@ def _pointwise(name: str) -> Operation:
 
 
 def _converted(context: Context, source: Operand) -> np.ndarray:
-    """Every type is held as floats, so another type only rounds."""
+    """Records a conversion. Every type is held as floats, so another type only rounds."""
     if context.dtype == torch.bool:
         return apply("ne", source, 0)
     return (
@@ -107,7 +107,10 @@ def _by_index(table: np.ndarray, axis: int, index: np.ndarray) -> np.ndarray:
 
 
 def _random(name: str) -> Operation:
-    """Torch itself draws, in its own layout, so that a seed means what it does in SB3."""
+    """Returns the operation that draws random numbers by torch's method of this name.
+
+    Torch itself draws, in its own layout, so that a seed means what it does in SB3.
+    """
 
     def operation(
         context: Context, tensor: np.ndarray, *settings: Any, generator: Any = None

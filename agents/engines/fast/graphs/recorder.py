@@ -85,12 +85,12 @@ class Recorder(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Skipping torch's compiler would import it, which takes a second."""
+        """Returns False, since skipping torch's compiler would import it, which takes a second."""
         return False
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Within it, torch does LSTMs and attention by their plain operations, which are noted."""
+        """Records the block's operations, with LSTMs and attention taken apart into plain ones."""
         was_fused = torch.backends.mha.get_fastpath_enabled(), torch.backends.mkldnn.enabled
         torch.backends.mha.set_fastpath_enabled(False)
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]

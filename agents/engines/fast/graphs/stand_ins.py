@@ -35,7 +35,10 @@ def _batch_renorm(layer: Any, x: torch.Tensor) -> Any:
 
 
 def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
-    """Torch's own looks at the values, to check their range. A look-up checks that too."""
+    """Encodes classes as one-hot rows, by a look-up.
+
+    Torch's own function reads the values to check their range, which a look-up does too.
+    """
     count = num_classes if num_classes > 0 else int(tensor.max()) + 1
     return nn.functional.embedding(tensor, torch.eye(count)).long()
 
@@ -53,7 +56,7 @@ _STAND_INS = {("sb3_contrib.common.torch_layers", "BatchRenorm1d"): _batch_renor
 
 @contextmanager
 def standing_in(modules: Sequence[nn.Module]) -> Iterator[None]:
-    """Within it, those of the modules that have a stand-in use that."""
+    """Makes each module that has a stand-in use it within the block."""
     found = {
         module: _STAND_INS.get((type(module).__module__, type(module).__name__))
         for module in modules

@@ -2,4 +2,8 @@
 
 
 class Unsupported(BaseException):
-    """Its text ends "The fast engine does not cover". No `except` of a network's may swallow it."""
+    """Something in a network that cannot be recorded.
+
+    Its text ends the sentence "The fast engine does not cover". It is no Exception, so that no
+    `except` of a network's can swallow it.
+    """

@@ -89,7 +89,7 @@ def convolve(
 def convolve_backward(
     grads: np.ndarray, images: np.ndarray, weights: np.ndarray, bias_shape: Any, *settings: Any
 ) -> tuple[np.ndarray | None, ...]:
-    """Returns those of the gradients at the images, the weights and the bias that are wanted."""
+    """Returns the gradients at the images, the weights and the bias, where they are wanted."""
     wants_images, wants_weights, wants_bias = settings[-1]
     windows, groups = _of_convolution(images, grads.shape, weights, *settings[:-1])
     axes, image_grads, weight_grads = windows.axes, None, None
@@ -216,7 +216,7 @@ def _pixel_numbers(windows: _Windows, images: np.ndarray) -> list[np.ndarray]:
 
 
 def _batched(images: np.ndarray) -> np.ndarray:
-    """Pooling also takes a single image."""
+    """Returns images with an axis for the batch, since pooling also takes a single one."""
     return images if images.ndim == 4 else images[None]
 
 

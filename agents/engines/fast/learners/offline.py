@@ -147,7 +147,10 @@ class Marwil(OfflineLearner):
 
     @staticmethod
     def initialize(model: Any, table: Table) -> None:
-        """Adam would need thousands of steps to carry the critic's bias to the mean return."""
+        """Starts the critic's bias at the dataset's mean return.
+
+        Adam would need thousands of steps to carry it there.
+        """
         rewards, discounts = (
             math.fsum(column[: table.training_size]) for column in (table.rewards, table.discounts)
         )

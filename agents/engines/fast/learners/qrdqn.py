@@ -14,7 +14,10 @@ from agentctl.agents.engines.fast.networks.observed import ObservedNetwork
 
 
 class _QuantileNetwork(ObservedNetwork):
-    """A row of its outputs has the first quantile of each action, then the second, and so on."""
+    """QR-DQN's network.
+
+    A row of its outputs has the first quantile of each action, then the second, and so on.
+    """
 
     def __init__(self, module: Any) -> None:
         super().__init__(module, layers_of(module.quantile_net))

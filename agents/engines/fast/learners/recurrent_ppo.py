@@ -12,7 +12,9 @@ from agentctl.agents.engines.fast.networks.steps import Steps
 
 
 class RecurrentPpo(Ppo):
-    """Its `rows` are trajectories, each in order, and each with its first row in `first_rows`.
+    """PPO with an LSTM, as in sb3-contrib.
+
+    Its `rows` are trajectories, each in order, and each with its first row in `first_rows`.
 
     A gradient flows back to the start of the episode, the trajectory or the minibatch.
     """

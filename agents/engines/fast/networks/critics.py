@@ -89,7 +89,10 @@ class CriticsPass:
         return first
 
     def _each(self, array: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """Each network's columns. Threads take whole networks if that comes out even, else rows."""
+        """Yields each network's number and its columns of the array.
+
+        Threads take whole networks if that comes out even, and otherwise share each one's rows.
+        """
         is_even = self._count % threads.thread_count(self._work) == 0
         columns = enumerate(np.hsplit(array, self._count))
         return threads.in_parallel(columns, self._work if is_even else 0)

@@ -18,7 +18,9 @@ from agentctl.agents.engines.fast.networks.state_dependent import StateDependent
 
 
 class Evaluation(NamedTuple):
-    """`entropies` has a column for each part of an action.
+    """The log-probabilities and entropies of some actions under a distribution.
+
+    `entropies` has a column for each part of an action.
 
     `backward(log_prob_grads, entropy_grad)` gives the loss's gradient at the actor's outputs.
     """
@@ -102,7 +104,10 @@ class Categorical(Distribution):
         return self._uniforms.values
 
     def noise_of(self, envs: slice, n_envs: int) -> np.ndarray:
-        """A step's numbers are laid out part by part, and within a part env by env."""
+        """Returns the noise of some envs.
+
+        A step's numbers are laid out part by part, and within a part env by env.
+        """
         steps = self.noise.reshape(-1, n_envs * self._ends[-1])
         parts = np.hsplit(steps, n_envs * self._ends[:-1])
         own = [part.reshape(len(steps), n_envs, -1)[:, envs] for part in parts]

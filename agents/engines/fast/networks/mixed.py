@@ -21,7 +21,10 @@ from agentctl.agents.engines.fast.networks.parameters import Parameters
 
 
 class Mixed(Distribution):
-    """Each part is a distribution, with its columns of an action and of the actor's outputs."""
+    """The distribution of mixed actions.
+
+    Each part is a distribution, with its columns of an action and of the actor's outputs.
+    """
 
     def __init__(self, model: Any, parameters: Parameters) -> None:
         head, rows = model.policy.action_dist, model.n_steps * model.n_envs

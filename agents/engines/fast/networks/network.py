@@ -88,7 +88,10 @@ class Network:
         is_kept: bool = True,
         is_training: bool = False,
     ) -> "Pass":
-        """Of a pass that is not kept, only the outputs last beyond the next such pass."""
+        """Records a forward pass.
+
+        Of a pass that is not kept, only the outputs last beyond the next such pass.
+        """
         return Pass(self, inputs, outputs, is_kept=is_kept, is_training=is_training)
 
 

@@ -19,7 +19,10 @@ class Uniforms:
 
 
 class Normals:
-    """`draw` fills `values` as `count` calls of `normal_` would, each on a tensor of `shape`."""
+    """Normal numbers from torch's generator.
+
+    `draw` fills `values` as `count` calls of `normal_` would, each on a tensor of `shape`.
+    """
 
     def __init__(self, count: int, *shape: int) -> None:
         size = math.prod(shape)

@@ -13,7 +13,9 @@ from agentctl.agents.engines.fast.kernels.batches import encode, encode_bytes
 
 
 class Observations:
-    """A row has `width` floats, a Dict's parts side by side. As inputs they are `size`.
+    """The layout of a space's observations, as rows of floats and as a network's inputs.
+
+    A row has `width` floats, a Dict's parts side by side. As inputs they are `size`.
 
     An image's bytes stay bytes, four in the place of a float. So only copy a row, or use a view.
     """
@@ -78,7 +80,7 @@ class Observations:
         return inputs
 
     def input_views(self, inputs: np.ndarray, *, is_from_buffer: bool) -> dict[Any, np.ndarray]:
-        """Each key's part of what `encode` gave, in the shape that a features extractor gets."""
+        """Returns each key's part of encoded inputs, shaped as a features extractor gets it."""
         views = {}
         for key, space in self._parts.items():
             shape = self._shapes[key]
@@ -110,7 +112,7 @@ def survives_float32(space: Space[Any]) -> bool:
 
 
 def _classes(space: Space[Any]) -> np.ndarray:
-    """For each number of an observation, how many values it can have, or 0 if it is used as is."""
+    """Returns how many values each number of an observation can have, or 0 if it is not one-hot."""
     if isinstance(space, spaces.Discrete):
         return np.array([space.n], np.int64)
     if isinstance(space, spaces.MultiDiscrete):

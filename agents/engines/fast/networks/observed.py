@@ -41,7 +41,10 @@ class ObservedNetwork:
         is_training: bool = False,
         keeps_statistics: bool = False,
     ) -> Pass:
-        """If it `keeps_statistics`, only the extractor is in training mode."""
+        """Records a pass from observations, through the extractor and the network.
+
+        If it `keeps_statistics`, only the extractor is in training mode.
+        """
         features = self._extractor.forward(observations, is_training=is_training)
         is_training = is_training and not keeps_statistics
         return _ObservedPass(features, self._network, is_kept=is_kept, is_training=is_training)

@@ -98,7 +98,7 @@ class Optimizer(ABC):
                 state["step"] = self.step_count
 
     def state_arrays(self) -> list[np.ndarray]:
-        """All that it remembers. Writing into them sets it."""
+        """Returns the arrays of the optimizer's whole state. Writing into them sets it."""
         return [self._state, *self._moments.values()]
 
     def step(self, max_norm: float = math.inf) -> None:

@@ -20,7 +20,10 @@ View = Callable[[np.ndarray], np.ndarray]
 
 
 class Layer(NamedTuple):
-    """A hidden layer's weights have a row per input. The last layer's have a row per output."""
+    """The weights and the bias of a linear layer, with their gradients.
+
+    A hidden layer's weights have a row per input. The last layer's have a row per output.
+    """
 
     weights: np.ndarray
     bias: np.ndarray
@@ -38,7 +41,7 @@ class _Span(NamedTuple):
     share: float
 
     def joined(self, other: "_Span") -> "_Span | None":
-        """Both as one, if the other comes right after it on both sides."""
+        """Returns both spans as one, or None unless `other` comes right after on both sides."""
         is_alike = self.values is other.values and self.source_values is other.source_values
         ends = self.block.stop, self.source_block.stop, self.share
         if not is_alike or ends != (other.block.start, other.source_block.start, other.share):

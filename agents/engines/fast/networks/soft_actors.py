@@ -24,7 +24,9 @@ from agentctl.agents.engines.fast.networks.state_dependent import (
 
 
 class Sample(NamedTuple):
-    """`backward(action_grads, temperature)` sets the actor's gradients.
+    """Actions that an actor has sampled, with their log-probabilities.
+
+    `backward(action_grads, temperature)` sets the actor's gradients.
 
     They are those of a loss that has `action_grads`, plus temperature * mean(log_probs).
     """
@@ -114,7 +116,7 @@ class GaussianActor(SoftActor):
 
 
 class StateDependentActor(SoftActor):
-    """With gSDE. An update uses one noise map for all its rows."""
+    """SAC's actor with gSDE. An update uses one noise map for all its rows."""
 
     _for_acting: NoiseMaps
 

@@ -29,7 +29,10 @@ class NoiseMaps:
 
 
 class StateDependentNoise:
-    """`owner` is the module that has `log_std`: PPO's policy, or SAC's actor."""
+    """The deviations of gSDE, and the noise and variances that follow from them.
+
+    `owner` is the module that has `log_std`: PPO's policy, or SAC's actor.
+    """
 
     def __init__(self, owner: Any, parameters: Parameters) -> None:
         self._head, self._features = owner.action_dist, len(owner.log_std)
@@ -49,14 +52,14 @@ class StateDependentNoise:
         state_dependent.deviations(self.stds, self._slopes, log_stds, self._head.use_expln)
 
     def explore(self, actions: np.ndarray, actor: Pass, maps: NoiseMaps) -> None:
-        """It uses the deviations as `update_deviations` last left them."""
+        """Records noisy actions, with the deviations as `update_deviations` last left them."""
         features, stds = actor.features[:, : self._features], self.stds[:, : self._features]
         state_dependent.explore(
             actions, actor.outputs, features, stds, maps.values, self.mean_limit, self.is_squashed
         )
 
     def variances(self, actor: Pass) -> tuple[np.ndarray, np.ndarray]:
-        """Each action's variance, and the squared features from which it comes."""
+        """Records and returns each action's variance, and the squared features behind it."""
         squares, variances = times(actor.features, actor.features), zeros(*actor.outputs.shape)
         no_bias = zeros(len(self.stds))
         matrices.product_by_rows(variances, squares, times(self.stds, self.stds), no_bias)

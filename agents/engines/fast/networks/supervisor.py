@@ -70,7 +70,10 @@ class Supervisor:
         names: Sequence[str],
         places: Sequence[np.ndarray],
     ) -> None:
-        """`places` take the gradients at the named weights, and then any at the input."""
+        """Records a backward pass's calls, to be checked against torch's gradients.
+
+        `places` take the gradients at the named weights, and then any at the input.
+        """
 
         def check() -> None:
             found = self._call.gradients(list(map(as_tensor, grads)), names)

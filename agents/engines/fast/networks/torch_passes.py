@@ -33,7 +33,7 @@ class TorchCall:
         names: Sequence[str],
         within: AbstractContextManager[Any] = _NOTHING,
     ) -> Sequence[torch.Tensor | None]:
-        """Returns those at the named weights, and then at the first input if that takes any."""
+        """Returns the gradients at the named weights, then at the first input if it has any."""
         wanted = [self.tensors[name] for name in names]
         wanted += [tensor for tensor in self.inputs[:1] if tensor.requires_grad]
         pairs = [pair for pair in zip(self.outputs, grads, strict=True) if pair[0].requires_grad]

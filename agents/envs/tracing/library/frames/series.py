@@ -10,7 +10,7 @@ from agentctl.agents.envs.tracing.library.frames.primitives import loose, object
 
 
 class Indexer(Part):
-    """`loc`, `iloc`, `at` or `iat`. The last two only take one cell."""
+    """A stand-in for pandas' `loc`, `iloc`, `at` or `iat`. The last two only take one cell."""
 
     def __init__(self, part: Any, is_by_label: bool, is_for_cells: bool) -> None:
         self._s_part, self._s_is_by_label, self._s_is_for_cells = part, is_by_label, is_for_cells
