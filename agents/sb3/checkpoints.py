@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import torch
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from agentctl.agents.connectors.pipelines import Pipelines
@@ -33,6 +35,7 @@ from agentctl.secrets.withholding import withheld
 FORMAT = 2
 MANIFEST = "manifest.json"
 MODEL = "model.zip"
+_POLICY_ENTRY = "policy.pth"
 CONNECTORS = "connectors.npz"
 VECNORMALIZE = "vecnormalize.pkl"
 METRICS = "metrics.json"
@@ -64,17 +67,37 @@ def weights_digest(*weights: Mapping[str, Any]) -> str:
 
 
 def read_tensors(file: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A zip's state dicts by attribute name, and its lone tensors. SB3 uses `weights_only`."""
+    """Returns a zip's state dicts by attribute name, and its lone tensors."""
+    # SB3 loads with `weights_only`.
+    with _refusing_pickles(file), file.open("rb") as stream:
+        _, state_dicts, variables = load_from_zip_file(stream, load_data=False, device="cpu")
+    weights = _policy_weights(file, state_dicts.get("policy"))
+    return {**state_dicts, "policy": weights}, variables or {}
+
+
+def read_weights(file: Path) -> Mapping[str, Any]:
+    """Returns the weights of a zip's policy. Its optimizers would take twice as long again."""
+    weights = None
+    with _refusing_pickles(file), zipfile.ZipFile(file) as archive:
+        if _POLICY_ENTRY in archive.namelist():
+            with archive.open(_POLICY_ENTRY) as stream:
+                weights = torch.load(stream, map_location="cpu", weights_only=True)
+    return _policy_weights(file, weights)
+
+
+@contextmanager
+def _refusing_pickles(file: Path) -> Iterator[None]:
     try:
-        with file.open("rb") as stream:
-            _, state_dicts, variables = load_from_zip_file(stream, load_data=False, device="cpu")
+        yield
     except Exception as error:
         # Torch's own message would advise loading the file unsafely.
         raise SpecError(f"{file} holds something other than plain tensors.") from error
-    if "policy" not in state_dicts:
+
+
+def _policy_weights(file: Path, weights: Any) -> Mapping[str, Any]:
+    if weights is None:
         raise SpecError(f"{file} holds no policy.")
-    weights: Any = state_dicts["policy"]
-    return {**state_dicts, "policy": under_todays_names(weights)}, variables or {}
+    return under_todays_names(weights)
 
 
 def manifest_text(
@@ -264,6 +287,12 @@ class SavedCheckpoint:
     def tensors(self) -> tuple[dict[str, Any], dict[str, Any]]:
         self._require_one_model()
         return read_tensors(self.folder / MODEL)
+
+    @cached_property
+    def weights(self) -> Mapping[str, Any]:
+        """The policy's weights, which are all that acting needs of `tensors`."""
+        self._require_one_model()
+        return read_weights(self.folder / MODEL)
 
     def connector_state(self) -> dict[str, np.ndarray]:
         if CONNECTORS not in self.manifest["files"]:

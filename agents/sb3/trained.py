@@ -32,7 +32,7 @@ class TrainedAgent:
     @classmethod
     def saved_in(cls, checkpoint: SavedCheckpoint) -> Self:
         return cls(
-            checkpoint.tensors[0]["policy"],
+            checkpoint.weights,
             checkpoint.connector_state(),
             checkpoint.manifest["counters"].get("exploration_rate"),
             checkpoint.spaces,

@@ -1,12 +1,18 @@
 """Whatever has trained can be evaluated, loaded and trained further."""
 
+import pickle
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
-from helpers import quick
+from helpers import folder_of, quick, rewrite_zip, same_weights, weights
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 from agentctl import api
+from agentctl.agents.errors import SpecError
+from agentctl.agents.sb3.checkpoints import read_weights
 
 pytestmark = pytest.mark.slow
 
@@ -55,3 +61,14 @@ def test_a_run_of_no_steps_can_be_repeated_and_built_on(cli, algorithm):
         cli.json(*further, "--steps", 8, "--eval-episodes", 0)["metrics"]["training_step_count"]
         == 8
     )
+
+
+def test_acting_reads_only_the_policy_of_a_zip_and_unpickles_nothing(cli):
+    run = cli.train(episodes=0)
+    file = shutil.copy(folder_of(run) / "model.zip", Path("model.zip"))
+    no_tensor = pickle.dumps(Path("elsewhere"))
+    rewrite_zip(file, **{"policy.optimizer": lambda _: no_tensor})
+    assert same_weights(read_weights(file), weights(run))
+    rewrite_zip(file, policy=lambda _: no_tensor)
+    with pytest.raises(SpecError, match="other than plain tensors"):
+        read_weights(file)

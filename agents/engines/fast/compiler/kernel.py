@@ -7,17 +7,15 @@ import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Generic, ParamSpec
+from functools import lru_cache, partial
+from typing import Any, Generic, NamedTuple, ParamSpec
 
 import numpy as np
 
 from agentctl.agents.engines.fast.compiler import cache
 from agentctl.agents.engines.fast.compiler.language import LANES, ArrayType
 from agentctl.agents.engines.fast.compiler.target import load_function
-from agentctl.agents.engines.fast.compiler.waiting import (
-    while_compiling,
-)
+from agentctl.agents.engines.fast.compiler.waiting import while_compiling
 
 P = ParamSpec("P")
 # The first runs without the interpreter's lock. Neither names its argument, which ctypes would
@@ -51,6 +49,17 @@ recorded_calls: ContextVar[list[Call] | None] = ContextVar("recorded_calls", def
 is_rehearsal = ContextVar("is_rehearsal", default=False)
 
 
+class _Number(NamedTuple):
+    dtype: str
+
+
+class _Array(NamedTuple):
+    name: str
+    type: ArrayType
+    # A fixed size, or a name that stands for the same size throughout a call.
+    axes: tuple[int | str, ...]
+
+
 class Kernel(Generic[P]):
     """A function that runs as machine code: at once, or whenever the program that records it."""
 
@@ -60,7 +69,7 @@ class Kernel(Generic[P]):
         self._function, self._error = function, error
         self._name = f"{function.__module__.rpartition('.')[2]}_{function.__name__}"
         self._signature = inspect.signature(function)
-        self._shapes = [shape.split(",") for shape in re.findall(r"\((.*?)\)", shapes)]
+        self._parameters = _parameters_of(self._signature, shapes)
         self._addresses: dict[tuple[tuple[str, int], ...], int] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> None:
@@ -77,36 +86,33 @@ class Kernel(Generic[P]):
         function(*(array.data for array in arrays))
 
     def bind(self, *args: P.args, **kwargs: P.kwargs) -> Call:
-        values = self._signature.bind(*args, **kwargs).args
-        shapes, sizes = iter(self._shapes), dict[str, int]()
+        """Checks the arguments, and returns the call without making it."""
+        # A recorded network has thousands of calls, and `Signature.bind` is slow.
+        is_whole = not kwargs and len(args) == len(self._parameters)
+        values = args if is_whole else self._signature.bind(*args, **kwargs).args
+        sizes: dict[str, int] = {}
         words: list[int] = []
         kinds: list[tuple[str, int]] = []
-        for (name, parameter), value in zip(
-            self._signature.parameters.items(), values, strict=True
-        ):
-            if dtype := _NUMBERS.get(parameter.annotation):
-                words.append(np.array(value, dtype).view(np.int64).item())
-                kinds.append((dtype, 0))
+        value: Any
+        for parameter, value in zip(self._parameters, values, strict=True):
+            if isinstance(parameter, _Number):
+                words.append(np.array(value, parameter.dtype).view(np.int64).item())
+                kinds.append((parameter.dtype, 0))
                 continue
-            (array_type,), axes = parameter.annotation.__metadata__, next(shapes)
-            if not (_has_type(value, array_type) and _has_shape(value, axes, sizes)):
+            if not (_has_type(value, parameter.type) and _has_shape(value, parameter.axes, sizes)):
                 found = f"{value.dtype}{list(value.shape)}"
-                raise TypeError(f"The kernel {self._name} cannot take {found} as {name}.")
+                raise TypeError(f"The kernel {self._name} cannot take {found} as {parameter.name}.")
             words += [value.ctypes.data, *value.shape, *value.strides]
-            kinds.append((value.dtype.name, value.ndim))
+            kinds.append((_name_of(value.dtype), value.ndim))
         return Call(self._address(tuple(kinds)), np.array(words, np.int64), values, self._error)
 
     def compile(self) -> None:
         """Compiles the kernel before any call. It must have no arguments of `Numbers`."""
-        shapes, annotations = iter(self._shapes), self._signature.parameters.values()
-        self._address(
-            tuple(
-                (_NUMBERS[kind], 0)
-                if kind in _NUMBERS
-                else (kind.__metadata__[0].dtype, len(next(shapes)))
-                for kind in (parameter.annotation for parameter in annotations)
-            )
-        )
+        kinds: list[tuple[Any, int]] = [
+            (each.dtype, 0) if isinstance(each, _Number) else (each.type.dtype, len(each.axes))
+            for each in self._parameters
+        ]
+        self._address(tuple(kinds))
 
     def _address(self, kinds: tuple[tuple[str, int], ...]) -> int:
         if is_rehearsal.get():
@@ -140,6 +146,24 @@ def kernel(
     return lambda function: Kernel(function, shapes, error)
 
 
+def _parameters_of(signature: inspect.Signature, shapes: str) -> list[_Number | _Array]:
+    each_shape = iter(re.findall(r"\((.*?)\)", shapes))
+    parameters: list[_Number | _Array] = []
+    for name, parameter in signature.parameters.items():
+        if dtype := _NUMBERS.get(parameter.annotation):
+            parameters.append(_Number(dtype))
+        else:
+            axes = (int(axis) if axis.isdigit() else axis for axis in next(each_shape).split(","))
+            parameters.append(_Array(name, parameter.annotation.__metadata__[0], tuple(axes)))
+    return parameters
+
+
+@lru_cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """Returns the type's name, which NumPy works out anew, in Python, each time."""
+    return dtype.name
+
+
 def _has_type(array: np.ndarray, wanted: ArrayType) -> bool:
     if not (array.dtype.isnative and array.flags.aligned):
         return False
@@ -148,8 +172,10 @@ def _has_type(array: np.ndarray, wanted: ArrayType) -> bool:
     return wanted.dtype is None or array.dtype == wanted.dtype
 
 
-def _has_shape(array: np.ndarray, axes: list[str], sizes: dict[str, int]) -> bool:
-    return array.ndim == len(axes) and all(
-        size == (int(axis) if axis.isdigit() else sizes.setdefault(axis, size))
-        for axis, size in zip(axes, array.shape, strict=True)
-    )
+def _has_shape(array: np.ndarray, axes: tuple[int | str, ...], sizes: dict[str, int]) -> bool:
+    if array.ndim != len(axes):
+        return False
+    for axis, size in zip(axes, array.shape, strict=True):
+        if size != (sizes.setdefault(axis, size) if isinstance(axis, str) else axis):
+            return False
+    return True
