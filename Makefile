@@ -4,6 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 MARKERS :=
 # Which files `oldest` runs.
 TESTS := tests
+COMPILING_TEST := tests/agents/engines/test_same_bits.py::test_every_algorithm_gives_its_known_weights[this processor]
 OLDEST := PYTHONPATH="$(CURDIR)/.venv/oldest"
 # These need RepeatAction, from Gymnasium 1.3, or the ResizeObservation of 1.4.
 NEW_GYMNASIUM := \
@@ -41,12 +42,12 @@ docs: setup
 	"$(BIN)/mkdocs" build
 
 # The tests start many processes, and each would compile the source anew where Python keeps no cache.
-# The kernels come first too, so that no test's deadline has to allow for compiling them.
+# One test comes first and compiles the kernels, so that no other's deadline has to allow for that.
 # There are more workers than the 2 cores that this is timed on, since many tests wait for a process.
 pytest: setup
 	"$(BIN)/python" -m compileall -q agentctl store agents
-	"$(BIN)/python" -W ignore tests/support/known_weights.py > /dev/null
-	"$(BIN)/pytest" -n 3 -m "$(MARKERS)"
+	"$(BIN)/pytest" -q "$(COMPILING_TEST)"
+	"$(BIN)/pytest" -n 3 -m "$(MARKERS)" --deselect "$(COMPILING_TEST)"
 
 test: setup
 	$(MAKE) -j 2 pytest lint docs

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import KERNEL_CACHE, json_of, quick, same_weights, wait_for, weights
+from helpers import KERNEL_CACHE, quick, same_weights, wait_for, weights
 from warm_python import run_python
 
 import agentctl
@@ -174,9 +174,9 @@ def test_without_numba_training_runs_on_stock_and_says_why(cli, monkeypatch, sou
     Path("site/numba").mkdir(parents=True)
     Path("site/numba/__init__.py").write_text(source)
     monkeypatch.setenv("PYTHONPATH", str(Path("site").resolve()), prepend=os.pathsep)
-    run = json_of(cli.start_cold(*quick(), "--json"))
+    run = cli.json_from_process(*quick())
     assert (run["engine"], run["evaluation"]["engine"]) == ("stock", "stock")
     assert reason in run["provenance"]["engine_reason"]
-    refused = cli.start_cold(*quick(), "--engine", "fast")
+    refused = cli.start(*quick(), "--engine", "fast")
     assert reason in " ".join(refused.communicate()[1].split())
     assert refused.returncode == 2

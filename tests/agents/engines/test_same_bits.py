@@ -9,9 +9,10 @@ import sys
 import pytest
 from helpers import DATA, SUPPORT
 
+from agentctl.agents.engines.fast.compiler.target import target
+
+AVX2_KERNELS = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 AVX2 = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
@@ -41,6 +42,9 @@ on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reaso
 )
 def test_every_algorithm_gives_its_known_weights(switches, threads):
     """If kernels are meant to change these, raise `kernels.VERSION` and write the file anew."""
+    # Without AVX-512, this processor's own kernels are those for AVX2, and are compiled already.
+    if switches is AVX2 and target().has("avx512f"):
+        switches = AVX2 | AVX2_KERNELS
     command = [sys.executable, SUPPORT / "known_weights.py", str(threads)]
     result = subprocess.run(command, env=os.environ | switches, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
