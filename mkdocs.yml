@@ -32,6 +32,7 @@ nav:
       - docs/offline.md
       - docs/tables.md
   - Judge:
+      - docs/check.md
       - docs/experiments.md
       - docs/results.md
       - docs/validation.md

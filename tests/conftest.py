@@ -116,6 +116,17 @@ def steady_timers(monkeypatch):
 
 
 @pytest.fixture
+def quick_checks(monkeypatch):
+    """Has `check` play few steps, and as many however busy the machine is."""
+    from agentctl.agents.checks import exploration, policy
+
+    monkeypatch.setattr(exploration, "SECONDS", 600)
+    monkeypatch.setattr(exploration, "MAX_STEPS", 2_000)
+    monkeypatch.setattr(policy, "SECONDS", 600)
+    monkeypatch.setattr(policy, "EPISODES", 10)
+
+
+@pytest.fixture
 def serve():
     """Starts a real server on loopback, in a thread, and returns its URL."""
     import uvicorn

@@ -26,6 +26,7 @@ from agentctl.agents.specs.evaluation import STEP_CAP_WITHOUT_TIME_LIMIT
 MIN_STEPS = 100
 MIN_STEPS_WITHOUT_REWARD = 2_000
 MAX_FITTED_INPUTS = 300
+MAX_SHARE_OUTSIDE = 0.125
 
 CHECKS = Checks[Exploration]()
 
@@ -89,20 +90,29 @@ def outside_space(env: Exploration) -> Fault | None:
         rows, (low, high) = as_rows(space, values), _bounds(space)
         # A float32 bound is rounded, and so may lie just inside a value that the env clips to it.
         excess = np.nan_to_num(np.fmax(low - rows, rows - high) - 1e-6 * abs(rows), posinf=0)
-        if (excess > 0).any():
+        is_outside = (excess > 0).any(axis=1)
+        # A network does not mind a rare number beyond the bounds, but has no input for an index.
+        is_often = _share_of_episodes(env.episodes, is_outside) > MAX_SHARE_OUTSIDE
+        if is_often or (is_outside.any() and not isinstance(space, spaces.Box)):
             row, index = np.unravel_index(excess.argmax(), excess.shape)
             return Fault(
                 f"{entry_name(name, space, int(index))} reached {rows[row, index]:.6g}, and its "
                 f"space runs from {low[index]:.6g} to {high[index]:.6g}. "
-                f"{(excess > 0).any(axis=1).sum():,} of {len(rows):,} observations were outside.",
+                f"{is_outside.sum():,} of {len(rows):,} observations were outside.",
                 "Widen the observation_space, or clip the observations.",
             )
-    firsts = [*env.episodes[0].observations[:2], env.episodes[0].observations[-1]]
+    firsts = env.episodes[0].observations[:2]
     with warnings.catch_warnings(record=True, action="always") as heard:
-        for method, observation in zip(("reset", "step", "step"), firsts, strict=False):
+        for method, observation in zip(("reset", "step"), firsts, strict=False):
             if is_finite(observation) and observation not in env.observation_space:
                 check_obs(observation, env.observation_space, method)
     return Fault(f"{plain_text(heard[0].message).rstrip('.')}.", advice) if heard else None
+
+
+def _share_of_episodes(episodes: Sequence[Episode], flags: np.ndarray) -> float:
+    """Returns the share of episodes in which a flag is set, of one for each observation."""
+    starts = np.cumsum([0, *(len(episode.observations) for episode in episodes[:-1])])
+    return float(np.logical_or.reduceat(flags, starts).mean())
 
 
 def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -174,7 +184,8 @@ def reward_scale(env: Exploration) -> Fault | None:
     size = float(np.sqrt(np.mean(returns**2)))
     # Other ways of playing may have come upon a prize that random play has missed.
     most = max(returns.max(), *(abs(np.array([0, *own.rewards])).max() for own in env.episodes))
-    if size < scales.MAX_RETURN and most > scales.MIN_RETURN:
+    paid = np.abs([reward for episode in episodes for reward in episode.rewards]).mean()
+    if size < scales.MAX_RETURN and paid < scales.MAX_REWARD and most > scales.MIN_RETURN:
         return None
     rewards = [reward for episode in env.random for reward in episode.rewards]
     return scales.reward_fault(
@@ -213,7 +224,7 @@ def observation_frozen(env: Exploration) -> Fault | None:
     episodes = [episode for episode in env.episodes if episode.length > 1 and is_whole(episode)]
     steps = sum(episode.length for episode in episodes)
     if steps < MIN_STEPS or not all(
-        data_equivalence(observation, episode.observations[1], exact=True)
+        _are_equal(observation, episode.observations[1])
         for episode in episodes
         for observation in episode.observations[2:]
     ):
@@ -222,6 +233,10 @@ def observation_frozen(env: Exploration) -> Fault | None:
         f"The observation did not change from one step to the next, in {steps:,} steps.",
         "Build the observation from the new state in step().",
     )
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    return data_equivalence(first, second, exact=True)
 
 
 def _first_difference(first: Episode, second: Episode) -> int | None:
@@ -243,7 +258,8 @@ def seed_ignored(env: Exploration) -> Fault | None:
     if env.has_fixed_seed:
         evidence = "reset(seed=1) and reset(seed=2) left the random generator in the same state."
         return Fault(evidence, advice)
-    for first, second in env.repeats if _is_sound(env) else ():
+    # Gymnasium tests this of its own envs. Those of Box2D repeat exactly only in a new copy.
+    for first, second in env.repeats if _is_sound(env) and not env.recipe.is_well_known else ():
         if (at := _first_difference(first, second)) is not None:
             what = f"the same actions, differed at step {at}" if at else "began differently"
             return Fault(
@@ -256,14 +272,16 @@ def seed_ignored(env: Exploration) -> Fault | None:
 @CHECKS
 def actions_ignored(env: Exploration) -> Fault | None:
     steps = sum(
-        not data_equivalence(*actions, exact=True)
+        not _are_equal(*actions)
         for first, second in env.variants
         for actions in zip(first.actions, second.actions, strict=False)
     )
     are_same = _is_sound(env) and all(
         first.rewards[: second.length] == second.rewards[: first.length]
         and _first_difference(first, second) is None
-        and data_equivalence(first.observations[-1], second.observations[-1], exact=True)
+        and all(
+            map(_are_equal, first.observations, second.observations if is_whole(second) else ())
+        )
         for first, second in env.variants
     )
     if steps < 20 or not are_same:

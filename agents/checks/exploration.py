@@ -1,6 +1,6 @@
 """Plays an env in several blind ways, and gathers what its checks look at."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,9 +33,11 @@ MAX_STEPS, MAX_EPISODES = 30_000, 300
 MAX_EPISODE_STEPS = 50_000
 # For how many steps each kind of random play keeps an action.
 HOLDS = (1, 8, 1, 40)
-REPEATED_STEPS, COMPARED_STEPS = 20, 200
+# Of one episode of a pair, and of all pairs of a kind.
+MAX_PAIRED_STEPS, PAIRED_STEPS = 500, 300
 MAX_CONNECTED_STEPS = 2_000
 USUAL_GAMMA = 0.99
+Pair = tuple[Episode, Episode]
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ class Exploration:
     random: Sequence[Episode]
     episodes: Sequence[Episode]
     # Pairs of episodes with one seed: with the same actions, and with different ones.
-    repeats: Sequence[tuple[Episode, Episode]]
-    variants: Sequence[tuple[Episode, Episode]]
+    repeats: Sequence[Pair]
+    variants: Sequence[Pair]
     # Whether `reset` gives its generator the same state, whatever the seed.
     has_fixed_seed: bool
 
@@ -145,14 +147,14 @@ def playing(recipe: EnvRecipe, seconds: float) -> Iterator[Player]:
 
 
 def explore(recipe: EnvRecipe, settings: Settings) -> Exploration:
-    with playing(recipe, SECONDS / 4) as player:
+    with playing(recipe, SECONDS / 6) as player:
         env = player.env
-        repeats = [_pair(player, seed, seed, REPEATED_STEPS) for seed in (1, 2)]
+        repeats = _pairs(player, _repeat)
         has_fixed_seed = _has_fixed_seed(player)
         with no_entropy():
-            variants = [_pair(player, seed, seed + 10, COMPARED_STEPS) for seed in range(3, 8)]
+            variants = _pairs(player.anew(SECONDS / 6), _variant)
         limit = time_limit(env)
-        random, others = _play_blindly(player.anew(SECONDS * 3 / 4), limit or MAX_EPISODE_STEPS)
+        random, others = _play_blindly(player.anew(SECONDS * 2 / 3), limit or MAX_EPISODE_STEPS)
     return Exploration(
         recipe=recipe,
         settings=settings,
@@ -167,13 +169,27 @@ def explore(recipe: EnvRecipe, settings: Settings) -> Exploration:
     )
 
 
-def _pair(player: Player, seed: int, other_actions: int, steps: int) -> tuple[Episode, Episode]:
-    """Plays a seed twice. Only with other actions do the global generators start alike."""
+def _pairs(player: Player, play: Callable[[Player, int], Pair]) -> list[Pair]:
+    pairs = [play(player, 0)]
+    while player.has_time and (len(pairs) < 3 or sum(p[0].length for p in pairs) < PAIRED_STEPS):
+        pairs.append(play(player, len(pairs)))
+    return pairs
+
+
+def _repeat(player: Player, seed: int) -> Pair:
+    """Returns two episodes with the same seed and the same actions."""
+    space = player.env.action_space
+    first, second = (player.play(at_random(space, seed), seed, MAX_PAIRED_STEPS) for _ in range(2))
+    return first, second
+
+
+def _variant(player: Player, seed: int) -> Pair:
+    """Returns two episodes that differ in nothing but their actions."""
     played = []
-    for actions in (seed, other_actions):
-        if other_actions != seed:
-            seed_global_generators(seed)
-        played.append(player.play(at_random(player.env.action_space, actions), seed, steps))
+    for actions in (2 * seed, 2 * seed + 1):
+        seed_global_generators(seed)
+        actor = at_random(player.env.action_space, actions)
+        played.append(player.play(actor, seed, MAX_PAIRED_STEPS))
     return played[0], played[1]
 
 
@@ -184,8 +200,8 @@ def _has_fixed_seed(player: Player) -> bool:
         player.play(always(None), seed, 0)
         # Gymnasium's getter would make a generator where the env has none.
         generator = getattr(player.env.unwrapped, "_np_random", None)
-        is_numpys = isinstance(generator, np.random.Generator)
-        own.append(generator.bit_generator.state if generator and is_numpys else seed)
+        # The draw moves it on, in case the env leaves it alone and has another.
+        own.append(generator.random() if generator else seed)
         shared.append(global_generator_marks()[:2])
     return own[0] == own[1] or any(first == second for first, second in zip(*shared, strict=True))
 

@@ -19,6 +19,8 @@ RANKING = (
     *("value_not_learning", "no_better_than_random", "no_better_than_constant"),
     *("time_limit_as_terminal", "seed_ignored", "outside_space", "still_improving"),
 )
+# These say that something is wrong, and not what.
+_OUTCOMES = ("no_better_than_random", "no_better_than_constant")
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ def ranked(faults: Mapping[str, Fault], settings: Settings) -> list[Finding]:
         advice = fault.advice
         if is_repeated:
             advice = f"The flags for {findings[suggested.index(fault.changes)].code} mend this too."
+        elif code in _OUTCOMES and findings and findings[0].code not in _OUTCOMES:
+            advice = "Mend the findings above first."
         changes = {} if is_repeated else fault.changes
         flags = as_flags(applied([changes], settings))
         findings.append(Finding(code, fault.evidence, advice, flags, changes))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median, mode
+from statistics import fmean, median
 from time import monotonic
 from typing import Any
 
@@ -20,12 +20,14 @@ from agentctl.agents.specs.evaluation import EvalSpec
 from agentctl.agents.specs.info_keys import IS_SUCCESS
 from agentctl.agents.specs.recipes import EnvRecipe
 
-EPISODES, MIN_EPISODES = 20, 3
+EPISODES, MIN_EPISODES = 100, 5
 # For each actor, beyond its first few episodes.
-SECONDS = 2.0
+SECONDS = 1.0
 # The most for one env, however slow it is.
 MAX_SECONDS = 120.0
 SUCCESSFUL = 0.9
+# With this gamma, an agent looks five steps ahead.
+MYOPIC = 0.8
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ def no_better_than_constant(matches: Matches) -> Fault | None:
     return Fault(
         f"The policy scores {own}, and the action {_shown(match.constant[0].actions[0])} at every "
         f"step {theirs}, over the same {count} episodes.",
-        "Mend any other finding first. Else see that the reward pays for reacting to what is seen.",
+        "See that the reward pays for reacting to what is seen.",
     )
 
 
@@ -214,13 +216,13 @@ def ending_early_pays(matches: Matches) -> Fault | None:
 @CHECKS
 def horizon_too_short(matches: Matches) -> Fault | None:
     env = matches.exploration
-    if env.gamma >= 1 or not (episodes := [e for e in env.random if e.length]):
+    if env.gamma >= 1 or not env.step_count:
         return None
-    horizon, length = 1 / (1 - env.gamma), fmean(episode.length for episode in episodes)
-    delays = list(_delays(episodes))
+    horizon, length = 1 / (1 - env.gamma), fmean(episode.length for episode in env.random)
+    delays = list(_delays(env.episodes))
     if delays and env.gamma ** (delay := median(delays)) < 0.02 and delay >= 3:
         evidence = f"The reward for an action comes about {figure(delay)} steps later"
-    elif horizon <= 5 and length >= 3 * horizon and _has_consequences(env):
+    elif env.gamma <= MYOPIC and length >= 3 * horizon and _has_consequences(env):
         delay, evidence = 0, f"Actions have lasting effects, in episodes of {figure(length)} steps"
     else:
         return None
@@ -233,14 +235,22 @@ def horizon_too_short(matches: Matches) -> Fault | None:
 
 
 def _delays(episodes: Sequence[Episode]) -> Iterator[int]:
-    """Yields for each step how long it is until an unusual reward or a terminal state."""
-    usual = mode(reward for episode in episodes for reward in episode.rewards)
+    """Yields for each step how long it is until a reward that stands out, if those matter most.
+
+    Where every step pays the same, it is the end of an episode that counts.
+    """
+    rewards = np.concatenate([episode.rewards for episode in episodes])
+    usual = np.median(rewards)
+    deviations = abs(rewards - usual)
+    limit = 5 * np.quantile(deviations, 0.75)
+    if deviations[deviations > limit].sum() < deviations.sum() / 2:
+        return
     for episode in episodes:
-        news = episode.length - 1 if episode.terminated else None
+        event = episode.length - 1 if episode.terminated and not limit else None
         for at in reversed(range(episode.length)):
-            news = at if episode.rewards[at] != usual else news
-            if news is not None:
-                yield news - at
+            event = at if abs(episode.rewards[at] - usual) > limit else event
+            if event is not None:
+                yield event - at
 
 
 def _has_consequences(env: Exploration) -> bool:

@@ -27,6 +27,8 @@ CURVES = (
 # Below these, a training is a test of the plumbing, or too short to tell anything by.
 MIN_STEPS, MIN_EPISODES, MIN_POINTS = 2_000, 5, 4
 MIN_KL, MAX_KL = 2e-5, 0.15
+# Of a policy that still explores.
+MIN_DEVIATION, MIN_ENTROPY = 0.1, 0.1
 # Adam moves a weight by about the learning rate in an update, and a new weight is about 0.1.
 MIN_WEIGHT_TRAVEL = 0.05
 USUAL_LEARNING_RATE, HIGH_LEARNING_RATE = 3e-4, 5e-3
@@ -103,8 +105,8 @@ class Records:
     def is_exploring(self) -> bool:
         """Whether it is known that its last policy drew varied actions."""
         if deviations := self.curves.get(DEVIATION):
-            return deviations[-1] > 0.1
-        return -self.curves.get(ENTROPY_LOSS, [0])[-1] > 0.15
+            return deviations[-1] > MIN_DEVIATION
+        return -self.curves.get(ENTROPY_LOSS, [0])[-1] > MIN_ENTROPY
 
     @property
     def has_huge_returns(self) -> bool:
@@ -219,11 +221,15 @@ def _fall(run: Records) -> str | None:
 def updates_too_small(run: Records) -> Fault | None:
     rate, divergences = run.learning_rate, run.curve(KL)
     updates = run.metrics.get("learners/num_grad_updates_lifetime", 0)
-    if divergences and (typical := max(_first_and_last(divergences))) < MIN_KL:
-        if not (run.has_stalled or median(divergences) < MIN_KL / 10):
+    # A training that has got somewhere is blamed only for far less.
+    margin = 1 if run.has_stalled else 10
+    is_long = run.step_count >= MIN_STEPS and updates >= MIN_POINTS
+    if divergences and (typical := median(divergences)) < MIN_KL / margin:
+        if max(divergences) > 50 * MIN_KL:
+            # It has moved, and then come to rest.
             return None
         evidence = f"approx_kl is about {figure(typical)}, where learning has about 0.01."
-    elif rate is not None and run.has_stalled and rate * updates < MIN_WEIGHT_TRAVEL:
+    elif rate is not None and is_long and rate * updates < MIN_WEIGHT_TRAVEL / margin:
         evidence = (
             f"{updates:,.0f} updates at a learning rate of {figure(rate)} can move a weight by "
             f"about {figure(rate * updates)}."
@@ -245,13 +251,16 @@ def updates_too_small(run: Records) -> Fault | None:
 @CHECKS
 def policy_collapsed(run: Records) -> Fault | None:
     deviations, losses = run.curve(DEVIATION), run.curve(ENTROPY_LOSS)
-    if not run.has_stalled or run.hyperparameters.get("use_sde"):
+    if not losses or run.hyperparameters.get("use_sde"):
         return None
-    if deviations and (deviation := _first_and_last(deviations)[1]) < 0.05:
-        return collapse(f"The policy's deviation is down to {figure(deviation)}.", run.settings)
-    if losses and not deviations and (entropy := -_first_and_last(losses)[1]) < 0.02:
-        return collapse(f"The policy's entropy is down to {figure(entropy)}.", run.settings)
-    return None
+    name, least = ("deviation", MIN_DEVIATION) if deviations else ("entropy", MIN_ENTROPY)
+    first, last = _first_and_last(deviations or [-loss for loss in losses])
+    # A good policy may become sure of itself too, but only after a while, and of its own accord.
+    is_forced = run.hyperparameters.get("ent_coef", 0) < 0
+    is_forced = is_forced or (deviations and run.untrained and first < least)
+    if last >= least or not (run.has_stalled or is_forced):
+        return None
+    return collapse(f"The policy's {name} is down to {figure(last)}.", run.settings)
 
 
 def collapse(evidence: str, settings: Settings) -> Fault:
@@ -274,13 +283,14 @@ def value_not_learning(run: Records) -> Fault | None:
     first, last = _first_and_last(losses)
     # Once every episode earns the same, there is no variance to explain, and the loss is small.
     most = sorted(explained)[len(explained) * 9 // 10]
-    if most > 0.1 or last < first / 4:
+    weight = run.hyperparameters.get("vf_coef", 1)
+    if weight and (most > 0.1 or last < first / 4):
         return None
     evidence = (
         f"The critic explains {max(median(explained), 0):.0%} of the variance of the returns, and "
         f"value_loss has gone from {figure(first)} to {figure(last)}."
     )
-    if run.hyperparameters.get("vf_coef", 1) < 0.01:
+    if weight < 0.01:
         return Fault(evidence, "Give its loss more weight.", {"vf_coef": 0.5})
     if (run.learning_rate or 1) < USUAL_LEARNING_RATE / 10:
         return Fault(evidence, "Raise the learning rate.", _rate(USUAL_LEARNING_RATE))
@@ -302,7 +312,7 @@ def no_better_than_random(run: Records) -> Fault | None:
     )
 
 
-NO_PROGRESS = "Mend any other finding first. Else train for longer, or reward partial progress."
+NO_PROGRESS = "Train for longer, or reward partial progress."
 MORE_DATA = "Train on more varied episodes. --checkpoint best takes the weights that did best."
 
 
@@ -339,10 +349,12 @@ def still_improving(run: Records) -> Fault | None:
         return None
     # As exploration fades, the training reward catches up with a policy that is done already.
     scores = run.curve(keys.EVALUATION_RETURN) if run.is_scored_as_trained else ()
-    is_noisy = ALGORITHMS[run.spec.agent.algo].off_policy
-    has_ceiling = len(set(scores[-2:])) == 1 and scores[-1] > fmean(last)
-    if has_ceiling or (is_noisy and scores and scores[-1] <= max(scores[: -len(scores) // 4])):
+    if len(set(scores[-2:])) == 1 and scores[-1] > fmean(last):
         return None
+    if ALGORITHMS[run.spec.agent.algo].off_policy and run.is_scored_as_trained:
+        has_peaked = scores and scores[-1] <= max(scores[: -len(scores) // 4])
+        if has_peaked or (run.evaluation and not is_better(run.evaluation, last, 1)):
+            return None
     return Fault(
         f"The training reward rose from {figure(fmean(before))} to {figure(fmean(last))} in the "
         "last fifth of the steps.",

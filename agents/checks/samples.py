@@ -23,4 +23,4 @@ def is_better(ours: Rewards, theirs: Rewards, errors: float = 2.0) -> bool:
 def wins(ours: Rewards, theirs: Rewards) -> bool:
     """Whether ours is better, where both have played the same seeds in the same order."""
     differences = [own - other for own, other in zip(ours, theirs, strict=False)]
-    return fmean(differences) > max(error_of_mean(differences), 1e-6 * abs(fmean(theirs)))
+    return fmean(differences) > max(2 * error_of_mean(differences), 1e-6 * abs(fmean(theirs)))

@@ -13,6 +13,8 @@ MAX_INPUT = 75.0
 MIN_INPUT_SPREAD = 0.02
 # Of discounted returns, which the critic has to reach in steps of about its learning rate.
 MAX_RETURN, MIN_RETURN = 5_000.0, 0.05
+# Of the mean absolute reward of a step, which tells more where episodes are short.
+MAX_REWARD = 200.0
 # A new Gaussian policy has a deviation of 1, and so explores about this far from 0.
 EXPLORED = 2.5
 MIN_EXPLORED_SHARE, MIN_ACTION_WIDTH = 0.3, 0.25

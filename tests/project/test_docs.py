@@ -48,6 +48,10 @@ def run_command(cli, line):
         # The script takes over its process.
         assert run_python("-m", "agentctl", *words).returncode == 0, line
         return
+    if words[0] == "check":
+        result = cli.run(*words, *(["--seeds", 1, "--jobs", 1] if "--try" in words else []))
+        assert result.status == ("no findings" not in result.out), line
+        return
     words = [FEWER.get(before, word) for before, word in zip(["", *words], words, strict=False)]
     one_env = ["--n-envs", 1] if words[1:2] == ["sb3"] and "--n-envs" not in words else []
     output = cli.text(*words, *SMALL.get(words[0], "").split(), *one_env)
@@ -65,7 +69,7 @@ def apply_diff(block):
 
 @pytest.mark.parametrize("page", sorted(name for name in PAGES if blocks(PAGES[name], "sh")))
 @pytest.mark.process
-def test_the_commands_run(cli, monkeypatch, page):
+def test_the_commands_run(cli, monkeypatch, quick_checks, page):
     # With about one drawn seed in a hundred, no episode ends in 64 steps, and there is no curve.
     monkeypatch.setattr("secrets.randbelow", random.Random(0).randrange)
     Path("project").mkdir()

@@ -38,7 +38,7 @@ from agentctl.store.read.queries import get_run
 from agentctl.store.types import Run
 
 # What a solved task's training is not blamed for.
-_OF_THE_ENV = {"not_finite", "never_ends"}
+_OF_THE_ENV = {"not_finite", "never_ends", "time_limit_as_terminal"}
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,9 @@ def _with_policy(
     if not own.is_complete:
         notes.append("Too few episodes of the policy ended in time to judge it by.")
         return faults
+    # Blind play may never have lasted until the time limit.
+    late = env_checks.time_limit_as_terminal(replace(seen, episodes=[*seen.episodes, *own.policy]))
+    faults = faults | ({"time_limit_as_terminal": late} if late else {})
     if (judged := validation or own).is_complete and judged.is_solved:
         return {code: fault for code, fault in faults.items() if code in _OF_THE_ENV}
     matches = policy_checks.Matches(seen, own, validation, records.is_exploring)
