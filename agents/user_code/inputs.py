@@ -31,8 +31,10 @@ FILE, VARIABLE, PACKAGE = "file", "variable", "package"
 VALUE, CODE = "value", "code"
 # An environment variable that the user's code sets itself, as from a file `.env`.
 DEFAULT = "default"
+# What stands for the arguments and wrappers of a script's env, where its spec lacks those.
+ATTRIBUTE, WRAPPER = "attribute", "wrapper"
 # What no one can look at without running the user's code.
-IN_MEMORY = (VALUE, CODE, DEFAULT)
+IN_MEMORY = (VALUE, CODE, DEFAULT, ATTRIBUTE, WRAPPER)
 # A module that no import statement names. Unlike the others, it is stored with the run.
 MODULE = "module"
 MISSING = "missing"

@@ -49,6 +49,17 @@ def usage_of(code: CodeType) -> Usage:
     return usage
 
 
+def lastingly_changed(code: CodeType) -> set[str]:
+    """Returns what a function changes, less the local variables that it merely binds."""
+    function, usage = source_of(code), Usage(set(), set(), set())
+    for node in ast.walk(function) if function else ():
+        if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            usage.changed.update(_holder(node))
+        elif isinstance(node, ast.Call):
+            _note(node, usage)
+    return usage.changed
+
+
 def source_of(code: CodeType) -> ast.AST | None:
     """Returns a function's definition, also that of a notebook's cell."""
     return _functions_in("".join(linecache.getlines(code.co_filename))).get(

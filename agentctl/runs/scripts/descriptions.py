@@ -10,6 +10,7 @@ import torch
 from agentctl.agents.engines.fast.versions import kernels_version
 from agentctl.agents.engines.selection import EngineChoice
 from agentctl.agents.envs.factory import layers_of, reach_of
+from agentctl.agents.envs.probes.given_values import given_values
 from agentctl.agents.envs.probes.input_search import InputSearch
 from agentctl.agents.errors import describe
 from agentctl.agents.sb3 import internals
@@ -70,18 +71,21 @@ def _spec_of(model: Any, info: Sequence[str], source: Model | None) -> tuple[Tra
     spec = replace(
         spec,
         info=tuple(info),
-        environment=_with_inputs(spec.environment, model),
+        environment=_with_inputs(spec.environment, model, has_gaps=bool(spec.env_gaps)),
         model_input=source.pinned if source else None,
     )
     return seal(spec), notices
 
 
-def _with_inputs(recipe: EnvRecipe, model: Any) -> EnvRecipe:
+def _with_inputs(recipe: EnvRecipe, model: Any, *, has_gaps: bool) -> EnvRecipe:
     """Returns the recipe with the inputs that its env names. Nobody has watched it being made."""
     search, envs = InputSearch(recipe), getattr(model.env.unwrapped, "envs", None)
     layers = layers_of(envs[0]) if envs else []
     search.look_at(layers, reach_of(layers))
-    return recipe if recipe.facts else replace(recipe, inputs=search.found())
+    if recipe.facts:
+        return recipe
+    given = given_values(layers, search.reach) if has_gaps else {}
+    return replace(recipe, inputs=search.found() | given)
 
 
 def _bare_facts(model: Any, placement: Placement, labels: Mapping[str, Any]) -> RunFacts:
