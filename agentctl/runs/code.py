@@ -7,7 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from agentctl.agents.errors import SpecError, listed, unknown_choice
-from agentctl.agents.specs.training import Spec, all_inputs, files_of_envs, inputs_of_envs
+from agentctl.agents.specs.training import (
+    Spec,
+    TrainSpec,
+    all_inputs,
+    files_of_envs,
+    inputs_of_envs,
+)
 from agentctl.agents.user_code.imports import import_module
 from agentctl.agents.user_code.inputs import changed_inputs, on_disk
 from agentctl.agents.user_code.locations import SCRIPT, module_name
@@ -56,8 +62,7 @@ def using_code(
     other_inputs = inputs_changed_since(workspace, run)
     if repeats and choice == STORED:
         refuse_changed_inputs(run, other_inputs)
-    of_envs = inputs_of_envs(spec) if other_inputs and (spec := spec_of(run)) else {}
-    what = "baseline" if of_envs.keys().isdisjoint(other_inputs) else "env"
+    what = _reader_of(spec, other_inputs) if other_inputs and (spec := spec_of(run)) else ""
     on_inputs = [f"{_since(run, other_inputs)} That makes it another {what}."] * bool(other_inputs)
     for text in on_inputs:
         workspace.warn(text)
@@ -118,6 +123,18 @@ def refuse_changed_inputs(run: Run, names: Sequence[str]) -> None:
         )
 
 
+def _reader_of(spec: Spec, inputs: Sequence[str]) -> str:
+    """Says what these inputs belong to. Those of a training's envs can differ from its test's."""
+    if inputs_of_envs(spec).keys().isdisjoint(inputs):
+        return "baseline"
+    if not isinstance(spec, TrainSpec):
+        return "env"
+    others = spec.other_envs
+    envs = {"training": spec.environment, "validation": others.validation, "test": others.test}
+    roles = [role for role, env in envs.items() if env and not env.inputs.keys().isdisjoint(inputs)]
+    return "env" if len(roles) == len(spec.envs) else f"{' and '.join(roles)} env"
+
+
 def _since(run: Run, names: Sequence[str]) -> str:
     return f"Changed since run {run.short_id}: {listed(names)}."
 
@@ -131,8 +148,10 @@ def _register_env(run: Run, files: Mapping[str, bytes]) -> None:
 
 
 def _changes_in_words(run: Run, changed: Sequence[str], today: Mapping[str, bytes]) -> str:
-    edited = [path for path in changed if path in today]
-    missing = [path for path in changed if path not in today]
+    # A script is stored under the name of its module, which its author never gave it.
+    names = {SCRIPT_PATH: run.provenance.get("code_roots", {}).get(SCRIPT, SCRIPT_PATH)}
+    edited = [names.get(path, path) for path in changed if path in today]
+    missing = [names.get(path, path) for path in changed if path not in today]
     sentences = [_since(run, edited)] if edited else []
     if missing:
         sentences.append(f"Used by run {run.short_id}, and not found here: {listed(missing)}.")

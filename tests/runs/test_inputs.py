@@ -330,3 +330,16 @@ def test_what_episodes_write_is_no_input_of_the_next_run(cli, code):
 def test_an_env_may_fork_as_it_is_made(cli):
     maze_with("3", init="os.waitpid(os.fork() or os._exit(0), 0)")
     assert baseline(cli)["reward"] == 3
+
+
+@pytest.mark.parametrize(
+    ("file", "what"), [("a", "training env"), ("b", "validation and test env"), ("all", "env")]
+)
+def test_a_changed_file_is_said_to_change_the_envs_that_read_it(cli, file, what):
+    maze_with("self.b", init="self.b = np.loadtxt(k['part'] + '.txt') + np.loadtxt('all.txt')")
+    for name in ("a", "b", "all"):
+        write(f"{name}.txt", "1")
+    flags = "--env-arg", "part=a", "--eval-env-arg", "part=b", "--test-env-arg", "extra=1"
+    run = cli.train(*flags, env=MAZE)
+    write(f"{file}.txt", "20")
+    assert f"That makes it another {what}." in cli.run("eval", "--from", run["id"]).err

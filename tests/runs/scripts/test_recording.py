@@ -141,6 +141,7 @@ def test_a_rerun_finds_the_folder_as_it_was_and_spares_files_elsewhere(cli, monk
     outcome = cli.run("rerun", "last")
     assert outcome.status == 1 and outcome.out.startswith(first.stdout)
     assert "It came out different" in outcome.out
+    assert "not found here: write.py." in outcome.err
     assert f"A rerun changes no file of yours, and so not {files[2]}" in outcome.err
     assert [file.read_text() for file in files] == ["x"] * 3
     assert "is not here" in cli.refusal("rerun", "last", "--code", "current")
