@@ -162,6 +162,14 @@ def resolve_environment(env_id: str, settings: Mapping[str, Any]) -> tuple[EnvRe
     return found.recipe, found.time_limit
 
 
+def mask_remarks(env_id: str, settings: Mapping[str, Any], agent: AgentRecipe) -> list[str]:
+    """Warns if a model is to play an env of one agent whose masks it has not learnt with."""
+    found = survey_environment(env_id, settings)
+    if agent.uses_masks or found.recipe.agents or not needs_masks(found):
+        return []
+    return ["This model ignores the env's action masks, since it has learnt without them."]
+
+
 def needs_masks(found: Survey) -> bool:
     """Whether an env has masks, and actions to which maskable_ppo can apply them."""
     return found.has_masks and all(takes_masks(actions) for _, actions in found.spaces.values())
@@ -222,7 +230,7 @@ def _resolve_agent(
     # These bring in torch, which takes seconds. A mistake in the env has been reported by now.
     from agentctl.agents.connectors.registry import canonical_connector
     from agentctl.agents.jobs.soundness import check_fractions, check_predict
-    from agentctl.agents.sb3.hyperparameters import resolve_hyperparameters
+    from agentctl.agents.sb3.hyperparameters import algorithm_class, resolve_hyperparameters
     from agentctl.agents.sb3.model_classes import can_be_masked
     from agentctl.agents.sb3.spaces import check_policy, check_spaces, choose_policy
     from agentctl.agents.sb3.subclasses import with_own_defaults
@@ -251,6 +259,12 @@ def _resolve_agent(
     check_spaces(algo, environment.id, pipelines, ALGOS if environment.agents else ALGORITHMS)
     named = settings.get("algo", algo)
     policy = settings.get("policy", choose_policy(algo, pipelines.observation_space))
+    if "policy" not in settings and policy not in algorithm_class(algo).policy_aliases:
+        seen = "images" if policy.startswith("Cnn") else "a Dict of observations"
+        raise SpecError(
+            f"{algo} has no policy for {seen}, as {environment.id} gives. "
+            "Add --connector flatten, or choose another --algo."
+        )
     hyperparameters = resolve_hyperparameters(named, policy, settings.get("set", {}))
     agent = replace(agent, policy=policy, hyperparameters=hyperparameters)
     check_policy(agent, environment.id, pipelines.observation_space)

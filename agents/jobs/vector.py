@@ -208,7 +208,8 @@ class VectorTraining(TrainingJob):
         self.user_callbacks = callbacks
         has_choices = pipelines.mixed or not isinstance(envs.action_space, spaces.Box)
         if has_choices and not spec.agent.uses_masks and self._has_masks():
-            self.notices.append(_MIXED_MASKS if pipelines.mixed else ignored_masks(spec.algo_name))
+            ignored = ignored_masks(spec.algo_name, goes_on=bool(spec.model_input))
+            self.notices.append(_MIXED_MASKS if pipelines.mixed else ignored)
         owners = [model, model.policy, *nested_callbacks(callbacks)]
         owners += [stage.connector for stage in pipelines.stages]
         module_state().follow(*map(type, owners), is_env=False)

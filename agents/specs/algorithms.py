@@ -93,13 +93,17 @@ def takes_masks(action_space: object) -> bool:
     return type(action_space).__name__ in ALGORITHMS[MASKED_DEFAULT].action_spaces
 
 
-def ignored_masks(algo: str) -> str:
-    """Returns the note for an algorithm that cannot obey the masks which its env has."""
+def ignored_masks(algo: str, *, goes_on: bool = False) -> str:
+    """Returns the note for an algorithm that cannot obey the masks which its env has.
+
+    A training that `goes_on` from a model cannot change its algorithm.
+    """
     if algo in ALGORITHMS and ALGORITHMS[algo].can_be_masked:
         return (
             f"This model ignores the env's action masks. A new {algo} with SB3's policy obeys them."
         )
-    return f"{algo} ignores the env's action masks. --algo {MASKED_DEFAULT} obeys them."
+    other = f"A new {MASKED_DEFAULT}, without --from," if goes_on else f"--algo {MASKED_DEFAULT}"
+    return f"{algo} ignores the env's action masks. {other} obeys them."
 
 
 def algorithm_name(text: str) -> str:

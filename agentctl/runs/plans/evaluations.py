@@ -7,7 +7,7 @@ from typing import Any
 from agentctl.agents.envs.probes.baseline_search import with_baseline_inputs
 from agentctl.agents.errors import listed
 from agentctl.agents.jobs.key_order import check_same_order
-from agentctl.agents.jobs.resolution import resolve_evaluation
+from agentctl.agents.jobs.resolution import mask_remarks, resolve_evaluation
 from agentctl.agents.specs.evaluation import EVALUATION_SEED, EvalSpec
 from agentctl.agents.specs.inheritance import (
     inherited_by_evaluation,
@@ -86,13 +86,14 @@ def plan_evaluation(
             spec = count_late_changes(spec, model.spec, files_changed_since(workspace, model.run))
             check_same_order(model.spec, spec.environment)
             _check_given_arguments(spec, layers)
+            on_masks = mask_remarks(env_id, values, agent)
         model.spec.environment.check_same_data(spec.environment.facts)
         final = model.spec.evaluation(EVALUATION_SEED).after_curriculum(calls)
         if spec.environment.as_named == final.environment.as_named:
             spec = replace(spec, env_role=final.env_role)
         on_code += unknown_code_remarks(model.run, spec)
         remarks = model.choice, *on_calls, *on_code, *on_opponents, *settings.replaced_lists(layers)
-        return Plan(spec, model, remarks=remarks)
+        return Plan(spec, model, remarks=(*remarks, *on_masks))
 
     workspace.use_code()
     baseline = baseline_text(baseline or "")

@@ -11,6 +11,7 @@ from helpers import checkpoint_of, each, same_weights, weights
 from agentctl import api
 
 COUNTS, ORDERS = "fault_envs:Counts", "stateful_envs:StrictOrders"
+IMAGES = "Box(0, 255, (36, 36, 1), 'uint8')"
 STACKED = each("--connector", ["normalize", "frame_stack(2)"])
 
 
@@ -124,3 +125,24 @@ def test_a_clone_is_scored_on_other_episodes_than_its_data(cli):
 )
 def test_fractions_that_a_space_would_drop_are_refused(cli, flags):
     assert "dtype float32" in cli.refusal("train", "sb3", COUNTS, *flags)
+
+
+def test_a_model_that_has_learnt_without_masks_is_said_to_ignore_them(cli):
+    run = cli.train(env="fault_envs:Masked")
+    assert "ignores the env's action masks" in cli.run("eval", "--from", run["id"]).err
+    (note,) = cli.json("train", "sb3", "--from", run["id"], "--steps", 64)["notes"]
+    assert "A new maskable_ppo, without --from, obeys them" in note
+
+
+@pytest.mark.parametrize(("space", "seen"), [("Dict(x=Box(0, 1))", "a Dict"), (IMAGES, "images")])
+def test_an_algorithm_without_a_policy_for_the_observations_names_the_way_out(cli, space, seen):
+    Path("seeing.py").write_text(
+        "from gymnasium import Env\nfrom gymnasium.spaces import Box, Dict\n"
+        f"class Seeing(Env):\n observation_space, action_space = {space}, Box(-1, 1)\n"
+        " def reset(self, *, seed=None, options=None): return self.observation_space.sample(), {}\n"
+        " def step(self, action): return self.reset()[0], 0.0, True, False, {}"
+    )
+    command = "train", "sb3", "seeing:Seeing", "--algo", "crossq", "--set", "buffer_size=9"
+    refusal = cli.refusal(*command)
+    assert f"crossq has no policy for {seen}" in refusal and "--connector flatten" in refusal
+    cli.text(*command, "--connector", "flatten", "--set", "policy_kwargs.net_arch=[4]", "--dry-run")

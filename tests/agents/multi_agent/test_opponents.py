@@ -151,3 +151,11 @@ def test_pages_show_seats_and_agents_and_offer_each_policy(cli, serve):
     assert "agent_episode_returns_mean/first" in cli.text(
         "runs", "plot", run["id"], "--metric", "agent_episode"
     )
+
+
+def test_a_baseline_as_the_opponent_is_refused_with_the_way_round(cli):
+    command = "eval", "--baseline", "random", "--env", NIM, "--episodes", 1
+    cli.json(*command, "--name", "chance")
+    for name in ("chance", "greedy", "rules.corner", "rules.Search(2)"):
+        assert "swap them" in cli.refusal(*command, "--opponent", name)
+    assert "No run" in cli.refusal(*command, "--opponent", "absent")
