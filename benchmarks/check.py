@@ -5,10 +5,10 @@
     python benchmarks/check.py gymnasium
     python benchmarks/check.py presets [--seeds N]
 
-`planted` has the mistakes on which the checks were developed. Those of `held_out` were written
-once the checks were fixed, from the manual alone. A mistake counts as named if its code is among
-the findings. With `--try`, the flags of that finding count as helpful if they raise the mean score
-of three seeds.
+`planted` has the mistakes of `tests/support/planted.py`, on which the checks were developed. Those
+of `held_out` were written once the checks were fixed, from the manual alone. A mistake counts as
+named if its code is among the findings. With `--try`, the flags of that finding count as helpful if
+they raise the mean score of three seeds.
 
 `gymnasium` checks the newest classic-control, Box2D and MuJoCo envs, with SB3's default settings.
 `presets` trains the presets of `learning.py`, and checks each run.
@@ -17,6 +17,7 @@ of three seeds.
 import argparse
 import importlib
 import os
+import sys
 import tempfile
 import time
 import warnings
@@ -28,6 +29,7 @@ from learning import BUDGETS, PUBLISHED
 
 from agentctl import api
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "support"))
 FAMILIES = ("classic_control", "box2d", "mujoco")
 
 
@@ -105,8 +107,8 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", default=[])
     parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
-    os.chdir(Path(__file__).parent)
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as store:
-        os.environ["AGENTCTL_STORE"] = store
+        # MuJoCo writes a log where it runs.
+        os.chdir(store)
         parts[options.part](options)

@@ -122,6 +122,7 @@ def quick_checks(monkeypatch):
 
     monkeypatch.setattr(exploration, "SECONDS", 600)
     monkeypatch.setattr(exploration, "MAX_STEPS", 2_000)
+    monkeypatch.setattr(exploration, "MAX_EPISODE_STEPS", 10_000)
     monkeypatch.setattr(policy, "SECONDS", 600)
     monkeypatch.setattr(policy, "EPISODES", 10)
 

@@ -107,7 +107,23 @@ def plan_trial(
     # All of them together come early, so that a time limit cuts off the lesser questions.
     choices = [[], findings, *([finding] for finding in findings if len(findings) > 1)]
     changes = [applied((own.changes for own in chosen), diagnosis.settings) for chosen in choices]
-    resolver = _Resolver(workspace, diagnosis, seeds[0])
+    resolver, remarks = _Resolver(workspace, diagnosis, seeds[0]), FirstTimeOnly(observer)
+
+    def build(own: Mapping[str, Any]) -> None:
+        plan = Plan(spec := resolver.spec(own), model_input_of(workspace.store, spec))
+        with naming({key: _text(value) for key, value in own.items()}):
+            check(workspace.store, plan, remarks, is_remote=ray is not None)
+
+    if resolver.model_input:
+        try:
+            build(changes[1])
+        except InputError:
+            observer.remark(
+                "The flags do not fit the weights that it began with, so all begin anew."
+            )
+            resolver.model_input = None
+    for own in changes:
+        build(own)
     remedies = [
         Remedy([finding.code for finding in chosen], as_flags(own), resolver.spec(own))
         for chosen, own in zip(choices, changes, strict=True)
@@ -115,15 +131,11 @@ def plan_trial(
     share = _affordable_share(diagnosis.run, remedies, len(seeds), pool)
     if share < 1:
         observer.remark(f"To fit the time limit, each training gets {share:.0%} of its steps.")
-    keys, remarks = list(dict.fromkeys(changes[1])), FirstTimeOnly(observer)
     tried = []
     for remedy, own in zip(remedies, changes, strict=True):
-        spec = resolver.spec(own | {"steps": math.ceil(remedy.spec.steps * share)})
-        variation = {key: _text(_setting(spec, key)) for key in keys}
-        with naming(variation):
-            plan = Plan(spec, model_input_of(workspace.store, spec))
-            check(workspace.store, plan, remarks, is_remote=ray is not None)
-        tried.append(Setting(variation, spec))
+        # Choosing a remedy is tuning, which must not see the test env.
+        spec = resolver.spec(own | {"steps": math.ceil(remedy.spec.steps * share)}).without_test()
+        tried.append(Setting({key: _text(_setting(spec, key)) for key in changes[1]}, spec))
     facts = design_facts(Design("sweep", tried, seeds), labels)
     origin = {"check_of": diagnosis.run.id} if diagnosis.run else {}
     facts = replace(facts, provenance={**facts.provenance, **origin})
@@ -134,27 +146,25 @@ class _Resolver:
     """Makes the spec of the checked training, with some changes."""
 
     def __init__(self, workspace: Workspace, diagnosis: Diagnosis, seed: int) -> None:
-        self._env, self._values = diagnosis.env, dict(diagnosis.settings)
-        self._kind, self._model_input = TRAINING_KINDS[TrainSpec.KIND], None
+        self._env, self._kind = diagnosis.env, TRAINING_KINDS[TrainSpec.KIND]
+        self.model_input: ModelInput | None = None
+        self._kept: dict[str, Any] = {}
         if run := diagnosis.run:
             spec = parse_training(run.spec)
-            self._kind = TRAINING_KINDS[spec.KIND]
-            self._model_input = _start_of(workspace.store, run)
-            self._values |= {
-                "pinned": spec.pinned,
-                **(kept_from(spec) if self._model_input else {}),
-            }
+            self._kind, self._kept = TRAINING_KINDS[spec.KIND], kept_from(spec)
+            self.model_input = _start_of(workspace.store, run)
+            values = {**diagnosis.settings, "pinned": spec.pinned}
         else:
-            self._values = with_inputs(workspace, self._values, None)[0]
-        # Choosing a remedy is tuning, which must not see the test env.
-        self._values |= {"seed": seed, "test_env_args": {}}
-        self._values["eval_episodes"] = self._values.get("eval_episodes") or DEFAULT_EPISODES
+            values = with_inputs(workspace, diagnosis.settings, None)[0]
+        episodes = values.get("eval_episodes") or DEFAULT_EPISODES
+        self._values = values | {"seed": seed, "eval_episodes": episodes}
 
     def spec(self, changes: Mapping[str, Any]) -> TrainSpec:
         schema = settings.training_schema(self._kind.spec)
         flags = grids.as_flags({key: _text(value) for key, value in changes.items()}, schema)
         layers = [settings.Layer("", self._values), settings.flag_layer(flags, schema)]
-        return self._kind.resolve(self._env, settings.merge(layers).values, self._model_input)
+        values = {**settings.merge(layers).values, **(self._kept if self.model_input else {})}
+        return self._kind.resolve(self._env, values, self.model_input)
 
 
 def _start_of(store: Store, run: Run) -> ModelInput | None:

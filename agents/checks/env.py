@@ -84,7 +84,7 @@ def _first_not_finite(env: Exploration, observation: Any) -> str:
 def outside_space(env: Exploration) -> Fault | None:
     advice = "Make the observation_space say what the env returns."
     if problem := _malformed(env):
-        return Fault(problem, advice)
+        return Fault(problem, advice, is_fatal=True)
     observations = _observations(env.episodes)
     for name, space, values in parts(env.observation_space, observations, "observation"):
         rows, (low, high) = as_rows(space, values), _bounds(space)
@@ -100,13 +100,16 @@ def outside_space(env: Exploration) -> Fault | None:
                 f"space runs from {low[index]:.6g} to {high[index]:.6g}. "
                 f"{is_outside.sum():,} of {len(rows):,} observations were outside.",
                 "Widen the observation_space, or clip the observations.",
+                is_fatal=not isinstance(space, spaces.Box),
             )
     firsts = env.episodes[0].observations[:2]
     with warnings.catch_warnings(record=True, action="always") as heard:
         for method, observation in zip(("reset", "step"), firsts, strict=False):
             if is_finite(observation) and observation not in env.observation_space:
                 check_obs(observation, env.observation_space, method)
-    return Fault(f"{plain_text(heard[0].message).rstrip('.')}.", advice) if heard else None
+    # The space's own `contains` warns too.
+    told = [each.message for each in heard if "The obs returned" in str(each.message)]
+    return Fault(f"{plain_text(told[0]).rstrip('.')}.", advice) if told else None
 
 
 def _share_of_episodes(episodes: Sequence[Episode], flags: np.ndarray) -> float:

@@ -30,6 +30,8 @@ class Fault:
     evidence: str
     advice: str
     changes: Mapping[str, Any] = field(default_factory=dict)
+    # Whether a training would fail on it, which puts it first whatever its code.
+    is_fatal: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,8 @@ class Checks(Generic[Evidence]):
 def ranked(faults: Mapping[str, Fault], settings: Settings) -> list[Finding]:
     """Returns the faults of a training with these settings as findings, the worst first."""
     findings, suggested = list[Finding](), list[Mapping[str, Any]]()
-    for code in sorted(faults, key=lambda code: (*RANKING, code).index(code)):
+    places = {code: (not faults[code].is_fatal, (*RANKING, code).index(code)) for code in faults}
+    for code in sorted(faults, key=places.__getitem__):
         fault = faults[code]
         # Two symptoms can have one remedy, which the first of them names.
         is_repeated = fault.changes and fault.changes in suggested

@@ -12,7 +12,8 @@ from agentctl.agents.checks.exploration import Exploration, explore
 from agentctl.agents.checks.findings import Fault, Finding, Settings, ranked
 from agentctl.agents.checks.records import Records
 from agentctl.agents.envs.state.random_state import separate_randomness
-from agentctl.agents.jobs.kinds import parse_training
+from agentctl.agents.errors import SpecError
+from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_training
 from agentctl.agents.jobs.policy import Policy
 from agentctl.agents.jobs.resolution import base_algorithm
 from agentctl.agents.jobs.survey import survey_environment
@@ -28,7 +29,7 @@ from agentctl.config import settings
 from agentctl.errors import InputError
 from agentctl.runs.code import CURRENT, checked_choice, using_code
 from agentctl.runs.layers import from_scratch
-from agentctl.runs.plans.starts import checked_env_id, env_of
+from agentctl.runs.plans.starts import checked_env_id, env_of, with_inputs
 from agentctl.runs.references import Model, RunName, find_model, find_run
 from agentctl.runs.specs import training_spec
 from agentctl.runs.trust import require_trust
@@ -66,6 +67,7 @@ def diagnose(
     with separate_randomness(0), warnings.catch_warnings():
         # The finding outside_space says this, with the numbers.
         warnings.filterwarnings("ignore", ".*The obs returned by|.*The reward is an? (NaN|inf)")
+        warnings.filterwarnings("ignore", ".*Casting input x to numpy array")
         if from_run is not None:
             return _of_run(workspace, env, from_run, given, checked_choice(code, CURRENT))
         if not env:
@@ -76,7 +78,19 @@ def diagnose(
         values = settings.merge(from_scratch(workspace, TrainSpec, env_id, given)).values
         algo = base_algorithm(values.get("algo", TrainSpec.default_algo(env_id)))
         seen = _explored(env_id, {**values, "algo": algo})
-        return _diagnosis(env_id, None, values, env_checks.CHECKS.run(seen), seen, [])
+        faults = env_checks.CHECKS.run(seen)
+        return _diagnosis(env_id, None, values, faults, seen, _refusals(workspace, env_id, values))
+
+
+def _refusals(workspace: Workspace, env_id: str, values: Settings) -> list[str]:
+    """Returns a note if `train` would not even start with these settings."""
+    try:
+        TRAINING_KINDS[TrainSpec.KIND].resolve(
+            env_id, with_inputs(workspace, values, None)[0], None
+        )
+    except SpecError as error:
+        return [f"`agentctl train` would refuse this. {error}"]
+    return []
 
 
 def _of_run(

@@ -79,7 +79,7 @@ def print_after_training(console: Console, run: Run, findings: Sequence[Finding]
     _print_findings(console, findings[:SHOWN_AFTER_TRAINING])
     more = len(findings[SHOWN_AFTER_TRAINING:])
     has_flags = any(finding.flags for finding in findings)
-    what = f"the other {formats.counted(more, 'finding')}" if more else "a closer look"
+    what = formats.counted(more, "more finding") if more else "a closer look"
     what += ", and to try the flags" if has_flags else ""
     console.print(f"\nFor {what}: agentctl check --from {run.short_id}{' --try' * has_flags}")
 

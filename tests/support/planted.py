@@ -146,7 +146,8 @@ class Planted(gym.Env):
         if mistake == "escape":
             terminated, reward = bool(np.abs(action).max() >= size), -1 + min(reward, 0)
         terminated = is_late if mistake == "terminal" else terminated and mistake != "endless"
-        truncated = is_late and mistake not in ("terminal", "endless")
+        terminated = terminated or (is_late and mistake == "late_terminal")
+        truncated = is_late and mistake not in ("terminal", "late_terminal", "endless")
         return self._seen(observation), reward, terminated, truncated, info
 
     def _seen(self, observation):
