@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentctl.agents.envs.batches.base import Batch
-from agentctl.agents.errors import SpecError, describe
+from agentctl.agents.errors import SpecError
 from agentctl.agents.specs.env_calls import SET_ATTRIBUTE, name_of, parse_env_call
 from agentctl.agents.specs.literals import Call
-from agentctl.agents.user_code.imports import call_with, with_functions
+from agentctl.agents.user_code.imports import call_with, failure_of, with_functions
 
 
 def apply_calls(texts: Sequence[str], layers: Sequence[Any], batch: Batch | None = None) -> None:
@@ -18,7 +18,7 @@ def apply_calls(texts: Sequence[str], layers: Sequence[Any], batch: Batch | None
         except SpecError:
             raise
         except Exception as error:
-            raise SpecError(f"The env's call {text} failed with {describe(error)}") from error
+            raise SpecError(f"The env's call {failure_of(text, error)}") from error
 
 
 def owner_of(name: str, layers: Sequence[Any]) -> Any:

@@ -38,6 +38,7 @@ from agentctl.agents.specs.recipes import EnvRecipe
 from agentctl.agents.user_code.arguments import with_arrays
 from agentctl.agents.user_code.imports import (
     call_with,
+    failure_of,
     import_object,
     naming_secrets,
     with_functions,
@@ -275,7 +276,7 @@ def wrap(env: T, call: Call, kinds: type | tuple[type, ...], library: str) -> T:
     except SpecError:
         raise
     except Exception as error:
-        raise SpecError(f"The wrapper {call} failed with {describe(error)}") from error
+        raise SpecError(f"The wrapper {failure_of(str(call), error)}") from error
     if not isinstance(wrapped, kinds):
         raise SpecError(f"{call.name} is no {library} wrapper: it should take and return an env.")
     return wrapped

@@ -20,6 +20,7 @@ from agentctl.agents.user_code.deferred import complete_imports
 from agentctl.agents.user_code.locations import LIBRARIES, user_folders_first
 from agentctl.agents.user_code.scope import current_scope, registering_again
 from agentctl.secrets.placeholders import PLACEHOLDER
+from agentctl.secrets.withholding import Withholder
 
 
 def import_module(name: str) -> ModuleType:
@@ -72,6 +73,12 @@ def with_functions(value: Any) -> Any:
     return type(value)(map(with_functions, value)) if type(value) in (list, tuple) else value
 
 
+def failure_of(what: str, error: BaseException) -> str:
+    """Says that a call which the user wrote has failed, without the secrets among its arguments."""
+    withholder = Withholder()
+    return f"{withholder.document(what)} failed with {withholder.known(describe(error))}"
+
+
 def call_with(target: Any, call: Call, *leading: Any) -> Any:
     """Calls `target` with the arguments that a user wrote, after any `leading` ones."""
     given = Call(call.name, with_functions(call.args), with_functions(call.kwargs))
@@ -81,7 +88,7 @@ def call_with(target: Any, call: Call, *leading: Any) -> Any:
     except (AssertionError, AttributeError, TypeError) as error:
         # As from `weight.shape`, or from a check with `isinstance`.
         if has_list(given) and re.search(r"'list'|(?i:array)", str(error)):
-            raise SpecError(f"{call} failed with {describe(error)}\n{ARRAY_HINT}") from error
+            raise SpecError(f"{failure_of(str(call), error)}\n{ARRAY_HINT}") from error
         raise
 
 
@@ -113,7 +120,7 @@ def _function(marker: Function) -> Any:
     except SpecError:
         raise
     except Exception as error:
-        raise SpecError(f"{marker} failed with {describe(error)}") from error
+        raise SpecError(failure_of(str(marker), error)) from error
     if not (marker.is_factory or callable(found)):
         raise SpecError(f"{marker} is no function, but a {type(found).__name__}.")
     return found

@@ -9,6 +9,7 @@ from agentctl.agents.specs.training import TrainSpec
 from agentctl.runs.references import (
     Model,
 )
+from agentctl.secrets.withholding import withheld
 from agentctl.store.types import Run
 
 Spec = TypeVar("Spec", TrainSpec, EvalSpec)
@@ -28,3 +29,7 @@ class Plan(Generic[Spec]):
     trained: Run | None = None
     # Added to that of the run.
     provenance: Mapping[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # A remark can quote a setting of the run that this one starts from.
+        object.__setattr__(self, "remarks", tuple(str(withheld(text)) for text in self.remarks))
