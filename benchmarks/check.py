@@ -1,14 +1,13 @@
 """Measures `agentctl check` as a classifier.
 
-    python benchmarks/check.py planted [--try] [--only CODE ...]
-    python benchmarks/check.py held_out [--try] [--only CODE ...]
+    python benchmarks/check.py {planted,drafts,held_out} [--try] [--only CODE ...]
     python benchmarks/check.py gymnasium
     python benchmarks/check.py presets [--seeds N]
 
-`planted` has the mistakes of `tests/support/planted.py`, on which the checks were developed. Those
-of `held_out` were written once the checks were fixed, from the manual alone. A mistake counts as
-named if its code is among the findings. With `--try`, the flags of that finding count as helpful if
-they raise the mean score of three seeds.
+The checks were developed on the mistakes of `tests/support/planted.py` and `drafts.py`. Those of
+`held_out.py` were written once the checks were fixed, from the manual alone. All are labelled by a
+language model. A mistake counts as named if its code is among the findings. With `--try`, the flags
+of that finding count as helpful if they raise the mean score of three seeds.
 
 `gymnasium` checks the newest classic-control, Box2D and MuJoCo envs, with SB3's default settings.
 `presets` trains the presets of `learning.py`, and checks each run.
@@ -100,7 +99,8 @@ def presets(options):
 
 
 if __name__ == "__main__":
-    parts = {"planted": mistakes, "held_out": mistakes, "gymnasium": gymnasium, "presets": presets}
+    parts = dict.fromkeys(("planted", "drafts", "held_out"), mistakes)
+    parts |= {"gymnasium": gymnasium, "presets": presets}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("part", choices=parts)
     parser.add_argument("--try", dest="is_tried", action="store_true")

@@ -54,7 +54,7 @@ def empty_folder(tmp_path, monkeypatch):
         file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
         if file and Path(file).is_relative_to(tmp_path):
             del sys.modules[name]
-    # Nor may it find this test's file of that name, in a folder that a command has left on the path.
+    # Nor may it find this test's file of that name, in a folder that a command left on the path.
     for folders in (sys.path, locations._user_folders):
         folders[:] = [name for name in folders if not Path(name).is_relative_to(tmp_path)]
 

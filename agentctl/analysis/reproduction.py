@@ -70,10 +70,10 @@ def compare_scripts(store: Store, original: Run, rerun: Run) -> Verdict:
     same_rewards = [pair.first_difference is None for pair in episodes.values()]
     differences = _differences(original, rerun)
     for then, now in pairs:
-        # The rerun's folder is a copy, which is no repository.
-        differences |= {
-            k: v for k, v in _differences(then, now).items() if not k.startswith("git_")
-        }
+        # The rerun's folder is a copy, which is no repository. The outer run has every file that
+        # the script has read, under a name that does not depend on the folder.
+        own = _differences(then, now)
+        differences |= {k: v for k, v in own.items() if not k.startswith(("git_", "file "))}
     statuses = original.metrics.get(EXIT_STATUS), rerun.metrics.get(EXIT_STATUS)
     counts = len(trainings[0]), len(trainings[1])
     for name, pair in {"exit status": statuses, "learn runs": counts}.items():

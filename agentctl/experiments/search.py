@@ -155,7 +155,11 @@ class Search:
         facts = design_facts(design, Labels(name, outer_run=group.id))
         return replace(
             facts,
-            spec={**facts.spec, "trial_run": best.id, "config": config_text(spec)},
+            spec={
+                **facts.spec,
+                "trial_run": best.id,
+                "config": config_text(spec.without_secrets()),
+            },
             provenance={
                 **facts.provenance,
                 "experiment": group.id,

@@ -7,9 +7,11 @@ from functools import cached_property
 from itertools import count, cycle
 from time import monotonic
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.utils.env_checker import data_equivalence
 
 from agentctl.agents.checks.findings import Settings
 from agentctl.agents.checks.play import Episode, Player, always, at_random, constant_actions
@@ -194,16 +196,23 @@ def _variant(player: Player, seed: int) -> Pair:
 
 
 def _has_fixed_seed(player: Player) -> bool:
-    own, shared = [], []
-    for seed in (1, 2):
+    own, shared, made, starts = [], [], [], []
+    for seed in range(1, 6 if player.has_time else 3):
         seed_global_generators(seed)
-        player.play(always(None), seed, 0)
+        with patch("numpy.random.default_rng", wraps=np.random.default_rng) as making:
+            starts.append(player.play(always(None), seed, 0).observations)
+        made.append(repr(making.call_args_list) if making.called else seed)
         # Gymnasium's getter would make a generator where the env has none.
         generator = getattr(player.env.unwrapped, "_np_random", None)
         # The draw moves it on, in case the env leaves it alone and has another.
         own.append(generator.random() if generator else seed)
         shared.append(global_generator_marks()[:2])
-    return own[0] == own[1] or any(first == second for first, second in zip(*shared, strict=True))
+    # A map may rightly come from a seed of its own, as long as something else varies.
+    if made[0] == made[1] and all(data_equivalence(start, starts[0]) for start in starts):
+        return True
+    return own[0] == own[1] or any(
+        first == second for first, second in zip(*shared[:2], strict=True)
+    )
 
 
 def _play_blindly(player: Player, max_steps: int) -> tuple[list[Episode], list[Episode]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median, pstdev
 from time import monotonic
 from typing import Any
 
@@ -107,9 +107,8 @@ def play_match(recipe: EnvRecipe, spec: EvalSpec, policy: Policy) -> Match:
         seeds = seeds[: len(own)]
         random = _play_seeds(player, at_random(space, seeds.start), seeds, cap)
         tried = [] if player.has_masks or not own else constant_actions(space)
-        if tried and isinstance(space, spaces.Box):
-            actions = [action for episode in own for action in episode.actions]
-            tried.append(np.mean(actions, axis=0).astype(space.dtype))
+        if tried and not isinstance(space, spaces.Discrete):
+            tried.append(_typical_action(space, own))
         rivals = [
             _play_seeds(player, always(action), seeds, cap, SECONDS / len(tried))
             for action in tried
@@ -120,6 +119,12 @@ def play_match(recipe: EnvRecipe, spec: EvalSpec, policy: Policy) -> Match:
             best = _play_seeds(player, always(best[0].actions[0]), seeds, cap)
         registration = player.env.unwrapped.spec if not (recipe.args or recipe.wrappers) else None
     return Match(space, own, random, best, registration.reward_threshold if registration else None)
+
+
+def _typical_action(space: spaces.Space[Any], episodes: Sequence[Episode]) -> np.ndarray:
+    actions = [action for episode in episodes for action in episode.actions]
+    typical = (np.mean if isinstance(space, spaces.Box) else np.median)(actions, axis=0)
+    return np.asarray(typical, space.dtype)
 
 
 def _play_seeds(
@@ -149,7 +154,10 @@ def _scores(match: Match, others: Sequence[Episode]) -> tuple[str, str, int]:
 
 @CHECKS
 def no_better_than_random(matches: Matches) -> Fault | None:
-    if (match := matches.own).beats(match.random):
+    match = matches.own
+    # Merely keeping still gains a little in many envs.
+    is_slight = match.equals_constant and match.gain < pstdev(_rewards(match.random)) / 5
+    if match.beats(match.random) and not is_slight:
         return None
     evidence = "The policy scores {}, and random actions {}, over the same {} episodes."
     return Fault(evidence.format(*_scores(match, match.random)), NO_PROGRESS)
@@ -199,11 +207,7 @@ def ending_early_pays(matches: Matches) -> Fault | None:
     length, longer = (fmean(e.length for e in played) for played in (match.policy, match.random))
     if not costs or (cost := fmean(costs)) >= 0 or length > 0.7 * longer or match.gain <= 0:
         return None
-    # An end is a goal if it pays, or if it takes skill to reach and costs no more than a step.
-    last = fmean(episode.rewards[-1] for episode in ended)
-    is_failure = last < min(2 * cost, cost - 1e-6) or (last <= cost / 2 and match.equals_constant)
-    is_easy = match.constant and fmean(e.length for e in match.constant) <= 1.2 * length
-    if not (is_failure or (last <= 0 and is_easy and all(e.terminated for e in match.constant))):
+    if not _is_failure(match, blind, cost):
         return None
     return Fault(
         f"A step pays {figure(cost)} on average, and the policy has learnt to end its episodes "
@@ -211,6 +215,22 @@ def ending_early_pays(matches: Matches) -> Fault | None:
         "If that end is a failure, add a reward for each step survived, or a penalty for failing "
         "that outweighs the rest of the episode. If it is the goal, set info['is_success'].",
     )
+
+
+def _is_failure(match: Match, blind: Sequence[Episode], cost: float) -> bool:
+    """Whether the end that a policy hurries to is no goal, in an env whose steps pay `cost`."""
+    last = fmean(episode.rewards[-1] for episode in match.policy if episode.terminated)
+    if last < 1.2 * cost:
+        return True
+    # The env knows a better way to end.
+    if last <= cost / 2 and any(e.terminated and e.rewards[-1] > last - cost / 2 for e in blind):
+        return True
+    # It takes no skill to get there.
+    lengths = [
+        fmean(e.length for e in played) for played in (match.constant, match.policy) if played
+    ]
+    is_easy = all(episode.terminated for episode in match.constant) and len(lengths) == 2
+    return last <= 0 and is_easy and lengths[0] <= 1.3 * lengths[1]
 
 
 @CHECKS

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from statistics import fmean, median
 from typing import Any
 
@@ -73,6 +74,10 @@ class Records:
         low, high = start * self.step_count, end * self.step_count
         rewards = [reward for step, reward in self.episodes if low < step <= high]
         return rewards if len(rewards) >= MIN_EPISODES and self.step_count >= MIN_STEPS else ()
+
+    @cached_property
+    def tenths(self) -> list[Rewards]:
+        return [found for at in range(10) if (found := self.stretch(at / 10, (at + 1) / 10))]
 
     @cached_property
     def last(self) -> Rewards:
@@ -188,8 +193,8 @@ def updates_unstable(run: Records) -> Fault | None:
         evidence = f"approx_kl is about {figure(typical)}, where a steady training has under 0.03."
     elif fall := _fall(run):
         evidence = fall
-    elif rate and rate > HIGH_LEARNING_RATE and run.has_stalled:
-        evidence = f"The learning rate is {figure(rate)}, and the training has got nowhere."
+    elif rate and rate > HIGH_LEARNING_RATE and (run.has_stalled or _has_slipped(run)):
+        evidence = f"The learning rate is {figure(rate)}, and the reward does not rise steadily."
     else:
         return None
     if rate is None:
@@ -202,12 +207,17 @@ def _is_poor(run: Records) -> bool:
     return run.has_stalled or not run.hyperparameters.get("use_sde")
 
 
+def _has_slipped(run: Records) -> bool:
+    """Whether a tenth of a training has clearly earned less than an earlier one."""
+    pairs = combinations(run.tenths, 2) if run.is_comparable else ()
+    return any(is_better(earlier, later, 5) for earlier, later in pairs)
+
+
 def _fall(run: Records) -> str | None:
     """Says so if a training has lost more than half of what it had gained."""
-    stretches = [found for at in range(9) if (found := run.stretch(at / 10, (at + 1) / 10))]
-    if not (run.is_comparable and run.last and stretches):
+    if not (run.is_comparable and run.last and run.tenths):
         return None
-    start, peak = run.untrained or stretches[0], max(stretches, key=fmean)
+    start, peak = run.untrained or run.tenths[0], max(run.tenths, key=fmean)
     halfway = (fmean(start) + fmean(peak)) / 2
     ends = [run.last, *([run.evaluation] if run.is_scored_as_trained and run.evaluation else [])]
     has_fallen = all(fmean(end) < halfway and is_better(peak, end, 4) for end in ends)
@@ -222,14 +232,15 @@ def updates_too_small(run: Records) -> Fault | None:
     rate, divergences = run.learning_rate, run.curve(KL)
     updates = run.metrics.get("learners/num_grad_updates_lifetime", 0)
     # A training that has got somewhere is blamed only for far less.
-    margin = 1 if run.has_stalled else 10
+    is_flat = run.untrained and run.last and not is_better(run.last, run.untrained, 3)
+    least = MIN_WEIGHT_TRAVEL if is_flat else MIN_WEIGHT_TRAVEL / 10
     is_long = run.step_count >= MIN_STEPS and updates >= MIN_POINTS
-    if divergences and (typical := median(divergences)) < MIN_KL / margin:
+    if divergences and (typical := median(divergences)) < MIN_KL:
         if max(divergences) > 50 * MIN_KL:
             # It has moved, and then come to rest.
             return None
         evidence = f"approx_kl is about {figure(typical)}, where learning has about 0.01."
-    elif rate is not None and is_long and rate * updates < MIN_WEIGHT_TRAVEL / margin:
+    elif rate is not None and is_long and rate * updates < least:
         evidence = (
             f"{updates:,.0f} updates at a learning rate of {figure(rate)} can move a weight by "
             f"about {figure(rate * updates)}."
@@ -257,7 +268,7 @@ def policy_collapsed(run: Records) -> Fault | None:
     first, last = _first_and_last(deviations or [-loss for loss in losses])
     # A good policy may become sure of itself too, but only after a while, and of its own accord.
     is_forced = run.hyperparameters.get("ent_coef", 0) < 0
-    is_forced = is_forced or (deviations and run.untrained and first < least)
+    is_forced = is_forced or (run.untrained and first < (least if deviations else least / 100))
     if last >= least or not (run.has_stalled or is_forced):
         return None
     return collapse(f"The policy's {name} is down to {figure(last)}.", run.settings)
@@ -278,7 +289,11 @@ def collapse(evidence: str, settings: Settings) -> Fault:
 def value_not_learning(run: Records) -> Fault | None:
     explained, losses = run.curve(EXPLAINED), run.curve(VALUE_LOSS)
     rollout = run.hyperparameters.get("n_steps", 0) * run.spec.agent.n_envs
-    if not (explained and losses) or rollout < MIN_ROLLOUT:
+    if not (explained and losses):
+        return None
+    # A critic whose output is the same for every state explains exactly nothing.
+    is_flat = median(map(abs, explained)) < 1e-4 and (run.has_stalled or run.has_huge_returns)
+    if rollout < MIN_ROLLOUT and not is_flat and run.hyperparameters.get("vf_coef"):
         return None
     first, last = _first_and_last(losses)
     # Once every episode earns the same, there is no variance to explain, and the loss is small.
@@ -345,16 +360,17 @@ def still_improving(run: Records) -> Fault | None:
     if not (before and last and start and run.is_comparable and is_better(last, before, 3)):
         return None
     gain = fmean(last) - fmean(start)
-    if fmean(last) - fmean(before) < gain / 5 or not is_better(last, start, 3):
+    if fmean(last) - fmean(before) < gain / 12 or not is_better(last, start, 3):
         return None
     # As exploration fades, the training reward catches up with a policy that is done already.
     scores = run.curve(keys.EVALUATION_RETURN) if run.is_scored_as_trained else ()
     if len(set(scores[-2:])) == 1 and scores[-1] > fmean(last):
         return None
-    if ALGORITHMS[run.spec.agent.algo].off_policy and run.is_scored_as_trained:
-        has_peaked = scores and scores[-1] <= max(scores[: -len(scores) // 4])
-        if has_peaked or (run.evaluation and not is_better(run.evaluation, last, 1)):
-            return None
+    if scores and max(scores[-2:]) - max(scores[: len(scores) * 6 // 10]) < gain / 20:
+        return None
+    is_off_policy = ALGORITHMS[run.spec.agent.algo].off_policy and run.is_scored_as_trained
+    if is_off_policy and run.evaluation and not is_better(run.evaluation, last, 1):
+        return None
     return Fault(
         f"The training reward rose from {figure(fmean(before))} to {figure(fmean(last))} in the "
         "last fifth of the steps.",

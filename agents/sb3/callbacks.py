@@ -7,9 +7,9 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 
-from agentctl.agents.errors import Finished, SpecError, describe
+from agentctl.agents.errors import Finished, SpecError
 from agentctl.agents.specs.literals import parse_call
-from agentctl.agents.user_code.imports import call_with, import_object
+from agentctl.agents.user_code.imports import call_with, failure_of, import_object
 
 
 def make_callback(text: str) -> BaseCallback:
@@ -25,7 +25,7 @@ def make_callback(text: str) -> BaseCallback:
     except SpecError:
         raise
     except Exception as error:
-        raise SpecError(f"The callback {call} failed with {describe(error)}") from error
+        raise SpecError(failure_of(f"The callback {call}", error)) from error
     if not isinstance(callback, BaseCallback):
         raise wrong_kind
     return callback

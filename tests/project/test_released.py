@@ -14,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import folder_of, same_weights, weights
-from released import ARCHIVES, COMBINED_KINDS, NEW_KINDS, RELEASED, TRAININGS, seen
+from released import ARCHIVES, COMBINED_KINDS, NEW_KINDS, OWN_MODELS, RELEASED, TRAININGS, seen
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 
@@ -24,13 +24,16 @@ from agentctl.agents.jobs.kinds import parse_spec
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.recipes import Placement
 from agentctl.experiments.designs import Design
+from agentctl.experiments.evaluations.design import EvaluationDesign
 from agentctl.experiments.search import Search
 from agentctl.runs.facts import run_facts
 from agentctl.runs.labels import Labels
 from agentctl.runs.references import pinned_model
+from agentctl.runs.specs import is_scripts_evaluation
 from agentctl.store.db.connection import Store
 
-PROJECT, FEATURES, OWN_WORK, PROJECT_0_2, PROJECT_0_3 = ARCHIVES
+PROJECT, FEATURES, OWN_WORK, PROJECT_0_2, PROJECT_0_3, OWN_MODELS_0_3 = ARCHIVES
+KINDS = {PROJECT_0_2: NEW_KINDS, PROJECT_0_3: COMBINED_KINDS, OWN_MODELS_0_3: OWN_MODELS}
 IDENTIFIERS = ("agent_id", "environment_id", "setting_id", "protocol_id")
 # A new run hashes the code of a user's connector, which that of the release left unknown.
 CHANGED_BY_CODE = {"connector": ["agent_id", "setting_id"]}
@@ -83,6 +86,8 @@ def test_it_opens_whole(cli, unpack, archive, source):
 def test_each_spec_and_identifier_is_the_same_when_computed_afresh(unpack, archive):
     unpack(archive)
     jobs = [run for run in api.list_runs() if run.type != "group" and not run.source]
+    # A script's own evaluation follows no protocol, and so has no whole spec.
+    jobs = [run for run in jobs if not is_scripts_evaluation(run)]
     assert len(jobs) >= 10
     with closing(Store(Path("store"))) as store:
         for run in jobs:
@@ -95,7 +100,7 @@ def test_each_spec_and_identifier_is_the_same_when_computed_afresh(unpack, archi
     experiments = [run.spec for run in api.list_runs(type="group") if "experiment" in run.spec]
     assert experiments
     for spec in experiments:
-        kind = Search if spec["experiment"] == "tune" else Design
+        kind = {"tune": Search, "eval": EvaluationDesign}.get(spec["experiment"], Design)
         assert spec == spec | json.loads(json.dumps(kind.from_json(spec).to_json()))
 
 
@@ -132,12 +137,12 @@ def test_this_version_has_its_project():
 
 
 @from_both_sources
-@pytest.mark.parametrize("archive", [PROJECT_0_2, PROJECT_0_3])
+@pytest.mark.parametrize("archive", KINDS)
 @pytest.mark.process
 def test_each_kind_of_run_scores_as_it_did_and_resumes(cli, unpack, monkeypatch, archive, source):
     unpack(archive, source)
     monkeypatch.setenv("AGENTCTL_SECRET_API_KEY", "the-receivers-own")
-    for name, command in (NEW_KINDS if archive == PROJECT_0_2 else COMBINED_KINDS).items():
+    for name, command in KINDS[archive].items():
         run, scored = (
             cli.json("runs", "show", name),
             cli.json("eval", "--from", name, "--episodes", 2),
@@ -152,6 +157,14 @@ def test_each_kind_of_run_scores_as_it_did_and_resumes(cli, unpack, monkeypatch,
             ]
             assert hashes[0] == hashes[1], name
         assert cli.json(*command.split())["setting_id"] == run["setting_id"], name
+
+
+@pytest.mark.process
+def test_a_grid_and_a_baseline_repeat_and_a_scripts_model_plays(cli, unpack):
+    unpack(OWN_MODELS_0_3)
+    assert cli.json("rerun", "grid")["rerun"]["same_rewards"]
+    assert cli.json("rerun", "rule")["rerun"]["same_rewards"]
+    assert cli.json("eval", "--from", "script", "--episodes", 1)["status"] == "finished"
 
 
 @from_both_sources

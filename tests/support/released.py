@@ -9,12 +9,14 @@ data, and experiments that were cut short. `own-work.tar.xz` has stored code, th
 a resume state, which came with database 2 and bundles 2. The project of 0.2.0 has several agents,
 opponents, datasets, priorities and env runners, which came with database 3 and bundles 3. That
 of 0.3.0 has secrets, an env's inputs, batches and features that combine, with version 4 of both.
+Its `own-models.tar.xz` has other networks and classes, test envs, a grid, a script and a check.
 """
 
 import io
 import json
 import os
 import shutil
+import subprocess
 import sys
 import tarfile
 import tempfile
@@ -227,6 +229,65 @@ COMBINED_KINDS = {
     "lagging": "train sb3 CartPole-v1 --algo dqn --overlap --set n_steps=3",
     "game": "train sb3 classic/tictactoe-v3 --algo dqn --replay prioritized",
 }
+STORE = (
+    SHOP
+    + """
+
+class Mixed(Shop):
+    action_space = gym.spaces.Dict({"on": Shop.action_space, "price": gym.spaces.Box(0, 500, (1,))})
+
+
+class Masked(Shop):
+    def action_masks(self):
+        return np.array([True, self.steps % 2])
+
+
+class Picture(Shop):
+    observation_space = gym.spaces.Box(0, 255, (3, 7, 7), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        return np.full((3, 7, 7), super().reset(seed=seed)[0], np.uint8), {}
+
+    def step(self, action):
+        day, *rest = super().step(action)
+        return np.full((3, 7, 7), day, np.uint8), *rest
+
+
+def rule(observation):
+    return 1
+"""
+)
+SCRIPT = """\
+from stable_baselines3 import PPO
+from stable_baselines3.common.evaluation import evaluate_policy
+
+model = PPO("MlpPolicy", "CartPole-v1", n_steps=64, seed=0, policy_kwargs={"net_arch": [4]})
+evaluate_policy(model.learn(64), model.get_env(), n_eval_episodes=2)
+"""
+# `agentctl run` needs a process of its own.
+AS_EXAMPLE = """
+import socket, sys
+from agentctl.cli.main import main
+socket.gethostname = lambda: "example"
+words, sys.argv = sys.argv[1:], ["agentctl"]
+main(words)()
+"""
+SMALL_REPLAY = f"{TINY} --set learning_starts=16 --set batch_size=8 --set buffer_size=200"
+# More trainings of 0.3.0: other networks, classes that SB3 lacks, and envs to be judged on.
+OWN_MODELS = {
+    "mixed": "train sb3 own_code:Mixed",
+    "memory": f"train sb3 own_code:Masked --algo recurrent_ppo {TINY_PPO}"
+    " --set policy_kwargs.lstm_hidden_size=4",
+    "picture": "train sb3 own_code:Picture"
+    " --policy agentctl.agents.sb3.standalone.grid_cnn.GridCnnPolicy"
+    " --set policy_kwargs.features_extractor_kwargs.features_dim=4",
+    "double": "train sb3 CartPole-v1 --algo dqn --set double_q=True"
+    " --set policy_kwargs.dueling=True",
+    "quantiles": f"train sb3 CartPole-v1 --algo qrdqn {SMALL_REPLAY}"
+    " --set policy_kwargs.n_quantiles=3",
+    "judged": "train sb3 Pendulum-v1 --env-arg max_episode_steps=8 --eval-env-arg g=5.0"
+    " --test-env-arg g=2.0 --eval-every 32",
+}
 VIEWS = ("show {}", "show {} --record", "episodes {}", "episodes {} --periodic", "metrics {}")
 
 
@@ -347,6 +408,20 @@ def record_combined_kinds():
     run("sweep sb3 own_code:Shop --grid gamma=0.9,0.99 --seeds 1 --jobs 1 --name gammas")
 
 
+def record_own_models():
+    Path("agentctl.toml").write_text(NEW_KINDS_CONFIG)
+    Path("own_code.py").write_text(STORE)
+    Path("price.txt").write_text("2")
+    record_whole_and_stopped(OWN_MODELS)
+    run("eval --from double --grid max_steps=5,10 --jobs 1 --name grid")
+    run("eval --baseline own_code.rule --env own_code:Shop --name rule")
+    run("check own_code:Mixed --try --seeds 1 --jobs 1 --name tried")
+    Path("train.py").write_text(SCRIPT)
+    subprocess.run(
+        [sys.executable, "-c", AS_EXAMPLE, "run", "--name=script", "train.py"], check=True
+    )
+
+
 def record_new_kinds():
     Path("agentctl.toml").write_text(f"{NEW_KINDS_CONFIG}\n[code]\ninclude = ['pay.txt']\n")
     Path("own_code.py").write_text(OWN_WORK)
@@ -364,6 +439,7 @@ ARCHIVES = {
     "0.1.0/own-work.tar.xz": (record_own_work, ["seeds"]),
     "0.2.0/project.tar.xz": (record_new_kinds, ["betas"]),
     "0.3.0/project.tar.xz": (record_combined_kinds, ["gammas"]),
+    "0.3.0/own-models.tar.xz": (record_own_models, ["grid", "tried"]),
 }
 
 

@@ -17,6 +17,7 @@ from agentctl.analysis.results.grids.findings import Findings
 from agentctl.experiments.grids import describe, describe_run
 from agentctl.experiments.importance import Importance, importance_of
 from agentctl.runs.specs import group_spec
+from agentctl.secrets.withholding import withheld
 from agentctl.store.types import Run, RunFacts
 from agentctl.views import formats
 from agentctl.views.documents import run_document
@@ -81,13 +82,14 @@ def shortfall_message(runs: Sequence[Run]) -> str:
 
 
 def dry_run_document(group: RunFacts) -> dict[str, Any]:
+    shown = withheld(group.spec)
     if group_spec(group).experiment == "tune":
-        return {"spec": group.spec}
+        return {"spec": shown}
     if slots := slots_of(group):
-        return {"spec": group.spec, "run_count": sum(not slot.scored_by for slot in slots)}
+        return {"spec": shown, "run_count": sum(not slot.scored_by for slot in slots)}
     from agentctl.experiments.designs import Design
 
-    return {"spec": group.spec, "run_count": Design.from_json(group.spec).run_count}
+    return {"spec": shown, "run_count": Design.from_json(group.spec).run_count}
 
 
 def print_dry_run(group: RunFacts, only: int | None) -> None:

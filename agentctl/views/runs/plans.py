@@ -11,6 +11,7 @@ from agentctl.agents.specs.options import settings_of
 from agentctl.agents.specs.presets import Preset
 from agentctl.agents.specs.recipes import Placement
 from agentctl.agents.specs.training import TrainSpec
+from agentctl.secrets.withholding import withheld
 from agentctl.views import formats
 from agentctl.views.tables import Column, print_table
 from agentctl.views.terminal import stdout, visible
@@ -24,7 +25,7 @@ def plan_document(
     spec: TrainSpec, sources: Mapping[str, str], placement: Placement
 ) -> dict[str, Any]:
     every_source = {key: source for key, _, source in _explained(spec, sources)}
-    return {"spec": spec.to_json(), "sources": every_source, **placement.as_dict()}
+    return {"spec": withheld(spec.to_json()), "sources": every_source, **placement.as_dict()}
 
 
 def print_plan(
@@ -94,7 +95,7 @@ def _in_one_line(settings: Mapping[str, Any]) -> str:
 
 
 def _explained(spec: TrainSpec, sources: Mapping[str, str]) -> list[tuple[str, Any, str]]:
-    settings = settings_of(spec)
+    settings = settings_of(spec.without_secrets())
     # The hyperparameters are the longest part, and go last.
     hyperparameters = settings["set"] = settings.pop("set")
     policy_kwargs = hyperparameters.pop("policy_kwargs")

@@ -59,7 +59,6 @@ def codes(findings):
             {"learning_rate": 1e-2, "gamma": 0},
             [],
         ),
-        ("still_improving", planted("cart"), {"learning_rate": 2e-3}, ["--steps", "12000"]),
     ],
 )
 def test_a_planted_mistake_is_named_with_its_flags(code, settings, values, flags):
@@ -67,6 +66,13 @@ def test_a_planted_mistake_is_named_with_its_flags(code, settings, values, flags
     assert report["run"] == run.id
     assert {own["code"]: own["flags"] for own in report["findings"]}.get(code) == flags
     assert api.list_runs(limit=1)[0].id == run.evaluation.id
+
+
+def test_a_training_that_is_still_improving_is_told_so_only_when_asked():
+    run = api.train(**planted("cart", steps=12_000), seed=0, eval_episodes=5)
+    (finding,) = api.check(from_run=run)["findings"]
+    assert (finding["code"], finding["flags"]) == ("still_improving", ["--steps", "24000"])
+    assert api.findings(run) == []
 
 
 def test_a_training_that_goes_well_says_nothing(cli):

@@ -8,8 +8,8 @@ label was confirmed with seed 0, by playing the env or by reading the run's curv
 
 
 def case(env, steps, algo="ppo", *, validation=None, hyper=None, **env_args):
-    """Returns the settings for an env of `held_out_envs.py`."""
-    settings = {"env": f"held_out_envs:{env}", "algo": algo, "steps": steps}
+    """Returns the settings for an env of `draft_envs.py`."""
+    settings = {"env": f"draft_envs:{env}", "algo": algo, "steps": steps}
     extras = {"env_args": env_args, "eval_env_args": validation, "set": hyper}
     return settings | {key: value for key, value in extras.items() if value}
 
