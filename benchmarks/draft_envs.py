@@ -1,4 +1,4 @@
-"""Seven small envs in the style of first drafts, for the cases of `held_out.py`.
+"""Seven small envs in the style of first drafts, for the cases of `drafts.py`.
 
 Each is sound as it stands. Its `bug` argument switches on one mistake in its own code.
 """

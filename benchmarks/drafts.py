@@ -1,7 +1,7 @@
-"""The held-out mistakes on which `check.py held_out` measures `agentctl check`.
+"""Mistakes in first drafts of envs, on which the checks were developed: `check.py drafts`.
 
-A model wrote and labelled them from the manual alone, without reading or running the checks. Each
-label was confirmed with seed 0, by playing the env or by reading the run's curves and scores.
+A model wrote and labelled them. Each label was confirmed with seed 0, by playing the env or by
+reading the run's curves and scores.
 
 `ENV_CASES` has settings for `api.check`, and `RUN_CASES` and `CLEAN` for `api.train`.
 """

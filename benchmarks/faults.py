@@ -5,10 +5,11 @@ python benchmarks/faults.py [--kills 1000] [--writers 64] [--reports 2000] [--se
 
 The processes are forks of this one, so that no kill is spent on Python's start. It needs Linux.
 
-The trainings are PPO, DQN, prioritized DQN, self-play, teams, offline, and PPO on env runners.
+TRAININGS and GROUPS have the kinds of run that are killed.
 """
 
 import argparse
+import atexit
 import ctypes
 import io
 import json
@@ -17,6 +18,7 @@ import random
 import shutil
 import signal
 import sqlite3
+import sys
 import tarfile
 import tempfile
 import time
@@ -38,7 +40,9 @@ from agentctl.store.db.connection import Store
 from agentctl.store.types import RunFacts
 from agentctl.store.write.writer import RunWriter
 
-RELEASED = Path(__file__).resolve().parents[1] / "tests/data/released/0.1.0/project.tar.gz"
+TESTS = Path(__file__).resolve().parents[1] / "tests"
+sys.path.insert(0, str(TESTS / "support"))
+RELEASED = TESTS / "data/released/0.1.0/project.tar.gz"
 PR_SET_CHILD_SUBREAPER = 36
 QUICK = "--steps 256 --eval-every 128 --checkpoint-every 64 --eval-episodes 1 --eval-max-steps 20"
 PLAIN = f"{QUICK} --preset none --threads 1"
@@ -51,6 +55,26 @@ TRAININGS = {
     "teams": f"train sb3 mpe2:mpe/simple_adversary-v3 {PPO}",
     "offline": f"train offline demos {PLAIN}",
     "runners": f"train sb3 CartPole-v1 {PPO} --n-envs 2 --env-runners 2 --overlap",
+    "replay-runners": f"train sb3 CartPole-v1 {DQN} --n-envs 2 --env-runners 2",
+    "batch": f"train sb3 CartPole-v1 {PPO} --vectorized --n-envs 2",
+    "compiled": f"train sb3 planted:Savings {PPO} --env-engine compiled",
+    "judged": f"train sb3 planted:Market {PPO} --eval-env-arg year=1 --test-env-arg year=2",
+    "recurrent": f"train sb3 CartPole-v1 {PPO} --algo recurrent_ppo --set n_epochs=1",
+    "double": f"train sb3 CartPole-v1 {DQN} --set double_q=True --connector normalize",
+    "script": "run train.py",
+}
+SCRIPT = """\
+from stable_baselines3 import PPO
+from stable_baselines3.common.evaluation import evaluate_policy
+
+model = PPO("MlpPolicy", "CartPole-v1", n_steps=64)
+evaluate_policy(model.learn(128).learn(128), model.get_env(), n_eval_episodes=1)
+"""
+# These make a group of runs, from the first training.
+GROUPS = {
+    "grid": "eval --from {} --grid max_steps=5,10,15 --jobs 1",
+    "check": "check planted:Planted --env-arg base=tank --env-arg mistake=rewards"
+    " --env-arg size=1e6 --steps 64 --set n_steps=64 --try --seeds 1 --jobs 1",
 }
 EPISODES = 20
 RECORDING = f"eval --baseline random --env CartPole-v1 --episodes {EPISODES} --dataset"
@@ -61,6 +85,19 @@ def command(text, status=0):
     with redirect_stdout(out), redirect_stderr(err):
         assert main([*text.split(), "--json"]) == status, out.getvalue() + err.getvalue()
     return json.loads(out.getvalue())
+
+
+def run_whole(text):
+    """Carries out a command as its own process would. That of a script ends at Python's exit."""
+    if not text.startswith("run "):
+        # A check's status says that it has findings.
+        command(text, status=int(text.startswith("check ")))
+        return
+    # The handlers so far are those of the process that forked this one.
+    atexit._clear()  # noqa: SLF001
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    main(text.split())()
+    atexit._run_exitfuncs()  # noqa: SLF001
 
 
 def fork(work, *arguments):
@@ -76,7 +113,7 @@ def fork(work, *arguments):
 
 def run_or_kill(text, seconds=None, once=None):
     """Kills it so long after `once` first holds. Returns whether the kill came before its end."""
-    pid, deadline = fork(command, text), None
+    pid, deadline = fork(run_whole, text), None
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
         if deadline is None and seconds is not None and (once is None or once()):
             deadline = time.monotonic() + seconds
@@ -126,17 +163,29 @@ def check_store(bundled, with_bundled):
     return new
 
 
+def labelled(text, flags):
+    """Adds flags to a command. Those after a script's name would be the script's."""
+    return text.replace("run ", f"run {flags} ") if text.startswith("run ") else f"{text} {flags}"
+
+
 def kill_commands(kills, generator):
+    Path("train.py").write_text(SCRIPT)
     group = command("runs new shared")["id"]
     run_or_kill(f"{RECORDING} demos --outer {group}")
     for name, text in TRAININGS.items():
-        run_or_kill(f"{text} --outer {group} --name {name}")
+        run_or_kill(labelled(text, f"--outer {group} --name {name}"))
     if "self-play" in TRAININGS:
         run_or_kill(f"train sb3 classic/tictactoe-v3 {DQN} --opponent self-play --outer {group}")
     bundled = set(command(f"export {group} -o bundle.zip")["exported"])
     texts = {"deleting": f"runs rm {group} --cascade", "importing": "import bundle.zip --trust"}
     others = {"recording": f"{RECORDING} new"}
+    # It is outside the bundle, so that it is there whatever has been deleted.
+    model = command(f"train sb3 CartPole-v1 {PPO} --name model")
+    kept = {model["id"], model["evaluation"]["id"]}
+    others |= {name: text.format("model") for name, text in GROUPS.items()}
     lengths = {text: timed(text) for text in (texts | others | TRAININGS).values()}
+    # Compiling is done by now, so these are the times of ordinary runs.
+    lengths |= {text: timed(text) for text in TRAININGS.values()}
     landed, outcomes = Counter(), Counter()
     while landed.total() < kills:
         shutil.rmtree("new", ignore_errors=True)
@@ -157,7 +206,8 @@ def kill_commands(kills, generator):
         if Path("new").exists():
             assert len(list(minari.MinariDataset("new/data"))) == EPISODES
         # Trainings are deleted once checked, or each check would load all the earlier ones.
-        if new := check_store(bundled, with_bundled=kind in texts):
+        found = check_store(bundled, with_bundled=kind in texts)
+        if new := [run for run in found if run.id not in kept]:
             outcomes.update(run.status for run in new if run.type == "learn")
             command(f"runs rm {' '.join(run.id for run in new)}")
     before, reclaimed = command("doctor"), command("doctor --reclaim --delete-unknown")
@@ -228,9 +278,11 @@ def crowd(count, reports):
     """The writers, and a real training of each kind, all open a store that needs its migration."""
     run_or_kill(f"{RECORDING} demos")
     old = unpack_old_store()
+    # A script's runs have no names, by which the writers' are told from the others.
+    trainings = {name: text for name, text in TRAININGS.items() if name != "script"}
     gate, opener = os.pipe()
     writers = [fork(record, reports, gate) for _ in range(count)]
-    writers += [fork(train, f"{text} --name {name}", gate) for name, text in TRAININGS.items()]
+    writers += [fork(train, f"{text} --name {name}", gate) for name, text in trainings.items()]
     os.write(opener, bytes(len(writers)))
     readers = [fork(browse, old) for _ in range(2)]
     failures = [os.waitpid(pid, 0)[1] for pid in writers]
@@ -238,7 +290,7 @@ def crowd(count, reports):
     failures += [os.waitpid(pid, 0)[1] for pid in readers]
     assert not any(failures), failures
     check_database()
-    assert all(api.get_run(name).evaluation.status == "finished" for name in TRAININGS)
+    assert all(api.get_run(name).evaluation.status == "finished" for name in trainings)
     assert command("doctor")["healthy"]
     runs = [run for run in api.list_runs(type="learn") if run.id not in old and not run.name]
     assert [run.status for run in runs] == ["finished"] * count

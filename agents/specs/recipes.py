@@ -14,6 +14,8 @@ from agentctl.agents.specs.stored import Stored, identifier
 
 ENGINES = ("auto", "fast", "stock")
 TABLE_SUMMARY = "agentctl/TableSummary-v0"
+# The connectors that make up SB3's VecNormalize.
+SCALING = ("normalize", "scale_reward")
 # Wrappers of those libraries that learn as they go, or draw from a global generator.
 _REMEMBERING_WRAPPERS = (".NormalizeObservation", ".ActionNoiseWrapper")
 

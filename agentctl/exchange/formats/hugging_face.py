@@ -107,7 +107,7 @@ def _origin_of_card(folder: Path) -> "Origin":
     match parse_yaml(_front_matter(folder), folder / CARD):
         case {"agentctl": {"env": str(env), "env_args": args, "wrappers": wrappers, **rest}}:
             settings = {"env_args": from_json_value(args), "wrappers": wrappers}
-            keys = ("env_calls", *EVALUATION_KEYS)
+            keys = ("connectors", "env_calls", *EVALUATION_KEYS)
             settings |= {key: from_json_value(rest[key]) for key in keys if key in rest}
             return Origin(env, layers=[read_layer(CARD, settings, TRAIN)])
         case {"model-index": [{"results": [{"dataset": {"name": str(env)}}, *_]}, *_]}:

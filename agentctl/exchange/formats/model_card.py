@@ -8,10 +8,10 @@ import yaml
 
 from agentctl import __version__
 from agentctl.agents.specs.evaluation import EvalSpec
-from agentctl.agents.specs.literals import to_json_value
+from agentctl.agents.specs.literals import parse_call, to_json_value
 from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.options import settings_of
-from agentctl.agents.specs.recipes import EnvRecipe
+from agentctl.agents.specs.recipes import SCALING, EnvRecipe
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.runs.references import Model
 from agentctl.runs.specs import evaluation_spec
@@ -114,13 +114,18 @@ def _for_import(training: TrainSpec, calls: Sequence[str]) -> dict[str, Any]:
         "env_args": to_json_value(env.args),
         "wrappers": list(training.shared_wrappers),
     }
-    of_scores = {
+    # Those that scale come back with their statistics, from vecnormalize.pkl.
+    connectors = [
+        text for text in training.agent.connectors if parse_call(text).name not in SCALING
+    ]
+    optional = {
+        "connectors": connectors,
         "env_calls": list(calls),
         "eval_env_args": to_json_value(others.eval_env_args),
         "eval_wrappers": list(others.eval_wrappers),
         "test_env_args": to_json_value(others.test_env_args),
     }
-    own |= {key: value for key, value in of_scores.items() if value}
+    own |= {key: value for key, value in optional.items() if value}
     return {} if env.id == NO_ENV else {"agentctl": own}
 
 

@@ -22,7 +22,7 @@ from agentctl.agents.specs.evaluation import default_step_cap
 from agentctl.agents.specs.literals import parse_call
 from agentctl.agents.specs.offline import NO_ENV
 from agentctl.agents.specs.presets import find_preset
-from agentctl.agents.specs.recipes import AgentRecipe, EnvRecipe
+from agentctl.agents.specs.recipes import SCALING, AgentRecipe, EnvRecipe
 from agentctl.agents.specs.stored import identifier
 from agentctl.agents.specs.training import TrainSpec
 from agentctl.config.settings import ARGUMENT_TABLES, TRAIN, Layer, merge, read_layer
@@ -34,7 +34,6 @@ from agentctl.runs.facts import setting_identifier
 from agentctl.store.records.hashes import bytes_hash
 from agentctl.store.transfer.portable import PortableCheckpoint
 
-_SCALING = ("normalize", "scale_reward")
 _ATARI_SETTINGS = ("env_args", "wrappers", "connectors", "eval_max_steps")
 _Values = Mapping[str, Any]
 
@@ -231,7 +230,7 @@ def _statistics(
 
 
 def _is_scaling(connector: str) -> bool:
-    return parse_call(connector).name in _SCALING
+    return parse_call(connector).name in SCALING
 
 
 def _fit(

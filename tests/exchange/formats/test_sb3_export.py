@@ -174,3 +174,14 @@ def test_a_strangers_pickles_are_neither_loaded_nor_passed_on(cli):
     assert again.log_ent_coef == model.log_ent_coef
     assert (again.num_timesteps, again.buffer_size) == (16, 5000)
     assert not Path("exploded").exists()
+
+
+@pytest.mark.parametrize(
+    "connectors",
+    [["rescale_actions", "normalize", "scale_reward"], ["normalize", "frame_stack(2)"]],
+)
+def test_an_export_imports_back_with_its_connectors(cli, connectors):
+    run = cli.train(*(f"--connector={text}" for text in connectors), env="Pendulum-v1")
+    cli.json("export", run["id"], "-o", "plain", "--format", "sb3")
+    (imported,) = cli.json("import", "plain")["imported"]
+    assert cli.json("eval", "--from", imported, "--episodes", 2)["reward"] == run["reward"]
