@@ -96,7 +96,7 @@ def plan_trial(
     """Plans the sweep. None if no finding has flags. `flags` has `seeds`, `jobs` and `max_time`."""
     if not (findings := [finding for finding in diagnosis.findings if finding.changes]):
         return None
-    if diagnosis.env == NO_ENV or (diagnosis.run and not diagnosis.step_count):
+    if diagnosis.env == NO_ENV:
         raise InputError("--try needs the run's env. Name it, as in: agentctl check ENV --from RUN")
     given = settings.flag_layer(
         {key: flags.get(key) for key in settings.POOL}, settings.POOL
@@ -210,8 +210,14 @@ def judge(workspace: Workspace, trial: Trial, group: Run) -> Verdict:
         shared = [np.subtract(own[seed], scores[0][seed]) for seed in own if seed in scores[0]]
         gain = paired(np.array(shared), BY_REWARD) if shared and remedy.codes else None
         rows.append(Tried(remedy, float(np.mean([*own.values()])) if own else None, len(own), gain))
-    scored_rows = [row for row in rows if row.reward is not None and math.isfinite(row.reward)]
-    best = max(scored_rows, key=lambda row: row.reward or 0.0, default=None)
-    if best is None or best is rows[0]:
+    # By gain, since after a stop the rows have different seeds.
+    gains = [row for row in rows if row.gain and row.gain.difference > 0]
+    best = max(gains, key=lambda row: row.gain.difference if row.gain else 0, default=None)
+    if group.status == "failed" and not rows[0].seeds:
+        # Any score is better than an original that fails.
+        best = max(
+            (row for row in rows if row.seeds), key=lambda row: row.reward or 0, default=None
+        )
+    if best is None:
         return Verdict(group, rows, None, None)
     return Verdict(group, rows, best, training_command(workspace, best.remedy.spec))

@@ -129,6 +129,9 @@ def json_safe(value: Any) -> Any:
 
 
 def _csv_cell(value: Any) -> Any:
+    # A table can have millions of cells, and nearly all are of these kinds.
+    if value is None or type(value) is int or (type(value) is float and math.isfinite(value)):
+        return value
     if isinstance(value, dict | list):
         return json.dumps(json_safe(value), ensure_ascii=False)
     if isinstance(value, str) and value.startswith(_FORMULA_STARTS):

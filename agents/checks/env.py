@@ -37,25 +37,12 @@ def _observations(episodes: Sequence[Episode]) -> list[Any]:
 
 def _is_sound(env: Exploration) -> bool:
     """Whether its observations can be put into arrays, and its numbers be compared."""
-    return not (_malformed(env) or not_finite(env))
-
-
-def _malformed(env: Exploration) -> str | None:
-    """Says so if an observation lacks a part of its space, or has another shape."""
-    try:
-        found = list(parts(env.observation_space, _observations(env.episodes), "observation"))
-    except (KeyError, IndexError, TypeError) as error:
-        return f"An observation does not have the parts of {env.observation_space}: {error!r}."
-    for name, space, values in found:
-        for shape in set(map(np.shape, values)):
-            if math.prod(shape) != math.prod(space.shape):
-                return f"The {name} has the shape {shape}, and its space {space.shape}."
-    return None
+    return not (env.malformation or not_finite(env))
 
 
 @CHECKS
 def not_finite(env: Exploration) -> Fault | None:
-    for episode in env.episodes:
+    for episode in () if env.malformation else env.episodes:
         # An episode is cut short at such a value, but for one in its first observation.
         places = {0: episode.observations[0], episode.length: episode.observations[-1]}
         bad = [(at, "observation") for at, value in places.items() if not is_finite(value)]
@@ -83,7 +70,7 @@ def _first_not_finite(env: Exploration, observation: Any) -> str:
 @CHECKS
 def outside_space(env: Exploration) -> Fault | None:
     advice = "Make the observation_space say what the env returns."
-    if problem := _malformed(env):
+    if problem := env.malformation:
         return Fault(problem, advice, is_fatal=True)
     observations = _observations(env.episodes)
     for name, space, values in parts(env.observation_space, observations, "observation"):
@@ -132,8 +119,10 @@ def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray]:
 def observation_scale(env: Exploration) -> Fault | None:
     if not (_is_sound(env) and env.connected):
         return None
+    # After a connector, the places are no longer those of the env's observation.
+    called = "input" if env.pipelines.env_to_module else "observation"
     whole, spreads = env.pipelines.observation_space, []
-    for name, space, values in parts(whole, _observations(env.connected), "observation"):
+    for name, space, values in parts(whole, _observations(env.connected), called):
         if not isinstance(space, spaces.Box) or is_image_space(space):
             spreads.append((math.inf, name))
             continue
@@ -167,7 +156,9 @@ def action_scale(env: Exploration) -> Fault | None:
             continue
         if not space.is_bounded():
             return Fault(
-                f"The space of {name} has no bounds.", "Give it finite ones, best -1 and 1."
+                f"The space of {name} has no bounds.",
+                "Give it finite ones, best -1 and 1.",
+                is_fatal=True,
             )
         for index, ends in enumerate(zip(*_bounds(space), strict=True)):
             entry, algo = entry_name(name, space, index), env.settings["algo"]
@@ -226,10 +217,14 @@ def observation_frozen(env: Exploration) -> Fault | None:
     # An episode of one step is a bandit's, whose only observation is its first.
     episodes = [episode for episode in env.episodes if episode.length > 1 and is_whole(episode)]
     steps = sum(episode.length for episode in episodes)
-    if steps < MIN_STEPS or not all(
-        _are_equal(observation, episode.observations[1])
-        for episode in episodes
-        for observation in episode.observations[2:]
+    if (
+        steps < MIN_STEPS
+        or env.malformation
+        or not all(
+            _are_equal(observation, episode.observations[1])
+            for episode in episodes
+            for observation in episode.observations[2:]
+        )
     ):
         return None
     return Fault(
@@ -287,7 +282,11 @@ def actions_ignored(env: Exploration) -> Fault | None:
         )
         for first, second in env.variants
     )
-    if steps < 20 or not are_same:
+    # What an action has earned may be paid only at the end.
+    is_unpaid = all(
+        not first.has_ended and len(set(first.rewards)) == 1 for first, _ in env.variants
+    )
+    if steps < 20 or not are_same or is_unpaid:
         return None
     return Fault(
         f"With the same seeds, {steps:,} different actions changed no observation and no reward.",
@@ -330,7 +329,7 @@ def _sees_the_time(env: Exploration, episodes: Sequence[Episode]) -> bool:
     """
     if len(episodes := list(filter(is_whole, episodes))[:20]) < 3:
         return True
-    rows = np.array([as_rows(env.observation_space, own.observations[:-1]) for own in episodes])
+    rows = np.array([as_rows(env.observation_space, own.observations[1:-1]) for own in episodes])
     # Inputs that are the same in every episode, such as the hour, may single out the last step.
     shared = rows[0][:, (rows == rows[0]).all(axis=(0, 1))]
     if not np.isclose(shared[:-1], shared[-1]).all(axis=1).any():

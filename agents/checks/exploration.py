@@ -1,5 +1,6 @@
 """Plays an env in several blind ways, and gathers what its checks look at."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from gymnasium import Space, spaces
 from gymnasium.utils.env_checker import data_equivalence
 
 from agentctl.agents.checks.findings import Settings
-from agentctl.agents.checks.play import Episode, Player, always, at_random, constant_actions
+from agentctl.agents.checks.play import Actor, Episode, Player, always, at_random, constant_actions
 from agentctl.agents.connectors.base import Context, Step
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.envs import layouts
@@ -26,6 +27,7 @@ from agentctl.agents.envs.state.random_state import (
     seed_global_generators,
 )
 from agentctl.agents.envs.values import stacked
+from agentctl.agents.errors import describe
 from agentctl.agents.metrics.logger import MetricsLogger
 from agentctl.agents.specs.recipes import EnvRecipe
 
@@ -35,8 +37,10 @@ MAX_STEPS, MAX_EPISODES = 30_000, 300
 MAX_EPISODE_STEPS = 50_000
 # For how many steps each kind of random play keeps an action.
 HOLDS = (1, 8, 1, 40)
-# Of one episode of a pair, and of all pairs of a kind.
-MAX_PAIRED_STEPS, PAIRED_STEPS = 500, 300
+# Of one episode of each kind of pair, and of all pairs of a kind.
+MAX_REPEATED_STEPS, MAX_VARIED_STEPS, PAIRED_STEPS = 500, 2_000, 300
+# Of the time. Pairs take many resets, and so are left out where those are slower.
+MAX_RESET_SHARE = 0.1
 MAX_CONNECTED_STEPS = 2_000
 USUAL_GAMMA = 0.99
 Pair = tuple[Episode, Episode]
@@ -54,6 +58,8 @@ class Exploration:
     # Those with a new random action at each step, and then all, with those that keep actions.
     random: Sequence[Episode]
     episodes: Sequence[Episode]
+    # Whether the time ran out before enough was played.
+    was_cut_short: bool
     # Pairs of episodes with one seed: with the same actions, and with different ones.
     repeats: Sequence[Pair]
     variants: Sequence[Pair]
@@ -66,7 +72,21 @@ class Exploration:
 
     @property
     def gamma(self) -> float:
-        return float(self.settings.get("set", {}).get("gamma", USUAL_GAMMA))
+        gamma = self.settings.get("set", {}).get("gamma")
+        return gamma if isinstance(gamma, float | int) else USUAL_GAMMA
+
+    @cached_property
+    def malformation(self) -> str | None:
+        """Says so if an observation lacks a part of its space, or is no array of its shape."""
+        observations = [seen for episode in self.episodes for seen in episode.observations]
+        try:
+            for name, space, values in parts(self.observation_space, observations, "observation"):
+                for shape in {np.asarray(value, float).shape for value in values}:
+                    if math.prod(shape) != math.prod(space.shape):
+                        return f"The {name} has the shape {shape}, and its space {space.shape}."
+        except (LookupError, TypeError, ValueError) as error:
+            return f"An observation does not fit its space: {describe(error).rstrip('.')}."
+        return None
 
     @cached_property
     def pipelines(self) -> Pipelines:
@@ -149,14 +169,15 @@ def playing(recipe: EnvRecipe, seconds: float) -> Iterator[Player]:
 
 
 def explore(recipe: EnvRecipe, settings: Settings) -> Exploration:
-    with playing(recipe, SECONDS / 6) as player:
-        env = player.env
-        repeats = _pairs(player, _repeat)
-        has_fixed_seed = _has_fixed_seed(player)
-        with no_entropy():
-            variants = _pairs(player.anew(SECONDS / 6), _variant)
-        limit = time_limit(env)
-        random, others = _play_blindly(player.anew(SECONDS * 2 / 3), limit or MAX_EPISODE_STEPS)
+    with playing(recipe, SECONDS * 2 / 3) as player:
+        env, limit = player.env, time_limit(player.env)
+        random, others = _play_blindly(player, limit or MAX_EPISODE_STEPS)
+        was_cut_short, repeats, variants, has_fixed_seed = not player.has_time, [], [], False
+        if (player.reset_seconds or 0) < SECONDS * MAX_RESET_SHARE:
+            repeats = _pairs(player.anew(SECONDS / 12), _repeat)
+            has_fixed_seed = _has_fixed_seed(player.anew(SECONDS / 12))
+            with no_entropy():
+                variants = _pairs(player.anew(SECONDS / 12), _variant)
     return Exploration(
         recipe=recipe,
         settings=settings,
@@ -165,6 +186,7 @@ def explore(recipe: EnvRecipe, settings: Settings) -> Exploration:
         time_limit=limit,
         random=random,
         episodes=[*random, *others],
+        was_cut_short=was_cut_short,
         repeats=repeats,
         variants=variants,
         has_fixed_seed=has_fixed_seed,
@@ -178,40 +200,50 @@ def _pairs(player: Player, play: Callable[[Player, int], Pair]) -> list[Pair]:
     return pairs
 
 
+def _as_long_as(first: Episode, player: Player, actor: Actor, seed: int) -> Episode:
+    """Plays as many steps as another episode has had, however late it is."""
+    return player.anew(math.inf).play(actor, seed, first.length)
+
+
 def _repeat(player: Player, seed: int) -> Pair:
     """Returns two episodes with the same seed and the same actions."""
     space = player.env.action_space
-    first, second = (player.play(at_random(space, seed), seed, MAX_PAIRED_STEPS) for _ in range(2))
-    return first, second
+    first = player.play(at_random(space, seed), seed, MAX_REPEATED_STEPS)
+    return first, _as_long_as(first, player, at_random(space, seed), seed)
 
 
 def _variant(player: Player, seed: int) -> Pair:
     """Returns two episodes that differ in nothing but their actions."""
-    played = []
-    for actions in (2 * seed, 2 * seed + 1):
-        seed_global_generators(seed)
-        actor = at_random(player.env.action_space, actions)
-        played.append(player.play(actor, seed, MAX_PAIRED_STEPS))
-    return played[0], played[1]
+    space = player.env.action_space
+    seed_global_generators(seed)
+    first = player.play(at_random(space, 2 * seed), seed, MAX_VARIED_STEPS)
+    seed_global_generators(seed)
+    return first, _as_long_as(first, player, at_random(space, 2 * seed + 1), seed)
 
 
 def _has_fixed_seed(player: Player) -> bool:
-    own, shared, made, starts = [], [], [], []
-    for seed in range(1, 6 if player.has_time else 3):
+    own, shared, made = [], [], []
+    for seed in (1, 2):
         seed_global_generators(seed)
         with patch("numpy.random.default_rng", wraps=np.random.default_rng) as making:
-            starts.append(player.play(always(None), seed, 0).observations)
+            player.play(always(None), seed, 0)
         made.append(repr(making.call_args_list) if making.called else seed)
         # Gymnasium's getter would make a generator where the env has none.
         generator = getattr(player.env.unwrapped, "_np_random", None)
         # The draw moves it on, in case the env leaves it alone and has another.
         own.append(generator.random() if generator else seed)
         shared.append(global_generator_marks()[:2])
-    # A map may rightly come from a seed of its own, as long as something else varies.
-    if made[0] == made[1] and all(data_equivalence(start, starts[0]) for start in starts):
+    if own[0] == own[1] or any(first == second for first, second in zip(*shared, strict=True)):
         return True
-    return own[0] == own[1] or any(
-        first == second for first, second in zip(*shared[:2], strict=True)
+    if made[0] != made[1]:
+        return False
+    # A map may rightly come from a seed of its own, as long as something else varies.
+    space = player.env.action_space
+    first = player.play(at_random(space, 0), 0, MAX_REPEATED_STEPS)
+    others = (_as_long_as(first, player, at_random(space, 0), seed) for seed in range(1, 5))
+    return all(
+        data_equivalence([first.observations, first.rewards], [other.observations, other.rewards])
+        for other in others
     )
 
 

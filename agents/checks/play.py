@@ -84,6 +84,14 @@ def constant_actions(space: Space[Any], most: int = 9) -> list[Any]:
     return []
 
 
+def _is_usable(observation: Any) -> bool:
+    try:
+        return is_finite(observation)
+    except ValueError:
+        # Its parts make no array.
+        return False
+
+
 class Player:
     """Plays one env, until a deadline on the clock of `time.monotonic`."""
 
@@ -92,6 +100,8 @@ class Player:
         self.has_masks = env.has_wrapper_attr(MASKS) and not isinstance(
             env.action_space, spaces.Box
         )
+        # How long the last reset took.
+        self.reset_seconds: float | None = None
         self._room = MAX_NUMBERS // max(layouts.size(env.observation_space), 1)
 
     def anew(self, seconds: float) -> "Player":
@@ -105,17 +115,25 @@ class Player:
     def play(self, actor: Actor, seed: int, max_steps: int) -> Episode:
         """Returns an episode. It is cut short by the deadline, and by NaN or infinity."""
         episode = Episode(seed)
+        began = monotonic()
         self._note(episode, *self._call(episode, lambda: self.env.reset(seed=seed)))
+        if self.reset_seconds is None:
+            # However slow a reset is, the steps get their time.
+            self.deadline += monotonic() - began
+        self.reset_seconds = monotonic() - began
         while episode.length < max_steps and not episode.has_ended:
-            mask = np.array(self.env.get_wrapper_attr(MASKS)()) if self.has_masks else None
+            mask = np.array(self._call(episode, self._masks)) if self.has_masks else None
             episode.actions.append(actor(episode, mask))
             result = self._call(episode, lambda: self.env.step(episode.actions[-1]))
             observation, reward, episode.terminated, episode.truncated, info = result
             episode.rewards.append(float(reward))
             self._note(episode, observation, info)
-            if not (self.has_time and is_finite(observation) and is_finite(reward)):
+            if not (self.has_time and _is_usable(observation) and is_finite(reward)):
                 break
         return episode
+
+    def _masks(self) -> Any:
+        return self.env.get_wrapper_attr(MASKS)()
 
     def _note(self, episode: Episode, observation: Any, info: dict[str, Any]) -> None:
         self._room -= 1
@@ -133,7 +151,9 @@ class Player:
             raise
         except Exception as error:
             where = f"reset(seed={episode.seed})"
-            if episode.actions:
+            if call == self._masks:
+                where = f"{MASKS}(), {episode.length:,} steps after {where},"
+            elif episode.actions:
                 where = f"step {len(episode.actions):,} after {where}, on the action "
                 where += f"{episode.actions[-1]!s:.100},"
             raise SpecError(f"{self.name} failed in {where} with {describe(error)}") from error

@@ -39,6 +39,8 @@ class Match:
     random: Sequence[Episode]
     # Those of the best constant action, unless the env has masks.
     constant: Sequence[Episode]
+    # The share of the constant actions' episodes that came to a terminal state.
+    constant_endings: float
     # The score at which the env's registration calls it solved.
     threshold: float | None
 
@@ -118,7 +120,10 @@ def play_match(recipe: EnvRecipe, spec: EvalSpec, policy: Policy) -> Match:
         if best and len(best) < len(own):
             best = _play_seeds(player, always(best[0].actions[0]), seeds, cap)
         registration = player.env.unwrapped.spec if not (recipe.args or recipe.wrappers) else None
-    return Match(space, own, random, best, registration.reward_threshold if registration else None)
+    endings = fmean([episode.terminated for episodes in rivals for episode in episodes] or [0])
+    return Match(
+        space, own, random, best, endings, registration.reward_threshold if registration else None
+    )
 
 
 def _typical_action(space: spaces.Space[Any], episodes: Sequence[Episode]) -> np.ndarray:
@@ -189,7 +194,7 @@ def policy_collapsed(matches: Matches) -> Fault | None:
     if len(rows) < 50 or (rows == np.median(rows, axis=0)).all(axis=1).mean() < 0.99:
         return None
     # The likeliest action of a policy that is still undecided is often the same one, too.
-    if matches.is_exploring or not match.equals_constant:
+    if matches.is_exploring or match.beats(match.random):
         return None
     action = _shown(np.median(rows, axis=0).reshape(space.shape or -1).astype(space.dtype))
     evidence = f"The policy took the action {action} in over 99% of {len(rows):,} steps."
@@ -225,12 +230,9 @@ def _is_failure(match: Match, blind: Sequence[Episode], cost: float) -> bool:
     # The env knows a better way to end.
     if last <= cost / 2 and any(e.terminated and e.rewards[-1] > last - cost / 2 for e in blind):
         return True
-    # It takes no skill to get there.
-    lengths = [
-        fmean(e.length for e in played) for played in (match.constant, match.policy) if played
-    ]
-    is_easy = all(episode.terminated for episode in match.constant) and len(lengths) == 2
-    return last <= 0 and is_easy and lengths[0] <= 1.3 * lengths[1]
+    # It takes no skill to get there. At the end of a corridor, one constant action has its goal.
+    is_at_hand = fmean(episode.length for episode in match.policy) <= 3
+    return last <= 0 and (is_at_hand or match.constant_endings > 0.6)
 
 
 @CHECKS

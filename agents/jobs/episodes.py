@@ -53,10 +53,11 @@ class EpisodePlayer:
         n_envs: int,
         *,
         is_well_known: bool,
+        forgets: bool = False,
         engine: EnvEngine | None = None,
     ) -> None:
         self._make_env, self._step = make_env, (engine or EnvEngine()).for_evaluations
-        self._protocol = protocol
+        self._protocol, self._forgets = protocol, forgets
         self._next_seed = protocol.seed
         self.has_seen_non_finite = False
         self._finished: dict[int | None, Outcome] = {}
@@ -105,7 +106,9 @@ class EpisodePlayer:
     def _add_copies(self, copies: int) -> None:
         try:
             if self._reach:
-                self._watch = SideBySide(self._make_env, self._protocol.seed, self._reach)
+                self._watch = SideBySide(
+                    self._make_env, self._protocol.seed, self._reach, forgets=self._forgets
+                )
             for _ in range(copies):
                 self.envs.append(self._make_env())
         except Exception as error:

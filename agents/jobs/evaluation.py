@@ -281,7 +281,12 @@ class EvaluationJob(BaseEvaluation):
             return BatchPlayer(batch, self._monitor, protocol)
         make = partial(make_env, env, self._monitor, **self._rendering)
         return EpisodePlayer(
-            make, protocol, most_envs, is_well_known=env.is_well_known, engine=self._engine
+            make,
+            protocol,
+            most_envs,
+            is_well_known=env.is_well_known,
+            forgets=env.forgets,
+            engine=self._engine,
         )
 
     def _set_up(self, most_envs: int) -> None:

@@ -1,7 +1,9 @@
 """Checks an env, or a run with its env and its policy. Nothing is recorded."""
 
+import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,19 +29,21 @@ from agentctl.analysis.checks.recorded import read_records, typical_training
 from agentctl.analysis.grouping.resumes import latest_part
 from agentctl.config import settings
 from agentctl.errors import InputError
-from agentctl.runs.code import CURRENT, checked_choice, using_code
+from agentctl.runs.code import CURRENT, STORED, checked_choice, using_code
 from agentctl.runs.layers import from_scratch
 from agentctl.runs.plans.starts import checked_env_id, env_of, with_inputs
 from agentctl.runs.references import Model, RunName, find_model, find_run
 from agentctl.runs.specs import training_spec
 from agentctl.runs.trust import require_trust
 from agentctl.runs.workspace import Workspace
+from agentctl.secrets.withholding import Withholder
 from agentctl.store.db.connection import Store
 from agentctl.store.read.queries import get_run
 from agentctl.store.types import Run
 
 # What a solved task's training is not blamed for.
 _OF_THE_ENV = {"not_finite", "never_ends", "time_limit_as_terminal"}
+_OF_THE_AGENT = ("algo", "preset", "connectors", "set")
 
 
 @dataclass(frozen=True)
@@ -77,25 +81,43 @@ def diagnose(
         env_id = checked_env_id(workspace, env)
         values = settings.merge(from_scratch(workspace, TrainSpec, env_id, given)).values
         algo = base_algorithm(values.get("algo", TrainSpec.default_algo(env_id)))
-        seen = _explored(env_id, {**values, "algo": algo})
-        faults = env_checks.CHECKS.run(seen)
-        return _diagnosis(env_id, None, values, faults, seen, _refusals(workspace, env_id, values))
+        with _withholding_secrets(values):
+            seen = _explored(env_id, {**values, "algo": algo})
+            faults = env_checks.CHECKS.run(seen)
+        if not any(fault.is_fatal for fault in faults.values()):
+            faults |= _refusal(workspace, env_id, values)
+        return _diagnosis(env_id, None, values, faults, seen, [])
 
 
-def _refusals(workspace: Workspace, env_id: str, values: Settings) -> list[str]:
-    """Returns a note if `train` would not even start with these settings."""
+@contextmanager
+def _withholding_secrets(values: Settings) -> Iterator[None]:
+    """A block whose errors do not show the secrets that an env was given."""
     try:
-        TRAINING_KINDS[TrainSpec.KIND].resolve(
-            env_id, with_inputs(workspace, values, None)[0], None
-        )
+        yield
     except SpecError as error:
-        return [f"`agentctl train` would refuse this. {error}"]
-    return []
+        withholder = Withholder(os.environ)
+        withholder.document({key: values[key] for key in settings.CHECK if key in values})
+        raise SpecError(withholder.message(str(error))) from None
+
+
+def _refusal(workspace: Workspace, env_id: str, values: Settings) -> dict[str, Fault]:
+    """Returns a fault if `train` would not even start with these settings."""
+    try:
+        with _withholding_secrets(values):
+            values = with_inputs(workspace, values, None)[0]
+            TRAINING_KINDS[TrainSpec.KIND].resolve(env_id, values, None)
+    except SpecError as error:
+        fault = Fault("`agentctl train` refuses these settings.", str(error), is_fatal=True)
+        return {"cannot_train": fault}
+    return {}
 
 
 def _of_run(
     workspace: Workspace, env: str | None, name: RunName, given: settings.Layer, code: str
 ) -> Diagnosis:
+    if keys := [key for key in _OF_THE_AGENT if key in given.values]:
+        flag = settings.CHECK[keys[0]].flag
+        raise InputError(f"With --from, the agent is that of the run. Drop {flag}.")
     store = workspace.store
     run, notes = _training_named(store, name)
     spec, records = parse_training(run.spec), read_records(store, run)
@@ -106,19 +128,28 @@ def _of_run(
     faults = record_checks.CHECKS.run(records)
     if not env and (spec.environment.id == NO_ENV or spec.env_gaps):
         notes.append("Its env is not known, so only its records were checked. Name it to play it.")
-        return _diagnosis(spec.environment.id, run, values, faults, None, notes)
+        return _diagnosis(NO_ENV, run, values, faults, None, notes)
     require_trust(run, is_given=workspace.trust)
     with using_code(workspace, run, code) as remarks:
         env_id = checked_env_id(workspace, env_of(run, env))
-        algo = base_algorithm(given.values.get("algo", spec.agent.algo))
-        seen = _explored(env_id, {**values, "algo": algo})
-        of_env = env_checks.CHECKS.run(seen)
-        if seen.recipe.agents:
-            notes.append("With several agents, the policies are judged by the records alone.")
-        elif not run.checkpoints:
-            notes.append("It has no checkpoint, so its policy was not played.")
-        elif "not_finite" not in of_env:
-            faults = _with_policy(find_model(store, run), seen, records, faults, notes)
+        seen, of_env = None, {}
+        try:
+            with _withholding_secrets(values):
+                seen = _explored(env_id, {**values, "algo": spec.agent.algo})
+                of_env = env_checks.CHECKS.run(seen)
+                if seen.recipe.agents:
+                    notes.append("With several agents, the policies are judged by the records.")
+                elif not run.checkpoints:
+                    notes.append("It has no checkpoint, so its policy was not played.")
+                elif not ("not_finite" in of_env or seen.malformation):
+                    faults = _with_policy(find_model(store, run), seen, records, faults, notes)
+        except SpecError as error:
+            if not (faults or of_env):
+                raise
+            # Blind play can reach a state that the training never did.
+            notes.append(f"Not all could be checked. {error}")
+    if code == STORED:
+        notes.append("This is of the run's stored code. A new training would use today's.")
     return _diagnosis(env_id, run, values, faults | of_env, seen, [*notes, *remarks])
 
 
@@ -177,6 +208,8 @@ def _diagnosis(
     notes: list[str],
 ) -> Diagnosis:
     steps, episodes = (seen.step_count, len(seen.episodes)) if seen else (0, 0)
-    if seen and steps < env_checks.MIN_STEPS_WITHOUT_REWARD and not seen.episodes[-1].has_ended:
+    if seen and seen.was_cut_short and steps < env_checks.MIN_STEPS_WITHOUT_REWARD:
         notes = [*notes, "The env is slow, so faults that show only late may have been missed."]
+    if seen and not seen.repeats:
+        notes = [*notes, "Its reset is slow, so the effects of seeds and actions were not checked."]
     return Diagnosis(env_id, run, values, ranked(faults, values), steps, episodes, notes)

@@ -9,6 +9,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from agentctl.agents.checks.findings import Finding, applied, as_flags, figure
+from agentctl.agents.specs.offline import NO_ENV
 from agentctl.store.types import Run
 from agentctl.views import formats
 from agentctl.views.tables import Column, print_table, print_trimmed
@@ -58,7 +59,8 @@ def _all_flags(diagnosis: "Diagnosis") -> list[str]:
 
 def print_diagnosis(diagnosis: "Diagnosis", *, suggests_trying: bool) -> None:
     console, findings = stdout(), diagnosis.findings
-    what = f"Run {diagnosis.run.short_id} on {diagnosis.env}" if diagnosis.run else diagnosis.env
+    what = f"Run {diagnosis.run.short_id}" if diagnosis.run else diagnosis.env
+    what += f" on {diagnosis.env}" if diagnosis.run and diagnosis.env != NO_ENV else ""
     count = formats.counted(len(findings), "finding") if findings else "no findings"
     played = f", after {formats.counted(diagnosis.step_count, 'step')} of blind play"
     heading = f": {count}{played if diagnosis.step_count else ''}."

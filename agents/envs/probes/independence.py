@@ -1,9 +1,11 @@
 """Checks that episodes on several copies of an env are the ones that one copy would play.
 
 That holds if a reset leaves nothing of earlier episodes, and if the copies share nothing. Both are
-looked at after every episode, since an env may well remember only its rare successes.
+looked at after every episode, since an env may well remember only its rare successes, unless its
+code is sure to forget.
 """
 
+import math
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +28,8 @@ from agentctl.agents.user_code.reach import CONTAINERS, SCALARS, Reach
 
 # An env that holds more is not copied, which would multiply its memory.
 MAX_STATE_BYTES = 4 * 2**20
+# The reset and its comparison take as long as a hundred cheap steps.
+CONFIRMED_RESETS = 8
 # PettingZoo sets it in an env's first episode, and takes it back to None in each.
 _OF_DEAD_AGENTS = "_skip_agent_selection"
 # Each attribute as bytes, by its layer and its name. None if it cannot be read, or is too large.
@@ -77,8 +81,14 @@ def is_only_written(layer: Any, name: str, reach: Reach) -> bool:
 class SideBySide:
     """Watches copies of an env that play side by side. Each method may raise NotIndependent."""
 
-    def __init__(self, make_env: Callable[[], EpisodeMonitor], seed: int, reach: Reach) -> None:
-        """Makes a spare copy, on which most envs that remember show it at once."""
+    def __init__(
+        self, make_env: Callable[[], EpisodeMonitor], seed: int, reach: Reach, *, forgets: bool
+    ) -> None:
+        """Makes a spare copy, on which most envs that remember show it at once.
+
+        If the env's code has shown that it `forgets`, only its first resets are held to that.
+        """
+        self._resets_left = CONFIRMED_RESETS if forgets else math.inf
         self._seed, self._reach, self._spare = seed, reach, None
         self._modules = [hold(variable, reach) for variable in reach.variables()]
         self.start()
@@ -122,6 +132,9 @@ class SideBySide:
     def after_episode(self, env: EpisodeMonitor) -> None:
         """Resets a copy, to see that it forgets."""
         self._check_shared()
+        if self._resets_left <= 0:
+            return
+        self._resets_left -= 1
         observation, _ = env.reset(seed=self._seed)
         self._check_shared()
         has_forgotten = not env.length and self._first.is_reached_by(layers_of(env), observation)

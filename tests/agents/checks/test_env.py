@@ -53,6 +53,39 @@ class Reseeding(Timed):
         np.random.seed(0)
         return super().reset(seed=seed)
 
+class FixedStart(Timed):
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level, self.demand = np.random.default_rng(7).uniform(-1, 1, 2)
+        return np.float32([self.level, self.demand]), {}
+
+class FixedMap(FixedStart):
+    def step(self, action):
+        return super().step(action + self.np_random.normal())
+
+class PaidAtTheEnd(Timed):
+    def step(self, action):
+        self.steps, self.level = self.steps + 1, self.level + action[0]
+        is_over = self.steps == 600
+        return np.float32([self.steps / 600, 0]), self.level * is_over, is_over, False, {}
+
+class Ragged(Timed):
+    def seen(self, observation):
+        return [observation[0], observation[1:]]
+
+class Worded(Timed):
+    def seen(self, observation):
+        return "low"
+
+class Locked(Timed):
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, api_key):
+        self.key = api_key
+
+    def action_masks(self):
+        raise PermissionError(f"{self.key} was refused")
+
 class Mixed(Timed):
     action_space = spaces.Dict({"on": spaces.Discrete(2), "flow": spaces.Box(0, 500, (1,))})
 
@@ -80,7 +113,8 @@ def test_a_planted_mistake_comes_first(code, settings):
     "settings",
     [
         *map(planted, BASES),
-        *({"env": env, "preset": "none"} for env in ("MountainCar-v0", "Blackjack-v1")),
+        {"env": "MountainCar-v0", "preset": "none"},
+        {"env": "Blackjack-v1", "connectors": ["flatten"]},
         # Their ends are terminal, and their observations tell the time.
         {"env": "planted:Savings"},
         {"env": "classic/tictactoe-v3"},
@@ -140,6 +174,7 @@ def test_a_fault_that_training_would_fail_on_ranks_first(odd):
 
 def test_a_seed_counts_by_what_it_does(odd):
     assert codes(api.check("odd:OwnGenerator")) == []
+    assert codes(api.check("odd:FixedStart")) == ["seed_ignored"]
     assert codes(api.check("odd:Reseeding")) == ["seed_ignored"]
 
 
@@ -149,16 +184,27 @@ def test_a_part_of_a_mixed_action_is_named(odd):
 
 
 def test_an_env_that_train_refuses_is_still_checked(odd):
-    report = api.check("odd:Unbounded")
-    assert codes(report) == ["action_scale"]
-    assert report["notes"][0].startswith("`agentctl train` would refuse this.")
+    assert codes(api.check("odd:Unbounded")) == ["action_scale"]
+    (finding,) = api.check("Blackjack-v1", preset="none")["findings"]
+    assert finding["code"] == "cannot_train" and "flatten" in finding["advice"]
+    assert codes(api.check("odd:Timed", set={"gamma": "high"})) == ["cannot_train"]
+
+
+@pytest.mark.parametrize("env", ["Ragged", "Worded"])
+def test_an_observation_that_is_no_array_is_outside_its_space(odd, env):
+    assert codes(api.check(f"odd:{env}")) == ["outside_space"]
+
+
+@pytest.mark.parametrize("env", ["FixedMap", "PaidAtTheEnd"])
+def test_what_only_looks_like_a_mistake_is_none(odd, env):
+    assert codes(api.check(f"odd:{env}")) == []
 
 
 def test_a_slow_env_is_played_only_for_its_time(odd, monkeypatch):
     monkeypatch.setattr("agentctl.agents.checks.exploration.SECONDS", 0)
     report = api.check("odd:Timed")
     assert (report["step_count"], report["findings"]) == (1, [])
-    assert "slow" in report["notes"][0]
+    assert ["slow" in note for note in report["notes"]] == [True, True]
 
 
 @pytest.mark.parametrize(
@@ -168,7 +214,9 @@ def test_a_slow_env_is_played_only_for_its_time(odd, monkeypatch):
         ("CartPole-v1 --seeds 2", "--seeds is for the runs of --try"),
         ("CartPole-v1 --try --max-time soon", "--max-time"),
         ("CartPole-v1 --code stored", "Add --from RUN"),
-        ("odd:Raising", "failed in step 3 after reset(seed=0), on the action ["),
+        ("odd:Raising", "failed in step 3 after reset(seed=100), on the action ["),
+        ("--from last --connector normalize", "Drop --connector"),
+        ("odd:Locked --env-arg api_key=Zq7-made-up", "$AGENTCTL_SECRET_API_KEY was refused"),
         ("odd:Raising", "KeyError: '[red]price[/red]'"),
     ],
 )

@@ -139,6 +139,30 @@ def test_an_imported_run_has_its_findings_and_is_played_only_with_trust(cli):
     assert api.check(from_run=run.id, store="other", trust=True)["step_count"]
 
 
+def test_the_records_are_still_told_if_the_env_fails_in_play():
+    run = train(DRAFT, 4_000)
+    report = api.check(from_run=run, env_args={"mistake": "scaled", "size": "large"})
+    assert report["findings"] == api.findings(run) != []
+    assert "failed in reset(seed=100)" in report["notes"][0]
+
+
+def test_the_shortest_way_to_a_goal_is_no_failure():
+    Path("corridor.py").write_text(
+        "import gymnasium as gym\n"
+        "class Corridor(gym.Env):\n"
+        "    observation_space, action_space = gym.spaces.Discrete(7), gym.spaces.Discrete(2)\n"
+        "    def reset(self, seed=None, options=None):\n"
+        "        self.place = self.steps = 0\n"
+        "        return 0, {}\n"
+        "    def step(self, action):\n"
+        "        self.place, self.steps = max(self.place + 2 * action - 1, 0), self.steps + 1\n"
+        "        return self.place, -1.0, self.place == 6, self.steps == 50, {}\n"
+    )
+    run = train({"env": "corridor:Corridor"}, learning_rate=1e-2)
+    assert run.reward == -6
+    assert codes(api.check(from_run=run)["findings"]) == ["no_better_than_constant"]
+
+
 def test_a_run_without_a_training_is_refused(cli):
     baseline = cli.json("eval", "--baseline", "random", "--env", "CartPole-v1", "--episodes", 1)
     assert "no training" in cli.refusal("check", "--from", baseline["id"])
