@@ -1,10 +1,10 @@
 """Measures `agentctl check` as a classifier.
 
-    python benchmarks/check.py {planted,drafts,held_out} [--try] [--only CODE ...]
+    python benchmarks/check.py {mistakes,drafts,held_out} [--try] [--only CODE ...]
     python benchmarks/check.py gymnasium
     python benchmarks/check.py presets [--seeds N]
 
-The checks were developed on the mistakes of `tests/support/planted.py` and `drafts.py`. Those of
+The checks were developed on the mistakes of `tests/support/mistakes.py` and `drafts.py`. Those of
 `held_out.py` were written once the checks were fixed, from the manual alone. All are labelled by a
 language model. A mistake counts as named if its code is among the findings. With `--try`, the flags
 of that finding count as helpful if they raise the mean score of three seeds.
@@ -99,7 +99,7 @@ def presets(options):
 
 
 if __name__ == "__main__":
-    parts = dict.fromkeys(("planted", "drafts", "held_out"), mistakes)
+    parts = dict.fromkeys(("mistakes", "drafts", "held_out"), mistakes)
     parts |= {"gymnasium": gymnasium, "presets": presets}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("part", choices=parts)

@@ -1,7 +1,7 @@
 """Kills commands at random moments, and crowds one store with writers. Any harm is an error.
 
 python benchmarks/faults.py [--kills 1000] [--writers 64] [--reports 2000] [--seed 0]
-    [--only TRAINING ...]
+    [--only KIND ...]
 
 The processes are forks of this one, so that no kill is spent on Python's start. It needs Linux.
 
@@ -57,8 +57,8 @@ TRAININGS = {
     "runners": f"train sb3 CartPole-v1 {PPO} --n-envs 2 --env-runners 2 --overlap",
     "replay-runners": f"train sb3 CartPole-v1 {DQN} --n-envs 2 --env-runners 2",
     "batch": f"train sb3 CartPole-v1 {PPO} --vectorized --n-envs 2",
-    "compiled": f"train sb3 planted:Savings {PPO} --env-engine compiled",
-    "judged": f"train sb3 planted:Market {PPO} --eval-env-arg year=1 --test-env-arg year=2",
+    "compiled": f"train sb3 mistakes:Savings {PPO} --env-engine compiled",
+    "judged": f"train sb3 mistakes:Market {PPO} --eval-env-arg year=1 --test-env-arg year=2",
     "recurrent": f"train sb3 CartPole-v1 {PPO} --algo recurrent_ppo --set n_epochs=1",
     "double": f"train sb3 CartPole-v1 {DQN} --set double_q=True --connector normalize",
     "script": "run train.py",
@@ -70,10 +70,10 @@ from stable_baselines3.common.evaluation import evaluate_policy
 model = PPO("MlpPolicy", "CartPole-v1", n_steps=64)
 evaluate_policy(model.learn(128).learn(128), model.get_env(), n_eval_episodes=1)
 """
-# These make a group of runs, from the first training.
+# These make a group of runs, the first from a model.
 GROUPS = {
     "grid": "eval --from {} --grid max_steps=5,10,15 --jobs 1",
-    "check": "check planted:Planted --env-arg base=tank --env-arg mistake=rewards"
+    "check": "check mistakes:Planted --env-arg base=tank --env-arg mistake=rewards"
     " --env-arg size=1e6 --steps 64 --set n_steps=64 --try --seeds 1 --jobs 1",
 }
 EPISODES = 20
@@ -184,8 +184,6 @@ def kill_commands(kills, generator):
     kept = {model["id"], model["evaluation"]["id"]}
     others |= {name: text.format("model") for name, text in GROUPS.items()}
     lengths = {text: timed(text) for text in (texts | others | TRAININGS).values()}
-    # Compiling is done by now, so these are the times of ordinary runs.
-    lengths |= {text: timed(text) for text in TRAININGS.values()}
     landed, outcomes = Counter(), Counter()
     while landed.total() < kills:
         shutil.rmtree("new", ignore_errors=True)
@@ -307,9 +305,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for name, default in {"kills": 1000, "writers": 64, "reports": 2000, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
-    parser.add_argument("--only", nargs="+", choices=TRAININGS, default=list(TRAININGS))
+    parser.add_argument(
+        "--only", nargs="+", choices=(kinds := [*TRAININGS, *GROUPS]), default=kinds
+    )
     options = parser.parse_args()
-    TRAININGS = {name: TRAININGS[name] for name in options.only}
+    TRAININGS = {name: text for name, text in TRAININGS.items() if name in options.only}
+    GROUPS = {name: text for name, text in GROUPS.items() if name in options.only}
     # A fork would hang in a pool of threads that it has not inherited.
     torch.set_num_threads(1)
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

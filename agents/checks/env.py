@@ -13,10 +13,10 @@ from gymnasium.utils.passive_env_checker import check_obs
 from stable_baselines3.common.preprocessing import is_image_space
 
 from agentctl.agents.checks import scales
+from agentctl.agents.checks.advice import endless
 from agentctl.agents.checks.exploration import Exploration, as_rows, entry_name, is_whole, parts
 from agentctl.agents.checks.findings import Checks, Fault, figure, has_connector
 from agentctl.agents.checks.play import Episode
-from agentctl.agents.checks.records import endless
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.envs import layouts
 from agentctl.agents.errors import plain_text

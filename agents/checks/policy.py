@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from agentctl.agents.checks.advice import MORE_DATA, NO_PROGRESS, collapse
 from agentctl.agents.checks.exploration import USUAL_GAMMA, Exploration, as_rows, playing
 from agentctl.agents.checks.findings import Checks, Fault, figure
 from agentctl.agents.checks.play import Actor, Episode, Player, always, at_random, constant_actions
-from agentctl.agents.checks.records import MORE_DATA, NO_PROGRESS, collapse
 from agentctl.agents.checks.samples import is_better, wins
 from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.jobs.policy import Policy

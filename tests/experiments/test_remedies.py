@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from planted import planted
+from mistakes import planted
 
 from agentctl import api
 from agentctl.agents.jobs.kinds import parse_training
@@ -45,7 +45,7 @@ def test_the_flags_are_tried_as_a_sweep_and_the_best_command_trains_them(cli):
 def test_a_trial_that_is_out_of_time_can_be_resumed(cli):
     given = [f"--env-arg={key}={value}" for key, value in FAR_OFF["env_args"].items()]
     given += ["--steps=64", "--set=n_steps=64", "--try", "--seeds=1", "--jobs=1"]
-    outcome = cli.run("check", "planted:Planted", *given, "--max-time", "0.01s")
+    outcome = cli.run("check", "mistakes:Planted", *given, "--max-time", "0.01s")
     assert outcome.status == 1
     assert "No change has a score." in outcome.out
     assert f"agentctl resume {api.get_run('last').short_id}" in outcome.out
@@ -63,7 +63,7 @@ def test_flags_that_do_not_fit_the_first_weights_are_tried_from_scratch(cli):
 
 
 def test_without_flags_nothing_is_trained(cli):
-    outcome = cli.run("check", "planted:Savings", "--try")
+    outcome = cli.run("check", "mistakes:Savings", "--try")
     assert (outcome.status, api.list_runs()) == (0, [])
     assert "nothing to try" in outcome.err
 
@@ -76,8 +76,8 @@ def test_without_flags_nothing_is_trained(cli):
         ("MountainCar-v0 --connector none", True),
         ("CartPole-v1 --vectorized --set gamma=0.5", True),
         ("Pendulum-v1 --algo sac --env-arg g=3.0 --set learning_rate=lin_1e-3", False),
-        ("planted:Planted --env-arg base=shop --set 'policy_kwargs.net_arch=[8]'", False),
-        ("planted:Market --eval-env-arg year=1 --train-wrapper 'TimeLimit(5)'", False),
+        ("mistakes:Planted --env-arg base=shop --set 'policy_kwargs.net_arch=[8]'", False),
+        ("mistakes:Market --eval-env-arg year=1 --train-wrapper 'TimeLimit(5)'", False),
     ],
 )
 def test_a_command_makes_the_spec_that_it_was_written_from(cli, words, shortest):

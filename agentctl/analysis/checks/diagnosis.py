@@ -9,7 +9,7 @@ from typing import Any
 
 from agentctl.agents.checks import env as env_checks
 from agentctl.agents.checks import policy as policy_checks
-from agentctl.agents.checks import records as record_checks
+from agentctl.agents.checks import training as record_checks
 from agentctl.agents.checks.exploration import Exploration, explore
 from agentctl.agents.checks.findings import Fault, Finding, Settings, ranked
 from agentctl.agents.checks.records import Records

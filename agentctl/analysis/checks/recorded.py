@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from agentctl.agents.checks import records
+from agentctl.agents.checks import training as record_checks
 from agentctl.agents.checks.findings import Finding, ranked
 from agentctl.agents.checks.records import Records
 from agentctl.analysis.grouping.resumes import latest_parts
@@ -14,7 +15,7 @@ from agentctl.store.measures import SUCCESS_RATE
 from agentctl.store.read.lineage import model_chain, runs_inside
 from agentctl.store.read.queries import get_run
 from agentctl.store.read.series import read_series, sample_rewards
-from agentctl.store.types import Run
+from agentctl.store.types import MAX_DRAWN_VALUE, Run
 
 SAMPLED_EPISODES = 1_000
 # So many episodes at the start count as untrained, unless they take over a tenth of the steps.
@@ -40,7 +41,7 @@ def recorded_findings(store: Store, run: Run) -> list[Finding]:
         return []
     if found.evaluation_metrics.get(SUCCESS_RATE, 0) >= SUCCESSFUL:
         return []
-    faults = records.CHECKS.run(found)
+    faults = record_checks.CHECKS.run(found)
     return [] if _SIGNS_OF_FAILURE.isdisjoint(faults) else ranked(faults, found.settings)
 
 
@@ -67,9 +68,9 @@ def read_records(store: Store, run: Run) -> Records | None:
     episodes = []
     for part in parts:
         for key, points in read_series(store, part.id, records.CURVES).items():
-            curves.setdefault(key, []).extend(value for _, value in points if math.isfinite(value))
+            curves.setdefault(key, []).extend(value for _, value in points if _is_usable(value))
         episodes += sample_rewards(store, part.id, SAMPLED_EPISODES, FIRST_EPISODES)
-    episodes = [(step, reward) for step, reward in episodes if math.isfinite(reward)]
+    episodes = [(step, reward) for step, reward in episodes if _is_usable(reward)]
     step_count = spec.first_step + int(run.metrics.get("step_count", 0))
     is_new = not (parts[0].model_input_run or parts[0].absent_model_input_run)
     early = len(list(takewhile(lambda episode: episode[0] <= step_count / 10, episodes)))
@@ -86,9 +87,14 @@ def read_records(store: Store, run: Run) -> Records | None:
         untrained=[reward for _, reward in untrained]
         if len(episodes) >= 2 * len(untrained)
         else [],
-        evaluation=[reward for _, reward in scores if math.isfinite(reward)],
+        evaluation=[reward for _, reward in scores if _is_usable(reward)],
         error=(run.error or "").strip().rpartition("\n")[2],
     )
+
+
+def _is_usable(value: float) -> bool:
+    """Whether a value is a number of which sums do not overflow."""
+    return abs(value) < MAX_DRAWN_VALUE
 
 
 def _parts(store: Store, run: Run) -> Sequence[Run]:

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from planted import BASES, ENV_CASES, planted
+from mistakes import BASES, ENV_CASES, planted
 
 from agentctl import api
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("quick_checks")
 ODD = """
 import numpy as np
 from gymnasium import spaces
-from planted import Tank
+from mistakes import Tank
 
 class Timed(Tank):
     def reset(self, *, seed=None, options=None):
@@ -116,7 +116,7 @@ def test_a_planted_mistake_comes_first(code, settings):
         {"env": "MountainCar-v0", "preset": "none"},
         {"env": "Blackjack-v1", "connectors": ["flatten"]},
         # Their ends are terminal, and their observations tell the time.
-        {"env": "planted:Savings"},
+        {"env": "mistakes:Savings"},
         {"env": "classic/tictactoe-v3"},
         {"env": "CartPole-v1", "vectorized": True},
     ],
@@ -141,14 +141,14 @@ def test_a_sound_env_has_no_findings(settings, monkeypatch):
 @pytest.mark.slow
 def test_the_flags_of_a_finding_make_it_go_away(cli, settings):
     given = [f"--env-arg={key}={value}" for key, value in settings["env_args"].items()]
-    (finding,) = cli.json("check", "planted:Planted", *given, status=1)["findings"]
-    assert "no findings" in cli.text("check", "planted:Planted", *given, *finding["flags"])
+    (finding,) = cli.json("check", "mistakes:Planted", *given, status=1)["findings"]
+    assert "no findings" in cli.text("check", "mistakes:Planted", *given, *finding["flags"])
     assert not Path(".agentctl").exists()
 
 
 def test_the_evidence_is_in_the_envs_numbers_and_the_flags_keep_the_other_connectors(cli):
     given = ["--env-arg=base=tank", "--env-arg=mistake=actions", "--env-arg=size=(18,26)"]
-    outcome = cli.run("check", "planted:Planted", *given, "--connector", "frame_stack(2)")
+    outcome = cli.run("check", "mistakes:Planted", *given, "--connector", "frame_stack(2)")
     assert outcome.status == 1
     assert "action[0] runs from 18 to 26." in outcome.out
     flags = ["--connector", "frame_stack(2)", "--connector", "rescale_actions"]
@@ -161,7 +161,7 @@ def test_an_algorithm_that_scales_its_own_actions_is_not_blamed():
 
 def test_gymnasiums_warnings_are_one_finding(cli):
     given = ["--env-arg=base=cart", "--env-arg=mistake=float64"]
-    outcome = cli.run("check", "planted:Planted", *given)
+    outcome = cli.run("check", "mistakes:Planted", *given)
     assert outcome.out.count("float64") == 1
     assert (outcome.status, outcome.err) == (1, "")
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from planted import planted
+from helpers import sql
+from mistakes import planted
 from released import stopping_at
 
 from agentctl import api
@@ -31,7 +32,7 @@ def codes(findings):
     ("code", "settings", "values", "flags"),
     [
         ("no_better_than_random", planted("tank"), {"learning_rate": 0.0}, []),
-        ("no_better_than_constant", {"env": "planted:Savings"}, {"learning_rate": 3e-3}, []),
+        ("no_better_than_constant", {"env": "mistakes:Savings"}, {"learning_rate": 3e-3}, []),
         (
             "policy_collapsed",
             planted("tank"),
@@ -51,11 +52,11 @@ def codes(findings):
             ["--set", "learning_rate=0.0003"],
         ),
         ("value_not_learning", planted("tank"), {"vf_coef": 0}, ["--set", "vf_coef=0.5"]),
-        ("horizon_too_short", {"env": "planted:Savings"}, {"gamma": 0.6}, ["--set", "gamma=0.99"]),
+        ("horizon_too_short", {"env": "mistakes:Savings"}, {"gamma": 0.6}, ["--set", "gamma=0.99"]),
         ("ending_early_pays", planted("cart", "rewards", -1), {"learning_rate": 3e-3}, []),
         (
             "overfits",
-            {"env": "planted:Market", "env_args": {"days": 20}, "eval_env_args": {"year": 3}},
+            {"env": "mistakes:Market", "env_args": {"days": 20}, "eval_env_args": {"year": 3}},
             {"learning_rate": 1e-2, "gamma": 0},
             [],
         ),
@@ -83,7 +84,7 @@ def test_a_training_that_goes_well_says_nothing(cli):
 
 
 def test_a_bad_training_has_its_findings_everywhere(cli, serve):
-    text = cli.text("train", "sb3", "planted:Planted", *DRAFT_FLAGS, "--seed=0", "--name=draft")
+    text = cli.text("train", "sb3", "mistakes:Planted", *DRAFT_FLAGS, "--seed=0", "--name=draft")
     run = api.get_run("draft")
     assert [code for code in OF_DRAFT if f"\n{code}\n" in text] == OF_DRAFT[:3]
     assert text.count("--connector scale_reward") == 1
@@ -106,7 +107,7 @@ def test_the_records_tell_the_scale_of_observations_and_actions():
 
 def test_a_resumed_training_is_judged_as_a_whole(cli):
     with stopping_at(3_500):
-        stopped = cli.json("train", "sb3", "planted:Planted", *DRAFT_FLAGS, "--seed=0", status=130)
+        stopped = cli.json("train", "sb3", "mistakes:Planted", *DRAFT_FLAGS, "--seed=0", status=130)
     assert stopped["findings"] == []
     resumed = cli.json("resume", "last")
     assert codes(resumed["findings"]) == OF_DRAFT
@@ -171,7 +172,7 @@ def test_a_run_without_a_training_is_refused(cli):
 @pytest.mark.process
 def test_a_script_ends_with_its_findings_on_stderr(cli):
     Path("train.py").write_text(
-        "from planted import Planted\nfrom stable_baselines3 import PPO\n"
+        "from mistakes import Planted\nfrom stable_baselines3 import PPO\n"
         "PPO('MlpPolicy', Planted('tank', 'rewards', 1e6), n_steps=512, n_epochs=1).learn(2048)\n"
     )
     out, err = cli.start("run", "train.py").communicate(timeout=120)
@@ -182,6 +183,12 @@ def test_a_script_ends_with_its_findings_on_stderr(cli):
 def test_gymnasiums_warnings_about_an_observation_are_one_line(cli, flags):
     given = ["--env-arg=base=cart", "--env-arg=mistake=float64", "--steps=64", "--set=n_steps=64"]
     with warnings.catch_warnings(action="always"):
-        err = cli.run("train", "sb3", "planted:Planted", *given, *flags).err
+        err = cli.run("train", "sb3", "mistakes:Planted", *given, *flags).err
     assert err.count("observation_space") == 1
     assert "The obs returned" not in err
+
+
+def test_rewards_whose_sum_would_overflow_do_not_break_a_listing(cli):
+    run = train(DRAFT, 4_000)
+    sql(".agentctl", "UPDATE episode SET reward = 1.7e308")
+    assert "no_better_than_random" not in codes(cli.json("runs", "show", run.id)["findings"])

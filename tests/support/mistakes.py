@@ -162,7 +162,7 @@ class Planted(gym.Env):
 
 def planted(base, mistake="", size=1.0, **settings):
     arguments = {"base": base, "mistake": mistake, "size": size}
-    return {"env": "planted:Planted", "env_args": arguments, "steps": 40_000, **settings}
+    return {"env": "mistakes:Planted", "env_args": arguments, "steps": 40_000, **settings}
 
 
 # Each is a code that `check ENV` should give, and the arguments of `api.check`.
@@ -206,7 +206,7 @@ RUN_CASES = [
     ("no_better_than_random", planted("pendulum", algo="a2c")),
     ("no_better_than_constant", planted("tank", "lazy", 100)),
     ("no_better_than_constant", planted("shop", "lazy", 2)),
-    ("no_better_than_constant", {"env": "planted:Savings", "steps": 40_000}),
+    ("no_better_than_constant", {"env": "mistakes:Savings", "steps": 40_000}),
     ("policy_collapsed", planted("cart", set={"ent_coef": -1.0})),
     ("policy_collapsed", planted("tank", set={"policy_kwargs.log_std_init": -7})),
     ("policy_collapsed", planted("shop", set={"ent_coef": -2.0})),
@@ -221,14 +221,14 @@ RUN_CASES = [
     ("value_not_learning", planted("cart", "rewards", 100)),
     ("horizon_too_short", planted("cart", set={"gamma": 0.3})),
     ("horizon_too_short", planted("acrobot", set={"gamma": 0.8})),
-    ("horizon_too_short", {"env": "planted:Savings", "steps": 40_000, "set": {"gamma": 0.6}}),
+    ("horizon_too_short", {"env": "mistakes:Savings", "steps": 40_000, "set": {"gamma": 0.6}}),
     ("ending_early_pays", planted("cart", "rewards", -1)),
     ("ending_early_pays", planted("tank", "escape", 0.95)),
     ("ending_early_pays", planted("pendulum", "escape", 1.9)),
-    ("overfits", {"env": "planted:Market", "eval_env_args": {"year": 1}, "steps": 40_000}),
+    ("overfits", {"env": "mistakes:Market", "eval_env_args": {"year": 1}, "steps": 40_000}),
     (
         "overfits",
-        {"env": "planted:Market", "algo": "dqn", "eval_env_args": {"year": 2}, "steps": 30_000},
+        {"env": "mistakes:Market", "algo": "dqn", "eval_env_args": {"year": 2}, "steps": 30_000},
     ),
     ("still_improving", planted("cart", steps=12_000)),
     ("still_improving", planted("shop", steps=10_000)),
