@@ -188,7 +188,7 @@ def test_gymnasiums_warnings_about_an_observation_are_one_line(cli, flags):
     assert "The obs returned" not in err
 
 
-def test_rewards_whose_sum_would_overflow_do_not_break_a_listing(cli):
+def test_rewards_whose_sum_would_overflow_do_not_break_a_listing(cli, store):
     run = train(DRAFT, 4_000)
-    sql(".agentctl", "UPDATE episode SET reward = 1.7e308")
+    sql(store, "UPDATE episode SET reward = 1.7e308")
     assert "no_better_than_random" not in codes(cli.json("runs", "show", run.id)["findings"])
