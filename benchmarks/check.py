@@ -10,7 +10,8 @@ language model. A mistake counts as named if its code is among the findings. Wit
 of that finding count as helpful if they raise the mean score of three seeds.
 
 `gymnasium` checks the newest classic-control, Box2D and MuJoCo envs, with SB3's default settings.
-`presets` trains the presets of `learning.py`, and checks each run.
+`presets` trains the presets of `learning.py`, and checks each run. Both need the extras `box2d`
+and `mujoco`.
 """
 
 import argparse
