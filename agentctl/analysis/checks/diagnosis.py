@@ -54,9 +54,8 @@ class Diagnosis:
     run: Run | None
     settings: Settings
     findings: Sequence[Finding]
-    # How many steps were played blindly, and in how many episodes.
+    # How many steps were played blindly.
     step_count: int
-    episode_count: int
     notes: Sequence[str]
 
 
@@ -207,9 +206,9 @@ def _diagnosis(
     seen: Exploration | None,
     notes: list[str],
 ) -> Diagnosis:
-    steps, episodes = (seen.step_count, len(seen.episodes)) if seen else (0, 0)
+    steps = seen.step_count if seen else 0
     if seen and seen.was_cut_short and steps < env_checks.MIN_STEPS_WITHOUT_REWARD:
         notes = [*notes, "The env is slow, so faults that show only late may have been missed."]
     if seen and not seen.repeats:
         notes = [*notes, "Its reset is slow, so the effects of seeds and actions were not checked."]
-    return Diagnosis(env_id, run, values, ranked(faults, values), steps, episodes, notes)
+    return Diagnosis(env_id, run, values, ranked(faults, values), steps, notes)
