@@ -6,12 +6,17 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from pydantic_core import SchemaValidator, ValidationError, core_schema
+
 IS_SUCCESS = "is_success"
 SUCCESS_RATE = "success_rate"
 INFO_PREFIX = "info/"
 # Of a two-player game against an opponent. Each is also kept per seat, as `win_rate/<agent>`.
 RESULT_RATES = ("win_rate", "draw_rate", "loss_rate")
 _RATES = (SUCCESS_RATE, *RESULT_RATES)
+# Both are made once, since a run can have millions of episodes.
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+_DECODER = SchemaValidator(core_schema.dict_schema(None, core_schema.float_schema(strict=True)))
 
 
 def is_result(key: str) -> bool:
@@ -42,7 +47,7 @@ def encode_info(info: Mapping[str, float] | None) -> str | None:
     """The column's text, which records hash. It spells NaN and Infinity as Python's JSON does."""
     if not info:
         return None
-    return json.dumps({key: float(value) for key, value in info.items()}, separators=(",", ":"))
+    return _ENCODER.encode({key: float(value) for key, value in info.items()})
 
 
 def decode_info(text: str | None) -> dict[str, float]:
@@ -50,9 +55,10 @@ def decode_info(text: str | None) -> dict[str, float]:
     if not text:
         return {}
     try:
-        return {key: float(value) for key, value in json.loads(text).items()}
-    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError):
+        info: dict[str, float] = _DECODER.validate_json(text)
+    except ValidationError:
         return {}
+    return info
 
 
 def measure_statistics(

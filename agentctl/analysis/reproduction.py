@@ -70,10 +70,9 @@ def compare_scripts(store: Store, original: Run, rerun: Run) -> Verdict:
     same_rewards = [pair.first_difference is None for pair in episodes.values()]
     differences = _differences(original, rerun)
     for then, now in pairs:
-        # The rerun's folder is a copy, which is no repository. The outer run has every file that
-        # the script has read, under a name that does not depend on the folder.
+        # The rerun's folder is a copy, which is no repository.
         own = _differences(then, now)
-        differences |= {k: v for k, v in own.items() if not k.startswith(("git_", "file "))}
+        differences |= {k: v for k, v in own.items() if not k.startswith("git_")}
     statuses = original.metrics.get(EXIT_STATUS), rerun.metrics.get(EXIT_STATUS)
     counts = len(trainings[0]), len(trainings[1])
     for name, pair in {"exit status": statuses, "learn runs": counts}.items():
@@ -116,7 +115,15 @@ def _differences(original: Run, rerun: Run) -> dict[str, tuple[Any, Any]]:
     if original.engine == rerun.engine == "fast" and not other_kernels(original, rerun):
         # The same kernels give the same bits on any number of threads.
         differences.pop("threads", None)
-    return other_kernels(original, rerun) | differences
+    return other_kernels(original, rerun) | _without_moved_files(differences)
+
+
+def _without_moved_files(differences: dict[str, tuple[Any, Any]]) -> dict[str, tuple[Any, Any]]:
+    """Leaves out each file that the two runs have read under different paths."""
+    files = {name: pair for name, pair in differences.items() if name.startswith("file ")}
+    one_sided = {pair for pair in files.values() if None in pair}
+    moved = {name for name, pair in files.items() if pair[::-1] in one_sided}
+    return {name: pair for name, pair in differences.items() if name not in moved}
 
 
 def other_kernels(first: Run, second: Run) -> dict[str, tuple[int | None, int | None]]:

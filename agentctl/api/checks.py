@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from agentctl.analysis.checks import require_subject
 from agentctl.api import calls
 from agentctl.api.calls import Duration, PathName, workspace_at
-from agentctl.api.experiments import carry_out
+from agentctl.api.experiments import as_lists, carry_out
 from agentctl.config.settings import CHECK
+from agentctl.errors import InputError
 from agentctl.runs.labels import make_labels
 from agentctl.runs.references import RunName, find_run
 
@@ -31,6 +33,11 @@ def check(
     **settings: Any,
 ) -> dict[str, Any]:
     """Checks an env or a run, and returns what `agentctl check --json` prints."""
+    flags = as_lists({"seeds": seeds, "jobs": jobs, "max_time": max_time})
+    of_trial = {**flags, "ray": ray, "name": name, "tags": tags, "outer": outer}
+    if not try_flags and (key := next(filter(of_trial.get, of_trial), None)):
+        raise InputError(f"{key} is for the runs of a trial. Add try_flags=True.")
+    require_subject(env, from_run)
     from agentctl.agents.envs.gaps import plain
     from agentctl.analysis.checks.diagnosis import diagnose
     from agentctl.experiments.remedies import judge, plan_trial
@@ -39,10 +46,6 @@ def check(
     with workspace_at(store, trust) as workspace:
         labels = make_labels(workspace.store, name, tags, outer)
         diagnosis = diagnose(workspace, calls.env_name(env), from_run, plain(settings), code)
-        chosen = (
-            list(seeds) if isinstance(seeds, Sequence) and not isinstance(seeds, str) else seeds
-        )
-        flags = {"seeds": chosen, "jobs": jobs, "max_time": max_time}
         asked = workspace, diagnosis, flags, labels, calls.observer_for(progress), ray
         if not (trial := try_flags and plan_trial(*asked)):
             return document(diagnosis, None)

@@ -92,7 +92,7 @@ def _experiment(
         procedure = partial(carry_out, workspace, progress)
         training = calls.training_request(env, settings, from_run, checkpoint, zoo_config, code)
         deadline = workspace.config.deadline(max_time, started_at)
-        flags = plain(_listed(own | {"jobs": jobs}))
+        flags = plain(as_lists(own | {"jobs": jobs}))
         request = ExperimentRequest(kind, training, flags, use, ray, deadline)
         labels = make_labels(workspace.store, name, tags, outer, resume=resume)
         asked = workspace, request, labels, calls.observer_for(progress)
@@ -113,7 +113,7 @@ def evaluate_many(
     from agentctl.experiments.evaluations.planning import plan_evaluations
     from agentctl.experiments.executors.messages import Pool
 
-    request = replace(request, **plain(_listed({"grid": request.grid})))
+    request = replace(request, **plain(as_lists({"grid": request.grid})))
     pool = Pool.from_flags(jobs, ray, deadline)
     plan = plan_evaluations(workspace, request, labels, pool, calls.observer_for(progress))
     return _ended(carry_out(workspace, progress, plan))
@@ -149,12 +149,12 @@ def _ended(outcome: "Outcome") -> Run:
     return calls.ended(outcome.run, outcome.signal, outcome.is_out_of_time, failed)
 
 
-def _listed(values: Mapping[str, Any]) -> dict[str, Any]:
+def as_lists(values: Mapping[str, Any]) -> dict[str, Any]:
     """The table with a list for each range, tuple or array, as agentctl.toml would have it."""
 
     def listed(value: Any) -> Any:
         if isinstance(value, Mapping):
-            return _listed(value)
+            return as_lists(value)
         if hasattr(value, "tolist"):
             return value.tolist()
         return list(value) if isinstance(value, range | tuple) else value

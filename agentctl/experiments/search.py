@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from agentctl.agents.errors import did_you_mean
+from agentctl.agents.errors import SpecError, did_you_mean
 from agentctl.agents.jobs.kinds import TRAINING_KINDS, parse_training
 from agentctl.agents.jobs.scores import result_keys
 from agentctl.agents.metrics.keys import EVALUATION_RETURN, PERIODIC
@@ -184,7 +184,7 @@ def plan_search(
     for key in read_space(space.items()):
         if key.partition(".")[0] in EVALUATION_KEYS:
             raise InputError(f"{key} cannot be searched: all trials are judged on one env.")
-    plan = request.plan(workspace)
+    plan = _base_plan(workspace, request, space)
     base = plan.spec
     if not base.eval_episodes:
         fix = "Add --env" if base.environment.id == NO_ENV else "Drop --eval-episodes 0"
@@ -205,6 +205,18 @@ def plan_search(
                 varied = Plan(search.spec_for(variation), plan.model)
                 check(workspace.store, varied, Observer(), is_remote=is_remote)
     return search
+
+
+def _base_plan(workspace: Workspace, request: Request, space: Mapping[str, Any]) -> Plan[Any]:
+    """Plans the training that the trials vary."""
+    try:
+        return request.plan(workspace)
+    except SpecError:
+        # The env may need arguments that only the trials give it.
+        firsts = {key: extremes(values)[0] for key, values in read_space(space.items()).items()}
+        if not (of_env := {key: firsts[key] for key in firsts if key.startswith("env_args.")}):
+            raise
+    return replace(request, flags=grids.varied_flags(request.flags, of_env)).plan(workspace)
 
 
 def _checked_objective(metric: str | None, base: TrainSpec) -> Objective:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from agentctl.agents.errors import SpecError, did_you_mean, unknown_choice
+from agentctl.agents.metrics.keys import FROM_SB3
 from agentctl.agents.specs.literals import parse_count
 from agentctl.errors import InputError
 from agentctl.runs.references import RunName, find_run
@@ -87,11 +88,15 @@ def _known_key(store: Store, text: str) -> str:
 def matching_keys(
     known: Iterable[str], text: str, titles: Mapping[str, str] | None = None
 ) -> list[str]:
-    """The key itself if it is known, or else all whose key or title holds the text, in any case."""
+    """The key itself if it is known, or else all whose key or title holds the text, in any case.
+
+    Failing those, SB3's name of a metric stands for ours.
+    """
     keys, part = sorted(known), folded(text)
     names = {key: (key, (titles or {}).get(key, "")) for key in keys}
     holding = [key for key in keys if any(part in folded(name) for name in names[key])]
-    found = [text] if text in keys else holding
+    renamed = [ours for theirs, ours in FROM_SB3.items() if part in theirs and ours in keys]
+    found = [text] if text in keys else holding or renamed
     if not found:
         short_names = {key.rpartition("/")[2] for key in keys}
         hint = did_you_mean(text, [*keys, *short_names], "`agentctl runs metrics RUN` lists them.")

@@ -1,6 +1,7 @@
 """JSON and CSV for programs."""
 
 import csv
+import io
 import json
 import math
 import sys
@@ -31,7 +32,9 @@ def print_json(document: Any) -> None:
 
 
 def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    write_csv(sys.stdout, columns, rows)
+    # Under PYTHONUNBUFFERED, each row would be a call to the system.
+    write_csv(text := io.StringIO(), columns, rows)
+    sys.stdout.write(text.getvalue())
 
 
 def write_csv(stream: IO[str], columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

@@ -16,7 +16,7 @@ from agentctl.agents.checks import scales
 from agentctl.agents.checks.advice import endless
 from agentctl.agents.checks.exploration import Exploration, as_rows, entry_name, is_whole, parts
 from agentctl.agents.checks.findings import Checks, Fault, figure, has_connector
-from agentctl.agents.checks.play import Episode
+from agentctl.agents.checks.play import Trajectory
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.envs import layouts
 from agentctl.agents.errors import plain_text
@@ -31,7 +31,7 @@ MAX_SHARE_OUTSIDE = 0.125
 CHECKS = Checks[Exploration]()
 
 
-def _observations(episodes: Sequence[Episode]) -> list[Any]:
+def _observations(episodes: Sequence[Trajectory]) -> list[Any]:
     return [observation for episode in episodes for observation in episode.observations]
 
 
@@ -99,7 +99,7 @@ def outside_space(env: Exploration) -> Fault | None:
     return Fault(f"{plain_text(told[0]).rstrip('.')}.", advice) if told else None
 
 
-def _share_of_episodes(episodes: Sequence[Episode], flags: np.ndarray) -> float:
+def _share_of_episodes(episodes: Sequence[Trajectory], flags: np.ndarray) -> float:
     """Returns the share of episodes in which a flag is set, of one for each observation."""
     starts = np.cumsum([0, *(len(episode.observations) for episode in episodes[:-1])])
     return float(np.logical_or.reduceat(flags, starts).mean())
@@ -189,7 +189,7 @@ def reward_scale(env: Exploration) -> Fault | None:
     )
 
 
-def _returns(episode: Episode, gamma: float) -> Iterator[float]:
+def _returns(episode: Trajectory, gamma: float) -> Iterator[float]:
     value = 0.0
     for reward in reversed(episode.rewards):
         yield (value := reward + gamma * value)
@@ -237,7 +237,7 @@ def _are_equal(first: Any, second: Any) -> bool:
     return data_equivalence(first, second, exact=True)
 
 
-def _first_difference(first: Episode, second: Episode) -> int | None:
+def _first_difference(first: Trajectory, second: Trajectory) -> int | None:
     """Returns the first step at which two episodes differ. The reset is step 0."""
     both = list(zip(first.observations, second.observations, strict=False))
     for at, pair in enumerate(both if is_whole(first) and is_whole(second) else both[:1]):
@@ -322,7 +322,7 @@ def time_limit_as_terminal(env: Exploration) -> Fault | None:
     )
 
 
-def _sees_the_time(env: Exploration, episodes: Sequence[Episode]) -> bool:
+def _sees_the_time(env: Exploration, episodes: Sequence[Trajectory]) -> bool:
     """Whether the observations tell an episode's last step from the others, or it cannot be said.
 
     A task with a fixed number of steps is then right to call its end terminal.

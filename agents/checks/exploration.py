@@ -15,7 +15,14 @@ from gymnasium import Space, spaces
 from gymnasium.utils.env_checker import data_equivalence
 
 from agentctl.agents.checks.findings import Settings
-from agentctl.agents.checks.play import Actor, Episode, Player, always, at_random, constant_actions
+from agentctl.agents.checks.play import (
+    Actor,
+    Player,
+    Trajectory,
+    always,
+    at_random,
+    constant_actions,
+)
 from agentctl.agents.connectors.base import Context, Step
 from agentctl.agents.connectors.pipelines import Pipelines
 from agentctl.agents.envs import layouts
@@ -43,7 +50,7 @@ MAX_REPEATED_STEPS, MAX_VARIED_STEPS, PAIRED_STEPS = 500, 2_000, 300
 MAX_RESET_SHARE = 0.1
 MAX_CONNECTED_STEPS = 2_000
 USUAL_GAMMA = 0.99
-Pair = tuple[Episode, Episode]
+Pair = tuple[Trajectory, Trajectory]
 
 
 @dataclass(frozen=True)
@@ -56,8 +63,8 @@ class Exploration:
     action_space: Space[Any]
     time_limit: int | None
     # Those with a new random action at each step, and then all, with those that keep actions.
-    random: Sequence[Episode]
-    episodes: Sequence[Episode]
+    random: Sequence[Trajectory]
+    episodes: Sequence[Trajectory]
     # Whether the time ran out before enough was played.
     was_cut_short: bool
     # Pairs of episodes with one seed: with the same actions, and with different ones.
@@ -103,11 +110,11 @@ class Exploration:
         return Pipelines(self.settings.get("connectors", ()), context)
 
     @cached_property
-    def connected(self) -> list[Episode]:
+    def connected(self) -> list[Trajectory]:
         """The first random episodes, with the observations and rewards that a model would get."""
         pipelines, found, room = self.pipelines, [], MAX_CONNECTED_STEPS
         for episode in filter(is_whole, self.random):
-            own = Episode(episode.seed)
+            own = Trajectory(episode.seed)
             batches = (stacked(self.observation_space, [seen]) for seen in episode.observations)
             own.observations.append(pipelines.reset(next(batches), episode.infos[:1]))
             for at, batch in zip(range(min(episode.length, room)), batches, strict=False):
@@ -125,7 +132,7 @@ class Exploration:
         return found
 
 
-def is_whole(episode: Episode) -> bool:
+def is_whole(episode: Trajectory) -> bool:
     """Whether all of an episode's observations were kept."""
     return len(episode.observations) > episode.length
 
@@ -200,7 +207,7 @@ def _pairs(player: Player, play: Callable[[Player, int], Pair]) -> list[Pair]:
     return pairs
 
 
-def _as_long_as(first: Episode, player: Player, actor: Actor, seed: int) -> Episode:
+def _as_long_as(first: Trajectory, player: Player, actor: Actor, seed: int) -> Trajectory:
     """Plays as many steps as another episode has had, however late it is."""
     return player.anew(math.inf).play(actor, seed, first.length)
 
@@ -247,9 +254,9 @@ def _has_fixed_seed(player: Player) -> bool:
     )
 
 
-def _play_blindly(player: Player, max_steps: int) -> tuple[list[Episode], list[Episode]]:
+def _play_blindly(player: Player, max_steps: int) -> tuple[list[Trajectory], list[Trajectory]]:
     """Returns the episodes of uniform random play, and those that keep actions for a while."""
-    space, random, others = player.env.action_space, list[Episode](), list[Episode]()
+    space, random, others = player.env.action_space, list[Trajectory](), list[Trajectory]()
     constants = [] if player.has_masks else constant_actions(space, 3)
     is_discrete = not isinstance(space, spaces.Box)
     steps = 0

@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 from agentctl.agents.connectors.finite import is_finite
 from agentctl.agents.envs import layouts
 from agentctl.agents.envs.monitors import Env
-from agentctl.agents.envs.probes.random_play import sample_legal
+from agentctl.agents.envs.probes.random_play import has_masks, sample_legal
 from agentctl.agents.envs.values import copied
 from agentctl.agents.errors import SpecError, describe
 from agentctl.agents.specs.algorithms import MASKS
@@ -22,7 +22,7 @@ MAX_NUMBERS = 10_000_000
 
 
 @dataclass
-class Episode:
+class Trajectory:
     """An episode or its beginning. It has one more observation and info than it has actions."""
 
     seed: int
@@ -47,7 +47,7 @@ class Episode:
 
 
 # Takes the episode so far and the flags of the legal actions, if the env has any.
-Actor = Callable[[Episode, np.ndarray | None], Any]
+Actor = Callable[[Trajectory, np.ndarray | None], Any]
 
 
 def at_random(space: Space[Any], seed: int, hold: int = 1) -> Actor:
@@ -55,7 +55,7 @@ def at_random(space: Space[Any], seed: int, hold: int = 1) -> Actor:
     space, generator = deepcopy(space), np.random.default_rng(seed)
     space.seed(seed)
 
-    def act(episode: Episode, mask: np.ndarray | None) -> Any:
+    def act(episode: Trajectory, mask: np.ndarray | None) -> Any:
         if mask is not None:
             return sample_legal(space, mask)
         is_held = hold > 1 and episode.actions and generator.random() * hold >= 1
@@ -97,9 +97,7 @@ class Player:
 
     def __init__(self, env: Env, name: str, deadline: float) -> None:
         self.env, self.name, self.deadline = env, name, deadline
-        self.has_masks = env.has_wrapper_attr(MASKS) and not isinstance(
-            env.action_space, spaces.Box
-        )
+        self.has_masks = has_masks(env)
         # How long the last reset took.
         self.reset_seconds: float | None = None
         self._room = MAX_NUMBERS // max(layouts.size(env.observation_space), 1)
@@ -112,9 +110,9 @@ class Player:
     def has_time(self) -> bool:
         return monotonic() < self.deadline
 
-    def play(self, actor: Actor, seed: int, max_steps: int) -> Episode:
+    def play(self, actor: Actor, seed: int, max_steps: int) -> Trajectory:
         """Returns an episode. It is cut short by the deadline, and by NaN or infinity."""
-        episode = Episode(seed)
+        episode = Trajectory(seed)
         began = monotonic()
         self._note(episode, *self._call(episode, lambda: self.env.reset(seed=seed)))
         if self.reset_seconds is None:
@@ -135,7 +133,7 @@ class Player:
     def _masks(self) -> Any:
         return self.env.get_wrapper_attr(MASKS)()
 
-    def _note(self, episode: Episode, observation: Any, info: dict[str, Any]) -> None:
+    def _note(self, episode: Trajectory, observation: Any, info: dict[str, Any]) -> None:
         self._room -= 1
         is_kept = self._room > 0 or not episode.observations
         if not is_kept:
@@ -144,7 +142,7 @@ class Player:
         episode.observations.append(copied(observation))
         episode.infos.append(info)
 
-    def _call(self, episode: Episode, call: Callable[[], Any]) -> Any:
+    def _call(self, episode: Trajectory, call: Callable[[], Any]) -> Any:
         try:
             return call()
         except SpecError:

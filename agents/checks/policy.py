@@ -12,7 +12,15 @@ from gymnasium import spaces
 from agentctl.agents.checks.advice import MORE_DATA, NO_PROGRESS, collapse
 from agentctl.agents.checks.exploration import USUAL_GAMMA, Exploration, as_rows, playing
 from agentctl.agents.checks.findings import Checks, Fault, figure
-from agentctl.agents.checks.play import Actor, Episode, Player, always, at_random, constant_actions
+from agentctl.agents.checks.play import (
+    Actor,
+    Player,
+    Trajectory,
+    always,
+    at_random,
+    constant_actions,
+)
+from agentctl.agents.checks.records import SUCCESSFUL
 from agentctl.agents.checks.samples import is_better, wins
 from agentctl.agents.envs.state.random_state import seed_global_generators
 from agentctl.agents.jobs.policy import Policy
@@ -25,7 +33,6 @@ EPISODES, MIN_EPISODES = 100, 5
 SECONDS = 1.0
 # The most for one env, however slow it is.
 MAX_SECONDS = 120.0
-SUCCESSFUL = 0.9
 # With this gamma, an agent looks five steps ahead.
 MYOPIC = 0.8
 
@@ -35,10 +42,10 @@ class Match:
     """The episodes of a policy and of blind actors in one env, with the same seeds."""
 
     action_space: spaces.Space[Any]
-    policy: Sequence[Episode]
-    random: Sequence[Episode]
+    policy: Sequence[Trajectory]
+    random: Sequence[Trajectory]
     # Those of the best constant action, unless the env has masks.
-    constant: Sequence[Episode]
+    constant: Sequence[Trajectory]
     # The share of the constant actions' episodes that came to a terminal state.
     constant_endings: float
     # The score at which the env's registration calls it solved.
@@ -58,7 +65,7 @@ class Match:
         is_above = self.threshold is not None and _mean(self.policy) >= self.threshold
         return successes >= SUCCESSFUL or is_above
 
-    def beats(self, others: Sequence[Episode]) -> bool:
+    def beats(self, others: Sequence[Trajectory]) -> bool:
         return wins(_rewards(self.policy), _rewards(others))
 
     @property
@@ -84,11 +91,11 @@ class Matches:
 CHECKS = Checks[Matches]()
 
 
-def _rewards(episodes: Sequence[Episode]) -> list[float]:
+def _rewards(episodes: Sequence[Trajectory]) -> list[float]:
     return [episode.reward for episode in episodes]
 
 
-def _mean(episodes: Sequence[Episode]) -> float:
+def _mean(episodes: Sequence[Trajectory]) -> float:
     return fmean(_rewards(episodes))
 
 
@@ -96,7 +103,7 @@ def play_match(recipe: EnvRecipe, spec: EvalSpec, policy: Policy) -> Match:
     """Plays the first episodes of the spec's protocol in an env."""
     seeds = range(spec.protocol.seed, spec.protocol.seed + EPISODES)
 
-    def act(episode: Episode, mask: np.ndarray | None) -> Any:
+    def act(episode: Trajectory, mask: np.ndarray | None) -> Any:
         if not episode.length:
             policy.reset(episode.seed)
         reward = episode.rewards[-1] if episode.length else None
@@ -126,7 +133,7 @@ def play_match(recipe: EnvRecipe, spec: EvalSpec, policy: Policy) -> Match:
     )
 
 
-def _typical_action(space: spaces.Space[Any], episodes: Sequence[Episode]) -> np.ndarray:
+def _typical_action(space: spaces.Space[Any], episodes: Sequence[Trajectory]) -> np.ndarray:
     actions = [action for episode in episodes for action in episode.actions]
     typical = (np.mean if isinstance(space, spaces.Box) else np.median)(actions, axis=0)
     return np.asarray(typical, space.dtype)
@@ -138,8 +145,8 @@ def _play_seeds(
     seeds: Sequence[int],
     max_steps: int,
     seconds: float = SECONDS,
-) -> list[Episode]:
-    episodes, deadline = list[Episode](), monotonic() + seconds
+) -> list[Trajectory]:
+    episodes, deadline = list[Trajectory](), monotonic() + seconds
     for seed in seeds:
         if len(episodes) >= MIN_EPISODES and monotonic() > deadline:
             break
@@ -151,7 +158,7 @@ def _play_seeds(
     return episodes
 
 
-def _scores(match: Match, others: Sequence[Episode]) -> tuple[str, str, int]:
+def _scores(match: Match, others: Sequence[Trajectory]) -> tuple[str, str, int]:
     """Returns the policy's mean and that of other episodes, and on how many seeds both are."""
     count = min(len(match.policy), len(others))
     return figure(_mean(match.policy[:count])), figure(_mean(others[:count])), count
@@ -222,7 +229,7 @@ def ending_early_pays(matches: Matches) -> Fault | None:
     )
 
 
-def _is_failure(match: Match, blind: Sequence[Episode], cost: float) -> bool:
+def _is_failure(match: Match, blind: Sequence[Trajectory], cost: float) -> bool:
     """Whether the end that a policy hurries to is no goal, in an env whose steps pay `cost`."""
     last = fmean(episode.rewards[-1] for episode in match.policy if episode.terminated)
     if last < 1.2 * cost:
@@ -256,7 +263,7 @@ def horizon_too_short(matches: Matches) -> Fault | None:
     )
 
 
-def _delays(episodes: Sequence[Episode]) -> Iterator[int]:
+def _delays(episodes: Sequence[Trajectory]) -> Iterator[int]:
     """Yields for each step how long it is until a reward that stands out, if those matter most.
 
     Where every step pays the same, it is the end of an episode that counts.

@@ -16,6 +16,8 @@ from agentctl.agents.specs.training import TrainSpec
 KL, EXPLAINED = "train/approx_kl", "train/explained_variance"
 VALUE_LOSS, ENTROPY_LOSS, DEVIATION = "train/value_loss", "train/entropy_loss", "train/std"
 LEARNING_RATE = "train/learning_rate"
+# The share of successful episodes from which a task counts as solved.
+SUCCESSFUL = 0.9
 CURVES = (
     *(KL, EXPLAINED, VALUE_LOSS, ENTROPY_LOSS, DEVIATION, LEARNING_RATE),
     *(keys.EVALUATION_RETURN, keys.VALIDATION_LOSS),

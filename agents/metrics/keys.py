@@ -39,6 +39,15 @@ DATASET_BATCHES = "learners/dataset_num_iters_trained"
 UPDATE_THROUGHPUT = f"{DATASET_BATCHES}_lifetime_throughput"
 LOGGED_STEPS = "logged_step_count"
 VALIDATION_LOSS = "evaluation/validation_loss"
+# SB3's keys for what we have a key of our own for. The others stay as they are.
+FROM_SB3 = {
+    "rollout/ep_rew_mean": TRAINING_RETURN,
+    "rollout/ep_len_mean": "env_runners/episode_len_mean",
+    "rollout/success_rate": "success_rate",
+    "eval/mean_reward": EVALUATION_RETURN,
+    "eval/mean_ep_length": "evaluation/env_runners/episode_len_mean",
+    "eval/success_rate": EVALUATION_SUCCESS,
+}
 
 ENV_TO_MODULE = "env_runners/env_to_module_connector"
 MODULE_TO_ENV = "env_runners/module_to_env_connector"

@@ -9,7 +9,7 @@ from typing import IO, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from agentctl.store.measures import decode_info, encode_info
+from agentctl.store.measures import decode_info
 from agentctl.store.types import RUN_ID
 
 MAX_NESTING = 50
@@ -39,8 +39,8 @@ def _inside_its_folder(path: str) -> str:
     return path
 
 
-def _as_stored(info: str) -> str:
-    if encode_info(decode_info(info)) != info:
+def _of_numbers(info: str) -> str:
+    if not decode_info(info):
         raise ValueError("an episode's info is not an object of numbers")
     return info
 
@@ -57,7 +57,7 @@ Point = tuple[Whole, float | None]
 # Periodic or not, index, step, reward, length, seed, and how it ended.
 EpisodeData = tuple[bool, Whole, Whole, float | None, Whole, Whole | None, Line]
 # Periodic or not, index, and the text of the `info` column.
-EpisodeInfo = tuple[bool, Whole, Annotated[Text, AfterValidator(_as_stored)]]
+EpisodeInfo = tuple[bool, Whole, Annotated[Text, AfterValidator(_of_numbers)]]
 
 
 class _Data(BaseModel):

@@ -91,6 +91,8 @@ def test_reading_runs():
     assert api.list_runs(type="learn") == [high, low]
     assert api.get_run("last") == api.get_run(high.short_id) == api.get_run(high) == high
     assert api.series(low, "env_runners/num_episodes_lifetime") == [(32, 3), (64, 6)]
+    with pytest.raises(api.InputError, match=r"It has env_runners/episode_return_mean\."):
+        api.series(low, "rollout/ep_rew_mean")
     assert [(e.step, e.reward) for e in api.episodes(low)] == [(n, 10) for n in range(10, 61, 10)]
     assert [e.step for e in api.episodes(low, periodic=True)] == [32, 32, 64, 64]
 

@@ -14,7 +14,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import folder_of, same_weights, weights
-from released import ARCHIVES, COMBINED_KINDS, NEW_KINDS, OWN_MODELS, RELEASED, TRAININGS, seen
+from released import ARCHIVES, RELEASED, seen
+from released_samples import COMBINED_KINDS, NEW_KINDS, OWN_MODELS, TRAININGS
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 

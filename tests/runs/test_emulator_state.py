@@ -5,8 +5,7 @@ import signal
 import pytest
 from ale_py.env import AtariEnv
 from datasets_by_hand import offline, write_dataset
-from helpers import each
-from released import stopping_at
+from helpers import each, stopping_at
 
 from agentctl.store.write.writer import RunWriter
 

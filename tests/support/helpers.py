@@ -11,11 +11,13 @@ import zipfile
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import platformdirs
 from hypothesis import settings
 from warm_python import WarmPython
 
+from agentctl.agents.errors import Stopped
 from agentctl.cli.main import main
 from agentctl.system.garbage import collect_rarely
 
@@ -208,3 +210,16 @@ class Cli:
 
     def json_from_process(self, *arguments, **options):
         return json_of(self.start(*arguments, "--json", **options))
+
+
+def stopping_when(is_time):
+    """Stops a command as Ctrl-C would, once the function `is_time` says so."""
+    return mock.patch("agentctl.system.signals.StopRequest.is_set", side_effect=is_time)
+
+
+def stopping_at(step):
+    def stop(_, loop):
+        if loop.step >= step:
+            raise Stopped
+
+    return mock.patch("agentctl.agents.jobs.hooks.StopOnRequest.before_rollout", stop)

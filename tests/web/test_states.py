@@ -63,6 +63,14 @@ def test_a_threshold_may_wait_for_its_envs_first_score(cli, client):
     assert client.get("/compare", params={"run": stopped["id"], "threshold": "No=5"}).is_error
 
 
+def test_the_link_to_the_curves_is_hidden_while_there_are_none(store, client):
+    with api.open_run("empty") as group:
+        pages = [client.get("/compare", params={"run": group.id}).text]
+    pages.append(client.get("/compare", params={"run": recorded(store, [3, 4], "run")}).text)
+    links = [re.search('<a id="curves-csv"( hidden)?', page) for page in pages]
+    assert [link[1] for link in links] == [" hidden", None]
+
+
 def test_a_failed_evaluation_is_a_failure(cli, client):
     run = cli.train("--name", "broken", env="result_envs:FailsWhenScored", status=1, **A2C)
     cause = f"Its evaluation, {run['evaluation']['id'][:8]}, failed: KeyError: 'no <level> 1000000'"

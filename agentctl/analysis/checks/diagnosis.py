@@ -73,8 +73,7 @@ def diagnose(
         warnings.filterwarnings("ignore", ".*Casting input x to numpy array")
         if from_run is not None:
             return _of_run(workspace, env, from_run, given, checked_choice(code, CURRENT))
-        if not env:
-            raise InputError("Name an env or a run, as in: agentctl check --from last")
+        assert env
         if code:
             raise InputError("--code chooses among the versions of a run's code. Add --from RUN.")
         env_id = checked_env_id(workspace, env)

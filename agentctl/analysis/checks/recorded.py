@@ -1,6 +1,7 @@
 """The findings that a training's records give. Nothing is played, and nothing heavy imported."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -9,6 +10,8 @@ from agentctl.agents.checks import training as record_checks
 from agentctl.agents.checks.findings import Finding, ranked
 from agentctl.agents.checks.records import Records
 from agentctl.analysis.grouping.resumes import latest_parts
+from agentctl.analysis.grouping.trials import winners
+from agentctl.analysis.objectives import finite_value, objective_of, with_metric
 from agentctl.runs.specs import EVALUATIONS, group_spec, is_resume, script_spec, training_spec
 from agentctl.store.db.connection import Store
 from agentctl.store.measures import SUCCESS_RATE
@@ -20,7 +23,6 @@ from agentctl.store.types import MAX_DRAWN_VALUE, Run
 SAMPLED_EPISODES = 1_000
 # So many episodes at the start count as untrained, unless they take over a tenth of the steps.
 FIRST_EPISODES = 30
-SUCCESSFUL = 0.9
 # One of these has to be found for a training to count as having gone badly.
 _SIGNS_OF_FAILURE = {
     *("not_finite", "never_ends", "updates_unstable", "updates_too_small", "policy_collapsed"),
@@ -39,24 +41,35 @@ def recorded_findings(store: Store, run: Run) -> list[Finding]:
     training = typical_training(store, run) if is_experiment or script_spec(run) else run
     if not (training and (found := read_records(store, training))):
         return []
-    if found.evaluation_metrics.get(SUCCESS_RATE, 0) >= SUCCESSFUL:
+    if found.evaluation_metrics.get(SUCCESS_RATE, 0) >= records.SUCCESSFUL:
         return []
     faults = record_checks.CHECKS.run(found)
     return [] if _SIGNS_OF_FAILURE.isdisjoint(faults) else ranked(faults, found.settings)
 
 
 def typical_training(store: Store, group: Run) -> Run | None:
-    """Returns the median seed of a group's best setting, or a script's last training."""
-    inside = [run for run in runs_inside(store, group.id) if run.type == "learn"]
-    if not inside or script_spec(group):
-        return get_run(store, inside[-1].id) if inside else None
-    trainings = sorted((run for run, _ in latest_parts(store, inside)), key=_score)
-    seeds = [run for run in trainings if run.setting_id == trainings[-1].setting_id]
-    return get_run(store, seeds[(len(seeds) - 1) // 2].id)
+    """Returns the median seed of a group's best setting, or a script's last training.
 
+    The best setting of a search is its winner, once that has trainings.
+    """
+    inside = runs_inside(store, group.id)
+    trainings = [run for run in inside if run.type == "learn"]
+    if not trainings or script_spec(group):
+        return get_run(store, trainings[-1].id) if trainings else None
+    winner = next((run.id for run in reversed(winners(inside))), None)
+    trainings = [run for run in trainings if winner and run.outer_run == winner] or trainings
+    objective = objective_of(group)
+    latest = with_metric(store, (run for run, _ in latest_parts(store, trainings)), objective.key)
 
-def _score(run: Run) -> float:
-    return -math.inf if run.reward is None or math.isnan(run.reward) else run.reward
+    def score(run: Run) -> float:
+        value = finite_value(run, objective)
+        return -math.inf if value is None else objective.score(value)
+
+    by_setting = defaultdict(list)
+    for run in sorted(latest.values(), key=score):
+        by_setting[run.setting_id].append(run)
+    medians = [seeds[(len(seeds) - 1) // 2] for seeds in by_setting.values()]
+    return get_run(store, max(reversed(medians), key=score).id)
 
 
 def read_records(store: Store, run: Run) -> Records | None:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from agentctl.analysis.checks import require_subject
 from agentctl.cli import options
 from agentctl.cli.commands import experiments
 from agentctl.cli.exits import exit_if_stopped
@@ -42,8 +43,7 @@ def check(
     unused = {**of_trial, "ray": ray, "name": name, "tag": tags, "outer": outer}
     if not is_tried and (key := next((key for key in unused if unused[key]), None)):
         raise InputError(f"--{key.replace('_', '-')} is for the runs of --try. Add --try.")
-    if not (env or from_run):
-        raise InputError("Name an env or a run, as in: agentctl check --from last")
+    require_subject(env, from_run)
     from agentctl.analysis.checks.diagnosis import diagnose
     from agentctl.experiments.remedies import judge, plan_trial
     from agentctl.runs.labels import make_labels, parse_tags

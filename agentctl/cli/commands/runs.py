@@ -118,7 +118,7 @@ def show(
 
     with open_workspace(store) as workspace:
         found = find_run(workspace.store, run)
-        findings = recorded_findings(workspace.store, found)
+        findings = [] if record else recorded_findings(workspace.store, found)
         if record:
             if not found.record_id:
                 raise InputError(f"Run {found.short_id} has not ended, so it has no record yet.")

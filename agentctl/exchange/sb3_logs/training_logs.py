@@ -22,15 +22,6 @@ from agentctl.store.write.summary import reward_statistics
 
 CURVE_POINTS = 500
 ATARI_FRAME_SKIP = 4
-# SB3's keys for what we have a key of our own for. The others stay as they are.
-_OUR_KEYS = {
-    "rollout/ep_rew_mean": keys.TRAINING_RETURN,
-    "rollout/ep_len_mean": "env_runners/episode_len_mean",
-    "rollout/success_rate": "success_rate",
-    "eval/mean_reward": keys.EVALUATION_RETURN,
-    "eval/mean_ep_length": "evaluation/env_runners/episode_len_mean",
-    "eval/success_rate": keys.EVALUATION_SUCCESS,
-}
 
 
 class LoggedEpisode(NamedTuple):
@@ -171,7 +162,7 @@ class TrainingLogs:
 
     def _logged(self) -> dict[str, Series]:
         return {
-            _OUR_KEYS.get(key, key): sorted(points, key=lambda pair: pair[0])
+            keys.FROM_SB3.get(key, key): sorted(points, key=lambda pair: pair[0])
             for read in self.loggers
             for key, points in read().items()
             if key != STEP_KEY

@@ -14,11 +14,16 @@ from agentctl.agents.user_code.audit import WRITE, Prevented, preventing_effects
 from agentctl.agents.user_code.reach import Reach
 
 
+def has_masks(env: Env) -> bool:
+    """Whether an env says which of its actions are legal, and random play has to ask it."""
+    return env.has_wrapper_attr(MASKS) and not isinstance(env.action_space, spaces.Box)
+
+
 def random_steps(env: Env, most: int, step: Callable[[Any], Any] | None = None) -> Iterator[Any]:
     """Yields the result of each step of an env that has been reset, to its episode's end."""
     actions = deepcopy(env.action_space)
     actions.seed(0)
-    is_masked = env.has_wrapper_attr(MASKS) and not isinstance(actions, spaces.Box)
+    is_masked = has_masks(env)
     for _ in range(most):
         mask = np.array(env.get_wrapper_attr(MASKS)()) if is_masked else None
         action = actions.sample() if mask is None else sample_legal(actions, mask)

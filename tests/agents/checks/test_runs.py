@@ -5,9 +5,8 @@ from pathlib import Path
 
 import httpx
 import pytest
-from helpers import sql
+from helpers import sql, stopping_at
 from mistakes import planted
-from released import stopping_at
 
 from agentctl import api
 
@@ -192,3 +191,28 @@ def test_rewards_whose_sum_would_overflow_do_not_break_a_listing(cli, store):
     run = train(DRAFT, 4_000)
     sql(store, "UPDATE episode SET reward = 1.7e308")
     assert "no_better_than_random" not in codes(cli.json("runs", "show", run.id)["findings"])
+
+
+@pytest.mark.process
+def test_a_search_of_a_required_env_argument_is_checked_by_its_winner():
+    Path("paid.py").write_text(
+        "import gymnasium as gym\n"
+        "class Paid(gym.Env):\n"
+        "    observation_space = action_space = gym.spaces.Discrete(2)\n"
+        "    def __init__(self, pay): self.pay = pay\n"
+        "    def reset(self, seed=None, options=None): return 0, {}\n"
+        "    def step(self, action): return 0, float(self.pay), True, False, {}\n"
+    )
+    tiny = {"algo": "a2c", "steps": 10, "eval_episodes": 1, "jobs": 1}
+    space = {"env_args.pay": "uniform(0, 1)"}
+    search = api.tune("paid:Paid", trials=2, seeds=1, space=space, metric="mean_reward:min", **tiny)
+    low, high = sorted({run.reward for run in api.list_runs(type="learn")})
+    checked = api.get_run(api.check(from_run=search)["run"])
+    assert checked.reward == low < high and checked.outer_run != search.id
+
+
+def test_the_api_refuses_what_only_a_trial_uses():
+    with pytest.raises(api.InputError, match="seeds is for the runs of a trial"):
+        api.check("CartPole-v1", seeds=range(3))
+    with pytest.raises(api.InputError, match="Name an env or a run"):
+        api.check()

@@ -7,8 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from helpers import each, folder_of, quick, same_weights, weights
-from released import stopping_at
+from helpers import each, folder_of, quick, same_weights, stopping_at, weights
 from sb3_contrib import TQC
 from stable_baselines3 import DDPG, DQN, SAC, TD3
 from stable_baselines3.common.buffers import ReplayBuffer

@@ -6,8 +6,7 @@ import pytest
 import torch
 from datasets_by_hand import offline
 from gymnasium import spaces
-from helpers import each, quick, same_weights, weights
-from released import stopping_at
+from helpers import each, quick, same_weights, stopping_at, weights
 
 from agentctl.agents.engines.fast import obstacles
 from agentctl.agents.engines.fast.compiler.language import zeros

@@ -4,8 +4,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from helpers import quick
-from released import stopping_at
+from helpers import quick, stopping_at
 
 from agentctl import api
 from agentctl.agents.envs import shutdown as env_closing

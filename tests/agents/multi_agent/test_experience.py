@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 from game_envs import NIM, RELAY, policy_weights
-from helpers import each, folder_of, weights
-from released import stopping_at
+from helpers import each, folder_of, stopping_at, weights
 
 from agentctl.agents.engines.fast.learners.dqn import Dqn
 from agentctl.agents.engines.fast.learners.ppo import Ppo

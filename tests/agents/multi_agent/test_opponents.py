@@ -5,8 +5,7 @@ import re
 import httpx
 import pytest
 from game_envs import NIM, RELAY
-from helpers import checkpoint_of, folder_of, quick, sql, wait_for
-from released import stopping_at
+from helpers import checkpoint_of, folder_of, quick, sql, stopping_at, wait_for
 
 from agentctl import api
 from agentctl.agents.collectors.seats.matches import Match

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from game_envs import NIM, RELAY, TUG, policy_weights
-from helpers import each, folder_of, quick, same_weights
-from released import stopping_at
+from helpers import each, folder_of, quick, same_weights, stopping_at
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 import torch
 from datasets_by_hand import VECTOR, episode, offline, write_dataset
-from helpers import checkpoint_of, each, folder_of, same_weights, weights
-from released import stopping_at
+from helpers import checkpoint_of, each, folder_of, same_weights, stopping_at, weights
 from stable_baselines3 import PPO, TD3
 
 PENDULUM = "Pendulum-v1"

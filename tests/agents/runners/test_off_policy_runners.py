@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import quick, same_weights, weights
-from released import stopping_at
+from helpers import quick, same_weights, stopping_at, weights
 from same_runs import assert_same
 
 from agentctl.agents.collectors.runners.off_policy import LockStepCollector

@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import folder_of, quick, same_weights, weights
-from released import stopping_at
+from helpers import folder_of, quick, same_weights, stopping_at, weights
 from same_runs import assert_same
 
 from agentctl.agents.engines.fast.kernels.advantages import compute_gae, compute_vtrace

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from game_envs import NIM, RELAY, TUG, policy_weights
-from helpers import quick, same_weights
-from released import stopping_at
+from helpers import quick, same_weights, stopping_at
 
 from agentctl.agents.collectors.seats.replay import AgentReplay
 from agentctl.agents.engines.fast.learners.ppo import Ppo

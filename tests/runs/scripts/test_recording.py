@@ -125,6 +125,20 @@ def test_a_bundle_is_repeated_elsewhere_with_trust_and_changes_no_file(cli, monk
     assert [each.engine for each in inside("last")] == ["fast", "fast", None]
 
 
+def test_a_file_under_another_path_is_no_difference_in_a_rerun(cli):
+    Path("price.txt").write_text("2")
+    Path("train.py").write_text(
+        "import gymnasium as gym, stable_baselines3 as sb3\n"
+        "class Priced(gym.RewardWrapper):\n"
+        "    def reward(self, reward):\n"
+        f"        return float(open('{Path('price.txt').absolute()}').read())\n"
+        "sb3.A2C('MlpPolicy', Priced(gym.make('CartPole-v1')), seed=0).learn(40)\n"
+    )
+    run("train.py")
+    text = cli.text("rerun", "last")
+    assert "It came out the same" in text and "price.txt" not in text
+
+
 def test_a_rerun_finds_the_folder_as_it_was_and_spares_files_elsewhere(cli, monkeypatch, tmp_path):
     Path("project/logs").mkdir(parents=True)
     monkeypatch.chdir("project")
