@@ -5,11 +5,13 @@
 An env is an id or `module:callable`. The default is the dozen in `tests/support/styled_envs`.
 The actions are random. A time is the median of single calls from Python, without wrappers of ours.
 
-The manual's time to compile is that of all the paths that 5,000 steps take. Its two samples from
-PyPI had 2,000 steps each, or 300 for the slowest. The first is gym-anytrading, gym-trading-env,
-gym-simplegrid, POPGym, or-gymnasium, gymnasium-2048 and MiniGrid. The second, on which the compiler
-was not built, is MO-Gymnasium, buffalo-gym, MinAtar, rl-envs-forge, icu-sepsis, gym-electric-motor,
-flappy-bird-gymnasium, tetris-gymnasium and highway-env.
+The manual's time to compile is that of all the paths that 5,000 steps take. Its envs from PyPI are
+those of `pypi_envs.txt`: up to four ids of each package, evenly spaced among those that need no
+argument. The compiler was built on none of them, but was mended after a look at the first six.
+
+    pip install gym-anytrading gym-simplegrid popgym gymnasium-2048 minigrid or-gymnasium \\
+        flappy-bird-gymnasium buffalo-gym gym-electric-motor tetris-gymnasium icu-sepsis highway-env
+    xargs -L1 python benchmarks/env_coverage.py < benchmarks/pypi_envs.txt
 """
 
 import argparse

@@ -85,6 +85,8 @@ def test_one_seed_has_no_interval_and_the_table_says_why(cli):
         (baseline["id"], 1, None, 1),
     ]
     assert "One seed gives no interval" in cli.text("compare", run["id"])
+    before, areas = cli.text("compare", run["id"], baseline["id"]).split("Area under")
+    assert "random" in before and "random" not in areas.split("\n\n")[0]
 
 
 def test_unfinished_and_non_finite_runs_are_left_out_and_protocols_kept_apart(cli):

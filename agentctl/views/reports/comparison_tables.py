@@ -186,7 +186,8 @@ def _by_env(
         for index, env in enumerate(envs)
     ]
     rows = [[row.label, *(cell(row, index) for index in range(len(envs)))] for row in table.ranked]
-    return TextTable(kind, caption, [LABEL, *columns], rows)
+    # A baseline has no curve, and so nothing to say in a table of curves.
+    return TextTable(kind, caption, [LABEL, *columns], [row for row in rows if any(row[1:])])
 
 
 def _aggregate(table: ComparisonTable) -> TextTable:
