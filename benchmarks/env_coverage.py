@@ -7,7 +7,7 @@ The actions are random. A time is the median of single calls from Python, withou
 
 The manual's time to compile is that of all the paths that 5,000 steps take. Its envs from PyPI are
 those of `pypi_envs.txt`: up to four ids of each package, evenly spaced among those that need no
-argument. The compiler was built on none of them, but was mended after a look at the first six.
+argument. The compiler was not built or tuned on the last six packages.
 
     pip install gym-anytrading gym-simplegrid popgym gymnasium-2048 minigrid or-gymnasium \\
         flappy-bird-gymnasium buffalo-gym gym-electric-motor tetris-gymnasium icu-sepsis highway-env

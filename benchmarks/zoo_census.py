@@ -32,6 +32,7 @@ CAUSES = {
     "the env's version is retired": r"can no longer be made|'(.+)-v\d+'. Did you mean \1-v",
     "the env's package is not installed": r"Unknown environment",
     "the entry names a policy that its algorithm lacks": r"Unknown \w+ policy",
+    "its replay buffer is larger than this machine's memory": r"A replay buffer of .* takes",
     "an extra is not installed": r"needs the \w+ extra",
     "a wrapper's package is not installed": r"No module named",
     "a key that agentctl does not support": r"\]: (callback|model_class|vec_env_wrapper|normalize)",

@@ -1,6 +1,7 @@
 """`--env-engine` changes no bit of a training, and says what it has done."""
 
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from warm_python import run_python
 from agentctl import api
 from agentctl.agents.envs.tracing import compiled, native
 from agentctl.agents.envs.tracing.assembly import PathWriter
+from agentctl.agents.envs.tracing.compiled import TIMED_STEPS, CompiledFunction
 
 SHARE = "compiled_step_share"
 PERIODIC = ["--eval-every", 128, "--eval-max-steps", 40]
@@ -354,3 +356,18 @@ def test_compiled_fails_in_a_short_learn_of_many_envs(monkeypatch):
         PPO("MlpPolicy", make_vec_env(Timed, 4), n_steps=16).learn(64)
     with pytest.raises(api.InputError, match="Unknown env engine 'None'"):
         api.accelerate(env_engine=None)
+
+
+def test_an_unusual_first_step_does_not_use_up_the_time_for_compiling(monkeypatch):
+    monkeypatch.setattr("agentctl.agents.envs.tracing.compiled.MIN_SECONDS", 0)
+    for name in ("FREE_SECONDS", "FREE_SHARE"):
+        monkeypatch.setattr(f"agentctl.agents.envs.tracing.tree.{name}", 1e-9)
+
+    def step(counts):
+        counts[0] += 1
+        return time.time() if counts[0] == TIMED_STEPS + 1 else 0.0
+
+    function, counts = CompiledFunction(step, "auto", 100), [0]
+    for _ in range(100):
+        function.run(counts)
+    assert counts == [100] and function.report().compiled_steps > 50

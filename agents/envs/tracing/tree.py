@@ -35,6 +35,7 @@ class PathTree:
     def __init__(self, owner: CompiledFunction) -> None:
         self._owner, self._function, self._context = owner, owner.function, Context()
         self._misses = self._earlier_steps = self._checks = self._doubtful_steps = 0
+        self._traces = 0
         self._spent = self._path_seconds = 0.0
         self._difference: str | None = None
         self._begin()
@@ -101,7 +102,8 @@ class PathTree:
         share = FREE_SHARE + steps / seen / 2
         earned = share * owner.gain_seconds * max(owner.planned_steps, seen)
         free = EAGER_SECONDS if owner.is_eager else PROMISING_SECONDS if steps else FREE_SECONDS
-        return self._spent < earned + free
+        # The first trace can use all that up on an unusual step, such as an episode's last.
+        return self._traces < 2 or self._spent < earned + free
 
     def _pays(self, at: Exit) -> bool:
         at.next_try = at.hits + 1 + at.hits // 4
@@ -119,6 +121,7 @@ class PathTree:
     @without_collections()
     def _grow(self, at: Exit, args: tuple[Any, ...]) -> bool:
         context, began = self._context, thread_time()
+        self._traces += 1
         try:
             traced = trace(self._function, args, context)
             if not context.assumed.isdisjoint(context.varying):
