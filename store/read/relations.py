@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, or_
+from sqlalchemy import ColumnElement, func, or_
 from sqlalchemy.orm import aliased
 from sqlmodel import col, select
 from sqlmodel.sql.expression import SelectOfScalar
@@ -17,7 +17,9 @@ def ids_from(is_start: ColumnElement[bool], relation: str) -> SelectOfScalar[str
     child = aliased(RunRow)
     inside, built_on = col(child.outer_run) == found.c.id, col(child.model_input_run) == found.c.id
     users = select(InputRow.run).where(InputRow.source_run == found.c.id).correlate(found)
-    no_outer, no_model = col(child.outer_run).is_(None), col(child.model_input_run).is_(None)
+    no_outer = col(child.outer_run).is_(None)
+    # One expression, which no index serves. SQLite might else go through every root for each run.
+    no_parent = func.coalesce(child.outer_run, child.model_input_run).is_(None)
     learns_from = col(child.number).in_(users.where(InputRow.role == DATASET))
     # A group outlives a score that it has reused, or its own evaluations would go with that one.
     needs = col(child.number).in_(users.where(InputRow.role != SCORE))
@@ -25,7 +27,7 @@ def ids_from(is_start: ColumnElement[bool], relation: str) -> SelectOfScalar[str
         "outer": inside,
         "model": built_on,
         "either": or_(inside, built_on, needs),
-        "default": or_(inside, built_on & no_outer, learns_from & no_outer & no_model),
+        "default": or_(inside, built_on & no_outer, learns_from & no_parent),
     }
     found = found.union(select(child.id).where(links[relation]))
     return select(found.c.id)
