@@ -29,6 +29,7 @@ from agentctl.agents.envs.tracing.values import (
     Array,
     Instance,
     Iteration,
+    Keys,
     Mixed,
     Number,
     Opaque,
@@ -170,7 +171,9 @@ def _of_arrays(t: Trace, op: Any, a: Any, b: Any) -> Any:
 
 
 def _equal_objects(t: Trace, a: Any, b: Any) -> Any:
-    """Returns whether strings, or objects that have no `==` of their own, are equal."""
+    """Returns whether strings, dicts' keys or objects that have no `==` of their own are equal."""
+    if isinstance(a, Keys) and isinstance(b, Keys):
+        return set(a.values) == set(b.values)
     kinds = type_of(t, a), type_of(t, b)
     if all(kind is str for kind in kinds):
         return constant(t, a) == constant(t, b)

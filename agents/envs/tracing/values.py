@@ -144,6 +144,10 @@ class Iteration(Traced):
     values: Iterable[Any]
 
 
+class Keys(Iteration):
+    """What `keys()` of a dict gives. It compares as a set does."""
+
+
 def iterator(t: Trace, values: Iterable[Any]) -> Iteration:
     """Returns an iteration that is used up, which one side of a merged condition must not do."""
     source, condition = iter(values), t.condition

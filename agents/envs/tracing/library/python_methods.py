@@ -10,7 +10,7 @@ from agentctl.agents.envs.tracing.library.python_functions import Handler, copie
 from agentctl.agents.envs.tracing.reading import as_index, constant, opened, write
 from agentctl.agents.envs.tracing.real_calls import real_value
 from agentctl.agents.envs.tracing.trace import Trace, Unsupported
-from agentctl.agents.envs.tracing.values import MISSING, Iteration, Sequence, Table
+from agentctl.agents.envs.tracing.values import MISSING, Iteration, Keys, Sequence, Table
 
 
 def _pop(t: Trace, sequence: Sequence, *index: Any) -> Any:
@@ -83,7 +83,7 @@ TABLE_METHODS: dict[str, Handler] = {
     "pop": pop_key,
     "update": update,
     "copy": lambda t, table, /: copied(t, table),
-    "keys": lambda t, table, /: Iteration(_View(t, table, lambda key: key)),
+    "keys": lambda t, table, /: Keys(_View(t, table, lambda key: key)),
     "values": lambda t, table, /: Iteration(_View(t, table, partial(_get, t, table))),
     "items": _items,
 }

@@ -56,6 +56,19 @@ def test_sb3s_monitor():
     assert_compiles(lambda: Monitor(gym.make("Pendulum-v1")))
 
 
+class Checked(gym.ObservationWrapper):
+    def observation(self, observation):
+        if not self.observation_space.contains(observation):
+            raise ValueError(observation)
+        return observation
+
+
+def test_an_env_that_asks_its_dict_space_whether_it_contains_the_observation():
+    from styled_envs import RoverEnv
+
+    assert_compiles(lambda: Checked(RoverEnv()))
+
+
 def test_a_dict_that_is_flattened():
     from styled_envs import RoverEnv
 

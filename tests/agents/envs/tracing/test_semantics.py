@@ -135,6 +135,8 @@ def test_a_check_leaves_the_order_of_a_set_as_it_was():
         ("pass", "return 0.5 * action * self.job"),
         ("pass", "return 0 in (self.rng.integers(2) for _ in range(3))"),
         ("self.a = OrderedDict(a=1, b=2)", "return self.a == OrderedDict(b=2, a=1), f'{self.a}'"),
+        ("self.a = {'a': 1, 'b': 2}", "return self.a.keys() == {'b': action, 'a': 0}.keys()"),
+        ("self.a = {'a': 1, 'b': 2}", "return self.a.keys() != {'a': action}.keys()"),
     ],
 )
 def test_it_compiles_as_python_has_it(start, step):
