@@ -139,7 +139,7 @@ def faults():
         seconds, left = perf_counter() - began, len(list(Path(folder).iterdir()))
     metrics, episodes = run["metrics"], agentctl(f"runs episodes {run['id']}")
     print(f"{run['status']} after {seconds:.0f} s, with a reward of {run['reward']}.")
-    print(f"{run['notes'][-1]} Faults left: {left}.")
+    print(*run["notes"], f"Faults left: {left}.")
     assert metrics["step_count"] == metrics["env_runners/num_env_steps_sampled_lifetime"]
     assert metrics["learners/num_env_steps_trained_lifetime"] == 20 * metrics["step_count"]
     assert len(episodes) == metrics["env_runners/num_episodes_lifetime"]

@@ -74,10 +74,12 @@ def python(*arguments):
 
 
 def time_script(name, repeats):
-    algo, env, steps, listeners = row = ROWS[name]
-    python(*OURS, "script.py", algo, env, 200, listeners)
+    _, _, steps, listeners = row = ROWS[name]
     contenders = [["script.py"], [*OURS, "script.py"]]
     contenders += [["-c", AS_COMMAND]] if listeners == "none" else []
+    # A shorter run would leave some kernels to be compiled in the timed one.
+    for each in contenders[1:]:
+        python(*each, *row)
     turns = [[float(python(*each, *row)[1]) for each in contenders] for _ in range(repeats)]
     theirs, ours, *as_command = zip(*turns, strict=True)
     gains = [f"{median(theirs) / median(times):.1f}×" for times in as_command]
