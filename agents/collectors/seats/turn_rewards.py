@@ -8,6 +8,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from pettingzoo import AECEnv
+
 from agentctl.agents.envs.values import plain_reward
 
 
@@ -36,8 +38,9 @@ class TurnRewards:
             self._removed.add(agent)
             return
         # Read now: removing a dead agent clears them, and the loser's comes with the winner's move.
-        add_rewards(self._totals, self.env.rewards)
-        add_rewards(self._unpaid, self.env.rewards)
+        rewards = self.env.rewards
+        add_rewards(self._totals, rewards)
+        add_rewards(self._unpaid, rewards)
         self._fills_rewards = self._fills_rewards or any(self._unpaid.values())
 
     def _total(self, agent: Any) -> float:
@@ -59,10 +62,12 @@ class TurnRewards:
         env = self.env
         if agent in self._removed:
             return None
+        # PettingZoo's `last()` gives the same, by five reads that each pass through every wrapper.
+        has_own_last = getattr(env.last, "__func__", None) is not AECEnv.last
         try:
             # `last()` is only for the agent to move, and an episode can end before another's turn.
-            is_to_move = agent == env.agent_selection and agent in env.agents
-            found = env.last(observe=False)[1] if is_to_move else env._cumulative_rewards[agent]  # noqa: SLF001
+            asks_last = has_own_last and agent == env.agent_selection and agent in env.agents
+            found = env.last(observe=False)[1] if asks_last else env._cumulative_rewards[agent]  # noqa: SLF001
         except (AttributeError, KeyError):
             return None
         return _number(found)
