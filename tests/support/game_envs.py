@@ -98,6 +98,16 @@ class Sloppy(ThreeMoves):
             self.agents = []
 
 
+class Doubling(Sloppy):
+    """The same game, in an env whose own `last()` doubles the half that it has gathered."""
+
+    PAYS = ((0.5, 5), (1, 10), (2, -20))
+
+    def last(self, observe=True):
+        observation, reward, *rest = super().last(observe)
+        return observation, 2 * reward, *rest
+
+
 class Nim(Turns):
     """Take 1 to 3 of 5 to 7 stones, and win with the last. An illegal move raises."""
 

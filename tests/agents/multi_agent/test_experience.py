@@ -63,6 +63,12 @@ def test_rewards_are_right_if_only_last_or_only_rewards_tells_them(
     assert cli.rewards(run) == [(1 + 2 + 4) + (10 + 20 - 40)]
 
 
+def test_an_envs_own_last_tells_the_rewards(cli, rollouts, value_is_observation):
+    run = train(cli, "game_envs:Doubling", 3, 3, "--env-arg", "habit=clears")
+    assert advantages(rollouts) == [[(1, 3.75), (3, 1), (2, -22)]]
+    assert cli.rewards(run) == [(1 + 2 + 4) + (10 + 20 - 40)]
+
+
 @pytest.mark.parametrize(
     ("ending", "expected"),
     [
